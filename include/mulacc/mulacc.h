@@ -1,0 +1,10 @@
+/* The whole of mulacc's C API. Each header below is the reference for its part. */
+#ifndef MULACC_MULACC_H
+#define MULACC_MULACC_H
+
+#include "epilogue.h"
+#include "gemm.h"
+#include "runtime.h"
+#include "tensor.h"
+
+#endif

@@ -1,0 +1,128 @@
+/* What every operator shares: statuses, contexts and per-call options.
+ *
+ * A struct that starts with `struct_size` only ever grows at its end. Initialise it with its
+ * MULACC_..._INIT macro and then set the members you need. A struct from a newer header is
+ * accepted if the members that this library does not know are zero.
+ *
+ * Every function may be called from any number of threads at once. */
+#ifndef MULACC_RUNTIME_H
+#define MULACC_RUNTIME_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define MULACC_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The result of a call. A call that does not return MULACC_OK has written nothing. */
+typedef int32_t mulacc_status;
+enum {
+    MULACC_OK = 0,
+    MULACC_ERROR_ARGUMENT = 1,    /* a pointer, size, shape, stride or option breaks a rule */
+    MULACC_ERROR_TYPE = 2,        /* an unknown type, or types that do not go together */
+    MULACC_ERROR_UNSUPPORTED = 3, /* a valid request that this build or device cannot serve */
+    MULACC_ERROR_MEMORY = 4,      /* an allocation failed */
+    MULACC_ERROR_ENVIRONMENT = 5  /* a MULACC_* environment variable has a bad value */
+};
+
+/* Why this thread's latest failed call failed: the argument, its value and the rule. The text is
+ * empty before any failure, and stays valid until the thread's next one. */
+MULACC_API const char *mulacc_error_message(void);
+
+/* Where operators run, and with what. A context is immutable and may be shared between threads.
+ * NULL is the default CPU context wherever a context is asked for. */
+typedef struct mulacc_context mulacc_context;
+
+enum { MULACC_DEVICE_CPU = 0, MULACC_DEVICE_CUDA = 1 };
+
+enum { MULACC_MAX_THREADS = 1024 };
+
+typedef struct mulacc_context_options {
+    uint32_t struct_size;
+    int32_t device;       /* MULACC_DEVICE_*; this release has only the CPU */
+    int32_t device_index; /* which device of that kind; 0 for the CPU */
+    int32_t threads;      /* 1 to MULACC_MAX_THREADS, or 0 to follow the process's default */
+
+    /* The highest instruction set to use: "scalar", "avx2", "avx512" or "neon". It can only lower
+     * the cap that MULACC_ISA sets. A name from another architecture leaves "scalar". */
+    const char *isa;
+
+    /* Both or neither. They serve the context and the objects made with it, and must stay usable
+     * until the last of those is destroyed. `allocate` returns NULL on failure. Scratch memory
+     * does not come from here: see mulacc_options.workspace. */
+    void *(*allocate)(void *user, size_t size, size_t alignment);
+    void (*release)(void *user, void *memory);
+    void *user;
+} mulacc_context_options;
+
+#define MULACC_CONTEXT_OPTIONS_INIT                                                                \
+    { sizeof(mulacc_context_options), 0, 0, 0, NULL, NULL, NULL, NULL }
+
+/* `options` may be NULL. Objects made with a context may outlive it. */
+MULACC_API mulacc_status mulacc_context_create(const mulacc_context_options *options,
+                                               mulacc_context **context);
+
+/* Does nothing for NULL. */
+MULACC_API void mulacc_context_destroy(mulacc_context *context);
+
+/* Sets the process's default thread count. 0 restores the initial one: MULACC_NUM_THREADS, else
+ * OpenMP's count capped by the cgroup's CPU quota. OpenMP's own settings are left alone. */
+MULACC_API mulacc_status mulacc_set_num_threads(int32_t threads);
+
+/* What a context runs on. The strings last as long as the library is loaded. */
+typedef struct mulacc_info {
+    uint32_t struct_size;
+    int32_t threads;      /* that a large call from this thread would use now */
+    const char *version;  /* "major.minor.patch" */
+    const char *isa;      /* the instruction set in use, after any cap */
+    const char *features; /* that the CPU and operating system offer, separated by spaces */
+    int64_t l2_bytes;     /* the size of one core's second-level cache, as used for blocking */
+} mulacc_info;
+
+#define MULACC_INFO_INIT                                                                           \
+    { sizeof(mulacc_info), 0, NULL, NULL, NULL, 0 }
+
+MULACC_API mulacc_status mulacc_get_info(const mulacc_context *context, mulacc_info *info);
+
+/* Bits of mulacc_options.flags. */
+enum {
+    /* Each output has the same bits on every CPU, whatever the layouts, the batch size and the
+     * other rows and columns of the call. The thread count never matters, even without it. */
+    MULACC_REPRODUCIBLE = 1
+};
+
+/* How one call runs. NULL means all the defaults. */
+typedef struct mulacc_options {
+    uint32_t struct_size;
+    uint32_t flags;
+    void *stream; /* the device's queue; NULL on the CPU, where a call returns when it is done */
+
+    /* Scratch memory for this call, at any alignment and of at least the size that the operator's
+     * query reports. With NULL the call uses a per-thread arena of under 8 MiB, which is kept for
+     * later calls and freed when its thread exits. */
+    void *workspace;
+    uint64_t workspace_bytes;
+} mulacc_options;
+
+#define MULACC_OPTIONS_INIT                                                                        \
+    { sizeof(mulacc_options), 0, NULL, NULL, 0 }
+
+/* What an operator would do with given arguments. */
+typedef struct mulacc_choice {
+    uint32_t struct_size;
+    int32_t threads;
+    uint64_t workspace_bytes; /* for this thread count; may be 0 */
+    const char *kernel;       /* such as "avx512_f32"; for people to read, and may change */
+    const char *method;       /* such as "tiled"; likewise */
+} mulacc_choice;
+
+#define MULACC_CHOICE_INIT                                                                         \
+    { sizeof(mulacc_choice), 0, 0, NULL, NULL }
+
+#ifdef __cplusplus
+}
+#endif
+#endif
