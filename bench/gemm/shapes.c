@@ -1,0 +1,95 @@
+/* Reads the GEMM sets, and expands them and --shape by type and transposition. */
+#include "shapes.h"
+
+#include "bench_config.h"
+#include "harness/support.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char SHAPES_PATH[] = SHAPES_DIRECTORY "/gemm.csv";
+
+/* In the order of TYPE_NAMES. */
+static const mulacc_type TYPES[] = {MULACC_F32, MULACC_F64};
+
+/* Refuses now what would otherwise go wrong in the middle of the run. */
+static void require_runnable(const bench_options *options, const char *name,
+                             const gemm_shape *shape) {
+    const int size = element_bytes(shape->type);
+    if (options->offset % size)
+        fail("--offset is %d, but CBLAS needs a multiple of %d for %s", options->offset, size,
+             name);
+
+    const double m = shape->m, n = shape->n, k = shape->k;
+    const double copies_of_b = options->mode == MODE_PACKED ? 2 : 1;
+    const double needed = size * (m * k + copies_of_b * k * n + m * n);
+    const double present = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    if (needed > present)
+        fail("%s needs %.1f GB, but this machine has %.1f GB", name, 1e-9 * needed, 1e-9 * present);
+}
+
+/* `type` and `transposition` index the lists of names; --trans overrides the latter. */
+static void offer(bench_plan *plan, const char *set, const char *stem, int type, const int *mnk,
+                  int transposition) {
+    const bench_options *options = plan->options;
+    const unsigned wanted = options->transpositions ? options->transpositions : 1U << transposition;
+    for (int t = 0; TRANSPOSITION_NAMES[t]; t++) {
+        if (!(wanted >> t & 1))
+            continue;
+        const gemm_shape shape = {TYPES[type], mnk[0], mnk[1], mnk[2], t / 2, t % 2};
+        char name[80];
+        snprintf(name, sizeof name, "%s/%s/%s", stem, TYPE_NAMES[type], TRANSPOSITION_NAMES[t]);
+        if (plan_add(plan, set, name, &shape, sizeof shape))
+            require_runnable(options, name, &shape);
+    }
+}
+
+/* Returns false if the line is not a row. */
+static bool offer_line(bench_plan *plan, const char *line) {
+    char set[SET_NAME_BYTES], stem[64], type_name[8];
+    int mnk[3], trans_a = 0, trans_b = 0;
+    /* NOLINTNEXTLINE(cert-err34-c): the field widths rule out overflow. */
+    if (sscanf(line, "%23[^,],%63[^,],%7[^,],%9d,%9d,%9d,%1d,%1d", set, stem, type_name, &mnk[0],
+               &mnk[1], &mnk[2], &trans_a, &trans_b) != 8)
+        return false;
+    int type = 0;
+    while (type < COUNT(TYPES) && strcmp(TYPE_NAMES[type], type_name) != 0)
+        type++;
+    if (type == COUNT(TYPES) || mnk[0] < 1 || mnk[1] < 1 || mnk[2] < 1 || (trans_a | trans_b) > 1)
+        return false;
+
+    const unsigned types = plan->options->types;
+    if (plan_wants_set(plan, set) && (!types || types >> type & 1))
+        offer(plan, set, stem, type, mnk, 2 * trans_a + trans_b);
+    return true;
+}
+
+static void offer_sets(bench_plan *plan) {
+    FILE *file = fopen(SHAPES_PATH, "r");
+    if (!file)
+        fail("cannot read '%s': %s", SHAPES_PATH, strerror(errno));
+    char line[256];
+    for (int number = 1; fgets(line, sizeof line, file); number++) {
+        const bool blank = !line[strspn(line, " \r\n")];
+        if (number > 1 && !blank && !offer_line(plan, line))
+            fail("line %d of '%s' is not set,name,type,m,n,k,trans_a,trans_b", number, SHAPES_PATH);
+    }
+    fclose(file);
+}
+
+void offer_gemm_shapes(bench_plan *plan) {
+    offer_sets(plan);
+
+    const bench_options *options = plan->options;
+    const unsigned types = options->types ? options->types : 1;
+    for (int i = 0; i < options->shape_count; i++) {
+        const int *mnk = options->shapes[i];
+        char stem[40];
+        snprintf(stem, sizeof stem, "%dx%dx%d", mnk[0], mnk[1], mnk[2]);
+        for (int type = 0; type < COUNT(TYPES); type++)
+            if (types >> type & 1)
+                offer(plan, "custom", stem, type, mnk, 0);
+    }
+}

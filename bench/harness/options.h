@@ -1,0 +1,44 @@
+/* The command line, parsed and checked. */
+#ifndef BENCH_OPTIONS_H
+#define BENCH_OPTIONS_H
+
+#include "pairing.h"
+
+#include <regex.h>
+
+enum { MAX_PEERS = MAX_CONTENDERS - 1, MAX_THREAD_COUNTS = 32, MAX_SHAPES = 256 };
+
+typedef enum bench_mode { MODE_PEERS, MODE_PACKED, MODE_EPILOGUE } bench_mode;
+
+/* Bit i of bench_options.types and .transpositions stands for entry i. Both lists end in NULL. */
+extern const char *const TYPE_NAMES[];
+extern const char *const TRANSPOSITION_NAMES[]; /* entry 2 * trans_a + trans_b */
+
+typedef struct bench_options {
+    char **sets;
+    int set_count;
+    int shapes[MAX_SHAPES][3]; /* m, n, k */
+    int shape_count;
+    unsigned types, transpositions; /* 0 if not given */
+    bool filtered;
+    regex_t filter;
+
+    int threads[MAX_THREAD_COUNTS];
+    int thread_count;
+    bench_mode mode;
+    const char *peers[MAX_PEERS]; /* none outside MODE_PEERS */
+    int peer_count;
+    const char *openblas_core;
+
+    double beta;
+    bool reproducible;
+    int offset;
+    double seconds;
+    const char *json_path;
+    bool list;
+} bench_options;
+
+/* Fills in the defaults too. Exits on a bad argument and after --help. */
+void parse_options(int argc, char **argv, bench_options *options);
+
+#endif

@@ -1,0 +1,57 @@
+/* The rows of one run: operator families offer theirs, and the command line picks among them. */
+#ifndef BENCH_PLAN_H
+#define BENCH_PLAN_H
+
+#include "options.h"
+#include "pairing.h"
+#include "peers.h"
+
+enum { SET_NAME_BYTES = 24, MAX_SETS = 64 };
+
+typedef struct bench_plan bench_plan;
+typedef struct bench_row bench_row;
+
+/* What an operator family provides. Buffers exist only between `open` and `close`. */
+typedef struct bench_family {
+    void (*offer)(bench_plan *plan);                /* calls plan_wants_set and plan_add */
+    void (*describe)(const bench_options *options); /* prints what is and is not timed */
+    void (*open)(const bench_row *row, match *game);
+    void (*close)(match *game);
+} bench_family;
+
+struct bench_row {
+    const bench_plan *plan;
+    const bench_family *family;
+    void *shape; /* the family's own description; owned by the plan */
+    char set[SET_NAME_BYTES];
+    char name[96]; /* within the set */
+    int threads;
+    char full_name[160];
+};
+
+struct bench_plan {
+    const bench_options *options;
+    peer peers[MAX_PEERS];
+    bench_row *rows;
+    int count;
+
+    /* While the families are offering. */
+    const bench_family *family;
+    int threads;
+    char known_sets[MAX_SETS][SET_NAME_BYTES];
+    int known_set_count;
+};
+
+/* Collects the rows. Fails if a set is unknown or no row is left. */
+void plan_create(bench_plan *plan, const bench_options *options,
+                 const bench_family *const *families, int family_count);
+void plan_destroy(bench_plan *plan);
+
+/* Notes that the set exists, and says whether it was asked for. */
+bool plan_wants_set(bench_plan *plan, const char *set);
+
+/* Adds a row with a copy of `shape`. Returns false if --filter drops it or it is there already. */
+bool plan_add(bench_plan *plan, const char *set, const char *name, const void *shape,
+              size_t shape_bytes);
+
+#endif

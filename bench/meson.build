@@ -1,0 +1,87 @@
+# The benchmark, the whole-program twins and their tests. No peer is linked into mulacc-bench.
+
+# Debian keeps each threading flavour of OpenBLAS in a folder of its own, and its plain name may
+# lead to any of them.
+openblas_directory = '/usr/lib' / host_machine.cpu_family() + '-linux-gnu/openblas-openmp'
+default_peer = 'libopenblas.so.0'
+if import('fs').is_dir(openblas_directory)
+  default_peer = openblas_directory / default_peer
+endif
+
+bench_config = configuration_data()
+bench_config.set_quoted('DEFAULT_PEER', default_peer)
+bench_config.set_quoted('SHAPES_DIRECTORY', meson.current_source_dir() / 'shapes')
+configure_file(output: 'bench_config.h', configuration: bench_config)
+
+# Name: bytes in a vector, chains (three quarters of the vector registers), flags.
+peak_isas = {'baseline': [16, 24, []]}
+if host_machine.cpu_family() == 'x86_64'
+  peak_isas = {
+    'baseline': [16, 12, []],
+    'avx2': [32, 12, ['-mavx2', '-mfma']],
+    'avx512': [64, 24, ['-mavx512f']],
+  }
+endif
+peak_loops = []
+foreach isa, traits : peak_isas
+  foreach real : ['float', 'double']
+    name = 'peak_@0@_@1@'.format(isa, real)
+    peak_loops += static_library(
+      name,
+      'harness/peak_loop.c',
+      include_directories: public_include,
+      override_options: ['optimization=3'],
+      c_args: traits[2] + [
+        '-ffp-contract=fast',
+        '-DPEAK_FUNCTION=' + name,
+        '-DPEAK_REAL=' + real,
+        '-DPEAK_VECTOR_BYTES=@0@'.format(traits[0]),
+        '-DPEAK_CHAINS=@0@'.format(traits[1]),
+      ],
+    )
+  endforeach
+endforeach
+
+mulacc_bench = executable(
+  'mulacc-bench',
+  'main.c',
+  'gemm/cases.c',
+  'gemm/operands.c',
+  'gemm/shapes.c',
+  'harness/gbench.cpp',
+  'harness/options.c',
+  'harness/pairing.c',
+  'harness/peak.c',
+  'harness/peers.c',
+  'harness/plan.c',
+  'harness/report.c',
+  'harness/support.c',
+  link_with: peak_loops,
+  dependencies: [
+    mulacc_dep,
+    dependency('benchmark'),
+    dependency('dl'),
+    dependency('openmp', language: 'c'),
+    cc.find_library('m'),
+  ],
+)
+
+whole_mulacc = executable('whole-mulacc', 'whole_program.c', dependencies: mulacc_dep)
+whole_openblas = executable(
+  'whole-openblas',
+  'whole_program.c',
+  c_args: '-DUSE_OPENBLAS',
+  dependencies: cc.find_library('openblas', dirs: openblas_directory),
+  build_rpath: openblas_directory,
+)
+
+faulty_peer = shared_module('faulty-peer', 'tests/faulty_peer.c')
+test(
+  'mulacc-bench',
+  find_program('python3'),
+  args: [files('tests/check_bench.py'), mulacc_bench, faulty_peer],
+  suite: 'bench',
+  timeout: 120,
+)
+test('whole-mulacc', whole_mulacc, args: '100', suite: 'bench')
+test('whole-openblas', whole_openblas, args: '100', suite: 'bench')

@@ -1,0 +1,129 @@
+"""Run mulacc-bench as a user would. Usage: check_bench.py BENCH FAULTY_PEER."""
+
+import json
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+BENCH, FAULTY_PEER = (str(Path(path).resolve()) for path in sys.argv[1:])
+QUICK = ("--threads", "1", "--time", "0")
+RESULTS = Path("results.json")
+
+REFUSALS = [
+    (["huge"], "no set 'huge'; the sets are tiny mid large"),
+    (["--shape", "4x4"], "--shape is '4x4'"),
+    (["--shape", "4x0x4"], "--shape is '4x0x4'"),
+    (["--shape", "4x4x4x4"], "--shape is '4x4x4x4'"),
+    (["--shape", "4x4x99999999999999999999"], "--shape is"),
+    (["--shape", "2000000000x2000000000x9"], "this machine has"),
+    (["--type", "f8"], "--type has 'f8'"),
+    (["--trans", "nn,xy"], "--trans has 'xy'"),
+    (["--threads", "1,0"], "--threads is '1,0'"),
+    (["--time", "nan"], "--time is 'nan'"),
+    (["--beta", "2"], "--beta is '2'"),
+    (["--offset", "64"], "--offset is '64'"),
+    (["--offset", "4", "lapack"], "multiple of 8"),
+    (["--filter", "("], "not a regular expression"),
+    (["--filter", "no_such_row"], "no row"),
+    (["--mode", "fast"], "--mode has 'fast'"),
+    (["--mode", "packed", "--peer", FAULTY_PEER], "takes no --peer"),
+    (["--mode", "epilogue", "--beta", "1"], "takes no --beta"),
+    (["--peer", "./absent.so"], "cannot load the peer './absent.so'"),
+    (["--peer", FAULTY_PEER, "lapack"], "has no cblas_dgemm"),
+    (["--openblas-core", "Abacus"], "no such kernel"),
+    (["--json", "absent/results.json"], "cannot write the --json file"),
+    (["--frobnicate"], "--frobnicate"),
+]
+
+
+def run(*arguments: str, status: int = 0, **environment: str) -> str:
+    """Return what the benchmark printed, once it has ended with the given status."""
+    done = subprocess.run(
+        [BENCH, "--json", RESULTS, *QUICK, *arguments],
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == status, (arguments, environment, done.returncode, done.stdout)
+    return done.stdout
+
+
+def read_rows() -> dict[str, dict]:
+    rows = json.loads(RESULTS.read_text())["benchmarks"]
+    return {row["name"].split("/iterations")[0]: row for row in rows}
+
+
+def check_table_and_json_agree() -> None:
+    printed = run("--shape", "5x7x9", "--type", "all", "--trans", "all", "--offset", "8")
+    rows = read_rows()
+    assert list(rows) == [
+        f"custom/5x7x9/{type_}/{trans}/threads:1"
+        for type_ in ("f32", "f64")
+        for trans in ("nn", "nt", "tn", "tt")
+    ]
+    ratios = []
+    for row in rows.values():
+        assert math.isclose(row["mulacc.gflops"] * row["real_time"], 2 * 5 * 7 * 9)
+        assert row["mulacc.pairs"] >= 3
+        assert 0 < row["mulacc.error"] < 1e-6
+        ratios += [value for key, value in row.items() if key.endswith(".ratio")]
+    count, mean, worst = map(float, printed.splitlines()[-1].split()[3:6])
+    assert count == len(ratios) == 8
+    assert math.isclose(mean, statistics.geometric_mean(ratios), abs_tol=0.001)
+    assert math.isclose(worst, min(ratios), abs_tol=0.01)
+
+
+def check_selection() -> None:
+    run("tiny", "mid", "--type", "f64", "--filter", "_(4|96)/", "--threads", "2", "--beta", "-0.5")
+    assert list(read_rows()) == ["tiny/square_4/f64/nn/threads:2", "mid/square_96/f64/nn/threads:2"]
+
+
+def check_modes() -> None:
+    for mode, subject in (("packed", "mulacc-packed"), ("epilogue", "mulacc-bias-relu")):
+        run("--shape", "20x30x40", "--mode", mode, "--reproducible")
+        (row,) = read_rows().values()
+        assert row[f"{subject}.gflops"] > 0
+        assert row["mulacc.ratio"] > 0
+
+
+def check_inherited_kernel_is_ignored() -> None:
+    assert run("--list", OPENBLAS_CORETYPE="Nehalem") == run("--list")
+
+
+def check_wrong_results_fail() -> None:
+    for fault, beta in (
+        ("loses-a-term", "0"),
+        ("skips-an-element", "0"),
+        ("works-once", "0"),
+        ("works-once", "1"),
+        ("ignores-beta", "1"),
+    ):
+        arguments = ("--shape", "60x70x20", "--peer", FAULTY_PEER, "--beta", beta)
+        run(*arguments)
+        assert "WRONG" in run(*arguments, status=1, PEER_FAULT=fault)
+        (row,) = read_rows().values()
+        assert "faulty" in row["error_message"]
+
+
+def check_refusals_leave_the_file_alone() -> None:
+    RESULTS.write_text("earlier results")
+    for arguments, message in REFUSALS:
+        assert message in run(*arguments, status=2), arguments
+        assert RESULTS.read_text() == "earlier results", arguments
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as directory:
+        os.chdir(directory)
+        check_table_and_json_agree()
+        check_selection()
+        check_modes()
+        check_inherited_kernel_is_ignored()
+        check_wrong_results_fail()
+        check_refusals_leave_the_file_alone()
