@@ -12,3 +12,18 @@ add_project_arguments('-D_GNU_SOURCE', '-ffp-contract=off', language: 'c')
 public_include = include_directories('include')
 
 subdir('src')
+if get_option('python')
+  subdir('python')
+endif
+if (get_option('tests') or get_option('bench')) and not meson.is_cross_build()
+  add_languages('cpp', native: false)
+endif
+if get_option('tests')
+  subdir('tests')
+  if not meson.is_cross_build()
+    subdir('examples')
+  endif
+endif
+if get_option('bench')
+  subdir('bench')
+endif

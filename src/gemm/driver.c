@@ -1,0 +1,291 @@
+/* The one loop nest behind every product. It knows bytes and strides, and no type or ISA.
+ *
+ * For each panel of B, which stays in L2, the rows of A go by one tile high. So A is read where it
+ * lies unless it is transposed, and a panel is packed once for all the rows. Until the last chunk
+ * of k the sums live in scratch, which lets the output be C or the addend and be written once. */
+#include <string.h>
+
+#include "gemm/plan.h"
+#include "gemm/small.h"
+#include "runtime/parallel.h"
+
+struct range {
+    int64_t begin, end;
+};
+
+/* One task's share of one item of the batch. */
+struct block {
+    const struct gemm_plan *plan;
+    const struct gemm_problem *problem;
+    const struct epilogue *epilogue;
+    struct view view[OPERANDS];
+    struct range rows, columns, steps;
+    bool staged;
+    char *memory;
+};
+
+/* A panel of B is `steps` by `n`, from (l, j). */
+struct panel {
+    int64_t l, j, steps, n;
+};
+
+static struct panel panel_at(const struct block *b, int64_t l, int64_t j) {
+    return (struct panel){l, j, min64(b->plan->kc, b->steps.end - l),
+                          min64(b->plan->nc, b->columns.end - j)};
+}
+
+/* After the last panel, n is 0 or less. */
+static struct panel panel_after(const struct block *b, struct panel p) {
+    return p.l + p.steps < b->steps.end ? panel_at(b, p.l + p.steps, p.j)
+                                        : panel_at(b, b->steps.begin, p.j + p.n);
+}
+
+/* The cache lines of an m by n block. There are none unless it is contiguous one way. */
+static struct ahead lines_of(struct view v, int64_t m, int64_t n, int64_t bytes) {
+    if (v.column != bytes && v.row != bytes)
+        return (struct ahead){.run = 1, .run_left = 1};
+    const bool by_rows = v.column == bytes;
+    const ptrdiff_t stride = by_rows ? v.row : v.column;
+    const bool on_lines = ((uintptr_t)v.data | (uintptr_t)stride) % CACHE_LINE == 0;
+    const int64_t run = div_up((by_rows ? n : m) * bytes, CACHE_LINE) + !on_lines;
+    return (struct ahead){v.data, v.data, stride, run, run, run * (by_rows ? m : n)};
+}
+
+static struct view packed_strips(const struct block *b, struct panel p) {
+    const struct view whole = b->view[B];
+    return view_at(whole, p.l, p.j / b->plan->kernel->nr);
+}
+
+static struct ahead lines_of_panel(const struct block *b, struct panel p) {
+    if (!b->problem->packed_for)
+        return lines_of(view_at(b->view[B], p.l, p.j), p.steps, p.n, b->plan->kernel->bytes);
+    const struct view strips = packed_strips(b, p);
+    return lines_of((struct view){strips.data, strips.column, 1}, div_up(p.n, b->plan->kernel->nr),
+                    p.steps * strips.row, 1);
+}
+
+/* Points the tile at the panel, after packing it if the plan says so. */
+static void load_panel(const struct block *b, struct panel p, struct tile *tile) {
+    const struct gemm_plan *plan = b->plan;
+    const struct gemm_kernel *kernel = plan->kernel;
+    struct view strips = b->problem->packed_for ? packed_strips(b, p) : view_at(b->view[B], p.l, p.j);
+    if (plan->pack_b) {
+        const struct view packed = {b->memory, plan->panel_step, p.steps * plan->panel_step};
+        kernel->pack_b(&strips, p.steps, p.n, packed.data, packed.row, packed.column);
+        strips = packed;
+    } else if (!b->problem->packed_for && plan->method != DOT) {
+        strips.column *= kernel->nr;
+    }
+    tile->steps = p.steps;
+    tile->n = p.n;
+    tile->b = strips.data;
+    tile->b_step = strips.row;
+    tile->b_strip = strips.column;
+    tile->b_ahead = plan->method == DOT        ? DOT_COLUMNS * strips.column
+                    : plan->method == STREAMED ? TUNE(SA, 512)
+                                               : 8 * strips.row;
+}
+
+/* The last group takes in a remainder of less than a tile, so that its tiles can even out. */
+static int64_t group_rows(const struct gemm_plan *plan, int64_t left) {
+    return left < plan->group + plan->height ? left : plan->group;
+}
+
+/* Multiplies m rows of A, from row i, into the panel that the tile holds. */
+static void run_group(const struct block *b, struct panel p, struct tile *tile, int64_t i,
+                      int64_t m, char *sums) {
+    const struct gemm_plan *plan = b->plan;
+    const struct gemm_kernel *kernel = plan->kernel;
+    const bool first = p.l == b->steps.begin, last = p.l + p.steps == b->steps.end;
+
+    struct view a = view_at(b->view[A], i, p.l);
+    if (plan->pack_a) {
+        const struct view packed = {b->memory + plan->a_offset, plan->a_row, kernel->bytes};
+        kernel->pack_a(&a, m, p.steps, packed.data, packed.row);
+        a = packed;
+    }
+    tile->a_row = a.row;
+    tile->a_step = a.column;
+    tile->partial_row = tile->out_row = plan->sums_row;
+    tile->alpha = 1;
+    tile->terms = 0;
+    tile->clamp = false;
+
+    tile_function *const *functions = plan->method == DOT ? kernel->dot : kernel->tile;
+    for (int64_t done = 0; done < m;) {
+        const int rows = next_tile_rows(m - done, plan->height);
+        tile->a = a.data + done * a.row;
+        tile->partial = first ? NULL : sums + done * plan->sums_row;
+        if (last && !b->staged)
+            set_tile_epilogue(tile, b->epilogue, b->view, i + done, p.j);
+        else
+            tile->out = sums + done * plan->sums_row;
+        functions[rows - 1](tile);
+        done += rows;
+    }
+    if (last && b->staged)
+        kernel->finish(b->epilogue, b->view, i, p.j, m, p.n, sums, plan->sums_row);
+}
+
+/* Lists what the m rows from row i will need from beyond L2. */
+static struct ahead *list_group(const struct block *b, struct panel p, int64_t i, int64_t m,
+                                struct ahead *list) {
+    const int64_t bytes = b->plan->kernel->bytes;
+    if (TUNE(PA, 1))
+    *list++ = lines_of(view_at(b->view[A], i, p.l), m, p.steps, bytes);
+    if (TUNE(PO, 1) && p.l + p.steps == b->steps.end)
+        *list++ = lines_of(view_at(b->view[OUT], i, p.j), m, p.n, bytes);
+    return list;
+}
+
+static void run_panel(const struct block *b, struct panel p) {
+    const struct gemm_plan *plan = b->plan;
+    struct tile tile;
+    load_panel(b, p, &tile);
+
+    /* The next panel is fetched evenly over the last rows: any earlier and it would crowd L2. */
+    const struct panel next = panel_after(b, p);
+    struct ahead list[3] = {{.run = 1, .run_left = 1}};
+    int64_t fetch_from = b->rows.end, lines_a_row = 0, lines_left = 0;
+    if (plan->prefetch && next.n > 0 && TUNE(PB, 1)) {
+        list[0] = lines_of_panel(b, next);
+        fetch_from = max64(b->rows.begin, b->rows.end - TUNE(FR, 192));
+        lines_left = list[0].budget;
+        lines_a_row = div_up(lines_left, b->rows.end - fetch_from);
+        list[0].budget = 0;
+    }
+
+    const bool keeps_sums = b->steps.end - b->steps.begin > plan->kc;
+    for (int64_t i = b->rows.begin, m; i < b->rows.end; i += m) {
+        m = group_rows(plan, b->rows.end - i);
+        tile.ahead = tile.ahead_end = list;
+        if (i + m > fetch_from) {
+            const int64_t share = min64(lines_left, m * lines_a_row);
+            list[0].budget += share;
+            lines_left -= share;
+            tile.ahead_end++;
+        } else {
+            tile.ahead = ++tile.ahead_end;
+        }
+        if (plan->prefetch && i + m < b->rows.end)
+            tile.ahead_end = list_group(b, p, i + m, group_rows(plan, b->rows.end - i - m), list + 1);
+        const ptrdiff_t sums = plan->sums_offset + (keeps_sums ? i - b->rows.begin : 0) * plan->sums_row;
+        run_group(b, p, &tile, i, m, b->memory ? b->memory + sums : NULL);
+    }
+}
+
+static void run_block(struct block *b) {
+    for (const int64_t end = b->rows.end; b->rows.begin < end; b->rows.begin = b->rows.end) {
+        b->rows.end = min64(end, b->rows.begin + b->plan->mc);
+        for (struct panel p = panel_at(b, b->steps.begin, b->columns.begin); p.n > 0;
+             p = panel_after(b, p))
+            run_panel(b, p);
+    }
+}
+
+/* Item `item` of the batch, whole. */
+static void start_block(struct block *b, const struct gemm_problem *p, const struct gemm_plan *plan,
+                        int64_t item) {
+    b->plan = plan;
+    b->problem = p;
+    b->epilogue = &p->epilogue;
+    b->rows = (struct range){0, p->m};
+    b->columns = (struct range){0, p->n};
+    b->steps = (struct range){0, p->k};
+    b->staged = plan->staged;
+    memcpy(b->view, p->view, sizeof b->view);
+    for (int axis = 0; item; item /= p->batch_size[axis++])
+        for (int operand = 0; operand < OPERANDS; operand++)
+            if (b->view[operand].data)
+                b->view[operand].data += item % p->batch_size[axis] * p->batch_stride[axis][operand];
+}
+
+/* Share `part` of `parts`, cut at multiples of `unit`. */
+static struct range share_of(int64_t size, int64_t unit, int64_t part, int64_t parts) {
+    const int64_t units = div_up(size, unit), each = units / parts, extra = units % parts;
+    const int64_t begin = part * each + min64(part, extra);
+    return (struct range){begin * unit, min64(size, (begin + each + (part < extra)) * unit)};
+}
+
+struct job {
+    const struct gemm_problem *problem;
+    const struct gemm_plan *plan;
+    int64_t tasks;
+    int64_t item, first_chunk; /* of a split */
+};
+
+static void grid_task(const void *argument, int64_t task, char *memory) {
+    const struct job *job = argument;
+    const struct gemm_problem *p = job->problem;
+    const struct gemm_plan *plan = job->plan;
+    const int64_t grid = plan->row_tasks * plan->column_tasks;
+    struct block b;
+    start_block(&b, p, plan, grid == 1 ? task : task / grid);
+    b.memory = memory;
+    if (grid > 1) {
+        b.rows = share_of(p->m, plan->height, task % grid % plan->row_tasks, plan->row_tasks);
+        b.columns = share_of(p->n, column_unit(plan), task % grid / plan->row_tasks, plan->column_tasks);
+    }
+    run_block(&b);
+}
+
+/* One claim from the counter costs as much as a small product, so a task takes many of them. */
+static void small_task(const void *argument, int64_t task, char *memory) {
+    const struct job *job = argument;
+    const struct gemm_problem *p = job->problem;
+    const struct range items = share_of(p->batch, 1, task, job->tasks);
+    for (int64_t item = items.begin; item < items.end; item++) {
+        struct block b;
+        start_block(&b, p, job->plan, item);
+        b.memory = memory;
+        run_small(job->plan->kernel, p->m, p->n, p->k, b.epilogue, b.view);
+    }
+}
+
+/* The shared scratch holds the running total and then each chunk's sums, all dense m by n. */
+static void chunk_task(const void *argument, int64_t task, char *memory) {
+    static const struct epilogue plain = {.alpha = 1};
+    const struct job *job = argument;
+    const struct gemm_problem *p = job->problem;
+    const struct gemm_plan *plan = job->plan;
+    const int64_t chunk = job->first_chunk + task, bytes = plan->kernel->bytes;
+    struct block b;
+    start_block(&b, p, plan, job->item);
+    b.memory = memory;
+    b.steps = (struct range){chunk * plan->kc, min64(p->k, (chunk + 1) * plan->kc)};
+    b.epilogue = &plain;
+    b.staged = false;
+    memset(&b.view[OUT], 0, (OPERANDS - OUT) * sizeof b.view[0]);
+    char *sums = plan->scratch.shared + (task + (job->first_chunk > 0)) * split_stride(p, plan);
+    b.view[OUT] = (struct view){sums, p->n * bytes, bytes};
+    run_block(&b);
+}
+
+static void run_split(struct job *job) {
+    const struct gemm_problem *p = job->problem;
+    const struct gemm_plan *plan = job->plan;
+    const int64_t chunks = div_up(p->k, plan->kc), row = p->n * plan->kernel->bytes;
+    const ptrdiff_t stride = split_stride(p, plan);
+    char *total = plan->scratch.shared;
+    for (job->first_chunk = 0; job->first_chunk < chunks; job->first_chunk += plan->split_chunks) {
+        const int64_t count = min64(plan->split_chunks, chunks - job->first_chunk);
+        mla_parallel(&plan->scratch, count, chunk_task, job);
+        plan->kernel->add(total, p->m * row, total + stride, stride, count - (job->first_chunk == 0));
+    }
+    struct block b;
+    start_block(&b, p, plan, job->item);
+    plan->kernel->finish(b.epilogue, b.view, 0, 0, p->m, p->n, total, row);
+}
+
+void mla_gemm_run(const struct gemm_problem *problem, const struct gemm_plan *plan) {
+    struct job job = {problem, plan, problem->batch * plan->row_tasks * plan->column_tasks, 0, 0};
+    if (plan->split_chunks) {
+        for (; job.item < problem->batch; job.item++)
+            run_split(&job);
+    } else if (plan->method == SMALL) {
+        job.tasks = min64(problem->batch, 8 * (int64_t)plan->scratch.threads);
+        mla_parallel(&plan->scratch, job.tasks, small_task, &job);
+    } else {
+        mla_parallel(&plan->scratch, job.tasks, grid_task, &job);
+    }
+}

@@ -1,0 +1,43 @@
+/* Packing: copies a block with any strides into the order that the tiles read. */
+#include "gemm/kernels/parts.h"
+#include "simd/transpose.h"
+
+INLINE void copy_row(const char *from, ptrdiff_t stride, int64_t count, char *to) {
+    if (stride != REAL_BYTES) {
+        for (int64_t j = 0; j < count; j++)
+            store_real(to + j * REAL_BYTES, load_real(from + j * stride));
+        return;
+    }
+    for (; count > LANES; count -= LANES, from += VECTOR_BYTES, to += VECTOR_BYTES)
+        v_store(to, v_load(from));
+    v_store(to, v_load_part(from, v_first((int)count)));
+}
+
+void PER_VARIANT(pack_b)(const struct view *view, int64_t k, int64_t n, char *to, ptrdiff_t step,
+                         ptrdiff_t strip) {
+    const struct view b = *view;
+    if (b.row == REAL_BYTES && b.column != REAL_BYTES) {
+        for (int64_t j = 0; j < n; j += LANES)
+            transpose_band(b.data + j * b.column, b.column, (int)min64(LANES, n - j), k,
+                           to + j / NR * strip + j % NR * REAL_BYTES, step, true);
+        return;
+    }
+    for (int64_t l = 0; l < k; l++) {
+        const char *from = b.data + l * b.row;
+        char *at = to + l * step;
+        int64_t left = n;
+        if (b.column == REAL_BYTES)
+            for (; left >= NR; left -= NR, from += STRIP_BYTES, at += strip) {
+                UNROLL
+                for (ptrdiff_t j = 0; j < STRIP_BYTES; j += VECTOR_BYTES)
+                    v_store(at + j, v_load(from + j));
+            }
+        for (; left > 0; left -= NR, from += NR * b.column, at += strip)
+            copy_row(from, b.column, min64(NR, left), at);
+    }
+}
+
+/* Rows of A are strips of one step each, side by side. */
+void PER_VARIANT(pack_a)(const struct view *a, int64_t m, int64_t k, char *to, ptrdiff_t row) {
+    PER_VARIANT(pack_b)(a, m, k, to, row, STRIP_BYTES);
+}

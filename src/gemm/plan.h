@@ -1,0 +1,66 @@
+/* How a product will run. select.c makes a plan and driver.c follows it. */
+#ifndef MLA_GEMM_PLAN_H
+#define MLA_GEMM_PLAN_H
+
+#include "gemm/kernel.h"
+#include "runtime/scratch.h"
+
+enum gemm_method {
+    SMALL,    /* tiles with no blocking, threads or scratch */
+    TILED,    /* tiles over a panel of B that stays in L2 */
+    STREAMED, /* tiles over a few long rows of B at a time, for few rows of A */
+    DOT       /* the dot-product kernel */
+};
+
+struct gemm_plan {
+    const struct gemm_kernel *kernel;
+    enum gemm_method method;
+    bool swapped; /* the problem was replaced by its transpose, to which all of this applies */
+
+    /* Sums are cut along k into chunks of kc steps, which are added in order. The method and kc
+     * decide the result's bits, and never depend on the thread count. Nothing below changes a bit. */
+    int64_t kc;
+
+    int height;         /* of a tile */
+    int64_t nc;         /* a panel of B is kc by nc */
+    int64_t mc;         /* rows that use a panel before it is replaced */
+    int64_t group;      /* rows that are packed, or finished, together */
+    bool pack_a, pack_b;
+    bool staged;        /* the sums go through scratch and `finish`, since a tile cannot end them */
+    bool prefetch;
+
+    /* Each item of the batch is a grid of tasks. With `split_chunks` there is a task for each chunk
+     * instead, that many at a time. */
+    int64_t row_tasks, column_tasks, split_chunks;
+
+    /* A thread's scratch holds a panel, then packed rows of A, then sums. */
+    ptrdiff_t panel_step, a_offset, a_row, sums_offset, sums_row;
+    struct scratch scratch;
+};
+
+/* Tasks and panels start at multiples of this many columns. */
+static inline int64_t column_unit(const struct gemm_plan *plan) {
+    return plan->method == DOT ? CACHE_LINE / plan->kernel->bytes : plan->kernel->nr;
+}
+
+/* The bytes from one chunk's sums to the next's in a split. */
+static inline ptrdiff_t split_stride(const struct gemm_problem *p, const struct gemm_plan *plan) {
+    return round_up(p->m * p->n * plan->kernel->bytes, CACHE_LINE);
+}
+
+#include <stdlib.h> // TUNE
+extern int mla_tune[64]; // TUNE
+#define TUNE(name, v) ({ static int t_ = -1; if (t_ == -1) { const char *e_ = getenv("T_" #name); t_ = e_ ? atoi(e_) : -2; } t_ == -2 ? (v) : t_; }) // TUNE
+/* A pure function of its arguments, which may transpose `problem`. */
+void mla_gemm_select(struct gemm_problem *problem, const struct cpu *cpu, int threads,
+                     struct gemm_plan *plan);
+
+/* Sets the plan's scratch sizes and layout from its other members. */
+void mla_gemm_lay_out(const struct gemm_problem *problem, struct gemm_plan *plan);
+
+const char *mla_gemm_method_name(const struct gemm_plan *plan);
+
+/* The plan's scratch has been acquired. */
+void mla_gemm_run(const struct gemm_problem *problem, const struct gemm_plan *plan);
+
+#endif

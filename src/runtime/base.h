@@ -1,0 +1,23 @@
+/* Small helpers that every other file may use. */
+#ifndef MLA_BASE_H
+#define MLA_BASE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* For functions whose constant arguments must fold, or whose vectors must stay in registers. */
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+enum { KIB = 1024, MIB = 1024 * 1024, CACHE_LINE = 64 };
+
+static inline int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t abs64(int64_t a) { return a < 0 ? -a : a; }
+static inline int64_t div_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static inline int64_t round_up(int64_t a, int64_t b) { return div_up(a, b) * b; }
+
+#endif

@@ -1,0 +1,157 @@
+/* Contexts, the process's default thread count, and per-call options. */
+#include "runtime/context.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "runtime/error.h"
+#include "runtime/parallel.h"
+#include "runtime/quota.h"
+#include "runtime/scratch.h"
+#include "runtime/settings.h"
+
+const mulacc_context *_Atomic mla_default_context;
+
+static const struct settings *settings;
+static atomic_int chosen_threads; /* by mulacc_set_num_threads */
+static int quota;
+
+static void *default_allocate(void *user, size_t size, size_t alignment) {
+    (void)user;
+    (void)alignment;
+    return mla_allocate_aligned(size);
+}
+
+static void default_release(void *user, void *memory) {
+    (void)user;
+    free(memory);
+}
+
+static void make_default_context(void) {
+    static mulacc_context context;
+    if (mla_settings(&settings) != MULACC_OK)
+        return;
+    context = (mulacc_context){
+        settings->cpu, 0, settings->verbose, {default_allocate, default_release, NULL}};
+    quota = mla_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup");
+    mla_default_context = &context;
+}
+
+mulacc_status mla_resolve_context(const mulacc_context **context) {
+    if (*context || (*context = mla_default_context))
+        return MULACC_OK;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    const struct settings *unused;
+    TRY(mla_settings(&unused));
+    pthread_once(&once, make_default_context);
+    *context = mla_default_context;
+    return MULACC_OK;
+}
+
+int mla_context_threads(const mulacc_context *context) {
+    if (mla_must_run_serially())
+        return 1;
+    if (context->threads)
+        return context->threads;
+    const int chosen = chosen_threads;
+    if (chosen)
+        return chosen;
+    if (settings->threads)
+        return settings->threads;
+    return (int)min64(min64(mla_openmp_threads(), quota), MULACC_MAX_THREADS);
+}
+
+static mulacc_status check_threads(const char *name, int32_t threads) {
+    if (threads < 0 || threads > MULACC_MAX_THREADS)
+        return FAIL(MULACC_ERROR_ARGUMENT, "%s is %d; it must be 1 to %d, or 0 for the default",
+                    name, threads, MULACC_MAX_THREADS);
+    return MULACC_OK;
+}
+
+mulacc_status mulacc_set_num_threads(int32_t threads) {
+    TRY(check_threads("threads", threads));
+    chosen_threads = threads;
+    return MULACC_OK;
+}
+
+mulacc_status mla_allocate(const mulacc_context *context, const char *what, size_t size,
+                           void **memory) {
+    *memory = context->allocator.allocate(context->allocator.user, size, CACHE_LINE);
+    if (!*memory)
+        return FAIL(MULACC_ERROR_MEMORY, "no memory for the %zu bytes of %s", size, what);
+    return MULACC_OK;
+}
+
+static mulacc_status check_device(const mulacc_context_options *options) {
+    if (options->device == MULACC_DEVICE_CUDA)
+        return FAIL(MULACC_ERROR_UNSUPPORTED, "options.device is CUDA; this build has only the CPU");
+    if (options->device != MULACC_DEVICE_CPU)
+        return FAIL(MULACC_ERROR_ARGUMENT, "options.device is %d, which is no MULACC_DEVICE_ value",
+                    options->device);
+    if (options->device_index != 0)
+        return FAIL(MULACC_ERROR_ARGUMENT, "options.device_index is %d; for the CPU it must be 0",
+                    options->device_index);
+    return MULACC_OK;
+}
+
+mulacc_status mulacc_context_create(const mulacc_context_options *given, mulacc_context **context) {
+    if (!context)
+        return FAIL(MULACC_ERROR_ARGUMENT, "context is NULL; it must point to the result");
+    mulacc_context_options options = MULACC_CONTEXT_OPTIONS_INIT;
+    TRY(mla_read_struct("options", given, &options, sizeof options));
+    TRY(check_device(&options));
+    TRY(check_threads("options.threads", options.threads));
+    if (!options.allocate != !options.release)
+        return FAIL(MULACC_ERROR_ARGUMENT, "options.allocate and options.release go together");
+
+    const mulacc_context *base = NULL;
+    TRY(mla_resolve_context(&base));
+    mulacc_context made = *base;
+    made.threads = options.threads;
+    if (options.isa)
+        TRY(mla_cap_features("options.isa", options.isa, &made.cpu.features));
+    if (options.allocate)
+        made.allocator = (struct allocator){options.allocate, options.release, options.user};
+
+    void *memory;
+    TRY(mla_allocate(&made, "a context", sizeof made, &memory));
+    *context = memory;
+    **context = made;
+    return MULACC_OK;
+}
+
+void mulacc_context_destroy(mulacc_context *context) {
+    if (context)
+        context->allocator.release(context->allocator.user, context);
+}
+
+mulacc_status mulacc_get_info(const mulacc_context *context, mulacc_info *info) {
+    TRY(mla_resolve_context(&context));
+    const mulacc_info ours = {.threads = mla_context_threads(context),
+                              .version = MULACC_VERSION,
+                              .isa = mla_isa_name(context->cpu.features),
+                              .features = settings->features,
+                              .l2_bytes = context->cpu.l2_bytes};
+    return mla_write_struct("info", info, &ours, sizeof ours);
+}
+
+mulacc_status mla_check_stream(const void *stream) {
+    if (stream)
+        return FAIL(MULACC_ERROR_ARGUMENT, "options.stream is %p; on the CPU it must be NULL",
+                    stream);
+    return MULACC_OK;
+}
+
+mulacc_status mla_read_options(const mulacc_options *theirs, mulacc_options *ours) {
+    *ours = (mulacc_options)MULACC_OPTIONS_INIT;
+    if (!theirs)
+        return MULACC_OK;
+    TRY(mla_read_struct("options", theirs, ours, sizeof *ours));
+    if (ours->flags & ~(uint32_t)MULACC_REPRODUCIBLE)
+        return FAIL(MULACC_ERROR_ARGUMENT, "options.flags is 0x%x, which has unknown bits",
+                    ours->flags);
+    if (!ours->workspace && ours->workspace_bytes)
+        return FAIL(MULACC_ERROR_ARGUMENT, "options.workspace is NULL, but workspace_bytes is %llu",
+                    (unsigned long long)ours->workspace_bytes);
+    return mla_check_stream(ours->stream);
+}

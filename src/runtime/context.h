@@ -1,0 +1,41 @@
+/* The inside of a context, and the per-call options that go with one. */
+#ifndef MLA_CONTEXT_H
+#define MLA_CONTEXT_H
+
+#include <stdatomic.h>
+
+#include "runtime/base.h"
+#include "runtime/cpu.h"
+
+struct allocator {
+    void *(*allocate)(void *user, size_t size, size_t alignment);
+    void (*release)(void *user, void *memory);
+    void *user;
+};
+
+struct mulacc_context {
+    struct cpu cpu; /* after every cap */
+    int threads;    /* 0 follows the process's default */
+    bool verbose;
+    struct allocator allocator;
+};
+
+/* NULL until a call has read the environment. */
+extern const mulacc_context *_Atomic mla_default_context;
+
+/* Replaces NULL by the default context. */
+mulacc_status mla_resolve_context(const mulacc_context **context);
+
+/* The size of the team that a parallel call from this thread should ask for. */
+int mla_context_threads(const mulacc_context *context);
+
+/* Memory for an object, on a cache line. `what` names it in the message. */
+mulacc_status mla_allocate(const mulacc_context *context, const char *what, size_t size,
+                           void **memory);
+
+/* Copies and checks a call's options, or gives the defaults for NULL. */
+mulacc_status mla_read_options(const mulacc_options *theirs, mulacc_options *ours);
+
+mulacc_status mla_check_stream(const void *stream);
+
+#endif

@@ -1,0 +1,33 @@
+/* What the CPU offers, and the named levels that cap it. */
+#ifndef MLA_CPU_H
+#define MLA_CPU_H
+
+#include "mulacc/runtime.h"
+
+enum {
+    CPU_AVX2 = 1 << 0,   /* with FMA and F16C */
+    CPU_AVX512 = 1 << 1, /* F, DQ, BW and VL */
+    CPU_NEON = 1 << 2,
+};
+
+struct cpu {
+    uint32_t features;
+    int64_t l2_bytes;
+};
+
+/* The registers that x86 detection reads. They are a struct so that tests can describe any CPU. */
+struct x86_registers {
+    uint32_t leaf1_ecx, leaf7_ebx;
+    uint64_t xcr0;
+};
+
+uint32_t mla_x86_features(const struct x86_registers *registers);
+struct cpu mla_detect_cpu(void);
+
+/* Removes the features above the level called `name`. `source` names it in the message. */
+mulacc_status mla_cap_features(const char *source, const char *name, uint32_t *features);
+
+const char *mla_isa_name(uint32_t features);
+void mla_list_features(uint32_t features, char *text, size_t size);
+
+#endif

@@ -1,0 +1,20 @@
+/* The one threading primitive: run independent tasks. */
+#ifndef MLA_PARALLEL_H
+#define MLA_PARALLEL_H
+
+#include "runtime/scratch.h"
+
+/* `memory` is the running thread's scratch. A task never waits for another. */
+typedef void task_function(const void *job, int64_t task, char *memory);
+
+/* Runs tasks 0 to count - 1 in any order, on at most scratch->threads threads, each in the caller's
+ * floating-point mode. `scratch` has been acquired, unless it asks for no memory. */
+void mla_parallel(const struct scratch *scratch, int64_t count, task_function *run,
+                  const void *job);
+
+/* True inside a parallel region and in a forked child. */
+bool mla_must_run_serially(void);
+
+int mla_openmp_threads(void);
+
+#endif

@@ -1,0 +1,54 @@
+/* Checking callers' tensors: types, shapes, broadcasting and overlap. */
+#ifndef MLA_TENSOR_H
+#define MLA_TENSOR_H
+
+#include "mulacc/runtime.h"
+#include "mulacc/tensor.h"
+#include "runtime/base.h"
+
+/* 0 for a code that is no element type. */
+static inline int64_t type_bytes(mulacc_type type) {
+    static const int8_t bytes[] = {
+        [MULACC_F32] = 4, [MULACC_F64] = 8, [MULACC_BF16] = 2, [MULACC_F16] = 2,
+        [MULACC_S8] = 1,  [MULACC_U8] = 1,  [MULACC_S32] = 4};
+    return type > 0 && type < COUNT(bytes) ? bytes[type] : 0;
+}
+
+const char *mla_type_name(mulacc_type type);
+
+/* A tensor that has passed mla_check_tensor. */
+struct operand {
+    const char *name;
+    const mulacc_tensor *tensor;
+    uintptr_t begin, end; /* the bytes that its elements span; equal if it has none */
+};
+
+/* Checks all that can be said of one tensor alone. Offsets in bytes then fit in 62 bits. */
+mulacc_status mla_check_tensor(const char *name, const mulacc_tensor *tensor,
+                               struct operand *operand);
+
+/* Checks that the operand's axes, but for the last `skip`, broadcast to those of `to`. */
+mulacc_status mla_check_broadcast(const struct operand *operand, const struct operand *to,
+                                  int skip);
+
+/* The stride in bytes along the axis `from_end` before the last; 0 where the tensor broadcasts. */
+static inline int64_t broadcast_stride(const mulacc_tensor *tensor, int from_end) {
+    const int axis = tensor->rank - 1 - from_end;
+    return axis < 0 || tensor->size[axis] <= 1 ? 0
+                                               : tensor->stride[axis] * type_bytes(tensor->type);
+}
+
+/* A shape such as "[3, 4]", for messages. */
+struct shape_text {
+    char text[MULACC_MAX_RANK * 22 + 3];
+};
+struct shape_text mla_shape_text(const mulacc_tensor *tensor);
+
+/* These refuse only what certainly overlaps. Strides too tangled for a short search pass. */
+mulacc_status mla_check_self_overlap(const struct operand *out);
+mulacc_status mla_check_disjoint(const struct operand *out, const struct operand *in);
+
+/* For an input that is read element by element, and so may also be exactly the output. */
+mulacc_status mla_check_disjoint_or_same(const struct operand *out, const struct operand *in);
+
+#endif

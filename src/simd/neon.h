@@ -1,0 +1,22 @@
+/* The vocabulary of simd.h for AArch64's NEON. */
+#ifndef MLA_SIMD_NEON_H
+#define MLA_SIMD_NEON_H
+
+#include <arm_neon.h>
+
+#include "simd/one_piece.h"
+
+#define ISA_FEATURES CPU_NEON
+#define VECTOR_REGISTERS 32
+#define FUSED 1
+
+#if REAL_BITS == 64
+#define NEON(operation) operation##_f64
+#else
+#define NEON(operation) operation##_f32
+#endif
+
+INLINE vec v_fma(vec a, vec b, vec c) { return NEON(vfmaq)(c, a, b); }
+INLINE vec v_trunc(vec x) { return NEON(vrndq)(x); }
+
+#endif

@@ -1,0 +1,74 @@
+/* Transposing a block of memory through registers. */
+#ifndef MLA_SIMD_TRANSPOSE_H
+#define MLA_SIMD_TRANSPOSE_H
+
+#include "simd/simd.h"
+
+/* LANES by LANES elements, read as whole vectors: each cache line is then needed only once, which
+ * matters when a power-of-two stride puts all the rows in one set of the cache. */
+INLINE void transpose_square(const char *from, ptrdiff_t from_row, char *to, ptrdiff_t to_row) {
+    vec v[PIECES][PIECE_LANES];
+    UNROLL
+    for (int p = 0; p < PIECES; p++) {
+        UNROLL
+        for (int i = 0; i < PIECE_LANES; i++, from += from_row)
+            v[p][i] = v_load(from);
+        v_transpose_in_pieces(v[p]);
+    }
+    UNROLL
+    for (int i = 0; i < PIECE_LANES; i++) {
+        vec across[PIECES];
+        UNROLL
+        for (int p = 0; p < PIECES; p++)
+            across[p] = v[p][i];
+        v_transpose_of_pieces(across);
+        UNROLL
+        for (int p = 0; p < PIECES; p++)
+            v_store(to + (p * PIECE_LANES + i) * to_row, across[p]);
+    }
+}
+
+/* Up to LANES rows by PIECE_LANES columns. Missing rows load as zeros. */
+INLINE void transpose_strip(const char *from, ptrdiff_t from_row, int rows, char *to,
+                            ptrdiff_t to_row, bool padded) {
+    vec v[PIECE_LANES];
+    UNROLL
+    for (int i = 0; i < PIECE_LANES; i++) {
+        piece pieces[PIECES];
+        UNROLL
+        for (int p = 0; p < PIECES; p++) {
+            const int row = p * PIECE_LANES + i;
+            pieces[p] = row < rows ? load_piece(from + row * from_row) : (piece){0};
+        }
+        v[i] = v_join(pieces);
+    }
+    v_transpose_in_pieces(v);
+    UNROLL
+    for (int i = 0; i < PIECE_LANES; i++) {
+        if (padded)
+            v_store(to + i * to_row, v[i]);
+        else
+            v_store_part(to + i * to_row, v_first(rows), v[i]);
+    }
+}
+
+/* Up to LANES rows by any number of columns: to[j][i] = from[i][j]. With `padded`, each row of `to`
+ * has room for a whole vector. */
+INLINE void transpose_band(const char *from, ptrdiff_t from_row, int rows, int64_t columns, char *to,
+                           ptrdiff_t to_row, bool padded) {
+    int64_t j = 0;
+    if (rows == LANES)
+        for (; j + LANES <= columns; j += LANES)
+            transpose_square(from + j * REAL_BYTES, from_row, to + j * to_row, to_row);
+    if (columns >= PIECE_LANES)
+        for (; j < columns; j += PIECE_LANES) {
+            const int64_t at = min64(j, columns - PIECE_LANES); /* the last strip overlaps */
+            transpose_strip(from + at * REAL_BYTES, from_row, rows, to + at * to_row, to_row, padded);
+        }
+    for (; j < columns; j++)
+        for (ptrdiff_t i = 0; i < rows; i++)
+            store_real(to + j * to_row + i * REAL_BYTES,
+                       load_real(from + i * from_row + j * REAL_BYTES));
+}
+
+#endif
