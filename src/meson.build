@@ -14,9 +14,14 @@ elif host_machine.cpu_family() == 'aarch64'
   isa_flags += {'neon': []}
 endif
 
-# The kernels unroll by pragma. GCC's -O3 would also clone their loops for every stride, and its
-# first scheduling pass hoists loads until the sums spill.
-kernel_flags = cc.get_supported_arguments('-fno-schedule-insns')
+# The kernels unroll by pragma, and need every register. GCC's -O3 would clone their loops for each
+# stride, and these passes would hoist loads, constants and addresses until the sums spill.
+kernel_flags = cc.get_supported_arguments(
+  '-fno-schedule-insns',
+  '-fno-move-loop-invariants',
+  '-fno-tree-loop-im',
+  '-fno-tree-slsr',
+)
 
 kernels = []
 foreach isa, flags : isa_flags
@@ -41,6 +46,9 @@ foreach isa, flags : isa_flags
   endforeach
 endforeach
 
+# See gemm/shortcut.h.
+no_merged_tests = cc.get_id() == 'gcc' ? ['--param=logical-op-non-short-circuit=0'] : []
+
 core = static_library(
   'core',
   'gemm/api.c',
@@ -59,7 +67,8 @@ core = static_library(
   'runtime/settings.c',
   'runtime/tensor.c',
   'runtime/trace.c',
-  c_args: '-DMULACC_VERSION="' + meson.project_version() + '"',
+  c_args: ['-DMULACC_VERSION="' + meson.project_version() + '"', no_merged_tests],
+  override_options: ['optimization=2'],
   include_directories: private_include,
   dependencies: core_dependencies,
   link_whole: kernels,

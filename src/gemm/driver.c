@@ -47,8 +47,10 @@ static struct ahead lines_of(struct view v, int64_t m, int64_t n, int64_t bytes)
     const bool by_rows = v.column == bytes;
     const ptrdiff_t stride = by_rows ? v.row : v.column;
     const bool on_lines = ((uintptr_t)v.data | (uintptr_t)stride) % CACHE_LINE == 0;
-    const int64_t run = div_up((by_rows ? n : m) * bytes, CACHE_LINE) + !on_lines;
-    return (struct ahead){v.data, v.data, stride, run, run, run * (by_rows ? m : n)};
+    const int64_t length = (by_rows ? n : m) * bytes, count = by_rows ? m : n;
+    const int64_t runs = stride == length ? 1 : count;
+    const int64_t run = div_up(stride == length ? count * length : length, CACHE_LINE) + !on_lines;
+    return (struct ahead){v.data, v.data, stride, run, run, run * runs};
 }
 
 static struct view packed_strips(const struct block *b, struct panel p) {
@@ -68,7 +70,8 @@ static struct ahead lines_of_panel(const struct block *b, struct panel p) {
 static void load_panel(const struct block *b, struct panel p, struct tile *tile) {
     const struct gemm_plan *plan = b->plan;
     const struct gemm_kernel *kernel = plan->kernel;
-    struct view strips = b->problem->packed_for ? packed_strips(b, p) : view_at(b->view[B], p.l, p.j);
+    struct view strips =
+        b->problem->packed_for ? packed_strips(b, p) : view_at(b->view[B], p.l, p.j);
     if (plan->pack_b) {
         const struct view packed = {b->memory, plan->panel_step, p.steps * plan->panel_step};
         kernel->pack_b(&strips, p.steps, p.n, packed.data, packed.row, packed.column);
@@ -81,14 +84,26 @@ static void load_panel(const struct block *b, struct panel p, struct tile *tile)
     tile->b = strips.data;
     tile->b_step = strips.row;
     tile->b_strip = strips.column;
-    tile->b_ahead = plan->method == DOT        ? DOT_COLUMNS * strips.column
-                    : plan->method == STREAMED ? TUNE(SA, 512)
-                                               : 8 * strips.row;
+    /* Far enough to cover a miss: to memory for operands that are read once, else to L2. */
+    tile->b_ahead = plan->method == DOT ? KIB : plan->method == STREAMED ? 256 : 8 * strips.row;
 }
 
 /* The last group takes in a remainder of less than a tile, so that its tiles can even out. */
 static int64_t group_rows(const struct gemm_plan *plan, int64_t left) {
     return left < plan->group + plan->height ? left : plan->group;
+}
+
+/* Where the rows from i on are packed for this panel. */
+static struct view packed_rows(const struct block *b, struct panel p, int64_t i) {
+    const struct gemm_plan *plan = b->plan;
+    const struct view rows = {b->memory + plan->a_offset, plan->a_row, plan->kernel->bytes};
+    const int64_t chunk = (p.l - b->steps.begin) / plan->kc;
+    return plan->keep_a ? view_at(rows, chunk * plan->mc + i - b->rows.begin, 0) : rows;
+}
+
+/* Whether this panel takes A from the caller's memory. */
+static bool reads_a(const struct block *b, struct panel p) {
+    return !b->plan->keep_a || p.j == b->columns.begin;
 }
 
 /* Multiplies m rows of A, from row i, into the panel that the tile holds. */
@@ -100,29 +115,28 @@ static void run_group(const struct block *b, struct panel p, struct tile *tile, 
 
     struct view a = view_at(b->view[A], i, p.l);
     if (plan->pack_a) {
-        const struct view packed = {b->memory + plan->a_offset, plan->a_row, kernel->bytes};
-        kernel->pack_a(&a, m, p.steps, packed.data, packed.row);
+        const struct view packed = packed_rows(b, p, i);
+        if (reads_a(b, p))
+            kernel->pack_a(&a, m, p.steps, packed.data, packed.row);
         a = packed;
     }
+    tile->m = m;
+    tile->a = a.data;
     tile->a_row = a.row;
     tile->a_step = a.column;
-    tile->partial_row = tile->out_row = plan->sums_row;
-    tile->alpha = 1;
-    tile->terms = 0;
-    tile->clamp = false;
-
-    tile_function *const *functions = plan->method == DOT ? kernel->dot : kernel->tile;
-    for (int64_t done = 0; done < m;) {
-        const int rows = next_tile_rows(m - done, plan->height);
-        tile->a = a.data + done * a.row;
-        tile->partial = first ? NULL : sums + done * plan->sums_row;
-        if (last && !b->staged)
-            set_tile_epilogue(tile, b->epilogue, b->view, i + done, p.j);
-        else
-            tile->out = sums + done * plan->sums_row;
-        functions[rows - 1](tile);
-        done += rows;
+    tile->partial = first ? NULL : sums;
+    tile->partial_row = plan->sums_row;
+    if (last && !b->staged) {
+        set_tile_epilogue(tile, b->epilogue, b->view, i, p.j);
+    } else {
+        tile->out = sums;
+        tile->out_row = plan->sums_row;
+        tile->plain = first;
+        tile->alpha = 1;
+        tile->terms = 0;
+        tile->clamp = false;
     }
+    (plan->method == DOT ? kernel->dots : kernel->tiles)(tile);
     if (last && b->staged)
         kernel->finish(b->epilogue, b->view, i, p.j, m, p.n, sums, plan->sums_row);
 }
@@ -131,9 +145,14 @@ static void run_group(const struct block *b, struct panel p, struct tile *tile, 
 static struct ahead *list_group(const struct block *b, struct panel p, int64_t i, int64_t m,
                                 struct ahead *list) {
     const int64_t bytes = b->plan->kernel->bytes;
-    if (TUNE(PA, 1))
-    *list++ = lines_of(view_at(b->view[A], i, p.l), m, p.steps, bytes);
-    if (TUNE(PO, 1) && p.l + p.steps == b->steps.end)
+    *list++ = lines_of(reads_a(b, p) ? view_at(b->view[A], i, p.l) : packed_rows(b, p, i), m,
+                       p.steps, bytes);
+    if (b->steps.end - b->steps.begin > b->plan->kc) {
+        const ptrdiff_t row = b->plan->sums_row;
+        char *sums = b->memory + b->plan->sums_offset + (i - b->rows.begin) * row;
+        *list++ = lines_of((struct view){sums, row, bytes}, m, p.n, bytes);
+    }
+    if (p.l + p.steps == b->steps.end)
         *list++ = lines_of(view_at(b->view[OUT], i, p.j), m, p.n, bytes);
     return list;
 }
@@ -145,11 +164,11 @@ static void run_panel(const struct block *b, struct panel p) {
 
     /* The next panel is fetched evenly over the last rows: any earlier and it would crowd L2. */
     const struct panel next = panel_after(b, p);
-    struct ahead list[3] = {{.run = 1, .run_left = 1}};
+    struct ahead list[4] = {{.run = 1, .run_left = 1}};
     int64_t fetch_from = b->rows.end, lines_a_row = 0, lines_left = 0;
-    if (plan->prefetch && next.n > 0 && TUNE(PB, 1)) {
+    if (plan->prefetch && next.n > 0) {
         list[0] = lines_of_panel(b, next);
-        fetch_from = max64(b->rows.begin, b->rows.end - TUNE(FR, 192));
+        fetch_from = max64(b->rows.begin, b->rows.end - 192);
         lines_left = list[0].budget;
         lines_a_row = div_up(lines_left, b->rows.end - fetch_from);
         list[0].budget = 0;
@@ -168,8 +187,10 @@ static void run_panel(const struct block *b, struct panel p) {
             tile.ahead = ++tile.ahead_end;
         }
         if (plan->prefetch && i + m < b->rows.end)
-            tile.ahead_end = list_group(b, p, i + m, group_rows(plan, b->rows.end - i - m), list + 1);
-        const ptrdiff_t sums = plan->sums_offset + (keeps_sums ? i - b->rows.begin : 0) * plan->sums_row;
+            tile.ahead_end =
+                list_group(b, p, i + m, group_rows(plan, b->rows.end - i - m), list + 1);
+        const ptrdiff_t sums =
+            plan->sums_offset + (keeps_sums ? i - b->rows.begin : 0) * plan->sums_row;
         run_group(b, p, &tile, i, m, b->memory ? b->memory + sums : NULL);
     }
 }
@@ -197,7 +218,8 @@ static void start_block(struct block *b, const struct gemm_problem *p, const str
     for (int axis = 0; item; item /= p->batch_size[axis++])
         for (int operand = 0; operand < OPERANDS; operand++)
             if (b->view[operand].data)
-                b->view[operand].data += item % p->batch_size[axis] * p->batch_stride[axis][operand];
+                b->view[operand].data +=
+                    item % p->batch_size[axis] * p->batch_stride[axis][operand];
 }
 
 /* Share `part` of `parts`, cut at multiples of `unit`. */
@@ -224,21 +246,44 @@ static void grid_task(const void *argument, int64_t task, char *memory) {
     b.memory = memory;
     if (grid > 1) {
         b.rows = share_of(p->m, plan->height, task % grid % plan->row_tasks, plan->row_tasks);
-        b.columns = share_of(p->n, column_unit(plan), task % grid / plan->row_tasks, plan->column_tasks);
+        b.columns =
+            share_of(p->n, column_unit(plan), task % grid / plan->row_tasks, plan->column_tasks);
     }
     run_block(&b);
 }
 
+void mla_gemm_small_strided(const struct gemm_kernel *kernel, struct tile *tile,
+                            ptrdiff_t b_column) {
+    _Alignas(CACHE_LINE) char strip[SMALL_SIZE * MAX_STRIP_BYTES];
+    struct view b = {(char *)tile->b, tile->b_step, b_column};
+    tile->b = strip;
+    tile->b_step = tile->b_strip;
+    for (int64_t left = tile->n;; left -= kernel->nr) {
+        tile->n = min64(kernel->nr, left);
+        kernel->pack_b(&b, tile->steps, tile->n, strip, tile->b_step, 0);
+        kernel->tiles(tile);
+        if (left <= kernel->nr)
+            return;
+        b = view_at(b, 0, kernel->nr);
+        tile->out += tile->b_strip;
+        for (int i = 0; i < tile->terms; i++)
+            tile->term[i].view = view_at(tile->term[i].view, 0, kernel->nr);
+    }
+}
+
 /* One claim from the counter costs as much as a small product, so a task takes many of them. */
 static void small_task(const void *argument, int64_t task, char *memory) {
+    (void)memory;
     const struct job *job = argument;
     const struct gemm_problem *p = job->problem;
     const struct range items = share_of(p->batch, 1, task, job->tasks);
     for (int64_t item = items.begin; item < items.end; item++) {
         struct block b;
         start_block(&b, p, job->plan, item);
-        b.memory = memory;
-        run_small(job->plan->kernel, p->m, p->n, p->k, b.epilogue, b.view);
+        struct tile tile;
+        set_small_tile(&tile, job->plan->kernel, p->m, p->n, p->k, b.view[A], b.view[B]);
+        set_tile_epilogue(&tile, b.epilogue, b.view, 0, 0);
+        run_small(job->plan->kernel, &tile, b.view[B].column);
     }
 }
 
@@ -270,7 +315,8 @@ static void run_split(struct job *job) {
     for (job->first_chunk = 0; job->first_chunk < chunks; job->first_chunk += plan->split_chunks) {
         const int64_t count = min64(plan->split_chunks, chunks - job->first_chunk);
         mla_parallel(&plan->scratch, count, chunk_task, job);
-        plan->kernel->add(total, p->m * row, total + stride, stride, count - (job->first_chunk == 0));
+        plan->kernel->add(total, p->m * row, total + stride, stride,
+                          count - (job->first_chunk == 0));
     }
     struct block b;
     start_block(&b, p, plan, job->item);

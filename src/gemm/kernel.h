@@ -8,7 +8,7 @@
 #include "gemm/problem.h"
 #include "runtime/cpu.h"
 
-enum { MAX_TILE_ROWS = 8, MAX_DOT_ROWS = 6, DOT_COLUMNS = 4, MAX_STRIP_BYTES = 256 };
+enum { MAX_TILE_ROWS = 8, DOT_COLUMNS = 4, MAX_STRIP_BYTES = 256 };
 
 /* Memory that later calls will need, which a tile prefetches one cache line a step while it
  * computes: runs of `run` lines, `stride` apart. A burst of prefetches between tiles would stall as
@@ -26,24 +26,25 @@ struct term {
     double factor;
 };
 
-/* One row of tiles, across n columns:
+/* A block of m rows and n columns, which a kernel covers one row of tiles at a time:
  *
  *     out = clamp(alpha (partial + a b) + term + term + ...)
  *
  * where a b is one chain of FMAs from zero, in the order of k. Nothing outside the rows, steps and
  * columns is touched, and `out` may be exactly `partial` or a term. */
 struct tile {
-    int64_t steps, n;
+    int64_t m, n, steps;
     const char *a;
     ptrdiff_t a_row, a_step;
     const char *b; /* the columns of a strip are adjacent */
     ptrdiff_t b_step, b_strip;
-    ptrdiff_t b_ahead; /* how far beyond the current step to prefetch B */
+    ptrdiff_t b_ahead;   /* how far beyond the current step to prefetch B */
     const char *partial; /* NULL for none */
     ptrdiff_t partial_row;
     char *out;
     ptrdiff_t out_row;
 
+    bool plain; /* out = a b; says at once what `partial` and the members below do */
     double alpha;
     int terms;
     bool clamp;
@@ -77,13 +78,13 @@ struct gemm_kernel {
     mulacc_type type;
     int bytes, lanes, mr, nr;
 
-    /* tile[r - 1] computes r rows. More than mr are allowed if n is at most nr - lanes. */
-    tile_function *tile[MAX_TILE_ROWS];
+    tile_function *tiles;
 
-    /* dot[r - 1] computes r rows of partial + a b where A and B are both contiguous along k, and
-     * `b_strip` leads from one column to the next. Each lane sums its own share of the steps. */
+    /* Computes partial + a b, `dot_rows` rows at a time, where A and B are both contiguous along k
+     * and `b_strip` leads from one column to the next. Each lane sums its own share of the steps.
+     */
     int dot_rows;
-    tile_function *const *dot;
+    tile_function *dots;
 
     pack_a_function *pack_a;
     pack_b_function *pack_b;
@@ -103,15 +104,9 @@ static inline const struct gemm_kernel *find_kernel(uint32_t features, mulacc_ty
     return NULL;
 }
 
-/* The most rows that one call may take across n columns. */
+/* The rows in a tile, for a block of n columns. */
 static inline int tile_height(const struct gemm_kernel *kernel, int64_t n) {
     return n <= kernel->nr - kernel->lanes ? MAX_TILE_ROWS : kernel->mr;
-}
-
-/* The height of the next tile. The last two share what is left, since a tile of one or two rows has
- * too few sums to cover the latency of an FMA. */
-static inline int next_tile_rows(int64_t left, int height) {
-    return left >= 2 * (int64_t)height ? height : left > height ? (int)(left + 1) / 2 : (int)left;
 }
 
 #endif

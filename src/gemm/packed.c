@@ -30,9 +30,11 @@ static mulacc_status check_pack(const mulacc_tensor *b, const mulacc_pack_option
     if (b->quantization)
         return FAIL(MULACC_ERROR_UNSUPPORTED, "b.quantization is set, which packing does not take");
     if (b->type != MULACC_F32 && b->type != MULACC_F64)
-        return FAIL(MULACC_ERROR_TYPE, "b.type is %s; it must be f32 or f64", mla_type_name(b->type));
+        return FAIL(MULACC_ERROR_TYPE, "b.type is %s; it must be f32 or f64",
+                    mla_type_name(b->type));
     if (options->type && options->type != b->type)
-        return FAIL(MULACC_ERROR_TYPE, "options.type is %d; it must be 0 or b's type", options->type);
+        return FAIL(MULACC_ERROR_TYPE, "options.type is %d; it must be 0 or b's type",
+                    options->type);
     return mla_check_stream(options->stream);
 }
 
@@ -49,7 +51,8 @@ mulacc_status mulacc_pack(const mulacc_context *context, const mulacc_tensor *b,
     const struct gemm_kernel *kernel = find_kernel(context->cpu.features, b->type, false);
     const int64_t k = b->size[0], n = b->size[1], header = round_up(sizeof **result, CACHE_LINE);
     const int64_t strips = k && n ? div_up(n, kernel->nr) : 0;
-    const int64_t step = (strips ? min64(kernel->nr, round_up(n, kernel->lanes)) : 0) * kernel->bytes;
+    const int64_t step =
+        (strips ? min64(kernel->nr, round_up(n, kernel->lanes)) : 0) * kernel->bytes;
     int64_t bytes;
     if (__builtin_mul_overflow(strips * k, step, &bytes) || bytes > INT64_MAX / 2)
         return FAIL(MULACC_ERROR_MEMORY, "no memory for packed weights of the shape %s",

@@ -18,15 +18,17 @@ struct gemm_plan {
     bool swapped; /* the problem was replaced by its transpose, to which all of this applies */
 
     /* Sums are cut along k into chunks of kc steps, which are added in order. The method and kc
-     * decide the result's bits, and never depend on the thread count. Nothing below changes a bit. */
+     * decide the result's bits, and never depend on the thread count. Nothing below changes a bit.
+     */
     int64_t kc;
 
-    int height;         /* of a tile */
-    int64_t nc;         /* a panel of B is kc by nc */
-    int64_t mc;         /* rows that use a panel before it is replaced */
-    int64_t group;      /* rows that are packed, or finished, together */
+    int height;    /* of a tile */
+    int64_t nc;    /* a panel of B is kc by nc */
+    int64_t mc;    /* rows that use a panel before it is replaced */
+    int64_t group; /* rows that are packed, or finished, together */
     bool pack_a, pack_b;
-    bool staged;        /* the sums go through scratch and `finish`, since a tile cannot end them */
+    bool keep_a; /* all mc packed rows stay, for the later columns */
+    bool staged; /* the sums go through scratch and `finish`, since a tile cannot end them */
     bool prefetch;
 
     /* Each item of the batch is a grid of tasks. With `split_chunks` there is a task for each chunk
@@ -48,9 +50,6 @@ static inline ptrdiff_t split_stride(const struct gemm_problem *p, const struct 
     return round_up(p->m * p->n * plan->kernel->bytes, CACHE_LINE);
 }
 
-#include <stdlib.h> // TUNE
-extern int mla_tune[64]; // TUNE
-#define TUNE(name, v) ({ static int t_ = -1; if (t_ == -1) { const char *e_ = getenv("T_" #name); t_ = e_ ? atoi(e_) : -2; } t_ == -2 ? (v) : t_; }) // TUNE
 /* A pure function of its arguments, which may transpose `problem`. */
 void mla_gemm_select(struct gemm_problem *problem, const struct cpu *cpu, int threads,
                      struct gemm_plan *plan);

@@ -10,11 +10,12 @@
 static int64_t rows_of(const mulacc_tensor *t) { return t->size[t->rank - 2]; }
 static int64_t columns_of(const mulacc_tensor *t) { return t->size[t->rank - 1]; }
 
-static mulacc_status check_matrix(const char *name, const mulacc_tensor *t, struct operand *operand) {
+static mulacc_status check_matrix(const char *name, const mulacc_tensor *t,
+                                  struct operand *operand) {
     TRY(mla_check_tensor(name, t, operand));
     if (t->rank < 2)
-        return FAIL(MULACC_ERROR_ARGUMENT, "%s.rank is %d; a product's operands need 2 or more", name,
-                    t->rank);
+        return FAIL(MULACC_ERROR_ARGUMENT, "%s.rank is %d; a product's operands need 2 or more",
+                    name, t->rank);
     return MULACC_OK;
 }
 
@@ -22,7 +23,8 @@ static mulacc_status check_packed(const mulacc_context *context, const mulacc_te
     const mulacc_packed *packed = b->data;
     if (!packed || b->rank != 2 || b->quantization || rows_of(b) != rows_of(&packed->tensor) ||
         columns_of(b) != columns_of(&packed->tensor))
-        return FAIL(MULACC_ERROR_ARGUMENT, "b is packed, but is not what mulacc_packed_tensor gave");
+        return FAIL(MULACC_ERROR_ARGUMENT,
+                    "b is packed, but is not what mulacc_packed_tensor gave");
     if (packed->kernel->features & ~context->cpu.features)
         return FAIL(MULACC_ERROR_ARGUMENT, "b was packed for %s, but the context is capped at %s",
                     packed->kernel->name, mla_isa_name(context->cpu.features));
@@ -36,7 +38,8 @@ static mulacc_status check_shapes(const struct operand *operand) {
                     "a has the shape %s and b the shape %s; a's columns must match b's rows",
                     mla_shape_text(a).text, mla_shape_text(b).text);
     if (rows_of(out) != rows_of(a) || columns_of(out) != columns_of(b))
-        return FAIL(MULACC_ERROR_ARGUMENT, "out has the shape %s, but the product is %lld by %lld",
+        return FAIL(MULACC_ERROR_ARGUMENT,
+                    "out has the shape %s, but a has %lld rows and b has %lld columns",
                     mla_shape_text(out).text, (long long)rows_of(a), (long long)columns_of(b));
     TRY(mla_check_broadcast(&operand[A], &operand[OUT], 2));
     return mla_check_broadcast(&operand[B], &operand[OUT], 2);
@@ -45,8 +48,8 @@ static mulacc_status check_shapes(const struct operand *operand) {
 static mulacc_status read_activation(const mulacc_epilogue *given, struct epilogue *e) {
     *e = (struct epilogue){given->alpha, given->beta, 0, INFINITY, given->activation};
     if (given->activation < MULACC_IDENTITY || given->activation > MULACC_TANH)
-        return FAIL(MULACC_ERROR_ARGUMENT, "epilogue.activation is %d, which is no known activation",
-                    given->activation);
+        return FAIL(MULACC_ERROR_ARGUMENT,
+                    "epilogue.activation is %d, which is no known activation", given->activation);
     if (given->activation == MULACC_RELU)
         e->activation = MULACC_CLAMP;
     if (given->activation == MULACC_CLAMP) {

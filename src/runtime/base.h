@@ -8,8 +8,14 @@
 
 /* For functions whose constant arguments must fold, or whose vectors must stay in registers. */
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 16")
+#ifdef __clang__ /* given a count, it unrolls before inlining, and then never in full */
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL _Pragma("GCC unroll 32")
+#endif
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+/* NOLINTNEXTLINE(bugprone-sizeof-expression): it objects to arrays of pointers */
 #define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
 enum { KIB = 1024, MIB = 1024 * 1024, CACHE_LINE = 64 };

@@ -84,7 +84,8 @@ mulacc_status mla_allocate(const mulacc_context *context, const char *what, size
 
 static mulacc_status check_device(const mulacc_context_options *options) {
     if (options->device == MULACC_DEVICE_CUDA)
-        return FAIL(MULACC_ERROR_UNSUPPORTED, "options.device is CUDA; this build has only the CPU");
+        return FAIL(MULACC_ERROR_UNSUPPORTED,
+                    "options.device is CUDA; this build has only the CPU");
     if (options->device != MULACC_DEVICE_CPU)
         return FAIL(MULACC_ERROR_ARGUMENT, "options.device is %d, which is no MULACC_DEVICE_ value",
                     options->device);

@@ -74,7 +74,8 @@ mulacc_status mla_cap_features(const char *source, const char *name, uint32_t *f
             return MULACC_OK;
         }
     return FAIL(MULACC_ERROR_ARGUMENT,
-                "%s is \"%.64s\"; the valid values are scalar, avx2, avx512 and neon", source, name);
+                "%s is \"%.64s\"; the valid values are scalar, avx2, avx512 and neon", source,
+                name);
 }
 
 const char *mla_isa_name(uint32_t features) {

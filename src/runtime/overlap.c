@@ -2,7 +2,8 @@
  *
  * Comparing spans would refuse two blocks of one matrix, which is how LAPACK calls GEMM. The exact
  * question is whether step[0] x[0] + step[1] x[1] + ... reaches a target with each x in a range.
- * That is hard in general, but trying the largest step first settles real layouts in a few moves. */
+ * That is hard in general, but trying the largest step first settles real layouts in a few moves.
+ */
 #include "runtime/error.h"
 #include "runtime/tensor.h"
 

@@ -34,8 +34,8 @@ static mulacc_status read_number(const char *name, int highest, int *number) {
         return MULACC_OK;
     const long parsed = strtol(value, &end, 10);
     if (*end || parsed < 0 || parsed > highest)
-        return FAIL(MULACC_ERROR_ENVIRONMENT, "%s is \"%s\"; it must be a whole number from 0 to %d",
-                    name, value, highest);
+        return FAIL(MULACC_ERROR_ENVIRONMENT,
+                    "%s is \"%s\"; it must be a whole number from 0 to %d", name, value, highest);
     *number = (int)parsed;
     return MULACC_OK;
 }

@@ -6,10 +6,10 @@
 #include "runtime/cpu.h"
 
 struct settings {
-    struct cpu cpu;      /* after MULACC_ISA */
-    char features[128];  /* before it */
-    int threads;         /* MULACC_NUM_THREADS, or 0 */
-    bool verbose;        /* MULACC_VERBOSE */
+    struct cpu cpu;     /* after MULACC_ISA */
+    char features[128]; /* before it */
+    int threads;        /* MULACC_NUM_THREADS, or 0 */
+    bool verbose;       /* MULACC_VERBOSE */
 };
 
 /* Fails on every call if a variable has a bad value. */

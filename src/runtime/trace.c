@@ -18,5 +18,6 @@ void mla_trace(int64_t start, int threads, const char *format, ...) {
     va_start(arguments, format);
     (void)vsnprintf(description, sizeof description, format, arguments);
     va_end(arguments);
-    (void)fprintf(stderr, "mulacc: %s threads=%d time=%.1fus\n", description, threads, microseconds);
+    (void)fprintf(stderr, "mulacc: %s threads=%d time=%.1fus\n", description, threads,
+                  microseconds);
 }

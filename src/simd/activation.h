@@ -10,29 +10,48 @@
 
 #if REAL_BITS == 64
 enum { FRACTION_BITS = 52, EXPONENT_BIAS = 1023 };
-static const real exp_floor = -746;   /* exp rounds to 0 from here down */
-static const real normal_limit = 39;  /* and so does the normal distribution's tail from here up */
+static const real exp_floor = -746;  /* exp rounds to 0 from here down */
+static const real normal_limit = 39; /* and so does the normal distribution's tail from here up */
 static const real ln2_high = 0x1.62e42feep-1, ln2_low = 0x1.a39ef35793c76p-33;
 /* (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2, within 2e-18 */
-static const real exp_series[] = {
-2.0914755325893202e-09, 2.5105312729622103e-08, 2.7557273478718582e-07, 2.7557255170000888e-06, 2.4801587325677461e-05, 0.00019841269875002279, 0.0013888888888883711, 0.0083333333333260838, 0.041666666666666671, 0.16666666666666671, 0.5};
+static const real exp_series[] = {2.0914755325893202e-09,
+                                  2.5105312729622103e-08,
+                                  2.7557273478718582e-07,
+                                  2.7557255170000888e-06,
+                                  2.4801587325677461e-05,
+                                  0.00019841269875002279,
+                                  0.0013888888888883711,
+                                  0.0083333333333260838,
+                                  0.041666666666666671,
+                                  0.16666666666666671,
+                                  0.5};
 /* (x + 4) exp(x^2 / 2) erfc(x / sqrt 2) / 2 in powers of (x - 4) / (x + 4), within 2e-17 */
 static const real tail_series[] = {
--9.6534254202285038e-10, 7.2695454790266894e-11, 1.3924023993501709e-08, 1.457859334703646e-08, -7.6380820534904505e-08, -1.5426320536771075e-07, 2.6368248576407624e-07, 1.0198048518135172e-06, -6.25132104047868e-07, -5.9188927317632362e-06, 7.1500559592160986e-07, 3.5144181157760973e-05, -1.9078665316613576e-06, -0.0002310948183193762, 0.00013334425401904912, 0.0016308184418903596, -0.0034796923622425332, -0.0075401889655930593, 0.060396574890699467, -0.18652185795969417, 0.38713740074221886, -0.60789664197189175, 0.75528513041575152};
+    -9.6534254202285038e-10, 7.2695454790266894e-11,  1.3924023993501709e-08,
+    1.457859334703646e-08,   -7.6380820534904505e-08, -1.5426320536771075e-07,
+    2.6368248576407624e-07,  1.0198048518135172e-06,  -6.25132104047868e-07,
+    -5.9188927317632362e-06, 7.1500559592160986e-07,  3.5144181157760973e-05,
+    -1.9078665316613576e-06, -0.0002310948183193762,  0.00013334425401904912,
+    0.0016308184418903596,   -0.0034796923622425332,  -0.0075401889655930593,
+    0.060396574890699467,    -0.18652185795969417,    0.38713740074221886,
+    -0.60789664197189175,    0.75528513041575152};
 #else
 enum { FRACTION_BITS = 23, EXPONENT_BIAS = 127 };
 static const real exp_floor = -105;
 static const real normal_limit = 14.5F;
 static const real ln2_high = 0x1.62e4p-1F, ln2_low = 0x1.7f7d1cp-20F;
 /* The same two functions, within 7e-8 and 2e-8 */
-static const real exp_series[] = {0.00139262508F, 0.00836323288F, 0.0416665542F, 0.166665767F, 0.5F};
+static const real exp_series[] = {0.00139262508F, 0.00836323288F, 0.0416665542F, 0.166665767F,
+                                  0.5F};
 static const real tail_series[] = {
--0.000122983157F, 0.000194801851F, 0.00156931365F, -0.00352357406F, -0.00752721291F, 0.0604064697F, -0.186523006F, 0.38713668F, -0.607896606F, 0.755285139F};
+    -0.000122983157F, 0.000194801851F, 0.00156931365F, -0.00352357406F, -0.00752721291F,
+    0.0604064697F,    -0.186523006F,   0.38713668F,    -0.607896606F,   0.755285139F};
 #endif
 
 INLINE vec v_polynomial(vec x, const real *series, int terms) {
     vec sum = v_splat(series[0]);
-    _Pragma("GCC unroll 32") for (int i = 1; i < terms; i++)
+    UNROLL
+    for (int i = 1; i < terms; i++)
         sum = v_fma(sum, x, v_splat(series[i]));
     return sum;
 }
@@ -78,7 +97,8 @@ INLINE vec v_gelu_tanh(vec x) {
     const double twice_root = 1.5957691216057308; /* 2 sqrt(2 / pi) */
     const vec floored = v_max(v_splat(-normal_limit), x);
     const vec c = v_min(v_splat(normal_limit), floored);
-    const vec slope = v_fma(c * c, v_splat((real)(twice_root * 0.044715)), v_splat((real)twice_root));
+    const vec slope =
+        v_fma(c * c, v_splat((real)(twice_root * 0.044715)), v_splat((real)twice_root));
     return floored * v_sigmoid(c * slope);
 }
 

@@ -17,6 +17,7 @@
 #endif
 
 INLINE vec v_fma(vec a, vec b, vec c) { return NEON(vfmaq)(c, a, b); }
+INLINE vec v_accumulate(vec sum, vec a, vec b) { return v_fma(a, b, sum); }
 INLINE vec v_trunc(vec x) { return NEON(vrndq)(x); }
 
 #endif

@@ -7,6 +7,7 @@
  *   vmask, v_first(n)            the first n lanes, 1 <= n <= LANES
  *   v_load_part, v_store_part    touch only those lanes; the others load as zero
  *   v_fma(a, b, c)               a b + c, rounded once unless FUSED is 0
+ *   v_accumulate(sum, a, b)      the same, for a main loop: `sum` stays in its register
  *   v_max(a, b), v_min(a, b)     a > b ? a : b and a < b ? a : b, so b wins if either is NaN
  *   v_trunc                      for magnitudes below 2^31
  *   v_join(p)                    a vector from PIECES pieces, each 16 bytes, in registers

@@ -54,8 +54,8 @@ INLINE void transpose_strip(const char *from, ptrdiff_t from_row, int rows, char
 
 /* Up to LANES rows by any number of columns: to[j][i] = from[i][j]. With `padded`, each row of `to`
  * has room for a whole vector. */
-INLINE void transpose_band(const char *from, ptrdiff_t from_row, int rows, int64_t columns, char *to,
-                           ptrdiff_t to_row, bool padded) {
+INLINE void transpose_band(const char *from, ptrdiff_t from_row, int rows, int64_t columns,
+                           char *to, ptrdiff_t to_row, bool padded) {
     int64_t j = 0;
     if (rows == LANES)
         for (; j + LANES <= columns; j += LANES)
@@ -63,7 +63,8 @@ INLINE void transpose_band(const char *from, ptrdiff_t from_row, int rows, int64
     if (columns >= PIECE_LANES)
         for (; j < columns; j += PIECE_LANES) {
             const int64_t at = min64(j, columns - PIECE_LANES); /* the last strip overlaps */
-            transpose_strip(from + at * REAL_BYTES, from_row, rows, to + at * to_row, to_row, padded);
+            transpose_strip(from + at * REAL_BYTES, from_row, rows, to + at * to_row, to_row,
+                            padded);
         }
     for (; j < columns; j++)
         for (ptrdiff_t i = 0; i < rows; i++)

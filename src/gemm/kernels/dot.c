@@ -15,7 +15,7 @@ INLINE void step(int rows, sums sum, const char *a, ptrdiff_t a_row,
         const vec column = last ? v_load_part(b[j] + at, mask) : v_load(b[j] + at);
         UNROLL
         for (int i = 0; i < rows; i++)
-            sum[i][j] = v_fma(row[i], column, sum[i][j]);
+            sum[i][j] = v_accumulate(sum[i][j], row[i], column);
     }
 }
 
@@ -47,9 +47,12 @@ INLINE void store_sums(piece sum, int64_t count, const char *partial, char *out)
                        partial ? sum[j] + load_real(partial + j * REAL_BYTES) : sum[j]);
 }
 
-INLINE void dots(int rows, const struct tile *tile) {
+INLINE void row_of_dots(int rows, const struct tile *tile, int64_t row) {
     const struct tile t = *tile;
+    const char *a = t.a + row * t.a_row;
     const ptrdiff_t bytes = t.steps * REAL_BYTES;
+    const ptrdiff_t lead = min64(t.b_ahead, bytes),
+                    to_next_columns = DOT_COLUMNS * t.b_strip - bytes;
     for (int64_t first = 0; first < t.n; first += DOT_COLUMNS) {
         const char *b[DOT_COLUMNS];
         sums sum;
@@ -63,15 +66,16 @@ INLINE void dots(int rows, const struct tile *tile) {
 
         ptrdiff_t at = 0;
         while (at + CACHE_LINE <= bytes) {
+            const ptrdiff_t ahead = at + lead < bytes ? at + lead : at + lead + to_next_columns;
             UNROLL
             for (int j = 0; j < DOT_COLUMNS; j++)
-                prefetch_l1(b[j] + at + t.b_ahead);
+                prefetch_l1(b[j] + ahead);
             UNROLL
             for (int u = 0; u < CACHE_LINE / VECTOR_BYTES; u++, at += VECTOR_BYTES)
-                step(rows, sum, t.a, t.a_row, b, at, false, 0);
+                step(rows, sum, a, t.a_row, b, at, false, 0);
         }
         for (; at < bytes; at += VECTOR_BYTES)
-            step(rows, sum, t.a, t.a_row, b, at, true,
+            step(rows, sum, a, t.a_row, b, at, true,
                  v_first((int)min64(LANES, (bytes - at) / REAL_BYTES)));
 
         UNROLL
@@ -80,21 +84,26 @@ INLINE void dots(int rows, const struct tile *tile) {
             for (int j = 0; j < DOT_COLUMNS; j += PIECE_LANES) {
                 const ptrdiff_t offset = (first + j) * REAL_BYTES;
                 store_sums(sum_lanes(&sum[i][j]), t.n - first - j,
-                           t.partial ? t.partial + i * t.partial_row + offset : NULL,
-                           t.out + i * t.out_row + offset);
+                           t.partial ? t.partial + (row + i) * t.partial_row + offset : NULL,
+                           t.out + (row + i) * t.out_row + offset);
             }
         }
     }
 }
 
-static void rows_1(struct tile *t) { dots(1, t); }
-static void rows_2(struct tile *t) { dots(2, t); }
-static void rows_3(struct tile *t) { dots(3, t); }
-#if VECTOR_REGISTERS == 32
-static void rows_4(struct tile *t) { dots(4, t); }
-static void rows_5(struct tile *t) { dots(5, t); }
-static void rows_6(struct tile *t) { dots(6, t); }
-tile_function *const PER_VARIANT(dots)[] = {rows_1, rows_2, rows_3, rows_4, rows_5, rows_6};
-#else
-tile_function *const PER_VARIANT(dots)[] = {rows_1, rows_2, rows_3};
-#endif
+INLINE void rows_of_dots(int rows, const struct tile *t, int64_t row, int64_t end) {
+    for (; rows <= DOT_ROWS && row < end; row += rows)
+        row_of_dots(min64(rows, DOT_ROWS), t, row);
+}
+
+static void rows_1(struct tile *t, int64_t row, int64_t end) { rows_of_dots(1, t, row, end); }
+static void rows_2(struct tile *t, int64_t row, int64_t end) { rows_of_dots(2, t, row, end); }
+static void rows_3(struct tile *t, int64_t row, int64_t end) { rows_of_dots(3, t, row, end); }
+static void rows_4(struct tile *t, int64_t row, int64_t end) { rows_of_dots(4, t, row, end); }
+static void rows_5(struct tile *t, int64_t row, int64_t end) { rows_of_dots(5, t, row, end); }
+static void rows_6(struct tile *t, int64_t row, int64_t end) { rows_of_dots(6, t, row, end); }
+
+void PER_VARIANT(dots)(struct tile *t) {
+    static rows_function *const by_rows[] = {rows_1, rows_2, rows_3, rows_4, rows_5, rows_6};
+    split_rows(t, by_rows, DOT_ROWS);
+}

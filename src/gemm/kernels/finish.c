@@ -88,6 +88,7 @@ void PER_VARIANT(add)(char *sums, int64_t bytes, const char *part, ptrdiff_t str
     for (; parts > 0; parts--, part += stride)
         for (int64_t at = 0; at < bytes; at += VECTOR_BYTES) {
             const vmask mask = v_first((int)min64(LANES, (bytes - at) / REAL_BYTES));
-            v_store_part(sums + at, mask, v_load_part(sums + at, mask) + v_load_part(part + at, mask));
+            v_store_part(sums + at, mask,
+                         v_load_part(sums + at, mask) + v_load_part(part + at, mask));
         }
 }

@@ -7,17 +7,10 @@ extern const struct gemm_kernel mla_gemm_avx512_f32, mla_gemm_avx512_f64, mla_ge
 
 const struct gemm_kernel *const mla_gemm_kernels[] = {
 #if defined(__x86_64__)
-    &mla_gemm_avx512_f32,
-    &mla_gemm_avx512_f64,
-    &mla_gemm_avx2_f32,
-    &mla_gemm_avx2_f64,
-    &mla_gemm_scalar_unfused_f32,
-    &mla_gemm_scalar_unfused_f64,
+    &mla_gemm_avx512_f32, &mla_gemm_avx512_f64,         &mla_gemm_avx2_f32,
+    &mla_gemm_avx2_f64,   &mla_gemm_scalar_unfused_f32, &mla_gemm_scalar_unfused_f64,
 #elif defined(__aarch64__)
-    &mla_gemm_neon_f32,
-    &mla_gemm_neon_f64,
+    &mla_gemm_neon_f32,   &mla_gemm_neon_f64,
 #endif
-    &mla_gemm_scalar_f32,
-    &mla_gemm_scalar_f64,
-    NULL,
+    &mla_gemm_scalar_f32, &mla_gemm_scalar_f64,         NULL,
 };

@@ -13,8 +13,8 @@ INLINE void copy_row(const char *from, ptrdiff_t stride, int64_t count, char *to
     v_store(to, v_load_part(from, v_first((int)count)));
 }
 
-void PER_VARIANT(pack_b)(const struct view *view, int64_t k, int64_t n, char *to, ptrdiff_t step,
-                         ptrdiff_t strip) {
+static __attribute__((noinline)) void pack_any(const struct view *view, int64_t k, int64_t n,
+                                               char *to, ptrdiff_t step, ptrdiff_t strip) {
     const struct view b = *view;
     if (b.row == REAL_BYTES && b.column != REAL_BYTES) {
         for (int64_t j = 0; j < n; j += LANES)
@@ -35,6 +35,20 @@ void PER_VARIANT(pack_b)(const struct view *view, int64_t k, int64_t n, char *to
         for (; left > 0; left -= NR, from += NR * b.column, at += strip)
             copy_row(from, b.column, min64(NR, left), at);
     }
+}
+
+void PER_VARIANT(pack_b)(const struct view *b, int64_t k, int64_t n, char *to, ptrdiff_t step,
+                         ptrdiff_t strip) {
+    /* For the smallest products, setting up pack_any's loops would take longer than running them.
+     */
+    if (b->row != REAL_BYTES || n > LANES || k > LANES || k % PIECE_LANES) {
+        pack_any(b, k, n, to, step, strip);
+        return;
+    }
+    const char *from = b->data;
+    const ptrdiff_t column = b->column;
+    for (; k; k -= PIECE_LANES, from += sizeof(piece), to += PIECE_LANES * step)
+        transpose_strip(from, column, (int)n, to, step, true);
 }
 
 /* Rows of A are strips of one step each, side by side. */

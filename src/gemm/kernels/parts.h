@@ -2,10 +2,11 @@
 #ifndef MLA_GEMM_KERNELS_PARTS_H
 #define MLA_GEMM_KERNELS_PARTS_H
 
-#include "gemm/kernel.h"
+#include "gemm/kernels/walk.h"
 #include "simd/simd.h"
 
-/* A tile's sums, one row of B and one element of A fill the registers: 24 + 4 + 1, or 12 + 2 + 1. */
+/* A tile's sums, one row of B and one element of A fill the registers: 24 + 4 + 1, or 12 + 2 + 1.
+ */
 enum {
     MR = 6,
     TILE_VECTORS = VECTOR_REGISTERS / 8,
@@ -14,7 +15,7 @@ enum {
     DOT_ROWS = VECTOR_REGISTERS * 3 / 4 / DOT_COLUMNS
 };
 
-extern tile_function *const PER_VARIANT(dots)[DOT_ROWS];
+tile_function PER_VARIANT(dots);
 pack_a_function PER_VARIANT(pack_a);
 pack_b_function PER_VARIANT(pack_b);
 finish_function PER_VARIANT(finish);
