@@ -18,5 +18,5 @@ unset OPENBLAS_L2_SIZE
 for size in 8 1024; do
     echo
     echo "Whole programs: one f32 product of size $size (OpenBLAS kernel: $OPENBLAS_CORETYPE)"
-    hyperfine --shell=none --warmup 3 --runs 40 "./whole-mulacc $size" "./whole-openblas $size"
+    hyperfine --shell=none --warmup 2 --runs 20 "./whole-mulacc $size" "./whole-openblas $size"
 done

@@ -17,6 +17,7 @@ void gbench_register(const char *name, gbench_case *run, const void *data) {
         while (state.KeepRunning())
             state.SetIterationTime(run(&wrapped, data));
     };
+    // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the registry owns the case.
     benchmark::RegisterBenchmark(name, body)->Iterations(1)->UseManualTime();
 }
 
