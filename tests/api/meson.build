@@ -1,0 +1,51 @@
+# Criterion suites against the public API. Criterion gives each test a fresh process.
+dependencies = [dependency('criterion'), dependency('threads'), support_dep]
+
+runner = static_library('runner', 'assertions.c', 'callers.c', 'main.c', dependencies: dependencies)
+
+api = executable(
+  'api',
+  'activations.c',
+  'bad_input.c',
+  'context.c',
+  'edge_cases.c',
+  'environment.c',
+  'epilogue.c',
+  'packed.c',
+  'reproducible.c',
+  'shapes.c',
+  'struct_size.c',
+  'workspace.c',
+  c_args: '-DPROJECT_VERSION="@0@"'.format(meson.project_version()),
+  dependencies: [dependencies, mulacc_dep],
+  link_whole: runner,
+)
+
+# Linked statically, so that memory.c can stand between the library and the allocator.
+wrapped = []
+foreach function : ['aligned_alloc', 'calloc', 'malloc', 'realloc']
+  wrapped += '-Wl,--wrap=' + function
+endforeach
+process = executable(
+  'process',
+  'float_mode.c',
+  'machines.c',
+  'memory.c',
+  'threads.c',
+  dependencies: [dependencies, dependency('openmp'), mulacc_internal_dep],
+  link_args: wrapped,
+  link_whole: runner,
+)
+
+levels = {'x86_64': ['scalar', 'avx2', 'avx512'], 'aarch64': ['scalar', 'neon']}
+# meson already runs one executable a core.
+common = {'args': ['--jobs=1', '--timeout=120'], 'suite': 'api', 'timeout': 600}
+foreach isa : levels[host_machine.cpu_family()]
+  test('api-' + isa, api, env: {'MULACC_ISA': isa}, kwargs: common)
+  test('process-' + isa, process, env: {'MULACC_ISA': isa}, kwargs: common)
+endforeach
+
+# OpenMP reads these when it is loaded, so a test cannot set them for itself.
+foreach name, value : {'OMP_DYNAMIC': 'true', 'OMP_STACKSIZE': '128K', 'OMP_THREAD_LIMIT': '1'}
+  test('process-@0@=@1@'.format(name, value), process, env: {name: value}, kwargs: common)
+endforeach

@@ -1,0 +1,22 @@
+/* The parts of mulacc-check. */
+#ifndef TESTS_CHECK_H
+#define TESTS_CHECK_H
+
+#include "gemm/kernel.h"
+#include "support/product.h"
+
+typedef struct {
+    bool quick;       /* a sample of the cases, for emulators */
+    bool guard_pages; /* if not, margins of NaN */
+} check_options;
+
+/* Prints each fault, and returns the number of cases that ran, or 0 after a fault. */
+int check_kernel(const struct gemm_kernel *kernel, check_options options);
+
+/* Billions of operations a second on one thread, with operands in the cache. */
+double time_kernel(const struct gemm_kernel *kernel);
+
+/* A hash of seeded `reproducible` results, which must be the same on every CPU. */
+uint64_t digest(void);
+
+#endif

@@ -1,0 +1,32 @@
+/* Hashes seeded results that are promised to have the same bits on every CPU. */
+#include "check.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* FNV-1a */
+static uint64_t mix(uint64_t hash, const mulacc_tensor *tensor) {
+    const unsigned char *bytes = (const unsigned char *)values_of(tensor);
+    for (size_t i = 0; i < shape_count(shape_of(tensor)) * sizeof(double); i++)
+        hash = (hash ^ bytes[i]) * 0x100000001b3;
+    return hash;
+}
+
+uint64_t digest(void) {
+    uint64_t hash = 0xcbf29ce484222325;
+    random_restart();
+    for (int i = 0; i < 120; i++) {
+        sizes size = random_sizes(40);
+        size.k += i % 10 ? 0 : 1100;
+        product p = strided_product(random_float_type(), size, REALS);
+        add_random_epilogue(&p, true);
+        p.options.flags |= MULACC_REPRODUCIBLE;
+        if (product_run(&p) != MULACC_OK) {
+            fprintf(stderr, "%s\n", mulacc_error_message());
+            exit(EXIT_FAILURE);
+        }
+        hash = mix(hash, &p.out);
+        operands_release();
+    }
+    return hash;
+}

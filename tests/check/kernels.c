@@ -1,0 +1,167 @@
+/* Drives one kernel through every edge size, and through the driver with blocks so small that
+ * little operands cross them all. */
+#include "check.h"
+
+#include <stdio.h>
+
+#include "gemm/plan.h"
+#include "gemm/validate.h"
+#include "runtime/error.h"
+#include "runtime/trace.h"
+
+static const struct gemm_kernel *wanted;
+static mulacc_context context;
+static check_options options;
+static unsigned methods_seen;
+static int cases;
+
+static void use_kernel(const struct gemm_kernel *kernel) {
+    const mulacc_context *base = NULL;
+    mla_resolve_context(&base);
+    wanted = kernel;
+    context = *base;
+    context.cpu.features = kernel->features;
+    context.threads = 1;
+}
+
+static product product_for_kernel(sizes size, const layout order[3], contents values) {
+    product p = new_product(wanted->type, size, order, values);
+    p.context = &context;
+    if (find_kernel(wanted->features, wanted->type, false) != wanted)
+        p.options.flags = MULACC_REPRODUCIBLE;
+    return p;
+}
+
+static void shrink_blocks(const struct gemm_problem *p, struct gemm_plan *plan) {
+    plan->kc = 16 * random_between(1, 3);
+    plan->nc = column_unit(plan) * random_between(1, 2);
+    plan->group = random_between(1, 20);
+    plan->mc = random_between(1, 40);
+    plan->prefetch = plan->method == TILED && random_between(0, 1);
+    plan->staged |= random_between(0, 3) == 0;
+    plan->pack_a |= random_between(0, 3) == 0;
+    plan->keep_a = plan->pack_a && random_between(0, 1);
+    plan->pack_b |= plan->method == TILED && !p->packed_for && random_between(0, 1);
+    plan->row_tasks = random_between(1, min64(3, div_up(p->m, plan->height)));
+    plan->column_tasks = random_between(1, min64(3, div_up(p->n, column_unit(plan))));
+    plan->split_chunks = p->k > plan->kc && random_between(0, 3) == 0 ? random_between(1, 4) : 0;
+    mla_gemm_lay_out(p, plan);
+}
+
+static mulacc_status run_planned(const product *p, bool shrink) {
+    const mulacc_epilogue epilogue = epilogue_of(p);
+    struct gemm_problem problem;
+    struct gemm_plan plan;
+    TRY(mla_gemm_validate(&context, &p->a, b_of(p), &p->out, &epilogue, &problem));
+    problem.reproducible = p->options.flags & MULACC_REPRODUCIBLE;
+    mla_gemm_select(&problem, &context.cpu, 1, &plan);
+    if (plan.kernel != wanted)
+        return FAIL(MULACC_ERROR_UNSUPPORTED, "%s was chosen", plan.kernel->name);
+    methods_seen |= 1U << plan.method;
+    if (shrink && plan.method != SMALL)
+        shrink_blocks(&problem, &plan);
+
+    mulacc_options call = p->options;
+    call.workspace_bytes = mla_workspace_bytes(&plan.scratch);
+    call.workspace = guarded_memory(call.workspace_bytes + (options.guard_pages ? 0 : CACHE_LINE),
+                                    options.guard_pages);
+    TRY(mla_acquire_scratch(&plan.scratch, &call));
+    mla_gemm_run(&problem, &plan);
+    return MULACC_OK;
+}
+
+static mulacc_status run_as_chosen(const product *p) { return run_planned(p, false); }
+static mulacc_status run_in_tiny_blocks(const product *p) { return run_planned(p, true); }
+
+static bool passes(const product *p, mulacc_status (*run)(const product *)) {
+    const char *fault = product_fault(p, run);
+    if (fault)
+        printf("\n%s\n%s\n", fault, product_text(p));
+    operands_release();
+    cases++;
+    return !fault;
+}
+
+static layout random_guard(void) {
+    return !options.guard_pages ? 0 : random_between(0, 3) ? GUARD_AFTER : GUARD_BEFORE;
+}
+
+static bool passes_dense(sizes size, int transposes) {
+    layout order[3];
+    for (int i = 0; i < 3; i++)
+        order[i] = random_guard() | (transposes >> i & 1 ? TRANSPOSED : ROW_MAJOR);
+    const product p = product_for_kernel(size, order, INTEGERS);
+    return passes(&p, run_as_chosen);
+}
+
+/* Every tile height against every width, and every remainder of k. */
+static bool passes_edges(void) {
+    for (int64_t n = 1; n <= wanted->nr + wanted->lanes + 1; n++)
+        for (int64_t m = 1; m <= 2 * MAX_TILE_ROWS + 1; m++)
+            for (int transposes = 0; transposes < 4; transposes++)
+                if ((!options.quick || random_between(0, 7) == 0) &&
+                    !passes_dense((sizes){m, n, random_between(1, 35)}, transposes))
+                    return false;
+    for (int64_t k = 1; k <= 140; k += options.quick ? 7 : 1)
+        if (!passes_dense((sizes){1 + k % 7, 130 + k % 5, k}, 2))
+            return false;
+    return true;
+}
+
+static bool passes_tiny_blocks(void) {
+    for (int i = 0; i < (options.quick ? 40 : 400); i++) {
+        sizes size = random_sizes(options.quick ? 40 : 90);
+        *(int64_t *[]){&size.m, &size.n, &size.k}[i % 3] += 128;
+        layout order[3];
+        for (int operand = 0; operand < 3; operand++)
+            order[operand] = operand < 2 ? random_input_layout() : random_output_layout();
+        if (i % 10 == 0) { /* few rows against long ones of B */
+            size = (sizes){1 + size.m % 9, 260 + size.n, 1 + size.k % 70};
+            order[1] = ROW_MAJOR;
+        }
+        for (int operand = 0; operand < 3; operand++)
+            order[operand] |= random_guard();
+        product p = product_for_kernel(size, order, REALS);
+        if (random_between(0, 1))
+            add_random_epilogue(&p, true);
+        mulacc_packed *packed = NULL;
+        if (i % 4 == 1 && mulacc_pack(&context, &p.b, NULL, &packed) != MULACC_OK)
+            return false;
+        p.packed = packed;
+        const bool passed = passes(&p, run_in_tiny_blocks);
+        mulacc_packed_destroy(packed);
+        if (!passed)
+            return false;
+    }
+    return true;
+}
+
+int check_kernel(const struct gemm_kernel *kernel, check_options given) {
+    use_kernel(kernel);
+    options = given;
+    methods_seen = cases = 0;
+    random_restart();
+    if (!passes_edges() || !passes_tiny_blocks())
+        return 0;
+    unsigned methods = 1 << SMALL | 1 << TILED;
+    if (find_kernel(kernel->features, kernel->type, false) == kernel)
+        methods |= 1 << STREAMED | 1 << DOT;
+    if (methods_seen == methods)
+        return cases;
+    printf("\nthe cases took the methods 0x%x, not 0x%x\n", methods_seen, methods);
+    return 0;
+}
+
+double time_kernel(const struct gemm_kernel *kernel) {
+    use_kernel(kernel);
+    const sizes size = {96, 128, 256};
+    const product p = product_for_kernel(size, (layout[3]){ROW_MAJOR}, REALS);
+    int64_t best = INT64_MAX;
+    for (int i = 0; i < 5; i++) {
+        const int64_t start = mla_now();
+        product_run(&p);
+        best = min64(best, mla_now() - start);
+    }
+    operands_release();
+    return 2.0 * size.m * size.n * size.k / best;
+}

@@ -1,0 +1,69 @@
+/* Checks and times every kernel that this CPU can run, and names the others. It is a plain program
+ * so that it also runs under an emulator. */
+#include "check.h"
+
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/context.h"
+
+static bool check_all(uint32_t features, check_options options) {
+    bool passed = true;
+    for (const struct gemm_kernel *const *kernel = mla_gemm_kernels; *kernel; kernel++) {
+        printf("%-28s", (*kernel)->name);
+        fflush(stdout);
+        if ((*kernel)->features & ~features) {
+            puts("skipped: this CPU lacks its instructions");
+            continue;
+        }
+        const int cases = check_kernel(*kernel, options);
+        passed &= cases > 0;
+        printf(cases ? "%5d cases passed" : "FAILED", cases);
+        if (cases && !options.quick)
+            printf(", %6.1f GOPS", time_kernel(*kernel));
+        putchar('\n');
+    }
+    return passed;
+}
+
+int main(int argc, char **argv) {
+    static const struct option known[] = {{"quick", no_argument, NULL, 'q'},
+                                          {"no-guard-pages", no_argument, NULL, 'g'},
+                                          {"expect-isa", required_argument, NULL, 'i'},
+                                          {"digest", no_argument, NULL, 'd'},
+                                          {0}};
+    check_options options = {.guard_pages = true};
+    const char *expected = NULL;
+    bool only_digest = false;
+    for (int option; (option = getopt_long(argc, argv, "", known, NULL)) != -1;) {
+        options.quick |= option == 'q';
+        options.guard_pages &= option != 'g';
+        only_digest |= option == 'd';
+        expected = option == 'i' ? optarg : expected;
+        if (option == '?') {
+            fputs(
+                "usage: mulacc-check [--quick] [--no-guard-pages] [--expect-isa NAME] [--digest]\n",
+                stderr);
+            return EXIT_FAILURE;
+        }
+    }
+
+    const mulacc_context *context = NULL;
+    if (mla_resolve_context(&context) != MULACC_OK) {
+        fprintf(stderr, "%s\n", mulacc_error_message());
+        return EXIT_FAILURE;
+    }
+    const char *isa = mla_isa_name(context->cpu.features);
+    if (expected && strcmp(isa, expected) != 0) {
+        fprintf(stderr, "dispatch chose %s, not %s\n", isa, expected);
+        return EXIT_FAILURE;
+    }
+    if (only_digest) {
+        printf("%016" PRIx64 "\n", digest());
+        return EXIT_SUCCESS;
+    }
+    return check_all(context->cpu.features, options) ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,2 @@
+// One public header, as C++, with nothing before it.
+#include HEADER

@@ -1,0 +1,12 @@
+# Each public header must compile alone, as strict C11 and C++17. A failure stops the build.
+foreach header : ['epilogue', 'gemm', 'mulacc', 'runtime', 'tensor']
+  strict = ['-Wpedantic', '-Wshadow', '-Werror', '-DHEADER=<mulacc/@0@.h>'.format(header)]
+  static_library(
+    header + '-alone',
+    'alone.c',
+    'alone.cpp',
+    c_args: strict + ['-U_GNU_SOURCE'],
+    cpp_args: strict,
+    include_directories: public_include,
+  )
+endforeach

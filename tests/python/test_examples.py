@@ -1,0 +1,22 @@
+"""The Python example, the guide's code and the package's docstring run and are right."""
+
+import doctest
+import re
+import sys
+
+import mulacc
+from support import ROOT, run
+
+
+def test_nearest_neighbours():
+    output = run(sys.executable, ROOT / "examples" / "nearest_neighbours.py")
+    correct, total = map(int, re.match(r"(\d+) of (\d+) digits", output).groups())
+    assert correct > 0.95 * total
+    assert "distances equal NumPy's" in output
+
+
+def test_documentation():
+    guide = doctest.testfile(str(ROOT / "docs" / "python.md"), module_relative=False)
+    for results in (guide, doctest.testmod(mulacc)):
+        assert results.attempted
+        assert not results.failed
