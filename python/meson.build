@@ -1,0 +1,28 @@
+# Installs the Python package, with the shared library inside it.
+python = import('python').find_installation(pure: false)
+
+python.install_sources(
+  'mulacc/__init__.py',
+  'mulacc/_abi.py',
+  'mulacc/_arrays.py',
+  'mulacc/_epilogue.py',
+  'mulacc/_gemm.py',
+  'mulacc/_gemm_plan.py',
+  'mulacc/_library.py',
+  'mulacc/_packed.py',
+  'mulacc/_runtime.py',
+  'mulacc/_tensor.py',
+  'mulacc/py.typed',
+  subdir: 'mulacc',
+)
+
+# A copy, because a wheel cannot hold the symbolic links that come with a versioned library.
+custom_target(
+  'bundled_library',
+  input: libmulacc,
+  output: 'libmulacc.so',
+  command: ['cp', '@INPUT@', '@OUTPUT@'],
+  install: true,
+  install_dir: python.get_install_dir() / 'mulacc',
+  install_tag: 'python-runtime',
+)

@@ -1,0 +1,129 @@
+"""The structs and constants of the C headers. A test holds each against the C compiler."""
+
+import ctypes
+import struct
+from collections.abc import Callable
+from ctypes import c_char_p, c_double, c_int32, c_int64, c_uint32, c_uint64, c_void_p
+from typing import Any
+
+# Each constant is the C one without its MULACC_ prefix.
+ERROR_ARGUMENT = 1
+ERROR_TYPE = 2
+ERROR_UNSUPPORTED = 3
+ERROR_MEMORY = 4
+ERROR_ENVIRONMENT = 5
+
+F32 = 1
+F64 = 2
+
+IDENTITY = 0
+RELU = 1
+CLAMP = 2
+GELU = 3
+GELU_TANH = 4
+SILU = 5
+SIGMOID = 6
+TANH = 7
+
+MAX_RANK = 8
+MAX_THREADS = 1024
+REPRODUCIBLE = 1
+
+
+class Tensor(ctypes.Structure):
+    """mulacc_tensor."""
+
+    _fields_ = (
+        ("data", c_void_p),
+        ("type", c_int32),
+        ("rank", c_int32),
+        ("quantization", c_void_p),
+        ("size", c_int64 * MAX_RANK),
+        ("stride", c_int64 * MAX_RANK),
+    )
+
+
+class Epilogue(ctypes.Structure):
+    """mulacc_epilogue."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("activation", c_int32),
+        ("alpha", c_double),
+        ("beta", c_double),
+        ("c", c_void_p),
+        ("bias", c_void_p),
+        ("addend", c_void_p),
+        ("clamp_min", c_double),
+        ("clamp_max", c_double),
+    )
+
+
+class Options(ctypes.Structure):
+    """mulacc_options."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("flags", c_uint32),
+        ("stream", c_void_p),
+        ("workspace", c_void_p),
+        ("workspace_bytes", c_uint64),
+    )
+
+
+class ContextOptions(ctypes.Structure):
+    """mulacc_context_options."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("device", c_int32),
+        ("device_index", c_int32),
+        ("threads", c_int32),
+        ("isa", c_char_p),
+        ("allocate", c_void_p),
+        ("release", c_void_p),
+        ("user", c_void_p),
+    )
+
+
+class Info(ctypes.Structure):
+    """mulacc_info."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("threads", c_int32),
+        ("version", c_char_p),
+        ("isa", c_char_p),
+        ("features", c_char_p),
+        ("l2_bytes", c_int64),
+    )
+
+
+class Choice(ctypes.Structure):
+    """mulacc_choice."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("threads", c_int32),
+        ("workspace_bytes", c_uint64),
+        ("kernel", c_char_p),
+        ("method", c_char_p),
+    )
+
+
+def packer(structure: type[ctypes.Structure], used: int = 0) -> Callable[..., bytes]:
+    """Return a function that turns the members of `structure`, in order, into its bytes.
+
+    That is several times faster than setting the members one by one. The function takes the first
+    `used` entries of each array member, and leaves the rest zero.
+    """
+    codes = []
+    for field in structure._fields_:
+        member: Any = field[1]
+        if hasattr(member, "_length_"):
+            entry = member._type_
+            unused = ctypes.sizeof(member) - used * ctypes.sizeof(entry)
+            codes.append(f"{used}{entry._type_}{unused}x")
+        else:
+            codes.append(member._type_)
+    return struct.Struct("".join(codes)).pack

@@ -1,0 +1,59 @@
+"""Turns what users pass into plain NumPy arrays, and makes the arrays that hold results."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+
+
+def as_array(name: str, value: ArrayLike, number_type: DType | None = None) -> Array:
+    """Return `value` as a plain ndarray, without a copy if it is an array of any kind.
+
+    Python's own numbers have no width, so they become `number_type`, by default float64.
+    """
+    if type(value) is np.ndarray:
+        return value
+    if _has_masked_elements(value):
+        raise TypeError(f"{name} has masked elements, which mulacc cannot skip; use its .filled()")
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not an array: {error}") from None
+    if isinstance(value, list | tuple) and _holds_python_numbers(array):
+        return array.astype(number_type, copy=False)
+    return array
+
+
+def _holds_python_numbers(array: Array) -> bool:
+    if array.dtype == object:  # as integers beyond 64 bits make it
+        return all(isinstance(x, numbers.Real) for x in array.flat)
+    return array.dtype.kind in "biu" or array.dtype == float
+
+
+def _has_masked_elements(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(_has_masked_elements(x) for x in value if not isinstance(x, float | int))
+    return isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value))
+
+
+def as_output(out: object, out_dtype: DType | None) -> Array:
+    """Return a plain ndarray on the memory of `out`, which must be writable and an `out_dtype`."""
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out is a {type(out).__name__}; it must be a NumPy array")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only")
+    if out_dtype is not None and out_dtype != out.dtype:
+        raise TypeError(f"out has dtype {out.dtype}, but out_dtype is {out_dtype}")
+    return as_array("out", out)
+
+
+def stand_in(out: Array, dtype: DType, *, with_contents: bool) -> Array:
+    """Return an array to compute into, and then copy to an `out` that the library cannot write."""
+    # The library refuses this too, but would see only the stand-in.
+    if out.size and any(n > 1 and not step for n, step in zip(out.shape, out.strides, strict=True)):
+        raise ValueError(f"out has strides {out.strides}; a zero stride makes elements overlap")
+    return out.astype(dtype) if with_contents else np.empty_like(out, dtype)

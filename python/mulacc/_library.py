@@ -1,0 +1,77 @@
+"""Loads libmulacc, declares its functions, and turns its statuses into exceptions."""
+
+import ctypes
+import os
+import weakref
+from collections.abc import Callable
+from ctypes import c_char_p, c_int32, c_uint64, c_void_p
+from importlib import resources
+from typing import Any, TypeVar
+
+from . import _abi
+
+# CDLL, unlike PyDLL, releases the GIL for each call.
+_library = ctypes.CDLL(
+    os.path.abspath(
+        os.environ.get("MULACC_LIBRARY") or str(resources.files("mulacc") / "libmulacc.so")
+    )
+)
+
+
+def _declare(name: str, result: type | None, *arguments: type) -> Callable[..., Any]:
+    function = _library[f"mulacc_{name}"]
+    function.restype = result
+    function.argtypes = arguments
+    return function
+
+
+error_message = _declare("error_message", c_char_p)
+context_create = _declare("context_create", c_int32, c_void_p, c_void_p)
+context_destroy = _declare("context_destroy", None, c_void_p)
+set_num_threads = _declare("set_num_threads", c_int32, c_int32)
+get_info = _declare("get_info", c_int32, c_void_p, c_void_p)
+gemm = _declare("gemm", c_int32, *[c_void_p] * 6)
+gemm_query = _declare("gemm_query", c_int32, *[c_void_p] * 7)
+pack = _declare("pack", c_int32, *[c_void_p] * 4)
+packed_tensor = _declare("packed_tensor", c_void_p, c_void_p)
+packed_bytes = _declare("packed_bytes", c_uint64, c_void_p)
+packed_destroy = _declare("packed_destroy", None, c_void_p)
+
+_EXCEPTIONS: dict[int, type[Exception]] = {
+    _abi.ERROR_ARGUMENT: ValueError,
+    _abi.ERROR_TYPE: TypeError,
+    _abi.ERROR_UNSUPPORTED: NotImplementedError,
+    _abi.ERROR_MEMORY: MemoryError,
+    _abi.ERROR_ENVIRONMENT: ValueError,
+}
+
+
+def check(status: int) -> None:
+    """Raise the library's message if `status`, from this thread's latest call, is a failure."""
+    if status:
+        raise _EXCEPTIONS.get(status, RuntimeError)(error_message().decode(errors="replace"))
+
+
+_Self = TypeVar("_Self")
+
+
+class Resource:
+    """An immutable object of the C library, destroyed when its last reference goes."""
+
+    def __init__(
+        self, create: Callable[..., int], destroy: Callable[..., None], *arguments: object
+    ) -> None:
+        """Call `create` with `arguments` and the place for the new object."""
+        handle = c_void_p()
+        check(create(*arguments, ctypes.byref(handle)))
+        self._handle = handle
+        # Not at exit, when a daemon thread may still be inside a call that uses the object.
+        weakref.finalize(self, destroy, handle).atexit = False
+
+    def __copy__(self: _Self) -> _Self:
+        """Return the same object: it is immutable, and must have one owner."""
+        return self
+
+    def __deepcopy__(self: _Self, memo: object) -> _Self:
+        """Return the same object, as `__copy__` does."""
+        return self

@@ -1,0 +1,159 @@
+"""Where and how operators run: contexts, thread counts and per-call options."""
+
+import ctypes
+import operator
+from collections.abc import Callable
+from typing import TypedDict
+
+import numpy as np
+
+from . import _abi, _library
+from ._arrays import Array
+from ._tensor import address
+
+
+class Info(TypedDict):
+    """What `info` returns.
+
+    Attributes:
+        version: The library's, as "major.minor.patch".
+        isa: The instruction set in use, after any cap.
+        features: What the CPU and the operating system offer.
+        threads: How many a large call from this thread would use now.
+        l2_bytes: The size of one core's second-level cache, as used for blocking.
+    """
+
+    version: str
+    isa: str
+    features: list[str]
+    threads: int
+    l2_bytes: int
+
+
+class Choice(TypedDict):
+    """What an operator would do with given arguments.
+
+    Attributes:
+        kernel: Such as "avx512_f32"; for people to read, and may change.
+        method: Such as "tiled"; likewise.
+        threads: How many the call would use.
+        workspace_bytes: The least size of a `workspace` for that many threads; may be 0.
+    """
+
+    kernel: str
+    method: str
+    threads: int
+    workspace_bytes: int
+
+
+class Context(_library.Resource):
+    """Limits for the calls that are given it as `context`. It is immutable and shareable."""
+
+    def __init__(self, *, threads: int = 0, isa: str | None = None) -> None:
+        """Make a context.
+
+        Args:
+            threads: The most threads that a call uses, or 0 to follow `set_num_threads`.
+            isa: The highest instruction set to use: "scalar", "avx2", "avx512" or "neon". It can
+                only lower the cap that the environment variable MULACC_ISA sets.
+        """
+        if not isinstance(isa, str | None):
+            raise TypeError(f"isa is {isa!r}; it must be a string or None")
+        if isa and "\0" in isa:
+            raise ValueError(f"isa is {isa!r}; it must not hold a null character")
+        self._threads = _thread_count(threads)
+        self._isa = isa
+        options = _abi.ContextOptions(
+            ctypes.sizeof(_abi.ContextOptions),
+            threads=self._threads,
+            isa=None if isa is None else isa.encode(),
+        )
+        super().__init__(_library.context_create, _library.context_destroy, ctypes.byref(options))
+
+    def __repr__(self) -> str:
+        """Show the call that makes an equal context."""
+        return f"mulacc.Context(threads={self._threads}, isa={self._isa!r})"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickle the settings, so that the receiver makes a context of its own."""
+        return _new_context, (self._threads, self._isa)
+
+
+def _new_context(threads: int, isa: str | None) -> Context:
+    return Context(threads=threads, isa=isa)
+
+
+def _thread_count(threads: int) -> int:
+    # Checked here because ctypes would cut a large number to its low 32 bits.
+    threads = operator.index(threads)
+    if not 0 <= threads <= _abi.MAX_THREADS:
+        raise ValueError(
+            f"threads is {threads}; it must be 1 to {_abi.MAX_THREADS}, or 0 for the default"
+        )
+    return threads
+
+
+def set_num_threads(n: int) -> None:
+    """Set the process's default thread count. Results never depend on it.
+
+    0 restores the initial count: MULACC_NUM_THREADS, else OpenMP's capped by the CPU quota.
+    """
+    _library.check(_library.set_num_threads(_thread_count(n)))
+
+
+def info(*, context: Context | None = None) -> Info:
+    """Return a dictionary that says what calls run on, by default or with `context`."""
+    found = _abi.Info(ctypes.sizeof(_abi.Info))
+    _library.check(_library.get_info(context_handle(context), ctypes.byref(found)))
+    return Info(
+        version=found.version.decode(),
+        isa=found.isa.decode(),
+        features=found.features.decode().split(),
+        threads=found.threads,
+        l2_bytes=found.l2_bytes,
+    )
+
+
+def context_handle(context: Context | None) -> ctypes.c_void_p | None:
+    """Return the mulacc_context pointer, which is valid while `context` lives."""
+    if context is None:
+        return None
+    if not isinstance(context, Context):
+        raise TypeError(f"context is a {type(context).__name__}; it must be a mulacc.Context")
+    return context._handle
+
+
+Workspace = Array | bytearray | memoryview
+
+_pack_options = _abi.packer(_abi.Options)
+_OPTIONS_SIZE = ctypes.sizeof(_abi.Options)
+
+
+def call_options(
+    reproducible: bool, workspace: Workspace | None, keep: list[object]
+) -> bytes | None:
+    """Return a mulacc_options, which is valid while `keep` lives, or None for the defaults."""
+    flags = _abi.REPRODUCIBLE if reproducible else 0
+    if workspace is None:
+        return _pack_options(_OPTIONS_SIZE, flags, 0, 0, 0) if flags else None
+    try:
+        buffer = workspace.data if isinstance(workspace, np.ndarray) else memoryview(workspace)
+        memory = np.frombuffer(buffer.cast("B"), np.uint8)
+    except TypeError as error:
+        raise TypeError(f"workspace must be a contiguous buffer of numbers: {error}") from None
+    if not memory.flags.writeable:
+        raise ValueError("workspace is read-only")
+    keep.append(memory)  # This also stops another thread from resizing a bytearray.
+    return _pack_options(_OPTIONS_SIZE, flags, 0, address(memory), memory.size)
+
+
+def query(function: Callable[..., int], *arguments: object) -> Choice:
+    """Call an operator's query function, and return its answer."""
+    choice = _abi.Choice(ctypes.sizeof(_abi.Choice))
+    _library.check(function(*arguments, ctypes.byref(choice)))
+    return Choice(
+        kernel=choice.kernel.decode(),
+        method=choice.method.decode(),
+        threads=choice.threads,
+        workspace_bytes=choice.workspace_bytes,
+    )

@@ -1,0 +1,134 @@
+"""Describes NumPy arrays to the library, as mulacc_tensor structs held in `bytes`.
+
+A struct only points at its array, which may be a temporary copy. So `describe` adds that array to a
+list, `keep`, which the caller holds until the C call returns.
+"""
+
+import ctypes
+import functools
+import math
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import _abi
+from ._arrays import Array, DType
+
+Shape = tuple[int, ...]
+
+# The axes of an array that the library sees, each counted from the last (-1) or None for a new one
+# of size 1. Leading axes that the array lacks are skipped, and its others must have size 1.
+Axes = tuple[int | None, ...]
+
+# Programs repeat a few shapes, and finding what was worked out for one is several times faster than
+# working it out. An entry holds no array and takes about 1 KiB.
+CACHE_ENTRIES = 1024
+
+TYPE_CODES: dict[DType, int] = {np.dtype(np.float32): _abi.F32, np.dtype(np.float64): _abi.F64}
+
+
+def supported_type(name: str, dtype: DType) -> DType:
+    """Return `dtype` in the machine's byte order, if the library has such a type."""
+    native = dtype if dtype.isnative else dtype.newbyteorder()
+    if native not in TYPE_CODES:
+        raise TypeError(f"{name} has dtype {dtype}; it must be {' or '.join(map(str, TYPE_CODES))}")
+    return native
+
+
+class _ArrayInterface(ctypes.Structure):
+    """The start of PyArrayInterface, from NumPy's public array interface protocol."""
+
+    _fields_ = (
+        ("two", ctypes.c_int),
+        ("nd", ctypes.c_int),
+        ("typekind", ctypes.c_char),
+        ("itemsize", ctypes.c_int),
+        ("flags", ctypes.c_int),
+        ("shape", ctypes.c_void_p),
+        ("strides", ctypes.c_void_p),
+        ("data", ctypes.c_size_t),
+    )
+
+
+_DATA_WORD = _ArrayInterface.data.offset // ctypes.sizeof(ctypes.c_size_t)
+_capsule_words = ctypes.PYFUNCTYPE(
+    ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p
+)(("PyCapsule_GetPointer", ctypes.pythonapi))
+_borrow: Callable[[Any], ctypes.Array[ctypes.c_char]] = (ctypes.c_char * 0).from_buffer
+
+
+def address(array: Array) -> int:
+    """Return `array.ctypes.data`, in a quarter of its time if dense and writable, else in half."""
+    if array.flags.carray:
+        try:
+            return ctypes.addressof(_borrow(array))
+        except TypeError:  # np.broadcast_arrays flags its results writable, yet lends no buffer.
+            pass
+    capsule = array.__array_struct__  # It owns the struct, so it must outlast the next line.
+    data: int = _capsule_words(capsule, None)[_DATA_WORD]
+    return data
+
+
+_pack_tensor = [_abi.packer(_abi.Tensor, rank) for rank in range(_abi.MAX_RANK + 1)]
+_pack_pointer = struct.Struct("P").pack
+
+
+@functools.lru_cache(CACHE_ENTRIES)
+def _layout(name: str, shape: Shape, byte_strides: Shape, dtype: DType, axes: Axes) -> bytes | None:
+    """Return what follows `data` in a mulacc_tensor, or None if a stride is not whole elements."""
+    for axis, size in enumerate(shape, -len(shape)):
+        if size != 1 and axis not in axes:
+            raise ValueError(f"{name} has shape {shape}, which does not broadcast to the result's")
+    sizes, strides = [], []
+    for chosen in axes:
+        if chosen is None:
+            sizes.append(1)
+            strides.append(0)
+        elif -chosen <= len(shape):
+            stride, rest = divmod(byte_strides[chosen], dtype.itemsize)
+            if rest and shape[chosen] > 1:
+                return None
+            sizes.append(shape[chosen])
+            strides.append(stride)
+    rank = len(sizes)
+    tensor = _pack_tensor[rank](0, TYPE_CODES[dtype], rank, 0, *sizes, *strides)
+    return tensor[_abi.Tensor.type.offset :]
+
+
+def describe(name: str, array: Array, dtype: DType, axes: Axes, keep: list[object] | None) -> bytes:
+    """Return the struct for `array` as a `dtype`.
+
+    If the library cannot use the array as it lies, this describes a copy. A copy is no use as an
+    output, for which `keep` is None: then the result is empty.
+    """
+    if array.dtype == dtype and (layout := _layout(name, array.shape, array.strides, dtype, axes)):
+        if keep is not None:
+            keep.append(array)
+        return _pack_pointer(address(array)) + layout
+    if keep is None:
+        return b""
+    if not np.can_cast(array.dtype, dtype, "same_kind"):
+        raise TypeError(f"{name} has dtype {array.dtype}, which cannot be cast to {dtype}")
+    if 0 in array.strides:  # A broadcast axis is copied once, not once for each position.
+        distinct = array[tuple(slice(None if step else 1) for step in array.strides)]
+        return describe(
+            name, np.broadcast_to(distinct.astype(dtype), array.shape), dtype, axes, keep
+        )
+    return describe(name, array.astype(dtype), dtype, axes, keep)
+
+
+# A store that straddles two cache lines costs double. Below this size, which a first-level cache
+# holds, that loses less than the microsecond that aligning takes.
+_ALIGN_FROM_BYTES = 32 * 1024
+_CACHE_LINE = 64
+
+
+def new_output(shape: Shape, dtype: DType) -> Array:
+    """Return an uninitialised row-major array, which starts on a cache line if it is large."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _ALIGN_FROM_BYTES:
+        return np.empty(shape, dtype)
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -address(memory) % _CACHE_LINE)
