@@ -21,6 +21,7 @@ kernel_flags = cc.get_supported_arguments(
   '-fno-move-loop-invariants',
   '-fno-tree-loop-im',
   '-fno-tree-slsr',
+  '-Wno-pass-failed', # Clang reports loops that it could not unroll in code that it then removes
 )
 
 kernels = []

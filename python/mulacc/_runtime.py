@@ -138,6 +138,8 @@ def call_options(
         return _pack_options(_OPTIONS_SIZE, flags, 0, 0, 0) if flags else None
     try:
         buffer = workspace.data if isinstance(workspace, np.ndarray) else memoryview(workspace)
+        if "O" in buffer.format:
+            raise TypeError("it holds Python objects")
         memory = np.frombuffer(buffer.cast("B"), np.uint8)
     except TypeError as error:
         raise TypeError(f"workspace must be a contiguous buffer of numbers: {error}") from None

@@ -57,11 +57,13 @@ _capsule_words = ctypes.PYFUNCTYPE(
     ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p
 )(("PyCapsule_GetPointer", ctypes.pythonapi))
 _borrow: Callable[[Any], ctypes.Array[ctypes.c_char]] = (ctypes.c_char * 0).from_buffer
+# NPY_ARRAY_CARRAY. Asking `flags.carray` would warn of what np.broadcast_arrays returns.
+_DENSE_AND_WRITABLE = 0x0501
 
 
 def address(array: Array) -> int:
     """Return `array.ctypes.data`, in a quarter of its time if dense and writable, else in half."""
-    if array.flags.carray:
+    if array.flags.num & _DENSE_AND_WRITABLE == _DENSE_AND_WRITABLE:
         try:
             return ctypes.addressof(_borrow(array))
         except TypeError:  # np.broadcast_arrays flags its results writable, yet lends no buffer.

@@ -236,7 +236,7 @@ struct job {
     int64_t item, first_chunk; /* of a split */
 };
 
-static void grid_task(const void *argument, int64_t task, char *memory) {
+static void grid_task(const void *argument, int64_t task, void *memory) {
     const struct job *job = argument;
     const struct gemm_problem *p = job->problem;
     const struct gemm_plan *plan = job->plan;
@@ -272,7 +272,7 @@ void mla_gemm_small_strided(const struct gemm_kernel *kernel, struct tile *tile,
 }
 
 /* One claim from the counter costs as much as a small product, so a task takes many of them. */
-static void small_task(const void *argument, int64_t task, char *memory) {
+static void small_task(const void *argument, int64_t task, void *memory) {
     (void)memory;
     const struct job *job = argument;
     const struct gemm_problem *p = job->problem;
@@ -288,7 +288,7 @@ static void small_task(const void *argument, int64_t task, char *memory) {
 }
 
 /* The shared scratch holds the running total and then each chunk's sums, all dense m by n. */
-static void chunk_task(const void *argument, int64_t task, char *memory) {
+static void chunk_task(const void *argument, int64_t task, void *memory) {
     static const struct epilogue plain = {.alpha = 1};
     const struct job *job = argument;
     const struct gemm_problem *p = job->problem;

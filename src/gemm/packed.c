@@ -12,7 +12,7 @@ struct job {
     int64_t columns; /* of one task */
 };
 
-static void pack_task(const void *argument, int64_t task, char *memory) {
+static void pack_task(const void *argument, int64_t task, void *memory) {
     (void)memory;
     const struct job *job = argument;
     const mulacc_packed *packed = job->packed;

@@ -13,9 +13,9 @@ static int64_t columns_of(const mulacc_tensor *t) { return t->size[t->rank - 1];
 static mulacc_status check_matrix(const char *name, const mulacc_tensor *t,
                                   struct operand *operand) {
     TRY(mla_check_tensor(name, t, operand));
-    if (t->rank < 2)
+    if (operand->tensor->rank < 2)
         return FAIL(MULACC_ERROR_ARGUMENT, "%s.rank is %d; a product's operands need 2 or more",
-                    name, t->rank);
+                    name, operand->tensor->rank);
     return MULACC_OK;
 }
 

@@ -8,6 +8,6 @@
 /* Sets all of `problem` but `reproducible`. An empty output gives a batch of 0. */
 mulacc_status mla_gemm_validate(const mulacc_context *context, const mulacc_tensor *a,
                                 const mulacc_tensor *b, const mulacc_tensor *out,
-                                const mulacc_epilogue *epilogue, struct gemm_problem *problem);
+                                const mulacc_epilogue *given, struct gemm_problem *problem);
 
 #endif

@@ -8,7 +8,9 @@
 
 /* For functions whose constant arguments must fold, or whose vectors must stay in registers. */
 #define INLINE static inline __attribute__((always_inline))
-#ifdef __clang__ /* given a count, it unrolls before inlining, and then never in full */
+#if defined(__SANITIZE_ADDRESS__) /* instrumenting unrolled kernels takes minutes */
+#define UNROLL
+#elif defined(__clang__) /* given a count, it unrolls before inlining, and then never in full */
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define UNROLL _Pragma("GCC unroll 32")

@@ -5,7 +5,7 @@
 #include "runtime/scratch.h"
 
 /* `memory` is the running thread's scratch. A task never waits for another. */
-typedef void task_function(const void *job, int64_t task, char *memory);
+typedef void task_function(const void *job, int64_t task, void *memory);
 
 /* Runs tasks 0 to count - 1 in any order, on at most scratch->threads threads, each in the caller's
  * floating-point mode. `scratch` has been acquired, unless it asks for no memory. */

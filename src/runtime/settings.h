@@ -13,6 +13,6 @@ struct settings {
 };
 
 /* Fails on every call if a variable has a bad value. */
-mulacc_status mla_settings(const struct settings **settings);
+mulacc_status mla_settings(const struct settings **result);
 
 #endif

@@ -41,10 +41,9 @@ INLINE void v_store_part(void *to, vmask words, vec v) {
     if (words & 2) {
         memcpy(at, &rest, 8);
         rest = _mm_unpackhi_epi64(rest, rest);
-        at += 8;
     }
     if (REAL_BYTES == 4 && words & 1)
-        memcpy(at, &rest, 4);
+        memcpy(at + (words & 2) * 4, &rest, 4);
 }
 
 INLINE vec v_trunc(vec x) { return X86(round)(x, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC); }

@@ -39,13 +39,15 @@ process = executable(
 
 levels = {'x86_64': ['scalar', 'avx2', 'avx512'], 'aarch64': ['scalar', 'neon']}
 # meson already runs one executable a core.
-common = {'args': ['--jobs=1', '--timeout=120'], 'suite': 'api', 'timeout': 600}
+common = {'args': ['--jobs=1', '--timeout=120'], 'timeout': 600}
+test('api', api, suite: 'uncapped', kwargs: common)
+test('process', process, suite: 'uncapped', kwargs: common)
 foreach isa : levels[host_machine.cpu_family()]
-  test('api-' + isa, api, env: {'MULACC_ISA': isa}, kwargs: common)
-  test('process-' + isa, process, env: {'MULACC_ISA': isa}, kwargs: common)
+  test('api-' + isa, api, env: {'MULACC_ISA': isa}, suite: 'levels', kwargs: common)
+  test('process-' + isa, process, env: {'MULACC_ISA': isa}, suite: 'levels', kwargs: common)
 endforeach
 
 # OpenMP reads these when it is loaded, so a test cannot set them for itself.
 foreach name, value : {'OMP_DYNAMIC': 'true', 'OMP_STACKSIZE': '128K', 'OMP_THREAD_LIMIT': '1'}
-  test('process-@0@=@1@'.format(name, value), process, env: {name: value}, kwargs: common)
+  test('process-@0@=@1@'.format(name, value), process, env: {name: value}, suite: 'openmp', kwargs: common)
 endforeach

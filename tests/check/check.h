@@ -11,7 +11,7 @@ typedef struct {
 } check_options;
 
 /* Prints each fault, and returns the number of cases that ran, or 0 after a fault. */
-int check_kernel(const struct gemm_kernel *kernel, check_options options);
+int check_kernel(const struct gemm_kernel *kernel, check_options given);
 
 /* Billions of operations a second on one thread, with operands in the cache. */
 double time_kernel(const struct gemm_kernel *kernel);

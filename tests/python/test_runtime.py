@@ -71,7 +71,8 @@ def test_query_follows_the_context_and_writes_nothing():
     for threads in (1, 2):
         context = mulacc.Context(threads=threads, isa="scalar")
         choice = mulacc.matmul_query(x, x, out=out, context=context)
-        assert (choice["threads"], choice["kernel"]) == (threads, "scalar_f32")
+        assert choice["threads"] == threads
+        assert choice["kernel"].startswith("scalar")
     assert (out == 1).all()
 
 

@@ -93,7 +93,7 @@ INLINE void row_of_dots(int rows, const struct tile *tile, int64_t row) {
 
 INLINE void rows_of_dots(int rows, const struct tile *t, int64_t row, int64_t end) {
     for (; rows <= DOT_ROWS && row < end; row += rows)
-        row_of_dots(min64(rows, DOT_ROWS), t, row);
+        row_of_dots(rows <= DOT_ROWS ? rows : DOT_ROWS, t, row);
 }
 
 static void rows_1(struct tile *t, int64_t row, int64_t end) { rows_of_dots(1, t, row, end); }

@@ -166,11 +166,10 @@ INLINE void row_of_tiles(int rows, struct tile *t, int64_t row) {
             const ptrdiff_t last = (min64(n, NR) - LANES) * REAL_BYTES;
             tile((struct shape){rows, TILE_VECTORS, last, 0}, t, row, b, offset);
         }
-    const ptrdiff_t last = (n - LANES) * REAL_BYTES;
     if (TILE_VECTORS > 3 && n > 2 * LANES)
-        tile((struct shape){rows, TILE_VECTORS - 1, last, 0}, t, row, b, offset);
+        tile((struct shape){rows, TILE_VECTORS - 1, (n - LANES) * REAL_BYTES, 0}, t, row, b, offset);
     else if (TILE_VECTORS > 2 && n > LANES)
-        tile((struct shape){rows, 2, last, 0}, t, row, b, offset);
+        tile((struct shape){rows, 2, (n - LANES) * REAL_BYTES, 0}, t, row, b, offset);
     else if (n > 0)
         tile((struct shape){rows, 1, 0, v_first((int)n)}, t, row, b, offset);
 }
