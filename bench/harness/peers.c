@@ -150,7 +150,9 @@ void peers_load(const bench_options *options, peer *peers) {
         fail("cannot load the system's OpenMP runtime: %s", dlerror());
     setenv("MKL_THREADING_LAYER", "GNU", 1);
     setenv("MKL_INTERFACE_LAYER", "LP64", 1);
-    unsetenv("OPENBLAS_L2_SIZE");
+    /* Left to find an L2 of 1 MiB, OpenBLAS 0.3.34's Haswell dgemm overruns its own stack. */
+    if (!core)
+        unsetenv("OPENBLAS_L2_SIZE");
 
     for (int i = 0; i < options->peer_count; i++) {
         peer *rival = &peers[i];

@@ -167,7 +167,8 @@ INLINE void row_of_tiles(int rows, struct tile *t, int64_t row) {
             tile((struct shape){rows, TILE_VECTORS, last, 0}, t, row, b, offset);
         }
     if (TILE_VECTORS > 3 && n > 2 * LANES)
-        tile((struct shape){rows, TILE_VECTORS - 1, (n - LANES) * REAL_BYTES, 0}, t, row, b, offset);
+        tile((struct shape){rows, TILE_VECTORS - 1, (n - LANES) * REAL_BYTES, 0}, t, row, b,
+             offset);
     else if (TILE_VECTORS > 2 && n > LANES)
         tile((struct shape){rows, 2, (n - LANES) * REAL_BYTES, 0}, t, row, b, offset);
     else if (n > 0)
