@@ -1,14 +1,16 @@
 /* mulacc-bench: checks the whole invocation, then has Google Benchmark run each row as a case. */
+#include "convert/cases.h"
 #include "gemm/cases.h"
 #include "harness/report.h"
 #include "harness/support.h"
+#include "mixed/cases.h"
 
 #include <err.h>
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
-static const bench_family *const FAMILIES[] = {&GEMM_FAMILY};
+static const bench_family *const FAMILIES[] = {&GEMM_FAMILY, &MIXED_FAMILY, &CONVERT_FAMILY};
 
 static double run_row(gbench_state *state, const void *data) {
     const bench_row *row = data;

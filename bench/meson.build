@@ -45,6 +45,7 @@ endforeach
 mulacc_bench = executable(
   'mulacc-bench',
   'main.c',
+  'convert/cases.c',
   'gemm/cases.c',
   'gemm/operands.c',
   'gemm/shapes.c',
@@ -56,6 +57,9 @@ mulacc_bench = executable(
   'harness/plan.c',
   'harness/report.c',
   'harness/support.c',
+  'mixed/cases.c',
+  'mixed/mkl.c',
+  'mixed/onednn.c',
   link_with: peak_loops,
   dependencies: [
     mulacc_dep,

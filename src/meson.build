@@ -24,27 +24,69 @@ kernel_flags = cc.get_supported_arguments(
   '-Wno-pass-failed', # Clang reports loops that it could not unroll in code that it then removes
 )
 
-kernels = []
+# Word kernels, each named for its instruction set and for its dot product in simd/dot.h.
+word_flags = {'scalar_s16': []}
+if host_machine.cpu_family() == 'x86_64'
+  word_flags += {
+    'avx2_s16': [],
+    'avx2_vnni': ['-mavxvnni'],
+    'avx512_s16': [],
+    'avx512_vnni': ['-mavx512vnni'],
+    'avx512_bf16': ['-mavx512bf16'],
+  }
+elif host_machine.cpu_family() == 'aarch64'
+  word_flags += {
+    'neon_s16': [],
+    'neon_sdot': ['-march=armv8.2-a+dotprod'],
+    'neon_i8mm': ['-march=armv8.2-a+dotprod+i8mm'],
+    'neon_bf16': ['-march=armv8.2-a+bf16'],
+  }
+endif
+
+real_sources = files(
+  'gemm/kernels/dot.c',
+  'gemm/kernels/finish.c',
+  'gemm/kernels/pack.c',
+  'gemm/kernels/tile.c',
+)
+f32_sources = files(
+  'gemm/kernels/convert_a.c',
+  'gemm/kernels/finish_mixed.c',
+  'gemm/kernels/narrow.c',
+  'gemm/kernels/store_b.c',
+  'precision/kernels/convert.c',
+  'precision/kernels/values.c',
+)
+
+# A variant's name: its sources, and its flags.
+variants = {}
 foreach isa, flags : isa_flags
-  foreach bits : ['32', '64']
-    variant = isa + '_f' + bits
-    kernels += static_library(
-      variant,
-      'gemm/kernels/dot.c',
-      'gemm/kernels/finish.c',
-      'gemm/kernels/pack.c',
-      'gemm/kernels/tile.c',
-      c_args: flags + kernel_flags + [
-        '-DISA_' + isa.to_upper(),
-        '-DREAL_BITS=' + bits,
-        '-DVARIANT=' + variant,
-        '-DVARIANT_NAME="' + variant + '"',
-      ],
-      override_options: ['optimization=2'],
-      include_directories: private_include,
-      gnu_symbol_visibility: 'hidden',
-    )
+  flags += kernel_flags + ['-DISA_' + isa.to_upper()]
+  variants += {
+    isa + '_f32': [real_sources + f32_sources, flags + ['-DREAL_BITS=32']],
+    isa + '_f64': [real_sources, flags + ['-DREAL_BITS=64']],
+  }
+  foreach name, more_flags : word_flags
+    dot = name.split('_')[1]
+    if name == isa + '_' + dot
+      sources = files('gemm/kernels/words.c') + (dot == 'bf16' ? [] : files('gemm/kernels/groups.c'))
+      variants += {name: [sources, flags + more_flags + ['-DREAL_BITS=32', '-DDOT_' + dot.to_upper()]]}
+    endif
   endforeach
+endforeach
+
+# Under the sanitizers, more optimisation and full debug information would take minutes.
+kernel_options = get_option('b_sanitize') == 'none' ? ['optimization=2'] : ['debug=false']
+kernels = []
+foreach name, variant : variants
+  kernels += static_library(
+    name,
+    variant[0],
+    c_args: variant[1] + ['-DVARIANT=' + name, '-DVARIANT_NAME="@0@"'.format(name)],
+    override_options: kernel_options,
+    include_directories: private_include,
+    gnu_symbol_visibility: 'hidden',
+  )
 endforeach
 
 # See gemm/shortcut.h.
@@ -54,10 +96,21 @@ core = static_library(
   'core',
   'gemm/api.c',
   'gemm/driver.c',
+  'gemm/feed.c',
   'gemm/kernels/list.c',
   'gemm/packed.c',
   'gemm/select.c',
+  'gemm/select_narrow.c',
+  'gemm/strips.c',
+  'gemm/tasks.c',
+  'gemm/types.c',
+  'gemm/unpack.c',
   'gemm/validate.c',
+  'precision/coded.c',
+  'precision/convert.c',
+  'precision/kernels/list.c',
+  'precision/scales.c',
+  'precision/walk.c',
   'runtime/context.c',
   'runtime/cpu.c',
   'runtime/error.c',

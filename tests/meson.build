@@ -7,6 +7,7 @@ support_dep = declare_dependency(
     'support/element.c',
     'support/operand.c',
     'support/product.c',
+    'support/quantized.c',
     'support/reference.c',
     include_directories: support_include,
   ),

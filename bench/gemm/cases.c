@@ -148,7 +148,8 @@ static void close_case(match *game) {
 static void offer(bench_plan *plan) {
     if (plan->options->mode == MODE_EPILOGUE && plan->options->beta != 0)
         fail("--mode epilogue takes no --beta: a ReLU fed back into C cannot be checked cheaply");
-    offer_gemm_shapes(plan);
+    if (plan->options->mode <= MODE_EPILOGUE)
+        offer_gemm_shapes(plan, -1);
 }
 
 static void describe(const bench_options *options) {

@@ -23,7 +23,7 @@ static void require_runnable(const bench_options *options, const char *name,
              name);
 
     const double m = shape->m, n = shape->n, k = shape->k;
-    const double copies_of_b = options->mode == MODE_PACKED ? 2 : 1;
+    const double copies_of_b = options->mode == MODE_PEERS ? 1 : 4;
     const double needed = size * (m * k + copies_of_b * k * n + m * n);
     const double present = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
     if (needed > present)
@@ -32,22 +32,29 @@ static void require_runnable(const bench_options *options, const char *name,
 
 /* `type` and `transposition` index the lists of names; --trans overrides the latter. */
 static void offer(bench_plan *plan, const char *set, const char *stem, int type, const int *mnk,
-                  int transposition) {
+                  int transposition, int precision) {
     const bench_options *options = plan->options;
+    char group[SET_NAME_BYTES];
+    if (precision >= 0) {
+        if (TYPES[type] != MULACC_F32)
+            return;
+        snprintf(group, sizeof group, "%.14s:%s", set, PRECISION_NAMES[precision]);
+        set = group;
+    }
     const unsigned wanted = options->transpositions ? options->transpositions : 1U << transposition;
     for (int t = 0; TRANSPOSITION_NAMES[t]; t++) {
         if (!(wanted >> t & 1))
             continue;
-        const gemm_shape shape = {TYPES[type], mnk[0], mnk[1], mnk[2], t / 2, t % 2};
+        const gemm_shape shape = {TYPES[type], mnk[0], mnk[1], mnk[2], t / 2, t % 2, precision};
         char name[80];
-        snprintf(name, sizeof name, "%s/%s/%s", stem, TYPE_NAMES[type], TRANSPOSITION_NAMES[t]);
+        snprintf(name, sizeof name, "%s/%s/%s", stem, precision < 0 ? TYPE_NAMES[type] : PRECISION_NAMES[precision], TRANSPOSITION_NAMES[t]);
         if (plan_add(plan, set, name, &shape, sizeof shape))
             require_runnable(options, name, &shape);
     }
 }
 
 /* Returns false if the line is not a row. */
-static bool offer_line(bench_plan *plan, const char *line) {
+static bool offer_line(bench_plan *plan, const char *line, int precision) {
     char set[SET_NAME_BYTES], stem[64], type_name[8];
     int mnk[3], trans_a = 0, trans_b = 0;
     /* NOLINTNEXTLINE(cert-err34-c): the field widths rule out overflow. */
@@ -62,25 +69,25 @@ static bool offer_line(bench_plan *plan, const char *line) {
 
     const unsigned types = plan->options->types;
     if (plan_wants_set(plan, set) && (!types || types >> type & 1))
-        offer(plan, set, stem, type, mnk, 2 * trans_a + trans_b);
+        offer(plan, set, stem, type, mnk, 2 * trans_a + trans_b, precision);
     return true;
 }
 
-static void offer_sets(bench_plan *plan) {
+static void offer_sets(bench_plan *plan, int precision) {
     FILE *file = fopen(SHAPES_PATH, "r");
     if (!file)
         fail("cannot read '%s': %s", SHAPES_PATH, strerror(errno));
     char line[256];
     for (int number = 1; fgets(line, sizeof line, file); number++) {
         const bool blank = !line[strspn(line, " \r\n")];
-        if (number > 1 && !blank && !offer_line(plan, line))
+        if (number > 1 && !blank && !offer_line(plan, line, precision))
             fail("line %d of '%s' is not set,name,type,m,n,k,trans_a,trans_b", number, SHAPES_PATH);
     }
     fclose(file);
 }
 
-void offer_gemm_shapes(bench_plan *plan) {
-    offer_sets(plan);
+void offer_gemm_shapes(bench_plan *plan, int precision) {
+    offer_sets(plan, precision);
 
     const bench_options *options = plan->options;
     const unsigned types = options->types ? options->types : 1;
@@ -90,6 +97,6 @@ void offer_gemm_shapes(bench_plan *plan) {
         snprintf(stem, sizeof stem, "%dx%dx%d", mnk[0], mnk[1], mnk[2]);
         for (int type = 0; type < COUNT(TYPES); type++)
             if (types >> type & 1)
-                offer(plan, "custom", stem, type, mnk, 0);
+                offer(plan, "custom", stem, type, mnk, 0, precision);
     }
 }

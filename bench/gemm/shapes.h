@@ -11,11 +11,17 @@ typedef struct gemm_shape {
     mulacc_type type;
     int m, n, k;
     bool trans_a, trans_b;
+    int precision; /* an entry of PRECISION_NAMES, or -1 */
 } gemm_shape;
 
-static inline int element_bytes(mulacc_type type) { return type == MULACC_F64 ? 8 : 4; }
+static inline int element_bytes(mulacc_type type) {
+    if (type == MULACC_S8 || type == MULACC_U8)
+        return 1;
+    return type == MULACC_F64 ? 8 : type == MULACC_BF16 || type == MULACC_F16 ? 2 : 4;
+}
 
-/* Adds rows whose `shape` is a gemm_shape. */
-void offer_gemm_shapes(bench_plan *plan);
+/* Adds rows whose `shape` is a gemm_shape. With a precision, they are the f32 ones, in sets that are
+ * named for it too. */
+void offer_gemm_shapes(bench_plan *plan, int precision);
 
 #endif

@@ -11,8 +11,10 @@
 #include <strings.h>
 
 const char *const TYPE_NAMES[] = {"f32", "f64", NULL};
+const char *const PRECISION_NAMES[] = {"bf16", "f16", "int8", "s8", "w-bf16", "w-f16", "w-int8", "w-int4", "w-uint4", "w-table", "q-int8", "q-int4", NULL};
+#define PRECISION_CHOICES "bf16, f16, int8, s8, w-bf16, w-f16, w-int8, w-int4, w-uint4, w-table, q-int8, q-int4 and all"
 const char *const TRANSPOSITION_NAMES[] = {"nn", "nt", "tn", "tt", NULL};
-static const char *const MODE_NAMES[] = {"peers", "packed", "epilogue", NULL};
+static const char *const MODE_NAMES[] = {"peers", "packed", "epilogue", "convert", NULL};
 
 enum {
     KEY_SHAPE = 256,
@@ -21,6 +23,8 @@ enum {
     KEY_FILTER,
     KEY_THREADS,
     KEY_MODE,
+    KEY_PRECISION,
+    KEY_COLD,
     KEY_PEER,
     KEY_OPENBLAS_CORE,
     KEY_BETA,
@@ -44,8 +48,14 @@ static const struct argp_option OPTIONS[] = {
     {NULL, 0, NULL, 0, "Contenders:", 2},
     {"mode", KEY_MODE, "MODE", 0,
      "peers (the default): mulacc against other libraries. packed: mulacc with B packed "
-     "beforehand against without. epilogue: mulacc with bias and ReLU against without",
+     "beforehand against without. epilogue: mulacc with bias and ReLU against without. convert: "
+     "mulacc_convert against memcpy, on the sets cast and quantize",
      0},
+    {"precision", KEY_PRECISION, "LIST", 0,
+     "Low precision on packed weights, against mulacc's f32 and any --peer that is oneDNN or MKL. "
+     "The choices are " PRECISION_CHOICES, 0},
+    {"cold", KEY_COLD, "MIB", 0,
+     "With --precision, take turns on copies of the weights that fill this much memory", 0},
     {"peer", KEY_PEER, "PATH", 0,
      "A shared library with cblas_sgemm and cblas_dgemm. Repeatable (default " DEFAULT_PEER ")", 0},
     {"openblas-core", KEY_OPENBLAS_CORE, "NAME", 0,
@@ -151,8 +161,12 @@ static void add_peer(bench_options *options, const char *path) {
 }
 
 static void fill_defaults(bench_options *options) {
-    if (options->mode != MODE_PEERS && (options->peer_count || options->openblas_core))
-        fail("--mode %s compares mulacc with itself, so it takes no --peer or --openblas-core",
+    if (options->precisions ? options->mode != MODE_PEERS : options->cold_mib)
+        fail("--precision takes no --mode, and --cold needs --precision");
+    if (options->precisions)
+        options->mode = MODE_PRECISION;
+    else if (options->mode != MODE_PEERS && (options->peer_count || options->openblas_core))
+        fail("--mode %s has its own rival, so it takes no --peer or --openblas-core",
              MODE_NAMES[options->mode]);
     if (options->mode == MODE_PEERS && !options->peer_count)
         add_peer(options, DEFAULT_PEER);
@@ -185,7 +199,14 @@ static error_t parse_option(int key, char *text, struct argp_state *state) {
         set_filter(options, text);
         break;
     case KEY_MODE:
-        options->mode = find_name("--mode", text, MODE_NAMES, "peers, packed and epilogue");
+        options->mode = find_name("--mode", text, MODE_NAMES, "peers, packed, epilogue and convert");
+        break;
+    case KEY_PRECISION:
+        options->precisions |= parse_names("--precision", text, PRECISION_NAMES, PRECISION_CHOICES);
+        break;
+    case KEY_COLD:
+        if (!parse_integers(text, "", 0, 4096, &options->cold_mib, 1))
+            fail("--cold is '%s', but must be a whole number from 0 to 4096", text);
         break;
     case KEY_PEER:
         add_peer(options, text);

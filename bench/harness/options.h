@@ -8,10 +8,12 @@
 
 enum { MAX_PEERS = MAX_CONTENDERS - 1, MAX_THREAD_COUNTS = 32, MAX_SHAPES = 256 };
 
-typedef enum bench_mode { MODE_PEERS, MODE_PACKED, MODE_EPILOGUE } bench_mode;
+typedef enum bench_mode { MODE_PEERS, MODE_PACKED, MODE_EPILOGUE, MODE_CONVERT, MODE_PRECISION } bench_mode;
 
-/* Bit i of bench_options.types and .transpositions stands for entry i. Both lists end in NULL. */
+/* Bit i of bench_options.types, .precisions and .transpositions stands for entry i. The lists end in
+ * NULL. */
 extern const char *const TYPE_NAMES[];
+extern const char *const PRECISION_NAMES[];
 extern const char *const TRANSPOSITION_NAMES[]; /* entry 2 * trans_a + trans_b */
 
 typedef struct bench_options {
@@ -19,20 +21,20 @@ typedef struct bench_options {
     int set_count;
     int shapes[MAX_SHAPES][3]; /* m, n, k */
     int shape_count;
-    unsigned types, transpositions; /* 0 if not given */
+    unsigned types, precisions, transpositions; /* 0 if not given */
     bool filtered;
     regex_t filter;
 
     int threads[MAX_THREAD_COUNTS];
     int thread_count;
     bench_mode mode;
-    const char *peers[MAX_PEERS]; /* none outside MODE_PEERS */
+    const char *peers[MAX_PEERS]; /* only in MODE_PEERS and MODE_PRECISION */
     int peer_count;
     const char *openblas_core;
 
     double beta;
     bool reproducible;
-    int offset;
+    int offset, cold_mib;
     double seconds;
     const char *json_path;
     bool list;

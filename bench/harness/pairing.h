@@ -24,7 +24,8 @@ typedef struct match {
     contender contenders[MAX_CONTENDERS];
     int count;
     double flops;       /* of one call */
-    double peak_gflops; /* that the subject could reach at most */
+    const char *unit;   /* of the speed, if `flops` counts something else; or NULL */
+    double peak_gflops; /* that the subject could reach at most, or 0 */
     char note[96];      /* how the subject does the work */
 
     /* `reset` erases the output, and `check` judges it after that many calls; both take a

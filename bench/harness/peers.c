@@ -1,4 +1,4 @@
-/* Loads rival libraries, and knows how OpenBLAS and MKL name themselves and take their settings. */
+/* Loads rival libraries, and knows how the usual ones name themselves and take their settings. */
 #include "peers.h"
 
 #include "support.h"
@@ -120,10 +120,19 @@ static void adopt_mkl(peer *rival) {
     rival->set_threads = (void (*)(int))peer_function(rival, "MKL_Set_Num_Threads");
 }
 
+static void adopt_onednn(peer *rival) {
+    const int *version = ((const int *(*)(void))peer_function(rival, "dnnl_version"))();
+    const int isa = ((int (*)(void))peer_function(rival, "dnnl_get_effective_cpu_isa"))();
+    const char *cap = getenv("ONEDNN_MAX_CPU_ISA");
+    snprintf(rival->name, sizeof rival->name, "onednn-%d.%d", version[0], version[1]);
+    snprintf(rival->description, sizeof rival->description, "dnnl_cpu_isa_t %#x, capped at %s", isa,
+             cap ? cap : "nothing");
+}
+
 static void adopt_stranger(peer *rival) {
     snprintf(rival->name, sizeof rival->name, "%.32s", basename(rival->path));
     snprintf(rival->description, sizeof rival->description,
-             "neither OpenBLAS nor MKL, so only OpenMP's thread count is set for it");
+             "unknown here, so only OpenMP's thread count is set for it");
 }
 
 /* Two builds of one version would otherwise share their counters in the JSON. */
@@ -162,6 +171,8 @@ void peers_load(const bench_options *options, peer *peers) {
             adopt_openblas(rival, core);
         else if (dlsym(rival->library, "MKL_Get_Version"))
             adopt_mkl(rival);
+        else if (dlsym(rival->library, "dnnl_version"))
+            adopt_onednn(rival);
         else
             adopt_stranger(rival);
         make_name_unique(peers, i);

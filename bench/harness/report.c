@@ -95,7 +95,7 @@ static void print_heading(const bench_row *row, const match *game, int width) {
         printf(" | %-21s", game->contenders[i].name);
     printf(" |\n%*s", width, "");
     for (int i = 0; i < game->count; i++)
-        printf(" | %7s %5s %7s", "GFLOPS", i ? "ratio" : "peak", "error");
+        printf(" | %7s %5s %7s", game->unit ? game->unit : "GFLOPS", i ? "ratio" : "peak", "error");
     puts(" | pairs method");
 }
 
@@ -133,10 +133,14 @@ void report_finish(gbench_state *state, const bench_row *row, const match *game,
         const char *name = game->contenders[i].name;
         const double gflops = 1e-9 * game->flops / scores[i].seconds;
         printf(" | %7.*f", gflops < 10 ? 2 : 1, gflops);
-        gbench_counter(state, name, "gflops", gflops);
+        gbench_counter(state, name, game->unit ? game->unit : "gflops", gflops);
         if (i == 0) {
-            printf(" %4.0f%%", 100 * gflops / game->peak_gflops);
-            gbench_counter(state, name, "peak_share", gflops / game->peak_gflops);
+            if (game->peak_gflops > 0) {
+                printf(" %4.0f%%", 100 * gflops / game->peak_gflops);
+                gbench_counter(state, name, "peak_share", gflops / game->peak_gflops);
+            } else {
+                printf(" %5s", "");
+            }
             gbench_counter(state, name, "pairs", rounds);
         } else {
             printf(" %5.2f", scores[i].ratio);
@@ -160,11 +164,11 @@ void report_finish(gbench_state *state, const bench_row *row, const match *game,
 }
 
 int report_summary(void) {
-    printf("\n%-10s %7s  %-20s %4s %8s %6s\n", "set", "threads", "against", "rows", "geomean",
+    printf("\n%-16s %7s  %-20s %4s %8s %6s\n", "set", "threads", "against", "rows", "geomean",
            "worst");
     for (int i = 0; i < tally_count; i++) {
         const tally *sum = &tallies[i];
-        printf("%-10s %7d  %-20s %4d %8.3f %6.2f  %s\n", sum->worst->set, sum->worst->threads,
+        printf("%-16s %7d  %-20s %4d %8.3f %6.2f  %s\n", sum->worst->set, sum->worst->threads,
                sum->rival, sum->rows, exp(sum->log_sum / sum->rows), sum->worst_ratio,
                sum->worst->name);
     }

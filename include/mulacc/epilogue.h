@@ -25,7 +25,17 @@ enum {
  *
  * `c`, `bias` and `addend` broadcast against the output as NumPy's arrays do: a vector is one value
  * a column, and a [m, 1] matrix one value a row. Each may be exactly the output, but may not share
- * memory with it in any other way. A NULL epilogue means out = sum. */
+ * memory with it in any other way. A NULL epilogue means out = sum.
+ *
+ * The output's type decides the arithmetic:
+ *
+ *   f64                     f64, with every operand f64
+ *   f32, tf32, bf16, f16    f32, and one rounding at the end. The terms may have any type of 8 to 32
+ *                           bits, each with its own scale and zero point
+ *   s8, u8                  the same, and then saturate(round_even(y / scale) + zero) with the
+ *                           output's own scale and zero point; NaN becomes the zero point
+ *   s32                     s32, wrapping as unsigned integers do. The terms are plain s32, alpha
+ *                           and beta are whole numbers, and the activation is none, ReLU or clamp */
 typedef struct mulacc_epilogue {
     uint32_t struct_size;
     mulacc_activation activation;

@@ -16,7 +16,15 @@ extern "C" {
  * broadcast to those of `out` as in NumPy. To transpose an operand, swap its sizes and strides.
  * Any size may be 0; with k = 0 each sum is 0.
  *
- * The operands, those of the epilogue included, are all f32 or all f64.
+ *   a                      b                      sums           out
+ *   f64                    f64                    f64            f64
+ *   f32, tf32, bf16, f16   f32, tf32, bf16, f16   f32            those four, s8 or u8
+ *   f32, tf32, bf16, f16   s8, u8, s4, u4         f32            the same
+ *   s8, u8                 s8, u8                 s32, exact     the same, or s32 if nothing is scaled
+ *
+ * The scales and zero points of `a` and `b` do not vary along k, except that a `b` with a float `a`
+ * may have groups along k. An integer product is refused if its k could overflow s32: above 131071
+ * for s8 x s8, 65793 if one factor is u8 or has zero points, and 33025 if both are or have.
  *
  * `out` may not share an element with `a`, with `b` or with itself. Disjoint blocks or interleaved
  * columns of one array are fine. `context`, `epilogue` and `options` may be NULL. */
@@ -25,8 +33,8 @@ MULACC_API mulacc_status mulacc_gemm(const mulacc_context *context, const mulacc
                                      const mulacc_epilogue *epilogue,
                                      const mulacc_options *options);
 
-/* Checks the arguments as mulacc_gemm does, the workspace aside, and says what it would do with
- * them. No element is read or written. */
+/* Checks the arguments as mulacc_gemm does, but for the workspace and the values of scales and
+ * zero points, and says what it would do with them. No element is read or written. */
 MULACC_API mulacc_status mulacc_gemm_query(const mulacc_context *context, const mulacc_tensor *a,
                                            const mulacc_tensor *b, const mulacc_tensor *out,
                                            const mulacc_epilogue *epilogue,
@@ -38,12 +46,19 @@ typedef struct mulacc_packed mulacc_packed;
 
 typedef struct mulacc_pack_options {
     uint32_t struct_size;
-    mulacc_type type; /* how to store the elements; 0 means as in `b` */
-    void *stream;     /* as in mulacc_options */
+
+    /* How to store the elements; 0 means as in `b`, with its quantization if it has one. A float `b`
+     * may be given any type but s32. For an integer type it is quantised as mulacc_choose_scales
+     * does, with a scale for each column or group: s8 and s4 are symmetric, and u8 and u4 have zero
+     * points unless there is a table. */
+    mulacc_type type;
+    void *stream;       /* as in mulacc_options */
+    int64_t group_size; /* when quantising: 32, 64 or 128 elements along k, or 0 for all of them */
+    const float *table; /* when quantising to u4: as in mulacc_quantization */
 } mulacc_pack_options;
 
 #define MULACC_PACK_OPTIONS_INIT                                                                   \
-    { sizeof(mulacc_pack_options), 0, NULL }
+    { sizeof(mulacc_pack_options), 0, NULL, 0, NULL }
 
 /* Packs `b`, which has rank 2 and any strides. `context` and `options` may be NULL. The layout
  * belongs to the context's instruction set: a context with a lower cap refuses the result. */
@@ -52,6 +67,15 @@ MULACC_API mulacc_status mulacc_pack(const mulacc_context *context, const mulacc
 
 /* The [k, n] tensor to pass as `b`. It lasts as long as `packed`. NULL gives NULL. */
 MULACC_API const mulacc_tensor *mulacc_packed_tensor(const mulacc_packed *packed);
+
+/* Gives back the values that `packed` holds: row i of `out` is the matrix's row (with `axis` 0) or
+ * column (with `axis` 1) number indices[i]. Embeddings that are tied to an output layer are columns.
+ *
+ * `indices` is an s32 vector, or NULL for all of them in order. `out` is a matrix of any float type.
+ * `context` and `options` may be NULL. */
+MULACC_API mulacc_status mulacc_unpack(const mulacc_context *context, const mulacc_packed *packed,
+                                       int32_t axis, const mulacc_tensor *indices,
+                                       const mulacc_tensor *out, const mulacc_options *options);
 
 /* The bytes of memory that `packed` holds. NULL gives 0. */
 MULACC_API uint64_t mulacc_packed_bytes(const mulacc_packed *packed);

@@ -56,10 +56,14 @@ typedef struct mulacc_context_options {
     void *(*allocate)(void *user, size_t size, size_t alignment);
     void (*release)(void *user, void *memory);
     void *user;
+
+    /* Features not to use, besides those in MULACC_DISABLE: names as in mulacc_info.features,
+     * separated by spaces or commas. Disabling one also disables those that build on it. */
+    const char *disable;
 } mulacc_context_options;
 
 #define MULACC_CONTEXT_OPTIONS_INIT                                                                \
-    { sizeof(mulacc_context_options), 0, 0, 0, NULL, NULL, NULL, NULL }
+    { sizeof(mulacc_context_options), 0, 0, 0, NULL, NULL, NULL, NULL, NULL }
 
 /* `options` may be NULL. Objects made with a context may outlive it. */
 MULACC_API mulacc_status mulacc_context_create(const mulacc_context_options *options,
@@ -91,7 +95,16 @@ MULACC_API mulacc_status mulacc_get_info(const mulacc_context *context, mulacc_i
 enum {
     /* Each output has the same bits on every CPU, whatever the layouts, the batch size and the
      * other rows and columns of the call. The thread count never matters, even without it. */
-    MULACC_REPRODUCIBLE = 1
+    MULACC_REPRODUCIBLE = 1,
+
+    /* A product of two f32 or tf32 factors first rounds both to TF32, as a GPU's Tensor Cores do.
+     * On a CPU this shows the GPU's accuracy, and is no faster. Other products ignore it. */
+    MULACC_ROUND_TO_TF32 = 2,
+
+    /* A product of float `a` and integer `b` first quantises `a` to s8, and multiplies integers.
+     * Each row of `a` gets a scale for each group of `b`, or for each 128 elements if it has no
+     * groups. `b` may not have a table. Other products ignore it. */
+    MULACC_QUANTIZE_A = 4
 };
 
 /* How one call runs. NULL means all the defaults. */

@@ -19,6 +19,13 @@ enum {
     MULACC_S8 = 5,
     MULACC_U8 = 6,
     MULACC_S32 = 7,
+    MULACC_TF32 = 8, /* an f32 that is rounded to 10 bits of fraction when it is written */
+
+    /* Two elements to a byte, the first in the low half. Strides still count elements: one axis may
+     * have the stride 1, and the others' strides are even. */
+    MULACC_S4 = 9,
+    MULACC_U4 = 10,
+
     MULACC_PACKED = 64 /* only in the tensor that mulacc_packed_tensor returns */
 };
 
@@ -41,17 +48,22 @@ typedef struct mulacc_tensor {
     int64_t stride[MULACC_MAX_RANK];
 } mulacc_tensor;
 
-/* The value of an element q is scale * (q - zero). Both broadcast against the tensor as NumPy's
- * arrays do, so their shapes say whether they are per tensor, per row or per column. */
+/* For integer tensors. The value of an element q is scale * (q - zero), or scale * table[q].
+ *
+ * `scale` and `zero` broadcast against the tensor as NumPy's arrays do, so their shapes say whether
+ * they are per tensor, per row or per column. With groups, each of their entries along `group_axis`
+ * serves `group_size` elements in a row, and the last one serves what is left. */
 struct mulacc_quantization {
     uint32_t struct_size;
-    uint32_t reserved;          /* 0 */
-    const mulacc_tensor *scale; /* NULL means 1 */
-    const mulacc_tensor *zero;  /* NULL means 0 */
+    int32_t group_axis;         /* an axis of the tensor; -1 is the last. Ignored without groups */
+    const mulacc_tensor *scale; /* f32, positive and finite; NULL means 1 */
+    const mulacc_tensor *zero;  /* s8, u8 or s32, in the range of the tensor's type; NULL means 0 */
+    int64_t group_size;         /* 32, 64 or 128, or 0 for no groups */
+    const float *table;         /* NULL, or 16 finite values for u4 without `zero`; host memory */
 };
 
 #define MULACC_QUANTIZATION_INIT                                                                   \
-    { sizeof(mulacc_quantization), 0, NULL, NULL }
+    { sizeof(mulacc_quantization), 0, NULL, NULL, 0, NULL }
 
 /* A matrix with any strides. Column-major storage is (1, rows). */
 static inline mulacc_tensor mulacc_strided_matrix(const void *data, mulacc_type type, int64_t rows,

@@ -17,10 +17,10 @@ struct call {
 static mulacc_status prepare(const mulacc_context *context, const mulacc_tensor *a,
                              const mulacc_tensor *b, const mulacc_tensor *out,
                              const mulacc_epilogue *epilogue, const mulacc_options *options,
-                             struct call *call) {
+                             bool read_values, struct call *call) {
     TRY(mla_read_options(options, &call->options));
-    TRY(mla_gemm_validate(context, a, b, out, epilogue, &call->problem));
-    call->problem.reproducible = call->options.flags & MULACC_REPRODUCIBLE;
+    TRY(mla_gemm_validate(context, a, b, out, epilogue, call->options.flags, read_values,
+                          &call->problem));
     if (call->problem.batch)
         mla_gemm_select(&call->problem, &context->cpu, mla_context_threads(context), &call->plan);
     return MULACC_OK;
@@ -45,7 +45,7 @@ any_product(const mulacc_context *context, const mulacc_tensor *a, const mulacc_
         return MULACC_OK;
     const int64_t start = context->verbose ? mla_now() : 0;
     struct call call;
-    TRY(prepare(context, a, b, out, epilogue, options, &call));
+    TRY(prepare(context, a, b, out, epilogue, options, true, &call));
     if (call.problem.batch) {
         TRY(mla_acquire_scratch(&call.plan.scratch, &call.options));
         mla_gemm_run(&call.problem, &call.plan);
@@ -74,7 +74,7 @@ mulacc_status mulacc_gemm_query(const mulacc_context *context, const mulacc_tens
                                 mulacc_choice *choice) {
     TRY(mla_resolve_context(&context));
     struct call call;
-    TRY(prepare(context, a, b, out, epilogue, options, &call));
+    TRY(prepare(context, a, b, out, epilogue, options, false, &call));
     const mulacc_choice ours = choice_of(&call);
     return mla_write_struct("choice", choice, &ours, sizeof ours);
 }

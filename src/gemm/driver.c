@@ -5,29 +5,9 @@
  * of k the sums live in scratch, which lets the output be C or the addend and be written once. */
 #include <string.h>
 
-#include "gemm/plan.h"
+#include "gemm/feed.h"
 #include "gemm/small.h"
 #include "runtime/parallel.h"
-
-struct range {
-    int64_t begin, end;
-};
-
-/* One task's share of one item of the batch. */
-struct block {
-    const struct gemm_plan *plan;
-    const struct gemm_problem *problem;
-    const struct epilogue *epilogue;
-    struct view view[OPERANDS];
-    struct range rows, columns, steps;
-    bool staged;
-    char *memory;
-};
-
-/* A panel of B is `steps` by `n`, from (l, j). */
-struct panel {
-    int64_t l, j, steps, n;
-};
 
 static struct panel panel_at(const struct block *b, int64_t l, int64_t j) {
     return (struct panel){l, j, min64(b->plan->kc, b->steps.end - l),
@@ -40,90 +20,18 @@ static struct panel panel_after(const struct block *b, struct panel p) {
                                         : panel_at(b, b->steps.begin, p.j + p.n);
 }
 
-/* The cache lines of an m by n block. There are none unless it is contiguous one way. */
-static struct ahead lines_of(struct view v, int64_t m, int64_t n, int64_t bytes) {
-    if (v.column != bytes && v.row != bytes)
-        return (struct ahead){.run = 1, .run_left = 1};
-    const bool by_rows = v.column == bytes;
-    const ptrdiff_t stride = by_rows ? v.row : v.column;
-    const bool on_lines = ((uintptr_t)v.data | (uintptr_t)stride) % CACHE_LINE == 0;
-    const int64_t length = (by_rows ? n : m) * bytes, count = by_rows ? m : n;
-    const int64_t runs = stride == length ? 1 : count;
-    const int64_t run = div_up(stride == length ? count * length : length, CACHE_LINE) + !on_lines;
-    return (struct ahead){v.data, v.data, stride, run, run, run * runs};
-}
-
-static struct view packed_strips(const struct block *b, struct panel p) {
-    const struct view whole = b->view[B];
-    return view_at(whole, p.l, p.j / b->plan->kernel->nr);
-}
-
-static struct ahead lines_of_panel(const struct block *b, struct panel p) {
-    if (!b->problem->packed_for)
-        return lines_of(view_at(b->view[B], p.l, p.j), p.steps, p.n, b->plan->kernel->bytes);
-    const struct view strips = packed_strips(b, p);
-    return lines_of((struct view){strips.data, strips.column, 1}, div_up(p.n, b->plan->kernel->nr),
-                    p.steps * strips.row, 1);
-}
-
-/* Points the tile at the panel, after packing it if the plan says so. */
-static void load_panel(const struct block *b, struct panel p, struct tile *tile) {
-    const struct gemm_plan *plan = b->plan;
-    const struct gemm_kernel *kernel = plan->kernel;
-    struct view strips =
-        b->problem->packed_for ? packed_strips(b, p) : view_at(b->view[B], p.l, p.j);
-    if (plan->pack_b) {
-        const struct view packed = {b->memory, plan->panel_step, p.steps * plan->panel_step};
-        kernel->pack_b(&strips, p.steps, p.n, packed.data, packed.row, packed.column);
-        strips = packed;
-    } else if (!b->problem->packed_for && plan->method != DOT) {
-        strips.column *= kernel->nr;
-    }
-    tile->steps = p.steps;
-    tile->n = p.n;
-    tile->b = strips.data;
-    tile->b_step = strips.row;
-    tile->b_strip = strips.column;
-    /* Far enough to cover a miss: to memory for operands that are read once, else to L2. */
-    tile->b_ahead = plan->method == DOT ? KIB : plan->method == STREAMED ? 256 : 8 * strips.row;
-}
-
 /* The last group takes in a remainder of less than a tile, so that its tiles can even out. */
 static int64_t group_rows(const struct gemm_plan *plan, int64_t left) {
     return left < plan->group + plan->height ? left : plan->group;
-}
-
-/* Where the rows from i on are packed for this panel. */
-static struct view packed_rows(const struct block *b, struct panel p, int64_t i) {
-    const struct gemm_plan *plan = b->plan;
-    const struct view rows = {b->memory + plan->a_offset, plan->a_row, plan->kernel->bytes};
-    const int64_t chunk = (p.l - b->steps.begin) / plan->kc;
-    return plan->keep_a ? view_at(rows, chunk * plan->mc + i - b->rows.begin, 0) : rows;
-}
-
-/* Whether this panel takes A from the caller's memory. */
-static bool reads_a(const struct block *b, struct panel p) {
-    return !b->plan->keep_a || p.j == b->columns.begin;
 }
 
 /* Multiplies m rows of A, from row i, into the panel that the tile holds. */
 static void run_group(const struct block *b, struct panel p, struct tile *tile, int64_t i,
                       int64_t m, char *sums) {
     const struct gemm_plan *plan = b->plan;
-    const struct gemm_kernel *kernel = plan->kernel;
     const bool first = p.l == b->steps.begin, last = p.l + p.steps == b->steps.end;
 
-    struct view a = view_at(b->view[A], i, p.l);
-    if (plan->pack_a) {
-        const struct view packed = packed_rows(b, p, i);
-        if (reads_a(b, p))
-            kernel->pack_a(&a, m, p.steps, packed.data, packed.row);
-        a = packed;
-    }
-    tile->m = m;
-    tile->a = a.data;
-    tile->a_row = a.row;
-    tile->a_step = a.column;
+    mla_gemm_load_rows(b, p, i, m, tile);
     tile->partial = first ? NULL : sums;
     tile->partial_row = plan->sums_row;
     if (last && !b->staged) {
@@ -136,38 +44,23 @@ static void run_group(const struct block *b, struct panel p, struct tile *tile, 
         tile->terms = 0;
         tile->clamp = false;
     }
-    (plan->method == DOT ? kernel->dots : kernel->tiles)(tile);
+    plan->tiles(tile);
     if (last && b->staged)
-        kernel->finish(b->epilogue, b->view, i, p.j, m, p.n, sums, plan->sums_row);
-}
-
-/* Lists what the m rows from row i will need from beyond L2. */
-static struct ahead *list_group(const struct block *b, struct panel p, int64_t i, int64_t m,
-                                struct ahead *list) {
-    const int64_t bytes = b->plan->kernel->bytes;
-    *list++ = lines_of(reads_a(b, p) ? view_at(b->view[A], i, p.l) : packed_rows(b, p, i), m,
-                       p.steps, bytes);
-    if (b->steps.end - b->steps.begin > b->plan->kc) {
-        const ptrdiff_t row = b->plan->sums_row;
-        char *sums = b->memory + b->plan->sums_offset + (i - b->rows.begin) * row;
-        *list++ = lines_of((struct view){sums, row, bytes}, m, p.n, bytes);
-    }
-    if (p.l + p.steps == b->steps.end)
-        *list++ = lines_of(view_at(b->view[OUT], i, p.j), m, p.n, bytes);
-    return list;
+        plan->finish(b->problem, b->view, i, p.j, m, p.n, sums, plan->sums_row);
 }
 
 static void run_panel(const struct block *b, struct panel p) {
     const struct gemm_plan *plan = b->plan;
     struct tile tile;
-    load_panel(b, p, &tile);
+    struct strips stored;
+    mla_gemm_load_panel(b, p, &stored, &tile);
 
     /* The next panel is fetched evenly over the last rows: any earlier and it would crowd L2. */
     const struct panel next = panel_after(b, p);
     struct ahead list[4] = {{.run = 1, .run_left = 1}};
     int64_t fetch_from = b->rows.end, lines_a_row = 0, lines_left = 0;
     if (plan->prefetch && next.n > 0) {
-        list[0] = lines_of_panel(b, next);
+        list[0] = mla_gemm_lines_of_panel(b, next);
         fetch_from = max64(b->rows.begin, b->rows.end - 192);
         lines_left = list[0].budget;
         lines_a_row = div_up(lines_left, b->rows.end - fetch_from);
@@ -188,7 +81,7 @@ static void run_panel(const struct block *b, struct panel p) {
         }
         if (plan->prefetch && i + m < b->rows.end)
             tile.ahead_end =
-                list_group(b, p, i + m, group_rows(plan, b->rows.end - i - m), list + 1);
+                mla_gemm_list_group(b, p, i + m, group_rows(plan, b->rows.end - i - m), list + 1);
         const ptrdiff_t sums =
             plan->sums_offset + (keeps_sums ? i - b->rows.begin : 0) * plan->sums_row;
         run_group(b, p, &tile, i, m, b->memory ? b->memory + sums : NULL);
@@ -214,9 +107,11 @@ static void start_block(struct block *b, const struct gemm_problem *p, const str
     b->columns = (struct range){0, p->n};
     b->steps = (struct range){0, p->k};
     b->staged = plan->staged;
-    memcpy(b->view, p->view, sizeof b->view);
+    memcpy(b->view, p->view, OPERANDS * sizeof b->view[0]);
+    if (p->views == VIEWS)
+        memcpy(b->view + OPERANDS, p->view + OPERANDS, (VIEWS - OPERANDS) * sizeof b->view[0]);
     for (int axis = 0; item; item /= p->batch_size[axis++])
-        for (int operand = 0; operand < OPERANDS; operand++)
+        for (int operand = 0; operand < p->views; operand++)
             if (b->view[operand].data)
                 b->view[operand].data +=
                     item % p->batch_size[axis] * p->batch_stride[axis][operand];
@@ -315,12 +210,12 @@ static void run_split(struct job *job) {
     for (job->first_chunk = 0; job->first_chunk < chunks; job->first_chunk += plan->split_chunks) {
         const int64_t count = min64(plan->split_chunks, chunks - job->first_chunk);
         mla_parallel(&plan->scratch, count, chunk_task, job);
-        plan->kernel->add(total, p->m * row, total + stride, stride,
+        plan->add(total, p->m * row, total + stride, stride,
                           count - (job->first_chunk == 0));
     }
     struct block b;
     start_block(&b, p, plan, job->item);
-    plan->kernel->finish(b.epilogue, b.view, 0, 0, p->m, p->n, total, row);
+    plan->finish(p, b.view, 0, 0, p->m, p->n, total, row);
 }
 
 void mla_gemm_run(const struct gemm_problem *problem, const struct gemm_plan *plan) {

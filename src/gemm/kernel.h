@@ -5,10 +5,10 @@
 #ifndef MLA_GEMM_KERNEL_H
 #define MLA_GEMM_KERNEL_H
 
-#include "gemm/problem.h"
+#include "gemm/strips.h"
 #include "runtime/cpu.h"
 
-enum { MAX_TILE_ROWS = 8, DOT_COLUMNS = 4, MAX_STRIP_BYTES = 256 };
+enum { MAX_TILE_ROWS = 8, SHORT_TILE_ROWS = 4, DOT_COLUMNS = 4, MAX_STRIP_BYTES = 256 };
 
 /* Memory that later calls will need, which a tile prefetches one cache line a step while it
  * computes: runs of `run` lines, `stride` apart. A burst of prefetches between tiles would stall as
@@ -24,6 +24,34 @@ struct ahead {
 struct term {
     struct view view;
     double factor;
+};
+
+/* How `convert_a` lays out a row of A. */
+struct row_form {
+    enum row_type {
+        ROW_F32,
+        ROW_TF32,
+        ROW_BF16,
+        ROW_U8,    /* the codes, moved by 128 if they are s8 */
+        ROW_S8,    /* likewise if they are u8 */
+        ROW_S16,   /* the codes less the zero point; each four in the order 0 2 1 3 */
+        ROW_OCTETS /* s8; each eight in the order 0 2 4 6 1 3 5 7, to meet 4-bit codes */
+    } type;
+    int group_shift; /* if not 0, A is float, and is quantised in groups of this size */
+    bool sums;       /* whether the notes need them */
+    ptrdiff_t notes; /* where an integer row's notes start: one, or one for each group */
+};
+
+static inline int row_step_bytes(enum row_type type) {
+    return type <= ROW_TF32 ? 4 : type == ROW_BF16 || type == ROW_S16 ? 2 : 1;
+}
+
+struct note {
+    int32_t sum; /* of the elements, as they are in the row */
+    union {
+        int32_t zero; /* still to be subtracted from them */
+        float scale;  /* of a group */
+    };
 };
 
 /* A block of m rows and n columns, which a kernel covers one row of tiles at a time:
@@ -51,6 +79,12 @@ struct tile {
     struct ahead *ahead, *ahead_end;
     double low, high;
     struct term term[3];
+
+    /* Only for tiles whose A comes from `convert_a`. They know no alpha, terms or clamp, and their
+     * strips are whole: b_step is nr lanes, and spare lanes and steps hold zeros. */
+    const struct strips *strips; /* B as it is stored, for its scales, zero points and sums */
+    const struct row_form *form;
+    bool by_strips; /* go down each strip in turn, since B is in no cache */
 };
 
 typedef void tile_function(struct tile *tile);
@@ -64,18 +98,43 @@ typedef void pack_a_function(const struct view *a, int64_t m, int64_t k, char *t
 
 /* The whole epilogue, for any strides: from the m by n `sums` to the block at (i, j) of the output.
  * It gives the same bits as a tile would. */
-typedef void finish_function(const struct epilogue *epilogue, const struct view *view, int64_t i,
+typedef void finish_function(const struct gemm_problem *p, const struct view *view, int64_t i,
                              int64_t j, int64_t m, int64_t n, const char *sums, ptrdiff_t sums_row);
 
 /* Adds `parts` arrays, `stride` apart, to `sums` in order. Each is `bytes` long. */
 typedef void add_function(char *sums, int64_t bytes, const char *part, ptrdiff_t stride,
                           int64_t parts);
 
+/* Puts k by n elements of a narrow B into `to`, with those of its scales, zero points and sums that
+ * `to` has room for. */
+typedef void store_b_function(const struct factor *b, int64_t k, int64_t n, const struct strips *to);
+
+/* Widens k by n stored elements into the strips that `tiles` reads, in whole words. */
+typedef void expand_function(const struct strips *b, int64_t k, int64_t n, char *to,
+                             ptrdiff_t strip);
+
+/* Writes m by k elements as rows, each followed by zeros up to a multiple of 16 steps. */
+typedef void convert_a_function(const struct factor *a, int64_t m, int64_t k,
+                                const struct row_form *form, char *to, ptrdiff_t row);
+
+/* What an f32 kernel offers every product of mixed types on its ISA. */
+struct mixed_parts {
+    store_b_function *store_b;
+    convert_a_function *convert_a;
+    void (*round_to_tf32)(char *panel, int64_t bytes);
+    finish_function *finish;          /* to any output but s32 */
+    finish_function *finish_integers; /* to s32 */
+};
+
+/* A kernel for bf16 or s8 is a word kernel: each of its lanes multiplies a word of several steps at
+ * once. It has the nr of its ISA's f32 kernel, and of the functions only tiles, `expand` and `add`.
+ */
 struct gemm_kernel {
     const char *name;
     uint32_t features;
+    uint32_t slow_with; /* features that mark the CPUs where another kernel is faster */
     bool reproducible;
-    mulacc_type type;
+    mulacc_type type; /* of the factors; s8 stands for u8 too */
     int bytes, lanes, mr, nr;
 
     tile_function *tiles;
@@ -90,6 +149,12 @@ struct gemm_kernel {
     pack_b_function *pack_b;
     finish_function *finish;
     add_function *add;
+
+    enum row_type row_type;      /* that the tiles read */
+    expand_function *expand;     /* NULL if `tiles` reads B as it is stored */
+    tile_function *stored_tiles; /* widens B in registers, for few rows */
+    tile_function *group_tiles;  /* for quantised groups of A and stored B, with f32 sums */
+    const struct mixed_parts *mixed;
 };
 
 /* Every kernel in this build, the fastest first, and then NULL. */
@@ -100,6 +165,16 @@ static inline const struct gemm_kernel *find_kernel(uint32_t features, mulacc_ty
     for (const struct gemm_kernel *const *k = mla_gemm_kernels; *k; k++)
         if ((*k)->type == type && !((*k)->features & ~features) &&
             ((*k)->reproducible || !reproducible))
+            return *k;
+    return NULL;
+}
+
+/* A word kernel whose strips are those of `real`, or NULL. There is always one for s8. */
+static inline const struct gemm_kernel *find_word_kernel(uint32_t features, mulacc_type type,
+                                                         const struct gemm_kernel *real) {
+    for (const struct gemm_kernel *const *k = mla_gemm_kernels; *k; k++)
+        if ((*k)->type == type && (*k)->nr == real->nr && !((*k)->features & ~features) &&
+            !((*k)->slow_with & features))
             return *k;
     return NULL;
 }

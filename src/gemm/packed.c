@@ -1,14 +1,17 @@
 /* Weights packed once: the exported functions. */
 #include "gemm/packed.h"
 
+#include <string.h>
+
+#include "gemm/validate.h"
+#include "precision/convert.h"
 #include "runtime/error.h"
 #include "runtime/parallel.h"
-#include "runtime/tensor.h"
 #include "runtime/trace.h"
 
 struct job {
     const mulacc_packed *packed;
-    struct view source;
+    struct factor source;
     int64_t columns; /* of one task */
 };
 
@@ -16,25 +19,143 @@ static void pack_task(const void *argument, int64_t task, void *memory) {
     (void)memory;
     const struct job *job = argument;
     const mulacc_packed *packed = job->packed;
-    const int64_t j = task * job->columns, k = packed->tensor.size[0], n = packed->tensor.size[1];
-    const struct view from = view_at(job->source, 0, j);
-    const struct view to = view_at(packed->strips, 0, j / packed->kernel->nr);
-    packed->kernel->pack_b(&from, k, min64(job->columns, n - j), to.data, to.row, to.column);
+    const struct gemm_kernel *kernel = packed->kernel;
+    const int64_t j = task * job->columns, k = packed->tensor.size[0];
+    const int64_t n = min64(job->columns, packed->tensor.size[1] - j);
+    const struct factor from = factor_from(job->source, 0, 0, j);
+    if (type_bits(from.type) < 32) {
+        const struct strips to = strips_at(packed->strips, 0, j / kernel->nr);
+        kernel->mixed->store_b(&from, k, n, &to);
+    } else {
+        const struct view to = view_at(packed->strips.words, 0, j / kernel->nr);
+        kernel->pack_b(&from.codes, k, n, to.data, to.row, to.column);
+    }
 }
 
-static mulacc_status check_pack(const mulacc_tensor *b, const mulacc_pack_options *options) {
-    struct operand operand;
-    TRY(mla_check_tensor("b", b, &operand));
+/* Returns the bytes of the strips, and unless `memory` is NULL lays them out there. */
+static int64_t lay_out(const struct coded *b, char *memory, mulacc_packed *packed) {
+    const struct gemm_kernel *kernel = packed->kernel;
+    const int64_t k = packed->tensor.size[0], n = k ? packed->tensor.size[1] : 0;
+    const mulacc_type type = packed->type;
+    if (type_bits(type) < 32) {
+        const struct strips_form form = {type,
+                                         kernel->nr,
+                                         b->group_shift ? b->group_shift : ONE_GROUP,
+                                         is_integer(type),
+                                         packed->has_zeros,
+                                         is_byte(type) && !b->group_shift,
+                                         b->table ? packed->table : NULL};
+        return mla_lay_out_strips(&form, n ? k : 0, n, memory, &packed->strips);
+    }
+    const int64_t step = min64(kernel->nr, round_up(n, kernel->lanes)) * kernel->bytes;
+    packed->strips = (struct strips){kernel->type, ONE_GROUP, .words = {memory, step, k * step}};
+    return div_up(n, kernel->nr) * k * step;
+}
+
+/* Packs `b` in its own type. */
+static mulacc_status pack(const mulacc_context *context, const struct coded *b, int *threads,
+                          mulacc_packed **result) {
+    const mulacc_tensor *t = b->part[CODES].tensor, *zero = b->part[ZERO].tensor;
+    const int64_t k = t->size[0], n = t->size[1], header = round_up(sizeof **result, CACHE_LINE);
+    mulacc_packed made = {.tensor = {NULL, MULACC_PACKED, 2, NULL, {k, n}, {0}},
+                          .kernel = find_kernel(context->cpu.features,
+                                                t->type == MULACC_F64 ? t->type : MULACC_F32, false),
+                          .type = t->type,
+                          .has_scales = b->part[SCALE].tensor,
+                          .has_zeros = zero,
+                          .allocator = context->allocator};
+    if (b->table)
+        memcpy(made.table, b->table, sizeof made.table);
+    made.bytes = header + lay_out(b, NULL, &made);
+    void *memory;
+    TRY(mla_allocate(context, "packed weights", made.bytes, &memory));
+    mulacc_packed *packed = *result = made.tensor.data = memory;
+    *packed = made;
+    lay_out(b, (char *)memory + header, packed);
+
+    const struct scratch team = {.threads = made.bytes < MIB ? 1 : mla_context_threads(context)};
+    /* A task reads 1 KiB of each row of a row-major source, enough for the prefetchers. */
+    const struct job job = {packed,
+                            {view_of(t, k, n), view_of(b->part[SCALE].tensor, k, n),
+                             view_of(zero, k, n), t->type, zero ? zero->type : 0},
+                            KIB / type_bytes(t->type)};
+    if (k && n)
+        mla_parallel(&team, div_up(n, job.columns), pack_task, &job);
+    *threads = team.threads;
+    return MULACC_OK;
+}
+
+/* A dense matrix of the stored type, with scales and zero points, in the same order as `like`. */
+struct copy {
+    mulacc_tensor part[PARTS];
+    struct coded coded;
+};
+
+static int64_t plan_copy(const mulacc_tensor *like, const mulacc_pack_options *options,
+                         char *memory, struct copy *copy) {
+    const mulacc_type type = options->type;
+    const int shift = options->group_size ? __builtin_ctzll(options->group_size) : 0;
+    const int64_t k = like->size[0], n = like->size[1];
+    const int parts = !is_integer(type) ? 1 : is_unsigned(type) && !options->table ? 3 : 2;
+    const bool by_columns = abs64(like->stride[0]) < abs64(like->stride[1]);
+    copy->coded = (struct coded){
+        .group_from_end = shift ? 1 : -1, .group_shift = shift, .table = options->table};
+    int64_t used = 0;
+    for (int part = 0; part < parts; part++) {
+        const mulacc_type own = part == CODES ? type : part == SCALE ? MULACC_F32 : MULACC_U8;
+        const int64_t rows = part == CODES ? k : shift ? div_up(k, options->group_size) : 1;
+        const int64_t line = round_up(by_columns ? rows : n, 2);
+        const int64_t bytes = line * (by_columns ? n : rows) / 2 * type_bits(own) / 4;
+        copy->part[part] = mulacc_strided_matrix(memory ? memory + used : NULL, own, rows, n,
+                                                 by_columns ? 1 : line, by_columns ? line : 1);
+        copy->coded.part[part] = (struct operand){"b", &copy->part[part], 0, bytes};
+        used += round_up(bytes + 1, CACHE_LINE);
+    }
+    return used;
+}
+
+static mulacc_status convert_and_pack(const mulacc_context *context, const struct coded *b,
+                                      const mulacc_pack_options *options, int *threads,
+                                      mulacc_packed **result) {
+    const mulacc_tensor *t = b->part[CODES].tensor;
+    struct copy copy;
+    void *memory;
+    TRY(mla_allocate(context, "converted weights", plan_copy(t, options, NULL, &copy), &memory));
+    plan_copy(t, options, memory, &copy);
+    mulacc_status status =
+        is_integer(options->type) ? mla_choose_scales(context, b, &copy.coded) : MULACC_OK;
+    if (status == MULACC_OK) {
+        mla_convert(context, b, &copy.coded);
+        status = pack(context, &copy.coded, threads, result);
+    }
+    context->allocator.release(context->allocator.user, memory);
+    return status;
+}
+
+static mulacc_status check_pack(const mulacc_tensor *b, mulacc_pack_options *options,
+                                struct coded *coded) {
+    TRY(mla_check_coded((const char *const[])PART_NAMES("b"), b, coded));
+    b = coded->part[CODES].tensor;
     if (b->rank != 2)
         return FAIL(MULACC_ERROR_ARGUMENT, "b.rank is %d; only a matrix can be packed", b->rank);
-    if (b->quantization)
-        return FAIL(MULACC_ERROR_UNSUPPORTED, "b.quantization is set, which packing does not take");
-    if (b->type != MULACC_F32 && b->type != MULACC_F64)
-        return FAIL(MULACC_ERROR_TYPE, "b.type is %s; it must be f32 or f64",
-                    mla_type_name(b->type));
-    if (options->type && options->type != b->type)
-        return FAIL(MULACC_ERROR_TYPE, "options.type is %d; it must be 0 or b's type",
-                    options->type);
+    TRY(mla_gemm_check_along_k(coded, 1, true));
+    const mulacc_type type = options->type = options->type ? options->type : b->type;
+    if (!type_bits(type))
+        return FAIL(MULACC_ERROR_TYPE, "options.type is %d, which is no known type", type);
+    if (type == MULACC_S32 || (is_integer(b->type) && type != b->type))
+        return FAIL(MULACC_ERROR_TYPE,
+                    "b.type is %s and options.type is %s; s32 cannot be packed, and other integers "
+                    "keep their type",
+                    type_name(b->type), type_name(type));
+    if ((options->group_size || options->table) && (is_integer(b->type) || !is_integer(type)))
+        return FAIL(MULACC_ERROR_ARGUMENT,
+                    "options.group_size and table are for quantising floats, but this packs %s as %s",
+                    type_name(b->type), type_name(type));
+    TRY(mla_check_group_and_table("options", options->group_size, options->table, type));
+    /* Padding to whole strips and words then cannot overflow. */
+    if (b->size[0] && b->size[1] && b->size[0] * b->size[1] > INT64_C(1) << 50)
+        return FAIL(MULACC_ERROR_MEMORY, "no memory for packed weights of the shape %s",
+                    mla_shape_text(b).text);
     return mla_check_stream(options->stream);
 }
 
@@ -46,37 +167,17 @@ mulacc_status mulacc_pack(const mulacc_context *context, const mulacc_tensor *b,
         return FAIL(MULACC_ERROR_ARGUMENT, "packed is NULL; it must point to the result");
     mulacc_pack_options options = MULACC_PACK_OPTIONS_INIT;
     TRY(mla_read_struct("options", given, &options, sizeof options));
-    TRY(check_pack(b, &options));
-
-    const struct gemm_kernel *kernel = find_kernel(context->cpu.features, b->type, false);
-    const int64_t k = b->size[0], n = b->size[1], header = round_up(sizeof **result, CACHE_LINE);
-    const int64_t strips = k && n ? div_up(n, kernel->nr) : 0;
-    const int64_t step =
-        (strips ? min64(kernel->nr, round_up(n, kernel->lanes)) : 0) * kernel->bytes;
-    int64_t bytes;
-    if (__builtin_mul_overflow(strips * k, step, &bytes) || bytes > INT64_MAX / 2)
-        return FAIL(MULACC_ERROR_MEMORY, "no memory for packed weights of the shape %s",
-                    mla_shape_text(b).text);
-    void *memory;
-    TRY(mla_allocate(context, "packed weights", header + bytes, &memory));
-    mulacc_packed *packed = memory;
-    *packed = (mulacc_packed){.tensor = {packed, MULACC_PACKED, 2, NULL, {k, n}, {0}},
-                              .kernel = kernel,
-                              .strips = {(char *)memory + header, step, k * step},
-                              .allocator = context->allocator,
-                              .bytes = header + bytes};
-
-    const struct scratch team = {.threads = bytes < MIB ? 1 : mla_context_threads(context)};
-    if (strips) {
-        /* A task reads 1 KiB of each row of a row-major source, enough for the prefetchers. */
-        const struct job job = {
-            packed, {b->data, broadcast_stride(b, 1), broadcast_stride(b, 0)}, KIB / kernel->bytes};
-        mla_parallel(&team, div_up(n, job.columns), pack_task, &job);
-    }
+    struct coded coded;
+    TRY(check_pack(b, &options, &coded));
+    TRY(mla_check_values(mla_precision_kernel(context->cpu.features), &coded));
+    int threads;
+    if (options.type == b->type)
+        TRY(pack(context, &coded, &threads, result));
+    else
+        TRY(convert_and_pack(context, &coded, &options, &threads, result));
     if (context->verbose)
-        mla_trace(start, team.threads, "pack k=%lld n=%lld kernel=%s", (long long)k, (long long)n,
-                  kernel->name);
-    *result = packed;
+        mla_trace(start, threads, "pack k=%lld n=%lld type=%s kernel=%s", (long long)b->size[0],
+                  (long long)b->size[1], type_name(options.type), (*result)->kernel->name);
     return MULACC_OK;
 }
 

@@ -9,9 +9,12 @@
 /* One allocation: this header, then the strips, each with all k steps. A strip that is whole in k
  * serves any blocking, and at m = 1 is read from end to end. */
 struct mulacc_packed {
-    mulacc_tensor tensor; /* its data points back here */
-    const struct gemm_kernel *kernel;
-    struct view strips; /* a row is a step and a column is a strip */
+    mulacc_tensor tensor;             /* its data points back here */
+    const struct gemm_kernel *kernel; /* the f32 or f64 one whose nr the strips have */
+    struct strips strips;             /* for f32 and f64 only `words`, where a row is one step */
+    mulacc_type type;                 /* of the elements, as the caller knows them */
+    bool has_scales, has_zeros;       /* likewise */
+    float table[16];
     struct allocator allocator;
     int64_t bytes;
 };

@@ -5,9 +5,10 @@
 #define MLA_GEMM_PROBLEM_H
 
 #include "mulacc/epilogue.h"
-#include "runtime/base.h"
+#include "runtime/type.h"
 
-/* A matrix. A stride is 0 where it broadcasts, and one element along an axis of size 1. */
+/* A matrix. A stride is 0 where it broadcasts, and one element along an axis of size 1. For a 4-bit
+ * type that is 0 too, and strides are in half bytes. */
 struct view {
     char *data; /* NULL for an operand that is absent */
     ptrdiff_t row, column;
@@ -24,6 +25,12 @@ static inline struct view view_transposed(struct view v) {
 /* Those from OUT on have the output's shape. */
 enum gemm_operand { A, B, OUT, C, BIAS, ADDEND, OPERANDS };
 
+/* A product of mixed types has more views: each operand's scales, and then its zero points. */
+enum { SCALES = OPERANDS, ZEROS = 2 * OPERANDS, VIEWS = 3 * OPERANDS };
+
+/* A shift that puts every step in group 0. */
+enum { ONE_GROUP = 62 };
+
 /* The numbers in an epilogue. ReLU has become a clamp. */
 struct epilogue {
     double alpha, beta, low, high;
@@ -34,22 +41,57 @@ enum { MAX_BATCH_RANK = MULACC_MAX_RANK - 2 };
 
 struct gemm_problem {
     int64_t m, n, k;
-    mulacc_type type;
+    mulacc_type type; /* of the sums: f32, f64 or s32 */
     bool reproducible;
-    const struct gemm_kernel *packed_for; /* if B is in this kernel's strips, B.column apart */
-    struct view view[OPERANDS];
+    const struct mulacc_packed *packed; /* B, if it is packed; its view is then the strips */
+    int views;                          /* OPERANDS or VIEWS */
+    struct view view[VIEWS];
+    mulacc_type type_of[VIEWS];
     struct epilogue epilogue;
+
+    bool mixed_epilogue; /* an operand from OUT on has another type than the sums, or there are scales */
+    bool rounds_to_tf32, quantizes_a; /* the call's flags, where they apply */
+    int group_shift;                  /* of B along k */
+    const float *table;               /* B's */
 
     int64_t batch; /* the product of batch_size */
     int batch_rank;
     int64_t batch_size[MAX_BATCH_RANK]; /* innermost first */
-    ptrdiff_t batch_stride[MAX_BATCH_RANK][OPERANDS];
+    ptrdiff_t batch_stride[MAX_BATCH_RANK][VIEWS];
 };
 
-/* Whether the output is just the sums. */
+/* Whether the output is just the sums, if it has their type. */
 static inline bool is_plain(const struct epilogue *e, const struct view *view) {
     return e->alpha == 1 && e->activation == MULACC_IDENTITY && !view[C].data && !view[BIAS].data &&
            !view[ADDEND].data;
+}
+
+/* Whether B's elements are narrower than a lane. */
+static inline bool has_narrow_b(const struct gemm_problem *p) {
+    return type_bits(p->type_of[B]) < 32;
+}
+
+/* A block of a factor of any type. */
+struct factor {
+    struct view codes, scale, zero;
+    mulacc_type type, zero_type;
+};
+
+/* From (i, j) on, where i is in that group of rows. Both are even in a 4-bit factor. */
+static inline struct factor factor_from(struct factor f, int64_t i, int64_t group, int64_t j) {
+    f.codes.data = address_after(f.codes.data, f.type, i * f.codes.row + j * f.codes.column);
+    if (f.scale.data)
+        f.scale = view_at(f.scale, group, j);
+    if (f.zero.data)
+        f.zero = view_at(f.zero, group, j);
+    return f;
+}
+
+static inline struct factor factor_at(const struct gemm_problem *p, const struct view *view,
+                                      enum gemm_operand which, int64_t i, int64_t j) {
+    const struct factor f = {view[which], view[SCALES + which], view[ZEROS + which],
+                             p->type_of[which], p->type_of[ZEROS + which]};
+    return factor_from(f, i, which == B ? i >> p->group_shift : i, j);
 }
 
 #endif

@@ -57,7 +57,7 @@ INLINE bool try_shortcut(const mulacc_context *context, const mulacc_tensor *a,
         !is_small(m, n, k, b->stride[1] == 1) || (!serial && UNLIKELY(is_worth_sharing(m, n, k))))
         return false;
     const struct gemm_kernel *kernel = find_kernel(context->cpu.features, out->type, false);
-    if (UNLIKELY(!kernel))
+    if (UNLIKELY(!kernel) || UNLIKELY(out->type > MULACC_F64))
         return false;
 
     const int64_t bytes = kernel->bytes;

@@ -31,8 +31,9 @@ static mulacc_status check_packed(const mulacc_context *context, const mulacc_te
     return MULACC_OK;
 }
 
-static mulacc_status check_shapes(const struct operand *operand) {
-    const mulacc_tensor *a = operand[A].tensor, *b = operand[B].tensor, *out = operand[OUT].tensor;
+static mulacc_status check_shapes(const struct operand *left, const struct operand *right,
+                                  const struct operand *result) {
+    const mulacc_tensor *a = left->tensor, *b = right->tensor, *out = result->tensor;
     if (columns_of(a) != rows_of(b))
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "a has the shape %s and b the shape %s; a's columns must match b's rows",
@@ -41,8 +42,8 @@ static mulacc_status check_shapes(const struct operand *operand) {
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "out has the shape %s, but a has %lld rows and b has %lld columns",
                     mla_shape_text(out).text, (long long)rows_of(a), (long long)columns_of(b));
-    TRY(mla_check_broadcast(&operand[A], &operand[OUT], 2));
-    return mla_check_broadcast(&operand[B], &operand[OUT], 2);
+    TRY(mla_check_broadcast(left, result, 2));
+    return mla_check_broadcast(right, result, 2);
 }
 
 static mulacc_status read_activation(const mulacc_epilogue *given, struct epilogue *e) {
@@ -73,55 +74,27 @@ static mulacc_status check_term(const char *name, const mulacc_tensor *t, const 
     return mla_check_disjoint_or_same(out, term);
 }
 
-static mulacc_status check_types(const struct operand *operand, const mulacc_packed *packed) {
-    const mulacc_type type = operand[A].tensor->type;
-    if (type != MULACC_F32 && type != MULACC_F64)
-        return FAIL(MULACC_ERROR_TYPE, "a.type is %s; it must be f32 or f64", mla_type_name(type));
-    for (int i = 0; i < OPERANDS; i++) {
-        const mulacc_tensor *t = operand[i].tensor;
-        if (!t)
-            continue;
-        const mulacc_type own = i == B && packed ? packed->kernel->type : t->type;
-        if (own != type)
-            return FAIL(MULACC_ERROR_TYPE, "%s.type is %s, but a.type is %s; they must be the same",
-                        operand[i].name, mla_type_name(own), mla_type_name(type));
-        if (t->quantization)
-            return FAIL(MULACC_ERROR_UNSUPPORTED, "%s.quantization is set, which %s does not take",
-                        operand[i].name, mla_type_name(type));
-    }
-    return MULACC_OK;
-}
-
-static struct view view_of(const mulacc_tensor *t, int64_t rows, int64_t columns) {
-    if (!t)
-        return (struct view){0};
-    const int64_t bytes = type_bytes(t->type);
-    return (struct view){t->data, rows == 1 ? bytes : broadcast_stride(t, 1),
-                         columns == 1 ? bytes : broadcast_stride(t, 0)};
-}
-
 /* An axis over which B stays the same, and along which the others' rows run on, becomes more rows:
  * a batch of activations then shares each panel of the weights. */
 static bool fold_into_rows(struct gemm_problem *p, const ptrdiff_t *stride, int64_t size) {
-    if (stride[B])
-        return false;
-    for (int i = 0; i < OPERANDS && p->m > 1; i++)
-        if (i != B && (stride[i] % p->m || stride[i] / p->m != p->view[i].row))
+    for (int i = 0; i < p->views; i++)
+        if (i % OPERANDS == B ? stride[i] != 0
+                              : p->m > 1 && (stride[i] % p->m || stride[i] / p->m != p->view[i].row))
             return false;
-    for (int i = 0; i < OPERANDS && p->m == 1; i++)
-        if (i != B)
+    for (int i = 0; i < p->views && p->m == 1; i++)
+        if (i % OPERANDS != B)
             p->view[i].row = stride[i];
     p->m *= size;
     return true;
 }
 
-static void set_batch(struct gemm_problem *p, const struct operand *operand) {
-    const mulacc_tensor *out = operand[OUT].tensor;
-    for (int from_end = 2; from_end < out->rank; from_end++) {
-        const int64_t size = out->size[out->rank - 1 - from_end];
+static void set_batch(struct gemm_problem *p, const mulacc_tensor *const *tensor) {
+    for (int from_end = 2; from_end < tensor[OUT]->rank; from_end++) {
+        const int64_t size = size_from_end(tensor[OUT], from_end);
         ptrdiff_t *stride = p->batch_stride[p->batch_rank];
-        for (int i = 0; i < OPERANDS; i++)
-            stride[i] = operand[i].tensor ? broadcast_stride(operand[i].tensor, from_end) : 0;
+        for (int i = 0; i < p->views; i++)
+            stride[i] = tensor[i] ? broadcast_stride(tensor[i], from_end) : 0;
+        stride[B] /= is_nibble(p->type_of[B]) ? 2 : 1;
         if (size > 1 && !fold_into_rows(p, stride, size)) {
             p->batch_size[p->batch_rank++] = size;
             p->batch *= size;
@@ -129,60 +102,88 @@ static void set_batch(struct gemm_problem *p, const struct operand *operand) {
     }
 }
 
-static void reduce(struct operand *operand, const mulacc_packed *packed, struct gemm_problem *p) {
-    p->type = operand[A].tensor->type;
-    p->m = rows_of(operand[A].tensor);
-    p->n = columns_of(operand[B].tensor);
-    p->k = p->epilogue.alpha == 0 ? 0 : columns_of(operand[A].tensor);
-    p->batch = operand[OUT].begin != operand[OUT].end;
+/* The sums are 0 even if alpha is not finite, and the factors are never read. */
+static void drop_factors(struct gemm_problem *p, const mulacc_tensor **tensor) {
+    p->epilogue.alpha = 1;
+    p->packed = NULL;
+    p->rounds_to_tf32 = p->quantizes_a = false;
+    p->group_shift = ONE_GROUP;
+    p->type_of[A] = p->type_of[B] = p->type == MULACC_F64 ? MULACC_F64 : MULACC_F32;
+    for (int i = 0; i < p->views; i += OPERANDS)
+        tensor[i + A] = tensor[i + B] = NULL;
+}
+
+static void reduce(const struct coded *operand, struct gemm_problem *p) {
+    const mulacc_tensor *tensor[VIEWS];
+    for (int i = 0; i < OPERANDS; i++)
+        for (int part = 0; part * OPERANDS < p->views; part++)
+            tensor[part * OPERANDS + i] = operand[i].part[part].tensor;
+    p->m = rows_of(tensor[A]);
+    p->n = columns_of(tensor[B]);
+    p->k = p->epilogue.alpha == 0 ? 0 : columns_of(tensor[A]);
+    p->batch = operand[OUT].part[CODES].begin != operand[OUT].part[CODES].end;
     p->batch_rank = 0;
-    p->packed_for = packed && p->k ? packed->kernel : NULL;
     if (!p->batch)
         return;
 
-    if (p->epilogue.beta == 0)
-        operand[C].tensor = NULL;
-    else if (!operand[C].tensor)
-        operand[C] = operand[OUT];
-    for (int i = OUT; i < OPERANDS; i++)
-        p->view[i] = view_of(operand[i].tensor, p->m, p->n);
-    if (p->k) {
-        p->view[A] = view_of(operand[A].tensor, p->m, p->k);
-        p->view[B] = packed ? packed->strips : view_of(operand[B].tensor, p->k, p->n);
-    } else { /* the sums are 0 even if alpha is not finite, and the factors are never read */
-        p->epilogue.alpha = 1;
-        operand[A].tensor = operand[B].tensor = NULL;
-        p->view[A] = p->view[B] = (struct view){p->view[OUT].data, 0, 0};
+    const bool c_is_out = !tensor[C];
+    for (int i = 0; i < p->views; i += OPERANDS)
+        tensor[i + C] = p->epilogue.beta == 0 ? NULL : tensor[i + (c_is_out ? OUT : C)];
+    if (!p->k)
+        drop_factors(p, tensor);
+    for (int i = 0; i < p->views; i++) {
+        const int which = i % OPERANDS;
+        p->view[i] = view_of(tensor[i], which == B ? p->k : p->m, which == A ? p->k : p->n);
+        if (i >= OPERANDS || i == C)
+            p->type_of[i] = tensor[i] ? tensor[i]->type : 0;
     }
-    set_batch(p, operand);
+    if (!p->k)
+        p->view[A] = p->view[B] = (struct view){p->view[OUT].data, 0, 0};
+    if (p->packed)
+        p->view[B] = p->packed->strips.words;
+    if (p->packed && p->packed->has_scales && p->type == MULACC_S32) {
+        p->view[SCALES + B] = (struct view){p->packed->strips.scale.data, 0, sizeof(float)};
+        p->type_of[SCALES + B] = MULACC_F32;
+    }
+    set_batch(p, tensor);
+}
+
+static mulacc_status check_operands(const mulacc_context *context, const mulacc_tensor *a,
+                                    const mulacc_tensor *b, const mulacc_tensor *out,
+                                    struct coded *operand, struct gemm_problem *problem) {
+    struct operand *left = operand[A].part, *right = operand[B].part, *result = operand[OUT].part;
+    problem->packed = NULL;
+    TRY(check_matrix("a", a, left));
+    if (b && b->type == MULACC_PACKED) {
+        TRY(check_packed(context, b));
+        problem->packed = b->data;
+        *right = (struct operand){"b", b, 0, 0};
+    } else {
+        TRY(check_matrix("b", b, right));
+    }
+    TRY(check_matrix("out", out, result));
+    TRY(check_shapes(left, right, result));
+    TRY(mla_check_self_overlap(result));
+    TRY(mla_check_disjoint(result, left));
+    return mla_check_disjoint(result, right);
 }
 
 mulacc_status mla_gemm_validate(const mulacc_context *context, const mulacc_tensor *a,
                                 const mulacc_tensor *b, const mulacc_tensor *out,
-                                const mulacc_epilogue *given, struct gemm_problem *problem) {
-    struct operand operand[OPERANDS];
-    const mulacc_packed *packed = NULL;
-    TRY(check_matrix("a", a, &operand[A]));
-    if (b && b->type == MULACC_PACKED) {
-        TRY(check_packed(context, b));
-        packed = b->data;
-        operand[B] = (struct operand){"b", b, 0, 0};
-    } else {
-        TRY(check_matrix("b", b, &operand[B]));
-    }
-    TRY(check_matrix("out", out, &operand[OUT]));
-    TRY(check_shapes(operand));
-    TRY(mla_check_self_overlap(&operand[OUT]));
-    TRY(mla_check_disjoint(&operand[OUT], &operand[A]));
-    TRY(mla_check_disjoint(&operand[OUT], &operand[B]));
-
+                                const mulacc_epilogue *given, uint32_t flags, bool read_values,
+                                struct gemm_problem *problem) {
+    struct coded operand[OPERANDS];
+    TRY(check_operands(context, a, b, out, operand, problem));
+    const struct operand *result = operand[OUT].part;
     mulacc_epilogue epilogue = MULACC_EPILOGUE_INIT;
     TRY(mla_read_struct("epilogue", given, &epilogue, sizeof epilogue));
     TRY(read_activation(&epilogue, &problem->epilogue));
-    TRY(check_term("epilogue.c", epilogue.c, &operand[OUT], &operand[C]));
-    TRY(check_term("epilogue.bias", epilogue.bias, &operand[OUT], &operand[BIAS]));
-    TRY(check_term("epilogue.addend", epilogue.addend, &operand[OUT], &operand[ADDEND]));
-    TRY(check_types(operand, packed));
-    reduce(operand, packed, problem);
+    TRY(check_term("epilogue.c", epilogue.c, result, operand[C].part));
+    TRY(check_term("epilogue.bias", epilogue.bias, result, operand[BIAS].part));
+    TRY(check_term("epilogue.addend", epilogue.addend, result, operand[ADDEND].part));
+    TRY(mla_gemm_check_types(operand, flags, problem));
+    for (int i = 0; i < OPERANDS && read_values && problem->views == VIEWS; i++)
+        TRY(mla_check_values(mla_precision_kernel(context->cpu.features), &operand[i]));
+    reduce(operand, problem);
     return MULACC_OK;
 }

@@ -111,6 +111,8 @@ mulacc_status mulacc_context_create(const mulacc_context_options *given, mulacc_
     made.threads = options.threads;
     if (options.isa)
         TRY(mla_cap_features("options.isa", options.isa, &made.cpu.features));
+    if (options.disable)
+        TRY(mla_disable_features("options.disable", options.disable, &made.cpu.features));
     if (options.allocate)
         made.allocator = (struct allocator){options.allocate, options.release, options.user};
 
@@ -148,7 +150,7 @@ mulacc_status mla_read_options(const mulacc_options *theirs, mulacc_options *our
     if (!theirs)
         return MULACC_OK;
     TRY(mla_read_struct("options", theirs, ours, sizeof *ours));
-    if (ours->flags & ~(uint32_t)MULACC_REPRODUCIBLE)
+    if (ours->flags & ~(uint32_t)(MULACC_REPRODUCIBLE | MULACC_ROUND_TO_TF32 | MULACC_QUANTIZE_A))
         return FAIL(MULACC_ERROR_ARGUMENT, "options.flags is 0x%x, which has unknown bits",
                     ours->flags);
     if (!ours->workspace && ours->workspace_bytes)

@@ -2,6 +2,7 @@
 #include "runtime/cpu.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <strings.h>
 #include <unistd.h>
 #if defined(__x86_64__)
@@ -13,18 +14,36 @@
 #include "runtime/base.h"
 #include "runtime/error.h"
 
+enum {
+    UP_TO_AVX2 = CPU_AVX2 | CPU_AVX_VNNI,
+    FROM_AVX512 = CPU_AVX512 | CPU_AVX512_VNNI | CPU_AVX512_BF16 | CPU_AMX,
+    FROM_NEON = CPU_NEON | CPU_DOTPROD | CPU_I8MM | CPU_NEON_BF16
+};
+
 static const struct {
     const char *name;
     uint32_t needs, allows;
 } levels[] = {
-    {"avx512", CPU_AVX512, CPU_AVX2 | CPU_AVX512},
-    {"avx2", CPU_AVX2, CPU_AVX2},
-    {"neon", CPU_NEON, CPU_NEON},
+    {"avx512", CPU_AVX512, UP_TO_AVX2 | FROM_AVX512},
+    {"avx2", CPU_AVX2, UP_TO_AVX2},
+    {"neon", CPU_NEON, FROM_NEON},
     {"scalar", 0, 0},
 };
 
-/* In the order of their bits. */
-static const char *const feature_names[] = {"avx2", "avx512", "neon"};
+/* In the order of their bits, each with the features that build on it. */
+static const struct {
+    const char *name;
+    uint32_t bears;
+} known[] = {{"avx2", UP_TO_AVX2 | FROM_AVX512},
+             {"avx512", FROM_AVX512},
+             {"neon", FROM_NEON},
+             {"avx_vnni", 0},
+             {"avx512_vnni", 0},
+             {"avx512_bf16", 0},
+             {"amx", 0},
+             {"dotprod", CPU_I8MM},
+             {"i8mm", 0},
+             {"neon_bf16", 0}};
 
 static bool has_all(uint64_t bits, uint64_t wanted) { return (bits & wanted) == wanted; }
 
@@ -38,23 +57,31 @@ uint32_t mla_x86_features(const struct x86_registers *r) {
     if (!has_all(r->leaf1_ecx, OSXSAVE | fma | avx | f16c) || !has_all(r->leaf7_ebx, avx2) ||
         !has_all(r->xcr0, ymm_state))
         return 0;
-    uint32_t features = CPU_AVX2;
+    uint32_t features = CPU_AVX2 | (r->leaf7_1_eax >> 4 & 1) * CPU_AVX_VNNI;
     if (has_all(r->leaf7_ebx, avx512_f_dq_bw_vl) && has_all(r->xcr0, zmm_state))
-        features |= CPU_AVX512;
+        features |= CPU_AVX512 | (r->leaf7_ecx >> 11 & 1) * CPU_AVX512_VNNI |
+                    (r->leaf7_1_eax >> 5 & 1) * CPU_AVX512_BF16 |
+                    (r->leaf7_edx >> 24 & 1) * CPU_AMX;
     return features;
 }
 
 static uint32_t detect_features(void) {
 #if defined(__x86_64__)
     struct x86_registers r = {0};
-    unsigned unused;
+    unsigned unused, last_subleaf = 0;
     __get_cpuid(1, &unused, &unused, &r.leaf1_ecx, &unused);
-    __get_cpuid_count(7, 0, &unused, &r.leaf7_ebx, &unused, &unused);
+    __get_cpuid_count(7, 0, &last_subleaf, &r.leaf7_ebx, &r.leaf7_ecx, &r.leaf7_edx);
+    if (last_subleaf >= 1)
+        __get_cpuid_count(7, 1, &r.leaf7_1_eax, &unused, &unused, &unused);
     if (r.leaf1_ecx & OSXSAVE)
         __asm__ volatile("xgetbv" : "=a"(r.xcr0) : "c"(0) : "rdx");
     return mla_x86_features(&r);
 #elif defined(__aarch64__)
-    return getauxval(AT_HWCAP) & HWCAP_ASIMD ? CPU_NEON : 0;
+    const unsigned long first = getauxval(AT_HWCAP), second = getauxval(AT_HWCAP2);
+    if (!(first & HWCAP_ASIMD))
+        return 0;
+    return CPU_NEON | (first & HWCAP_ASIMDDP ? CPU_DOTPROD : 0) |
+           (second & HWCAP2_I8MM ? CPU_I8MM : 0) | (second & HWCAP2_BF16 ? CPU_NEON_BF16 : 0);
 #else
     return 0;
 #endif
@@ -78,6 +105,25 @@ mulacc_status mla_cap_features(const char *source, const char *name, uint32_t *f
                 name);
 }
 
+mulacc_status mla_disable_features(const char *source, const char *names, uint32_t *features) {
+    static const char separators[] = ", \t";
+    for (size_t length; (length = strcspn(names += strspn(names, separators), separators));
+         names += length) {
+        int bit = 0;
+        while (bit < COUNT(known) &&
+               (strncasecmp(names, known[bit].name, length) != 0 || known[bit].name[length]))
+            bit++;
+        if (bit == COUNT(known)) {
+            char all[128];
+            mla_list_features(~0U, all, sizeof all);
+            return FAIL(MULACC_ERROR_ARGUMENT, "%s has \"%.*s\"; the features are: %s", source,
+                        (int)min64((int64_t)length, 64), names, all);
+        }
+        *features &= ~(1U << bit | known[bit].bears);
+    }
+    return MULACC_OK;
+}
+
 const char *mla_isa_name(uint32_t features) {
     int i = 0;
     while (!has_all(features, levels[i].needs))
@@ -88,7 +134,7 @@ const char *mla_isa_name(uint32_t features) {
 void mla_list_features(uint32_t features, char *text, size_t size) {
     size_t used = 0;
     text[0] = '\0';
-    for (int bit = 0; bit < COUNT(feature_names) && used < size; bit++)
+    for (int bit = 0; bit < COUNT(known) && used < size; bit++)
         if (features >> bit & 1)
-            used += snprintf(text + used, size - used, "%s%s", used ? " " : "", feature_names[bit]);
+            used += snprintf(text + used, size - used, "%s%s", used ? " " : "", known[bit].name);
 }

@@ -8,6 +8,13 @@ enum {
     CPU_AVX2 = 1 << 0,   /* with FMA and F16C */
     CPU_AVX512 = 1 << 1, /* F, DQ, BW and VL */
     CPU_NEON = 1 << 2,
+    CPU_AVX_VNNI = 1 << 3,
+    CPU_AVX512_VNNI = 1 << 4,
+    CPU_AVX512_BF16 = 1 << 5,
+    CPU_AMX = 1 << 6, /* no kernel uses it, but it marks the cores whose bf16 dot is slow */
+    CPU_DOTPROD = 1 << 7,
+    CPU_I8MM = 1 << 8,
+    CPU_NEON_BF16 = 1 << 9,
 };
 
 struct cpu {
@@ -19,6 +26,7 @@ struct cpu {
 struct x86_registers {
     uint32_t leaf1_ecx, leaf7_ebx;
     uint64_t xcr0;
+    uint32_t leaf7_ecx, leaf7_edx, leaf7_1_eax;
 };
 
 uint32_t mla_x86_features(const struct x86_registers *registers);
@@ -26,6 +34,9 @@ struct cpu mla_detect_cpu(void);
 
 /* Removes the features above the level called `name`. `source` names it in the message. */
 mulacc_status mla_cap_features(const char *source, const char *name, uint32_t *features);
+
+/* Removes the features in the list `names`, and those that build on them. */
+mulacc_status mla_disable_features(const char *source, const char *names, uint32_t *features);
 
 const char *mla_isa_name(uint32_t features);
 void mla_list_features(uint32_t features, char *text, size_t size);

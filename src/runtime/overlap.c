@@ -78,8 +78,13 @@ mulacc_status mla_check_self_overlap(const struct operand *out) {
 }
 
 static void add_bytes_of(struct sum *sum, const mulacc_tensor *t) {
-    for (int axis = 0; axis < t->rank; axis++)
-        add_term(sum, step_of(t, axis), t->size[axis] - 1);
+    for (int axis = 0; axis < t->rank; axis++) {
+        const int64_t step = step_of(t, axis), most = t->size[axis] - 1;
+        if (!is_nibble(t->type))
+            add_term(sum, step, most);
+        else
+            add_term(sum, div_up(step, 2), step == 1 ? most / 2 : most);
+    }
     add_term(sum, 1, type_bytes(t->type) - 1);
 }
 
@@ -102,7 +107,7 @@ mulacc_status mla_check_disjoint(const struct operand *out, const struct operand
 
 mulacc_status mla_check_disjoint_or_same(const struct operand *out, const struct operand *in) {
     const mulacc_tensor *o = out->tensor, *i = in->tensor;
-    bool same = o->data == i->data && type_bytes(o->type) == type_bytes(i->type);
+    bool same = o->data == i->data && type_bits(o->type) == type_bits(i->type);
     for (int axis = 0; same && out->begin != out->end && axis < o->rank; axis++)
         same = broadcast_stride(o, axis) == broadcast_stride(i, axis);
     if (!same && overlap(out, in))

@@ -9,7 +9,7 @@
 
 #include "runtime/error.h"
 
-enum { VALUE_BYTES = 80 };
+enum { VALUE_BYTES = 160 };
 
 static struct settings settings;
 static char complaint[256];
@@ -44,6 +44,8 @@ static mulacc_status read_environment(void) {
     char value[VALUE_BYTES];
     if (read_variable("MULACC_ISA", value))
         TRY(mla_cap_features("MULACC_ISA", value, &settings.cpu.features));
+    if (read_variable("MULACC_DISABLE", value))
+        TRY(mla_disable_features("MULACC_DISABLE", value, &settings.cpu.features));
     TRY(read_number("MULACC_NUM_THREADS", MULACC_MAX_THREADS, &settings.threads));
     int verbose = 0;
     TRY(read_number("MULACC_VERBOSE", 1, &verbose));

@@ -6,8 +6,8 @@
 #include "runtime/cpu.h"
 
 struct settings {
-    struct cpu cpu;     /* after MULACC_ISA */
-    char features[128]; /* before it */
+    struct cpu cpu;     /* after MULACC_ISA and MULACC_DISABLE */
+    char features[128]; /* before them */
     int threads;        /* MULACC_NUM_THREADS, or 0 */
     bool verbose;       /* MULACC_VERBOSE */
 };

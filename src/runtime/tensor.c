@@ -8,13 +8,6 @@
 /* With 8-byte elements, the sum of two spans in bytes still fits in an int64_t. */
 static const int64_t too_many_elements = INT64_C(1) << 59;
 
-const char *mla_type_name(mulacc_type type) {
-    static const char *const names[] = {
-        [MULACC_F32] = "f32", [MULACC_F64] = "f64", [MULACC_BF16] = "bf16", [MULACC_F16] = "f16",
-        [MULACC_S8] = "s8",   [MULACC_U8] = "u8",   [MULACC_S32] = "s32"};
-    return names[type];
-}
-
 struct shape_text mla_shape_text(const mulacc_tensor *tensor) {
     struct shape_text shape = {"["};
     size_t used = 1;
@@ -44,12 +37,23 @@ static mulacc_status find_span(struct operand *operand) {
         below += min64(reach, 0);
         above += max64(reach, 0);
     }
-    const int64_t bytes = type_bytes(t->type);
-    if (__builtin_add_overflow((uintptr_t)t->data, below * bytes, &operand->begin) ||
-        __builtin_add_overflow((uintptr_t)t->data, (above + 1) * bytes, &operand->end))
+    const int64_t bytes = type_bytes(t->type), to_a_byte = is_nibble(t->type) ? 2 : 1;
+    if (__builtin_add_overflow((uintptr_t)t->data, below / to_a_byte * bytes, &operand->begin) ||
+        __builtin_add_overflow((uintptr_t)t->data, (above / to_a_byte + 1) * bytes, &operand->end))
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "%s.data is %p: with its strides the extent overflows the address space",
                     operand->name, t->data);
+    return MULACC_OK;
+}
+
+static mulacc_status check_nibble_strides(const char *name, const mulacc_tensor *t) {
+    int adjacent = 0;
+    for (int axis = 0; axis < t->rank; axis++)
+        if (t->size[axis] > 1 && t->stride[axis] % 2 && (t->stride[axis] != 1 || adjacent++))
+            return FAIL(MULACC_ERROR_ARGUMENT,
+                        "%s.stride[%d] is %lld; in a 4-bit tensor one stride may be 1, and the "
+                        "others must be even",
+                        name, axis, (long long)t->stride[axis]);
     return MULACC_OK;
 }
 
@@ -76,6 +80,8 @@ mulacc_status mla_check_tensor(const char *name, const mulacc_tensor *t, struct 
     if (!t->data)
         return FAIL(MULACC_ERROR_ARGUMENT, "%s.data is NULL, but its shape %s is not empty", name,
                     mla_shape_text(t).text);
+    if (is_nibble(t->type))
+        TRY(check_nibble_strides(name, t));
     return find_span(operand);
 }
 

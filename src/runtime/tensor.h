@@ -4,17 +4,7 @@
 
 #include "mulacc/runtime.h"
 #include "mulacc/tensor.h"
-#include "runtime/base.h"
-
-/* 0 for a code that is no element type. */
-static inline int64_t type_bytes(mulacc_type type) {
-    static const int8_t bytes[] = {
-        [MULACC_F32] = 4, [MULACC_F64] = 8, [MULACC_BF16] = 2, [MULACC_F16] = 2,
-        [MULACC_S8] = 1,  [MULACC_U8] = 1,  [MULACC_S32] = 4};
-    return type > 0 && type < COUNT(bytes) ? bytes[type] : 0;
-}
-
-const char *mla_type_name(mulacc_type type);
+#include "runtime/type.h"
 
 /* A tensor that has passed mla_check_tensor. */
 struct operand {
@@ -31,11 +21,17 @@ mulacc_status mla_check_tensor(const char *name, const mulacc_tensor *tensor,
 mulacc_status mla_check_broadcast(const struct operand *operand, const struct operand *to,
                                   int skip);
 
-/* The stride in bytes along the axis `from_end` before the last; 0 where the tensor broadcasts. */
+/* The stride along the axis `from_end` before the last, in bytes, or for a 4-bit type in half bytes.
+ * It is 0 where the tensor broadcasts. */
 static inline int64_t broadcast_stride(const mulacc_tensor *tensor, int from_end) {
     const int axis = tensor->rank - 1 - from_end;
     return axis < 0 || tensor->size[axis] <= 1 ? 0
                                                : tensor->stride[axis] * type_bytes(tensor->type);
+}
+
+/* Likewise its size, which is 1 if the tensor lacks the axis. */
+static inline int64_t size_from_end(const mulacc_tensor *tensor, int from_end) {
+    return from_end < tensor->rank ? tensor->size[tensor->rank - 1 - from_end] : 1;
 }
 
 /* A shape such as "[3, 4]", for messages. */

@@ -3,7 +3,7 @@
 #define TESTS_CHECK_H
 
 #include "gemm/kernel.h"
-#include "support/product.h"
+#include "support/quantized.h"
 
 typedef struct {
     bool quick;       /* a sample of the cases, for emulators */

@@ -15,11 +15,16 @@ static uint64_t mix(uint64_t hash, const mulacc_tensor *tensor) {
 uint64_t digest(void) {
     uint64_t hash = 0xcbf29ce484222325;
     random_restart();
-    for (int i = 0; i < 120; i++) {
+    for (int i = 0; i < 270; i++) {
         sizes size = random_sizes(40);
-        size.k += i % 10 ? 0 : 1100;
-        product p = strided_product(random_float_type(), size, REALS);
-        add_random_epilogue(&p, true);
+        size.k += i % 11 ? 0 : 1100;
+        product p;
+        if (i < 120) {
+            p = strided_product(random_float_type(), size, REALS);
+            add_random_epilogue(&p, true);
+        } else {
+            p = mixed_product(i / 2 % MIXTURES, size, 0, (layout[3]){i % 2, i / 10 % 2, 0});
+        }
         p.options.flags |= MULACC_REPRODUCIBLE;
         if (product_run(&p) != MULACC_OK) {
             fprintf(stderr, "%s\n", mulacc_error_message());

@@ -24,16 +24,26 @@ static void use_kernel(const struct gemm_kernel *kernel) {
     context.threads = 1;
 }
 
-static product product_for_kernel(sizes size, const layout order[3], contents values) {
-    product p = new_product(wanted->type, size, order, values);
+static bool is_word_kernel(void) { return type_bits(wanted->type) < 32; }
+
+/* The fused portable kernel is chosen only for reproducible calls. */
+static bool is_second_choice(void) {
+    return !is_word_kernel() && find_kernel(wanted->features, wanted->type, false) != wanted;
+}
+
+static product for_kernel(product p) {
     p.context = &context;
-    if (find_kernel(wanted->features, wanted->type, false) != wanted)
-        p.options.flags = MULACC_REPRODUCIBLE;
+    p.options.flags |= is_second_choice() ? MULACC_REPRODUCIBLE : 0;
     return p;
 }
 
+static product product_for_kernel(sizes size, const layout order[3], contents values) {
+    return for_kernel(new_product(wanted->type, size, order, values));
+}
+
 static void shrink_blocks(const struct gemm_problem *p, struct gemm_plan *plan) {
-    plan->kc = 16 * random_between(1, 3);
+    const bool grouped = p->quantizes_a || p->group_shift != ONE_GROUP;
+    plan->kc = grouped ? 128 : 16 * random_between(1, 3);
     plan->nc = column_unit(plan) * random_between(1, 2);
     plan->group = random_between(1, 20);
     plan->mc = random_between(1, 40);
@@ -41,7 +51,7 @@ static void shrink_blocks(const struct gemm_problem *p, struct gemm_plan *plan) 
     plan->staged |= random_between(0, 3) == 0;
     plan->pack_a |= random_between(0, 3) == 0;
     plan->keep_a = plan->pack_a && random_between(0, 1);
-    plan->pack_b |= plan->method == TILED && !p->packed_for && random_between(0, 1);
+    plan->pack_b |= plan->method == TILED && !p->packed && !has_narrow_b(p) && random_between(0, 1);
     plan->row_tasks = random_between(1, min64(3, div_up(p->m, plan->height)));
     plan->column_tasks = random_between(1, min64(3, div_up(p->n, column_unit(plan))));
     plan->split_chunks = p->k > plan->kc && random_between(0, 3) == 0 ? random_between(1, 4) : 0;
@@ -52,8 +62,7 @@ static mulacc_status run_planned(const product *p, bool shrink) {
     const mulacc_epilogue epilogue = epilogue_of(p);
     struct gemm_problem problem;
     struct gemm_plan plan;
-    TRY(mla_gemm_validate(&context, &p->a, b_of(p), &p->out, &epilogue, &problem));
-    problem.reproducible = p->options.flags & MULACC_REPRODUCIBLE;
+    TRY(mla_gemm_validate(&context, &p->a, b_of(p), &p->out, &epilogue, p->options.flags, true, &problem));
     mla_gemm_select(&problem, &context.cpu, 1, &plan);
     if (plan.kernel != wanted)
         return FAIL(MULACC_ERROR_UNSUPPORTED, "%s was chosen", plan.kernel->name);
@@ -108,6 +117,42 @@ static bool passes_edges(void) {
     return true;
 }
 
+static bool passes_maybe_packed(product p, bool pack, mulacc_status (*run)(const product *)) {
+    mulacc_packed *packed = NULL;
+    if (pack && mulacc_pack(&context, &p.b, NULL, &packed) != MULACC_OK) {
+        printf("\n%s\n", mulacc_error_message());
+        return false;
+    }
+    p.packed = packed;
+    const bool passed = passes(&p, run);
+    mulacc_packed_destroy(packed);
+    return passed;
+}
+
+/* Every m up to past the few-rows tiles, against random edges of strips, words and groups. */
+static bool passes_mixed(void) {
+    static const mixture floats[] = {ANY_FLOATS, INTEGER_B};
+    static const mixture integers[] = {BOTH_INTEGERS, QUANTIZED_A}, bf16[] = {BOTH_BF16, BOTH_BF16};
+    const mixture *kinds = wanted->type == MULACC_F32 ? floats
+                           : wanted->type == MULACC_S8 ? integers
+                                                       : bf16;
+    for (int i = 0; i < (options.quick ? 160 : 1600); i++) {
+        sizes size = {1 + i / 2 % 40, random_between(1, 2 * wanted->nr + 9), random_between(1, 70)};
+        size.k += random_between(0, 3) ? 0 : random_between(50, 300);
+        size.m = random_between(0, 2) ? size.m : 1 + size.m % 7;
+        layout order[3];
+        for (int operand = 0; operand < 3; operand++) {
+            order[operand] = operand < 2 ? random_input_layout() : random_output_layout();
+            order[operand] |= random_guard();
+        }
+        const product p = for_kernel(mixed_product(kinds[i % 2], size, i % 7 ? 0 : 2, order));
+        const bool pack = p.b.rank == 2 && random_between(0, 1);
+        if (!passes_maybe_packed(p, pack, random_between(0, 1) ? run_as_chosen : run_in_tiny_blocks))
+            return false;
+    }
+    return true;
+}
+
 static bool passes_tiny_blocks(void) {
     for (int i = 0; i < (options.quick ? 40 : 400); i++) {
         sizes size = random_sizes(options.quick ? 40 : 90);
@@ -124,13 +169,7 @@ static bool passes_tiny_blocks(void) {
         product p = product_for_kernel(size, order, REALS);
         if (random_between(0, 1))
             add_random_epilogue(&p, true);
-        mulacc_packed *packed = NULL;
-        if (i % 4 == 1 && mulacc_pack(&context, &p.b, NULL, &packed) != MULACC_OK)
-            return false;
-        p.packed = packed;
-        const bool passed = passes(&p, run_in_tiny_blocks);
-        mulacc_packed_destroy(packed);
-        if (!passed)
+        if (!passes_maybe_packed(p, i % 4 == 1, run_in_tiny_blocks))
             return false;
     }
     return true;
@@ -141,11 +180,17 @@ int check_kernel(const struct gemm_kernel *kernel, check_options given) {
     options = given;
     methods_seen = cases = 0;
     random_restart();
-    if (!passes_edges() || !passes_tiny_blocks())
-        return 0;
-    unsigned methods = 1 << SMALL | 1 << TILED;
-    if (find_kernel(kernel->features, kernel->type, false) == kernel)
-        methods |= 1 << STREAMED | 1 << DOT;
+    unsigned methods = 1 << TILED;
+    if (!is_word_kernel()) {
+        methods |= is_second_choice() ? 1 << SMALL : 1 << SMALL | 1 << STREAMED | 1 << DOT;
+        if (!passes_edges() || !passes_tiny_blocks())
+            return 0;
+    }
+    if (wanted->type != MULACC_F64) {
+        methods |= is_second_choice() ? 0 : 1 << NARROW;
+        if (!passes_mixed())
+            return 0;
+    }
     if (methods_seen == methods)
         return cases;
     printf("\nthe cases took the methods 0x%x, not 0x%x\n", methods_seen, methods);
@@ -155,7 +200,10 @@ int check_kernel(const struct gemm_kernel *kernel, check_options given) {
 double time_kernel(const struct gemm_kernel *kernel) {
     use_kernel(kernel);
     const sizes size = {96, 128, 256};
-    const product p = product_for_kernel(size, (layout[3]){ROW_MAJOR}, REALS);
+    product p = product_for_kernel(size, (layout[3]){ROW_MAJOR}, REALS);
+    if (is_word_kernel())
+        p.out = operand(kernel->type == MULACC_S8 ? MULACC_S32 : MULACC_F32, shape_of(&p.out),
+                        ROW_MAJOR, UNSET);
     int64_t best = INT64_MAX;
     for (int i = 0; i < 5; i++) {
         const int64_t start = mla_now();

@@ -110,11 +110,19 @@ static void advance(cursor *c) {
     }
 }
 
+static double random_code(mulacc_type type) {
+    if (type == MULACC_S32)
+        return random_between(-1000, 1000);
+    return least_code(type) + min64(max64(random_between(-40, 295), 0), 255);
+}
+
 void fill(const mulacc_tensor *tensor, contents values) {
     const element_type *element = element_of(tensor->type);
     for (cursor c = walk(tensor, shape_of(tensor)); c.left; advance(&c)) {
         if (values == UNSET)
             memset(c.at, 0xFF, element->bytes);
+        else if (values == REALS && !element->roundoff)
+            element->store(c.at, random_code(tensor->type));
         else if (values == REALS)
             element->store(c.at, 2 * erand48(seed) - 1);
         else

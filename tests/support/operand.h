@@ -45,7 +45,7 @@ typedef enum {
     UNSET, /* all bits set, which is a NaN in every float type */
     ONES,
     INTEGERS, /* -3 to 3, so that sums of a million products are exact even in f32 */
-    REALS     /* -1 to 1 */
+    REALS     /* -1 to 1; any code of 8 bits, often an extreme one; -1000 to 1000 in s32 */
 } contents;
 
 /* The gaps between the elements and a margin on each side are UNSET. The memory lasts until

@@ -122,6 +122,10 @@ static void print_tensor(FILE *text, const char *name, const mulacc_tensor *tens
             tensor->data);
     for (int axis = 0; axis < tensor->rank; axis++)
         fprintf(text, " %" PRId64 "/%" PRId64, tensor->size[axis], tensor->stride[axis]);
+    const mulacc_quantization *q = tensor->quantization;
+    if (q)
+        fprintf(text, ", %s%s%sgroups of %" PRId64, q->scale ? "scales, " : "",
+                q->zero ? "zero points, " : "", q->table ? "a table, " : "", q->group_size);
 }
 
 const char *product_text(const product *p) {

@@ -1,6 +1,9 @@
 /* The reference: plain loops and libm, sharing nothing with the library. */
 #include "reference.h"
 
+#include "quantized.h"
+
+#include <float.h>
 #include <math.h>
 
 /* A unit in the last place is up to two roundoffs. */
@@ -71,47 +74,111 @@ static expectation dot(const double *x, const double *y, int64_t k, long double 
     return (expectation){sum, k * roundoff * magnitude};
 }
 
+static double roundoff_of(const product *p) {
+    return p->out.type == MULACC_S32 ? 0 : element_of(element_of(p->a.type)->sum_type)->roundoff;
+}
+
 static expectation finish(const product *p, expectation sum, double c, double bias, double addend) {
-    long double roundoff = element_of(element_of(p->a.type)->sum_type)->roundoff;
+    long double roundoff = roundoff_of(p);
     long double scaled = p->alpha * sum.value, kept = (long double)p->beta * c;
     long double error = fabs(p->alpha) * sum.error +
                         EPILOGUE_ROUNDOFFS * roundoff * (fabsl(scaled) + fabsl(kept) + fabs(bias));
     expectation y = expect_activation(p, scaled + kept + bias);
     y.error += STEEPEST * error + roundoff * fabsl(y.value);
     y.value += addend;
-    y.error += element_of(p->out.type)->roundoff * (fabsl(y.value) + y.error);
+    const element_type *out = element_of(p->out.type);
+    y.error += (out->roundoff + roundoff) * (fabsl(y.value) + y.error) + out->min_subnormal / 2;
+    /* A quantised term is rounded when it is scaled. */
+    y.error += p->addend.quantization ? roundoff * fabs(addend) : 0;
+    if (out->roundoff && fabsl(y.value) > out->max)
+        y.value = rounded_to(p->out.type, y.value);
     return y;
+}
+
+/* From values to the codes of an 8-bit output. */
+static void requantise(const mulacc_tensor *out, expectation *y) {
+    const double *scale = spread(out, ITS_SCALES, shape_of(out));
+    const double *zero = spread(out, ITS_ZEROS, shape_of(out));
+    for (int64_t i = 0, count = shape_count(shape_of(out)); i < count; i++) {
+        const long double code = y[i].value / scale[i];
+        y[i].value = fminl(fmaxl(code + zero[i], least_code(out->type)), element_of(out->type)->max);
+        y[i].error = y[i].error / scale[i] + fabsl(code) * 0x1p-24 + 0.5;
+    }
 }
 
 /* An operand of the epilogue, broadcast to the output; zeros if it is absent. */
 static const double *term(const mulacc_tensor *tensor, shape out) {
-    return tensor && tensor->type ? gather(tensor, out)
+    return tensor && tensor->type ? decode(tensor, out)
                                   : operand_memory(shape_count(out) * sizeof(double));
 }
 
 /* A factor with k as its last axis, broadcast to the output's batch. */
-static const double *factor(mulacc_tensor tensor, shape out) {
-    out.size[out.rank - 2] = tensor.size[tensor.rank - 2];
-    out.size[out.rank - 1] = tensor.size[tensor.rank - 1];
-    return gather(&tensor, out);
+static double *factor(const mulacc_tensor *tensor, bool turn, shape out) {
+    const int64_t rows = out.size[out.rank - 2] = tensor->size[tensor->rank - 2];
+    const int64_t columns = out.size[out.rank - 1] = tensor->size[tensor->rank - 1];
+    double *values = decode(tensor, out);
+    if (!turn)
+        return values;
+    const int64_t count = shape_count(out);
+    double *turned = operand_memory(count * sizeof(double));
+    for (int64_t first = 0; first < count; first += rows * columns)
+        for (int64_t i = 0; i < rows; i++)
+            for (int64_t j = 0; j < columns; j++)
+                turned[first + j * rows + i] = values[first + i * columns + j];
+    return turned;
+}
+
+static void quantise_group(double *x, int64_t count) {
+    double size = 0;
+    for (int64_t i = 0; i < count; i++)
+        size = fmax(size, fabs(x[i]));
+    const float scale = fmaxf((float)size / 127, FLT_MIN);
+    for (int64_t i = 0; i < count; i++)
+        x[i] = (double)scale * roundevenf((float)x[i] / scale);
+}
+
+/* What the call's flags do to the factors, which have these many rows of k. */
+static void lower(const product *p, double *a, int64_t a_rows, double *b, int64_t b_rows, int64_t k) {
+    const element_type *left = element_of(p->a.type), *right = element_of(p->b.type);
+    if (p->options.flags & MULACC_ROUND_TO_TF32 && left->bytes == 4 && right->bytes == 4) {
+        for (int64_t i = 0; i < a_rows * k; i++)
+            a[i] = rounded_to(MULACC_TF32, a[i]);
+        for (int64_t i = 0; i < b_rows * k; i++)
+            b[i] = rounded_to(MULACC_TF32, b[i]);
+    }
+    if (p->options.flags & MULACC_QUANTIZE_A && left->roundoff && !right->roundoff) {
+        const mulacc_quantization *q = p->b.quantization;
+        const int64_t group = q && q->group_size ? q->group_size : 128;
+        for (int64_t i = 0; i < a_rows; i++)
+            for (int64_t l = 0; l < k; l += group)
+                quantise_group(a + i * k + l, min64(group, k - l));
+    }
 }
 
 expectation *expect_product(const product *p) {
     shape out = shape_of(&p->out);
     int64_t m = out.size[out.rank - 2], n = out.size[out.rank - 1], k = p->a.size[p->a.rank - 1];
     const mulacc_tensor *c_tensor = p->c.type ? &p->c : &p->out;
-    const double *a = factor(p->a, out), *b = factor(transposed(p->b), out);
+    double *a = factor(&p->a, false, out), *b = factor(&p->b, true, out);
     const double *c = term(p->beta == 0 ? NULL : c_tensor, out);
     const double *bias = term(&p->bias, out), *addend = term(&p->addend, out);
-    double roundoff =
-        p->values == REALS ? element_of(element_of(p->a.type)->sum_type)->roundoff : 0;
+    /* Scales cost up to three more roundings of each product, and Arm's bf16 dot rounds to odd. */
+    double roundoff = p->values == REALS ? roundoff_of(p) : 0;
+    if (p->a.quantization || p->b.quantization || p->options.flags & MULACC_QUANTIZE_A)
+        roundoff *= 1 + 3.0 / max64(k, 1);
+    else if (p->a.type == MULACC_BF16 && p->b.type == MULACC_BF16)
+        roundoff *= 2;
 
     int64_t count = shape_count(out);
+    if (count)
+        lower(p, a, count / n, b, count / m, k);
     expectation *expected = operand_memory(count * sizeof *expected);
     for (int64_t i = 0; i < count; i++) {
         int64_t row = i / n, column = row / m * n + i % n;
         expectation sum = dot(a + row * k, b + column * k, p->alpha == 0 ? 0 : k, roundoff);
         expected[i] = finish(p, sum, c[i], bias[i], addend[i]);
     }
+    if (element_of(p->out.type)->bytes == 1)
+        requantise(&p->out, expected);
     return expected;
 }

@@ -55,8 +55,9 @@ static void transpose(const char *from, ptrdiff_t from_row, int64_t rows, int64_
                        to + i * REAL_BYTES, to_row, false);
 }
 
-void PER_VARIANT(finish)(const struct epilogue *e, const struct view *view, int64_t i, int64_t j,
-                         int64_t m, int64_t n, const char *sums, ptrdiff_t sums_row) {
+void PER_VARIANT(finish)(const struct gemm_problem *p, const struct view *view, int64_t i,
+                         int64_t j, int64_t m, int64_t n, const char *sums, ptrdiff_t sums_row) {
+    const struct epilogue *e = &p->epilogue;
     if (view[OUT].column == REAL_BYTES || view[OUT].row != REAL_BYTES) {
         finish_rows(e, view, i, j, m, n, sums, sums_row);
         return;
@@ -85,10 +86,5 @@ void PER_VARIANT(finish)(const struct epilogue *e, const struct view *view, int6
 
 void PER_VARIANT(add)(char *sums, int64_t bytes, const char *part, ptrdiff_t stride,
                       int64_t parts) {
-    for (; parts > 0; parts--, part += stride)
-        for (int64_t at = 0; at < bytes; at += VECTOR_BYTES) {
-            const vmask mask = v_first((int)min64(LANES, (bytes - at) / REAL_BYTES));
-            v_store_part(sums + at, mask,
-                         v_load_part(sums + at, mask) + v_load_part(part + at, mask));
-        }
+    add_parts(false, sums, bytes, part, stride, parts);
 }

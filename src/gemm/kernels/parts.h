@@ -21,4 +21,33 @@ pack_b_function PER_VARIANT(pack_b);
 finish_function PER_VARIANT(finish);
 add_function PER_VARIANT(add);
 
+/* Only in f32 variants. gather_words is the part of store_b that moves the codes, of any width. */
+store_b_function PER_VARIANT(gather_words);
+store_b_function PER_VARIANT(store_b);
+convert_a_function PER_VARIANT(convert_a);
+void PER_VARIANT(round_to_tf32)(char *panel, int64_t bytes);
+expand_function PER_VARIANT(expand);
+tile_function PER_VARIANT(stored_tiles);
+extern const struct mixed_parts PER_VARIANT(mixed);
+
+/* Only in integer word kernels. */
+tile_function PER_VARIANT(group_tiles);
+
+INLINE vec add_sums(bool integers, vec x, vec y) {
+    typedef uint32_t wrapping __attribute__((vector_size(VECTOR_BYTES)));
+    return integers ? (vec)((wrapping)x + (wrapping)y) : x + y;
+}
+
+/* An add_function, for either kind of sums. */
+INLINE void add_parts(bool integers, char *sums, int64_t bytes, const char *part, ptrdiff_t stride,
+                      int64_t parts) {
+    for (; parts > 0; parts--, part += stride)
+        for (int64_t at = 0; at < bytes; at += VECTOR_BYTES) {
+            const vmask mask = v_first((int)min64(LANES, (bytes - at) / REAL_BYTES));
+            v_store_part(
+                sums + at, mask,
+                add_sums(integers, v_load_part(sums + at, mask), v_load_part(part + at, mask)));
+        }
+}
+
 #endif

@@ -215,4 +215,10 @@ const struct gemm_kernel PER_VARIANT(gemm) = {
     .pack_b = PER_VARIANT(pack_b),
     .finish = PER_VARIANT(finish),
     .add = PER_VARIANT(add),
+#if REAL_BITS == 32
+    .row_type = ROW_F32,
+    .expand = PER_VARIANT(expand),
+    .stored_tiles = PER_VARIANT(stored_tiles),
+    .mixed = &PER_VARIANT(mixed),
+#endif
 };

@@ -30,6 +30,9 @@ INLINE const char *in_register(const char *pointer) {
     return pointer;
 }
 
+/* Leaves the registers to other values, where the compiler would spill the wrong ones. */
+INLINE void in_memory(void *array) { __asm__ volatile("" : : "r"(array) : "memory"); }
+
 /* A place along k. x86 addresses three rows of A from one register; GCC would spend one on each. */
 struct cursor {
     const char *a[3], *b;

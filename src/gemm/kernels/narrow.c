@@ -1,0 +1,176 @@
+/* f32 arithmetic on a B that is stored narrow. For many rows a panel is expanded once. For a few,
+ * each code is widened in a register as it comes from memory, and a group's scale multiplies the
+ * group's sum. */
+#include "gemm/kernels/cover.h"
+
+/* Constants wherever these functions are inlined. */
+struct coding {
+    mulacc_type type;
+    bool zeros;
+};
+
+/* With a table in one register, looking a code up is quicker than extending and converting it. */
+static const float signed_nibbles[16] = {0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5, -4, -3, -2, -1};
+
+/* Step d of vector j in a row of words, before its scale. */
+INLINE vec decode(struct coding c, const char *row, int j, int d, const struct table *table,
+                  vec zero) {
+    if (c.type == MULACC_F16)
+        return v_load_f16(row + (d * STRIP_BYTES + j * VECTOR_BYTES) / 2);
+    const uvec words = v_load_words(row + j * VECTOR_BYTES);
+    if (c.type == MULACC_BF16)
+        return (vec)(d ? words & 0xffff0000 : words << 16);
+    const int bits = type_bits(c.type);
+    const vec code = c.type == MULACC_U4 || (c.type == MULACC_S4 && LANES == 16)
+                         ? v_look_up(table, words >> 4 * d)
+                         : v_to_float(v_field(words, d * bits, bits));
+    return c.zeros ? code - zero : code;
+}
+
+/* One group of one strip. */
+struct group {
+    const char *scale;
+    vec zero[TILE_VECTORS];
+};
+
+INLINE void enter_group(struct coding c, const struct strips *b, int64_t number, int64_t strip,
+                        struct group *group) {
+    group->scale = is_integer(c.type) ? view_at(b->scale, number, strip).data : NULL;
+    UNROLL
+    for (int j = 0; j < TILE_VECTORS; j++)
+        group->zero[j] =
+            c.zeros ? v_to_float(zero_points(view_at(b->zero, number, strip).data, j)) : (vec){0};
+}
+
+INLINE void expand_strips(struct coding c, const struct strips *b, int64_t k, int64_t n, char *to,
+                          ptrdiff_t to_strip) {
+    const int depth = word_steps(c.type);
+    const struct table table = v_table(b->table ? b->table : signed_nibbles);
+    for (int64_t strip = 0; strip * NR < n; strip++) {
+        const char *from = view_at(b->words, 0, strip).data;
+        char *at = to + strip * to_strip;
+        for (int64_t l = 0, number = 0; l < k; number++) {
+            struct group group;
+            enter_group(c, b, number, strip, &group);
+            vec scale[TILE_VECTORS] = {{0}};
+            if (group.scale)
+                memcpy(scale, group.scale, sizeof scale);
+            for (const int64_t end = min64(k, l + (INT64_C(1) << b->group_shift)); l < end;
+                 l += depth, from += STRIP_BYTES) {
+                UNROLL
+                for (int d = 0; d < depth; d++) {
+                    UNROLL
+                    for (int j = 0; j < TILE_VECTORS; j++, at += VECTOR_BYTES) {
+                        const vec code = decode(c, from, j, d, &table, group.zero[j]);
+                        v_store(at, is_integer(c.type) ? code * scale[j] : code);
+                    }
+                }
+            }
+        }
+    }
+}
+
+void PER_VARIANT(expand)(const struct strips *b, int64_t k, int64_t n, char *to, ptrdiff_t strip) {
+    if (b->type == MULACC_BF16)
+        expand_strips((struct coding){MULACC_BF16, false}, b, k, n, to, strip);
+    else if (b->type == MULACC_F16)
+        expand_strips((struct coding){MULACC_F16, false}, b, k, n, to, strip);
+    else if (b->type == MULACC_U4)
+        expand_strips((struct coding){MULACC_U4, false}, b, k, n, to, strip);
+    else if (b->type == MULACC_S8)
+        expand_strips((struct coding){MULACC_S8, b->zero.data}, b, k, n, to, strip);
+    else
+        expand_strips((struct coding){MULACC_S4, b->zero.data}, b, k, n, to, strip);
+}
+
+/* A row of words. With few sums, successive steps go to `sets` sets of them, since one chain of FMAs
+ * would be slower than memory. */
+INLINE void multiply_words(struct coding c, int rows, int sets, tile_sums sum,
+                           const struct cursor *at, const struct table *table,
+                           const struct group *group) {
+    UNROLL
+    for (int d = 0; d < word_steps(c.type); d++) {
+        vec column[TILE_VECTORS];
+        UNROLL
+        for (int j = 0; j < TILE_VECTORS; j++)
+            column[j] = decode(c, at->b, j, d, table, group->zero[j]);
+        UNROLL
+        for (int i = 0; i < rows; i++) {
+            const vec element = v_splat(load_real(cursor_row(at, i) + d * REAL_BYTES));
+            vec *set = sum[d % sets * rows + i];
+            UNROLL
+            for (int j = 0; j < TILE_VECTORS; j++)
+                set[j] = v_accumulate(set[j], element, column[j]);
+        }
+    }
+}
+
+INLINE void tile_of(struct coding c, int rows, struct tile *t, int64_t row, int64_t strip,
+                    struct lead lead, tile_sums total) {
+    const int depth = word_steps(c.type), wanted = (8 + rows * TILE_VECTORS - 1) / (rows * TILE_VECTORS);
+    const int sets = rows > 2 ? 1 : wanted < depth ? wanted : depth;
+    const struct strips *b = t->strips;
+    const struct table table = v_table(b->table ? b->table : signed_nibbles);
+    const int64_t group_words = (INT64_C(1) << b->group_shift) / depth;
+    struct cursor at = cursor_at(rows, t->a + row * t->a_row, t->a_row, t->b + strip * t->b_strip);
+    for (int64_t left = div_up(t->steps, depth), number = 0; left > 0; left -= group_words) {
+        struct group group;
+        enter_group(c, b, number++, strip, &group);
+        if (group.scale) {
+            UNROLL
+            for (int line = 0; line < STRIP_LINES; line++)
+                prefetch_l1(group.scale + 4 * STRIP_BYTES + line * CACHE_LINE);
+        }
+        tile_sums sum;
+        clear_sums(rows * sets, sum);
+        for (int64_t words = min64(left, group_words); words; words--) {
+            lead_on(&lead);
+            multiply_words(c, rows, sets, sum, &at, &table, &group);
+            cursor_advance(&at, rows, depth * REAL_BYTES, STRIP_BYTES);
+        }
+        UNROLL
+        for (int j = 0; j < TILE_VECTORS; j++) {
+            UNROLL
+            for (int i = rows * sets - 1; i >= rows; i--)
+                sum[i - rows][j] += sum[i][j];
+            UNROLL
+            for (int i = 0; i < rows; i++)
+                total[i][j] = is_integer(c.type) ? v_fma(v_load(group.scale + j * VECTOR_BYTES),
+                                                         sum[i][j], total[i][j])
+                                                 : sum[i][j];
+        }
+    }
+}
+
+INLINE void tile(int rows, struct tile *t, int64_t row, int64_t strip, struct lead lead) {
+    const mulacc_type type = t->strips->type;
+    const bool zeros = t->strips->zero.data;
+    tile_sums total;
+    clear_sums(rows, total);
+    in_memory(total);
+    if (type == MULACC_BF16)
+        tile_of((struct coding){MULACC_BF16, false}, rows, t, row, strip, lead, total);
+    else if (type == MULACC_F16)
+        tile_of((struct coding){MULACC_F16, false}, rows, t, row, strip, lead, total);
+    else if (type == MULACC_S8 && zeros)
+        tile_of((struct coding){MULACC_S8, true}, rows, t, row, strip, lead, total);
+    else if (type == MULACC_S8)
+        tile_of((struct coding){MULACC_S8, false}, rows, t, row, strip, lead, total);
+    else if (zeros)
+        tile_of((struct coding){MULACC_S4, true}, rows, t, row, strip, lead, total);
+    else if (type == MULACC_U4 || LANES == 16)
+        tile_of((struct coding){MULACC_U4, false}, rows, t, row, strip, lead, total);
+    else
+        tile_of((struct coding){MULACC_S4, false}, rows, t, row, strip, lead, total);
+    store_sums(rows, TILE_VECTORS, false, total, t, row, strip);
+}
+
+static void rows_1(struct tile *t, int64_t i, int64_t j, struct lead l) { tile(1, t, i, j, l); }
+static void rows_2(struct tile *t, int64_t i, int64_t j, struct lead l) { tile(2, t, i, j, l); }
+static void rows_3(struct tile *t, int64_t i, int64_t j, struct lead l) { tile(3, t, i, j, l); }
+static void rows_4(struct tile *t, int64_t i, int64_t j, struct lead l) { tile(4, t, i, j, l); }
+
+void PER_VARIANT(stored_tiles)(struct tile *t) {
+    static one_tile_function *const by_rows[SHORT_TILE_ROWS] = {rows_1, rows_2, rows_3, rows_4};
+    cover(t, by_rows, SHORT_TILE_ROWS, div_up(t->steps, word_steps(t->strips->type)));
+}

@@ -1,0 +1,130 @@
+/* Puts a narrow B of any strides into strips of words, as strips.h describes. */
+#include "gemm/kernels/parts.h"
+#include "precision/kernels/values.h"
+
+/* Where the vector of words from column j lies in row w. */
+INLINE char *words_at(const struct strips *s, int64_t w, int64_t j) {
+    return view_at(s->words, w, j / NR).data + j % NR * REAL_BYTES;
+}
+
+INLINE void interleave(int bits, const struct factor *b, int64_t k, int64_t n,
+                       const struct strips *to) {
+    const int depth = 32 / bits;
+    const struct view from = b->codes;
+    const struct strips s = *to;
+    for (int64_t l = 0; l < k; l += depth)
+        for (int64_t j = 0; j < n; j += LANES) {
+            uvec words = {0};
+            UNROLL
+            for (int d = 0; d < depth; d++) {
+                const ptrdiff_t offset = (l + d) * from.row + j * from.column;
+                if (LIKELY(l + d < k))
+                    words |= v_load_codes(bits, from.data + (bits == 4 ? offset / 2 : offset),
+                                          from.column, lanes_left(n, j))
+                             << d * bits;
+            }
+            v_store_words(words_at(&s, l / depth, j), words);
+        }
+}
+
+/* Columns that are contiguous along k are words already, which the f32 packer can move. */
+static void transpose_words(const struct factor *b, int64_t k, int64_t n, const struct strips *to) {
+    const int64_t whole = k / word_steps(b->type);
+    const int64_t rest_bytes = div_up(k % word_steps(b->type) * type_bits(b->type), 8);
+    const struct view from = {b->codes.data, REAL_BYTES,
+                              b->codes.column / (is_nibble(b->type) ? 2 : 1)};
+    if (whole)
+        PER_VARIANT(pack_b)(&from, whole, n, to->words.data, to->words.row, to->words.column);
+    for (int64_t j = 0; rest_bytes && j < n; j++) {
+        uint32_t word = 0;
+        memcpy(&word, view_at(from, whole, j).data, rest_bytes);
+        memcpy(words_at(to, whole, j), &word, sizeof word);
+    }
+}
+
+/* Signs the codes, and clears what lies past k and n. Returns each column's sum of bytes. */
+INLINE uvec settle_vector(const struct factor *b, int64_t k, int count, char *at, bool flips) {
+    const int bits = type_bits(b->type), depth = word_steps(b->type);
+    const uint32_t flip = !flips ? 0 : bits == 8 ? 0x80808080 : 0x88888888;
+    const uvec columns = (uvec)(v_lane_numbers() < count);
+    uvec sum = {0};
+    for (int64_t left = k; left > 0; left -= depth, at += STRIP_BYTES) {
+        const uint32_t steps = left < depth ? (1U << left * bits) - 1 : ~0U;
+        const uvec words = (v_load_words(at) ^ flip) & columns & steps;
+        v_store_words(at, words);
+        sum += v_sum_of_bytes(words ^ 0x80808080) - 4 * 128;
+    }
+    return sum;
+}
+
+static void split_halves(char *row, int64_t words) {
+    for (; words; words--, row += STRIP_BYTES) {
+        uvec v[TILE_VECTORS];
+        memcpy(v, row, sizeof v);
+        UNROLL
+        for (ptrdiff_t j = 0; j < TILE_VECTORS; j++) {
+            v_store_16(row + j * VECTOR_BYTES / 2, v[j] & 0xffff);
+            v_store_16(row + (STRIP_BYTES + j * VECTOR_BYTES) / 2, v[j] >> 16);
+        }
+    }
+}
+
+/* A strip's scales or zero points for one group, with `absent` where the source has none. */
+static void read_entries(struct view from, mulacc_type type, int64_t group, int64_t j, int64_t n,
+                         float absent, float to[NR]) {
+    if (from.data) {
+        const struct run run = {.codes = {view_at(from, group, j).data, from.column, type, false}};
+        PER_VARIANT(read)(&run, n, to);
+    }
+    for (int64_t at = from.data ? n : 0; at < NR; at++)
+        to[at] = at < n ? absent : 0;
+}
+
+static void settle_strip(const struct factor *b, int64_t k, int64_t j, int64_t n,
+                         const struct strips *s) {
+    const bool flips = s->type != b->type;
+    const int32_t moved = flips ? 1 << (type_bits(b->type) - 1) : 0;
+    _Alignas(VECTOR_BYTES) float zero[NR] = {0};
+    for (int64_t group = 0; group <= (k - 1) >> s->group_shift; group++) {
+        if (s->scale.data)
+            read_entries(b->scale, MULACC_F32, group, j, n, 1,
+                         (float *)view_at(s->scale, group, 0).data);
+        if (s->zero.data)
+            read_entries(b->zero, b->zero_type, group, j, n, 0, zero);
+        for (int at = 0; s->zero.data && at < NR; at += LANES)
+            v_store_8(view_at(s->zero, group, 0).data + at,
+                      (uvec)(v_to_int(v_load(zero + at)) - moved) & 0xff);
+    }
+    for (int at = 0; at < NR; at += LANES) {
+        if (!flips && !s->sums && at + LANES <= n && k % word_steps(b->type) == 0)
+            continue;
+        const uvec sum = settle_vector(b, k, (int)(n - at), words_at(s, 0, at), flips);
+        if (s->sums)
+            v_store_words(s->sums + at,
+                          sum - (uvec)(v_to_int(v_load(zero + at)) - moved) * (uint32_t)k);
+    }
+    if (b->type == MULACC_F16)
+        split_halves(s->words.data, div_up(k, 2));
+}
+
+void PER_VARIANT(gather_words)(const struct factor *b, int64_t k, int64_t n,
+                               const struct strips *to) {
+    if (b->codes.row == type_bytes(b->type))
+        transpose_words(b, k, n, to);
+    else if (is_nibble(b->type))
+        interleave(4, b, k, n, to);
+    else if (is_byte(b->type))
+        interleave(8, b, k, n, to);
+    else if (type_bits(b->type) == 16)
+        interleave(16, b, k, n, to);
+    else
+        interleave(32, b, k, n, to);
+}
+
+void PER_VARIANT(store_b)(const struct factor *b, int64_t k, int64_t n, const struct strips *to) {
+    PER_VARIANT(gather_words)(b, k, n, to);
+    for (int64_t j = 0; j < n; j += NR) {
+        const struct strips strip = strips_at(*to, 0, j / NR);
+        settle_strip(b, k, j, min64(NR, n - j), &strip);
+    }
+}

@@ -1,0 +1,66 @@
+/* What the steps of making a plan share.
+ *
+ * Costs are in the time of one vector FMA. They only have to rank the choices. */
+#ifndef MLA_GEMM_SELECT_H
+#define MLA_GEMM_SELECT_H
+
+#include "gemm/plan.h"
+
+enum {
+    /* The longest chunk under `reproducible`. The same on every CPU, since it decides the bits. */
+    REPRODUCIBLE_KC = 512,
+    /* The part of the smallest L1 that rows of A may take while B passes through. */
+    L1_BYTES_FOR_A = 24 * KIB
+};
+
+/* Of moving one vector's worth of elements: adjacent ones, by transposing, or one by one. */
+static const double copy_cost = 3, transpose_cost = 7, element_cost = 1.5;
+
+static inline double move_cost(struct view v, const struct gemm_kernel *kernel) {
+    return v.column == kernel->bytes ? copy_cost
+           : v.row == kernel->bytes  ? transpose_cost
+                                     : element_cost * kernel->lanes;
+}
+
+/* The size of equal blocks, a multiple of `unit` and at most about `most`, that cover `size`. */
+static inline int64_t even_block(int64_t size, int64_t most, int64_t unit) {
+    const int64_t block = size <= most ? size : div_up(size, div_up(size, most));
+    return (block + unit - 1) & -unit;
+}
+
+static inline bool tile_can_finish(const struct gemm_problem *p, int bytes) {
+    const mulacc_activation activation = p->epilogue.activation;
+    bool can =
+        p->type != MULACC_S32 && !p->mixed_epilogue && p->view[OUT].column == bytes &&
+        (activation == MULACC_IDENTITY || (activation == MULACC_CLAMP && !p->view[ADDEND].data));
+    for (int operand = C; operand <= ADDEND; operand++)
+        can &=
+            !p->view[operand].data || !p->view[operand].column || p->view[operand].column == bytes;
+    return can;
+}
+
+/* Transposing, on the way in or out, wants whole vectors of rows. */
+static inline int64_t rows_together(const struct gemm_problem *p, int height, bool pack_a) {
+    const bool transposes = (pack_a && p->view[A].column != type_bytes(p->type_of[A])) ||
+                            p->view[OUT].column != type_bytes(p->type_of[OUT]);
+    return transposes ? 48 : height;
+}
+
+/* Whether a tile that knows no epilogue can write the output. */
+static inline bool sums_are_output(const struct gemm_problem *p) {
+    return !p->mixed_epilogue && is_plain(&p->epilogue, p->view) &&
+           p->view[OUT].column == type_bytes(p->type);
+}
+
+void mla_gemm_transpose(struct gemm_problem *p);
+
+/* Chooses the kernel, the method and the blocks for a narrow B, given `plan->real`. Returns the cost
+ * of one item of the batch. */
+double mla_gemm_choose_for_narrow(struct gemm_problem *p, const struct cpu *cpu,
+                                  struct gemm_plan *plan);
+
+void mla_gemm_choose_tasks(const struct gemm_problem *p, double item_cost, int threads,
+                           struct gemm_plan *plan);
+void mla_gemm_choose_rows(const struct gemm_problem *p, struct gemm_plan *plan);
+
+#endif

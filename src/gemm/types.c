@@ -1,0 +1,160 @@
+/* Which types go together in a product, and what arithmetic they mean. */
+#include <math.h>
+
+#include "gemm/packed.h"
+#include "gemm/validate.h"
+#include "runtime/error.h"
+
+static const char *const names[OPERANDS][NAMES] = {
+    PART_NAMES("a"),          PART_NAMES("b"),
+    PART_NAMES("out"),        PART_NAMES("epilogue.c"),
+    PART_NAMES("epilogue.bias"), PART_NAMES("epilogue.addend")};
+
+static mulacc_status refuse_pair(const struct gemm_problem *p, int first, int second,
+                                 const char *rule) {
+    return FAIL(MULACC_ERROR_TYPE, "%s.type is %s and %s.type is %s; %s", names[first][CODES],
+                type_name(p->type_of[first]), names[second][CODES], type_name(p->type_of[second]),
+                rule);
+}
+
+mulacc_status mla_gemm_check_along_k(const struct coded *factor, int k_from_end, bool groups) {
+    const char *name = factor->part[CODES].name;
+    if (factor->group_shift && !groups)
+        return FAIL(MULACC_ERROR_UNSUPPORTED,
+                    "%s has groups, which only an integer b with a float a may have", name);
+    if (factor->group_shift && factor->group_from_end != k_from_end)
+        return FAIL(MULACC_ERROR_UNSUPPORTED,
+                    "%s has groups along axis %d; in a product they must go along k, which is axis %d",
+                    name, factor->part[CODES].tensor->rank - 1 - factor->group_from_end,
+                    factor->part[CODES].tensor->rank - 1 - k_from_end);
+    for (int part = SCALE; part <= ZERO && !factor->group_shift && k_from_end >= 0; part++) {
+        const mulacc_tensor *t = factor->part[part].tensor;
+        if (t && size_from_end(t, k_from_end) > 1)
+            return FAIL(MULACC_ERROR_UNSUPPORTED,
+                        "%s has the shape %s, so it varies along k; in a product it may vary only "
+                        "with the output's rows, columns and batch, or by groups",
+                        factor->part[part].name, mla_shape_text(t).text);
+    }
+    return MULACC_OK;
+}
+
+static bool is_scaled(const struct coded *operand, const struct gemm_problem *p, int i) {
+    return operand[i].part[SCALE].tensor || (i == B && p->packed && p->packed->has_scales);
+}
+
+/* The largest magnitude of a code less its zero point. */
+static int64_t reach_of(const struct coded *operand, const struct gemm_problem *p, int i) {
+    const bool zeros = operand[i].part[ZERO].tensor || (i == B && p->packed && p->packed->has_zeros);
+    return zeros || p->type_of[i] == MULACC_U8 ? 255 : 128;
+}
+
+static mulacc_status check_integer_factors(const struct coded *operand,
+                                           const struct gemm_problem *p) {
+    if (!is_byte(p->type_of[A]) || !is_byte(p->type_of[B]))
+        return refuse_pair(p, A, B, "an integer a must be s8 or u8, and so must its b");
+    if (p->group_shift != ONE_GROUP)
+        return FAIL(MULACC_ERROR_UNSUPPORTED, "b has groups, so a must be a float type");
+    const int64_t k = size_from_end(operand[A].part[CODES].tensor, 0);
+    const int64_t limit = INT32_MAX / (reach_of(operand, p, A) * reach_of(operand, p, B));
+    if (k > limit)
+        return FAIL(MULACC_ERROR_UNSUPPORTED,
+                    "k is %lld, but with these types and zero points a sum could overflow s32 once k "
+                    "is above %lld; split k",
+                    (long long)k, (long long)limit);
+    return MULACC_OK;
+}
+
+static bool is_whole(double x) { return x == trunc(x); }
+
+static mulacc_status check_integer_epilogue(const struct coded *operand,
+                                            const struct gemm_problem *p) {
+    if (p->type != MULACC_S32)
+        return refuse_pair(p, A, OUT, "only a product of integers can give s32");
+    for (int i = 0; i < OPERANDS; i++) {
+        if (is_scaled(operand, p, i) || (i >= OUT && operand[i].part[ZERO].tensor))
+            return FAIL(MULACC_ERROR_TYPE,
+                        "%s has scales or zero points, but out.type is s32, which is exact; use a "
+                        "float or 8-bit output",
+                        names[i][CODES]);
+        if (i > OUT && p->type_of[i] && p->type_of[i] != MULACC_S32)
+            return refuse_pair(p, OUT, i, "the terms of an s32 output must be s32");
+    }
+    const struct epilogue *e = &p->epilogue;
+    if (!is_whole(e->alpha) || !is_whole(e->beta) || fmax(fabs(e->alpha), fabs(e->beta)) > INT32_MAX)
+        return FAIL(MULACC_ERROR_ARGUMENT,
+                    "epilogue.alpha is %g and beta is %g; for an s32 output they must be whole "
+                    "numbers that fit in s32",
+                    e->alpha, e->beta);
+    if (e->activation > MULACC_CLAMP || !is_whole(e->low) || !is_whole(e->high))
+        return FAIL(MULACC_ERROR_ARGUMENT,
+                    "for an s32 output, epilogue.activation must be none, ReLU, or a clamp to whole "
+                    "numbers");
+    return MULACC_OK;
+}
+
+static mulacc_status check_factors(const struct coded *operand, uint32_t flags,
+                                   struct gemm_problem *p) {
+    const mulacc_type a = p->type_of[A], b = p->type_of[B];
+    TRY(mla_gemm_check_along_k(&operand[A], 0, false));
+    TRY(mla_gemm_check_along_k(&operand[B], 1, true));
+    if (operand[B].group_shift)
+        p->group_shift = operand[B].group_shift;
+    p->table = operand[B].table;
+    if (p->packed && has_narrow_b(p)) {
+        p->group_shift = p->packed->strips.group_shift;
+        p->table = p->packed->strips.table;
+    }
+    p->type = is_integer(a) ? MULACC_S32 : MULACC_F32;
+    if (is_integer(a))
+        return check_integer_factors(operand, p);
+    if (b == MULACC_S32)
+        return refuse_pair(p, A, B, "a factor cannot be s32");
+    p->rounds_to_tf32 = flags & MULACC_ROUND_TO_TF32 && a == MULACC_F32 && b == MULACC_F32;
+    p->quantizes_a = flags & MULACC_QUANTIZE_A && is_integer(b);
+    if (p->quantizes_a && p->table)
+        return FAIL(MULACC_ERROR_UNSUPPORTED,
+                    "b has a table, so its codes cannot be multiplied as integers; leave out "
+                    "MULACC_QUANTIZE_A");
+    return MULACC_OK;
+}
+
+static mulacc_status check_mixed(struct coded *operand, uint32_t flags, struct gemm_problem *p) {
+    p->views = VIEWS;
+    for (int i = 0; i < OPERANDS; i++) {
+        TRY(mla_check_quantization(names[i], &operand[i]));
+        if (!p->type_of[i])
+            continue;
+        if ((p->type_of[i] == MULACC_F64) != (p->type_of[A] == MULACC_F64))
+            return refuse_pair(p, A, i, "f64 goes only with f64");
+        if (i != B && is_nibble(p->type_of[i]))
+            return FAIL(MULACC_ERROR_TYPE, "%s.type is %s; only b may have a 4-bit type",
+                        names[i][CODES], type_name(p->type_of[i]));
+        if (i >= OUT)
+            TRY(mla_gemm_check_along_k(&operand[i], -1, false));
+        TRY(mla_check_parts_disjoint(&operand[OUT].part[CODES], &operand[i]));
+    }
+    TRY(check_factors(operand, flags, p));
+    for (int i = OUT; i < OPERANDS; i++)
+        p->mixed_epilogue |= p->type_of[i] && p->type_of[i] != p->type;
+    if (p->type_of[OUT] == MULACC_S32)
+        return check_integer_epilogue(operand, p);
+    return MULACC_OK;
+}
+
+mulacc_status mla_gemm_check_types(struct coded operand[OPERANDS], uint32_t flags,
+                                   struct gemm_problem *p) {
+    p->type = operand[A].part[CODES].tensor->type;
+    p->views = OPERANDS;
+    p->reproducible = flags & MULACC_REPRODUCIBLE;
+    p->mixed_epilogue = p->rounds_to_tf32 = p->quantizes_a = false;
+    p->group_shift = ONE_GROUP;
+    p->table = NULL;
+    bool uniform = p->type == MULACC_F64 || (p->type == MULACC_F32 && !(flags & MULACC_ROUND_TO_TF32));
+    for (int i = 0; i < OPERANDS; i++) {
+        const mulacc_tensor *t = operand[i].part[CODES].tensor;
+        const mulacc_type type = !t ? 0 : i == B && p->packed ? p->packed->type : t->type;
+        p->type_of[i] = type == MULACC_TF32 && i != OUT ? MULACC_F32 : type;
+        uniform &= !t || (type == p->type && !t->quantization);
+    }
+    return uniform ? MULACC_OK : check_mixed(operand, flags, p);
+}

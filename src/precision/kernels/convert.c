@@ -1,0 +1,150 @@
+/* Converts runs and finds their ranges, a block of f32 values at a time. */
+#include <math.h>
+
+#include "precision/kernels/values.h"
+
+/* Makes the f32 values that were rounded from f64 odd if they were inexact, and toward zero. Rounding
+ * those again to a narrower type gives what one rounding would have. */
+static void round_to_odd(const struct line *from, int64_t n, float *values) {
+    typedef double half __attribute__((vector_size(VECTOR_BYTES)));
+    typedef float rounded __attribute__((vector_size(VECTOR_BYTES / 2)));
+    typedef int32_t bits __attribute__((vector_size(VECTOR_BYTES / 2)));
+    typedef int64_t wide_bits __attribute__((vector_size(VECTOR_BYTES)));
+    for (int64_t i = 0; i < n; i += LANES / 2) {
+        wide_bits exact = {0};
+        if (from->stride == sizeof(double) && i + LANES / 2 <= n)
+            exact = (wide_bits)v_load(from->data + i * 8);
+        else
+            for (int64_t lane = 0; lane < min64(LANES / 2, n - i); lane++)
+                memcpy((char *)&exact + lane * 8, from->data + (i + lane) * from->stride, 8);
+        rounded near;
+        memcpy(&near, values + i, sizeof near);
+        const wide_bits size = exact & INT64_MAX;
+        const wide_bits excess = ((wide_bits) __builtin_convertvector(near, half) & INT64_MAX) - size;
+        const wide_bits number = size < 0x7ff0000000000000;
+        const bits odd = ((bits)near + __builtin_convertvector((excess > 0) & number, bits)) |
+                         (__builtin_convertvector((excess != 0) & number, bits) & 1);
+        memcpy(values + i, &odd, sizeof odd);
+    }
+}
+
+static bool is_dense(const struct line *line) { return line->stride == type_bytes(line->type); }
+
+/* The first n values of a run: where they lie if they are dense f32, else in `buffer`. */
+static const float *values_of(const struct run *run, int64_t n, float *buffer) {
+    if (run->codes.type == MULACC_F32 && is_dense(&run->codes))
+        return (const float *)run->codes.data;
+    PER_VARIANT(read)(run, n, buffer);
+    return buffer;
+}
+
+/* An ordinary store first reads its cache line, which for a widening conversion is two fifths of the
+ * traffic. */
+static void copy_past_cache(const char *from, int64_t bytes, char *to) {
+    int64_t at = min64(bytes, (int64_t)(-(uintptr_t)to % VECTOR_BYTES));
+    if (at)
+        memmove(to, from, at);
+    for (; at + VECTOR_BYTES <= bytes; at += VECTOR_BYTES)
+        v_stream(to + at, v_load(from + at));
+    if (at < bytes)
+        memmove(to + at, from + at, bytes - at);
+}
+
+static void copy(const struct line *from, int64_t n, const struct line *to) {
+    const int64_t bytes = type_bytes(from->type);
+    if (is_dense(from) && is_dense(to))
+        memmove(to->data, from->data, n * bytes);
+    else if (bytes == 8)
+        for (int64_t i = 0; i < n; i++)
+            memmove(to->data + i * to->stride, from->data + i * from->stride, 8);
+    else
+        for (int64_t i = 0; i < n; i++)
+            memmove(to->data + i * to->stride, from->data + i * from->stride, bytes == 4 ? 4 : 2);
+}
+
+static void convert(const struct run *from, int64_t n, const struct run *to, bool stream) {
+    const mulacc_type type = to->codes.type;
+    const bool same = from->codes.type == type && !is_integer(type) && type != MULACC_TF32;
+    if (same && !(stream && is_dense(&from->codes) && is_dense(&to->codes))) {
+        copy(&from->codes, n, &to->codes);
+        return;
+    }
+    stream &= is_dense(&to->codes) && !is_nibble(type);
+    _Alignas(CACHE_LINE) float buffer[RUN_BLOCK];
+    _Alignas(CACHE_LINE) char staged[RUN_BLOCK * sizeof(double)];
+    for (int64_t i = 0; i < n; i += RUN_BLOCK) {
+        const int64_t count = min64(RUN_BLOCK, n - i);
+        const struct run in = run_after(*from, i);
+        struct run out = run_after(*to, i);
+        char *const target = out.codes.data;
+        const char *ready = in.codes.data;
+        if (!same) {
+            const float *values = values_of(&in, count, buffer);
+            if (in.codes.type == MULACC_F64 && type != MULACC_F32 && !is_integer(type))
+                round_to_odd(&in.codes, count, buffer);
+            ready = type == MULACC_F32 ? (const char *)values : staged;
+            out.codes.data = stream ? staged : target;
+            if (!stream || type != MULACC_F32)
+                PER_VARIANT(write)(values, count, &out);
+        }
+        if (stream)
+            copy_past_cache(ready, count * type_bytes(type), target);
+    }
+    if (stream)
+        v_end_streams();
+}
+
+static void widen_range(vec low, vec high, float *lowest, float *highest) {
+    for (int lane = 0; lane < LANES; lane++) {
+        *lowest = low[lane] < *lowest ? low[lane] : *lowest;
+        *highest = high[lane] > *highest ? high[lane] : *highest;
+    }
+}
+
+/* The lanes past `count` repeat the first, so that they change no range. */
+INLINE vec load_values(const float *from, int count) {
+    if (count == LANES)
+        return v_load(from);
+    return v_select(v_lane_numbers() < count, v_load_part(from, v_first(count)),
+                    v_splat(load_real(from)));
+}
+
+static bool range(const struct run *from, int64_t n, float *low, float *high, ptrdiff_t stride,
+                  int shift) {
+    _Alignas(CACHE_LINE) float buffer[RUN_BLOCK];
+    const int64_t group = stride ? INT64_C(1) << shift : n;
+    ivec not_finite = {0};
+    vec least = v_splat(INFINITY), most = -least;
+    for (int64_t first = 0; first < n; first += RUN_BLOCK) {
+        const struct run block = run_after(*from, first);
+        const int64_t end = min64(n, first + RUN_BLOCK);
+        const float *values = values_of(&block, end - first, buffer);
+        for (int64_t i = first; i < end; i += LANES) {
+            const int count = lanes_left(n, i);
+            const vec x = load_values(values + (i - first), count);
+            not_finite |= (ivec)v_abs(x) >= 0x7f800000;
+            char *lows = (char *)low + (i >> shift) * stride;
+            char *highs = (char *)high + (i >> shift) * stride;
+            if (group == 1 && stride) {
+                const vec was_low = v_load_as(MULACC_F32, lows, stride, count);
+                const vec was_high = v_load_as(MULACC_F32, highs, stride, count);
+                v_store_codes(32, lows, stride, count, (uvec)v_min(x, was_low));
+                v_store_codes(32, highs, stride, count, (uvec)v_max(x, was_high));
+                continue;
+            }
+            least = v_min(x, least);
+            most = v_max(x, most);
+            if (i + LANES >= n || (stride && !((i + LANES) & (group - 1)))) {
+                widen_range(least, most, (float *)lows, (float *)highs);
+                least = v_splat(INFINITY);
+                most = -least;
+            }
+        }
+    }
+    bool finite = true;
+    for (int lane = 0; lane < LANES; lane++)
+        finite &= !not_finite[lane];
+    return finite;
+}
+
+const struct precision_kernel PER_VARIANT(precision) = {VARIANT_NAME, ISA_FEATURES, convert, range};

@@ -1,0 +1,50 @@
+/* What each element type is. */
+#ifndef MLA_TYPE_H
+#define MLA_TYPE_H
+
+#include "mulacc/tensor.h"
+#include "runtime/base.h"
+
+/* 0 for a code that is no element type. */
+static inline int type_bits(mulacc_type type) {
+    static const int8_t bits[] = {[MULACC_F32] = 32, [MULACC_F64] = 64, [MULACC_BF16] = 16,
+                                  [MULACC_F16] = 16, [MULACC_S8] = 8,   [MULACC_U8] = 8,
+                                  [MULACC_S32] = 32, [MULACC_TF32] = 32, [MULACC_S4] = 4,
+                                  [MULACC_U4] = 4};
+    return type > 0 && type < COUNT(bits) ? bits[type] : 0;
+}
+
+/* 1 for the 4-bit types, whose offsets are in half bytes until they are added to an address. */
+static inline int64_t type_bytes(mulacc_type type) { return (type_bits(type) + 7) / 8; }
+
+static inline const char *type_name(mulacc_type type) {
+    static const char *const names[] = {
+        [MULACC_F32] = "f32", [MULACC_F64] = "f64", [MULACC_BF16] = "bf16", [MULACC_F16] = "f16",
+        [MULACC_S8] = "s8",   [MULACC_U8] = "u8",   [MULACC_S32] = "s32",   [MULACC_TF32] = "tf32",
+        [MULACC_S4] = "s4",   [MULACC_U4] = "u4"};
+    return names[type];
+}
+
+static inline bool is_nibble(mulacc_type type) { return type == MULACC_S4 || type == MULACC_U4; }
+static inline bool is_byte(mulacc_type type) { return type == MULACC_S8 || type == MULACC_U8; }
+static inline bool is_unsigned(mulacc_type type) { return type == MULACC_U8 || type == MULACC_U4; }
+
+static inline bool is_integer(mulacc_type type) {
+    return is_nibble(type) || is_byte(type) || type == MULACC_S32;
+}
+
+/* The range of an integer type. */
+static inline int32_t lowest_code(mulacc_type type) {
+    return is_unsigned(type) ? 0 : (int32_t)-(INT64_C(1) << (type_bits(type) - 1));
+}
+
+static inline int32_t highest_code(mulacc_type type) {
+    return (int32_t)(lowest_code(type) + (INT64_C(1) << type_bits(type)) - 1);
+}
+
+/* An even `offset`, in the type's units, after `data`. */
+static inline char *address_after(char *data, mulacc_type type, ptrdiff_t offset) {
+    return data + (is_nibble(type) ? offset / 2 : offset);
+}
+
+#endif
