@@ -82,7 +82,7 @@ foreach name, variant : variants
   kernels += static_library(
     name,
     variant[0],
-    c_args: variant[1] + ['-DVARIANT=' + name, '-DVARIANT_NAME="@0@"'.format(name)],
+    c_args: variant[1] + ['-DVARIANT=' + name],
     override_options: kernel_options,
     include_directories: private_include,
     gnu_symbol_visibility: 'hidden',

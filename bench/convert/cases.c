@@ -15,7 +15,7 @@ enum { ELEMENTS = 1 << 25, PROBES = 64, PERIOD = 251 };
 static const struct {
     const char *name;
     mulacc_type type;
-} TYPES[] = {{"f32", MULACC_F32}, {"f64", MULACC_F64}, {"tf32", MULACC_TF32},
+} TYPES[] = {{"f32", MULACC_F32},   {"f64", MULACC_F64}, {"tf32", MULACC_TF32},
              {"bf16", MULACC_BF16}, {"f16", MULACC_F16}, {"s8", MULACC_S8}};
 
 typedef struct convert_case {
@@ -95,8 +95,9 @@ static void open_case(const bench_row *row, match *game) {
     c = (convert_case){.scale = mulacc_vector(&scale, MULACC_F32, 1),
                        .quantization = MULACC_QUANTIZATION_INIT,
                        .threads = row->threads,
-.offset = offset,
-                       .copied = ELEMENTS / 2 * (size_t)(element_bytes(types[0]) + element_bytes(types[1])),
+                       .offset = offset,
+                       .copied = ELEMENTS / 2 *
+                                 (size_t)(element_bytes(types[0]) + element_bytes(types[1])),
                        .from = buffer_create(ELEMENTS * sizeof(double), offset),
                        .to = buffer_create(ELEMENTS * sizeof(double), offset)};
     c.quantization.scale = &c.scale;

@@ -47,7 +47,9 @@ static void offer(bench_plan *plan, const char *set, const char *stem, int type,
             continue;
         const gemm_shape shape = {TYPES[type], mnk[0], mnk[1], mnk[2], t / 2, t % 2, precision};
         char name[80];
-        snprintf(name, sizeof name, "%s/%s/%s", stem, precision < 0 ? TYPE_NAMES[type] : PRECISION_NAMES[precision], TRANSPOSITION_NAMES[t]);
+        snprintf(name, sizeof name, "%s/%s/%s", stem,
+                 precision < 0 ? TYPE_NAMES[type] : PRECISION_NAMES[precision],
+                 TRANSPOSITION_NAMES[t]);
         if (plan_add(plan, set, name, &shape, sizeof shape))
             require_runnable(options, name, &shape);
     }

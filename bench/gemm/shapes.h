@@ -20,8 +20,8 @@ static inline int element_bytes(mulacc_type type) {
     return type == MULACC_F64 ? 8 : type == MULACC_BF16 || type == MULACC_F16 ? 2 : 4;
 }
 
-/* Adds rows whose `shape` is a gemm_shape. With a precision, they are the f32 ones, in sets that are
- * named for it too. */
+/* Adds rows whose `shape` is a gemm_shape. With a precision, they are the f32 ones, in sets that
+ * are named for it too. */
 void offer_gemm_shapes(bench_plan *plan, int precision);
 
 #endif

@@ -11,8 +11,11 @@
 #include <strings.h>
 
 const char *const TYPE_NAMES[] = {"f32", "f64", NULL};
-const char *const PRECISION_NAMES[] = {"bf16", "f16", "int8", "s8", "w-bf16", "w-f16", "w-int8", "w-int4", "w-uint4", "w-table", "q-int8", "q-int4", NULL};
-#define PRECISION_CHOICES "bf16, f16, int8, s8, w-bf16, w-f16, w-int8, w-int4, w-uint4, w-table, q-int8, q-int4 and all"
+const char *const PRECISION_NAMES[] = {"bf16",   "f16",    "int8",   "s8",      "w-bf16",
+                                       "w-f16",  "w-int8", "w-int4", "w-uint4", "w-table",
+                                       "q-int8", "q-int4", NULL};
+#define PRECISION_CHOICES                                                                          \
+    "bf16, f16, int8, s8, w-bf16, w-f16, w-int8, w-int4, w-uint4, w-table, q-int8, q-int4 and all"
 const char *const TRANSPOSITION_NAMES[] = {"nn", "nt", "tn", "tt", NULL};
 static const char *const MODE_NAMES[] = {"peers", "packed", "epilogue", "convert", NULL};
 
@@ -53,7 +56,8 @@ static const struct argp_option OPTIONS[] = {
      0},
     {"precision", KEY_PRECISION, "LIST", 0,
      "Low precision on packed weights, against mulacc's f32 and any --peer that is oneDNN or MKL. "
-     "The choices are " PRECISION_CHOICES, 0},
+     "The choices are " PRECISION_CHOICES,
+     0},
     {"cold", KEY_COLD, "MIB", 0,
      "With --precision, take turns on copies of the weights that fill this much memory", 0},
     {"peer", KEY_PEER, "PATH", 0,
@@ -199,7 +203,8 @@ static error_t parse_option(int key, char *text, struct argp_state *state) {
         set_filter(options, text);
         break;
     case KEY_MODE:
-        options->mode = find_name("--mode", text, MODE_NAMES, "peers, packed, epilogue and convert");
+        options->mode =
+            find_name("--mode", text, MODE_NAMES, "peers, packed, epilogue and convert");
         break;
     case KEY_PRECISION:
         options->precisions |= parse_names("--precision", text, PRECISION_NAMES, PRECISION_CHOICES);

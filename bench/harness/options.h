@@ -8,10 +8,16 @@
 
 enum { MAX_PEERS = MAX_CONTENDERS - 1, MAX_THREAD_COUNTS = 32, MAX_SHAPES = 256 };
 
-typedef enum bench_mode { MODE_PEERS, MODE_PACKED, MODE_EPILOGUE, MODE_CONVERT, MODE_PRECISION } bench_mode;
+typedef enum bench_mode {
+    MODE_PEERS,
+    MODE_PACKED,
+    MODE_EPILOGUE,
+    MODE_CONVERT,
+    MODE_PRECISION
+} bench_mode;
 
-/* Bit i of bench_options.types, .precisions and .transpositions stands for entry i. The lists end in
- * NULL. */
+/* Bit i of bench_options.types, .precisions and .transpositions stands for entry i. The lists end
+ * in NULL. */
 extern const char *const TYPE_NAMES[];
 extern const char *const PRECISION_NAMES[];
 extern const char *const TRANSPOSITION_NAMES[]; /* entry 2 * trans_a + trans_b */

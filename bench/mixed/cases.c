@@ -99,7 +99,8 @@ static verdict check(void *data, bool whole, int64_t calls) {
     const gemm_operands *operands = &p->shared->operands;
     if (!p->held)
         return operands_check(operands, whole, calls, false);
-    /* A peer's integers may saturate, which the error shows. Quantising A moves it by up to 1/254. */
+    /* A peer's integers may saturate, which the error shows. Quantising A moves it by up to 1/254.
+     */
     const bool exact = is_exact(p->precision);
     double tolerance = p->precision->flags ? 1.0 / 64 : 8 * FLT_EPSILON;
     if (exact)
@@ -111,8 +112,9 @@ static verdict check(void *data, bool whole, int64_t calls) {
         const double actual = exact ? (double)((const int32_t *)operands->c.data)[probe->index]
                                     : ((const float *)operands->c.data)[probe->index];
         result.right &= fabs(actual - held.sum) <= tolerance * held.magnitude;
-        result.error = fmax(result.error, exact ? fabs(actual - held.sum) / held.magnitude
-                                                : (double)(fabsl(actual - probe->sum) / probe->magnitude));
+        result.error =
+            fmax(result.error, exact ? fabs(actual - held.sum) / held.magnitude
+                                     : (double)(fabsl(actual - probe->sum) / probe->magnitude));
     }
     return result;
 }
@@ -218,8 +220,9 @@ static void open_case(const bench_row *row, match *game) {
     }
 
     mulacc_choice choice = MULACC_CHOICE_INIT;
-    require_ok(mulacc_gemm_query(shared->context, &shared->a, mulacc_packed_tensor(subject->packed[0]),
-                                 &subject->product.out, NULL, &subject->options, &choice));
+    require_ok(mulacc_gemm_query(shared->context, &shared->a,
+                                 mulacc_packed_tensor(subject->packed[0]), &subject->product.out,
+                                 NULL, &subject->options, &choice));
     snprintf(game->note, sizeof game->note, "%s %s x%d", choice.kernel, choice.method,
              choice.threads);
 }
@@ -252,8 +255,9 @@ static void describe(const bench_options *options) {
         printf("Calls take turns on copies of the weights that fill %d MiB.\n", options->cold_mib);
     else
         puts("Calls reuse their weights, so at small m those are in cache when they fit.");
-    puts("The error is the largest |result - exact| / sum |a b| over a sample of the output, where\n"
-         "the exact sum is of the f32 values before any rounding, or for int8 of the integers.");
+    puts(
+        "The error is the largest |result - exact| / sum |a b| over a sample of the output, where\n"
+        "the exact sum is of the f32 values before any rounding, or for int8 of the integers.");
 }
 
 const bench_family MIXED_FAMILY = {offer, describe, open_case, close_case};

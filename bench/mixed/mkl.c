@@ -15,9 +15,9 @@ typedef void pack_function(int layout, int matrix, int trans, int m, int n, int 
 typedef void float_function(int layout, int trans_a, int trans_b, int m, int n, int k, float alpha,
                             const void *a, int lda, const void *b, int ldb, float beta, void *c,
                             int ldc);
-typedef void integer_function(int layout, int trans_a, int trans_b, int offsets, int m, int n, int k,
-                              float alpha, const void *a, int lda, int8_t a_zero, const void *b,
-                              int ldb, int8_t b_zero, float beta, void *c, int ldc,
+typedef void integer_function(int layout, int trans_a, int trans_b, int offsets, int m, int n,
+                              int k, float alpha, const void *a, int lda, int8_t a_zero,
+                              const void *b, int ldb, int8_t b_zero, float beta, void *c, int ldc,
                               const int32_t *c_offset);
 
 typedef struct state {
@@ -37,9 +37,9 @@ static void run(void *data, int copy) {
     const mulacc_tensor *a = &s->product.a, *b = &s->product.b;
     const int m = (int)a->size[0], n = (int)b->size[1], k = (int)a->size[1];
     if (a->type == MULACC_U8)
-        ((integer_function *)s->compute)(CBLAS_ROW_MAJOR, trans_of(a), PACKED, ONE_OFFSET, m, n, k, 1,
-                                         a->data, leading(a), 0, s->weights[copy], leading(b), 0, 0,
-                                         s->product.out.data, n, &(int32_t){0});
+        ((integer_function *)s->compute)(CBLAS_ROW_MAJOR, trans_of(a), PACKED, ONE_OFFSET, m, n, k,
+                                         1, a->data, leading(a), 0, s->weights[copy], leading(b), 0,
+                                         0, s->product.out.data, n, &(int32_t){0});
     else
         ((float_function *)s->compute)(CBLAS_ROW_MAJOR, trans_of(a), PACKED, m, n, k, 1, a->data,
                                        leading(a), s->weights[copy], leading(b), 0,
@@ -54,7 +54,9 @@ static void destroy(void *data) {
 }
 
 static void *function(const peer *rival, mulacc_type type, const char *step) {
-    const char *types = type == MULACC_U8 ? "s8u8s32" : type == MULACC_F16 ? "f16f16f32" : "bf16bf16f32";
+    const char *types = type == MULACC_U8    ? "s8u8s32"
+                        : type == MULACC_F16 ? "f16f16f32"
+                                             : "bf16bf16f32";
     char name[64];
     snprintf(name, sizeof name, "cblas_gemm_%s_%s", types, step);
     return peer_function(rival, name);
@@ -72,8 +74,8 @@ bool enter_mkl(const peer *rival, const mixed_product *product, entrant *result)
         ((size_function *)function(rival, a->type, "pack_get_size"))(B_MATRIX, m, n, k);
     for (int i = 0; i < product->copies; i++) {
         s->weights[i] = buffer_create(bytes, 0);
-        ((pack_function *)function(rival, a->type, "pack"))(CBLAS_ROW_MAJOR, B_MATRIX, trans_of(b), m,
-                                                            n, k, b->data, leading(b), s->weights[i]);
+        ((pack_function *)function(rival, a->type, "pack"))(
+            CBLAS_ROW_MAJOR, B_MATRIX, trans_of(b), m, n, k, b->data, leading(b), s->weights[i]);
     }
     *result = (entrant){s, run, destroy};
     return true;

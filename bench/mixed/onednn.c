@@ -1,5 +1,5 @@
-/* oneDNN 3's matmul, with its weights reordered beforehand. Its C interface is declared here, so that
- * no header of its is needed. */
+/* oneDNN 3's matmul, with its weights reordered beforehand. Its C interface is declared here, so
+ * that no header of its is needed. */
 #include "entrant.h"
 #include "harness/support.h"
 
@@ -24,7 +24,8 @@ typedef struct state {
 } state;
 
 /* Calls dnnl_`name`, which returns a status and has the parameters `types`. */
-#define CALL(s, name, types, ...) ((int(*) types)peer_function((s)->rival, "dnnl_" name))(__VA_ARGS__)
+#define CALL(s, name, types, ...)                                                                  \
+    ((int(*) types)peer_function((s)->rival, "dnnl_" name))(__VA_ARGS__)
 
 static void require(int status) {
     if (status)
@@ -49,8 +50,8 @@ static void *describe(const state *s, const mulacc_tensor *t, bool any_format) {
 /* With `data` of -1, oneDNN allocates it. */
 static void *wrap(const state *s, const void *description, intptr_t data) {
     void *memory = NULL;
-    require(CALL(s, "memory_create", (void **, const void *, void *, intptr_t), &memory, description,
-                 s->engine, data));
+    require(CALL(s, "memory_create", (void **, const void *, void *, intptr_t), &memory,
+                 description, s->engine, data));
     return memory;
 }
 
@@ -69,8 +70,8 @@ static void reorder_weights(state *s, const mulacc_tensor *b, const void *wanted
     void *reorder = create_primitive(s, plan);
     for (; s->copies < copies; s->copies++) {
         void *copy = s->weights[s->copies] = wrap(s, wanted, -1);
-        require(s->execute(reorder, s->stream, 2,
-                           (argument[]){{SOURCE, source}, {DESTINATION, copy}}));
+        require(
+            s->execute(reorder, s->stream, 2, (argument[]){{SOURCE, source}, {DESTINATION, copy}}));
     }
     destroy_object(s, "dnnl_primitive_destroy", reorder);
     destroy_object(s, "dnnl_memory_destroy", source);
@@ -114,8 +115,8 @@ bool enter_onednn(const peer *rival, const mixed_product *product, entrant *resu
     void *plan = NULL;
     const char *name = "ref";
     if (CALL(s, "matmul_primitive_desc_create",
-             (void **, void *, void *, void *, void *, void *, void *), &plan, s->engine, operand[0],
-             operand[1], NULL, operand[2], NULL) == 0)
+             (void **, void *, void *, void *, void *, void *, void *), &plan, s->engine,
+             operand[0], operand[1], NULL, operand[2], NULL) == 0)
         require(CALL(s, "primitive_desc_query", (void *, int, int, const char **), plan, QUERY_NAME,
                      0, &name));
     const bool optimised = strncmp(name, "ref", 3) != 0;

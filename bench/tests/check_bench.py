@@ -36,6 +36,9 @@ REFUSALS = [
     (["--peer", FAULTY_PEER, "lapack"], "has no cblas_dgemm"),
     (["--openblas-core", "Abacus"], "no such kernel"),
     (["--json", "absent/results.json"], "cannot write the --json file"),
+    (["--precision", "int3"], "--precision has 'int3'"),
+    (["--precision", "bf16", "--mode", "packed"], "takes no --mode"),
+    (["--cold", "64"], "needs --precision"),
     (["--frobnicate"], "--frobnicate"),
 ]
 
@@ -92,6 +95,13 @@ def check_modes() -> None:
         assert row["mulacc.ratio"] > 0
 
 
+def check_precisions() -> None:
+    run("--shape", "5x70x160", "--precision", "all", "--cold", "1")
+    errors = {name.split("/")[2]: row["mulacc.error"] for name, row in read_rows().items()}
+    assert errors["int8"] == errors["s8"] == 0
+    assert 0 < errors["f16"] < errors["bf16"] < errors["w-int4"] < 0.1
+
+
 def check_inherited_kernel_is_ignored() -> None:
     assert run("--list", OPENBLAS_CORETYPE="Nehalem") == run("--list")
 
@@ -124,6 +134,7 @@ if __name__ == "__main__":
         check_table_and_json_agree()
         check_selection()
         check_modes()
+        check_precisions()
         check_inherited_kernel_is_ignored()
         check_wrong_results_fail()
         check_refusals_leave_the_file_alone()

@@ -20,7 +20,8 @@ extern "C" {
  *   f64                    f64                    f64            f64
  *   f32, tf32, bf16, f16   f32, tf32, bf16, f16   f32            those four, s8 or u8
  *   f32, tf32, bf16, f16   s8, u8, s4, u4         f32            the same
- *   s8, u8                 s8, u8                 s32, exact     the same, or s32 if nothing is scaled
+ *   s8, u8                 s8, u8                 s32, exact     the same, or s32 if nothing is
+ * scaled
  *
  * The scales and zero points of `a` and `b` do not vary along k, except that a `b` with a float `a`
  * may have groups along k. An integer product is refused if its k could overflow s32: above 131071
@@ -47,10 +48,10 @@ typedef struct mulacc_packed mulacc_packed;
 typedef struct mulacc_pack_options {
     uint32_t struct_size;
 
-    /* How to store the elements; 0 means as in `b`, with its quantization if it has one. A float `b`
-     * may be given any type but s32. For an integer type it is quantised as mulacc_choose_scales
-     * does, with a scale for each column or group: s8 and s4 are symmetric, and u8 and u4 have zero
-     * points unless there is a table. */
+    /* How to store the elements; 0 means as in `b`, with its quantization if it has one. A float
+     * `b` may be given any type but s32. For an integer type it is quantised as
+     * mulacc_choose_scales does, with a scale for each column or group: s8 and s4 are symmetric,
+     * and u8 and u4 have zero points unless there is a table. */
     mulacc_type type;
     void *stream;       /* as in mulacc_options */
     int64_t group_size; /* when quantising: 32, 64 or 128 elements along k, or 0 for all of them */
@@ -69,10 +70,11 @@ MULACC_API mulacc_status mulacc_pack(const mulacc_context *context, const mulacc
 MULACC_API const mulacc_tensor *mulacc_packed_tensor(const mulacc_packed *packed);
 
 /* Gives back the values that `packed` holds: row i of `out` is the matrix's row (with `axis` 0) or
- * column (with `axis` 1) number indices[i]. Embeddings that are tied to an output layer are columns.
+ * column (with `axis` 1) number indices[i]. Embeddings that are tied to an output layer are
+ * columns.
  *
- * `indices` is an s32 vector, or NULL for all of them in order. `out` is a matrix of any float type.
- * `context` and `options` may be NULL. */
+ * `indices` is an s32 vector, or NULL for all of them in order. `out` is a matrix of any float
+ * type. `context` and `options` may be NULL. */
 MULACC_API mulacc_status mulacc_unpack(const mulacc_context *context, const mulacc_packed *packed,
                                        int32_t axis, const mulacc_tensor *indices,
                                        const mulacc_tensor *out, const mulacc_options *options);

@@ -15,6 +15,14 @@ ERROR_ENVIRONMENT = 5
 
 F32 = 1
 F64 = 2
+BF16 = 3
+F16 = 4
+S8 = 5
+U8 = 6
+S32 = 7
+TF32 = 8
+S4 = 9
+U4 = 10
 
 IDENTITY = 0
 RELU = 1
@@ -28,6 +36,8 @@ TANH = 7
 MAX_RANK = 8
 MAX_THREADS = 1024
 REPRODUCIBLE = 1
+ROUND_TO_TF32 = 2
+QUANTIZE_A = 4
 
 
 class Tensor(ctypes.Structure):
@@ -40,6 +50,31 @@ class Tensor(ctypes.Structure):
         ("quantization", c_void_p),
         ("size", c_int64 * MAX_RANK),
         ("stride", c_int64 * MAX_RANK),
+    )
+
+
+class Quantization(ctypes.Structure):
+    """mulacc_quantization."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("group_axis", c_int32),
+        ("scale", c_void_p),
+        ("zero", c_void_p),
+        ("group_size", c_int64),
+        ("table", c_void_p),
+    )
+
+
+class PackOptions(ctypes.Structure):
+    """mulacc_pack_options."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("type", c_int32),
+        ("stream", c_void_p),
+        ("group_size", c_int64),
+        ("table", c_void_p),
     )
 
 
@@ -83,6 +118,7 @@ class ContextOptions(ctypes.Structure):
         ("allocate", c_void_p),
         ("release", c_void_p),
         ("user", c_void_p),
+        ("disable", c_char_p),
     )
 
 

@@ -4,12 +4,16 @@ import ctypes
 import numbers
 from typing import Literal
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _abi
-from ._arrays import DType, as_array
-from ._tensor import Axes, describe
+from ._arrays import Array, DType, as_array
+from ._quantized import Quantized
+from ._tensor import Axes, describe, pointer_to
+from ._types import FLOAT32, FLOAT64, INT32, TYPE_CODES
 
+Term = ArrayLike | Quantized
 Activation = Literal["identity", "relu", "clamp", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh"]
 
 _ACTIVATIONS: dict[Activation | None, int] = {
@@ -26,7 +30,6 @@ _ACTIVATIONS: dict[Activation | None, int] = {
 
 _pack_epilogue = _abi.packer(_abi.Epilogue)
 _EPILOGUE_SIZE = ctypes.sizeof(_abi.Epilogue)
-_addressable = _abi.Tensor.from_buffer_copy
 
 
 def epilogue(
@@ -36,9 +39,9 @@ def epilogue(
     clamp: tuple[float, float] | None,
     alpha: float,
     beta: float,
-    c: ArrayLike | None,
-    bias: ArrayLike | None,
-    addend: ArrayLike | None,
+    c: Term | None,
+    bias: Term | None,
+    addend: Term | None,
     keep: list[object],
 ) -> bytes:
     """Return the struct for an output with this type and these axes, valid while `keep` lives."""
@@ -63,10 +66,27 @@ def epilogue(
     )
 
 
-def _pointer(name: str, value: ArrayLike, dtype: DType, axes: Axes, keep: list[object]) -> int:
-    tensor = _addressable(describe(name, as_array(name, value), dtype, axes, keep))
-    keep.append(tensor)
-    return ctypes.addressof(tensor)
+def _pointer(name: str, value: Term, dtype: DType, axes: Axes, keep: list[object]) -> int:
+    if isinstance(value, Quantized):
+        return pointer_to(value._describe(name, axes, keep), keep)
+    array = as_array(name, value)
+    if dtype == INT32:
+        array = _as_int32(name, array)
+    elif dtype != FLOAT64:
+        dtype = array.dtype if array.dtype in TYPE_CODES and array.dtype != FLOAT64 else FLOAT32
+    return pointer_to(describe(name, array, dtype, axes, keep), keep)
+
+
+def _as_int32(name: str, array: Array) -> Array:
+    if array.dtype == INT32:
+        return array
+    if array.dtype.kind not in "biu" and array.dtype != FLOAT64:
+        raise TypeError(f"{name} has dtype {array.dtype}, but the result is int32; set out_dtype")
+    with np.errstate(invalid="ignore"):
+        whole = array.astype(INT32)
+    if not np.array_equal(whole, array):
+        raise ValueError(f"{name} holds numbers that the int32 result cannot; set out_dtype")
+    return whole
 
 
 def _real(name: str, value: object) -> float:

@@ -6,29 +6,35 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from . import _library
+from . import _abi, _library
 from ._arrays import Array, as_array, as_output, stand_in
-from ._epilogue import Activation, epilogue
-from ._gemm_plan import plan
+from ._epilogue import Activation, Term, epilogue
+from ._gemm_plan import Form, plan
 from ._packed import Packed
+from ._quantized import Quantized
 from ._runtime import Choice, Context, Workspace, call_options, context_handle, query
 from ._tensor import describe, new_output
+from ._types import BYTES, FLOAT32, FLOAT64, as_dtype
 
 
 def matmul(
-    a: ArrayLike,
-    b: ArrayLike | Packed,
+    a: Term,
+    b: Term | Packed,
     *,
     out: Array | None = None,
     out_dtype: DTypeLike | None = None,
-    bias: ArrayLike | None = None,
+    bias: Term | None = None,
     activation: Activation | None = None,
     reproducible: bool = False,
     alpha: float = 1.0,
     beta: float | None = None,
-    c: ArrayLike | None = None,
-    addend: ArrayLike | None = None,
+    c: Term | None = None,
+    addend: Term | None = None,
     clamp: tuple[float, float] | None = None,
+    out_scale: ArrayLike | None = None,
+    out_zero_point: ArrayLike | None = None,
+    tf32: bool = False,
+    quantize_a: bool = False,
     context: Context | None = None,
     workspace: Workspace | None = None,
 ) -> Any:  # noqa: ANN401 - an array or a scalar, as with np.matmul
@@ -37,15 +43,20 @@ def matmul(
     `a @ b` is as in NumPy: axes before the last two are a batch and broadcast, a 1-D operand is a
     vector, and two vectors give a scalar. Views of any strides are read and written in place.
 
-    `c`, `bias` and `addend` broadcast against the result, and are cast to the product's type. Each
-    may be `out` itself, but may not overlap it in any other way.
+    `c`, `bias` and `addend` broadcast against the result, and may be `Quantized`. Each may be
+    `out` itself, but may not overlap it in any other way.
+
+    Sums are float64 if `a`, `b` or the result is, exact int32 for two integer factors, and else
+    float32. The result is rounded once.
 
     Args:
-        a: A float32 or float64 array, [..., m, k] or [k]. Lists of numbers count as float64.
-        b: Likewise, [..., k, n] or [k]; or what `pack` returned.
+        a: [..., m, k] or [k]: float64, float32, float16, bfloat16, int8, uint8, or `Quantized` to
+            8 bits. Lists of numbers count as float64.
+        b: Likewise, [..., k, n] or [k]; or what `pack` returned. It must be integer if `a` is.
+            With a float `a` it may be quantised to 4 bits, or in groups along k.
         out: Where to write the result. It may not share an element with `a` or `b`.
-        out_dtype: The result's type; by default that of `out`, else the wider of `a` and `b`.
-            The product is computed in the widest of the three.
+        out_dtype: The result's type; by default that of `out`, else the float type that holds
+            both factors'. Two integer factors give int32, or float32 if one has scales.
         bias: Added before the activation; a vector is one value a column.
         activation: "relu", "clamp", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh" or "identity".
         reproducible: Give each element the same bits on every CPU, whatever the layouts and the
@@ -55,6 +66,11 @@ def matmul(
         c: Added before the activation; by default the earlier contents of `out`, as in BLAS.
         addend: Added after the activation.
         clamp: (min, max) for activation="clamp"; either may be infinite.
+        out_scale: For an int8 or uint8 result, which is `round(y / out_scale) + out_zero_point`,
+            saturated. Both broadcast against it.
+        out_zero_point: See `out_scale`.
+        tf32: Round two float32 factors to TF32 first, as a GPU's Tensor Cores do.
+        quantize_a: With an integer `b`, quantise a float `a` to 8 bits and multiply integers.
         context: Limits the threads or the instruction set for this call.
         workspace: Scratch memory to use instead of the library's own, of at least the size that
             `matmul_query` reports. It may not overlap an operand or serve two calls at once.
@@ -71,7 +87,8 @@ def matmul(
     # fmt: off
     result, written, arguments, _keep = _prepare(
         a, b, out, out_dtype, bias, activation, reproducible,
-        alpha, beta, c, addend, clamp, context, workspace,
+        alpha, beta, c, addend, clamp, out_scale, out_zero_point, tf32, quantize_a,
+        context, workspace,
     )
     # fmt: on
     if status := _library.gemm(*arguments):
@@ -83,7 +100,7 @@ def matmul(
     return result if result.ndim else result[()]
 
 
-def matmul_query(a: ArrayLike, b: ArrayLike | Packed, **options: Any) -> Choice:  # noqa: ANN401
+def matmul_query(a: Term, b: Term | Packed, **options: Any) -> Choice:  # noqa: ANN401
     """Check the arguments of a `matmul` call, and return a dictionary of what it would do.
 
     It takes the same arguments, computes nothing and writes nothing.
@@ -95,40 +112,53 @@ def matmul_query(a: ArrayLike, b: ArrayLike | Packed, **options: Any) -> Choice:
 
 
 _SIGNATURE = inspect.signature(matmul)
+_PLAIN = Form()
 
 
 def _prepare(
-    a: ArrayLike,
-    b: ArrayLike | Packed,
+    a: Term,
+    b: Term | Packed,
     out: Array | None,
     out_dtype: DTypeLike | None,
-    bias: ArrayLike | None,
+    bias: Term | None,
     activation: Activation | None,
     reproducible: bool,
     alpha: float,
     beta: float | None,
-    c: ArrayLike | None,
-    addend: ArrayLike | None,
+    c: Term | None,
+    addend: Term | None,
     clamp: tuple[float, float] | None,
+    out_scale: ArrayLike | None,
+    out_zero_point: ArrayLike | None,
+    tf32: bool,
+    quantize_a: bool,
     context: Context | None,
     workspace: Workspace | None,
 ) -> tuple[Array, Array, tuple[object, ...], list[object]]:
     """Return the result, the array that C writes, the C arguments and what they point at."""
-    if isinstance(b, Packed):
-        a = as_array("a", a, b.dtype)
+    a_form = b_form = _PLAIN
+    if isinstance(b, Packed | Quantized):
+        b_form = Form("packed" if isinstance(b, Packed) else "quantized", b._scaled)
+        b_type = b._numpy_type
     else:
-        a, b = as_array("a", a), as_array("b", b)
+        b = as_array("b", b)
+        b_type = b.dtype
+    if isinstance(a, Quantized):
+        a_form, a_type = Form("quantized", a._scaled), a._numpy_type
+    else:
+        a = as_array("a", a, FLOAT32 if b_form.fixed and b_type != FLOAT64 else None)
+        a_type = a.dtype
     if beta is None:
         beta = 0.0 if c is None else 1.0
     elif c is None and out is None and beta != 0:
         raise ValueError(f"beta is {beta!r}, but there is no c or out for it to scale")
 
-    out_shape, out_type = None, None if out_dtype is None else np.dtype(out_dtype)
+    out_shape, out_type = None, None if out_dtype is None else as_dtype(out_dtype)
     if out is not None:
         out = as_output(out, out_type)
         out_shape, out_type = out.shape, out.dtype
-    shape, result_type, dtype, a_axes, b_axes, out_axes = plan(
-        a.shape, b.shape, out_shape, a.dtype, b.dtype, out_type, isinstance(b, Packed)
+    shape, (a_type, b_type, dtype, result_type), a_axes, b_axes, out_axes = plan(
+        a.shape, b.shape, out_shape, a_type, b_type, out_type, a_form, b_form
     )
     result = written = new_output(shape, result_type) if out is None else out
     out_tensor = describe("out", written, dtype, out_axes, None)
@@ -137,12 +167,26 @@ def _prepare(
         out_tensor = describe("out", written, dtype, out_axes, None)
 
     keep: list[object] = []
+    if out_scale is not None or out_zero_point is not None:
+        if dtype not in BYTES:
+            raise TypeError(f"out_scale and out_zero_point need an 8-bit result, not {result_type}")
+        coded = Quantized(written, out_scale, out_zero_point)
+        out_tensor = coded._describe("out", out_axes, keep)
+    flags = (
+        (_abi.REPRODUCIBLE if reproducible else 0)
+        | (_abi.ROUND_TO_TF32 if tf32 else 0)
+        | (_abi.QUANTIZE_A if quantize_a else 0)
+    )
     arguments = (
         None if context is None else context_handle(context),
-        describe("a", a, dtype, a_axes, keep),
-        b._tensor if isinstance(b, Packed) else describe("b", b, dtype, b_axes, keep),
+        describe("a", a, a_type, a_axes, keep)
+        if isinstance(a, np.ndarray)
+        else a._describe("a", a_axes, keep),
+        describe("b", b, b_type, b_axes, keep)
+        if isinstance(b, np.ndarray)
+        else b._describe("b", b_axes, keep),
         out_tensor,
         epilogue(dtype, out_axes, activation, clamp, alpha, beta, c, bias, addend, keep),
-        call_options(reproducible, workspace, keep),
+        call_options(flags, workspace, keep),
     )
     return result, written, arguments, keep

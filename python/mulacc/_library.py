@@ -32,15 +32,23 @@ set_num_threads = _declare("set_num_threads", c_int32, c_int32)
 get_info = _declare("get_info", c_int32, c_void_p, c_void_p)
 gemm = _declare("gemm", c_int32, *[c_void_p] * 6)
 gemm_query = _declare("gemm_query", c_int32, *[c_void_p] * 7)
+convert = _declare("convert", c_int32, *[c_void_p] * 4)
+choose_scales = _declare("choose_scales", c_int32, *[c_void_p] * 4)
+unpack = _declare("unpack", c_int32, c_void_p, c_void_p, c_int32, *[c_void_p] * 3)
 pack = _declare("pack", c_int32, *[c_void_p] * 4)
 packed_tensor = _declare("packed_tensor", c_void_p, c_void_p)
 packed_bytes = _declare("packed_bytes", c_uint64, c_void_p)
 packed_destroy = _declare("packed_destroy", None, c_void_p)
 
+
+class UnsupportedError(ValueError, NotImplementedError):
+    """Arguments that are each valid, but that the library cannot serve together."""
+
+
 _EXCEPTIONS: dict[int, type[Exception]] = {
     _abi.ERROR_ARGUMENT: ValueError,
     _abi.ERROR_TYPE: TypeError,
-    _abi.ERROR_UNSUPPORTED: NotImplementedError,
+    _abi.ERROR_UNSUPPORTED: UnsupportedError,
     _abi.ERROR_MEMORY: MemoryError,
     _abi.ERROR_ENVIRONMENT: ValueError,
 }

@@ -1,14 +1,27 @@
 """Weights packed once and used for many products."""
 
+import ctypes
 from typing import NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from . import _library
+from . import _abi, _library
 from ._arrays import Array, DType, as_array
+from ._quantized import Quantized, as_group_size, as_table
 from ._runtime import Context, context_handle
-from ._tensor import describe, supported_type
+from ._tensor import Axes, address, describe, new_output
+from ._types import (
+    FACTORS,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INT32,
+    Format,
+    as_dtype,
+    as_format,
+    supported_type,
+)
 
 
 class Packed(_library.Resource):
@@ -17,18 +30,43 @@ class Packed(_library.Resource):
     It is immutable, holds no reference to the original, and may be used by many threads at once.
     """
 
-    def __init__(self, w: Array, dtype: DType, context: Context | None) -> None:
+    def __init__(
+        self,
+        w: Array | Quantized,
+        stored: Format | None,
+        group_size: int,
+        table: Array | None,
+        context: Context | None,
+    ) -> None:
         """Use `pack` instead."""
-        if w.ndim != 2:
+        if len(w.shape) != 2:
             raise ValueError(f"w has shape {w.shape}; it must be a [k, n] matrix")
         keep: list[object] = []
-        tensor = describe("w", w, dtype, (-2, -1), keep)
+        if isinstance(w, Quantized):
+            own, tensor = w._format, w._describe("w", (-2, -1), keep)
+        else:
+            own = as_format(supported_type("w", w.dtype, FACTORS))
+            tensor = describe("w", w, own.dtype, (-2, -1), keep)
+        stored = stored or own
+        if table is not None and stored.code == _abi.S4:
+            stored = as_format("uint4")
+        options = _abi.PackOptions(
+            ctypes.sizeof(_abi.PackOptions),
+            type=stored.code,
+            group_size=group_size,
+            table=None if table is None else address(table),
+        )
+        handle = context_handle(context)
         super().__init__(
-            _library.pack, _library.packed_destroy, context_handle(context), tensor, None
+            _library.pack, _library.packed_destroy, handle, tensor, ctypes.byref(options)
         )
         self._tensor: int = _library.packed_tensor(self._handle)
         self._shape = (w.shape[0], w.shape[1])
-        self._dtype = dtype
+        self._format = stored
+        self._numpy_type = stored.carrier
+        self._scaled: bool = (
+            w._scaled if isinstance(w, Quantized) else own.dtype in FLOATS and stored.is_integer
+        )
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -37,13 +75,51 @@ class Packed(_library.Resource):
 
     @property
     def dtype(self) -> DType:
-        """The type of the elements."""
-        return self._dtype
+        """The type of the stored elements."""
+        return self._format.dtype
 
     @property
     def nbytes(self) -> int:
         """The bytes of memory that this object holds."""
         return int(_library.packed_bytes(self._handle))
+
+    def rows(self, indices: ArrayLike | None = None, *, dtype: DTypeLike | None = None) -> Array:
+        """Return `w[indices]`, or all of `w`, with the values that are stored.
+
+        Args:
+            indices: Integers in any shape; negative ones count from the end.
+            dtype: A float type; by default float32, or float64 for float64 weights.
+        """
+        return self._unpack(0, indices, dtype)
+
+    def columns(self, indices: ArrayLike | None = None, *, dtype: DTypeLike | None = None) -> Array:
+        """Return `w.T[indices]`, as `rows` does: embeddings, if `w` is their table's `.T`."""
+        return self._unpack(1, indices, dtype)
+
+    def _unpack(self, axis: int, indices: ArrayLike | None, dtype: DTypeLike | None) -> Array:
+        size, length = self._shape[axis], self._shape[1 - axis]
+        chosen = np.arange(size) if indices is None else np.asarray(indices)
+        if chosen.size and chosen.dtype.kind not in "iu":
+            raise TypeError(f"indices has dtype {chosen.dtype}; it must be an integer type")
+        outside = chosen[(chosen < -size) | (chosen >= size)]
+        if outside.size:
+            raise IndexError(f"index {outside[0]} is out of range for an axis of size {size}")
+        natural = FLOAT64 if self.dtype == FLOAT64 else FLOAT32
+        out_type = supported_type(
+            "the result", natural if dtype is None else as_dtype(dtype), FLOATS
+        )
+        out = new_output((chosen.size, length), out_type)
+        flat = (chosen.reshape(-1).astype(np.int64) % max(size, 1)).astype(INT32)
+        keep: list[object] = []
+        tensors = (
+            describe("indices", flat, INT32, (-1,), keep),
+            describe("out", out, out_type, (-2, -1), keep),
+        )
+        _library.check(_library.unpack(None, self._handle, axis, *tensors, None))
+        return out.reshape(*chosen.shape, length)
+
+    def _describe(self, name: str, axes: Axes, keep: list[object]) -> int:
+        return self._tensor
 
     def __repr__(self) -> str:
         """Show the shape and the type."""
@@ -61,22 +137,37 @@ class Packed(_library.Resource):
         )
 
 
-def pack(w: ArrayLike, *, dtype: DTypeLike | None = None, context: Context | None = None) -> Packed:
+def pack(
+    w: ArrayLike | Quantized,
+    dtype: DTypeLike | None = None,
+    *,
+    group_size: int | None = None,
+    table: ArrayLike | None = None,
+    context: Context | None = None,
+) -> Packed:
     """Copy a [k, n] matrix into the order that the kernels read, to pass to `matmul` as `b`.
 
     One packed matrix serves any number of rows in `a`.
 
     Args:
-        w: A float32 or float64 matrix with any strides. For weights stored as [n, k], pass `w.T`.
-        dtype: How to store the elements, float32 or float64; by default as in `w`.
+        w: A matrix with any strides, of a type that `matmul` takes. For weights stored as [n, k],
+            pass `w.T`. Integers and `Quantized` values are stored as they are.
+        dtype: How to store floats, by default as they are: a float type such as "bf16" or "f16";
+            "int8" or "int4", with symmetric scales; or "uint8" or "uint4", with zero points too.
+        group_size: When quantising, how many elements of a column share a scale: 32, 64 or 128,
+            or by default all of them.
+        table: When quantising to 4 bits, the 16 values that the codes stand for, such as NF4's.
         context: The instruction set to pack for. A context with a lower cap refuses the result.
 
     Raises:
         TypeError: `w` or `dtype` is of another type.
-        ValueError: `w` is not a matrix.
+        ValueError: `w` is not a matrix, or is to be quantised and is not finite; or an option has a
+            bad value.
     """
-    w = as_array("w", w)
-    stored = supported_type("w", w.dtype)
-    if dtype is not None:
-        stored = supported_type("the packed matrix", np.dtype(dtype))
-    return Packed(w, stored, context)
+    return Packed(
+        w if isinstance(w, Quantized) else as_array("w", w),
+        None if dtype is None else as_format(dtype),
+        as_group_size(group_size),
+        as_table(table),
+        context,
+    )

@@ -49,38 +49,47 @@ class Choice(TypedDict):
 class Context(_library.Resource):
     """Limits for the calls that are given it as `context`. It is immutable and shareable."""
 
-    def __init__(self, *, threads: int = 0, isa: str | None = None) -> None:
+    def __init__(
+        self, *, threads: int = 0, isa: str | None = None, disable: str | None = None
+    ) -> None:
         """Make a context.
 
         Args:
             threads: The most threads that a call uses, or 0 to follow `set_num_threads`.
             isa: The highest instruction set to use: "scalar", "avx2", "avx512" or "neon". It can
                 only lower the cap that the environment variable MULACC_ISA sets.
+            disable: Features not to use, named as in `info()` and separated by spaces or commas.
         """
-        if not isinstance(isa, str | None):
-            raise TypeError(f"isa is {isa!r}; it must be a string or None")
-        if isa and "\0" in isa:
-            raise ValueError(f"isa is {isa!r}; it must not hold a null character")
         self._threads = _thread_count(threads)
-        self._isa = isa
+        self._isa, self._disable = isa, disable
         options = _abi.ContextOptions(
             ctypes.sizeof(_abi.ContextOptions),
             threads=self._threads,
-            isa=None if isa is None else isa.encode(),
+            isa=_c_string("isa", isa),
+            disable=_c_string("disable", disable),
         )
         super().__init__(_library.context_create, _library.context_destroy, ctypes.byref(options))
 
     def __repr__(self) -> str:
         """Show the call that makes an equal context."""
-        return f"mulacc.Context(threads={self._threads}, isa={self._isa!r})"
+        disable = "" if self._disable is None else f", disable={self._disable!r}"
+        return f"mulacc.Context(threads={self._threads}, isa={self._isa!r}{disable})"
 
     def __reduce__(self) -> tuple[object, ...]:
         """Pickle the settings, so that the receiver makes a context of its own."""
-        return _new_context, (self._threads, self._isa)
+        return _new_context, (self._threads, self._isa, self._disable)
 
 
-def _new_context(threads: int, isa: str | None) -> Context:
-    return Context(threads=threads, isa=isa)
+def _new_context(threads: int, isa: str | None, disable: str | None) -> Context:
+    return Context(threads=threads, isa=isa, disable=disable)
+
+
+def _c_string(name: str, text: str | None) -> bytes | None:
+    if not isinstance(text, str | None):
+        raise TypeError(f"{name} is {text!r}; it must be a string or None")
+    if text and "\0" in text:
+        raise ValueError(f"{name} is {text!r}; it must not hold a null character")
+    return None if text is None else text.encode()
 
 
 def _thread_count(threads: int) -> int:
@@ -129,11 +138,8 @@ _pack_options = _abi.packer(_abi.Options)
 _OPTIONS_SIZE = ctypes.sizeof(_abi.Options)
 
 
-def call_options(
-    reproducible: bool, workspace: Workspace | None, keep: list[object]
-) -> bytes | None:
+def call_options(flags: int, workspace: Workspace | None, keep: list[object]) -> bytes | None:
     """Return a mulacc_options, which is valid while `keep` lives, or None for the defaults."""
-    flags = _abi.REPRODUCIBLE if reproducible else 0
     if workspace is None:
         return _pack_options(_OPTIONS_SIZE, flags, 0, 0, 0) if flags else None
     try:

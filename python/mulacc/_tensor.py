@@ -15,6 +15,7 @@ import numpy as np
 
 from . import _abi
 from ._arrays import Array, DType
+from ._types import FLOATS, TYPE_CODES
 
 Shape = tuple[int, ...]
 
@@ -25,16 +26,6 @@ Axes = tuple[int | None, ...]
 # Programs repeat a few shapes, and finding what was worked out for one is several times faster than
 # working it out. An entry holds no array and takes about 1 KiB.
 CACHE_ENTRIES = 1024
-
-TYPE_CODES: dict[DType, int] = {np.dtype(np.float32): _abi.F32, np.dtype(np.float64): _abi.F64}
-
-
-def supported_type(name: str, dtype: DType) -> DType:
-    """Return `dtype` in the machine's byte order, if the library has such a type."""
-    native = dtype if dtype.isnative else dtype.newbyteorder()
-    if native not in TYPE_CODES:
-        raise TypeError(f"{name} has dtype {dtype}; it must be {' or '.join(map(str, TYPE_CODES))}")
-    return native
 
 
 class _ArrayInterface(ctypes.Structure):
@@ -66,7 +57,7 @@ def address(array: Array) -> int:
     if array.flags.num & _DENSE_AND_WRITABLE == _DENSE_AND_WRITABLE:
         try:
             return ctypes.addressof(_borrow(array))
-        except TypeError:  # np.broadcast_arrays flags its results writable, yet lends no buffer.
+        except (TypeError, ValueError):  # bfloat16 and np.broadcast_arrays' results lend no buffer.
             pass
     capsule = array.__array_struct__  # It owns the struct, so it must outlast the next line.
     data: int = _capsule_words(capsule, None)[_DATA_WORD]
@@ -111,7 +102,7 @@ def describe(name: str, array: Array, dtype: DType, axes: Axes, keep: list[objec
         return _pack_pointer(address(array)) + layout
     if keep is None:
         return b""
-    if not np.can_cast(array.dtype, dtype, "same_kind"):
+    if not np.can_cast(array.dtype, float if dtype in FLOATS else dtype, "same_kind"):
         raise TypeError(f"{name} has dtype {array.dtype}, which cannot be cast to {dtype}")
     if 0 in array.strides:  # A broadcast axis is copied once, not once for each position.
         distinct = array[tuple(slice(None if step else 1) for step in array.strides)]
@@ -119,6 +110,25 @@ def describe(name: str, array: Array, dtype: DType, axes: Axes, keep: list[objec
             name, np.broadcast_to(distinct.astype(dtype), array.shape), dtype, axes, keep
         )
     return describe(name, array.astype(dtype), dtype, axes, keep)
+
+
+def pointer_to(struct: bytes, keep: list[object]) -> int:
+    """Return the address of a mulacc_tensor with these bytes, which is valid while `keep` lives."""
+    tensor = _abi.Tensor.from_buffer_copy(struct)
+    keep.append(tensor)
+    return ctypes.addressof(tensor)
+
+
+def all_axes(name: str, shape: Shape) -> Axes:
+    """Return the axes with which the library sees an array as it is."""
+    axes = tuple(range(-len(shape), 0))
+    if len(axes) > _abi.MAX_RANK:
+        axes = tuple(axis for axis in axes if shape[axis] != 1)
+    if len(axes) > _abi.MAX_RANK:
+        raise ValueError(
+            f"{name} has shape {shape}; at most {_abi.MAX_RANK} axes may have a size other than 1"
+        )
+    return axes
 
 
 # A store that straddles two cache lines costs double. Below this size, which a first-level cache
@@ -134,3 +144,15 @@ def new_output(shape: Shape, dtype: DType) -> Array:
         return np.empty(shape, dtype)
     memory = np.empty(size + _CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, memory, -address(memory) % _CACHE_LINE)
+
+
+def memory_order(array: Array) -> list[int]:
+    """Return the axes from the slowest in memory to the fastest."""
+    return sorted(
+        range(array.ndim), key=lambda i: -abs(array.strides[i]) if array.shape[i] > 1 else -math.inf
+    )
+
+
+def new_in_order(shape: Shape, dtype: DType, order: list[int]) -> Array:
+    """Return an array as `new_output` does, whose axes lie in memory in this order."""
+    return new_output(tuple(shape[i] for i in order), dtype).transpose(np.argsort(order).tolist())

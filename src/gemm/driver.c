@@ -210,8 +210,7 @@ static void run_split(struct job *job) {
     for (job->first_chunk = 0; job->first_chunk < chunks; job->first_chunk += plan->split_chunks) {
         const int64_t count = min64(plan->split_chunks, chunks - job->first_chunk);
         mla_parallel(&plan->scratch, count, chunk_task, job);
-        plan->add(total, p->m * row, total + stride, stride,
-                          count - (job->first_chunk == 0));
+        plan->add(total, p->m * row, total + stride, stride, count - (job->first_chunk == 0));
     }
     struct block b;
     start_block(&b, p, plan, job->item);

@@ -130,12 +130,11 @@ void mla_gemm_load_rows(const struct block *b, struct panel p, int64_t i, int64_
 }
 
 struct ahead *mla_gemm_list_group(const struct block *b, struct panel p, int64_t i, int64_t m,
-                                struct ahead *list) {
+                                  struct ahead *list) {
     const int64_t bytes = b->plan->kernel->bytes;
     const mulacc_type *type = b->problem->type_of;
-    *list++ = reads_a(b, p)
-                  ? lines_of(view_at(b->view[A], i, p.l), m, p.steps, type_bytes(type[A]))
-                  : lines_of(packed_rows(b, p, i), m, p.steps, step_bytes(b->plan));
+    *list++ = reads_a(b, p) ? lines_of(view_at(b->view[A], i, p.l), m, p.steps, type_bytes(type[A]))
+                            : lines_of(packed_rows(b, p, i), m, p.steps, step_bytes(b->plan));
     if (b->steps.end - b->steps.begin > b->plan->kc) {
         const ptrdiff_t row = b->plan->sums_row;
         char *sums = b->memory + b->plan->sums_offset + (i - b->rows.begin) * row;

@@ -107,7 +107,8 @@ typedef void add_function(char *sums, int64_t bytes, const char *part, ptrdiff_t
 
 /* Puts k by n elements of a narrow B into `to`, with those of its scales, zero points and sums that
  * `to` has room for. */
-typedef void store_b_function(const struct factor *b, int64_t k, int64_t n, const struct strips *to);
+typedef void store_b_function(const struct factor *b, int64_t k, int64_t n,
+                              const struct strips *to);
 
 /* Widens k by n stored elements into the strips that `tiles` reads, in whole words. */
 typedef void expand_function(const struct strips *b, int64_t k, int64_t n, char *to,

@@ -57,13 +57,14 @@ static mulacc_status pack(const mulacc_context *context, const struct coded *b, 
                           mulacc_packed **result) {
     const mulacc_tensor *t = b->part[CODES].tensor, *zero = b->part[ZERO].tensor;
     const int64_t k = t->size[0], n = t->size[1], header = round_up(sizeof **result, CACHE_LINE);
-    mulacc_packed made = {.tensor = {NULL, MULACC_PACKED, 2, NULL, {k, n}, {0}},
-                          .kernel = find_kernel(context->cpu.features,
-                                                t->type == MULACC_F64 ? t->type : MULACC_F32, false),
-                          .type = t->type,
-                          .has_scales = b->part[SCALE].tensor,
-                          .has_zeros = zero,
-                          .allocator = context->allocator};
+    mulacc_packed made = {
+        .tensor = {NULL, MULACC_PACKED, 2, NULL, {k, n}, {0}},
+        .kernel =
+            find_kernel(context->cpu.features, t->type == MULACC_F64 ? t->type : MULACC_F32, false),
+        .type = t->type,
+        .has_scales = b->part[SCALE].tensor,
+        .has_zeros = zero,
+        .allocator = context->allocator};
     if (b->table)
         memcpy(made.table, b->table, sizeof made.table);
     made.bytes = header + lay_out(b, NULL, &made);
@@ -148,9 +149,10 @@ static mulacc_status check_pack(const mulacc_tensor *b, mulacc_pack_options *opt
                     "keep their type",
                     type_name(b->type), type_name(type));
     if ((options->group_size || options->table) && (is_integer(b->type) || !is_integer(type)))
-        return FAIL(MULACC_ERROR_ARGUMENT,
-                    "options.group_size and table are for quantising floats, but this packs %s as %s",
-                    type_name(b->type), type_name(type));
+        return FAIL(
+            MULACC_ERROR_ARGUMENT,
+            "options.group_size and table are for quantising floats, but this packs %s as %s",
+            type_name(b->type), type_name(type));
     TRY(mla_check_group_and_table("options", options->group_size, options->table, type));
     /* Padding to whole strips and words then cannot overflow. */
     if (b->size[0] && b->size[1] && b->size[0] * b->size[1] > INT64_C(1) << 50)

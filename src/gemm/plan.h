@@ -27,10 +27,10 @@ struct gemm_plan {
      */
     int64_t kc;
 
-    int height;    /* of a tile */
-    int64_t nc;    /* a panel of B is kc by nc */
-    int64_t mc;    /* rows that use a panel before it is replaced */
-    int64_t group; /* rows that are packed, or finished, together */
+    int height;          /* of a tile */
+    int64_t nc;          /* a panel of B is kc by nc */
+    int64_t mc;          /* rows that use a panel before it is replaced */
+    int64_t group;       /* rows that are packed, or finished, together */
     bool pack_a, pack_b; /* packing a narrow B means expanding it */
     bool convert_a;      /* the tiles read A in `form`, and packing brings it to that */
     bool store_b;        /* a narrow B is first put in strips */

@@ -49,7 +49,8 @@ struct gemm_problem {
     mulacc_type type_of[VIEWS];
     struct epilogue epilogue;
 
-    bool mixed_epilogue; /* an operand from OUT on has another type than the sums, or there are scales */
+    bool mixed_epilogue; /* an operand from OUT on has another type than the sums, or there are
+                            scales */
     bool rounds_to_tf32, quantizes_a; /* the call's flags, where they apply */
     int group_shift;                  /* of B along k */
     const float *table;               /* B's */

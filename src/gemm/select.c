@@ -176,8 +176,8 @@ static double choose_for_real(struct gemm_problem *p, const struct cpu *cpu, int
     return cost;
 }
 
-/* With few columns, the lanes are better spent on the rows. An unpacked B may then trade places with
- * an A of its kind. So may one whose output is column-major. */
+/* With few columns, the lanes are better spent on the rows. An unpacked B may then trade places
+ * with an A of its kind. So may one whose output is column-major. */
 static bool is_better_turned(const struct gemm_problem *p, int nr) {
     const int64_t out_bytes = type_bytes(p->type_of[OUT]);
     if (p->packed || is_integer(p->type_of[A]) != is_integer(p->type_of[B]))

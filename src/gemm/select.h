@@ -54,8 +54,8 @@ static inline bool sums_are_output(const struct gemm_problem *p) {
 
 void mla_gemm_transpose(struct gemm_problem *p);
 
-/* Chooses the kernel, the method and the blocks for a narrow B, given `plan->real`. Returns the cost
- * of one item of the batch. */
+/* Chooses the kernel, the method and the blocks for a narrow B, given `plan->real`. Returns the
+ * cost of one item of the batch. */
 double mla_gemm_choose_for_narrow(struct gemm_problem *p, const struct cpu *cpu,
                                   struct gemm_plan *plan);
 

@@ -19,7 +19,7 @@ static int64_t few_rows(const struct gemm_problem *p, const struct gemm_plan *pl
         return 3 * (int64_t)plan->height;
     if (p->reproducible) /* those tiles split a sum, and scale it by groups */
         return 0;
-    return is_integer(p->type_of[B]) ? 16 : 32;
+    return is_integer(p->type_of[B]) ? 16 : 48;
 }
 
 /* What the tiles need of A and of B. */
@@ -45,7 +45,8 @@ static void choose_forms(const struct gemm_problem *p, struct gemm_plan *plan) {
     plan->store_b = !p->packed;
     plan->pack_b = plan->method == TILED && plan->kernel->expand && !p->quantizes_a;
 
-    /* The f32 tile takes any strides, and the bf16 one whole words. Others read notes or padding. */
+    /* The f32 tile takes any strides, and the bf16 one whole words. Others read notes or padding.
+     */
     const bool in_rows = p->view[A].column == type_bytes(a);
     const bool as_it_is = a == MULACC_F32 ? plan->pack_b : form->type == ROW_BF16 && p->k % 2 == 0;
     plan->convert_a = true;
@@ -56,7 +57,8 @@ static void choose_panel(const struct gemm_problem *p, int64_t l2_bytes, struct 
     const int64_t nr = plan->kernel->nr, a_bytes = step_bytes(plan);
     const int64_t b_bits = plan->pack_b ? 8 * a_bytes : type_bits(p->type_of[B]);
     int64_t panel_bits = 8 * (plan->store_b ? l2_bytes / 4 : l2_bytes * 3 / 8);
-    int64_t most = max64(KIB, min64(L1_BYTES_FOR_A / MAX_TILE_ROWS, panel_bits / 8 / 128)) / a_bytes;
+    int64_t most =
+        max64(KIB, min64(L1_BYTES_FOR_A / MAX_TILE_ROWS, panel_bits / 8 / 128)) / a_bytes;
     if (plan->method == NARROW && !plan->store_b) {
         most = p->m > plan->height ? most : LONGEST_KC * 4 / a_bytes;
         panel_bits = 2 * KIB * most * b_bits; /* nothing is kept, so this only bounds the sums */

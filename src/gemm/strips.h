@@ -2,8 +2,8 @@
  *
  * A word is the 32 bits of one lane, and holds consecutive steps of one column, the first lowest:
  * two bf16, four 8-bit or eight 4-bit codes. A row of a strip is nr words. So one layout serves the
- * dot-product instructions, and the f32 kernels, which shift each step out in turn. f16 is converted
- * from adjacent halves, so its row is nr halves of one step and then nr of the next.
+ * dot-product instructions, and the f32 kernels, which shift each step out in turn. f16 is
+ * converted from adjacent halves, so its row is nr halves of one step and then nr of the next.
  *
  * Codes are signed: unsigned ones and their zero points are moved down by half their range. Codes
  * that index a table stay as they are. */
@@ -25,7 +25,8 @@ struct strips {
 
 static inline int word_steps(mulacc_type type) { return 32 / type_bits(type); }
 
-/* From step l, which starts a word and a group, and strip number `strip`. The sums go with step 0. */
+/* From step l, which starts a word and a group, and strip number `strip`. The sums go with step 0.
+ */
 static inline struct strips strips_at(struct strips s, int64_t l, int64_t strip) {
     s.sums = s.sums && l == 0 ? s.sums + strip * s.words.row / 4 : NULL;
     s.words = view_at(s.words, l / word_steps(s.type), strip);
@@ -44,8 +45,8 @@ struct strips_form {
     const float *table;
 };
 
-/* Returns the bytes that k by n elements take, a multiple of CACHE_LINE. Unless `memory` is NULL, it
- * lays `strips` out there. */
+/* Returns the bytes that k by n elements take, a multiple of CACHE_LINE. Unless `memory` is NULL,
+ * it lays `strips` out there. */
 int64_t mla_lay_out_strips(const struct strips_form *form, int64_t k, int64_t n, char *memory,
                            struct strips *strips);
 

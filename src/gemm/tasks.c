@@ -35,7 +35,7 @@ static double choose_grid(const struct gemm_problem *p, int64_t tasks, struct ge
 }
 
 void mla_gemm_choose_tasks(const struct gemm_problem *p, double item_cost, int threads,
-                         struct gemm_plan *plan) {
+                           struct gemm_plan *plan) {
     const double cost = item_cost * (double)p->batch;
     if (threads == 1 || cost < team_cost + team_cost_a_thread * threads)
         return;
@@ -75,7 +75,7 @@ static ptrdiff_t notes_offset(const struct gemm_plan *plan) {
 }
 
 static ptrdiff_t packed_row_bytes(const struct gemm_plan *plan) {
-    const int64_t notes = plan->form.group_shift          ? (plan->kc >> plan->form.group_shift) + 1
+    const int64_t notes = plan->form.group_shift       ? (plan->kc >> plan->form.group_shift) + 1
                           : plan->form.type > ROW_BF16 ? 1
                                                        : 0;
     return odd_lines(notes_offset(plan) + notes * (int64_t)sizeof(struct note));
@@ -90,9 +90,10 @@ void mla_gemm_choose_rows(const struct gemm_problem *p, struct gemm_plan *plan) 
     int64_t most = max64(MAX_ROWS, MAX_KEPT_BYTES / (plan->kc * step_bytes(plan)));
     if (chunks > 1)
         most = min64(most, MAX_SUMS_BYTES / (plan->nc * bytes + 2 * CACHE_LINE));
-    /* Reading kept rows back costs as much as widening or copying contiguous ones again. */
-    const bool is_cheap = plan->convert_a && !plan->form.group_shift && plan->method == TILED &&
-                          p->view[A].column == type_bytes(p->type_of[A]);
+    /* Reading kept rows back costs as much as copying contiguous ones again. */
+    const bool is_cheap = plan->convert_a && plan->method == TILED && !plan->form.sums &&
+                          p->view[A].column == step_bytes(plan) &&
+                          type_bytes(p->type_of[A]) == step_bytes(plan);
     if (plan->pack_a && !is_cheap && p->n > plan->nc * plan->column_tasks) {
         const int64_t kept = MAX_KEPT_BYTES / chunks / packed_row_bytes(plan);
         plan->keep_a = kept >= min64(m, plan->nc);
@@ -104,12 +105,13 @@ void mla_gemm_choose_rows(const struct gemm_problem *p, struct gemm_plan *plan) 
 void mla_gemm_lay_out(const struct gemm_problem *p, struct gemm_plan *plan) {
     const struct gemm_kernel *kernel = plan->kernel;
     const int64_t bytes = kernel->bytes, group = min64(p->m, plan->group + plan->height);
-    const int64_t width = has_narrow_b(p) ? kernel->nr : (p->n + kernel->lanes - 1) & -kernel->lanes;
+    const int64_t width =
+        has_narrow_b(p) ? kernel->nr : (p->n + kernel->lanes - 1) & -kernel->lanes;
     plan->panel_step = min64(kernel->nr, width) * bytes;
-    plan->stored_offset = plan->pack_b ? round_up(div_up(plan->nc, kernel->nr) *
-                                                      panel_strip_bytes(plan, plan->kc),
-                                                  CACHE_LINE)
-                                       : 0;
+    plan->stored_offset =
+        plan->pack_b
+            ? round_up(div_up(plan->nc, kernel->nr) * panel_strip_bytes(plan, plan->kc), CACHE_LINE)
+            : 0;
     plan->a_offset =
         plan->stored_offset +
         (plan->store_b ? mla_lay_out_strips(&plan->strips, plan->kc, plan->nc, NULL, NULL) : 0);
@@ -126,4 +128,3 @@ void mla_gemm_lay_out(const struct gemm_problem *p, struct gemm_plan *plan) {
     plan->scratch.shared_bytes =
         plan->split_chunks ? (plan->split_chunks + 1) * split_stride(p, plan) : 0;
 }
-

@@ -5,10 +5,12 @@
 #include "gemm/validate.h"
 #include "runtime/error.h"
 
-static const char *const names[OPERANDS][NAMES] = {
-    PART_NAMES("a"),          PART_NAMES("b"),
-    PART_NAMES("out"),        PART_NAMES("epilogue.c"),
-    PART_NAMES("epilogue.bias"), PART_NAMES("epilogue.addend")};
+static const char *const names[OPERANDS][NAMES] = {PART_NAMES("a"),
+                                                   PART_NAMES("b"),
+                                                   PART_NAMES("out"),
+                                                   PART_NAMES("epilogue.c"),
+                                                   PART_NAMES("epilogue.bias"),
+                                                   PART_NAMES("epilogue.addend")};
 
 static mulacc_status refuse_pair(const struct gemm_problem *p, int first, int second,
                                  const char *rule) {
@@ -23,10 +25,11 @@ mulacc_status mla_gemm_check_along_k(const struct coded *factor, int k_from_end,
         return FAIL(MULACC_ERROR_UNSUPPORTED,
                     "%s has groups, which only an integer b with a float a may have", name);
     if (factor->group_shift && factor->group_from_end != k_from_end)
-        return FAIL(MULACC_ERROR_UNSUPPORTED,
-                    "%s has groups along axis %d; in a product they must go along k, which is axis %d",
-                    name, factor->part[CODES].tensor->rank - 1 - factor->group_from_end,
-                    factor->part[CODES].tensor->rank - 1 - k_from_end);
+        return FAIL(
+            MULACC_ERROR_UNSUPPORTED,
+            "%s has groups along axis %d; in a product they must go along k, which is axis %d",
+            name, factor->part[CODES].tensor->rank - 1 - factor->group_from_end,
+            factor->part[CODES].tensor->rank - 1 - k_from_end);
     for (int part = SCALE; part <= ZERO && !factor->group_shift && k_from_end >= 0; part++) {
         const mulacc_tensor *t = factor->part[part].tensor;
         if (t && size_from_end(t, k_from_end) > 1)
@@ -44,7 +47,8 @@ static bool is_scaled(const struct coded *operand, const struct gemm_problem *p,
 
 /* The largest magnitude of a code less its zero point. */
 static int64_t reach_of(const struct coded *operand, const struct gemm_problem *p, int i) {
-    const bool zeros = operand[i].part[ZERO].tensor || (i == B && p->packed && p->packed->has_zeros);
+    const bool zeros =
+        operand[i].part[ZERO].tensor || (i == B && p->packed && p->packed->has_zeros);
     return zeros || p->type_of[i] == MULACC_U8 ? 255 : 128;
 }
 
@@ -57,10 +61,11 @@ static mulacc_status check_integer_factors(const struct coded *operand,
     const int64_t k = size_from_end(operand[A].part[CODES].tensor, 0);
     const int64_t limit = INT32_MAX / (reach_of(operand, p, A) * reach_of(operand, p, B));
     if (k > limit)
-        return FAIL(MULACC_ERROR_UNSUPPORTED,
-                    "k is %lld, but with these types and zero points a sum could overflow s32 once k "
-                    "is above %lld; split k",
-                    (long long)k, (long long)limit);
+        return FAIL(
+            MULACC_ERROR_UNSUPPORTED,
+            "k is %lld, but with these types and zero points a sum could overflow s32 once k "
+            "is above %lld; split k",
+            (long long)k, (long long)limit);
     return MULACC_OK;
 }
 
@@ -80,15 +85,17 @@ static mulacc_status check_integer_epilogue(const struct coded *operand,
             return refuse_pair(p, OUT, i, "the terms of an s32 output must be s32");
     }
     const struct epilogue *e = &p->epilogue;
-    if (!is_whole(e->alpha) || !is_whole(e->beta) || fmax(fabs(e->alpha), fabs(e->beta)) > INT32_MAX)
+    if (!is_whole(e->alpha) || !is_whole(e->beta) ||
+        fmax(fabs(e->alpha), fabs(e->beta)) > INT32_MAX)
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "epilogue.alpha is %g and beta is %g; for an s32 output they must be whole "
                     "numbers that fit in s32",
                     e->alpha, e->beta);
     if (e->activation > MULACC_CLAMP || !is_whole(e->low) || !is_whole(e->high))
-        return FAIL(MULACC_ERROR_ARGUMENT,
-                    "for an s32 output, epilogue.activation must be none, ReLU, or a clamp to whole "
-                    "numbers");
+        return FAIL(
+            MULACC_ERROR_ARGUMENT,
+            "for an s32 output, epilogue.activation must be none, ReLU, or a clamp to whole "
+            "numbers");
     return MULACC_OK;
 }
 
@@ -149,7 +156,8 @@ mulacc_status mla_gemm_check_types(struct coded operand[OPERANDS], uint32_t flag
     p->mixed_epilogue = p->rounds_to_tf32 = p->quantizes_a = false;
     p->group_shift = ONE_GROUP;
     p->table = NULL;
-    bool uniform = p->type == MULACC_F64 || (p->type == MULACC_F32 && !(flags & MULACC_ROUND_TO_TF32));
+    bool uniform =
+        p->type == MULACC_F64 || (p->type == MULACC_F32 && !(flags & MULACC_ROUND_TO_TF32));
     for (int i = 0; i < OPERANDS; i++) {
         const mulacc_tensor *t = operand[i].part[CODES].tensor;
         const mulacc_type type = !t ? 0 : i == B && p->packed ? p->packed->type : t->type;

@@ -11,14 +11,20 @@ static struct run run_from(const mulacc_packed *packed, int64_t i, int64_t j, bo
     const struct strips *s = &packed->strips;
     const int64_t nr = packed->kernel->nr, group = i >> s->group_shift;
     const bool grouped = down && s->group_shift != ONE_GROUP;
-    struct run run = {.codes.type = s->type, .group_shift = grouped ? s->group_shift : 0,
-                      .table = s->table};
+    struct run run = {
+        .codes.type = s->type, .group_shift = grouped ? s->group_shift : 0, .table = s->table};
     if (s->scale.data)
         run.scale = (struct line){view_at(s->scale, group, j / nr).data + j % nr * 4,
-                                  !down ? 4 : grouped ? s->scale.row : 0, MULACC_F32, false};
+                                  !down     ? 4
+                                  : grouped ? s->scale.row
+                                            : 0,
+                                  MULACC_F32, false};
     if (s->zero.data)
         run.zero = (struct line){view_at(s->zero, group, j / nr).data + j % nr,
-                                 !down ? 1 : grouped ? s->zero.row : 0, MULACC_S8, false};
+                                 !down     ? 1
+                                 : grouped ? s->zero.row
+                                           : 0,
+                                 MULACC_S8, false};
     return run;
 }
 
@@ -94,8 +100,9 @@ static mulacc_status check_indices(const mulacc_tensor *indices, int64_t limit,
     TRY(mla_check_disjoint(out, &operand));
     for (int64_t i = 0; i < indices->size[0]; i++)
         if (index_at(indices, i) < 0 || index_at(indices, i) >= limit)
-            return FAIL(MULACC_ERROR_ARGUMENT, "indices[%lld] is %lld, but the axis has the size %lld",
-                        (long long)i, (long long)index_at(indices, i), (long long)limit);
+            return FAIL(MULACC_ERROR_ARGUMENT,
+                        "indices[%lld] is %lld, but the axis has the size %lld", (long long)i,
+                        (long long)index_at(indices, i), (long long)limit);
     return MULACC_OK;
 }
 
@@ -104,7 +111,8 @@ static mulacc_status check_unpack(const mulacc_packed *packed, int32_t axis,
     if (!packed)
         return FAIL(MULACC_ERROR_ARGUMENT, "packed is NULL");
     if (axis != 0 && axis != 1)
-        return FAIL(MULACC_ERROR_ARGUMENT, "axis is %d; it must be 0 for rows or 1 for columns", axis);
+        return FAIL(MULACC_ERROR_ARGUMENT, "axis is %d; it must be 0 for rows or 1 for columns",
+                    axis);
     struct coded coded;
     TRY(mla_check_coded((const char *const[])PART_NAMES("out"), out, &coded));
     out = coded.part[CODES].tensor;

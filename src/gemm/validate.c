@@ -78,8 +78,9 @@ static mulacc_status check_term(const char *name, const mulacc_tensor *t, const 
  * a batch of activations then shares each panel of the weights. */
 static bool fold_into_rows(struct gemm_problem *p, const ptrdiff_t *stride, int64_t size) {
     for (int i = 0; i < p->views; i++)
-        if (i % OPERANDS == B ? stride[i] != 0
-                              : p->m > 1 && (stride[i] % p->m || stride[i] / p->m != p->view[i].row))
+        if (i % OPERANDS == B
+                ? stride[i] != 0
+                : p->m > 1 && (stride[i] % p->m || stride[i] / p->m != p->view[i].row))
             return false;
     for (int i = 0; i < p->views && p->m == 1; i++)
         if (i % OPERANDS != B)

@@ -13,8 +13,8 @@ mulacc_status mla_gemm_validate(const mulacc_context *context, const mulacc_tens
                                 const mulacc_epilogue *given, uint32_t flags, bool read_values,
                                 struct gemm_problem *problem);
 
-/* The part of that which concerns types. It checks each operand's quantization, and sets the members
- * of `p` that say what the arithmetic is. `p->packed` and `p->epilogue` have been set. */
+/* The part of that which concerns types. It checks each operand's quantization, and sets the
+ * members of `p` that say what the arithmetic is. `p->packed` and `p->epilogue` have been set. */
 mulacc_status mla_gemm_check_types(struct coded operand[OPERANDS], uint32_t flags,
                                    struct gemm_problem *p);
 

@@ -20,7 +20,8 @@ enum { NAMES = PARTS + 1 };
 #define PART_NAMES(name)                                                                           \
     { name, name ".quantization.scale", name ".quantization.zero", name ".quantization" }
 
-/* Checks the rest of a tensor whose CODES have been checked. It reads no element but the table's. */
+/* Checks the rest of a tensor whose CODES have been checked. It reads no element but the table's.
+ */
 mulacc_status mla_check_quantization(const char *const names[NAMES], struct coded *coded);
 
 /* Both steps. */

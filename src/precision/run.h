@@ -32,8 +32,8 @@ static inline struct run run_after(struct run run, int64_t i) {
 /* Buffers of values hold this many, a multiple of every group size and vector. */
 enum { RUN_BLOCK = 512 };
 
-/* Gives n values as f32. `to` has room for a whole number of vectors, whose spare lanes get zeros or
- * other finite values. */
+/* Gives n values as f32. `to` has room for a whole number of vectors, whose spare lanes get zeros
+ * or other finite values. */
 typedef void read_function(const struct run *from, int64_t n, float *to);
 
 /* Rounds or quantises n values. NaN becomes an integer type's zero point. */

@@ -22,7 +22,8 @@ static struct axis axis_of(const struct coded *const side[SIDES], int from_end) 
     return axis;
 }
 
-/* Runs go along the smallest stride, so two elements of the leader that share a byte share a run. */
+/* Runs go along the smallest stride, so two elements of the leader that share a byte share a run.
+ */
 static int64_t order_of(const struct axis *axis) {
     return axis->stride[0][CODES] ? abs64(axis->stride[0][CODES]) : INT64_MAX;
 }
@@ -41,9 +42,9 @@ void mla_walk_start(struct walk *walk, const struct coded *leader, const struct 
     const struct coded *const side[SIDES] = {leader, other};
     for (int s = 0; s < SIDES; s++) {
         const struct operand *part = side[s] ? side[s]->part : (struct operand[PARTS]){{0}};
-        walk->origin[s] = (struct run){first_of(part[CODES].tensor), first_of(part[SCALE].tensor),
-                                       first_of(part[ZERO].tensor), 0,
-                                       side[s] ? side[s]->table : NULL};
+        walk->origin[s] =
+            (struct run){first_of(part[CODES].tensor), first_of(part[SCALE].tensor),
+                         first_of(part[ZERO].tensor), 0, side[s] ? side[s]->table : NULL};
     }
     walk->pieces = 0;
     if (leader->part[CODES].begin == leader->part[CODES].end)

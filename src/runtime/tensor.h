@@ -21,8 +21,8 @@ mulacc_status mla_check_tensor(const char *name, const mulacc_tensor *tensor,
 mulacc_status mla_check_broadcast(const struct operand *operand, const struct operand *to,
                                   int skip);
 
-/* The stride along the axis `from_end` before the last, in bytes, or for a 4-bit type in half bytes.
- * It is 0 where the tensor broadcasts. */
+/* The stride along the axis `from_end` before the last, in bytes, or for a 4-bit type in half
+ * bytes. It is 0 where the tensor broadcasts. */
 static inline int64_t broadcast_stride(const mulacc_tensor *tensor, int from_end) {
     const int axis = tensor->rank - 1 - from_end;
     return axis < 0 || tensor->size[axis] <= 1 ? 0

@@ -7,10 +7,10 @@
 
 /* 0 for a code that is no element type. */
 static inline int type_bits(mulacc_type type) {
-    static const int8_t bits[] = {[MULACC_F32] = 32, [MULACC_F64] = 64, [MULACC_BF16] = 16,
-                                  [MULACC_F16] = 16, [MULACC_S8] = 8,   [MULACC_U8] = 8,
-                                  [MULACC_S32] = 32, [MULACC_TF32] = 32, [MULACC_S4] = 4,
-                                  [MULACC_U4] = 4};
+    static const int8_t bits[] = {
+        [MULACC_F32] = 32, [MULACC_F64] = 64, [MULACC_BF16] = 16, [MULACC_F16] = 16,
+        [MULACC_S8] = 8,   [MULACC_U8] = 8,   [MULACC_S32] = 32,  [MULACC_TF32] = 32,
+        [MULACC_S4] = 4,   [MULACC_U4] = 4};
     return type > 0 && type < COUNT(bits) ? bits[type] : 0;
 }
 
@@ -35,7 +35,7 @@ static inline bool is_integer(mulacc_type type) {
 
 /* The range of an integer type. */
 static inline int32_t lowest_code(mulacc_type type) {
-    return is_unsigned(type) ? 0 : (int32_t)-(INT64_C(1) << (type_bits(type) - 1));
+    return is_unsigned(type) ? 0 : (int32_t) - (INT64_C(1) << (type_bits(type) - 1));
 }
 
 static inline int32_t highest_code(mulacc_type type) {

@@ -58,7 +58,8 @@ INLINE vec v_dot(vec sum, uvec a, uvec b) {
 }
 #ifdef DOT_I8MM
 #define DOT_FEATURES (CPU_DOTPROD | CPU_I8MM)
-/* Each half of a and of b is eight steps. Lane 2i + j of the sum takes a's half i times b's half j. */
+/* Each half of a and of b is eight steps. Lane 2i + j of the sum takes a's half i times b's half j.
+ */
 INLINE vec v_dot_2x2(vec sum, uvec a, uvec b) {
     __asm__ volatile("smmla %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
     return sum;
@@ -114,8 +115,8 @@ INLINE vec v_dot(vec sum, uvec a, uvec b) {
 INLINE vec v_dot_nibbles(vec sum, uvec low, uvec a_low, uvec high, uvec a_high) {
     const int8x16_t b0 = (int8x16_t)low, a0 = (int8x16_t)a_low;
     const int8x16_t b1 = (int8x16_t)high, a1 = (int8x16_t)a_high;
-    const int16x8_t left = vmlal_s8(vmull_s8(vget_low_s8(b0), vget_low_s8(a0)), vget_low_s8(b1),
-                                    vget_low_s8(a1));
+    const int16x8_t left =
+        vmlal_s8(vmull_s8(vget_low_s8(b0), vget_low_s8(a0)), vget_low_s8(b1), vget_low_s8(a1));
     const int16x8_t right = vmlal_high_s8(vmull_high_s8(b0, a0), b1, a1);
     return (vec)vpadalq_s16((int32x4_t)sum, vpaddq_s16(left, right));
 }

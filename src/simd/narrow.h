@@ -56,8 +56,9 @@ INLINE ivec v_field(uvec words, int first, int bits) {
     return (ivec)(words << (32 - first - bits)) >> (32 - bits);
 }
 
-/* Rounds to nearest even at bit `dropped`, and leaves the bits below it as they fall. A carry out of
- * the fraction raises the exponent, as it should. NaN is made quiet instead, so that it stays NaN. */
+/* Rounds to nearest even at bit `dropped`, and leaves the bits below it as they fall. A carry out
+ * of the fraction raises the exponent, as it should. NaN is made quiet instead, so that it stays
+ * NaN. */
 INLINE uvec v_round_fraction(vec x, int dropped) {
     const uvec bits = (uvec)x;
     const uvec rounded = bits + ((1U << (dropped - 1)) - 1) + (bits >> dropped & 1);

@@ -91,5 +91,8 @@ INLINE void prefetch_l2(const void *address) { __builtin_prefetch(address, 0, 2)
 #define PASTE(name, variant) mla_##name##_##variant
 #define EXPAND_AND_PASTE(name, variant) PASTE(name, variant)
 #define PER_VARIANT(name) EXPAND_AND_PASTE(name, VARIANT)
+#define QUOTE(variant) #variant
+#define EXPAND_AND_QUOTE(variant) QUOTE(variant)
+#define VARIANT_NAME EXPAND_AND_QUOTE(VARIANT)
 
 #endif

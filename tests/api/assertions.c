@@ -7,7 +7,9 @@
 mulacc_tensor product_result(product p) {
     int last = p.out.rank - 1;
     layout order = p.out.stride[last] > p.out.stride[last - 1] ? TRANSPOSED : ROW_MAJOR;
+    const mulacc_quantization *quantization = p.out.quantization;
     p.out = operand(p.out.type, shape_of(&p.out), order, UNSET);
+    p.out.quantization = quantization;
     assert_ok(product_run(&p));
     return p.out;
 }

@@ -103,7 +103,11 @@ Test(bad_input, unknown_type) {
 
 Test(bad_input, mixed_types) {
     refused_everywhere(mulacc_matrix(NULL, MULACC_F64, 6, 6), MULACC_ERROR_TYPE, "f64");
-    refused_everywhere(mulacc_matrix(NULL, MULACC_S32, 6, 6), MULACC_ERROR_TYPE, "s32");
+    for (int n = 0; n < 3; n++) {
+        product p = valid();
+        nth_operand(&p, n)->type = MULACC_S32;
+        product_refused(&p, MULACC_ERROR_TYPE, names[n]);
+    }
 }
 
 Test(bad_input, quantised_floats) {
@@ -111,7 +115,7 @@ Test(bad_input, quantised_floats) {
     mulacc_quantization quantization = MULACC_QUANTIZATION_INIT;
     quantization.scale = &scale;
     bad.quantization = &quantization;
-    refused_everywhere(bad, MULACC_ERROR_UNSUPPORTED, "quanti");
+    refused_everywhere(bad, MULACC_ERROR_TYPE, "quanti");
 }
 
 Test(bad_input, extent_that_overflows) {

@@ -21,11 +21,12 @@ static mulacc_info info_with(const char *name, const char *value) {
 
 ParameterizedTestParameters(environment, a_bad_value_fails_every_call) {
     static setting table[] = {
-        {"MULACC_ISA", "sse9", "scalar"},       {"MULACC_ISA", "avx", "avx2"},
-        {"MULACC_ISA", "avx5120", "avx512"},    {"MULACC_ISA", "avx2 neon %s%n", "neon"},
-        {"MULACC_NUM_THREADS", "many", "1024"}, {"MULACC_NUM_THREADS", "4,", "1024"},
-        {"MULACC_NUM_THREADS", "-2", "1024"},   {"MULACC_NUM_THREADS", "2.5", "1024"},
-        {"MULACC_NUM_THREADS", "1025", "1024"}, {"MULACC_NUM_THREADS", "4294967298", "1024"},
+        {"MULACC_ISA", "sse9", "scalar"},          {"MULACC_ISA", "avx", "avx2"},
+        {"MULACC_ISA", "avx5120", "avx512"},       {"MULACC_ISA", "avx2 neon %s%n", "neon"},
+        {"MULACC_NUM_THREADS", "many", "1024"},    {"MULACC_NUM_THREADS", "4,", "1024"},
+        {"MULACC_NUM_THREADS", "-2", "1024"},      {"MULACC_NUM_THREADS", "2.5", "1024"},
+        {"MULACC_NUM_THREADS", "1025", "1024"},    {"MULACC_NUM_THREADS", "4294967298", "1024"},
+        {"MULACC_DISABLE", "vnni", "avx512_vnni"},
     };
     return cr_make_param_array(setting, table, COUNT(table));
 }
@@ -47,6 +48,10 @@ Test(environment, case_and_blanks_do_not_matter) {
     mulacc_info info = info_with("MULACC_ISA", "  SCaLar \r\n");
     cr_assert_str_eq(info.isa, "scalar");
     cr_assert(info.threads == 7);
+}
+
+Test(environment, disabling_a_feature_disables_those_that_build_on_it) {
+    cr_assert_str_eq(info_with("MULACC_DISABLE", "AVX2, neon").isa, "scalar");
 }
 
 Test(environment, empty_means_unset) {

@@ -25,10 +25,24 @@ Test(machines, x86_features_need_the_cpu_and_the_operating_system) {
         {{.leaf1_ecx = leaf1, .leaf7_ebx = avx2 | 1U << 16, .xcr0 = 0xe7}, CPU_AVX2},
         {{.leaf1_ecx = leaf1, .leaf7_ebx = avx512, .xcr0 = 0x03}, 0},
         {{.leaf1_ecx = leaf1 & ~(1U << 12), .leaf7_ebx = avx2, .xcr0 = 0x07}, 0},
+        {{leaf1, avx512, 0xe7, 1U << 11, 0, 0}, CPU_AVX2 | CPU_AVX512 | CPU_AVX512_VNNI},
+        {{leaf1, avx512, 0xe7, 0, 1U << 24, 1U << 5},
+         CPU_AVX2 | CPU_AVX512 | CPU_AMX | CPU_AVX512_BF16},
+        {{leaf1, avx512, 0x07, 1U << 11, 1U << 24, 3U << 4}, CPU_AVX2 | CPU_AVX_VNNI},
     };
     for (int i = 0; i < COUNT(table); i++)
         cr_assert(mla_x86_features(&table[i].registers) == table[i].features, "row %d", i);
 }
+
+#ifdef __x86_64__
+Test(machines, the_bf16_instruction_is_left_alone_where_it_is_slow) {
+    const uint32_t zen4 = CPU_AVX2 | CPU_AVX512 | CPU_AVX512_VNNI | CPU_AVX512_BF16;
+    const struct gemm_kernel *real = find_kernel(zen4, MULACC_F32, false);
+    cr_assert_str_eq(find_word_kernel(zen4, MULACC_BF16, real)->name, "avx512_bf16");
+    cr_assert_null(find_word_kernel(zen4 | CPU_AMX, MULACC_BF16, real));
+    cr_assert_str_eq(find_word_kernel(zen4 | CPU_AMX, MULACC_S8, real)->name, "avx512_vnni");
+}
+#endif
 
 static void write_file(const char *path, const char *text) {
     FILE *file = fopen(path, "w");

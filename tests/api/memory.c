@@ -104,6 +104,26 @@ Test(no_memory, for_a_context_or_packed_weights) {
     cr_assert(!context && !packed);
 }
 
+Test(no_memory, at_each_step_of_quantising_weights) {
+    const mulacc_tensor b = operand(MULACC_F32, SHAPE(70, 50), ROW_MAJOR, REALS);
+    mulacc_pack_options options = MULACC_PACK_OPTIONS_INIT;
+    options.type = MULACC_U4;
+    options.group_size = 32;
+    mulacc_packed *packed = NULL;
+    int failing = 1;
+    for (;; failing++) {
+        fail_allocations(failing, failing);
+        const mulacc_status status = mulacc_pack(NULL, &b, &options, &packed);
+        count_allocations();
+        if (status == MULACC_OK)
+            break;
+        assert_refused(status, MULACC_ERROR_MEMORY, "bytes");
+        cr_assert_null(packed);
+    }
+    cr_assert(failing > 1);
+    mulacc_packed_destroy(packed);
+}
+
 Test(allocation, none_with_a_workspace) {
     product p = with_scratch((sizes){300, 300, 200});
     mulacc_choice choice;

@@ -11,6 +11,8 @@ api = executable(
   'edge_cases.c',
   'environment.c',
   'epilogue.c',
+  'low_precision.c',
+  'low_precision_refused.c',
   'packed.c',
   'reproducible.c',
   'shapes.c',

@@ -29,6 +29,13 @@ static mulacc_status multiply(const mulacc_epilogue *epilogue, const mulacc_opti
     return status;
 }
 
+static mulacc_status with_quantization(void *quantization) {
+    mulacc_tensor in = operand(MULACC_S8, SHAPE(3), ROW_MAJOR, ONES);
+    const mulacc_tensor out = operand(MULACC_F32, SHAPE(3), ROW_MAJOR, UNSET);
+    in.quantization = quantization;
+    return mulacc_convert(NULL, &in, &out, NULL);
+}
+
 static mulacc_status with_epilogue(void *epilogue) { return multiply(epilogue, NULL); }
 static mulacc_status with_options(void *options) { return multiply(NULL, options); }
 static mulacc_status with_info(void *info) { return mulacc_get_info(NULL, info); }
@@ -69,6 +76,10 @@ Test(struct_size, context_options) {
 
 Test(struct_size, pack_options) {
     check_rules(with_pack_options, &(mulacc_pack_options)MULACC_PACK_OPTIONS_INIT);
+}
+
+Test(struct_size, quantization) {
+    check_rules(with_quantization, &(mulacc_quantization)MULACC_QUANTIZATION_INIT);
 }
 
 Test(struct_size, epilogue) { check_rules(with_epilogue, &(mulacc_epilogue)MULACC_EPILOGUE_INIT); }

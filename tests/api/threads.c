@@ -1,5 +1,6 @@
 /* Results do not depend on threads, on the team that OpenMP grants, or on the calling thread. */
 #include "callers.h"
+#include "support/quantized.h"
 
 #include <omp.h>
 #include <sys/wait.h>
@@ -31,6 +32,30 @@ Test(threads, one_to_eight_give_the_same_bits_on_every_method) {
         product p = dense_product(random_float_type(), method_shapes[i / 2], i % 4, REALS);
         add_random_epilogue(&p, false);
         check_thread_counts(p);
+    }
+}
+
+/* With an epilogue that does not read the output, so that it can be run again. */
+static product repeatable_mixed_product(int number) {
+    const layout order[] = {number % 3 == 0, number % 2, ROW_MAJOR};
+    product p = mixed_product(number % MIXTURES, method_shapes[number % 6], 0, order);
+    p.c = p.addend = p.bias = (mulacc_tensor){0};
+    p.beta = 0;
+    return p;
+}
+
+Test(threads, one_to_eight_give_the_same_bits_with_mixed_types) {
+    for (int i = 0; i < 6 * MIXTURES; i++)
+        check_thread_counts(repeatable_mixed_product(i));
+}
+
+Test(threads, mixed_types_fit_128_kib_stacks) {
+    for (int i = 0; i < 6 * MIXTURES; i++) {
+        const product p = repeatable_mixed_product(i);
+        const mulacc_tensor expected = product_result(p);
+        run_on_threads(&p, 1, 128 << 10);
+        cr_assert(same_bits(&p.out, &expected), "%s", product_text(&p));
+        operands_release();
     }
 }
 

@@ -75,6 +75,27 @@ Test(workspace, stays_under_8_mib_a_thread_at_any_size) {
         }
 }
 
+Test(workspace, stays_under_8_mib_a_thread_with_mixed_types) {
+    const int64_t size[] = {1, 7, 16, 40, 300, 5000, 30000, 1 << 24};
+    const mulacc_type types[][2] = {{MULACC_BF16, MULACC_BF16}, {MULACC_F16, MULACC_F32},
+                                    {MULACC_F32, MULACC_F16},   {MULACC_F32, MULACC_S8},
+                                    {MULACC_BF16, MULACC_U8},   {MULACC_U8, MULACC_S8}};
+    const mulacc_context *contexts[] = {context_with(1, NULL), context_with(64, NULL)};
+    for (int i = 0; i < 8 * 8 * 7; i++)
+        for (int variant = 0; variant < 8 * 2 * 2 * COUNT(types); variant++) {
+            sizes mnk = {size[i % 8], size[i / 8 % 8], size[i / 64]};
+            product p = imaginary(MULACC_F32, mnk, variant % 8);
+            p.options.flags = variant / 8 % 2 ? MULACC_QUANTIZE_A : 0;
+            p.context = contexts[variant / 16 % 2];
+            p.a.type = types[variant / 32][0];
+            p.b.type = types[variant / 32][1];
+            mulacc_choice choice;
+            assert_ok(product_query(&p, &choice));
+            cr_assert(choice.workspace_bytes < (uint64_t)choice.threads << 23, "%.0f bytes for %s",
+                      (double)choice.workspace_bytes, product_text(&p));
+        }
+}
+
 Test(query, names_the_choice_and_uses_threads_only_for_large_work) {
     mulacc_info info = MULACC_INFO_INIT;
     assert_ok(mulacc_get_info(NULL, &info));

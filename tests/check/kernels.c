@@ -62,7 +62,8 @@ static mulacc_status run_planned(const product *p, bool shrink) {
     const mulacc_epilogue epilogue = epilogue_of(p);
     struct gemm_problem problem;
     struct gemm_plan plan;
-    TRY(mla_gemm_validate(&context, &p->a, b_of(p), &p->out, &epilogue, p->options.flags, true, &problem));
+    TRY(mla_gemm_validate(&context, &p->a, b_of(p), &p->out, &epilogue, p->options.flags, true,
+                          &problem));
     mla_gemm_select(&problem, &context.cpu, 1, &plan);
     if (plan.kernel != wanted)
         return FAIL(MULACC_ERROR_UNSUPPORTED, "%s was chosen", plan.kernel->name);
@@ -133,7 +134,7 @@ static bool passes_maybe_packed(product p, bool pack, mulacc_status (*run)(const
 static bool passes_mixed(void) {
     static const mixture floats[] = {ANY_FLOATS, INTEGER_B};
     static const mixture integers[] = {BOTH_INTEGERS, QUANTIZED_A}, bf16[] = {BOTH_BF16, BOTH_BF16};
-    const mixture *kinds = wanted->type == MULACC_F32 ? floats
+    const mixture *kinds = wanted->type == MULACC_F32  ? floats
                            : wanted->type == MULACC_S8 ? integers
                                                        : bf16;
     for (int i = 0; i < (options.quick ? 160 : 1600); i++) {
@@ -147,7 +148,8 @@ static bool passes_mixed(void) {
         }
         const product p = for_kernel(mixed_product(kinds[i % 2], size, i % 7 ? 0 : 2, order));
         const bool pack = p.b.rank == 2 && random_between(0, 1);
-        if (!passes_maybe_packed(p, pack, random_between(0, 1) ? run_as_chosen : run_in_tiny_blocks))
+        if (!passes_maybe_packed(p, pack,
+                                 random_between(0, 1) ? run_as_chosen : run_in_tiny_blocks))
             return false;
     }
     return true;

@@ -10,9 +10,17 @@
 
 #include "runtime/context.h"
 
+/* The features whose instructions this build has replaced. It then checks only their kernels. */
+#ifndef REPLACED
+#define REPLACED 0
+#endif
+
 static bool check_all(uint32_t features, check_options options) {
     bool passed = true;
+    features |= REPLACED;
     for (const struct gemm_kernel *const *kernel = mla_gemm_kernels; *kernel; kernel++) {
+        if (REPLACED && !((*kernel)->features & REPLACED))
+            continue;
         printf("%-28s", (*kernel)->name);
         fflush(stdout);
         if ((*kernel)->features & ~features) {

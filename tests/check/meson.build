@@ -1,8 +1,32 @@
-check = executable(
-  'mulacc-check',
-  'digest.c',
-  'kernels.c',
-  'main.c',
-  dependencies: [support_dep, mulacc_internal_dep],
-)
+check_sources = files('digest.c', 'kernels.c', 'main.c')
+check = executable('mulacc-check', check_sources, dependencies: [support_dep, mulacc_internal_dep])
 test('check', check, suite: 'check', timeout: 600)
+
+# QEMU has neither VNNI nor AVX512-BF16. This build swaps those instructions for SIMDe's plain code,
+# so that the kernels around them run on any CPU with the vectors. The linker prefers its objects to
+# those in the core's archive.
+if host_machine.cpu_family() == 'x86_64' and not meson.is_cross_build()
+  stand_ins = []
+  foreach name : ['avx2_vnni', 'avx512_vnni', 'avx512_bf16']
+    flags = ['-DVARIANT=' + name, '-DSTAND_IN="check/stand_in.h"']
+    foreach flag : variants[name][1]
+      flags += flag in word_flags[name] ? [] : flag
+    endforeach
+    stand_ins += static_library(
+      name + '_stand_in',
+      variants[name][0],
+      c_args: flags,
+      override_options: ['optimization=1', 'debug=false'],
+      include_directories: support_include,
+      build_by_default: false,
+    )
+  endforeach
+  executable(
+    'mulacc-check-stand-in',
+    check_sources,
+    c_args: '-DREPLACED=(CPU_AVX_VNNI|CPU_AVX512_VNNI|CPU_AVX512_BF16)',
+    link_whole: stand_ins,
+    dependencies: [support_dep, mulacc_internal_dep],
+    build_by_default: false,
+  )
+endif

@@ -41,10 +41,10 @@ BAD_VALUES = [
     ({"workspace": bytes(64)}, "workspace is read-only"),
 ]
 BAD_TYPES = [
-    ({"a": ones(2, 3, dtype=np.int64)}, "a has dtype int64; it must be float32 or float64"),
+    ({"a": ones(2, 3, dtype=np.int64)}, "a has dtype int64; it must be float32, .* or uint8"),
     ({"a": ones(2, 3, dtype=bool)}, "a has dtype bool"),
     ({"b": ones(3, 4, dtype=np.complex64)}, "b has dtype complex64"),
-    ({"b": ones(3, 4, dtype=np.float16)}, "b has dtype float16"),
+    ({"b": ones(3, 4, dtype=np.int16)}, "b has dtype int16"),
     ({"a": None}, "a has dtype object"),
     ({"a": [[1, 2, None]] * 2}, "a has dtype object"),
     ({"a": [["1", "2", "3"]] * 2}, "a has dtype .U1"),
@@ -82,7 +82,8 @@ def test_bad_argument(function, layout, error, changes, message):
     ("out", "error", "message"),
     [
         ([[1.0] * 4] * 2, TypeError, "out is a list"),
-        (ones(2, 4, dtype=np.int32), TypeError, "out has dtype int32"),
+        (ones(2, 4, dtype=np.int64), TypeError, "out has dtype int64"),
+        (ones(2, 4, dtype=np.int32), TypeError, "only a product of integers"),
         (np.ma.array(ones(2, 4), mask=np.eye(2, 4)), TypeError, "out has masked elements"),
         (np.broadcast_to(ones(2, 4), (2, 4)), ValueError, "out is read-only"),
         (ones(4), ValueError, "out has shape"),
@@ -131,7 +132,7 @@ def test_extent_that_overflows():
 
 
 def test_packed_copy_too_large_for_memory():
-    with pytest.raises(MemoryError, match="bytes"):
+    with pytest.raises(MemoryError, match="no memory"):
         mulacc.pack(np.broadcast_to(np.float32(1), (2**28, 2**28)))
 
 

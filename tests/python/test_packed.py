@@ -48,7 +48,7 @@ def test_bad_input():
             mulacc.pack(np.ones(shape))
     with pytest.raises(TypeError, match="w has dtype int32"):
         mulacc.pack(np.ones((2, 2), np.int32))
-    with pytest.raises(TypeError, match="dtype int32"):
+    with pytest.raises(TypeError, match="s32 cannot be packed"):
         mulacc.pack(np.ones((2, 2)), dtype=np.int32)
     packed = mulacc.pack(np.ones((2, 2)))
     with pytest.raises(ValueError, match="k is 3 in a, 2 in b"):

@@ -4,16 +4,15 @@
 #include <math.h>
 #include <string.h>
 
-#define ONE_OF(...)                                                                                \
-    ((int[]){__VA_ARGS__})[random_between(0, COUNT(((int[]){__VA_ARGS__})) - 1)]
+#define ONE_OF(...) ((int[]){__VA_ARGS__})[random_between(0, COUNT(((int[]){__VA_ARGS__})) - 1)]
 
 mulacc_tensor any_operand(mulacc_type type, shape extent, layout order) {
     if (element_of(type)->bytes)
         return operand(type, extent, order, REALS);
     /* Bytes, each then taken as two elements along the fastest axis, or as one and a gap. */
     const int fast = extent.rank - 1 - (extent.rank > 1 && order & TRANSPOSED);
-    const bool paired = !(order & (SPREAD | BATCH_INNER | FLIP_COLUMNS | FLIP_ROWS | SAME_COLUMNS |
-                                   SAME_ROWS));
+    const bool paired =
+        !(order & (SPREAD | BATCH_INNER | FLIP_COLUMNS | FLIP_ROWS | SAME_COLUMNS | SAME_ROWS));
     shape bytes = extent;
     bytes.size[fast] = paired ? (extent.size[fast] + 1) / 2 : extent.size[fast];
     mulacc_tensor tensor = operand(MULACC_U8, bytes, order, REALS);
@@ -24,7 +23,8 @@ mulacc_tensor any_operand(mulacc_type type, shape extent, layout order) {
     return tensor;
 }
 
-static const mulacc_tensor *random_entries(mulacc_type type, shape extent, double low, double high) {
+static const mulacc_tensor *random_entries(mulacc_type type, shape extent, double low,
+                                           double high) {
     double *values = operand_memory(shape_count(extent) * sizeof(double));
     for (int64_t i = 0; i < shape_count(extent); i++)
         values[i] = type == MULACC_F32 ? low + (high - low) * random_between(0, 1000) / 1000
@@ -54,7 +54,8 @@ mulacc_quantization *add_random_quantization(mulacc_tensor *tensor, double size,
     } else if (type != MULACC_S32 && random_between(0, 1)) {
         const mulacc_type own = least_code(type) < 0 ? MULACC_S8 : MULACC_U8;
         const mulacc_type zero_type = ONE_OF(own, MULACC_S32);
-        q->zero = random_entries(zero_type, random_broadcast(grid, 0), least_code(type), element_of(type)->max);
+        q->zero = random_entries(zero_type, random_broadcast(grid, 0), least_code(type),
+                                 element_of(type)->max);
     }
     tensor->quantization = q;
     return q;
@@ -150,7 +151,8 @@ product mixed_product(mixture kind, sizes size, int64_t batch, const layout orde
         a_type = b_type = MULACC_BF16;
     if (kind == INTEGER_B || kind == QUANTIZED_A)
         b_type = ONE_OF(MULACC_S8, MULACC_U8, MULACC_S4, MULACC_U4);
-    mulacc_type out_type = random_between(0, 4) ? random_narrow_float() : ONE_OF(MULACC_S8, MULACC_U8);
+    mulacc_type out_type =
+        random_between(0, 4) ? random_narrow_float() : ONE_OF(MULACC_S8, MULACC_U8);
     if (random_between(0, 1))
         out_type = integers ? MULACC_S32 : MULACC_F32;
 
@@ -163,7 +165,8 @@ product mixed_product(mixture kind, sizes size, int64_t batch, const layout orde
         add_random_quantization(&a, unit / 128, 0, 0);
     if (!element_of(b_type)->roundoff && random_between(0, 7)) {
         const int64_t group = integers ? 0 : ONE_OF(0, 32, 64, 128);
-        mulacc_quantization *q = add_random_quantization(&b, unit / element_of(b_type)->max, 1, group);
+        mulacc_quantization *q =
+            add_random_quantization(&b, unit / element_of(b_type)->max, 1, group);
         q->table = kind == QUANTIZED_A ? NULL : q->table;
     }
     if (element_of(out_type)->bytes == 1)

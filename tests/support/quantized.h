@@ -7,8 +7,8 @@
 /* Random elements of any type. Of the layout, a 4-bit operand ignores what it cannot have. */
 mulacc_tensor any_operand(mulacc_type type, shape extent, layout order);
 
-/* Gives `tensor` random scales of about `size`, and zero points, or neither, or one of them. They are
- * the same all along the axis `fixed_from_end`, or else it has groups of `group_size`. */
+/* Gives `tensor` random scales of about `size`, and zero points, or neither, or one of them. They
+ * are the same all along the axis `fixed_from_end`, or else it has groups of `group_size`. */
 mulacc_quantization *add_random_quantization(mulacc_tensor *tensor, double size, int fixed_from_end,
                                              int64_t group_size);
 

@@ -101,7 +101,8 @@ static void requantise(const mulacc_tensor *out, expectation *y) {
     const double *zero = spread(out, ITS_ZEROS, shape_of(out));
     for (int64_t i = 0, count = shape_count(shape_of(out)); i < count; i++) {
         const long double code = y[i].value / scale[i];
-        y[i].value = fminl(fmaxl(code + zero[i], least_code(out->type)), element_of(out->type)->max);
+        y[i].value =
+            fminl(fmaxl(code + zero[i], least_code(out->type)), element_of(out->type)->max);
         y[i].error = y[i].error / scale[i] + fabsl(code) * 0x1p-24 + 0.5;
     }
 }
@@ -138,7 +139,8 @@ static void quantise_group(double *x, int64_t count) {
 }
 
 /* What the call's flags do to the factors, which have these many rows of k. */
-static void lower(const product *p, double *a, int64_t a_rows, double *b, int64_t b_rows, int64_t k) {
+static void lower(const product *p, double *a, int64_t a_rows, double *b, int64_t b_rows,
+                  int64_t k) {
     const element_type *left = element_of(p->a.type), *right = element_of(p->b.type);
     if (p->options.flags & MULACC_ROUND_TO_TF32 && left->bytes == 4 && right->bytes == 4) {
         for (int64_t i = 0; i < a_rows * k; i++)

@@ -144,7 +144,8 @@ static void end_row(int64_t k, const struct row_form *form, char *row) {
         reorder(form->type, row, round_up(k, 8) * row_step_bytes(form->type));
 }
 
-/* Rows that are not contiguous are first gathered, as a strip's columns would be, and transposed. */
+/* Rows that are not contiguous are first gathered, as a strip's columns would be, and transposed.
+ */
 static void convert_scattered(const struct factor *a, int64_t m, int64_t k,
                               const struct row_form *form, char *to, ptrdiff_t row) {
     _Alignas(CACHE_LINE) char words[LARGEST_GROUP][VECTOR_BYTES], rows[LANES][LARGEST_GROUP * 4];

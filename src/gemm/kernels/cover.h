@@ -8,7 +8,8 @@
 
 enum { STRIP_LINES = (STRIP_BYTES + CACHE_LINE - 1) / CACHE_LINE };
 
-/* What a tile prefetches: STRIP_LINES addresses, `stride` apart, for each row of B that it reads. */
+/* What a tile prefetches: STRIP_LINES addresses, `stride` apart, for each row of B that it reads.
+ */
 struct lead {
     const char *next;
     ptrdiff_t stride;
@@ -70,10 +71,9 @@ INLINE void store_sums(int rows, int vectors, bool integers, tile_sums sum, cons
             UNROLL
             for (int j = 0; j < vectors; j++)
                 if (j * LANES < n)
-                    sum[i][j] =
-                        add_sums(integers, sum[i][j],
-                                 v_load_part(partial + i * partial_row + j * VECTOR_BYTES,
-                                             v_first((int)min64(LANES, n - j * LANES))));
+                    sum[i][j] = add_sums(integers, sum[i][j],
+                                         v_load_part(partial + i * partial_row + j * VECTOR_BYTES,
+                                                     v_first((int)min64(LANES, n - j * LANES))));
         }
     }
     if (LIKELY(n >= vectors * LANES)) {
@@ -96,6 +96,8 @@ INLINE void store_sums(int rows, int vectors, bool integers, tile_sums sum, cons
 }
 
 /* Vector j of a strip's zero points. */
-INLINE ivec zero_points(const char *zero, int j) { return v_field(v_load_8(zero + j * LANES), 0, 8); }
+INLINE ivec zero_points(const char *zero, int j) {
+    return v_field(v_load_8(zero + j * LANES), 0, 8);
+}
 
 #endif

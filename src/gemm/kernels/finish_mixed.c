@@ -53,7 +53,8 @@ INLINE void finish_vector(const struct epilogue *e, mulacc_activation activation
                           const char *sums, int64_t j, vmask mask, float *to) {
     vec y = v_load_part(sums + j * REAL_BYTES, mask);
     if (integers)
-        y = v_to_float((ivec)y) * (term[0] ? row_scale * v_load_part(term[0] + j, mask) : row_scale);
+        y = v_to_float((ivec)y) *
+            (term[0] ? row_scale * v_load_part(term[0] + j, mask) : row_scale);
     y *= (real)e->alpha;
     if (term[1])
         y = v_fma(v_splat((real)e->beta), v_load_part(term[1] + j, mask), y);

@@ -1,5 +1,5 @@
-/* The tile for an A that was quantised on the fly: integer sums within each group of steps, which are
- * then scaled and added in f32. */
+/* The tile for an A that was quantised on the fly: integer sums within each group of steps, which
+ * are then scaled and added in f32. */
 #include "gemm/kernels/cover.h"
 #include "simd/dot.h"
 
@@ -23,7 +23,8 @@ INLINE void step_of_nibbles(int rows, tile_sums sum, const struct cursor *at) {
     }
     UNROLL
     for (int i = 0; i < rows; i++) {
-        const uvec even = v_splat_word(cursor_row(at, i)), odd = v_splat_word(cursor_row(at, i) + 4);
+        const uvec even = v_splat_word(cursor_row(at, i)),
+                   odd = v_splat_word(cursor_row(at, i) + 4);
         UNROLL
         for (int j = 0; j < TILE_VECTORS; j++)
             sum[i][j] = v_dot_nibbles(sum[i][j], low[j], even, high[j], odd);
@@ -107,8 +108,8 @@ INLINE void tile_of(int rows, bool nibbles, struct tile *t, int64_t row, int64_t
             UNROLL
             for (int i = 0; i < rows; i++) {
                 const real a_scale = load_real(notes + i * a_row + offsetof(struct note, scale));
-                total[i][j] = v_fma(v_to_float((ivec)sum[i][j]) * b_scale, v_splat(a_scale),
-                                    total[i][j]);
+                total[i][j] =
+                    v_fma(v_to_float((ivec)sum[i][j]) * b_scale, v_splat(a_scale), total[i][j]);
             }
         }
         notes += sizeof(struct note);

@@ -83,8 +83,8 @@ void PER_VARIANT(expand)(const struct strips *b, int64_t k, int64_t n, char *to,
         expand_strips((struct coding){MULACC_S4, b->zero.data}, b, k, n, to, strip);
 }
 
-/* A row of words. With few sums, successive steps go to `sets` sets of them, since one chain of FMAs
- * would be slower than memory. */
+/* A row of words. With few sums, successive steps go to `sets` sets of them, since one chain of
+ * FMAs would be slower than memory. */
 INLINE void multiply_words(struct coding c, int rows, int sets, tile_sums sum,
                            const struct cursor *at, const struct table *table,
                            const struct group *group) {
@@ -107,7 +107,8 @@ INLINE void multiply_words(struct coding c, int rows, int sets, tile_sums sum,
 
 INLINE void tile_of(struct coding c, int rows, struct tile *t, int64_t row, int64_t strip,
                     struct lead lead, tile_sums total) {
-    const int depth = word_steps(c.type), wanted = (8 + rows * TILE_VECTORS - 1) / (rows * TILE_VECTORS);
+    const int depth = word_steps(c.type),
+              wanted = (8 + rows * TILE_VECTORS - 1) / (rows * TILE_VECTORS);
     const int sets = rows > 2 ? 1 : wanted < depth ? wanted : depth;
     const struct strips *b = t->strips;
     const struct table table = v_table(b->table ? b->table : signed_nibbles);

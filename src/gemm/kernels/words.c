@@ -1,5 +1,5 @@
-/* The word tile: broadcasts words of A and multiplies them into vectors of words of B. It gives exact
- * s32 sums of 8-bit factors, or f32 sums of bf16 ones. */
+/* The word tile: broadcasts words of A and multiplies them into vectors of words of B. It gives
+ * exact s32 sums of 8-bit factors, or f32 sums of bf16 ones. */
 #include "gemm/kernels/cover.h"
 #include "simd/dot.h"
 
@@ -81,7 +81,8 @@ INLINE void multiply(struct shape s, tile_sums sum, struct tile *t, int64_t row,
     struct cursor at =
         cursor_at(s.rows, t->a + row * t->a_row, t->a_row, t->b + strip * t->b_strip);
     /* Widened words pair steps 0 and 2, and 1 and 3, so they come in twos. */
-    int64_t words = INTEGERS ? div_up(t->steps, 4) * (4 / DOT_STEPS / s.parts) : div_up(t->steps, 2);
+    int64_t words =
+        INTEGERS ? div_up(t->steps, 4) * (4 / DOT_STEPS / s.parts) : div_up(t->steps, 2);
 #ifdef DOT_I8MM
     if (s.rows % 2 == 0)
         words = multiply_in_twos(s, sum, &at, &lead, words);

@@ -3,32 +3,14 @@
 
 #include "precision/kernels/values.h"
 
-/* Makes the f32 values that were rounded from f64 odd if they were inexact, and toward zero. Rounding
- * those again to a narrower type gives what one rounding would have. */
-static void round_to_odd(const struct line *from, int64_t n, float *values) {
-    typedef double half __attribute__((vector_size(VECTOR_BYTES)));
-    typedef float rounded __attribute__((vector_size(VECTOR_BYTES / 2)));
-    typedef int32_t bits __attribute__((vector_size(VECTOR_BYTES / 2)));
-    typedef int64_t wide_bits __attribute__((vector_size(VECTOR_BYTES)));
-    for (int64_t i = 0; i < n; i += LANES / 2) {
-        wide_bits exact = {0};
-        if (from->stride == sizeof(double) && i + LANES / 2 <= n)
-            exact = (wide_bits)v_load(from->data + i * 8);
-        else
-            for (int64_t lane = 0; lane < min64(LANES / 2, n - i); lane++)
-                memcpy((char *)&exact + lane * 8, from->data + (i + lane) * from->stride, 8);
-        rounded near;
-        memcpy(&near, values + i, sizeof near);
-        const wide_bits size = exact & INT64_MAX;
-        const wide_bits excess = ((wide_bits) __builtin_convertvector(near, half) & INT64_MAX) - size;
-        const wide_bits number = size < 0x7ff0000000000000;
-        const bits odd = ((bits)near + __builtin_convertvector((excess > 0) & number, bits)) |
-                         (__builtin_convertvector((excess != 0) & number, bits) & 1);
-        memcpy(values + i, &odd, sizeof odd);
-    }
-}
-
 static bool is_dense(const struct line *line) { return line->stride == type_bytes(line->type); }
+
+/* The loops below do so much for each element that the core cannot look far enough ahead. */
+INLINE void prefetch_later_block(const struct line *line) {
+    const int64_t bytes = RUN_BLOCK * type_bits(line->type) / 8;
+    for (int64_t at = 0; at < bytes && is_dense(line); at += CACHE_LINE)
+        prefetch_l2(line->data + 2 * bytes + at);
+}
 
 /* The first n values of a run: where they lie if they are dense f32, else in `buffer`. */
 static const float *values_of(const struct run *run, int64_t n, float *buffer) {
@@ -38,8 +20,8 @@ static const float *values_of(const struct run *run, int64_t n, float *buffer) {
     return buffer;
 }
 
-/* An ordinary store first reads its cache line, which for a widening conversion is two fifths of the
- * traffic. */
+/* An ordinary store first reads its cache line, which for a widening conversion is two fifths of
+ * the traffic. */
 static void copy_past_cache(const char *from, int64_t bytes, char *to) {
     int64_t at = min64(bytes, (int64_t)(-(uintptr_t)to % VECTOR_BYTES));
     if (at)
@@ -78,10 +60,14 @@ static void convert(const struct run *from, int64_t n, const struct run *to, boo
         struct run out = run_after(*to, i);
         char *const target = out.codes.data;
         const char *ready = in.codes.data;
+        if (i + RUN_BLOCK < n)
+            prefetch_later_block(&in.codes);
         if (!same) {
-            const float *values = values_of(&in, count, buffer);
+            const float *values = buffer;
             if (in.codes.type == MULACC_F64 && type != MULACC_F32 && !is_integer(type))
-                round_to_odd(&in.codes, count, buffer);
+                PER_VARIANT(read_f64)(&in.codes, count, true, buffer);
+            else
+                values = values_of(&in, count, buffer);
             ready = type == MULACC_F32 ? (const char *)values : staged;
             out.codes.data = stream ? staged : target;
             if (!stream || type != MULACC_F32)
@@ -118,6 +104,8 @@ static bool range(const struct run *from, int64_t n, float *low, float *high, pt
     for (int64_t first = 0; first < n; first += RUN_BLOCK) {
         const struct run block = run_after(*from, first);
         const int64_t end = min64(n, first + RUN_BLOCK);
+        if (end < n)
+            prefetch_later_block(&block.codes);
         const float *values = values_of(&block, end - first, buffer);
         for (int64_t i = first; i < end; i += LANES) {
             const int count = lanes_left(n, i);

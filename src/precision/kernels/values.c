@@ -73,23 +73,31 @@ INLINE void read_as(mulacc_type type, const struct run *from, int64_t n, float *
     }
 }
 
-static void read_f64(const struct line *from, int64_t n, float *to) {
-    int64_t i = 0;
-    if (from->stride == sizeof(double))
-        for (; i + LANES <= n; i += LANES)
-            v_store(to + i, __builtin_convertvector(*(const wide *)(from->data + i * 8), vec));
-    for (; i < n || i % LANES; i++) {
-        double value = 0;
-        if (i < n)
-            memcpy(&value, from->data + i * from->stride, sizeof value);
-        store_real(to + i, (float)value);
+/* Rounding twice can go wrong, unless the first rounding is to odd and keeps two more bits than the
+ * second. That is 12 bits of fraction, which fit in f32 even where TF32 is subnormal. */
+void PER_VARIANT(read_f64)(const struct line *from, int64_t n, bool for_narrower, float *to) {
+    typedef uint64_t wide_bits __attribute__((vector_size(2 * VECTOR_BYTES)));
+    const uint64_t dropped = for_narrower ? (UINT64_C(1) << 40) - 1 : 0;
+    const struct line line = *from;
+    for (int64_t i = 0; i < n; i += LANES) {
+        const char *at = line.data + i * line.stride;
+        double gathered[LANES];
+        if (UNLIKELY(line.stride != sizeof(double) || i + LANES > n)) {
+            memset(gathered, 0, sizeof gathered);
+            for (int lane = 0; lane < lanes_left(n, i); lane++)
+                memcpy(&gathered[lane], at + lane * line.stride, sizeof(double));
+            at = (const char *)gathered;
+        }
+        const wide_bits bits = (wide_bits) * (const wide *)at;
+        const wide_bits odd = (bits | ((bits & dropped) + dropped)) & ~dropped;
+        v_store(to + i, __builtin_convertvector((wide)odd, vec));
     }
 }
 
 void PER_VARIANT(read)(const struct run *from, int64_t n, float *to) {
     switch (from->codes.type) {
     case MULACC_F64:
-        read_f64(&from->codes, n, to);
+        PER_VARIANT(read_f64)(&from->codes, n, false, to);
         break;
     case MULACC_BF16:
         read_as(MULACC_BF16, from, n, to);

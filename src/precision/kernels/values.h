@@ -8,6 +8,10 @@
 read_function PER_VARIANT(read);
 write_function PER_VARIANT(write);
 
+/* With `for_narrower`, it gives f32 values that round to tf32, bf16 or f16 as the f64 ones would.
+ */
+void PER_VARIANT(read_f64)(const struct line *from, int64_t n, bool for_narrower, float *to);
+
 INLINE int lanes_left(int64_t n, int64_t i) { return (int)min64(LANES, n - i); }
 
 /* Up to LANES elements of a constant type, as they are: no scale, zero point or table. */

@@ -1,0 +1,188 @@
+"""Casting, quantising and dequantising."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from . import _abi, _library
+from ._arrays import Array, as_array, as_output, stand_in
+from ._quantized import Quantized, as_group_size, checked_axis
+from ._runtime import Context, context_handle
+from ._tensor import Axes, Shape, all_axes, describe, memory_order, new_in_order
+from ._types import FLOAT32, FLOATS, UINT4, Format, as_format, supported_type
+
+
+def cast(
+    x: ArrayLike, dtype: DTypeLike, *, out: Array | None = None, context: Context | None = None
+) -> Array:
+    """Return `x` in another float type, rounded once to nearest even.
+
+    NaN, infinities and subnormals are kept.
+
+    Args:
+        x: A float64, float32, float16 or bfloat16 array. Python's numbers count as float64.
+        dtype: One of those, also as "f64", "f32", "f16" or "bf16"; or "tf32", which gives float32
+            with 10 bits of fraction.
+        out: Where to write the result, which `x` broadcasts to. It may be `x` itself.
+        context: Limits the threads or the instruction set for this call.
+
+    Returns:
+        `out` if it is given, else a new array with the memory order of `x`.
+    """
+    return _to_floats(_floats(x), dtype, out, context)
+
+
+def dequantize(
+    q: Quantized,
+    dtype: DTypeLike = "f32",
+    *,
+    out: Array | None = None,
+    context: Context | None = None,
+) -> Array:
+    """Return the values of `q`, computed in float32. The other arguments are as in `cast`."""
+    if not isinstance(q, Quantized):
+        raise TypeError(f"q is a {type(q).__name__}; it must be a mulacc.Quantized")
+    return _to_floats(q, dtype, out, context)
+
+
+def quantize(
+    x: ArrayLike,
+    dtype: DTypeLike = "int8",
+    *,
+    axis: int | None = None,
+    group_size: int | None = None,
+    symmetric: bool | None = None,
+    scale: ArrayLike | None = None,
+    zero_point: ArrayLike | None = None,
+    table: ArrayLike | None = None,
+    context: Context | None = None,
+) -> Quantized:
+    """Return `x` as the codes `round(x / scale) + zero_point`, saturated.
+
+    Args:
+        x: A float array, which must be finite.
+        dtype: "int8", "uint8", "int4" or "uint4".
+        axis: Without `group_size`, each index along this axis has its own scale; by default the
+            whole array has one. With `group_size`, groups go along it; by default the last.
+        group_size: 32, 64 or 128 elements share a scale. The last group may be short.
+        symmetric: Whether to do without zero points; by default, if `dtype` is signed.
+        scale: Scales to use, shaped as for `Quantized`. By default `choose_scales` picks them.
+        zero_point: Zero points to use with `scale`.
+        table: For a 4-bit `dtype`, the 16 values that the codes stand for, such as NF4's. Each code
+            is then the index of the nearest.
+        context: Limits the threads or the instruction set for this call.
+
+    Raises:
+        TypeError: `x` or `dtype` is of another type.
+        ValueError: `x` is not finite, a scale is not positive, or another option has a bad value.
+    """
+    x = _floats(x)
+    if scale is None:
+        if zero_point is not None:
+            raise ValueError("zero_point is given, but scale is not")
+        # fmt: off
+        scale, zero_point = choose_scales(
+            x, dtype, axis=axis, group_size=group_size, symmetric=symmetric, table=table,
+            context=context,
+        )
+        # fmt: on
+    elif symmetric is not None and symmetric != (zero_point is None):
+        raise ValueError(f"symmetric is {symmetric}, but zero_point says otherwise")
+    q = Quantized.__new__(Quantized)
+    q._start(x.shape, _integer_format(dtype, table), scale, zero_point, axis, group_size, table)
+    q._allocate(memory_order(x))
+    _call(_library.convert, x, q, context)
+    return q
+
+
+def choose_scales(
+    x: ArrayLike,
+    dtype: DTypeLike = "int8",
+    *,
+    axis: int | None = None,
+    group_size: int | None = None,
+    symmetric: bool | None = None,
+    table: ArrayLike | None = None,
+    context: Context | None = None,
+) -> tuple[Array, Array | None]:
+    """Return the scales, and zero points or None, with which `quantize` would cover all of `x`.
+
+    To calibrate on many batches, pass an array of their lowest and highest values.
+    """
+    x = _floats(x)
+    form = _integer_format(dtype, table)
+    grid = _grid(x.shape, axis, as_group_size(group_size))
+    if symmetric is None:
+        symmetric = table is not None or form.carrier.kind == "i"
+    scale = np.ones(grid, FLOAT32)
+    zero_point = None if symmetric else np.zeros(grid, form.carrier)
+    q = Quantized.__new__(Quantized)
+    q._start(x.shape, form, scale, zero_point, axis, group_size, table)
+    # The library takes only the shape from the codes.
+    q._data, q._paired = np.broadcast_to(np.zeros((), form.carrier), x.shape), None
+    _call(_library.choose_scales, x, q, context)
+    return scale, zero_point
+
+
+def _grid(shape: Shape, axis: int | None, group_size: int) -> Shape:
+    """Return the shape of the scales."""
+    if axis is None and not group_size:
+        return ()
+    axis = checked_axis(-1 if axis is None else axis, shape)
+    if group_size:
+        return (*shape[:axis], -(-shape[axis] // group_size), *shape[axis + 1 :])
+    return tuple(size if i == axis else 1 for i, size in enumerate(shape))
+
+
+def _floats(x: ArrayLike) -> Array:
+    array = as_array("x", [x]).reshape(()) if type(x) is int else as_array("x", x)
+    supported_type("x", array.dtype, FLOATS)
+    return array
+
+
+def _integer_format(dtype: DTypeLike, table: ArrayLike | None) -> Format:
+    form = as_format(dtype)
+    if form.code not in (_abi.S8, _abi.U8, _abi.S4, _abi.U4):
+        raise TypeError(f"dtype is {dtype!r}; it must be int8, uint8, int4 or uint4")
+    return as_format(UINT4) if form.is_nibble and table is not None else form
+
+
+def _describe(x: Array | Quantized, axes: Axes, keep: list[object]) -> bytes:
+    if isinstance(x, Quantized):
+        return x._describe("q", axes, keep)
+    return describe("x", x, supported_type("x", x.dtype, FLOATS), axes, keep)
+
+
+def _call(function: Callable[..., int], x: Array, q: Quantized, context: Context | None) -> None:
+    keep: list[object] = []
+    axes = all_axes("x", x.shape)
+    tensors = _describe(x, axes, keep), _describe(q, axes, keep)
+    _library.check(function(context_handle(context), *tensors, None))
+
+
+def _to_floats(
+    x: Array | Quantized, dtype: DTypeLike, out: Array | None, context: Context | None
+) -> Array:
+    form = as_format(dtype)
+    if form.is_integer:
+        raise TypeError(f"dtype is {dtype!r}; it must be a float type. For integers use quantize")
+    if out is None:
+        order = memory_order(x._data if isinstance(x, Quantized) else x)
+        result = new_in_order(x.shape, form.dtype, order)
+    else:
+        result = as_output(out, None)
+        if supported_type("out", result.dtype, FLOATS) != form.dtype:
+            raise TypeError(f"out has dtype {result.dtype}, but dtype is {dtype!r}")
+    axes = all_axes("the result", result.shape)
+    written = result
+    if not describe("out", result, form.dtype, axes, None):
+        written = stand_in(result, form.dtype, with_contents=False)
+    tensor = _abi.Tensor.from_buffer_copy(describe("out", written, form.dtype, axes, None))
+    tensor.type = form.code
+    keep: list[object] = []
+    source = _describe(x, axes, keep)
+    _library.check(_library.convert(context_handle(context), source, bytes(tensor), None))
+    if written is not result:
+        result[...] = written
+    return result if out is None else out

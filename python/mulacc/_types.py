@@ -1,0 +1,87 @@
+"""The library's element types, and the names that users give them."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import _abi
+from ._arrays import DType
+
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+FLOAT16: DType = np.dtype(np.float16)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+INT8: DType = np.dtype(np.int8)
+UINT8: DType = np.dtype(np.uint8)
+INT32: DType = np.dtype(np.int32)
+INT4: DType = np.dtype(ml_dtypes.int4)
+UINT4: DType = np.dtype(ml_dtypes.uint4)
+
+# The types whose arrays the library reads as they lie. ml_dtypes gives each 4-bit element a byte.
+FLOATS = {FLOAT32: _abi.F32, FLOAT64: _abi.F64, FLOAT16: _abi.F16, BFLOAT16: _abi.BF16}
+BYTES = {INT8: _abi.S8, UINT8: _abi.U8}
+FACTORS = FLOATS | BYTES
+TYPE_CODES = FACTORS | {INT32: _abi.S32}
+
+# NumPy would take "f16" for a float of 16 bytes.
+_NAMES = {
+    "f64": FLOAT64,
+    "f32": FLOAT32,
+    "f16": FLOAT16,
+    "bf16": BFLOAT16,
+    "s32": INT32,
+    "s8": INT8,
+    "u8": UINT8,
+    "s4": INT4,
+    "u4": UINT4,
+}
+
+
+class Format(NamedTuple):
+    """A type that values can be converted to."""
+
+    code: int
+    dtype: DType
+    carrier: DType  # of the NumPy array that holds the elements
+
+    @property
+    def is_integer(self) -> bool:
+        """Whether the elements are codes."""
+        return self.dtype not in FLOATS
+
+    @property
+    def is_nibble(self) -> bool:
+        """Whether two elements share a byte."""
+        return self.dtype != self.carrier
+
+
+_FORMATS = {dtype: Format(code, dtype, dtype) for dtype, code in TYPE_CODES.items()} | {
+    INT4: Format(_abi.S4, INT4, INT8),
+    UINT4: Format(_abi.U4, UINT4, UINT8),
+}
+
+
+def as_dtype(dtype: DTypeLike) -> DType:
+    """Return the type that NumPy's name for it, or the library's, stands for."""
+    if isinstance(dtype, str) and dtype.lower() in _NAMES:
+        return _NAMES[dtype.lower()]
+    return np.dtype(dtype)
+
+
+def as_format(dtype: DTypeLike) -> Format:
+    """Return the format that `dtype` names, which may also be "tf32"."""
+    if isinstance(dtype, str) and dtype.lower() == "tf32":
+        return Format(_abi.TF32, FLOAT32, FLOAT32)
+    return _FORMATS[supported_type("the result", as_dtype(dtype), _FORMATS)]
+
+
+def supported_type(name: str, dtype: DType, choices: Collection[DType]) -> DType:
+    """Return `dtype` in the machine's byte order, if it is one of `choices`."""
+    native = dtype if dtype.isnative else dtype.newbyteorder()
+    if native not in choices:
+        *others, last = map(str, choices)
+        raise TypeError(f"{name} has dtype {dtype}; it must be {', '.join(others)} or {last}")
+    return native
