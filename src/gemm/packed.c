@@ -35,6 +35,7 @@ static void pack_task(const void *argument, int64_t task, void *memory) {
 /* Returns the bytes of the strips, and unless `memory` is NULL lays them out there. */
 static int64_t lay_out(const struct coded *b, char *memory, mulacc_packed *packed) {
     const struct gemm_kernel *kernel = packed->kernel;
+    ASSUME(kernel);
     const int64_t k = packed->tensor.size[0], n = k ? packed->tensor.size[1] : 0;
     const mulacc_type type = packed->type;
     if (type_bits(type) < 32) {

@@ -45,17 +45,19 @@ static void choose_forms(const struct gemm_problem *p, struct gemm_plan *plan) {
     plan->store_b = !p->packed;
     plan->pack_b = plan->method == TILED && plan->kernel->expand && !p->quantizes_a;
 
-    /* The f32 tile takes any strides, and the bf16 one whole words. Others read notes or padding.
-     */
+    /* The f32 tile takes any strides, and a word tile whole words, unless it needs the notes. */
     const bool in_rows = p->view[A].column == type_bytes(a);
-    const bool as_it_is = a == MULACC_F32 ? plan->pack_b : form->type == ROW_BF16 && p->k % 2 == 0;
+    const bool as_it_is = a == MULACC_F32 ? plan->pack_b
+                          : form->type == ROW_BF16
+                              ? p->k % 2 == 0
+                              : exact && form->type != ROW_S16 && !a_zeros && !form->sums && p->k % 4 == 0;
     plan->convert_a = true;
     plan->pack_a = !in_rows || !as_it_is;
 }
 
 static void choose_panel(const struct gemm_problem *p, int64_t l2_bytes, struct gemm_plan *plan) {
     const int64_t nr = plan->kernel->nr, a_bytes = step_bytes(plan);
-    const int64_t b_bits = plan->pack_b ? 8 * a_bytes : type_bits(p->type_of[B]);
+    const int64_t b_bits = plan->pack_b ? 8 * a_bytes : code_bits(p->type_of[B]);
     int64_t panel_bits = 8 * (plan->store_b ? l2_bytes / 4 : l2_bytes * 3 / 8);
     int64_t most =
         max64(KIB, min64(L1_BYTES_FOR_A / MAX_TILE_ROWS, panel_bits / 8 / 128)) / a_bytes;

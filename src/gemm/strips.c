@@ -1,6 +1,7 @@
 /* Where the parts of stored strips lie. */
 #include "gemm/strips.h"
 
+/* NOLINTNEXTLINE(readability-non-const-parameter): the views keep `memory` to write to */
 int64_t mla_lay_out_strips(const struct strips_form *form, int64_t k, int64_t n, char *memory,
                            struct strips *strips) {
     const int64_t nr = form->nr, count = div_up(n, nr);

@@ -23,7 +23,7 @@ struct strips {
     const float *table;
 };
 
-static inline int word_steps(mulacc_type type) { return 32 / type_bits(type); }
+static inline int word_steps(mulacc_type type) { return 32 / code_bits(type); }
 
 /* From step l, which starts a word and a group, and strip number `strip`. The sums go with step 0.
  */

@@ -51,9 +51,9 @@ static double reach_of(const struct coded *quantized) {
     const mulacc_type type = quantized->part[CODES].tensor->type;
     if (!quantized->table)
         return highest_code(type) - (quantized->part[ZERO].tensor ? lowest_code(type) : 0);
-    double reach = 0;
-    for (int i = 0; i < 16; i++)
-        reach = fmax(reach, fabsf(quantized->table[i]));
+    float reach = 0;
+    for (int i = 0; i < 16; i++) /* a loop of fmax crashes GCC 12 for AArch64 */
+        reach = fabsf(quantized->table[i]) > reach ? fabsf(quantized->table[i]) : reach;
     return reach;
 }
 

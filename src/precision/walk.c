@@ -40,6 +40,7 @@ static bool continues(const struct axis *inner, const struct axis *outer) {
 
 void mla_walk_start(struct walk *walk, const struct coded *leader, const struct coded *other) {
     const struct coded *const side[SIDES] = {leader, other};
+    ASSUME(leader);
     for (int s = 0; s < SIDES; s++) {
         const struct operand *part = side[s] ? side[s]->part : (struct operand[PARTS]){{0}};
         walk->origin[s] =

@@ -17,6 +17,8 @@
 #endif
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+/* What validation has made sure of. It informs the analyser, and the sanitizer checks it. */
+#define ASSUME(condition) ((condition) ? (void)0 : __builtin_unreachable())
 /* NOLINTNEXTLINE(bugprone-sizeof-expression): it objects to arrays of pointers */
 #define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 

@@ -33,9 +33,15 @@ static inline bool is_integer(mulacc_type type) {
     return is_nibble(type) || is_byte(type) || type == MULACC_S32;
 }
 
+/* type_bits, of a type that is known to be valid. */
+static inline int code_bits(mulacc_type type) {
+    ASSUME(type_bits(type) > 0);
+    return type_bits(type);
+}
+
 /* The range of an integer type. */
 static inline int32_t lowest_code(mulacc_type type) {
-    return is_unsigned(type) ? 0 : (int32_t) - (INT64_C(1) << (type_bits(type) - 1));
+    return is_unsigned(type) ? 0 : (int32_t) - (INT64_C(1) << (code_bits(type) - 1));
 }
 
 static inline int32_t highest_code(mulacc_type type) {

@@ -117,7 +117,7 @@ INLINE void tile_of(struct coding c, int rows, struct tile *t, int64_t row, int6
     for (int64_t left = div_up(t->steps, depth), number = 0; left > 0; left -= group_words) {
         struct group group;
         enter_group(c, b, number++, strip, &group);
-        if (group.scale) {
+        if (is_integer(c.type)) {
             UNROLL
             for (int line = 0; line < STRIP_LINES; line++)
                 prefetch_l1(group.scale + 4 * STRIP_BYTES + line * CACHE_LINE);

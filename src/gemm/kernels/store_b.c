@@ -83,7 +83,7 @@ static void read_entries(struct view from, mulacc_type type, int64_t group, int6
 static void settle_strip(const struct factor *b, int64_t k, int64_t j, int64_t n,
                          const struct strips *s) {
     const bool flips = s->type != b->type;
-    const int32_t moved = flips ? 1 << (type_bits(b->type) - 1) : 0;
+    const int32_t moved = flips ? 1 << (code_bits(b->type) - 1) : 0;
     _Alignas(VECTOR_BYTES) float zero[NR] = {0};
     for (int64_t group = 0; group <= (k - 1) >> s->group_shift; group++) {
         if (s->scale.data)

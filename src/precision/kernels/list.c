@@ -15,8 +15,8 @@ const struct precision_kernel *mla_precision_kernel(uint32_t features) {
 #endif
         &mla_precision_scalar_f32,
     };
-    const struct precision_kernel *const *kernel = kernels;
-    while ((*kernel)->features & ~features)
-        kernel++;
-    return *kernel;
+    int i = 0;
+    while (i + 1 < COUNT(kernels) && kernels[i]->features & ~features)
+        i++;
+    return kernels[i];
 }
