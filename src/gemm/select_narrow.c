@@ -47,10 +47,10 @@ static void choose_forms(const struct gemm_problem *p, struct gemm_plan *plan) {
 
     /* The f32 tile takes any strides, and a word tile whole words, unless it needs the notes. */
     const bool in_rows = p->view[A].column == type_bytes(a);
-    const bool as_it_is = a == MULACC_F32 ? plan->pack_b
-                          : form->type == ROW_BF16
-                              ? p->k % 2 == 0
-                              : exact && form->type != ROW_S16 && !a_zeros && !form->sums && p->k % 4 == 0;
+    const bool as_it_is = a == MULACC_F32          ? plan->pack_b
+                          : form->type == ROW_BF16 ? p->k % 2 == 0
+                                                   : exact && form->type != ROW_S16 && !a_zeros &&
+                                                         !form->sums && p->k % 4 == 0;
     plan->convert_a = true;
     plan->pack_a = !in_rows || !as_it_is;
 }

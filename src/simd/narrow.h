@@ -6,7 +6,8 @@
  *   v_load_f16, v_from_f16, v_to_f16
  *   v_round                  to nearest even, whatever the mode, for magnitudes below 2^22
  *   v_look_up(table, i)      the entry that the low four bits of i name
- *   v_stream, v_end_streams  an aligned store that bypasses the cache, and the fence after many */
+ *   v_stream, v_end_streams  an aligned store that bypasses the cache, and the fence after many
+ *   v_stream_16              likewise for v_store_16 */
 #ifndef MLA_SIMD_NARROW_H
 #define MLA_SIMD_NARROW_H
 
@@ -84,6 +85,10 @@ INLINE struct table v_table(const float *entries) {
 #include "simd/narrow_neon.h"
 #else
 #include "simd/narrow_portable.h"
+#endif
+
+#if VECTOR_BYTES == 16
+INLINE void v_stream_16(void *to, uvec v) { v_store_16(to, v); }
 #endif
 
 /* Up to LANES codes of 4 to 32 bits, `stride` apart. The other lanes are zero. 4-bit codes start in

@@ -82,6 +82,15 @@ INLINE uvec v_to_f16(vec x) {
 }
 
 INLINE void v_stream(void *to, vec v) { X86(stream)(to, v); }
+
+INLINE void v_stream_16(void *to, uvec v) {
+#ifdef ISA_AVX512
+    _mm256_stream_si256(to, to_halves(v));
+#else
+    _mm_stream_si128(to, to_halves(v));
+#endif
+}
+
 INLINE void v_end_streams(void) { _mm_sfence(); }
 
 #endif

@@ -104,11 +104,13 @@ def test_layouts_are_kept_and_out_is_written():
 
 
 @pytest.mark.parametrize("target", [np.float32, np.float64, BF16])
-def test_arrays_large_enough_to_bypass_the_cache(target):
-    x = np.random.default_rng(1).standard_normal(4_500_001).astype(np.float16)
-    out = np.ones(x.size + 2, target)
-    mulacc.cast(x, target, out=out[1:-1])
-    assert_same_bits(out, np.concatenate([[1], x, [1]]).astype(np.float32).astype(target))
+@pytest.mark.parametrize("source", [np.float64, np.float32, np.float16, ml_dtypes.bfloat16])
+def test_arrays_large_enough_to_bypass_the_cache(source, target, context):
+    x = np.random.default_rng(1).standard_normal(9001).astype(source)
+    out = np.ones(500 * x.size + 2, target)
+    mulacc.cast(np.tile(x, 500), target, out=out[1:-1], context=context)
+    assert out[0] == out[-1] == 1
+    assert out[1:-1].tobytes() == mulacc.cast(x, target).tobytes() * 500
 
 
 def spread(entries, q):

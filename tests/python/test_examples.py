@@ -16,7 +16,9 @@ def test_nearest_neighbours():
 
 
 def test_documentation():
-    guide = doctest.testfile(str(ROOT / "docs" / "python.md"), module_relative=False)
-    for results in (guide, doctest.testmod(mulacc)):
+    pages = [page for page in (ROOT / "docs").glob("*.md") if ">>>" in page.read_text()]
+    assert pages
+    guides = [doctest.testfile(str(page), module_relative=False) for page in pages]
+    for results in (*guides, doctest.testmod(mulacc)):
         assert results.attempted
         assert not results.failed

@@ -44,7 +44,35 @@ static void copy(const struct line *from, int64_t n, const struct line *to) {
             memmove(to->data + i * to->stride, from->data + i * from->stride, bytes == 4 ? 4 : 2);
 }
 
-static void convert(const struct run *from, int64_t n, const struct run *to, bool stream) {
+INLINE void cast_as(mulacc_type from_type, mulacc_type to_type, const char *from, int64_t n,
+                    char *to) {
+    const int64_t in = type_bytes(from_type) * LANES, out = type_bytes(to_type) * LANES;
+    for (; n; n -= LANES, from += in, to += out) {
+        UNROLL
+        for (int line = 0; line < in; line += CACHE_LINE)
+            prefetch_l2(from + 4 * KIB + line);
+        const vec x = from_type == MULACC_F64
+                          ? v_load_f64(from, to_type != MULACC_F32)
+                          : v_load_as(from_type, from, type_bytes(from_type), LANES);
+        if (type_bits(to_type) == 32)
+            v_stream(to, (vec)encode(to_type, x));
+        else
+            v_stream_16(to, encode(to_type, x));
+    }
+}
+
+INLINE void cast_to(mulacc_type type, const struct line *from, int64_t n, char *to) {
+    if (from->type == MULACC_F64)
+        cast_as(MULACC_F64, type, from->data, n, to);
+    else if (from->type == MULACC_BF16)
+        cast_as(MULACC_BF16, type, from->data, n, to);
+    else if (from->type == MULACC_F16)
+        cast_as(MULACC_F16, type, from->data, n, to);
+    else
+        cast_as(MULACC_F32, type, from->data, n, to);
+}
+
+static void convert_blocks(const struct run *from, int64_t n, const struct run *to, bool stream) {
     const mulacc_type type = to->codes.type;
     const bool same = from->codes.type == type && !is_integer(type) && type != MULACC_TF32;
     if (same && !(stream && is_dense(&from->codes) && is_dense(&to->codes))) {
@@ -78,6 +106,34 @@ static void convert(const struct run *from, int64_t n, const struct run *to, boo
     }
     if (stream)
         v_end_streams();
+}
+
+/* Large dense casts go in one loop: a block at a time, reading, rounding and writing would
+ * take turns. */
+static void convert(const struct run *from, int64_t n, const struct run *to, bool stream) {
+    const mulacc_type type = to->codes.type;
+    const int64_t bytes = type_bytes(type),
+                  gap = (int64_t)(-(uintptr_t)to->codes.data % CACHE_LINE);
+    if (!stream || n < RUN_BLOCK || !is_dense(&from->codes) || !is_dense(&to->codes) ||
+        gap % bytes || is_integer(from->codes.type) || from->codes.type == type ||
+        is_integer(type) || type == MULACC_F64) {
+        convert_blocks(from, n, to, stream);
+        return;
+    }
+    const int64_t head = gap / bytes, body = (n - head) & -LANES;
+    convert_blocks(from, head, to, false);
+    const struct run in = run_after(*from, head), out = run_after(*to, head);
+    if (type == MULACC_F32)
+        cast_to(MULACC_F32, &in.codes, body, out.codes.data);
+    else if (type == MULACC_TF32)
+        cast_to(MULACC_TF32, &in.codes, body, out.codes.data);
+    else if (type == MULACC_BF16)
+        cast_to(MULACC_BF16, &in.codes, body, out.codes.data);
+    else
+        cast_to(MULACC_F16, &in.codes, body, out.codes.data);
+    v_end_streams();
+    const struct run in_tail = run_after(in, body), out_tail = run_after(out, body);
+    convert_blocks(&in_tail, n - head - body, &out_tail, false);
 }
 
 static void widen_range(vec low, vec high, float *lowest, float *highest) {

@@ -1,8 +1,6 @@
 /* Reads and writes runs of any type as f32 values. */
 #include "precision/kernels/values.h"
 
-typedef double wide __attribute__((vector_size(2 * VECTOR_BYTES), aligned(1), may_alias));
-
 /* The scales or zero points of `count` elements from i on. Spare lanes get `spare`. */
 static vec entries(const struct line *line, int shift, int64_t i, int count, float spare) {
     const char *from = line->data + (i >> shift) * line->stride;
@@ -73,11 +71,7 @@ INLINE void read_as(mulacc_type type, const struct run *from, int64_t n, float *
     }
 }
 
-/* Rounding twice can go wrong, unless the first rounding is to odd and keeps two more bits than the
- * second. That is 12 bits of fraction, which fit in f32 even where TF32 is subnormal. */
 void PER_VARIANT(read_f64)(const struct line *from, int64_t n, bool for_narrower, float *to) {
-    typedef uint64_t wide_bits __attribute__((vector_size(2 * VECTOR_BYTES)));
-    const uint64_t dropped = for_narrower ? (UINT64_C(1) << 40) - 1 : 0;
     const struct line line = *from;
     for (int64_t i = 0; i < n; i += LANES) {
         const char *at = line.data + i * line.stride;
@@ -88,9 +82,7 @@ void PER_VARIANT(read_f64)(const struct line *from, int64_t n, bool for_narrower
                 memcpy(&gathered[lane], at + lane * line.stride, sizeof(double));
             at = (const char *)gathered;
         }
-        const wide_bits bits = (wide_bits) * (const wide *)at;
-        const wide_bits odd = (bits | ((bits & dropped) + dropped)) & ~dropped;
-        v_store(to + i, __builtin_convertvector((wide)odd, vec));
+        v_store(to + i, v_load_f64(at, for_narrower));
     }
 }
 
@@ -135,14 +127,6 @@ static uvec nearest_entry(const float *table, vec x) {
         least = v_min(distance, least);
     }
     return best;
-}
-
-INLINE uvec encode(mulacc_type type, vec x) {
-    if (type == MULACC_BF16)
-        return v_to_bf16(x);
-    if (type == MULACC_F16)
-        return v_to_f16(x);
-    return (uvec)(type == MULACC_TF32 ? v_to_tf32(x) : x);
 }
 
 INLINE void write_floats(mulacc_type type, const float *from, int64_t n, struct line to) {

@@ -26,4 +26,39 @@ INLINE vec v_load_as(mulacc_type type, const char *from, ptrdiff_t stride, int c
     return (vec)(type == MULACC_BF16 ? codes << 16 : codes);
 }
 
+typedef double wide __attribute__((vector_size(2 * VECTOR_BYTES), aligned(1), may_alias));
+
+/* Rounding twice can go wrong, unless the first rounding is to odd and keeps two more bits than the
+ * second. That is 12 bits of fraction, which fit in f32 even where TF32 is subnormal. */
+INLINE vec v_load_f64(const char *from, bool for_narrower) {
+    typedef uint64_t bits __attribute__((vector_size(VECTOR_BYTES)));
+    typedef double doubles __attribute__((vector_size(VECTOR_BYTES)));
+    typedef float floats __attribute__((vector_size(VECTOR_BYTES / 2)));
+    const uint64_t dropped = for_narrower ? (UINT64_C(1) << 40) - 1 : 0;
+    floats half[2];
+    UNROLL
+    for (int i = 0; i < 2; i++) {
+        const bits x = (bits)v_load(from + i * VECTOR_BYTES);
+        half[i] =
+            __builtin_convertvector((doubles)((x | ((x & dropped) + dropped)) & ~dropped), floats);
+    }
+#if VECTOR_BYTES == 64
+    return __builtin_shufflevector(half[0], half[1], 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13,
+                                   14, 15);
+#elif VECTOR_BYTES == 32
+    return __builtin_shufflevector(half[0], half[1], 0, 1, 2, 3, 4, 5, 6, 7);
+#else
+    return __builtin_shufflevector(half[0], half[1], 0, 1, 2, 3);
+#endif
+}
+
+/* The codes of a float type of up to 32 bits. */
+INLINE uvec encode(mulacc_type type, vec x) {
+    if (type == MULACC_BF16)
+        return v_to_bf16(x);
+    if (type == MULACC_F16)
+        return v_to_f16(x);
+    return (uvec)(type == MULACC_TF32 ? v_to_tf32(x) : x);
+}
+
 #endif
