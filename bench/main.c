@@ -1,4 +1,5 @@
 /* mulacc-bench: checks the whole invocation, then has Google Benchmark run each row as a case. */
+#include "conv/cases.h"
 #include "convert/cases.h"
 #include "gemm/cases.h"
 #include "harness/report.h"
@@ -10,7 +11,8 @@
 #include <stdio.h>
 #include <string.h>
 
-static const bench_family *const FAMILIES[] = {&GEMM_FAMILY, &MIXED_FAMILY, &CONVERT_FAMILY};
+static const bench_family *const FAMILIES[] = {&GEMM_FAMILY, &MIXED_FAMILY, &CONVERT_FAMILY,
+                                               &CONV_FAMILY};
 
 static double run_row(gbench_state *state, const void *data) {
     const bench_row *row = data;

@@ -44,6 +44,11 @@ elif host_machine.cpu_family() == 'aarch64'
 endif
 
 real_sources = files(
+  'conv/kernels/lanes.c',
+  'conv/kernels/move.c',
+  'conv/kernels/planar.c',
+  'conv/kernels/tile.c',
+  'conv/kernels/winograd.c',
   'gemm/kernels/dot.c',
   'gemm/kernels/finish.c',
   'gemm/kernels/pack.c',
@@ -69,7 +74,8 @@ foreach isa, flags : isa_flags
   foreach name, more_flags : word_flags
     dot = name.split('_')[1]
     if name == isa + '_' + dot
-      sources = files('gemm/kernels/words.c') + (dot == 'bf16' ? [] : files('gemm/kernels/groups.c'))
+      sources = files('conv/kernels/tile.c', 'gemm/kernels/words.c')
+      sources += (dot == 'bf16' ? [] : files('gemm/kernels/groups.c'))
       variants += {name: [sources, flags + more_flags + ['-DREAL_BITS=32', '-DDOT_' + dot.to_upper()]]}
     endif
   endforeach
@@ -94,6 +100,21 @@ no_merged_tests = cc.get_id() == 'gcc' ? ['--param=logical-op-non-short-circuit=
 
 core = static_library(
   'core',
+  'conv/api.c',
+  'conv/box.c',
+  'conv/filter_gradient.c',
+  'conv/gradient_api.c',
+  'conv/implicit.c',
+  'conv/kernels/list.c',
+  'conv/lanes.c',
+  'conv/phases.c',
+  'conv/planar.c',
+  'conv/pointwise.c',
+  'conv/schedule.c',
+  'conv/select.c',
+  'conv/validate.c',
+  'conv/weights.c',
+  'conv/winograd.c',
   'gemm/api.c',
   'gemm/driver.c',
   'gemm/feed.c',

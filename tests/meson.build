@@ -4,6 +4,8 @@ support_include = [private_include, include_directories('.')]
 support_dep = declare_dependency(
   link_with: static_library(
     'support',
+    'support/convolution.c',
+    'support/convolution_reference.c',
     'support/element.c',
     'support/operand.c',
     'support/product.c',

@@ -148,7 +148,7 @@ static void close_case(match *game) {
 static void offer(bench_plan *plan) {
     if (plan->options->mode == MODE_EPILOGUE && plan->options->beta != 0)
         fail("--mode epilogue takes no --beta: a ReLU fed back into C cannot be checked cheaply");
-    if (plan->options->mode <= MODE_EPILOGUE)
+    if (plan->options->mode <= MODE_EPILOGUE && !plan->options->conv_forms)
         offer_gemm_shapes(plan, -1);
 }
 

@@ -16,6 +16,9 @@ const char *const PRECISION_NAMES[] = {"bf16",   "f16",    "int8",   "s8",      
                                        "q-int8", "q-int4", NULL};
 #define PRECISION_CHOICES                                                                          \
     "bf16, f16, int8, s8, w-bf16, w-f16, w-int8, w-int4, w-uint4, w-table, q-int8, q-int4 and all"
+const char *const CONV_NAMES[] = {
+    "f32", "fast", "nchw", "bf16", "int8", "data-gradient", "filter-gradient", NULL};
+#define CONV_CHOICES "f32, fast, nchw, bf16, int8, data-gradient, filter-gradient and all"
 const char *const TRANSPOSITION_NAMES[] = {"nn", "nt", "tn", "tt", NULL};
 static const char *const MODE_NAMES[] = {"peers", "packed", "epilogue", "convert", NULL};
 
@@ -28,6 +31,9 @@ enum {
     KEY_MODE,
     KEY_PRECISION,
     KEY_COLD,
+    KEY_CONV,
+    KEY_LAYER,
+    KEY_BATCH,
     KEY_PEER,
     KEY_OPENBLAS_CORE,
     KEY_BETA,
@@ -41,6 +47,10 @@ enum {
 static const struct argp_option OPTIONS[] = {
     {NULL, 0, NULL, 0, "Rows:", 1},
     {"shape", KEY_SHAPE, "MxNxK", 0, "A product of your own: [M,K] times [K,N]. Repeatable", 0},
+    {"layer", KEY_LAYER, "LIST", 0,
+     "A convolution of your own: the numbers of a row of conv.csv, from n to groups. Repeatable",
+     0},
+    {"batch", KEY_BATCH, "COUNT", 0, "Run the convolutions on this many images", 0},
     {"type", KEY_TYPE, "LIST", 0,
      "f32, f64 or all: the types for --shape (default f32), and the rows of a set to keep", 0},
     {"trans", KEY_TRANS, "LIST", 0,
@@ -58,10 +68,16 @@ static const struct argp_option OPTIONS[] = {
      "Low precision on packed weights, against mulacc's f32 and any --peer that is oneDNN or MKL. "
      "The choices are " PRECISION_CHOICES,
      0},
+    {"conv", KEY_CONV, "LIST", 0,
+     "Run only convolutions, in these forms (default f32), each against mulacc's default too. The "
+     "choices are " CONV_CHOICES,
+     0},
     {"cold", KEY_COLD, "MIB", 0,
      "With --precision, take turns on copies of the weights that fill this much memory", 0},
     {"peer", KEY_PEER, "PATH", 0,
-     "A shared library with cblas_sgemm and cblas_dgemm. Repeatable (default " DEFAULT_PEER ")", 0},
+     "A shared library with cblas_sgemm and cblas_dgemm, or oneDNN 3. Repeatable "
+     "(default " DEFAULT_PEER ")",
+     0},
     {"openblas-core", KEY_OPENBLAS_CORE, "NAME", 0,
      "Make OpenBLAS use this kernel, such as Haswell. MULACC_ISA caps mulacc", 0},
     {NULL, 0, NULL, 0, "The call:", 3},
@@ -78,8 +94,10 @@ static const struct argp_option OPTIONS[] = {
 
 static const char SUMMARY[] =
     "Times mulacc and its peers in alternation, on the same buffers, and checks their results."
-    "\vThe sets are tiny, mid, large, prefill, decode, deepbench and lapack. With no SET and no "
-    "--shape, all of them run. A LIST is separated by commas.\n\n"
+    "\vThe sets of products are tiny, mid, large, prefill, decode, deepbench and lapack. Those of "
+    "convolutions are resnet50, mobilenetv2, vgg16, large_kernel, dilated, grouped and audio1d. "
+    "With no "
+    "SET, --shape or --layer, all of them run. A LIST is separated by commas.\n\n"
     "Exit status: 0, 1 if a result was wrong, 2 if the benchmark could not run.";
 
 static double parse_real(const char *option, const char *text, double min, double max) {
@@ -138,6 +156,16 @@ static void add_shape(bench_options *options, const char *text) {
         fail("--shape is '%s', but must be MxNxK with sizes from 1 to %d", text, INT_MAX);
 }
 
+static void add_layer(bench_options *options, const char *text) {
+    if (options->layer_count == MAX_SHAPES)
+        fail("--layer may be given at most %d times", MAX_SHAPES);
+    if (parse_integers(text, ",", 0, MULACC_CONV_LIMIT, options->layers[options->layer_count++],
+                       LAYER_NUMBERS) != LAYER_NUMBERS)
+        fail("--layer is '%s', but must be "
+             "n,c_in,h,w,c_out,kh,kw,stride_h,stride_w,pad_h,pad_w,dil_h,dil_w,groups",
+             text);
+}
+
 static void set_threads(bench_options *options, const char *text) {
     options->thread_count =
         parse_integers(text, ",", 1, MULACC_MAX_THREADS, options->threads, MAX_THREAD_COUNTS);
@@ -167,6 +195,9 @@ static void add_peer(bench_options *options, const char *path) {
 static void fill_defaults(bench_options *options) {
     if (options->precisions ? options->mode != MODE_PEERS : options->cold_mib)
         fail("--precision takes no --mode, and --cold needs --precision");
+    if ((options->conv_forms || options->layer_count) &&
+        (options->precisions || options->mode != MODE_PEERS))
+        fail("--conv and --layer take no --mode or --precision");
     if (options->precisions)
         options->mode = MODE_PRECISION;
     else if (options->mode != MODE_PEERS && (options->peer_count || options->openblas_core))
@@ -208,6 +239,16 @@ static error_t parse_option(int key, char *text, struct argp_state *state) {
         break;
     case KEY_PRECISION:
         options->precisions |= parse_names("--precision", text, PRECISION_NAMES, PRECISION_CHOICES);
+        break;
+    case KEY_CONV:
+        options->conv_forms |= parse_names("--conv", text, CONV_NAMES, CONV_CHOICES);
+        break;
+    case KEY_LAYER:
+        add_layer(options, text);
+        break;
+    case KEY_BATCH:
+        if (!parse_integers(text, "", 1, 4096, &options->batch, 1))
+            fail("--batch is '%s', but must be a whole number from 1 to 4096", text);
         break;
     case KEY_COLD:
         if (!parse_integers(text, "", 0, 4096, &options->cold_mib, 1))

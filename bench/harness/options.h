@@ -6,7 +6,12 @@
 
 #include <regex.h>
 
-enum { MAX_PEERS = MAX_CONTENDERS - 1, MAX_THREAD_COUNTS = 32, MAX_SHAPES = 256 };
+enum {
+    MAX_PEERS = MAX_CONTENDERS - 1,
+    MAX_THREAD_COUNTS = 32,
+    MAX_SHAPES = 256,
+    LAYER_NUMBERS = 14
+};
 
 typedef enum bench_mode {
     MODE_PEERS,
@@ -16,10 +21,11 @@ typedef enum bench_mode {
     MODE_PRECISION
 } bench_mode;
 
-/* Bit i of bench_options.types, .precisions and .transpositions stands for entry i. The lists end
- * in NULL. */
+/* Bit i of bench_options.types, .precisions, .conv_forms and .transpositions stands for entry i.
+ * The lists end in NULL. */
 extern const char *const TYPE_NAMES[];
 extern const char *const PRECISION_NAMES[];
+extern const char *const CONV_NAMES[];
 extern const char *const TRANSPOSITION_NAMES[]; /* entry 2 * trans_a + trans_b */
 
 typedef struct bench_options {
@@ -27,7 +33,9 @@ typedef struct bench_options {
     int set_count;
     int shapes[MAX_SHAPES][3]; /* m, n, k */
     int shape_count;
-    unsigned types, precisions, transpositions; /* 0 if not given */
+    int layers[MAX_SHAPES][LAYER_NUMBERS];
+    int layer_count, batch;
+    unsigned types, precisions, conv_forms, transpositions; /* 0 if not given */
     bool filtered;
     regex_t filter;
 

@@ -26,6 +26,7 @@ typedef struct match {
     double flops;       /* of one call */
     const char *unit;   /* of the speed, if `flops` counts something else; or NULL */
     double peak_gflops; /* that the subject could reach at most, or 0 */
+    double weight;      /* if not 0, the set's figure is its total time, with this row that often */
     char note[96];      /* how the subject does the work */
 
     /* `reset` erases the output, and `check` judges it after that many calls; both take a

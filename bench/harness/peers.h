@@ -12,6 +12,13 @@ typedef struct peer {
     void (*set_threads)(int threads); /* NULL if the library has no call that is known here */
 } peer;
 
+/* One library's way of running something on weights that it has packed, in one or more copies. */
+typedef struct entrant {
+    void *state;
+    void (*run)(void *state, int copy);
+    void (*destroy)(void *state);
+} entrant;
+
 /* Loads options->peers, or fails with the reason. They stay loaded until the process ends. */
 void peers_load(const bench_options *options, peer *peers);
 

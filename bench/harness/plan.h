@@ -6,7 +6,7 @@
 #include "pairing.h"
 #include "peers.h"
 
-enum { SET_NAME_BYTES = 24, MAX_SETS = 64 };
+enum { SET_NAME_BYTES = 32, MAX_SETS = 64 };
 
 typedef struct bench_plan bench_plan;
 typedef struct bench_row bench_row;

@@ -14,6 +14,7 @@ typedef struct tally {
     const bench_row *worst;
     const char *rival;
     double worst_ratio, log_sum;
+    double seconds, rival_seconds; /* of the rows that have weights */
     int rows;
 } tally;
 
@@ -109,7 +110,7 @@ void report_start(const bench_row *row, const match *game) {
     fflush(stdout);
 }
 
-static void add_to_tally(const bench_row *row, const char *rival, double ratio) {
+static void add_to_tally(const bench_row *row, const char *rival, double ratio, double seconds) {
     int i = 0;
     while (i < tally_count &&
            !(same_group(tallies[i].worst, row) && strcmp(tallies[i].rival, rival) == 0))
@@ -120,6 +121,8 @@ static void add_to_tally(const bench_row *row, const char *rival, double ratio) 
     }
     tally *sum = &tallies[i];
     sum->rows++;
+    sum->seconds += seconds;
+    sum->rival_seconds += seconds * ratio;
     sum->log_sum += log(ratio);
     if (ratio < sum->worst_ratio) {
         sum->worst = row;
@@ -145,7 +148,7 @@ void report_finish(gbench_state *state, const bench_row *row, const match *game,
         } else {
             printf(" %5.2f", scores[i].ratio);
             gbench_counter(state, name, "ratio", scores[i].ratio);
-            add_to_tally(row, name, scores[i].ratio);
+            add_to_tally(row, name, scores[i].ratio, game->weight * scores[0].seconds);
         }
         if (scores[i].right) {
             printf(" %7.1e", scores[i].error);
@@ -164,13 +167,15 @@ void report_finish(gbench_state *state, const bench_row *row, const match *game,
 }
 
 int report_summary(void) {
-    printf("\n%-16s %7s  %-20s %4s %8s %6s\n", "set", "threads", "against", "rows", "geomean",
+    printf("\n%-24s %7s  %-20s %4s %8s %6s\n", "set", "threads", "against", "rows", "figure",
            "worst");
     for (int i = 0; i < tally_count; i++) {
         const tally *sum = &tallies[i];
-        printf("%-16s %7d  %-20s %4d %8.3f %6.2f  %s\n", sum->worst->set, sum->worst->threads,
-               sum->rival, sum->rows, exp(sum->log_sum / sum->rows), sum->worst_ratio,
-               sum->worst->name);
+        printf("%-24s %7d  %-20s %4d %8.3f %6.2f  %s", sum->worst->set, sum->worst->threads,
+               sum->rival, sum->rows,
+               sum->seconds > 0 ? sum->rival_seconds / sum->seconds : exp(sum->log_sum / sum->rows),
+               sum->worst_ratio, sum->worst->name);
+        printf(sum->seconds > 0 ? " (total time: %.1f ms)\n" : "\n", 1e3 * sum->seconds);
     }
     free(tallies);
     return wrong_count;

@@ -12,12 +12,6 @@ typedef struct mixed_product {
     int copies; /* of the packed weights, which calls take in turn */
 } mixed_product;
 
-typedef struct entrant {
-    void *state;
-    void (*run)(void *state, int copy);
-    void (*destroy)(void *state);
-} entrant;
-
 /* Each returns false if the peer is another library, or has only reference code for these types. */
 bool enter_onednn(const peer *rival, const mixed_product *product, entrant *result);
 bool enter_mkl(const peer *rival, const mixed_product *product, entrant *result);

@@ -2,6 +2,7 @@
 #ifndef MULACC_MULACC_H
 #define MULACC_MULACC_H
 
+#include "conv.h"
 #include "convert.h"
 #include "epilogue.h"
 #include "gemm.h"

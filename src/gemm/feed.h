@@ -4,10 +4,6 @@
 
 #include "gemm/plan.h"
 
-struct range {
-    int64_t begin, end;
-};
-
 /* One task's share of one item of the batch. */
 struct block {
     const struct gemm_plan *plan;

@@ -180,6 +180,13 @@ static inline const struct gemm_kernel *find_word_kernel(uint32_t features, mula
     return NULL;
 }
 
+static inline finish_function *finish_for(const struct gemm_kernel *real,
+                                          const struct gemm_problem *p) {
+    return p->type_of[OUT] == MULACC_S32 ? real->mixed->finish_integers
+           : p->mixed_epilogue           ? real->mixed->finish
+                                         : real->finish;
+}
+
 /* The rows in a tile, for a block of n columns. */
 static inline int tile_height(const struct gemm_kernel *kernel, int64_t n) {
     return n <= kernel->nr - kernel->lanes ? MAX_TILE_ROWS : kernel->mr;

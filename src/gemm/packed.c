@@ -32,8 +32,7 @@ static void pack_task(const void *argument, int64_t task, void *memory) {
     }
 }
 
-/* Returns the bytes of the strips, and unless `memory` is NULL lays them out there. */
-static int64_t lay_out(const struct coded *b, char *memory, mulacc_packed *packed) {
+int64_t mla_lay_out_packed(mulacc_packed *packed, int group_shift, bool has_table, char *memory) {
     const struct gemm_kernel *kernel = packed->kernel;
     ASSUME(kernel);
     const int64_t k = packed->tensor.size[0], n = k ? packed->tensor.size[1] : 0;
@@ -41,16 +40,26 @@ static int64_t lay_out(const struct coded *b, char *memory, mulacc_packed *packe
     if (type_bits(type) < 32) {
         const struct strips_form form = {type,
                                          kernel->nr,
-                                         b->group_shift ? b->group_shift : ONE_GROUP,
+                                         group_shift ? group_shift : ONE_GROUP,
                                          is_integer(type),
                                          packed->has_zeros,
-                                         is_byte(type) && !b->group_shift,
-                                         b->table ? packed->table : NULL};
+                                         is_byte(type) && !group_shift,
+                                         has_table ? packed->table : NULL};
         return mla_lay_out_strips(&form, n ? k : 0, n, memory, &packed->strips);
     }
     const int64_t step = min64(kernel->nr, round_up(n, kernel->lanes)) * kernel->bytes;
     packed->strips = (struct strips){kernel->type, ONE_GROUP, .words = {memory, step, k * step}};
     return div_up(n, kernel->nr) * k * step;
+}
+
+int mla_fill_packed(const mulacc_packed *packed, const struct factor *source, int threads) {
+    const int64_t k = packed->tensor.size[0], n = packed->tensor.size[1];
+    const struct scratch team = {.threads = k * n * type_bytes(packed->type) < MIB ? 1 : threads};
+    /* A task reads 1 KiB of each row of a row-major source, enough for the prefetchers. */
+    const struct job job = {packed, *source, KIB / div_up(code_bits(packed->type), 8)};
+    if (k && n)
+        mla_parallel(&team, div_up(n, job.columns), pack_task, &job);
+    return team.threads;
 }
 
 /* Packs `b` in its own type. */
@@ -68,22 +77,15 @@ static mulacc_status pack(const mulacc_context *context, const struct coded *b, 
         .allocator = context->allocator};
     if (b->table)
         memcpy(made.table, b->table, sizeof made.table);
-    made.bytes = header + lay_out(b, NULL, &made);
+    made.bytes = header + mla_lay_out_packed(&made, b->group_shift, b->table, NULL);
     void *memory;
     TRY(mla_allocate(context, "packed weights", made.bytes, &memory));
     mulacc_packed *packed = *result = made.tensor.data = memory;
     *packed = made;
-    lay_out(b, (char *)memory + header, packed);
-
-    const struct scratch team = {.threads = made.bytes < MIB ? 1 : mla_context_threads(context)};
-    /* A task reads 1 KiB of each row of a row-major source, enough for the prefetchers. */
-    const struct job job = {packed,
-                            {view_of(t, k, n), view_of(b->part[SCALE].tensor, k, n),
-                             view_of(zero, k, n), t->type, zero ? zero->type : 0},
-                            KIB / type_bytes(t->type)};
-    if (k && n)
-        mla_parallel(&team, div_up(n, job.columns), pack_task, &job);
-    *threads = team.threads;
+    mla_lay_out_packed(packed, b->group_shift, b->table, (char *)memory + header);
+    const struct factor source = {view_of(t, k, n), view_of(b->part[SCALE].tensor, k, n),
+                                  view_of(zero, k, n), t->type, zero ? zero->type : 0};
+    *threads = mla_fill_packed(packed, &source, mla_context_threads(context));
     return MULACC_OK;
 }
 

@@ -19,4 +19,11 @@ struct mulacc_packed {
     int64_t bytes;
 };
 
+/* Returns the bytes of the strips of a `packed` that has its sizes, kernel and type, and lays them
+ * out at `memory` unless that is NULL. A `group_shift` of 0 means no groups. */
+int64_t mla_lay_out_packed(mulacc_packed *packed, int group_shift, bool has_table, char *memory);
+
+/* Returns how many of the threads it asked for. */
+int mla_fill_packed(const mulacc_packed *packed, const struct factor *source, int threads);
+
 #endif

@@ -195,9 +195,7 @@ void mla_gemm_select(struct gemm_problem *p, const struct cpu *cpu, int threads,
                     p->type == MULACC_F64 ? MULACC_F64 : MULACC_F32, p->reproducible);
     plan->kernel = plan->real = real;
     plan->add = real->add;
-    plan->finish = p->type_of[OUT] == MULACC_S32 ? real->mixed->finish_integers
-                   : p->mixed_epilogue           ? real->mixed->finish
-                                                 : real->finish;
+    plan->finish = finish_for(real, p);
     if ((has_narrow_b(p) || type_bits(p->type_of[A]) < 32) && is_better_turned(p, real->nr)) {
         plan->swapped = true;
         mla_gemm_transpose(p);

@@ -16,6 +16,13 @@ enum {
 /* Of moving one vector's worth of elements: adjacent ones, by transposing, or one by one. */
 static const double copy_cost = 3, transpose_cost = 7, element_cost = 1.5;
 
+/* Waking a team and waiting for it takes 1 to 3 microseconds, and more for a large one. */
+static const double team_cost = 16000, team_cost_a_thread = 1000;
+
+static inline bool repays_a_team(double cost, int threads) {
+    return threads > 1 && cost >= team_cost + team_cost_a_thread * threads;
+}
+
 static inline double move_cost(struct view v, const struct gemm_kernel *kernel) {
     return v.column == kernel->bytes ? copy_cost
            : v.row == kernel->bytes  ? transpose_cost

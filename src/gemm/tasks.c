@@ -6,9 +6,6 @@ enum { MAX_SUMS_BYTES = 2 * MIB, MAX_KEPT_BYTES = 4 * MIB, MAX_SPLIT_BYTES = 2 *
 
 enum { MAX_ROWS = 1024 };
 
-/* Waking a team and waiting for it takes 1 to 3 microseconds, and more for a large one. */
-static const double team_cost = 16000, team_cost_a_thread = 1000;
-
 /* Picks the grid with the least work in its largest task. Cutting rows repeats the packing of B,
  * and cutting columns repeats the reading of A. Returns that work as a share of the whole. */
 static double choose_grid(const struct gemm_problem *p, int64_t tasks, struct gemm_plan *plan) {
@@ -37,7 +34,7 @@ static double choose_grid(const struct gemm_problem *p, int64_t tasks, struct ge
 void mla_gemm_choose_tasks(const struct gemm_problem *p, double item_cost, int threads,
                            struct gemm_plan *plan) {
     const double cost = item_cost * (double)p->batch;
-    if (threads == 1 || cost < team_cost + team_cost_a_thread * threads)
+    if (!repays_a_team(cost, threads))
         return;
     if (plan->method != SMALL) {
         /* Tasks of milliseconds come two to a thread, to even out slow cores. */
@@ -66,9 +63,6 @@ void mla_gemm_choose_tasks(const struct gemm_problem *p, double item_cost, int t
     if (plan->split_chunks || p->batch * plan->row_tasks * plan->column_tasks > 1)
         plan->scratch.threads = threads;
 }
-
-/* Rows an odd number of cache lines apart fall into different sets of the cache. */
-static ptrdiff_t odd_lines(int64_t bytes) { return round_up(bytes, CACHE_LINE) | CACHE_LINE; }
 
 static ptrdiff_t notes_offset(const struct gemm_plan *plan) {
     return round_up(plan->kc * step_bytes(plan), CACHE_LINE);

@@ -5,18 +5,11 @@
 #include "gemm/validate.h"
 #include "runtime/error.h"
 
-static const char *const names[OPERANDS][NAMES] = {PART_NAMES("a"),
-                                                   PART_NAMES("b"),
-                                                   PART_NAMES("out"),
-                                                   PART_NAMES("epilogue.c"),
-                                                   PART_NAMES("epilogue.bias"),
-                                                   PART_NAMES("epilogue.addend")};
-
-static mulacc_status refuse_pair(const struct gemm_problem *p, int first, int second,
-                                 const char *rule) {
-    return FAIL(MULACC_ERROR_TYPE, "%s.type is %s and %s.type is %s; %s", names[first][CODES],
-                type_name(p->type_of[first]), names[second][CODES], type_name(p->type_of[second]),
-                rule);
+mulacc_status mla_refuse_pair(const struct coded *operand, const struct gemm_problem *p, int first,
+                              int second, const char *rule) {
+    return FAIL(MULACC_ERROR_TYPE, "%s.type is %s and %s.type is %s; %s",
+                operand[first].part[CODES].name, type_name(p->type_of[first]),
+                operand[second].part[CODES].name, type_name(p->type_of[second]), rule);
 }
 
 mulacc_status mla_gemm_check_along_k(const struct coded *factor, int k_from_end, bool groups) {
@@ -52,21 +45,26 @@ static int64_t reach_of(const struct coded *operand, const struct gemm_problem *
     return zeros || p->type_of[i] == MULACC_U8 ? 255 : 128;
 }
 
-static mulacc_status check_integer_factors(const struct coded *operand,
-                                           const struct gemm_problem *p) {
-    if (!is_byte(p->type_of[A]) || !is_byte(p->type_of[B]))
-        return refuse_pair(p, A, B, "an integer a must be s8 or u8, and so must its b");
-    if (p->group_shift != ONE_GROUP)
-        return FAIL(MULACC_ERROR_UNSUPPORTED, "b has groups, so a must be a float type");
-    const int64_t k = size_from_end(operand[A].part[CODES].tensor, 0);
+mulacc_status mla_check_sum_length(const struct coded *operand, const struct gemm_problem *p,
+                                   const char *name, int64_t k) {
     const int64_t limit = INT32_MAX / (reach_of(operand, p, A) * reach_of(operand, p, B));
     if (k > limit)
         return FAIL(
             MULACC_ERROR_UNSUPPORTED,
-            "k is %lld, but with these types and zero points a sum could overflow s32 once k "
-            "is above %lld; split k",
-            (long long)k, (long long)limit);
+            "%s is %lld, but with these types and zero points a sum could overflow s32 once "
+            "that is above %lld; split the sum",
+            name, (long long)k, (long long)limit);
     return MULACC_OK;
+}
+
+static mulacc_status check_integer_factors(const struct coded *operand,
+                                           const struct gemm_problem *p) {
+    if (!is_byte(p->type_of[A]) || !is_byte(p->type_of[B]))
+        return mla_refuse_pair(operand, p, A, B,
+                               "an integer a must be s8 or u8, and so must its b");
+    if (p->group_shift != ONE_GROUP)
+        return FAIL(MULACC_ERROR_UNSUPPORTED, "b has groups, so a must be a float type");
+    return mla_check_sum_length(operand, p, "k", size_from_end(operand[A].part[CODES].tensor, 0));
 }
 
 static bool is_whole(double x) { return x == trunc(x); }
@@ -74,15 +72,15 @@ static bool is_whole(double x) { return x == trunc(x); }
 static mulacc_status check_integer_epilogue(const struct coded *operand,
                                             const struct gemm_problem *p) {
     if (p->type != MULACC_S32)
-        return refuse_pair(p, A, OUT, "only a product of integers can give s32");
+        return mla_refuse_pair(operand, p, A, OUT, "only a product of integers can give s32");
     for (int i = 0; i < OPERANDS; i++) {
         if (is_scaled(operand, p, i) || (i >= OUT && operand[i].part[ZERO].tensor))
             return FAIL(MULACC_ERROR_TYPE,
                         "%s has scales or zero points, but out.type is s32, which is exact; use a "
                         "float or 8-bit output",
-                        names[i][CODES]);
+                        operand[i].part[CODES].name);
         if (i > OUT && p->type_of[i] && p->type_of[i] != MULACC_S32)
-            return refuse_pair(p, OUT, i, "the terms of an s32 output must be s32");
+            return mla_refuse_pair(operand, p, OUT, i, "the terms of an s32 output must be s32");
     }
     const struct epilogue *e = &p->epilogue;
     if (!is_whole(e->alpha) || !is_whole(e->beta) ||
@@ -115,7 +113,7 @@ static mulacc_status check_factors(const struct coded *operand, uint32_t flags,
     if (is_integer(a))
         return check_integer_factors(operand, p);
     if (b == MULACC_S32)
-        return refuse_pair(p, A, B, "a factor cannot be s32");
+        return mla_refuse_pair(operand, p, A, B, "a factor cannot be s32");
     p->rounds_to_tf32 = flags & MULACC_ROUND_TO_TF32 && a == MULACC_F32 && b == MULACC_F32;
     p->quantizes_a = flags & MULACC_QUANTIZE_A && is_integer(b);
     if (p->quantizes_a && p->table)
@@ -125,22 +123,29 @@ static mulacc_status check_factors(const struct coded *operand, uint32_t flags,
     return MULACC_OK;
 }
 
-static mulacc_status check_mixed(struct coded *operand, uint32_t flags, struct gemm_problem *p) {
+const struct sum_rules mla_gemm_rules = {{PART_NAMES("a"), PART_NAMES("b"), PART_NAMES("out")},
+                                         check_factors};
+
+static mulacc_status check_mixed(const struct sum_rules *rules, struct coded *operand,
+                                 uint32_t flags, struct gemm_problem *p) {
+    static const char *const terms[][NAMES] = {
+        PART_NAMES("epilogue.c"), PART_NAMES("epilogue.bias"), PART_NAMES("epilogue.addend")};
     p->views = VIEWS;
     for (int i = 0; i < OPERANDS; i++) {
-        TRY(mla_check_quantization(names[i], &operand[i]));
+        TRY(mla_check_quantization(i < C ? rules->names[i] : terms[i - C], &operand[i]));
         if (!p->type_of[i])
             continue;
         if ((p->type_of[i] == MULACC_F64) != (p->type_of[A] == MULACC_F64))
-            return refuse_pair(p, A, i, "f64 goes only with f64");
+            return mla_refuse_pair(operand, p, A, i, "f64 goes only with f64");
         if (i != B && is_nibble(p->type_of[i]))
-            return FAIL(MULACC_ERROR_TYPE, "%s.type is %s; only b may have a 4-bit type",
-                        names[i][CODES], type_name(p->type_of[i]));
+            return FAIL(MULACC_ERROR_TYPE,
+                        "%s.type is %s; only the b of a product may have a 4-bit type",
+                        operand[i].part[CODES].name, type_name(p->type_of[i]));
         if (i >= OUT)
             TRY(mla_gemm_check_along_k(&operand[i], -1, false));
         TRY(mla_check_parts_disjoint(&operand[OUT].part[CODES], &operand[i]));
     }
-    TRY(check_factors(operand, flags, p));
+    TRY(rules->check_factors(operand, flags, p));
     for (int i = OUT; i < OPERANDS; i++)
         p->mixed_epilogue |= p->type_of[i] && p->type_of[i] != p->type;
     if (p->type_of[OUT] == MULACC_S32)
@@ -148,8 +153,8 @@ static mulacc_status check_mixed(struct coded *operand, uint32_t flags, struct g
     return MULACC_OK;
 }
 
-mulacc_status mla_gemm_check_types(struct coded operand[OPERANDS], uint32_t flags,
-                                   struct gemm_problem *p) {
+mulacc_status mla_check_types(const struct sum_rules *rules, struct coded operand[OPERANDS],
+                              uint32_t flags, struct gemm_problem *p) {
     p->type = operand[A].part[CODES].tensor->type;
     p->views = OPERANDS;
     p->reproducible = flags & MULACC_REPRODUCIBLE;
@@ -164,5 +169,5 @@ mulacc_status mla_gemm_check_types(struct coded operand[OPERANDS], uint32_t flag
         p->type_of[i] = type == MULACC_TF32 && i != OUT ? MULACC_F32 : type;
         uniform &= !t || (type == p->type && !t->quantization);
     }
-    return uniform ? MULACC_OK : check_mixed(operand, flags, p);
+    return uniform ? MULACC_OK : check_mixed(rules, operand, flags, p);
 }

@@ -74,6 +74,15 @@ static mulacc_status check_term(const char *name, const mulacc_tensor *t, const 
     return mla_check_disjoint_or_same(out, term);
 }
 
+mulacc_status mla_check_epilogue(const mulacc_epilogue *given, struct coded operand[OPERANDS],
+                                 struct epilogue *epilogue) {
+    const struct operand *result = operand[OUT].part;
+    TRY(read_activation(given, epilogue));
+    TRY(check_term("epilogue.c", given->c, result, operand[C].part));
+    TRY(check_term("epilogue.bias", given->bias, result, operand[BIAS].part));
+    return check_term("epilogue.addend", given->addend, result, operand[ADDEND].part);
+}
+
 /* An axis over which B stays the same, and along which the others' rows run on, becomes more rows:
  * a batch of activations then shares each panel of the weights. */
 static bool fold_into_rows(struct gemm_problem *p, const ptrdiff_t *stride, int64_t size) {
@@ -175,14 +184,10 @@ mulacc_status mla_gemm_validate(const mulacc_context *context, const mulacc_tens
                                 struct gemm_problem *problem) {
     struct coded operand[OPERANDS];
     TRY(check_operands(context, a, b, out, operand, problem));
-    const struct operand *result = operand[OUT].part;
     mulacc_epilogue epilogue = MULACC_EPILOGUE_INIT;
     TRY(mla_read_struct("epilogue", given, &epilogue, sizeof epilogue));
-    TRY(read_activation(&epilogue, &problem->epilogue));
-    TRY(check_term("epilogue.c", epilogue.c, result, operand[C].part));
-    TRY(check_term("epilogue.bias", epilogue.bias, result, operand[BIAS].part));
-    TRY(check_term("epilogue.addend", epilogue.addend, result, operand[ADDEND].part));
-    TRY(mla_gemm_check_types(operand, flags, problem));
+    TRY(mla_check_epilogue(&epilogue, operand, &problem->epilogue));
+    TRY(mla_check_types(&mla_gemm_rules, operand, flags, problem));
     for (int i = 0; i < OPERANDS && read_values && problem->views == VIEWS; i++)
         TRY(mla_check_values(mla_precision_kernel(context->cpu.features), &operand[i]));
     reduce(operand, problem);

@@ -13,10 +13,32 @@ mulacc_status mla_gemm_validate(const mulacc_context *context, const mulacc_tens
                                 const mulacc_epilogue *given, uint32_t flags, bool read_values,
                                 struct gemm_problem *problem);
 
-/* The part of that which concerns types. It checks each operand's quantization, and sets the
- * members of `p` that say what the arithmetic is. `p->packed` and `p->epilogue` have been set. */
-mulacc_status mla_gemm_check_types(struct coded operand[OPERANDS], uint32_t flags,
+/* What follows also serves other operators that end in an epilogue. */
+
+/* Checks an epilogue against operand[OUT], and sets the terms among `operand`. */
+mulacc_status mla_check_epilogue(const mulacc_epilogue *given, struct coded operand[OPERANDS],
+                                 struct epilogue *epilogue);
+
+/* What is an operator's own in its rules for types. `check_factors` sets `p->type`. */
+struct sum_rules {
+    const char *names[C][NAMES];
+    mulacc_status (*check_factors)(const struct coded *operand, uint32_t flags,
                                    struct gemm_problem *p);
+};
+
+extern const struct sum_rules mla_gemm_rules;
+
+/* Checks the types and each operand's quantization, and sets the members of `p` that say what the
+ * arithmetic is. `p->packed` and `p->epilogue` have been set. */
+mulacc_status mla_check_types(const struct sum_rules *rules, struct coded operand[OPERANDS],
+                              uint32_t flags, struct gemm_problem *p);
+
+mulacc_status mla_refuse_pair(const struct coded *operand, const struct gemm_problem *p, int first,
+                              int second, const char *rule);
+
+/* Checks that a sum of k products of integers fits in s32. `name` is what the message calls k. */
+mulacc_status mla_check_sum_length(const struct coded *operand, const struct gemm_problem *p,
+                                   const char *name, int64_t k);
 
 /* Checks that a factor's scales and zero points vary along k only as the kernels allow. */
 mulacc_status mla_gemm_check_along_k(const struct coded *factor, int k_from_end, bool groups);

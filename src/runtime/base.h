@@ -24,10 +24,19 @@
 
 enum { KIB = 1024, MIB = 1024 * 1024, CACHE_LINE = 64 };
 
+struct range {
+    int64_t begin, end;
+};
+
 static inline int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t abs64(int64_t a) { return a < 0 ? -a : a; }
 static inline int64_t div_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t round_up(int64_t a, int64_t b) { return div_up(a, b) * b; }
+
+/* Rows an odd number of cache lines apart fall into different sets of the cache. */
+static inline ptrdiff_t odd_lines(int64_t bytes) {
+    return round_up(bytes, CACHE_LINE) | CACHE_LINE;
+}
 
 #endif

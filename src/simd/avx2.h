@@ -48,6 +48,13 @@ INLINE void v_store_part(void *to, vmask words, vec v) {
 
 INLINE vec v_trunc(vec x) { return X86(round)(x, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC); }
 
+INLINE vec v_permute(vec v, ivec order) {
+#if REAL_BITS == 64
+    order = order << 1 | (order << 1 | 1) << 32;
+#endif
+    return (vec)_mm256_permutevar8x32_ps((__m256)v, (__m256i)order);
+}
+
 INLINE vec v_join(const piece p[PIECES]) {
     return (vec)_mm256_set_m128((__m128)p[1], (__m128)p[0]);
 }

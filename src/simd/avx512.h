@@ -23,6 +23,8 @@ INLINE vec v_load_part(const void *from, vmask mask) { return X86(maskz_loadu)(m
 INLINE void v_store_part(void *to, vmask mask, vec v) { X86(mask_storeu)(to, mask, v); }
 INLINE vec v_trunc(vec x) { return X86(roundscale)(x, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC); }
 
+INLINE vec v_permute(vec v, ivec order) { return X86(permutexvar)((__m512i)order, v); }
+
 INLINE vec v_join(const piece p[PIECES]) {
     const __m256 low = _mm256_set_m128((__m128)p[1], (__m128)p[0]);
     const __m256 high = _mm256_set_m128((__m128)p[3], (__m128)p[2]);

@@ -1,6 +1,8 @@
 /* Dot products within a lane. The build defines one DOT_* for each word kernel.
  *
  *   v_dot(sum, a, b)      adds the products of a word's elements: DOT_STEPS of them
+ *   v_dot_full(sum, a, b) the same, where the elements of an s16 b may reach 255 too
+ *   v_as_dot_b(words)     words with their elements in order, as v_dot's b
  *   v_widen(quads, half)  for DOT_S16: bytes 0 and 2, or 1 and 3, of each word, as v_dot's b
  *   v_dot_nibbles(sum, low, a_low, high, a_high)
  *                         adds two products of words of bytes, those of `low` and `high` 0 to 15
@@ -100,10 +102,13 @@ INLINE vec v_dot_nibbles(vec sum, uvec low, uvec a_low, uvec high, uvec a_high) 
 
 #elif defined(ISA_NEON)
 /* The four columns' first steps, and then their second, as the widening multiplies want them. */
-INLINE uvec v_widen(uvec quads, int half) {
+#define OWN_ORDER
+INLINE uvec v_as_dot_b(uvec words) {
     static const uint8_t order[] = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
-    return (uvec)vqtbl1q_u8((uint8x16_t)widen_in_place(quads, half), vld1q_u8(order));
+    return (uvec)vqtbl1q_u8((uint8x16_t)words, vld1q_u8(order));
 }
+
+INLINE uvec v_widen(uvec quads, int half) { return v_as_dot_b(widen_in_place(quads, half)); }
 
 INLINE vec v_dot(vec sum, uvec a, uvec b) {
     __asm__ volatile("smlal %0.4s, %2.4h, %1.h[0]\n\tsmlal2 %0.4s, %2.8h, %1.h[1]"
@@ -131,6 +136,12 @@ INLINE vec add_pairs(vec sum, shorts x) {
 /* The widest product, 255 x -128, fits in 16 bits. */
 INLINE vec v_dot(vec sum, uvec a, uvec b) { return add_pairs(sum, (shorts)a * (shorts)b); }
 
+#define OWN_FULL_RANGE
+INLINE vec v_dot_full(vec sum, uvec a, uvec b) {
+    return (vec)((uvec)sum + (uvec)(v_field(a, 0, 16) * v_field(b, 0, 16) +
+                                    v_field(a, 16, 16) * v_field(b, 16, 16)));
+}
+
 INLINE vec v_dot_nibbles(vec sum, uvec low, uvec a_low, uvec high, uvec a_high) {
     shorts products = {0};
     for (int half = 0; half < 2; half++)
@@ -144,6 +155,13 @@ INLINE vec v_dot_nibbles(vec sum, uvec low, uvec a_low, uvec high, uvec a_high) 
 INLINE vec v_dot_nibbles(vec sum, uvec low, uvec a_low, uvec high, uvec a_high) {
     return v_dot(v_dot(sum, low, a_low), high, a_high);
 }
+#endif
+
+#ifndef OWN_ORDER
+INLINE uvec v_as_dot_b(uvec words) { return words; }
+#endif
+#ifndef OWN_FULL_RANGE
+INLINE vec v_dot_full(vec sum, uvec a, uvec b) { return v_dot(sum, a, b); }
 #endif
 
 INLINE uvec v_splat_word(const void *from) { return (uvec)v_splat(load_real(from)); }

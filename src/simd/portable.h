@@ -25,6 +25,14 @@ static inline vec v_fma(vec a, vec b, vec c) {
 #endif
 
 INLINE vec v_accumulate(vec sum, vec a, vec b) { return v_fma(a, b, sum); }
+INLINE vec v_permute(vec v, ivec order) {
+    vec picked = v;
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        picked[i] = v[order[i]];
+    return picked;
+}
+
 INLINE vec v_trunc(vec x) { return __builtin_convertvector(__builtin_convertvector(x, ivec), vec); }
 
 #endif

@@ -10,6 +10,7 @@
  *   v_accumulate(sum, a, b)      the same, for a main loop: `sum` stays in its register
  *   v_max(a, b), v_min(a, b)     a > b ? a : b and a < b ? a : b, so b wins if either is NaN
  *   v_trunc                      for magnitudes below 2^31
+ *   v_permute(v, order)          lane i takes lane order[i]
  *   v_join(p)                    a vector from PIECES pieces, each 16 bytes, in registers
  *   v_fold(v)                    the sum of a vector's pieces
  *   v_transpose_in_pieces(v)     of PIECE_LANES vectors, each piece as a matrix of its own

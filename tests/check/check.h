@@ -13,6 +13,9 @@ typedef struct {
 /* Prints each fault, and returns the number of cases that ran, or 0 after a fault. */
 int check_kernel(const struct gemm_kernel *kernel, check_options given);
 
+/* The same for the convolution kernel that goes with it. */
+int check_conv_kernel(const struct gemm_kernel *kernel, check_options options);
+
 /* Billions of operations a second on one thread, with operands in the cache. */
 double time_kernel(const struct gemm_kernel *kernel);
 

@@ -1,5 +1,6 @@
 /* Hashes seeded results that are promised to have the same bits on every CPU. */
 #include "check.h"
+#include "support/convolution.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,6 +32,18 @@ uint64_t digest(void) {
             exit(EXIT_FAILURE);
         }
         hash = mix(hash, &p.out);
+        operands_release();
+    }
+    for (int i = 0; i < 120; i++) {
+        const conv_family family = i % FAMILIES;
+        const conv_types types = i / FAMILIES % (CONV_TYPES - (family == FILTER_GRADIENT));
+        convolution c = random_convolution(family == ONLY_GROUPED ? ANY_SHAPE : family, types, 0);
+        c.p.options.flags |= MULACC_REPRODUCIBLE;
+        if (convolution_run(&c.p) != MULACC_OK) {
+            fprintf(stderr, "%s\n", mulacc_error_message());
+            exit(EXIT_FAILURE);
+        }
+        hash = mix(hash, &c.p.out);
         operands_release();
     }
     return hash;

@@ -28,8 +28,10 @@ static bool check_all(uint32_t features, check_options options) {
             continue;
         }
         const int cases = check_kernel(*kernel, options);
-        passed &= cases > 0;
-        printf(cases ? "%5d cases passed" : "FAILED", cases);
+        const int convolutions = cases ? check_conv_kernel(*kernel, options) : 0;
+        passed &= convolutions > 0;
+        printf(convolutions ? "%5d products and %4d convolutions passed" : "FAILED", cases,
+               convolutions);
         if (cases && !options.quick)
             printf(", %6.1f GOPS", time_kernel(*kernel));
         putchar('\n');

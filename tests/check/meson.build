@@ -1,4 +1,4 @@
-check_sources = files('digest.c', 'kernels.c', 'main.c')
+check_sources = files('conv.c', 'digest.c', 'kernels.c', 'main.c')
 check = executable('mulacc-check', check_sources, dependencies: [support_dep, mulacc_internal_dep])
 test('check', check, suite: 'check', timeout: 600)
 

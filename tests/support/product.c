@@ -115,7 +115,7 @@ mulacc_status product_query(const product *p, mulacc_choice *choice) {
     return mulacc_gemm_query(p->context, &p->a, b_of(p), &p->out, &epilogue, &p->options, choice);
 }
 
-static void print_tensor(FILE *text, const char *name, const mulacc_tensor *tensor) {
+void print_tensor(FILE *text, const char *name, const mulacc_tensor *tensor) {
     if (!tensor->type)
         return;
     fprintf(text, "\n%s: %s at %p, size/stride", name, element_of(tensor->type)->name,
@@ -147,8 +147,12 @@ const char *product_text(const product *p) {
 }
 
 const char *product_fault(const product *p, mulacc_status (*run)(const product *p)) {
+    return fault_against(p, expect_product(p), run);
+}
+
+const char *fault_against(const product *p, const expectation *expected,
+                          mulacc_status (*run)(const product *p)) {
     static char fault[256];
-    const expectation *expected = expect_product(p);
     snapshot before = snapshot_take(&p->out);
     if (run(p) != MULACC_OK)
         return mulacc_error_message();

@@ -4,6 +4,8 @@
 
 #include "operand.h"
 
+#include <stdio.h>
+
 typedef struct {
     const mulacc_context *context;
     mulacc_tensor a, b, out;
@@ -56,6 +58,8 @@ const char *product_fault(const product *p, mulacc_status (*run)(const product *
 
 /* For the message of an assertion. It lasts until the next call. */
 const char *product_text(const product *p);
+
+void print_tensor(FILE *text, const char *name, const mulacc_tensor *tensor);
 
 /* Shapes that between them take every method and, given threads, use them. */
 enum { METHOD_SHAPES = 7 };

@@ -4,8 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#define ONE_OF(...) ((int[]){__VA_ARGS__})[random_between(0, COUNT(((int[]){__VA_ARGS__})) - 1)]
-
 mulacc_tensor any_operand(mulacc_type type, shape extent, layout order) {
     if (element_of(type)->bytes)
         return operand(type, extent, order, REALS);
@@ -23,8 +21,7 @@ mulacc_tensor any_operand(mulacc_type type, shape extent, layout order) {
     return tensor;
 }
 
-static const mulacc_tensor *random_entries(mulacc_type type, shape extent, double low,
-                                           double high) {
+const mulacc_tensor *random_entries(mulacc_type type, shape extent, double low, double high) {
     double *values = operand_memory(shape_count(extent) * sizeof(double));
     for (int64_t i = 0; i < shape_count(extent); i++)
         values[i] = type == MULACC_F32 ? low + (high - low) * random_between(0, 1000) / 1000
@@ -105,7 +102,7 @@ double *decode(const mulacc_tensor *tensor, shape extent) {
     return values;
 }
 
-static mulacc_type random_narrow_float(void) {
+mulacc_type random_narrow_float(void) {
     return ONE_OF(MULACC_F32, MULACC_F32, MULACC_TF32, MULACC_BF16, MULACC_BF16, MULACC_F16,
                   MULACC_F16);
 }
@@ -126,7 +123,7 @@ static mulacc_tensor random_mixed_term(const product *p) {
     return term;
 }
 
-static void add_mixed_epilogue(product *p) {
+void add_mixed_epilogue(product *p) {
     const bool exact = p->out.type == MULACC_S32;
     p->alpha = ONE_OF(1, 1, -3, 2) * (exact ? 1 : 0.3);
     p->beta = ONE_OF(0, 1, -2);

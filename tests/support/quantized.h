@@ -4,6 +4,17 @@
 
 #include "product.h"
 
+#define ONE_OF(...) ((int[]){__VA_ARGS__})[random_between(0, COUNT(((int[]){__VA_ARGS__})) - 1)]
+
+/* f32, tf32, bf16 or f16. */
+mulacc_type random_narrow_float(void);
+
+/* Scales or zero points from `low` to `high`, in a random layout. */
+const mulacc_tensor *random_entries(mulacc_type type, shape extent, double low, double high);
+
+/* A random epilogue whose terms have any types that go with the output's. */
+void add_mixed_epilogue(product *p);
+
 /* Random elements of any type. Of the layout, a 4-bit operand ignores what it cannot have. */
 mulacc_tensor any_operand(mulacc_type type, shape extent, layout order);
 

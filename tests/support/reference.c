@@ -157,30 +157,38 @@ static void lower(const product *p, double *a, int64_t a_rows, double *b, int64_
     }
 }
 
+double roundoff_of_sums(const product *p, int64_t k) {
+    /* Scales cost up to three more roundings of each product, and Arm's bf16 dot rounds to odd. */
+    const double roundoff = p->values == REALS ? roundoff_of(p) : 0;
+    if (p->a.quantization || p->b.quantization || p->options.flags & MULACC_QUANTIZE_A)
+        return roundoff * (1 + 3.0 / max64(k, 1));
+    return p->a.type == MULACC_BF16 && p->b.type == MULACC_BF16 ? 2 * roundoff : roundoff;
+}
+
+expectation *expect_epilogue(const product *p, expectation *sums) {
+    const shape out = shape_of(&p->out);
+    const mulacc_tensor *c_tensor = p->c.type ? &p->c : &p->out;
+    const double *c = term(p->beta == 0 ? NULL : c_tensor, out);
+    const double *bias = term(&p->bias, out), *addend = term(&p->addend, out);
+    for (int64_t i = 0, count = shape_count(out); i < count; i++)
+        sums[i] = finish(p, sums[i], c[i], bias[i], addend[i]);
+    if (element_of(p->out.type)->bytes == 1)
+        requantise(&p->out, sums);
+    return sums;
+}
+
 expectation *expect_product(const product *p) {
     shape out = shape_of(&p->out);
     int64_t m = out.size[out.rank - 2], n = out.size[out.rank - 1], k = p->a.size[p->a.rank - 1];
-    const mulacc_tensor *c_tensor = p->c.type ? &p->c : &p->out;
     double *a = factor(&p->a, false, out), *b = factor(&p->b, true, out);
-    const double *c = term(p->beta == 0 ? NULL : c_tensor, out);
-    const double *bias = term(&p->bias, out), *addend = term(&p->addend, out);
-    /* Scales cost up to three more roundings of each product, and Arm's bf16 dot rounds to odd. */
-    double roundoff = p->values == REALS ? roundoff_of(p) : 0;
-    if (p->a.quantization || p->b.quantization || p->options.flags & MULACC_QUANTIZE_A)
-        roundoff *= 1 + 3.0 / max64(k, 1);
-    else if (p->a.type == MULACC_BF16 && p->b.type == MULACC_BF16)
-        roundoff *= 2;
-
+    const double roundoff = roundoff_of_sums(p, k);
     int64_t count = shape_count(out);
     if (count)
         lower(p, a, count / n, b, count / m, k);
-    expectation *expected = operand_memory(count * sizeof *expected);
+    expectation *sums = operand_memory(count * sizeof *sums);
     for (int64_t i = 0; i < count; i++) {
         int64_t row = i / n, column = row / m * n + i % n;
-        expectation sum = dot(a + row * k, b + column * k, p->alpha == 0 ? 0 : k, roundoff);
-        expected[i] = finish(p, sum, c[i], bias[i], addend[i]);
+        sums[i] = dot(a + row * k, b + column * k, p->alpha == 0 ? 0 : k, roundoff);
     }
-    if (element_of(p->out.type)->bytes == 1)
-        requantise(&p->out, expected);
-    return expected;
+    return expect_epilogue(p, sums);
 }

@@ -18,4 +18,15 @@ expectation expect_activation(const product *p, long double x);
  * operands do. */
 expectation *expect_product(const product *p);
 
+/* A sum of k products is within k times this of the sum of their magnitudes. */
+double roundoff_of_sums(const product *p, int64_t k);
+
+/* Turns the expected sums into the expected outputs, in place. */
+expectation *expect_epilogue(const product *p, expectation *sums);
+
+/* Runs `p` with `run`, and says what is wrong with an output or the memory around it, or is NULL.
+ */
+const char *fault_against(const product *p, const expectation *expected,
+                          mulacc_status (*run)(const product *p));
+
 #endif

@@ -22,9 +22,10 @@ INLINE vec fetch(const struct view *view, int64_t i, int64_t j, int count) {
     return view->column ? gather(from, view->column, count) : v_splat(load_real(from));
 }
 
-static void finish_rows(const struct epilogue *e, const struct view *view, int64_t first_row,
+static void finish_rows(const struct gemm_problem *p, const struct view *view, int64_t first_row,
                         int64_t first_column, int64_t m, int64_t n, const char *sums,
                         ptrdiff_t sums_row) {
+    const struct epilogue *e = &p->epilogue;
     const vec alpha = v_splat((real)e->alpha), beta = v_splat((real)e->beta);
     const vec low = v_splat((real)e->low), high = v_splat((real)e->high);
     for (int64_t i = first_row; i < first_row + m; i++, sums += sums_row)
@@ -55,33 +56,41 @@ static void transpose(const char *from, ptrdiff_t from_row, int64_t rows, int64_
                        to + i * REAL_BYTES, to_row, false);
 }
 
-void PER_VARIANT(finish)(const struct gemm_problem *p, const struct view *view, int64_t i,
-                         int64_t j, int64_t m, int64_t n, const char *sums, ptrdiff_t sums_row) {
-    const struct epilogue *e = &p->epilogue;
-    if (view[OUT].column == REAL_BYTES || view[OUT].row != REAL_BYTES) {
-        finish_rows(e, view, i, j, m, n, sums, sums_row);
+void PER_VARIANT(finish_along)(finish_function *by_rows, const struct gemm_problem *p,
+                               const struct view *view, int64_t i, int64_t j, int64_t m, int64_t n,
+                               const char *sums, ptrdiff_t sums_row) {
+    const int64_t bytes = type_bytes(p->type_of[OUT]);
+    if (view[OUT].column == bytes || view[OUT].row != bytes) {
+        by_rows(p, view, i, j, m, n, sums, sums_row);
         return;
     }
 
     /* The output is contiguous down its columns, so turn the sums to match, a few at a time. */
-    enum { HEIGHT = 128, WIDTH = 16 };
-    _Alignas(VECTOR_BYTES) real turned[WIDTH][HEIGHT];
-    struct view turned_view[OPERANDS];
-    for (int operand = OUT; operand < OPERANDS; operand++)
-        turned_view[operand] = view_transposed(view[operand]);
-    for (int64_t column = 0; column < n; column += WIDTH)
-        for (int64_t row = 0; row < m; row += HEIGHT) {
-            const int64_t rows = min64(HEIGHT, m - row), columns = min64(WIDTH, n - column);
+    enum { TALL = 128, WIDE = 16 };
+    _Alignas(VECTOR_BYTES) real turned[WIDE][TALL];
+    struct view turned_view[VIEWS];
+    for (int operand = 0; operand < p->views; operand++)
+        turned_view[operand % OPERANDS < OUT ? operand ^ 1 : operand] =
+            view_transposed(view[operand]);
+    const bool copies = !p->mixed_epilogue && is_plain(&p->epilogue, view);
+    for (int64_t column = 0; column < n; column += WIDE)
+        for (int64_t row = 0; row < m; row += TALL) {
+            const int64_t rows = min64(TALL, m - row), columns = min64(WIDE, n - column);
             const char *from = sums + row * sums_row + column * REAL_BYTES;
-            if (is_plain(e, view)) {
+            if (copies) {
                 const struct view out = view_at(view[OUT], i + row, j + column);
                 transpose(from, sums_row, rows, columns, out.data, out.column);
             } else {
                 transpose(from, sums_row, rows, columns, (char *)turned, sizeof turned[0]);
-                finish_rows(e, turned_view, j + column, i + row, columns, rows, (char *)turned,
-                            sizeof turned[0]);
+                by_rows(p, turned_view, j + column, i + row, columns, rows, (char *)turned,
+                        sizeof turned[0]);
             }
         }
+}
+
+void PER_VARIANT(finish)(const struct gemm_problem *p, const struct view *view, int64_t i,
+                         int64_t j, int64_t m, int64_t n, const char *sums, ptrdiff_t sums_row) {
+    PER_VARIANT(finish_along)(finish_rows, p, view, i, j, m, n, sums, sums_row);
 }
 
 void PER_VARIANT(add)(char *sums, int64_t bytes, const char *part, ptrdiff_t stride,

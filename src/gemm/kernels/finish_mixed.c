@@ -86,9 +86,9 @@ static void finish_row(const struct epilogue *given, const struct inputs *in, co
                       to);
 }
 
-static void finish(const struct gemm_problem *p, const struct view *view, int64_t first_row,
-                   int64_t first_column, int64_t m, int64_t n, const char *sums,
-                   ptrdiff_t sums_row) {
+static void mixed_rows(const struct gemm_problem *p, const struct view *view, int64_t first_row,
+                       int64_t first_column, int64_t m, int64_t n, const char *sums,
+                       ptrdiff_t sums_row) {
     struct inputs in;
     _Alignas(VECTOR_BYTES) float result[RUN_BLOCK];
     in.integers = p->type == MULACC_S32;
@@ -98,8 +98,9 @@ static void finish(const struct gemm_problem *p, const struct view *view, int64_
         const int64_t j = first_column + done, count = min64(RUN_BLOCK, n - done);
         in.column_scale.values = in.c.values = in.bias.values = in.addend.values = NULL;
         if (in.integers && view[SCALES + B].data)
-            fetch(&(struct run){.codes = line_at(p, view, SCALES + B, 0, j)}, count,
-                  &in.column_scale);
+            fetch(&(struct run){.codes = {view_at(view[SCALES + B], 0, j).data,
+                                          view[SCALES + B].column, MULACC_F32, false}},
+                  count, &in.column_scale);
         for (int64_t i = first_row; i < first_row + m; i++) {
             const char *from = sums + (i - first_row) * sums_row + done * REAL_BYTES;
             const struct run out = run_at(p, view, OUT, i, j);
@@ -127,9 +128,9 @@ INLINE uvec integers_at(const struct view *view, int64_t i, int64_t j, int count
 
 static ivec bound(double x) { return (ivec){0} + (int32_t)fmax(INT32_MIN, fmin(x, INT32_MAX)); }
 
-static void finish_integers(const struct gemm_problem *p, const struct view *view,
-                            int64_t first_row, int64_t first_column, int64_t m, int64_t n,
-                            const char *sums, ptrdiff_t sums_row) {
+static void integer_rows(const struct gemm_problem *p, const struct view *view, int64_t first_row,
+                         int64_t first_column, int64_t m, int64_t n, const char *sums,
+                         ptrdiff_t sums_row) {
     const struct epilogue *e = &p->epilogue;
     const uint32_t alpha = (int32_t)e->alpha, beta = (int32_t)e->beta;
     const bool clamps = e->activation == MULACC_CLAMP;
@@ -145,6 +146,16 @@ static void finish_integers(const struct gemm_problem *p, const struct view *vie
             y += integers_at(&view[ADDEND], i, j, count);
             v_store_codes(32, view_at(view[OUT], i, j).data, view[OUT].column, count, y);
         }
+}
+
+static void finish(const struct gemm_problem *p, const struct view *view, int64_t i, int64_t j,
+                   int64_t m, int64_t n, const char *sums, ptrdiff_t sums_row) {
+    PER_VARIANT(finish_along)(mixed_rows, p, view, i, j, m, n, sums, sums_row);
+}
+
+static void finish_integers(const struct gemm_problem *p, const struct view *view, int64_t i,
+                            int64_t j, int64_t m, int64_t n, const char *sums, ptrdiff_t sums_row) {
+    PER_VARIANT(finish_along)(integer_rows, p, view, i, j, m, n, sums, sums_row);
 }
 
 const struct mixed_parts PER_VARIANT(mixed) = {PER_VARIANT(store_b), PER_VARIANT(convert_a),

@@ -21,6 +21,11 @@ pack_b_function PER_VARIANT(pack_b);
 finish_function PER_VARIANT(finish);
 add_function PER_VARIANT(add);
 
+/* Runs `by_rows` in the direction in which the output is contiguous. */
+void PER_VARIANT(finish_along)(finish_function *by_rows, const struct gemm_problem *p,
+                               const struct view *view, int64_t i, int64_t j, int64_t m, int64_t n,
+                               const char *sums, ptrdiff_t sums_row);
+
 /* Only in f32 variants. gather_words is the part of store_b that moves the codes, of any width. */
 store_b_function PER_VARIANT(gather_words);
 store_b_function PER_VARIANT(store_b);

@@ -112,7 +112,7 @@ static void convert_blocks(const struct run *from, int64_t n, const struct run *
  * take turns. */
 static void convert(const struct run *from, int64_t n, const struct run *to, bool stream) {
     const mulacc_type type = to->codes.type;
-    const int64_t bytes = type_bytes(type),
+    const int64_t bytes = div_up(code_bits(type), 8),
                   gap = (int64_t)(-(uintptr_t)to->codes.data % CACHE_LINE);
     if (!stream || n < RUN_BLOCK || !is_dense(&from->codes) || !is_dense(&to->codes) ||
         gap % bytes || is_integer(from->codes.type) || from->codes.type == type ||

@@ -1,0 +1,84 @@
+/* Reads the convolution sets, and expands them and --layer by form. */
+#include "layers.h"
+
+#include "bench_config.h"
+#include "harness/support.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char LAYERS_PATH[] = SHAPES_DIRECTORY "/conv.csv";
+
+/* `v` is a row's numbers, from n to groups. */
+static void offer(bench_plan *plan, const char *set, const char *stem, const int *v, int weight,
+                  conv_form form) {
+    const bench_options *options = plan->options;
+    layer l = {{options->batch ? options->batch : v[0], v[1], v[2], v[3]},
+               {v[4], v[13] ? v[1] / v[13] : 0, v[5], v[6]},
+               .params = {sizeof l.params,
+                          0,
+                          0,
+                          v[13],
+                          {v[7], v[8]},
+                          {v[11], v[12]},
+                          {v[9], v[10]},
+                          {v[9], v[10]}},
+               .form = form,
+               .weight = weight};
+    mulacc_tensor x = {.type = MULACC_F32, .rank = 4}, w = x;
+    memcpy(x.size, l.x, sizeof l.x);
+    memcpy(w.size, l.w, sizeof l.w);
+    if (mulacc_conv_output_size(&x, &w, &l.params, l.out) != MULACC_OK)
+        fail("the layer %s cannot run: %s", stem, mulacc_error_message());
+    double inputs = 1, weights = 1, outputs = 1;
+    for (int axis = 0; axis < 4; axis++) {
+        inputs *= (double)l.x[axis];
+        weights *= (double)l.w[axis];
+        outputs *= (double)l.out[axis];
+    }
+    const double needed = 16 * (inputs + 3 * weights + outputs);
+    const double present = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    if (inputs * weights == 0)
+        fail("the layer %s is empty", stem);
+    if (needed > present)
+        fail("%s needs %.1f GB, but this machine has %.1f GB", stem, 1e-9 * needed, 1e-9 * present);
+
+    char group[SET_NAME_BYTES];
+    snprintf(group, sizeof group, "%.14s%s%s", set, form ? ":" : "", form ? CONV_NAMES[form] : "");
+    plan_add(plan, group, stem, &l, sizeof l);
+}
+
+/* Returns false if the line is not a row. */
+static bool offer_line(bench_plan *plan, const char *line, conv_form form) {
+    char set[24], stem[64];
+    int v[LAYER_NUMBERS + 1], used = 0;
+    if (sscanf(line, "%23[^,],%63[^,]%n", set, stem, &used) != 2)
+        return false;
+    for (int i = 0; i < COUNT(v); i++)
+        /* NOLINTNEXTLINE(cert-err34-c): the field width rules out overflow. */
+        if (sscanf(line += used, ",%9d%n", &v[i], &used) != 1)
+            return false;
+    if (plan_wants_set(plan, set))
+        offer(plan, set, stem, v, strcmp(set, "resnet50") == 0 ? v[LAYER_NUMBERS] : 0, form);
+    return true;
+}
+
+void offer_layers(bench_plan *plan, conv_form form) {
+    FILE *file = fopen(LAYERS_PATH, "r");
+    if (!file)
+        fail("cannot read '%s': %s", LAYERS_PATH, strerror(errno));
+    char line[256];
+    for (int number = 1; fgets(line, sizeof line, file); number++)
+        if (number > 1 && line[strspn(line, " \r\n")] && !offer_line(plan, line, form))
+            fail("line %d of '%s' does not have the columns of its heading", number, LAYERS_PATH);
+    fclose(file);
+
+    for (int i = 0; i < plan->options->layer_count; i++) {
+        const int *v = plan->options->layers[i];
+        char stem[96];
+        snprintf(stem, sizeof stem, "%d_%dx%dx%dx%d_to_%d", i + 1, v[0], v[1], v[2], v[3], v[4]);
+        offer(plan, "custom", stem, v, 0, form);
+    }
+}

@@ -1,0 +1,212 @@
+/* The exported convolution and its plans. */
+#include "mulacc/conv.h"
+
+#include <string.h>
+
+#include "conv/phases.h"
+#include "conv/validate.h"
+#include "runtime/error.h"
+#include "runtime/trace.h"
+
+static const char *const weight_names[NAMES] = PART_NAMES("w");
+
+mulacc_status mulacc_conv_output_size(const mulacc_tensor *x, const mulacc_tensor *w,
+                                      const mulacc_conv_params *params, int64_t *size) {
+    mulacc_tensor input, weights;
+    struct geometry g;
+    struct axis axis[AXES];
+    if (!size)
+        return FAIL(MULACC_ERROR_ARGUMENT, "size is NULL; it must point to the result");
+    TRY(mla_conv_check_shape("x", x, &input));
+    TRY(mla_conv_check_shape("w", w, &weights));
+    TRY(mla_conv_check_geometry("w", &weights, params, &g));
+    TRY(mla_conv_check_input(&g, &input, true, axis));
+    size[0] = axis[BATCH].out;
+    size[1] = g.groups * g.kg;
+    for (int at = 2; at < g.rank; at++)
+        size[at] = axis[at + AXES - g.rank].out;
+    return MULACC_OK;
+}
+
+/* All of a plan but its memory. */
+static mulacc_status draft(const mulacc_context *context, const mulacc_tensor *x,
+                           const mulacc_tensor *w, const mulacc_conv_params *params, uint32_t flags,
+                           struct coded *weights, mulacc_conv_plan *plan) {
+    mulacc_tensor input;
+    struct axis axis[AXES];
+    *plan = (mulacc_conv_plan){.flags = flags, .allocator = context->allocator};
+    TRY(mla_conv_check_shape("x", x, &input));
+    TRY(mla_check_coded(weight_names, w, weights));
+    TRY(mla_conv_check_geometry("w", w, params, &plan->geometry));
+    TRY(mla_conv_check_input(&plan->geometry, &input, false, axis));
+    TRY(mla_conv_check_weights(&plan->geometry, weights, input.type));
+    TRY(mla_conv_check_shape("w", w, &plan->w));
+    plan->w.type = as_input(w->type);
+    plan->x_type = as_input(input.type);
+    plan->has_scales = weights->part[SCALE].tensor;
+    plan->has_zeros = weights->part[ZERO].tensor;
+    return mla_conv_select(plan, axis, &context->cpu);
+}
+
+static mulacc_status build(const mulacc_context *context, const mulacc_conv_plan *drafted,
+                           const struct coded *weights, mulacc_conv_plan **plan, int *threads) {
+    void *memory;
+    TRY(mla_check_values(mla_precision_kernel(context->cpu.features), weights));
+    TRY(mla_allocate(context, "a convolution's weights", drafted->bytes, &memory));
+    *plan = mla_conv_place(drafted, memory);
+    *threads = mla_conv_pack(context, *plan, weights);
+    return MULACC_OK;
+}
+
+/* With `choice` this only says what it would do. */
+static mulacc_status use(const mulacc_context *context, const mulacc_conv_plan *plan,
+                         const mulacc_tensor *x, const mulacc_tensor *out,
+                         const mulacc_epilogue *epilogue, const mulacc_options *options,
+                         mulacc_choice *choice, int64_t start) {
+    struct gemm_problem kind;
+    struct conv_problem problem;
+    mulacc_choice ours;
+    TRY(mla_conv_validate(context, plan, x, out, epilogue, !choice, &kind, &problem));
+    TRY(mla_conv_run(context, plan, &problem, choice ? NULL : options, choice ? choice : &ours));
+    if (context->verbose && !choice)
+        mla_trace(start, ours.threads, "conv%s %s * %s kernel=%s method=%s",
+                  plan->geometry.params.transposed ? " (transposed)" : "", mla_shape_text(x).text,
+                  mla_shape_text(&plan->w).text, ours.kernel, ours.method);
+    return MULACC_OK;
+}
+
+/* Checks a call that has no plan yet, and says what it would do. */
+static mulacc_status check_once(const mulacc_context *context, const mulacc_tensor *x,
+                                const mulacc_tensor *w, const mulacc_tensor *out,
+                                const mulacc_conv_params *params, const mulacc_epilogue *epilogue,
+                                const mulacc_options *options, struct coded *weights,
+                                mulacc_conv_plan *plan, mulacc_choice *choice) {
+    struct operand written;
+    TRY(draft(context, x, w, params, options->flags, weights, plan));
+    TRY(use(context, plan, x, out, epilogue, options, choice, 0));
+    TRY(mla_check_tensor("out", out, &written));
+    TRY(mla_check_disjoint(&written, weights->part));
+    return mla_check_parts_disjoint(&written, weights);
+}
+
+mulacc_status mulacc_conv(const mulacc_context *context, const mulacc_tensor *x,
+                          const mulacc_tensor *w, const mulacc_tensor *out,
+                          const mulacc_conv_params *params, const mulacc_epilogue *epilogue,
+                          const mulacc_options *given) {
+    TRY(mla_resolve_context(&context));
+    const int64_t start = context->verbose ? mla_now() : 0;
+    mulacc_options options;
+    struct coded weights;
+    mulacc_conv_plan drafted, *plan;
+    int threads;
+    TRY(mla_read_options(given, &options));
+    TRY(check_once(context, x, w, out, params, epilogue, &options, &weights, &drafted,
+                   &(mulacc_choice){0}));
+    TRY(build(context, &drafted, &weights, &plan, &threads));
+    const mulacc_status status = use(context, plan, x, out, epilogue, &options, NULL, start);
+    mulacc_conv_plan_destroy(plan);
+    return status;
+}
+
+mulacc_status mulacc_conv_query(const mulacc_context *context, const mulacc_tensor *x,
+                                const mulacc_tensor *w, const mulacc_tensor *out,
+                                const mulacc_conv_params *params, const mulacc_epilogue *epilogue,
+                                const mulacc_options *given, mulacc_choice *choice) {
+    TRY(mla_resolve_context(&context));
+    mulacc_options options;
+    struct coded weights;
+    mulacc_conv_plan drafted;
+    mulacc_choice ours;
+    TRY(mla_read_options(given, &options));
+    TRY(check_once(context, x, w, out, params, epilogue, &options, &weights, &drafted, &ours));
+    return mla_write_struct("choice", choice, &ours, sizeof ours);
+}
+
+static void trace_packing(const mulacc_context *context, const mulacc_conv_plan *plan,
+                          int64_t start, int threads) {
+    if (context->verbose)
+        mla_trace(start, threads, "conv pack %s kernel=%s method=%s", mla_shape_text(&plan->w).text,
+                  plan->kernel->gemm->name, plan->algorithm->name);
+}
+
+mulacc_status mulacc_conv_plan_create(const mulacc_context *context, const mulacc_tensor *x,
+                                      const mulacc_tensor *w, const mulacc_conv_params *params,
+                                      const mulacc_options *given, mulacc_conv_plan **plan) {
+    TRY(mla_resolve_context(&context));
+    const int64_t start = context->verbose ? mla_now() : 0;
+    if (!plan)
+        return FAIL(MULACC_ERROR_ARGUMENT, "plan is NULL; it must point to the result");
+    mulacc_options options;
+    struct coded weights;
+    mulacc_conv_plan drafted;
+    int threads;
+    TRY(mla_read_options(given, &options));
+    TRY(draft(context, x, w, params, options.flags, &weights, &drafted));
+    TRY(build(context, &drafted, &weights, plan, &threads));
+    trace_packing(context, *plan, start, threads);
+    return MULACC_OK;
+}
+
+static mulacc_status check_plan(const mulacc_context **context, const mulacc_conv_plan *plan,
+                                const mulacc_options *given, mulacc_options *options) {
+    TRY(mla_resolve_context(context));
+    if (!plan)
+        return FAIL(MULACC_ERROR_ARGUMENT, "plan is NULL");
+    if (plan->kernel->gemm->features & ~(*context)->cpu.features)
+        return FAIL(MULACC_ERROR_ARGUMENT,
+                    "the plan was made for %s, which the context does not allow",
+                    plan->kernel->gemm->name);
+    TRY(mla_read_options(given, options));
+    if (options->flags & ~plan->flags)
+        return FAIL(MULACC_ERROR_ARGUMENT, "options.flags is 0x%x, but the plan was made with 0x%x",
+                    options->flags, plan->flags);
+    return MULACC_OK;
+}
+
+mulacc_status mulacc_conv_plan_run(const mulacc_context *context, const mulacc_conv_plan *plan,
+                                   const mulacc_tensor *x, const mulacc_tensor *out,
+                                   const mulacc_epilogue *epilogue, const mulacc_options *given) {
+    mulacc_options options;
+    TRY(check_plan(&context, plan, given, &options));
+    return use(context, plan, x, out, epilogue, &options, NULL, context->verbose ? mla_now() : 0);
+}
+
+mulacc_status mulacc_conv_plan_query(const mulacc_context *context, const mulacc_conv_plan *plan,
+                                     const mulacc_tensor *x, const mulacc_tensor *out,
+                                     const mulacc_epilogue *epilogue, const mulacc_options *given,
+                                     mulacc_choice *choice) {
+    mulacc_options options;
+    mulacc_choice ours;
+    TRY(check_plan(&context, plan, given, &options));
+    TRY(use(context, plan, x, out, epilogue, &options, &ours, 0));
+    return mla_write_struct("choice", choice, &ours, sizeof ours);
+}
+
+mulacc_status mulacc_conv_plan_repack(const mulacc_context *context, mulacc_conv_plan *plan,
+                                      const mulacc_tensor *w, const mulacc_options *given) {
+    mulacc_options options;
+    struct coded weights;
+    TRY(check_plan(&context, plan, given, &options));
+    const int64_t start = context->verbose ? mla_now() : 0;
+    TRY(mla_check_coded(weight_names, w, &weights));
+    if (w->rank != plan->w.rank || memcmp(w->size, plan->w.size, w->rank * sizeof w->size[0]) != 0)
+        return FAIL(MULACC_ERROR_ARGUMENT, "w has the shape %s, but the plan was made for %s",
+                    mla_shape_text(w).text, mla_shape_text(&plan->w).text);
+    if (as_input(w->type) != plan->w.type || !weights.part[SCALE].tensor == plan->has_scales ||
+        !weights.part[ZERO].tensor == plan->has_zeros)
+        return FAIL(MULACC_ERROR_TYPE,
+                    "w must be as the plan's was: %s, %s scales and %s zero points",
+                    type_name(plan->w.type), plan->has_scales ? "with" : "without",
+                    plan->has_zeros ? "with" : "without");
+    TRY(mla_conv_check_weights(&plan->geometry, &weights, plan->x_type));
+    TRY(mla_check_values(mla_precision_kernel(context->cpu.features), &weights));
+    trace_packing(context, plan, start, mla_conv_pack(context, plan, &weights));
+    return MULACC_OK;
+}
+
+uint64_t mulacc_conv_plan_bytes(const mulacc_conv_plan *plan) { return plan ? plan->bytes : 0; }
+
+void mulacc_conv_plan_destroy(mulacc_conv_plan *plan) {
+    if (plan)
+        plan->allocator.release(plan->allocator.user, plan);
+}

@@ -1,0 +1,165 @@
+/* Depthwise and narrow groups: each lane is an output channel, and a tile is a run of pixels along
+ * the width. An input vector is loaded once for three taps. */
+#include "conv/kernels/parts.h"
+
+enum { SHORT_RUN = 8, LONG_RUN = VECTOR_REGISTERS > 16 ? 14 : SHORT_RUN, AT_ONCE = 3 };
+
+/* Constants wherever these functions are inlined. */
+struct shape {
+    int run;
+    int slide;     /* tap steps from one output to the next, or 0 if that is not 1 or 2 */
+    bool permutes; /* else the vector is whole, and lane i takes input i */
+};
+
+struct pick {
+    vmask mask;
+    ivec order;
+};
+
+INLINE vec load_input(struct shape s, const char *from, const struct pick *pick) {
+    return s.permutes ? v_permute(v_load_part(from, pick->mask), pick->order) : v_load(from);
+}
+
+/* Bit j of `present` says whether the input at x + j * step exists. A branch on it skips the
+ * padding, and costs less than a mask. */
+INLINE void multiply_taps(struct shape s, int taps, vec *sum, const char *x, ptrdiff_t step,
+                          const char *w, ptrdiff_t w_step, uint32_t present,
+                          const struct pick *pick) {
+    const int slide = taps == 1 ? 1 : s.slide;
+    vec weight[AT_ONCE];
+    UNROLL
+    for (int t = 0; t < taps; t++)
+        weight[t] = v_load(w + t * w_step);
+    UNROLL
+    for (int j = 0; j < (s.run - 1) * slide + taps; j++, x = in_register(x + step)) {
+        if (UNLIKELY(!(present & 1U << j)))
+            continue;
+        const vec input = load_input(s, x, pick);
+        UNROLL
+        for (int t = 0; t < taps; t++)
+            if (j >= t && (j - t) % slide == 0 && (j - t) / slide < s.run)
+                sum[(j - t) / slide] = v_accumulate(sum[(j - t) / slide], input, weight[t]);
+    }
+}
+
+INLINE void multiply(struct shape s, vec *sum, const struct lane_row *r, const char *x,
+                     const char *w, const uint32_t *present, vmask mask, ivec order) {
+    const int cg = s.permutes ? r->cg : 1;
+    const int64_t taps = r->width.taps;
+    const ptrdiff_t w_step = (ptrdiff_t)cg * VECTOR_BYTES, tap_step = r->x.tap_step[WIDTH];
+    for (int64_t d = 0; d < r->depths; d++, x += r->x.tap_step[DEPTH], w += r->w_depth)
+        for (int64_t h = 0; h < r->heights; h++)
+            for (int c = 0; c < cg; c++) {
+                const struct pick pick = {mask, order + c};
+                const char *from = x + h * r->x.tap_step[HEIGHT];
+                const char *weights = w + h * taps * w_step + c * VECTOR_BYTES;
+                int64_t t = 0;
+                for (; s.slide && t + AT_ONCE <= taps; t += AT_ONCE)
+                    multiply_taps(s, AT_ONCE, sum, from + t * tap_step, tap_step,
+                                  weights + t * w_step, w_step, present[t], &pick);
+                for (; t < taps; t++)
+                    multiply_taps(s, 1, sum, from + t * tap_step, r->x.out_step[WIDTH],
+                                  weights + t * w_step, w_step, present[t], &pick);
+            }
+}
+
+/* `count` outputs from number `first` of the row, for the groups from `group` to `end`. */
+INLINE void tiles_of(struct shape s, const struct lane_row *r, int64_t first, int count,
+                     int64_t group, int64_t end, const uint32_t *present, ivec order) {
+    const int per_vector = s.permutes ? r->per_vector : LANES;
+    const ptrdiff_t out_step = r->out.step[WIDTH];
+    const char *w = r->w + (group ? group / per_vector * r->w_vector : 0);
+    for (; group < end; group += per_vector, w += r->w_vector) {
+        const int groups = (int)min64(per_vector, end - group);
+        const ptrdiff_t offset = group * r->kg * REAL_BYTES;
+        const vmask outputs = v_first(s.permutes ? groups * r->kg : LANES);
+        vec sum[LONG_RUN];
+        UNROLL
+        for (int i = 0; i < s.run; i++)
+            sum[i] = (vec){0};
+        multiply(s, sum, r, r->x.data + first * r->x.out_step[WIDTH] + group * r->cg * REAL_BYTES,
+                 w, present, v_first(groups * r->cg), order);
+        if (REAL_BITS == 32 && r->to_integers) {
+            UNROLL
+            for (int i = 0; i < s.run; i++)
+                sum[i] = (vec) __builtin_convertvector(sum[i], ivec);
+        } else if (!r->out.ending.plain) {
+            const struct vector_ending e = ending_at(&r->out.ending, offset, outputs);
+            UNROLL
+            for (int i = 0; i < s.run; i++)
+                sum[i] = end_vector(&e, sum[i]);
+        }
+        char *out = r->out.data + first * out_step + offset;
+        UNROLL
+        for (int i = 0; i < s.run; i++, out += out_step)
+            if (LIKELY(i < count))
+                v_store_part(out, outputs, sum[i]);
+    }
+}
+
+static uint32_t bits_of(struct range range) {
+    return (uint32_t)((UINT64_C(1) << range.end) - (UINT64_C(1) << range.begin));
+}
+
+INLINE void tiles_sliding(int slide, const struct lane_row *r, int64_t first, int count,
+                          ivec order) {
+    const struct axis *axis = &r->width;
+    uint32_t present[MAX_LANE_TAPS];
+    for (int64_t t = 0; t < axis->taps;) {
+        const int64_t input = input_of(axis, r->first + first, t);
+        const bool together = slide && t + AT_ONCE <= axis->taps;
+        present[t] =
+            bits_of(together ? inside(axis, input, axis->dilation, (count - 1) * slide + AT_ONCE)
+                             : inside(axis, input, axis->stride, count));
+        t += together ? AT_ONCE : 1;
+    }
+    const int64_t whole = r->cg == 1 && r->kg == 1 ? r->groups & -LANES : 0;
+    if (count > SHORT_RUN && LONG_RUN > SHORT_RUN) {
+        tiles_of((struct shape){LONG_RUN, slide, false}, r, first, count, 0, whole, present, order);
+        tiles_of((struct shape){LONG_RUN, slide, true}, r, first, count, whole, r->groups, present,
+                 order);
+    } else {
+        tiles_of((struct shape){SHORT_RUN, slide, false}, r, first, count, 0, whole, present,
+                 order);
+        tiles_of((struct shape){SHORT_RUN, slide, true}, r, first, count, whole, r->groups, present,
+                 order);
+    }
+}
+
+void PER_VARIANT(lanes)(const struct lane_row *r) {
+    ivec order = {0};
+    for (int group = 0, lane = 0; group < r->per_vector; group++)
+        for (int k = 0; k < r->kg; k++)
+            order[lane++] = group * r->cg;
+    const struct axis *axis = &r->width;
+    const bool is_dense =
+        r->x.out_step[WIDTH] * axis->dilation == r->x.tap_step[WIDTH] * axis->stride;
+    for (int64_t first = 0; first < r->count; first += LONG_RUN) {
+        const int count = (int)min64(LONG_RUN, r->count - first);
+        if (is_dense && axis->stride == axis->dilation)
+            tiles_sliding(1, r, first, count, order);
+        else if (is_dense && axis->stride == 2 * axis->dilation)
+            tiles_sliding(2, r, first, count, order);
+        else
+            tiles_sliding(0, r, first, count, order);
+    }
+}
+
+/* The steps go to four sums in turn, whatever the width of a vector. */
+void PER_VARIANT(column_products)(const char *x, const char *y, int64_t steps, int64_t n,
+                                  char *sums) {
+    for (int64_t j = 0; j < n; j += LANES) {
+        const vmask mask = v_first((int)min64(LANES, n - j));
+        vec sum[4] = {{0}};
+        for (int64_t l = 0; l < steps; l += 4) {
+            UNROLL
+            for (int u = 0; u < 4; u++) {
+                const ptrdiff_t at = (l + u) * STRIP_BYTES + j * REAL_BYTES;
+                if (l + u < steps)
+                    sum[u] = v_fma(v_load_part(x + at, mask), v_load_part(y + at, mask), sum[u]);
+            }
+        }
+        char *at = sums + j * REAL_BYTES;
+        v_store_part(at, mask, v_load_part(at, mask) + ((sum[0] + sum[1]) + (sum[2] + sum[3])));
+    }
+}

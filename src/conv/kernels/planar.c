@@ -1,0 +1,66 @@
+/* Few output channels: each lane is a pixel, and the weights are broadcast. */
+#include "conv/kernels/parts.h"
+
+enum { MOST_VECTORS = 8 };
+
+/* The sums, the weights and one input fill the registers. */
+INLINE int most_vectors(int rows) {
+    return (int)min64(MOST_VECTORS, (VECTOR_REGISTERS - 1 - rows) / rows);
+}
+
+INLINE void tile(int rows, int vectors, const struct plane_row *r, ptrdiff_t at) {
+    vec sum[PLANAR_ROWS][MOST_VECTORS];
+    UNROLL
+    for (int i = 0; i < rows; i++) {
+        UNROLL
+        for (int j = 0; j < vectors; j++)
+            sum[i][j] = (vec){0};
+    }
+    const char *w = r->w, *first = r->x + at;
+    const ptrdiff_t w_step = r->w_step;
+    for (const ptrdiff_t *offset = r->offset, *end = offset + r->steps; offset != end;
+         offset++, w += w_step) {
+        const char *x = in_register(first + *offset);
+        vec weight[PLANAR_ROWS];
+        UNROLL
+        for (int i = 0; i < rows; i++)
+            weight[i] = v_splat(load_real(w + i * REAL_BYTES));
+        UNROLL
+        for (int j = 0; j < vectors; j++) {
+            const vec input = v_load(x + j * VECTOR_BYTES);
+            UNROLL
+            for (int i = 0; i < rows; i++)
+                sum[i][j] = v_accumulate(sum[i][j], input, weight[i]);
+        }
+    }
+    UNROLL
+    for (int i = 0; i < rows; i++) {
+        char *out = r->out + i * r->out_row + at;
+        UNROLL
+        for (int j = 0; j < vectors; j++, out += VECTOR_BYTES)
+            v_store(out, r->adds ? v_load(out) + sum[i][j] : sum[i][j]);
+    }
+}
+
+INLINE void row_of_tiles(int rows, const struct plane_row *r) {
+    const int most = most_vectors(rows);
+    ptrdiff_t at = 0;
+    for (int64_t left = div_up(r->pixels, LANES); left;) {
+        const int64_t vectors = left >= 2 * most ? most : left > most ? (left + 1) / 2 : left;
+        UNROLL
+        for (int v = 1; v <= most; v++)
+            if (vectors == v)
+                tile(rows, v, r, at);
+        at += vectors * VECTOR_BYTES;
+        left -= vectors;
+    }
+}
+
+void PER_VARIANT(planar)(const struct plane_row *r) {
+    if (r->rows == 1)
+        row_of_tiles(1, r);
+    else if (r->rows == 2)
+        row_of_tiles(2, r);
+    else
+        row_of_tiles(PLANAR_ROWS, r);
+}
