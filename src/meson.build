@@ -57,6 +57,7 @@ real_sources = files(
 f32_sources = files(
   'gemm/kernels/convert_a.c',
   'gemm/kernels/finish_mixed.c',
+  'gemm/kernels/finish_usual.c',
   'gemm/kernels/narrow.c',
   'gemm/kernels/store_b.c',
   'precision/kernels/convert.c',

@@ -39,6 +39,9 @@ REFUSALS = [
     (["--precision", "int3"], "--precision has 'int3'"),
     (["--precision", "bf16", "--mode", "packed"], "takes no --mode"),
     (["--cold", "64"], "needs --precision"),
+    (["--conv", "slow"], "--conv has 'slow'"),
+    (["--layer", "1,2,3"], "--layer is '1,2,3'"),
+    (["--layer", "1,4,2,2,4,3,3,1,1,0,0,1,1,1"], "the kernel spans 3"),
     (["--frobnicate"], "--frobnicate"),
 ]
 
@@ -102,6 +105,16 @@ def check_precisions() -> None:
     assert 0 < errors["f16"] < errors["bf16"] < errors["w-int4"] < 0.1
 
 
+def check_convolutions() -> None:
+    layer = ("--layer", "2,8,9,11,20,3,2,2,1,1,0,1,2,2")
+    run(*layer, "--conv", "all")
+    rows = read_rows()
+    assert len(rows) == 7
+    assert all(row["mulacc.error"] < 0.004 for row in rows.values())
+    run(*layer, "--peer", FAULTY_PEER)
+    assert "WRONG" in run(*layer, "--peer", FAULTY_PEER, status=1, PEER_FAULT="loses-a-term")
+
+
 def check_inherited_kernel_is_ignored() -> None:
     assert run("--list", OPENBLAS_CORETYPE="Nehalem") == run("--list")
 
@@ -135,6 +148,7 @@ if __name__ == "__main__":
         check_selection()
         check_modes()
         check_precisions()
+        check_convolutions()
         check_inherited_kernel_is_ignored()
         check_wrong_results_fail()
         check_refusals_leave_the_file_alone()

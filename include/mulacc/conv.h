@@ -96,9 +96,9 @@ MULACC_API mulacc_status mulacc_conv_query(const mulacc_context *context, const 
  * no pointer of the caller's, and may run on many threads at once. */
 typedef struct mulacc_conv_plan mulacc_conv_plan;
 
-/* The plan serves inputs of x's type, with any batch, sizes and strides. Of `x` only the type and
- * the sizes are used, the sizes only by MULACC_CONV_FAST. The flags of `options` stay with the
- * plan. A context with a lower cap than `context` refuses the result. */
+/* The plan serves inputs of x's type, or of either 8-bit one, with any batch, sizes and strides. Of
+ * `x` only the type and the sizes are used, the sizes only by MULACC_CONV_FAST. The flags of
+ * `options` stay with the plan. A context with a lower cap than `context` refuses the result. */
 MULACC_API mulacc_status mulacc_conv_plan_create(const mulacc_context *context,
                                                  const mulacc_tensor *x, const mulacc_tensor *w,
                                                  const mulacc_conv_params *params,

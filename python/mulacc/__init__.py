@@ -1,4 +1,4 @@
-"""Fast matrix products with fused bias and activation, on NumPy arrays.
+"""Fast matrix products and convolutions with fused bias and activation, on NumPy arrays.
 
 >>> import mulacc
 >>> mulacc.matmul([[1, 2], [3, 4]], [1, 1], bias=-4, activation="relu")
@@ -7,6 +7,25 @@ array([0., 3.])
 Every function may be called from many threads at once, and releases the GIL while it computes.
 """
 
+from ._conv import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_query,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
+from ._conv_gradients import (
+    conv1d_input,
+    conv1d_weight,
+    conv2d_input,
+    conv2d_weight,
+    conv3d_input,
+    conv3d_weight,
+    conv_bias,
+)
+from ._conv_layers import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from ._convert import cast, choose_scales, dequantize, quantize
 from ._epilogue import Activation
 from ._gemm import matmul, matmul_query
@@ -18,11 +37,31 @@ __all__ = [
     "Activation",
     "Choice",
     "Context",
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
     "Info",
     "Packed",
     "Quantized",
     "cast",
     "choose_scales",
+    "conv1d",
+    "conv1d_input",
+    "conv1d_weight",
+    "conv2d",
+    "conv2d_input",
+    "conv2d_weight",
+    "conv3d",
+    "conv3d_input",
+    "conv3d_weight",
+    "conv_bias",
+    "conv_query",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "dequantize",
     "info",
     "matmul",

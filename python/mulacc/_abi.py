@@ -33,6 +33,17 @@ SILU = 5
 SIGMOID = 6
 TANH = 7
 
+CONV_DEFAULT = 0
+CONV_FAST = 1
+CONV_IMPLICIT = 2
+CONV_POINTWISE = 3
+CONV_DEPTHWISE = 4
+CONV_GROUPED = 5
+CONV_PLANAR = 6
+CONV_WINOGRAD_2 = 7
+CONV_WINOGRAD_4 = 8
+CONV_LIMIT = 1 << 24
+
 MAX_RANK = 8
 MAX_THREADS = 1024
 REPRODUCIBLE = 1
@@ -75,6 +86,21 @@ class PackOptions(ctypes.Structure):
         ("stream", c_void_p),
         ("group_size", c_int64),
         ("table", c_void_p),
+    )
+
+
+class ConvParams(ctypes.Structure):
+    """mulacc_conv_params."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("algorithm", c_int32),
+        ("transposed", c_int32),
+        ("groups", c_int32),
+        ("stride", c_int64 * 3),
+        ("dilation", c_int64 * 3),
+        ("pad_before", c_int64 * 3),
+        ("pad_after", c_int64 * 3),
     )
 
 

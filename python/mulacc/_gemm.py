@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from . import _abi, _library
-from ._arrays import Array, as_array, as_output, stand_in
+from . import _library
+from ._arrays import Array, as_array, as_output
 from ._epilogue import Activation, Term, epilogue
-from ._gemm_plan import Form, plan
+from ._gemm_plan import plan
 from ._packed import Packed
 from ._quantized import Quantized
 from ._runtime import Choice, Context, Workspace, call_options, context_handle, query
+from ._sums import Form, default_beta, describe_result, flags_of
 from ._tensor import describe, new_output
-from ._types import BYTES, FLOAT32, FLOAT64, as_dtype
+from ._types import FLOAT32, FLOAT64, as_dtype
 
 
 def matmul(
@@ -148,10 +149,7 @@ def _prepare(
     else:
         a = as_array("a", a, FLOAT32 if b_form.fixed and b_type != FLOAT64 else None)
         a_type = a.dtype
-    if beta is None:
-        beta = 0.0 if c is None else 1.0
-    elif c is None and out is None and beta != 0:
-        raise ValueError(f"beta is {beta!r}, but there is no c or out for it to scale")
+    beta = default_beta(beta, c, out)
 
     out_shape, out_type = None, None if out_dtype is None else as_dtype(out_dtype)
     if out is not None:
@@ -160,22 +158,10 @@ def _prepare(
     shape, (a_type, b_type, dtype, result_type), a_axes, b_axes, out_axes = plan(
         a.shape, b.shape, out_shape, a_type, b_type, out_type, a_form, b_form
     )
-    result = written = new_output(shape, result_type) if out is None else out
-    out_tensor = describe("out", written, dtype, out_axes, None)
-    if not out_tensor:
-        written = stand_in(result, dtype, with_contents=c is None and beta != 0)
-        out_tensor = describe("out", written, dtype, out_axes, None)
-
+    result = new_output(shape, result_type) if out is None else out
     keep: list[object] = []
-    if out_scale is not None or out_zero_point is not None:
-        if dtype not in BYTES:
-            raise TypeError(f"out_scale and out_zero_point need an 8-bit result, not {result_type}")
-        coded = Quantized(written, out_scale, out_zero_point)
-        out_tensor = coded._describe("out", out_axes, keep)
-    flags = (
-        (_abi.REPRODUCIBLE if reproducible else 0)
-        | (_abi.ROUND_TO_TF32 if tf32 else 0)
-        | (_abi.QUANTIZE_A if quantize_a else 0)
+    written, out_tensor = describe_result(
+        result, dtype, out_axes, c is None and beta != 0, out_scale, out_zero_point, None, keep
     )
     arguments = (
         None if context is None else context_handle(context),
@@ -187,6 +173,6 @@ def _prepare(
         else b._describe("b", b_axes, keep),
         out_tensor,
         epilogue(dtype, out_axes, activation, clamp, alpha, beta, c, bias, addend, keep),
-        call_options(flags, workspace, keep),
+        call_options(flags_of(reproducible, tf32, quantize_a), workspace, keep),
     )
     return result, written, arguments, keep

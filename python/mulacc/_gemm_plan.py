@@ -7,24 +7,8 @@ import numpy as np
 
 from . import _abi
 from ._arrays import DType
+from ._sums import Form, Types, sum_types
 from ._tensor import CACHE_ENTRIES, Axes, Shape
-from ._types import FACTORS, FLOAT32, FLOAT64, FLOATS, INT32, TYPE_CODES, supported_type
-
-
-class Form(NamedTuple):
-    """What matters about a factor besides its shape and type."""
-
-    fixed: str = ""  # "packed" or "quantized" if it cannot be cast
-    scaled: bool = False
-
-
-class Types(NamedTuple):
-    """Of the operands as the library sees them, and of the result."""
-
-    a: DType
-    b: DType
-    written: DType
-    result: DType
 
 
 class Plan(NamedTuple):
@@ -49,7 +33,7 @@ def plan(
     b_form: Form,
 ) -> Plan:
     """Check the shapes and types of `a`, `b` and, if they are given, of the result."""
-    types = _types(a_type, b_type, out_type, a_form, b_form)
+    types = sum_types(("a", "b"), a_type, b_type, out_type, a_form, b_form)
     batch, core = _result_shape(a, b, out)
 
     # The library wants matrices, so a vector gains an axis of size 1, and the result with it.
@@ -68,35 +52,11 @@ def plan(
     matrix_axes = (*(axis - 2 for axis in kept), -2, -1)
     return Plan(
         shape=batch + core,
-        types=types if out_type is None else types._replace(result=out_type),
+        types=types,
         a_axes=matrix_axes if len(a) > 1 else (None, -1),
         b_axes=matrix_axes if len(b) > 1 else (-1, None),
         out_axes=(*(axis - len(core) for axis in kept), m_axis, n_axis),
     )
-
-
-def _types(a: DType, b: DType, out: DType | None, a_form: Form, b_form: Form) -> Types:
-    a, b = supported_type("a", a, FACTORS), supported_type("b", b, FACTORS)
-    result = None if out is None else supported_type("out", out, TYPE_CODES)
-    if a not in FLOATS:
-        if b in FLOATS:
-            raise TypeError(f"a has dtype {a} and b has dtype {b}; an integer a needs an integer b")
-        natural = FLOAT32 if a_form.scaled or b_form.scaled else INT32
-    elif b not in FLOATS or a == b:
-        natural = a
-    else:
-        natural = FLOAT64 if FLOAT64 in (a, b) else FLOAT32
-    result = natural if result is None else result
-    if FLOAT64 not in (natural, result) and b != FLOAT64:
-        return Types(a, b, result, result)
-    culprit = "a" if a == FLOAT64 else "b" if b == FLOAT64 else "out"
-    if b_form.fixed and b != FLOAT64:
-        raise TypeError(
-            f"b is {b_form.fixed} as {b}, but {culprit} is float64; cast that, or use a float64 b"
-        )
-    if a not in FLOATS or result not in FLOATS:
-        raise TypeError(f"{culprit} is float64, which does not go with an integer a or result")
-    return Types(FLOAT64, FLOAT64, FLOAT64, result)
 
 
 def _result_shape(a: Shape, b: Shape, out: Shape | None) -> tuple[Shape, Shape]:

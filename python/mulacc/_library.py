@@ -39,6 +39,17 @@ pack = _declare("pack", c_int32, *[c_void_p] * 4)
 packed_tensor = _declare("packed_tensor", c_void_p, c_void_p)
 packed_bytes = _declare("packed_bytes", c_uint64, c_void_p)
 packed_destroy = _declare("packed_destroy", None, c_void_p)
+conv = _declare("conv", c_int32, *[c_void_p] * 7)
+conv_query = _declare("conv_query", c_int32, *[c_void_p] * 8)
+conv_output_size = _declare("conv_output_size", c_int32, *[c_void_p] * 4)
+conv_plan_create = _declare("conv_plan_create", c_int32, *[c_void_p] * 6)
+conv_plan_run = _declare("conv_plan_run", c_int32, *[c_void_p] * 6)
+conv_plan_query = _declare("conv_plan_query", c_int32, *[c_void_p] * 7)
+conv_plan_repack = _declare("conv_plan_repack", c_int32, *[c_void_p] * 4)
+conv_filter_gradient = _declare("conv_filter_gradient", c_int32, *[c_void_p] * 7)
+conv_bias_gradient = _declare("conv_bias_gradient", c_int32, *[c_void_p] * 5)
+conv_plan_bytes = _declare("conv_plan_bytes", c_uint64, c_void_p)
+conv_plan_destroy = _declare("conv_plan_destroy", None, c_void_p)
 
 
 class UnsupportedError(ValueError, NotImplementedError):

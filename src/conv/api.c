@@ -21,6 +21,12 @@ mulacc_status mulacc_conv_output_size(const mulacc_tensor *x, const mulacc_tenso
     TRY(mla_conv_check_shape("w", w, &weights));
     TRY(mla_conv_check_geometry("w", &weights, params, &g));
     TRY(mla_conv_check_input(&g, &input, true, axis));
+    for (int a = DEPTH; a < AXES; a++)
+        if (axis[a].out < 0)
+            return FAIL(
+                MULACC_ERROR_ARGUMENT,
+                "along axis %d the padding cuts off more than there is, and leaves %lld outputs",
+                a + g.rank - AXES, (long long)axis[a].out);
     size[0] = axis[BATCH].out;
     size[1] = g.groups * g.kg;
     for (int at = 2; at < g.rank; at++)

@@ -38,8 +38,9 @@ static void fill_padding(const struct job *job, char *row, struct range pixels, 
     const struct schedule *s = &job->schedule;
     if (!s->padded || pixels.begin == pixels.end)
         return;
+    const int32_t zero = mla_conv_staged_zero(job);
     for (int64_t c = 0; c < (s->in_planes ? channels : 1); c++)
-        memset(row + c * s->plane + pixels.begin * s->pitch[WIDTH], mla_conv_staged_zero(job),
+        memset(row + c * s->plane + pixels.begin * s->pitch[WIDTH], zero,
                (pixels.end - pixels.begin) * s->pitch[WIDTH]);
 }
 

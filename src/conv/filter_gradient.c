@@ -113,8 +113,43 @@ static void gather_dy(const struct work *w, const struct box *box, int64_t chann
     } while (next_index(index, box->count, run.outer));
 }
 
-static void add_box(const struct work *w, struct part part, const struct box *box, char *sums,
-                    char *memory) {
+/* The lines of dy that a box has in `count` channels, if its pixels are evenly spaced. */
+static struct ahead lines_of_dy(const struct work *w, const struct box *box, int64_t channel,
+                                int64_t count) {
+    const struct image *dy = &w->g->dy;
+    const struct pixel_run run = mla_conv_pixel_run(dy, 1, box->count);
+    return lines_of(
+        (struct view){dy->data + offset_of(box->first, dy->step) + channel * dy->channel,
+                      dy->step[run.axis], dy->channel},
+        run.length, count, type_bytes(w->g->dy_type));
+}
+
+/* Likewise of x, for a panel: whole rows of the image, unless a stride skips most of them. */
+static struct ahead lines_of_x(const struct work *w, struct part part, const struct box *box) {
+    const struct gradient *g = w->g;
+    int64_t first[AXES], count[AXES];
+    for (int a = 0; a < AXES; a++) {
+        const struct axis *axis = &g->axis[a];
+        first[a] = min64(max64(0, input_of(axis, box->first[a], 0)), axis->in - 1);
+        const int64_t last = input_of(axis, box->first[a] + box->count[a] - 1, axis->taps - 1);
+        count[a] = max64(1, min64(last + 1, axis->in) - first[a]);
+    }
+    const struct pixel_run run = mla_conv_pixel_run(&g->x, 1, count);
+    const int64_t n = part.columns.end - part.columns.begin, c = part.columns.begin % g->cg;
+    const struct range channels =
+        c + n <= g->cg ? (struct range){c, c + n} : (struct range){0, g->cg};
+    const bool worth_it =
+        run.length * (channels.end - channels.begin) <= 2 * product_of_axes(box->count) * n;
+    const struct view x = {g->x.data + offset_of(first, g->x.step) +
+                               (part.group * g->cg + channels.begin) * g->x.channel,
+                           g->x.step[run.axis], g->x.channel};
+    return lines_of(x, worth_it ? run.length : 0, channels.end - channels.begin,
+                    type_bytes(g->x_type));
+}
+
+/* `next` is the box after this one, or NULL. */
+static void add_box(const struct work *w, struct part part, const struct box *box,
+                    const struct box *next, char *sums, char *memory) {
     const struct gradient *g = w->g;
     const struct gemm_kernel *real = w->kernel->gemm;
     const int64_t pixels = product_of_axes(box->count), n = part.columns.end - part.columns.begin;
@@ -138,9 +173,23 @@ static void add_box(const struct work *w, struct part part, const struct box *bo
                         .out_row = w->sums_row,
                         .alpha = 1};
     for (int64_t i = part.rows.begin; i < part.rows.end; i += tile.m) {
-        tile.m = min64(ROWS_TOGETHER, part.rows.end - i);
+        tile.m = part.rows.end - i < 2 * ROWS_TOGETHER
+                     ? even_block(part.rows.end - i, ROWS_TOGETHER, 1)
+                     : ROWS_TOGETHER;
         gather_dy(w, box, part.group * g->kg + i, tile.m,
                   (struct view){memory + w->dy_offset, real->bytes, w->dy_row});
+        const bool last = i + tile.m == part.rows.end;
+        const int64_t after = last ? part.rows.begin : i + tile.m,
+                      rows = min64(ROWS_TOGETHER, part.rows.end - after);
+        struct ahead list[3];
+        tile.ahead = tile.ahead_end = list;
+        *tile.ahead_end++ = lines_of(
+            (struct view){sums + (after - part.rows.begin) * w->sums_row, w->sums_row, real->bytes},
+            rows, n, real->bytes);
+        if (!last || next)
+            *tile.ahead_end++ = lines_of_dy(w, last ? next : box, part.group * g->kg + after, rows);
+        if (last && next)
+            *tile.ahead_end++ = lines_of_x(w, part, next);
         tile.partial = tile.out = sums + (i - part.rows.begin) * w->sums_row;
         real->tiles(&tile);
     }
@@ -181,10 +230,14 @@ static void sum_task(const void *argument, int64_t task, void *memory) {
     char *sums =
         w->splits > 1 ? w->scratch.shared + task * w->sums_bytes : (char *)memory + w->sums_offset;
     memset(sums, 0, w->sums_bytes);
-    for (int64_t number = split * w->box_count / w->splits;
-         number < (split + 1) * w->box_count / w->splits; number++) {
+    const int64_t end = (split + 1) * w->box_count / w->splits;
+    for (int64_t number = split * w->box_count / w->splits; number < end; number++) {
         const struct box box = mla_conv_box(w->g->axis, &w->boxes, number);
-        (w->depthwise ? add_depthwise_box : add_box)(w, part, &box, sums, memory);
+        const struct box next = mla_conv_box(w->g->axis, &w->boxes, number + 1);
+        if (w->depthwise)
+            add_depthwise_box(w, part, &box, sums, memory);
+        else
+            add_box(w, part, &box, number + 1 < end ? &next : NULL, sums, memory);
     }
     if (w->splits == 1)
         finish_part(w, part, sums);

@@ -31,16 +31,11 @@ static const char *misfit(const mulacc_conv_plan *plan) {
 }
 
 static void prepare(mulacc_conv_plan *plan, uint32_t features) {
-    const struct gemm_kernel *words = NULL;
     /* Sixteen bits hold a weight less its zero point, which spares the sums over each window of x.
      */
     if (plan->has_zeros || plan->w.type == MULACC_U8)
         features &= CPU_AVX2 | CPU_AVX512 | CPU_NEON;
-    if (has_integers(plan))
-        words = find_word_kernel(features, MULACC_S8, plan->real->gemm);
-    else if (plan->w.type == MULACC_BF16 && plan->x_type == MULACC_BF16 &&
-             !(plan->flags & MULACC_REPRODUCIBLE))
-        words = find_word_kernel(features, MULACC_BF16, plan->real->gemm);
+    const struct gemm_kernel *words = mla_conv_word_kernel(plan, features);
     if (words) {
         plan->kernel = mla_conv_kernel(words);
         plan->form = words->row_type;
@@ -113,6 +108,17 @@ static bool needs_padding(const struct job *job) {
            width->pad > 1 && 32 * width->pad > width->in;
 }
 
+/* An output that no cache holds need not be read before it is written. */
+static bool can_stream(const struct conv_problem *p, const struct cpu *cpu) {
+    const struct image *out = &p->image[OUT];
+    uintptr_t bits = (uintptr_t)out->data | (uintptr_t)(p->kg * out->channel);
+    for (int a = 0; a < AXES; a++)
+        bits |= (uintptr_t)out->step[a];
+    return bits % CACHE_LINE == 0 &&
+           pixels_of(p->axis) * (double)(p->groups * p->kg * out->channel) >
+               32.0 * (double)cpu->l2_bytes;
+}
+
 static void schedule(struct job *job, const struct cpu *cpu, int threads) {
     const mulacc_conv_plan *plan = job->plan;
     const struct conv_problem *p = job->problem;
@@ -137,6 +143,7 @@ static void schedule(struct job *job, const struct cpu *cpu, int threads) {
     s->padded = needs_padding(job);
     s->staged_channels = s->padded || !mla_conv_reads_in_place(job) ? p->cg : 0;
     s->direct = mla_conv_ends_in_kernel(job);
+    s->streams = s->direct && can_stream(p, cpu);
     s->sums_row = !s->direct || steps > s->kc ? odd_lines(min64(s->nc, width) * real->bytes) : 0;
 
     const int64_t input_bytes = p->cg * staged_bytes(plan) *
@@ -265,6 +272,7 @@ static void task(const struct job *job, const struct box *box, int64_t block, ch
             struct ahead ahead = lines_of_panel(job, weights, t.steps, last ? 0 : l + s->kc, next);
             t.fetch.ahead = &ahead;
             t.fetch.ahead_end = &ahead + (next.begin < end);
+            t.streams = last && s->streams;
             t.first_step = l;
             t.partial = l ? sums : (struct sink){0};
             t.out = last ? out : sums;

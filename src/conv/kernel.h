@@ -5,6 +5,8 @@
 #include "conv/problem.h"
 #include "gemm/kernel.h"
 
+enum { MAX_LANES = 16 };
+
 /* The epilogue that a kernel can apply itself: clamp(sum + bias). */
 struct ending {
     bool plain;
@@ -57,7 +59,8 @@ struct pixel_tiles {
     int64_t first_step, steps; /* of the strips: where the segments count from, and their length */
     struct sink partial, out;  /* partial.data may be NULL */
     uint32_t zero;             /* integer sums then lose zero times ending.bias */
-    struct tile fetch;         /* only for its list of memory to prefetch */
+    bool streams;      /* the output is aligned whole vectors, and should bypass the cache */
+    struct tile fetch; /* only for its list of memory to prefetch */
 };
 
 /* One row of outputs, for groups that lie side by side in a vector, `per_vector` of them. The
@@ -71,7 +74,8 @@ struct lane_row {
     ptrdiff_t w_depth, w_vector;
     int64_t groups;
     int cg, kg, per_vector;
-    bool to_integers; /* the sums are whole numbers, to be stored as s32 */
+    int32_t order[MAX_LANES]; /* each lane's first input, as an integer as wide as the lane */
+    bool to_integers;         /* the sums are whole numbers, to be stored as s32 */
     struct sink out;
 };
 
@@ -86,7 +90,8 @@ struct plane_row {
     int rows;
     ptrdiff_t w_step, out_row;
     char *out;
-    bool adds; /* to what `out` holds */
+    bool adds;     /* to what `out` holds */
+    bool adjacent; /* one row, whose weights and inputs run on from the first step's */
 };
 
 enum { PLANAR_ROWS = 3 };

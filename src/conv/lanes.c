@@ -115,6 +115,8 @@ static void task(const struct job *job, const struct box *box, int64_t block, ch
                            .per_vector = (int)per_vector(plan),
                            .to_integers = has_integers(plan),
                            .out = out};
+    for (int64_t lane = 0; lane < row.per_vector * p->kg; lane++)
+        row.order[lane * plan->real->gemm->bytes / 4] = (int32_t)(lane / p->kg * p->cg);
     const char *weights = job->weights + first / row.per_vector * row.w_vector;
     int64_t index[AXES] = {0};
     do {

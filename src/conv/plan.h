@@ -45,6 +45,7 @@ struct schedule {
     int64_t block, blocks; /* output channels, or whole groups, in a block; and blocks */
     int64_t kc, nc;        /* a panel of weights */
     bool direct;           /* the kernel applies the epilogue and writes the output */
+    bool streams;          /* and does so past the cache */
 
     /* The input of a box is first copied to the start of scratch, unless the kernel can read it
      * where it lies. Along each axis that is one window of adjacent pixels, or a window for each
@@ -93,6 +94,9 @@ extern const struct algorithm mla_conv_implicit, mla_conv_pointwise, mla_conv_de
  * call. */
 mulacc_status mla_conv_select(mulacc_conv_plan *plan, const struct axis *axis,
                               const struct cpu *cpu);
+
+/* The kernel that multiplies the plan's types a word at a time, or NULL. */
+const struct gemm_kernel *mla_conv_word_kernel(const mulacc_conv_plan *plan, uint32_t features);
 
 /* weights.c: lays a plan out in `memory`, of `plan->bytes`; and packs checked weights into one. */
 mulacc_conv_plan *mla_conv_place(const mulacc_conv_plan *plan, void *memory);

@@ -79,13 +79,15 @@ static void task(const struct job *job, const struct box *box, int64_t group, ch
                             .pixels = box->count[WIDTH],
                             .w_step = p->kg * bytes,
                             .out_row = sums.channel};
+    const int64_t width = p->axis[WIDTH].taps;
+    row.adjacent = p->kg == 1 && p->axis[WIDTH].dilation == 1 && width >= 24;
     for (int64_t k = 0; k < p->kg; k += row.rows) {
         row.rows = (int)even_block(p->kg - k, PLANAR_ROWS, 1);
-        for (int64_t l = 0; l < steps; l += s->kc) {
-            row.steps = min64(s->kc, steps - l);
+        for (int64_t l = 0; l < steps; l += row.steps) {
+            row.steps = min64(s->kc, row.adjacent ? width - l % width : steps - l);
             row.w = job->weights + (group * steps + l) * row.w_step + k * bytes;
             row.adds = l > 0;
-            list_offsets(job, &x, l, row.steps, offset);
+            list_offsets(job, &x, l, row.adjacent ? 1 : row.steps, offset);
             int64_t index[AXES] = {0};
             do {
                 row.x = x.data + offset_of(index, x.out_step);

@@ -12,22 +12,38 @@ static const char *misfit(const mulacc_conv_plan *plan) {
     return fits ? NULL : "the kernel and strides must be 1, with one group and no padding";
 }
 
+/* 16-bit weights that no instruction multiplies are widened now, and not in each call. */
 static void prepare(mulacc_conv_plan *plan, uint32_t features) {
+    const struct gemm_kernel *words = mla_conv_word_kernel(plan, features);
     plan->matrix = (mulacc_packed){.tensor.size = {plan->geometry.cg, plan->geometry.kg},
                                    .kernel = find_kernel(features, plan->real->gemm->type, false),
-                                   .type = plan->w.type,
+                                   .type = words ? plan->w.type : plan->real->gemm->type,
                                    .has_scales = plan->has_scales,
                                    .has_zeros = plan->has_zeros};
     plan->tap_bytes = mla_lay_out_packed(&plan->matrix, 0, false, NULL);
 }
 
-int mla_conv_pack_matrix(mulacc_conv_plan *plan, const struct filter *w, int threads) {
+static int64_t parts(const mulacc_conv_plan *plan) {
+    return div_up(plan->geometry.kg, plan->real->gemm->nr);
+}
+
+/* Of reals. */
+static void pack(const mulacc_conv_plan *plan, const struct filter *w, const struct axis *axis,
+                 int64_t part, char *to) {
+    const int64_t nr = plan->real->gemm->nr;
+    const struct view strips = plan->matrix.strips.words;
+    const struct filter from = filter_at(*w, 0, part * nr);
+    mla_conv_move_filter(plan, &from, axis, plan->geometry.cg,
+                         min64(nr, plan->geometry.kg - part * nr), to + part * strips.column, 0,
+                         strips.row);
+}
+
+int mla_conv_pack_narrow_matrix(const mulacc_conv_plan *plan, const struct filter *w, int threads) {
     const struct factor source = {
         .codes = {w->data, w->in, w->out},
         .zero = {plan->has_zeros ? (char *)plan->zeros : NULL, 0, sizeof(float)},
         .type = w->type,
         .zero_type = MULACC_F32};
-    mla_lay_out_packed(&plan->matrix, 0, false, plan->weights);
     return mla_fill_packed(&plan->matrix, &source, threads);
 }
 
@@ -41,6 +57,7 @@ void mla_conv_as_product(const mulacc_conv_plan *plan, const struct conv_problem
     product->n = p->kg;
     product->k = p->cg;
     product->packed = &plan->matrix;
+    product->type_of[B] = plan->matrix.type;
     product->batch = 1;
     product->batch_rank = 0;
     for (int i = 0; i < product->views; i++)
@@ -55,4 +72,4 @@ void mla_conv_as_product(const mulacc_conv_plan *plan, const struct conv_problem
     }
 }
 
-const struct algorithm mla_conv_pointwise = {"pointwise", misfit, .prepare = prepare};
+const struct algorithm mla_conv_pointwise = {"pointwise", misfit, prepare, parts, pack, NULL, NULL};

@@ -10,6 +10,15 @@ static const struct algorithm *const named[] = {
     [MULACC_CONV_PLANAR] = &mla_conv_planar,        [MULACC_CONV_WINOGRAD_2] = &mla_conv_winograd_2,
     [MULACC_CONV_WINOGRAD_4] = &mla_conv_winograd_4};
 
+const struct gemm_kernel *mla_conv_word_kernel(const mulacc_conv_plan *plan, uint32_t features) {
+    if (has_integers(plan))
+        return find_word_kernel(features, MULACC_S8, plan->real->gemm);
+    const bool both_bf16 = plan->w.type == MULACC_BF16 && plan->x_type == MULACC_BF16;
+    return both_bf16 && !(plan->flags & MULACC_REPRODUCIBLE)
+               ? find_word_kernel(features, MULACC_BF16, plan->real->gemm)
+               : NULL;
+}
+
 /* Under `reproducible`, a rule that changes the order of a sum may not look at the vector's width.
  */
 static const struct algorithm *direct_algorithm(const mulacc_conv_plan *plan) {
@@ -42,7 +51,8 @@ static double winograd_cost(const mulacc_conv_plan *plan, const struct axis *axi
     const double bytes = planes * cg * kg * plan->real->gemm->bytes / (double)cpu->l2_bytes;
     const double waiting = (bytes > 12 ? 14 : bytes > 1 ? 7 : 2) * (1 + squares / 64);
     const double transforms = size == 2 ? 6 : 9;
-    return planes * (squares * (1 + transforms / cg + transforms / kg) + waiting);
+    const double working = squares * (1 + transforms / cg + transforms / kg);
+    return planes * (working > waiting ? working + waiting / 3 : waiting + working / 3);
 }
 
 static const struct algorithm *fast_algorithm(const mulacc_conv_plan *plan, const struct axis *axis,

@@ -108,13 +108,7 @@ static mulacc_status size_axis(const struct geometry *g, int at, struct axis *ax
     if (axis->in > (INT64_C(1) << 59) / axis->stride)
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "along axis %d the output overflows the limit of 2^59 elements", at);
-    const int64_t whole = (axis->in - 1) * axis->stride + extent;
-    if (whole < padding)
-        return FAIL(
-            MULACC_ERROR_ARGUMENT,
-            "along axis %d the padding of %lld is more than the %lld outputs that it is cut from",
-            at, (long long)padding, (long long)whole);
-    axis->out = whole - padding;
+    axis->out = (axis->in - 1) * axis->stride + extent - padding;
     return MULACC_OK;
 }
 
@@ -275,7 +269,7 @@ static mulacc_status check_images(const mulacc_conv_plan *plan, const mulacc_ten
                                   struct axis *axis) {
     TRY(mla_check_tensor("x", x, operand[A].part));
     TRY(mla_check_tensor("out", out, operand[OUT].part));
-    if (as_input(x->type) != plan->x_type)
+    if (is_byte(x->type) ? !is_byte(plan->x_type) : as_input(x->type) != plan->x_type)
         return FAIL(MULACC_ERROR_TYPE, "x.type is %s, but the plan was made for %s",
                     type_name(x->type), type_name(plan->x_type));
     TRY(mla_conv_check_input(&plan->geometry, x, true, axis));

@@ -14,8 +14,8 @@ mulacc_status mla_conv_check_shape(const char *name, const mulacc_tensor *given,
 mulacc_status mla_conv_check_geometry(const char *name, const mulacc_tensor *w,
                                       const mulacc_conv_params *params, struct geometry *g);
 
-/* Checks x's shape, and gives the axes with the least output. Unless `must_fit`, an input that is
- * too small gives outputs of the size 1. */
+/* Checks x's shape, and gives the axes with the least output. That of a transposed convolution may
+ * be negative. Unless `must_fit`, an input that is too small gives outputs of the size 1. */
 mulacc_status mla_conv_check_input(const struct geometry *g, const mulacc_tensor *x, bool must_fit,
                                    struct axis axis[AXES]);
 

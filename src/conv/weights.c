@@ -90,6 +90,8 @@ mulacc_conv_plan *mla_conv_place(const mulacc_conv_plan *plan, void *memory) {
     placed->weights = (char *)memory + mla_conv_header_bytes(plan);
     placed->zeros = (float *)(placed->weights - entry_bytes(plan));
     placed->scales = (float *)(placed->weights - 2 * entry_bytes(plan));
+    if (plan->algorithm == &mla_conv_pointwise)
+        mla_lay_out_packed(&placed->matrix, 0, false, placed->weights);
     return placed;
 }
 
@@ -147,8 +149,8 @@ int mla_conv_pack(const mulacc_context *context, mulacc_conv_plan *plan, const s
                            {0, image.step[DEPTH], image.step[HEIGHT], image.step[WIDTH]},
                            plan->w.type},
                           {0}};
-    if (plan->algorithm == &mla_conv_pointwise)
-        return mla_conv_pack_matrix(plan, &job.w, mla_context_threads(context));
+    if (plan->algorithm == &mla_conv_pointwise && type_bits(plan->matrix.type) < 32)
+        return mla_conv_pack_narrow_matrix(plan, &job.w, mla_context_threads(context));
     mla_conv_count_phases(g, job.phases);
     const struct scratch team = {.threads =
                                      plan->bytes < 128 * KIB ? 1 : mla_context_threads(context)};

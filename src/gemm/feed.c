@@ -5,19 +5,6 @@
 
 #include "gemm/packed.h"
 
-/* The cache lines of an m by n block. There are none unless it is contiguous one way. */
-static struct ahead lines_of(struct view v, int64_t m, int64_t n, int64_t bytes) {
-    if (v.column != bytes && v.row != bytes)
-        return (struct ahead){.run = 1, .run_left = 1};
-    const bool by_rows = v.column == bytes;
-    const ptrdiff_t stride = by_rows ? v.row : v.column;
-    const bool on_lines = ((uintptr_t)v.data | (uintptr_t)stride) % CACHE_LINE == 0;
-    const int64_t length = (by_rows ? n : m) * bytes, count = by_rows ? m : n;
-    const int64_t runs = stride == length ? 1 : count;
-    const int64_t run = div_up(stride == length ? count * length : length, CACHE_LINE) + !on_lines;
-    return (struct ahead){v.data, v.data, stride, run, run, run * runs};
-}
-
 /* A panel of packed weights. */
 static struct view packed_strips(const struct block *b, struct panel p) {
     const int depth = has_narrow_b(b->problem) ? word_steps(b->problem->type_of[B]) : 1;

@@ -20,6 +20,19 @@ struct ahead {
     int64_t budget; /* lines still to fetch in this call; the driver keeps it within the region */
 };
 
+/* The cache lines of an m by n block. There are none unless it is contiguous one way. */
+static inline struct ahead lines_of(struct view v, int64_t m, int64_t n, int64_t bytes) {
+    if (v.column != bytes && v.row != bytes)
+        return (struct ahead){.run = 1, .run_left = 1};
+    const bool by_rows = v.column == bytes;
+    const ptrdiff_t stride = by_rows ? v.row : v.column;
+    const bool on_lines = ((uintptr_t)v.data | (uintptr_t)stride) % CACHE_LINE == 0;
+    const int64_t length = (by_rows ? n : m) * bytes, count = by_rows ? m : n;
+    const int64_t runs = stride == length ? 1 : count;
+    const int64_t run = div_up(stride == length ? count * length : length, CACHE_LINE) + !on_lines;
+    return (struct ahead){v.data, v.data, stride, run, run, run * runs};
+}
+
 /* Something that a tile adds to its sums, times a factor. `column` is one element or 0. */
 struct term {
     struct view view;

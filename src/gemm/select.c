@@ -159,7 +159,10 @@ static void choose_blocks(const struct gemm_problem *p, int64_t l2_bytes, struct
 
     const double footprint =
         ((double)p->m + (double)p->n) * (double)p->k + (double)p->m * (double)p->n;
-    plan->prefetch = plan->method == TILED && footprint * (double)bytes > (double)l2_bytes;
+    plan->prefetch = plan->method == TILED && footprint * (double)bytes > (double)l2_bytes &&
+                     !streams_by_itself(p, plan);
+    if (plan->method == TILED && (plan->staged || kc < 256))
+        plan->group = widened_group(plan);
     if (!plan->prefetch && !plan->pack_a && !plan->staged)
         plan->group = p->m;
 }

@@ -53,6 +53,21 @@ static inline int64_t rows_together(const struct gemm_problem *p, int height, bo
     return transposes ? 48 : height;
 }
 
+/* Whether there is one panel, and A and the output are each one stream, which the hardware
+ * prefetches for less than a tile would spend. */
+static inline bool streams_by_itself(const struct gemm_problem *p, const struct gemm_plan *plan) {
+    const int64_t a = type_bytes(p->type_of[A]), out = type_bytes(p->type_of[OUT]);
+    return p->k <= plan->kc && p->n <= plan->nc && p->view[A].column == a &&
+           p->view[A].row == p->k * a && p->view[OUT].column == out &&
+           p->view[OUT].row == p->n * out;
+}
+
+/* Short rows are taken in larger groups, whose sums still fit in L1, to repay each group's set-up.
+ */
+static inline int64_t widened_group(const struct gemm_plan *plan) {
+    return max64(plan->group, min64(48, 4 * KIB / plan->nc) / plan->height * plan->height);
+}
+
 /* Whether a tile that knows no epilogue can write the output. */
 static inline bool sums_are_output(const struct gemm_problem *p) {
     return !p->mixed_epilogue && is_plain(&p->epilogue, p->view) &&

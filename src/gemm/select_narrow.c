@@ -100,7 +100,10 @@ double mla_gemm_choose_for_narrow(struct gemm_problem *p, const struct cpu *cpu,
     const double m = (double)p->m, n = (double)p->n, k = (double)p->k;
     const double footprint = m * k * (double)type_bytes(p->type_of[A]) +
                              k * n * type_bits(p->type_of[B]) / 8 + m * n * 4;
-    plan->prefetch = plan->method == TILED && footprint > (double)cpu->l2_bytes;
+    plan->prefetch =
+        plan->method == TILED && footprint > (double)cpu->l2_bytes && !streams_by_itself(p, plan);
+    if (plan->method == TILED && plan->staged && plan->kc * step_bytes(plan) <= KIB)
+        plan->group = widened_group(plan);
     const double steps_at_once = kernel == plan->real ? 1 : kernel->expand ? 1.5 : 3;
     const double moving = plan->store_b ? transpose_cost / 2 : 1;
     return n / kernel->lanes * (k * (m / steps_at_once + moving) + 4 * m);

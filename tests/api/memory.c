@@ -1,5 +1,6 @@
 /* What the library asks of the system: allocations that fail, and calls that need none. */
 #include "callers.h"
+#include "support/convolution.h"
 
 #include <dirent.h>
 #include <linux/filter.h>
@@ -122,6 +123,29 @@ Test(no_memory, at_each_step_of_quantising_weights) {
     }
     cr_assert(failing > 1);
     mulacc_packed_destroy(packed);
+}
+
+Test(no_memory, at_each_step_of_a_convolution_and_none_is_needed_once_it_has_a_plan) {
+    convolution c =
+        convolution_of(operand(MULACC_F32, SHAPE(1, 8, 9, 9), ROW_MAJOR, ONES),
+                       operand(MULACC_F32, SHAPE(20, 8, 3, 3), ROW_MAJOR, ONES),
+                       (mulacc_conv_params)MULACC_CONV_PARAMS_INIT, MULACC_F32, ROW_MAJOR);
+    const snapshot before = snapshot_take(&c.p.out);
+    for (int failing = 1; failing <= 2; failing++) { /* the weights, and then the arena */
+        fail_allocations(failing, failing);
+        assert_refused(convolution_run(&c.p), MULACC_ERROR_MEMORY, "bytes");
+    }
+    count_allocations();
+    cr_assert(snapshot_holds(&before, NULL));
+    mulacc_conv_plan *plan;
+    assert_ok(mulacc_conv_plan_create(NULL, &c.p.a, &c.p.b, NULL, NULL, &plan));
+    c.plan = plan;
+    assert_ok(convolution_run(&c.p));
+    count_allocations();
+    assert_ok(mulacc_conv_plan_repack(NULL, plan, &c.p.b, NULL));
+    assert_ok(convolution_run(&c.p));
+    cr_assert(allocations == 0 && all_equal(&c.p.out, 72));
+    mulacc_conv_plan_destroy(plan);
 }
 
 Test(allocation, none_with_a_workspace) {

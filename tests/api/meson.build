@@ -8,6 +8,8 @@ api = executable(
   'activations.c',
   'bad_input.c',
   'context.c',
+  'conv.c',
+  'conv_refused.c',
   'edge_cases.c',
   'environment.c',
   'epilogue.c',
@@ -30,6 +32,7 @@ foreach function : ['aligned_alloc', 'calloc', 'malloc', 'realloc']
 endforeach
 process = executable(
   'process',
+  'conv_threads.c',
   'float_mode.c',
   'machines.c',
   'memory.c',

@@ -36,6 +36,11 @@ static mulacc_status with_quantization(void *quantization) {
     return mulacc_convert(NULL, &in, &out, NULL);
 }
 
+static mulacc_status with_conv_params(void *params) {
+    const mulacc_tensor x = operand(MULACC_F32, SHAPE(1, 1, 3), ROW_MAJOR, ONES);
+    return mulacc_conv_output_size(&x, &x, params, (int64_t[3]){0});
+}
+
 static mulacc_status with_epilogue(void *epilogue) { return multiply(epilogue, NULL); }
 static mulacc_status with_options(void *options) { return multiply(NULL, options); }
 static mulacc_status with_info(void *info) { return mulacc_get_info(NULL, info); }
@@ -80,6 +85,10 @@ Test(struct_size, pack_options) {
 
 Test(struct_size, quantization) {
     check_rules(with_quantization, &(mulacc_quantization)MULACC_QUANTIZATION_INIT);
+}
+
+Test(struct_size, conv_params) {
+    check_rules(with_conv_params, &(mulacc_conv_params)MULACC_CONV_PARAMS_INIT);
 }
 
 Test(struct_size, epilogue) { check_rules(with_epilogue, &(mulacc_epilogue)MULACC_EPILOGUE_INIT); }

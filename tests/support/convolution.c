@@ -64,7 +64,12 @@ static void draw_axis(conv_family family, int i, int64_t room, geometry *g) {
     const bool winograd = family == ONLY_WINOGRAD_2 || family == ONLY_WINOGRAD_4;
     const int axes = g->x.rank - 2;
     const bool plain = family == ONLY_POINTWISE || (winograd && i < axes - 2);
-    const int64_t taps = plain ? 1 : winograd ? 3 : up_to(axes == 1 ? 12 : 8 - 2 * axes + 1);
+    const bool is_long = axes == 1 && room > 100 && random_between(0, 1);
+    const int64_t taps = plain      ? 1
+                         : winograd ? 3
+                                    : up_to(is_long     ? 120
+                                            : axes == 1 ? 12
+                                                        : 8 - 2 * axes + 1);
     if (!plain && !winograd) {
         g->params.dilation[i] = ONE_OF(1, 1, 1, 2, 3, 7);
         g->params.stride[i] = ONE_OF(1, 1, 1, 2, 2, 3, 4);
@@ -104,7 +109,7 @@ static geometry random_geometry(conv_family family, int lanes) {
         kg = up_to(family == ONLY_GROUPED ? lanes : 5);
     } else if (family != ONLY_POINTWISE && !winograd) {
         g.params.groups = ONE_OF(1, 1, 1, 2, 3);
-        kg = family == ONLY_PLANAR ? up_to(7) : kg;
+        kg = family == ONLY_PLANAR ? ONE_OF(1, 1, 2, 3, 4, 7) : kg;
     }
     const int64_t work = g.params.groups * cg * kg;
     const int64_t room = work > 600 ? 6 : work > 100 ? 12 : 36;
@@ -176,7 +181,11 @@ static void add_epilogue(product *p, conv_types types, bool by_channel) {
 convolution random_convolution(conv_family family, conv_types types, int lanes) {
     if (types == ALL_BYTES && family >= ONLY_PLANAR)
         family = ONLY_IMPLICIT;
-    const geometry g = random_geometry(family, lanes);
+    geometry g = random_geometry(family, lanes);
+    if (types == ALL_BYTES &&
+        shape_count(g.w) / g.w.size[0] * (g.params.transposed ? g.x.size[1] : 1) > 258 &&
+        family != ONLY_POINTWISE)
+        g.params.algorithm = family == ONLY_IMPLICIT ? MULACC_CONV_IMPLICIT : MULACC_CONV_DEFAULT;
     mulacc_type type[3];
     draw_types(types, type);
     mulacc_tensor x = image_operand(type[0], g.x, random_image_layout(true), REALS);

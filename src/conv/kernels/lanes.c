@@ -9,6 +9,7 @@ struct shape {
     int run;
     int slide;     /* tap steps from one output to the next, or 0 if that is not 1 or 2 */
     bool permutes; /* else the vector is whole, and lane i takes input i */
+    bool usual; /* a flat kernel AT_ONCE wide, and a run that meets padding only at its very ends */
 };
 
 struct pick {
@@ -18,6 +19,11 @@ struct pick {
 
 INLINE vec load_input(struct shape s, const char *from, const struct pick *pick) {
     return s.permutes ? v_permute(v_load_part(from, pick->mask), pick->order) : v_load(from);
+}
+
+/* The inputs of a run but its first and its last two. */
+INLINE uint32_t middle_of(struct shape s) {
+    return (1U << ((s.run - 1) * s.slide + AT_ONCE - 2)) - 2;
 }
 
 /* Bit j of `present` says whether the input at x + j * step exists. A branch on it skips the
@@ -32,7 +38,7 @@ INLINE void multiply_taps(struct shape s, int taps, vec *sum, const char *x, ptr
         weight[t] = v_load(w + t * w_step);
     UNROLL
     for (int j = 0; j < (s.run - 1) * slide + taps; j++, x = in_register(x + step)) {
-        if (UNLIKELY(!(present & 1U << j)))
+        if (!(s.usual && middle_of(s) >> j & 1) && UNLIKELY(!(present & 1U << j)))
             continue;
         const vec input = load_input(s, x, pick);
         UNROLL
@@ -47,6 +53,11 @@ INLINE void multiply(struct shape s, vec *sum, const struct lane_row *r, const c
     const int cg = s.permutes ? r->cg : 1;
     const int64_t taps = r->width.taps;
     const ptrdiff_t w_step = (ptrdiff_t)cg * VECTOR_BYTES, tap_step = r->x.tap_step[WIDTH];
+    if (s.usual) {
+        for (int64_t h = r->heights; h; h--, x += r->x.tap_step[HEIGHT], w += AT_ONCE * w_step)
+            multiply_taps(s, AT_ONCE, sum, x, tap_step, w, w_step, *present, NULL);
+        return;
+    }
     for (int64_t d = 0; d < r->depths; d++, x += r->x.tap_step[DEPTH], w += r->w_depth)
         for (int64_t h = 0; h < r->heights; h++)
             for (int c = 0; c < cg; c++) {
@@ -67,18 +78,19 @@ INLINE void multiply(struct shape s, vec *sum, const struct lane_row *r, const c
 INLINE void tiles_of(struct shape s, const struct lane_row *r, int64_t first, int count,
                      int64_t group, int64_t end, const uint32_t *present, ivec order) {
     const int per_vector = s.permutes ? r->per_vector : LANES;
+    const int cg = s.permutes ? r->cg : 1, kg = s.permutes ? r->kg : 1;
     const ptrdiff_t out_step = r->out.step[WIDTH];
     const char *w = r->w + (group ? group / per_vector * r->w_vector : 0);
     for (; group < end; group += per_vector, w += r->w_vector) {
-        const int groups = (int)min64(per_vector, end - group);
-        const ptrdiff_t offset = group * r->kg * REAL_BYTES;
-        const vmask outputs = v_first(s.permutes ? groups * r->kg : LANES);
+        const int groups = s.permutes ? (int)min64(per_vector, end - group) : LANES;
+        const ptrdiff_t offset = group * kg * REAL_BYTES;
+        const vmask outputs = v_first(groups * kg);
         vec sum[LONG_RUN];
         UNROLL
         for (int i = 0; i < s.run; i++)
             sum[i] = (vec){0};
-        multiply(s, sum, r, r->x.data + first * r->x.out_step[WIDTH] + group * r->cg * REAL_BYTES,
-                 w, present, v_first(groups * r->cg), order);
+        multiply(s, sum, r, r->x.data + first * r->x.out_step[WIDTH] + group * cg * REAL_BYTES, w,
+                 present, v_first(groups * cg), order);
         if (REAL_BITS == 32 && r->to_integers) {
             UNROLL
             for (int i = 0; i < s.run; i++)
@@ -92,7 +104,7 @@ INLINE void tiles_of(struct shape s, const struct lane_row *r, int64_t first, in
         char *out = r->out.data + first * out_step + offset;
         UNROLL
         for (int i = 0; i < s.run; i++, out += out_step)
-            if (LIKELY(i < count))
+            if ((s.usual && i < s.run - 2) || LIKELY(i < count))
                 v_store_part(out, outputs, sum[i]);
     }
 }
@@ -101,48 +113,63 @@ static uint32_t bits_of(struct range range) {
     return (uint32_t)((UINT64_C(1) << range.end) - (UINT64_C(1) << range.begin));
 }
 
-INLINE void tiles_sliding(int slide, const struct lane_row *r, int64_t first, int count,
-                          ivec order) {
+INLINE void tiles_running(int run, int slide, const struct lane_row *r, int64_t first, int count,
+                          const uint32_t *present, ivec order) {
+    const struct shape usual = {run, slide, false, true};
+    const int64_t whole = r->cg == 1 && r->kg == 1 ? r->groups & -LANES : 0;
+    if (slide && r->width.taps == AT_ONCE && r->depths == 1 && count >= run - 2 &&
+        !(middle_of(usual) & ~*present))
+        tiles_of(usual, r, first, count, 0, whole, present, order);
+    else
+        tiles_of((struct shape){run, slide, false, false}, r, first, count, 0, whole, present,
+                 order);
+    if (whole < r->groups)
+        tiles_of((struct shape){run, slide, true, false}, r, first, count, whole, r->groups,
+                 present, order);
+}
+
+INLINE void row_sliding(int slide, const struct lane_row *r, ivec order) {
     const struct axis *axis = &r->width;
     uint32_t present[MAX_LANE_TAPS];
-    for (int64_t t = 0; t < axis->taps;) {
-        const int64_t input = input_of(axis, r->first + first, t);
-        const bool together = slide && t + AT_ONCE <= axis->taps;
-        present[t] =
-            bits_of(together ? inside(axis, input, axis->dilation, (count - 1) * slide + AT_ONCE)
-                             : inside(axis, input, axis->stride, count));
-        t += together ? AT_ONCE : 1;
-    }
-    const int64_t whole = r->cg == 1 && r->kg == 1 ? r->groups & -LANES : 0;
-    if (count > SHORT_RUN && LONG_RUN > SHORT_RUN) {
-        tiles_of((struct shape){LONG_RUN, slide, false}, r, first, count, 0, whole, present, order);
-        tiles_of((struct shape){LONG_RUN, slide, true}, r, first, count, whole, r->groups, present,
-                 order);
-    } else {
-        tiles_of((struct shape){SHORT_RUN, slide, false}, r, first, count, 0, whole, present,
-                 order);
-        tiles_of((struct shape){SHORT_RUN, slide, true}, r, first, count, whole, r->groups, present,
-                 order);
+    for (int64_t first = 0; first < r->count; first += LONG_RUN) {
+        const int count = (int)min64(LONG_RUN, r->count - first);
+        int64_t t = 0;
+        do {
+            const int64_t input = input_of(axis, r->first + first, t);
+            const bool together = slide && t + AT_ONCE <= axis->taps;
+            present[t] = bits_of(
+                together ? inside(axis, input, axis->dilation, (count - 1) * slide + AT_ONCE)
+                         : inside(axis, input, axis->stride, count));
+            t += together ? AT_ONCE : 1;
+        } while (t < axis->taps);
+        if (count > SHORT_RUN && LONG_RUN > SHORT_RUN)
+            tiles_running(LONG_RUN, slide, r, first, count, present, order);
+        else
+            tiles_running(SHORT_RUN, slide, r, first, count, present, order);
     }
 }
 
+static __attribute__((noinline)) void row_by_1(const struct lane_row *r, ivec order) {
+    row_sliding(1, r, order);
+}
+static __attribute__((noinline)) void row_by_2(const struct lane_row *r, ivec order) {
+    row_sliding(2, r, order);
+}
+static __attribute__((noinline)) void row_by_any(const struct lane_row *r, ivec order) {
+    row_sliding(0, r, order);
+}
+
 void PER_VARIANT(lanes)(const struct lane_row *r) {
-    ivec order = {0};
-    for (int group = 0, lane = 0; group < r->per_vector; group++)
-        for (int k = 0; k < r->kg; k++)
-            order[lane++] = group * r->cg;
+    const ivec order = (ivec)v_load(r->order);
     const struct axis *axis = &r->width;
     const bool is_dense =
         r->x.out_step[WIDTH] * axis->dilation == r->x.tap_step[WIDTH] * axis->stride;
-    for (int64_t first = 0; first < r->count; first += LONG_RUN) {
-        const int count = (int)min64(LONG_RUN, r->count - first);
-        if (is_dense && axis->stride == axis->dilation)
-            tiles_sliding(1, r, first, count, order);
-        else if (is_dense && axis->stride == 2 * axis->dilation)
-            tiles_sliding(2, r, first, count, order);
-        else
-            tiles_sliding(0, r, first, count, order);
-    }
+    if (is_dense && axis->stride == axis->dilation)
+        row_by_1(r, order);
+    else if (is_dense && axis->stride == 2 * axis->dilation)
+        row_by_2(r, order);
+    else
+        row_by_any(r, order);
 }
 
 /* The steps go to four sums in turn, whatever the width of a vector. */

@@ -128,6 +128,43 @@ static void convert_turned(const struct move *move) {
         }
 }
 
+enum { SHORT_ROW = 4 };
+
+static void widen_short(const struct move *move) {
+    const struct move v = *move;
+    const int flip = v.type == MULACC_S8 ? 128 : 0;
+    for (int64_t i = 0; i < v.m; i++) {
+        int16_t *to = (int16_t *)(v.to + i * v.to_row);
+        to[(v.n - 1) | 1] = 0;
+        for (int64_t j = 0; j < v.n; j++)
+            to[j] = (int16_t)(((uint8_t)*view_at(v.from, i, j).data ^ flip) - flip + v.add);
+    }
+}
+
+/* Codes that keep their width need no vectors, which for a pixel of three would be nearly empty. */
+INLINE void copy_short_rows(int bytes, int n, const struct move *move) {
+    const struct move v = *move;
+    const uint64_t flip = v.add ? 0x8080808080808080 : 0;
+    for (int64_t i = 0; i < v.m; i++) {
+        uint64_t codes = 0;
+        UNROLL
+        for (int j = 0; j < n; j++) {
+            uint16_t code = 0;
+            memcpy(&code, view_at(v.from, i, j).data, bytes);
+            codes |= (uint64_t)code << 8 * bytes * j;
+        }
+        codes ^= flip;
+        memcpy(v.to + i * v.to_row, &codes, round_up(n * bytes, REAL_BYTES));
+    }
+}
+
+INLINE void copy_short(int bytes, const struct move *move) {
+    UNROLL
+    for (int n = 1; n <= SHORT_ROW; n++)
+        if (move->n == n)
+            copy_short_rows(bytes, n, move);
+}
+
 void PER_VARIANT(move)(const struct move *move) {
     const int64_t bytes = type_bytes(move->type), to_bytes = row_step_bytes(move->form);
     struct move v = *move;
@@ -137,6 +174,12 @@ void PER_VARIANT(move)(const struct move *move) {
     }
     if (bytes == REAL_BYTES && v.form == ROW_F32)
         move_reals(v.from, v.m, v.n, v.to, v.to_row);
+    else if (v.n <= SHORT_ROW && bytes == 2 && v.form == ROW_BF16)
+        copy_short(2, &v);
+    else if (v.n <= SHORT_ROW && bytes == 1 && to_bytes == 1)
+        copy_short(1, &v);
+    else if (v.n <= SHORT_ROW && bytes == 1 && v.form == ROW_S16)
+        widen_short(&v);
     else if (v.from.column != bytes && v.from.row == bytes)
         convert_turned(&v);
     else

@@ -8,6 +8,38 @@ INLINE int most_vectors(int rows) {
     return (int)min64(MOST_VECTORS, (VECTOR_REGISTERS - 1 - rows) / rows);
 }
 
+/* Most loads of a filter straddle two cache lines, and take twice as long. Taps that are SPACING
+ * apart meet the same vectors, so AT_ONCE of them share their loads. No vector is longer than
+ * SPACING, which keeps the order of the sum the same on every CPU. */
+enum { SPACING = 16, AT_ONCE = 4, SHIFT = SPACING / LANES };
+
+INLINE void filter_taps(int taps, int vectors, vec *sum, const char *x, const char *w) {
+    vec weight[AT_ONCE];
+    UNROLL
+    for (int t = 0; t < taps; t++)
+        weight[t] = v_splat(load_real(w + t * SPACING * REAL_BYTES));
+    UNROLL
+    for (int j = 0; j < vectors + (taps - 1) * SHIFT; j++) {
+        const vec input = v_load(x + j * VECTOR_BYTES);
+        UNROLL
+        for (int t = 0; t < taps; t++)
+            if (j >= t * SHIFT && j - t * SHIFT < vectors)
+                sum[j - t * SHIFT] = v_accumulate(sum[j - t * SHIFT], input, weight[t]);
+    }
+}
+
+INLINE void filter(int vectors, vec *sum, const char *x, const char *w, int64_t taps) {
+    for (int64_t first = 0; first < SPACING; first++) {
+        int64_t t = first;
+        for (; t + (AT_ONCE - 1) * SPACING < taps; t += AT_ONCE * SPACING)
+            filter_taps(AT_ONCE, vectors, sum, in_register(x + t * REAL_BYTES), w + t * REAL_BYTES);
+        for (; t + SPACING < taps; t += 2 * SPACING)
+            filter_taps(2, vectors, sum, in_register(x + t * REAL_BYTES), w + t * REAL_BYTES);
+        if (t < taps)
+            filter_taps(1, vectors, sum, in_register(x + t * REAL_BYTES), w + t * REAL_BYTES);
+    }
+}
+
 INLINE void tile(int rows, int vectors, const struct plane_row *r, ptrdiff_t at) {
     vec sum[PLANAR_ROWS][MOST_VECTORS];
     UNROLL
@@ -18,8 +50,10 @@ INLINE void tile(int rows, int vectors, const struct plane_row *r, ptrdiff_t at)
     }
     const char *w = r->w, *first = r->x + at;
     const ptrdiff_t w_step = r->w_step;
-    for (const ptrdiff_t *offset = r->offset, *end = offset + r->steps; offset != end;
-         offset++, w += w_step) {
+    if (rows == 1 && r->adjacent)
+        filter(vectors, sum[0], first + *r->offset, w, r->steps);
+    for (const ptrdiff_t *offset = r->offset, *end = offset + (r->adjacent ? 0 : r->steps);
+         offset != end; offset++, w += w_step) {
         const char *x = in_register(first + *offset);
         vec weight[PLANAR_ROWS];
         UNROLL

@@ -2,6 +2,9 @@
  * across the ends of rows and images. It is compiled for the real types and for each word kernel.
  */
 #include "conv/kernels/parts.h"
+#if REAL_BITS == 32
+#include "simd/narrow.h"
+#endif
 
 #if defined(DOT_S16) || defined(DOT_VNNI) || defined(DOT_SDOT) || defined(DOT_I8MM)
 #define WORDS
@@ -133,6 +136,17 @@ INLINE void tile(int rows, int vectors, struct pixel_tiles *t, const struct rows
             end_column(rows, sum, j, t, offset + j * VECTOR_BYTES,
                        v_first(j == vectors - 1 ? last : LANES));
     }
+#if REAL_BITS == 32
+    if (UNLIKELY(t->streams)) {
+        UNROLL
+        for (int i = 0; i < rows; i++) {
+            UNROLL
+            for (int j = 0; j < vectors; j++)
+                v_stream(r->out[i] + offset + j * VECTOR_BYTES, sum[i][j]);
+        }
+        return;
+    }
+#endif
     UNROLL
     for (int i = 0; i < rows; i++) {
         char *out = r->out[i] + offset;
@@ -179,7 +193,22 @@ static void tiles(struct pixel_tiles *t) {
                          : left > MR                          ? min64(MR, (left + 1) / 2)
                                                               : left);
         struct rows r;
-        for (int i = 0; i < rows; i++, x += x_step, out += out_step, partial += partial_step) {
+        const bool in_one_row = in_row >= rows;
+        if (LIKELY(in_one_row)) {
+            UNROLL
+            for (int i = 0; i < MAX_TILE_ROWS; i++) {
+                r.x[i] = in_register(t->x.data + x + i * x_step);
+                r.out[i] = (char *)in_register(t->out.data + out + i * out_step);
+            }
+            for (int i = 0; t->partial.data && i < rows; i++)
+                r.partial[i] = partial + i * partial_step;
+            x += rows * x_step;
+            out += rows * out_step;
+            partial += rows * partial_step;
+            in_row -= rows;
+        }
+        for (int i = 0; !in_one_row && i < rows;
+             i++, x += x_step, out += out_step, partial += partial_step) {
             if (UNLIKELY(!in_row--)) {
                 next_index(index, t->count, WIDTH);
                 x = offset_of(index, t->x.out_step);
@@ -194,6 +223,10 @@ static void tiles(struct pixel_tiles *t) {
         by_rows[rows - 1](t, &r);
         left -= rows;
     }
+#if REAL_BITS == 32
+    if (t->streams)
+        v_end_streams();
+#endif
 }
 
 #ifdef WORDS

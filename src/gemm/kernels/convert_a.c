@@ -165,9 +165,24 @@ static void convert_scattered(const struct factor *a, int64_t m, int64_t k,
         }
 }
 
+/* Short rows would spend longer in the general steps than in the copy. */
+INLINE void widen_rows(mulacc_type type, struct view a, int64_t m, int64_t k, char *to,
+                       ptrdiff_t row) {
+    for (; m; m--, a.data += a.row, to += row)
+        for (int64_t l = 0; l < k; l += LANES)
+            v_store(to + l * REAL_BYTES, v_load_as(type, a.data + 2 * l, 2, LANES));
+}
+
 void PER_VARIANT(convert_a)(const struct factor *a, int64_t m, int64_t k,
                             const struct row_form *form, char *to, ptrdiff_t row) {
     const bool contiguous = a->codes.column == type_bytes(a->type);
+    if (contiguous && form->type == ROW_F32 && type_bits(a->type) == 16 && k % PADDING == 0) {
+        if (a->type == MULACC_BF16)
+            widen_rows(MULACC_BF16, a->codes, m, k, to, row);
+        else
+            widen_rows(MULACC_F16, a->codes, m, k, to, row);
+        return;
+    }
     for (int64_t i = 0; i < m; i++) {
         start_row(a, i, k, form, to + i * row);
         if (contiguous)

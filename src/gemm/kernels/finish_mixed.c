@@ -1,23 +1,8 @@
 /* The epilogue for operands of different types. */
 #include <math.h>
 
-#include "gemm/kernels/parts.h"
-#include "precision/kernels/values.h"
+#include "gemm/kernels/finish_mixed.h"
 #include "simd/activation.h"
-
-static struct line line_at(const struct gemm_problem *p, const struct view *view, int which,
-                           int64_t i, int64_t j) {
-    if (!view[which].data)
-        return (struct line){0};
-    return (struct line){view_at(view[which], i, j).data, view[which].column, p->type_of[which],
-                         false};
-}
-
-static struct run run_at(const struct gemm_problem *p, const struct view *view, int which,
-                         int64_t i, int64_t j) {
-    return (struct run){line_at(p, view, which, i, j), line_at(p, view, SCALES + which, i, j),
-                        line_at(p, view, ZEROS + which, i, j), 0, NULL};
-}
 
 /* Part of a row of something that is added or multiplied in, as f32. */
 struct part_row {
@@ -86,9 +71,9 @@ static void finish_row(const struct epilogue *given, const struct inputs *in, co
                       to);
 }
 
-static void mixed_rows(const struct gemm_problem *p, const struct view *view, int64_t first_row,
-                       int64_t first_column, int64_t m, int64_t n, const char *sums,
-                       ptrdiff_t sums_row) {
+static void any_rows(const struct gemm_problem *p, const struct view *view, int64_t first_row,
+                     int64_t first_column, int64_t m, int64_t n, const char *sums,
+                     ptrdiff_t sums_row) {
     struct inputs in;
     _Alignas(VECTOR_BYTES) float result[RUN_BLOCK];
     in.integers = p->type == MULACC_S32;
@@ -118,6 +103,16 @@ static void mixed_rows(const struct gemm_problem *p, const struct view *view, in
                 PER_VARIANT(write)(result, count, &out);
         }
     }
+}
+
+static void mixed_rows(const struct gemm_problem *p, const struct view *view, int64_t i, int64_t j,
+                       int64_t m, int64_t n, const char *sums, ptrdiff_t sums_row) {
+    const int64_t whole = PER_VARIANT(is_usual)(p, view, m) ? n & -LANES : 0;
+    for (int64_t done = 0; done < whole; done += RUN_BLOCK)
+        PER_VARIANT(usual_rows)
+    (p, view, i, j + done, m, min64(RUN_BLOCK, whole - done), sums + done * REAL_BYTES, sums_row);
+    if (whole < n)
+        any_rows(p, view, i, j + whole, m, n - whole, sums + whole * REAL_BYTES, sums_row);
 }
 
 INLINE uvec integers_at(const struct view *view, int64_t i, int64_t j, int count) {

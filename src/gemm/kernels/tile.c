@@ -28,13 +28,13 @@ INLINE void store_column(struct shape s, char *row, int j, vec v) {
 
 /* The step that is `u` after the cursor's. */
 INLINE void step(struct shape s, sums sum, const struct cursor *at, int u, ptrdiff_t b_ahead) {
-    const char *b = at->b + u * STRIP_BYTES;
+    const char *b = at->b + u * s.vectors * VECTOR_BYTES;
     const char *ahead = __builtin_constant_p(b_ahead) ? b + b_ahead : in_register(b + b_ahead);
     vec column[TILE_VECTORS];
     UNROLL
     for (int j = 0; j < s.vectors; j++) {
         column[j] = load_column(s, b, j);
-        if (j * VECTOR_BYTES % CACHE_LINE == 0)
+        if (j * VECTOR_BYTES % CACHE_LINE == 0 && (s.vectors > 1 || s.rows < MAX_TILE_ROWS))
             prefetch_l1(ahead + j * VECTOR_BYTES);
     }
     UNROLL
@@ -63,13 +63,15 @@ INLINE void multiply(struct shape s, sums sum, struct tile *t, const char *a, co
 
     /* The loop that large products live in. With constant strides it needs no address arithmetic,
      * for which a core that issues four instructions a cycle has no slots to spare. */
-    enum { UNROLLED = 4, PACKED_AHEAD = 8 * STRIP_BYTES };
-    if (s.rows == MR && s.vectors == TILE_VECTORS && a_step == REAL_BYTES && b_step == STRIP_BYTES)
+    enum { UNROLLED = 4 };
+    const ptrdiff_t packed_step = (ptrdiff_t)s.vectors * VECTOR_BYTES;
+    if (s.rows == (s.vectors == TILE_VECTORS ? MR : MAX_TILE_ROWS) && a_step == REAL_BYTES &&
+        b_step == packed_step)
         for (; steps >= UNROLLED; steps -= UNROLLED) {
             UNROLL
             for (int u = 0; u < UNROLLED; u++)
-                step(s, sum, &at, u, PACKED_AHEAD);
-            cursor_advance(&at, s.rows, UNROLLED * REAL_BYTES, UNROLLED * STRIP_BYTES);
+                step(s, sum, &at, u, 8 * packed_step);
+            cursor_advance(&at, s.rows, UNROLLED * REAL_BYTES, UNROLLED * packed_step);
         }
 
     for (; steps; steps--) {

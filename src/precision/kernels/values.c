@@ -149,12 +149,10 @@ INLINE void write_integers(int bits, const float *from, int64_t n, const struct 
     for (int64_t i = 0; i < n; i += LANES) {
         const int count = lanes_left(n, i);
         affine_move(&affine, &run, i, count);
-        vec x = v_load_part(from + i, v_first(count)) / affine.scale;
-        x = (vec)((ivec)x & ((ivec)v_abs(x) <= 0x7f800000));
-        const vec within = v_clamp(x, lowest - affine.zero, highest - affine.zero);
+        const vec x = v_load_part(from + i, v_first(count)) / affine.scale;
         const uvec codes = bits == 4 && run.table
-                               ? nearest_entry(run.table, x)
-                               : (uvec)v_to_int(v_round(within) + affine.zero) & ((1U << bits) - 1);
+                               ? nearest_entry(run.table, v_without_nan(x))
+                               : v_quantise(x, affine.zero, lowest, highest) & ((1U << bits) - 1);
         v_store_codes(bits, run.codes.data + i * run.codes.stride * bits / 8, run.codes.stride,
                       count, codes);
     }

@@ -52,6 +52,13 @@ INLINE vec v_load_f64(const char *from, bool for_narrower) {
 #endif
 }
 
+INLINE vec v_without_nan(vec x) { return (vec)((ivec)x & ((ivec)v_abs(x) <= 0x7f800000)); }
+
+/* saturate(round_even(x) + zero), where NaN counts as 0. */
+INLINE uvec v_quantise(vec x, vec zero, vec lowest, vec highest) {
+    return (uvec)v_to_int(v_round(v_clamp(v_without_nan(x), lowest - zero, highest - zero)) + zero);
+}
+
 /* The codes of a float type of up to 32 bits. */
 INLINE uvec encode(mulacc_type type, vec x) {
     if (type == MULACC_BF16)

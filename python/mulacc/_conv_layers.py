@@ -1,0 +1,253 @@
+"""Convolutions whose weights are packed once and used for many calls."""
+
+from __future__ import annotations
+
+import copy
+import math
+from typing import TYPE_CHECKING, ClassVar, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import _abi, _library
+from ._arrays import Array, DType, as_array
+from ._conv_call import Call, CallOptions, Factor, as_factor, convolve, prepare
+from ._conv_params import Algorithm, Padding, Sizes, algorithm_code, params_of, settings, shape_only
+from ._epilogue import Activation, Term, epilogue
+from ._quantized import Quantized
+from ._runtime import Choice, Context, call_options, context_handle
+from ._sums import Form, flags_of
+from ._tensor import Shape
+from ._types import FACTORS, FLOAT32, FLOAT64, FLOATS, as_dtype, supported_type
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+# How many input shapes a fast layer remembers the algorithm for.
+_REMEMBERED_SHAPES = 64
+
+
+class _Layer:
+    _rank: ClassVar[int]
+    _transposed: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        w: Term,
+        bias: Term | None = None,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        activation: Activation | None = None,
+        fast: bool = False,
+        *,
+        output_padding: Sizes = 0,
+        clamp: tuple[float, float] | None = None,
+        algorithm: Algorithm | None = None,
+        reproducible: bool = False,
+        tf32: bool = False,
+        input_dtype: DTypeLike | None = None,
+        context: Context | None = None,
+    ) -> None:
+        """Copy and pack the weights and the bias. The arguments are as in `conv2d`.
+
+        Inputs may have any batch, sizes and strides. Float inputs must fit in `input_dtype`, which
+        by default is that of `w`.
+        """
+        self._how = settings(
+            self._rank,
+            stride,
+            padding,
+            dilation,
+            groups,
+            output_padding,
+            transposed=self._transposed,
+        )
+        weights = as_factor("w", w)
+        own = supported_type("w", weights.dtype, FACTORS)
+        wanted = own if input_dtype is None else as_dtype(input_dtype)
+        self._x_type = supported_type("the input", wanted, FACTORS)
+        self._w_type = FLOAT64 if self._x_type == FLOAT64 and own in FLOATS else own
+        self._shape, self._form = weights.value.shape, Form("packed", weights.form.scaled)
+        code = algorithm_code(fast, algorithm)
+        self._params = params_of(self._how, self._shape, code)
+        self._activation, self._clamp = activation, clamp
+        self._flags, self._context = flags_of(reproducible, tf32), context
+        epilogue(
+            FLOAT32, (), activation, clamp, 1.0, 0.0, None, None, None, []
+        )  # Checks the names.
+        self._bias = self._own_bias(bias)
+
+        # The fast mode's algorithm depends on the input's size, so it packs as it goes.
+        varies = code == _abi.CONV_FAST and self._shape[-2:] == (3, 3) and own in FLOATS
+        self._weights = as_factor("w", copy.deepcopy(weights.value)) if varies else None
+        self._plans: dict[str, _library.Resource] = {}
+        self._by_shape: dict[Shape, _library.Resource] = {}
+        channels = self._shape[0] if self._transposed else self._shape[1] * self._how.groups
+        plan = self._make_plan(weights, (1, channels, *[1] * self._rank))
+        if not varies:
+            self._plans[""] = plan
+
+    def _own_bias(self, bias: Term | None) -> Array | Quantized | None:
+        if bias is None:
+            return None
+        own = copy.deepcopy(bias if isinstance(bias, Quantized) else as_array("bias", bias))
+        channels = self._shape[1] * self._how.groups if self._transposed else self._shape[0]
+        if len(own.shape) == 1 and own.shape[0] not in (1, channels):
+            raise ValueError(
+                f"bias has shape {own.shape}, but there are {channels} output channels"
+            )
+        return own
+
+    def _describe_weights(self, weights: Factor, keep: list[object]) -> bytes:
+        return weights.describe("w", self._w_type, tuple(range(-self._rank - 2, 0)), keep)
+
+    def _make_plan(self, weights: Factor, x_shape: Shape) -> _library.Resource:
+        keep: list[object] = []
+        return _library.Resource(
+            _library.conv_plan_create,
+            _library.conv_plan_destroy,
+            context_handle(self._context),
+            shape_only((1, *x_shape)[-self._rank - 2 :], FACTORS[self._x_type]),
+            self._describe_weights(weights, keep),
+            self._params,
+            call_options(self._flags, None, keep),
+        )
+
+    def _plan_for(self, x: Factor) -> _library.Resource:
+        if self._weights is None:
+            return self._plans[""]
+        shape = x.value.shape
+        if (plan := self._by_shape.get(shape)) is None:
+            w = self._weights.value
+            like = np.broadcast_to(np.zeros((), self._x_type), shape)
+            reproducible = bool(self._flags & _abi.REPRODUCIBLE)
+            method = convolve(
+                like,
+                w,
+                None,
+                self._how,
+                fast=True,
+                reproducible=reproducible,
+                context=self._context,
+            ).query()["method"]
+            plan = self._plans.get(method) or self._make_plan(self._weights, shape)
+            if len(self._by_shape) >= _REMEMBERED_SHAPES:
+                self._by_shape.clear()
+            self._plans[method] = self._by_shape[shape] = plan
+        return plan
+
+    def _call(self, x: Term, options: CallOptions) -> Call:
+        floats = self._x_type in FLOATS
+        image = as_factor("x", x, self._x_type if floats else None)
+        if floats and image.dtype != self._x_type:
+            given = supported_type("x", image.dtype, FLOATS)
+            if given != self._x_type and given.itemsize >= self._x_type.itemsize:
+                raise TypeError(
+                    f"x has dtype {given}, but the layer was made for {self._x_type}; "
+                    "cast x, or make the layer with input_dtype"
+                )
+            image = image._replace(dtype=self._x_type)
+        # fmt: off
+        e = prepare(
+            image, self._shape, self._w_type, self._form, self._how, self._bias, self._activation,
+            self._clamp, 0, **options,
+        )
+        # fmt: on
+        plan = self._plan_for(image)
+        arguments = (context_handle(self._context), plan._handle, e.x, e.out, e.epilogue, e.options)
+        return Call(_library.conv_plan_run, _library.conv_plan_query, arguments, e)
+
+    def __call__(self, x: Term, **options: Unpack[CallOptions]) -> Array:
+        """Return the convolution of `x`, in its memory layout.
+
+        The options are `out`, `out_dtype`, `alpha`, `beta`, `c`, `addend`, `out_scale`,
+        `out_zero_point` and `workspace`, as in `conv2d`.
+        """
+        return self._call(x, options).run()
+
+    def query(self, x: Term, **options: Unpack[CallOptions]) -> Choice:
+        """Check the arguments of a call, and say what it would do. Its method is the algorithm."""
+        return self._call(x, options).query()
+
+    def update(self, w: Term, bias: Term | None = None) -> None:
+        """Replace the weights by others of the same shape and type, and the bias if one is given.
+
+        No other thread may be calling the layer.
+        """
+        weights = as_factor("w", w)
+        if weights.value.shape != self._shape:
+            raise ValueError(
+                f"w has shape {weights.value.shape}, but the layer's have {self._shape}"
+            )
+        given = supported_type("w", weights.dtype, FACTORS)
+        if given != self._w_type and not (given in FLOATS and self._w_type in FLOATS):
+            raise TypeError(f"w has dtype {given}, but the layer's have {self._w_type}")
+        new_bias = self._bias if bias is None else self._own_bias(bias)
+        keep: list[object] = []
+        tensor = self._describe_weights(weights, keep)
+        for plan in self._plans.values():
+            context = context_handle(self._context)
+            _library.check(_library.conv_plan_repack(context, plan._handle, tensor, None))
+        if self._weights is not None:
+            np.copyto(self._weights.value, weights.value, "unsafe")  # type: ignore[arg-type]
+        self._bias = new_bias
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the weights."""
+        return self._w_type
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the weights, in every form that the layer holds."""
+        kept = 0 if self._weights is None else math.prod(self._shape) * self._weights.dtype.itemsize
+        return kept + sum(_library.conv_plan_bytes(plan._handle) for plan in self._plans.values())
+
+    def __repr__(self) -> str:
+        """Show the weights' shape and type."""
+        return f"<mulacc.{type(self).__name__} shape={self._shape} dtype={self.dtype}>"
+
+    def __reduce__(self) -> NoReturn:
+        """Refuse to be pickled or copied."""
+        raise TypeError(
+            f"a mulacc.{type(self).__name__} cannot be pickled or copied, as its layout belongs to "
+            "this CPU; make another from the weights"
+        )
+
+
+class Conv1d(_Layer):
+    """`conv1d` with its weights packed once. Many threads may call it at once."""
+
+    _rank = 1
+
+
+class Conv2d(_Layer):
+    """`conv2d` with its weights packed once. Many threads may call it at once."""
+
+    _rank = 2
+
+
+class Conv3d(_Layer):
+    """`conv3d` with its weights packed once. Many threads may call it at once."""
+
+    _rank = 3
+
+
+class ConvTranspose1d(_Layer):
+    """`conv_transpose1d` with its weights packed once, and the arguments of `Conv1d`."""
+
+    _rank, _transposed = 1, True
+
+
+class ConvTranspose2d(_Layer):
+    """`conv_transpose2d` with its weights packed once, and the arguments of `Conv2d`."""
+
+    _rank, _transposed = 2, True
+
+
+class ConvTranspose3d(_Layer):
+    """`conv_transpose3d` with its weights packed once, and the arguments of `Conv3d`."""
+
+    _rank, _transposed = 3, True

@@ -1,0 +1,108 @@
+"""What operators that sum products share: the rules for types, the output and the flags."""
+
+from typing import NamedTuple
+
+from numpy.typing import ArrayLike
+
+from . import _abi
+from ._arrays import Array, DType, stand_in
+from ._quantized import Quantized
+from ._tensor import Axes, describe
+from ._types import BYTES, FACTORS, FLOAT32, FLOAT64, FLOATS, INT32, TYPE_CODES, supported_type
+
+
+class Form(NamedTuple):
+    """What matters about a factor besides its shape and type."""
+
+    fixed: str = ""  # "packed" or "quantized" if it cannot be cast
+    scaled: bool = False
+
+
+class Types(NamedTuple):
+    """Of the operands as the library sees them, and of the result."""
+
+    a: DType
+    b: DType
+    written: DType
+    result: DType
+
+
+def sum_types(
+    names: tuple[str, str], a: DType, b: DType, out: DType | None, a_form: Form, b_form: Form
+) -> Types:
+    """Check the types of two factors and, if it is given, of the result."""
+    left, right = names
+    a, b = supported_type(left, a, FACTORS), supported_type(right, b, FACTORS)
+    result = None if out is None else supported_type("out", out, TYPE_CODES)
+    if a not in FLOATS:
+        if b in FLOATS:
+            raise TypeError(
+                f"{left} has dtype {a} and {right} has dtype {b}; "
+                f"an integer {left} needs an integer {right}"
+            )
+        natural = FLOAT32 if a_form.scaled or b_form.scaled else INT32
+    elif b not in FLOATS or a == b:
+        natural = a
+    else:
+        natural = FLOAT64 if FLOAT64 in (a, b) else FLOAT32
+    result = natural if result is None else result
+    out = result if out is None else out
+    if FLOAT64 not in (natural, result) and b != FLOAT64:
+        return Types(a, b, result, out)
+    culprit = left if a == FLOAT64 else right if b == FLOAT64 else "out"
+    if b_form.fixed and b != FLOAT64:
+        raise TypeError(
+            f"{right} is {b_form.fixed} as {b}, but {culprit} is float64; "
+            f"cast that, or use a float64 {right}"
+        )
+    if a not in FLOATS or result not in FLOATS:
+        raise TypeError(f"{culprit} is float64, which does not go with an integer {left} or result")
+    return Types(FLOAT64, FLOAT64, FLOAT64, out)
+
+
+def describe_result(
+    result: Array,
+    dtype: DType,
+    axes: Axes,
+    is_read: bool,
+    scale: ArrayLike | None,
+    zero_point: ArrayLike | None,
+    vector_axis: int | None,
+    keep: list[object],
+) -> tuple[Array, bytes]:
+    """Return the array that the library is to write as a `dtype`, and its struct.
+
+    That is `result`, or a stand-in for the caller to copy to it.
+    """
+    written = result
+    tensor = describe("out", written, dtype, axes, None)
+    if not tensor:
+        written = stand_in(result, dtype, with_contents=is_read)
+        tensor = describe("out", written, dtype, axes, None)
+    if scale is not None or zero_point is not None:
+        if dtype not in BYTES:
+            raise TypeError(
+                f"out_scale and out_zero_point need an 8-bit result, not {result.dtype}"
+            )
+        tensor = Quantized(written, scale, zero_point, axis=vector_axis)._describe(
+            "out", axes, keep
+        )
+    return written, tensor
+
+
+def default_beta(beta: float | None, c: object, out: object) -> float:
+    """Return `beta`, or what it is when it is not given."""
+    if beta is None:
+        return 0.0 if c is None else 1.0
+    if c is None and out is None and beta != 0:
+        raise ValueError(f"beta is {beta!r}, but there is no c or out for it to scale")
+    return beta
+
+
+def flags_of(reproducible: bool, tf32: bool, quantize_a: bool = False) -> int:
+    """Return mulacc_options.flags."""
+    return (
+        (_abi.REPRODUCIBLE if reproducible else 0)
+        | (_abi.ROUND_TO_TF32 if tf32 else 0)
+        | (_abi.QUANTIZE_A if quantize_a else 0)
+    )
