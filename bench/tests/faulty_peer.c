@@ -12,11 +12,11 @@ static bool has_fault(const char *name) {
     return fault && strcmp(fault, name) == 0;
 }
 
-/* Only for row-major operands that are not transposed. */
+/* Only for row-major operands, of which A is not transposed. */
 void cblas_sgemm(int layout, int trans_a, int trans_b, int m, int n, int k, float alpha,
                  const float *a, int lda, const float *b, int ldb, float beta, float *c, int ldc) {
     static int calls;
-    if (layout != CBLAS_ROW_MAJOR || trans_a != CBLAS_NO_TRANS || trans_b != CBLAS_NO_TRANS)
+    if (layout != CBLAS_ROW_MAJOR || trans_a != CBLAS_NO_TRANS)
         abort();
     if (calls++ > 0 && has_fault("works-once"))
         return;
@@ -28,7 +28,7 @@ void cblas_sgemm(int layout, int trans_a, int trans_b, int m, int n, int k, floa
         for (int j = 0; j < n; j++) {
             float sum = 0;
             for (int p = 0; p < terms; p++)
-                sum += a[i * lda + p] * b[p * ldb + j];
+                sum += a[i * lda + p] * b[trans_b == CBLAS_NO_TRANS ? p * ldb + j : j * ldb + p];
             if (i * n + j != skipped)
                 c[i * ldc + j] = alpha * sum + (reads_c ? beta * c[i * ldc + j] : 0);
         }

@@ -74,9 +74,8 @@ class _Layer:
         self._params = params_of(self._how, self._shape, code)
         self._activation, self._clamp = activation, clamp
         self._flags, self._context = flags_of(reproducible, tf32), context
-        epilogue(
-            FLOAT32, (), activation, clamp, 1.0, 0.0, None, None, None, []
-        )  # Checks the names.
+        # Refuse an unknown activation now, and not at the first call.
+        epilogue(FLOAT32, (), activation, clamp, 1.0, 0.0, None, None, None, [])
         self._bias = self._own_bias(bias)
 
         # The fast mode's algorithm depends on the input's size, so it packs as it goes.
@@ -133,9 +132,11 @@ class _Layer:
                 context=self._context,
             ).query()["method"]
             plan = self._plans.get(method) or self._make_plan(self._weights, shape)
+            # Of two threads that packed at once, both must keep the plan that `update` will find.
+            plan = self._plans.setdefault(method, plan)
             if len(self._by_shape) >= _REMEMBERED_SHAPES:
                 self._by_shape.clear()
-            self._plans[method] = self._by_shape[shape] = plan
+            self._by_shape[shape] = plan
         return plan
 
     def _call(self, x: Term, options: CallOptions) -> Call:

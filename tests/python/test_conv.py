@@ -82,8 +82,8 @@ def test_gradients_are_the_adjoints(seed):
     close(mulacc.conv_bias(dy), dy.sum((0, *range(2, dy.ndim))), 1e-14)
 
     stride, padding, dilation, groups = how
-    least = TRANSPOSE[rank](dy, w, None, stride, padding, 0, groups, dilation)
-    spare = np.subtract(x.shape[2:], least.shape[2:])
+    reach = np.multiply(dilation, np.subtract(w.shape[2:], 1)) + 1
+    spare = (x.shape[2:] + np.sum(padding, 1) - reach) % stride
     close(TRANSPOSE[rank](dy, w, None, stride, padding, spare, groups, dilation), dx, 1e-14)
 
 
