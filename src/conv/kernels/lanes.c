@@ -18,6 +18,7 @@ struct pick {
 };
 
 INLINE vec load_input(struct shape s, const char *from, const struct pick *pick) {
+    ASSUME(pick || !s.permutes);
     return s.permutes ? v_permute(v_load_part(from, pick->mask), pick->order) : v_load(from);
 }
 

@@ -69,6 +69,7 @@ void PER_VARIANT(finish_along)(finish_function *by_rows, const struct gemm_probl
     enum { TALL = 128, WIDE = 16 };
     _Alignas(VECTOR_BYTES) real turned[WIDE][TALL];
     struct view turned_view[VIEWS];
+    ASSUME(p->views >= OPERANDS);
     for (int operand = 0; operand < p->views; operand++)
         turned_view[operand % OPERANDS < OUT ? operand ^ 1 : operand] =
             view_transposed(view[operand]);
