@@ -1,6 +1,7 @@
 /* mulacc-bench: checks the whole invocation, then has Google Benchmark run each row as a case. */
 #include "conv/cases.h"
 #include "convert/cases.h"
+#include "fft/cases.h"
 #include "gemm/cases.h"
 #include "harness/report.h"
 #include "harness/support.h"
@@ -12,7 +13,7 @@
 #include <string.h>
 
 static const bench_family *const FAMILIES[] = {&GEMM_FAMILY, &MIXED_FAMILY, &CONVERT_FAMILY,
-                                               &CONV_FAMILY};
+                                               &CONV_FAMILY, &FFT_FAMILY};
 
 static double run_row(gbench_state *state, const void *data) {
     const bench_row *row = data;

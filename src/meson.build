@@ -54,6 +54,14 @@ real_sources = files(
   'gemm/kernels/pack.c',
   'gemm/kernels/tile.c',
 )
+fft_sources = files(
+  'fft/kernels/fold.c',
+  'fft/kernels/move.c',
+  'fft/kernels/odd.c',
+  'fft/kernels/open.c',
+  'fft/kernels/passes.c',
+  'fft/kernels/steps.c',
+)
 f32_sources = files(
   'gemm/kernels/convert_a.c',
   'gemm/kernels/finish_mixed.c',
@@ -68,9 +76,11 @@ f32_sources = files(
 variants = {}
 foreach isa, flags : isa_flags
   flags += kernel_flags + ['-DISA_' + isa.to_upper()]
+  # The fused portable kernels of x86 serve only `reproducible`, which an FFT does not offer.
+  sources = real_sources + (isa + '_unfused' in isa_flags ? [] : fft_sources)
   variants += {
-    isa + '_f32': [real_sources + f32_sources, flags + ['-DREAL_BITS=32']],
-    isa + '_f64': [real_sources, flags + ['-DREAL_BITS=64']],
+    isa + '_f32': [sources + f32_sources, flags + ['-DREAL_BITS=32']],
+    isa + '_f64': [sources, flags + ['-DREAL_BITS=64']],
   }
   foreach name, more_flags : word_flags
     dot = name.split('_')[1]
@@ -116,6 +126,18 @@ core = static_library(
   'conv/validate.c',
   'conv/weights.c',
   'conv/winograd.c',
+  'fft/api.c',
+  'fft/builder.c',
+  'fft/complex.c',
+  'fft/cosine.c',
+  'fft/kernels/list.c',
+  'fft/lanes.c',
+  'fft/line.c',
+  'fft/plan.c',
+  'fft/real.c',
+  'fft/run.c',
+  'fft/table.c',
+  'fft/validate.c',
   'gemm/api.c',
   'gemm/driver.c',
   'gemm/feed.c',

@@ -33,6 +33,7 @@ enum {
     KEY_COLD,
     KEY_CONV,
     KEY_LAYER,
+    KEY_FFT,
     KEY_BATCH,
     KEY_PEER,
     KEY_OPENBLAS_CORE,
@@ -50,9 +51,10 @@ static const struct argp_option OPTIONS[] = {
     {"layer", KEY_LAYER, "LIST", 0,
      "A convolution of your own: the numbers of a row of conv.csv, from n to groups. Repeatable",
      0},
+    {"fft", KEY_FFT, "LIST", 0, "A transform of your own: c2c, r2c or c2r, a shape and perhaps a batch, such as r2c,400,3000 or c2c,64x64. Repeatable", 0},
     {"batch", KEY_BATCH, "COUNT", 0, "Run the convolutions on this many images", 0},
     {"type", KEY_TYPE, "LIST", 0,
-     "f32, f64 or all: the types for --shape (default f32), and the rows of a set to keep", 0},
+     "f32, f64 or all: the types for --shape and --fft (default f32), and the rows of a set to keep", 0},
     {"trans", KEY_TRANS, "LIST", 0,
      "nn, nt, tn, tt or all: run each row with A and B stored so, instead of as its set says", 0},
     {"threads", KEY_THREADS, "LIST", 0, "Thread counts, such as 1,2 (default 1 and all)", 0},
@@ -96,8 +98,8 @@ static const char SUMMARY[] =
     "Times mulacc and its peers in alternation, on the same buffers, and checks their results."
     "\vThe sets of products are tiny, mid, large, prefill, decode, deepbench and lapack. Those of "
     "convolutions are resnet50, mobilenetv2, vgg16, large_kernel, dilated, grouped and audio1d. "
-    "With no "
-    "SET, --shape or --layer, all of them run. A LIST is separated by commas.\n\n"
+    "Those of transforms are fft_pow2, fft_smooth, fft_prime, fft_real, fft_batch and fft_large. With no "
+    "SET, --shape, --layer or --fft, all of them run. A LIST is separated by commas.\n\n"
     "Exit status: 0, 1 if a result was wrong, 2 if the benchmark could not run.";
 
 static double parse_real(const char *option, const char *text, double min, double max) {
@@ -108,9 +110,7 @@ static double parse_real(const char *option, const char *text, double min, doubl
     return value;
 }
 
-/* Reads up to `capacity` whole numbers, with one of `separators` between each two. Returns how
- * many, or 0 if the text is anything else or a number is out of range. */
-static int parse_integers(const char *text, const char *separators, int min, int max, int *values,
+int parse_integers(const char *text, const char *separators, int min, int max, int *values,
                           int capacity) {
     for (int count = 0; count < capacity;) {
         char *end = NULL;
@@ -195,9 +195,9 @@ static void add_peer(bench_options *options, const char *path) {
 static void fill_defaults(bench_options *options) {
     if (options->precisions ? options->mode != MODE_PEERS : options->cold_mib)
         fail("--precision takes no --mode, and --cold needs --precision");
-    if ((options->conv_forms || options->layer_count) &&
+    if ((options->conv_forms || options->layer_count || options->transform_count) &&
         (options->precisions || options->mode != MODE_PEERS))
-        fail("--conv and --layer take no --mode or --precision");
+        fail("--conv, --layer and --fft take no --mode or --precision");
     if (options->precisions)
         options->mode = MODE_PRECISION;
     else if (options->mode != MODE_PEERS && (options->peer_count || options->openblas_core))
@@ -245,6 +245,11 @@ static error_t parse_option(int key, char *text, struct argp_state *state) {
         break;
     case KEY_LAYER:
         add_layer(options, text);
+        break;
+    case KEY_FFT:
+        if (options->transform_count == MAX_SHAPES)
+            fail("--fft may be given at most %d times", MAX_SHAPES);
+        options->transforms[options->transform_count++] = text;
         break;
     case KEY_BATCH:
         if (!parse_integers(text, "", 1, 4096, &options->batch, 1))

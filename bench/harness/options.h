@@ -35,6 +35,8 @@ typedef struct bench_options {
     int shape_count;
     int layers[MAX_SHAPES][LAYER_NUMBERS];
     int layer_count, batch;
+    const char *transforms[MAX_SHAPES];
+    int transform_count;
     unsigned types, precisions, conv_forms, transpositions; /* 0 if not given */
     bool filtered;
     regex_t filter;
@@ -53,6 +55,10 @@ typedef struct bench_options {
     const char *json_path;
     bool list;
 } bench_options;
+
+/* Reads up to `capacity` whole numbers, with one of `separators` between each two. Returns how
+ * many, or 0 if the text is anything else or a number is out of range. */
+int parse_integers(const char *text, const char *separators, int min, int max, int *values, int capacity);
 
 /* Fills in the defaults too. Exits on a bad argument and after --help. */
 void parse_options(int argc, char **argv, bench_options *options);

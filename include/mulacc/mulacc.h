@@ -5,6 +5,7 @@
 #include "conv.h"
 #include "convert.h"
 #include "epilogue.h"
+#include "fft.h"
 #include "gemm.h"
 #include "runtime.h"
 #include "tensor.h"

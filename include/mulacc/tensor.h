@@ -26,6 +26,10 @@ enum {
     MULACC_S4 = 9,
     MULACC_U4 = 10,
 
+    /* Complex: the real part and then the imaginary one, as in C, C++ and NumPy. */
+    MULACC_CF32 = 11,
+    MULACC_CF64 = 12,
+
     MULACC_PACKED = 64 /* only in the tensor that mulacc_packed_tensor returns */
 };
 
@@ -38,7 +42,8 @@ typedef struct mulacc_quantization mulacc_quantization;
  * input zero. No alignment is needed, and nothing outside the elements is read or written.
  *
  * Entries of `size` and `stride` past `rank` are ignored. `data` may be NULL if a size is 0. A
- * tensor holds fewer than 2^59 elements and spans fewer than 2^59 elements of memory. */
+ * tensor holds fewer than 2^59 elements and spans fewer than 2^59 elements of memory; a
+ * complex element counts as two. */
 typedef struct mulacc_tensor {
     void *data; /* never written when the tensor is an input */
     mulacc_type type;

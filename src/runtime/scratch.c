@@ -9,7 +9,7 @@
 
 /* A panel that fills half of L2 needs contiguous physical memory, or it collides with itself in the
  * cache; it would also outrun the first-level TLB, which covers about 256 KiB of small pages. */
-enum { HUGE_PAGE = 2 * MIB, SMALL_ARENA = 128 * KIB };
+enum { HUGE_PAGE = 2 * MIB, SMALL_ARENA = 128 * KIB, LARGEST_KEPT = 64 * MIB };
 
 static _Thread_local struct {
     char *memory;
@@ -50,6 +50,11 @@ static char *arena_of(int64_t bytes) {
     arena.memory = memory;
     arena.bytes = bytes;
     return memory;
+}
+
+void mla_trim_scratch(void) {
+    if (arena.bytes > LARGEST_KEPT && pthread_setspecific(arena_key, NULL) == 0)
+        free_arena(arena.memory);
 }
 
 int64_t mla_workspace_bytes(const struct scratch *scratch) {

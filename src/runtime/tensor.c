@@ -6,7 +6,7 @@
 #include "runtime/error.h"
 
 /* With 8-byte elements, the sum of two spans in bytes still fits in an int64_t. */
-static const int64_t too_many_elements = INT64_C(1) << 59;
+static const int64_t too_many_reals = INT64_C(1) << 59;
 
 struct shape_text mla_shape_text(const mulacc_tensor *tensor) {
     struct shape_text shape = {"["};
@@ -20,6 +20,7 @@ struct shape_text mla_shape_text(const mulacc_tensor *tensor) {
 
 static mulacc_status find_span(struct operand *operand) {
     const mulacc_tensor *t = operand->tensor;
+    const int64_t too_many_elements = too_many_reals >> is_complex(t->type);
     int64_t count = 1, below = 0, above = 0;
     for (int axis = 0; axis < t->rank; axis++) {
         if (__builtin_mul_overflow(count, t->size[axis], &count) || count >= too_many_elements)
@@ -57,7 +58,7 @@ static mulacc_status check_nibble_strides(const char *name, const mulacc_tensor 
     return MULACC_OK;
 }
 
-mulacc_status mla_check_tensor(const char *name, const mulacc_tensor *t, struct operand *operand) {
+static mulacc_status check_any(const char *name, const mulacc_tensor *t, struct operand *operand) {
     *operand = (struct operand){name, t, 0, 0};
     if (!t)
         return FAIL(MULACC_ERROR_ARGUMENT, "%s is NULL", name);
@@ -83,6 +84,26 @@ mulacc_status mla_check_tensor(const char *name, const mulacc_tensor *t, struct 
     if (is_nibble(t->type))
         TRY(check_nibble_strides(name, t));
     return find_span(operand);
+}
+
+mulacc_status mla_check_tensor(const char *name, const mulacc_tensor *t, struct operand *operand) {
+    TRY(check_any(name, t, operand));
+    if (is_complex(t->type))
+        return FAIL(MULACC_ERROR_TYPE, "%s is %s, but this operator takes no complex numbers", name,
+                    type_name(t->type));
+    return MULACC_OK;
+}
+
+mulacc_status mla_check_real_or_complex(const char *name, const mulacc_tensor *t,
+                                        struct operand *operand) {
+    TRY(check_any(name, t, operand));
+    if (real_type(t->type) != MULACC_F32 && real_type(t->type) != MULACC_F64)
+        return FAIL(MULACC_ERROR_TYPE, "%s is %s; it must be f32, f64, cf32 or cf64", name,
+                    type_name(t->type));
+    if (t->quantization)
+        return FAIL(MULACC_ERROR_TYPE, "%s is %s, so it may not have a quantization", name,
+                    type_name(t->type));
+    return MULACC_OK;
 }
 
 mulacc_status mla_check_broadcast(const struct operand *operand, const struct operand *to,

@@ -4,34 +4,38 @@
 
 #include "simd/simd.h"
 
-/* LANES by LANES elements, read as whole vectors: each cache line is then needed only once, which
- * matters when a power-of-two stride puts all the rows in one set of the cache. */
-INLINE void transpose_square(const char *from, ptrdiff_t from_row, char *to, ptrdiff_t to_row) {
-    vec v[PIECES][PIECE_LANES];
+INLINE void v_transpose(vec v[LANES]) {
     UNROLL
-    for (int p = 0; p < PIECES; p++) {
-        UNROLL
-        for (int i = 0; i < PIECE_LANES; i++, from += from_row)
-            v[p][i] = v_load(from);
-        v_transpose_in_pieces(v[p]);
-    }
+    for (ptrdiff_t p = 0; p < PIECES; p++)
+        v_transpose_in_pieces(v + p * PIECE_LANES);
     UNROLL
     for (int i = 0; i < PIECE_LANES; i++) {
         vec across[PIECES];
         UNROLL
         for (int p = 0; p < PIECES; p++)
-            across[p] = v[p][i];
+            across[p] = v[p * PIECE_LANES + i];
         v_transpose_of_pieces(across);
         UNROLL
         for (int p = 0; p < PIECES; p++)
-            v_store(to + (p * PIECE_LANES + i) * to_row, across[p]);
+            v[p * PIECE_LANES + i] = across[p];
     }
 }
 
-/* Up to LANES rows by PIECE_LANES columns. Missing rows load as zeros. */
-INLINE void transpose_strip(const char *from, ptrdiff_t from_row, int rows, char *to,
-                            ptrdiff_t to_row, bool padded) {
-    vec v[PIECE_LANES];
+/* LANES by LANES elements, read as whole vectors: each cache line is then needed only once, which
+ * matters when a power-of-two stride puts all the rows in one set of the cache. */
+INLINE void transpose_square(const char *from, ptrdiff_t from_row, char *to, ptrdiff_t to_row) {
+    vec v[LANES];
+    UNROLL
+    for (int i = 0; i < LANES; i++, from += from_row)
+        v[i] = v_load(from);
+    v_transpose(v);
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        v_store(to + i * to_row, v[i]);
+}
+
+/* A vector for each of PIECE_LANES columns, of up to LANES rows. Missing rows load as zeros. */
+INLINE void load_strip(const char *from, ptrdiff_t from_row, int rows, vec v[PIECE_LANES]) {
     UNROLL
     for (int i = 0; i < PIECE_LANES; i++) {
         piece pieces[PIECES];
@@ -43,6 +47,12 @@ INLINE void transpose_strip(const char *from, ptrdiff_t from_row, int rows, char
         v[i] = v_join(pieces);
     }
     v_transpose_in_pieces(v);
+}
+
+INLINE void transpose_strip(const char *from, ptrdiff_t from_row, int rows, char *to,
+                            ptrdiff_t to_row, bool padded) {
+    vec v[PIECE_LANES];
+    load_strip(from, from_row, rows, v);
     UNROLL
     for (int i = 0; i < PIECE_LANES; i++) {
         if (padded)

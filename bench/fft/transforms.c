@@ -1,0 +1,84 @@
+/* Reads the FFT sets and --fft. */
+#include "transforms.h"
+
+#include "bench_config.h"
+#include "harness/support.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char TRANSFORMS_PATH[] = SHAPES_DIRECTORY "/fft.csv";
+static const char *const KIND_NAMES[] = {"c2c", "r2c", "c2r"};
+
+/* Below this many points, more threads repeat the first row. */
+enum { FEWEST_FOR_THREADS = 1 << 14 };
+
+/* `numbers` is SHAPE or SHAPE,BATCH. Returns false if it is anything else. */
+static bool offer(bench_plan *plan, const char *set, const char *kind, int type, const char *numbers) {
+    transform t = {.bytes = 4 << type, .batch = 1};
+    char shape[48], name[96];
+    const size_t length = strcspn(numbers, ",\r\n");
+    snprintf(shape, sizeof shape, "%.*s", (int)length, numbers);
+    while (t.kind < COUNT(KIND_NAMES) && strcmp(kind, KIND_NAMES[t.kind]) != 0)
+        t.kind++;
+    t.rank = parse_integers(shape, "xX", 1, INT_MAX, t.size, COUNT(t.size));
+    if (t.kind == COUNT(KIND_NAMES) || !t.rank ||
+        (numbers[length] == ',' && !parse_integers(numbers + length + 1, "", 1, INT_MAX, &t.batch, 1)))
+        return false;
+
+    double points = 1;
+    for (int axis = 0; axis < t.rank; axis++)
+        points *= t.size[axis];
+    const double needed = 128 * points * t.batch;
+    const double present = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    if (needed > present || points > INT_MAX)
+        fail("%s needs %.1f GB, but this machine has %.1f GB", numbers, 1e-9 * needed, 1e-9 * present);
+    t.points = (int64_t)points;
+    const int64_t half = t.points / t.size[t.rank - 1] * (t.size[t.rank - 1] / 2 + 1);
+    t.in_elements = t.kind == C2R ? half : t.points;
+    t.out_elements = t.kind == R2C ? half : t.points;
+
+    char batch[16] = "";
+    if (t.batch > 1)
+        snprintf(batch, sizeof batch, "_by_%d", t.batch);
+    snprintf(name, sizeof name, "%s_%s%s/%s", kind, shape, batch, TYPE_NAMES[type]);
+    if (plan->threads == plan->options->threads[0] || t.points * t.batch >= FEWEST_FOR_THREADS)
+        plan_add(plan, set, name, &t, sizeof t);
+    return true;
+}
+
+static bool offer_line(bench_plan *plan, const char *line) {
+    char set[24], kind[4], type_name[4], numbers[64];
+    if (sscanf(line, "%23[^,],%3[^,],%3[^,],%63s", set, kind, type_name, numbers) != 4)
+        return false;
+    const int type = strcmp(type_name, "f64") == 0;
+    const unsigned types = plan->options->types;
+    return !plan_wants_set(plan, set) || (types && !(types >> type & 1)) ||
+           offer(plan, set, kind, type, numbers);
+}
+
+void offer_transforms(bench_plan *plan) {
+    const bench_options *options = plan->options;
+    FILE *file = fopen(TRANSFORMS_PATH, "r");
+    if (!file)
+        fail("cannot read '%s': %s", TRANSFORMS_PATH, strerror(errno));
+    char line[256];
+    for (int number = 1; fgets(line, sizeof line, file); number++)
+        if (number > 1 && line[strspn(line, " \r\n")] && !offer_line(plan, line))
+            fail("line %d of '%s' does not have the columns of its heading", number, TRANSFORMS_PATH);
+    fclose(file);
+
+    for (int i = 0; i < options->transform_count; i++)
+        for (int type = 0; type < 2; type++) {
+            const char *text = options->transforms[i], *comma = strchr(text, ',');
+            char kind[8];
+            snprintf(kind, sizeof kind, "%.*s", (int)strcspn(text, ","), text);
+            if ((options->types ? options->types : 1) >> type & 1 &&
+                (!comma || !offer(plan, "custom", kind, type, comma + 1)))
+                fail("--fft is '%s', but must be c2c, r2c or c2r, a shape and perhaps a batch, such "
+                     "as r2c,400,3000 or c2c,64x64", text);
+        }
+}

@@ -1,0 +1,144 @@
+/* The exported transforms and their plans. */
+#include "mulacc/fft.h"
+
+#include "fft/plan.h"
+#include "runtime/error.h"
+#include "runtime/tensor.h"
+#include "runtime/trace.h"
+
+/* Up to this much scratch comes from the stack, and up to this cost needs no thought of threads. */
+enum { STACK_BYTES = 24 * KIB, SMALL_COST = 100000 };
+
+mulacc_status mulacc_fft_plan_create(const mulacc_context *context, const mulacc_tensor *in,
+                                     const mulacc_tensor *out, const mulacc_fft_params *params,
+                                     mulacc_fft_plan **plan) {
+    struct fft_problem problem;
+    TRY(mla_resolve_context(&context));
+    if (!plan)
+        return FAIL(MULACC_ERROR_ARGUMENT, "plan is NULL; it must point to the result");
+    TRY(mla_fft_validate(in, out, params, &problem));
+    return mla_fft_plan(context, &problem, plan);
+}
+
+static mulacc_status check_plan(const mulacc_context **context, const mulacc_fft_plan *plan) {
+    TRY(mla_resolve_context(context));
+    if (!plan)
+        return FAIL(MULACC_ERROR_ARGUMENT, "plan is NULL");
+    if (plan->features & ~(*context)->cpu.features)
+        return FAIL(MULACC_ERROR_ARGUMENT, "the plan was made for %s, which the context does not allow",
+                    mla_isa_name(plan->features));
+    return MULACC_OK;
+}
+
+static mulacc_choice choice_of(const mulacc_fft_plan *plan, const struct scratch *scratch) {
+    mulacc_choice choice = {.threads = scratch->threads,
+                            .workspace_bytes = mla_workspace_bytes(scratch),
+                            .kernel = "none",
+                            .method = "none"};
+    double most = 0;
+    for (const struct stage *s = plan->stage; s < plan->stage + plan->count; s++)
+        if (s->cost > most) {
+            most = s->cost;
+            choice.kernel = s->program.kernel->name;
+            choice.method = s->program.method;
+        }
+    return choice;
+}
+
+static mulacc_status read_options(const mulacc_options *given, mulacc_options *options) {
+    TRY(mla_read_options(given, options));
+    if (options->flags & MULACC_REPRODUCIBLE)
+        return FAIL(MULACC_ERROR_UNSUPPORTED,
+                    "options.flags has MULACC_REPRODUCIBLE, but an FFT's bits depend on the CPU");
+    return MULACC_OK;
+}
+
+static __attribute__((noinline)) mulacc_status run_checked(const mulacc_context *context,
+                                                           const mulacc_fft_plan *plan, const void *in,
+                                                           void *out, const mulacc_options *given) {
+    mulacc_options options;
+    TRY(check_plan(&context, plan));
+    const int64_t start = context->verbose ? mla_now() : 0;
+    TRY(read_options(given, &options));
+    TRY(mla_fft_check_data(&plan->problem, in, out));
+    struct scratch scratch = mla_fft_scratch(plan, mla_context_threads(context));
+    TRY(mla_acquire_scratch(&scratch, &options));
+    if (plan->count)
+        mla_fft_run(plan, in, out, &scratch);
+    mla_trim_scratch();
+    if (context->verbose) {
+        const mulacc_choice choice = choice_of(plan, &scratch);
+        const struct fft_problem *p = &plan->problem;
+        mla_trace(start, choice.threads, "fft %s %s to %s kernel=%s method=%s",
+                  mla_shape_text(&p->in).text, type_name(p->in.type), type_name(p->out.type),
+                  choice.kernel, choice.method);
+    }
+    return MULACC_OK;
+}
+
+static bool plainly_valid(const struct fft_problem *p, uintptr_t in, uintptr_t out) {
+    if (in == out)
+        return in && p->in_place_fits && p->halved < 0;
+    return in && out &&
+           (in + p->in_span.end <= out + p->out_span.begin ||
+            out + p->out_span.end <= in + p->in_span.begin);
+}
+
+/* A short transform takes less time than the full checks. */
+mulacc_status mulacc_fft_plan_run(const mulacc_context *context, const mulacc_fft_plan *plan,
+                                  const void *in, void *out, const mulacc_options *options) {
+    const mulacc_context *known = context ? context : mla_default_context;
+    if (!known || !plan || options || known->verbose || plan->features & ~known->cpu.features ||
+        plan->serial_bytes > STACK_BYTES || plan->cost > SMALL_COST ||
+        !plainly_valid(&plan->problem, (uintptr_t)in, (uintptr_t)out))
+        return run_checked(context, plan, in, out, options);
+    _Alignas(CACHE_LINE) char memory[STACK_BYTES];
+    mla_fft_run_serially(plan, in, out, memory);
+    return MULACC_OK;
+}
+
+mulacc_status mulacc_fft_plan_query(const mulacc_context *context, const mulacc_fft_plan *plan,
+                                    mulacc_choice *choice) {
+    TRY(check_plan(&context, plan));
+    const struct scratch scratch = mla_fft_scratch(plan, mla_context_threads(context));
+    const mulacc_choice ours = choice_of(plan, &scratch);
+    return mla_write_struct("choice", choice, &ours, sizeof ours);
+}
+
+uint64_t mulacc_fft_plan_bytes(const mulacc_fft_plan *plan) { return plan ? plan->pool.bytes : 0; }
+
+void mulacc_fft_plan_destroy(mulacc_fft_plan *plan) {
+    if (plan)
+        mla_pool_release(plan->pool);
+}
+
+mulacc_status mulacc_fft(const mulacc_context *context, const mulacc_tensor *in,
+                         const mulacc_tensor *out, const mulacc_fft_params *params,
+                         const mulacc_options *options) {
+    struct fft_problem problem;
+    mulacc_fft_plan *plan;
+    TRY(mla_resolve_context(&context));
+    TRY(read_options(options, &(mulacc_options){0}));
+    TRY(mla_fft_validate(in, out, params, &problem));
+    TRY(mla_fft_check_data(&problem, in->data, out->data));
+    TRY(mla_fft_plan(context, &problem, &plan));
+    const mulacc_status status = run_checked(context, plan, in->data, out->data, options);
+    mulacc_fft_plan_destroy(plan);
+    return status;
+}
+
+/* Enough twos that, even when halved, both sides of the split fill their vectors. */
+int64_t mulacc_fft_fast_length(int64_t n) {
+    if (n < 1 || n > INT64_C(1) << MULACC_FFT_LOG2_LIMIT)
+        return 0;
+    const int64_t twos = n <= 2 ? 1 : n <= 32 ? 2 : n <= 256 ? 16 : 32;
+    int64_t best = INT64_MAX;
+    for (int64_t fives = twos; fives < best; fives *= 5)
+        for (int64_t threes = fives; threes < best; threes *= 3) {
+            int64_t length = threes;
+            while (length < n)
+                length *= 2;
+            best = min64(best, length);
+        }
+    return best;
+}

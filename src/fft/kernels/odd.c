@@ -1,0 +1,71 @@
+/* The passes of any odd radix. Pairing each input with its mirror image leaves a quarter of the
+ * products. */
+#include "fft/kernels/sweep.h"
+
+/* Outputs made together: their sums fill half of the registers. */
+enum { TOGETHER = VECTOR_REGISTERS / 8 };
+
+INLINE void transform(int radix, const char *roots, struct ends *ends) {
+    const int half = radix / 2;
+    cvec sum[LARGEST_RADIX / 2], difference[LARGEST_RADIX / 2];
+    const cvec first = get(ends, 0);
+    for (int j = 0; j < half; j++) {
+        const cvec a = get(ends, j + 1), b = get(ends, radix - 1 - j);
+        sum[j] = c_add(a, b);
+        difference[j] = c_sub(a, b);
+    }
+    for (int k = 0; k <= half; k += TOGETHER) {
+        cvec even[TOGETHER], odd[TOGETHER];
+        int angle[TOGETHER];
+        UNROLL
+        for (int i = 0; i < TOGETHER; i++) {
+            even[i] = first;
+            odd[i] = (cvec){{0}, {0}};
+            angle[i] = k + i;
+        }
+        for (int j = 0; j < half; j++) {
+            UNROLL
+            for (int i = 0; i < TOGETHER; i++) {
+                const cvec w = c_splat(roots + (ptrdiff_t)angle[i] * COMPLEX_BYTES);
+                even[i].re = v_fma(sum[j].re, w.re, even[i].re);
+                even[i].im = v_fma(sum[j].im, w.re, even[i].im);
+                odd[i].re = v_fma(difference[j].re, w.im, odd[i].re);
+                odd[i].im = v_fma(difference[j].im, w.im, odd[i].im);
+                angle[i] += k + i;
+                angle[i] -= angle[i] >= radix ? radix : 0;
+            }
+        }
+        UNROLL
+        for (int i = 0; i < TOGETHER; i++) {
+            if (k + i == 0) {
+                put(ends, 0, even[i]);
+            } else if (k + i <= half) {
+                put(ends, k + i, c_sub(even[i], c_times_minus_i(odd[i])));
+                put(ends, radix - k - i, c_add(even[i], c_times_minus_i(odd[i])));
+            }
+        }
+    }
+}
+
+INLINE void odd_sweep(const enum pass_kind kind, const struct pass *pass, char *buffer,
+                      const struct rows *rows) {
+    const int radix = pass->radix;
+    ASSUME(radix > 10);
+    sweep(kind, radix, 1, pass, buffer, rows);
+}
+
+void PER_VARIANT(fft_odd_first)(const struct pass *pass, char *buffer, const struct rows *rows) {
+    odd_sweep(FIRST_PASS, pass, buffer, rows);
+}
+
+void PER_VARIANT(fft_odd_inner)(const struct pass *pass, char *buffer, const struct rows *rows) {
+    odd_sweep(INNER_PASS, pass, buffer, rows);
+}
+
+void PER_VARIANT(fft_odd_last)(const struct pass *pass, char *buffer, const struct rows *rows) {
+    odd_sweep(LAST_PASS, pass, buffer, rows);
+}
+
+void PER_VARIANT(fft_odd_last_split)(const struct pass *pass, char *buffer, const struct rows *rows) {
+    odd_sweep(LAST_SPLIT_PASS, pass, buffer, rows);
+}

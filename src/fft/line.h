@@ -1,0 +1,11 @@
+/* One line's transform, vectorised within itself. */
+#ifndef MLA_FFT_LINE_H
+#define MLA_FFT_LINE_H
+
+#include "fft/builder.h"
+
+/* Infinite if n has no split that fills a vector both ways. */
+double mla_line_fft_cost(const struct builder *b, int64_t n);
+void mla_add_line_fft(struct builder *b, int64_t n, int sign, double scale);
+
+#endif

@@ -1,0 +1,254 @@
+/* Orders a transform's axes, and chooses for each whether lines or lanes fill the vectors. */
+#include "fft/plan.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "fft/lanes.h"
+#include "runtime/tensor.h"
+
+/* What one stage does. */
+struct task {
+    mulacc_fft_kind kind;
+    int64_t n;
+    bool orthogonal;
+    double scale;
+};
+
+static ptrdiff_t byte_stride(const mulacc_tensor *t, int axis) {
+    return broadcast_stride(t, t->rank - 1 - axis);
+}
+
+static ptrdiff_t distance_of(struct loop loop) { return abs64(loop.in) / 2 + abs64(loop.out) / 2; }
+
+/* The other axes, nearest first, with those joined that continue each other. */
+static void find_loops(struct stage *s, const mulacc_tensor *in, const mulacc_tensor *out, int axis) {
+    int count = 0;
+    for (int other = 0; other < in->rank; other++) {
+        const struct loop loop = {in->size[other], byte_stride(in, other), byte_stride(out, other)};
+        if (other == axis || loop.size == 1)
+            continue;
+        int at = count++;
+        for (; at && distance_of(s->loop[at - 1]) > distance_of(loop); at--)
+            s->loop[at] = s->loop[at - 1];
+        s->loop[at] = loop;
+    }
+    s->loops = 1;
+    if (!count)
+        s->loop[0] = (struct loop){1, 0, 0};
+    for (int i = 1; i < count; i++) {
+        struct loop *last = &s->loop[s->loops - 1];
+        if (s->loop[i].in - last->in == last->in * (last->size - 1) &&
+            s->loop[i].out - last->out == last->out * (last->size - 1))
+            last->size *= s->loop[i].size;
+        else
+            s->loop[s->loops++] = s->loop[i];
+    }
+}
+
+static struct lines lines_along(const mulacc_tensor *t, int axis) {
+    return (struct lines){t->size[axis], is_complex(t->type) ? 2 : 1,
+                          t->size[axis] == 1 ? type_bytes(t->type) : byte_stride(t, axis), 0};
+}
+
+static void add_transform(struct builder *b, const struct stage *s, const struct task *t) {
+    const int sign = t->kind == MULACC_FFT_FORWARD ? -1 : 1;
+    if (s->in.parts == 1 && s->out.parts == 1)
+        mla_add_real_to_real(b, t->kind, t->n, t->orthogonal, t->scale);
+    else if (s->in.parts == 1)
+        mla_add_real_to_complex(b, t->n, sign, t->scale);
+    else if (s->out.parts == 1)
+        mla_add_complex_to_real(b, t->n, sign, t->scale);
+    else
+        mla_add_complex(b, t->n, sign, t->scale);
+}
+
+/* Of moving one real that lies apart from the last, in vector instructions. */
+static double stray_cost(const struct lines *l) { return abs64(l->along) < CACHE_LINE ? 3 : 12; }
+
+static void add_strided_copy(struct builder *b, const struct lines *l, bool gathers) {
+    if (l->along == (ptrdiff_t)l->parts * b->kernel->bytes)
+        return;
+    struct step *step = mla_add_step(b, gathers ? b->kernel->gather_line : b->kernel->scatter_line,
+                                     l->length * l->parts, false, stray_cost(l) * b->kernel->lanes);
+    step->n = l->length;
+    step->m = l->parts;
+    step->pitch = l->along;
+}
+
+static void build_line(struct builder *b, struct stage *s, const struct task *t) {
+    s->program = (struct program){.form = LINE, .kernel = b->kernel};
+    b->program = &s->program;
+    b->in_columns = false;
+    add_strided_copy(b, &s->in, true);
+    add_transform(b, s, t);
+    const int computing = s->program.count;
+    add_strided_copy(b, &s->out, false);
+    s->together = 1;
+    if (isfinite(s->program.cost))
+        mla_assign_buffers(&s->program, 0,
+                           s->program.count > computing ? 0 : s->out.length * s->out.parts);
+}
+
+static double move_cost(const struct lines *l, const struct fft_kernel *k, int64_t count) {
+    const ptrdiff_t element = (ptrdiff_t)l->parts * k->bytes;
+    const double each = l->along == element && l->length * l->parts >= k->lanes
+                            ? 3 + 1.5 * __builtin_ctz(k->lanes)
+                        : l->apart == element ? 5
+                                              : 2 + stray_cost(l) * (double)min64(count, k->lanes);
+    return 40 + weight_of(k) * each * (double)(l->length * l->parts);
+}
+
+static void build_lanes(struct builder *b, struct stage *s, const struct task *t) {
+    const struct fft_kernel *k = b->kernel;
+    const ptrdiff_t element = 2 * (ptrdiff_t)k->bytes;
+    struct program *p = b->program = &s->program;
+    *p = (struct program){.form = LANES_FORM, .kernel = k};
+    s->in.apart = s->loop[0].in;
+    s->out.apart = s->loop[0].out;
+    b->in_columns = s->in.parts + s->out.parts == 4 && s->in.apart == element &&
+                    s->out.apart == element && s->loop[0].size >= k->lanes;
+    add_transform(b, s, t);
+    mla_assign_buffers(p, s->in.length * s->in.parts, 0);
+    s->together = k->lanes;
+    s->in_columns = b->in_columns && p->count == 1;
+    if (!s->in_columns) {
+        p->cost += move_cost(&s->in, k, s->loop[0].size) + move_cost(&s->out, k, s->loop[0].size);
+        return;
+    }
+    int64_t total = t->n * element;
+    for (int i = 0; i < s->loops; i++)
+        total *= s->loop[i].size;
+    const double conjugate = t->kind == MULACC_FFT_FORWARD ? 1 : -1;
+    s->in_walk = mla_column_walk(b, k, t->n, s->in.along, total);
+    s->out_walk = mla_column_walk(b, k, t->n, s->out.along, total);
+    s->in_walk.factor[1] = conjugate;
+    s->out_walk.factor[0] = t->scale;
+    s->out_walk.factor[1] = conjugate * t->scale;
+    s->together *= min64(s->in_walk.width, s->loop[0].size / k->lanes);
+    p->cost *= (double)s->together / k->lanes;
+    p->buffer_bytes[0] = max64(p->buffer_bytes[0], s->together / k->lanes * s->in_walk.buffer_pitch);
+}
+
+/* `loop` is the one whose lines fill the lanes, or -1 for a line at a time. */
+static void build(struct builder *b, struct stage *s, const struct task *t, int loop) {
+    if (loop > 0) {
+        const struct loop first = s->loop[loop];
+        memmove(s->loop + 1, s->loop, loop * sizeof first);
+        s->loop[0] = first;
+    }
+    (loop < 0 ? build_line : build_lanes)(b, s, t);
+    int64_t others = 1;
+    for (int i = 1; i < s->loops; i++)
+        others *= s->loop[i].size;
+    const int width = loop < 0 ? 1 : b->kernel->lanes;
+    s->units = div_up(s->loop[0].size, s->together) * others;
+    s->cost = s->program.cost * width / (double)s->together *
+              (double)(div_up(s->loop[0].size, width) * others);
+    s->buffer_bytes = s->program.buffer_bytes[0] + s->program.buffer_bytes[1] + CARRY_BYTES;
+
+    /* Lanes may not take much more memory than their lines do. */
+    const int64_t line_bytes = s->out.length * s->out.parts * b->kernel->bytes;
+    const int64_t allowed = 60 * KIB + min64(s->loop[0].size * others, 8 * width) * line_bytes * 2;
+    if (loop >= 0 && s->buffer_bytes > min64(allowed, 7 * MIB))
+        s->cost = INFINITY;
+}
+
+static void plan_stage(struct builder *b, struct stage *s, const struct task *t) {
+    const struct fft_kernel *const widest = b->kernel, *best_kernel = widest;
+    double best = INFINITY;
+    int best_loop = -1;
+    for (int loop = -1; loop < s->loops; loop++)
+        for (const struct fft_kernel *k = widest; k; k = mla_next_fft_kernel(b->context, k->type, k)) {
+            struct builder dry = {.context = b->context, .kernel = k};
+            struct stage trial = *s;
+            build(&dry, &trial, t, loop);
+            if (getenv("FF") && (loop >= 0) != atoi(getenv("FF"))) trial.cost *= 100; // TEMP
+            if (trial.cost < best) {
+                best = trial.cost;
+                best_kernel = k;
+                best_loop = loop;
+            }
+            if (loop < 0 || s->loop[loop].size >= 4 * (int64_t)k->lanes) /* no narrower one can win */
+                break;
+        }
+    b->kernel = best_kernel;
+    build(b, s, t, best_loop);
+    b->kernel = widest;
+}
+
+/* The halved axis goes where the data is real. The others go nearest first. */
+static int order_axes(const struct fft_problem *p, int axes[MULACC_MAX_RANK]) {
+    const int64_t halved = is_complex(p->in.type) ? INT64_MAX : -1;
+    int64_t key[MULACC_MAX_RANK];
+    int count = 0;
+    for (int axis = 0; axis < p->in.rank; axis++) {
+        if (!p->params.kind[axis])
+            continue;
+        key[axis] = axis == p->halved ? halved : abs64(byte_stride(&p->in, axis));
+        int at = count++;
+        for (; at && key[axes[at - 1]] > key[axis]; at--)
+            axes[at] = axes[at - 1];
+        axes[at] = axis;
+    }
+    return count;
+}
+
+/* A dense array with its axes in the same order in memory. Returns its size in bytes. */
+static int64_t make_dense(mulacc_tensor *t) {
+    const mulacc_tensor like = *t;
+    int64_t elements = 1;
+    for (int axis = 0; axis < t->rank; axis++) {
+        elements *= t->size[axis];
+        t->stride[axis] = 1;
+        for (int other = 0; other < t->rank; other++) {
+            const int64_t nearer = abs64(byte_stride(&like, axis)) - abs64(byte_stride(&like, other));
+            if (nearer > 0 || (nearer == 0 && other > axis))
+                t->stride[axis] *= t->size[other];
+        }
+    }
+    return round_up(elements * type_bytes(t->type), CACHE_LINE);
+}
+
+mulacc_status mla_fft_plan(const mulacc_context *context, const struct fft_problem *p,
+                           mulacc_fft_plan **result) {
+    int axes[MULACC_MAX_RANK];
+    const int count = p->empty ? 0 : order_axes(p, axes);
+
+    struct pool pool = {context->allocator, NULL, 0};
+    struct builder b = {.context = context, .pool = &pool,
+                        .kernel = mla_next_fft_kernel(context, real_type(p->in.type), NULL)};
+    mulacc_fft_plan *plan = mla_pool_allocate(&b, (int64_t)(sizeof *plan + count * sizeof plan->stage[0]));
+    if (!plan)
+        return b.status;
+    *plan = (mulacc_fft_plan){.features = b.kernel->features, .problem = *p, .count = count};
+
+    /* A real output has no room for the spectrum, and the input must be kept. */
+    mulacc_tensor array[ARRAYS] = {p->in, p->out, is_complex(p->in.type) ? p->in : p->out};
+    const bool stages = count > 1 && (p->staged || (p->halved >= 0 && is_complex(p->in.type)));
+    plan->staging_bytes = stages ? make_dense(&array[STAGING_ARRAY]) : 0;
+
+    for (int i = 0; i < count && !b.status; i++) {
+        struct stage *s = &plan->stage[i];
+        *s = (struct stage){.from = i ? s[-1].to : IN_ARRAY,
+                            .to = stages && i < count - 1 ? STAGING_ARRAY : OUT_ARRAY};
+        const int axis = axes[i];
+        s->in = lines_along(&array[s->from], axis);
+        s->out = lines_along(&array[s->to], axis);
+        find_loops(s, &array[s->from], &array[s->to], axis);
+        const struct task t = {p->params.kind[axis], s->in.parts == 1 ? s->in.length : s->out.length,
+                               p->params.orthogonal, i == count - 1 ? p->params.scale : 1};
+        plan_stage(&b, s, &t);
+        plan->cost += s->cost;
+        plan->serial_bytes = max64(plan->serial_bytes,
+                                   plan->staging_bytes + s->buffer_bytes + s->program.local_bytes);
+    }
+    if (b.status) {
+        mla_pool_release(pool);
+        return b.status;
+    }
+    plan->pool = pool;
+    *result = plan;
+    return MULACC_OK;
+}

@@ -1,0 +1,57 @@
+/* A plan: one stage for each transformed axis. */
+#ifndef MLA_FFT_PLAN_H
+#define MLA_FFT_PLAN_H
+
+#include "fft/builder.h"
+#include "fft/problem.h"
+#include "runtime/scratch.h"
+
+/* The arrays that stages read and write. */
+enum { IN_ARRAY, OUT_ARRAY, STAGING_ARRAY, ARRAYS };
+
+/* An axis along which a stage has many lines. Strides are in bytes. */
+struct loop {
+    int64_t size;
+    ptrdiff_t in, out;
+};
+
+/* A unit is `together` lines that are neighbours along the first loop. */
+struct stage {
+    struct program program;
+    int from, to;
+    struct lines in, out;
+    struct loop loop[MULACC_MAX_RANK];
+    int loops;
+    int64_t together, units;
+    double cost;
+
+    /* Whole vectors of adjacent complex columns go straight into the first pass and out of the last. */
+    bool in_columns;
+    struct rows in_walk, out_walk;
+
+    int64_t buffer_bytes; /* the program's two buffers and its carry */
+};
+
+struct mulacc_fft_plan {
+    struct pool pool;
+    uint32_t features;
+    struct fft_problem problem;
+    int64_t staging_bytes, serial_bytes;
+    double cost;
+    int count;
+    struct stage stage[];
+};
+
+/* plan.c */
+mulacc_status mla_fft_plan(const mulacc_context *context, const struct fft_problem *problem,
+                           mulacc_fft_plan **plan);
+
+/* run.c: what a run on at most `threads` threads needs; and the run, in scratch that has that. */
+struct scratch mla_fft_scratch(const mulacc_fft_plan *plan, int threads);
+void mla_fft_run(const mulacc_fft_plan *plan, const void *in, void *out,
+                 const struct scratch *scratch);
+
+/* The same on this thread, in `serial_bytes` of aligned memory. */
+void mla_fft_run_serially(const mulacc_fft_plan *plan, const void *in, void *out, char *memory);
+
+#endif

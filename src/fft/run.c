@@ -1,0 +1,153 @@
+/* Runs a plan's stages, and shares their lines, or one line's steps, among threads. */
+#include "fft/lanes.h"
+#include "fft/plan.h"
+#include "runtime/parallel.h"
+
+/* In vector instructions, of which a microsecond has some 8000. Handing a line to another core costs
+ * about as much as a pass, so one line needs more work to gain. */
+enum { TASK_COST = 50000, PARALLEL_COST = 150000, PARALLEL_LINE_COST = 600000 };
+
+enum sharing { SERIAL, BY_LINES, BY_STEPS };
+
+static enum sharing sharing_of(const struct stage *s, int threads) {
+    if (threads == 1 || s->cost < PARALLEL_COST)
+        return SERIAL;
+    const bool few = s->units < 4 * (int64_t)threads && s->units % threads;
+    if (s->program.form == LINE && s->program.cost >= PARALLEL_LINE_COST &&
+        (few || s->buffer_bytes > 4 * (int64_t)MIB))
+        return BY_STEPS;
+    return s->units > 1 ? BY_LINES : SERIAL;
+}
+
+struct scratch mla_fft_scratch(const mulacc_fft_plan *plan, int threads) {
+    struct scratch need = {.threads = 1, .shared_bytes = plan->staging_bytes};
+    for (const struct stage *s = plan->stage; s < plan->stage + plan->count; s++) {
+        const enum sharing sharing = sharing_of(s, threads);
+        const int64_t own = sharing == BY_LINES ? s->buffer_bytes : 0;
+        need.threads = sharing == SERIAL ? need.threads : threads;
+        need.shared_bytes = max64(need.shared_bytes, plan->staging_bytes + s->buffer_bytes - own);
+        need.thread_bytes = max64(need.thread_bytes, s->program.local_bytes + own);
+    }
+    return need;
+}
+
+struct job {
+    const struct stage *stage;
+    char *in, *out;
+    int64_t tasks;
+
+    /* Only when the steps are shared. */
+    const struct scratch *team;
+    const struct step *step;
+    struct places places;
+};
+
+static struct range range_of(int64_t task, int64_t tasks, int64_t units) {
+    const int64_t each = units / tasks, more = units % tasks;
+    return (struct range){task * each + min64(task, more), (task + 1) * each + min64(task + 1, more)};
+}
+
+static void step_task(const void *data, int64_t task, void *memory) {
+    const struct job *job = data;
+    struct places at = job->places;
+    at.local = memory;
+    job->step->run(job->step, &at, range_of(task, job->tasks, job->step->units));
+}
+
+static void share_steps(const struct program *p, char *const buffer[4], char *carry,
+                        const struct scratch *team) {
+    for (const struct step *step = p->step; step < p->step + p->count; step++) {
+        const int64_t most = div_up(step->units, max64(1, step->walk.width));
+        const struct job job = {.tasks = min64(most, 4 * (int64_t)team->threads),
+                                .step = step,
+                                .places = {buffer[step->from], buffer[step->to], carry, NULL}};
+        mla_parallel(team, job.tasks, step_task, &job);
+    }
+}
+
+static void run_lanes(const struct stage *s, char *const buffer[4], char *carry, int64_t count) {
+    const struct program *p = &s->program;
+    const struct fft_kernel *k = p->kernel;
+    const int64_t whole = s->in_columns ? count / k->lanes : 0, done = whole * k->lanes;
+    if (whole) {
+        struct rows in = s->in_walk, out = s->out_walk;
+        in.data = buffer[THE_INPUT];
+        out.data = buffer[THE_OUTPUT];
+        in.width = out.width = whole;
+        run_pass(k, FIRST_PASS, p->step->fft.pass, buffer[FIRST_BUFFER], &in);
+        finish_lane_fft(k, &p->step->fft, 1, buffer[FIRST_BUFFER], LAST_PASS, &out);
+    }
+    if (done == count)
+        return;
+    k->gather(&s->in, buffer[THE_INPUT] + done * s->in.apart, (int)(count - done), buffer[FIRST_BUFFER]);
+    run_program(p, buffer, carry, NULL);
+    k->scatter(&s->out, buffer[THE_OUTPUT] + done * s->out.apart, (int)(count - done),
+               buffer[p->step[p->count - 1].to]);
+}
+
+static void run_units(const struct job *job, struct range units, char *buffers, char *local) {
+    const struct stage *s = job->stage;
+    const struct program *p = &s->program;
+    const struct loop first = s->loop[0];
+    const int64_t along = div_up(first.size, s->together);
+    char *buffer[4] = {buffers + CARRY_BYTES, buffers + CARRY_BYTES + p->buffer_bytes[0]};
+    for (int64_t unit = units.begin; unit < units.end;) {
+        char *in = job->in, *out = job->out;
+        int64_t rest = unit / along;
+        for (int i = 1; i < s->loops; rest /= s->loop[i++].size) {
+            in += rest % s->loop[i].size * s->loop[i].in;
+            out += rest % s->loop[i].size * s->loop[i].out;
+        }
+        for (int64_t line = unit % along * s->together; line < first.size && unit < units.end;
+             line += s->together, unit++) {
+            buffer[THE_INPUT] = in + line * first.in;
+            buffer[THE_OUTPUT] = out + line * first.out;
+            if (p->form != LINE)
+                run_lanes(s, buffer, buffers, min64(s->together, first.size - line));
+            else if (job->team)
+                share_steps(p, buffer, buffers, job->team);
+            else
+                run_program(p, buffer, buffers, local);
+        }
+    }
+}
+
+static void lines_task(const void *data, int64_t task, void *memory) {
+    const struct job *job = data;
+    run_units(job, range_of(task, job->tasks, job->stage->units), memory,
+              (char *)memory + job->stage->buffer_bytes);
+}
+
+static struct job job_of(const struct stage *s, const void *in, void *out, char *staging) {
+    char *const array[ARRAYS] = {(char *)in, out, staging};
+    return (struct job){.stage = s, .in = array[s->from], .out = array[s->to]};
+}
+
+void mla_fft_run_serially(const mulacc_fft_plan *plan, const void *in, void *out, char *memory) {
+    const struct stage *s = plan->stage;
+    char *const buffers = memory + plan->staging_bytes;
+    if (plan->count == 1 && s->units == 1 && s->program.form == LINE) { /* with no division */
+        char *const first = buffers + CARRY_BYTES;
+        run_program(&s->program, (char *[]){first, first + s->program.buffer_bytes[0], (char *)in, out},
+                    buffers, buffers + s->buffer_bytes);
+        return;
+    }
+    for (; s < plan->stage + plan->count; s++) {
+        const struct job job = job_of(s, in, out, memory);
+        run_units(&job, (struct range){0, s->units}, buffers, buffers + s->buffer_bytes);
+    }
+}
+
+void mla_fft_run(const mulacc_fft_plan *plan, const void *in, void *out, const struct scratch *team) {
+    char *const buffers = team->shared + plan->staging_bytes;
+    for (const struct stage *s = plan->stage; s < plan->stage + plan->count; s++) {
+        const enum sharing sharing = sharing_of(s, team->threads);
+        struct job job = job_of(s, in, out, team->shared);
+        job.team = sharing == BY_STEPS ? team : NULL;
+        job.tasks = min64(min64(s->units, 8 * (int64_t)team->threads), (int64_t)(s->cost / TASK_COST));
+        if (sharing == BY_LINES)
+            mla_parallel(team, job.tasks, lines_task, &job);
+        else
+            run_units(&job, (struct range){0, s->units}, buffers, team->shared + team->shared_bytes);
+    }
+}
