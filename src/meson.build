@@ -54,14 +54,13 @@ real_sources = files(
   'gemm/kernels/pack.c',
   'gemm/kernels/tile.c',
 )
-fft_sources = files(
+butterfly_sources = files(
   'fft/kernels/fold.c',
-  'fft/kernels/move.c',
   'fft/kernels/odd.c',
   'fft/kernels/open.c',
   'fft/kernels/passes.c',
-  'fft/kernels/steps.c',
 )
+fft_sources = butterfly_sources + files('fft/kernels/move.c', 'fft/kernels/steps.c')
 f32_sources = files(
   'gemm/kernels/convert_a.c',
   'gemm/kernels/finish_mixed.c',
@@ -82,6 +81,13 @@ foreach isa, flags : isa_flags
     isa + '_f32': [sources + f32_sources, flags + ['-DREAL_BITS=32']],
     isa + '_f64': [sources, flags + ['-DREAL_BITS=64']],
   }
+  if isa.startswith('avx')
+    sources = butterfly_sources + files('fft/kernels/paired.c', 'fft/kernels/whole.c')
+    variants += {
+      isa + '_cf32': [sources, flags + ['-DREAL_BITS=32', '-DPAIRED']],
+      isa + '_cf64': [sources, flags + ['-DREAL_BITS=64', '-DPAIRED']],
+    }
+  endif
   foreach name, more_flags : word_flags
     dot = name.split('_')[1]
     if name == isa + '_' + dot

@@ -17,7 +17,8 @@ struct program {
     const struct fft_kernel *kernel; /* of the costliest step; in lanes, of them all */
     const char *method;
     double cost; /* in vector instructions */
-    int64_t buffer_bytes[2], local_bytes;
+    int64_t buffer_bytes[2], local_bytes; /* the first two for one line, or one vector of them */
+    bool carries;
     int count;
     struct step step[MAX_STEPS];
 };
@@ -35,7 +36,6 @@ struct builder {
     struct pool *pool;
     mulacc_status status;
     const struct fft_kernel *kernel; /* in a line, the widest that may be used */
-    bool in_columns;                 /* a transform in lanes needs a first pass and a last */
     struct program *program;
 };
 
@@ -50,12 +50,15 @@ struct step *mla_add_step(struct builder *b, step_function *run, int64_t out_rea
 /* Gives each step its buffers, and sizes them. The output of a line has room for `out_reals`. */
 void mla_assign_buffers(struct program *program, int64_t in_reals, int64_t out_reals);
 
-/* Runs all the steps. `buffer` has an entry for each name. */
+/* Runs all the steps on one line, or one vector of them. `buffer` has an entry for each name. */
 static inline void run_program(const struct program *program, char *const buffer[4], char *carry,
                                char *local) {
-    for (const struct step *step = program->step, *end = step + program->count; step < end; step++)
-        step->run(step, &(struct places){buffer[step->from], buffer[step->to], carry, local},
-                  (struct range){0, step->units});
+    struct places at = {.carry = carry, .local = local, .lines = 1};
+    for (const struct step *step = program->step, *end = step + program->count; step < end; step++) {
+        at.in = buffer[step->from];
+        at.out = buffer[step->to];
+        step->run(step, &at, (struct range){0, step->units});
+    }
 }
 
 /* The next kernel after `after`, which may be NULL, that the context allows for this type. */
@@ -64,7 +67,7 @@ const struct fft_kernel *mla_next_fft_kernel(const mulacc_context *context, mula
 
 /* The time of one of the kernel's instructions. Most CPUs issue fewer of the widest a cycle. */
 static inline double weight_of(const struct fft_kernel *kernel) {
-    const int bytes = kernel->lanes * kernel->bytes;
+    const int bytes = kernel->lanes * kernel->bytes << kernel->paired;
     return bytes == 64 ? 1.5 : bytes == 32 || kernel->features ? 1 : 1.15;
 }
 

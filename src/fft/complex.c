@@ -71,7 +71,7 @@ static void add_convolution(struct builder *b, int64_t m, step_function *multipl
     struct step *step = mla_add_step(b, multiply, 2 * m, true, multiply_cost);
     step->n = step->m = m;
     step->table = spectrum;
-    step->factor[0] = scale;
+    step->scale = scale;
     mla_add_direct(b, m, inverse ? 1 : -1, scale);
 }
 
@@ -209,6 +209,7 @@ static void add_rader(struct builder *b, int64_t n, int sign, double scale) {
     step->n = m;
     step->table = logarithm;
     b->program->method = "Rader";
+    b->program->carries = true;
 }
 
 void mla_add_complex(struct builder *b, int64_t n, int sign, double scale) {

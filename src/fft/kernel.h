@@ -13,7 +13,7 @@ enum form { LINE, LANES_FORM, FORMS };
 
 /* Radices up to the first have straight-line code if FAST_RADICES has their bit. Odd ones up to the
  * second take time in proportion to the radix. */
-enum { LARGEST_FAST_RADIX = 16, LARGEST_RADIX = 127, FAST_RADICES = 0x197fe };
+enum { LARGEST_FAST_RADIX = 20, LARGEST_RADIX = 127, FAST_RADICES = 0x11d7fe };
 
 static inline bool is_fast_radix(int radix) {
     return radix <= LARGEST_FAST_RADIX && FAST_RADICES >> radix & 1;
@@ -22,6 +22,12 @@ static inline bool is_fast_radix(int radix) {
 /* Whether a kernel has an `open` for this radix: those that fill most of their vectors. */
 static inline bool can_open_with(int radix, int lanes) {
     return is_fast_radix(radix) && radix >= lanes && 4 * (int64_t)radix >= 3 * round_up(radix, lanes);
+}
+
+/* Whether a paired kernel's `whole` has a line of n rows and m columns. */
+static inline bool can_do_whole(int64_t n, int64_t m, int lanes) {
+    return n >= lanes && !(n & (n - 1)) && (m == n || m == 2 * n) && m <= LARGEST_FAST_RADIX &&
+           n * m <= 32 * (int64_t)lanes;
 }
 
 /* One pass of a forward transform in lanes, by decimation in frequency. Each of `blocks` blocks has
@@ -33,27 +39,28 @@ struct pass {
     const char *twiddles; /* [span][radix - 1], interleaved */
     const char *roots;    /* [radix], for a radix that is not fast */
     const int32_t *order;
+    double scale; /* of a FIRST_PASS, whose twiddles include it, or of a split LAST_OWN_PASS */
 };
 
 enum pass_kind {
-    FIRST_PASS,     /* from interleaved rows to the buffer */
-    INNER_PASS,     /* within the buffer */
-    LAST_PASS,      /* from the buffer to interleaved rows */
-    LAST_SPLIT_PASS /* from the buffer to split rows */
+    FIRST_PASS,   /* from interleaved rows to the buffer */
+    INNER_PASS,   /* within the buffer */
+    LAST_PASS,    /* from the buffer to interleaved rows */
+    LAST_OWN_PASS /* from the buffer to one column of rows in the kernel's own layout */
 };
 
-/* The rows that a first pass reads or a last one writes. They are `width` complex vectors wide, and
- * each of those has a buffer of its own. A first pass conjugates if the imaginary factor is negative,
- * and a last one multiplies by both. */
-struct rows {
-    char *data;
-    ptrdiff_t pitch, buffer_pitch;
-    ptrdiff_t ahead; /* unless 0, prefetch this far after each element */
-    int64_t width;
-    double factor[2];
+/* The rows that a first pass reads or a last one writes. Each is `width` vectors, `across` apart, and
+ * each column of vectors has a buffer of its own.
+ *
+ * An inverse transform is a forward one with the rows 1 to n - 1 of one side in reverse. Then row i is
+ * at i * pitch - wrap, with a negative pitch and wrap = n * pitch, but row 0 stays where it is. */
+struct walk {
+    ptrdiff_t pitch, wrap, across, buffer_pitch;
+    int64_t width;   /* at most */
 };
 
-typedef void pass_function(const struct pass *pass, char *buffer, const struct rows *rows);
+typedef void pass_function(const struct pass *pass, char *buffer, const struct walk *walk, char *rows,
+                           int64_t width);
 
 /* A whole transform in lanes. */
 struct lane_fft {
@@ -81,6 +88,10 @@ struct step;
 /* `carry` is room for a complex element, and lasts from step to step. `local` is the thread's. */
 struct places {
     char *in, *out, *carry, *local;
+
+    /* More than one line only for a step that takes many. */
+    int64_t lines;
+    ptrdiff_t in_apart, out_apart;
 };
 
 /* Does some of the step's units, which are independent of each other. */
@@ -92,11 +103,13 @@ struct step {
     int64_t units;
     int64_t n, m; /* as each function says */
     const void *table, *second_table;
-    double factor[2];
+    double scale;
+    int sign;
     ptrdiff_t pitch;
     struct lane_fft fft;
-    struct rows walk;
+    struct walk walk;
 
+    bool takes_many;
     bool in_scratch;   /* `out` must be a buffer, which is aligned */
     bool in_place;     /* `out` may be `in` */
     int64_t out_reals; /* that it writes, counting a vector as one */
@@ -138,7 +151,8 @@ struct fft_kernel {
     const char *name;
     uint32_t features;
     mulacc_type type;
-    int lanes, bytes, registers; /* `bytes` is of one real */
+    bool paired;                 /* see simd/complex.h; it then has no other steps than the folds */
+    int lanes, bytes, registers; /* in complex numbers, of one real, and in complex vectors */
 
     pass_function *pass[4], *odd_pass[4]; /* by pass_kind */
 
@@ -147,6 +161,9 @@ struct fft_kernel {
      * them into blocks of m complex vectors, `pitch` apart. A unit is a vector of columns. Where
      * lanes do not divide n or m, the last vector overlaps the one before, and shares its unit. */
     step_function *open;
+
+    /* The same, and then the rest of the transform, with nothing stored between. */
+    step_function *whole;
 
     /* The same for a vector of columns, from `column` on, that `buffer` holds transformed. Row i's
      * twiddle is the product of the vector table[i] and the number second_table[vector][i]. */

@@ -2,21 +2,23 @@
 #include "fft/lanes.h"
 
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "fft/table.h"
 
 enum { MAX_PASSES = 40, L1_BYTES = 32 * KIB };
 
 double mla_pass_cost(const struct fft_kernel *kernel, int radix) {
-    static const uint8_t butterfly[] = {0, 0, 4, 12, 16, 32, 36, 60, 52, 88, 84, 0, 96, 0, 0, 156, 144};
-    enum { MEMORY = 4, LOOP = 8, SPILL = 3 };
-    const double twiddles = 4.0 * (radix - 1) / radix;
+    static const uint8_t arithmetic[] = {0, 0, 2, 6, 8, 16, 18, 30, 26, 44, 42, 0, 48, 0, 74, 78, 72, 0, 0, 0, 104};
+    static const uint8_t shuffles[] = {0, 0, 0, 1, 1, 2, 2, 3, 5, 10, 4, 0, 7, 0, 6, 11, 17, 0, 0, 0, 13};
+    enum { MEMORY = 2, LOOP = 8, SPILL = 3 };
+    const int vectors = kernel->paired ? 1 : 2;
     if (!is_fast_radix(radix))
-        return 1.5 * radix + 16;
-    const int spilled = (int)max64(0, 2 * radix - kernel->registers);
-    return MEMORY + twiddles + (double)(butterfly[radix] + LOOP + SPILL * spilled) / radix;
+        return (0.5 + 0.5 * vectors) * radix + 8 * vectors;
+    const int spilled = (int)max64(0, radix - kernel->registers + kernel->paired * 2);
+    const int twiddles = 4 * (radix - 1);
+    const double latency = !kernel->paired && radix % 5 == 0 ? 2 : 0;
+    return MEMORY * vectors + latency + (double)(vectors * (arithmetic[radix] + SPILL * spilled) + twiddles +
+                                       kernel->paired * shuffles[radix] + LOOP) / radix;
 }
 
 struct radices {
@@ -28,7 +30,7 @@ struct radices {
 /* Each pass costs `extra` more. NOLINTNEXTLINE(misc-no-recursion): one level a pass */
 static void search(const struct fft_kernel *kernel, int64_t n, int largest, double extra,
                    struct radices *now, struct radices *best) {
-    const double so_far = now->cost, least = 4.2 + extra / 4; /* for each factor of 2 */
+    const double so_far = now->cost, least = (kernel->paired ? 2.6 : 4.2) + extra / 4; /* for each factor of 2 */
     if (so_far + least * (63 - __builtin_clzll(n)) >= best->cost)
         return;
     if (n == 1)
@@ -44,9 +46,9 @@ static void search(const struct fft_kernel *kernel, int64_t n, int largest, doub
 }
 
 static struct radices choose(const struct builder *b, const struct fft_kernel *kernel, int64_t n) {
-    const int64_t bytes = n * cvec_bytes(kernel);
+    const int64_t bytes = n * max64(CACHE_LINE, cvec_bytes(kernel));
     const double extra = (double)cvec_bytes(kernel) / 64 *
-                         (bytes <= L1_BYTES ? 0 : bytes <= b->context->cpu.l2_bytes / 2 ? 4 : 16);
+                         (bytes <= L1_BYTES ? 0 : bytes <= b->context->cpu.l2_bytes ? 1.5 : 8);
     struct radices now = {0}, best = {.cost = INFINITY};
     int64_t rough = n;
     for (int prime = 2; prime <= 7; prime++)
@@ -68,7 +70,9 @@ static struct radices choose(const struct builder *b, const struct fft_kernel *k
 double mla_lane_fft_cost(const struct builder *b, const struct fft_kernel *kernel, int64_t n) {
     enum { CALL = 25 };
     const struct radices r = choose(b, kernel, n);
-    return r.cost + (double)CALL * (r.count + !r.count) / (double)n;
+    const double last_twiddles = r.count ? 3.5 : 0;
+    const double longer_chains = kernel->paired && r.count ? r.count - 1 : 0;
+    return r.cost - last_twiddles + longer_chains + (double)CALL * (r.count + !r.count) / (double)n;
 }
 
 /* Where each butterfly of the last pass starts: its number with the digits reversed. */
@@ -88,7 +92,7 @@ static void write_tables(struct builder *b, struct pass *p, bool last) {
         if (mla_table_open(b, &t, p->span * (p->radix - 1), p->span * p->radix))
             for (int64_t j = 0; j < p->span; j++)
                 for (int k = 1; k < p->radix; k++)
-                    add_root(&t, j * k);
+                    add_scaled_root(&t, j * k, p->scale);
         p->twiddles = mla_table_close(&t, NULL);
     }
     if (!is_fast_radix(p->radix)) {
@@ -101,7 +105,7 @@ static void write_tables(struct builder *b, struct pass *p, bool last) {
 
 /* The smallest radix goes first, where the rows are furthest apart and collide in the cache. */
 struct lane_fft mla_plan_lane_fft(struct builder *b, const struct fft_kernel *kernel, int64_t n,
-                                  bool in_columns) {
+                                  bool in_columns, double scale) {
     if (!b->pool)
         return (struct lane_fft){n, 0, NULL};
     struct radices r = choose(b, kernel, n);
@@ -113,48 +117,36 @@ struct lane_fft mla_plan_lane_fft(struct builder *b, const struct fft_kernel *ke
     int64_t blocks = 1;
     for (int i = 0; i < r.count; blocks *= pass[i++].radix) {
         const int radix = (int)r.radix[r.count - 1 - i];
-        pass[i] = (struct pass){.radix = radix, .span = n / blocks / radix, .blocks = blocks};
+        pass[i] = (struct pass){.radix = radix, .span = n / blocks / radix, .blocks = blocks,
+                                .scale = i == (in_columns ? 0 : r.count - 1) ? scale : 1};
         write_tables(b, &pass[i], i == r.count - 1);
     }
     pass[r.count - 1].order = last_order(b, pass, r.count);
     return (struct lane_fft){n, r.count, pass};
 }
 
-/* The inverse is the forward transform written backwards, with element n standing for element 0. */
 static void run_step(const struct step *step, const struct places *at, struct range units) {
     (void)units;
-    const ptrdiff_t bytes = cvec_bytes(step->kernel);
-    const bool inverse = step->m > 0;
-    const struct rows out = {.data = at->out + (inverse ? step->n * bytes : 0),
-                             .pitch = inverse ? -bytes : bytes,
-                             .width = 1,
-                             .factor = {step->factor[0], step->factor[0]}};
-    finish_lane_fft(step->kernel, &step->fft, 0, at->in, LAST_SPLIT_PASS, &out);
-    if (inverse)
-        memcpy(at->out, out.data, bytes);
+    finish_lane_fft(step->kernel, &step->fft, 0, at->in, LAST_OWN_PASS, &step->walk, at->out, 1);
 }
 
 void mla_add_lane_fft(struct builder *b, int64_t n, int sign, double scale) {
     struct step *step =
         mla_add_step(b, run_step, 2 * n, false, mla_lane_fft_cost(b, b->kernel, n) / 2);
-    step->out_reals += 2;
-    step->n = n;
-    step->m = sign;
-    step->factor[0] = scale;
-    step->fft = mla_plan_lane_fft(b, b->kernel, n, b->in_columns);
+    step->walk = directed((struct walk){.pitch = cvec_bytes(b->kernel)}, n, sign);
+    step->fft = mla_plan_lane_fft(b, b->kernel, n, false, scale);
 }
 
-static int64_t TEMP(const char *name, int64_t otherwise) {
-    return getenv(name) ? atoll(getenv(name)) : otherwise;
-}
-
-struct rows mla_column_walk(const struct builder *b, const struct fft_kernel *kernel, int64_t n,
+/* Rows as wide as leave the buffers in L1. But an array that is far beyond L2 needs long rows, for the
+ * hardware to prefetch; software prefetches gain nothing. */
+struct walk mla_column_walk(const struct builder *b, const struct fft_kernel *kernel, int64_t n,
                             ptrdiff_t pitch, int64_t total_bytes) {
-    const ptrdiff_t bytes = cvec_bytes(kernel);
-    struct rows walk = {.pitch = pitch, .buffer_pitch = odd_lines(n * bytes), .width = 1};
-    if (total_bytes > b->context->cpu.l2_bytes / TEMP("FL", 2)) {
-        walk.width = max64(1, min64(TEMP("FW", 256), b->context->cpu.l2_bytes / 2 / n) / bytes);
-        walk.ahead = TEMP("FA", 1) * pitch;
-    }
-    return walk;
+    const int64_t bytes = cvec_bytes(kernel), l2 = b->context->cpu.l2_bytes;
+    int64_t row = min64(256, L1_BYTES / 2 / n);
+    if (total_bytes > l2 / 2)
+        row = max64(row, min64(total_bytes > l2 ? KIB : 128, l2 / 2 / n));
+    return (struct walk){.pitch = pitch,
+                         .across = bytes,
+                         .buffer_pitch = odd_lines(n * bytes),
+                         .width = max64(1, max64(1, row / CACHE_LINE) * CACHE_LINE / bytes)};
 }

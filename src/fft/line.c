@@ -20,19 +20,25 @@ struct split {
 
 static double split_cost(const struct builder *b, const struct fft_kernel *kernel, int64_t n,
                          int64_t m) {
-    enum { CALLS = 80, TURN = 14 };
-    const int lanes = kernel->lanes;
+    enum { CALLS = 80 };
+    const int lanes = kernel->lanes, vectors = kernel->paired ? 1 : 2;
     const double across = (double)div_up(m, lanes), down = (double)div_up(n, lanes);
     const double first = n <= LARGEST_FAST_RADIX && can_open_with((int)n, lanes)
                              ? mla_pass_cost(kernel, (int)n)
-                             : mla_lane_fft_cost(b, kernel, n) + TURN;
-    const double transposes = 2.0 * __builtin_ctz(lanes) * across * down * lanes;
-    return CALLS + weight_of(kernel) * (across * (double)n * (first + 2) + transposes +
-                                        down * (double)m * (mla_lane_fft_cost(b, kernel, m) + 2));
+                             : mla_lane_fft_cost(b, kernel, n) + 4 + 8 * vectors;
+    /* More rows than the cache has ways, all in one set. */
+    const double collisions = n > 8 && n <= LARGEST_FAST_RADIX && m * kernel->bytes % 1024 == 0 ? 5 : 0;
+    const double zips = kernel->paired ? 0 : 3;
+    const double transposes = vectors * __builtin_ctz(lanes) * across * down * lanes;
+    if (kernel->whole && can_do_whole(n, m, lanes))
+        return 0.7 * weight_of(kernel) * across * (double)n * (first + mla_pass_cost(kernel, (int)m));
+    return CALLS + weight_of(kernel) * (across * (double)n * (first + zips + collisions) + transposes +
+                                        down * (double)m * (mla_lane_fft_cost(b, kernel, m) + zips));
 }
 
 static void consider(const struct builder *b, const struct fft_kernel *kernel, int64_t length,
                      int64_t n, struct split *best) {
+    if (getenv("FP") && kernel->paired != atoi(getenv("FP"))) return; // TEMP
     if (getenv("FN") && atoll(getenv("FN")) != n) return; // TEMP
     if (n < kernel->lanes || length % n || length / n < kernel->lanes)
         return;
@@ -46,12 +52,12 @@ static struct split choose(const struct builder *b, int64_t length) {
     const int64_t root = (int64_t)sqrt((double)length);
     for (const struct fft_kernel *k = b->kernel; k; k = mla_next_fft_kernel(b->context, k->type, k)) {
         const double products = (double)(div_up(length, k->lanes) * (8 * length + 16));
-        if (length <= LARGEST_MATRIX && 30 + weight_of(k) * products < best.cost)
+        if (k->matrix && length <= LARGEST_MATRIX && 30 + weight_of(k) * products < best.cost)
             best = (struct split){k, 0, 30 + weight_of(k) * products};
         for (int64_t n = 2; n <= max64(4 * root, LARGEST_RADIX); n++)
             if (n <= LARGEST_RADIX || 4 * n >= root)
                 consider(b, k, length, n, &best);
-        if (root > 16 * (int64_t)k->lanes && best.kernel) /* narrower vectors cannot win */
+        if (k->paired && root > 16 * (int64_t)k->lanes && best.kernel) /* narrower ones cannot win */
             break;
     }
     return best;
@@ -67,30 +73,43 @@ static int64_t group_at(int64_t vector, struct range vectors, int lanes, int64_t
 static void open_in_passes(const struct step *step, const struct places *at, struct range units) {
     const struct fft_kernel *k = step->kernel;
     const struct range vectors = vectors_in(units, k->lanes, step->m);
-    struct rows in = step->walk;
-    const struct rows done = {at->local + in.width * in.buffer_pitch, cvec_bytes(k), .width = 1,
-                              .factor = {1, 1}};
-    for (int64_t v = vectors.begin; v < vectors.end; v += in.width) {
+    const struct walk *in = &step->walk;
+    const struct walk own = directed((struct walk){.pitch = cvec_bytes(k)}, step->n, step->sign);
+    char *const done = at->local + in->width * in->buffer_pitch;
+    for (int64_t v = vectors.begin, width; v < vectors.end; v += width) {
         const int64_t column = vector_start(v, k->lanes, step->m);
-        in.width = group_at(v, vectors, k->lanes, step->m, step->walk.width);
-        in.data = at->in + column * 2 * k->bytes;
-        run_pass(k, FIRST_PASS, step->fft.pass, at->local, &in);
-        for (int64_t w = 0; w < in.width; w++) {
-            finish_lane_fft(k, &step->fft, 1, at->local + w * in.buffer_pitch, LAST_SPLIT_PASS, &done);
-            k->turn(step, done.data, column + w * k->lanes, at->out);
+        width = group_at(v, vectors, k->lanes, step->m, in->width);
+        run_pass(k, FIRST_PASS, step->fft.pass, at->local, in, at->in + column * 2 * k->bytes, width);
+        for (int64_t w = 0; w < width; w++) {
+            finish_lane_fft(k, &step->fft, 1, at->local + w * in->buffer_pitch, LAST_OWN_PASS, &own, done, 1);
+            k->turn(step, done, column + w * k->lanes, at->out);
         }
     }
 }
 
-static void close_line(const struct step *step, const struct places *at, struct range units) {
+static void close_lines(const struct step *step, const struct places *at, struct range units) {
     const struct fft_kernel *k = step->kernel;
     const struct range vectors = vectors_in(units, k->lanes, step->n);
-    struct rows out = step->walk;
-    for (int64_t v = vectors.begin; v < vectors.end; v += out.width) {
-        out.width = group_at(v, vectors, k->lanes, step->n, step->walk.width);
-        out.data = at->out + vector_start(v, k->lanes, step->n) * 2 * k->bytes;
-        finish_lane_fft(k, &step->fft, 0, at->in + v * out.buffer_pitch, LAST_PASS, &out);
+    struct walk many;
+    if (at->lines > 1) { /* a pass then goes across the lines */
+        many = step->walk;
+        many.across = at->out_apart;
+        many.buffer_pitch = at->in_apart;
     }
+    for (int64_t v = vectors.begin, width; v < vectors.end; v += width) {
+        width = at->lines > 1 ? 1 : group_at(v, vectors, k->lanes, step->n, step->walk.width);
+        finish_lane_fft(k, &step->fft, 0, at->in + v * step->walk.buffer_pitch, LAST_PASS,
+                        at->lines > 1 ? &many : &step->walk,
+                        at->out + vector_start(v, k->lanes, step->n) * 2 * k->bytes, width * at->lines);
+    }
+}
+
+/* The same when one call of one pass does it all. */
+static void close_short_line(const struct step *step, const struct places *at, struct range units) {
+    if (at->lines > 1)
+        close_lines(step, at, units);
+    else
+        step->kernel->pass[LAST_PASS](step->fft.pass, at->in, &step->walk, at->out, step->units);
 }
 
 static void prepare_one_pass(struct builder *b, struct step *step) {
@@ -101,8 +120,10 @@ static void prepare_one_pass(struct builder *b, struct step *step) {
         for (int64_t v = 0; v * k->lanes < m; v++)
             for (int64_t row = 1; row < n; row++)
                 for (int lane = 0; lane < k->lanes; lane++)
-                    add_root(&t, row * (vector_start(v, k->lanes, m) + lane));
+                    add_scaled_root(&t, -step->sign * row * (vector_start(v, k->lanes, m) + lane), step->scale);
     step->table = mla_table_close(&t, k);
+    step->walk = directed((struct walk){.pitch = m * 2 * k->bytes}, n, step->sign);
+    step->takes_many = true;
     step->run = k->open;
 }
 
@@ -113,16 +134,15 @@ static void prepare_passes(struct builder *b, struct step *step) {
     if (mla_table_open(b, &t, n * k->lanes, n * m))
         for (int64_t row = 0; row < n; row++)
             for (int lane = 0; lane < k->lanes; lane++)
-                add_root(&t, row * lane);
+                add_root(&t, -step->sign * row * lane);
     step->table = mla_table_close(&t, k);
     if (mla_table_open(b, &t, n * div_up(m, k->lanes), n * m))
         for (int64_t v = 0; v * k->lanes < m; v++)
             for (int64_t row = 0; row < n; row++)
-                add_root(&t, row * vector_start(v, k->lanes, m));
+                add_scaled_root(&t, -step->sign * row * vector_start(v, k->lanes, m), step->scale);
     step->second_table = mla_table_close(&t, NULL);
-    step->fft = mla_plan_lane_fft(b, k, n, true);
+    step->fft = mla_plan_lane_fft(b, k, n, true, 1);
     step->walk = mla_column_walk(b, k, n, m * 2 * k->bytes, n * m * 2 * k->bytes);
-    step->walk.factor[1] = step->factor[1];
     step->run = open_in_passes;
     b->program->local_bytes =
         max64(b->program->local_bytes, (step->walk.width + 1) * step->walk.buffer_pitch);
@@ -139,11 +159,10 @@ static void add_matrix(struct builder *b, const struct fft_kernel *k, int64_t n,
                     add_root(&t, -sign * j * ((first + lane) % n));
     step->table = mla_table_close(&t, k);
     step->n = n;
-    step->factor[0] = scale;
+    step->scale = scale;
     b->program->method = "matrix";
 }
 
-/* The inverse is the forward transform with its input and output conjugated. */
 void mla_add_line_fft(struct builder *b, int64_t length, int sign, double scale) {
     const struct split split = choose(b, length);
     const struct fft_kernel *k = split.kernel;
@@ -156,22 +175,31 @@ void mla_add_line_fft(struct builder *b, int64_t length, int sign, double scale)
         return;
     }
     const int64_t n = split.n, m = length / n;
-    struct rows walk = mla_column_walk(b, k, m, n * 2 * k->bytes, length * 2 * k->bytes);
-    walk.factor[0] = scale;
-    walk.factor[1] = -sign * scale;
+    if (k->whole && can_do_whole(n, m, k->lanes)) {
+        struct step *step = mla_add_step(b, NULL, 2 * length, true, 0);
+        *step = (struct step){.kernel = k, .units = 1, .n = n, .m = m, .scale = scale, .sign = sign,
+                              .out_reals = 2 * length, .in_place = true};
+        prepare_one_pass(b, step);
+        step->run = k->whole;
+        return;
+    }
+    const struct walk walk = mla_column_walk(b, k, m, n * 2 * k->bytes, length * 2 * k->bytes);
 
     struct step *step =
         mla_add_step(b, NULL, div_up(n, k->lanes) * walk.buffer_pitch / k->bytes, false, 0);
-    *step = (struct step){.kernel = k, .units = m / k->lanes, .n = n, .m = m, .factor = {1, -sign},
+    *step = (struct step){.kernel = k, .units = m / k->lanes, .n = n, .m = m, .scale = scale, .sign = sign,
                           .pitch = walk.buffer_pitch, .out_reals = step->out_reals, .in_scratch = true};
     const bool one_pass = n <= LARGEST_FAST_RADIX && can_open_with((int)n, k->lanes);
     (one_pass ? prepare_one_pass : prepare_passes)(b, step);
     b->program->method = one_pass ? "mixed radix" : "four-step";
 
-    step = mla_add_step(b, close_line, 2 * length, false, 0);
+    step = mla_add_step(b, close_lines, 2 * length, false, 0);
     step->kernel = k;
     step->units = n / k->lanes;
     step->n = n;
-    step->walk = walk;
-    step->fft = mla_plan_lane_fft(b, k, m, false);
+    step->walk = directed(walk, m, sign);
+    step->fft = mla_plan_lane_fft(b, k, m, false, 1);
+    step->takes_many = true;
+    if (one_pass && step->fft.count == 1 && is_fast_radix((int)m) && n % k->lanes == 0)
+        step->run = close_short_line;
 }

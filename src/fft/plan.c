@@ -67,8 +67,12 @@ static void add_transform(struct builder *b, const struct stage *s, const struct
 /* Of moving one real that lies apart from the last, in vector instructions. */
 static double stray_cost(const struct lines *l) { return abs64(l->along) < CACHE_LINE ? 3 : 12; }
 
+static bool is_dense(const struct lines *l, const struct fft_kernel *k) {
+    return l->along == (ptrdiff_t)l->parts * k->bytes;
+}
+
 static void add_strided_copy(struct builder *b, const struct lines *l, bool gathers) {
-    if (l->along == (ptrdiff_t)l->parts * b->kernel->bytes)
+    if (is_dense(l, b->kernel))
         return;
     struct step *step = mla_add_step(b, gathers ? b->kernel->gather_line : b->kernel->scatter_line,
                                      l->length * l->parts, false, stray_cost(l) * b->kernel->lanes);
@@ -78,17 +82,23 @@ static void add_strided_copy(struct builder *b, const struct lines *l, bool gath
 }
 
 static void build_line(struct builder *b, struct stage *s, const struct task *t) {
-    s->program = (struct program){.form = LINE, .kernel = b->kernel};
-    b->program = &s->program;
-    b->in_columns = false;
+    struct program *p = b->program = &s->program;
+    *p = (struct program){.form = LINE, .kernel = b->kernel};
     add_strided_copy(b, &s->in, true);
     add_transform(b, s, t);
     const int computing = s->program.count;
     add_strided_copy(b, &s->out, false);
     s->together = 1;
-    if (isfinite(s->program.cost))
-        mla_assign_buffers(&s->program, 0,
-                           s->program.count > computing ? 0 : s->out.length * s->out.parts);
+    if (!isfinite(p->cost))
+        return;
+    mla_assign_buffers(p, 0, p->count > computing ? 0 : s->out.length * s->out.parts);
+
+    /* Short lines go through each step together, which shares its call and overlaps their latencies.
+     * Rader's algorithm has only one carry. */
+    const int64_t fit = 8 * KIB / max64(s->out.length * s->out.parts * p->kernel->bytes, p->buffer_bytes[0] + p->buffer_bytes[1]);
+    if (!p->carries && fit >= 8)
+        s->together = max64(1, min64(fit, s->loop[0].size));
+    p->cost -= (1 - 1 / (double)s->together) * fmin(p->cost / 2, 150);
 }
 
 static double move_cost(const struct lines *l, const struct fft_kernel *k, int64_t count) {
@@ -100,81 +110,98 @@ static double move_cost(const struct lines *l, const struct fft_kernel *k, int64
     return 40 + weight_of(k) * each * (double)(l->length * l->parts);
 }
 
+static bool is_in_columns(const struct stage *s, const struct fft_kernel *k) {
+    const ptrdiff_t element = 2 * (ptrdiff_t)k->bytes;
+    return s->in.parts + s->out.parts == 4 && s->loop[0].in == element && s->loop[0].out == element;
+}
+
+static void build_columns(struct builder *b, struct stage *s, const struct task *t) {
+    const struct fft_kernel *k = b->kernel;
+    const int64_t vectors = s->loop[0].size / k->lanes;
+    int64_t total = t->n * 2 * k->bytes;
+    for (int i = 0; i < s->loops; i++)
+        total *= s->loop[i].size;
+    s->in_walk = mla_column_walk(b, k, t->n, s->in.along, total);
+    s->out_walk = directed(mla_column_walk(b, k, t->n, s->out.along, total), t->n,
+                           t->kind == MULACC_FFT_FORWARD ? -1 : 1);
+    const int64_t width = max64(1, min64(s->in_walk.width, vectors));
+    const double ragged = s->loop[0].size % k->lanes ? 60.0 / (double)(vectors + 1) : 0;
+    s->together = width * k->lanes;
+    s->program = (struct program){
+        .form = LANES_FORM, .kernel = k, .method = "mixed radix",
+        .cost = weight_of(k) * (double)t->n * (mla_lane_fft_cost(b, k, t->n) + (k->paired ? 0 : 6) + ragged),
+        .buffer_bytes = {width * s->in_walk.buffer_pitch, ragged ? s->in_walk.buffer_pitch : 0}};
+    if (getenv("FP") && k->paired != atoi(getenv("FP"))) s->program.cost *= 10; // TEMP
+    s->columns = mla_plan_lane_fft(b, k, t->n, true, t->scale);
+}
+
 static void build_lanes(struct builder *b, struct stage *s, const struct task *t) {
     const struct fft_kernel *k = b->kernel;
-    const ptrdiff_t element = 2 * (ptrdiff_t)k->bytes;
     struct program *p = b->program = &s->program;
     *p = (struct program){.form = LANES_FORM, .kernel = k};
     s->in.apart = s->loop[0].in;
     s->out.apart = s->loop[0].out;
-    b->in_columns = s->in.parts + s->out.parts == 4 && s->in.apart == element &&
-                    s->out.apart == element && s->loop[0].size >= k->lanes;
+    s->together = k->lanes;
     add_transform(b, s, t);
     mla_assign_buffers(p, s->in.length * s->in.parts, 0);
-    s->together = k->lanes;
-    s->in_columns = b->in_columns && p->count == 1;
-    if (!s->in_columns) {
-        p->cost += move_cost(&s->in, k, s->loop[0].size) + move_cost(&s->out, k, s->loop[0].size);
-        return;
-    }
-    int64_t total = t->n * element;
-    for (int i = 0; i < s->loops; i++)
-        total *= s->loop[i].size;
-    const double conjugate = t->kind == MULACC_FFT_FORWARD ? 1 : -1;
-    s->in_walk = mla_column_walk(b, k, t->n, s->in.along, total);
-    s->out_walk = mla_column_walk(b, k, t->n, s->out.along, total);
-    s->in_walk.factor[1] = conjugate;
-    s->out_walk.factor[0] = t->scale;
-    s->out_walk.factor[1] = conjugate * t->scale;
-    s->together *= min64(s->in_walk.width, s->loop[0].size / k->lanes);
-    p->cost *= (double)s->together / k->lanes;
-    p->buffer_bytes[0] = max64(p->buffer_bytes[0], s->together / k->lanes * s->in_walk.buffer_pitch);
+    p->cost += move_cost(&s->in, k, s->loop[0].size) + move_cost(&s->out, k, s->loop[0].size);
 }
 
-/* `loop` is the one whose lines fill the lanes, or -1 for a line at a time. */
-static void build(struct builder *b, struct stage *s, const struct task *t, int loop) {
-    if (loop > 0) {
-        const struct loop first = s->loop[loop];
-        memmove(s->loop + 1, s->loop, loop * sizeof first);
-        s->loop[0] = first;
-    }
-    (loop < 0 ? build_line : build_lanes)(b, s, t);
+struct way {
+    enum { BY_LINE, BY_COLUMNS, BY_LANES } how;
+    int loop; /* the one whose lines go together */
+    const struct fft_kernel *kernel;
+};
+
+static void build(struct builder *b, struct stage *s, const struct task *t, struct way way) {
+    const struct fft_kernel *k = b->kernel = way.kernel;
+    const struct loop first = s->loop[way.loop];
+    memmove(s->loop + 1, s->loop, way.loop * sizeof first);
+    s->loop[0] = first;
+    s->cost = INFINITY;
+    if (way.how == BY_COLUMNS ? !is_in_columns(s, k) : k->paired)
+        return;
+    (way.how == BY_LINE ? build_line : way.how == BY_COLUMNS ? build_columns : build_lanes)(b, s, t);
+
     int64_t others = 1;
     for (int i = 1; i < s->loops; i++)
         others *= s->loop[i].size;
-    const int width = loop < 0 ? 1 : b->kernel->lanes;
-    s->units = div_up(s->loop[0].size, s->together) * others;
-    s->cost = s->program.cost * width / (double)s->together *
-              (double)(div_up(s->loop[0].size, width) * others);
-    s->buffer_bytes = s->program.buffer_bytes[0] + s->program.buffer_bytes[1] + CARRY_BYTES;
+    const int lanes = way.how == BY_LINE ? 1 : k->lanes;
+    const int64_t copies = way.how == BY_LINE ? s->together : 1;
+    const int64_t line_bytes = s->out.length * s->out.parts * k->bytes;
+    s->prefetches = way.how == BY_LINE && is_dense(&s->in, k) && is_dense(&s->out, k) &&
+                    line_bytes <= 32 * KIB && first.size * others > b->context->cpu.l2_bytes / line_bytes;
+    s->units = div_up(first.size, s->together) * others;
+    s->buffer_bytes = CARRY_BYTES + copies * (s->program.buffer_bytes[0] + s->program.buffer_bytes[1]);
 
     /* Lanes may not take much more memory than their lines do. */
-    const int64_t line_bytes = s->out.length * s->out.parts * b->kernel->bytes;
-    const int64_t allowed = 60 * KIB + min64(s->loop[0].size * others, 8 * width) * line_bytes * 2;
-    if (loop >= 0 && s->buffer_bytes > min64(allowed, 7 * MIB))
-        s->cost = INFINITY;
+    const int64_t allowed = 60 * KIB + min64(first.size * others, 64) * line_bytes * 2;
+    if (way.how == BY_LINE || s->buffer_bytes <= min64(allowed, 7 * MIB))
+        s->cost = s->program.cost * (double)(div_up(first.size, lanes) * others);
 }
 
 static void plan_stage(struct builder *b, struct stage *s, const struct task *t) {
-    const struct fft_kernel *const widest = b->kernel, *best_kernel = widest;
-    double best = INFINITY;
-    int best_loop = -1;
-    for (int loop = -1; loop < s->loops; loop++)
+    const struct fft_kernel *const widest = b->kernel;
+    struct way best = {BY_LINE, 0, widest};
+    double least = INFINITY;
+    for (int i = -1; i < 2 * s->loops; i++)
         for (const struct fft_kernel *k = widest; k; k = mla_next_fft_kernel(b->context, k->type, k)) {
-            struct builder dry = {.context = b->context, .kernel = k};
+            const struct way way = {i < 0 ? BY_LINE : i % 2 ? BY_LANES : BY_COLUMNS, i / 2, k};
+            const int64_t lines = s->loop[way.loop].size;
+            if (way.how != BY_LINE && ((lines == 1 && t->n > LARGEST_RADIX) ||
+                                       (k->lanes < widest->lanes && !k->paired && lines >= 4 * (int64_t)widest->lanes)))
+                continue; /* it cannot win */
             struct stage trial = *s;
-            build(&dry, &trial, t, loop);
-            if (getenv("FF") && (loop >= 0) != atoi(getenv("FF"))) trial.cost *= 100; // TEMP
-            if (trial.cost < best) {
-                best = trial.cost;
-                best_kernel = k;
-                best_loop = loop;
+            build(&(struct builder){.context = b->context}, &trial, t, way);
+            if (getenv("FF") && (int)way.how != atoi(getenv("FF"))) trial.cost *= 100; // TEMP
+            if (trial.cost < least) {
+                least = trial.cost;
+                best = way;
             }
-            if (loop < 0 || s->loop[loop].size >= 4 * (int64_t)k->lanes) /* no narrower one can win */
+            if (way.how == BY_LINE) /* its steps choose among the kernels themselves */
                 break;
         }
-    b->kernel = best_kernel;
-    build(b, s, t, best_loop);
+    build(b, s, t, best);
     b->kernel = widest;
 }
 

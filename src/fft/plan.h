@@ -24,10 +24,12 @@ struct stage {
     int loops;
     int64_t together, units;
     double cost;
+    bool prefetches; /* each line, while the one before is transformed */
 
-    /* Whole vectors of adjacent complex columns go straight into the first pass and out of the last. */
-    bool in_columns;
-    struct rows in_walk, out_walk;
+    /* Adjacent complex columns go straight into the first pass and out of the last. The program then
+     * has no steps, and the second buffer holds a last vector that is not full. */
+    struct lane_fft columns;
+    struct walk in_walk, out_walk;
 
     int64_t buffer_bytes; /* the program's two buffers and its carry */
 };

@@ -3,7 +3,7 @@
  * An even number of reals is transformed as half as many complex numbers. An odd number becomes as
  * many complex ones: pairing two lines would be twice as fast, but would mix their errors and NaNs. */
 #include <math.h>
-#include <string.h>
+#include <stdlib.h>
 
 #include "fft/table.h"
 
@@ -22,7 +22,7 @@ static void add_fold(struct builder *b, int64_t n, int sign, bool unfolds) {
     const struct fft_kernel *const widest = b->kernel;
     const bool line = b->program->form == LINE;
     const int64_t half = n / 2;
-    while (b->kernel && line && half < b->kernel->lanes)
+    while (b->kernel && line && (half < b->kernel->lanes || (getenv("FP") && b->kernel->paired != atoi(getenv("FP"))))) // TEMP
         b->kernel = mla_next_fft_kernel(b->context, widest->type, b->kernel);
     if (b->kernel) {
         const int lanes = line ? b->kernel->lanes : 1;

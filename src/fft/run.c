@@ -1,4 +1,6 @@
 /* Runs a plan's stages, and shares their lines, or one line's steps, among threads. */
+#include <string.h>
+
 #include "fft/lanes.h"
 #include "fft/plan.h"
 #include "runtime/parallel.h"
@@ -60,29 +62,59 @@ static void share_steps(const struct program *p, char *const buffer[4], char *ca
         const int64_t most = div_up(step->units, max64(1, step->walk.width));
         const struct job job = {.tasks = min64(most, 4 * (int64_t)team->threads),
                                 .step = step,
-                                .places = {buffer[step->from], buffer[step->to], carry, NULL}};
+                                .places = {buffer[step->from], buffer[step->to], carry, NULL, .lines = 1}};
         mla_parallel(team, job.tasks, step_task, &job);
     }
 }
 
-static void run_lanes(const struct stage *s, char *const buffer[4], char *carry, int64_t count) {
+static void run_lanes(const struct stage *s, char *const buffer[4], char *carry, int count) {
     const struct program *p = &s->program;
-    const struct fft_kernel *k = p->kernel;
-    const int64_t whole = s->in_columns ? count / k->lanes : 0, done = whole * k->lanes;
-    if (whole) {
-        struct rows in = s->in_walk, out = s->out_walk;
-        in.data = buffer[THE_INPUT];
-        out.data = buffer[THE_OUTPUT];
-        in.width = out.width = whole;
-        run_pass(k, FIRST_PASS, p->step->fft.pass, buffer[FIRST_BUFFER], &in);
-        finish_lane_fft(k, &p->step->fft, 1, buffer[FIRST_BUFFER], LAST_PASS, &out);
-    }
-    if (done == count)
-        return;
-    k->gather(&s->in, buffer[THE_INPUT] + done * s->in.apart, (int)(count - done), buffer[FIRST_BUFFER]);
+    p->kernel->gather(&s->in, buffer[THE_INPUT], count, buffer[FIRST_BUFFER]);
     run_program(p, buffer, carry, NULL);
-    k->scatter(&s->out, buffer[THE_OUTPUT] + done * s->out.apart, (int)(count - done),
-               buffer[p->step[p->count - 1].to]);
+    p->kernel->scatter(&s->out, buffer[THE_OUTPUT], count, buffer[p->step[p->count - 1].to]);
+}
+
+static void run_columns(const struct stage *s, char *const buffer[4], int64_t count) {
+    const struct fft_kernel *k = s->program.kernel;
+    const struct lane_fft *fft = &s->columns;
+    const ptrdiff_t bytes = cvec_bytes(k);
+    const int64_t whole = count / k->lanes, rest = count % k->lanes * 2 * k->bytes;
+    char *const work = buffer[FIRST_BUFFER], *const padded = buffer[SECOND_BUFFER];
+    if (whole) {
+        run_pass(k, FIRST_PASS, fft->pass, work, &s->in_walk, buffer[THE_INPUT], whole);
+        finish_lane_fft(k, fft, 1, work, LAST_PASS, &s->out_walk, buffer[THE_OUTPUT], whole);
+    }
+    if (!rest)
+        return;
+    const struct walk dense = {.pitch = bytes};
+    const struct walk back = directed(dense, fft->length, s->out_walk.wrap != 0);
+    memset(padded, 0, fft->length * bytes);
+    for (int64_t i = 0; i < fft->length; i++)
+        memcpy(padded + i * bytes, buffer[THE_INPUT] + i * s->in.along + whole * bytes, rest);
+    run_pass(k, FIRST_PASS, fft->pass, work, &dense, padded, 1);
+    finish_lane_fft(k, fft, 1, work, LAST_PASS, &back, padded, 1);
+    for (int64_t i = 0; i < fft->length; i++)
+        memcpy(buffer[THE_OUTPUT] + i * s->out.along + whole * bytes, padded + i * bytes, rest);
+}
+
+static void run_lines(const struct stage *s, char *const buffer[4], char *local, int64_t count) {
+    const struct program *p = &s->program;
+    const ptrdiff_t apart[4] = {p->buffer_bytes[0], p->buffer_bytes[1], s->loop[0].in, s->loop[0].out};
+    for (const struct step *step = p->step; step < p->step + p->count; step++) {
+        struct places at = {buffer[step->from], buffer[step->to], NULL, local,
+                            step->takes_many ? count : 1, apart[step->from], apart[step->to]};
+        for (int64_t done = 0; done < count; done += at.lines) {
+            at.in = buffer[step->from] + done * at.in_apart;
+            at.out = buffer[step->to] + done * at.out_apart;
+            step->run(step, &at, (struct range){0, step->units});
+        }
+    }
+}
+
+/* A transform reads and writes a line in bursts, with which the hardware's prefetcher falls behind. */
+static void prefetch_line(const struct lines *l, const char *line) {
+    for (ptrdiff_t at = 0; at < l->length * l->along; at += CACHE_LINE)
+        __builtin_prefetch(line + at, 0, 2);
 }
 
 static void run_units(const struct job *job, struct range units, char *buffers, char *local) {
@@ -90,7 +122,7 @@ static void run_units(const struct job *job, struct range units, char *buffers, 
     const struct program *p = &s->program;
     const struct loop first = s->loop[0];
     const int64_t along = div_up(first.size, s->together);
-    char *buffer[4] = {buffers + CARRY_BYTES, buffers + CARRY_BYTES + p->buffer_bytes[0]};
+    char *buffer[4] = {buffers + CARRY_BYTES, buffers + CARRY_BYTES + p->buffer_bytes[0] * (p->form == LINE ? s->together : 1)};
     for (int64_t unit = units.begin; unit < units.end;) {
         char *in = job->in, *out = job->out;
         int64_t rest = unit / along;
@@ -102,8 +134,17 @@ static void run_units(const struct job *job, struct range units, char *buffers, 
              line += s->together, unit++) {
             buffer[THE_INPUT] = in + line * first.in;
             buffer[THE_OUTPUT] = out + line * first.out;
-            if (p->form != LINE)
-                run_lanes(s, buffer, buffers, min64(s->together, first.size - line));
+            const int64_t count = min64(s->together, first.size - line);
+            if (s->prefetches && count == 1 && line + 1 < first.size) {
+                prefetch_line(&s->in, buffer[THE_INPUT] + first.in);
+                prefetch_line(&s->out, buffer[THE_OUTPUT] + first.out);
+            }
+            if (s->columns.length)
+                run_columns(s, buffer, count);
+            else if (p->form != LINE)
+                run_lanes(s, buffer, buffers, (int)count);
+            else if (count > 1)
+                run_lines(s, buffer, local, count);
             else if (job->team)
                 share_steps(p, buffer, buffers, job->team);
             else
@@ -126,7 +167,7 @@ static struct job job_of(const struct stage *s, const void *in, void *out, char 
 void mla_fft_run_serially(const mulacc_fft_plan *plan, const void *in, void *out, char *memory) {
     const struct stage *s = plan->stage;
     char *const buffers = memory + plan->staging_bytes;
-    if (plan->count == 1 && s->units == 1 && s->program.form == LINE) { /* with no division */
+    if (plan->count == 1 && s->loop[0].size == 1 && s->program.form == LINE) { /* with no division */
         char *const first = buffers + CARRY_BYTES;
         run_program(&s->program, (char *[]){first, first + s->program.buffer_bytes[0], (char *)in, out},
                     buffers, buffers + s->buffer_bytes);

@@ -37,7 +37,7 @@ static bool prepare_roots(struct builder *b, struct table *t) {
 
 bool mla_table_open(struct builder *b, struct table *t, int64_t count, int64_t order) {
     *t = (struct table){.bytes = b->kernel->bytes, .order = order, .scaffold = {b->context->allocator}};
-    t->data = mla_pool_allocate(b, round_up(count, WIDEST_LANES) * 2 * t->bytes);
+    t->data = mla_pool_allocate(b, round_up(count + 1, WIDEST_LANES) * 2 * t->bytes);
     if (t->data && order && !prepare_roots(b, t))
         t->data = NULL;
     return t->data;
@@ -87,7 +87,7 @@ INLINE void split(char *data, int64_t count, int lanes, const int bytes) {
 
 const char *mla_table_close(struct table *t, const struct fft_kernel *split_for) {
     mla_pool_release(t->scaffold);
-    if (!t->data || !split_for)
+    if (!t->data || !split_for || split_for->paired)
         return t->data;
     while (t->count % split_for->lanes)
         mla_table_add(t, (struct number){0, 0});

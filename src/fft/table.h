@@ -32,7 +32,12 @@ static inline void add_root(struct table *table, int64_t index) {
     mla_table_add(table, mla_root(table, index));
 }
 
-/* Returns the data. With a kernel, each of its vectors is split as c_load would split it. */
+static inline void add_scaled_root(struct table *table, int64_t index, double scale) {
+    const struct number root = mla_root(table, index);
+    mla_table_add(table, (struct number){root.re * scale, root.im * scale});
+}
+
+/* Returns the data. With a kernel, each of its vectors is laid out for c_twiddles. */
 const char *mla_table_close(struct table *table, const struct fft_kernel *split_for);
 
 /* The kernel to split a table for, if each element of a line has its own entry. */

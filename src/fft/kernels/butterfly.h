@@ -1,4 +1,4 @@
-/* Forward transforms of up to 16 complex vectors, in registers.
+/* Forward transforms of up to 20 complex vectors, in registers.
  *
  * The including file defines `struct ends`, and `get` and `put`, which bring each input and take
  * each output. They are called as late and as early as can be, so that few registers spill. */
@@ -54,12 +54,12 @@ INLINE void odd_dft(const int p, cvec *x) {
         cvec even = first, odd = difference[pivot];
         UNROLL
         for (int j = 1; 2 * j < p; j++) {
-            even = c_add_times(even, (real)cosine(p, j * k), sum[j]);
+            even = c_add_times(even, (real)cosine(p, j * k), 0, sum[j]);
             if (j != pivot)
-                odd = c_add_times(odd, (real)(sine(p, j * k) / sine(p, pivot * k)), difference[j]);
+                odd = c_add_times(odd, (real)(sine(p, j * k) / sine(p, pivot * k)), 0, difference[j]);
         }
-        x[k] = c_add_times(even, (real)sine(p, pivot * k), c_times_minus_i(odd));
-        x[p - k] = c_add_times(even, (real)-sine(p, pivot * k), c_times_minus_i(odd));
+        x[k] = c_add_times(even, (real)sine(p, pivot * k), 1, odd);
+        x[p - k] = c_add_times(even, (real)-sine(p, pivot * k), 1, odd);
     }
 }
 
@@ -73,23 +73,23 @@ static const long double sixteenths[4][2] = {{0.92387953251128675613L, -0.414213
  * go into the additions, as FMAs. */
 INLINE void twiddled_dft_4(cvec *x, const int e) {
     long double cosines[4];
+    int turns[4];
     UNROLL
     for (int j = 1; j < 4; j++) {
-        const int quarters = (j * e + 1) / 4, f = (j * e + 1) % 4;
+        const int f = (j * e + 1) % 4;
         if (f != 1)
-            x[j] = c_add_times(x[j], (real)sixteenths[f][1], c_times_minus_i(x[j]));
-        if (quarters % 2)
-            x[j] = c_times_minus_i(x[j]);
-        cosines[j] = quarters < 2 ? sixteenths[f][0] : -sixteenths[f][0];
+            x[j] = c_add_times(x[j], (real)sixteenths[f][1], 1, x[j]);
+        cosines[j] = sixteenths[f][0];
+        turns[j] = (j * e + 1) / 4;
     }
     const real one = (real)cosines[1], two = (real)cosines[2], three = (real)(cosines[3] / cosines[1]);
-    const cvec a = c_add_times(x[0], two, x[2]), b = c_add_times(x[0], -two, x[2]);
-    const cvec c = c_add_times(x[1], three, x[3]);
-    const cvec d = c_times_minus_i(c_add_times(x[1], -three, x[3]));
-    x[0] = c_add_times(a, one, c);
-    x[1] = c_add_times(b, one, d);
-    x[2] = c_add_times(a, -one, c);
-    x[3] = c_add_times(b, -one, d);
+    const cvec a = c_add_times(x[0], two, turns[2], x[2]), b = c_add_times(x[0], -two, turns[2], x[2]);
+    const cvec c = c_add_times(x[1], three, turns[3] - turns[1], x[3]);
+    const cvec d = c_add_times(x[1], -three, turns[3] - turns[1], x[3]);
+    x[0] = c_add_times(a, one, turns[1], c);
+    x[1] = c_add_times(b, one, turns[1] + 1, d);
+    x[2] = c_add_times(a, -one, turns[1], c);
+    x[3] = c_add_times(b, -one, turns[1] + 1, d);
 }
 
 INLINE void small_dft(const int n, cvec *x) {
@@ -110,7 +110,7 @@ INLINE void butterfly(const int radix, struct ends *ends) {
     static const struct {
         int a, unit;
     } splits[LARGEST_FAST_RADIX + 1] = {[6] = {3, 4},  [8] = {2, 0},  [9] = {3, 0}, [10] = {5, 6},
-                                        [12] = {3, 4}, [15] = {5, 6}, [16] = {4, 0}};
+                                        [12] = {3, 4}, [14] = {2, 7}, [15] = {5, 6}, [16] = {4, 0}, [20] = {5, 16}};
     const int a = splits[radix].a ? splits[radix].a : 1, b = radix / a, unit = splits[radix].unit;
     cvec grid[5][7];
     UNROLL
@@ -130,7 +130,7 @@ INLINE void butterfly(const int radix, struct ends *ends) {
         UNROLL
         for (int i = 1; i < 3; i++)
             if (radix == 9 && k)
-                x[i] = c_mul(x[i], (cvec){v_splat((real)cosine(9, i * k)),
+                x[i] = c_mul(x[i], (struct twiddle){v_splat((real)cosine(9, i * k)),
                                           v_splat((real)-sine(9, i * k))});
         if (radix == 8 || radix == 16)
             twiddled_dft_4(x, k * 16 / radix);
@@ -146,11 +146,11 @@ INLINE void butterfly(const int radix, struct ends *ends) {
  * them; a pointer for each four is all that x86's addressing needs. */
 struct comb {
     char *base[LARGEST_FAST_RADIX / 4];
-    ptrdiff_t step;
+    ptrdiff_t step, wrap; /* the second is added to row 0 */
 };
 
-INLINE struct comb comb_at(const int radix, char *base, ptrdiff_t step) {
-    struct comb comb = {.step = step};
+INLINE struct comb comb_at(const int radix, char *base, ptrdiff_t step, ptrdiff_t wrap) {
+    struct comb comb = {.step = step, .wrap = wrap};
     UNROLL
     for (int i = 0; 4 * i < radix; i++, base += 4 * step) {
         __asm__("" : "+r"(base));
@@ -160,7 +160,7 @@ INLINE struct comb comb_at(const int radix, char *base, ptrdiff_t step) {
 }
 
 INLINE char *tooth(const struct comb *comb, const int index) {
-    return comb->base[index / 4] + index % 4 * comb->step;
+    return comb->base[index / 4] + (index ? index % 4 * comb->step : comb->wrap);
 }
 
 #endif

@@ -6,42 +6,34 @@ struct pair {
     cvec low, high;
 };
 
-INLINE struct pair combine(struct pair x, cvec twiddle) {
-    const cvec even = {x.low.re + x.high.re, x.low.im - x.high.im};
-    const cvec odd = c_mul((cvec){x.low.re - x.high.re, x.low.im + x.high.im}, twiddle);
-    return (struct pair){c_add(even, odd), {even.re - odd.re, odd.im - even.im}};
-}
-
-INLINE ivec backwards(void) {
-    ivec order;
-    UNROLL
-    for (int i = 0; i < LANES; i++)
-        order[i] = LANES - 1 - i;
-    return order;
+INLINE struct pair combine(struct pair x, struct twiddle twiddle) {
+    const cvec mirror = c_conjugate(x.high);
+    const cvec even = c_add(x.low, mirror), odd = c_mul(c_sub(x.low, mirror), twiddle);
+    return (struct pair){c_add(even, odd), c_conjugate_of_difference(even, odd)};
 }
 
 /* The vector of elements from k up, with those from n - k down. */
 INLINE struct pair load_pair(const char *in, int64_t n, int64_t k, const char *twiddles) {
-    const cvec high = c_permute(c_load(in + (n - k - LANES + 1) * COMPLEX_BYTES), backwards());
-    return combine((struct pair){c_load(in + k * COMPLEX_BYTES), high}, c_load_split(twiddles));
+    const cvec high = c_reverse(c_load(in + (n - k - CLANES + 1) * COMPLEX_BYTES));
+    return combine((struct pair){c_load(in + k * COMPLEX_BYTES), high}, c_twiddles(twiddles));
 }
 
 INLINE void store_pair(char *out, int64_t n, int64_t k, struct pair x) {
-    c_store(out + (n - k - LANES + 1) * COMPLEX_BYTES, c_permute(x.high, backwards()));
+    c_store(out + (n - k - CLANES + 1) * COMPLEX_BYTES, c_reverse(x.high));
     c_store(out + k * COMPLEX_BYTES, x.low);
 }
 
-/* Needs n / 2 >= LANES. The last vector overlaps the one before, so it is read first. */
+/* Needs n / 2 >= CLANES. The last vector overlaps the one before, so it is read first. */
 static void combine_line(const struct step *step, const struct places *at, struct range units) {
-    const int64_t n = step->n, half = n / 2, vectors = div_up(half, LANES);
+    const int64_t n = step->n, half = n / 2, vectors = div_up(half, CLANES);
     const struct range share = share_of(step, units, half);
     const char *const in = at->in, *const table = step->table;
     char *const out = at->out;
-    const int64_t last = min64(share.end, half) - LANES + 1;
+    const int64_t last = min64(share.end, half) - CLANES + 1;
     const struct pair tail = load_pair(
-        in, n, last, table + (share.end == half ? vectors - 1 : last / LANES) * CVEC_BYTES);
+        in, n, last, table + (share.end == half ? vectors - 1 : last / CLANES) * CVEC_BYTES);
     const char *twiddles = table + share.begin * COMPLEX_BYTES;
-    for (int64_t k = share.begin + 1; k < last; k += LANES, twiddles += CVEC_BYTES)
+    for (int64_t k = share.begin + 1; k < last; k += CLANES, twiddles += CVEC_BYTES)
         store_pair(out, n, k, load_pair(in, n, k, twiddles));
     store_pair(out, n, last, tail);
 }
@@ -69,24 +61,25 @@ void PER_VARIANT(fft_fold_line)(const struct step *step, const struct places *at
     combine_line(step, at, units);
 }
 
+#ifndef PAIRED
 static void combine_lanes(const struct step *step, const struct places *at) {
     const char *twiddle = step->table, *const in = at->in;
     char *const out = at->out;
     for (ptrdiff_t low = CVEC_BYTES, high = (step->n - 1) * CVEC_BYTES; low <= high;
          low += CVEC_BYTES, high -= CVEC_BYTES, twiddle += COMPLEX_BYTES) {
         const struct pair x = combine(
-            (struct pair){c_load_split(in + low), c_load_split(in + high)}, c_splat(twiddle));
-        c_store_split(out + high, x.high);
-        c_store_split(out + low, x.low);
+            (struct pair){c_load_own(in + low), c_load_own(in + high)}, c_twiddle(twiddle));
+        c_store_own(out + high, x.high);
+        c_store_own(out + low, x.low);
     }
 }
 
 void PER_VARIANT(fft_unfold_lanes)(const struct step *step, const struct places *at,
                                    struct range units) {
     (void)units;
-    const cvec x = c_load_split(at->in);
-    c_store_split(at->out, (cvec){2 * (x.re + x.im), {0}});
-    c_store_split(at->out + step->n * CVEC_BYTES, (cvec){2 * (x.re - x.im), {0}});
+    const cvec x = c_load_own(at->in);
+    c_store_own(at->out, (cvec){2 * (x.re + x.im), {0}});
+    c_store_own(at->out + step->n * CVEC_BYTES, (cvec){2 * (x.re - x.im), {0}});
     combine_lanes(step, at);
 }
 
@@ -94,6 +87,7 @@ void PER_VARIANT(fft_fold_lanes)(const struct step *step, const struct places *a
                                  struct range units) {
     (void)units;
     const vec bottom = v_load(at->in), top = v_load(at->in + step->n * CVEC_BYTES);
-    c_store_split(at->out, (cvec){bottom + top, bottom - top});
+    c_store_own(at->out, (cvec){bottom + top, bottom - top});
     combine_lanes(step, at);
 }
+#endif

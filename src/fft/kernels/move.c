@@ -46,7 +46,7 @@ void PER_VARIANT(fft_gather)(const struct lines *lines, char *memory, int count,
             v_store(buffer + i * VECTOR_BYTES, v_load_part(memory + i * l.along, v_first(count)));
     } else if (l.apart == element || count == 1) {
         for (int64_t i = 0; i < l.length; i++)
-            c_store_split(buffer + i * CVEC_BYTES,
+            c_store_own(buffer + i * CVEC_BYTES,
                           c_permute(c_load_part(memory + i * l.along, count), lane_order(false)));
     } else {
         move_each(true, lines, memory, count, buffer);
@@ -90,7 +90,7 @@ void PER_VARIANT(fft_scatter)(const struct lines *lines, char *memory, int count
     } else if (l.apart == element) {
         for (int64_t i = 0; i < l.length; i++)
             c_store_part(memory + i * l.along, count,
-                         c_permute(c_load_split(buffer + i * CVEC_BYTES), lane_order(true)));
+                         c_permute(c_load_own(buffer + i * CVEC_BYTES), lane_order(true)));
     } else {
         move_each(false, lines, memory, count, buffer);
     }

@@ -20,17 +20,15 @@ INLINE void transform(int radix, const char *roots, struct ends *ends) {
         UNROLL
         for (int i = 0; i < TOGETHER; i++) {
             even[i] = first;
-            odd[i] = (cvec){{0}, {0}};
+            odd[i] = (cvec){0};
             angle[i] = k + i;
         }
         for (int j = 0; j < half; j++) {
             UNROLL
             for (int i = 0; i < TOGETHER; i++) {
-                const cvec w = c_splat(roots + (ptrdiff_t)angle[i] * COMPLEX_BYTES);
-                even[i].re = v_fma(sum[j].re, w.re, even[i].re);
-                even[i].im = v_fma(sum[j].im, w.re, even[i].im);
-                odd[i].re = v_fma(difference[j].re, w.im, odd[i].re);
-                odd[i].im = v_fma(difference[j].im, w.im, odd[i].im);
+                const struct twiddle w = c_twiddle(roots + (ptrdiff_t)angle[i] * COMPLEX_BYTES);
+                even[i] = c_add_scaled(even[i], w.re, sum[j]);
+                odd[i] = c_add_scaled(odd[i], w.im, difference[j]);
                 angle[i] += k + i;
                 angle[i] -= angle[i] >= radix ? radix : 0;
             }
@@ -40,32 +38,34 @@ INLINE void transform(int radix, const char *roots, struct ends *ends) {
             if (k + i == 0) {
                 put(ends, 0, even[i]);
             } else if (k + i <= half) {
-                put(ends, k + i, c_sub(even[i], c_times_minus_i(odd[i])));
-                put(ends, radix - k - i, c_add(even[i], c_times_minus_i(odd[i])));
+                put(ends, k + i, c_add_times(even[i], -1, 1, odd[i]));
+                put(ends, radix - k - i, c_add_times(even[i], 1, 1, odd[i]));
             }
         }
     }
 }
 
 INLINE void odd_sweep(const enum pass_kind kind, const struct pass *pass, char *buffer,
-                      const struct rows *rows) {
+                      const struct walk *walk, char *rows, int64_t width) {
     const int radix = pass->radix;
     ASSUME(radix > 10);
-    sweep(kind, radix, 1, pass, buffer, rows);
+    sweep(kind, radix, 1, pass, buffer, walk, rows, width);
 }
 
-void PER_VARIANT(fft_odd_first)(const struct pass *pass, char *buffer, const struct rows *rows) {
-    odd_sweep(FIRST_PASS, pass, buffer, rows);
+void PER_VARIANT(fft_odd_first)(const struct pass *pass, char *buffer, const struct walk *walk, char *rows, int64_t width) {
+    odd_sweep(FIRST_PASS, pass, buffer, walk, rows, width);
 }
 
-void PER_VARIANT(fft_odd_inner)(const struct pass *pass, char *buffer, const struct rows *rows) {
-    odd_sweep(INNER_PASS, pass, buffer, rows);
+void PER_VARIANT(fft_odd_inner)(const struct pass *pass, char *buffer, const struct walk *walk, char *rows, int64_t width) {
+    odd_sweep(INNER_PASS, pass, buffer, walk, rows, width);
 }
 
-void PER_VARIANT(fft_odd_last)(const struct pass *pass, char *buffer, const struct rows *rows) {
-    odd_sweep(LAST_PASS, pass, buffer, rows);
+void PER_VARIANT(fft_odd_last)(const struct pass *pass, char *buffer, const struct walk *walk, char *rows, int64_t width) {
+    odd_sweep(LAST_PASS, pass, buffer, walk, rows, width);
 }
 
-void PER_VARIANT(fft_odd_last_split)(const struct pass *pass, char *buffer, const struct rows *rows) {
-    odd_sweep(LAST_SPLIT_PASS, pass, buffer, rows);
+#ifndef PAIRED
+void PER_VARIANT(fft_odd_last_own)(const struct pass *pass, char *buffer, const struct walk *walk, char *rows, int64_t width) {
+    odd_sweep(LAST_OWN_PASS, pass, buffer, walk, rows, width);
 }
+#endif

@@ -1,60 +1,55 @@
 /* The middle of one line's transform, where its lanes turn from columns into rows. */
 #include "fft/kernels/butterfly.h"
 #include "fft/kernels/parts.h"
-#include "simd/transpose.h"
 
-/* Stores LANES rows of a vector of columns as LANES complex vectors, one for each column. */
-INLINE void store_turned(const cvec rows[LANES], char *to) {
+/* Stores CLANES rows of a vector of columns as one vector for each column. */
+INLINE void store_turned(const cvec rows[CLANES], char *to) {
+    cvec x[CLANES];
     UNROLL
-    for (int part = 0; part < 2; part++) {
-        vec v[LANES];
-        UNROLL
-        for (int i = 0; i < LANES; i++)
-            v[i] = part ? rows[lane_element(i)].im : rows[lane_element(i)].re;
-        v_transpose(v);
-        UNROLL
-        for (int i = 0; i < LANES; i++)
-            v_store(to + lane_element(i) * CVEC_BYTES + part * VECTOR_BYTES, v[i]);
-    }
+    for (int i = 0; i < CLANES; i++)
+        x[i] = rows[lane_element(i)];
+    c_transpose(x);
+    UNROLL
+    for (int i = 0; i < CLANES; i++)
+        c_store_own(to + lane_element(i) * CVEC_BYTES, x[i]);
 }
 
 struct ends {
     struct comb in;
     const char *twiddles;
-    ivec sign;
+    vec scale;
     cvec *rows;
 };
 
-INLINE cvec get(struct ends *ends, int index) {
-    return with_sign(c_load(tooth(&ends->in, index)), ends->sign);
-}
+INLINE cvec get(struct ends *ends, int index) { return c_load(tooth(&ends->in, index)); }
 
 INLINE void put(struct ends *ends, int index, cvec value) {
-    ends->rows[index] =
-        index ? c_mul(value, c_load_split(ends->twiddles + (index - 1) * CVEC_BYTES)) : value;
+    ends->rows[index] = index ? c_mul(value, c_twiddles(ends->twiddles + (index - 1) * CVEC_BYTES))
+                              : c_scale(value, ends->scale);
 }
 
 INLINE void open_with(const int radix, const struct step *step, const struct places *at,
                       struct range units) {
-    if (!can_open_with(radix, LANES))
+    if (!can_open_with(radix, CLANES))
         return;
     const int64_t m = step->m;
-    const ptrdiff_t pitch = step->pitch;
-    const struct range vectors = vectors_in(units, LANES, m);
+    const ptrdiff_t pitch = step->pitch, row = step->walk.pitch, wrap = step->walk.wrap;
+    const struct range vectors = vectors_in(units, CLANES, m);
     const char *const table = step->table;
-    char *const in = at->in, *const out = at->out;
+    char *in = at->in - wrap, *out = at->out;
     cvec rows[LARGEST_FAST_RADIX];
-    struct ends ends = {.sign = sign_of(step->factor[1]), .rows = rows};
-    for (int64_t v = vectors.begin; v < vectors.end; v++) {
-        const int64_t column = vector_start(v, LANES, m);
-        ends.in = comb_at(radix, in + column * COMPLEX_BYTES, m * COMPLEX_BYTES);
-        ends.twiddles = table + v * (radix - 1) * CVEC_BYTES;
-        butterfly(radix, &ends);
-        UNROLL
-        for (int block = 0; block * LANES < radix; block++)
-            store_turned(rows + vector_start(block, LANES, radix),
-                         out + block * pitch + column * CVEC_BYTES);
-    }
+    struct ends ends = {.scale = v_splat((real)step->scale), .rows = rows};
+    for (int64_t left = at->lines; left; left--, in += at->in_apart, out += at->out_apart)
+        for (int64_t v = vectors.begin; v < vectors.end; v++) {
+            const int64_t column = vector_start(v, CLANES, m);
+            ends.in = comb_at(radix, in + column * COMPLEX_BYTES, row, wrap);
+            ends.twiddles = table + v * (radix - 1) * CVEC_BYTES;
+            butterfly(radix, &ends);
+            UNROLL
+            for (int block = 0; block * CLANES < radix; block++)
+                store_turned(rows + vector_start(block, CLANES, radix),
+                             out + block * pitch + column * CVEC_BYTES);
+        }
 }
 
 void PER_VARIANT(fft_open)(const struct step *step, const struct places *at, struct range units) {
@@ -89,11 +84,17 @@ void PER_VARIANT(fft_open)(const struct step *step, const struct places *at, str
     case 12:
         open_with(12, step, at, units);
         break;
+    case 14:
+        open_with(14, step, at, units);
+        break;
     case 15:
         open_with(15, step, at, units);
         break;
-    default:
+    case 16:
         open_with(16, step, at, units);
+        break;
+    default:
+        open_with(20, step, at, units);
     }
 }
 
@@ -102,16 +103,16 @@ void PER_VARIANT(fft_turn)(const struct step *step, const char *buffer, int64_t 
     const ptrdiff_t pitch = step->pitch;
     const char *const across = step->table;
     const char *const along =
-        (const char *)step->second_table + div_up(column, LANES) * n * COMPLEX_BYTES;
+        (const char *)step->second_table + div_up(column, CLANES) * n * COMPLEX_BYTES;
     out += column * CVEC_BYTES;
-    for (int64_t block = 0; block * LANES < n; block++, out += pitch) {
-        const int64_t first = vector_start(block, LANES, n);
-        cvec rows[LANES];
+    for (int64_t block = 0; block * CLANES < n; block++, out += pitch) {
+        const int64_t first = vector_start(block, CLANES, n);
+        cvec rows[CLANES];
         UNROLL
-        for (int i = 0; i < LANES; i++)
-            rows[i] = c_mul(c_load_split(buffer + (first + i) * CVEC_BYTES),
-                            c_mul(c_load_split(across + (first + i) * CVEC_BYTES),
-                                  c_splat(along + (first + i) * COMPLEX_BYTES)));
+        for (int i = 0; i < CLANES; i++)
+            rows[i] = c_mul(c_mul(c_load_own(buffer + (first + i) * CVEC_BYTES),
+                                  c_twiddles(across + (first + i) * CVEC_BYTES)),
+                            c_twiddle(along + (first + i) * COMPLEX_BYTES));
         store_turned(rows, out);
     }
 }

@@ -6,17 +6,13 @@
 #include "simd/complex.h"
 
 pass_function PER_VARIANT(fft_first), PER_VARIANT(fft_inner), PER_VARIANT(fft_last),
-    PER_VARIANT(fft_last_split);
+    PER_VARIANT(fft_last_own);
 pass_function PER_VARIANT(fft_odd_first), PER_VARIANT(fft_odd_inner), PER_VARIANT(fft_odd_last),
-    PER_VARIANT(fft_odd_last_split);
-step_function PER_VARIANT(fft_open), PER_VARIANT(fft_gather_line), PER_VARIANT(fft_scatter_line);
+    PER_VARIANT(fft_odd_last_own);
+step_function PER_VARIANT(fft_open), PER_VARIANT(fft_whole), PER_VARIANT(fft_gather_line), PER_VARIANT(fft_scatter_line);
 step_function PER_VARIANT(fft_unfold_line), PER_VARIANT(fft_fold_line),
     PER_VARIANT(fft_unfold_lanes), PER_VARIANT(fft_fold_lanes);
 void PER_VARIANT(fft_turn)(const struct step *step, const char *buffer, int64_t column, char *out);
 move_function PER_VARIANT(fft_gather), PER_VARIANT(fft_scatter);
-
-/* What to xor the imaginary parts with, to conjugate them if `factor` is negative. */
-INLINE ivec sign_of(double factor) { return v_sign_bit(v_splat((real)factor)); }
-INLINE cvec with_sign(cvec x, ivec sign) { return (cvec){x.re, (vec)((ivec)x.im ^ sign)}; }
 
 #endif

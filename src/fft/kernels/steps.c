@@ -15,10 +15,10 @@ static void multiply_line(const struct step *step, const struct places *at, stru
     const ptrdiff_t end = min64(share.end, step->n) * COMPLEX_BYTES;
     ptrdiff_t i = share.begin * COMPLEX_BYTES;
     for (; i + CVEC_BYTES <= end; i += CVEC_BYTES)
-        c_store(out + i, c_mul(c_load(in + i), c_load_split(table + i)));
+        c_store(out + i, c_mul(c_load(in + i), c_twiddles(table + i)));
     if (i < end) {
         const int count = (int)((end - i) / COMPLEX_BYTES);
-        c_store_part(out + i, count, c_mul(c_load_part(in + i, count), c_load_split(table + i)));
+        c_store_part(out + i, count, c_mul(c_load_part(in + i, count), c_twiddles(table + i)));
         i = end;
     }
     if (i < share.end * COMPLEX_BYTES)
@@ -31,8 +31,8 @@ static void multiply_lanes(const struct step *step, const struct places *at, str
     char *const out = at->out;
     const int64_t n = step->n;
     for (int64_t i = 0; i < n; i++)
-        c_store_split(out + i * CVEC_BYTES,
-                      c_mul(c_load_split(in + i * CVEC_BYTES), c_splat(table + i * COMPLEX_BYTES)));
+        c_store_own(out + i * CVEC_BYTES,
+                      c_mul(c_load_own(in + i * CVEC_BYTES), c_twiddle(table + i * COMPLEX_BYTES)));
     memset(out + n * CVEC_BYTES, 0, (step->m - n) * CVEC_BYTES);
 }
 
@@ -68,7 +68,7 @@ INLINE void rotate(const enum form form, const struct cursor c[4], const char *r
         store_real(c[2].at, (re * cosine - im * sine) * c[2].factor);
     } else {
         const cvec x = c_mul((cvec){v_load(c[0].at) * c[0].factor, v_load(c[1].at) * c[1].factor},
-                             (cvec){v_splat(cosine), v_splat(sine)});
+                             (struct twiddle){v_splat(cosine), v_splat(sine)});
         v_store(c[3].at, x.im * c[3].factor);
         v_store(c[2].at, x.re * c[2].factor);
     }
@@ -137,7 +137,7 @@ INLINE void rader_multiply(const enum form form, const struct step *step, const 
     for (ptrdiff_t i = 0; !units.begin && i < 2 * (ptrdiff_t)lanes; i++) {
         const real first = load_real(at->carry + i * REAL_BYTES);
         store_real(at->out + i * REAL_BYTES, load_real(at->out + i * REAL_BYTES) + first);
-        store_real(at->carry + i * REAL_BYTES, (first + sum[i]) * (real)step->factor[0]);
+        store_real(at->carry + i * REAL_BYTES, (first + sum[i]) * (real)step->scale);
     }
 }
 
@@ -183,14 +183,14 @@ static void matrix(const struct step *step, const struct places *at, struct rang
     for (int64_t v = 0; v * LANES < n; v++) {
         vec sum[4] = {{0}};
         for (int64_t j = 0; j < n; j++, entry += CVEC_BYTES) {
-            const cvec x = c_splat(at->in + j * COMPLEX_BYTES), w = c_load_split(entry);
+            const struct twiddle x = c_twiddle(at->in + j * COMPLEX_BYTES), w = c_twiddles(entry);
             sum[0] = v_fma(x.re, w.re, sum[0]);
             sum[1] = v_fma(x.im, w.im, sum[1]);
             sum[2] = v_fma(x.re, w.im, sum[2]);
             sum[3] = v_fma(x.im, w.re, sum[3]);
         }
-        result[v] = (cvec){(sum[0] - sum[1]) * (real)step->factor[0],
-                           (sum[2] + sum[3]) * (real)step->factor[0]};
+        result[v] = (cvec){(sum[0] - sum[1]) * (real)step->scale,
+                           (sum[2] + sum[3]) * (real)step->scale};
     }
     for (int64_t v = 0; v * LANES < n; v++)
         c_store_part(at->out + v * CVEC_BYTES, (int)min64(LANES, n - v * LANES), result[v]);
@@ -202,11 +202,11 @@ const struct fft_kernel PER_VARIANT(fft) = {
     .type = REAL_TYPE,
     .lanes = LANES,
     .bytes = REAL_BYTES,
-    .registers = VECTOR_REGISTERS,
+    .registers = VECTOR_REGISTERS / 2,
     .pass = {PER_VARIANT(fft_first), PER_VARIANT(fft_inner), PER_VARIANT(fft_last),
-             PER_VARIANT(fft_last_split)},
+             PER_VARIANT(fft_last_own)},
     .odd_pass = {PER_VARIANT(fft_odd_first), PER_VARIANT(fft_odd_inner), PER_VARIANT(fft_odd_last),
-                 PER_VARIANT(fft_odd_last_split)},
+                 PER_VARIANT(fft_odd_last_own)},
     .open = PER_VARIANT(fft_open),
     .turn = PER_VARIANT(fft_turn),
     .matrix = matrix,

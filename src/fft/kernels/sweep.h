@@ -10,57 +10,47 @@ struct ends {
     bool fast; /* each index is a constant */
     struct comb in, out;
     const char *twiddles;
-    ivec sign;
-    cvec factor;
+    vec scale;
 };
 
 INLINE char *row_of(const struct ends *ends, const struct comb *comb, int index) {
-    return ends->fast ? tooth(comb, index) : comb->base[0] + index * comb->step;
+    return ends->fast ? tooth(comb, index) : comb->base[0] + (index ? index * comb->step : comb->wrap);
 }
 
 INLINE cvec get(struct ends *ends, int index) {
     if (ends->kind == FIRST_PASS)
-        return with_sign(c_load(row_of(ends, &ends->in, index)), ends->sign);
+        return c_load(row_of(ends, &ends->in, index));
     if (ends->kind == INNER_PASS)
-        return c_load_split(row_of(ends, &ends->out, index));
-    return c_load_split(ends->in.base[0] + index * CVEC_BYTES);
+        return c_load_own(row_of(ends, &ends->out, index));
+    return c_load_own(ends->in.base[0] + index * CVEC_BYTES);
 }
 
 INLINE void put(struct ends *ends, int index, cvec value) {
-    if (ends->kind >= LAST_PASS)
-        value = (cvec){value.re * ends->factor.re, value.im * ends->factor.im};
-    else if (index)
-        value = c_mul(value, c_splat(ends->twiddles + (index - 1) * COMPLEX_BYTES));
+    if (ends->kind == LAST_OWN_PASS || (ends->kind == FIRST_PASS && !index))
+        value = c_scale(value, ends->scale);
+    else if (ends->kind != LAST_PASS && index)
+        value = c_mul(value, c_twiddle(ends->twiddles + (index - 1) * COMPLEX_BYTES));
     if (ends->kind == LAST_PASS)
         c_store(row_of(ends, &ends->out, index), value);
     else
-        c_store_split(row_of(ends, &ends->out, index), value);
+        c_store_own(row_of(ends, &ends->out, index), value);
 }
 
 INLINE void transform(int radix, const char *roots, struct ends *ends);
 
-INLINE void prefetch_rows(int radix, const char *row, ptrdiff_t step, ptrdiff_t bytes) {
-    for (int i = 0; i < radix; i++, row += step)
-        for (ptrdiff_t at = 0; at < bytes; at += CACHE_LINE)
-            prefetch_l2(row + at);
-}
-
 /* `teeth` is the radix if that is a constant, and otherwise 1. */
 INLINE void sweep_first(const int radix, const int teeth, const struct pass *pass, char *buffer,
-                        const struct rows *rows) {
+                        const struct walk *walk, char *row, int64_t width) {
     struct ends ends = {FIRST_PASS, teeth == radix, .twiddles = pass->twiddles,
-                        .sign = sign_of(rows->factor[1])};
-    const ptrdiff_t in_step = pass->span * rows->pitch, out_step = pass->span * CVEC_BYTES;
-    const char *const end = buffer + out_step;
-    for (char *row = rows->data; buffer < end; buffer += CVEC_BYTES, row += rows->pitch) {
-        if (rows->ahead)
-            prefetch_rows(radix, row + rows->ahead, in_step, rows->width * CVEC_BYTES);
+                        .scale = v_splat((real)pass->scale)};
+    const ptrdiff_t in_step = pass->span * walk->pitch, out_step = pass->span * CVEC_BYTES;
+    for (const char *const end = buffer + out_step; buffer < end; buffer += CVEC_BYTES, row += walk->pitch) {
         int64_t w = 0;
         do {
-            ends.in = comb_at(teeth, row + w * CVEC_BYTES, in_step);
-            ends.out = comb_at(teeth, buffer + w * rows->buffer_pitch, out_step);
+            ends.in = comb_at(teeth, row + w * walk->across, in_step, 0);
+            ends.out = comb_at(teeth, buffer + w * walk->buffer_pitch, out_step, 0);
             transform(radix, pass->roots, &ends);
-        } while (++w < rows->width);
+        } while (++w < width);
         ends.twiddles += (radix - 1) * COMPLEX_BYTES;
     }
 }
@@ -71,7 +61,7 @@ INLINE void sweep_inner(const int radix, const int teeth, const struct pass *pas
     for (int64_t left = pass->blocks; left; left--, buffer += (radix - 1) * step) {
         ends.twiddles = pass->twiddles;
         for (const char *const end = buffer + step; buffer < end; buffer += CVEC_BYTES) {
-            ends.out = comb_at(teeth, buffer, step);
+            ends.out = comb_at(teeth, buffer, step, 0);
             transform(radix, pass->roots, &ends);
             ends.twiddles += (radix - 1) * COMPLEX_BYTES;
         }
@@ -79,33 +69,33 @@ INLINE void sweep_inner(const int radix, const int teeth, const struct pass *pas
 }
 
 INLINE void sweep_last(const enum pass_kind kind, const int radix, const int teeth,
-                       const struct pass *pass, char *buffer, const struct rows *rows) {
-    struct ends ends = {
-        kind, teeth == radix,
-        .factor = {v_splat((real)rows->factor[0]), v_splat((real)rows->factor[1])}};
-    const ptrdiff_t step = pass->blocks * rows->pitch;
+                       const struct pass *pass, char *buffer, const struct walk *walk, char *row,
+                       int64_t width) {
+    struct ends ends = {kind, teeth == radix, .scale = v_splat((real)pass->scale)};
+    const ptrdiff_t step = pass->blocks * walk->pitch;
     const int32_t *order = pass->order, *const end = order + pass->blocks;
-    for (char *row = rows->data; order < end; order++, row += rows->pitch) {
-        if (kind == LAST_PASS && rows->ahead)
-            prefetch_rows(radix, row + rows->ahead, step, rows->width * CVEC_BYTES);
+    ptrdiff_t wrap = walk->wrap;
+    for (row -= wrap; order < end; order++, row += walk->pitch, wrap = 0) {
+        char *to = row;
         ends.in.base[0] = buffer + (ptrdiff_t)*order * CVEC_BYTES;
         int64_t w = 0;
         do {
-            ends.out = comb_at(teeth, row + w * CVEC_BYTES, step);
+            ends.out = comb_at(teeth, to, step, wrap);
             transform(radix, pass->roots, &ends);
-            ends.in.base[0] += rows->buffer_pitch;
-        } while (kind == LAST_PASS && ++w < rows->width);
+            ends.in.base[0] += walk->buffer_pitch;
+            to += walk->across;
+        } while (kind == LAST_PASS && ++w < width);
     }
 }
 
-INLINE void sweep(const enum pass_kind kind, const int radix, const int teeth,
-                  const struct pass *pass, char *buffer, const struct rows *rows) {
+INLINE void sweep(const enum pass_kind kind, const int radix, const int teeth, const struct pass *pass,
+                  char *buffer, const struct walk *walk, char *rows, int64_t width) {
     if (kind == FIRST_PASS)
-        sweep_first(radix, teeth, pass, buffer, rows);
+        sweep_first(radix, teeth, pass, buffer, walk, rows, width);
     else if (kind == INNER_PASS)
         sweep_inner(radix, teeth, pass, buffer);
     else
-        sweep_last(kind, radix, teeth, pass, buffer, rows);
+        sweep_last(kind, radix, teeth, pass, buffer, walk, rows, width);
 }
 
 #endif
