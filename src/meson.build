@@ -61,6 +61,7 @@ butterfly_sources = files(
   'fft/kernels/passes.c',
 )
 fft_sources = butterfly_sources + files('fft/kernels/move.c', 'fft/kernels/steps.c')
+fft_sources += files('signal/kernels/signal.c')
 f32_sources = files(
   'gemm/kernels/convert_a.c',
   'gemm/kernels/finish_mixed.c',
@@ -115,6 +116,7 @@ endforeach
 # See gemm/shortcut.h.
 no_merged_tests = cc.get_id() == 'gcc' ? ['--param=logical-op-non-short-circuit=0'] : []
 
+version_flag = '-DMULACC_VERSION="' + meson.project_version() + '"'
 core = static_library(
   'core',
   'conv/api.c',
@@ -129,6 +131,7 @@ core = static_library(
   'conv/pointwise.c',
   'conv/schedule.c',
   'conv/select.c',
+  'conv/spectral.c',
   'conv/validate.c',
   'conv/weights.c',
   'conv/winograd.c',
@@ -171,7 +174,16 @@ core = static_library(
   'runtime/settings.c',
   'runtime/tensor.c',
   'runtime/trace.c',
-  c_args: ['-DMULACC_VERSION="' + meson.project_version() + '"', no_merged_tests],
+  'signal/blocks.c',
+  'signal/convolve.c',
+  'signal/direct.c',
+  'signal/fir.c',
+  'signal/frames.c',
+  'signal/kernels/list.c',
+  'signal/polyval.c',
+  'signal/stft.c',
+  'signal/support.c',
+  c_args: [version_flag, no_merged_tests],
   override_options: ['optimization=2'],
   include_directories: private_include,
   dependencies: core_dependencies,
@@ -190,6 +202,7 @@ libmulacc = shared_library(
 )
 if not get_option('python')
   install_subdir(meson.project_source_root() / 'include/mulacc', install_dir: get_option('includedir'))
+  subdir('compat')
 endif
 
 mulacc_dep = declare_dependency(link_with: libmulacc, include_directories: public_include)

@@ -11,6 +11,8 @@ support_dep = declare_dependency(
     'support/product.c',
     'support/quantized.c',
     'support/reference.c',
+    'support/signals.c',
+    'support/transform.c',
     include_directories: support_include,
   ),
   include_directories: support_include,
@@ -21,5 +23,6 @@ subdir('check')
 
 if not meson.is_cross_build()
   subdir('api')
+  subdir('compat')
   subdir('headers')
 endif

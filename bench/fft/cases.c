@@ -112,7 +112,8 @@ static mulacc_tensor tensor_of(const transform *t, bool is_complex) {
 }
 
 static void plan_ours(fft_case *c, int threads, match *game) {
-    const mulacc_tensor in = tensor_of(&c->t, c->t.kind != R2C), out = tensor_of(&c->t, c->t.kind != C2R);
+    const mulacc_tensor in = tensor_of(&c->t, c->t.kind != R2C),
+                        out = tensor_of(&c->t, c->t.kind != C2R);
     mulacc_fft_params params = MULACC_FFT_PARAMS_INIT;
     for (int axis = 1; axis <= c->t.rank; axis++)
         params.kind[axis] = c->t.kind == C2R ? MULACC_FFT_INVERSE : MULACC_FFT_FORWARD;
@@ -124,9 +125,10 @@ static void plan_ours(fft_case *c, int threads, match *game) {
     const double planning = seconds_now() - start;
     mulacc_choice choice = MULACC_CHOICE_INIT;
     require_ok(mulacc_fft_plan_query(c->context, c->plan, &choice));
-    const double data = (double)((c->in_reals > c->out_reals ? c->in_reals : c->out_reals) * c->t.bytes);
-    snprintf(game->note, sizeof game->note, "%s %s; planned in %.2f ms; memory %.1fx", choice.kernel,
-             choice.method, 1e3 * planning,
+    const double data =
+        (double)((c->in_reals > c->out_reals ? c->in_reals : c->out_reals) * c->t.bytes);
+    snprintf(game->note, sizeof game->note, "%s %s; planned in %.2f ms; memory %.1fx",
+             choice.kernel, choice.method, 1e3 * planning,
              (double)(mulacc_fft_plan_bytes(c->plan) + choice.workspace_bytes) / data);
 }
 
@@ -136,7 +138,8 @@ static void open_case(const bench_row *row, match *game) {
     const transform *t = row->shape;
     const bench_options *options = row->plan->options;
     if (options->offset % t->bytes)
-        fail("--offset is %d, but must be a multiple of the %d bytes of a real", options->offset, t->bytes);
+        fail("--offset is %d, but must be a multiple of the %d bytes of a real", options->offset,
+             t->bytes);
     c = (fft_case){*t, .offset = options->offset,
                    .in_reals = t->in_elements * t->batch * (t->kind == R2C ? 1 : 2),
                    .out_reals = t->out_elements * t->batch * (t->kind == C2R ? 1 : 2)};
@@ -185,10 +188,11 @@ static void offer(bench_plan *plan) {
 
 static void describe(const bench_options *options) {
     (void)options;
-    printf("Transforms are out of place and planned beforehand, %s's with FFTW_MEASURE. GFLOPS count "
-           "5 n log2 n,\nor half that for reals. The error is relative, in the L2 norm. A rival may "
-           "destroy the input of a c2r.\n",
-           system_fftw(4)->description);
+    printf(
+        "Transforms are out of place and planned beforehand, %s's with FFTW_MEASURE. GFLOPS count "
+        "5 n log2 n,\nor half that for reals. The error is relative, in the L2 norm. A rival may "
+        "destroy the input of a c2r.\n",
+        system_fftw(4)->description);
 }
 
 const bench_family FFT_FAMILY = {offer, describe, open_case, close_case};

@@ -31,13 +31,14 @@ const peer *system_fftw(int bytes) {
         if (!p->library)
             fail("cannot load FFTW: %s", dlerror());
         ((int (*)(void))function(p, bytes, "init_threads"))();
-        snprintf(p->description, sizeof p->description, "%s", (char *)function(p, bytes, "version"));
+        snprintf(p->description, sizeof p->description, "%s",
+                 (char *)function(p, bytes, "version"));
     }
     return p;
 }
 
-fftw_call fftw_prepare(const peer *library, const transform *t, int bytes, int threads, bool measure,
-                       void *in, void *out) {
+fftw_call fftw_prepare(const peer *library, const transform *t, int bytes, int threads,
+                       bool measure, void *in, void *out) {
     const unsigned flags = measure ? MEASURE : ESTIMATE;
     const int from = (int)t->in_elements, to = (int)t->out_elements;
     fftw_call call = {NULL, (void (*)(void *))function(library, bytes, "execute"),

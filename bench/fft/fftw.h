@@ -13,7 +13,7 @@ typedef struct fftw_call {
 const peer *system_fftw(int bytes);
 
 /* With `measure`, this overwrites both arrays. */
-fftw_call fftw_prepare(const peer *library, const transform *t, int bytes, int threads, bool measure,
-                       void *in, void *out);
+fftw_call fftw_prepare(const peer *library, const transform *t, int bytes, int threads,
+                       bool measure, void *in, void *out);
 
 #endif

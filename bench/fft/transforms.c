@@ -17,7 +17,8 @@ static const char *const KIND_NAMES[] = {"c2c", "r2c", "c2r"};
 enum { FEWEST_FOR_THREADS = 1 << 14 };
 
 /* `numbers` is SHAPE or SHAPE,BATCH. Returns false if it is anything else. */
-static bool offer(bench_plan *plan, const char *set, const char *kind, int type, const char *numbers) {
+static bool offer(bench_plan *plan, const char *set, const char *kind, int type,
+                  const char *numbers) {
     transform t = {.bytes = 4 << type, .batch = 1};
     char shape[48], name[96];
     const size_t length = strcspn(numbers, ",\r\n");
@@ -26,7 +27,8 @@ static bool offer(bench_plan *plan, const char *set, const char *kind, int type,
         t.kind++;
     t.rank = parse_integers(shape, "xX", 1, INT_MAX, t.size, COUNT(t.size));
     if (t.kind == COUNT(KIND_NAMES) || !t.rank ||
-        (numbers[length] == ',' && !parse_integers(numbers + length + 1, "", 1, INT_MAX, &t.batch, 1)))
+        (numbers[length] == ',' &&
+         !parse_integers(numbers + length + 1, "", 1, INT_MAX, &t.batch, 1)))
         return false;
 
     double points = 1;
@@ -35,7 +37,8 @@ static bool offer(bench_plan *plan, const char *set, const char *kind, int type,
     const double needed = 128 * points * t.batch;
     const double present = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
     if (needed > present || points > INT_MAX)
-        fail("%s needs %.1f GB, but this machine has %.1f GB", numbers, 1e-9 * needed, 1e-9 * present);
+        fail("%s needs %.1f GB, but this machine has %.1f GB", numbers, 1e-9 * needed,
+             1e-9 * present);
     t.points = (int64_t)points;
     const int64_t half = t.points / t.size[t.rank - 1] * (t.size[t.rank - 1] / 2 + 1);
     t.in_elements = t.kind == C2R ? half : t.points;
@@ -68,7 +71,8 @@ void offer_transforms(bench_plan *plan) {
     char line[256];
     for (int number = 1; fgets(line, sizeof line, file); number++)
         if (number > 1 && line[strspn(line, " \r\n")] && !offer_line(plan, line))
-            fail("line %d of '%s' does not have the columns of its heading", number, TRANSFORMS_PATH);
+            fail("line %d of '%s' does not have the columns of its heading", number,
+                 TRANSFORMS_PATH);
     fclose(file);
 
     for (int i = 0; i < options->transform_count; i++)
@@ -78,7 +82,9 @@ void offer_transforms(bench_plan *plan) {
             snprintf(kind, sizeof kind, "%.*s", (int)strcspn(text, ","), text);
             if ((options->types ? options->types : 1) >> type & 1 &&
                 (!comma || !offer(plan, "custom", kind, type, comma + 1)))
-                fail("--fft is '%s', but must be c2c, r2c or c2r, a shape and perhaps a batch, such "
-                     "as r2c,400,3000 or c2c,64x64", text);
+                fail(
+                    "--fft is '%s', but must be c2c, r2c or c2r, a shape and perhaps a batch, such "
+                    "as r2c,400,3000 or c2c,64x64",
+                    text);
         }
 }

@@ -51,10 +51,15 @@ static const struct argp_option OPTIONS[] = {
     {"layer", KEY_LAYER, "LIST", 0,
      "A convolution of your own: the numbers of a row of conv.csv, from n to groups. Repeatable",
      0},
-    {"fft", KEY_FFT, "LIST", 0, "A transform of your own: c2c, r2c or c2r, a shape and perhaps a batch, such as r2c,400,3000 or c2c,64x64. Repeatable", 0},
+    {"fft", KEY_FFT, "LIST", 0,
+     "A transform of your own: c2c, r2c or c2r, a shape and perhaps a batch, such as r2c,400,3000 "
+     "or c2c,64x64. Repeatable",
+     0},
     {"batch", KEY_BATCH, "COUNT", 0, "Run the convolutions on this many images", 0},
     {"type", KEY_TYPE, "LIST", 0,
-     "f32, f64 or all: the types for --shape and --fft (default f32), and the rows of a set to keep", 0},
+     "f32, f64 or all: the types for --shape and --fft (default f32), and the rows of a set to "
+     "keep",
+     0},
     {"trans", KEY_TRANS, "LIST", 0,
      "nn, nt, tn, tt or all: run each row with A and B stored so, instead of as its set says", 0},
     {"threads", KEY_THREADS, "LIST", 0, "Thread counts, such as 1,2 (default 1 and all)", 0},
@@ -98,7 +103,8 @@ static const char SUMMARY[] =
     "Times mulacc and its peers in alternation, on the same buffers, and checks their results."
     "\vThe sets of products are tiny, mid, large, prefill, decode, deepbench and lapack. Those of "
     "convolutions are resnet50, mobilenetv2, vgg16, large_kernel, dilated, grouped and audio1d. "
-    "Those of transforms are fft_pow2, fft_smooth, fft_prime, fft_real, fft_batch and fft_large. With no "
+    "Those of transforms are fft_pow2, fft_smooth, fft_prime, fft_real, fft_batch and fft_large. "
+    "With no "
     "SET, --shape, --layer or --fft, all of them run. A LIST is separated by commas.\n\n"
     "Exit status: 0, 1 if a result was wrong, 2 if the benchmark could not run.";
 
@@ -111,7 +117,7 @@ static double parse_real(const char *option, const char *text, double min, doubl
 }
 
 int parse_integers(const char *text, const char *separators, int min, int max, int *values,
-                          int capacity) {
+                   int capacity) {
     for (int count = 0; count < capacity;) {
         char *end = NULL;
         const long long value = strtoll(text, &end, 10);

@@ -58,7 +58,8 @@ typedef struct bench_options {
 
 /* Reads up to `capacity` whole numbers, with one of `separators` between each two. Returns how
  * many, or 0 if the text is anything else or a number is out of range. */
-int parse_integers(const char *text, const char *separators, int min, int max, int *values, int capacity);
+int parse_integers(const char *text, const char *separators, int min, int max, int *values,
+                   int capacity);
 
 /* Fills in the defaults too. Exits on a bad argument and after --help. */
 void parse_options(int argc, char **argv, bench_options *options);

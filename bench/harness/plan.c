@@ -24,7 +24,8 @@ bool plan_wants_set(bench_plan *plan, const char *set) {
     for (int i = 0; i < options->set_count; i++)
         if (strcmp(options->sets[i], set) == 0)
             return true;
-    return !options->set_count && !options->shape_count && !options->layer_count && !options->transform_count;
+    return !options->set_count && !options->shape_count && !options->layer_count &&
+           !options->transform_count;
 }
 
 bool plan_add(bench_plan *plan, const char *set, const char *name, const void *shape,

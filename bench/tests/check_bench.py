@@ -115,6 +115,25 @@ def check_convolutions() -> None:
     assert "WRONG" in run(*layer, "--peer", FAULTY_PEER, status=1, PEER_FAULT="loses-a-term")
 
 
+def check_transforms() -> None:
+    run(
+        "--fft",
+        "c2c,6x10",
+        "--fft",
+        "r2c,45,3",
+        "--fft",
+        "c2r,4x6,2",
+        "--type",
+        "all",
+        "--threads",
+        "1",
+    )
+    rows = read_rows()
+    assert len(rows) == 6
+    assert all(0 < row["mulacc.error"] < 3e-7 and row["fftw.ratio"] > 0 for row in rows.values())
+    assert "c2c, r2c or c2r" in run("--fft", "dct,8", status=2)
+
+
 def check_inherited_kernel_is_ignored() -> None:
     assert run("--list", OPENBLAS_CORETYPE="Nehalem") == run("--list")
 
@@ -149,6 +168,7 @@ if __name__ == "__main__":
         check_modes()
         check_precisions()
         check_convolutions()
+        check_transforms()
         check_inherited_kernel_is_ignored()
         check_wrong_results_fail()
         check_refusals_leave_the_file_alone()

@@ -40,7 +40,7 @@ extern "C" {
 typedef int32_t mulacc_conv_algorithm;
 enum {
     MULACC_CONV_DEFAULT = 0, /* the fastest that adds up the products themselves */
-    MULACC_CONV_FAST = 1,    /* may also be Winograd's, unless the call is reproducible */
+    MULACC_CONV_FAST = 1,    /* may also be Winograd's or an FFT, unless the call is reproducible */
 
     /* Each of these is refused where it does not fit. */
     MULACC_CONV_IMPLICIT = 2,   /* implicit GEMM, which always fits */
@@ -49,7 +49,8 @@ enum {
     MULACC_CONV_GROUPED = 5,    /* a group is no wider than a vector */
     MULACC_CONV_PLANAR = 6,     /* for few output channels: floats, and a last stride of 1 */
     MULACC_CONV_WINOGRAD_2 = 7, /* F(2, 3): floats, 3 x 3, and no stride, dilation or groups */
-    MULACC_CONV_WINOGRAD_4 = 8  /* F(4, 3): likewise */
+    MULACC_CONV_WINOGRAD_4 = 8, /* F(4, 3): likewise */
+    MULACC_CONV_FFT = 9         /* floats, and no stride or dilation; not reproducible */
 };
 
 /* Strides, dilations and paddings go up to this. */
@@ -97,8 +98,8 @@ MULACC_API mulacc_status mulacc_conv_query(const mulacc_context *context, const 
 typedef struct mulacc_conv_plan mulacc_conv_plan;
 
 /* The plan serves inputs of x's type, or of either 8-bit one, with any batch, sizes and strides. Of
- * `x` only the type and the sizes are used, the sizes only by MULACC_CONV_FAST. The flags of
- * `options` stay with the plan. A context with a lower cap than `context` refuses the result. */
+ * `x` only the type and the sizes are used, the sizes only by MULACC_CONV_FAST and _FFT. The flags
+ * of `options` stay with the plan. A context with a lower cap than `context` refuses the result. */
 MULACC_API mulacc_status mulacc_conv_plan_create(const mulacc_context *context,
                                                  const mulacc_tensor *x, const mulacc_tensor *w,
                                                  const mulacc_conv_params *params,

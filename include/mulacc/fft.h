@@ -29,8 +29,9 @@ typedef int32_t mulacc_fft_kind;
 enum {
     MULACC_FFT_NONE = 0, /* a batch axis */
 
-    /* out[k] = sum of in[j] * exp(-2 pi i j k / n), and the same with +2 pi. From reals to reals, the
-     * spectrum is stored as FFTW's "halfcomplex": Re 0, ..., Re n/2, Im (n+1)/2 - 1, ..., Im 1. */
+    /* out[k] = sum of in[j] * exp(-2 pi i j k / n), and the same with +2 pi. From reals to reals,
+     * the spectrum is stored as FFTW's "halfcomplex": Re 0, ..., Re n/2, Im (n+1)/2 - 1, ..., Im 1.
+     */
     MULACC_FFT_FORWARD = 1,
     MULACC_FFT_INVERSE = 2,
 

@@ -8,6 +8,7 @@
 #include "fft.h"
 #include "gemm.h"
 #include "runtime.h"
+#include "signal.h"
 #include "tensor.h"
 
 #endif

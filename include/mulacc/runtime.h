@@ -115,7 +115,8 @@ typedef struct mulacc_options {
 
     /* Scratch memory for this call, at any alignment and of at least the size that the operator's
      * query reports. With NULL the call uses a per-thread arena, which is kept for later calls and
-     * freed when its thread exits. Only a long FFT needs over 8 MiB, and over 64 MiB is not kept. */
+     * freed when its thread exits. Only a long FFT needs over 8 MiB, and over 64 MiB is not kept.
+     */
     void *workspace;
     uint64_t workspace_bytes;
 } mulacc_options;

@@ -1,4 +1,4 @@
-"""Fast matrix products and convolutions with fused bias and activation, on NumPy arrays.
+"""Fast matrix products, convolutions and Fourier transforms, on NumPy arrays.
 
 >>> import mulacc
 >>> mulacc.matmul([[1, 2], [3, 4]], [1, 1], bias=-4, activation="relu")
@@ -7,6 +7,7 @@ array([0., 3.])
 Every function may be called from many threads at once, and releases the GIL while it computes.
 """
 
+from . import fft, signal
 from ._conv import (
     conv1d,
     conv2d,
@@ -63,10 +64,12 @@ __all__ = [
     "conv_transpose2d",
     "conv_transpose3d",
     "dequantize",
+    "fft",
     "info",
     "matmul",
     "matmul_query",
     "pack",
     "quantize",
     "set_num_threads",
+    "signal",
 ]

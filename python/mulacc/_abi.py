@@ -23,6 +23,8 @@ S32 = 7
 TF32 = 8
 S4 = 9
 U4 = 10
+CF32 = 11
+CF64 = 12
 
 IDENTITY = 0
 RELU = 1
@@ -42,7 +44,25 @@ CONV_GROUPED = 5
 CONV_PLANAR = 6
 CONV_WINOGRAD_2 = 7
 CONV_WINOGRAD_4 = 8
+CONV_FFT = 9
 CONV_LIMIT = 1 << 24
+
+FFT_FORWARD = 1
+FFT_INVERSE = 2
+FFT_DCT1 = 3
+FFT_DST1 = 7
+FFT_LOG2_LIMIT = 36
+
+SIGNAL_CHEAPEST = 0
+SIGNAL_DIRECT = 1
+SIGNAL_FFT = 2
+SIGNAL_FULL = 0
+SIGNAL_SAME = 1
+SIGNAL_VALID = 2
+STFT_ZEROS = 0
+STFT_EVEN = 1
+STFT_ODD = 2
+STFT_EDGE = 3
 
 MAX_RANK = 8
 MAX_THREADS = 1024
@@ -101,6 +121,42 @@ class ConvParams(ctypes.Structure):
         ("dilation", c_int64 * 3),
         ("pad_before", c_int64 * 3),
         ("pad_after", c_int64 * 3),
+    )
+
+
+class FftParams(ctypes.Structure):
+    """mulacc_fft_params."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("orthogonal", c_int32),
+        ("kind", c_int32 * MAX_RANK),
+        ("scale", c_double),
+    )
+
+
+class SignalParams(ctypes.Structure):
+    """mulacc_signal_params."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("method", c_int32),
+        ("mode", c_int32),
+        ("correlate", c_int32),
+        ("batch_axes", c_uint64),
+    )
+
+
+class StftParams(ctypes.Structure):
+    """mulacc_stft_params."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("padding", c_int32),
+        ("pad", c_int64),
+        ("hop", c_int64),
+        ("fft_length", c_int64),
+        ("scale", c_double),
     )
 
 

@@ -1,6 +1,7 @@
 """Turns what users pass into plain NumPy arrays, and makes the arrays that hold results."""
 
 import numbers
+import operator
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,13 @@ Array = NDArray[Any]
 DType = np.dtype[Any]
 
 
-def as_array(name: str, value: ArrayLike, number_type: DType | None = None) -> Array:
+def as_array(
+    name: str, value: ArrayLike, number_type: DType | None = None, *, exact: bool = False
+) -> Array:
     """Return `value` as a plain ndarray, without a copy if it is an array of any kind.
 
-    Python's own numbers have no width, so they become `number_type`, by default float64.
+    Python's own numbers have no width, so they become `number_type`, by default float64. With
+    `exact`, integers stay integers.
     """
     if type(value) is np.ndarray:
         return value
@@ -23,6 +27,8 @@ def as_array(name: str, value: ArrayLike, number_type: DType | None = None) -> A
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not an array: {error}") from None
+    if exact and array.dtype.kind in "biu":
+        return array
     if isinstance(value, list | tuple) and _holds_python_numbers(array):
         return array.astype(number_type, copy=False)
     return array
@@ -38,6 +44,13 @@ def _has_masked_elements(value: object) -> bool:
     if isinstance(value, list | tuple):
         return any(_has_masked_elements(x) for x in value if not isinstance(x, float | int))
     return isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value))
+
+
+def axis_index(axis: int, rank: int) -> int:
+    """Return an axis, which may count from the end, as one that counts from the start."""
+    if not -rank <= operator.index(axis) < rank:
+        raise np.exceptions.AxisError(axis, rank)
+    return operator.index(axis) % rank
 
 
 def as_output(out: object, out_dtype: DType | None) -> Array:

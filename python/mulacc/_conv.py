@@ -58,8 +58,8 @@ def conv2d(
         **options: `out`, `out_dtype`, `activation`, `clamp`, `alpha`, `beta`, `c`, `addend`,
             `out_scale`, `out_zero_point`, `reproducible`, `tf32`, `context` and `workspace` are
             as in `matmul`, but a vector is one value for each channel. `fast=True` allows
-            Winograd's algorithms, which are less accurate. `algorithm` forces "implicit",
-            "pointwise", "depthwise", "grouped", "planar", "winograd_2" or "winograd_4".
+            Winograd's algorithms and FFT, which are less accurate. `algorithm` forces "implicit",
+            "pointwise", "depthwise", "grouped", "planar", "winograd_2", "winograd_4" or "fft".
 
     Raises:
         TypeError: An operand has another dtype, or the dtypes do not go together.

@@ -14,7 +14,7 @@ from ._tensor import CACHE_ENTRIES, Shape
 Sizes = int | Sequence[int]
 Padding = int | Literal["same", "valid"] | Sequence[int | Sequence[int]]
 Algorithm = Literal[
-    "implicit", "pointwise", "depthwise", "grouped", "planar", "winograd_2", "winograd_4"
+    "implicit", "pointwise", "depthwise", "grouped", "planar", "winograd_2", "winograd_4", "fft"
 ]
 
 _ALGORITHMS: dict[Algorithm, int] = {
@@ -25,6 +25,7 @@ _ALGORITHMS: dict[Algorithm, int] = {
     "planar": _abi.CONV_PLANAR,
     "winograd_2": _abi.CONV_WINOGRAD_2,
     "winograd_4": _abi.CONV_WINOGRAD_4,
+    "fft": _abi.CONV_FFT,
 }
 
 

@@ -4,7 +4,7 @@ import ctypes
 import os
 import weakref
 from collections.abc import Callable
-from ctypes import c_char_p, c_int32, c_uint64, c_void_p
+from ctypes import c_char_p, c_int32, c_int64, c_uint64, c_void_p
 from importlib import resources
 from typing import Any, TypeVar
 
@@ -50,6 +50,19 @@ conv_filter_gradient = _declare("conv_filter_gradient", c_int32, *[c_void_p] * 7
 conv_bias_gradient = _declare("conv_bias_gradient", c_int32, *[c_void_p] * 5)
 conv_plan_bytes = _declare("conv_plan_bytes", c_uint64, c_void_p)
 conv_plan_destroy = _declare("conv_plan_destroy", None, c_void_p)
+fft_plan_create = _declare("fft_plan_create", c_int32, *[c_void_p] * 5)
+fft_plan_run = _declare("fft_plan_run", c_int32, *[c_void_p] * 5)
+fft_plan_bytes = _declare("fft_plan_bytes", c_uint64, c_void_p)
+fft_plan_destroy = _declare("fft_plan_destroy", None, c_void_p)
+fft_fast_length = _declare("fft_fast_length", c_int64, c_int64)
+signal_convolve = _declare("signal_convolve", c_int32, *[c_void_p] * 6)
+signal_convolve_query = _declare("signal_convolve_query", c_int32, *[c_void_p] * 6)
+fir_create = _declare("fir_create", c_int32, c_void_p, c_void_p, c_int32, c_void_p)
+fir_run = _declare("fir_run", c_int32, *[c_void_p] * 6)
+fir_destroy = _declare("fir_destroy", None, c_void_p)
+stft = _declare("stft", c_int32, *[c_void_p] * 6)
+istft = _declare("istft", c_int32, *[c_void_p] * 6)
+polyval = _declare("polyval", c_int32, *[c_void_p] * 5)
 
 
 class UnsupportedError(ValueError, NotImplementedError):

@@ -15,7 +15,7 @@ import numpy as np
 
 from . import _abi
 from ._arrays import Array, DType
-from ._types import FLOATS, TYPE_CODES
+from ._types import ANY_CODES, FLOATS
 
 Shape = tuple[int, ...]
 
@@ -86,7 +86,7 @@ def _layout(name: str, shape: Shape, byte_strides: Shape, dtype: DType, axes: Ax
             sizes.append(shape[chosen])
             strides.append(stride)
     rank = len(sizes)
-    tensor = _pack_tensor[rank](0, TYPE_CODES[dtype], rank, 0, *sizes, *strides)
+    tensor = _pack_tensor[rank](0, ANY_CODES[dtype], rank, 0, *sizes, *strides)
     return tensor[_abi.Tensor.type.offset :]
 
 
@@ -110,6 +110,13 @@ def describe(name: str, array: Array, dtype: DType, axes: Axes, keep: list[objec
             name, np.broadcast_to(distinct.astype(dtype), array.shape), dtype, axes, keep
         )
     return describe(name, array.astype(dtype), dtype, axes, keep)
+
+
+def describe_whole(name: str, array: Array, dtype: DType, keep: list[object]) -> bytes:
+    """Return the struct for `array` with all its axes, as `describe` does."""
+    if array.ndim > _abi.MAX_RANK:
+        raise ValueError(f"{name} has shape {array.shape}; it may have {_abi.MAX_RANK} axes")
+    return describe(name, array, dtype, tuple(range(-array.ndim, 0)), keep)
 
 
 def pointer_to(struct: bytes, keep: list[object]) -> int:

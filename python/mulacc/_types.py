@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _abi
-from ._arrays import DType
+from ._arrays import Array, DType
 
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 FLOAT16: DType = np.dtype(np.float16)
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+COMPLEX64: DType = np.dtype(np.complex64)
+COMPLEX128: DType = np.dtype(np.complex128)
 INT8: DType = np.dtype(np.int8)
 UINT8: DType = np.dtype(np.uint8)
 INT32: DType = np.dtype(np.int32)
@@ -25,6 +27,7 @@ FLOATS = {FLOAT32: _abi.F32, FLOAT64: _abi.F64, FLOAT16: _abi.F16, BFLOAT16: _ab
 BYTES = {INT8: _abi.S8, UINT8: _abi.U8}
 FACTORS = FLOATS | BYTES
 TYPE_CODES = FACTORS | {INT32: _abi.S32}
+ANY_CODES = TYPE_CODES | {COMPLEX64: _abi.CF32, COMPLEX128: _abi.CF64}
 
 # NumPy would take "f16" for a float of 16 bytes.
 _NAMES = {
@@ -85,3 +88,32 @@ def supported_type(name: str, dtype: DType, choices: Collection[DType]) -> DType
         *others, last = map(str, choices)
         raise TypeError(f"{name} has dtype {dtype}; it must be {', '.join(others)} or {last}")
     return native
+
+
+_INEXACT = {FLOAT16: FLOAT32, BFLOAT16: FLOAT32} | {
+    t: t for t in (FLOAT32, FLOAT64, COMPLEX64, COMPLEX128)
+}
+
+
+def inexact_type(name: str, dtype: DType) -> DType:
+    """Return the float or complex type in which a signal of this type is processed."""
+    return FLOAT64 if dtype.kind in "biu" else _INEXACT[supported_type(name, dtype, _INEXACT)]
+
+
+def common_inexact_type(**arrays: Array) -> DType:
+    """Return that type for signals that are processed together, promoted as NumPy would."""
+    types = [inexact_type(name, array.dtype) for name, array in arrays.items()]
+    if all(array.dtype.kind in "biu" for array in arrays.values()):
+        return FLOAT64
+    given = (array.dtype for array in arrays.values())
+    return np.result_type(*(g if g.kind in "biu" else t for g, t in zip(given, types, strict=True)))
+
+
+def real_of(dtype: DType) -> DType:
+    """Return float32 or float64, whichever has the precision of an inexact type."""
+    return FLOAT32 if dtype in (FLOAT32, COMPLEX64) else FLOAT64
+
+
+def complex_of(dtype: DType) -> DType:
+    """Return complex64 or complex128 likewise."""
+    return COMPLEX64 if dtype in (FLOAT32, COMPLEX64) else COMPLEX128

@@ -4,7 +4,9 @@
 #include <string.h>
 
 #include "conv/phases.h"
+#include "conv/spectral.h"
 #include "conv/validate.h"
+#include "mulacc/fft.h"
 #include "runtime/error.h"
 #include "runtime/trace.h"
 
@@ -59,8 +61,14 @@ static mulacc_status build(const mulacc_context *context, const mulacc_conv_plan
     void *memory;
     TRY(mla_check_values(mla_precision_kernel(context->cpu.features), weights));
     TRY(mla_allocate(context, "a convolution's weights", drafted->bytes, &memory));
-    *plan = mla_conv_place(drafted, memory);
-    *threads = mla_conv_pack(context, *plan, weights);
+    mulacc_conv_plan *placed = mla_conv_place(drafted, memory);
+    const mulacc_status status = mla_conv_plan_transforms(context, placed);
+    if (status) {
+        mulacc_conv_plan_destroy(placed);
+        return status;
+    }
+    *threads = mla_conv_pack(context, placed, weights);
+    *plan = placed;
     return MULACC_OK;
 }
 
@@ -213,6 +221,9 @@ mulacc_status mulacc_conv_plan_repack(const mulacc_context *context, mulacc_conv
 uint64_t mulacc_conv_plan_bytes(const mulacc_conv_plan *plan) { return plan ? plan->bytes : 0; }
 
 void mulacc_conv_plan_destroy(mulacc_conv_plan *plan) {
-    if (plan)
-        plan->allocator.release(plan->allocator.user, plan);
+    if (!plan)
+        return;
+    for (int i = 0; i < COUNT(plan->spectral.fft); i++)
+        mulacc_fft_plan_destroy(plan->spectral.fft[i]);
+    plan->allocator.release(plan->allocator.user, plan);
 }

@@ -17,6 +17,12 @@ struct geometry {
     int64_t groups, cg, kg;
 };
 
+struct spectral {
+    int64_t tile[AXES], fft_bytes;
+    struct cpu cpu;
+    struct mulacc_fft_plan *fft[3]; /* allocations of their own, or NULL */
+};
+
 /* One allocation: this header, the scales and zero points, and the weights. */
 struct mulacc_conv_plan {
     struct geometry geometry;
@@ -30,6 +36,7 @@ struct mulacc_conv_plan {
     enum row_type form;                      /* in which the kernel reads x */
     int64_t tap_bytes;                       /* of the packed weights, which grow with the taps */
     mulacc_packed matrix;                    /* for plain GEMM */
+    struct spectral spectral;                /* for FFT */
 
     float *scales, *zeros; /* of each output channel, if w is integer */
     char *weights;
@@ -88,7 +95,7 @@ struct algorithm {
 };
 
 extern const struct algorithm mla_conv_implicit, mla_conv_pointwise, mla_conv_depthwise,
-    mla_conv_grouped, mla_conv_planar, mla_conv_winograd_2, mla_conv_winograd_4;
+    mla_conv_grouped, mla_conv_planar, mla_conv_winograd_2, mla_conv_winograd_4, mla_conv_fft;
 
 /* select.c: sets the algorithm and what goes with it, and `bytes`. `axis` has the sizes of a likely
  * call. */

@@ -1,14 +1,17 @@
 /* Chooses a plan's algorithm. Outside the fast mode only the weights and parameters count, so that
  * an output's bits do not depend on the batch, and one plan is right for every image. */
-#include "conv/plan.h"
+#include "conv/spectral.h"
 #include "runtime/error.h"
 #include "runtime/tensor.h"
 
-static const struct algorithm *const named[] = {
-    [MULACC_CONV_IMPLICIT] = &mla_conv_implicit,    [MULACC_CONV_POINTWISE] = &mla_conv_pointwise,
-    [MULACC_CONV_DEPTHWISE] = &mla_conv_depthwise,  [MULACC_CONV_GROUPED] = &mla_conv_grouped,
-    [MULACC_CONV_PLANAR] = &mla_conv_planar,        [MULACC_CONV_WINOGRAD_2] = &mla_conv_winograd_2,
-    [MULACC_CONV_WINOGRAD_4] = &mla_conv_winograd_4};
+static const struct algorithm *const named[] = {[MULACC_CONV_IMPLICIT] = &mla_conv_implicit,
+                                                [MULACC_CONV_POINTWISE] = &mla_conv_pointwise,
+                                                [MULACC_CONV_DEPTHWISE] = &mla_conv_depthwise,
+                                                [MULACC_CONV_GROUPED] = &mla_conv_grouped,
+                                                [MULACC_CONV_PLANAR] = &mla_conv_planar,
+                                                [MULACC_CONV_WINOGRAD_2] = &mla_conv_winograd_2,
+                                                [MULACC_CONV_WINOGRAD_4] = &mla_conv_winograd_4,
+                                                [MULACC_CONV_FFT] = &mla_conv_fft};
 
 const struct gemm_kernel *mla_conv_word_kernel(const mulacc_conv_plan *plan, uint32_t features) {
     if (has_integers(plan))
@@ -55,11 +58,22 @@ static double winograd_cost(const mulacc_conv_plan *plan, const struct axis *axi
     return planes * (working > waiting ? working + waiting / 3 : waiting + working / 3);
 }
 
-static const struct algorithm *fast_algorithm(const mulacc_conv_plan *plan, const struct axis *axis,
+static bool fft_wins(mulacc_conv_plan *plan, const struct axis *axis, const struct cpu *cpu) {
+    const struct geometry *g = &plan->geometry;
+    if (taps_of(g->axis) <= 9 || mla_conv_fft.misfit(plan))
+        return false;
+    double direct = pixels_of(axis) * (double)(g->groups * g->cg * g->kg) /
+                    plan->real->gemm->lanes / (plan->kernel == plan->real ? 1 : 2);
+    for (int a = DEPTH; a < AXES; a++)
+        direct *= (double)min64(axis[a].taps, axis[a].in);
+    return mla_conv_choose_tile(plan, axis, cpu) < direct;
+}
+
+static const struct algorithm *fast_algorithm(mulacc_conv_plan *plan, const struct axis *axis,
                                               const struct algorithm *direct,
                                               const struct cpu *cpu) {
     if (direct != &mla_conv_implicit || mla_conv_winograd_4.misfit(plan))
-        return direct;
+        return fft_wins(plan, axis, cpu) ? &mla_conv_fft : direct;
     /* The direct method skips the padding, and in bf16 may take two steps at once. */
     const double h = (double)axis[HEIGHT].out, w = (double)axis[WIDTH].out;
     const double images = (double)(axis[BATCH].out * axis[DEPTH].out);
@@ -96,6 +110,11 @@ mulacc_status mla_conv_select(mulacc_conv_plan *plan, const struct axis *axis,
                     forced->name, type_name(plan->w.type), mla_shape_text(&plan->w).text,
                     (long long)g->groups, (long long)g->axis[WIDTH].stride,
                     (long long)g->axis[WIDTH].dilation, rule);
+    if (forced == &mla_conv_fft && reproducible)
+        return FAIL(MULACC_ERROR_UNSUPPORTED, "the fft algorithm is not reproducible");
+    plan->spectral.cpu = *cpu;
+    if (forced == &mla_conv_fft)
+        mla_conv_choose_tile(plan, axis, cpu);
     adopt(plan, forced ? forced : direct_algorithm(plan), cpu->features);
     if (g->params.algorithm == MULACC_CONV_FAST && !reproducible && g->cg && g->kg)
         adopt(plan, fast_algorithm(plan, axis, plan->algorithm, cpu), cpu->features);

@@ -26,7 +26,7 @@ static mulacc_status check_range(const char *name, int i, int64_t value, int64_t
 }
 
 static mulacc_status check_params(const mulacc_conv_params *params, int axes) {
-    if (params->algorithm < MULACC_CONV_DEFAULT || params->algorithm > MULACC_CONV_WINOGRAD_4)
+    if (params->algorithm < MULACC_CONV_DEFAULT || params->algorithm > MULACC_CONV_FFT)
         return FAIL(MULACC_ERROR_ARGUMENT, "params.algorithm is %d, which is no known algorithm",
                     params->algorithm);
     if (params->transposed & ~1)

@@ -25,7 +25,8 @@ static mulacc_status check_plan(const mulacc_context **context, const mulacc_fft
     if (!plan)
         return FAIL(MULACC_ERROR_ARGUMENT, "plan is NULL");
     if (plan->features & ~(*context)->cpu.features)
-        return FAIL(MULACC_ERROR_ARGUMENT, "the plan was made for %s, which the context does not allow",
+        return FAIL(MULACC_ERROR_ARGUMENT,
+                    "the plan was made for %s, which the context does not allow",
                     mla_isa_name(plan->features));
     return MULACC_OK;
 }
@@ -45,21 +46,14 @@ static mulacc_choice choice_of(const mulacc_fft_plan *plan, const struct scratch
     return choice;
 }
 
-static mulacc_status read_options(const mulacc_options *given, mulacc_options *options) {
-    TRY(mla_read_options(given, options));
-    if (options->flags & MULACC_REPRODUCIBLE)
-        return FAIL(MULACC_ERROR_UNSUPPORTED,
-                    "options.flags has MULACC_REPRODUCIBLE, but an FFT's bits depend on the CPU");
-    return MULACC_OK;
-}
-
 static __attribute__((noinline)) mulacc_status run_checked(const mulacc_context *context,
-                                                           const mulacc_fft_plan *plan, const void *in,
-                                                           void *out, const mulacc_options *given) {
+                                                           const mulacc_fft_plan *plan,
+                                                           const void *in, void *out,
+                                                           const mulacc_options *given) {
     mulacc_options options;
     TRY(check_plan(&context, plan));
     const int64_t start = context->verbose ? mla_now() : 0;
-    TRY(read_options(given, &options));
+    TRY(mla_fft_read_options(given, &options));
     TRY(mla_fft_check_data(&plan->problem, in, out));
     struct scratch scratch = mla_fft_scratch(plan, mla_context_threads(context));
     TRY(mla_acquire_scratch(&scratch, &options));
@@ -118,7 +112,7 @@ mulacc_status mulacc_fft(const mulacc_context *context, const mulacc_tensor *in,
     struct fft_problem problem;
     mulacc_fft_plan *plan;
     TRY(mla_resolve_context(&context));
-    TRY(read_options(options, &(mulacc_options){0}));
+    TRY(mla_fft_read_options(options, &(mulacc_options){0}));
     TRY(mla_fft_validate(in, out, params, &problem));
     TRY(mla_fft_check_data(&problem, in->data, out->data));
     TRY(mla_fft_plan(context, &problem, &plan));

@@ -38,12 +38,12 @@ struct step *mla_add_step(struct builder *b, step_function *run, int64_t out_rea
     ASSUME(p->count < MAX_STEPS);
     p->cost += CALL + cost * weight_of(b->kernel) * (double)out_reals /
                           (p->form == LINE ? b->kernel->lanes : 1);
-    p->step[p->count] = (struct step){
-        .run = run,
-        .kernel = b->kernel,
-        .units = p->form == LINE ? max64(1, out_reals / 2 / UNIT_ELEMENTS) : 1,
-        .in_place = in_place,
-        .out_reals = out_reals};
+    p->step[p->count] =
+        (struct step){.run = run,
+                      .kernel = b->kernel,
+                      .units = p->form == LINE ? max64(1, out_reals / 2 / UNIT_ELEMENTS) : 1,
+                      .in_place = in_place,
+                      .out_reals = out_reals};
     return &p->step[p->count++];
 }
 
@@ -54,7 +54,8 @@ static void assign_line(struct program *p, int64_t out_reals) {
     for (int i = p->count - 1; i > 0; i--) {
         struct step *step = &p->step[i];
         const struct step *before = step - 1;
-        const bool fits = !before->in_scratch && before->out_reals <= out_reals && (i > 1 || before->in_place);
+        const bool fits =
+            !before->in_scratch && before->out_reals <= out_reals && (i > 1 || before->in_place);
         step->to = to;
         if (to == THE_OUTPUT)
             to = step->in_place && fits ? THE_OUTPUT : FIRST_BUFFER;

@@ -16,7 +16,7 @@ struct program {
     enum form form;
     const struct fft_kernel *kernel; /* of the costliest step; in lanes, of them all */
     const char *method;
-    double cost; /* in vector instructions */
+    double cost;                          /* in vector instructions */
     int64_t buffer_bytes[2], local_bytes; /* the first two for one line, or one vector of them */
     bool carries;
     int count;
@@ -54,7 +54,8 @@ void mla_assign_buffers(struct program *program, int64_t in_reals, int64_t out_r
 static inline void run_program(const struct program *program, char *const buffer[4], char *carry,
                                char *local) {
     struct places at = {.carry = carry, .local = local, .lines = 1};
-    for (const struct step *step = program->step, *end = step + program->count; step < end; step++) {
+    for (const struct step *step = program->step, *end = step + program->count; step < end;
+         step++) {
         at.in = buffer[step->from];
         at.out = buffer[step->to];
         step->run(step, &at, (struct range){0, step->units});
@@ -90,14 +91,14 @@ double mla_direct_cost(const struct builder *b, int64_t n);
 void mla_add_real_to_complex(struct builder *b, int64_t n, int sign, double scale);
 void mla_add_complex_to_real(struct builder *b, int64_t n, int sign, double scale);
 
-/* Appends a step of `count` runs. */
-void mla_add_mix(struct builder *b, const struct run *runs, int count, int64_t out_reals);
+/* Appends a step of `count` braids. */
+void mla_add_mix(struct builder *b, const struct braid *braids, int count, int64_t out_reals);
 
-static inline struct run copy_of(int64_t count, struct strand from, struct strand to) {
-    return (struct run){count, {from}, {to}, NULL};
+static inline struct braid copy_of(int64_t count, struct strand from, struct strand to) {
+    return (struct braid){count, {from}, {to}, NULL};
 }
 
-static inline struct run zeros_at(int64_t count, int64_t at, int64_t step) {
+static inline struct braid zeros_at(int64_t count, int64_t at, int64_t step) {
     return copy_of(count, (struct strand){0}, (struct strand){at, step, 1});
 }
 

@@ -63,8 +63,8 @@ static void close_filter(struct builder *b, struct filter *f) {
     mla_pool_release(f->pool);
 }
 
-/* Two transforms with `multiply` between. Unless the second is the inverse, the convolution comes out
- * backwards. */
+/* Two transforms with `multiply` between. Unless the second is the inverse, the convolution comes
+ * out backwards. */
 static void add_convolution(struct builder *b, int64_t m, step_function *multiply,
                             const char *spectrum, double scale, bool inverse) {
     mla_add_direct(b, m, -1, 1);
@@ -80,7 +80,8 @@ static double convolution_cost(const struct builder *b, int64_t m) {
     return 2 * mla_direct_cost(b, m) + multiply_cost * weight_of(b->kernel) * 2 * (double)m / lanes;
 }
 
-/* ---- Bluestein: j k = (j^2 + k^2 - (k - j)^2) / 2, so the sum is a convolution with a chirp ---- */
+/* ---- Bluestein: j k = (j^2 + k^2 - (k - j)^2) / 2, so the sum is a convolution with a chirp ----
+ */
 
 static int64_t bluestein_length(const struct builder *b, int64_t n, double *cost) {
     static const int odd_parts[] = {1, 3, 5, 7, 9, 15, 25, 27, 45, 75, 135};
@@ -138,7 +139,8 @@ static void add_bluestein(struct builder *b, int64_t n, int64_t m, int sign, dou
         step->m = length;
         step->table = chirp;
         if (!end)
-            add_convolution(b, m, steps_of(b)->multiply, chirp_spectrum(b, n, m, sign), scale, true);
+            add_convolution(b, m, steps_of(b)->multiply, chirp_spectrum(b, n, m, sign), scale,
+                            true);
     }
     b->program->method = "Bluestein";
 }
@@ -182,7 +184,8 @@ static const char *rader_spectrum(struct builder *b, int64_t n, const int32_t *p
     if (s && mla_table_open(b, &t, m, 0)) {
         mla_table_add(&t, (struct number){-1 / (double)m, 0});
         for (int64_t k = 1; k < m; k++) {
-            const double excess = (fma(s[k].re, s[k].re, fma(s[k].im, s[k].im, -(double)n))) / (2 * (double)n);
+            const double excess =
+                (fma(s[k].re, s[k].re, fma(s[k].im, s[k].im, -(double)n))) / (2 * (double)n);
             mla_table_add(&t, (struct number){(s[k].re - s[k].re * excess) / (double)m,
                                               (s[k].im - s[k].im * excess) / (double)m});
         }
@@ -214,8 +217,8 @@ static void add_rader(struct builder *b, int64_t n, int sign, double scale) {
 
 void mla_add_complex(struct builder *b, int64_t n, int sign, double scale) {
     enum { STEPS = 100 };
-    const double reals = 2 * weight_of(b->kernel) * (double)n /
-                         (b->program->form == LINE ? b->kernel->lanes : 1);
+    const double reals =
+        2 * weight_of(b->kernel) * (double)n / (b->program->form == LINE ? b->kernel->lanes : 1);
     const double direct = mla_direct_cost(b, n);
     double rader = INFINITY, bluestein = INFINITY;
     int64_t m = 0;

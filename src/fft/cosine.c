@@ -23,7 +23,7 @@ static strand reversed_if(bool reversed, int64_t n, strand s) {
 }
 
 /* Copies one way or the other. */
-static struct run between(bool forward, int64_t count, strand a, strand b) {
+static struct braid between(bool forward, int64_t count, strand a, strand b) {
     return forward ? copy_of(count, a, b) : copy_of(count, b, a);
 }
 
@@ -31,14 +31,15 @@ static struct run between(bool forward, int64_t count, strand a, strand b) {
 static void add_type_1(struct builder *b, bool sine, int64_t n, bool orthogonal, double scale) {
     const int64_t length = sine ? 2 * n + 2 : 2 * n - 2;
     const double end = orthogonal ? M_SQRT2 : 1;
-    const struct run even[] = {copy_of(2, (strand){0, n - 1, end}, (strand){0, n - 1, 1}),
-                               copy_of(n - 2, (strand){1, 1, 1}, (strand){1, 1, 1}),
-                               copy_of(n - 2, (strand){1, 1, 1}, (strand){length - 1, -1, 1})};
-    const struct run odd[] = {zeros_at(2, 0, n + 1), copy_of(n, (strand){0, 1, 1}, (strand){1, 1, 1}),
-                              copy_of(n, (strand){0, 1, -1}, (strand){length - 1, -1, 1})};
-    const struct run real[] = {copy_of(2, (strand){0, length, 1 / end}, (strand){0, n - 1, 1}),
-                               copy_of(n - 2, (strand){2, 2, 1}, (strand){1, 1, 1})};
-    const struct run imaginary = copy_of(n, (strand){3, 2, -1}, (strand){0, 1, 1});
+    const struct braid even[] = {copy_of(2, (strand){0, n - 1, end}, (strand){0, n - 1, 1}),
+                                 copy_of(n - 2, (strand){1, 1, 1}, (strand){1, 1, 1}),
+                                 copy_of(n - 2, (strand){1, 1, 1}, (strand){length - 1, -1, 1})};
+    const struct braid odd[] = {zeros_at(2, 0, n + 1),
+                                copy_of(n, (strand){0, 1, 1}, (strand){1, 1, 1}),
+                                copy_of(n, (strand){0, 1, -1}, (strand){length - 1, -1, 1})};
+    const struct braid real[] = {copy_of(2, (strand){0, length, 1 / end}, (strand){0, n - 1, 1}),
+                                 copy_of(n - 2, (strand){2, 2, 1}, (strand){1, 1, 1})};
+    const struct braid imaginary = copy_of(n, (strand){3, 2, -1}, (strand){0, 1, 1});
     mla_add_mix(b, sine ? odd : even, 3, length);
     mla_add_real_to_complex(b, length, -1, scale);
     mla_add_mix(b, sine ? &imaginary : real, sine ? 1 : 2, n);
@@ -51,18 +52,19 @@ static void add_type_2_or_3(struct builder *b, bool two, bool sine, int64_t n, b
     const int64_t pairs = (n - 1) / 2;
     const double twice = two ? 2 : 1;
     const double first = !orthogonal ? twice : M_SQRT2;
-    const struct run shuffle[] = {
+    const struct braid shuffle[] = {
         between(two, n - n / 2, (strand){0, 2, 1}, (strand){0, 1, 1}),
         between(two, n / 2, (strand){1, 2, sine ? -1 : 1}, (strand){n - 1, -1, 1})};
     const strand low = reversed_if(sine, n, (strand){1, 1, twice});
     const strand high = reversed_if(sine, n, (strand){n - 1, -1, -twice});
     const strand re = {2, 2, 1}, im = {3, 2, 1};
     const char *turns = roots(b, pairs, two ? 1 : -1, two ? 1 : -1, 4 * n);
-    const struct run turn[] = {
+    const struct braid turn[] = {
         between(two, 1, (strand){0, 1, 1}, reversed_if(sine, n, (strand){0, 1, first})),
-        between(two, n % 2 == 0, (strand){n, 1, M_SQRT2}, reversed_if(sine, n, (strand){n / 2, 1, 1})),
-        two ? (struct run){pairs, {re, im}, {low, high}, turns}
-            : (struct run){pairs, {low, high}, {re, im}, turns}};
+        between(two, n % 2 == 0, (strand){n, 1, M_SQRT2},
+                reversed_if(sine, n, (strand){n / 2, 1, 1})),
+        two ? (struct braid){pairs, {re, im}, {low, high}, turns}
+            : (struct braid){pairs, {low, high}, {re, im}, turns}};
     if (two) {
         mla_add_mix(b, shuffle, COUNT(shuffle), n);
         mla_add_real_to_complex(b, n, -1, scale);
@@ -81,21 +83,25 @@ static void add_type_4(struct builder *b, bool sine, int64_t n, double scale) {
     const strand re = {0, 2, 1}, im = {1, 2, 1};
     if (n % 2 == 0) {
         const strand down = reversed_if(sine, n, (strand){n - 1, -2, 1});
-        const struct run before = {half, {up, down}, {re, im}, roots(b, half, 1, 4, 8 * n)};
-        const struct run after = {half, {re, im}, {{0, 2, 2}, {n - 1, -2, sine ? 2 : -2}},
-                                  roots(b, half, 0, 1, 2 * n)};
+        const struct braid before = {half, {up, down}, {re, im}, roots(b, half, 1, 4, 8 * n)};
+        const struct braid after = {
+            half, {re, im}, {{0, 2, 2}, {n - 1, -2, sine ? 2 : -2}}, roots(b, half, 0, 1, 2 * n)};
         mla_add_mix(b, &before, 1, n);
         mla_add_complex(b, half, -1, scale);
         mla_add_mix(b, &after, 1, n);
         return;
     }
     const strand down = reversed_if(sine, n, (strand){n - 2, -2, -1});
-    const struct run before[] = {
+    const struct braid before[] = {
         {rest, {up, {up.at, up.step, 0}}, {re, im}, roots(b, rest, 0, 1, 2 * n)},
-        {half, {down, {down.at, down.step, 0}}, {{2 * rest, 2, 1}, {2 * rest + 1, 2, 1}},
+        {half,
+         {down, {down.at, down.step, 0}},
+         {{2 * rest, 2, 1}, {2 * rest + 1, 2, 1}},
          roots(b, half, rest, 1, 2 * n)}};
-    const struct run after = {rest, {re, im}, {{0, 1, 2}, {n - 1, -1, -2}},
-                              roots(b, rest, 1, sine ? 4 * n + 2 : 2, 8 * n)};
+    const struct braid after = {rest,
+                                {re, im},
+                                {{0, 1, 2}, {n - 1, -1, -2}},
+                                roots(b, rest, 1, sine ? 4 * n + 2 : 2, 8 * n)};
     mla_add_mix(b, before, COUNT(before), 2 * n);
     mla_add_complex(b, n, -1, scale);
     mla_add_mix(b, &after, 1, n);
@@ -105,22 +111,22 @@ static void add_type_4(struct builder *b, bool sine, int64_t n, double scale) {
 static void add_fourier(struct builder *b, mulacc_fft_kind kind, int64_t n, double scale) {
     const bool forward = kind != MULACC_FFT_INVERSE;
     const int64_t pairs = (n - 1) / 2;
-    struct run runs[] = {between(forward, 2 - n % 2, (strand){0, n, 1}, (strand){0, n / 2, 1}),
-                         between(forward, pairs, (strand){2, 2, 1}, (strand){1, 1, 1}),
-                         between(forward, pairs, (strand){3, 2, 1}, (strand){n - 1, -1, 1})};
+    struct braid braids[] = {between(forward, 2 - n % 2, (strand){0, n, 1}, (strand){0, n / 2, 1}),
+                             between(forward, pairs, (strand){2, 2, 1}, (strand){1, 1, 1}),
+                             between(forward, pairs, (strand){3, 2, 1}, (strand){n - 1, -1, 1})};
     if (kind == MULACC_FFT_HARTLEY) {
         struct table t;
         if (mla_table_open(b, &t, pairs, 0))
             while (t.count < pairs)
                 mla_table_add(&t, (struct number){1, 1});
-        runs[1].from[1] = runs[2].from[0];
-        runs[1].to[1] = runs[2].to[0];
-        runs[1].roots = mla_table_close(&t, NULL);
-        runs[2].count = 0;
+        braids[1].from[1] = braids[2].from[0];
+        braids[1].to[1] = braids[2].to[0];
+        braids[1].roots = mla_table_close(&t, NULL);
+        braids[2].count = 0;
     }
     if (forward)
         mla_add_real_to_complex(b, n, -1, scale);
-    mla_add_mix(b, runs, COUNT(runs), forward ? n : n + 2);
+    mla_add_mix(b, braids, COUNT(braids), forward ? n : n + 2);
     if (!forward)
         mla_add_complex_to_real(b, n, 1, scale);
 }

@@ -21,7 +21,8 @@ static inline bool is_fast_radix(int radix) {
 
 /* Whether a kernel has an `open` for this radix: those that fill most of their vectors. */
 static inline bool can_open_with(int radix, int lanes) {
-    return is_fast_radix(radix) && radix >= lanes && 4 * (int64_t)radix >= 3 * round_up(radix, lanes);
+    return is_fast_radix(radix) && radix >= lanes &&
+           4 * (int64_t)radix >= 3 * round_up(radix, lanes);
 }
 
 /* Whether a paired kernel's `whole` has a line of n rows and m columns. */
@@ -49,18 +50,19 @@ enum pass_kind {
     LAST_OWN_PASS /* from the buffer to one column of rows in the kernel's own layout */
 };
 
-/* The rows that a first pass reads or a last one writes. Each is `width` vectors, `across` apart, and
- * each column of vectors has a buffer of its own.
+/* The rows that a first pass reads or a last one writes. Each is `width` vectors, `across` apart,
+ * and each column of vectors has a buffer of its own.
  *
- * An inverse transform is a forward one with the rows 1 to n - 1 of one side in reverse. Then row i is
- * at i * pitch - wrap, with a negative pitch and wrap = n * pitch, but row 0 stays where it is. */
+ * An inverse transform is a forward one with the rows 1 to n - 1 of one side in reverse. Then row i
+ * is at i * pitch - wrap, with a negative pitch and wrap = n * pitch, but row 0 stays where it is.
+ */
 struct walk {
     ptrdiff_t pitch, wrap, across, buffer_pitch;
-    int64_t width;   /* at most */
+    int64_t width; /* at most */
 };
 
-typedef void pass_function(const struct pass *pass, char *buffer, const struct walk *walk, char *rows,
-                           int64_t width);
+typedef void pass_function(const struct pass *pass, char *buffer, const struct walk *walk,
+                           char *rows, int64_t width);
 
 /* A whole transform in lanes. */
 struct lane_fft {
@@ -75,9 +77,9 @@ struct strand {
     double factor;
 };
 
-/* Copies from[0] to to[0], or writes zeros if from[0]'s factor is 0. With `roots` it multiplies them
- * by the complex numbers (from[0], from[1]), and writes to[1] and then to[0]. */
-struct run {
+/* Copies from[0] to to[0], or writes zeros if from[0]'s factor is 0. With `roots` it multiplies
+ * them by the complex numbers (from[0], from[1]), and writes to[1] and then to[0]. */
+struct braid {
     int64_t count;
     struct strand from[2], to[2];
     const char *roots;
@@ -121,8 +123,8 @@ enum { UNIT_ELEMENTS = 4096 };
 
 enum { LARGEST_MATRIX = 64, CARRY_BYTES = 128 };
 
-/* Moves `count` lines, 1 to `lanes`, between the caller's memory and the form of lanes. Unused lanes
- * are zeros. */
+/* Moves `count` lines, 1 to `lanes`, between the caller's memory and the form of lanes. Unused
+ * lanes are zeros. */
 struct lines {
     int64_t length;
     int parts;              /* reals in an element */
@@ -140,7 +142,7 @@ struct form_steps {
     /* out = in * table, for n elements, and then zeros up to m. */
     step_function *multiply;
 
-    /* Does the n runs in `table`. */
+    /* Does the n braids in `table`. */
     step_function *mix;
 
     /* Rader's algorithm for n + 1 elements. `table` is the order to read in, or the weights. */
@@ -177,6 +179,10 @@ struct fft_kernel {
 
     struct form_steps steps[FORMS];
     move_function *gather, *scatter;
+
+    /* For convolutions, on n interleaved numbers: a *= b, and a += i b. */
+    void (*multiply_by)(char *a, const char *b, int64_t n);
+    void (*add_times_i)(char *a, const char *b, int64_t n);
 };
 
 /* Fastest first, and NULL at the end. */
@@ -189,8 +195,8 @@ static inline int64_t vector_start(int64_t index, int lanes, int64_t count) {
 
 /* The vectors in these units, when they cover `count` things. */
 static inline struct range vectors_in(struct range units, int lanes, int64_t count) {
-    return (struct range){units.begin, units.end + ((units.end + 1) * lanes > count &&
-                                                    units.end * lanes < count)};
+    return (struct range){
+        units.begin, units.end + ((units.end + 1) * lanes > count && units.end * lanes < count)};
 }
 
 /* The share of `count` things that falls to these units of a step. Each starts on a multiple of 16.

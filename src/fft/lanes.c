@@ -8,8 +8,10 @@
 enum { MAX_PASSES = 40, L1_BYTES = 32 * KIB };
 
 double mla_pass_cost(const struct fft_kernel *kernel, int radix) {
-    static const uint8_t arithmetic[] = {0, 0, 2, 6, 8, 16, 18, 30, 26, 44, 42, 0, 48, 0, 74, 78, 72, 0, 0, 0, 104};
-    static const uint8_t shuffles[] = {0, 0, 0, 1, 1, 2, 2, 3, 5, 10, 4, 0, 7, 0, 6, 11, 17, 0, 0, 0, 13};
+    static const uint8_t arithmetic[] = {0, 0,  2, 6,  8,  16, 18, 30, 26, 44, 42,
+                                         0, 48, 0, 74, 78, 72, 0,  0,  0,  104};
+    static const uint8_t shuffles[] = {0, 0, 0, 1, 1,  2,  2, 3, 5, 10, 4,
+                                       0, 7, 0, 6, 11, 17, 0, 0, 0, 13};
     enum { MEMORY = 2, LOOP = 8, SPILL = 3 };
     const int vectors = kernel->paired ? 1 : 2;
     if (!is_fast_radix(radix))
@@ -17,8 +19,10 @@ double mla_pass_cost(const struct fft_kernel *kernel, int radix) {
     const int spilled = (int)max64(0, radix - kernel->registers + kernel->paired * 2);
     const int twiddles = 4 * (radix - 1);
     const double latency = !kernel->paired && radix % 5 == 0 ? 2 : 0;
-    return MEMORY * vectors + latency + (double)(vectors * (arithmetic[radix] + SPILL * spilled) + twiddles +
-                                       kernel->paired * shuffles[radix] + LOOP) / radix;
+    return MEMORY * vectors + latency +
+           (double)(vectors * (arithmetic[radix] + SPILL * spilled) + twiddles +
+                    kernel->paired * shuffles[radix] + LOOP) /
+               radix;
 }
 
 struct radices {
@@ -30,7 +34,8 @@ struct radices {
 /* Each pass costs `extra` more. NOLINTNEXTLINE(misc-no-recursion): one level a pass */
 static void search(const struct fft_kernel *kernel, int64_t n, int largest, double extra,
                    struct radices *now, struct radices *best) {
-    const double so_far = now->cost, least = (kernel->paired ? 2.6 : 4.2) + extra / 4; /* for each factor of 2 */
+    const double so_far = now->cost,
+                 least = (kernel->paired ? 2.6 : 4.2) + extra / 4; /* for each factor of 2 */
     if (so_far + least * (63 - __builtin_clzll(n)) >= best->cost)
         return;
     if (n == 1)
@@ -48,7 +53,9 @@ static void search(const struct fft_kernel *kernel, int64_t n, int largest, doub
 static struct radices choose(const struct builder *b, const struct fft_kernel *kernel, int64_t n) {
     const int64_t bytes = n * max64(CACHE_LINE, cvec_bytes(kernel));
     const double extra = (double)cvec_bytes(kernel) / 64 *
-                         (bytes <= L1_BYTES ? 0 : bytes <= b->context->cpu.l2_bytes ? 1.5 : 8);
+                         (bytes <= L1_BYTES                   ? 0
+                          : bytes <= b->context->cpu.l2_bytes ? 1.5
+                                                              : 8);
     struct radices now = {0}, best = {.cost = INFINITY};
     int64_t rough = n;
     for (int prime = 2; prime <= 7; prime++)
@@ -117,7 +124,9 @@ struct lane_fft mla_plan_lane_fft(struct builder *b, const struct fft_kernel *ke
     int64_t blocks = 1;
     for (int i = 0; i < r.count; blocks *= pass[i++].radix) {
         const int radix = (int)r.radix[r.count - 1 - i];
-        pass[i] = (struct pass){.radix = radix, .span = n / blocks / radix, .blocks = blocks,
+        pass[i] = (struct pass){.radix = radix,
+                                .span = n / blocks / radix,
+                                .blocks = blocks,
                                 .scale = i == (in_columns ? 0 : r.count - 1) ? scale : 1};
         write_tables(b, &pass[i], i == r.count - 1);
     }
@@ -137,8 +146,8 @@ void mla_add_lane_fft(struct builder *b, int64_t n, int sign, double scale) {
     step->fft = mla_plan_lane_fft(b, b->kernel, n, false, scale);
 }
 
-/* Rows as wide as leave the buffers in L1. But an array that is far beyond L2 needs long rows, for the
- * hardware to prefetch; software prefetches gain nothing. */
+/* Rows as wide as leave the buffers in L1. But an array that is far beyond L2 needs long rows, for
+ * the hardware to prefetch; software prefetches gain nothing. */
 struct walk mla_column_walk(const struct builder *b, const struct fft_kernel *kernel, int64_t n,
                             ptrdiff_t pitch, int64_t total_bytes) {
     const int64_t bytes = cvec_bytes(kernel), l2 = b->context->cpu.l2_bytes;

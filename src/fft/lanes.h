@@ -4,7 +4,8 @@
 
 #include "fft/builder.h"
 
-/* For each complex vector, before weight_of. The first is infinite if n has a large prime factor. */
+/* For each complex vector, before weight_of. The first is infinite if n has a large prime factor.
+ */
 double mla_lane_fft_cost(const struct builder *b, const struct fft_kernel *kernel, int64_t n);
 double mla_pass_cost(const struct fft_kernel *kernel, int radix);
 
@@ -16,8 +17,8 @@ struct lane_fft mla_plan_lane_fft(struct builder *b, const struct fft_kernel *ke
 void mla_add_lane_fft(struct builder *b, int64_t n, int sign, double scale);
 
 static inline void run_pass(const struct fft_kernel *kernel, enum pass_kind kind,
-                            const struct pass *pass, char *buffer, const struct walk *walk, char *rows,
-                            int64_t width) {
+                            const struct pass *pass, char *buffer, const struct walk *walk,
+                            char *rows, int64_t width) {
     (pass->roots ? kernel->odd_pass : kernel->pass)[kind](pass, buffer, walk, rows, width);
 }
 

@@ -2,12 +2,12 @@
  *
  * The first step transforms the columns, a vector of them at a time, and transposes them into
  * scratch. The second transforms the m elements of what were rows, and writes them as columns. So
- * each lane is a different transform throughout, and the line crosses the memory twice. While it fits
- * the cache, n is a single radix and the first step a single pass; beyond, n and m are about equal. */
+ * each lane is a different transform throughout, and the line crosses the memory twice. While it
+ * fits the cache, n is a single radix and the first step a single pass; beyond, n and m are about
+ * equal. */
 #include "fft/line.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "fft/lanes.h"
 #include "fft/table.h"
@@ -27,19 +27,20 @@ static double split_cost(const struct builder *b, const struct fft_kernel *kerne
                              ? mla_pass_cost(kernel, (int)n)
                              : mla_lane_fft_cost(b, kernel, n) + 4 + 8 * vectors;
     /* More rows than the cache has ways, all in one set. */
-    const double collisions = n > 8 && n <= LARGEST_FAST_RADIX && m * kernel->bytes % 1024 == 0 ? 5 : 0;
+    const double collisions =
+        n > 8 && n <= LARGEST_FAST_RADIX && m * kernel->bytes % 1024 == 0 ? 5 : 0;
     const double zips = kernel->paired ? 0 : 3;
     const double transposes = vectors * __builtin_ctz(lanes) * across * down * lanes;
     if (kernel->whole && can_do_whole(n, m, lanes))
-        return 0.7 * weight_of(kernel) * across * (double)n * (first + mla_pass_cost(kernel, (int)m));
-    return CALLS + weight_of(kernel) * (across * (double)n * (first + zips + collisions) + transposes +
-                                        down * (double)m * (mla_lane_fft_cost(b, kernel, m) + zips));
+        return 0.7 * weight_of(kernel) * across * (double)n *
+               (first + mla_pass_cost(kernel, (int)m));
+    return CALLS +
+           weight_of(kernel) * (across * (double)n * (first + zips + collisions) + transposes +
+                                down * (double)m * (mla_lane_fft_cost(b, kernel, m) + zips));
 }
 
 static void consider(const struct builder *b, const struct fft_kernel *kernel, int64_t length,
                      int64_t n, struct split *best) {
-    if (getenv("FP") && kernel->paired != atoi(getenv("FP"))) return; // TEMP
-    if (getenv("FN") && atoll(getenv("FN")) != n) return; // TEMP
     if (n < kernel->lanes || length % n || length / n < kernel->lanes)
         return;
     const double cost = split_cost(b, kernel, n, length / n);
@@ -50,14 +51,16 @@ static void consider(const struct builder *b, const struct fft_kernel *kernel, i
 static struct split choose(const struct builder *b, int64_t length) {
     struct split best = {.cost = INFINITY};
     const int64_t root = (int64_t)sqrt((double)length);
-    for (const struct fft_kernel *k = b->kernel; k; k = mla_next_fft_kernel(b->context, k->type, k)) {
+    for (const struct fft_kernel *k = b->kernel; k;
+         k = mla_next_fft_kernel(b->context, k->type, k)) {
         const double products = (double)(div_up(length, k->lanes) * (8 * length + 16));
         if (k->matrix && length <= LARGEST_MATRIX && 30 + weight_of(k) * products < best.cost)
             best = (struct split){k, 0, 30 + weight_of(k) * products};
         for (int64_t n = 2; n <= max64(4 * root, LARGEST_RADIX); n++)
             if (n <= LARGEST_RADIX || 4 * n >= root)
                 consider(b, k, length, n, &best);
-        if (k->paired && root > 16 * (int64_t)k->lanes && best.kernel) /* narrower ones cannot win */
+        if (k->paired && root > 16 * (int64_t)k->lanes &&
+            best.kernel) /* narrower ones cannot win */
             break;
     }
     return best;
@@ -66,7 +69,8 @@ static struct split choose(const struct builder *b, int64_t length) {
 double mla_line_fft_cost(const struct builder *b, int64_t n) { return choose(b, n).cost; }
 
 /* The next group of vectors: as many as `walk` is wide, but one that overlaps goes alone. */
-static int64_t group_at(int64_t vector, struct range vectors, int lanes, int64_t count, int64_t width) {
+static int64_t group_at(int64_t vector, struct range vectors, int lanes, int64_t count,
+                        int64_t width) {
     return max64(1, min64(width, min64(vectors.end, count / lanes) - vector));
 }
 
@@ -79,9 +83,11 @@ static void open_in_passes(const struct step *step, const struct places *at, str
     for (int64_t v = vectors.begin, width; v < vectors.end; v += width) {
         const int64_t column = vector_start(v, k->lanes, step->m);
         width = group_at(v, vectors, k->lanes, step->m, in->width);
-        run_pass(k, FIRST_PASS, step->fft.pass, at->local, in, at->in + column * 2 * k->bytes, width);
+        run_pass(k, FIRST_PASS, step->fft.pass, at->local, in, at->in + column * 2 * k->bytes,
+                 width);
         for (int64_t w = 0; w < width; w++) {
-            finish_lane_fft(k, &step->fft, 1, at->local + w * in->buffer_pitch, LAST_OWN_PASS, &own, done, 1);
+            finish_lane_fft(k, &step->fft, 1, at->local + w * in->buffer_pitch, LAST_OWN_PASS, &own,
+                            done, 1);
             k->turn(step, done, column + w * k->lanes, at->out);
         }
     }
@@ -100,7 +106,8 @@ static void close_lines(const struct step *step, const struct places *at, struct
         width = at->lines > 1 ? 1 : group_at(v, vectors, k->lanes, step->n, step->walk.width);
         finish_lane_fft(k, &step->fft, 0, at->in + v * step->walk.buffer_pitch, LAST_PASS,
                         at->lines > 1 ? &many : &step->walk,
-                        at->out + vector_start(v, k->lanes, step->n) * 2 * k->bytes, width * at->lines);
+                        at->out + vector_start(v, k->lanes, step->n) * 2 * k->bytes,
+                        width * at->lines);
     }
 }
 
@@ -120,7 +127,8 @@ static void prepare_one_pass(struct builder *b, struct step *step) {
         for (int64_t v = 0; v * k->lanes < m; v++)
             for (int64_t row = 1; row < n; row++)
                 for (int lane = 0; lane < k->lanes; lane++)
-                    add_scaled_root(&t, -step->sign * row * (vector_start(v, k->lanes, m) + lane), step->scale);
+                    add_scaled_root(&t, -step->sign * row * (vector_start(v, k->lanes, m) + lane),
+                                    step->scale);
     step->table = mla_table_close(&t, k);
     step->walk = directed((struct walk){.pitch = m * 2 * k->bytes}, n, step->sign);
     step->takes_many = true;
@@ -177,8 +185,14 @@ void mla_add_line_fft(struct builder *b, int64_t length, int sign, double scale)
     const int64_t n = split.n, m = length / n;
     if (k->whole && can_do_whole(n, m, k->lanes)) {
         struct step *step = mla_add_step(b, NULL, 2 * length, true, 0);
-        *step = (struct step){.kernel = k, .units = 1, .n = n, .m = m, .scale = scale, .sign = sign,
-                              .out_reals = 2 * length, .in_place = true};
+        *step = (struct step){.kernel = k,
+                              .units = 1,
+                              .n = n,
+                              .m = m,
+                              .scale = scale,
+                              .sign = sign,
+                              .out_reals = 2 * length,
+                              .in_place = true};
         prepare_one_pass(b, step);
         step->run = k->whole;
         return;
@@ -187,8 +201,15 @@ void mla_add_line_fft(struct builder *b, int64_t length, int sign, double scale)
 
     struct step *step =
         mla_add_step(b, NULL, div_up(n, k->lanes) * walk.buffer_pitch / k->bytes, false, 0);
-    *step = (struct step){.kernel = k, .units = m / k->lanes, .n = n, .m = m, .scale = scale, .sign = sign,
-                          .pitch = walk.buffer_pitch, .out_reals = step->out_reals, .in_scratch = true};
+    *step = (struct step){.kernel = k,
+                          .units = m / k->lanes,
+                          .n = n,
+                          .m = m,
+                          .scale = scale,
+                          .sign = sign,
+                          .pitch = walk.buffer_pitch,
+                          .out_reals = step->out_reals,
+                          .in_scratch = true};
     const bool one_pass = n <= LARGEST_FAST_RADIX && can_open_with((int)n, k->lanes);
     (one_pass ? prepare_one_pass : prepare_passes)(b, step);
     b->program->method = one_pass ? "mixed radix" : "four-step";

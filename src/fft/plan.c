@@ -2,7 +2,6 @@
 #include "fft/plan.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "fft/lanes.h"
@@ -23,7 +22,8 @@ static ptrdiff_t byte_stride(const mulacc_tensor *t, int axis) {
 static ptrdiff_t distance_of(struct loop loop) { return abs64(loop.in) / 2 + abs64(loop.out) / 2; }
 
 /* The other axes, nearest first, with those joined that continue each other. */
-static void find_loops(struct stage *s, const mulacc_tensor *in, const mulacc_tensor *out, int axis) {
+static void find_loops(struct stage *s, const mulacc_tensor *in, const mulacc_tensor *out,
+                       int axis) {
     int count = 0;
     for (int other = 0; other < in->rank; other++) {
         const struct loop loop = {in->size[other], byte_stride(in, other), byte_stride(out, other)};
@@ -93,9 +93,11 @@ static void build_line(struct builder *b, struct stage *s, const struct task *t)
         return;
     mla_assign_buffers(p, 0, p->count > computing ? 0 : s->out.length * s->out.parts);
 
-    /* Short lines go through each step together, which shares its call and overlaps their latencies.
-     * Rader's algorithm has only one carry. */
-    const int64_t fit = 8 * KIB / max64(s->out.length * s->out.parts * p->kernel->bytes, p->buffer_bytes[0] + p->buffer_bytes[1]);
+    /* Short lines go through each step together, which shares its call and overlaps their
+     * latencies. Rader's algorithm has only one carry. */
+    const int64_t fit = 8 * KIB /
+                        max64(s->out.length * s->out.parts * p->kernel->bytes,
+                              p->buffer_bytes[0] + p->buffer_bytes[1]);
     if (!p->carries && fit >= 8)
         s->together = max64(1, min64(fit, s->loop[0].size));
     p->cost -= (1 - 1 / (double)s->together) * fmin(p->cost / 2, 150);
@@ -128,10 +130,12 @@ static void build_columns(struct builder *b, struct stage *s, const struct task 
     const double ragged = s->loop[0].size % k->lanes ? 60.0 / (double)(vectors + 1) : 0;
     s->together = width * k->lanes;
     s->program = (struct program){
-        .form = LANES_FORM, .kernel = k, .method = "mixed radix",
-        .cost = weight_of(k) * (double)t->n * (mla_lane_fft_cost(b, k, t->n) + (k->paired ? 0 : 6) + ragged),
+        .form = LANES_FORM,
+        .kernel = k,
+        .method = "mixed radix",
+        .cost = weight_of(k) * (double)t->n *
+                (mla_lane_fft_cost(b, k, t->n) + (k->paired ? 0 : 6) + ragged),
         .buffer_bytes = {width * s->in_walk.buffer_pitch, ragged ? s->in_walk.buffer_pitch : 0}};
-    if (getenv("FP") && k->paired != atoi(getenv("FP"))) s->program.cost *= 10; // TEMP
     s->columns = mla_plan_lane_fft(b, k, t->n, true, t->scale);
 }
 
@@ -161,7 +165,9 @@ static void build(struct builder *b, struct stage *s, const struct task *t, stru
     s->cost = INFINITY;
     if (way.how == BY_COLUMNS ? !is_in_columns(s, k) : k->paired)
         return;
-    (way.how == BY_LINE ? build_line : way.how == BY_COLUMNS ? build_columns : build_lanes)(b, s, t);
+    (way.how == BY_LINE      ? build_line
+     : way.how == BY_COLUMNS ? build_columns
+                             : build_lanes)(b, s, t);
 
     int64_t others = 1;
     for (int i = 1; i < s->loops; i++)
@@ -170,9 +176,11 @@ static void build(struct builder *b, struct stage *s, const struct task *t, stru
     const int64_t copies = way.how == BY_LINE ? s->together : 1;
     const int64_t line_bytes = s->out.length * s->out.parts * k->bytes;
     s->prefetches = way.how == BY_LINE && is_dense(&s->in, k) && is_dense(&s->out, k) &&
-                    line_bytes <= 32 * KIB && first.size * others > b->context->cpu.l2_bytes / line_bytes;
+                    line_bytes <= 32 * KIB &&
+                    first.size * others > b->context->cpu.l2_bytes / line_bytes;
     s->units = div_up(first.size, s->together) * others;
-    s->buffer_bytes = CARRY_BYTES + copies * (s->program.buffer_bytes[0] + s->program.buffer_bytes[1]);
+    s->buffer_bytes =
+        CARRY_BYTES + copies * (s->program.buffer_bytes[0] + s->program.buffer_bytes[1]);
 
     /* Lanes may not take much more memory than their lines do. */
     const int64_t allowed = 60 * KIB + min64(first.size * others, 64) * line_bytes * 2;
@@ -185,15 +193,16 @@ static void plan_stage(struct builder *b, struct stage *s, const struct task *t)
     struct way best = {BY_LINE, 0, widest};
     double least = INFINITY;
     for (int i = -1; i < 2 * s->loops; i++)
-        for (const struct fft_kernel *k = widest; k; k = mla_next_fft_kernel(b->context, k->type, k)) {
+        for (const struct fft_kernel *k = widest; k;
+             k = mla_next_fft_kernel(b->context, k->type, k)) {
             const struct way way = {i < 0 ? BY_LINE : i % 2 ? BY_LANES : BY_COLUMNS, i / 2, k};
             const int64_t lines = s->loop[way.loop].size;
-            if (way.how != BY_LINE && ((lines == 1 && t->n > LARGEST_RADIX) ||
-                                       (k->lanes < widest->lanes && !k->paired && lines >= 4 * (int64_t)widest->lanes)))
+            if (way.how != BY_LINE &&
+                ((lines == 1 && t->n > LARGEST_RADIX) ||
+                 (k->lanes < widest->lanes && !k->paired && lines >= 4 * (int64_t)widest->lanes)))
                 continue; /* it cannot win */
             struct stage trial = *s;
             build(&(struct builder){.context = b->context}, &trial, t, way);
-            if (getenv("FF") && (int)way.how != atoi(getenv("FF"))) trial.cost *= 100; // TEMP
             if (trial.cost < least) {
                 least = trial.cost;
                 best = way;
@@ -230,7 +239,8 @@ static int64_t make_dense(mulacc_tensor *t) {
         elements *= t->size[axis];
         t->stride[axis] = 1;
         for (int other = 0; other < t->rank; other++) {
-            const int64_t nearer = abs64(byte_stride(&like, axis)) - abs64(byte_stride(&like, other));
+            const int64_t nearer =
+                abs64(byte_stride(&like, axis)) - abs64(byte_stride(&like, other));
             if (nearer > 0 || (nearer == 0 && other > axis))
                 t->stride[axis] *= t->size[other];
         }
@@ -238,39 +248,59 @@ static int64_t make_dense(mulacc_tensor *t) {
     return round_up(elements * type_bytes(t->type), CACHE_LINE);
 }
 
-mulacc_status mla_fft_plan(const mulacc_context *context, const struct fft_problem *p,
-                           mulacc_fft_plan **result) {
+/* Without a pool, `stages` is one stage, which each overwrites. */
+static void plan_stages(struct builder *b, mulacc_fft_plan *plan, struct stage *stages) {
+    const struct fft_problem *p = &plan->problem;
     int axes[MULACC_MAX_RANK];
-    const int count = p->empty ? 0 : order_axes(p, axes);
-
-    struct pool pool = {context->allocator, NULL, 0};
-    struct builder b = {.context = context, .pool = &pool,
-                        .kernel = mla_next_fft_kernel(context, real_type(p->in.type), NULL)};
-    mulacc_fft_plan *plan = mla_pool_allocate(&b, (int64_t)(sizeof *plan + count * sizeof plan->stage[0]));
-    if (!plan)
-        return b.status;
-    *plan = (mulacc_fft_plan){.features = b.kernel->features, .problem = *p, .count = count};
+    const int count = plan->count = p->empty ? 0 : order_axes(p, axes);
 
     /* A real output has no room for the spectrum, and the input must be kept. */
     mulacc_tensor array[ARRAYS] = {p->in, p->out, is_complex(p->in.type) ? p->in : p->out};
-    const bool stages = count > 1 && (p->staged || (p->halved >= 0 && is_complex(p->in.type)));
-    plan->staging_bytes = stages ? make_dense(&array[STAGING_ARRAY]) : 0;
+    const bool staged = count > 1 && (p->staged || (p->halved >= 0 && is_complex(p->in.type)));
+    plan->staging_bytes = staged ? make_dense(&array[STAGING_ARRAY]) : 0;
 
-    for (int i = 0; i < count && !b.status; i++) {
-        struct stage *s = &plan->stage[i];
-        *s = (struct stage){.from = i ? s[-1].to : IN_ARRAY,
-                            .to = stages && i < count - 1 ? STAGING_ARRAY : OUT_ARRAY};
-        const int axis = axes[i];
-        s->in = lines_along(&array[s->from], axis);
-        s->out = lines_along(&array[s->to], axis);
-        find_loops(s, &array[s->from], &array[s->to], axis);
-        const struct task t = {p->params.kind[axis], s->in.parts == 1 ? s->in.length : s->out.length,
+    for (int i = 0, from = IN_ARRAY; i < count && !b->status; i++) {
+        struct stage *s = b->pool ? &stages[i] : stages;
+        const int axis = axes[i], to = staged && i < count - 1 ? STAGING_ARRAY : OUT_ARRAY;
+        *s = (struct stage){.from = from,
+                            .to = to,
+                            .in = lines_along(&array[from], axis),
+                            .out = lines_along(&array[to], axis)};
+        find_loops(s, &array[from], &array[to], axis);
+        const struct task t = {p->params.kind[axis],
+                               s->in.parts == 1 ? s->in.length : s->out.length,
                                p->params.orthogonal, i == count - 1 ? p->params.scale : 1};
-        plan_stage(&b, s, &t);
+        plan_stage(b, s, &t);
         plan->cost += s->cost;
         plan->serial_bytes = max64(plan->serial_bytes,
                                    plan->staging_bytes + s->buffer_bytes + s->program.local_bytes);
+        from = to;
     }
+}
+
+int64_t mla_fft_serial_bytes(const struct cpu *cpu, const struct fft_problem *p) {
+    const mulacc_context context = {.cpu = *cpu};
+    struct builder b = {.context = &context,
+                        .kernel = mla_next_fft_kernel(&context, real_type(p->in.type), NULL)};
+    mulacc_fft_plan plan = {.problem = *p};
+    struct stage stage;
+    plan_stages(&b, &plan, &stage);
+    return plan.serial_bytes;
+}
+
+mulacc_status mla_fft_plan(const mulacc_context *context, const struct fft_problem *p,
+                           mulacc_fft_plan **result) {
+    struct pool pool = {context->allocator, NULL, 0};
+    struct builder b = {.context = context,
+                        .pool = &pool,
+                        .kernel = mla_next_fft_kernel(context, real_type(p->in.type), NULL)};
+    const int count = order_axes(p, (int[MULACC_MAX_RANK]){0});
+    mulacc_fft_plan *plan =
+        mla_pool_allocate(&b, (int64_t)(sizeof *plan + count * sizeof plan->stage[0]));
+    if (!plan)
+        return b.status;
+    *plan = (mulacc_fft_plan){.features = b.kernel->features, .problem = *p};
+    plan_stages(&b, plan, plan->stage);
     if (b.status) {
         mla_pool_release(pool);
         return b.status;

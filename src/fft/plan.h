@@ -26,8 +26,8 @@ struct stage {
     double cost;
     bool prefetches; /* each line, while the one before is transformed */
 
-    /* Adjacent complex columns go straight into the first pass and out of the last. The program then
-     * has no steps, and the second buffer holds a last vector that is not full. */
+    /* Adjacent complex columns go straight into the first pass and out of the last. The program
+     * then has no steps, and the second buffer holds a last vector that is not full. */
     struct lane_fft columns;
     struct walk in_walk, out_walk;
 
@@ -47,6 +47,9 @@ struct mulacc_fft_plan {
 /* plan.c */
 mulacc_status mla_fft_plan(const mulacc_context *context, const struct fft_problem *problem,
                            mulacc_fft_plan **plan);
+
+/* What that plan's would be. */
+int64_t mla_fft_serial_bytes(const struct cpu *cpu, const struct fft_problem *problem);
 
 /* run.c: what a run on at most `threads` threads needs; and the run, in scratch that has that. */
 struct scratch mla_fft_scratch(const mulacc_fft_plan *plan, int threads);

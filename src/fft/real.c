@@ -1,19 +1,19 @@
 /* Transforms between reals and half of their spectrum.
  *
  * An even number of reals is transformed as half as many complex numbers. An odd number becomes as
- * many complex ones: pairing two lines would be twice as fast, but would mix their errors and NaNs. */
+ * many complex ones: pairing two lines would be twice as fast, but would mix their errors and NaNs.
+ */
 #include <math.h>
-#include <stdlib.h>
 
 #include "fft/table.h"
 
-void mla_add_mix(struct builder *b, const struct run *runs, int count, int64_t out_reals) {
+void mla_add_mix(struct builder *b, const struct braid *braids, int count, int64_t out_reals) {
     const double cost = b->program->form == LINE ? 4.0 * b->kernel->lanes : 5;
     struct step *step = mla_add_step(b, steps_of(b)->mix, out_reals, false, cost);
-    struct run *kept = mla_pool_allocate(b, count * (int64_t)sizeof *kept);
+    struct braid *kept = mla_pool_allocate(b, count * (int64_t)sizeof *kept);
     for (int i = 0; kept && i < count; i++)
-        if (runs[i].count > 0)
-            kept[step->n++] = runs[i];
+        if (braids[i].count > 0)
+            kept[step->n++] = braids[i];
     step->table = kept;
 }
 
@@ -22,7 +22,7 @@ static void add_fold(struct builder *b, int64_t n, int sign, bool unfolds) {
     const struct fft_kernel *const widest = b->kernel;
     const bool line = b->program->form == LINE;
     const int64_t half = n / 2;
-    while (b->kernel && line && (half < b->kernel->lanes || (getenv("FP") && b->kernel->paired != atoi(getenv("FP"))))) // TEMP
+    while (b->kernel && line && half < b->kernel->lanes)
         b->kernel = mla_next_fft_kernel(b->context, widest->type, b->kernel);
     if (b->kernel) {
         const int lanes = line ? b->kernel->lanes : 1;
@@ -32,7 +32,8 @@ static void add_fold(struct builder *b, int64_t n, int sign, bool unfolds) {
         if (mla_table_open(b, &t, half, 4 * n))
             for (int64_t v = 0; v * lanes < half; v++)
                 for (int lane = 1; lane <= lanes; lane++)
-                    add_root(&t, (unfolds ? n : -n) - 2 * sign * (vector_start(v, lanes, half) + lane));
+                    add_root(&t,
+                             (unfolds ? n : -n) - 2 * sign * (vector_start(v, lanes, half) + lane));
         step->table = mla_table_close(&t, if_line(b));
         step->n = n;
     } else {
@@ -47,11 +48,11 @@ void mla_add_real_to_complex(struct builder *b, int64_t n, int sign, double scal
         add_fold(b, n / 2, sign, true);
         return;
     }
-    const struct run widen[] = {copy_of(n, (struct strand){0, 1, 1}, (struct strand){0, 2, 1}),
-                                zeros_at(n, 1, 2)};
-    const struct run cut[] = {copy_of(1, (struct strand){0, 1, 1}, (struct strand){0, 1, 1}),
-                              zeros_at(1, 1, 1),
-                              copy_of(n - 1, (struct strand){2, 1, 1}, (struct strand){2, 1, 1})};
+    const struct braid widen[] = {copy_of(n, (struct strand){0, 1, 1}, (struct strand){0, 2, 1}),
+                                  zeros_at(n, 1, 2)};
+    const struct braid cut[] = {copy_of(1, (struct strand){0, 1, 1}, (struct strand){0, 1, 1}),
+                                zeros_at(1, 1, 1),
+                                copy_of(n - 1, (struct strand){2, 1, 1}, (struct strand){2, 1, 1})};
     mla_add_mix(b, widen, COUNT(widen), 2 * n);
     mla_add_complex(b, n, sign, scale);
     mla_add_mix(b, cut, COUNT(cut), n + 1);
@@ -63,12 +64,12 @@ void mla_add_complex_to_real(struct builder *b, int64_t n, int sign, double scal
         mla_add_complex(b, n / 2, sign, scale);
         return;
     }
-    const struct run mirror[] = {
+    const struct braid mirror[] = {
         copy_of(1, (struct strand){0, 1, 1}, (struct strand){0, 1, 1}), zeros_at(1, 1, 1),
         copy_of(n - 1, (struct strand){2, 1, 1}, (struct strand){2, 1, 1}),
         copy_of(n / 2, (struct strand){2, 2, 1}, (struct strand){2 * n - 2, -2, 1}),
         copy_of(n / 2, (struct strand){3, 2, 1}, (struct strand){2 * n - 1, -2, -1})};
-    const struct run narrow = copy_of(n, (struct strand){0, 2, 1}, (struct strand){0, 1, 1});
+    const struct braid narrow = copy_of(n, (struct strand){0, 2, 1}, (struct strand){0, 1, 1});
     mla_add_mix(b, mirror, COUNT(mirror), 2 * n);
     mla_add_complex(b, n, sign, scale);
     mla_add_mix(b, &narrow, 1, n);

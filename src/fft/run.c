@@ -5,8 +5,8 @@
 #include "fft/plan.h"
 #include "runtime/parallel.h"
 
-/* In vector instructions, of which a microsecond has some 8000. Handing a line to another core costs
- * about as much as a pass, so one line needs more work to gain. */
+/* In vector instructions, of which a microsecond has some 8000. Handing a line to another core
+ * costs about as much as a pass, so one line needs more work to gain. */
 enum { TASK_COST = 50000, PARALLEL_COST = 150000, PARALLEL_LINE_COST = 600000 };
 
 enum sharing { SERIAL, BY_LINES, BY_STEPS };
@@ -46,7 +46,8 @@ struct job {
 
 static struct range range_of(int64_t task, int64_t tasks, int64_t units) {
     const int64_t each = units / tasks, more = units % tasks;
-    return (struct range){task * each + min64(task, more), (task + 1) * each + min64(task + 1, more)};
+    return (struct range){task * each + min64(task, more),
+                          (task + 1) * each + min64(task + 1, more)};
 }
 
 static void step_task(const void *data, int64_t task, void *memory) {
@@ -60,9 +61,10 @@ static void share_steps(const struct program *p, char *const buffer[4], char *ca
                         const struct scratch *team) {
     for (const struct step *step = p->step; step < p->step + p->count; step++) {
         const int64_t most = div_up(step->units, max64(1, step->walk.width));
-        const struct job job = {.tasks = min64(most, 4 * (int64_t)team->threads),
-                                .step = step,
-                                .places = {buffer[step->from], buffer[step->to], carry, NULL, .lines = 1}};
+        const struct job job = {
+            .tasks = min64(most, 4 * (int64_t)team->threads),
+            .step = step,
+            .places = {buffer[step->from], buffer[step->to], carry, NULL, .lines = 1}};
         mla_parallel(team, job.tasks, step_task, &job);
     }
 }
@@ -99,9 +101,10 @@ static void run_columns(const struct stage *s, char *const buffer[4], int64_t co
 
 static void run_lines(const struct stage *s, char *const buffer[4], char *local, int64_t count) {
     const struct program *p = &s->program;
-    const ptrdiff_t apart[4] = {p->buffer_bytes[0], p->buffer_bytes[1], s->loop[0].in, s->loop[0].out};
+    const ptrdiff_t apart[4] = {p->buffer_bytes[0], p->buffer_bytes[1], s->loop[0].in,
+                                s->loop[0].out};
     for (const struct step *step = p->step; step < p->step + p->count; step++) {
-        struct places at = {buffer[step->from], buffer[step->to], NULL, local,
+        struct places at = {buffer[step->from],           buffer[step->to],  NULL,           local,
                             step->takes_many ? count : 1, apart[step->from], apart[step->to]};
         for (int64_t done = 0; done < count; done += at.lines) {
             at.in = buffer[step->from] + done * at.in_apart;
@@ -111,7 +114,8 @@ static void run_lines(const struct stage *s, char *const buffer[4], char *local,
     }
 }
 
-/* A transform reads and writes a line in bursts, with which the hardware's prefetcher falls behind. */
+/* A transform reads and writes a line in bursts, with which the hardware's prefetcher falls behind.
+ */
 static void prefetch_line(const struct lines *l, const char *line) {
     for (ptrdiff_t at = 0; at < l->length * l->along; at += CACHE_LINE)
         __builtin_prefetch(line + at, 0, 2);
@@ -122,7 +126,9 @@ static void run_units(const struct job *job, struct range units, char *buffers, 
     const struct program *p = &s->program;
     const struct loop first = s->loop[0];
     const int64_t along = div_up(first.size, s->together);
-    char *buffer[4] = {buffers + CARRY_BYTES, buffers + CARRY_BYTES + p->buffer_bytes[0] * (p->form == LINE ? s->together : 1)};
+    char *buffer[4] = {buffers + CARRY_BYTES,
+                       buffers + CARRY_BYTES +
+                           p->buffer_bytes[0] * (p->form == LINE ? s->together : 1)};
     for (int64_t unit = units.begin; unit < units.end;) {
         char *in = job->in, *out = job->out;
         int64_t rest = unit / along;
@@ -167,10 +173,12 @@ static struct job job_of(const struct stage *s, const void *in, void *out, char 
 void mla_fft_run_serially(const mulacc_fft_plan *plan, const void *in, void *out, char *memory) {
     const struct stage *s = plan->stage;
     char *const buffers = memory + plan->staging_bytes;
-    if (plan->count == 1 && s->loop[0].size == 1 && s->program.form == LINE) { /* with no division */
+    if (plan->count == 1 && s->loop[0].size == 1 &&
+        s->program.form == LINE) { /* with no division */
         char *const first = buffers + CARRY_BYTES;
-        run_program(&s->program, (char *[]){first, first + s->program.buffer_bytes[0], (char *)in, out},
-                    buffers, buffers + s->buffer_bytes);
+        run_program(&s->program,
+                    (char *[]){first, first + s->program.buffer_bytes[0], (char *)in, out}, buffers,
+                    buffers + s->buffer_bytes);
         return;
     }
     for (; s < plan->stage + plan->count; s++) {
@@ -179,16 +187,19 @@ void mla_fft_run_serially(const mulacc_fft_plan *plan, const void *in, void *out
     }
 }
 
-void mla_fft_run(const mulacc_fft_plan *plan, const void *in, void *out, const struct scratch *team) {
+void mla_fft_run(const mulacc_fft_plan *plan, const void *in, void *out,
+                 const struct scratch *team) {
     char *const buffers = team->shared + plan->staging_bytes;
     for (const struct stage *s = plan->stage; s < plan->stage + plan->count; s++) {
         const enum sharing sharing = sharing_of(s, team->threads);
         struct job job = job_of(s, in, out, team->shared);
         job.team = sharing == BY_STEPS ? team : NULL;
-        job.tasks = min64(min64(s->units, 8 * (int64_t)team->threads), (int64_t)(s->cost / TASK_COST));
+        job.tasks =
+            min64(min64(s->units, 8 * (int64_t)team->threads), (int64_t)(s->cost / TASK_COST));
         if (sharing == BY_LINES)
             mla_parallel(team, job.tasks, lines_task, &job);
         else
-            run_units(&job, (struct range){0, s->units}, buffers, team->shared + team->shared_bytes);
+            run_units(&job, (struct range){0, s->units}, buffers,
+                      team->shared + team->shared_bytes);
     }
 }

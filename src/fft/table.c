@@ -1,8 +1,8 @@
 /* Tables of complex numbers, and roots of unity to within about half an ulp of a double.
  *
- * An angle is reduced to the first octant in integers. It is then a coarse angle, whose root is known
- * to long double's precision, plus a fine one so small that double arithmetic adds no error. So a
- * table of n roots costs 2 sqrt(n) calls of libm. */
+ * An angle is reduced to the first octant in integers. It is then a coarse angle, whose root is
+ * known to long double's precision, plus a fine one so small that double arithmetic adds no error.
+ * So a table of n roots costs 2 sqrt(n) calls of libm. */
 #include "fft/table.h"
 
 #include <math.h>
@@ -36,7 +36,8 @@ static bool prepare_roots(struct builder *b, struct table *t) {
 }
 
 bool mla_table_open(struct builder *b, struct table *t, int64_t count, int64_t order) {
-    *t = (struct table){.bytes = b->kernel->bytes, .order = order, .scaffold = {b->context->allocator}};
+    *t = (struct table){
+        .bytes = b->kernel->bytes, .order = order, .scaffold = {b->context->allocator}};
     t->data = mla_pool_allocate(b, round_up(count + 1, WIDEST_LANES) * 2 * t->bytes);
     if (t->data && order && !prepare_roots(b, t))
         t->data = NULL;

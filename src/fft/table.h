@@ -19,8 +19,8 @@ struct table {
     struct number *fine, *coarse;
 };
 
-/* Makes room for `count` numbers and a vector's padding. Roots will be of this order, if it is not 0.
- * Returns false, and leaves `data` NULL, if the builder allocates nothing. */
+/* Makes room for `count` numbers and a vector's padding. Roots will be of this order, if it is not
+ * 0. Returns false, and leaves `data` NULL, if the builder allocates nothing. */
 bool mla_table_open(struct builder *b, struct table *table, int64_t count, int64_t order);
 
 /* exp(-2 pi i index / order), for any index. */

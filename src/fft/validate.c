@@ -1,5 +1,6 @@
 /* The rules for a transform's arguments. */
 #include "fft/problem.h"
+#include "runtime/context.h"
 #include "runtime/error.h"
 #include "runtime/tensor.h"
 
@@ -28,20 +29,21 @@ static mulacc_status check_kinds(struct fft_problem *p) {
         if (!kind[axis])
             continue;
         if (kind[axis] < 0 || kind[axis] > MULACC_FFT_HARTLEY)
-            return FAIL(MULACC_ERROR_ARGUMENT, "params.kind[%d] is %d, which is no MULACC_FFT_ value",
-                        axis, kind[axis]);
+            return FAIL(MULACC_ERROR_ARGUMENT,
+                        "params.kind[%d] is %d, which is no MULACC_FFT_ value", axis, kind[axis]);
         if (axis >= p->in.rank)
-            return FAIL(MULACC_ERROR_ARGUMENT, "params.kind[%d] is set, but in has only %d axes", axis,
-                        p->in.rank);
+            return FAIL(MULACC_ERROR_ARGUMENT, "params.kind[%d] is set, but in has only %d axes",
+                        axis, p->in.rank);
         if (!reals && kind[axis] > MULACC_FFT_INVERSE)
-            return FAIL(MULACC_ERROR_TYPE,
-                        "params.kind[%d] is %d, which is from reals to reals, but in is %s and out is %s",
-                        axis, kind[axis], type_name(p->in.type), type_name(p->out.type));
+            return FAIL(
+                MULACC_ERROR_TYPE,
+                "params.kind[%d] is %d, which is from reals to reals, but in is %s and out is %s",
+                axis, kind[axis], type_name(p->in.type), type_name(p->out.type));
         last = axis;
     }
     if (last < 0)
-        return FAIL(MULACC_ERROR_ARGUMENT, "no axis of the %d in `in` is transformed: set params.kind",
-                    p->in.rank);
+        return FAIL(MULACC_ERROR_ARGUMENT,
+                    "no axis of the %d in `in` is transformed: set params.kind", p->in.rank);
     p->halved = is_complex(p->in.type) == is_complex(p->out.type) ? -1 : last;
     if (p->params.orthogonal & ~1)
         return FAIL(MULACC_ERROR_ARGUMENT, "params.orthogonal is %d; it must be 0 or 1",
@@ -55,7 +57,8 @@ static mulacc_status check_sizes(struct fft_problem *p) {
     mulacc_tensor expected = *whole;
     bool matches = whole->rank == other->rank;
     for (int axis = 0; axis < whole->rank; axis++) {
-        const int64_t n = whole->size[axis], least = p->params.kind[axis] == MULACC_FFT_DCT1 ? 2 : 1;
+        const int64_t n = whole->size[axis],
+                      least = p->params.kind[axis] == MULACC_FFT_DCT1 ? 2 : 1;
         if (p->params.kind[axis] && (n < least || n > INT64_C(1) << MULACC_FFT_LOG2_LIMIT))
             return FAIL(MULACC_ERROR_ARGUMENT,
                         "the length along axis %d is %lld; it must be %lld to 2^%d", axis,
@@ -99,6 +102,15 @@ mulacc_status mla_fft_validate(const mulacc_tensor *in, const mulacc_tensor *out
     return MULACC_OK;
 }
 
+mulacc_status mla_fft_read_options(const mulacc_options *given, mulacc_options *options) {
+    TRY(mla_read_options(given, options));
+    if (options->flags & MULACC_REPRODUCIBLE)
+        return FAIL(
+            MULACC_ERROR_UNSUPPORTED,
+            "options.flags has MULACC_REPRODUCIBLE, but this operator's bits depend on the CPU");
+    return MULACC_OK;
+}
+
 mulacc_status mla_fft_check_data(const struct fft_problem *p, const void *in, void *out) {
     mulacc_tensor read = p->in, written = p->out;
     struct operand from, to;
@@ -111,8 +123,9 @@ mulacc_status mla_fft_check_data(const struct fft_problem *p, const void *in, vo
     if (in == out && p->in_place_fits) /* a line's spectrum is longer than the line */
         return p->halved >= 0 && is_complex(read.type) ? mla_check_self_overlap(&from) : MULACC_OK;
     if (mla_check_disjoint(&to, &from))
-        return FAIL(MULACC_ERROR_ARGUMENT,
-                    "out partly overlaps in; they must share no element, or else have the same data "
-                    "pointer and layout");
+        return FAIL(
+            MULACC_ERROR_ARGUMENT,
+            "out partly overlaps in; they must share no element, or else have the same data "
+            "pointer and layout");
     return MULACC_OK;
 }

@@ -20,7 +20,8 @@ int64_t mla_workspace_bytes(const struct scratch *scratch);
 /* Secures the shared part and the calling thread's. After this the call cannot fail. */
 mulacc_status mla_acquire_scratch(struct scratch *scratch, const mulacc_options *options);
 
-/* Frees the calling thread's arena if it is too large to keep. For calls whose scratch has no bound. */
+/* Frees the calling thread's arena if it is too large to keep. For calls whose scratch has no
+ * bound. */
 void mla_trim_scratch(void);
 
 /* The part of the team's thread number `thread`, which must be the one that asks. Returns false if

@@ -13,7 +13,8 @@ struct operand {
     uintptr_t begin, end; /* the bytes that its elements span; equal if it has none */
 };
 
-/* Checks all that can be said of one tensor alone, which is not complex. Offsets in bytes then fit in 62 bits. */
+/* Checks all that can be said of one tensor alone, which is not complex. Offsets in bytes then fit
+ * in 62 bits. */
 mulacc_status mla_check_tensor(const char *name, const mulacc_tensor *tensor,
                                struct operand *operand);
 

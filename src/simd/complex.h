@@ -1,8 +1,9 @@
 /* Vectors of CLANES complex numbers, held in one of two ways.
  *
  * Split, the real and the imaginary parts have a register each, and arithmetic needs no shuffle.
- * Paired, which the build asks for with PAIRED, they alternate in one register as they do in callers'
- * memory: nothing is shuffled on the way in or out, and a butterfly needs half the registers.
+ * Paired, which the build asks for with PAIRED, they alternate in one register as they do in
+ * callers' memory: nothing is shuffled on the way in or out, and a butterfly needs half the
+ * registers.
  *
  *   c_load, c_store, and their _part    interleaved memory
  *   c_load_own, c_store_own             memory that is laid out as the registers are

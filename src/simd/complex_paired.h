@@ -12,7 +12,9 @@ INLINE cvec c_load(const char *from) { return v_load(from); }
 INLINE void c_store(char *to, cvec x) { v_store(to, x); }
 INLINE cvec c_load_own(const char *from) { return v_load(from); }
 INLINE void c_store_own(char *to, cvec x) { v_store(to, x); }
-INLINE cvec c_load_part(const char *from, int count) { return v_load_part(from, v_first(2 * count)); }
+INLINE cvec c_load_part(const char *from, int count) {
+    return v_load_part(from, v_first(2 * count));
+}
 INLINE void c_store_part(char *to, int count, cvec x) { v_store_part(to, v_first(2 * count), x); }
 
 INLINE vec v_alternating(const real even, const real odd) {
@@ -24,7 +26,9 @@ INLINE vec v_alternating(const real even, const real odd) {
 }
 
 /* Not vpermilps, which Intel's newer cores run on fewer ports than vshufps. */
-INLINE cvec c_swap(cvec x) { return X86(shuffle)(x, x, REAL_BITS == 64 ? 0x55 >> (8 - LANES) : 0xb1); }
+INLINE cvec c_swap(cvec x) {
+    return X86(shuffle)(x, x, REAL_BITS == 64 ? 0x55 >> (8 - LANES) : 0xb1);
+}
 
 INLINE struct twiddle c_twiddles(const char *from) {
 #if REAL_BITS == 64
@@ -44,7 +48,8 @@ INLINE cvec c_add_times(cvec a, const real factor, const int quarters, cvec b) {
     const real f = quarters & 2 ? -factor : factor;
     if (quarters % 2 == 0)
         return v_add_times(a, f, b);
-    return f < 0 ? v_fma(-c_swap(b), v_alternating(-f, f), a) : v_fma(c_swap(b), v_alternating(f, -f), a);
+    return f < 0 ? v_fma(-c_swap(b), v_alternating(-f, f), a)
+                 : v_fma(c_swap(b), v_alternating(f, -f), a);
 }
 
 INLINE cvec c_reverse(cvec x) {

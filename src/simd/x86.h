@@ -6,7 +6,9 @@ INLINE vec v_splat(real x) { return X86(set1)(x); }
 INLINE vec v_fma(vec a, vec b, vec c) { return X86(fmadd)(a, b, c); }
 /* Given the intrinsic, GCC reorders an unrolled loop until its sums spill. */
 INLINE vec v_accumulate(vec sum, vec a, vec b) {
-#if REAL_BITS == 64
+#if !defined(__FMA__) /* a test's stand-in for the intrinsics */
+    sum = v_fma(a, b, sum);
+#elif REAL_BITS == 64
     __asm__ volatile("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
 #else
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));

@@ -60,6 +60,9 @@ Test(conv_refused, an_algorithm_that_does_not_fit) {
         c.params.algorithm = algorithms[i];
         refused(&c, MULACC_ERROR_UNSUPPORTED, "[4, 6, 3, 5]");
     }
+    c.params.algorithm = MULACC_CONV_FFT;
+    c.p.options.flags = MULACC_REPRODUCIBLE;
+    refused(&c, MULACC_ERROR_UNSUPPORTED, "reproducible");
     c = valid(MULACC_S8);
     c.params.algorithm = MULACC_CONV_PLANAR;
     refused(&c, MULACC_ERROR_UNSUPPORTED, "floats");

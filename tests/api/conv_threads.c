@@ -12,6 +12,7 @@ static const struct {
     {1, 96, 20, 80, 1, 1, MULACC_CONV_DEFAULT},    {1, 70, 30, 70, 5, 70, MULACC_CONV_DEFAULT},
     {1, 64, 30, 64, 3, 16, MULACC_CONV_DEFAULT},   {1, 12, 70, 2, 3, 1, MULACC_CONV_DEFAULT},
     {1, 40, 30, 70, 3, 1, MULACC_CONV_WINOGRAD_4}, {3, 24, 15, 40, 3, 1, MULACC_CONV_WINOGRAD_2},
+    {1, 20, 40, 36, 7, 2, MULACC_CONV_FFT},
 };
 
 static convolution layer(int i, mulacc_type type, layout order) {

@@ -1,6 +1,7 @@
 /* What the library asks of the system: allocations that fail, and calls that need none. */
 #include "callers.h"
 #include "support/convolution.h"
+#include "support/signals.h"
 
 #include <dirent.h>
 #include <linux/filter.h>
@@ -146,6 +147,55 @@ Test(no_memory, at_each_step_of_a_convolution_and_none_is_needed_once_it_has_a_p
     assert_ok(convolution_run(&c.p));
     cr_assert(allocations == 0 && all_equal(&c.p.out, 72));
     mulacc_conv_plan_destroy(plan);
+}
+
+static mulacc_status spectral_call(int which, const mulacc_tensor *x, const mulacc_tensor *out) {
+    const mulacc_tensor taps = mulacc_vector(x->data, x->type, 600),
+                        image = {x->data, MULACC_F32, 3, NULL, {1, 2, 40}, {0, 40, 1}};
+    const mulacc_tensor sum = {out->data, MULACC_F32, 3, NULL, {1, 1, 1}, {0}};
+    const mulacc_tensor window = mulacc_vector(x->data, MULACC_F32, 16),
+                        frames = mulacc_matrix(out->data, x->type, 70, 16);
+    mulacc_conv_params by_fft = MULACC_CONV_PARAMS_INIT;
+    by_fft.algorithm = MULACC_CONV_FFT;
+    mulacc_fir *fir = NULL;
+    const mulacc_status status =
+        which < 2 ? mulacc_fft(NULL, x, out, NULL, NULL)
+        : which == 2
+            ? mulacc_signal_convolve(
+                  NULL, &taps, x, &(mulacc_tensor){out->data, x->type, 1, NULL, {600}, {1}},
+                  &(mulacc_signal_params){sizeof(mulacc_signal_params), MULACC_SIGNAL_FFT,
+                                          MULACC_SIGNAL_SAME, 1, 0},
+                  NULL)
+        : which == 3 ? mulacc_fir_create(NULL, &taps, MULACC_SIGNAL_FFT, &fir)
+        : which == 4 ? mulacc_stft(NULL, x, &window, &frames, NULL, NULL)
+                     : mulacc_conv(NULL, &image, &image, &sum, &by_fft, NULL, NULL);
+    mulacc_fir_destroy(fir);
+    return status;
+}
+
+/* Rader's algorithm, Bluestein's, and each operator that makes plans. The sanitizer sees any leak.
+ */
+Test(no_memory, at_each_step_of_planning_a_transform) {
+    assert_ok(mulacc_set_num_threads(1));
+    for (int which = 0; which < 6; which++) {
+        const mulacc_tensor x =
+            signal_operand(MULACC_CF32, SHAPE(which ? 1319 : 1009), ROW_MAJOR, REALS);
+        const mulacc_tensor out = signal_operand(MULACC_CF32, shape_of(&x), ROW_MAJOR, UNSET);
+        const snapshot before = snapshot_take(&out);
+        int failing = 1;
+        for (;; failing++) {
+            fail_allocations(failing, failing);
+            const mulacc_status status = spectral_call(which, &x, &out);
+            const int attempts = allocations;
+            count_allocations();
+            cr_assert((status == MULACC_OK) == (attempts < failing));
+            if (status == MULACC_OK)
+                break;
+            assert_refused(status, MULACC_ERROR_MEMORY, "bytes");
+            cr_assert(snapshot_holds(&before, NULL));
+        }
+        cr_assert(failing > 4);
+    }
 }
 
 Test(allocation, none_with_a_workspace) {

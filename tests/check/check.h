@@ -2,6 +2,7 @@
 #ifndef TESTS_CHECK_H
 #define TESTS_CHECK_H
 
+#include "fft/kernel.h"
 #include "gemm/kernel.h"
 #include "support/quantized.h"
 
@@ -15,6 +16,9 @@ int check_kernel(const struct gemm_kernel *kernel, check_options given);
 
 /* The same for the convolution kernel that goes with it. */
 int check_conv_kernel(const struct gemm_kernel *kernel, check_options options);
+
+/* The same for an FFT kernel, and the signal kernel that goes with it. */
+int check_fft_kernel(const struct fft_kernel *kernel, check_options options);
 
 /* Billions of operations a second on one thread, with operands in the cache. */
 double time_kernel(const struct gemm_kernel *kernel);

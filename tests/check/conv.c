@@ -55,6 +55,8 @@ int check_conv_kernel(const struct gemm_kernel *kernel, check_options options) {
         context.cpu.l2_bytes = random_between(0, 1) ? MIB : KIB << random_between(2, 7);
         context.threads = ONE_OF(1, 1, 2, 5);
         c.p.context = &context;
+        if (second_choice && family == ONLY_FFT)
+            c.params.algorithm = MULACC_CONV_IMPLICIT;
         c.p.options.flags |= second_choice ? MULACC_REPRODUCIBLE : 0;
         const char *fault = fault_in_workspace(&c, kernel, options.guard_pages, &seen);
         if (fault)

@@ -37,7 +37,8 @@ uint64_t digest(void) {
     for (int i = 0; i < 120; i++) {
         const conv_family family = i % FAMILIES;
         const conv_types types = i / FAMILIES % (CONV_TYPES - (family == FILTER_GRADIENT));
-        convolution c = random_convolution(family == ONLY_GROUPED ? ANY_SHAPE : family, types, 0);
+        convolution c = random_convolution(
+            family == ONLY_GROUPED || family == ONLY_FFT ? ANY_SHAPE : family, types, 0);
         c.p.options.flags |= MULACC_REPRODUCIBLE;
         if (convolution_run(&c.p) != MULACC_OK) {
             fprintf(stderr, "%s\n", mulacc_error_message());

@@ -15,18 +15,36 @@
 #define REPLACED 0
 #endif
 
-static bool check_all(uint32_t features, check_options options) {
+/* Prints the kernel's name, and says whether this run checks it. */
+static bool announce(const char *family, const char *name, uint32_t needs, uint32_t features) {
+    printf("%-5s%-23s", family, name);
+    fflush(stdout);
+    if (needs & ~features)
+        puts("skipped: this CPU lacks its instructions");
+    return !(needs & ~features);
+}
+
+static bool check_transforms(uint32_t features, check_options options) {
     bool passed = true;
+    for (const struct fft_kernel *const *kernel = mla_fft_kernels; *kernel; kernel++) {
+        if ((REPLACED && !((*kernel)->features & CPU_AVX512)) ||
+            !announce("fft", (*kernel)->name, (*kernel)->features,
+                      features | (REPLACED ? CPU_AVX512 : 0)))
+            continue;
+        const int cases = check_fft_kernel(*kernel, options);
+        printf(cases ? "%5d transforms and signal calls passed\n" : "FAILED\n", cases);
+        passed &= cases > 0;
+    }
+    return passed;
+}
+
+static bool check_all(uint32_t features, check_options options) {
+    bool passed = check_transforms(features, options);
     features |= REPLACED;
     for (const struct gemm_kernel *const *kernel = mla_gemm_kernels; *kernel; kernel++) {
-        if (REPLACED && !((*kernel)->features & REPLACED))
+        if ((REPLACED && !((*kernel)->features & REPLACED)) ||
+            !announce("gemm", (*kernel)->name, (*kernel)->features, features))
             continue;
-        printf("%-28s", (*kernel)->name);
-        fflush(stdout);
-        if ((*kernel)->features & ~features) {
-            puts("skipped: this CPU lacks its instructions");
-            continue;
-        }
         const int cases = check_kernel(*kernel, options);
         const int convolutions = cases ? check_conv_kernel(*kernel, options) : 0;
         passed &= convolutions > 0;

@@ -1,4 +1,4 @@
-check_sources = files('conv.c', 'digest.c', 'kernels.c', 'main.c')
+check_sources = files('conv.c', 'digest.c', 'fft.c', 'kernels.c', 'main.c')
 check = executable('mulacc-check', check_sources, dependencies: [support_dep, mulacc_internal_dep])
 test('check', check, suite: 'check', timeout: 600)
 
@@ -18,6 +18,21 @@ if host_machine.cpu_family() == 'x86_64' and not meson.is_cross_build()
       c_args: flags,
       override_options: ['optimization=1', 'debug=false'],
       include_directories: support_include,
+      build_by_default: false,
+    )
+  endforeach
+  # Likewise for all of AVX-512, in the FFT and signal kernels.
+  foreach name : ['avx512_f32', 'avx512_f64', 'avx512_cf32', 'avx512_cf64']
+    flags = ['-DVARIANT=' + name, '-Wno-psabi']
+    foreach flag : variants[name][1]
+      flags += flag.startswith('-D') ? flag : []
+    endforeach
+    stand_ins += static_library(
+      name + '_stand_in',
+      '-DPAIRED' in flags ? variants[name][0] : fft_sources,
+      c_args: flags,
+      override_options: ['optimization=1', 'debug=false'],
+      include_directories: [include_directories('plain_avx512'), support_include],
       build_by_default: false,
     )
   endforeach

@@ -272,3 +272,16 @@ def test_other_refusals():
         mulacc.Conv2d(w, activation="swish")
     with pytest.raises(ValueError, match="w has shape"):
         mulacc.Conv2d(w).update(w[:2])
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "w_shape", "groups"),
+    [((1, 20, 40, 40), (20, 1, 25, 25), 20), ((2, 24, 900), (48, 12, 100), 2)],
+)
+def test_the_fast_mode_takes_an_fft_for_large_kernels(x_shape, w_shape, groups):
+    x, w = random(np.float32, x_shape, w_shape)
+    rank = w.ndim - 2
+    layer = LAYER[rank](w, padding=12, groups=groups, fast=True)
+    assert layer.query(x)["method"] == "fft"
+    close(layer(x), plain(x, w, padding=[(12, 12)] * rank, groups=groups))
+    assert LAYER[rank](w, padding=12, groups=groups).query(x)["method"] != "fft"

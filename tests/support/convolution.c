@@ -70,7 +70,7 @@ static void draw_axis(conv_family family, int i, int64_t room, geometry *g) {
                                     : up_to(is_long     ? 120
                                             : axes == 1 ? 12
                                                         : 8 - 2 * axes + 1);
-    if (!plain && !winograd) {
+    if (!plain && !winograd && family != ONLY_FFT) {
         g->params.dilation[i] = ONE_OF(1, 1, 1, 2, 3, 7);
         g->params.stride[i] = ONE_OF(1, 1, 1, 2, 2, 3, 4);
     }
@@ -100,7 +100,8 @@ static geometry random_geometry(conv_family family, int lanes) {
         g.params.algorithm = MULACC_CONV_IMPLICIT + (int)family - ONLY_IMPLICIT;
     int64_t cg = up_to(random_between(0, 5) ? 20 : 90), kg = up_to(random_between(0, 3) ? 40 : 140);
     const bool free_form = family == ANY_SHAPE || family == FILTER_GRADIENT;
-    if (family == ONLY_DEPTHWISE || (free_form && random_between(0, 4) == 0)) {
+    if (family == ONLY_DEPTHWISE ||
+        ((free_form || family == ONLY_FFT) && random_between(0, 4) == 0)) {
         g.params.groups = up_to(90);
         cg = kg = 1;
     } else if (family == ONLY_GROUPED || (free_form && random_between(0, 4) == 0)) {

@@ -31,6 +31,7 @@ typedef enum {
     ONLY_PLANAR,
     ONLY_WINOGRAD_2,
     ONLY_WINOGRAD_4,
+    ONLY_FFT,
     FILTER_GRADIENT,
     FAMILIES
 } conv_family;

@@ -101,18 +101,17 @@ const char *convolution_fault(const convolution *c) {
                 add_products(&t, c->params.groups, image, met, i / taps, i % taps);
         }
 
-    /* The reference itself sums in f64. Winograd's error comes from a whole square of inputs. */
+    /* The reference itself sums in f64. A fast algorithm's error comes from a whole tile. */
     const int64_t k =
         c->is_gradient ? p->a.size[0] * pixels : taps * p->a.size[1] / c->params.groups;
     const double roundoff = roundoff_of_sums(p, k) * (p->a.type == MULACC_F64 ? 2 : 1);
     mulacc_choice choice;
-    const bool winograd =
-        convolution_query(p, &choice) == MULACC_OK && strstr(choice.method, "winograd");
+    const bool tiled = convolution_query(p, &choice) == MULACC_OK &&
+                       (strstr(choice.method, "winograd") || strstr(choice.method, "fft"));
     const double floor =
-        winograd ? 16 * k * roundoff * largest(t.values[x], &p->a) * largest(t.values[b], &p->b)
-                 : 0;
+        tiled ? 16 * k * roundoff * largest(t.values[x], &p->a) * largest(t.values[b], &p->b) : 0;
     expectation *sums = operand_memory(count * sizeof *sums);
     for (int64_t i = 0; i < count; i++)
-        sums[i] = (expectation){t.sum[i], winograd ? floor : k * roundoff * t.magnitude[i]};
+        sums[i] = (expectation){t.sum[i], tiled ? floor : k * roundoff * t.magnitude[i]};
     return fault_against(p, expect_epilogue(p, sums), convolution_run);
 }

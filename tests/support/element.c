@@ -97,6 +97,11 @@ const element_type *element_of(mulacc_type type) {
         [MULACC_U8] = {"u8", 1, MULACC_F32, 0, 0, 0, 255, load_u8, store_byte},
         [MULACC_S32] = {"s32", 4, MULACC_F32, 0, 0, 0, INT32_MAX, load_s32, store_s32},
         [MULACC_S4] = {"s4", 0, MULACC_F32, 0, 0, 0, 7, NULL, NULL},
+        /* These load and store only the real part. */
+        [MULACC_CF32] = {"cf32", 8, MULACC_F32, 0x1p-24, FLT_TRUE_MIN, FLT_MIN, FLT_MAX, load_f32,
+                         store_f32},
+        [MULACC_CF64] = {"cf64", 16, MULACC_F64, 0x1p-53, DBL_TRUE_MIN, DBL_MIN, DBL_MAX, load_f64,
+                         store_f64},
         [MULACC_U4] = {"u4", 0, MULACC_F32, 0, 0, 0, 15, NULL, NULL},
     };
     return &table[type];

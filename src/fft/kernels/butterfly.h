@@ -56,7 +56,8 @@ INLINE void odd_dft(const int p, cvec *x) {
         for (int j = 1; 2 * j < p; j++) {
             even = c_add_times(even, (real)cosine(p, j * k), 0, sum[j]);
             if (j != pivot)
-                odd = c_add_times(odd, (real)(sine(p, j * k) / sine(p, pivot * k)), 0, difference[j]);
+                odd =
+                    c_add_times(odd, (real)(sine(p, j * k) / sine(p, pivot * k)), 0, difference[j]);
         }
         x[k] = c_add_times(even, (real)sine(p, pivot * k), 1, odd);
         x[p - k] = c_add_times(even, (real)-sine(p, pivot * k), 1, odd);
@@ -69,8 +70,8 @@ static const long double sixteenths[4][2] = {{0.92387953251128675613L, -0.414213
                                              {0.92387953251128675613L, 0.41421356237309504880L},
                                              {0.70710678118654752440L, 1}};
 
-/* The transform of x[j] * exp(-2 pi i j e / 16). A twiddle is (-i)^q cos (1 - i tan), and the cosines
- * go into the additions, as FMAs. */
+/* The transform of x[j] * exp(-2 pi i j e / 16). A twiddle is (-i)^q cos (1 - i tan), and the
+ * cosines go into the additions, as FMAs. */
 INLINE void twiddled_dft_4(cvec *x, const int e) {
     long double cosines[4];
     int turns[4];
@@ -82,8 +83,10 @@ INLINE void twiddled_dft_4(cvec *x, const int e) {
         cosines[j] = sixteenths[f][0];
         turns[j] = (j * e + 1) / 4;
     }
-    const real one = (real)cosines[1], two = (real)cosines[2], three = (real)(cosines[3] / cosines[1]);
-    const cvec a = c_add_times(x[0], two, turns[2], x[2]), b = c_add_times(x[0], -two, turns[2], x[2]);
+    const real one = (real)cosines[1], two = (real)cosines[2],
+               three = (real)(cosines[3] / cosines[1]);
+    const cvec a = c_add_times(x[0], two, turns[2], x[2]),
+               b = c_add_times(x[0], -two, turns[2], x[2]);
     const cvec c = c_add_times(x[1], three, turns[3] - turns[1], x[3]);
     const cvec d = c_add_times(x[1], -three, turns[3] - turns[1], x[3]);
     x[0] = c_add_times(a, one, turns[1], c);
@@ -109,8 +112,9 @@ INLINE void small_dft(const int n, cvec *x) {
 INLINE void butterfly(const int radix, struct ends *ends) {
     static const struct {
         int a, unit;
-    } splits[LARGEST_FAST_RADIX + 1] = {[6] = {3, 4},  [8] = {2, 0},  [9] = {3, 0}, [10] = {5, 6},
-                                        [12] = {3, 4}, [14] = {2, 7}, [15] = {5, 6}, [16] = {4, 0}, [20] = {5, 16}};
+    } splits[LARGEST_FAST_RADIX + 1] = {
+        [6] = {3, 4},  [8] = {2, 0},  [9] = {3, 0},  [10] = {5, 6}, [12] = {3, 4},
+        [14] = {2, 7}, [15] = {5, 6}, [16] = {4, 0}, [20] = {5, 16}};
     const int a = splits[radix].a ? splits[radix].a : 1, b = radix / a, unit = splits[radix].unit;
     cvec grid[5][7];
     UNROLL
@@ -131,7 +135,7 @@ INLINE void butterfly(const int radix, struct ends *ends) {
         for (int i = 1; i < 3; i++)
             if (radix == 9 && k)
                 x[i] = c_mul(x[i], (struct twiddle){v_splat((real)cosine(9, i * k)),
-                                          v_splat((real)-sine(9, i * k))});
+                                                    v_splat((real)-sine(9, i * k))});
         if (radix == 8 || radix == 16)
             twiddled_dft_4(x, k * 16 / radix);
         else

@@ -67,8 +67,8 @@ static void combine_lanes(const struct step *step, const struct places *at) {
     char *const out = at->out;
     for (ptrdiff_t low = CVEC_BYTES, high = (step->n - 1) * CVEC_BYTES; low <= high;
          low += CVEC_BYTES, high -= CVEC_BYTES, twiddle += COMPLEX_BYTES) {
-        const struct pair x = combine(
-            (struct pair){c_load_own(in + low), c_load_own(in + high)}, c_twiddle(twiddle));
+        const struct pair x =
+            combine((struct pair){c_load_own(in + low), c_load_own(in + high)}, c_twiddle(twiddle));
         c_store_own(out + high, x.high);
         c_store_own(out + low, x.low);
     }

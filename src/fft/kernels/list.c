@@ -3,7 +3,8 @@
 #include "fft/kernel.h"
 
 extern const struct fft_kernel mla_fft_avx512_f32, mla_fft_avx512_f64, mla_fft_avx2_f32,
-    mla_fft_avx2_f64, mla_fft_avx512_cf32, mla_fft_avx512_cf64, mla_fft_avx2_cf32, mla_fft_avx2_cf64, mla_fft_neon_f32, mla_fft_neon_f64, mla_fft_scalar_unfused_f32,
+    mla_fft_avx2_f64, mla_fft_avx512_cf32, mla_fft_avx512_cf64, mla_fft_avx2_cf32,
+    mla_fft_avx2_cf64, mla_fft_neon_f32, mla_fft_neon_f64, mla_fft_scalar_unfused_f32,
     mla_fft_scalar_unfused_f64, mla_fft_scalar_f32, mla_fft_scalar_f64;
 
 const struct fft_kernel *const mla_fft_kernels[] = {
@@ -20,10 +21,8 @@ const struct fft_kernel *const mla_fft_kernels[] = {
     &mla_fft_scalar_unfused_f64,
 #else
 #if defined(__aarch64__)
-    &mla_fft_neon_f32,
-    &mla_fft_neon_f64,
+    &mla_fft_neon_f32, &mla_fft_neon_f64,
 #endif
-    &mla_fft_scalar_f32,
-    &mla_fft_scalar_f64,
+    &mla_fft_scalar_f32, &mla_fft_scalar_f64,
 #endif
     NULL};

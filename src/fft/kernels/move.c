@@ -47,7 +47,7 @@ void PER_VARIANT(fft_gather)(const struct lines *lines, char *memory, int count,
     } else if (l.apart == element || count == 1) {
         for (int64_t i = 0; i < l.length; i++)
             c_store_own(buffer + i * CVEC_BYTES,
-                          c_permute(c_load_part(memory + i * l.along, count), lane_order(false)));
+                        c_permute(c_load_part(memory + i * l.along, count), lane_order(false)));
     } else {
         move_each(true, lines, memory, count, buffer);
     }

@@ -52,20 +52,24 @@ INLINE void odd_sweep(const enum pass_kind kind, const struct pass *pass, char *
     sweep(kind, radix, 1, pass, buffer, walk, rows, width);
 }
 
-void PER_VARIANT(fft_odd_first)(const struct pass *pass, char *buffer, const struct walk *walk, char *rows, int64_t width) {
+void PER_VARIANT(fft_odd_first)(const struct pass *pass, char *buffer, const struct walk *walk,
+                                char *rows, int64_t width) {
     odd_sweep(FIRST_PASS, pass, buffer, walk, rows, width);
 }
 
-void PER_VARIANT(fft_odd_inner)(const struct pass *pass, char *buffer, const struct walk *walk, char *rows, int64_t width) {
+void PER_VARIANT(fft_odd_inner)(const struct pass *pass, char *buffer, const struct walk *walk,
+                                char *rows, int64_t width) {
     odd_sweep(INNER_PASS, pass, buffer, walk, rows, width);
 }
 
-void PER_VARIANT(fft_odd_last)(const struct pass *pass, char *buffer, const struct walk *walk, char *rows, int64_t width) {
+void PER_VARIANT(fft_odd_last)(const struct pass *pass, char *buffer, const struct walk *walk,
+                               char *rows, int64_t width) {
     odd_sweep(LAST_PASS, pass, buffer, walk, rows, width);
 }
 
 #ifndef PAIRED
-void PER_VARIANT(fft_odd_last_own)(const struct pass *pass, char *buffer, const struct walk *walk, char *rows, int64_t width) {
+void PER_VARIANT(fft_odd_last_own)(const struct pass *pass, char *buffer, const struct walk *walk,
+                                   char *rows, int64_t width) {
     odd_sweep(LAST_OWN_PASS, pass, buffer, walk, rows, width);
 }
 #endif

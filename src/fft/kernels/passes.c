@@ -56,20 +56,24 @@ INLINE void by_radix(const enum pass_kind kind, const struct pass *pass, char *b
     }
 }
 
-void PER_VARIANT(fft_first)(const struct pass *pass, char *buffer, const struct walk *walk, char *rows, int64_t width) {
+void PER_VARIANT(fft_first)(const struct pass *pass, char *buffer, const struct walk *walk,
+                            char *rows, int64_t width) {
     by_radix(FIRST_PASS, pass, buffer, walk, rows, width);
 }
 
-void PER_VARIANT(fft_inner)(const struct pass *pass, char *buffer, const struct walk *walk, char *rows, int64_t width) {
+void PER_VARIANT(fft_inner)(const struct pass *pass, char *buffer, const struct walk *walk,
+                            char *rows, int64_t width) {
     by_radix(INNER_PASS, pass, buffer, walk, rows, width);
 }
 
-void PER_VARIANT(fft_last)(const struct pass *pass, char *buffer, const struct walk *walk, char *rows, int64_t width) {
+void PER_VARIANT(fft_last)(const struct pass *pass, char *buffer, const struct walk *walk,
+                           char *rows, int64_t width) {
     by_radix(LAST_PASS, pass, buffer, walk, rows, width);
 }
 
 #ifndef PAIRED
-void PER_VARIANT(fft_last_own)(const struct pass *pass, char *buffer, const struct walk *walk, char *rows, int64_t width) {
+void PER_VARIANT(fft_last_own)(const struct pass *pass, char *buffer, const struct walk *walk,
+                               char *rows, int64_t width) {
     by_radix(LAST_OWN_PASS, pass, buffer, walk, rows, width);
 }
 #endif

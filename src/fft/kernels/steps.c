@@ -2,7 +2,9 @@
 #include "fft/kernels/parts.h"
 
 /* A real element. In a line, only the first lane counts. */
-INLINE ptrdiff_t real_bytes(const enum form form) { return form == LINE ? REAL_BYTES : VECTOR_BYTES; }
+INLINE ptrdiff_t real_bytes(const enum form form) {
+    return form == LINE ? REAL_BYTES : VECTOR_BYTES;
+}
 
 INLINE void copy_complex(const enum form form, char *to, const char *from) {
     memcpy(to, from, 2 * real_bytes(form));
@@ -32,7 +34,7 @@ static void multiply_lanes(const struct step *step, const struct places *at, str
     const int64_t n = step->n;
     for (int64_t i = 0; i < n; i++)
         c_store_own(out + i * CVEC_BYTES,
-                      c_mul(c_load_own(in + i * CVEC_BYTES), c_twiddle(table + i * COMPLEX_BYTES)));
+                    c_mul(c_load_own(in + i * CVEC_BYTES), c_twiddle(table + i * COMPLEX_BYTES)));
     memset(out + n * CVEC_BYTES, 0, (step->m - n) * CVEC_BYTES);
 }
 
@@ -48,7 +50,7 @@ INLINE struct cursor cursor_on(const enum form form, struct strand s, char *data
                            s.step * real_bytes(form), (real)s.factor};
 }
 
-INLINE void copy_run(const enum form form, struct cursor from, struct cursor to, int64_t count) {
+INLINE void copy_strand(const enum form form, struct cursor from, struct cursor to, int64_t count) {
     const real factor = from.factor * to.factor;
     for (; count && factor == 0; count--, to.at += to.step)
         memset(to.at, 0, real_bytes(form));
@@ -76,15 +78,15 @@ INLINE void rotate(const enum form form, const struct cursor c[4], const char *r
 
 INLINE void mix(const enum form form, const struct step *step, const struct places *at,
                 struct range units) {
-    for (const struct run *run = step->table, *end = run + step->n; run < end; run++) {
-        const struct range share = share_of(step, units, run->count);
-        struct cursor c[4] = {cursor_on(form, run->from[0], at->in, share.begin),
-                              cursor_on(form, run->from[1], at->in, share.begin),
-                              cursor_on(form, run->to[0], at->out, share.begin),
-                              cursor_on(form, run->to[1], at->out, share.begin)};
-        const char *const roots = run->roots;
+    for (const struct braid *braid = step->table, *end = braid + step->n; braid < end; braid++) {
+        const struct range share = share_of(step, units, braid->count);
+        struct cursor c[4] = {cursor_on(form, braid->from[0], at->in, share.begin),
+                              cursor_on(form, braid->from[1], at->in, share.begin),
+                              cursor_on(form, braid->to[0], at->out, share.begin),
+                              cursor_on(form, braid->to[1], at->out, share.begin)};
+        const char *const roots = braid->roots;
         if (!roots)
-            copy_run(form, c[0], c[2], share.end - share.begin);
+            copy_strand(form, c[0], c[2], share.end - share.begin);
         for (int64_t i = share.begin; roots && i < share.end; i++) {
             rotate(form, c, roots + i * COMPLEX_BYTES);
             UNROLL
@@ -189,12 +191,27 @@ static void matrix(const struct step *step, const struct places *at, struct rang
             sum[2] = v_fma(x.re, w.im, sum[2]);
             sum[3] = v_fma(x.im, w.re, sum[3]);
         }
-        result[v] = (cvec){(sum[0] - sum[1]) * (real)step->scale,
-                           (sum[2] + sum[3]) * (real)step->scale};
+        result[v] =
+            (cvec){(sum[0] - sum[1]) * (real)step->scale, (sum[2] + sum[3]) * (real)step->scale};
     }
     for (int64_t v = 0; v * LANES < n; v++)
         c_store_part(at->out + v * CVEC_BYTES, (int)min64(LANES, n - v * LANES), result[v]);
 }
+
+INLINE cvec combined(const bool multiplies, cvec a, cvec b) {
+    return multiplies ? c_mul(a, (struct twiddle){b.re, b.im}) : c_add_times(a, -1, 1, b);
+}
+
+INLINE void combine(const bool multiplies, char *a, const char *b, int64_t n) {
+    for (; n >= LANES; n -= LANES, a += CVEC_BYTES, b += CVEC_BYTES)
+        c_store(a, combined(multiplies, c_load(a), c_load(b)));
+    if (n)
+        c_store_part(a, (int)n,
+                     combined(multiplies, c_load_part(a, (int)n), c_load_part(b, (int)n)));
+}
+
+static void multiply_by(char *a, const char *b, int64_t n) { combine(true, a, b, n); }
+static void add_times_i(char *a, const char *b, int64_t n) { combine(false, a, b, n); }
 
 const struct fft_kernel PER_VARIANT(fft) = {
     .name = VARIANT_NAME,
@@ -216,5 +233,7 @@ const struct fft_kernel PER_VARIANT(fft) = {
                rader_in_line, rader_multiply_line, rader_out_line},
               {PER_VARIANT(fft_unfold_lanes), PER_VARIANT(fft_fold_lanes), multiply_lanes,
                mix_lanes, rader_in_lanes, rader_multiply_lanes, rader_out_lanes}},
+    .multiply_by = multiply_by,
+    .add_times_i = add_times_i,
     .gather = PER_VARIANT(fft_gather),
     .scatter = PER_VARIANT(fft_scatter)};

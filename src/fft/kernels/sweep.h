@@ -14,7 +14,8 @@ struct ends {
 };
 
 INLINE char *row_of(const struct ends *ends, const struct comb *comb, int index) {
-    return ends->fast ? tooth(comb, index) : comb->base[0] + (index ? index * comb->step : comb->wrap);
+    return ends->fast ? tooth(comb, index)
+                      : comb->base[0] + (index ? index * comb->step : comb->wrap);
 }
 
 INLINE cvec get(struct ends *ends, int index) {
@@ -44,7 +45,8 @@ INLINE void sweep_first(const int radix, const int teeth, const struct pass *pas
     struct ends ends = {FIRST_PASS, teeth == radix, .twiddles = pass->twiddles,
                         .scale = v_splat((real)pass->scale)};
     const ptrdiff_t in_step = pass->span * walk->pitch, out_step = pass->span * CVEC_BYTES;
-    for (const char *const end = buffer + out_step; buffer < end; buffer += CVEC_BYTES, row += walk->pitch) {
+    for (const char *const end = buffer + out_step; buffer < end;
+         buffer += CVEC_BYTES, row += walk->pitch) {
         int64_t w = 0;
         do {
             ends.in = comb_at(teeth, row + w * walk->across, in_step, 0);
@@ -88,8 +90,9 @@ INLINE void sweep_last(const enum pass_kind kind, const int radix, const int tee
     }
 }
 
-INLINE void sweep(const enum pass_kind kind, const int radix, const int teeth, const struct pass *pass,
-                  char *buffer, const struct walk *walk, char *rows, int64_t width) {
+INLINE void sweep(const enum pass_kind kind, const int radix, const int teeth,
+                  const struct pass *pass, char *buffer, const struct walk *walk, char *rows,
+                  int64_t width) {
     if (kind == FIRST_PASS)
         sweep_first(radix, teeth, pass, buffer, walk, rows, width);
     else if (kind == INNER_PASS)

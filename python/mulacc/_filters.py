@@ -1,0 +1,133 @@
+"""FIR filters and polynomials."""
+
+from typing import NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _library
+from ._arrays import Array, DType, as_array, axis_index
+from ._convolve import METHODS, Method, code_of, oaconvolve
+from ._runtime import Context, context_handle
+from ._tensor import describe_whole, new_output
+from ._types import common_inexact_type
+
+
+def _vector(name: str, value: ArrayLike) -> Array:
+    vector = np.atleast_1d(as_array(name, value))
+    if vector.ndim != 1 or not vector.size:
+        raise ValueError(f"{name} has shape {vector.shape}; it must be a vector that is not empty")
+    return vector
+
+
+class FIR:
+    """A filter for a stream in pieces of any length. It serves one thread at a time."""
+
+    def __init__(
+        self,
+        taps: ArrayLike,
+        axis: int = -1,
+        *,
+        method: Method = "auto",
+        context: Context | None = None,
+    ) -> None:
+        """Copy the taps. The stream runs along `axis`, and `method` is as in `convolve`."""
+        self._taps = _vector("taps", taps).copy()
+        common_inexact_type(taps=self._taps)
+        self._axis, self._method, self._context = axis, code_of("method", method, METHODS), context
+        self._filters: dict[DType, _library.Resource] = {}
+        self._state: Array | None = None
+
+    def _filter_for(self, dtype: DType) -> _library.Resource:
+        if dtype not in self._filters:
+            keep: list[object] = []
+            self._filters[dtype] = _library.Resource(
+                _library.fir_create,
+                _library.fir_destroy,
+                context_handle(self._context),
+                describe_whole("taps", self._taps, dtype, keep),
+                self._method,
+            )
+        return self._filters[dtype]
+
+    def __call__(self, x: ArrayLike) -> Array:
+        """Return the outputs for the next piece, in the precision of the first piece."""
+        array = as_array("x", x)
+        axis = axis_index(self._axis, array.ndim)
+        state, piece = self._state, array.swapaxes(axis, -1)
+        if state is None:
+            dtype = common_inexact_type(x=array)
+            dtype = np.result_type(dtype, np.complex64) if self._taps.dtype.kind == "c" else dtype
+            state = np.zeros((*piece.shape[:-1], len(self._taps) - 1), dtype)
+        elif state.shape[:-1] != piece.shape[:-1]:
+            raise ValueError(
+                f"x has shape {array.shape}, but the stream's other axes are {state.shape[:-1]}"
+            )
+        out = new_output(array.shape, state.dtype)
+        keep: list[object] = []
+        named = {"x": piece, "the state": state, "the result": out.swapaxes(axis, -1)}
+        tensors = [describe_whole(name, a, state.dtype, keep) for name, a in named.items()]
+        handle = self._filter_for(state.dtype)._handle
+        _library.check(_library.fir_run(context_handle(self._context), handle, *tensors, None))
+        self._state = state
+        return out
+
+    def reset(self) -> None:
+        """Start a new stream, after silence."""
+        self._state = None
+
+    def __reduce__(self) -> NoReturn:
+        """Refuse, as a shallow copy would share the stream."""
+        raise TypeError("a FIR cannot be pickled or copied; make another from the taps")
+
+
+def lfilter(
+    b: ArrayLike,
+    a: ArrayLike,
+    x: ArrayLike,
+    axis: int = -1,
+    zi: ArrayLike | None = None,
+    *,
+    context: Context | None = None,
+) -> Array | tuple[Array, Array]:
+    """Return `x` filtered by the taps `b / a`, as scipy.signal.lfilter does if `a` is one number.
+
+    With `zi`, which has len(b) - 1 elements along `axis`, it also returns the next call's `zi`.
+    """
+    taps, divisor, signal = _vector("b", b), _vector("a", a), as_array("x", x)
+    if divisor.size > 1 or divisor[0] == 0:
+        raise ValueError(
+            f"a is {divisor}; it must be one number, not 0, as only FIR filters are offered"
+        )
+    axis = axis_index(axis, signal.ndim)
+    taps = taps if divisor[0] == 1 else taps / divisor[0]
+    start = None if zi is None else as_array("zi", zi).swapaxes(axis, -1)
+    if start is not None and start.shape[-1] != len(taps) - 1:
+        raise ValueError(
+            f"zi has {start.shape[-1]} elements along the axis; it needs {len(taps) - 1}"
+        )
+    dtype = common_inexact_type(b=taps, x=signal, zi=signal if start is None else start)
+    rows, n = signal.swapaxes(axis, -1), signal.shape[axis]
+    if n:
+        kernel = taps.astype(dtype).reshape(*[1] * (rows.ndim - 1), -1)
+        full = oaconvolve(rows, kernel, axes=-1, context=context)
+    else:
+        full = np.zeros((*rows.shape[:-1], len(taps) - 1), dtype)
+    if start is None:
+        return full[..., :n].swapaxes(axis, -1)
+    full[..., : len(taps) - 1] += start
+    return full[..., :n].swapaxes(axis, -1), full[..., n:].swapaxes(axis, -1).copy()
+
+
+def polyval(p: ArrayLike, x: ArrayLike, *, context: Context | None = None) -> Array:
+    """Return `p[0] * x**(n-1) + ... + p[n-1]`, as np.polyval does, but always in floats."""
+    coefficients, points = as_array("p", p), as_array("x", x)
+    if coefficients.ndim != 1:
+        raise ValueError(f"p has shape {coefficients.shape}; it must be a vector")
+    dtype = common_inexact_type(p=coefficients, x=points)
+    out = np.empty_like(points, dtype)
+    keep: list[object] = []
+    named = {"p": coefficients, "x": points, "the result": out}
+    tensors = [describe_whole(name, array, dtype, keep) for name, array in named.items()]
+    _library.check(_library.polyval(context_handle(context), *tensors, None))
+    return out if out.ndim else out[()]

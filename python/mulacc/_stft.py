@@ -1,0 +1,200 @@
+"""The short-time Fourier transform and its inverse, with the arguments of scipy.signal."""
+
+import ctypes
+import operator
+import warnings
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _abi, _library
+from ._arrays import Array, as_array, axis_index
+from ._convolve import code_of
+from ._runtime import Context, context_handle
+from ._tensor import describe_whole, new_output
+from ._types import complex_of, inexact_type, real_of
+
+Window = str | ArrayLike
+Scaling = Literal["spectrum", "psd"]
+
+_WINDOWS: dict[str, Callable[[int], Array]] = {
+    "hann": np.hanning,
+    "hamming": np.hamming,
+    "blackman": np.blackman,
+    "bartlett": np.bartlett,
+    "boxcar": np.ones,
+}
+_BOUNDARIES = {
+    "zeros": _abi.STFT_ZEROS,
+    "even": _abi.STFT_EVEN,
+    "odd": _abi.STFT_ODD,
+    "constant": _abi.STFT_EDGE,
+}
+
+
+def _window(window: Window, length: int | None, default: int) -> Array:
+    if length is not None and not 1 <= operator.index(length) <= 1 << _abi.FFT_LOG2_LIMIT:
+        raise ValueError(f"nperseg is {length}; it must be 1 to 2^{_abi.FFT_LOG2_LIMIT}")
+    if isinstance(window, tuple) and window and isinstance(window[0], str):
+        raise ValueError(f"window is {window!r}; pass a window with parameters as an array")
+    if isinstance(window, str):
+        name, _, ending = window.partition("_")
+        if name not in _WINDOWS or ending not in ("", "periodic", "symmetric"):
+            raise ValueError(
+                f"window is {window!r}; it must be an array, or one of {', '.join(_WINDOWS)}"
+            )
+        n = length or default
+        return _WINDOWS[name](n + (ending != "symmetric" and n > 1))[:n]
+    weights = as_array("window", window)
+    if weights.ndim != 1 or not weights.size or length not in (None, len(weights)):
+        raise ValueError(
+            f"window has shape {weights.shape}; it must be a vector of nperseg weights"
+        )
+    return weights
+
+
+def _params(
+    weights: Array, noverlap: int | None, nfft: int | None, scaling: Scaling, fs: float
+) -> _abi.StftParams:
+    """Return the forward transform's, with no padding."""
+    n = len(weights)
+    overlap = n // 2 if noverlap is None else operator.index(noverlap)
+    length = n if nfft is None else operator.index(nfft)
+    if not -(1 << 60) < overlap < n:
+        raise ValueError(f"noverlap is {noverlap}; it must be less than the window's {n}")
+    if not n <= length <= 1 << _abi.FFT_LOG2_LIMIT:
+        raise ValueError(
+            f"nfft is {nfft}; it must be from the window's {n} to 2^{_abi.FFT_LOG2_LIMIT}"
+        )
+    wide = weights.astype(float, casting="same_kind")
+    density = code_of("scaling", scaling, {"spectrum": 0, "psd": 1})
+    gain = np.sqrt(fs * (wide @ wide)) if density else abs(wide.sum())
+    return _abi.StftParams(ctypes.sizeof(_abi.StftParams), 0, 0, n - overlap, length, 1 / gain)
+
+
+def stft(
+    x: ArrayLike,
+    fs: float = 1.0,
+    window: Window = "hann",
+    nperseg: int | None = None,
+    noverlap: int | None = None,
+    nfft: int | None = None,
+    detrend: Literal[False] = False,
+    return_onesided: bool = True,
+    boundary: Literal["zeros", "even", "odd", "constant"] | None = "zeros",
+    padded: bool = True,
+    axis: int = -1,
+    scaling: Scaling = "spectrum",
+    *,
+    context: Context | None = None,
+) -> tuple[Array, Array, Array]:
+    """Return the frequencies, the times, and the spectra of windowed frames of `x`.
+
+    In the spectra, frequency takes the place of `axis`, and time is a new last axis.
+
+    Args:
+        x: The signal.
+        fs: Its samples a second.
+        window: The weights; or "hann", "hamming", "blackman", "bartlett" or "boxcar".
+        nperseg: The window's length: by default that of the weights, or 256, or a shorter signal's.
+        noverlap: The samples that two frames share, by default half.
+        nfft: The length to which zeros pad each frame.
+        detrend: Only False.
+        return_onesided: For a real signal, whether to leave out the negative frequencies.
+        boundary: How half a window is added at each end, or None to add none.
+        padded: Whether zeros fill up a last frame.
+        axis: That of time.
+        scaling: "spectrum" for amplitudes, or "psd" for the root of a power density.
+        context: Limits for this call.
+    """
+    if detrend:
+        raise NotImplementedError(f"detrend is {detrend!r}; only False is offered")
+    array = as_array("x", x)
+    axis = axis_index(axis, array.ndim)
+    signal, dtype = np.moveaxis(array, axis, -1), inexact_type("x", array.dtype)
+    samples = signal.shape[-1]
+    if not samples:
+        raise ValueError(f"x has shape {array.shape}, with no sample along axis {axis}")
+    if isinstance(window, str) and nperseg is not None and nperseg > samples:
+        warnings.warn(
+            f"nperseg is {nperseg}, but x has {samples} samples; using that", stacklevel=2
+        )
+        nperseg = samples
+    weights = _window(window, nperseg, min(256, samples))
+    params = _params(weights, noverlap, nfft, scaling, fs)
+    if boundary is not None:
+        params.padding, params.pad = code_of("boundary", boundary, _BOUNDARIES), len(weights) // 2
+    if len(weights) > samples:
+        raise ValueError(f"the window has {len(weights)} weights, but x has {samples} samples")
+    beyond = samples + 2 * params.pad - len(weights)
+    count = 1 + (beyond + (-beyond % params.hop % len(weights) if padded else 0)) // params.hop
+
+    dtype = dtype if return_onesided else complex_of(dtype)
+    frequencies = (np.fft.fftfreq if dtype.kind == "c" else np.fft.rfftfreq)(
+        params.fft_length, 1 / fs
+    )
+    frames = new_output((*signal.shape[:-1], count, len(frequencies)), complex_of(dtype))
+    keep: list[object] = []
+    _library.check(
+        _library.stft(
+            context_handle(context),
+            describe_whole("x", signal, dtype, keep),
+            describe_whole("window", weights, real_of(dtype), keep),
+            describe_whole("the result", frames, frames.dtype, keep),
+            ctypes.byref(params),
+            None,
+        )
+    )
+    times = (np.arange(count) * params.hop + (len(weights) / 2 if boundary is None else 0)) / fs
+    return frequencies, times, np.moveaxis(frames, -1, axis)
+
+
+def istft(
+    Zxx: ArrayLike,
+    fs: float = 1.0,
+    window: Window = "hann",
+    nperseg: int | None = None,
+    noverlap: int | None = None,
+    nfft: int | None = None,
+    input_onesided: bool = True,
+    boundary: bool = True,
+    time_axis: int = -1,
+    freq_axis: int = -2,
+    scaling: Scaling = "spectrum",
+    *,
+    context: Context | None = None,
+) -> tuple[Array, Array]:
+    """Return the times and the signal whose `stft`, with these arguments, is nearest to `Zxx`.
+
+    A sample that no window reaches is 0. `boundary` says whether `stft` was given one.
+    """
+    array = as_array("Zxx", Zxx)
+    time, frequency = axis_index(time_axis, array.ndim), axis_index(freq_axis, array.ndim)
+    if time == frequency or not array.shape[time]:
+        raise ValueError(f"Zxx has shape {array.shape}; it needs frames along an axis of their own")
+    frames = np.moveaxis(array, (time, frequency), (-2, -1))
+    count, bins = frames.shape[-2:]
+    implied = 2 * (bins - 1) if input_onesided else bins
+    weights = _window(window, nperseg, max(1, implied))
+    if nfft is None:
+        nfft = implied + (input_onesided and len(weights) == implied + 1)
+    params = _params(weights, noverlap, nfft, scaling, fs)
+    params.scale, params.pad = 1 / params.scale, len(weights) // 2 if boundary else 0
+
+    dtype = complex_of(inexact_type("Zxx", array.dtype))
+    samples = len(weights) + (count - 1) * params.hop - 2 * params.pad
+    signal = new_output((*frames.shape[:-2], samples), real_of(dtype) if input_onesided else dtype)
+    keep: list[object] = []
+    _library.check(
+        _library.istft(
+            context_handle(context),
+            describe_whole("Zxx", frames, dtype, keep),
+            describe_whole("window", weights, real_of(dtype), keep),
+            describe_whole("the result", signal, signal.dtype, keep),
+            ctypes.byref(params),
+            None,
+        )
+    )
+    return np.arange(samples) / fs, np.moveaxis(signal, -1, time - (frequency < time))

@@ -1,0 +1,251 @@
+/* Convolution by overlap-save: a task transforms a block of inputs, multiplies it by the spectrum
+ * of the taps, transforms it back, and keeps the outputs that did not wrap around. */
+#include <math.h>
+
+#include "runtime/parallel.h"
+#include "signal/problem.h"
+
+/* The shortest block that gives all of an axis's outputs: zeros at its two ends may overlap. */
+static int64_t whole_length(const struct signal_problem *p, const struct signal_axis *axis) {
+    const int64_t window = axis->out + axis->taps - 1;
+    if (p->history)
+        return window;
+    return max64(axis->taps, max64(min64(window, axis->in - axis->first), window + axis->first));
+}
+
+static int64_t outputs_a_block(const struct signal_problem *p, int a, int64_t length) {
+    return length >= whole_length(p, &p->axis[a]) ? p->axis[a].out : length - p->axis[a].taps + 1;
+}
+
+static int64_t tasks_of(const struct signal_problem *p, const int64_t *length) {
+    int64_t tasks = product_of(p->batch.size, p->batch.rank);
+    for (int a = 0; a < p->rank; a++)
+        tasks *= div_up(p->axis[a].out, outputs_a_block(p, a, length[a]));
+    return tasks;
+}
+
+static double block_cycles(const struct signal_problem *p, const int64_t *length) {
+    const struct fft_kernel *k = p->kernel->fft;
+    double bytes = (double)p->bytes;
+    for (int a = 0; a < p->rank; a++)
+        bytes *= (double)length[a];
+    const double beyond_caches = (bytes > 16 * KIB ? 4 : 0) + (bytes > 256 * KIB ? 16 : 0);
+    const double rows = bytes / (double)(p->bytes * length[p->rank - 1]);
+    return 300 + 100 * rows +
+           bytes / (k->bytes * k->lanes) * weight_of(k) *
+               (2 * log2(bytes) + 6 * p->rank + beyond_caches);
+}
+
+double mla_blocks_cycles(const struct signal_problem *p, const int64_t *length) {
+    for (int a = 0; a < p->rank; a++)
+        if (length[a] < p->axis[a].taps)
+            return INFINITY;
+    return (double)tasks_of(p, length) * block_cycles(p, length);
+}
+
+double mla_blocks_setup_cycles(const struct signal_problem *p, const int64_t *length) {
+    double cycles = (double)p->filters * block_cycles(p, length);
+    for (int a = 0; a < p->rank; a++) /* planning, and the twiddles */
+        cycles += 1e5 + 80 * (double)min64(length[a], 1 << 17);
+    return cycles;
+}
+
+void mla_choose_blocks(const struct signal_problem *p, int64_t length[MULACC_MAX_RANK]) {
+    int64_t whole[MULACC_MAX_RANK];
+    for (int a = 0; a < p->rank; a++) {
+        const int64_t least = whole_length(p, &p->axis[a]);
+        length[a] = whole[a] = max64(least, mulacc_fft_fast_length(least));
+    }
+    double best = mla_blocks_cycles(p, length) + mla_blocks_setup_cycles(p, length);
+    for (int round = 0; round < 2 * p->rank - 1; round++) {
+        const int a = round % p->rank;
+        int64_t chosen = length[a];
+        for (int64_t power = 16; power < whole[a]; power *= 2)
+            for (int halves = 2; halves <= 3; halves++) {
+                length[a] = power / 2 * halves;
+                const double cycles =
+                    mla_blocks_cycles(p, length) + mla_blocks_setup_cycles(p, length);
+                chosen = cycles < best ? length[a] : chosen;
+                best = fmin(best, cycles);
+            }
+        length[a] = chosen;
+    }
+}
+
+mulacc_status mla_plan_blocks(const mulacc_context *context, const struct signal_problem *p,
+                              struct blocks *blocks) {
+    mulacc_tensor side[2] = {{.type = p->type, .rank = p->rank},
+                             {.type = complex_type(p->type), .rank = p->rank}};
+    mulacc_fft_params params[2] = {MULACC_FFT_PARAMS_INIT, MULACC_FFT_PARAMS_INIT};
+    uint64_t elements[2] = {1, 1}; /* a size that overflows is refused below */
+    for (int a = p->rank - 1; a >= 0; a--)
+        for (int i = 0; i < 2; i++) {
+            const bool halved = i && a == p->rank - 1 && !is_complex(p->type);
+            side[i].size[a] = halved ? blocks->length[a] / 2 + 1 : blocks->length[a];
+            side[i].stride[a] = (int64_t)elements[i];
+            elements[i] *= side[i].size[a];
+            params[i].kind[a] = i ? MULACC_FFT_INVERSE : MULACC_FFT_FORWARD;
+        }
+    blocks->allocator = context->allocator;
+    TRY(mulacc_fft_plan_create(context, &side[0], &side[1], &params[0], &blocks->forward));
+    TRY(mulacc_fft_plan_create(context, &side[1], &side[0], &params[1], &blocks->inverse));
+    blocks->spectrum_bytes = round_up((int64_t)elements[1] * type_bytes(side[1].type), CACHE_LINE);
+    size_t bytes;
+    void *memory;
+    if (__builtin_mul_overflow(blocks->spectrum_bytes, p->filters, &bytes))
+        return FAIL(MULACC_ERROR_MEMORY, "the bytes of %lld filters' spectra overflow",
+                    (long long)p->filters);
+    TRY(mla_allocate(context, "a filter's spectrum", bytes, &memory));
+    blocks->spectra = memory;
+    return MULACC_OK;
+}
+
+void mla_release_blocks(const struct blocks *blocks) {
+    mulacc_fft_plan_destroy(blocks->forward);
+    mulacc_fft_plan_destroy(blocks->inverse);
+    if (blocks->spectra)
+        blocks->allocator.release(blocks->allocator.user, blocks->spectra);
+}
+
+/* Large blocks go one at a time, and the threads share each transform. */
+static bool shares_transforms(const struct blocks *blocks) { return blocks->spectrum_bytes > MIB; }
+
+/* A block and its spectrum, and then what the transforms need. */
+struct scratch mla_blocks_scratch(const struct signal_problem *p, const struct blocks *blocks,
+                                  int threads) {
+    const int64_t own = 2 * blocks->spectrum_bytes;
+    if (!shares_transforms(blocks))
+        return (struct scratch){.threads = team_for(mla_blocks_cycles(p, blocks->length),
+                                                    tasks_of(p, blocks->length), threads),
+                                .thread_bytes = own + max64(blocks->forward->serial_bytes,
+                                                            blocks->inverse->serial_bytes)};
+    const struct scratch f = mla_fft_scratch(blocks->forward, threads);
+    const struct scratch i = mla_fft_scratch(blocks->inverse, threads);
+    return (struct scratch){.threads = (int)max64(f.threads, i.threads),
+                            .shared_bytes = own + max64(f.shared_bytes, i.shared_bytes),
+                            .thread_bytes = max64(f.thread_bytes, i.thread_bytes)};
+}
+
+struct job {
+    const struct signal_problem *p;
+    const struct blocks *blocks;
+    const struct scratch *team; /* if it shares the transforms */
+};
+
+static void transform(const struct job *job, const mulacc_fft_plan *plan, const char *in, char *out,
+                      char *memory) {
+    const int64_t own = 2 * job->blocks->spectrum_bytes;
+    if (!job->team) {
+        mla_fft_run_serially(plan, in, out, memory + own);
+        return;
+    }
+    struct scratch rest = *job->team;
+    rest.shared += own;
+    rest.shared_bytes -= own;
+    mla_fft_run(plan, in, out, &rest);
+}
+
+/* The block of p's inputs from `first` on. */
+static void gather(const struct signal_problem *p, struct signal_item item, const int64_t *first,
+                   const int64_t *length, char *to) {
+    const int outer = p->rank - 1;
+    int64_t index[MULACC_MAX_RANK] = {0};
+    struct range range[MULACC_MAX_RANK];
+    for (int a = 0; a < outer; a++)
+        range[a] = (struct range){0, length[a]};
+    do {
+        const char *row = item.x;
+        for (int a = 0; row && a < outer; a++) {
+            const int64_t at = first[a] + index[a];
+            row = at >= 0 && at < p->axis[a].in ? row + at * p->axis[a].in_step : NULL;
+        }
+        if (row)
+            mla_gather_row(p, row, item.history, first[outer], length[outer], to);
+        else
+            memset(to, 0, length[outer] * p->bytes);
+        to += length[outer] * p->bytes;
+    } while (next_in(index, range, outer));
+}
+
+/* The taps are not reversed, so their transform has the other sign. It also takes the scale. */
+static void taps_task(const void *data, int64_t filter, void *memory) {
+    const struct job *job = data;
+    const struct blocks *blocks = job->blocks;
+    struct signal_problem taps = *job->p;
+    int64_t bytes = taps.bytes;
+    for (int a = taps.rank - 1; a >= 0; bytes *= taps.axis[a--].taps)
+        taps.axis[a] = (struct signal_axis){
+            .in = taps.axis[a].taps, .taps = taps.axis[a].taps, .in_step = bytes};
+    gather(&taps, (struct signal_item){.x = taps.taps + filter * bytes},
+           (int64_t[MULACC_MAX_RANK]){0}, blocks->length, memory);
+    char *spectrum = blocks->spectra + filter * blocks->spectrum_bytes;
+    const bool is_real = !is_complex(taps.type);
+    const mulacc_fft_plan *plan = is_real ? blocks->forward : blocks->inverse;
+    transform(job, plan, memory, spectrum, memory);
+
+    const int part = taps.kernel->fft->bytes;
+    const double scale = 1 / (double)product_of(blocks->length, taps.rank);
+    for (char *at = spectrum; at < spectrum + plan->problem.out_span.end;
+         at += 2 * (ptrdiff_t)part) {
+        set_real(at, part, get_real(at, part) * scale);
+        set_real(at + part, part, get_real(at + part, part) * (is_real ? -scale : scale));
+    }
+}
+
+static void block_task(const void *data, int64_t task, void *memory) {
+    const struct job *job = data;
+    const struct signal_problem *p = job->p;
+    const struct blocks *blocks = job->blocks;
+    const int outer = p->rank - 1;
+    int64_t first[MULACC_MAX_RANK] = {0}, index[MULACC_MAX_RANK] = {0};
+    struct range outputs[MULACC_MAX_RANK] = {{0}};
+    for (int a = outer; a >= 0; a--) {
+        const int64_t each = outputs_a_block(p, a, blocks->length[a]),
+                      count = div_up(p->axis[a].out, each);
+        index[a] = task % count * each;
+        outputs[a] = (struct range){index[a], min64(index[a] + each, p->axis[a].out)};
+        first[a] = index[a] + p->axis[a].first;
+        task /= count;
+    }
+    const struct signal_item item = item_of(p, task);
+    const struct fft_kernel *k = p->kernel->fft;
+    char *const block = memory, *const spectrum = block + blocks->spectrum_bytes;
+    const struct signal_axis *last = &p->axis[outer];
+    const bool in_place = !outer && last->in_step == p->bytes && first[0] >= 0 &&
+                          first[0] + blocks->length[0] <= last->in;
+    if (!in_place)
+        gather(p, item, first, blocks->length, block);
+    transform(job, blocks->forward, in_place ? item.x + first[0] * p->bytes : block, spectrum,
+              memory);
+    k->multiply_by(spectrum, blocks->spectra + item.filter * blocks->spectrum_bytes,
+                   blocks->forward->problem.out_span.end / 2 / k->bytes);
+    transform(job, blocks->inverse, spectrum, block, memory);
+    do {
+        char *to = item.out;
+        int64_t from = 0;
+        for (int a = 0; a <= outer; a++) {
+            to += index[a] * p->axis[a].out_step;
+            from = from * blocks->length[a] + index[a] - outputs[a].begin;
+        }
+        mla_copy_elements(to, last->out_step, block + from * p->bytes, p->bytes,
+                          outputs[outer].end - outputs[outer].begin, p->bytes);
+    } while (next_in(index, outputs, outer));
+}
+
+static void run(struct job job, const struct scratch *scratch, int64_t tasks, task_function *task) {
+    job.team = shares_transforms(job.blocks) ? scratch : NULL;
+    for (int64_t i = 0; job.team && i < tasks; i++)
+        task(&job, i, scratch->shared);
+    if (!job.team)
+        mla_parallel(scratch, tasks, task, &job);
+}
+
+void mla_transform_taps(const struct signal_problem *p, const struct blocks *blocks,
+                        const struct scratch *scratch) {
+    run((struct job){p, blocks, NULL}, scratch, p->filters, taps_task);
+}
+
+void mla_run_blocks(const struct signal_problem *p, const struct blocks *blocks,
+                    const struct scratch *scratch) {
+    run((struct job){p, blocks, NULL}, scratch, tasks_of(p, blocks->length), block_task);
+}

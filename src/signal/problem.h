@@ -1,0 +1,108 @@
+/* A validated convolution, as out[o] = sum over t of taps[t] * x[o + first + t] along each axis.
+ * Inputs outside x are zeros, unless there is a history. */
+#ifndef MLA_SIGNAL_PROBLEM_H
+#define MLA_SIGNAL_PROBLEM_H
+
+#include "signal/support.h"
+
+struct signal_axis {
+    int64_t in, out, taps, first;
+    ptrdiff_t in_step, out_step;
+};
+
+/* The sides of the batch. The steps of TAPS count filters, not bytes. */
+enum { X_SIDE, OUT_SIDE, HISTORY_SIDE, TAPS_SIDE };
+
+struct signal_problem {
+    const struct signal_kernel *kernel;
+    mulacc_type type;
+    int64_t bytes; /* of an element */
+    int rank;      /* at least 1; the last axis is the one to vectorise */
+    struct signal_axis axis[MULACC_MAX_RANK];
+    struct batch batch;
+    char *x, *out;
+
+    char *history; /* the taps - 1 inputs before x, along the only axis; or NULL */
+    ptrdiff_t history_step;
+
+    const char *taps; /* dense: [filters][taps...] */
+    int64_t filters;
+};
+
+/* One item of the batch. */
+struct signal_item {
+    const char *x, *history;
+    char *out;
+    int64_t filter;
+};
+
+static inline struct signal_item item_of(const struct signal_problem *p, int64_t item) {
+    ptrdiff_t offset[BATCH_SIDES];
+    mla_batch_offsets(&p->batch, item, offset);
+    return (struct signal_item){p->x + offset[X_SIDE],
+                                p->history ? p->history + offset[HISTORY_SIDE] : NULL,
+                                p->out + offset[OUT_SIDE], offset[TAPS_SIDE]};
+}
+
+static inline int64_t taps_in(const struct signal_problem *p) {
+    int64_t taps = 1;
+    for (int a = 0; a < p->rank; a++)
+        taps *= p->axis[a].taps;
+    return taps;
+}
+
+/* direct.c */
+
+/* Copies `count` inputs from `first` on, of the row along the last axis that starts at `row`. */
+void mla_gather_row(const struct signal_problem *p, const char *row, const char *history,
+                    int64_t first, int64_t count, char *to);
+
+double mla_direct_cycles(const struct signal_problem *p);
+struct scratch mla_direct_scratch(const struct signal_problem *p, int threads);
+void mla_run_direct(const struct signal_problem *p, const struct scratch *scratch);
+
+/* blocks.c: overlap-save, on blocks of one size. */
+struct blocks {
+    int64_t length[MULACC_MAX_RANK];
+    mulacc_fft_plan *forward, *inverse;
+    int64_t spectrum_bytes;
+    char *spectra; /* of each filter; from the context's allocator */
+    struct allocator allocator;
+};
+
+/* For each run; and then once, to make the plans and spectra. Infinite if a block is too short. */
+double mla_blocks_cycles(const struct signal_problem *p, const int64_t *length);
+double mla_blocks_setup_cycles(const struct signal_problem *p, const int64_t *length);
+
+/* The cheapest, setup included. */
+void mla_choose_blocks(const struct signal_problem *p, int64_t length[MULACC_MAX_RANK]);
+
+/* Given the lengths, and zeros otherwise. After a failure, `blocks` still needs releasing. */
+mulacc_status mla_plan_blocks(const mulacc_context *context, const struct signal_problem *p,
+                              struct blocks *blocks);
+void mla_release_blocks(const struct blocks *blocks);
+
+/* The first fills in the spectra. Both work in the same scratch. */
+struct scratch mla_blocks_scratch(const struct signal_problem *p, const struct blocks *blocks,
+                                  int threads);
+void mla_transform_taps(const struct signal_problem *p, const struct blocks *blocks,
+                        const struct scratch *scratch);
+void mla_run_blocks(const struct signal_problem *p, const struct blocks *blocks,
+                    const struct scratch *scratch);
+
+static inline mulacc_choice signal_choice(const struct signal_problem *p,
+                                          const struct scratch *scratch, bool by_fft) {
+    return (mulacc_choice){.threads = scratch->threads,
+                           .workspace_bytes = mla_workspace_bytes(scratch),
+                           .kernel = p->kernel->fft->name,
+                           .method = by_fft ? "fft" : "direct"};
+}
+
+static inline mulacc_status check_method(const char *name, mulacc_signal_method method) {
+    if (method < MULACC_SIGNAL_CHEAPEST || method > MULACC_SIGNAL_FFT)
+        return FAIL(MULACC_ERROR_ARGUMENT, "%s is %d, which is no MULACC_SIGNAL_ method", name,
+                    method);
+    return MULACC_OK;
+}
+
+#endif

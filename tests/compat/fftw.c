@@ -1,0 +1,146 @@
+/* A program written against the system's fftw3.h, linked to mulacc's library in FFTW's place.
+ * FFTW's own long-double functions, which have other names, give the right answers. */
+#include <criterion/criterion.h>
+#include <fftw3.h>
+#include <math.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { ROOM = 8192 };
+
+static double x[ROOM], y[ROOM];
+static float narrow_x[ROOM], narrow_y[ROOM];
+static long double exact_x[ROOM], exact_y[ROOM];
+
+/* Executes the three, and compares the first `reals` of an array that starts out alike. */
+static void compare(fftw_plan plan, fftwf_plan narrow, fftwl_plan exact, int in_place, int reals,
+                    const char *call) {
+    cr_assert(plan && narrow && exact, "%s", call);
+    for (int i = 0; i < ROOM; i++) {
+        exact_x[i] = x[i] = narrow_x[i] = (float)sin(i * i % 1009);
+        exact_y[i] = y[i] = narrow_y[i] = 7;
+    }
+    fftw_execute(plan);
+    fftwf_execute(narrow);
+    fftwl_execute(exact);
+    for (int i = 0; i < reals; i++) {
+        const long double right = (in_place ? exact_x : exact_y)[i];
+        cr_assert(fabsl((in_place ? x : y)[i] - right) < 1e-12 &&
+                      fabsl((in_place ? narrow_x : narrow_y)[i] - right) < 1e-3,
+                  "%s at %d", call, i);
+    }
+    fftw_destroy_plan(plan);
+    fftwf_destroy_plan(narrow);
+    fftwl_destroy_plan(exact);
+}
+
+/* In the arguments, IN and OUT stand for each precision's arrays. */
+#define PLAN(prefix, from, to, name, ...)                                                          \
+    ({                                                                                             \
+        void *IN = (from), *OUT = in_place ? IN : (to);                                            \
+        prefix##_plan_##name(__VA_ARGS__, FFTW_ESTIMATE);                                          \
+    })
+#define SAME_START(reals, ...)                                                                     \
+    compare(PLAN(fftw, x, y, __VA_ARGS__), PLAN(fftwf, narrow_x, narrow_y, __VA_ARGS__),           \
+            PLAN(fftwl, exact_x, exact_y, __VA_ARGS__), in_place, reals, #__VA_ARGS__)
+#define SAME(...) SAME_START(ROOM, __VA_ARGS__)
+
+Test(fftw, is_replaced) {
+    cr_assert(strstr(fftw_version, "mulacc") && strstr(fftwf_version, "mulacc"));
+}
+
+Test(fftw, basic_planners) {
+    const int n[] = {3, 1, 4, 5};
+    const fftw_r2r_kind kinds[] = {FFTW_REDFT10, FFTW_RODFT01, FFTW_DHT, FFTW_REDFT11};
+    for (int in_place = 0; in_place < 2; in_place++) {
+        SAME(dft_1d, 131, IN, OUT, FFTW_FORWARD);
+        SAME(dft_2d, 12, 17, IN, OUT, FFTW_BACKWARD);
+        SAME(dft_3d, 4, 9, 6, IN, OUT, FFTW_FORWARD);
+        SAME(dft, 4, n, IN, OUT, FFTW_BACKWARD);
+        SAME(dft, 0, n, IN, OUT, FFTW_FORWARD);
+        SAME(dft_r2c_1d, 45, IN, OUT);
+        SAME(dft_r2c_2d, 7, 10, IN, OUT);
+        SAME(dft_r2c_3d, 3, 8, 1, IN, OUT);
+        SAME(dft_r2c, 4, n, IN, OUT);
+        SAME_START(50, dft_c2r_1d, 50, IN, OUT);
+        SAME_START(in_place ? 9 : ROOM, dft_c2r_2d, 6, 9, IN, OUT);
+        SAME_START(in_place ? 4 : ROOM, dft_c2r_3d, 2, 5, 4, IN, OUT);
+        SAME_START(in_place ? 5 : ROOM, dft_c2r, 4, n, IN, OUT);
+        for (int kind = FFTW_R2HC; kind <= FFTW_RODFT11; kind++) {
+            SAME(r2r_1d, 24, IN, OUT, kind);
+            SAME(r2r_2d, 9, 4, IN, OUT, kind, FFTW_REDFT01);
+        }
+        SAME(r2r_3d, 2, 3, 7, IN, OUT, FFTW_RODFT00, FFTW_R2HC, FFTW_REDFT00);
+        SAME(r2r, 4, n, IN, OUT, kinds);
+    }
+}
+
+Test(fftw, advanced_and_guru_planners) {
+    const int n[] = {6, 10}, wide[] = {7, 12}, half[] = {7, 6};
+    const fftw_r2r_kind kinds[] = {FFTW_RODFT10, FFTW_HC2R};
+    const fftw_iodim turned[] = {{20, 1, 9}, {9, 20, 1}}, rows[] = {{20, 1, 1}, {9, 22, 11}};
+    const fftw_iodim64 loops[] = {{5, 3, 3}, {3, 1, 1}, {4, 15, 15}};
+    for (int in_place = 0; in_place < 2; in_place++) {
+        SAME(many_dft, 2, n, 3, IN, wide, 3, 1, OUT, wide, 3, 1, FFTW_FORWARD);
+        SAME(many_dft, 1, n, 0, IN, NULL, 1, 6, OUT, NULL, 1, 6, FFTW_FORWARD);
+        SAME(many_dft_r2c, 2, n, 4, IN, wide, 1, 84, OUT, half, 1, 42);
+        SAME(many_dft_r2c, 2, n, 2, IN, NULL, 1, 72, OUT, NULL, 1, 36);
+        SAME(many_dft_r2c, 1, n, 5, IN, NULL, 5, 1, OUT, NULL, 5, 1);
+        SAME_START(in_place ? 10 : ROOM, many_dft_c2r, 2, n, 4, IN, half, 1, 42, OUT, wide, 1, 84);
+        SAME(many_r2r, 2, n, 3, IN, NULL, 1, 61, OUT, NULL, 1, 61, kinds);
+        SAME(guru_dft, 1, turned, 1, turned + 1, IN, OUT, FFTW_BACKWARD);
+        SAME(guru_r2r, 0, turned, 2, turned, IN, OUT, kinds);
+        SAME(guru_dft_r2c, 1, rows, 1, rows + 1, IN, OUT);
+        SAME(guru64_dft, 1, loops, 2, loops + 1, IN, OUT, FFTW_FORWARD);
+        SAME(guru64_r2r, 2, loops, 1, loops + 2, IN, OUT, kinds);
+    }
+}
+
+Test(fftw, new_arrays_and_threads) {
+    enum { N = 1 << 18 };
+    cr_assert(fftw_init_threads());
+    fftw_plan_with_nthreads(3);
+    double *signal = fftw_alloc_real(N);
+    fftw_complex *spectrum = fftw_alloc_complex(N / 2 + 1);
+    cr_assert(fftw_planner_nthreads() == 3 && fftw_alignment_of(signal) == 0);
+    fftw_plan forward = fftw_plan_dft_r2c_1d(N, x, (fftw_complex *)y, FFTW_PATIENT);
+    fftw_plan inverse = fftw_plan_dft_c2r_1d(N, NULL, NULL, FFTW_ESTIMATE);
+    for (int i = 0; i < N; i++)
+        signal[i] = i % 2;
+    fftw_execute_dft_r2c(forward, signal, spectrum);
+    cr_assert(fabs(spectrum[N / 2][0] + N / 2.0) < 1e-8);
+    fftw_execute_dft_c2r(inverse, spectrum, signal);
+    cr_assert(fabs(signal[N - 1] - N) < 1e-8);
+    fftw_destroy_plan(forward);
+    fftw_destroy_plan(inverse);
+    fftw_free(signal);
+    fftw_free(spectrum);
+    fftw_cleanup_threads();
+}
+
+Test(fftw, an_unsupported_or_invalid_plan_is_null) {
+    const fftw_iodim dim = {4, 1, 1};
+    cr_assert_null(fftw_plan_guru_split_dft(1, &dim, 0, NULL, x, x + 4, y, y + 4, FFTW_ESTIMATE));
+    cr_assert_null(
+        fftw_plan_dft(9, (int[]){2, 2, 2, 2, 2, 2, 2, 2, 2}, (void *)x, (void *)y, 1, 0));
+    cr_assert_null(fftw_plan_dft_r2c_1d(0, x, (void *)y, FFTW_ESTIMATE));
+    cr_assert_null(fftw_plan_r2r_1d(1, x, y, FFTW_REDFT00, FFTW_ESTIMATE));
+    cr_assert_null(fftw_alloc_complex(SIZE_MAX / 8));
+}
+
+Test(fftw, wisdom_is_harmless) {
+    char path[] = "/tmp/mulacc-wisdom-XXXXXX", kept[32] = "";
+    FILE *file = fdopen(mkstemp(path), "w+");
+    cr_assert(!fftw_import_wisdom_from_filename(path));
+    cr_assert(fputs("(from (FFTW))", file) >= 0 && fflush(file) == 0);
+    cr_assert(fftw_import_wisdom_from_filename(path) && fftw_export_wisdom_to_filename(path));
+    rewind(file);
+    cr_assert(fgets(kept, sizeof kept, file) && strcmp(kept, "(from (FFTW))") == 0);
+    fclose(file);
+    remove(path);
+    char *text = fftwf_export_wisdom_to_string();
+    cr_assert(fftwf_import_wisdom_from_string(text));
+    free(text);
+}

@@ -1,0 +1,36 @@
+"""A pytest plug-in that runs SciPy's tests on mulacc's backend, and counts who served each call."""
+
+import collections
+import json
+import multiprocessing
+import os
+from pathlib import Path
+
+import scipy.fft
+
+import mulacc
+
+served, declined = collections.Counter(), collections.Counter()
+
+
+class Counting:
+    __ua_domain__ = mulacc.fft.scipy_backend.__ua_domain__
+
+    @staticmethod
+    def __ua_function__(method, args, kwargs):
+        result = mulacc.fft.scipy_backend.__ua_function__(method, args, kwargs)
+        if result is NotImplemented:
+            declined[args[0].dtype.name] += 1
+        else:
+            served[method.__name__] += 1
+        return result
+
+
+def pytest_sessionstart():
+    scipy.fft.set_global_backend(Counting)
+    scipy.fft.register_backend("scipy")
+    multiprocessing.set_start_method("fork", force=True)  # so that children have the backend too
+
+
+def pytest_sessionfinish():
+    Path(os.environ["COUNTS"]).write_text(json.dumps([served, declined]))

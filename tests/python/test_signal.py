@@ -1,0 +1,134 @@
+"""mulacc.signal against SciPy."""
+
+import itertools
+
+import numpy as np
+import pytest
+import scipy.signal
+
+import mulacc
+from support import byte_swapped, odd_strides, random
+
+ours = mulacc.signal
+
+
+def close(got, expected):
+    assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+    tolerance = 200 * np.finfo(got.dtype).eps * abs(expected).max(initial=0)
+    np.testing.assert_allclose(got, expected, 0, tolerance)
+
+
+@pytest.mark.parametrize("name", ["convolve", "correlate"])
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize("method", ["auto", "direct", "fft"])
+def test_convolve_and_correlate(name, mode, method, dtype):
+    for shapes in [(3000, 8), (6, 31), (500, 400), ((9, 40), (4, 5)), ((3, 2, 4), (5, 6, 7))]:
+        a, b, c, d = random(dtype, *shapes, *shapes)
+        for x, y in ((a, b), (a + 1j * c, b + 1j * d), (a, b + 1j * d)):
+            expected = getattr(scipy.signal, name)(x, y, mode, "fft")
+            close(getattr(ours, name)(x, y, mode, method), expected)
+
+
+@pytest.mark.parametrize("name", ["fftconvolve", "oaconvolve"])
+def test_other_axes_broadcast(name, dtype):
+    a, b = random(dtype, (3, 70, 1), (1, 9, 4))
+    for mode, axes in itertools.product(["full", "valid"], [1, [-2]]):
+        close(getattr(ours, name)(a, b, mode, axes), scipy.signal.fftconvolve(a, b, mode, axes))
+
+
+def test_the_method_follows_the_cost():
+    x = np.ones(200000, np.float32)
+    assert [ours.choose_conv_method(x, x[:m]) for m in (15, 2000)] == ["direct", "fft"]
+    x[1000] = np.nan
+    assert np.isnan(ours.convolve(x, np.ones(15))).sum() == 15
+
+
+def test_integers_are_exact():
+    a = np.random.default_rng(0).integers(-(2**17), 2**17, 5000)
+    for b in (a[:3], a[:3000], a[:900] * 100):
+        got = ours.convolve(a, b)
+        assert got.dtype == a.dtype
+        np.testing.assert_array_equal(got, np.convolve(a, b))
+    with pytest.raises(ValueError, match="cast them to floats"):
+        ours.convolve([2**40], [2**40])
+
+
+def test_inputs_as_people_bring_them():
+    x, taps = random(np.float32, 300, 12)
+    for change in (byte_swapped, odd_strides, lambda a: a[::-1].copy()[::-1]):
+        close(ours.convolve(change(x), change(taps)), np.convolve(x, taps))
+        close(ours.FIR(change(taps))(change(x)), np.convolve(x, taps)[:300])
+        close(ours.stft(change(x))[2], scipy.signal.stft(x)[2])
+        close(ours.polyval(change(taps), change(x)), np.polyval(taps, x))
+    close(ours.convolve(np.int16(x * 99), taps), np.convolve(np.int16(x * 99), taps))
+    assert ours.convolve(2.0, 3.0) == 6
+
+
+@pytest.mark.parametrize("taps", [1, 31, 700])
+def test_a_stream_in_pieces(taps, dtype):
+    x, b = random(dtype, (9000, 2), taps)
+    expected = scipy.signal.lfilter(b, dtype.type(1), x, axis=0)
+    close(ours.lfilter(b, 1, x, axis=0), expected)
+    pieces = np.split(x, [0, 1, 20, 20, 500, 8000])
+    stream, state, filtered = ours.FIR(b, axis=0), np.zeros((taps - 1, 2), dtype), []
+    for piece in pieces:
+        y, state = ours.lfilter(2 * b, dtype.type(2), piece, 0, state)
+        filtered.append(y)
+    close(np.concatenate(filtered), expected)
+    for _ in range(2):
+        close(np.concatenate([stream(piece) for piece in pieces]), expected)
+        stream.reset()
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {},
+        {"fs": 16000, "nperseg": 400, "noverlap": 240, "scaling": "psd"},
+        {"window": "hamming", "nperseg": 33, "nfft": 50, "boundary": "even"},
+        {"window": "boxcar", "nperseg": 20, "noverlap": 0, "boundary": None, "padded": False},
+        {"window": np.kaiser(64, 5), "nperseg": 64, "boundary": "odd", "return_onesided": False},
+        {"window": "blackman", "nperseg": 31, "noverlap": 25, "boundary": "constant"},
+    ],
+)
+def test_stft_and_its_inverse(how, dtype):
+    (x,) = random(dtype, (2, 3001, 3))
+    expected = scipy.signal.stft(x, axis=1, **how)
+    for got, right in zip(ours.stft(x, axis=1, **how), expected, strict=True):
+        close(got, right)
+    back = {k: v for k, v in how.items() if k not in ("boundary", "padded", "return_onesided")}
+    back |= {"boundary": bool(how.get("boundary", 1)), "freq_axis": 1}
+    back |= {"input_onesided": how.get("return_onesided", True)}
+    spectra = expected[2] * np.linspace(1, 2, expected[2].shape[-1], dtype=dtype)
+    times, signal = ours.istft(spectra, **back)
+    close(signal, scipy.signal.istft(spectra, **back)[1])
+    assert len(times) == signal.shape[-1]
+
+
+def test_polyval(dtype):
+    p, x, y = random(dtype, 7, (40, 50), (40, 50))
+    for points in (x, x.T[::2], x + 1j * y):
+        close(ours.polyval(p, points), np.polyval(p, points))
+    assert ours.polyval([1, 0, -2], 3) == 7
+    assert not ours.polyval([], x).any()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: ours.convolve(x, x[None]), "ranks differ"),
+        (lambda x: ours.convolve(x, x[:0]), "empty"),
+        (lambda x: ours.convolve(x, x, "middle"), "'middle'"),
+        (lambda x: ours.fftconvolve(x, x, axes=1), "axis 1"),
+        (lambda x: ours.lfilter(x, [1, 0.5], x), "only FIR"),
+        (lambda x: ours.lfilter(x, 1, x, zi=x), "needs 39"),
+        (lambda x: ours.FIR([]), "not empty"),
+        (lambda x: ours.stft(x, nperseg=8, noverlap=8), "noverlap is 8"),
+        (lambda x: ours.stft(x, nperseg=8, nfft=7), "nfft is 7"),
+        (lambda x: ours.stft(x, window="flattop"), "'flattop'"),
+        (lambda x: ours.istft(x[:, None], nperseg=20, nfft=20), "11 bins"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(np.ones(40))
