@@ -84,9 +84,10 @@ foreach isa, flags : isa_flags
   }
   if isa.startswith('avx')
     sources = butterfly_sources + files('fft/kernels/paired.c', 'fft/kernels/whole.c')
+    paired = ['-DPAIRED'] + cc.get_supported_arguments('-fno-tree-ter') # keeps the source's order
     variants += {
-      isa + '_cf32': [sources, flags + ['-DREAL_BITS=32', '-DPAIRED']],
-      isa + '_cf64': [sources, flags + ['-DREAL_BITS=64', '-DPAIRED']],
+      isa + '_cf32': [sources, flags + paired + ['-DREAL_BITS=32']],
+      isa + '_cf64': [sources, flags + paired + ['-DREAL_BITS=64']],
     }
   endif
   foreach name, more_flags : word_flags

@@ -79,7 +79,11 @@ class _Layer:
         self._bias = self._own_bias(bias)
 
         # The fast mode's algorithm depends on the input's size, so it packs as it goes.
-        varies = code == _abi.CONV_FAST and math.prod(self._shape[2:]) >= 9 and own in FLOATS
+        varies = (
+            code in (_abi.CONV_FAST, _abi.CONV_FFT)
+            and math.prod(self._shape[2:]) >= 9
+            and own in FLOATS
+        )
         self._weights = as_factor("w", copy.deepcopy(weights.value)) if varies else None
         self._plans: dict[str, _library.Resource] = {}
         self._by_shape: dict[Shape, _library.Resource] = {}

@@ -6,8 +6,8 @@
 #include "runtime/tensor.h"
 #include "runtime/trace.h"
 
-/* Up to this much scratch comes from the stack, and up to this cost needs no thought of threads. */
-enum { STACK_BYTES = 24 * KIB, SMALL_COST = 100000 };
+/* Up to this much scratch comes from the stack. */
+enum { STACK_BYTES = 24 * KIB };
 
 mulacc_status mulacc_fft_plan_create(const mulacc_context *context, const mulacc_tensor *in,
                                      const mulacc_tensor *out, const mulacc_fft_params *params,
@@ -83,7 +83,7 @@ mulacc_status mulacc_fft_plan_run(const mulacc_context *context, const mulacc_ff
                                   const void *in, void *out, const mulacc_options *options) {
     const mulacc_context *known = context ? context : mla_default_context;
     if (!known || !plan || options || known->verbose || plan->features & ~known->cpu.features ||
-        plan->serial_bytes > STACK_BYTES || plan->cost > SMALL_COST ||
+        plan->serial_bytes > STACK_BYTES || plan->cost >= PARALLEL_COST ||
         !plainly_valid(&plan->problem, (uintptr_t)in, (uintptr_t)out))
         return run_checked(context, plan, in, out, options);
     _Alignas(CACHE_LINE) char memory[STACK_BYTES];

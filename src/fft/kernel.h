@@ -28,7 +28,7 @@ static inline bool can_open_with(int radix, int lanes) {
 /* Whether a paired kernel's `whole` has a line of n rows and m columns. */
 static inline bool can_do_whole(int64_t n, int64_t m, int lanes) {
     return n >= lanes && !(n & (n - 1)) && (m == n || m == 2 * n) && m <= LARGEST_FAST_RADIX &&
-           n * m <= 32 * (int64_t)lanes;
+           n * m <= 64 * (int64_t)lanes;
 }
 
 /* One pass of a forward transform in lanes, by decimation in frequency. Each of `blocks` blocks has
@@ -164,7 +164,9 @@ struct fft_kernel {
      * lanes do not divide n or m, the last vector overlaps the one before, and shares its unit. */
     step_function *open;
 
-    /* The same, and then the rest of the transform, with nothing stored between. */
+    /* The same, and then the rest of the transform, with nothing stored between. Its table is
+     * small, so it has each twiddle's real part twice and then its imaginary part twice, a vector
+     * of each. */
     step_function *whole;
 
     /* The same for a vector of columns, from `column` on, that `buffer` holds transformed. Row i's

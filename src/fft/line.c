@@ -135,6 +135,27 @@ static void prepare_one_pass(struct builder *b, struct step *step) {
     step->run = k->open;
 }
 
+static void add_whole(struct builder *b, const struct fft_kernel *k, int64_t n, int64_t m, int sign,
+                      double scale) {
+    struct step *step = mla_add_step(b, k->whole, 2 * n * m, true, 0);
+    struct table t;
+    if (mla_table_open(b, &t, 2 * m * (n - 1), n * m))
+        for (int64_t first = 0; first < m; first += k->lanes)
+            for (int64_t half_row = 2; half_row < 2 * n; half_row++)
+                for (int lane = 0; lane < k->lanes; lane++) {
+                    const struct number root =
+                        mla_root(&t, -sign * (half_row / 2) * (first + lane));
+                    const double part = scale * (half_row % 2 ? root.im : root.re);
+                    mla_table_add(&t, (struct number){part, part});
+                }
+    step->table = mla_table_close(&t, NULL);
+    step->n = n;
+    step->m = m;
+    step->sign = sign;
+    step->scale = scale;
+    step->takes_many = true;
+}
+
 static void prepare_passes(struct builder *b, struct step *step) {
     const struct fft_kernel *k = step->kernel;
     const int64_t n = step->n, m = step->m;
@@ -184,17 +205,7 @@ void mla_add_line_fft(struct builder *b, int64_t length, int sign, double scale)
     }
     const int64_t n = split.n, m = length / n;
     if (k->whole && can_do_whole(n, m, k->lanes)) {
-        struct step *step = mla_add_step(b, NULL, 2 * length, true, 0);
-        *step = (struct step){.kernel = k,
-                              .units = 1,
-                              .n = n,
-                              .m = m,
-                              .scale = scale,
-                              .sign = sign,
-                              .out_reals = 2 * length,
-                              .in_place = true};
-        prepare_one_pass(b, step);
-        step->run = k->whole;
+        add_whole(b, k, n, m, sign, scale);
         return;
     }
     const struct walk walk = mla_column_walk(b, k, m, n * 2 * k->bytes, length * 2 * k->bytes);

@@ -6,6 +6,9 @@
 #include "fft/problem.h"
 #include "runtime/scratch.h"
 
+/* The least cost that repays a team. */
+enum { PARALLEL_COST = 50000 };
+
 /* The arrays that stages read and write. */
 enum { IN_ARRAY, OUT_ARRAY, STAGING_ARRAY, ARRAYS };
 

@@ -5,9 +5,9 @@
 #include "fft/plan.h"
 #include "runtime/parallel.h"
 
-/* In vector instructions, of which a microsecond has some 8000. Handing a line to another core
+/* In vector instructions, of which a microsecond has some 5000. Handing a line to another core
  * costs about as much as a pass, so one line needs more work to gain. */
-enum { TASK_COST = 50000, PARALLEL_COST = 150000, PARALLEL_LINE_COST = 600000 };
+enum { TASK_COST = 100000, PARALLEL_LINE_COST = 600000 };
 
 enum sharing { SERIAL, BY_LINES, BY_STEPS };
 
@@ -194,8 +194,9 @@ void mla_fft_run(const mulacc_fft_plan *plan, const void *in, void *out,
         const enum sharing sharing = sharing_of(s, team->threads);
         struct job job = job_of(s, in, out, team->shared);
         job.team = sharing == BY_STEPS ? team : NULL;
+        const int64_t each = min64(8, 1 + (int64_t)(s->cost / TASK_COST) / team->threads);
         job.tasks =
-            min64(min64(s->units, 8 * (int64_t)team->threads), (int64_t)(s->cost / TASK_COST));
+            min64(min64(s->units, each * team->threads), (int64_t)(s->cost / PARALLEL_COST * 3));
         if (sharing == BY_LINES)
             mla_parallel(team, job.tasks, lines_task, &job);
         else

@@ -19,7 +19,9 @@ INLINE void put(struct ends *ends, int index, cvec value) {
     if (!ends->opens)
         c_store(tooth(&ends->rows, index) + ends->offset, value);
     else if (index)
-        ends->held[index] = c_mul(value, c_twiddles(ends->twiddles + (index - 1) * CVEC_BYTES));
+        ends->held[index] =
+            c_mul(value, (struct twiddle){v_load(ends->twiddles + (2 * index - 2) * VECTOR_BYTES),
+                                          v_load(ends->twiddles + (2 * index - 1) * VECTOR_BYTES)});
     else
         ends->held[index] = c_scale(value, ends->scale);
 }
@@ -45,7 +47,7 @@ INLINE void transform(const int n, const int m, const bool inverse, const struct
         for (ptrdiff_t v = 0; v < m / CLANES; v++) {
             cvec column[LARGEST_FAST_RADIX];
             butterfly(n, &(struct ends){true, rows_of(in, n, m, inverse), v * CVEC_BYTES,
-                                        table + v * (n - 1) * CVEC_BYTES, scale, column});
+                                        table + v * (n - 1) * 2 * VECTOR_BYTES, scale, column});
             UNROLL
             for (ptrdiff_t block = 0; block < n / CLANES; block++) {
                 c_transpose(column + block * CLANES);
