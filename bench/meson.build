@@ -11,6 +11,7 @@ endif
 bench_config = configuration_data()
 bench_config.set_quoted('DEFAULT_PEER', default_peer)
 bench_config.set_quoted('SHAPES_DIRECTORY', meson.current_source_dir() / 'shapes')
+bench_config.set_quoted('OWN_BLAS', libmulacc_blas.full_path())
 configure_file(output: 'bench_config.h', configuration: bench_config)
 
 # Name: bytes in a vector, chains (three quarters of the vector registers), flags.
@@ -45,6 +46,7 @@ endforeach
 mulacc_bench = executable(
   'mulacc-bench',
   'main.c',
+  'blas/cases.c',
   'conv/cases.c',
   'conv/im2col.c',
   'conv/layers.c',
@@ -69,6 +71,7 @@ mulacc_bench = executable(
   'mixed/mkl.c',
   'mixed/onednn.c',
   link_with: peak_loops,
+  link_depends: libmulacc_blas,
   dependencies: [
     mulacc_dep,
     dependency('benchmark'),

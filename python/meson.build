@@ -26,6 +26,7 @@ python.install_sources(
   'mulacc/_stft.py',
   'mulacc/_sums.py',
   'mulacc/_tensor.py',
+  'mulacc/_threadpoolctl.py',
   'mulacc/_types.py',
   'mulacc/fft.py',
   'mulacc/py.typed',

@@ -43,16 +43,19 @@ elif host_machine.cpu_family() == 'aarch64'
   }
 endif
 
-real_sources = files(
+gemm_sources = files(
+  'gemm/kernels/complex.c',
+  'gemm/kernels/dot.c',
+  'gemm/kernels/finish.c',
+  'gemm/kernels/pack.c',
+  'gemm/kernels/tile.c',
+)
+real_sources = gemm_sources + files(
   'conv/kernels/lanes.c',
   'conv/kernels/move.c',
   'conv/kernels/planar.c',
   'conv/kernels/tile.c',
   'conv/kernels/winograd.c',
-  'gemm/kernels/dot.c',
-  'gemm/kernels/finish.c',
-  'gemm/kernels/pack.c',
-  'gemm/kernels/tile.c',
 )
 butterfly_sources = files(
   'fft/kernels/fold.c',
@@ -156,7 +159,9 @@ core = static_library(
   'gemm/select.c',
   'gemm/select_narrow.c',
   'gemm/strips.c',
+  'gemm/structure.c',
   'gemm/tasks.c',
+  'gemm/triangle.c',
   'gemm/types.c',
   'gemm/unpack.c',
   'gemm/validate.c',

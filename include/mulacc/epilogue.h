@@ -30,11 +30,14 @@ enum {
  * The output's type decides the arithmetic:
  *
  *   f64                     f64, with every operand f64
- *   f32, tf32, bf16, f16    f32, and one rounding at the end. The terms may have any type of 8 to
- * 32 bits, each with its own scale and zero point s8, u8                  the same, and then
- * saturate(round_even(y / scale) + zero) with the output's own scale and zero point; NaN becomes
- * the zero point s32                     s32, wrapping as unsigned integers do. The terms are plain
- * s32, alpha and beta are whole numbers, and the activation is none, ReLU or clamp */
+ *   cf32, cf64              that type, with every operand of it, and no activation
+ *   f32, tf32, bf16, f16    f32, and one rounding at the end. The terms may have any type of 8
+ *                           to 32 bits, each with its own scale and zero point
+ *   s8, u8                  the same, and then saturate(round_even(y / scale) + zero) with the
+ *                           output's own scale and zero point; NaN becomes the zero point
+ *   s32                     s32, wrapping as unsigned integers do. The terms are plain s32, alpha
+ *                           and beta are whole numbers, and the activation is none, ReLU or clamp
+ */
 typedef struct mulacc_epilogue {
     uint32_t struct_size;
     mulacc_activation activation;
@@ -44,10 +47,11 @@ typedef struct mulacc_epilogue {
     const mulacc_tensor *bias;   /* NULL means none */
     const mulacc_tensor *addend; /* NULL means none */
     double clamp_min, clamp_max; /* for MULACC_CLAMP; min <= max, and either may be infinite */
+    double alpha_imaginary, beta_imaginary; /* 0 unless the output is complex */
 } mulacc_epilogue;
 
 #define MULACC_EPILOGUE_INIT                                                                       \
-    { sizeof(mulacc_epilogue), 0, 1.0, 0.0, NULL, NULL, NULL, 0.0, 0.0 }
+    { sizeof(mulacc_epilogue), 0, 1.0, 0.0, NULL, NULL, NULL, 0.0, 0.0, 0.0, 0.0 }
 
 #ifdef __cplusplus
 }

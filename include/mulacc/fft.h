@@ -52,7 +52,8 @@ enum {
 /* The longest transformed axis is 2 to this power. */
 enum { MULACC_FFT_LOG2_LIMIT = 36 };
 
-/* NULL means a forward transform along the last axis. */
+/* With NULL, or with no kind set, the last axis is transformed: by the inverse from complex numbers to
+ * reals, and otherwise forward. */
 typedef struct mulacc_fft_params {
     uint32_t struct_size;
 
@@ -60,8 +61,8 @@ typedef struct mulacc_fft_params {
      * multiple of an orthogonal one. */
     int32_t orthogonal;
 
-    mulacc_fft_kind kind[MULACC_MAX_RANK]; /* for each axis; at least one is not NONE */
-    double scale;                          /* multiplies the result, at no cost */
+    mulacc_fft_kind kind[MULACC_MAX_RANK]; /* for each axis */
+    double scale;                          /* multiplies the result, at no cost; not 0 */
 } mulacc_fft_params;
 
 #define MULACC_FFT_PARAMS_INIT                                                                     \

@@ -18,10 +18,10 @@ extern "C" {
  *
  *   a                      b                      sums           out
  *   f64                    f64                    f64            f64
+ *   cf32 or cf64           the same               the same       the same
  *   f32, tf32, bf16, f16   f32, tf32, bf16, f16   f32            those four, s8 or u8
  *   f32, tf32, bf16, f16   s8, u8, s4, u4         f32            the same
- *   s8, u8                 s8, u8                 s32, exact     the same, or s32 if nothing is
- * scaled
+ *   s8, u8                 s8, u8                 s32, exact     the same, or s32 if unscaled
  *
  * The scales and zero points of `a` and `b` do not vary along k, except that a `b` with a float `a`
  * may have groups along k. An integer product is refused if its k could overflow s32: above 131071
@@ -61,7 +61,7 @@ typedef struct mulacc_pack_options {
 #define MULACC_PACK_OPTIONS_INIT                                                                   \
     { sizeof(mulacc_pack_options), 0, NULL, 0, NULL }
 
-/* Packs `b`, which has rank 2 and any strides. `context` and `options` may be NULL. The layout
+/* Packs `b`, which has rank 2 and any strides, and is not complex. `context` and `options` may be NULL. The layout
  * belongs to the context's instruction set: a context with a lower cap refuses the result. */
 MULACC_API mulacc_status mulacc_pack(const mulacc_context *context, const mulacc_tensor *b,
                                      const mulacc_pack_options *options, mulacc_packed **packed);

@@ -104,7 +104,11 @@ enum {
     /* A product of float `a` and integer `b` first quantises `a` to s8, and multiplies integers.
      * Each row of `a` gets a scale for each group of `b`, or for each 128 elements if it has no
      * groups. `b` may not have a table. Other products ignore it. */
-    MULACC_QUANTIZE_A = 4
+    MULACC_QUANTIZE_A = 4,
+
+    /* A complex product uses the conjugate of that factor. Other products ignore them. */
+    MULACC_CONJUGATE_A = 8,
+    MULACC_CONJUGATE_B = 16
 };
 
 /* How one call runs. NULL means all the defaults. */

@@ -7,7 +7,7 @@ array([0., 3.])
 Every function may be called from many threads at once, and releases the GIL while it computes.
 """
 
-from . import fft, signal
+from . import _threadpoolctl, fft, signal  # noqa: F401 - the first registers itself
 from ._conv import (
     conv1d,
     conv2d,

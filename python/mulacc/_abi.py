@@ -69,6 +69,8 @@ MAX_THREADS = 1024
 REPRODUCIBLE = 1
 ROUND_TO_TF32 = 2
 QUANTIZE_A = 4
+CONJUGATE_A = 8
+CONJUGATE_B = 16
 
 
 class Tensor(ctypes.Structure):
@@ -173,6 +175,8 @@ class Epilogue(ctypes.Structure):
         ("addend", c_void_p),
         ("clamp_min", c_double),
         ("clamp_max", c_double),
+        ("alpha_imaginary", c_double),
+        ("beta_imaginary", c_double),
     )
 
 

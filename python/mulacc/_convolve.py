@@ -40,6 +40,8 @@ class _Call:
         convolved = {axis_index(axis, a.ndim) for axis in listed}
         if len(convolved) < len(listed):
             raise ValueError(f"axes is {axes}; they must be unique")
+        if any(0 in (a.shape[axis], b.shape[axis]) for axis in convolved):
+            raise ValueError(f"in1 has shape {a.shape} and in2 has {b.shape}; neither may be empty")
         params = _abi.SignalParams(
             ctypes.sizeof(_abi.SignalParams),
             code_of("method", method, METHODS),
@@ -63,8 +65,8 @@ class _Call:
         return self.out
 
 
-def _norm(x: Array) -> float:
-    return float(np.linalg.norm(x.astype(float).ravel()))
+def _norms(x: Array) -> list[float]:
+    return [float(np.linalg.norm(x.astype(float).ravel(), p)) if x.size else 0 for p in (1, 2, np.inf)]
 
 
 def _convolve(
@@ -78,13 +80,14 @@ def _convolve(
     a, b = as_array("in1", in1, exact=True), as_array("in2", in2, exact=True)
     if a.dtype.kind not in "biu" or b.dtype.kind not in "biu":
         return _Call(a, b, mode, method, None, correlates).run(context)
-    # Integers are summed in float64, where the product of the norms bounds every partial sum.
-    bound = _norm(a) * _norm(b)
+    # Integers are summed in float64, where these products of norms bound every partial sum.
+    bounds = [x * y for x, y in zip(_norms(a), _norms(b)[::-1], strict=True)]
+    bound = min(bounds)
     if bound >= 2**53:
         raise ValueError(
             f"these integers' sums could reach {bound:.3g}, past 2^53; cast them to floats"
         )
-    method = method if bound < 2**44 else "direct"
+    method = "direct" if code_of("method", method, METHODS) != _abi.SIGNAL_DIRECT and bounds[1] > 2**44 else method
     sums = np.rint(_Call(a, b, mode, method, None, correlates).run(context))
     return np.asarray(sums.astype(np.int64).astype(np.result_type(a, b)))
 

@@ -37,8 +37,8 @@ def epilogue(
     axes: Axes,
     activation: Activation | None,
     clamp: tuple[float, float] | None,
-    alpha: float,
-    beta: float,
+    alpha: complex,
+    beta: complex,
     c: Term | None,
     bias: Term | None,
     addend: Term | None,
@@ -53,16 +53,20 @@ def epilogue(
     low = high = 0.0
     if clamp is not None or code == _abi.CLAMP:
         low, high = _bounds(activation, clamp)
+    if type(alpha) is not float or type(beta) is not float:
+        alpha, beta = _number("alpha", alpha, dtype), _number("beta", beta, dtype)
     return _pack_epilogue(
         _EPILOGUE_SIZE,
         code,
-        alpha if type(alpha) is float else _real("alpha", alpha),
-        beta if type(beta) is float else _real("beta", beta),
+        alpha.real,
+        beta.real,
         0 if c is None else _pointer("c", c, dtype, axes, keep),
         0 if bias is None else _pointer("bias", bias, dtype, axes, keep),
         0 if addend is None else _pointer("addend", addend, dtype, axes, keep),
         low,
         high,
+        alpha.imag,
+        beta.imag,
     )
 
 
@@ -72,7 +76,7 @@ def _pointer(name: str, value: Term, dtype: DType, axes: Axes, keep: list[object
     array = as_array(name, value)
     if dtype == INT32:
         array = _as_int32(name, array)
-    elif dtype != FLOAT64:
+    elif dtype != FLOAT64 and dtype.kind != "c":
         dtype = array.dtype if array.dtype in TYPE_CODES and array.dtype != FLOAT64 else FLOAT32
     return pointer_to(describe(name, array, dtype, axes, keep), keep)
 
@@ -87,6 +91,10 @@ def _as_int32(name: str, array: Array) -> Array:
     if not np.array_equal(whole, array):
         raise ValueError(f"{name} holds numbers that the int32 result cannot; set out_dtype")
     return whole
+
+
+def _number(name: str, value: object, dtype: DType) -> complex:
+    return complex(value) if dtype.kind == "c" and isinstance(value, numbers.Complex) else _real(name, value)
 
 
 def _real(name: str, value: object) -> float:

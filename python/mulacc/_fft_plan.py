@@ -155,8 +155,8 @@ def _resolve(
     lengths = [shape[a] if n == -1 else n for a, n in zip(axes, s or [-1] * len(axes), strict=True)]
     if how.takes == "half" and s is None and axes:
         lengths[-1] = 2 * (lengths[-1] - 1)
-    if min(lengths, default=1) < 1:
-        raise ValueError(f"the lengths to transform are {lengths}; each must be at least 1")
+    if min(lengths, default=2) < (least := 2 if how.kind == _abi.FFT_DCT1 else 1):
+        raise ValueError(f"the lengths along axes {axes} are {lengths}; each must be at least {least}")
     return tuple(lengths), axes
 
 

@@ -59,6 +59,8 @@ class FIR:
             dtype = common_inexact_type(x=array)
             dtype = np.result_type(dtype, np.complex64) if self._taps.dtype.kind == "c" else dtype
             state = np.zeros((*piece.shape[:-1], len(self._taps) - 1), dtype)
+        elif not np.can_cast(common_inexact_type(x=array, stream=state), state.dtype):
+            raise TypeError(f"x has dtype {array.dtype}, but the stream began as {state.dtype}")
         elif state.shape[:-1] != piece.shape[:-1]:
             raise ValueError(
                 f"x has shape {array.shape}, but the stream's other axes are {state.shape[:-1]}"
@@ -88,11 +90,13 @@ def lfilter(
     axis: int = -1,
     zi: ArrayLike | None = None,
     *,
+    method: Method = "auto",
     context: Context | None = None,
 ) -> Array | tuple[Array, Array]:
     """Return `x` filtered by the taps `b / a`, as scipy.signal.lfilter does if `a` is one number.
 
     With `zi`, which has len(b) - 1 elements along `axis`, it also returns the next call's `zi`.
+    `method` is as in `convolve`, but "auto" never lets a NaN reach earlier outputs.
     """
     taps, divisor, signal = _vector("b", b), _vector("a", a), as_array("x", x)
     if divisor.size > 1 or divisor[0] == 0:
@@ -100,17 +104,18 @@ def lfilter(
             f"a is {divisor}; it must be one number, not 0, as only FIR filters are offered"
         )
     axis = axis_index(axis, signal.ndim)
-    taps = taps if divisor[0] == 1 else taps / divisor[0]
-    start = None if zi is None else as_array("zi", zi).swapaxes(axis, -1)
-    if start is not None and start.shape[-1] != len(taps) - 1:
-        raise ValueError(
-            f"zi has {start.shape[-1]} elements along the axis; it needs {len(taps) - 1}"
-        )
+    start = None if zi is None else as_array("zi", zi)
+    if start is not None and (start.ndim != signal.ndim or start.shape[axis] != len(taps) - 1):
+        raise ValueError(f"zi has shape {start.shape}; it needs {len(taps) - 1} along axis {axis} of x's {signal.ndim}")
+    start = None if start is None else start.swapaxes(axis, -1)
     dtype = common_inexact_type(b=taps, x=signal, zi=signal if start is None else start)
+    dtype = np.result_type(dtype, divisor.item())
+    if method == "auto" and not np.isfinite(signal).all():
+        method = "direct"
     rows, n = signal.swapaxes(axis, -1), signal.shape[axis]
     if n:
-        kernel = taps.astype(dtype).reshape(*[1] * (rows.ndim - 1), -1)
-        full = oaconvolve(rows, kernel, axes=-1, context=context)
+        kernel = (taps.astype(dtype) / divisor.item()).reshape(*[1] * (rows.ndim - 1), -1)
+        full = oaconvolve(rows, kernel, axes=-1, method=method, context=context)
     else:
         full = np.zeros((*rows.shape[:-1], len(taps) - 1), dtype)
     if start is None:

@@ -27,8 +27,8 @@ def matmul(
     bias: Term | None = None,
     activation: Activation | None = None,
     reproducible: bool = False,
-    alpha: float = 1.0,
-    beta: float | None = None,
+    alpha: complex = 1.0,
+    beta: complex | None = None,
     c: Term | None = None,
     addend: Term | None = None,
     clamp: tuple[float, float] | None = None,
@@ -36,6 +36,8 @@ def matmul(
     out_zero_point: ArrayLike | None = None,
     tf32: bool = False,
     quantize_a: bool = False,
+    conjugate_a: bool = False,
+    conjugate_b: bool = False,
     context: Context | None = None,
     workspace: Workspace | None = None,
 ) -> Any:  # noqa: ANN401 - an array or a scalar, as with np.matmul
@@ -48,7 +50,8 @@ def matmul(
     `out` itself, but may not overlap it in any other way.
 
     Sums are float64 if `a`, `b` or the result is, exact int32 for two integer factors, and else
-    float32. The result is rounded once.
+    float32. The result is rounded once. If `a` or `b` is complex, all operands are made complex,
+    and there is no activation.
 
     Args:
         a: [..., m, k] or [k]: float64, float32, float16, bfloat16, int8, uint8, or `Quantized` to
@@ -72,6 +75,8 @@ def matmul(
         out_zero_point: See `out_scale`.
         tf32: Round two float32 factors to TF32 first, as a GPU's Tensor Cores do.
         quantize_a: With an integer `b`, quantise a float `a` to 8 bits and multiply integers.
+        conjugate_a: Use the conjugate of a complex `a`, with no copy.
+        conjugate_b: Likewise.
         context: Limits the threads or the instruction set for this call.
         workspace: Scratch memory to use instead of the library's own, of at least the size that
             `matmul_query` reports. It may not overlap an operand or serve two calls at once.
@@ -89,7 +94,7 @@ def matmul(
     result, written, arguments, _keep = _prepare(
         a, b, out, out_dtype, bias, activation, reproducible,
         alpha, beta, c, addend, clamp, out_scale, out_zero_point, tf32, quantize_a,
-        context, workspace,
+        conjugate_a, conjugate_b, context, workspace,
     )
     # fmt: on
     if status := _library.gemm(*arguments):
@@ -124,8 +129,8 @@ def _prepare(
     bias: Term | None,
     activation: Activation | None,
     reproducible: bool,
-    alpha: float,
-    beta: float | None,
+    alpha: complex,
+    beta: complex | None,
     c: Term | None,
     addend: Term | None,
     clamp: tuple[float, float] | None,
@@ -133,6 +138,8 @@ def _prepare(
     out_zero_point: ArrayLike | None,
     tf32: bool,
     quantize_a: bool,
+    conjugate_a: bool,
+    conjugate_b: bool,
     context: Context | None,
     workspace: Workspace | None,
 ) -> tuple[Array, Array, tuple[object, ...], list[object]]:
@@ -173,6 +180,6 @@ def _prepare(
         else b._describe("b", b_axes, keep),
         out_tensor,
         epilogue(dtype, out_axes, activation, clamp, alpha, beta, c, bias, addend, keep),
-        call_options(flags_of(reproducible, tf32, quantize_a), workspace, keep),
+        call_options(flags_of(reproducible, tf32, quantize_a, conjugate_a, conjugate_b), workspace, keep),
     )
     return result, written, arguments, keep

@@ -34,6 +34,13 @@ _BOUNDARIES = {
 }
 
 
+def _count(name: str, value: float | None) -> int | None:
+    """Return a number of samples, which may have been worked out in floats."""
+    if value is not None and value % 1:
+        raise ValueError(f"{name} is {value}; it must be a whole number")
+    return None if value is None else int(value)
+
+
 def _window(window: Window, length: int | None, default: int) -> Array:
     if length is not None and not 1 <= operator.index(length) <= 1 << _abi.FFT_LOG2_LIMIT:
         raise ValueError(f"nperseg is {length}; it must be 1 to 2^{_abi.FFT_LOG2_LIMIT}")
@@ -109,6 +116,7 @@ def stft(
         scaling: "spectrum" for amplitudes, or "psd" for the root of a power density.
         context: Limits for this call.
     """
+    nperseg, noverlap = _count("nperseg", nperseg), _count("noverlap", noverlap)
     if detrend:
         raise NotImplementedError(f"detrend is {detrend!r}; only False is offered")
     array = as_array("x", x)
@@ -170,10 +178,11 @@ def istft(
 
     A sample that no window reaches is 0. `boundary` says whether `stft` was given one.
     """
+    nperseg, noverlap = _count("nperseg", nperseg), _count("noverlap", noverlap)
     array = as_array("Zxx", Zxx)
     time, frequency = axis_index(time_axis, array.ndim), axis_index(freq_axis, array.ndim)
-    if time == frequency or not array.shape[time]:
-        raise ValueError(f"Zxx has shape {array.shape}; it needs frames along an axis of their own")
+    if time == frequency or not array.shape[time] * array.shape[frequency]:
+        raise ValueError(f"Zxx has shape {array.shape}; it needs an axis of frames and one of bins")
     frames = np.moveaxis(array, (time, frequency), (-2, -1))
     count, bins = frames.shape[-2:]
     implied = 2 * (bins - 1) if input_onesided else bins
@@ -181,6 +190,8 @@ def istft(
     if nfft is None:
         nfft = implied + (input_onesided and len(weights) == implied + 1)
     params = _params(weights, noverlap, nfft, scaling, fs)
+    if bins != (needed := nfft // 2 + 1 if input_onesided else nfft):
+        raise ValueError(f"Zxx has {bins} frequencies, but with nfft = {nfft} it needs {needed} bins")
     params.scale, params.pad = 1 / params.scale, len(weights) // 2 if boundary else 0
 
     dtype = complex_of(inexact_type("Zxx", array.dtype))

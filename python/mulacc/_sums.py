@@ -2,13 +2,14 @@
 
 from typing import NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _abi
 from ._arrays import Array, DType, stand_in
 from ._quantized import Quantized
 from ._tensor import Axes, describe
-from ._types import BYTES, FACTORS, FLOAT32, FLOAT64, FLOATS, INT32, TYPE_CODES, supported_type
+from ._types import BYTES, COMPLEX64, COMPLEX128, inexact_type, FACTORS, FLOAT32, FLOAT64, FLOATS, INT32, TYPE_CODES, supported_type
 
 
 class Form(NamedTuple):
@@ -32,6 +33,12 @@ def sum_types(
 ) -> Types:
     """Check the types of two factors and, if it is given, of the result."""
     left, right = names
+    if "c" in (a.kind, b.kind) and not a_form.fixed and not b_form.fixed and left == "a":
+        given = [inexact_type(left, a), inexact_type(right, b)]
+        if out is not None:
+            given.append(supported_type("out", out, (COMPLEX64, COMPLEX128)))
+        common = np.result_type(*given)
+        return Types(common, common, common, common if out is None else out)
     a, b = supported_type(left, a, FACTORS), supported_type(right, b, FACTORS)
     result = None if out is None else supported_type("out", out, TYPE_CODES)
     if a not in FLOATS:
@@ -90,7 +97,7 @@ def describe_result(
     return written, tensor
 
 
-def default_beta(beta: float | None, c: object, out: object) -> float:
+def default_beta(beta: complex | None, c: object, out: object) -> complex:
     """Return `beta`, or what it is when it is not given."""
     if beta is None:
         return 0.0 if c is None else 1.0
@@ -99,10 +106,12 @@ def default_beta(beta: float | None, c: object, out: object) -> float:
     return beta
 
 
-def flags_of(reproducible: bool, tf32: bool, quantize_a: bool = False) -> int:
+def flags_of(reproducible: bool, tf32: bool, quantize_a: bool = False, conjugate_a: bool = False, conjugate_b: bool = False) -> int:
     """Return mulacc_options.flags."""
     return (
         (_abi.REPRODUCIBLE if reproducible else 0)
         | (_abi.ROUND_TO_TF32 if tf32 else 0)
         | (_abi.QUANTIZE_A if quantize_a else 0)
+        | (_abi.CONJUGATE_A if conjugate_a else 0)
+        | (_abi.CONJUGATE_B if conjugate_b else 0)
     )

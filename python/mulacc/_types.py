@@ -97,7 +97,11 @@ _INEXACT = {FLOAT16: FLOAT32, BFLOAT16: FLOAT32} | {
 
 def inexact_type(name: str, dtype: DType) -> DType:
     """Return the float or complex type in which a signal of this type is processed."""
-    return FLOAT64 if dtype.kind in "biu" else _INEXACT[supported_type(name, dtype, _INEXACT)]
+    if dtype.kind in "biu":
+        return FLOAT64
+    if dtype.newbyteorder("=") not in _INEXACT:
+        raise TypeError(f"{name} has dtype {dtype}; it must be integer, or real or complex up to double precision")
+    return _INEXACT[dtype.newbyteorder("=")]
 
 
 def common_inexact_type(**arrays: Array) -> DType:

@@ -91,7 +91,7 @@ def next_fast_len(target: int, real: bool = False) -> int:
 
 
 class _Backend:
-    """For `scipy.fft.set_backend`. It leaves long doubles and Hankel transforms to SciPy."""
+    """For `scipy.fft.set_backend`. It hands back the calls that mulacc cannot serve."""
 
     __ua_domain__ = "numpy.scipy.fft"
 
@@ -100,8 +100,8 @@ class _Backend:
         method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> object:
         ours = getattr(_fourier, method.__name__, None) or getattr(_cosine, method.__name__, None)
-        dtype = getattr(args[0] if args else kwargs.get("x"), "dtype", None)
-        if ours is None or getattr(dtype, "type", None) in (np.longdouble, np.clongdouble):
+        x = np.asanyarray(args[0] if args else kwargs.get("x"))
+        if ours is None or x.dtype.char in "gGO" or x.ndim > _abi.MAX_RANK:
             return NotImplemented
         return ours(*args, **kwargs)
 

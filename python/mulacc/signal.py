@@ -5,6 +5,7 @@
 array([1, 3, 5, 3])
 
 Floats are computed in float32 if every operand is float32 or narrower, and otherwise in float64.
+A `FIR` has the precision of its stream.
 """
 
 from ._convolve import choose_conv_method, convolve, correlate, fftconvolve, oaconvolve

@@ -21,3 +21,5 @@ libmulacc_fftw = shared_library(
   dependencies: core_dependencies,
   install: true,
 )
+
+subdir('blas')

@@ -6,6 +6,6 @@
 
 /* Infinite if n has no split that fills a vector both ways. */
 double mla_line_fft_cost(const struct builder *b, int64_t n);
-void mla_add_line_fft(struct builder *b, int64_t n, int sign, double scale);
+void mla_add_line_fft(struct builder *b, int64_t length, int sign, double scale);
 
 #endif

@@ -49,7 +49,7 @@ struct mulacc_fft_plan {
 
 /* plan.c */
 mulacc_status mla_fft_plan(const mulacc_context *context, const struct fft_problem *problem,
-                           mulacc_fft_plan **plan);
+                           mulacc_fft_plan **result);
 
 /* What that plan's would be. */
 int64_t mla_fft_serial_bytes(const struct cpu *cpu, const struct fft_problem *problem);
@@ -57,7 +57,7 @@ int64_t mla_fft_serial_bytes(const struct cpu *cpu, const struct fft_problem *pr
 /* run.c: what a run on at most `threads` threads needs; and the run, in scratch that has that. */
 struct scratch mla_fft_scratch(const mulacc_fft_plan *plan, int threads);
 void mla_fft_run(const mulacc_fft_plan *plan, const void *in, void *out,
-                 const struct scratch *scratch);
+                 const struct scratch *team);
 
 /* The same on this thread, in `serial_bytes` of aligned memory. */
 void mla_fft_run_serially(const mulacc_fft_plan *plan, const void *in, void *out, char *memory);

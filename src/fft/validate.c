@@ -1,4 +1,6 @@
 /* The rules for a transform's arguments. */
+#include <string.h>
+
 #include "fft/problem.h"
 #include "runtime/context.h"
 #include "runtime/error.h"
@@ -42,8 +44,7 @@ static mulacc_status check_kinds(struct fft_problem *p) {
         last = axis;
     }
     if (last < 0)
-        return FAIL(MULACC_ERROR_ARGUMENT,
-                    "no axis of the %d in `in` is transformed: set params.kind", p->in.rank);
+        return FAIL(MULACC_ERROR_ARGUMENT, "in has no axis to transform");
     p->halved = is_complex(p->in.type) == is_complex(p->out.type) ? -1 : last;
     if (p->params.orthogonal & ~1)
         return FAIL(MULACC_ERROR_ARGUMENT, "params.orthogonal is %d; it must be 0 or 1",
@@ -94,8 +95,10 @@ mulacc_status mla_fft_validate(const mulacc_tensor *in, const mulacc_tensor *out
         return FAIL(MULACC_ERROR_TYPE, "in is %s and out is %s; they must have the same precision",
                     type_name(in->type), type_name(out->type));
     TRY(mla_read_struct("params", params, &p->params, sizeof p->params));
-    if (!params && in->rank)
-        p->params.kind[in->rank - 1] = MULACC_FFT_FORWARD;
+    if (in->rank && !memcmp(p->params.kind, (mulacc_fft_kind[MULACC_MAX_RANK]){0}, sizeof p->params.kind))
+        p->params.kind[in->rank - 1] = is_complex(in->type) && !is_complex(out->type) ? MULACC_FFT_INVERSE : MULACC_FFT_FORWARD;
+    if (p->params.scale == 0)
+        return FAIL(MULACC_ERROR_ARGUMENT, "params.scale is 0; start from MULACC_FFT_PARAMS_INIT");
     TRY(check_kinds(p));
     TRY(check_sizes(p));
     p->in_place_fits = !p->empty && in_place_fits(p);

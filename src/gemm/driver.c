@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "gemm/feed.h"
-#include "gemm/small.h"
 #include "runtime/parallel.h"
 
 static struct panel panel_at(const struct block *b, int64_t l, int64_t j) {
@@ -29,21 +28,13 @@ static int64_t group_rows(const struct gemm_plan *plan, int64_t left) {
 static void run_group(const struct block *b, struct panel p, struct tile *tile, int64_t i,
                       int64_t m, char *sums) {
     const struct gemm_plan *plan = b->plan;
-    const bool first = p.l == b->steps.begin, last = p.l + p.steps == b->steps.end;
-
+    const bool last = p.l + p.steps == b->steps.end;
     mla_gemm_load_rows(b, p, i, m, tile);
-    tile->partial = first ? NULL : sums;
-    tile->partial_row = plan->sums_row;
-    if (last && !b->staged) {
-        set_tile_epilogue(tile, b->epilogue, b->view, i, p.j);
-    } else {
-        tile->out = sums;
-        tile->out_row = plan->sums_row;
-        tile->plain = first;
-        tile->alpha = 1;
-        tile->terms = 0;
-        tile->clamp = false;
+    if (UNLIKELY(b->triangle)) {
+        mla_gemm_run_triangle(b, p, tile, i, sums);
+        return;
     }
+    aim_tile(b, p, tile, last && !b->staged, i, p.j, sums);
     plan->tiles(tile);
     if (last && b->staged)
         plan->finish(b->problem, b->view, i, p.j, m, p.n, sums, plan->sums_row);
@@ -51,6 +42,9 @@ static void run_group(const struct block *b, struct panel p, struct tile *tile, 
 
 static void run_panel(const struct block *b, struct panel p) {
     const struct gemm_plan *plan = b->plan;
+    const struct range rows = b->triangle ? mla_gemm_rows_of_triangle(b, p) : b->rows;
+    if (rows.begin >= rows.end)
+        return;
     struct tile tile;
     struct strips stored;
     mla_gemm_load_panel(b, p, &stored, &tile);
@@ -58,17 +52,17 @@ static void run_panel(const struct block *b, struct panel p) {
     /* The next panel is fetched evenly over the last rows: any earlier and it would crowd L2. */
     const struct panel next = panel_after(b, p);
     struct ahead list[4] = {{.run = 1, .run_left = 1}};
-    int64_t fetch_from = b->rows.end, lines_a_row = 0, lines_left = 0;
+    int64_t fetch_from = rows.end, lines_a_row = 0, lines_left = 0;
     if (plan->prefetch && next.n > 0) {
         list[0] = mla_gemm_lines_of_panel(b, next);
-        fetch_from = max64(b->rows.begin, b->rows.end - 192);
+        fetch_from = max64(rows.begin, rows.end - 192);
         lines_left = list[0].budget;
-        lines_a_row = div_up(lines_left, b->rows.end - fetch_from);
+        lines_a_row = div_up(lines_left, rows.end - fetch_from);
         list[0].budget = 0;
     }
 
     const bool keeps_sums = b->steps.end - b->steps.begin > plan->kc;
-    for (int64_t i = b->rows.begin, m; i < b->rows.end; i += m) {
+    for (int64_t i = rows.begin, m; i < rows.end; i += m) {
         m = group_rows(plan, b->rows.end - i);
         tile.ahead = tile.ahead_end = list;
         if (i + m > fetch_from) {
@@ -79,7 +73,7 @@ static void run_panel(const struct block *b, struct panel p) {
         } else {
             tile.ahead = ++tile.ahead_end;
         }
-        if (plan->prefetch && i + m < b->rows.end)
+        if (plan->prefetch && i + m < rows.end)
             tile.ahead_end =
                 mla_gemm_list_group(b, p, i + m, group_rows(plan, b->rows.end - i - m), list + 1);
         const ptrdiff_t sums =
@@ -107,6 +101,7 @@ static void start_block(struct block *b, const struct gemm_problem *p, const str
     b->columns = (struct range){0, p->n};
     b->steps = (struct range){0, p->k};
     b->staged = plan->staged;
+    b->triangle = p->structure.triangle;
     memcpy(b->view, p->view, OPERANDS * sizeof b->view[0]);
     if (p->views == VIEWS)
         memcpy(b->view + OPERANDS, p->view + OPERANDS, (VIEWS - OPERANDS) * sizeof b->view[0]);
@@ -139,7 +134,9 @@ static void grid_task(const void *argument, int64_t task, void *memory) {
     struct block b;
     start_block(&b, p, plan, grid == 1 ? task : task / grid);
     b.memory = memory;
-    if (grid > 1) {
+    if (grid > 1 && b.triangle) {
+        b.columns = mla_gemm_share_of_triangle(&b, task % grid);
+    } else if (grid > 1) {
         b.rows = share_of(p->m, plan->height, task % grid % plan->row_tasks, plan->row_tasks);
         b.columns =
             share_of(p->n, column_unit(plan), task % grid / plan->row_tasks, plan->column_tasks);
@@ -195,6 +192,7 @@ static void chunk_task(const void *argument, int64_t task, void *memory) {
     b.steps = (struct range){chunk * plan->kc, min64(p->k, (chunk + 1) * plan->kc)};
     b.epilogue = &plain;
     b.staged = false;
+    b.triangle = WHOLE;
     memset(&b.view[OUT], 0, (OPERANDS - OUT) * sizeof b.view[0]);
     char *sums = plan->scratch.shared + (task + (job->first_chunk > 0)) * split_stride(p, plan);
     b.view[OUT] = (struct view){sums, p->n * bytes, bytes};
@@ -214,7 +212,10 @@ static void run_split(struct job *job) {
     }
     struct block b;
     start_block(&b, p, plan, job->item);
-    plan->finish(p, b.view, 0, 0, p->m, p->n, total, row);
+    if (b.triangle)
+        mla_gemm_finish_triangle(&b, b.rows, b.columns, total, row);
+    else
+        plan->finish(p, b.view, 0, 0, p->m, p->n, total, row);
 }
 
 void mla_gemm_run(const struct gemm_problem *problem, const struct gemm_plan *plan) {

@@ -4,11 +4,37 @@
 #include <string.h>
 
 #include "gemm/packed.h"
+#include "gemm/structure.h"
 
 /* A panel of packed weights. */
 static struct view packed_strips(const struct block *b, struct panel p) {
     const int depth = has_narrow_b(b->problem) ? word_steps(b->problem->type_of[B]) : 1;
     return view_at(b->view[B], p.l / depth, p.j / b->plan->kernel->nr);
+}
+
+/* The lines of m by n reals of a factor that has a form. Those of a symmetric one may lie anywhere. */
+static struct ahead lines_with_form(const struct block *b, enum gemm_operand which, int64_t i, int64_t j, int64_t m,
+                                    int64_t n) {
+    const struct structure *s = &b->problem->structure;
+    const int shift = s->is_complex;
+    const int64_t row = which == B ? i >> shift : i, rows = which == B ? m >> shift : m;
+    const struct view v = in_elements(b->problem, b->view[which], which);
+    const bool mirrored = s->form[which].kind && (row + rows / 2 < (j + n / 2) >> shift) != s->form[which].upper;
+    return lines_of(view_at(mirrored ? view_transposed(v) : v, row, j >> shift), rows, n >> shift,
+                    b->plan->kernel->bytes << shift);
+}
+
+/* The conjugate of A is left to the panel, whose second rows then change sign. */
+static void pack_with_form(const struct block *b, enum gemm_operand which, struct range rows, struct range columns,
+                           struct view to) {
+    const struct structure *s = &b->problem->structure;
+    const int shift = s->is_complex, row_shift = which == B ? shift : 0;
+    struct operand_form form = s->form[which];
+    form.conjugate &= which == B;
+    mla_pack_block(b->plan->kernel, s->is_complex, in_elements(b->problem, b->view[which], which), form,
+                   (struct range){rows.begin >> row_shift, rows.end >> row_shift},
+                   (struct range){columns.begin >> shift, columns.end >> shift},
+                   (struct destination){to.data, to.row, to.column, .expand = which == A ? 0 : s->form[A].conjugate ? -1 : 1});
 }
 
 struct ahead mla_gemm_lines_of_panel(const struct block *b, struct panel p) {
@@ -19,6 +45,8 @@ struct ahead mla_gemm_lines_of_panel(const struct block *b, struct panel p) {
         return lines_of((struct view){strips.data, strips.column, 1},
                         div_up(p.n, b->plan->kernel->nr), rows * strips.row, 1);
     }
+    if (has_form(b->problem, B))
+        return lines_with_form(b, B, p.l, p.j, p.steps, p.n);
     if (!is_nibble(type))
         return lines_of(view_at(b->view[B], p.l, p.j), p.steps, p.n, type_bytes(type));
     const struct view v = factor_at(b->problem, b->view, B, p.l, p.j).codes;
@@ -37,7 +65,9 @@ static struct view real_panel(const struct block *b, struct panel p) {
     }
     const struct view to = {b->memory, plan->panel_step, panel_strip_bytes(plan, p.steps)};
     const int64_t strips = div_up(p.n, kernel->nr);
-    if (!packed)
+    if (has_form(b->problem, B))
+        pack_with_form(b, B, (struct range){p.l, p.l + p.steps}, (struct range){p.j, p.j + p.n}, to);
+    else if (!packed)
         kernel->pack_b(&from, p.steps, p.n, to.data, to.row, to.column);
     for (int64_t strip = 0; packed && strip < strips; strip++)
         memcpy(view_at(to, 0, strip).data, view_at(from, 0, strip).data, p.steps * to.row);
@@ -91,9 +121,10 @@ static struct view packed_rows(const struct block *b, struct panel p, int64_t i)
     return plan->keep_a ? view_at(rows, chunk * plan->mc + i - b->rows.begin, 0) : rows;
 }
 
-/* Whether this panel takes A from the caller's memory. */
-static bool reads_a(const struct block *b, struct panel p) {
-    return !b->plan->keep_a || p.j == b->columns.begin;
+/* Whether this panel takes the group from row i from the caller's memory, as no earlier one has. */
+static bool reads_a(const struct block *b, struct panel p, int64_t i) {
+    const struct structure *s = &b->problem->structure;
+    return !b->plan->keep_a || p.j == b->columns.begin || (s->triangle == UPPER && i >= p.j >> s->is_complex);
 }
 
 void mla_gemm_load_rows(const struct block *b, struct panel p, int64_t i, int64_t m,
@@ -102,10 +133,12 @@ void mla_gemm_load_rows(const struct block *b, struct panel p, int64_t i, int64_
     struct view a = view_at(b->view[A], i, p.l);
     if (plan->pack_a) {
         const struct view packed = packed_rows(b, p, i);
-        if (reads_a(b, p) && plan->convert_a) {
+        if (reads_a(b, p, i) && plan->convert_a) {
             const struct factor source = factor_at(b->problem, b->view, A, i, p.l);
             plan->real->mixed->convert_a(&source, m, p.steps, &plan->form, packed.data, packed.row);
-        } else if (reads_a(b, p)) {
+        } else if (reads_a(b, p, i) && has_form(b->problem, A)) {
+            pack_with_form(b, A, (struct range){i, i + m}, (struct range){p.l, p.l + p.steps}, packed);
+        } else if (reads_a(b, p, i)) {
             plan->kernel->pack_a(&a, m, p.steps, packed.data, packed.row);
         }
         a = packed;
@@ -120,8 +153,9 @@ struct ahead *mla_gemm_list_group(const struct block *b, struct panel p, int64_t
                                   struct ahead *list) {
     const int64_t bytes = b->plan->kernel->bytes;
     const mulacc_type *type = b->problem->type_of;
-    *list++ = reads_a(b, p) ? lines_of(view_at(b->view[A], i, p.l), m, p.steps, type_bytes(type[A]))
-                            : lines_of(packed_rows(b, p, i), m, p.steps, step_bytes(b->plan));
+    *list++ = !reads_a(b, p, i) ? lines_of(packed_rows(b, p, i), m, p.steps, step_bytes(b->plan))
+              : has_form(b->problem, A) ? lines_with_form(b, A, i, p.l, m, p.steps)
+              : lines_of(view_at(b->view[A], i, p.l), m, p.steps, type_bytes(type[A]));
     if (b->steps.end - b->steps.begin > b->plan->kc) {
         const ptrdiff_t row = b->plan->sums_row;
         char *sums = b->memory + b->plan->sums_offset + (i - b->rows.begin) * row;

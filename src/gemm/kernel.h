@@ -109,6 +109,18 @@ typedef void pack_b_function(const struct view *b, int64_t k, int64_t n, char *t
 /* Copies m by k elements into rows, each with room for a whole number of vectors. */
 typedef void pack_a_function(const struct view *a, int64_t m, int64_t k, char *to, ptrdiff_t row);
 
+/* Where a block is packed: as rows, or with `expand` as strips, in which a step is `row` bytes. Each row of
+ * complex strips is followed by `expand` times i times itself. Nothing past the columns is written. */
+struct destination {
+    char *to;
+    ptrdiff_t row, strip;
+    int expand; /* 0, 1 or -1 */
+    bool conjugate;
+};
+
+typedef void pack_complex_function(const struct view *from, int64_t rows, int64_t columns,
+                                   const struct destination *to);
+
 /* The whole epilogue, for any strides: from the m by n `sums` to the block at (i, j) of the output.
  * It gives the same bits as a tile would. */
 typedef void finish_function(const struct gemm_problem *p, const struct view *view, int64_t i,
@@ -163,6 +175,8 @@ struct gemm_kernel {
     pack_b_function *pack_b;
     finish_function *finish;
     add_function *add;
+    pack_complex_function *pack_complex;
+    finish_function *finish_complex;
 
     enum row_type row_type;      /* that the tiles read */
     expand_function *expand;     /* NULL if `tiles` reads B as it is stored */
@@ -195,6 +209,8 @@ static inline const struct gemm_kernel *find_word_kernel(uint32_t features, mula
 
 static inline finish_function *finish_for(const struct gemm_kernel *real,
                                           const struct gemm_problem *p) {
+    if (p->structure.is_complex)
+        return real->finish_complex;
     return p->type_of[OUT] == MULACC_S32 ? real->mixed->finish_integers
            : p->mixed_epilogue           ? real->mixed->finish
                                          : real->finish;

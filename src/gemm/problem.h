@@ -35,19 +35,36 @@ enum { ONE_GROUP = 62 };
 struct epilogue {
     double alpha, beta, low, high;
     mulacc_activation activation;
+    double alpha_imaginary, beta_imaginary;
+};
+
+/* How a factor's values follow from what is stored. */
+struct operand_form {
+    enum matrix_kind { GENERAL, SYMMETRIC, HERMITIAN, TRIANGULAR } kind;
+    bool upper;     /* which triangle is stored, unless it is general */
+    bool conjugate; /* of all that */
+    bool unit;      /* a triangular matrix's diagonal is 1, and is not read */
+};
+
+/* All zeros for a plain real product. */
+struct structure {
+    struct operand_form form[2];                   /* of A and B */
+    enum triangle { WHOLE, LOWER, UPPER } triangle; /* of the output, outside which nothing is touched */
+    bool is_complex;                               /* n and k count reals: see structure.h */
 };
 
 enum { MAX_BATCH_RANK = MULACC_MAX_RANK - 2 };
 
 struct gemm_problem {
     int64_t m, n, k;
-    mulacc_type type; /* of the sums: f32, f64 or s32 */
+    mulacc_type type; /* of the sums: f32, f64 or s32; or complex, until a plan is selected */
     bool reproducible;
     const struct mulacc_packed *packed; /* B, if it is packed; its view is then the strips */
     int views;                          /* OPERANDS or VIEWS */
     struct view view[VIEWS];
     mulacc_type type_of[VIEWS];
     struct epilogue epilogue;
+    struct structure structure;
 
     bool mixed_epilogue; /* an operand from OUT on has another type than the sums, or there are
                             scales */
@@ -65,6 +82,15 @@ struct gemm_problem {
 static inline bool is_plain(const struct epilogue *e, const struct view *view) {
     return e->alpha == 1 && e->activation == MULACC_IDENTITY && !view[C].data && !view[BIAS].data &&
            !view[ADDEND].data;
+}
+
+/* Whether a factor reaches the tiles only through mla_pack_block. */
+static inline bool has_form(const struct gemm_problem *p, enum gemm_operand which) {
+    return p->structure.is_complex || p->structure.form[which].kind;
+}
+
+static inline bool has_structure(const struct gemm_problem *p) {
+    return has_form(p, A) || has_form(p, B) || p->structure.triangle;
 }
 
 /* Whether B's elements are narrower than a lane. */

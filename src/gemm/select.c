@@ -3,6 +3,7 @@
 
 #include "gemm/packed.h"
 #include "gemm/small.h"
+#include "gemm/structure.h"
 
 /* Rows of B that are read side by side. Hardware prefetchers follow about this many. */
 enum { STREAMED_KC = 32 };
@@ -76,8 +77,8 @@ static double choose_method(struct gemm_problem *p, int threads, struct gemm_pla
     const struct view *v = p->view;
     const double work = (double)p->m * (double)p->n * (double)(p->k + 4) / kernel->lanes;
     plan->method = TILED;
-    if (p->packed || p->k == 0 || p->rounds_to_tf32)
-        return work;
+    if (p->packed || p->k == 0 || p->rounds_to_tf32 || has_structure(p))
+        return p->structure.triangle ? work / 2 : work;
     if (!plan->convert_a && is_small(p->m, p->n, p->k, v[B].column == kernel->bytes) &&
         tile_can_finish(p, kernel->bytes) && (!p->reproducible || p->k <= REPRODUCIBLE_KC)) {
         if (threads == 1 || p->batch >= 4 * threads || !is_worth_sharing(p->m, p->n, p->k))
@@ -144,6 +145,8 @@ static void choose_blocks(const struct gemm_problem *p, int64_t l2_bytes, struct
         plan->pack_b = !p->packed && plan->method == TILED && p->k > 0 &&
                        (b.column != bytes ||
                         (p->m > 2 * (int64_t)kernel->mr && !is_compact(kc, b.row, l2_bytes)));
+        plan->pack_a |= p->k && has_form(p, A) && (a.column != bytes || p->structure.form[A].kind);
+        plan->pack_b |= p->k && has_form(p, B);
         plan->staged = !tile_can_finish(p, kernel->bytes);
         if (p->m <= l2_bytes / 4 / (kc * bytes) && !plan->pack_a)
             panel_bytes = l2_bytes / 4; /* A stays in L2, so a narrow panel costs nothing more */
@@ -152,7 +155,7 @@ static void choose_blocks(const struct gemm_problem *p, int64_t l2_bytes, struct
     plan->pack_a |= plan->convert_a;
     plan->pack_b |= p->rounds_to_tf32;
 
-    plan->group = rows_together(p, plan->height, plan->pack_a);
+    plan->group = p->structure.form[A].kind ? 48 : rows_together(p, plan->height, plan->pack_a);
     /* A group of rows of the output, fetched ahead, must not crowd L2 either. */
     const int64_t most_nc = min64(panel_bytes / kc, 96 * KIB / max64(plan->group, 6)) / bytes;
     plan->nc = even_block(p->n, max64(unit, most_nc & -unit), unit);
@@ -163,7 +166,7 @@ static void choose_blocks(const struct gemm_problem *p, int64_t l2_bytes, struct
                      !streams_by_itself(p, plan);
     if (plan->method == TILED && (plan->staged || kc < 256))
         plan->group = widened_group(plan);
-    if (!plan->prefetch && !plan->pack_a && !plan->staged)
+    if (!plan->prefetch && !plan->pack_a && !plan->staged && !p->structure.triangle)
         plan->group = p->m;
 }
 
@@ -195,7 +198,9 @@ void mla_gemm_select(struct gemm_problem *p, const struct cpu *cpu, int threads,
     *plan = (struct gemm_plan){.row_tasks = 1, .column_tasks = 1, .scratch.threads = 1};
     const struct gemm_kernel *real =
         find_kernel(p->packed ? p->packed->kernel->features : cpu->features,
-                    p->type == MULACC_F64 ? MULACC_F64 : MULACC_F32, p->reproducible);
+                    real_type(p->type) == MULACC_F64 ? MULACC_F64 : MULACC_F32, p->reproducible);
+    if (is_complex(p->type))
+        plan->swapped = mla_gemm_as_real(p, real);
     plan->kernel = plan->real = real;
     plan->add = real->add;
     plan->finish = finish_for(real, p);

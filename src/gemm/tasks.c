@@ -16,6 +16,10 @@ static double choose_grid(const struct gemm_problem *p, int64_t tasks, struct ge
         per_column = (plan->store_b ? transpose_cost : 0) + copy_cost + 2;
     const bool a_in_rows = p->view[A].column == type_bytes(p->type_of[A]);
     const double per_row = !plan->pack_a ? 2 : a_in_rows ? copy_cost + 2 : 3 * transpose_cost;
+    if (p->structure.triangle) { /* cut by area */
+        plan->column_tasks = min64(tasks, strips);
+        return 1 / (double)plan->column_tasks;
+    }
     double best = 0;
     for (int64_t down = 1; down <= min64(tasks, tiles); down++) {
         const int64_t across = min64(tasks / down, strips);
@@ -53,7 +57,7 @@ void mla_gemm_choose_tasks(const struct gemm_problem *p, double item_cost, int t
             const double rounds = (double)div_up(chunks, at_once);
             const double adding = (double)(at_once * p->m * p->n) / plan->kernel->lanes * 8;
             const double round_time =
-                item_cost / (double)chunks * (double)div_up(at_once, threads) + adding;
+                (p->structure.triangle ? 2 : 1) * item_cost / (double)chunks * (double)div_up(at_once, threads) + adding;
             const double split_time =
                 (double)p->batch * rounds * (round_time + team_cost / 4) - team_cost / 4;
             if (split_time < grid_time)
@@ -68,11 +72,11 @@ static ptrdiff_t notes_offset(const struct gemm_plan *plan) {
     return round_up(plan->kc * step_bytes(plan), CACHE_LINE);
 }
 
-static ptrdiff_t packed_row_bytes(const struct gemm_plan *plan) {
+static ptrdiff_t packed_row_bytes(const struct gemm_problem *p, const struct gemm_plan *plan) {
     const int64_t notes = plan->form.group_shift       ? (plan->kc >> plan->form.group_shift) + 1
                           : plan->form.type > ROW_BF16 ? 1
                                                        : 0;
-    return odd_lines(notes_offset(plan) + notes * (int64_t)sizeof(struct note));
+    return odd_lines(notes_offset(plan) + (p->structure.form[A].kind ? CACHE_LINE : 0) + notes * (int64_t)sizeof(struct note));
 }
 
 /* Blocks of rows bound the scratch, and let the A that every panel reads stay in L3. */
@@ -89,7 +93,7 @@ void mla_gemm_choose_rows(const struct gemm_problem *p, struct gemm_plan *plan) 
                           p->view[A].column == step_bytes(plan) &&
                           type_bytes(p->type_of[A]) == step_bytes(plan);
     if (plan->pack_a && !is_cheap && p->n > plan->nc * plan->column_tasks) {
-        const int64_t kept = MAX_KEPT_BYTES / chunks / packed_row_bytes(plan);
+        const int64_t kept = MAX_KEPT_BYTES / chunks / packed_row_bytes(p, plan);
         plan->keep_a = kept >= min64(m, plan->nc);
         most = plan->keep_a ? min64(most, kept) : most;
     }
@@ -110,14 +114,14 @@ void mla_gemm_lay_out(const struct gemm_problem *p, struct gemm_plan *plan) {
         plan->stored_offset +
         (plan->store_b ? mla_lay_out_strips(&plan->strips, plan->kc, plan->nc, NULL, NULL) : 0);
     plan->form.notes = notes_offset(plan);
-    plan->a_row = packed_row_bytes(plan);
+    plan->a_row = packed_row_bytes(p, plan);
     plan->sums_row = odd_lines(plan->nc * bytes);
     const int64_t chunks = plan->split_chunks ? 1 : div_up(p->k, plan->kc);
     plan->sums_offset = plan->a_offset + (plan->keep_a   ? chunks * plan->mc
                                           : plan->pack_a ? group
                                                          : 0) *
                                              plan->a_row;
-    const int64_t sums_rows = chunks > 1 ? plan->mc : plan->staged ? group : 0;
+    const int64_t sums_rows = chunks > 1 ? plan->mc : plan->staged || p->structure.triangle ? group : 0;
     plan->scratch.thread_bytes = plan->sums_offset + sums_rows * plan->sums_row;
     plan->scratch.shared_bytes =
         plan->split_chunks ? (plan->split_chunks + 1) * split_stride(p, plan) : 0;

@@ -10,9 +10,13 @@
 static int64_t rows_of(const mulacc_tensor *t) { return t->size[t->rank - 2]; }
 static int64_t columns_of(const mulacc_tensor *t) { return t->size[t->rank - 1]; }
 
+static mulacc_status check_operand(const char *name, const mulacc_tensor *t, struct operand *operand) {
+    return (t && is_complex(t->type) ? mla_check_real_or_complex : mla_check_tensor)(name, t, operand);
+}
+
 static mulacc_status check_matrix(const char *name, const mulacc_tensor *t,
                                   struct operand *operand) {
-    TRY(mla_check_tensor(name, t, operand));
+    TRY(check_operand(name, t, operand));
     if (operand->tensor->rank < 2)
         return FAIL(MULACC_ERROR_ARGUMENT, "%s.rank is %d; a product's operands need 2 or more",
                     name, operand->tensor->rank);
@@ -47,7 +51,7 @@ static mulacc_status check_shapes(const struct operand *left, const struct opera
 }
 
 static mulacc_status read_activation(const mulacc_epilogue *given, struct epilogue *e) {
-    *e = (struct epilogue){given->alpha, given->beta, 0, INFINITY, given->activation};
+    *e = (struct epilogue){given->alpha, given->beta, 0, INFINITY, given->activation, given->alpha_imaginary, given->beta_imaginary};
     if (given->activation < MULACC_IDENTITY || given->activation > MULACC_TANH)
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "epilogue.activation is %d, which is no known activation", given->activation);
@@ -69,7 +73,7 @@ static mulacc_status check_term(const char *name, const mulacc_tensor *t, const 
     term->tensor = NULL;
     if (!t)
         return MULACC_OK;
-    TRY(mla_check_tensor(name, t, term));
+    TRY(check_operand(name, t, term));
     TRY(mla_check_broadcast(term, out, 0));
     return mla_check_disjoint_or_same(out, term);
 }
@@ -78,6 +82,11 @@ mulacc_status mla_check_epilogue(const mulacc_epilogue *given, struct coded oper
                                  struct epilogue *epilogue) {
     const struct operand *result = operand[OUT].part;
     TRY(read_activation(given, epilogue));
+    if (is_complex(result->tensor->type) && given->activation)
+        return FAIL(MULACC_ERROR_UNSUPPORTED, "epilogue.activation is %d, but out is complex", given->activation);
+    if (!is_complex(result->tensor->type) && (given->alpha_imaginary != 0 || given->beta_imaginary != 0))
+        return FAIL(MULACC_ERROR_ARGUMENT, "epilogue.alpha_imaginary is %g and beta_imaginary is %g, but out is not complex",
+                    given->alpha_imaginary, given->beta_imaginary);
     TRY(check_term("epilogue.c", given->c, result, operand[C].part));
     TRY(check_term("epilogue.bias", given->bias, result, operand[BIAS].part));
     return check_term("epilogue.addend", given->addend, result, operand[ADDEND].part);
@@ -115,6 +124,7 @@ static void set_batch(struct gemm_problem *p, const mulacc_tensor *const *tensor
 /* The sums are 0 even if alpha is not finite, and the factors are never read. */
 static void drop_factors(struct gemm_problem *p, const mulacc_tensor **tensor) {
     p->epilogue.alpha = 1;
+    p->epilogue.alpha_imaginary = 0;
     p->packed = NULL;
     p->rounds_to_tf32 = p->quantizes_a = false;
     p->group_shift = ONE_GROUP;
@@ -130,7 +140,7 @@ static void reduce(const struct coded *operand, struct gemm_problem *p) {
             tensor[part * OPERANDS + i] = operand[i].part[part].tensor;
     p->m = rows_of(tensor[A]);
     p->n = columns_of(tensor[B]);
-    p->k = p->epilogue.alpha == 0 ? 0 : columns_of(tensor[A]);
+    p->k = p->epilogue.alpha == 0 && p->epilogue.alpha_imaginary == 0 ? 0 : columns_of(tensor[A]);
     p->batch = operand[OUT].part[CODES].begin != operand[OUT].part[CODES].end;
     p->batch_rank = 0;
     if (!p->batch)
@@ -138,7 +148,7 @@ static void reduce(const struct coded *operand, struct gemm_problem *p) {
 
     const bool c_is_out = !tensor[C];
     for (int i = 0; i < p->views; i += OPERANDS)
-        tensor[i + C] = p->epilogue.beta == 0 ? NULL : tensor[i + (c_is_out ? OUT : C)];
+        tensor[i + C] = p->epilogue.beta == 0 && p->epilogue.beta_imaginary == 0 ? NULL : tensor[i + (c_is_out ? OUT : C)];
     if (!p->k)
         drop_factors(p, tensor);
     for (int i = 0; i < p->views; i++) {

@@ -51,7 +51,7 @@ double mla_blocks_setup_cycles(const struct signal_problem *p, const int64_t *le
 }
 
 void mla_choose_blocks(const struct signal_problem *p, int64_t length[MULACC_MAX_RANK]) {
-    int64_t whole[MULACC_MAX_RANK];
+    int64_t whole[MULACC_MAX_RANK] = {0};
     for (int a = 0; a < p->rank; a++) {
         const int64_t least = whole_length(p, &p->axis[a]);
         length[a] = whole[a] = max64(least, mulacc_fft_fast_length(least));

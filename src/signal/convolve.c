@@ -155,7 +155,7 @@ static void choose_method(const struct signal_problem *p, mulacc_signal_method m
 static mulacc_status prepare(const mulacc_context *context, const mulacc_tensor *a, mulacc_tensor b,
                              const mulacc_tensor *out, const mulacc_signal_params *params,
                              bool runs, struct call *call) {
-    int64_t start[MULACC_MAX_RANK];
+    int64_t start[MULACC_MAX_RANK] = {0};
     double excess = 1;
     for (int axis = 0; axis < a->rank; axis++) {
         if (is_batch(params, axis))

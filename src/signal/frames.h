@@ -24,6 +24,7 @@ struct frames {
 
 /* Frames to transform at once, so that their rows stay in L1. */
 static inline int64_t group_for(int64_t frame_bytes, int64_t count) {
+    ASSUME(frame_bytes > 0);
     return max64(1, min64(count, max64(16 * KIB / frame_bytes, frame_bytes <= 2 * KIB ? 16 : 1)));
 }
 

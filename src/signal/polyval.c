@@ -83,6 +83,7 @@ mulacc_status mulacc_polyval(const mulacc_context *context, const mulacc_tensor 
                       mla_batch_of((const mulacc_tensor *[BATCH_SIDES]){x, out}, x->rank),
                       .length = 1,
                       .bytes = type_bytes(x->type)};
+    ASSUME(job.bytes > 0 && job.bytes <= 16);
     find_rows(&job);
     job.pieces = div_up(job.length, PIECE_BYTES / job.bytes);
     const int64_t rows = product_of(job.rows.size, job.rows.rank);

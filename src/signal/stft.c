@@ -16,6 +16,8 @@ static mulacc_status read_params(const mulacc_stft_params *given, struct frames 
     mulacc_stft_params *p = &f->params;
     *p = (mulacc_stft_params)MULACC_STFT_PARAMS_INIT;
     TRY(mla_read_struct("params", given, p, sizeof *p));
+    if (p->scale == 0)
+        return FAIL(MULACC_ERROR_ARGUMENT, "params.scale is 0; start from MULACC_STFT_PARAMS_INIT");
     TRY(check_range("the window's length", f->window_length, 1, limit));
     p->hop = p->hop ? p->hop : (f->window_length + 1) / 2;
     p->fft_length = p->fft_length ? p->fft_length : f->window_length;

@@ -59,7 +59,7 @@ Test(fft, complex_to_real_keeps_an_input_on_a_read_only_page) {
         const int64_t side = rank == 1 ? 1 : 4;
         const mulacc_tensor in = {spectrum, MULACC_CF32, 3, NULL, {side, side, 3}, {12, 3, 1}};
         const mulacc_tensor out = {signal, MULACC_F32, 3, NULL, {side, side, 4}, {16, 4, 1}};
-        const mulacc_fft_params params = {sizeof params, 0, {2, 2, 2}, 1 / points};
+        const mulacc_fft_params params = {sizeof params, 0, {rank - 1, rank - 1, rank - 1}, 1 / points};
         assert_ok(mulacc_fft(NULL, &in, &out, &params, NULL));
         for (int i = 0; i < points; i++)
             cr_assert(signal[i] == i % 4 + 1);
@@ -145,7 +145,8 @@ Test(fft, refusals) {
     REFUSED_WITH(t.in.data = t.out.data, ARGUMENT, "partly overlaps");
     REFUSED_WITH(t.in.data = NULL, ARGUMENT, "NULL");
     REFUSED_WITH(t.params.kind[2] = 1, ARGUMENT, "only 2 axes");
-    REFUSED_WITH(t.params.kind[1] = 0, ARGUMENT, "no axis");
+    REFUSED_WITH(t.params.kind[1] = t.in.rank = 0, ARGUMENT, "no axis");
+    REFUSED_WITH(t.params.scale = 0, ARGUMENT, "scale is 0");
     REFUSED_WITH(t.params.kind[1] = 99, ARGUMENT, "99");
     REFUSED_WITH(t.params.orthogonal = 2, ARGUMENT, "orthogonal is 2");
     REFUSED_WITH(t.params.kind[1] = MULACC_FFT_DCT2, TYPE, "reals");
@@ -159,6 +160,5 @@ Test(fft, refusals) {
                    "MULACC_REPRODUCIBLE");
     assert_refused(mulacc_fft_plan_run(NULL, NULL, t.in.data, t.out.data, NULL),
                    MULACC_ERROR_ARGUMENT, "plan");
-    assert_refused(mulacc_gemm(NULL, &t.in, &t.in, &t.out, NULL, NULL), MULACC_ERROR_TYPE, "cf32");
     assert_refused(mulacc_convert(NULL, &t.in, &t.out, NULL), MULACC_ERROR_TYPE, "cf32");
 }

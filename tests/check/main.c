@@ -24,7 +24,7 @@ static bool announce(const char *family, const char *name, uint32_t needs, uint3
     return !(needs & ~features);
 }
 
-static bool check_transforms(uint32_t features, check_options options) {
+static bool check_transforms_and_blas(uint32_t features, check_options options) {
     bool passed = true;
     for (const struct fft_kernel *const *kernel = mla_fft_kernels; *kernel; kernel++) {
         if ((REPLACED && !((*kernel)->features & CPU_AVX512)) ||
@@ -34,12 +34,18 @@ static bool check_transforms(uint32_t features, check_options options) {
         const int cases = check_fft_kernel(*kernel, options);
         printf(cases ? "%5d transforms and signal calls passed\n" : "FAILED\n", cases);
         passed &= cases > 0;
+        if ((*kernel)->type == MULACC_F64 && !(*kernel)->paired) { /* once for each instruction set */
+            announce("blas", mla_isa_name((*kernel)->features), 0, 0);
+            const int calls = check_blas((*kernel)->features, options);
+            printf(calls ? "%5d random calls passed\n" : "FAILED\n", calls);
+            passed &= calls > 0;
+        }
     }
     return passed;
 }
 
 static bool check_all(uint32_t features, check_options options) {
-    bool passed = check_transforms(features, options);
+    bool passed = check_transforms_and_blas(features, options);
     features |= REPLACED;
     for (const struct gemm_kernel *const *kernel = mla_gemm_kernels; *kernel; kernel++) {
         if ((REPLACED && !((*kernel)->features & REPLACED)) ||

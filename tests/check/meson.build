@@ -1,5 +1,6 @@
-check_sources = files('conv.c', 'digest.c', 'fft.c', 'kernels.c', 'main.c')
-check = executable('mulacc-check', check_sources, dependencies: [support_dep, mulacc_internal_dep])
+check_sources = files('blas.c', 'conv.c', 'digest.c', 'fft.c', 'kernels.c', 'main.c')
+check_recipe = {'link_with': blas_parts, 'dependencies': [support_dep, mulacc_internal_dep]}
+check = executable('mulacc-check', check_sources, kwargs: check_recipe)
 test('check', check, suite: 'check', timeout: 600)
 
 # QEMU has neither VNNI nor AVX512-BF16. This build swaps those instructions for SIMDe's plain code,
@@ -21,16 +22,23 @@ if host_machine.cpu_family() == 'x86_64' and not meson.is_cross_build()
       build_by_default: false,
     )
   endforeach
-  # Likewise for all of AVX-512, in the FFT and signal kernels.
+  # Likewise for all of AVX-512, in the FFT, signal and BLAS kernels.
+  plain = {}
   foreach name : ['avx512_f32', 'avx512_f64', 'avx512_cf32', 'avx512_cf64']
-    flags = ['-DVARIANT=' + name, '-Wno-psabi']
+    flags = []
     foreach flag : variants[name][1]
       flags += flag.startswith('-D') ? flag : []
     endforeach
+    plain += {name: ['-DPAIRED' in flags ? variants[name][0] : fft_sources + gemm_sources, flags]}
+  endforeach
+  foreach letter, flags : blas_type_flags
+    plain += {'avx512_' + letter: [blas_kernel_sources, flags + ['-DISA_AVX512']]}
+  endforeach
+  foreach name, recipe : plain
     stand_ins += static_library(
       name + '_stand_in',
-      '-DPAIRED' in flags ? variants[name][0] : fft_sources,
-      c_args: flags,
+      recipe[0],
+      c_args: recipe[1] + ['-DVARIANT=' + name, '-Wno-psabi'],
       override_options: ['optimization=1', 'debug=false'],
       include_directories: [include_directories('plain_avx512'), support_include],
       build_by_default: false,
@@ -41,7 +49,7 @@ if host_machine.cpu_family() == 'x86_64' and not meson.is_cross_build()
     check_sources,
     c_args: '-DREPLACED=(CPU_AVX_VNNI|CPU_AVX512_VNNI|CPU_AVX512_BF16)',
     link_whole: stand_ins,
-    dependencies: [support_dep, mulacc_internal_dep],
+    kwargs: check_recipe,
     build_by_default: false,
   )
 endif

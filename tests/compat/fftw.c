@@ -120,6 +120,14 @@ Test(fftw, new_arrays_and_threads) {
     fftw_cleanup_threads();
 }
 
+Test(fftw, a_plan_made_on_null_arrays_is_in_place) {
+    double a[12] = {1, 2, 3, 4, 5, 6, 7, 8};
+    fftw_plan plan = fftw_plan_many_dft_r2c(1, (int[]){4}, 2, NULL, NULL, 2, 1, NULL, NULL, 2, 1, FFTW_ESTIMATE);
+    fftw_execute_dft_r2c(plan, a, (fftw_complex *)a);
+    cr_assert(a[0] == 16 && a[2] == 20 && a[4] == -4);
+    fftw_destroy_plan(plan);
+}
+
 Test(fftw, an_unsupported_or_invalid_plan_is_null) {
     const fftw_iodim dim = {4, 1, 1};
     cr_assert_null(fftw_plan_guru_split_dft(1, &dim, 0, NULL, x, x + 4, y, y + 4, FFTW_ESTIMATE));

@@ -102,7 +102,7 @@ def test_inputs_as_people_bring_them():
         ("fftn", {"s": (2.5, 2)}, "integer"),
         ("irfft", {"axis": 0}, "at least 1"),
         ("dct", {"type": 5}, "type is 5"),
-        ("dct", {"type": 1, "axis": 0}, "must be 2 to"),
+        ("dct", {"type": 1, "axis": 0}, "at least 2"),
     ],
 )
 def test_refusals(name, arguments, message):

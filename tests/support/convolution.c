@@ -100,8 +100,8 @@ static geometry random_geometry(conv_family family, int lanes) {
         g.params.algorithm = MULACC_CONV_IMPLICIT + (int)family - ONLY_IMPLICIT;
     int64_t cg = up_to(random_between(0, 5) ? 20 : 90), kg = up_to(random_between(0, 3) ? 40 : 140);
     const bool free_form = family == ANY_SHAPE || family == FILTER_GRADIENT;
-    if (family == ONLY_DEPTHWISE ||
-        ((free_form || family == ONLY_FFT) && random_between(0, 4) == 0)) {
+    const bool any_groups = free_form | (family == ONLY_FFT);
+    if (family == ONLY_DEPTHWISE || (any_groups && random_between(0, 4) == 0)) {
         g.params.groups = up_to(90);
         cg = kg = 1;
     } else if (family == ONLY_GROUPED || (free_form && random_between(0, 4) == 0)) {

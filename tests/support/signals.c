@@ -161,7 +161,8 @@ const char *stft_fault(const mulacc_context *context, mulacc_type type, layout g
                                     i / bins % count * p.hop - p.pad + j, &p) *
                            weights[j] * roots[i % bins * j % p.fft_length];
     const char *fault = NULL;
-    for (int inverse = 0; inverse < 2 && !fault; inverse++, p.scale = 2) {
+    for (int inverse = 0; inverse < 2 && !fault; inverse++) {
+        p.scale = inverse ? 2 : 0.5;
         const mulacc_tensor *in = inverse ? &frames : &x, *out = inverse ? &back : &frames;
         const snapshot before = snapshot_take(out);
         mulacc_choice choice = MULACC_CHOICE_INIT;

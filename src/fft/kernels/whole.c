@@ -3,12 +3,12 @@
 #include "fft/kernels/parts.h"
 
 struct ends {
-    bool opens;
+    vec scale;
     struct comb rows;
     ptrdiff_t offset;
     const char *twiddles;
-    vec scale;
     cvec *held;
+    bool opens;
 };
 
 INLINE cvec get(struct ends *ends, int index) {
@@ -46,8 +46,8 @@ INLINE void transform(const int n, const int m, const bool inverse, const struct
         UNROLL
         for (ptrdiff_t v = 0; v < m / CLANES; v++) {
             cvec column[LARGEST_FAST_RADIX];
-            butterfly(n, &(struct ends){true, rows_of(in, n, m, inverse), v * CVEC_BYTES,
-                                        table + v * (n - 1) * 2 * VECTOR_BYTES, scale, column});
+            butterfly(n, &(struct ends){scale, rows_of(in, n, m, inverse), v * CVEC_BYTES,
+                                        table + v * (n - 1) * 2 * VECTOR_BYTES, column, true});
             UNROLL
             for (ptrdiff_t block = 0; block < n / CLANES; block++) {
                 c_transpose(column + block * CLANES);
@@ -58,7 +58,7 @@ INLINE void transform(const int n, const int m, const bool inverse, const struct
         }
         UNROLL
         for (ptrdiff_t block = 0; block < n / CLANES; block++)
-            butterfly(m, &(struct ends){false, rows_of(out, m, n, inverse), block * CVEC_BYTES,
+            butterfly(m, &(struct ends){scale, rows_of(out, m, n, inverse), block * CVEC_BYTES,
                                         .held = turned[block]});
     }
 }

@@ -18,7 +18,8 @@ enum {
 tile_function PER_VARIANT(dots);
 pack_a_function PER_VARIANT(pack_a);
 pack_b_function PER_VARIANT(pack_b);
-finish_function PER_VARIANT(finish);
+pack_complex_function PER_VARIANT(pack_complex);
+finish_function PER_VARIANT(finish), PER_VARIANT(finish_complex);
 add_function PER_VARIANT(add);
 
 /* Runs `by_rows` in the direction in which the output is contiguous. */

@@ -217,6 +217,8 @@ const struct gemm_kernel PER_VARIANT(gemm) = {
     .pack_b = PER_VARIANT(pack_b),
     .finish = PER_VARIANT(finish),
     .add = PER_VARIANT(add),
+    .pack_complex = PER_VARIANT(pack_complex),
+    .finish_complex = PER_VARIANT(finish_complex),
 #if REAL_BITS == 32
     .row_type = ROW_F32,
     .expand = PER_VARIANT(expand),

@@ -1,11 +1,11 @@
-/* The AVX-512 intrinsics that the FFT and signal kernels use, in plain C for one REAL_BITS, as
+/* The AVX-512 intrinsics that the FFT, signal and BLAS kernels use, in plain C for one REAL_BITS, as
  * Intel's guide defines them. QEMU has no AVX-512, and SIMDe lacks half of these. */
 #ifndef TESTS_PLAIN_AVX512_H
 #define TESTS_PLAIN_AVX512_H
 
 #include <tgmath.h>
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+/* NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses,cert-dcl*) */
 typedef float __m128 __attribute__((vector_size(16)));
 typedef float __m256 __attribute__((vector_size(32)));
 typedef float __m512 __attribute__((vector_size(64)));
@@ -88,6 +88,6 @@ PLAIN __m128 _mm256_extractf128_ps(__m256 a, int half) {
 #define _mm512_castps256_ps512(a) _mm512_insertf32x8((__m512){0}, a, 0)
 #define _mm512_castps512_ps256(a) _mm512_extractf32x8_ps(a, 0)
 #define _mm256_castps256_ps128(a) _mm256_extractf128_ps(a, 0)
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+/* NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses,cert-dcl*) */
 
 #endif

@@ -1,0 +1,164 @@
+/* Products of a vector and a fully stored matrix, a panel of columns at a time. */
+#include <math.h>
+
+#include "compat/blas/routines.h"
+
+/* A piece of the vector along the columns stays in L1. Weights and dot products go by in batches. */
+enum { PIECE = 16 * KIB / SCALAR_BYTES, BATCH = 128 };
+
+struct job {
+    scalar alpha;
+    const struct matrix *a;
+    struct vector x, y;
+    int64_t share; /* of y, for each task */
+};
+
+/* The elements themselves if they are adjacent, and else a copy. */
+static scalar *dense(int64_t n, struct vector v, scalar *copy) {
+    for (int64_t i = 0; v.step != 1 && i < n; i++)
+        copy[i] = *at(v, i);
+    return v.step == 1 ? v.data : copy;
+}
+
+static void add_columns(const void *data, int64_t task, void *memory) {
+    (void)memory;
+    const struct job *job = data;
+    const struct matrix *a = job->a;
+    scalar copy[PIECE], weights[BATCH];
+    struct panel_job panel = {.lda = a->lda, .conjugate_for_y = a->conjugate};
+    const int64_t end = min64(a->rows, (task + 1) * job->share);
+    for (int64_t i = task * job->share; i < end; i += panel.rows) {
+        panel.rows = min64(PIECE, end - i);
+        panel.y = dense(panel.rows, from(job->y, i), copy);
+        for (int64_t j = 0; j < a->columns; j += panel.columns) {
+            const bool as_given = job->alpha == 1 && job->x.step == 1;
+            panel.columns = as_given ? a->columns : min64(BATCH, a->columns - j);
+            for (int64_t l = 0; !as_given && l < panel.columns; l++)
+                weights[l] = scaled(job->alpha, *at(job->x, j + l));
+            panel.weights = as_given ? job->x.data : weights;
+            panel.a = a->data + i + j * a->lda;
+            kernel()->panel(&panel);
+        }
+        for (int64_t l = 0; panel.y == copy && l < panel.rows; l++)
+            *at(job->y, i + l) = copy[l];
+    }
+}
+
+static void add_dots(const void *data, int64_t task, void *memory) {
+    (void)memory;
+    const struct job *job = data;
+    const struct matrix *a = job->a;
+    scalar copy[PIECE], dots[BATCH];
+    struct panel_job panel = {.lda = a->lda, .dots = dots, .conjugate_for_x = a->conjugate};
+    const int64_t end = min64(a->columns, (task + 1) * job->share);
+    for (int64_t i = 0; i < a->rows; i += panel.rows) {
+        panel.rows = min64(PIECE, a->rows - i);
+        panel.x = dense(panel.rows, from(job->x, i), copy);
+        for (int64_t j = task * job->share; j < end; j += panel.columns) {
+            panel.columns = min64(BATCH, end - j);
+            panel.a = a->data + i + j * a->lda;
+            kernel()->panel(&panel);
+            for (int64_t l = 0; l < panel.columns; l++)
+                *at(job->y, j + l) += scaled(job->alpha, dots[l]);
+        }
+    }
+}
+
+void PER_TYPE(full_product)(scalar alpha, const struct matrix *a, struct vector x, struct vector y) {
+    const int64_t outputs = a->transpose ? a->columns : a->rows;
+    const struct scratch team = team_for_bytes(a->rows * a->columns * SCALAR_BYTES);
+    struct job job = {alpha, a, x, y, outputs};
+    if (team.threads == 1) {
+        (a->transpose ? add_dots : add_columns)(&job, 0, NULL);
+        return;
+    }
+    job.share = round_up(div_up(outputs, team.threads), a->transpose ? PANEL_COLUMNS : 256 / SCALAR_BYTES);
+    mla_parallel(&team, div_up(outputs, job.share), a->transpose ? add_dots : add_columns, &job);
+}
+
+/* ---- Hermitian: each stored element serves two outputs ---- */
+
+/* Columns are cut into parts of equal area, whose number depends only on the size. Each part has its own
+ * sums, which are then added in order. */
+struct hermitian_job {
+    const struct matrix *a;
+    const scalar *x; /* dense, and times alpha */
+    scalar *sums;
+    int64_t parts, pitch, tasks;
+};
+
+static int64_t first_column(const struct hermitian_job *job, int64_t part) {
+    const int64_t n = job->a->rows;
+    const double share = sqrt((double)(job->a->upper ? part : job->parts - part) / (double)job->parts);
+    return min64(n, round_up((int64_t)((double)n * (job->a->upper ? share : 1 - share)), PANEL_COLUMNS));
+}
+
+static struct range rows_of(const struct hermitian_job *job, int64_t part) {
+    return job->a->upper ? (struct range){0, first_column(job, part + 1)}
+                         : (struct range){first_column(job, part), job->a->rows};
+}
+
+INLINE void add_diagonal_block(const struct matrix *a, const bool upper, const int64_t n, const scalar *corner,
+                               const scalar *x, scalar *y, scalar *dots) {
+    UNROLL
+    for (int64_t j = 0; j < PANEL_COLUMNS; j++) {
+        UNROLL
+        for (int64_t i = 0; i < PANEL_COLUMNS; i++) {
+            if (i >= n || j >= n || (upper ? i >= j : i <= j))
+                continue;
+            const scalar value = conjugate_if(a->conjugate, corner[i + j * a->lda]);
+            dots[i] += times(value, x[j]);
+            dots[j] += times(conjugate_if(true, value), x[i]);
+        }
+    }
+    for (int64_t j = 0; j < n; j++)
+        y[j] += dots[j] + real_part(corner[j + j * a->lda]) * x[j];
+}
+
+static void add_part(const struct hermitian_job *job, int64_t part) {
+    const struct matrix *a = job->a;
+    const struct range rows = rows_of(job, part);
+    scalar *const y = job->sums + part * job->pitch, dots[PANEL_COLUMNS];
+    memset(y + rows.begin, 0, (rows.end - rows.begin) * sizeof *y);
+    for (int64_t j = first_column(job, part), end = first_column(job, part + 1); j < end; j += PANEL_COLUMNS) {
+        const int64_t n = min64(PANEL_COLUMNS, end - j), i = a->upper ? 0 : j + n;
+        kernel()->panel(&(struct panel_job){a->data + i + j * a->lda, a->lda, a->upper ? j : a->rows - i, n,
+                                            job->x + j, job->x + i, y + i, dots, a->conjugate, !a->conjugate});
+        const scalar *corner = a->data + j + j * a->lda;
+        if (a->upper)
+            add_diagonal_block(a, true, n, corner, job->x + j, y + j, dots);
+        else
+            add_diagonal_block(a, false, n, corner, job->x + j, y + j, dots);
+    }
+}
+
+static void hermitian_task(const void *data, int64_t task, void *memory) {
+    (void)memory;
+    const struct hermitian_job *job = data;
+    for (int64_t part = task * job->parts / job->tasks; part < (task + 1) * job->parts / job->tasks; part++)
+        add_part(job, part);
+}
+
+void PER_TYPE(full_hermitian_product)(scalar alpha, const struct matrix *a, struct vector x, struct vector y) {
+    const int64_t n = a->rows, pitch = odd_lines(n * SCALAR_BYTES);
+    struct scratch team = team_for_bytes(n * n / 2 * SCALAR_BYTES);
+    struct hermitian_job job = {a, .parts = 1, .pitch = pitch / SCALAR_BYTES};
+    while (job.parts < 64 && 192 * job.parts <= n && (2 * job.parts + 2) * pitch <= RESERVE_BYTES)
+        job.parts *= 2;
+    team.shared_bytes = (job.parts + 1) * pitch;
+    const bool took_reserve = mla_blas_acquire(&team);
+    scalar *const copy = (scalar *)team.shared;
+    PER_TYPE(copy)(n, x, (struct vector){copy, 1});
+    if (alpha != 1)
+        kernel()->scale(n, alpha, copy);
+    job.x = copy;
+    job.sums = copy + job.pitch;
+    job.tasks = min64(job.parts, team.threads);
+    mla_parallel(&team, job.tasks, hermitian_task, &job);
+    for (int64_t part = 0; part < job.parts; part++) {
+        const struct range rows = rows_of(&job, part);
+        PER_TYPE(axpy)(rows.end - rows.begin, 1, false,
+                       (struct vector){job.sums + part * job.pitch + rows.begin, 1}, from(y, rows.begin));
+    }
+    mla_blas_give_back(took_reserve);
+}
