@@ -14,7 +14,7 @@
 #include <string.h>
 
 static const bench_family *const FAMILIES[] = {&GEMM_FAMILY, &MIXED_FAMILY, &CONVERT_FAMILY,
-                                               &CONV_FAMILY, &FFT_FAMILY, &BLAS_FAMILY};
+                                               &CONV_FAMILY, &FFT_FAMILY,   &BLAS_FAMILY};
 
 static double run_row(gbench_state *state, const void *data) {
     const bench_row *row = data;

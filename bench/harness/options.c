@@ -105,7 +105,8 @@ static const char SUMMARY[] =
     "convolutions are resnet50, mobilenetv2, vgg16, large_kernel, dilated, grouped and audio1d. "
     "Those of transforms are fft_pow2, fft_smooth, fft_prime, fft_real, fft_batch and fft_large. "
     "With no "
-    "SET, --shape, --layer or --fft, all of them run. Those of BLAS, blas_matrix and blas_vector, run only if named. A LIST is separated by commas.\n\n"
+    "SET, --shape, --layer or --fft, all of them run. Those of BLAS, blas_matrix and blas_vector, "
+    "run only if named. A LIST is separated by commas.\n\n"
     "Exit status: 0, 1 if a result was wrong, 2 if the benchmark could not run.";
 
 static double parse_real(const char *option, const char *text, double min, double max) {

@@ -52,8 +52,8 @@ enum {
 /* The longest transformed axis is 2 to this power. */
 enum { MULACC_FFT_LOG2_LIMIT = 36 };
 
-/* With NULL, or with no kind set, the last axis is transformed: by the inverse from complex numbers to
- * reals, and otherwise forward. */
+/* With NULL, or with no kind set, the last axis is transformed: by the inverse from complex numbers
+ * to reals, and otherwise forward. */
 typedef struct mulacc_fft_params {
     uint32_t struct_size;
 

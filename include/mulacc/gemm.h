@@ -61,8 +61,9 @@ typedef struct mulacc_pack_options {
 #define MULACC_PACK_OPTIONS_INIT                                                                   \
     { sizeof(mulacc_pack_options), 0, NULL, 0, NULL }
 
-/* Packs `b`, which has rank 2 and any strides, and is not complex. `context` and `options` may be NULL. The layout
- * belongs to the context's instruction set: a context with a lower cap refuses the result. */
+/* Packs `b`, which has rank 2 and any strides, and is not complex. `context` and `options` may be
+ * NULL. The layout belongs to the context's instruction set: a context with a lower cap refuses the
+ * result. */
 MULACC_API mulacc_status mulacc_pack(const mulacc_context *context, const mulacc_tensor *b,
                                      const mulacc_pack_options *options, mulacc_packed **packed);
 

@@ -66,7 +66,9 @@ class _Call:
 
 
 def _norms(x: Array) -> list[float]:
-    return [float(np.linalg.norm(x.astype(float).ravel(), p)) if x.size else 0 for p in (1, 2, np.inf)]
+    return [
+        float(np.linalg.norm(x.astype(float).ravel(), p)) if x.size else 0 for p in (1, 2, np.inf)
+    ]
 
 
 def _convolve(
@@ -87,7 +89,11 @@ def _convolve(
         raise ValueError(
             f"these integers' sums could reach {bound:.3g}, past 2^53; cast them to floats"
         )
-    method = "direct" if code_of("method", method, METHODS) != _abi.SIGNAL_DIRECT and bounds[1] > 2**44 else method
+    method = (
+        "direct"
+        if code_of("method", method, METHODS) != _abi.SIGNAL_DIRECT and bounds[1] > 2**44
+        else method
+    )
     sums = np.rint(_Call(a, b, mode, method, None, correlates).run(context))
     return np.asarray(sums.astype(np.int64).astype(np.result_type(a, b)))
 

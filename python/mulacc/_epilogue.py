@@ -94,7 +94,11 @@ def _as_int32(name: str, array: Array) -> Array:
 
 
 def _number(name: str, value: object, dtype: DType) -> complex:
-    return complex(value) if dtype.kind == "c" and isinstance(value, numbers.Complex) else _real(name, value)
+    return (
+        complex(value)
+        if dtype.kind == "c" and isinstance(value, numbers.Complex)
+        else _real(name, value)
+    )
 
 
 def _real(name: str, value: object) -> float:

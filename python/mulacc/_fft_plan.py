@@ -156,7 +156,9 @@ def _resolve(
     if how.takes == "half" and s is None and axes:
         lengths[-1] = 2 * (lengths[-1] - 1)
     if min(lengths, default=2) < (least := 2 if how.kind == _abi.FFT_DCT1 else 1):
-        raise ValueError(f"the lengths along axes {axes} are {lengths}; each must be at least {least}")
+        raise ValueError(
+            f"the lengths along axes {axes} are {lengths}; each must be at least {least}"
+        )
     return tuple(lengths), axes
 
 

@@ -106,7 +106,9 @@ def lfilter(
     axis = axis_index(axis, signal.ndim)
     start = None if zi is None else as_array("zi", zi)
     if start is not None and (start.ndim != signal.ndim or start.shape[axis] != len(taps) - 1):
-        raise ValueError(f"zi has shape {start.shape}; it needs {len(taps) - 1} along axis {axis} of x's {signal.ndim}")
+        raise ValueError(
+            f"zi has shape {start.shape}; it needs {len(taps) - 1} along axis {axis} of x"
+        )
     start = None if start is None else start.swapaxes(axis, -1)
     dtype = common_inexact_type(b=taps, x=signal, zi=signal if start is None else start)
     dtype = np.result_type(dtype, divisor.item())

@@ -180,6 +180,8 @@ def _prepare(
         else b._describe("b", b_axes, keep),
         out_tensor,
         epilogue(dtype, out_axes, activation, clamp, alpha, beta, c, bias, addend, keep),
-        call_options(flags_of(reproducible, tf32, quantize_a, conjugate_a, conjugate_b), workspace, keep),
+        call_options(
+            flags_of(reproducible, tf32, quantize_a, conjugate_a, conjugate_b), workspace, keep
+        ),
     )
     return result, written, arguments, keep

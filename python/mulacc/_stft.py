@@ -191,7 +191,9 @@ def istft(
         nfft = implied + (input_onesided and len(weights) == implied + 1)
     params = _params(weights, noverlap, nfft, scaling, fs)
     if bins != (needed := nfft // 2 + 1 if input_onesided else nfft):
-        raise ValueError(f"Zxx has {bins} frequencies, but with nfft = {nfft} it needs {needed} bins")
+        raise ValueError(
+            f"Zxx has {bins} frequencies, but with nfft = {nfft} it needs {needed} bins"
+        )
     params.scale, params.pad = 1 / params.scale, len(weights) // 2 if boundary else 0
 
     dtype = complex_of(inexact_type("Zxx", array.dtype))

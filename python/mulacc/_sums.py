@@ -1,6 +1,6 @@
 """What operators that sum products share: the rules for types, the output and the flags."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,7 +9,21 @@ from . import _abi
 from ._arrays import Array, DType, stand_in
 from ._quantized import Quantized
 from ._tensor import Axes, describe
-from ._types import BYTES, COMPLEX64, COMPLEX128, inexact_type, FACTORS, FLOAT32, FLOAT64, FLOATS, INT32, TYPE_CODES, supported_type
+from ._types import (
+    BYTES,
+    COMPLEX64,
+    COMPLEX128,
+    FACTORS,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INT32,
+    TYPE_CODES,
+    inexact_type,
+    supported_type,
+)
+
+_Number = TypeVar("_Number", bound=complex)
 
 
 class Form(NamedTuple):
@@ -97,7 +111,7 @@ def describe_result(
     return written, tensor
 
 
-def default_beta(beta: complex | None, c: object, out: object) -> complex:
+def default_beta(beta: _Number | None, c: object, out: object) -> _Number | float:
     """Return `beta`, or what it is when it is not given."""
     if beta is None:
         return 0.0 if c is None else 1.0
@@ -106,7 +120,13 @@ def default_beta(beta: complex | None, c: object, out: object) -> complex:
     return beta
 
 
-def flags_of(reproducible: bool, tf32: bool, quantize_a: bool = False, conjugate_a: bool = False, conjugate_b: bool = False) -> int:
+def flags_of(
+    reproducible: bool,
+    tf32: bool,
+    quantize_a: bool = False,
+    conjugate_a: bool = False,
+    conjugate_b: bool = False,
+) -> int:
     """Return mulacc_options.flags."""
     return (
         (_abi.REPRODUCIBLE if reproducible else 0)

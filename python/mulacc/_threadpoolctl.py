@@ -12,8 +12,10 @@ class _BlasController(threadpoolctl.LibController):  # type: ignore[misc]
     filename_prefixes = ("libmulacc_blas", "libblas.so")
     check_symbols = ("mulacc_blas_get_num_threads",)
 
-    def _text(self, name: str) -> str:
-        function = self.dynlib[f"mulacc_blas_get_{name}"]
+    def _text(self, name: str) -> str | None:
+        # threadpoolctl asks before it checks the symbols, so this may be another BLAS.
+        if (function := getattr(self.dynlib, f"mulacc_blas_get_{name}", None)) is None:
+            return None
         function.restype = ctypes.c_char_p
         return cast(bytes, function()).decode()
 
@@ -23,7 +25,7 @@ class _BlasController(threadpoolctl.LibController):  # type: ignore[misc]
     def set_num_threads(self, num_threads: int) -> None:
         self.dynlib.mulacc_blas_set_num_threads(num_threads)
 
-    def get_version(self) -> str:
+    def get_version(self) -> str | None:
         return self._text("version")
 
     def set_additional_attributes(self) -> None:

@@ -100,7 +100,9 @@ def inexact_type(name: str, dtype: DType) -> DType:
     if dtype.kind in "biu":
         return FLOAT64
     if dtype.newbyteorder("=") not in _INEXACT:
-        raise TypeError(f"{name} has dtype {dtype}; it must be integer, or real or complex up to double precision")
+        raise TypeError(
+            f"{name} has dtype {dtype}; it must be a number of at most double precision"
+        )
     return _INEXACT[dtype.newbyteorder("=")]
 
 

@@ -36,8 +36,9 @@ static bool prepare_roots(struct builder *b, struct table *t) {
 }
 
 bool mla_table_open(struct builder *b, struct table *t, int64_t count, int64_t order) {
-    *t = (struct table){
-        .bytes = b->kernel->bytes, .order = order, .scaffold = {.allocator = b->context->allocator}};
+    *t = (struct table){.bytes = b->kernel->bytes,
+                        .order = order,
+                        .scaffold = {.allocator = b->context->allocator}};
     t->data = mla_pool_allocate(b, round_up(count + 1, WIDEST_LANES) * 2 * t->bytes);
     if (t->data && order && !prepare_roots(b, t))
         t->data = NULL;

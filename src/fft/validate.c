@@ -95,8 +95,11 @@ mulacc_status mla_fft_validate(const mulacc_tensor *in, const mulacc_tensor *out
         return FAIL(MULACC_ERROR_TYPE, "in is %s and out is %s; they must have the same precision",
                     type_name(in->type), type_name(out->type));
     TRY(mla_read_struct("params", params, &p->params, sizeof p->params));
-    if (in->rank && !memcmp(p->params.kind, (mulacc_fft_kind[MULACC_MAX_RANK]){0}, sizeof p->params.kind))
-        p->params.kind[in->rank - 1] = is_complex(in->type) && !is_complex(out->type) ? MULACC_FFT_INVERSE : MULACC_FFT_FORWARD;
+    if (in->rank &&
+        !memcmp(p->params.kind, (mulacc_fft_kind[MULACC_MAX_RANK]){0}, sizeof p->params.kind))
+        p->params.kind[in->rank - 1] = is_complex(in->type) && !is_complex(out->type)
+                                           ? MULACC_FFT_INVERSE
+                                           : MULACC_FFT_FORWARD;
     if (p->params.scale == 0)
         return FAIL(MULACC_ERROR_ARGUMENT, "params.scale is 0; start from MULACC_FFT_PARAMS_INIT");
     TRY(check_kinds(p));

@@ -12,29 +12,35 @@ static struct view packed_strips(const struct block *b, struct panel p) {
     return view_at(b->view[B], p.l / depth, p.j / b->plan->kernel->nr);
 }
 
-/* The lines of m by n reals of a factor that has a form. Those of a symmetric one may lie anywhere. */
-static struct ahead lines_with_form(const struct block *b, enum gemm_operand which, int64_t i, int64_t j, int64_t m,
-                                    int64_t n) {
+/* The lines of m by n reals of a factor that has a form. Those of a symmetric one may lie anywhere.
+ */
+static struct ahead lines_with_form(const struct block *b, enum gemm_operand which, int64_t i,
+                                    int64_t j, int64_t m, int64_t n) {
     const struct structure *s = &b->problem->structure;
     const int shift = s->is_complex;
     const int64_t row = which == B ? i >> shift : i, rows = which == B ? m >> shift : m;
     const struct view v = in_elements(b->problem, b->view[which], which);
-    const bool mirrored = s->form[which].kind && (row + rows / 2 < (j + n / 2) >> shift) != s->form[which].upper;
+    const bool mirrored =
+        s->form[which].kind && (row + rows / 2 < (j + n / 2) >> shift) != s->form[which].upper;
     return lines_of(view_at(mirrored ? view_transposed(v) : v, row, j >> shift), rows, n >> shift,
                     b->plan->kernel->bytes << shift);
 }
 
 /* The conjugate of A is left to the panel, whose second rows then change sign. */
-static void pack_with_form(const struct block *b, enum gemm_operand which, struct range rows, struct range columns,
-                           struct view to) {
+static void pack_with_form(const struct block *b, enum gemm_operand which, struct range rows,
+                           struct range columns, struct view to) {
     const struct structure *s = &b->problem->structure;
     const int shift = s->is_complex, row_shift = which == B ? shift : 0;
     struct operand_form form = s->form[which];
     form.conjugate &= which == B;
-    mla_pack_block(b->plan->kernel, s->is_complex, in_elements(b->problem, b->view[which], which), form,
-                   (struct range){rows.begin >> row_shift, rows.end >> row_shift},
+    mla_pack_block(b->plan->kernel, s->is_complex, in_elements(b->problem, b->view[which], which),
+                   form, (struct range){rows.begin >> row_shift, rows.end >> row_shift},
                    (struct range){columns.begin >> shift, columns.end >> shift},
-                   (struct destination){to.data, to.row, to.column, .expand = which == A ? 0 : s->form[A].conjugate ? -1 : 1});
+                   (struct destination){to.data, to.row, to.column,
+                                        .expand = which == A             ? 0
+                                                  : s->form[A].conjugate ? -1
+                                                                         : 1,
+                                        .factor = s->factor[1] != 0 ? s->factor : NULL});
 }
 
 struct ahead mla_gemm_lines_of_panel(const struct block *b, struct panel p) {
@@ -66,7 +72,8 @@ static struct view real_panel(const struct block *b, struct panel p) {
     const struct view to = {b->memory, plan->panel_step, panel_strip_bytes(plan, p.steps)};
     const int64_t strips = div_up(p.n, kernel->nr);
     if (has_form(b->problem, B))
-        pack_with_form(b, B, (struct range){p.l, p.l + p.steps}, (struct range){p.j, p.j + p.n}, to);
+        pack_with_form(b, B, (struct range){p.l, p.l + p.steps}, (struct range){p.j, p.j + p.n},
+                       to);
     else if (!packed)
         kernel->pack_b(&from, p.steps, p.n, to.data, to.row, to.column);
     for (int64_t strip = 0; packed && strip < strips; strip++)
@@ -124,7 +131,8 @@ static struct view packed_rows(const struct block *b, struct panel p, int64_t i)
 /* Whether this panel takes the group from row i from the caller's memory, as no earlier one has. */
 static bool reads_a(const struct block *b, struct panel p, int64_t i) {
     const struct structure *s = &b->problem->structure;
-    return !b->plan->keep_a || p.j == b->columns.begin || (s->triangle == UPPER && i >= p.j >> s->is_complex);
+    return !b->plan->keep_a || p.j == b->columns.begin ||
+           (s->triangle == UPPER && i >= p.j >> s->is_complex);
 }
 
 void mla_gemm_load_rows(const struct block *b, struct panel p, int64_t i, int64_t m,
@@ -137,7 +145,8 @@ void mla_gemm_load_rows(const struct block *b, struct panel p, int64_t i, int64_
             const struct factor source = factor_at(b->problem, b->view, A, i, p.l);
             plan->real->mixed->convert_a(&source, m, p.steps, &plan->form, packed.data, packed.row);
         } else if (reads_a(b, p, i) && has_form(b->problem, A)) {
-            pack_with_form(b, A, (struct range){i, i + m}, (struct range){p.l, p.l + p.steps}, packed);
+            pack_with_form(b, A, (struct range){i, i + m}, (struct range){p.l, p.l + p.steps},
+                           packed);
         } else if (reads_a(b, p, i)) {
             plan->kernel->pack_a(&a, m, p.steps, packed.data, packed.row);
         }
@@ -154,8 +163,9 @@ struct ahead *mla_gemm_list_group(const struct block *b, struct panel p, int64_t
     const int64_t bytes = b->plan->kernel->bytes;
     const mulacc_type *type = b->problem->type_of;
     *list++ = !reads_a(b, p, i) ? lines_of(packed_rows(b, p, i), m, p.steps, step_bytes(b->plan))
-              : has_form(b->problem, A) ? lines_with_form(b, A, i, p.l, m, p.steps)
-              : lines_of(view_at(b->view[A], i, p.l), m, p.steps, type_bytes(type[A]));
+              : has_form(b->problem, A)
+                  ? lines_with_form(b, A, i, p.l, m, p.steps)
+                  : lines_of(view_at(b->view[A], i, p.l), m, p.steps, type_bytes(type[A]));
     if (b->steps.end - b->steps.begin > b->plan->kc) {
         const ptrdiff_t row = b->plan->sums_row;
         char *sums = b->memory + b->plan->sums_offset + (i - b->rows.begin) * row;

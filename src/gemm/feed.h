@@ -31,22 +31,23 @@ void mla_gemm_load_panel(const struct block *b, struct panel p, struct strips *s
 void mla_gemm_load_rows(const struct block *b, struct panel p, int64_t i, int64_t m,
                         struct tile *tile);
 
-/* triangle.c: the rest of run_group, for rows that the diagonal of the output may cross. The tile holds
- * the panel and the rows. */
-void mla_gemm_run_triangle(const struct block *b, struct panel p, struct tile *tile, int64_t i, char *sums);
+/* triangle.c: the rest of run_group, for rows that the diagonal of the output may cross. The tile
+ * holds the panel and the rows. */
+void mla_gemm_run_triangle(const struct block *b, struct panel p, struct tile *tile, int64_t i,
+                           char *sums);
 
 /* Applies the epilogue to those of the sums that lie in the problem's triangle. */
-void mla_gemm_finish_triangle(const struct block *b, struct range rows, struct range columns, const char *sums,
-                              ptrdiff_t sums_row);
+void mla_gemm_finish_triangle(const struct block *b, struct range rows, struct range columns,
+                              const char *sums, ptrdiff_t sums_row);
 
-/* The rows of the block that meet the panel's columns within the triangle, and that share of the columns
- * which has an equal area. */
+/* The rows of the block that meet the panel's columns within the triangle, and that share of the
+ * columns which has an equal area. */
 struct range mla_gemm_rows_of_triangle(const struct block *b, struct panel p);
 struct range mla_gemm_share_of_triangle(const struct block *b, int64_t part);
 
 /* Sets where the tile adds its sums for the rows from i and the columns from j, or ends them. */
-static inline void aim_tile(const struct block *b, struct panel p, struct tile *tile, bool ends, int64_t i, int64_t j,
-                            char *sums) {
+static inline void aim_tile(const struct block *b, struct panel p, struct tile *tile, bool ends,
+                            int64_t i, int64_t j, char *sums) {
     const bool first = p.l == b->steps.begin;
     tile->partial = first ? NULL : sums;
     tile->partial_row = b->plan->sums_row;

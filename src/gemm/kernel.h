@@ -109,13 +109,15 @@ typedef void pack_b_function(const struct view *b, int64_t k, int64_t n, char *t
 /* Copies m by k elements into rows, each with room for a whole number of vectors. */
 typedef void pack_a_function(const struct view *a, int64_t m, int64_t k, char *to, ptrdiff_t row);
 
-/* Where a block is packed: as rows, or with `expand` as strips, in which a step is `row` bytes. Each row of
- * complex strips is followed by `expand` times i times itself. Nothing past the columns is written. */
+/* Where a block is packed: as rows, or with `expand` as strips, in which a step is `row` bytes.
+ * Each row of complex strips is followed by `expand` times i times itself. Nothing past the columns
+ * is written. */
 struct destination {
     char *to;
     ptrdiff_t row, strip;
     int expand; /* 0, 1 or -1 */
     bool conjugate;
+    const double *factor; /* NULL, or a complex number that then multiplies each element */
 };
 
 typedef void pack_complex_function(const struct view *from, int64_t rows, int64_t columns,
@@ -125,6 +127,11 @@ typedef void pack_complex_function(const struct view *from, int64_t rows, int64_
  * It gives the same bits as a tile would. */
 typedef void finish_function(const struct gemm_problem *p, const struct view *view, int64_t i,
                              int64_t j, int64_t m, int64_t n, const char *sums, ptrdiff_t sums_row);
+
+/* out = alpha sums + beta out, or without beta alpha sums, on columns[i] of each of m rows. */
+typedef void finish_ranges_function(const struct epilogue *e, struct view out, int64_t m,
+                                    const struct range *columns, const char *sums,
+                                    ptrdiff_t sums_row);
 
 /* Adds `parts` arrays, `stride` apart, to `sums` in order. Each is `bytes` long. */
 typedef void add_function(char *sums, int64_t bytes, const char *part, ptrdiff_t stride,
@@ -177,6 +184,7 @@ struct gemm_kernel {
     add_function *add;
     pack_complex_function *pack_complex;
     finish_function *finish_complex;
+    finish_ranges_function *finish_ranges;
 
     enum row_type row_type;      /* that the tiles read */
     expand_function *expand;     /* NULL if `tiles` reads B as it is stored */

@@ -48,9 +48,14 @@ struct operand_form {
 
 /* All zeros for a plain real product. */
 struct structure {
-    struct operand_form form[2];                   /* of A and B */
-    enum triangle { WHOLE, LOWER, UPPER } triangle; /* of the output, outside which nothing is touched */
-    bool is_complex;                               /* n and k count reals: see structure.h */
+    struct operand_form form[2]; /* of A and B */
+    enum triangle {
+        WHOLE,
+        LOWER,
+        UPPER
+    } triangle;       /* of the output, outside which nothing is touched */
+    bool is_complex;  /* n and k count reals: see structure.h */
+    double factor[2]; /* an alpha that is not real, which goes into B's panels; else zeros */
 };
 
 enum { MAX_BATCH_RANK = MULACC_MAX_RANK - 2 };

@@ -117,7 +117,7 @@ static int64_t choose_chunk(const struct gemm_problem *p, const struct gemm_plan
     if (plan->method == DOT) {
         most = L1_BYTES_FOR_A / kernel->bytes / min64(p->m, kernel->dot_rows);
     } else if (!p->reproducible) {
-        most = max64(256, min64(L1_BYTES_FOR_A / MAX_TILE_ROWS, panel_bytes / 128) / kernel->bytes);
+        most = max64(192, min64(L1_BYTES_FOR_A / MAX_TILE_ROWS, panel_bytes / 128) / kernel->bytes);
         most = min64(LONGEST_KC,
                      max64(most, panel_bytes / round_up(p->n * kernel->bytes, CACHE_LINE)));
     }

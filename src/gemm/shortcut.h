@@ -35,7 +35,8 @@ INLINE bool read_simple_epilogue(const mulacc_epilogue *given, struct view out, 
         return false;
     /* A shorter struct may end at a page's end, and compilers would hoist these loads. */
     __asm__ volatile("" : "+r"(given));
-    if (given->activation || given->alpha == 0 || given->c || given->bias || given->addend || given->alpha_imaginary != 0 || given->beta_imaginary != 0)
+    if (given->activation || given->alpha == 0 || given->c || given->bias || given->addend ||
+        given->alpha_imaginary != 0 || given->beta_imaginary != 0)
         return false;
     tile->alpha = given->alpha;
     tile->term[0] = (struct term){out, given->beta};

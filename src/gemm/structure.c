@@ -23,11 +23,12 @@ static char *place_of(const struct source *s, int64_t i, int64_t j) {
     const int64_t across = (j - s->first_column) << s->is_complex, nr = s->kernel->nr;
     if (!s->to.expand)
         return s->to.to + (i - s->first_row) * s->to.row + across * s->kernel->bytes;
-    return s->to.to + ((i - s->first_row) << s->is_complex) * s->to.row + across / nr * s->to.strip +
-           across % nr * s->kernel->bytes;
+    return s->to.to + ((i - s->first_row) << s->is_complex) * s->to.row +
+           across / nr * s->to.strip + across % nr * s->kernel->bytes;
 }
 
-static void copy(const struct source *s, struct view from, bool conjugate, struct range rows, struct range columns) {
+static void copy(const struct source *s, struct view from, bool conjugate, struct range rows,
+                 struct range columns) {
     const int64_t m = rows.end - rows.begin, n = columns.end - columns.begin;
     struct destination to = s->to;
     to.to = place_of(s, rows.begin, columns.begin);
@@ -47,14 +48,17 @@ static void copy_side(const struct source *s, bool upper, struct range rows, str
     if (!s->form.kind || upper == s->form.upper)
         copy(s, view_at(s->whole, rows.begin, columns.begin), false, rows, columns);
     else if (s->form.kind != TRIANGULAR)
-        copy(s, view_at(view_transposed(s->whole), rows.begin, columns.begin), s->form.kind == HERMITIAN, rows, columns);
+        copy(s, view_at(view_transposed(s->whole), rows.begin, columns.begin),
+             s->form.kind == HERMITIAN, rows, columns);
     else
         for (int64_t i = rows.begin; i < rows.end; i++)
             memset(place_of(s, i, columns.begin), 0, (columns.end - columns.begin) * bytes_of(s));
 }
 
-/* Fills in a square on the diagonal. Signs are in an element's last byte, as every target is little-endian. */
-INLINE void fill_square(const struct source *s, const int64_t bytes, struct view from, int64_t n, char *square) {
+/* Fills in a square on the diagonal. Signs are in an element's last byte, as every target is
+ * little-endian. */
+INLINE void fill_square(const struct source *s, const int64_t bytes, struct view from, int64_t n,
+                        char *square) {
     const enum matrix_kind kind = s->form.kind;
     const struct view to = {square, BAND * bytes, bytes};
     const struct view stored = s->form.upper ? to : view_transposed(to);
@@ -63,7 +67,8 @@ INLINE void fill_square(const struct source *s, const int64_t bytes, struct view
         char *diagonal = view_at(stored, i, i).data;
         memset(diagonal, 0, bytes);
         if (s->form.unit)
-            memcpy(diagonal, s->kernel->bytes == 4 ? (void *)&(float){1} : (void *)&(double){1}, s->kernel->bytes);
+            memcpy(diagonal, s->kernel->bytes == 4 ? (void *)&(float){1} : (void *)&(double){1},
+                   s->kernel->bytes);
         else
             memcpy(diagonal, view_at(from, i, i).data, bytes);
         if (kind == HERMITIAN)
@@ -81,7 +86,8 @@ INLINE void fill_square(const struct source *s, const int64_t bytes, struct view
     }
 }
 
-static void copy_diagonal(const struct source *s, struct range band, struct range rows, struct range columns) {
+static void copy_diagonal(const struct source *s, struct range band, struct range rows,
+                          struct range columns) {
     _Alignas(CACHE_LINE) char square[BAND * BAND * 2 * sizeof(double)];
     const int64_t bytes = bytes_of(s), n = band.end - band.begin;
     const struct view corner = view_at(s->whole, band.begin, band.begin);
@@ -93,7 +99,9 @@ static void copy_diagonal(const struct source *s, struct range band, struct rang
         fill_square(s, 8, corner, n, square);
     else
         fill_square(s, 16, corner, n, square);
-    copy(s, view_at((struct view){square, BAND * bytes, bytes}, rows.begin - band.begin, columns.begin - band.begin),
+    copy(s,
+         view_at((struct view){square, BAND * bytes, bytes}, rows.begin - band.begin,
+                 columns.begin - band.begin),
          false, rows, columns);
 }
 
@@ -101,8 +109,9 @@ static struct range within(struct range r, int64_t begin, int64_t end) {
     return (struct range){max64(r.begin, begin), min64(r.end, end)};
 }
 
-void mla_pack_block(const struct gemm_kernel *kernel, bool is_complex, struct view whole, struct operand_form form,
-                    struct range rows, struct range columns, struct destination to) {
+void mla_pack_block(const struct gemm_kernel *kernel, bool is_complex, struct view whole,
+                    struct operand_form form, struct range rows, struct range columns,
+                    struct destination to) {
     const struct source s = {kernel, is_complex, whole, form, rows.begin, columns.begin, to};
     if (!form.kind || rows.end <= columns.begin || columns.end <= rows.begin) {
         copy_side(&s, rows.end <= columns.begin, rows, columns);
@@ -115,8 +124,13 @@ void mla_pack_block(const struct gemm_kernel *kernel, bool is_complex, struct vi
         copy_diagonal(&s, band, band, within(columns, i, band.end));
         copy_side(&s, true, band, within(columns, band.end, INT64_MAX));
     }
+    if (!to.expand)
+        return;
+    copy_side(&s, true, within(rows, 0, columns.begin), columns);
+    copy_side(&s, false, within(rows, columns.end, INT64_MAX), columns);
+    rows = within(rows, columns.begin, columns.end);
     const int64_t width = min64(BAND, kernel->nr >> is_complex);
-    for (int64_t j = columns.begin; to.expand && j < columns.end; j += width) {
+    for (int64_t j = columns.begin; j < columns.end; j += width) {
         const struct range band = within(columns, j, j + width);
         copy_side(&s, true, within(rows, 0, j), band);
         copy_diagonal(&s, band, within(rows, j, band.end), band);
@@ -125,11 +139,12 @@ void mla_pack_block(const struct gemm_kernel *kernel, bool is_complex, struct vi
 }
 
 /* Of an m by n product, in the time of an FMA. Packing a row of B writes two. */
-static double complex_cost(const struct gemm_kernel *kernel, double m, int64_t n, double k, struct view a,
-                           struct view out) {
+static double complex_cost(const struct gemm_kernel *kernel, double m, int64_t n, double k,
+                           struct view a, struct view out) {
     const int64_t bytes = 2 * (int64_t)kernel->bytes;
     const double vectors = (double)div_up(2 * n, kernel->lanes);
-    return k * vectors * (2 * m + 2 * transpose_cost) + (a.column == bytes ? 0 : 2 * m * k * transpose_cost / kernel->lanes) +
+    return k * vectors * (2 * m + 2 * transpose_cost) +
+           (a.column == bytes ? 0 : 2 * m * k * transpose_cost / kernel->lanes) +
            (out.column == bytes ? 0 : 4 * m * (double)n);
 }
 
@@ -137,7 +152,8 @@ bool mla_gemm_as_real(struct gemm_problem *p, const struct gemm_kernel *kernel) 
     struct structure *s = &p->structure;
     const double k = (double)p->k;
     const bool turns = !p->reproducible && !s->triangle && !s->form[A].kind && !s->form[B].kind &&
-                       complex_cost(kernel, (double)p->n, p->m, k, view_transposed(p->view[B]), view_transposed(p->view[OUT])) <
+                       complex_cost(kernel, (double)p->n, p->m, k, view_transposed(p->view[B]),
+                                    view_transposed(p->view[OUT])) <
                            complex_cost(kernel, (double)p->m, p->n, k, p->view[A], p->view[OUT]);
     if (turns) {
         mla_gemm_transpose(p);
@@ -148,8 +164,13 @@ bool mla_gemm_as_real(struct gemm_problem *p, const struct gemm_kernel *kernel) 
     p->k *= 2;
     p->view[B].row /= 2;
     p->type = kernel->type;
-    /* What a tile cannot do: complex factors, and a term that is one number for a whole row. */
-    p->mixed_epilogue = p->epilogue.alpha_imaginary != 0 || p->epilogue.beta_imaginary != 0;
+    if (p->epilogue.alpha_imaginary != 0) {
+        s->factor[0] = p->epilogue.alpha;
+        s->factor[1] = p->epilogue.alpha_imaginary;
+        p->epilogue.alpha = 1;
+    }
+    /* What a tile cannot do: a complex beta, and a term that is one number for a whole row. */
+    p->mixed_epilogue = p->epilogue.beta_imaginary != 0;
     for (int i = 0; i < OPERANDS; i++) {
         p->view[i].column /= 2;
         p->type_of[i] = p->type;

@@ -56,8 +56,9 @@ void mla_gemm_choose_tasks(const struct gemm_problem *p, double item_cost, int t
             const int64_t at_once = min64(chunks, MAX_SPLIT_BYTES / split_stride(p, plan) - 1);
             const double rounds = (double)div_up(chunks, at_once);
             const double adding = (double)(at_once * p->m * p->n) / plan->kernel->lanes * 8;
-            const double round_time =
-                (p->structure.triangle ? 2 : 1) * item_cost / (double)chunks * (double)div_up(at_once, threads) + adding;
+            const double round_time = (p->structure.triangle ? 2 : 1) * item_cost / (double)chunks *
+                                          (double)div_up(at_once, threads) +
+                                      adding;
             const double split_time =
                 (double)p->batch * rounds * (round_time + team_cost / 4) - team_cost / 4;
             if (split_time < grid_time)
@@ -76,7 +77,8 @@ static ptrdiff_t packed_row_bytes(const struct gemm_problem *p, const struct gem
     const int64_t notes = plan->form.group_shift       ? (plan->kc >> plan->form.group_shift) + 1
                           : plan->form.type > ROW_BF16 ? 1
                                                        : 0;
-    return odd_lines(notes_offset(plan) + (p->structure.form[A].kind ? CACHE_LINE : 0) + notes * (int64_t)sizeof(struct note));
+    return odd_lines(notes_offset(plan) + (p->structure.form[A].kind ? CACHE_LINE : 0) +
+                     notes * (int64_t)sizeof(struct note));
 }
 
 /* Blocks of rows bound the scratch, and let the A that every panel reads stay in L3. */
@@ -121,7 +123,9 @@ void mla_gemm_lay_out(const struct gemm_problem *p, struct gemm_plan *plan) {
                                           : plan->pack_a ? group
                                                          : 0) *
                                              plan->a_row;
-    const int64_t sums_rows = chunks > 1 ? plan->mc : plan->staged || p->structure.triangle ? group : 0;
+    const int64_t sums_rows = chunks > 1                              ? plan->mc
+                              : plan->staged || p->structure.triangle ? group
+                                                                      : 0;
     plan->scratch.thread_bytes = plan->sums_offset + sums_rows * plan->sums_row;
     plan->scratch.shared_bytes =
         plan->split_chunks ? (plan->split_chunks + 1) * split_stride(p, plan) : 0;

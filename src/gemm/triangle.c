@@ -7,23 +7,34 @@
 /* The columns of row i, in reals. */
 static struct range columns_of(const struct gemm_problem *p, int64_t i) {
     const int shift = p->structure.is_complex;
-    return p->structure.triangle == LOWER ? (struct range){0, (i + 1) << shift} : (struct range){i << shift, p->n};
+    return p->structure.triangle == LOWER ? (struct range){0, (i + 1) << shift}
+                                          : (struct range){i << shift, p->n};
 }
 
-void mla_gemm_finish_triangle(const struct block *b, struct range rows, struct range columns, const char *sums,
-                              ptrdiff_t sums_row) {
-    for (int64_t i = rows.begin; i < rows.end; i++, sums += sums_row) {
-        const struct range own = columns_of(b->problem, i);
-        const int64_t begin = max64(own.begin, columns.begin), end = min64(own.end, columns.end);
-        if (begin < end)
-            b->plan->finish(b->problem, b->view, i, begin, 1, end - begin,
-                            sums + (begin - columns.begin) * b->plan->kernel->bytes, sums_row);
+/* Such a product's rows are contiguous, and its only term is the output itself. */
+void mla_gemm_finish_triangle(const struct block *b, struct range rows, struct range columns,
+                              const char *sums, ptrdiff_t sums_row) {
+    for (int64_t i = rows.begin, m; i < rows.end; i += m, sums += m * sums_row) {
+        struct range own[MAX_TILE_ROWS];
+        m = b->problem->mixed_epilogue ? 1 : min64(MAX_TILE_ROWS, rows.end - i);
+        for (int64_t r = 0; r < m; r++) {
+            const struct range all = columns_of(b->problem, i + r);
+            own[r] = (struct range){max64(0, all.begin - columns.begin),
+                                    min64(all.end, columns.end) - columns.begin};
+        }
+        if (!b->problem->mixed_epilogue)
+            b->plan->kernel->finish_ranges(b->epilogue, view_at(b->view[OUT], i, columns.begin), m,
+                                           own, sums, sums_row);
+        else if (own->begin < own->end)
+            b->plan->finish(b->problem, b->view, i, columns.begin + own->begin, 1,
+                            own->end - own->begin, sums + own->begin * b->plan->kernel->bytes,
+                            sums_row);
     }
 }
 
 /* Some of the panel's columns, counted from its start, for the rows that `tile` has from row i. */
-static void run_columns(const struct block *b, struct panel p, struct tile *tile, int64_t i, struct range columns,
-                        bool crossed, char *sums) {
+static void run_columns(const struct block *b, struct panel p, struct tile *tile, int64_t i,
+                        struct range columns, bool crossed, char *sums) {
     const struct gemm_kernel *kernel = b->plan->kernel;
     const bool last = p.l + p.steps == b->steps.end, direct = !crossed && !b->staged;
     const char *const panel = tile->b;
@@ -36,7 +47,8 @@ static void run_columns(const struct block *b, struct panel p, struct tile *tile
     }
     tile->b = panel;
     if (last && !direct && columns.begin < columns.end)
-        mla_gemm_finish_triangle(b, (struct range){i, i + tile->m}, (struct range){p.j + columns.begin, p.j + columns.end},
+        mla_gemm_finish_triangle(b, (struct range){i, i + tile->m},
+                                 (struct range){p.j + columns.begin, p.j + columns.end},
                                  sums + columns.begin * kernel->bytes, b->plan->sums_row);
 }
 
@@ -44,17 +56,20 @@ static int64_t clamped(struct panel p, int64_t column, int64_t unit) {
     return column - p.j >= p.n ? p.n : max64(0, column - p.j) / unit * unit;
 }
 
-void mla_gemm_run_triangle(const struct block *b, struct panel p, struct tile *tile, int64_t i, char *sums) {
+void mla_gemm_run_triangle(const struct block *b, struct panel p, struct tile *tile, int64_t i,
+                           char *sums) {
     const struct gemm_kernel *kernel = b->plan->kernel;
     for (const int64_t end = i + tile->m; i < end; i += tile->m) {
-        const struct range top = columns_of(b->problem, i), bottom = columns_of(b->problem, end - 1);
+        const struct range top = columns_of(b->problem, i),
+                           bottom = columns_of(b->problem, end - 1);
         const bool inside = top.end >= p.j + p.n && bottom.begin <= p.j;
         tile->m = inside ? end - i : div_up(end - i, div_up(end - i, b->plan->height));
         const struct range low = columns_of(b->problem, i + tile->m - 1);
         struct range whole = {0, p.n}, crossed;
         if (b->triangle == LOWER) {
             whole.end = clamped(p, top.end, kernel->nr);
-            crossed = (struct range){whole.end, clamped(p, low.end + kernel->lanes - 1, kernel->lanes)};
+            crossed =
+                (struct range){whole.end, clamped(p, low.end + kernel->lanes - 1, kernel->lanes)};
         } else {
             whole.begin = clamped(p, low.begin + kernel->nr - 1, kernel->nr);
             crossed = (struct range){clamped(p, top.begin, kernel->lanes), whole.begin};

@@ -164,14 +164,15 @@ mulacc_status mla_check_types(const struct sum_rules *rules, struct coded operan
     p->structure = (struct structure){0};
     p->structure.form[A].conjugate = flags & MULACC_CONJUGATE_A;
     p->structure.form[B].conjugate = flags & MULACC_CONJUGATE_B;
-    bool uniform = is_complex(p->type) ||
-        p->type == MULACC_F64 || (p->type == MULACC_F32 && !(flags & MULACC_ROUND_TO_TF32));
+    bool uniform = is_complex(p->type) || p->type == MULACC_F64 ||
+                   (p->type == MULACC_F32 && !(flags & MULACC_ROUND_TO_TF32));
     for (int i = 0; i < OPERANDS; i++) {
         const mulacc_tensor *t = operand[i].part[CODES].tensor;
         const mulacc_type type = !t ? 0 : i == B && p->packed ? p->packed->type : t->type;
         p->type_of[i] = type == MULACC_TF32 && i != OUT ? MULACC_F32 : type;
         if (t && type != p->type_of[A] && (is_complex(type) || is_complex(p->type)))
-            return mla_refuse_pair(operand, p, A, i, "a complex operand goes only with others of its type");
+            return mla_refuse_pair(operand, p, A, i,
+                                   "a complex operand goes only with others of its type");
         uniform &= !t || (type == p->type && !t->quantization);
     }
     return uniform ? MULACC_OK : check_mixed(rules, operand, flags, p);

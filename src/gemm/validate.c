@@ -10,8 +10,10 @@
 static int64_t rows_of(const mulacc_tensor *t) { return t->size[t->rank - 2]; }
 static int64_t columns_of(const mulacc_tensor *t) { return t->size[t->rank - 1]; }
 
-static mulacc_status check_operand(const char *name, const mulacc_tensor *t, struct operand *operand) {
-    return (t && is_complex(t->type) ? mla_check_real_or_complex : mla_check_tensor)(name, t, operand);
+static mulacc_status check_operand(const char *name, const mulacc_tensor *t,
+                                   struct operand *operand) {
+    return (t && is_complex(t->type) ? mla_check_real_or_complex : mla_check_tensor)(name, t,
+                                                                                     operand);
 }
 
 static mulacc_status check_matrix(const char *name, const mulacc_tensor *t,
@@ -51,7 +53,9 @@ static mulacc_status check_shapes(const struct operand *left, const struct opera
 }
 
 static mulacc_status read_activation(const mulacc_epilogue *given, struct epilogue *e) {
-    *e = (struct epilogue){given->alpha, given->beta, 0, INFINITY, given->activation, given->alpha_imaginary, given->beta_imaginary};
+    *e = (struct epilogue){
+        given->alpha,           given->beta,          0, INFINITY, given->activation,
+        given->alpha_imaginary, given->beta_imaginary};
     if (given->activation < MULACC_IDENTITY || given->activation > MULACC_TANH)
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "epilogue.activation is %d, which is no known activation", given->activation);
@@ -83,10 +87,14 @@ mulacc_status mla_check_epilogue(const mulacc_epilogue *given, struct coded oper
     const struct operand *result = operand[OUT].part;
     TRY(read_activation(given, epilogue));
     if (is_complex(result->tensor->type) && given->activation)
-        return FAIL(MULACC_ERROR_UNSUPPORTED, "epilogue.activation is %d, but out is complex", given->activation);
-    if (!is_complex(result->tensor->type) && (given->alpha_imaginary != 0 || given->beta_imaginary != 0))
-        return FAIL(MULACC_ERROR_ARGUMENT, "epilogue.alpha_imaginary is %g and beta_imaginary is %g, but out is not complex",
-                    given->alpha_imaginary, given->beta_imaginary);
+        return FAIL(MULACC_ERROR_UNSUPPORTED, "epilogue.activation is %d, but out is complex",
+                    given->activation);
+    if (!is_complex(result->tensor->type) &&
+        (given->alpha_imaginary != 0 || given->beta_imaginary != 0))
+        return FAIL(
+            MULACC_ERROR_ARGUMENT,
+            "epilogue.alpha_imaginary is %g and beta_imaginary is %g, but out is not complex",
+            given->alpha_imaginary, given->beta_imaginary);
     TRY(check_term("epilogue.c", given->c, result, operand[C].part));
     TRY(check_term("epilogue.bias", given->bias, result, operand[BIAS].part));
     return check_term("epilogue.addend", given->addend, result, operand[ADDEND].part);
@@ -148,7 +156,9 @@ static void reduce(const struct coded *operand, struct gemm_problem *p) {
 
     const bool c_is_out = !tensor[C];
     for (int i = 0; i < p->views; i += OPERANDS)
-        tensor[i + C] = p->epilogue.beta == 0 && p->epilogue.beta_imaginary == 0 ? NULL : tensor[i + (c_is_out ? OUT : C)];
+        tensor[i + C] = p->epilogue.beta == 0 && p->epilogue.beta_imaginary == 0
+                            ? NULL
+                            : tensor[i + (c_is_out ? OUT : C)];
     if (!p->k)
         drop_factors(p, tensor);
     for (int i = 0; i < p->views; i++) {

@@ -150,7 +150,8 @@ mulacc_status mla_read_options(const mulacc_options *theirs, mulacc_options *our
     if (!theirs)
         return MULACC_OK;
     TRY(mla_read_struct("options", theirs, ours, sizeof *ours));
-    if (ours->flags & ~(uint32_t)(MULACC_REPRODUCIBLE | MULACC_ROUND_TO_TF32 | MULACC_QUANTIZE_A | MULACC_CONJUGATE_A | MULACC_CONJUGATE_B))
+    if (ours->flags & ~(uint32_t)(MULACC_REPRODUCIBLE | MULACC_ROUND_TO_TF32 | MULACC_QUANTIZE_A |
+                                  MULACC_CONJUGATE_A | MULACC_CONJUGATE_B))
         return FAIL(MULACC_ERROR_ARGUMENT, "options.flags is 0x%x, which has unknown bits",
                     ours->flags);
     if (!ours->workspace && ours->workspace_bytes)

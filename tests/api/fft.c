@@ -59,7 +59,8 @@ Test(fft, complex_to_real_keeps_an_input_on_a_read_only_page) {
         const int64_t side = rank == 1 ? 1 : 4;
         const mulacc_tensor in = {spectrum, MULACC_CF32, 3, NULL, {side, side, 3}, {12, 3, 1}};
         const mulacc_tensor out = {signal, MULACC_F32, 3, NULL, {side, side, 4}, {16, 4, 1}};
-        const mulacc_fft_params params = {sizeof params, 0, {rank - 1, rank - 1, rank - 1}, 1 / points};
+        const mulacc_fft_params params = {
+            sizeof params, 0, {rank - 1, rank - 1, rank - 1}, 1 / points};
         assert_ok(mulacc_fft(NULL, &in, &out, &params, NULL));
         for (int i = 0; i < points; i++)
             cr_assert(signal[i] == i % 4 + 1);

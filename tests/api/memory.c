@@ -1,5 +1,6 @@
 /* What the library asks of the system: allocations that fail, and calls that need none. */
 #include "callers.h"
+#include "mulacc/blas/cblas.h"
 #include "support/convolution.h"
 #include "support/signals.h"
 
@@ -196,6 +197,23 @@ Test(no_memory, at_each_step_of_planning_a_transform) {
         }
         cr_assert(failing > 4);
     }
+}
+
+Test(no_memory, does_not_stop_blas) {
+    enum { N = 500 };
+    const mulacc_tensor a = operand(MULACC_F64, SHAPE(N, N), ROW_MAJOR, ONES);
+    const mulacc_tensor c = operand(MULACC_F64, SHAPE(N, N), ROW_MAJOR, UNSET),
+                        y = block(c, 0, 0, 1, N);
+    assert_ok(mulacc_set_num_threads(4));
+    fail_allocations(1, INT32_MAX);
+    cblas_dsymm(CblasRowMajor, CblasLeft, CblasUpper, N, N, 1, a.data, N, a.data, N, 0, c.data, N);
+    cblas_dtrsm(CblasRowMajor, CblasLeft, CblasLower, CblasNoTrans, CblasUnit, N, N, 1, a.data, N,
+                c.data, N);
+    cblas_dsymv(CblasRowMajor, CblasLower, N, 1, a.data, N, a.data, 1, 1, y.data, 1);
+    cr_assert(allocations > 0);
+    count_allocations();
+    const mulacc_tensor rest = block(c, 1, 0, N - 1, N);
+    cr_assert(all_equal(&y, 2 * N) && all_equal(&rest, 0));
 }
 
 Test(allocation, none_with_a_workspace) {

@@ -42,6 +42,7 @@ process = executable(
   'threads.c',
   dependencies: [dependencies, dependency('openmp'), mulacc_internal_dep],
   link_args: wrapped,
+  link_with: blas_parts,
   link_whole: runner,
 )
 

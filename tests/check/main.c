@@ -34,7 +34,8 @@ static bool check_transforms_and_blas(uint32_t features, check_options options) 
         const int cases = check_fft_kernel(*kernel, options);
         printf(cases ? "%5d transforms and signal calls passed\n" : "FAILED\n", cases);
         passed &= cases > 0;
-        if ((*kernel)->type == MULACC_F64 && !(*kernel)->paired) { /* once for each instruction set */
+        if ((*kernel)->type == MULACC_F64 &&
+            !(*kernel)->paired) { /* once for each instruction set */
             announce("blas", mla_isa_name((*kernel)->features), 0, 0);
             const int calls = check_blas((*kernel)->features, options);
             printf(calls ? "%5d random calls passed\n" : "FAILED\n", calls);

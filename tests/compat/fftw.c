@@ -122,7 +122,8 @@ Test(fftw, new_arrays_and_threads) {
 
 Test(fftw, a_plan_made_on_null_arrays_is_in_place) {
     double a[12] = {1, 2, 3, 4, 5, 6, 7, 8};
-    fftw_plan plan = fftw_plan_many_dft_r2c(1, (int[]){4}, 2, NULL, NULL, 2, 1, NULL, NULL, 2, 1, FFTW_ESTIMATE);
+    fftw_plan plan =
+        fftw_plan_many_dft_r2c(1, (int[]){4}, 2, NULL, NULL, 2, 1, NULL, NULL, 2, 1, FFTW_ESTIMATE);
     fftw_execute_dft_r2c(plan, a, (fftw_complex *)a);
     cr_assert(a[0] == 16 && a[2] == 20 && a[4] == -4);
     fftw_destroy_plan(plan);

@@ -26,17 +26,29 @@ def enlarged(given: str) -> str:
 def check(program: str, given: str, passes: int, environment: dict[str, str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(
-            [SUITE / program], input=given, cwd=folder, env=environment, capture_output=True, text=True, check=True
+            [SUITE / program],
+            input=given,
+            cwd=folder,
+            env=environment,
+            capture_output=True,
+            text=True,
+            check=True,
         )
-        output = done.stdout + done.stderr + "".join(p.read_text() for p in Path(folder).glob("*.out"))
+        output = (
+            done.stdout + done.stderr + "".join(p.read_text() for p in Path(folder).glob("*.out"))
+        )
     assert not FAULT.search(output), f"{program}:\n{output}"
     assert output.count("PASS") >= passes, f"{program}:\n{output}"
 
 
 def main() -> None:
     folder = str(Path(sys.argv[1]).resolve().parent)
-    environment = os.environ | {"LD_LIBRARY_PATH": folder} | dict(x.split("=", 1) for x in sys.argv[2:])
-    loaded = subprocess.check_output([SUITE / "xblat1s"], env=environment | {"LD_TRACE_LOADED_OBJECTS": "1"}, text=True)
+    environment = (
+        os.environ | {"LD_LIBRARY_PATH": folder} | dict(x.split("=", 1) for x in sys.argv[2:])
+    )
+    loaded = subprocess.check_output(
+        [SUITE / "xblat1s"], env=environment | {"LD_TRACE_LOADED_OBJECTS": "1"}, text=True
+    )
     assert f"{folder}/libblas.so.3" in loaded, loaded
     for letter in "sdcz":
         check(f"xblat1{letter}", "", 10, environment)

@@ -1,8 +1,8 @@
 # Each public header must compile alone, as strict C11 and C++17. A failure stops the build.
-foreach header : ['conv', 'convert', 'epilogue', 'fft', 'gemm', 'mulacc', 'runtime', 'signal', 'tensor']
+foreach header : ['blas/cblas', 'conv', 'convert', 'epilogue', 'fft', 'gemm', 'mulacc', 'runtime', 'signal', 'tensor']
   strict = ['-Wpedantic', '-Wshadow', '-Werror', '-DHEADER="mulacc/@0@.h"'.format(header)]
   static_library(
-    header + '-alone',
+    header.underscorify() + '-alone',
     'alone.c',
     'alone.cpp',
     c_args: strict + ['-U_GNU_SOURCE'],

@@ -43,7 +43,7 @@ BAD_VALUES = [
 BAD_TYPES = [
     ({"a": ones(2, 3, dtype=np.int64)}, "a has dtype int64; it must be float32, .* or uint8"),
     ({"a": ones(2, 3, dtype=bool)}, "a has dtype bool"),
-    ({"b": ones(3, 4, dtype=np.complex64)}, "b has dtype complex64"),
+    ({"b": ones(3, 4, dtype=np.complex64)}, "must be complex64"),
     ({"b": ones(3, 4, dtype=np.int16)}, "b has dtype int16"),
     ({"a": None}, "a has dtype object"),
     ({"a": [[1, 2, None]] * 2}, "a has dtype object"),

@@ -41,7 +41,9 @@ def test_the_method_follows_the_cost():
     assert [ours.choose_conv_method(x, x[:m]) for m in (15, 2000)] == ["direct", "fft"]
     x[1000] = np.nan
     assert np.isnan(ours.convolve(x, np.ones(15))).sum() == 15
-    assert np.flatnonzero(np.isnan(ours.lfilter(np.ones(300), 1, x))).tolist() == [*range(1000, 1300)]
+    assert np.flatnonzero(np.isnan(ours.lfilter(np.ones(300), 1, x))).tolist() == [
+        *range(1000, 1300)
+    ]
 
 
 def test_integers_are_exact():
@@ -65,7 +67,9 @@ def test_inputs_as_people_bring_them():
     close(ours.convolve(np.int16(x * 99), taps), np.convolve(np.int16(x * 99), taps))
     assert ours.convolve(2.0, 3.0) == 6
     close(ours.lfilter(taps, 3, np.float64(x)), scipy.signal.lfilter(taps, 3, np.float64(x)))
-    close(ours.stft(x, nperseg=32, noverlap=32 * 0.75)[2], scipy.signal.stft(x, 1, "hann", 32, 24)[2])
+    close(
+        ours.stft(x, nperseg=32, noverlap=32 * 0.75)[2], scipy.signal.stft(x, 1, "hann", 32, 24)[2]
+    )
 
 
 @pytest.mark.parametrize("taps", [1, 31, 700])

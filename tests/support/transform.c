@@ -64,7 +64,8 @@ static void fourier(const double complex *x, int64_t step, int64_t n, const doub
     for (int64_t k = 0; k < n; k++) {
         double complex sum = 0, lost = 0; /* Kahan's, as a large factor's sum is long */
         for (int64_t j = 0; j < factor; j++) {
-            const double complex term = spare[j * m + k % m] * roots[j * k % n * step] - lost, next = sum + term;
+            const double complex term = spare[j * m + k % m] * roots[j * k % n * step] - lost,
+                                 next = sum + term;
             lost = (next - sum) - term;
             sum = next;
         }

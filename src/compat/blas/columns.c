@@ -1,4 +1,5 @@
-/* Level 2 for every storage, one column at a time. Full matrices hand their large blocks to level2.c. */
+/* Level 2 for every storage, one column at a time. Full matrices hand their large blocks to
+ * level2.c. */
 #include "compat/blas/routines.h"
 
 /* The stored rows of a column, and where the first of them lies. */
@@ -35,7 +36,8 @@ static scalar column_dot(struct column c, bool conjugate, struct vector x) {
     return PER_TYPE(dot)(c.count, conjugate, c.values, from(x, c.first));
 }
 
-void PER_TYPE(product)(scalar alpha, const struct matrix *a, struct vector x, scalar beta, struct vector y) {
+void PER_TYPE(product)(scalar alpha, const struct matrix *a, struct vector x, scalar beta,
+                       struct vector y) {
     if (!a->rows || !a->columns)
         return;
     PER_TYPE(rescale)(a->transpose ? a->columns : a->rows, beta, y);
@@ -61,7 +63,8 @@ void PER_TYPE(hermitian_product)(scalar alpha, const struct matrix *a, struct ve
         scalar *diagonal;
         const struct column c = off_diagonal(a, j, &diagonal);
         add_column(c, scaled(alpha, *at(x, j)), a->conjugate, y);
-        *at(y, j) += scaled(alpha, real_part(*diagonal) * *at(x, j) + column_dot(c, !a->conjugate, x));
+        *at(y, j) +=
+            scaled(alpha, real_part(*diagonal) * *at(x, j) + column_dot(c, !a->conjugate, x));
     }
 }
 
@@ -92,8 +95,10 @@ void PER_TYPE(triangular_vector)(bool solve, const struct matrix *a, struct vect
         triangular_by_columns(solve, a, x);
         return;
     }
-    const struct matrix corner[] = {block_of(a, 0, 0, half, half), block_of(a, half, half, n - half, n - half)};
-    const struct matrix rest = a->upper ? block_of(a, 0, half, half, n - half) : block_of(a, half, 0, n - half, half);
+    const struct matrix corner[] = {block_of(a, 0, 0, half, half),
+                                    block_of(a, half, half, n - half, n - half)};
+    const struct matrix rest =
+        a->upper ? block_of(a, 0, half, half, n - half) : block_of(a, half, 0, n - half, half);
     const struct vector part[] = {x, from(x, half)};
     const int source = a->upper != a->transpose, first = solve ? source : !source;
     PER_TYPE(triangular_vector)(solve, &corner[first], part[first]);
@@ -118,7 +123,7 @@ static void outer_task(const void *data, int64_t task, void *memory) {
     const int64_t begin = task * a.columns / u.tasks, end = (task + 1) * a.columns / u.tasks;
     scalar copy[PIECE];
     for (int64_t i = 0, n; i < a.rows; i += n) {
-        n = min64(PIECE, a.rows - i);
+        n = min64(u.x.step == 1 ? 8 * PIECE : PIECE, a.rows - i);
         for (int64_t l = 0; u.x.step != 1 && l < n; l++)
             copy[l] = *at(u.x, i + l);
         for (int64_t j = begin; j < end; j++)
@@ -128,12 +133,13 @@ static void outer_task(const void *data, int64_t task, void *memory) {
     }
 }
 
-void PER_TYPE(outer_product)(scalar alpha, struct vector x, bool conjugate_x, struct vector y, bool conjugate_y,
-                             const struct matrix *a) {
+void PER_TYPE(outer_product)(scalar alpha, struct vector x, bool conjugate_x, struct vector y,
+                             bool conjugate_y, const struct matrix *a) {
     if (alpha == 0 || !a->rows || !a->columns)
         return;
     const struct scratch team = team_for_bytes(a->rows * a->columns * SCALAR_BYTES);
-    const struct update job = {alpha, x, y, conjugate_x, conjugate_y, a, min64(team.threads, a->columns)};
+    const struct update job = {
+        alpha, x, y, conjugate_x, conjugate_y, a, min64(team.threads, a->columns)};
     mla_parallel(&team, job.tasks, outer_task, &job);
 }
 
@@ -143,21 +149,28 @@ static void hermitian_task(const void *data, int64_t task, void *memory) {
     enum { TURN = 16 };
     const struct update *u = data;
     const struct matrix *a = u->a;
-    for (int64_t j = task * TURN; j < a->columns; j += (j + 1) % TURN ? 1 : 1 + (u->tasks - 1) * TURN) {
+    for (int64_t j = task * TURN; j < a->columns;
+         j += (j + 1) % TURN ? 1 : 1 + (u->tasks - 1) * TURN) {
         const struct column c = column_of(a, j);
         for (int side = 0; side <= (u->y.data != NULL); side++) {
-            const struct vector along = side ? u->y : u->x, across = side || !u->y.data ? u->x : u->y;
-            const scalar weight = scaled(conjugate_if(side, u->alpha), conjugate_if(true, *at(across, j)));
-            PER_TYPE(axpy)(c.count, conjugate_if(a->conjugate, weight), a->conjugate, from(along, c.first), c.values);
+            const struct vector along = side ? u->y : u->x,
+                                across = side || !u->y.data ? u->x : u->y;
+            const scalar weight =
+                scaled(conjugate_if(side, u->alpha), conjugate_if(true, *at(across, j)));
+            PER_TYPE(axpy)
+            (c.count, conjugate_if(a->conjugate, weight), a->conjugate, from(along, c.first),
+             c.values);
         }
         scalar *diagonal = at(c.values, j - c.first);
         *diagonal = real_part(*diagonal);
     }
 }
 
-void PER_TYPE(hermitian_update)(scalar alpha, struct vector x, struct vector y, const struct matrix *a) {
+void PER_TYPE(hermitian_update)(scalar alpha, struct vector x, struct vector y,
+                                const struct matrix *a) {
     if (alpha == 0)
         return;
     const struct scratch team = team_for_bytes(a->rows * a->rows / 2 * SCALAR_BYTES);
-    mla_parallel(&team, team.threads, hermitian_task, &(struct update){alpha, x, y, .a = a, .tasks = team.threads});
+    mla_parallel(&team, team.threads, hermitian_task,
+                 &(struct update){alpha, x, y, .a = a, .tasks = team.threads});
 }

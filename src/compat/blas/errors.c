@@ -1,4 +1,5 @@
-/* Reports of bad arguments, as the reference BLAS makes them. A program may replace either handler. */
+/* Reports of bad arguments, as the reference BLAS makes them. A program may replace either handler.
+ */
 #include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -7,18 +8,21 @@
 #include "compat/blas/runtime.h"
 #include "mulacc/blas/cblas.h"
 
-/* While a CBLAS call reports an error, whether it was row-major. The reference's tests link to these. */
+/* While a CBLAS call reports an error, whether it was row-major. The reference's tests link to
+ * these. */
 MULACC_API int RowMajorStrg, CBLAS_CallFromC;
 
 enum { LONGEST_NAME = 32 };
 
-/* C callers leave out the length, and Fortran's names have no terminator, so either ends the name. */
+/* C callers leave out the length, and Fortran's names have no terminator, so either ends the name.
+ */
 MULACC_API void xerbla_(const char *name, const int *argument, size_t length) {
     int used = 0;
     while (used < LONGEST_NAME && (used < 2 || (size_t)used < length) &&
            (isalnum((unsigned char)name[used]) || name[used] == '_'))
         used++;
-    fprintf(stderr, "mulacc BLAS: argument %d of %.*s has an illegal value\n", *argument, used, name);
+    fprintf(stderr, "mulacc BLAS: argument %d of %.*s has an illegal value\n", *argument, used,
+            name);
 }
 
 MULACC_API void xerbla_array_(const char *letters, const int *length, const int *argument) {
@@ -32,16 +36,20 @@ MULACC_API int lsame_(const char *a, const char *b) {
     return *a == *b || ((*a ^ *b) == 32 && (unsigned)((*a | 32) - 'a') < 26);
 }
 
-/* A row-major call reports the arguments of its column-major equal, in which these have changed places. */
+/* A row-major call reports the arguments of its column-major equal, in which these have changed
+ * places. */
 static int as_the_caller_counts(int argument, const char *routine) {
     static const struct {
         const char *name;
         int pair[2][2];
-    } swaps[] = {{"gemm", {{4, 5}, {9, 11}}}, {"gemmt", {{9, 11}}}, {"gemmtr", {{9, 11}}},
-                 {"gemm_batch_strided", {{4, 5}, {9, 12}}},
-                 {"symm", {{4, 5}}}, {"hemm", {{4, 5}}}, {"trmm", {{6, 7}}}, {"trsm", {{6, 7}}},
-                 {"gemv", {{3, 4}}}, {"gbmv", {{3, 4}, {5, 6}}}, {"ger", {{2, 3}, {6, 8}}},
-                 {"geru", {{2, 3}, {6, 8}}}, {"gerc", {{2, 3}, {6, 8}}}, {"her2", {{6, 8}}}, {"hpr2", {{6, 8}}}};
+    } swaps[] = {{"gemm", {{4, 5}, {9, 11}}}, {"gemmt", {{9, 11}}},
+                 {"gemmtr", {{9, 11}}},       {"gemm_batch_strided", {{4, 5}, {9, 12}}},
+                 {"symm", {{4, 5}}},          {"hemm", {{4, 5}}},
+                 {"trmm", {{6, 7}}},          {"trsm", {{6, 7}}},
+                 {"gemv", {{3, 4}}},          {"gbmv", {{3, 4}, {5, 6}}},
+                 {"ger", {{2, 3}, {6, 8}}},   {"geru", {{2, 3}, {6, 8}}},
+                 {"gerc", {{2, 3}, {6, 8}}},  {"her2", {{6, 8}}},
+                 {"hpr2", {{6, 8}}}};
     const size_t prefix = strlen("cblas_d");
     for (int i = 0; i < COUNT(swaps) && strlen(routine) > prefix; i++)
         for (int j = 0; j < 4 && strcmp(routine + prefix, swaps[i].name) == 0; j++)
@@ -71,6 +79,7 @@ void mla_blas_refuse(struct caller caller, int argument) {
     char name[LONGEST_NAME] = "      ";
     size_t length = 0;
     for (; caller.name[length + 1]; length++)
-        name[length] = (char)(caller.name[length] >= 'a' ? caller.name[length] - 32 : caller.name[length]);
+        name[length] =
+            (char)(caller.name[length] >= 'a' ? caller.name[length] - 32 : caller.name[length]);
     xerbla_(name, &argument, max64(6, (int64_t)length));
 }

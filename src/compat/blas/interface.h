@@ -22,12 +22,18 @@ INLINE scalar value_of(number n) { return n; }
 #define REAL_OR_COMPLEX(real_name, complex_name) real_name
 #endif
 
-/* An option is a capital letter; anything that is not a valid one is refused. Row-major calls need one
- * more for transposition: R is the conjugate alone. */
-INLINE char letter(const char *option) { return (char)(*option == 'r' || *option == 'R' ? '?' : *option & ~32); }
+/* An option is a capital letter; anything that is not a valid one is refused. Row-major calls need
+ * one more for transposition: R is the conjugate alone. */
+INLINE char letter(const char *option) {
+    return (char)(*option == 'r' || *option == 'R' ? '?' : *option & ~32);
+}
 
-INLINE bool is_one_of(char option, char first, char second) { return option == first || option == second; }
-INLINE bool is_transposition(char option) { return is_one_of(option, 'N', 'T') || is_one_of(option, 'C', 'R'); }
+INLINE bool is_one_of(char option, char first, char second) {
+    return option == first || option == second;
+}
+INLINE bool is_transposition(char option) {
+    return is_one_of(option, 'N', 'T') || is_one_of(option, 'C', 'R');
+}
 
 /* With `flip`, the option for the transposed matrix. */
 INLINE char transposition(CBLAS_TRANSPOSE option, bool flip) {
@@ -35,8 +41,12 @@ INLINE char transposition(CBLAS_TRANSPOSE option, bool flip) {
     return (char)(index < 3 ? (flip ? "TNR" : "NTC")[index] : '?');
 }
 
-INLINE char choice(unsigned index, bool flip, const char letters[2]) { return (char)(index < 2 ? letters[index ^ flip] : '?'); }
-INLINE char triangle(CBLAS_UPLO option, bool flip) { return choice(option - CblasUpper, flip, "UL"); }
+INLINE char choice(unsigned index, bool flip, const char letters[2]) {
+    return (char)(index < 2 ? letters[index ^ flip] : '?');
+}
+INLINE char triangle(CBLAS_UPLO option, bool flip) {
+    return choice(option - CblasUpper, flip, "UL");
+}
 INLINE char diagonal(CBLAS_DIAG option) { return choice(option - CblasNonUnit, false, "NU"); }
 
 /* Refuses a layout that is neither. */
@@ -53,10 +63,12 @@ INLINE struct matrix applied(struct matrix a, char trans) {
 }
 
 /* A triangle, or a band of `width` more diagonals than the main one. */
-INLINE struct matrix half_of(const void *data, int64_t n, int64_t lda, char uplo, enum storage storage, int64_t width) {
+INLINE struct matrix half_of(const void *data, int64_t n, int64_t lda, char uplo,
+                             enum storage storage, int64_t width) {
     const bool upper = uplo == 'U';
     width = storage == BANDED ? width : n;
-    return (struct matrix){(scalar *)data, n, n, lda, storage, upper ? 0 : width, upper ? width : 0, .upper = upper};
+    return (struct matrix){(scalar *)data, n, n, lda, storage, upper ? 0 : width, upper ? width : 0,
+                           .upper = upper};
 }
 
 INLINE bool too_short(int lda, int64_t rows) { return lda < max64(1, rows); }

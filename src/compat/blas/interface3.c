@@ -14,13 +14,18 @@ struct given {
 
 /* The matrix whose product form has this shape. */
 INLINE struct matrix matrix_of(struct given g, int64_t rows, int64_t columns) {
-    return applied(g.trans == 'N' ? general(g.data, rows, columns, g.lda) : general(g.data, columns, rows, g.lda), g.trans);
+    return applied(g.trans == 'N' ? general(g.data, rows, columns, g.lda)
+                                  : general(g.data, columns, rows, g.lda),
+                   g.trans);
 }
 
-INLINE bool has_bad_lda(struct given g, int rows, int columns) { return too_short(g.lda, g.trans == 'N' ? rows : columns); }
+INLINE bool has_bad_lda(struct given g, int rows, int columns) {
+    return too_short(g.lda, g.trans == 'N' ? rows : columns);
+}
 
 /* A small real product takes less time than describing it to the driver would. */
-INLINE bool tried_small(int m, int n, int k, scalar alpha, struct given a, struct given b, scalar beta, void *c, int ldc) {
+INLINE bool tried_small(int m, int n, int k, scalar alpha, struct given a, struct given b,
+                        scalar beta, void *c, int ldc) {
     if (PARTS == 2 || !is_small(n, m, k, a.trans == 'N') || alpha == 0 ||
         (UNLIKELY(is_worth_sharing(n, m, k)) && mla_context_threads(blas_context()) > 1))
         return false;
@@ -41,11 +46,13 @@ INLINE bool tried_small(int m, int n, int k, scalar alpha, struct given a, struc
 }
 
 /* `count` is NULL for a single product, and `uplo` 0 for the whole of C. */
-INLINE void gemm(struct caller caller, char uplo, int m, int n, int k, scalar alpha, struct given a, struct given b,
-                 scalar beta, void *c, int ldc, int64_t c_apart, const int *count) {
+INLINE void gemm(struct caller caller, char uplo, int m, int n, int k, scalar alpha, struct given a,
+                 struct given b, scalar beta, void *c, int ldc, int64_t c_apart, const int *count) {
     const int first = uplo != 0, shift = count != NULL;
-    if (refuses(caller, uplo && !is_one_of(uplo, 'U', 'L') ? 1 : !is_transposition(a.trans) ? 1 + first
-                        : !is_transposition(b.trans) ? 2 + first : 0))
+    if (refuses(caller, uplo && !is_one_of(uplo, 'U', 'L') ? 1
+                        : !is_transposition(a.trans)       ? 1 + first
+                        : !is_transposition(b.trans)       ? 2 + first
+                                                           : 0))
         return;
     if (caller.through == ROW_MAJOR) {
         const struct given other = a;
@@ -55,42 +62,77 @@ INLINE void gemm(struct caller caller, char uplo, int m, int n, int k, scalar al
         m = n;
         n = rows;
     }
-    if (refuses(caller, m < 0 ? 3 + first : n < 0 ? 4 : k < 0 ? 5 : has_bad_lda(a, m, k) ? 8 : has_bad_lda(b, k, n) ? 10 + shift
-                        : too_short(ldc, m) ? 13 + 2 * shift : 0))
+    if (refuses(caller, m < 0                  ? 3 + first
+                        : n < 0                ? 4
+                        : k < 0                ? 5
+                        : has_bad_lda(a, m, k) ? 8
+                        : has_bad_lda(b, k, n) ? 10 + shift
+                        : too_short(ldc, m)    ? 13 + 2 * shift
+                                               : 0))
         return;
-    if (count && refuses(caller, *count < 0 ? 17 : *count > 1 && m && n && abs64(c_apart) < m ? 16 : 0))
+    if (count && refuses(caller, *count < 0                                   ? 17
+                                 : *count > 1 && m && n && abs64(c_apart) < m ? 16
+                                                                              : 0))
         return;
     if (uplo || count || !tried_small(m, n, k, alpha, a, b, beta, c, ldc))
-        PER_TYPE(multiply)(&(struct product){alpha, beta, matrix_of(a, m, k), matrix_of(b, k, n), general(c, m, n, ldc),
-                                             .triangle = !uplo ? WHOLE : uplo == 'U' ? UPPER : LOWER,
-                                             .count = count ? *count : 1, .apart = {a.apart, b.apart, c_apart}});
+        PER_TYPE(multiply)
+    (&(struct product){alpha, beta, matrix_of(a, m, k), matrix_of(b, k, n), general(c, m, n, ldc),
+                       .triangle = !uplo         ? WHOLE
+                                   : uplo == 'U' ? UPPER
+                                                 : LOWER,
+                       .count = count ? *count : 1, .apart = {a.apart, b.apart, c_apart}});
 }
 
 #define FORTRAN_FACTOR(x, apart) ((struct given){letter(trans_##x), x, *ld##x, apart})
 #define CBLAS_FACTOR(x, apart) ((struct given){transposition(trans_##x, false), x, ld##x, apart})
 
-MULACC_API void FORTRAN(gemm)(const char *trans_a, const char *trans_b, const int *m, const int *n, const int *k, const scalar *alpha, const scalar *a, const int *lda, const scalar *b, const int *ldb, const scalar *beta, scalar *c, const int *ldc) {
-    gemm(AS_FORTRAN, 0, *m, *n, *k, *alpha, FORTRAN_FACTOR(a, 0), FORTRAN_FACTOR(b, 0), *beta, c, *ldc, 0, NULL);
+MULACC_API void FORTRAN(gemm)(const char *trans_a, const char *trans_b, const int *m, const int *n,
+                              const int *k, const scalar *alpha, const scalar *a, const int *lda,
+                              const scalar *b, const int *ldb, const scalar *beta, scalar *c,
+                              const int *ldc) {
+    gemm(AS_FORTRAN, 0, *m, *n, *k, *alpha, FORTRAN_FACTOR(a, 0), FORTRAN_FACTOR(b, 0), *beta, c,
+         *ldc, 0, NULL);
 }
-void CBLAS(gemm)(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans_a, CBLAS_TRANSPOSE trans_b, int m, int n, int k, number alpha, const element *a, int lda, const element *b, int ldb, number beta, element *c, int ldc) {
+void CBLAS(gemm)(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans_a, CBLAS_TRANSPOSE trans_b, int m,
+                 int n, int k, number alpha, const element *a, int lda, const element *b, int ldb,
+                 number beta, element *c, int ldc) {
     if (has_layout(AS_CBLAS, layout))
-        gemm(AS_CBLAS, 0, m, n, k, value_of(alpha), CBLAS_FACTOR(a, 0), CBLAS_FACTOR(b, 0), value_of(beta), c, ldc, 0, NULL);
+        gemm(AS_CBLAS, 0, m, n, k, value_of(alpha), CBLAS_FACTOR(a, 0), CBLAS_FACTOR(b, 0),
+             value_of(beta), c, ldc, 0, NULL);
 }
 
-MULACC_API void FORTRAN(gemm_batch_strided)(const char *trans_a, const char *trans_b, const int *m, const int *n, const int *k, const scalar *alpha, const scalar *a, const int *lda, const int *a_apart, const scalar *b, const int *ldb, const int *b_apart, const scalar *beta, scalar *c, const int *ldc, const int *c_apart, const int *count) {
-    gemm(AS_FORTRAN, 0, *m, *n, *k, *alpha, FORTRAN_FACTOR(a, *a_apart), FORTRAN_FACTOR(b, *b_apart), *beta, c, *ldc, *c_apart, count);
+MULACC_API void FORTRAN(gemm_batch_strided)(const char *trans_a, const char *trans_b, const int *m,
+                                            const int *n, const int *k, const scalar *alpha,
+                                            const scalar *a, const int *lda, const int *a_apart,
+                                            const scalar *b, const int *ldb, const int *b_apart,
+                                            const scalar *beta, scalar *c, const int *ldc,
+                                            const int *c_apart, const int *count) {
+    gemm(AS_FORTRAN, 0, *m, *n, *k, *alpha, FORTRAN_FACTOR(a, *a_apart),
+         FORTRAN_FACTOR(b, *b_apart), *beta, c, *ldc, *c_apart, count);
 }
-void CBLAS(gemm_batch_strided)(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans_a, CBLAS_TRANSPOSE trans_b, int m, int n, int k, number alpha, const element *a, int lda, int a_apart, const element *b, int ldb, int b_apart, number beta, element *c, int ldc, int c_apart, int count) {
+void CBLAS(gemm_batch_strided)(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans_a,
+                               CBLAS_TRANSPOSE trans_b, int m, int n, int k, number alpha,
+                               const element *a, int lda, int a_apart, const element *b, int ldb,
+                               int b_apart, number beta, element *c, int ldc, int c_apart,
+                               int count) {
     if (has_layout(AS_CBLAS, layout))
-        gemm(AS_CBLAS, 0, m, n, k, value_of(alpha), CBLAS_FACTOR(a, a_apart), CBLAS_FACTOR(b, b_apart), value_of(beta), c, ldc, c_apart, &count);
+        gemm(AS_CBLAS, 0, m, n, k, value_of(alpha), CBLAS_FACTOR(a, a_apart),
+             CBLAS_FACTOR(b, b_apart), value_of(beta), c, ldc, c_apart, &count);
 }
 
-MULACC_API void FORTRAN(gemmt)(const char *uplo, const char *trans_a, const char *trans_b, const int *n, const int *k, const scalar *alpha, const scalar *a, const int *lda, const scalar *b, const int *ldb, const scalar *beta, scalar *c, const int *ldc) {
-    gemm(AS_FORTRAN, (char)(letter(uplo) ? letter(uplo) : '?'), *n, *n, *k, *alpha, FORTRAN_FACTOR(a, 0), FORTRAN_FACTOR(b, 0), *beta, c, *ldc, 0, NULL);
+MULACC_API void FORTRAN(gemmt)(const char *uplo, const char *trans_a, const char *trans_b,
+                               const int *n, const int *k, const scalar *alpha, const scalar *a,
+                               const int *lda, const scalar *b, const int *ldb, const scalar *beta,
+                               scalar *c, const int *ldc) {
+    gemm(AS_FORTRAN, (char)(letter(uplo) ? letter(uplo) : '?'), *n, *n, *k, *alpha,
+         FORTRAN_FACTOR(a, 0), FORTRAN_FACTOR(b, 0), *beta, c, *ldc, 0, NULL);
 }
-void CBLAS(gemmt)(CBLAS_LAYOUT layout, CBLAS_UPLO uplo, CBLAS_TRANSPOSE trans_a, CBLAS_TRANSPOSE trans_b, int n, int k, number alpha, const element *a, int lda, const element *b, int ldb, number beta, element *c, int ldc) {
+void CBLAS(gemmt)(CBLAS_LAYOUT layout, CBLAS_UPLO uplo, CBLAS_TRANSPOSE trans_a,
+                  CBLAS_TRANSPOSE trans_b, int n, int k, number alpha, const element *a, int lda,
+                  const element *b, int ldb, number beta, element *c, int ldc) {
     if (has_layout(AS_CBLAS, layout))
-        gemm(AS_CBLAS, triangle(uplo, layout == CblasRowMajor), n, n, k, value_of(alpha), CBLAS_FACTOR(a, 0), CBLAS_FACTOR(b, 0), value_of(beta), c, ldc, 0, NULL);
+        gemm(AS_CBLAS, triangle(uplo, layout == CblasRowMajor), n, n, k, value_of(alpha),
+             CBLAS_FACTOR(a, 0), CBLAS_FACTOR(b, 0), value_of(beta), c, ldc, 0, NULL);
 }
 
 /* LAPACK 3.12.1's name for it. */
@@ -102,53 +144,86 @@ __typeof__(CBLAS(gemmt)) CBLAS(gemmtr) __attribute__((alias(QUOTE(CBLAS(gemmt)))
 INLINE char fortran_side(const char *side) { return (char)(*side & ~32); }
 INLINE char cblas_side(CBLAS_SIDE side, bool flip) { return choice(side - CblasLeft, flip, "LR"); }
 
-static void symm(struct caller caller, enum matrix_kind kind, char side, char uplo, int m, int n, scalar alpha,
-                 const void *a, int lda, const void *b, int ldb, scalar beta, void *c, int ldc) {
+static void symm(struct caller caller, enum matrix_kind kind, char side, char uplo, int m, int n,
+                 scalar alpha, const void *a, int lda, const void *b, int ldb, scalar beta, void *c,
+                 int ldc) {
     const bool flip = caller.through == ROW_MAJOR, left = side == 'L';
     const int rows = flip ? n : m, columns = flip ? m : n, size = left ? rows : columns;
-    if (refuses(caller, !is_one_of(side, 'L', 'R') ? 1 : !is_one_of(uplo, 'U', 'L') ? 2 : rows < 0 ? 3 : columns < 0 ? 4
-                        : too_short(lda, size) ? 7 : too_short(ldb, rows) ? 9 : too_short(ldc, rows) ? 12 : 0))
+    if (refuses(caller, !is_one_of(side, 'L', 'R')   ? 1
+                        : !is_one_of(uplo, 'U', 'L') ? 2
+                        : rows < 0                   ? 3
+                        : columns < 0                ? 4
+                        : too_short(lda, size)       ? 7
+                        : too_short(ldb, rows)       ? 9
+                        : too_short(ldc, rows)       ? 12
+                                                     : 0))
         return;
-    const struct matrix square = half_of(a, size, lda, uplo, FULL, 0), other = general(b, rows, columns, ldb);
-    PER_TYPE(multiply)(&(struct product){alpha, beta, left ? square : other, left ? other : square, general(c, rows, columns, ldc),
-                                         left ? kind : GENERAL, left ? GENERAL : kind, .count = 1});
+    const struct matrix square = half_of(a, size, lda, uplo, FULL, 0),
+                        other = general(b, rows, columns, ldb);
+    PER_TYPE(multiply)
+    (&(struct product){alpha, beta, left ? square : other, left ? other : square,
+                       general(c, rows, columns, ldc), left ? kind : GENERAL, left ? GENERAL : kind,
+                       .count = 1});
 }
 
-MULACC_API void FORTRAN(symm)(const char *side, const char *uplo, const int *m, const int *n, const scalar *alpha, const scalar *a, const int *lda, const scalar *b, const int *ldb, const scalar *beta, scalar *c, const int *ldc) {
-    symm(AS_FORTRAN, SYMMETRIC, fortran_side(side), letter(uplo), *m, *n, *alpha, a, *lda, b, *ldb, *beta, c, *ldc);
+MULACC_API void FORTRAN(symm)(const char *side, const char *uplo, const int *m, const int *n,
+                              const scalar *alpha, const scalar *a, const int *lda, const scalar *b,
+                              const int *ldb, const scalar *beta, scalar *c, const int *ldc) {
+    symm(AS_FORTRAN, SYMMETRIC, fortran_side(side), letter(uplo), *m, *n, *alpha, a, *lda, b, *ldb,
+         *beta, c, *ldc);
 }
-void CBLAS(symm)(CBLAS_LAYOUT layout, CBLAS_SIDE side, CBLAS_UPLO uplo, int m, int n, number alpha, const element *a, int lda, const element *b, int ldb, number beta, element *c, int ldc) {
+void CBLAS(symm)(CBLAS_LAYOUT layout, CBLAS_SIDE side, CBLAS_UPLO uplo, int m, int n, number alpha,
+                 const element *a, int lda, const element *b, int ldb, number beta, element *c,
+                 int ldc) {
     if (has_layout(AS_CBLAS, layout))
-        symm(AS_CBLAS, SYMMETRIC, cblas_side(side, layout == CblasRowMajor), triangle(uplo, layout == CblasRowMajor), m, n, value_of(alpha), a, lda, b, ldb, value_of(beta), c, ldc);
+        symm(AS_CBLAS, SYMMETRIC, cblas_side(side, layout == CblasRowMajor),
+             triangle(uplo, layout == CblasRowMajor), m, n, value_of(alpha), a, lda, b, ldb,
+             value_of(beta), c, ldc);
 }
 
 #if PARTS == 2
-MULACC_API void FORTRAN(hemm)(const char *side, const char *uplo, const int *m, const int *n, const scalar *alpha, const scalar *a, const int *lda, const scalar *b, const int *ldb, const scalar *beta, scalar *c, const int *ldc) {
-    symm(AS_FORTRAN, HERMITIAN, fortran_side(side), letter(uplo), *m, *n, *alpha, a, *lda, b, *ldb, *beta, c, *ldc);
+MULACC_API void FORTRAN(hemm)(const char *side, const char *uplo, const int *m, const int *n,
+                              const scalar *alpha, const scalar *a, const int *lda, const scalar *b,
+                              const int *ldb, const scalar *beta, scalar *c, const int *ldc) {
+    symm(AS_FORTRAN, HERMITIAN, fortran_side(side), letter(uplo), *m, *n, *alpha, a, *lda, b, *ldb,
+         *beta, c, *ldc);
 }
-void CBLAS(hemm)(CBLAS_LAYOUT layout, CBLAS_SIDE side, CBLAS_UPLO uplo, int m, int n, number alpha, const element *a, int lda, const element *b, int ldb, number beta, element *c, int ldc) {
+void CBLAS(hemm)(CBLAS_LAYOUT layout, CBLAS_SIDE side, CBLAS_UPLO uplo, int m, int n, number alpha,
+                 const element *a, int lda, const element *b, int ldb, number beta, element *c,
+                 int ldc) {
     if (has_layout(AS_CBLAS, layout))
-        symm(AS_CBLAS, HERMITIAN, cblas_side(side, layout == CblasRowMajor), triangle(uplo, layout == CblasRowMajor), m, n, value_of(alpha), a, lda, b, ldb, value_of(beta), c, ldc);
+        symm(AS_CBLAS, HERMITIAN, cblas_side(side, layout == CblasRowMajor),
+             triangle(uplo, layout == CblasRowMajor), m, n, value_of(alpha), a, lda, b, ldb,
+             value_of(beta), c, ldc);
 }
 #endif
 
 /* C = alpha A B' + beta C, and for rank 2 plus the same with A and B swapped. */
-static void rank_update(struct caller caller, int rank, bool hermitian, char uplo, char trans, int n, int k, scalar alpha,
-                        const void *a, int lda, const void *b, int ldb, scalar beta, void *c, int ldc) {
+static void rank_update(struct caller caller, int rank, bool hermitian, char uplo, char trans,
+                        int n, int k, scalar alpha, const void *a, int lda, const void *b, int ldb,
+                        scalar beta, void *c, int ldc) {
     const char other = hermitian ? 'C' : 'T';
     const bool known = is_one_of(trans, 'N', other) || (PARTS == 1 && trans == 'C');
     const struct given factor[] = {{trans, a, lda, 0}, {trans, b, ldb, 0}};
-    if (refuses(caller, !is_one_of(uplo, 'U', 'L') ? 1 : !known ? 2 : n < 0 ? 3 : k < 0 ? 4 : has_bad_lda(factor[0], n, k) ? 7
-                        : has_bad_lda(factor[1], n, k) ? 9 : too_short(ldc, n) ? 8 + 2 * rank : 0))
+    if (refuses(caller, !is_one_of(uplo, 'U', 'L')     ? 1
+                        : !known                       ? 2
+                        : n < 0                        ? 3
+                        : k < 0                        ? 4
+                        : has_bad_lda(factor[0], n, k) ? 7
+                        : has_bad_lda(factor[1], n, k) ? 9
+                        : too_short(ldc, n)            ? 8 + 2 * rank
+                                                       : 0))
         return;
     if ((alpha == 0 || !k) && beta == 1)
         return;
     for (int i = 0; i < rank; i++) {
         struct given turned = factor[!i];
         turned.trans = (char)(trans == 'N' ? other : 'N');
-        PER_TYPE(multiply)(&(struct product){conjugate_if(hermitian && i != (caller.through == ROW_MAJOR), alpha), i ? 1 : beta,
-                                             matrix_of(factor[i], n, k), matrix_of(turned, k, n), general(c, n, n, ldc),
-                                             .triangle = uplo == 'U' ? UPPER : LOWER, .count = 1});
+        PER_TYPE(multiply)
+        (&(struct product){conjugate_if(hermitian && i != (caller.through == ROW_MAJOR), alpha),
+                           i ? 1 : beta, matrix_of(factor[i], n, k), matrix_of(turned, k, n),
+                           general(c, n, n, ldc), .triangle = uplo == 'U' ? UPPER : LOWER,
+                           .count = 1});
     }
     for (int64_t i = 0; hermitian && i < n; i++) {
         scalar *entry = (scalar *)c + i * ldc + i;
@@ -162,49 +237,84 @@ INLINE char update_transposition(CBLAS_TRANSPOSE trans, bool flip, bool hermitia
     return (char)(!flip || given == '?' ? given : given != 'N' ? 'N' : hermitian ? 'C' : 'T');
 }
 
-MULACC_API void FORTRAN(syrk)(const char *uplo, const char *trans, const int *n, const int *k, const scalar *alpha, const scalar *a, const int *lda, const scalar *beta, scalar *c, const int *ldc) {
-    rank_update(AS_FORTRAN, 1, false, letter(uplo), letter(trans), *n, *k, *alpha, a, *lda, a, *lda, *beta, c, *ldc);
+MULACC_API void FORTRAN(syrk)(const char *uplo, const char *trans, const int *n, const int *k,
+                              const scalar *alpha, const scalar *a, const int *lda,
+                              const scalar *beta, scalar *c, const int *ldc) {
+    rank_update(AS_FORTRAN, 1, false, letter(uplo), letter(trans), *n, *k, *alpha, a, *lda, a, *lda,
+                *beta, c, *ldc);
 }
-void CBLAS(syrk)(CBLAS_LAYOUT layout, CBLAS_UPLO uplo, CBLAS_TRANSPOSE trans, int n, int k, number alpha, const element *a, int lda, number beta, element *c, int ldc) {
+void CBLAS(syrk)(CBLAS_LAYOUT layout, CBLAS_UPLO uplo, CBLAS_TRANSPOSE trans, int n, int k,
+                 number alpha, const element *a, int lda, number beta, element *c, int ldc) {
     if (has_layout(AS_CBLAS, layout))
-        rank_update(AS_CBLAS, 1, false, triangle(uplo, layout == CblasRowMajor), update_transposition(trans, layout == CblasRowMajor, false), n, k, value_of(alpha), a, lda, a, lda, value_of(beta), c, ldc);
+        rank_update(AS_CBLAS, 1, false, triangle(uplo, layout == CblasRowMajor),
+                    update_transposition(trans, layout == CblasRowMajor, false), n, k,
+                    value_of(alpha), a, lda, a, lda, value_of(beta), c, ldc);
 }
 
-MULACC_API void FORTRAN(syr2k)(const char *uplo, const char *trans, const int *n, const int *k, const scalar *alpha, const scalar *a, const int *lda, const scalar *b, const int *ldb, const scalar *beta, scalar *c, const int *ldc) {
-    rank_update(AS_FORTRAN, 2, false, letter(uplo), letter(trans), *n, *k, *alpha, a, *lda, b, *ldb, *beta, c, *ldc);
+MULACC_API void FORTRAN(syr2k)(const char *uplo, const char *trans, const int *n, const int *k,
+                               const scalar *alpha, const scalar *a, const int *lda,
+                               const scalar *b, const int *ldb, const scalar *beta, scalar *c,
+                               const int *ldc) {
+    rank_update(AS_FORTRAN, 2, false, letter(uplo), letter(trans), *n, *k, *alpha, a, *lda, b, *ldb,
+                *beta, c, *ldc);
 }
-void CBLAS(syr2k)(CBLAS_LAYOUT layout, CBLAS_UPLO uplo, CBLAS_TRANSPOSE trans, int n, int k, number alpha, const element *a, int lda, const element *b, int ldb, number beta, element *c, int ldc) {
+void CBLAS(syr2k)(CBLAS_LAYOUT layout, CBLAS_UPLO uplo, CBLAS_TRANSPOSE trans, int n, int k,
+                  number alpha, const element *a, int lda, const element *b, int ldb, number beta,
+                  element *c, int ldc) {
     if (has_layout(AS_CBLAS, layout))
-        rank_update(AS_CBLAS, 2, false, triangle(uplo, layout == CblasRowMajor), update_transposition(trans, layout == CblasRowMajor, false), n, k, value_of(alpha), a, lda, b, ldb, value_of(beta), c, ldc);
+        rank_update(AS_CBLAS, 2, false, triangle(uplo, layout == CblasRowMajor),
+                    update_transposition(trans, layout == CblasRowMajor, false), n, k,
+                    value_of(alpha), a, lda, b, ldb, value_of(beta), c, ldc);
 }
 
 #if PARTS == 2
-MULACC_API void FORTRAN(herk)(const char *uplo, const char *trans, const int *n, const int *k, const real *alpha, const scalar *a, const int *lda, const real *beta, scalar *c, const int *ldc) {
-    rank_update(AS_FORTRAN, 1, true, letter(uplo), letter(trans), *n, *k, *alpha, a, *lda, a, *lda, *beta, c, *ldc);
+MULACC_API void FORTRAN(herk)(const char *uplo, const char *trans, const int *n, const int *k,
+                              const real *alpha, const scalar *a, const int *lda, const real *beta,
+                              scalar *c, const int *ldc) {
+    rank_update(AS_FORTRAN, 1, true, letter(uplo), letter(trans), *n, *k, *alpha, a, *lda, a, *lda,
+                *beta, c, *ldc);
 }
-void CBLAS(herk)(CBLAS_LAYOUT layout, CBLAS_UPLO uplo, CBLAS_TRANSPOSE trans, int n, int k, real alpha, const element *a, int lda, real beta, element *c, int ldc) {
+void CBLAS(herk)(CBLAS_LAYOUT layout, CBLAS_UPLO uplo, CBLAS_TRANSPOSE trans, int n, int k,
+                 real alpha, const element *a, int lda, real beta, element *c, int ldc) {
     if (has_layout(AS_CBLAS, layout))
-        rank_update(AS_CBLAS, 1, true, triangle(uplo, layout == CblasRowMajor), update_transposition(trans, layout == CblasRowMajor, true), n, k, alpha, a, lda, a, lda, beta, c, ldc);
+        rank_update(AS_CBLAS, 1, true, triangle(uplo, layout == CblasRowMajor),
+                    update_transposition(trans, layout == CblasRowMajor, true), n, k, alpha, a, lda,
+                    a, lda, beta, c, ldc);
 }
 #endif
 
 #if PARTS == 2
-MULACC_API void FORTRAN(her2k)(const char *uplo, const char *trans, const int *n, const int *k, const scalar *alpha, const scalar *a, const int *lda, const scalar *b, const int *ldb, const real *beta, scalar *c, const int *ldc) {
-    rank_update(AS_FORTRAN, 2, true, letter(uplo), letter(trans), *n, *k, *alpha, a, *lda, b, *ldb, *beta, c, *ldc);
+MULACC_API void FORTRAN(her2k)(const char *uplo, const char *trans, const int *n, const int *k,
+                               const scalar *alpha, const scalar *a, const int *lda,
+                               const scalar *b, const int *ldb, const real *beta, scalar *c,
+                               const int *ldc) {
+    rank_update(AS_FORTRAN, 2, true, letter(uplo), letter(trans), *n, *k, *alpha, a, *lda, b, *ldb,
+                *beta, c, *ldc);
 }
-void CBLAS(her2k)(CBLAS_LAYOUT layout, CBLAS_UPLO uplo, CBLAS_TRANSPOSE trans, int n, int k, number alpha, const element *a, int lda, const element *b, int ldb, real beta, element *c, int ldc) {
+void CBLAS(her2k)(CBLAS_LAYOUT layout, CBLAS_UPLO uplo, CBLAS_TRANSPOSE trans, int n, int k,
+                  number alpha, const element *a, int lda, const element *b, int ldb, real beta,
+                  element *c, int ldc) {
     if (has_layout(AS_CBLAS, layout))
-        rank_update(AS_CBLAS, 2, true, triangle(uplo, layout == CblasRowMajor), update_transposition(trans, layout == CblasRowMajor, true), n, k, value_of(alpha), a, lda, b, ldb, beta, c, ldc);
+        rank_update(AS_CBLAS, 2, true, triangle(uplo, layout == CblasRowMajor),
+                    update_transposition(trans, layout == CblasRowMajor, true), n, k,
+                    value_of(alpha), a, lda, b, ldb, beta, c, ldc);
 }
 #endif
 
-static void triangular(struct caller caller, bool solve, char side, char uplo, char trans, char diag, int m, int n,
-                       scalar alpha, const void *a, int lda, void *b, int ldb) {
+static void triangular(struct caller caller, bool solve, char side, char uplo, char trans,
+                       char diag, int m, int n, scalar alpha, const void *a, int lda, void *b,
+                       int ldb) {
     const bool flip = caller.through == ROW_MAJOR;
     const int rows = flip ? n : m, columns = flip ? m : n, size = side == 'L' ? rows : columns;
-    if (refuses(caller, !is_one_of(side, 'L', 'R') ? 1 : !is_one_of(uplo, 'U', 'L') ? 2 : !is_transposition(trans) ? 3
-                        : !is_one_of(diag, 'U', 'N') ? 4 : rows < 0 ? 5 : columns < 0 ? 6 : too_short(lda, size) ? 9
-                        : too_short(ldb, rows) ? 11 : 0))
+    if (refuses(caller, !is_one_of(side, 'L', 'R')   ? 1
+                        : !is_one_of(uplo, 'U', 'L') ? 2
+                        : !is_transposition(trans)   ? 3
+                        : !is_one_of(diag, 'U', 'N') ? 4
+                        : rows < 0                   ? 5
+                        : columns < 0                ? 6
+                        : too_short(lda, size)       ? 9
+                        : too_short(ldb, rows)       ? 11
+                                                     : 0))
         return;
     struct matrix square = applied(half_of(a, size, lda, uplo, FULL, 0), trans);
     const struct matrix sides = general(b, rows, columns, ldb);
@@ -212,18 +322,32 @@ static void triangular(struct caller caller, bool solve, char side, char uplo, c
     PER_TYPE(triangular)(solve, side == 'R', alpha, &square, &sides);
 }
 
-MULACC_API void FORTRAN(trmm)(const char *side, const char *uplo, const char *trans, const char *diag, const int *m, const int *n, const scalar *alpha, const scalar *a, const int *lda, scalar *b, const int *ldb) {
-    triangular(AS_FORTRAN, false, fortran_side(side), letter(uplo), letter(trans), letter(diag), *m, *n, *alpha, a, *lda, b, *ldb);
+MULACC_API void FORTRAN(trmm)(const char *side, const char *uplo, const char *trans,
+                              const char *diag, const int *m, const int *n, const scalar *alpha,
+                              const scalar *a, const int *lda, scalar *b, const int *ldb) {
+    triangular(AS_FORTRAN, false, fortran_side(side), letter(uplo), letter(trans), letter(diag), *m,
+               *n, *alpha, a, *lda, b, *ldb);
 }
-void CBLAS(trmm)(CBLAS_LAYOUT layout, CBLAS_SIDE side, CBLAS_UPLO uplo, CBLAS_TRANSPOSE trans, CBLAS_DIAG diag, int m, int n, number alpha, const element *a, int lda, element *b, int ldb) {
+void CBLAS(trmm)(CBLAS_LAYOUT layout, CBLAS_SIDE side, CBLAS_UPLO uplo, CBLAS_TRANSPOSE trans,
+                 CBLAS_DIAG diag, int m, int n, number alpha, const element *a, int lda, element *b,
+                 int ldb) {
     if (has_layout(AS_CBLAS, layout))
-        triangular(AS_CBLAS, false, cblas_side(side, layout == CblasRowMajor), triangle(uplo, layout == CblasRowMajor), transposition(trans, false), diagonal(diag), m, n, value_of(alpha), a, lda, b, ldb);
+        triangular(AS_CBLAS, false, cblas_side(side, layout == CblasRowMajor),
+                   triangle(uplo, layout == CblasRowMajor), transposition(trans, false),
+                   diagonal(diag), m, n, value_of(alpha), a, lda, b, ldb);
 }
 
-MULACC_API void FORTRAN(trsm)(const char *side, const char *uplo, const char *trans, const char *diag, const int *m, const int *n, const scalar *alpha, const scalar *a, const int *lda, scalar *b, const int *ldb) {
-    triangular(AS_FORTRAN, true, fortran_side(side), letter(uplo), letter(trans), letter(diag), *m, *n, *alpha, a, *lda, b, *ldb);
+MULACC_API void FORTRAN(trsm)(const char *side, const char *uplo, const char *trans,
+                              const char *diag, const int *m, const int *n, const scalar *alpha,
+                              const scalar *a, const int *lda, scalar *b, const int *ldb) {
+    triangular(AS_FORTRAN, true, fortran_side(side), letter(uplo), letter(trans), letter(diag), *m,
+               *n, *alpha, a, *lda, b, *ldb);
 }
-void CBLAS(trsm)(CBLAS_LAYOUT layout, CBLAS_SIDE side, CBLAS_UPLO uplo, CBLAS_TRANSPOSE trans, CBLAS_DIAG diag, int m, int n, number alpha, const element *a, int lda, element *b, int ldb) {
+void CBLAS(trsm)(CBLAS_LAYOUT layout, CBLAS_SIDE side, CBLAS_UPLO uplo, CBLAS_TRANSPOSE trans,
+                 CBLAS_DIAG diag, int m, int n, number alpha, const element *a, int lda, element *b,
+                 int ldb) {
     if (has_layout(AS_CBLAS, layout))
-        triangular(AS_CBLAS, true, cblas_side(side, layout == CblasRowMajor), triangle(uplo, layout == CblasRowMajor), transposition(trans, false), diagonal(diag), m, n, value_of(alpha), a, lda, b, ldb);
+        triangular(AS_CBLAS, true, cblas_side(side, layout == CblasRowMajor),
+                   triangle(uplo, layout == CblasRowMajor), transposition(trans, false),
+                   diagonal(diag), m, n, value_of(alpha), a, lda, b, ldb);
 }

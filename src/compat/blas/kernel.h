@@ -1,4 +1,5 @@
-/* The contract of the BLAS vector kernels, for one element type. Vectors are dense, at any alignment. */
+/* The contract of the BLAS vector kernels, for one element type. Vectors are dense, at any
+ * alignment. */
 #ifndef MLA_BLAS_KERNEL_H
 #define MLA_BLAS_KERNEL_H
 
@@ -7,8 +8,9 @@
 /* Up to this many columns of a matrix go through the cache together. */
 enum { PANEL_COLUMNS = 8 };
 
-/* `columns` columns of `rows` elements, `lda` apart. With `y`, it adds the columns times `weights` to
- * that. With `x`, it sets `dots` to their products with that. Each use may conjugate the columns. */
+/* `columns` columns of `rows` elements, `lda` apart. With `y`, it adds the columns times `weights`
+ * to that. With `x`, it sets `dots` to their products with that. Each use may conjugate the
+ * columns. */
 struct panel_job {
     const scalar *a;
     int64_t lda, rows, columns;
@@ -18,8 +20,8 @@ struct panel_job {
 };
 
 /* Substitution in `rows` rows of n elements, in the order in which the strides lead. Row i loses
- * t[i][l] times each row l before it, and is then divided by a real t[i][i], or multiplied by a complex
- * one. The rows are also stored in `panel`, as strips for a tile. Strides are in bytes. */
+ * t[i][l] times each row l before it, and is then divided by a real t[i][i], or multiplied by a
+ * complex one. The rows are also stored in `panel`, as strips for a tile. Strides are in bytes. */
 struct substitution {
     int rows;
     int64_t n;

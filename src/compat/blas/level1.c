@@ -7,16 +7,20 @@
 #include "compat/blas/routines.h"
 
 #define KERNEL(isa) JOIN(mla_blas_, isa, _, LETTER)
-extern const struct blas_kernel KERNEL(avx512), KERNEL(avx2), KERNEL(neon), KERNEL(scalar_unfused), KERNEL(scalar);
+extern const struct blas_kernel KERNEL(avx512), KERNEL(avx2), KERNEL(neon), KERNEL(scalar_unfused),
+    KERNEL(scalar);
 
 const struct blas_kernel *_Atomic PER_TYPE(chosen);
 
 const struct blas_kernel *PER_TYPE(choose)(void) {
     static const struct blas_kernel *const kernels[] = {
 #if defined(__x86_64__)
-        &KERNEL(avx512), &KERNEL(avx2), &KERNEL(scalar_unfused)
+        &KERNEL(avx512),
+        &KERNEL(avx2),
+        &KERNEL(scalar_unfused)
 #elif defined(__aarch64__)
-        &KERNEL(neon), &KERNEL(scalar)
+        &KERNEL(neon),
+        &KERNEL(scalar)
 #else
         &KERNEL(scalar)
 #endif
@@ -31,7 +35,8 @@ enum { SMALLEST_PART = 32 * KIB / SCALAR_BYTES, MOST_PARTS = 256 };
 
 enum operation { COPY, SWAP, SCALE, AXPY, ROTATE, INNER, SIZES, SQUARES, LARGEST };
 
-/* A sum of squares is value * 4^exponent. The largest element is the first of its size from `index` on. */
+/* A sum of squares is value * 4^exponent. The largest element is the first of its size from `index`
+ * on. */
 struct result {
     scalar value;
     int64_t exponent, index;
@@ -49,13 +54,15 @@ struct job {
     struct result *results;
 };
 
-/* Scaling by a power of two that suits the largest part leaves no overflow, and no loss to underflow. */
+/* Scaling by a power of two that suits the largest part leaves no overflow, and no loss to
+ * underflow. */
 static struct result squares_of(int64_t n, const scalar *x) {
     const real most = kernel()->largest(n, true, x);
     const int lowest = REAL_BITS == 64 ? DBL_MIN_EXP : FLT_MIN_EXP;
     const bool usual = most == 0 || isinf(most) || (most > 0x1p-30F && most < 0x1p30F);
     const int exponent = usual ? 0 : (int)min64(max64(ilogb(most), lowest), -lowest);
-    return (struct result){kernel()->sum_of_squares(n, usual ? 1 : ldexp((real)1, -exponent), x), exponent, 0};
+    return (struct result){kernel()->sum_of_squares(n, usual ? 1 : ldexp((real)1, -exponent), x),
+                           exponent, 0};
 }
 
 INLINE struct result run_dense(const struct job *job, int64_t n, scalar *x, scalar *y) {
@@ -123,7 +130,8 @@ INLINE void update_strided(const struct job *job, int64_t n, struct vector x, st
     }
 }
 
-/* Sums go through copies, for the kernels' many partial sums. Blocks stay in L1 for a second reading. */
+/* Sums go through copies, for the kernels' many partial sums. Blocks stay in L1 for a second
+ * reading. */
 INLINE struct result run_range(const struct job *job, int64_t begin, int64_t end) {
     enum { COPIED = 2 * KIB / SCALAR_BYTES, REREAD = 8 * KIB / SCALAR_BYTES };
     const bool dense = job->x.step == 1 && job->y.step == 1;
@@ -152,8 +160,10 @@ INLINE struct result run_range(const struct job *job, int64_t begin, int64_t end
 static void run_task(const void *data, int64_t task, void *memory) {
     (void)memory;
     const struct job *job = data;
-    for (int64_t part = task * job->parts / job->tasks; part < (task + 1) * job->parts / job->tasks; part++)
-        job->results[part] = run_range(job, part * job->each, min64(job->n, (part + 1) * job->each));
+    for (int64_t part = task * job->parts / job->tasks; part < (task + 1) * job->parts / job->tasks;
+         part++)
+        job->results[part] =
+            run_range(job, part * job->each, min64(job->n, (part + 1) * job->each));
 }
 
 static struct result run_in_parts(struct job job) {
@@ -161,8 +171,9 @@ static struct result run_in_parts(struct job job) {
     const int vectors = job.x.data == job.y.data ? 1 : 2;
     struct scratch team = team_for_bytes(job.n * SCALAR_BYTES * vectors);
     team.threads = job.x.step && job.y.step ? team.threads : 1;
-    job.each = job.operation < INNER ? round_up(div_up(job.n, min64(team.threads, MOST_PARTS)), 64)
-                                   : max64(SMALLEST_PART, round_up(div_up(job.n, MOST_PARTS), 256));
+    job.each = job.operation < INNER
+                   ? round_up(div_up(job.n, min64(team.threads, MOST_PARTS)), 64)
+                   : max64(SMALLEST_PART, round_up(div_up(job.n, MOST_PARTS), 256));
     job.parts = div_up(job.n, job.each);
     job.tasks = min64(job.parts, team.threads);
     job.results = results;
@@ -178,8 +189,12 @@ INLINE struct result run(struct job job) {
     return job.n <= 2 * SMALLEST_PART ? run_range(&job, 0, job.n) : run_in_parts(job);
 }
 
-void PER_TYPE(copy)(int64_t n, struct vector x, struct vector y) { run((struct job){COPY, n, x, .y = y}); }
-void PER_TYPE(swap)(int64_t n, struct vector x, struct vector y) { run((struct job){SWAP, n, x, .y = y}); }
+void PER_TYPE(copy)(int64_t n, struct vector x, struct vector y) {
+    run((struct job){COPY, n, x, .y = y});
+}
+void PER_TYPE(swap)(int64_t n, struct vector x, struct vector y) {
+    run((struct job){SWAP, n, x, .y = y});
+}
 
 void PER_TYPE(scale)(int64_t n, scalar alpha, struct vector x) {
     run((struct job){SCALE, n, x, x, .alpha = alpha});

@@ -3,7 +3,8 @@
 
 #include "compat/blas/routines.h"
 
-/* A piece of the vector along the columns stays in L1. Weights and dot products go by in batches. */
+/* A piece of the vector along the columns stays in the cache, and a copy of one fits the stack.
+ * Weights and dot products go by in batches. */
 enum { PIECE = 16 * KIB / SCALAR_BYTES, BATCH = 128 };
 
 struct job {
@@ -28,7 +29,7 @@ static void add_columns(const void *data, int64_t task, void *memory) {
     struct panel_job panel = {.lda = a->lda, .conjugate_for_y = a->conjugate};
     const int64_t end = min64(a->rows, (task + 1) * job->share);
     for (int64_t i = task * job->share; i < end; i += panel.rows) {
-        panel.rows = min64(PIECE, end - i);
+        panel.rows = min64(job->y.step == 1 ? 4 * PIECE : PIECE, end - i);
         panel.y = dense(panel.rows, from(job->y, i), copy);
         for (int64_t j = 0; j < a->columns; j += panel.columns) {
             const bool as_given = job->alpha == 1 && job->x.step == 1;
@@ -52,7 +53,7 @@ static void add_dots(const void *data, int64_t task, void *memory) {
     struct panel_job panel = {.lda = a->lda, .dots = dots, .conjugate_for_x = a->conjugate};
     const int64_t end = min64(a->columns, (task + 1) * job->share);
     for (int64_t i = 0; i < a->rows; i += panel.rows) {
-        panel.rows = min64(PIECE, a->rows - i);
+        panel.rows = min64(job->x.step == 1 ? 4 * PIECE : PIECE, a->rows - i);
         panel.x = dense(panel.rows, from(job->x, i), copy);
         for (int64_t j = task * job->share; j < end; j += panel.columns) {
             panel.columns = min64(BATCH, end - j);
@@ -64,7 +65,8 @@ static void add_dots(const void *data, int64_t task, void *memory) {
     }
 }
 
-void PER_TYPE(full_product)(scalar alpha, const struct matrix *a, struct vector x, struct vector y) {
+void PER_TYPE(full_product)(scalar alpha, const struct matrix *a, struct vector x,
+                            struct vector y) {
     const int64_t outputs = a->transpose ? a->columns : a->rows;
     const struct scratch team = team_for_bytes(a->rows * a->columns * SCALAR_BYTES);
     struct job job = {alpha, a, x, y, outputs};
@@ -72,14 +74,15 @@ void PER_TYPE(full_product)(scalar alpha, const struct matrix *a, struct vector 
         (a->transpose ? add_dots : add_columns)(&job, 0, NULL);
         return;
     }
-    job.share = round_up(div_up(outputs, team.threads), a->transpose ? PANEL_COLUMNS : 256 / SCALAR_BYTES);
+    job.share =
+        round_up(div_up(outputs, team.threads), a->transpose ? PANEL_COLUMNS : 256 / SCALAR_BYTES);
     mla_parallel(&team, div_up(outputs, job.share), a->transpose ? add_dots : add_columns, &job);
 }
 
 /* ---- Hermitian: each stored element serves two outputs ---- */
 
-/* Columns are cut into parts of equal area, whose number depends only on the size. Each part has its own
- * sums, which are then added in order. */
+/* Columns are cut into parts of equal area, whose number depends only on the size. Each part has
+ * its own sums, which are then added in order. */
 struct hermitian_job {
     const struct matrix *a;
     const scalar *x; /* dense, and times alpha */
@@ -89,8 +92,10 @@ struct hermitian_job {
 
 static int64_t first_column(const struct hermitian_job *job, int64_t part) {
     const int64_t n = job->a->rows;
-    const double share = sqrt((double)(job->a->upper ? part : job->parts - part) / (double)job->parts);
-    return min64(n, round_up((int64_t)((double)n * (job->a->upper ? share : 1 - share)), PANEL_COLUMNS));
+    const double share =
+        sqrt((double)(job->a->upper ? part : job->parts - part) / (double)job->parts);
+    return min64(
+        n, round_up((int64_t)((double)n * (job->a->upper ? share : 1 - share)), PANEL_COLUMNS));
 }
 
 static struct range rows_of(const struct hermitian_job *job, int64_t part) {
@@ -98,8 +103,8 @@ static struct range rows_of(const struct hermitian_job *job, int64_t part) {
                          : (struct range){first_column(job, part), job->a->rows};
 }
 
-INLINE void add_diagonal_block(const struct matrix *a, const bool upper, const int64_t n, const scalar *corner,
-                               const scalar *x, scalar *y, scalar *dots) {
+INLINE void add_diagonal_block(const struct matrix *a, const bool upper, const int64_t n,
+                               const scalar *corner, const scalar *x, scalar *y, scalar *dots) {
     UNROLL
     for (int64_t j = 0; j < PANEL_COLUMNS; j++) {
         UNROLL
@@ -120,10 +125,12 @@ static void add_part(const struct hermitian_job *job, int64_t part) {
     const struct range rows = rows_of(job, part);
     scalar *const y = job->sums + part * job->pitch, dots[PANEL_COLUMNS];
     memset(y + rows.begin, 0, (rows.end - rows.begin) * sizeof *y);
-    for (int64_t j = first_column(job, part), end = first_column(job, part + 1); j < end; j += PANEL_COLUMNS) {
+    for (int64_t j = first_column(job, part), end = first_column(job, part + 1); j < end;
+         j += PANEL_COLUMNS) {
         const int64_t n = min64(PANEL_COLUMNS, end - j), i = a->upper ? 0 : j + n;
-        kernel()->panel(&(struct panel_job){a->data + i + j * a->lda, a->lda, a->upper ? j : a->rows - i, n,
-                                            job->x + j, job->x + i, y + i, dots, a->conjugate, !a->conjugate});
+        kernel()->panel(&(struct panel_job){a->data + i + j * a->lda, a->lda,
+                                            a->upper ? j : a->rows - i, n, job->x + j, job->x + i,
+                                            y + i, dots, a->conjugate, !a->conjugate});
         const scalar *corner = a->data + j + j * a->lda;
         if (a->upper)
             add_diagonal_block(a, true, n, corner, job->x + j, y + j, dots);
@@ -135,11 +142,13 @@ static void add_part(const struct hermitian_job *job, int64_t part) {
 static void hermitian_task(const void *data, int64_t task, void *memory) {
     (void)memory;
     const struct hermitian_job *job = data;
-    for (int64_t part = task * job->parts / job->tasks; part < (task + 1) * job->parts / job->tasks; part++)
+    for (int64_t part = task * job->parts / job->tasks; part < (task + 1) * job->parts / job->tasks;
+         part++)
         add_part(job, part);
 }
 
-void PER_TYPE(full_hermitian_product)(scalar alpha, const struct matrix *a, struct vector x, struct vector y) {
+void PER_TYPE(full_hermitian_product)(scalar alpha, const struct matrix *a, struct vector x,
+                                      struct vector y) {
     const int64_t n = a->rows, pitch = odd_lines(n * SCALAR_BYTES);
     struct scratch team = team_for_bytes(n * n / 2 * SCALAR_BYTES);
     struct hermitian_job job = {a, .parts = 1, .pitch = pitch / SCALAR_BYTES};
@@ -157,8 +166,9 @@ void PER_TYPE(full_hermitian_product)(scalar alpha, const struct matrix *a, stru
     mla_parallel(&team, job.tasks, hermitian_task, &job);
     for (int64_t part = 0; part < job.parts; part++) {
         const struct range rows = rows_of(&job, part);
-        PER_TYPE(axpy)(rows.end - rows.begin, 1, false,
-                       (struct vector){job.sums + part * job.pitch + rows.begin, 1}, from(y, rows.begin));
+        PER_TYPE(axpy)
+        (rows.end - rows.begin, 1, false,
+         (struct vector){job.sums + part * job.pitch + rows.begin, 1}, from(y, rows.begin));
     }
     mla_blas_give_back(took_reserve);
 }

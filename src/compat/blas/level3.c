@@ -3,7 +3,8 @@
 #include "compat/blas/routines.h"
 
 static struct operand_form form_of(const struct matrix *a, enum matrix_kind kind) {
-    return (struct operand_form){kind, .upper = a->upper == a->transpose, .conjugate = PARTS == 2 && a->conjugate};
+    return (struct operand_form){kind, .upper = a->upper == a->transpose,
+                                 .conjugate = PARTS == 2 && a->conjugate};
 }
 
 /* The real kernels have methods of their own for one row or column. */
@@ -16,8 +17,9 @@ static bool tried_as_vector(const struct product *p) {
     if ((!column && p->c.rows > 1) || vector->conjugate || !other.rows || !other.columns)
         return false;
     other.transpose ^= !column;
-    PER_TYPE(product)(p->alpha, &other, (struct vector){vector->data, vector->transpose == column ? vector->lda : 1},
-                      p->beta, (struct vector){p->c.data, column ? 1 : p->c.lda});
+    PER_TYPE(product)
+    (p->alpha, &other, (struct vector){vector->data, vector->transpose == column ? vector->lda : 1},
+     p->beta, (struct vector){p->c.data, column ? 1 : p->c.lda});
     return true;
 }
 
@@ -45,8 +47,10 @@ void PER_TYPE(multiply)(const struct product *p) {
     g.view[B] = k ? view_transposed(view_for(&p->a)) : g.view[A];
     g.view[C] = p->beta == 0 ? g.view[C] : g.view[OUT];
     const scalar alpha = k ? p->alpha : 1;
-    g.epilogue = (struct epilogue){.alpha = real_part(alpha), .beta = real_part(p->beta),
-                                   .alpha_imaginary = imaginary_part(alpha), .beta_imaginary = imaginary_part(p->beta)};
+    g.epilogue = (struct epilogue){.alpha = real_part(alpha),
+                                   .beta = real_part(p->beta),
+                                   .alpha_imaginary = imaginary_part(alpha),
+                                   .beta_imaginary = imaginary_part(p->beta)};
     g.structure = (struct structure){.triangle = p->triangle ? LOWER + UPPER - p->triangle : WHOLE};
     if (k) {
         g.structure.form[A] = form_of(&p->b, p->b_kind);

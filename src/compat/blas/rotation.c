@@ -39,7 +39,8 @@ void PER_TYPE(make_rotation)(scalar *a, scalar *b, real *c, scalar *s) {
 /* Keeps a weight within 2^24 of 1, by moving powers of two into a row of H. Says whether it did. */
 static bool rebalance(real *weight, real *first, real *second, real *x) {
     bool moved = false;
-    while (*weight != 0 && isfinite(*weight) && (fabs(*weight) <= 0x1p-24F || fabs(*weight) >= 0x1p24F)) {
+    while (*weight != 0 && isfinite(*weight) &&
+           (fabs(*weight) <= 0x1p-24F || fabs(*weight) >= 0x1p24F)) {
         const real factor = fabs(*weight) < 1 ? 0x1p-12F : 0x1p12F;
         *weight /= factor * factor;
         *first *= factor;
@@ -50,8 +51,8 @@ static bool rebalance(real *weight, real *first, real *second, real *x) {
     return moved;
 }
 
-/* param is a flag and then H by columns. The flag says which entries are stored: -1 all, 0 those off the
- * diagonal, 1 those on it, and -2 none, for the identity. */
+/* param is a flag and then H by columns. The flag says which entries are stored: -1 all, 0 those
+ * off the diagonal, 1 those on it, and -2 none, for the identity. */
 void PER_TYPE(make_modified_rotation)(real *d1, real *d2, real *x1, real y1, real param[5]) {
     const real p1 = *d1 * *x1, p2 = *d2 * y1, q1 = p1 * *x1, q2 = p2 * y1;
     if (*d1 >= 0 && p2 == 0) {
@@ -66,7 +67,8 @@ void PER_TYPE(make_modified_rotation)(real *d1, real *d2, real *x1, real y1, rea
         *d1 = *d2 = *x1 = 0;
         return;
     }
-    real h[4] = {keeps ? 1 : slope, keeps ? -ratio : -1, keeps ? slope : 1, keeps ? 1 : ratio}, unused = 0;
+    real h[4] = {keeps ? 1 : slope, keeps ? -ratio : -1, keeps ? slope : 1, keeps ? 1 : ratio},
+         unused = 0;
     const real first = (keeps ? *d1 : *d2) / u;
     *d2 = (keeps ? *d2 : *d1) / u;
     *d1 = first;

@@ -1,5 +1,5 @@
-/* The routines behind both interfaces, for one element type. They take valid arguments, and matrices
- * are column-major. */
+/* The routines behind both interfaces, for one element type. They take valid arguments, and
+ * matrices are column-major. */
 #ifndef MLA_BLAS_ROUTINES_H
 #define MLA_BLAS_ROUTINES_H
 
@@ -22,7 +22,8 @@ struct vector {
 
 /* With a negative increment, BLAS starts at the far end. */
 static inline struct vector vector_of(const void *data, int64_t n, int64_t increment) {
-    return (struct vector){(scalar *)data + (increment < 0 && n > 0 ? (1 - n) * increment : 0), increment};
+    return (struct vector){(scalar *)data + (increment < 0 && n > 0 ? (1 - n) * increment : 0),
+                           increment};
 }
 
 static inline struct vector from(struct vector v, int64_t first) {
@@ -60,10 +61,12 @@ struct matrix {
 };
 
 static inline struct matrix general(const void *data, int64_t rows, int64_t columns, int64_t lda) {
-    return (struct matrix){(scalar *)data, rows, columns, lda, FULL, .below = rows, .above = columns};
+    return (struct matrix){(scalar *)data, rows,          columns,         lda,
+                           FULL,           .below = rows, .above = columns};
 }
 
-static inline struct matrix block_of(const struct matrix *a, int64_t i, int64_t j, int64_t rows, int64_t columns) {
+static inline struct matrix block_of(const struct matrix *a, int64_t i, int64_t j, int64_t rows,
+                                     int64_t columns) {
     struct matrix block = *a;
     block.data += i + j * a->lda;
     block.rows = rows;
@@ -73,10 +76,12 @@ static inline struct matrix block_of(const struct matrix *a, int64_t i, int64_t 
 
 /* level2.c, for full storage: y += alpha A x */
 void PER_TYPE(full_product)(scalar alpha, const struct matrix *a, struct vector x, struct vector y);
-void PER_TYPE(full_hermitian_product)(scalar alpha, const struct matrix *a, struct vector x, struct vector y);
+void PER_TYPE(full_hermitian_product)(scalar alpha, const struct matrix *a, struct vector x,
+                                      struct vector y);
 
 /* columns.c, for any storage. A real Hermitian matrix is symmetric. */
-void PER_TYPE(product)(scalar alpha, const struct matrix *a, struct vector x, scalar beta, struct vector y);
+void PER_TYPE(product)(scalar alpha, const struct matrix *a, struct vector x, scalar beta,
+                       struct vector y);
 void PER_TYPE(hermitian_product)(scalar alpha, const struct matrix *a, struct vector x, scalar beta,
                                  struct vector y);
 
@@ -84,11 +89,12 @@ void PER_TYPE(hermitian_product)(scalar alpha, const struct matrix *a, struct ve
 void PER_TYPE(triangular_vector)(bool solve, const struct matrix *a, struct vector x);
 
 /* A += alpha x y^T, with the conjugates of x and y as told. */
-void PER_TYPE(outer_product)(scalar alpha, struct vector x, bool conjugate_x, struct vector y, bool conjugate_y,
-                             const struct matrix *a);
+void PER_TYPE(outer_product)(scalar alpha, struct vector x, bool conjugate_x, struct vector y,
+                             bool conjugate_y, const struct matrix *a);
 
 /* A += alpha x y^H + conj(alpha) y x^H; or if y.data is NULL, A += alpha x x^H. */
-void PER_TYPE(hermitian_update)(scalar alpha, struct vector x, struct vector y, const struct matrix *a);
+void PER_TYPE(hermitian_update)(scalar alpha, struct vector x, struct vector y,
+                                const struct matrix *a);
 
 /* level3.c: C = alpha A B + beta C, for each of `count` sets of matrices that are `apart`. */
 struct product {
@@ -101,9 +107,10 @@ struct product {
 
 void PER_TYPE(multiply)(const struct product *p);
 
-/* triangular.c: B = alpha A B, or with `solve` the solution X of A X = alpha B; with `right`, A is on
- * the other side. */
-void PER_TYPE(triangular)(bool solve, bool right, scalar alpha, const struct matrix *a, const struct matrix *b);
+/* triangular.c: B = alpha A B, or with `solve` the solution X of A X = alpha B; with `right`, A is
+ * on the other side. */
+void PER_TYPE(triangular)(bool solve, bool right, scalar alpha, const struct matrix *a,
+                          const struct matrix *b);
 
 /* The matrix that the routine uses. */
 static inline struct view view_for(const struct matrix *a) {

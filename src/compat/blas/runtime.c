@@ -1,4 +1,5 @@
-/* The BLAS library's context, threads and scratch. BLAS has no way to fail, so nothing here does. */
+/* The BLAS library's context, threads and scratch. BLAS has no way to fail, so nothing here does.
+ */
 #include "compat/blas/runtime.h"
 
 #include <pthread.h>
@@ -9,7 +10,8 @@
 static mulacc_context serial_context;
 
 static void make_serial_context(void) {
-    fprintf(stderr, "mulacc: %s; ignoring the environment, and using one thread\n", mulacc_error_message());
+    fprintf(stderr, "mulacc: %s; ignoring the environment, and using one thread\n",
+            mulacc_error_message());
     serial_context = (mulacc_context){.cpu = mla_detect_cpu(), .threads = 1};
 }
 
@@ -22,7 +24,9 @@ const mulacc_context *mla_blas_first_context(void) {
     return &serial_context;
 }
 
-void mulacc_blas_set_num_threads(int threads) { mulacc_set_num_threads((int)min64(max64(0, threads), MULACC_MAX_THREADS)); }
+void mulacc_blas_set_num_threads(int threads) {
+    mulacc_set_num_threads((int)min64(max64(0, threads), MULACC_MAX_THREADS));
+}
 int mulacc_blas_get_num_threads(void) { return mla_context_threads(blas_context()); }
 const char *mulacc_blas_get_version(void) { return MULACC_VERSION; }
 const char *mulacc_blas_get_isa(void) { return mla_isa_name(blas_context()->cpu.features); }
@@ -34,7 +38,8 @@ static pthread_mutex_t reserve_lock = PTHREAD_MUTEX_INITIALIZER;
 static void take_reserve(struct scratch *scratch) {
     pthread_mutex_lock(&reserve_lock);
     scratch->threads = 1;
-    mla_acquire_scratch(scratch, &(mulacc_options){.workspace = reserve, .workspace_bytes = sizeof reserve});
+    mla_acquire_scratch(scratch,
+                        &(mulacc_options){.workspace = reserve, .workspace_bytes = sizeof reserve});
 }
 
 bool mla_blas_acquire(struct scratch *scratch) {
@@ -52,7 +57,8 @@ void mla_blas_give_back(bool took_reserve) {
 void mla_blas_multiply(struct gemm_problem *problem) {
     const mulacc_context *context = blas_context();
     struct gemm_plan plan;
-    const double work = (double)problem->m * (double)problem->n * (double)problem->k * (double)problem->batch;
+    const double work =
+        (double)problem->m * (double)problem->n * (double)problem->k * (double)problem->batch;
     mla_gemm_select(problem, &context->cpu, work < 1e4 ? 1 : mla_context_threads(context), &plan);
     const bool took_reserve = mla_blas_acquire(&plan.scratch);
     mla_gemm_run(problem, &plan);

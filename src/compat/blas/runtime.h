@@ -18,8 +18,8 @@ static inline struct scratch team_for_bytes(int64_t bytes) {
     return (struct scratch){.threads = bytes < 160 * KIB ? 1 : mla_context_threads(blas_context())};
 }
 
-/* Acquires scratch. Without memory it lowers the team to one thread, and waits for a static reserve of
- * RESERVE_BYTES. Give back what it returns. */
+/* Acquires scratch. Without memory it lowers the team to one thread, and waits for a static reserve
+ * of RESERVE_BYTES. Give back what it returns. */
 enum { RESERVE_BYTES = 10 * MIB };
 bool mla_blas_acquire(struct scratch *scratch);
 void mla_blas_give_back(bool took_reserve);
@@ -27,7 +27,8 @@ void mla_blas_give_back(bool took_reserve);
 /* Selects and runs a product. */
 void mla_blas_multiply(struct gemm_problem *problem);
 
-/* Which interface called a routine. A row-major call has been turned into its column-major equal. */
+/* Which interface called a routine. A row-major call has been turned into its column-major equal.
+ */
 struct caller {
     const char *name;
     enum { FROM_FORTRAN, COLUMN_MAJOR, ROW_MAJOR } through;

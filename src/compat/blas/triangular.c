@@ -1,8 +1,8 @@
 /* Multiplying and solving with a triangular matrix.
  *
- * Halving the triangle turns most of the work into plain products. What is left are small triangles T,
- * each against many right-hand sides. Those are laid along the rows of a block X, so that T X is rows of
- * tiles; if they lie the other way in memory, the block is a transposed copy. */
+ * Halving the triangle turns most of the work into plain products. What is left are small triangles
+ * T, each against many right-hand sides. Those are laid along the rows of a block X, so that T X is
+ * rows of tiles; if they lie the other way in memory, the block is a transposed copy. */
 #include "compat/blas/routines.h"
 #include "gemm/structure.h"
 
@@ -12,7 +12,7 @@ enum { LEAF = PARTS == 2 ? 96 : 192, BLOCK_BYTES = 64 * KIB };
 struct leaf {
     const struct gemm_kernel *gemm;
     bool solve, upper, unit;
-    real alpha; /* of a multiplication */
+    real alpha;                 /* of a multiplication */
     int64_t size, sides, width; /* `width` sides make a task */
     const char *t;              /* dense, with zeros on its other side */
     ptrdiff_t t_row, copy_row;
@@ -28,50 +28,63 @@ static ptrdiff_t panel_bytes(const struct leaf *leaf) {
 }
 
 /* A tile for the rows from i on, and the given columns of T. */
-static struct tile tile_for(const struct leaf *leaf, int64_t i, int64_t m, struct range steps, int64_t n,
-                            const char *panel, struct view x) {
+static struct tile tile_for(const struct leaf *leaf, int64_t i, int64_t m, struct range steps,
+                            int64_t n, const char *panel, struct view x) {
     const ptrdiff_t step = (ptrdiff_t)leaf->gemm->nr * (ptrdiff_t)sizeof(real);
-    return (struct tile){.m = m, .n = n * PARTS, .steps = (steps.end - steps.begin) * PARTS,
+    return (struct tile){.m = m,
+                         .n = n * PARTS,
+                         .steps = (steps.end - steps.begin) * PARTS,
                          .a = leaf->t + i * leaf->t_row + steps.begin * SCALAR_BYTES,
-                         .a_row = leaf->t_row, .a_step = sizeof(real),
-                         .b = panel + steps.begin * PARTS * step, .b_step = step, .b_strip = strip_bytes(leaf),
-                         .out = x.data + i * x.row, .out_row = x.row,
-                         .alpha = leaf->alpha, .plain = leaf->alpha == 1};
+                         .a_row = leaf->t_row,
+                         .a_step = sizeof(real),
+                         .b = panel + steps.begin * PARTS * step,
+                         .b_step = step,
+                         .b_strip = strip_bytes(leaf),
+                         .out = x.data + i * x.row,
+                         .out_row = x.row,
+                         .alpha = leaf->alpha,
+                         .plain = leaf->alpha == 1};
 }
 
 static void multiply_block(const struct leaf *leaf, int64_t n, const char *panel, struct view x) {
     for (int64_t i = 0, m; i < leaf->size; i += m) {
         m = min64(leaf->gemm->mr, leaf->size - i);
-        struct tile tile = tile_for(leaf, i, m, leaf->upper ? (struct range){i, leaf->size} : (struct range){0, i + m},
-                                    n, panel, x);
+        struct tile tile = tile_for(
+            leaf, i, m, leaf->upper ? (struct range){i, leaf->size} : (struct range){0, i + m}, n,
+            panel, x);
         leaf->gemm->tiles(&tile);
     }
 }
 
 static void solve_block(const struct leaf *leaf, int64_t n, char *panel, struct view x) {
-    const ptrdiff_t way = leaf->upper ? -1 : 1, panel_row = (ptrdiff_t)leaf->gemm->nr * SCALAR_BYTES;
+    const ptrdiff_t way = leaf->upper ? -1 : 1,
+                    panel_row = (ptrdiff_t)leaf->gemm->nr * SCALAR_BYTES;
     for (int64_t done = 0, m; done < leaf->size; done += m) {
         m = done ? SUBSTITUTION_ROWS : (leaf->size - 1) % SUBSTITUTION_ROWS + 1;
-        const int64_t i = leaf->upper ? leaf->size - done - m : done, first = leaf->upper ? i + m - 1 : i;
+        const int64_t i = leaf->upper ? leaf->size - done - m : done,
+                      first = leaf->upper ? i + m - 1 : i;
         if (done) {
-            struct tile tile = tile_for(leaf, i, m, leaf->upper ? (struct range){i + m, leaf->size} : (struct range){0, i},
-                                        n, panel, x);
+            struct tile tile = tile_for(
+                leaf, i, m, leaf->upper ? (struct range){i + m, leaf->size} : (struct range){0, i},
+                n, panel, x);
             tile.plain = false;
             tile.alpha = -1;
             tile.term[tile.terms++] = (struct term){{tile.out, x.row, sizeof(real)}, 1};
             leaf->gemm->tiles(&tile);
         }
         kernel()->substitute(&(struct substitution){
-            (int)m, n, leaf->t + first * (leaf->t_row + SCALAR_BYTES), way * leaf->t_row, way * SCALAR_BYTES,
-            leaf->unit, x.data + first * x.row, panel + first * panel_row, way * x.row, way * panel_row,
-            strip_bytes(leaf)});
+            (int)m, n, leaf->t + first * (leaf->t_row + SCALAR_BYTES), way * leaf->t_row,
+            way * SCALAR_BYTES, leaf->unit, x.data + first * x.row, panel + first * panel_row,
+            way * x.row, way * panel_row, strip_bytes(leaf)});
     }
 }
 
 /* Into rows that are contiguous, from columns that are. */
-static void transpose(const struct leaf *leaf, struct view source, int64_t rows, int64_t columns, struct view to) {
+static void transpose(const struct leaf *leaf, struct view source, int64_t rows, int64_t columns,
+                      struct view to) {
     if (PARTS == 2)
-        leaf->gemm->pack_complex(&source, rows, columns, &(struct destination){to.data, .row = to.row});
+        leaf->gemm->pack_complex(&source, rows, columns,
+                                 &(struct destination){to.data, .row = to.row});
     else
         kernel()->transpose(source.data, source.column, columns, rows, to.data, to.row);
 }
@@ -81,26 +94,36 @@ static void leaf_task(const void *data, int64_t task, void *memory) {
     const int64_t n = min64(leaf->width, leaf->sides - task * leaf->width);
     const struct view given = view_at(leaf->x, 0, task * leaf->width);
     const bool copies = given.column != SCALAR_BYTES;
-    const struct view x = copies ? (struct view){(char *)memory + panel_bytes(leaf), leaf->copy_row, SCALAR_BYTES} : given;
+    const struct view x =
+        copies ? (struct view){(char *)memory + panel_bytes(leaf), leaf->copy_row, SCALAR_BYTES}
+               : given;
     if (leaf->solve) {
         if (copies)
             transpose(leaf, given, leaf->size, n, x);
         solve_block(leaf, n, memory, x);
     } else {
-        const struct destination panel = {memory, (ptrdiff_t)leaf->gemm->nr * (ptrdiff_t)sizeof(real), strip_bytes(leaf), .expand = 1};
-        mla_pack_block(leaf->gemm, PARTS == 2, given, (struct operand_form){0}, (struct range){0, leaf->size},
-                       (struct range){0, n}, panel);
+        const struct destination panel = {memory,
+                                          (ptrdiff_t)leaf->gemm->nr * (ptrdiff_t)sizeof(real),
+                                          strip_bytes(leaf), .expand = 1};
+        mla_pack_block(leaf->gemm, PARTS == 2, given, (struct operand_form){0},
+                       (struct range){0, leaf->size}, (struct range){0, n}, panel);
         multiply_block(leaf, n, memory, x);
     }
     if (copies)
         transpose(leaf, view_transposed(x), n, leaf->size, view_transposed(given));
 }
 
-static void run_leaf(bool solve, bool right, real alpha, const struct matrix *a, const struct matrix *b) {
+static void run_leaf(bool solve, bool right, real alpha, const struct matrix *a,
+                     const struct matrix *b) {
     const mulacc_context *context = blas_context();
     const int64_t size = a->rows, sides = right ? b->rows : b->columns;
-    struct leaf leaf = {find_kernel(context->cpu.features, REAL_TYPE, false), solve,
-                        (a->upper != a->transpose) != right, a->unit, alpha, size, sides,
+    struct leaf leaf = {find_kernel(context->cpu.features, REAL_TYPE, false),
+                        solve,
+                        (a->upper != a->transpose) != right,
+                        a->unit,
+                        alpha,
+                        size,
+                        sides,
                         .t_row = odd_lines(size * SCALAR_BYTES + CACHE_LINE),
                         .x = right ? view_transposed(view_for(b)) : view_for(b)};
     const int64_t unit = leaf.gemm->nr / PARTS;
@@ -114,7 +137,8 @@ static void run_leaf(bool solve, bool right, real alpha, const struct matrix *a,
 
     const struct operand_form form = {TRIANGULAR, leaf.upper, PARTS == 2 && a->conjugate, a->unit};
     mla_pack_block(leaf.gemm, PARTS == 2, right ? view_transposed(view_for(a)) : view_for(a), form,
-                   (struct range){0, size}, (struct range){0, size}, (struct destination){team.shared, .row = leaf.t_row});
+                   (struct range){0, size}, (struct range){0, size},
+                   (struct destination){team.shared, .row = leaf.t_row});
     for (int64_t i = 0; PARTS == 2 && solve && !a->unit && i < size; i++) {
         scalar *diagonal = (scalar *)(team.shared + i * leaf.t_row) + i;
         *diagonal = 1 / *diagonal;
@@ -125,25 +149,31 @@ static void run_leaf(bool solve, bool right, real alpha, const struct matrix *a,
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): each level halves the size */
-static void by_halves(bool solve, bool right, real alpha, const struct matrix *a, const struct matrix *b) {
+static void by_halves(bool solve, bool right, real alpha, const struct matrix *a,
+                      const struct matrix *b) {
     const int64_t n = a->rows, half = round_up(n / 2, 16);
     if (n <= LEAF) {
         run_leaf(solve, right, alpha, a, b);
         return;
     }
-    const struct matrix corner[] = {block_of(a, 0, 0, half, half), block_of(a, half, half, n - half, n - half)};
-    const struct matrix rest = a->upper ? block_of(a, 0, half, half, n - half) : block_of(a, half, 0, n - half, half);
-    const struct matrix part[] = {right ? block_of(b, 0, 0, b->rows, half) : block_of(b, 0, 0, half, b->columns),
+    const struct matrix corner[] = {block_of(a, 0, 0, half, half),
+                                    block_of(a, half, half, n - half, n - half)};
+    const struct matrix rest =
+        a->upper ? block_of(a, 0, half, half, n - half) : block_of(a, half, 0, n - half, half);
+    const struct matrix part[] = {right ? block_of(b, 0, 0, b->rows, half)
+                                        : block_of(b, 0, 0, half, b->columns),
                                   right ? block_of(b, 0, half, b->rows, n - half)
                                         : block_of(b, half, 0, n - half, b->columns)};
     const int source = (a->upper != a->transpose) != right, first = solve ? source : !source;
     by_halves(solve, right, alpha, &corner[first], &part[first]);
-    PER_TYPE(multiply)(&(struct product){solve ? -1 : alpha, 1, right ? part[source] : rest,
-                                         right ? rest : part[source], part[!source], .count = 1});
+    PER_TYPE(multiply)
+    (&(struct product){solve ? -1 : alpha, 1, right ? part[source] : rest,
+                       right ? rest : part[source], part[!source], .count = 1});
     by_halves(solve, right, alpha, &corner[!first], &part[!first]);
 }
 
-void PER_TYPE(triangular)(bool solve, bool right, scalar alpha, const struct matrix *a, const struct matrix *b) {
+void PER_TYPE(triangular)(bool solve, bool right, scalar alpha, const struct matrix *a,
+                          const struct matrix *b) {
     if (!b->rows || !b->columns)
         return;
     const int64_t sides = right ? b->rows : b->columns;
@@ -156,7 +186,8 @@ void PER_TYPE(triangular)(bool solve, bool right, scalar alpha, const struct mat
     struct matrix applied = *a;
     applied.transpose ^= right;
     for (int64_t j = 0; as_vectors && j < sides; j++)
-        PER_TYPE(triangular_vector)(solve, &applied, (struct vector){b->data + j * b->lda, right ? b->lda : 1});
+        PER_TYPE(triangular_vector)
+    (solve, &applied, (struct vector){b->data + j * b->lda, right ? b->lda : 1});
     if (!as_vectors)
         by_halves(solve, right, scales_first ? 1 : real_part(alpha), a, b);
 }

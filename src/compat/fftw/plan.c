@@ -67,9 +67,10 @@ shim_plan *FFTW(mulacc_plan)(const struct request *r) {
         return NULL;
     /* FFTW lets a transform in place change the layout. */
     void *const anywhere = (void *)(UINTPTR_MAX / 2); /* NOLINT(performance-no-int-to-ptr) */
-    const bool unnamed = !r->in && !r->out; /* and so equal */
+    const bool unnamed = !r->in && !r->out;           /* and so equal */
     if ((unnamed || (r->in && r->out)) &&
-        mla_fft_check_data(&problem, unnamed ? anywhere : r->in, unnamed ? anywhere : r->out) != MULACC_OK) {
+        mla_fft_check_data(&problem, unnamed ? anywhere : r->in, unnamed ? anywhere : r->out) !=
+            MULACC_OK) {
         if (!describe(r, 2, &problem))
             return NULL;
         problem.staged = true;

@@ -1,7 +1,8 @@
 /* Complex products on the real tile.
  *
- * A row of A is read as 2k reals, and a row of the output as 2n. The panel then has two rows for each of
- * B's: that row, to meet the real part of A's element, and i times it, to meet the imaginary part. */
+ * A row of A is read as 2k reals, and a row of the output as 2n. The panel then has two rows for
+ * each of B's: that row, to meet the real part of A's element, and i times it, to meet the
+ * imaginary part. */
 #include "simd/complex.h"
 
 #include "gemm/kernels/parts.h"
@@ -24,22 +25,26 @@ INLINE cvec fetch(const char *from, ptrdiff_t step, int count) {
 }
 
 struct writer {
-    ptrdiff_t row;
     ivec conjugate, turn; /* signs */
+    struct twiddle factor;
+    ptrdiff_t row;
+    bool scales;
 };
 
 INLINE vec with_sign(vec x, ivec sign) { return (vec)((ivec)x ^ sign); }
 
 INLINE void write(const bool expands, const struct writer *w, char *to, int count, cvec x) {
     x.im = with_sign(x.im, w->conjugate);
+    if (expands && w->scales)
+        x = c_mul(x, w->factor);
     store_some(to, count, x);
     if (expands)
         store_some(to + w->row, count, (cvec){with_sign(-x.im, w->turn), with_sign(x.re, w->turn)});
 }
 
 /* A piece of each of `count` columns, which is PIECE_LANES / 2 rows. */
-INLINE void write_transposed(const bool expands, const struct writer *w, const char *from, ptrdiff_t column,
-                             char *to, int count) {
+INLINE void write_transposed(const bool expands, const struct writer *w, const char *from,
+                             ptrdiff_t column, char *to, int count) {
     vec v[PIECE_LANES];
     UNROLL
     for (int i = 0; i < PIECE_LANES; i++) {
@@ -57,8 +62,12 @@ INLINE void write_transposed(const bool expands, const struct writer *w, const c
         write(expands, w, to + i / 2 * (1 + expands) * w->row, count, (cvec){v[i], v[i + 1]});
 }
 
-INLINE void pack(const bool expands, struct view b, int64_t rows, int64_t columns, struct destination d) {
-    const struct writer w = {d.row, v_sign_bit(v_splat(d.conjugate ? -1 : 1)), v_sign_bit(v_splat((real)d.expand))};
+INLINE void pack(const bool expands, struct view b, int64_t rows, int64_t columns,
+                 struct destination d) {
+    struct writer w = {v_sign_bit(v_splat(d.conjugate ? -1 : 1)),
+                       v_sign_bit(v_splat((real)d.expand)), .row = d.row, .scales = d.factor};
+    if (d.factor)
+        w.factor = (struct twiddle){v_splat((real)d.factor[0]), v_splat((real)d.factor[1])};
     const ptrdiff_t pitch = (1 + expands) * d.row, strip = expands ? d.strip : STRIP_BYTES;
     const bool transposes = b.row == COMPLEX_BYTES && b.column != COMPLEX_BYTES;
     const int64_t turned = transposes ? rows / (PIECE_LANES / 2) * (PIECE_LANES / 2) : 0;
@@ -66,47 +75,50 @@ INLINE void pack(const bool expands, struct view b, int64_t rows, int64_t column
         char *to = d.to + 2 * j / NR * strip + 2 * j % NR * REAL_BYTES;
         for (int64_t l = 0; l < turned; l += PIECE_LANES / 2) {
             if (j + LANES <= columns)
-                write_transposed(expands, &w, view_at(b, l, j).data, b.column, to + l * pitch, LANES);
+                write_transposed(expands, &w, view_at(b, l, j).data, b.column, to + l * pitch,
+                                 LANES);
             else
-                write_transposed(expands, &w, view_at(b, l, j).data, b.column, to + l * pitch, (int)(columns - j));
+                write_transposed(expands, &w, view_at(b, l, j).data, b.column, to + l * pitch,
+                                 (int)(columns - j));
         }
     }
     for (int64_t l = turned; l < rows; l++)
         for (int64_t j = 0; j < columns; j += LANES) {
-            char *to = d.to + l * pitch + 2 * (uint64_t)j / NR * strip + 2 * (uint64_t)j % NR * REAL_BYTES;
+            char *to =
+                d.to + l * pitch + 2 * (uint64_t)j / NR * strip + 2 * (uint64_t)j % NR * REAL_BYTES;
             const int count = (int)min64(LANES, columns - j);
             write(expands, &w, to, count, fetch(view_at(b, l, j).data, b.column, count));
         }
 }
 
-void PER_VARIANT(pack_complex)(const struct view *from, int64_t rows, int64_t columns, const struct destination *to) {
+void PER_VARIANT(pack_complex)(const struct view *from, int64_t rows, int64_t columns,
+                               const struct destination *to) {
     if (to->expand)
         pack(true, *from, rows, columns, *to);
     else
         pack(false, *from, rows, columns, *to);
 }
 
-/* With a real factor, these give the tile's bits, and leave an infinity's other part alone. */
-INLINE cvec scaled(cvec x, double re, double im) {
-    return im == 0 ? c_scale(x, v_splat((real)re)) : c_mul(x, (struct twiddle){v_splat((real)re), v_splat((real)im)});
-}
-
+/* With a real factor, this gives the tile's bits, and leaves an infinity's other part alone. */
 INLINE cvec plus_scaled(cvec sum, cvec x, double re, double im) {
     sum = c_add_scaled(sum, v_splat((real)re), x);
     return im == 0 ? sum : c_add_scaled(sum, v_splat((real)im), (cvec){-x.im, x.re});
 }
 
-void PER_VARIANT(finish_complex)(const struct gemm_problem *p, const struct view *view, int64_t first_row,
-                                 int64_t first_column, int64_t m, int64_t n, const char *sums, ptrdiff_t sums_row) {
+void PER_VARIANT(finish_complex)(const struct gemm_problem *p, const struct view *view,
+                                 int64_t first_row, int64_t first_column, int64_t m, int64_t n,
+                                 const char *sums, ptrdiff_t sums_row) {
     const struct epilogue e = p->epilogue;
     for (int64_t i = first_row; i < first_row + m; i++, sums += sums_row)
         for (int64_t done = 0; done < n; done += 2 * (int64_t)LANES) {
             const int count = (int)min64(LANES, (n - done) / 2);
-            cvec y = scaled(fetch(sums + done * REAL_BYTES, COMPLEX_BYTES, count), e.alpha, e.alpha_imaginary);
+            cvec y = c_scale(fetch(sums + done * REAL_BYTES, COMPLEX_BYTES, count),
+                             v_splat((real)e.alpha));
             for (int term = C; term <= ADDEND; term++) {
                 if (!view[term].data)
                     continue;
-                const cvec x = fetch(view_at(view[term], i, first_column + done).data, 2 * view[term].column, count);
+                const cvec x = fetch(view_at(view[term], i, first_column + done).data,
+                                     2 * view[term].column, count);
                 y = term == C ? plus_scaled(y, x, e.beta, e.beta_imaginary) : c_add(y, x);
             }
             const struct view out = view_at(view[OUT], i, first_column + done);

@@ -98,3 +98,16 @@ void PER_VARIANT(add)(char *sums, int64_t bytes, const char *part, ptrdiff_t str
                       int64_t parts) {
     add_parts(false, sums, bytes, part, stride, parts);
 }
+
+void PER_VARIANT(finish_ranges)(const struct epilogue *e, struct view out, int64_t m,
+                                const struct range *columns, const char *sums, ptrdiff_t sums_row) {
+    const vec alpha = v_splat((real)e->alpha), beta = v_splat((real)e->beta);
+    const bool adds = e->beta != 0;
+    for (; m; m--, columns++, sums += sums_row, out.data += out.row)
+        for (int64_t j = columns->begin, end = columns->end; j < end; j += LANES) {
+            const vmask mask = v_first((int)min64(LANES, end - j));
+            const vec y = alpha * v_load_part(sums + j * REAL_BYTES, mask);
+            char *to = out.data + j * REAL_BYTES;
+            v_store_part(to, mask, adds ? v_fma(beta, v_load_part(to, mask), y) : y);
+        }
+}

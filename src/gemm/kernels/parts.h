@@ -20,6 +20,7 @@ pack_a_function PER_VARIANT(pack_a);
 pack_b_function PER_VARIANT(pack_b);
 pack_complex_function PER_VARIANT(pack_complex);
 finish_function PER_VARIANT(finish), PER_VARIANT(finish_complex);
+finish_ranges_function PER_VARIANT(finish_ranges);
 add_function PER_VARIANT(add);
 
 /* Runs `by_rows` in the direction in which the output is contiguous. */

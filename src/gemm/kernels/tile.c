@@ -217,6 +217,7 @@ const struct gemm_kernel PER_VARIANT(gemm) = {
     .pack_b = PER_VARIANT(pack_b),
     .finish = PER_VARIANT(finish),
     .add = PER_VARIANT(add),
+    .finish_ranges = PER_VARIANT(finish_ranges),
     .pack_complex = PER_VARIANT(pack_complex),
     .finish_complex = PER_VARIANT(finish_complex),
 #if REAL_BITS == 32

@@ -1,5 +1,5 @@
-/* The AVX-512 intrinsics that the FFT, signal and BLAS kernels use, in plain C for one REAL_BITS, as
- * Intel's guide defines them. QEMU has no AVX-512, and SIMDe lacks half of these. */
+/* The AVX-512 intrinsics that the FFT, signal and BLAS kernels use, in plain C for one REAL_BITS,
+ * as Intel's guide defines them. QEMU has no AVX-512, and SIMDe lacks half of these. */
 #ifndef TESTS_PLAIN_AVX512_H
 #define TESTS_PLAIN_AVX512_H
 

@@ -13,7 +13,8 @@ struct state {
 };
 
 /* Complex products for y are summed before their parts are swapped, which then happens once. */
-INLINE void step(const struct uses u, struct state *s, const scalar *x, scalar *y, int64_t i, const int count) {
+INLINE void step(const struct uses u, struct state *s, const scalar *x, scalar *y, int64_t i,
+                 const int count) {
     vec sum = u.for_y ? load(y + i, count) : (vec){0}, other = {0};
     const vec along = u.for_x ? load(x + i, count) : sum, swapped = v_swap(along);
     UNROLL

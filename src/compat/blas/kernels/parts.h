@@ -51,7 +51,11 @@ INLINE vec product(vec x, struct multiplier by) {
 
 /* `count` is 0 for a whole vector, and else the reals that exist. */
 INLINE vec load(const scalar *from, const int count) {
-    return count ? v_load_part(from, v_first(count)) : v_load(from);
+    vec v = count ? v_load_part(from, v_first(count)) : v_load(from);
+#if defined(X86) && defined(__FMA__) /* GCC would load it again for each use */
+    __asm__("" : "+v"(v));
+#endif
+    return v;
 }
 
 INLINE void store(scalar *to, const int count, vec value) {
@@ -63,7 +67,8 @@ INLINE void store(scalar *to, const int count, vec value) {
 
 INLINE real total_of(vec v) {
     const piece p = v_fold(v);
-    return PIECE_LANES == 2 ? p[0] + p[1] : (p[0] + p[PIECE_LANES / 2]) + (p[1] + p[PIECE_LANES - 1]);
+    return PIECE_LANES == 2 ? p[0] + p[1]
+                            : (p[0] + p[PIECE_LANES / 2]) + (p[1] + p[PIECE_LANES - 1]);
 }
 
 /* From the sums of x * y and of x * v_swap(y), the dot product, or that of x's conjugate. */

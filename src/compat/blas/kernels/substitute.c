@@ -11,7 +11,8 @@ INLINE scalar entry(const struct substitution *s, int i, int l) {
 }
 
 /* A complex row of a panel is followed by i times itself. */
-INLINE void solve_columns(const struct substitution *s, const int vectors, const int count, char *b, char *panel) {
+INLINE void solve_columns(const struct substitution *s, const int vectors, const int count, char *b,
+                          char *panel) {
     vec x[SUBSTITUTION_ROWS][WIDE];
     UNROLL
     for (int i = 0; i < SUBSTITUTION_ROWS; i++, b += s->b_row, panel += s->panel_row) {
@@ -45,10 +46,12 @@ void PER_VARIANT(blas_substitute)(const struct substitution *job) {
     const ptrdiff_t end = s.n * SCALAR_BYTES, block = (ptrdiff_t)WIDE * VECTOR_BYTES;
     ptrdiff_t at = 0;
     for (; at + block <= end; at += block)
-        solve_columns(&s, WIDE, 0, s.b + at, s.panel + at / STRIP_BYTES * s.strip + at % STRIP_BYTES);
+        solve_columns(&s, WIDE, 0, s.b + at,
+                      s.panel + at / STRIP_BYTES * s.strip + at % STRIP_BYTES);
     for (; at < end; at += VECTOR_BYTES) {
         const int count = (int)min64(LANES, (end - at) / REAL_BYTES);
         ASSUME(count > 0);
-        solve_columns(&s, 1, count, s.b + at, s.panel + at / STRIP_BYTES * s.strip + at % STRIP_BYTES);
+        solve_columns(&s, 1, count, s.b + at,
+                      s.panel + at / STRIP_BYTES * s.strip + at % STRIP_BYTES);
     }
 }

@@ -2,7 +2,7 @@
 #include "compat/blas/kernels/parts.h"
 #include "simd/transpose.h"
 
-enum { UNROLLED = 4, BLOCK = UNROLLED * ELEMENTS };
+enum { UNROLLED = 8, BLOCK = UNROLLED * ELEMENTS };
 
 enum update { AXPY, SCALE_BY_REAL, SCALE, SWAP, ROTATE };
 
@@ -22,10 +22,11 @@ INLINE void update_vector(const enum update kind, const struct multiplier *by, s
     }
 }
 
-/* A store that crosses a cache line costs two, so the loop starts where the last operand is aligned.
- * An element's result does not depend on its lane. */
-INLINE void update(const enum update kind, const struct multiplier *by, int64_t n, scalar *x, scalar *y) {
-    const int64_t head = n < 4 * BLOCK ? 0 : (int64_t)(-(uintptr_t)y % VECTOR_BYTES / SCALAR_BYTES);
+/* A store that crosses a cache line costs two, so the loop starts where the last operand is
+ * aligned. An element's result does not depend on its lane. */
+INLINE void update(const enum update kind, const struct multiplier *by, int64_t n, scalar *x,
+                   scalar *y) {
+    const int64_t head = n < 2 * BLOCK ? 0 : (int64_t)(-(uintptr_t)y % VECTOR_BYTES / SCALAR_BYTES);
     if (head)
         update_vector(kind, by, x, y, (int)head * PARTS);
     int64_t i = head;
@@ -87,8 +88,8 @@ INLINE void reduce_vector(const enum reduction kind, vec *sum, const scalar *x, 
 }
 
 /* Leaves the result in sum[0], and that of the swapped parts in sum[1]. */
-INLINE void reduce(const enum reduction kind, vec sum[CHAINS], int64_t n, const scalar *x, const scalar *y,
-                   vec factor) {
+INLINE void reduce(const enum reduction kind, vec sum[CHAINS], int64_t n, const scalar *x,
+                   const scalar *y, vec factor) {
     const int each = kind == DOT ? PARTS : 1;
     const int64_t block = (int64_t)CHAINS / each * ELEMENTS;
     UNROLL
@@ -98,7 +99,8 @@ INLINE void reduce(const enum reduction kind, vec sum[CHAINS], int64_t n, const 
     for (; i + block <= n; i += block) {
         UNROLL
         for (int64_t u = 0; u < CHAINS / each; u++)
-            reduce_vector(kind, sum + u * each, x + i + u * ELEMENTS, y + i + u * ELEMENTS, factor, 0);
+            reduce_vector(kind, sum + u * each, x + i + u * ELEMENTS, y + i + u * ELEMENTS, factor,
+                          0);
     }
     for (; i + ELEMENTS <= n; i += ELEMENTS)
         reduce_vector(kind, sum, x + i, y + i, factor, 0);
