@@ -59,6 +59,8 @@ static void copy_side(const struct source *s, bool upper, struct range rows, str
  * little-endian. */
 INLINE void fill_square(const struct source *s, const int64_t bytes, struct view from, int64_t n,
                         char *square) {
+    static const float one32 = 1;
+    static const double one64 = 1;
     const enum matrix_kind kind = s->form.kind;
     const struct view to = {square, BAND * bytes, bytes};
     const struct view stored = s->form.upper ? to : view_transposed(to);
@@ -67,7 +69,7 @@ INLINE void fill_square(const struct source *s, const int64_t bytes, struct view
         char *diagonal = view_at(stored, i, i).data;
         memset(diagonal, 0, bytes);
         if (s->form.unit)
-            memcpy(diagonal, s->kernel->bytes == 4 ? (void *)&(float){1} : (void *)&(double){1},
+            memcpy(diagonal, s->kernel->bytes == 4 ? (const void *)&one32 : &one64,
                    s->kernel->bytes);
         else
             memcpy(diagonal, view_at(from, i, i).data, bytes);

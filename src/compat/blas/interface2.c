@@ -9,6 +9,7 @@ INLINE int shift_for(enum storage storage, int widths) {
     return storage == BANDED ? widths : storage == PACKED ? -1 : 0;
 }
 
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): the checks are a flat table
 INLINE void general_product(struct caller caller, enum storage storage, char trans, int m, int n,
                             int kl, int ku, scalar alpha, const void *a, int lda, const void *x,
                             int incx, scalar beta, void *y, int incy) {

@@ -46,6 +46,7 @@ INLINE bool tried_small(int m, int n, int k, scalar alpha, struct given a, struc
 }
 
 /* `count` is NULL for a single product, and `uplo` 0 for the whole of C. */
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): the checks are a flat table
 INLINE void gemm(struct caller caller, char uplo, int m, int n, int k, scalar alpha, struct given a,
                  struct given b, scalar beta, void *c, int ldc, int64_t c_apart, const int *count) {
     const int first = uplo != 0, shift = count != NULL;
@@ -199,6 +200,7 @@ void CBLAS(hemm)(CBLAS_LAYOUT layout, CBLAS_SIDE side, CBLAS_UPLO uplo, int m, i
 #endif
 
 /* C = alpha A B' + beta C, and for rank 2 plus the same with A and B swapped. */
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): the checks are a flat table
 static void rank_update(struct caller caller, int rank, bool hermitian, char uplo, char trans,
                         int n, int k, scalar alpha, const void *a, int lda, const void *b, int ldb,
                         scalar beta, void *c, int ldc) {
@@ -301,6 +303,7 @@ void CBLAS(her2k)(CBLAS_LAYOUT layout, CBLAS_UPLO uplo, CBLAS_TRANSPOSE trans, i
 }
 #endif
 
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): the checks are a flat table
 static void triangular(struct caller caller, bool solve, char side, char uplo, char trans,
                        char diag, int m, int n, scalar alpha, const void *a, int lda, void *b,
                        int ldb) {

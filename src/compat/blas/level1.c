@@ -28,7 +28,8 @@ const struct blas_kernel *PER_TYPE(choose)(void) {
     int i = 0;
     while (i + 1 < COUNT(kernels) && kernels[i]->features & ~blas_context()->cpu.features)
         i++;
-    return PER_TYPE(chosen) = kernels[i];
+    PER_TYPE(chosen) = kernels[i];
+    return kernels[i];
 }
 
 enum { SMALLEST_PART = 32 * KIB / SCALAR_BYTES, MOST_PARTS = 256 };

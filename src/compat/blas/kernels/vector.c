@@ -18,7 +18,9 @@ INLINE void update_vector(const enum update kind, const struct multiplier *by, s
         store(x, count, v_fma(a, by[0].direct, b * by[0].crossed));
         store(y, count, v_fma(a, by[1].direct, b * by[1].crossed));
     } else {
-        store(x, count, kind == SCALE ? product(a, *by) : a * by->direct);
+        /* Not fused, so that it rounds as the strided loop does: LAPACK's QR iterations scale a
+         * row or a column by one factor, and expect the same bits from either. */
+        store(x, count, kind == SCALE ? a * by->direct + v_swap(a) * by->crossed : a * by->direct);
     }
 }
 
@@ -90,7 +92,7 @@ INLINE void reduce_vector(const enum reduction kind, vec *sum, const scalar *x, 
 /* Leaves the result in sum[0], and that of the swapped parts in sum[1]. */
 INLINE void reduce(const enum reduction kind, vec sum[CHAINS], int64_t n, const scalar *x,
                    const scalar *y, vec factor) {
-    const int each = kind == DOT ? PARTS : 1;
+    const int each = 1 + (kind == DOT && PARTS == 2);
     const int64_t block = (int64_t)CHAINS / each * ELEMENTS;
     UNROLL
     for (int u = 0; u < CHAINS; u++)
