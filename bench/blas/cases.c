@@ -17,8 +17,7 @@
 typedef struct routine {
     const char *name, *complex_name,
         *arguments; /* in a name, ? is the type's letter and # the real one's */
-    int level;
-    double flops;
+    int level, flops;
     bool returns;
 } routine;
 

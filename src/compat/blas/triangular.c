@@ -126,6 +126,7 @@ static void run_leaf(bool solve, bool right, real alpha, const struct matrix *a,
                         sides,
                         .t_row = odd_lines(size * SCALAR_BYTES + CACHE_LINE),
                         .x = right ? view_transposed(view_for(b)) : view_for(b)};
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the portable kernel suits every CPU
     const int64_t unit = leaf.gemm->nr / PARTS;
     struct scratch team = team_for_bytes((size + 16) * size * sides * PARTS * SCALAR_BYTES / 20);
     const int64_t most = max64(unit, min64(256, BLOCK_BYTES / (size * PARTS * SCALAR_BYTES)));
