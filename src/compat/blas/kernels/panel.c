@@ -16,7 +16,7 @@ struct state {
 INLINE void step(const struct uses u, struct state *s, const scalar *x, scalar *y, int64_t i,
                  const int count) {
     vec sum = u.for_y ? load(y + i, count) : (vec){0}, other = {0};
-    const vec along = u.for_x ? load(x + i, count) : sum, swapped = v_swap(along);
+    const vec along = u.for_x ? load(x + i, count) : sum;
     UNROLL
     for (int j = 0; j < u.columns; j++) {
         const vec a = load(s->column[j] + i, count);
@@ -29,7 +29,7 @@ INLINE void step(const struct uses u, struct state *s, const scalar *x, scalar *
         if (u.for_x)
             s->direct[j] = v_fma(a, along, s->direct[j]);
         if (u.for_x && PARTS == 2)
-            s->crossed[j] = v_fma(a, swapped, s->crossed[j]);
+            s->crossed[j] = v_fma(a, v_swap(along), s->crossed[j]);
     }
     if (u.for_y)
         store(y + i, count, PARTS == 2 ? sum + v_swap(other) : u.columns > 1 ? sum + other : sum);
