@@ -7,6 +7,8 @@ support_dep = declare_dependency(
     'support/convolution.c',
     'support/convolution_reference.c',
     'support/element.c',
+    'support/network.c',
+    'support/network_windows.c',
     'support/operand.c',
     'support/product.c',
     'support/quantized.c',

@@ -74,7 +74,8 @@ MULACC_API const mulacc_tensor *mulacc_packed_tensor(const mulacc_packed *packed
  * column (with `axis` 1) number indices[i]. Embeddings that are tied to an output layer are
  * columns.
  *
- * `indices` is an s32 vector, or NULL for all of them in order. `out` is a matrix of any float
+ * `indices` is an s32 or s64 vector, or NULL for all of them in order. A negative index counts
+ * from the end. `out` is a matrix of any float
  * type. `context` and `options` may be NULL. */
 MULACC_API mulacc_status mulacc_unpack(const mulacc_context *context, const mulacc_packed *packed,
                                        int32_t axis, const mulacc_tensor *indices,

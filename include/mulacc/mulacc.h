@@ -7,6 +7,7 @@
 #include "epilogue.h"
 #include "fft.h"
 #include "gemm.h"
+#include "nn.h"
 #include "runtime.h"
 #include "signal.h"
 #include "tensor.h"

@@ -25,7 +25,8 @@ enum {
     MULACC_ERROR_TYPE = 2,        /* an unknown type, or types that do not go together */
     MULACC_ERROR_UNSUPPORTED = 3, /* a valid request that this build or device cannot serve */
     MULACC_ERROR_MEMORY = 4,      /* an allocation failed */
-    MULACC_ERROR_ENVIRONMENT = 5  /* a MULACC_* environment variable has a bad value */
+    MULACC_ERROR_ENVIRONMENT = 5, /* a MULACC_* environment variable has a bad value */
+    MULACC_ERROR_INDEX = 6        /* an element of a tensor of indices is out of range */
 };
 
 /* Why this thread's latest failed call failed: the argument, its value and the rule. The text is

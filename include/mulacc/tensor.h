@@ -30,6 +30,8 @@ enum {
     MULACC_CF32 = 11,
     MULACC_CF64 = 12,
 
+    MULACC_S64 = 13, /* only for indices */
+
     MULACC_PACKED = 64 /* only in the tensor that mulacc_packed_tensor returns */
 };
 

@@ -144,7 +144,7 @@ static mulacc_status check_pack(const mulacc_tensor *b, mulacc_pack_options *opt
         return FAIL(MULACC_ERROR_ARGUMENT, "b.rank is %d; only a matrix can be packed", b->rank);
     TRY(mla_gemm_check_along_k(coded, 1, true));
     const mulacc_type type = options->type = options->type ? options->type : b->type;
-    if (!type_bits(type) || is_complex(type))
+    if (!type_bits(type) || is_complex(type) || type == MULACC_S64)
         return FAIL(MULACC_ERROR_TYPE, "options.type is %d, which is no known type", type);
     if (type == MULACC_S32 || (is_integer(b->type) && type != b->type))
         return FAIL(MULACC_ERROR_TYPE,

@@ -4,6 +4,7 @@
 #include "gemm/packed.h"
 #include "precision/coded.h"
 #include "runtime/error.h"
+#include "runtime/indices.h"
 #include "runtime/trace.h"
 
 /* The scales and zero points from (i, j) on, across or down. */
@@ -80,30 +81,22 @@ static void give_column(const struct precision_kernel *kernel, const mulacc_pack
     }
 }
 
-static int64_t index_at(const mulacc_tensor *indices, int64_t i) {
+static int64_t index_at(const mulacc_tensor *indices, int64_t i, int64_t size) {
     if (!indices)
         return i;
-    int32_t index;
-    memcpy(&index, (const char *)indices->data + i * broadcast_stride(indices, 0), sizeof index);
-    return index;
+    const int64_t index =
+        load_index((const char *)indices->data + i * broadcast_stride(indices, 0), indices->type);
+    return index < 0 ? index + size : index;
 }
 
-static mulacc_status check_indices(const mulacc_tensor *indices, int64_t limit,
+static mulacc_status check_indices(const mulacc_tensor *indices, int64_t size, const char *what,
                                    const struct operand *out) {
     struct operand operand;
-    TRY(mla_check_tensor("indices", indices, &operand));
-    if (indices->type != MULACC_S32 || indices->quantization)
-        return FAIL(MULACC_ERROR_TYPE, "indices.type is %s; it must be plain s32",
-                    type_name(indices->type));
+    TRY(mla_check_indices("indices", indices, &operand));
     if (indices->rank != 1)
         return FAIL(MULACC_ERROR_ARGUMENT, "indices.rank is %d; it must be 1", indices->rank);
     TRY(mla_check_disjoint(out, &operand));
-    for (int64_t i = 0; i < indices->size[0]; i++)
-        if (index_at(indices, i) < 0 || index_at(indices, i) >= limit)
-            return FAIL(MULACC_ERROR_ARGUMENT,
-                        "indices[%lld] is %lld, but the axis has the size %lld", (long long)i,
-                        (long long)index_at(indices, i), (long long)limit);
-    return MULACC_OK;
+    return mla_check_index_range(&operand, -size, size - 1, size, what);
 }
 
 static mulacc_status check_unpack(const mulacc_packed *packed, int32_t axis,
@@ -120,7 +113,8 @@ static mulacc_status check_unpack(const mulacc_packed *packed, int32_t axis,
         return FAIL(MULACC_ERROR_TYPE, "out.type is %s; it must be a float type",
                     type_name(out->type));
     if (indices)
-        TRY(check_indices(indices, packed->tensor.size[axis], coded.part));
+        TRY(check_indices(indices, packed->tensor.size[axis], axis ? "columns" : "rows",
+                          coded.part));
     const int64_t count = indices ? indices->size[0] : packed->tensor.size[axis];
     if (out->rank != 2 || out->size[0] != count || out->size[1] != packed->tensor.size[!axis])
         return FAIL(MULACC_ERROR_ARGUMENT, "out has the shape %s; it must be [%lld, %lld]",
@@ -141,7 +135,8 @@ mulacc_status mulacc_unpack(const mulacc_context *context, const mulacc_packed *
     for (int64_t i = 0; i < out->size[0] && out->size[1]; i++) {
         const struct run to = {.codes = {(char *)out->data + i * broadcast_stride(out, 1),
                                          broadcast_stride(out, 0), out->type, false}};
-        (axis ? give_column : give_row)(kernel, packed, index_at(indices, i), to);
+        (axis ? give_column : give_row)(kernel, packed,
+                                        index_at(indices, i, packed->tensor.size[axis]), to);
     }
     if (context->verbose)
         mla_trace(start, 1, "unpack %s kernel=%s", mla_shape_text(out).text, kernel->name);

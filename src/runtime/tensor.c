@@ -91,6 +91,16 @@ mulacc_status mla_check_tensor(const char *name, const mulacc_tensor *t, struct 
     if (is_complex(t->type))
         return FAIL(MULACC_ERROR_TYPE, "%s is %s, but this operator takes no complex numbers", name,
                     type_name(t->type));
+    if (t->type == MULACC_S64)
+        return FAIL(MULACC_ERROR_TYPE, "%s is s64, which only indices may be", name);
+    return MULACC_OK;
+}
+
+mulacc_status mla_check_indices(const char *name, const mulacc_tensor *t, struct operand *operand) {
+    TRY(check_any(name, t, operand));
+    if ((t->type != MULACC_S32 && t->type != MULACC_S64) || t->quantization)
+        return FAIL(MULACC_ERROR_TYPE, "%s is %s; it must be s32 or s64, with no quantization",
+                    name, type_name(t->type));
     return MULACC_OK;
 }
 

@@ -13,14 +13,18 @@ struct operand {
     uintptr_t begin, end; /* the bytes that its elements span; equal if it has none */
 };
 
-/* Checks all that can be said of one tensor alone, which is not complex. Offsets in bytes then fit
- * in 62 bits. */
+/* Checks all that can be said of one tensor alone, which is not complex or s64. Offsets in bytes
+ * then fit in 62 bits. */
 mulacc_status mla_check_tensor(const char *name, const mulacc_tensor *tensor,
                                struct operand *operand);
 
 /* The same for a tensor that must be f32 or f64, or complex. */
 mulacc_status mla_check_real_or_complex(const char *name, const mulacc_tensor *tensor,
                                         struct operand *operand);
+
+/* The same for indices. It reads no element. */
+mulacc_status mla_check_indices(const char *name, const mulacc_tensor *tensor,
+                                struct operand *operand);
 
 /* Checks that the operand's axes, but for the last `skip`, broadcast to those of `to`. */
 mulacc_status mla_check_broadcast(const struct operand *operand, const struct operand *to,

@@ -10,7 +10,8 @@ static inline int type_bits(mulacc_type type) {
     static const uint8_t bits[] = {
         [MULACC_F32] = 32, [MULACC_F64] = 64, [MULACC_BF16] = 16, [MULACC_F16] = 16,
         [MULACC_S8] = 8,   [MULACC_U8] = 8,   [MULACC_S32] = 32,  [MULACC_TF32] = 32,
-        [MULACC_S4] = 4,   [MULACC_U4] = 4,   [MULACC_CF32] = 64, [MULACC_CF64] = 128};
+        [MULACC_S4] = 4,   [MULACC_U4] = 4,   [MULACC_CF32] = 64, [MULACC_CF64] = 128,
+        [MULACC_S64] = 64};
     return type > 0 && type < COUNT(bits) ? bits[type] : 0;
 }
 
@@ -21,7 +22,8 @@ static inline const char *type_name(mulacc_type type) {
     static const char *const names[] = {
         [MULACC_F32] = "f32", [MULACC_F64] = "f64", [MULACC_BF16] = "bf16", [MULACC_F16] = "f16",
         [MULACC_S8] = "s8",   [MULACC_U8] = "u8",   [MULACC_S32] = "s32",   [MULACC_TF32] = "tf32",
-        [MULACC_S4] = "s4",   [MULACC_U4] = "u4",   [MULACC_CF32] = "cf32", [MULACC_CF64] = "cf64"};
+        [MULACC_S4] = "s4",   [MULACC_U4] = "u4",   [MULACC_CF32] = "cf32", [MULACC_CF64] = "cf64",
+        [MULACC_S64] = "s64"};
     return names[type];
 }
 

@@ -63,12 +63,17 @@ INLINE vec v_power_of_two(vec n) {
     return (vec)((words)((ivec)biased & (2 * EXPONENT_BIAS + 1)) << FRACTION_BITS);
 }
 
+/* exp(x) / 2^n - 1, for the whole n that is nearest to x / ln 2. */
+INLINE vec v_expm1_less_powers(vec x, vec n) {
+    const vec r = v_fma(n, v_splat(-ln2_low), v_fma(n, v_splat(-ln2_high), x));
+    return v_fma(r * r, v_polynomial(r, exp_series, COUNT(exp_series)), r);
+}
+
 /* For x <= 0, returns p and sets n such that exp(x) = 2^n (1 + p). Truncation finds n whatever the
  * rounding mode. */
 INLINE vec v_reduced_expm1(vec x, vec *n) {
     *n = v_trunc(v_fma(x, v_splat((real)1.4426950408889634), v_splat((real)-0.5)));
-    const vec r = v_fma(*n, v_splat(-ln2_low), v_fma(*n, v_splat(-ln2_high), x));
-    return v_fma(r * r, v_polynomial(r, exp_series, COUNT(exp_series)), r);
+    return v_expm1_less_powers(x, *n);
 }
 
 /* factor exp(x) for x <= 0. Scaling in two steps reaches the subnormals with one rounding. */
@@ -103,14 +108,16 @@ INLINE vec v_gelu_tanh(vec x) {
 }
 
 /* Works from the tail of the distribution, because 1 + erf cancels for negative x. */
-INLINE vec v_gelu(vec x) {
+INLINE vec v_normal_distribution(vec x) {
     const vec size = v_min(v_splat(normal_limit), v_abs(x)), inverse = 1 / (size + 4);
     const vec square = size * size, square_error = v_fma(size, size, -square);
     vec factor = inverse * v_polynomial((size - 4) * inverse, tail_series, COUNT(tail_series));
     factor = v_fma(factor, square_error * (real)-0.5, factor);
     const vec tail = v_times_exp(factor, square * (real)-0.5);
-    return v_max(v_splat(-normal_limit), x) * v_select(x < 0, tail, 1 - tail);
+    return v_select(x < 0, tail, 1 - tail);
 }
+
+INLINE vec v_gelu(vec x) { return v_max(v_splat(-normal_limit), x) * v_normal_distribution(x); }
 
 /* ReLU is a clamp by the time it reaches a kernel. */
 INLINE vec v_activate(vec x, mulacc_activation activation, vec low, vec high) {

@@ -6,6 +6,8 @@
  *   v_load_f16, v_from_f16, v_to_f16
  *   v_round                  to nearest even, whatever the mode, for magnitudes below 2^22
  *   v_look_up(table, i)      the entry that the low four bits of i name
+ *   v_sqrt
+ *   v_multiply_wide          the high words of 64-bit products, and through `low` the low ones
  *   v_stream, v_end_streams  an aligned store that bypasses the cache, and the fence after many
  *   v_stream_16              likewise for v_store_16 */
 #ifndef MLA_SIMD_NARROW_H

@@ -25,6 +25,13 @@ INLINE vec v_load_f16(const void *from) { return vcvt_f32_f16((float16x4_t)load_
 INLINE vec v_from_f16(uvec codes) { return vcvt_f32_f16((float16x4_t)vmovn_u32(codes)); }
 INLINE uvec v_to_f16(vec x) { return vmovl_u16((uint16x4_t)vcvt_f16_f32(x)); }
 INLINE vec v_round(vec x) { return vrndnq_f32(x); }
+INLINE vec v_sqrt(vec x) { return vsqrtq_f32(x); }
+
+INLINE uvec v_multiply_wide(uvec a, uint32_t b, uvec *low) {
+    const uvec first = (uvec)vmull_n_u32(vget_low_u32(a), b), last = (uvec)vmull_high_n_u32(a, b);
+    *low = vuzp1q_u32(first, last);
+    return vuzp2q_u32(first, last);
+}
 
 INLINE vec v_look_up(const struct table *table, uvec index) {
     const uint8x16x4_t bytes = {{(uint8x16_t)table->part[0], (uint8x16_t)table->part[1],

@@ -24,6 +24,15 @@ INLINE vec v_round(vec x) {
     return (vec)((ivec)v_to_float(whole - up) | v_sign_bit(x));
 }
 
+INLINE vec v_sqrt(vec x) { return (vec){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])}; }
+
+INLINE uvec v_multiply_wide(uvec a, uint32_t b, uvec *low) {
+    *low = a * b;
+    for (int i = 0; i < LANES; i++)
+        a[i] = (uint32_t)((uint64_t)a[i] * b >> 32);
+    return a;
+}
+
 /* What adds 127 - 15 to an exponent, and the smallest normal f16 as an f32. */
 enum { F16_REBIAS = 112 << 23, F16_NORMAL = 113 << 23 };
 

@@ -81,6 +81,24 @@ INLINE uvec v_to_f16(vec x) {
 #endif
 }
 
+INLINE vec v_sqrt(vec x) { return X86(sqrt)(x); }
+
+INLINE uvec v_multiply_wide(uvec a, uint32_t b, uvec *low) {
+#ifdef ISA_AVX512
+    const __m512i factor = _mm512_set1_epi32((int32_t)b);
+    const __m512i even = _mm512_mul_epu32((__m512i)a, factor);
+    const __m512i odd = _mm512_mul_epu32(_mm512_srli_epi64((__m512i)a, 32), factor);
+    *low = (uvec)_mm512_mask_shuffle_epi32(even, 0xaaaa, odd, _MM_PERM_CDAB);
+    return (uvec)_mm512_mask_shuffle_epi32(odd, 0x5555, even, _MM_PERM_CDAB);
+#else
+    const __m256i factor = _mm256_set1_epi32((int32_t)b);
+    const __m256i even = _mm256_mul_epu32((__m256i)a, factor);
+    const __m256i odd = _mm256_mul_epu32(_mm256_srli_epi64((__m256i)a, 32), factor);
+    *low = (uvec)_mm256_blend_epi32(even, _mm256_slli_epi64(odd, 32), 0xaa);
+    return (uvec)_mm256_blend_epi32(_mm256_srli_epi64(even, 32), odd, 0xaa);
+#endif
+}
+
 INLINE void v_stream(void *to, vec v) { X86(stream)(to, v); }
 
 INLINE void v_stream_16(void *to, uvec v) {

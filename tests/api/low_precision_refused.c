@@ -99,8 +99,7 @@ Test(low_precision_refused, unpacking) {
     const snapshot before = snapshot_take(&out);
     mulacc_packed *packed;
     assert_ok(mulacc_pack(NULL, &b, NULL, &packed));
-    assert_refused(mulacc_unpack(NULL, packed, 0, &indices, &out, NULL), MULACC_ERROR_ARGUMENT,
-                   "5");
+    assert_refused(mulacc_unpack(NULL, packed, 0, &indices, &out, NULL), MULACC_ERROR_INDEX, "5");
     assert_refused(mulacc_unpack(NULL, packed, 1, &indices, &out, NULL), MULACC_ERROR_ARGUMENT,
                    "out");
     assert_refused(mulacc_unpack(NULL, packed, 2, NULL, &out, NULL), MULACC_ERROR_ARGUMENT, "axis");

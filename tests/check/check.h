@@ -4,6 +4,7 @@
 
 #include "fft/kernel.h"
 #include "gemm/kernel.h"
+#include "nn/kernel.h"
 #include "support/quantized.h"
 
 typedef struct {
@@ -19,6 +20,9 @@ int check_conv_kernel(const struct gemm_kernel *kernel, check_options options);
 
 /* The same for an FFT kernel, and the signal kernel that goes with it. */
 int check_fft_kernel(const struct fft_kernel *kernel, check_options options);
+
+/* The same for a network kernel. */
+int check_nn_kernel(const struct nn_kernel *kernel, check_options options);
 
 /* The same for BLAS, on the kernels that these features allow. */
 int check_blas(uint32_t features, check_options options);

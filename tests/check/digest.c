@@ -1,6 +1,7 @@
 /* Hashes seeded results that are promised to have the same bits on every CPU. */
 #include "check.h"
 #include "support/convolution.h"
+#include "support/network.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -45,6 +46,16 @@ uint64_t digest(void) {
             exit(EXIT_FAILURE);
         }
         hash = mix(hash, &c.p.out);
+        operands_release();
+    }
+    for (int i = 0; i < 12 * NETWORK_TRIALS; i++) {
+        trial t = {.options = {sizeof t.options, MULACC_REPRODUCIBLE, NULL, NULL, 0}};
+        const char *fault = network_fault(i % NETWORK_TRIALS, &t);
+        if (fault) {
+            fprintf(stderr, "%s\n", fault);
+            exit(EXIT_FAILURE);
+        }
+        hash = mix(hash, &t.out);
         operands_release();
     }
     return hash;

@@ -47,6 +47,13 @@ static bool check_transforms_and_blas(uint32_t features, check_options options) 
 
 static bool check_all(uint32_t features, check_options options) {
     bool passed = check_transforms_and_blas(features, options);
+    for (const struct nn_kernel *const *kernel = mla_nn_kernels; *kernel && !REPLACED; kernel++) {
+        if (!announce("nn", (*kernel)->name, (*kernel)->features, features))
+            continue;
+        const int calls = check_nn_kernel(*kernel, options);
+        printf(calls ? "%5d random calls passed\n" : "FAILED\n", calls);
+        passed &= calls > 0;
+    }
     features |= REPLACED;
     for (const struct gemm_kernel *const *kernel = mla_gemm_kernels; *kernel; kernel++) {
         if ((REPLACED && !((*kernel)->features & REPLACED)) ||

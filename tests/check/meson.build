@@ -1,4 +1,4 @@
-check_sources = files('blas.c', 'conv.c', 'digest.c', 'fft.c', 'kernels.c', 'main.c')
+check_sources = files('blas.c', 'conv.c', 'digest.c', 'fft.c', 'kernels.c', 'main.c', 'nn.c')
 check_recipe = {'link_with': blas_parts, 'dependencies': [support_dep, mulacc_internal_dep]}
 check = executable('mulacc-check', check_sources, kwargs: check_recipe)
 test('check', check, suite: 'check', timeout: 600)

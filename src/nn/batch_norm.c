@@ -1,0 +1,246 @@
+/* Batch norm, its gradient and its folding: reductions, a little arithmetic for each channel in
+ * f64, and a map. */
+#include <math.h>
+
+#include "nn/call.h"
+
+/* The parameters come last among a call's operands, in this order. */
+enum parameter { GAMMA, BETA, MEAN, VARIANCE, PARAMETERS };
+
+/* Vectors of f32 with an element for each channel. They start with the parameters. */
+enum { MIDDLE = PARAMETERS, REST, SUM, PRODUCT, FACTOR, SHIFT, VECTORS };
+
+struct norm {
+    struct nn_call call;
+    mulacc_batch_norm_params params;
+    mulacc_tensor shape; /* of a vector */
+    int64_t channels, count;
+    float *partial, *v[VECTORS];
+    mulacc_tensor tensor[VECTORS]; /* each broadcasts along the channels of x */
+};
+
+static mulacc_status begin(const mulacc_context *context, const mulacc_batch_norm_params *given,
+                           const mulacc_options *options, const struct operand *x, int axis,
+                           struct operand operand[PARAMETERS], struct norm *n) {
+    TRY(mla_nn_begin(context, options, &n->call));
+    mulacc_batch_norm_params *p = &n->params;
+    *p = (mulacc_batch_norm_params)MULACC_BATCH_NORM_PARAMS_INIT;
+    TRY(mla_read_struct("params", given, p, sizeof *p));
+    if (x->tensor->rank <= axis)
+        return FAIL(MULACC_ERROR_ARGUMENT,
+                    "%s has the shape %s, which lacks the channels on axis %d", x->name,
+                    mla_shape_text(x->tensor).text, axis);
+    if (p->training != 0 && p->training != 1)
+        return FAIL(MULACC_ERROR_ARGUMENT, "training is %d; it must be 0 or 1", p->training);
+    if (!isfinite(p->eps) || p->eps < 0)
+        return FAIL(MULACC_ERROR_ARGUMENT, "eps is %g; it must be finite and not negative", p->eps);
+    if (!isgreaterequal(p->momentum, 0) || p->momentum > 1)
+        return FAIL(MULACC_ERROR_ARGUMENT, "momentum is %g; it must be from 0 to 1", p->momentum);
+    if (!p->training && (!p->mean || !p->variance))
+        return FAIL(MULACC_ERROR_ARGUMENT, "%s is missing; only training can do without it",
+                    p->mean ? "variance" : "mean");
+    n->channels = x->tensor->size[axis];
+    n->shape = mulacc_vector(NULL, MULACC_F32, n->channels);
+    static const char *const names[] = {"weight", "bias", "mean", "variance"};
+    const mulacc_tensor *const tensors[] = {p->weight, p->bias, p->mean, p->variance};
+    for (int i = 0; i < PARAMETERS; i++) {
+        TRY(mla_nn_check_optional(names[i], tensors[i], &operand[i]));
+        TRY(mla_nn_check_shape(&operand[i], &n->shape));
+    }
+    n->count = !is_empty(x);
+    for (int i = 0; i < x->tensor->rank; i++)
+        n->count *= i == axis ? 1 : x->tensor->size[i];
+    if (p->training && n->count == 1)
+        return FAIL(MULACC_ERROR_ARGUMENT,
+                    "%s has the shape %s; training needs more than one element a channel", x->name,
+                    mla_shape_text(x->tensor).text);
+    return MULACC_OK;
+}
+
+static void read_vector(const struct norm *n, const mulacc_tensor *t, float absent, float *to) {
+    const mulacc_tensor scalar = scalar_of(&absent);
+    t = t ? t : &scalar;
+    n->call.kernel->read(&(struct line){.stride = broadcast_stride(t, 0), .type = t->type}, t->data,
+                         n->channels, to);
+}
+
+static void write_vector(const struct norm *n, const float *from, const mulacc_tensor *t) {
+    if (t)
+        n->call.kernel->write(from, n->channels,
+                              &(struct line){.stride = broadcast_stride(t, 0), .type = t->type},
+                              t->data);
+}
+
+/* Makes the vectors, for at least one channel on this axis of a tensor of this rank. */
+static mulacc_status load(struct norm *n, const struct operand operand[PARAMETERS], int rank,
+                          int axis) {
+    const int64_t pitch = round_up(n->channels, PACKET);
+    if (pitch > INT64_MAX / 64)
+        return FAIL(MULACC_ERROR_MEMORY, "no memory for %lld channels", (long long)n->channels);
+    TRY(mla_nn_borrow(PARTIAL_BYTES + VECTORS * pitch * (int64_t)sizeof(float), &n->partial));
+    for (int i = 0; i < VECTORS; i++) {
+        n->v[i] = n->partial + PARTIAL_BYTES / sizeof(float) + i * pitch;
+        n->tensor[i] =
+            (mulacc_tensor){n->v[i], MULACC_F32, rank, NULL, {1, 1, 1, 1, 1, 1, 1, 1}, {0}};
+        n->tensor[i].size[axis] = n->channels;
+        n->tensor[i].stride[axis] = 1;
+        read_vector(n,
+                    i < PARAMETERS ? operand[i].tensor
+                    : i == MIDDLE  ? operand[MEAN].tensor
+                                   : NULL,
+                    i == GAMMA ? 1 : 0, n->v[i]);
+    }
+    return MULACC_OK;
+}
+
+static void sum_moments(struct norm *n, const mulacc_tensor *x, const mulacc_tensor *y) {
+    const mulacc_tensor *t = n->tensor;
+    (void)mla_nn_reduce(&n->call, (slots){&t[SUM], x, y, &t[MIDDLE], [EXTRA] = &t[PRODUCT]},
+                        REDUCE_MOMENTS, n->partial);
+}
+
+/* Sets MIDDLE + REST to the mean that normalises, and FACTOR to 1 / sqrt(variance + eps). REST is
+ * what rounding a large mean to f32 has lost. In training, MEAN and VARIANCE move. */
+static void find_statistics(struct norm *n, const mulacc_tensor *x) {
+    float *const *v = n->v;
+    const double count = (double)n->count, momentum = n->params.momentum;
+    if (n->params.training) {
+        (void)mla_nn_reduce(&n->call, (slots){&n->tensor[MIDDLE], x}, MULACC_MEAN, n->partial);
+        sum_moments(n, x, NULL);
+    }
+    for (int64_t c = 0; c < n->channels; c++) {
+        double variance = v[VARIANCE][c];
+        if (n->params.training) {
+            const double rest = v[SUM][c] / count;
+            variance = v[PRODUCT][c] / count - rest * rest;
+            variance = isless(variance, 0) ? 0 : variance;
+            v[REST][c] = (float)rest;
+            v[MEAN][c] = (float)((1 - momentum) * v[MEAN][c] + momentum * (v[MIDDLE][c] + rest));
+            v[VARIANCE][c] = (float)((1 - momentum) * v[VARIANCE][c] +
+                                     momentum * variance * count / (count - 1));
+        }
+        v[FACTOR][c] = (float)(1 / sqrt(variance + n->params.eps));
+    }
+}
+
+static mulacc_status end(const struct norm *n, const char *name, const mulacc_tensor *x) {
+    mla_trim_scratch();
+    return mla_nn_end(&n->call, name, x);
+}
+
+mulacc_status mulacc_batch_norm(const mulacc_context *context, const mulacc_tensor *x,
+                                const mulacc_tensor *out, const mulacc_batch_norm_params *params,
+                                const mulacc_options *options) {
+    struct norm n;
+    struct operand operand[2 + PARAMETERS], *parameter = operand + 2;
+    TRY(mla_nn_check_float("x", x, &operand[X]));
+    TRY(mla_nn_check_float("out", out, &operand[OUTPUT]));
+    TRY(begin(context, params, options, &operand[X], 1, parameter, &n));
+    TRY(mla_nn_check_shape(&operand[OUTPUT], x));
+    TRY(mla_nn_check_apart(operand, COUNT(operand), 1, 1));
+    const struct operand moved[] = {parameter[MEAN], parameter[VARIANCE], operand[X],
+                                    parameter[GAMMA], parameter[BETA]};
+    TRY(mla_nn_check_apart(moved, COUNT(moved), n.params.training ? 2 : 0, 0));
+    if (!n.count)
+        return end(&n, "batch_norm", x);
+    TRY(load(&n, parameter, x->rank, 1));
+    find_statistics(&n, x);
+    for (int64_t c = 0; c < n.channels; c++) {
+        n.v[FACTOR][c] *= n.v[GAMMA][c];
+        n.v[SHIFT][c] = n.v[BETA][c] - n.v[REST][c] * n.v[FACTOR][c];
+    }
+    const mulacc_tensor *t = n.tensor;
+    mla_nn_map(&n.call, (slots){out, x, NULL, &t[MIDDLE], &t[FACTOR], &t[SHIFT]},
+               &(struct map_problem){.function = MAP_AFFINE});
+    for (int i = MEAN; n.params.training && i <= VARIANCE; i++)
+        write_vector(&n, n.v[i], parameter[i].tensor);
+    return end(&n, "batch_norm", x);
+}
+
+/* Leaves the weight's gradient in PRODUCT, and the bias's in SUM. */
+static void find_gradients(struct norm *n, const mulacc_tensor *x, const mulacc_tensor *dy,
+                           const mulacc_tensor *dx) {
+    float *const *v = n->v;
+    find_statistics(n, x);
+    sum_moments(n, x, dy);
+    for (int64_t c = 0; c < n->channels; c++) {
+        const double factor = v[FACTOR][c], gain = factor * v[GAMMA][c];
+        const double dweight = (v[PRODUCT][c] - (double)v[REST][c] * v[SUM][c]) * factor;
+        const double slope = -gain * factor * dweight / (double)n->count;
+        v[PRODUCT][c] = (float)dweight;
+        v[GAMMA][c] = (float)gain;
+        v[FACTOR][c] = (float)slope;
+        v[SHIFT][c] = (float)(-gain * v[SUM][c] / (double)n->count - v[REST][c] * slope);
+    }
+    const mulacc_tensor *t = n->tensor;
+    if (n->params.training)
+        mla_nn_map(&n->call, (slots){dx, x, dy, &t[MIDDLE], &t[FACTOR], &t[SHIFT], &t[GAMMA]},
+                   &(struct map_problem){.function = MAP_AFFINE, .gradient = true});
+    else
+        mla_nn_map(&n->call, (slots){dx, dy, &t[GAMMA]},
+                   &(struct map_problem){.function = MULACC_MULTIPLY});
+}
+
+mulacc_status mulacc_batch_norm_gradient(const mulacc_context *context, const mulacc_tensor *x,
+                                         const mulacc_tensor *dy, const mulacc_tensor *dx,
+                                         const mulacc_tensor *dweight, const mulacc_tensor *dbias,
+                                         const mulacc_batch_norm_params *params,
+                                         const mulacc_options *options) {
+    enum { DX, DWEIGHT, DBIAS, INPUT, DY, OWN };
+    struct norm n;
+    struct operand operand[OWN + PARAMETERS];
+    TRY(mla_nn_check_float("x", x, &operand[INPUT]));
+    TRY(mla_nn_check_float("dy", dy, &operand[DY]));
+    TRY(mla_nn_check_float("dx", dx, &operand[DX]));
+    TRY(mla_nn_check_optional("dweight", dweight, &operand[DWEIGHT]));
+    TRY(mla_nn_check_optional("dbias", dbias, &operand[DBIAS]));
+    TRY(begin(context, params, options, &operand[INPUT], 1, operand + OWN, &n));
+    for (int i = 0; i < OWN; i++)
+        TRY(mla_nn_check_shape(&operand[i], i == DWEIGHT || i == DBIAS ? &n.shape : x));
+    TRY(mla_nn_check_apart(operand, COUNT(operand), 3, 2));
+    if (n.channels) {
+        TRY(load(&n, operand + OWN, x->rank, 1));
+        if (n.count)
+            find_gradients(&n, x, dy, dx);
+        write_vector(&n, n.v[PRODUCT], dweight);
+        write_vector(&n, n.v[SUM], dbias);
+    }
+    return end(&n, "batch_norm_gradient", x);
+}
+
+mulacc_status mulacc_fold_batch_norm(const mulacc_context *context, const mulacc_tensor *w,
+                                     const mulacc_tensor *bias, const mulacc_tensor *w_out,
+                                     const mulacc_tensor *bias_out,
+                                     const mulacc_batch_norm_params *params,
+                                     const mulacc_options *options) {
+    enum { NEW_W, NEW_BIAS, OLD_W, OLD_BIAS, OWN };
+    struct norm n;
+    struct operand operand[OWN + PARAMETERS];
+    TRY(mla_nn_check_float("w", w, &operand[OLD_W]));
+    TRY(mla_nn_check_optional("the layer's bias", bias, &operand[OLD_BIAS]));
+    TRY(mla_nn_check_float("w_out", w_out, &operand[NEW_W]));
+    TRY(mla_nn_check_float("bias_out", bias_out, &operand[NEW_BIAS]));
+    TRY(begin(context, params, options, &operand[OLD_W], 0, operand + OWN, &n));
+    if (n.params.training)
+        return FAIL(MULACC_ERROR_ARGUMENT, "training is 1; only fixed statistics can be folded");
+    for (int i = 0; i < OWN; i++)
+        TRY(mla_nn_check_shape(&operand[i], i == NEW_W || i == OLD_W ? w : &n.shape));
+    TRY(mla_nn_check_apart(operand, COUNT(operand), 1, 2));
+    TRY(mla_check_disjoint(&operand[NEW_BIAS], &operand[OLD_W]));
+    TRY(mla_nn_check_apart(operand + NEW_BIAS, COUNT(operand) - 1, 1, 2));
+    if (n.channels) {
+        TRY(load(&n, operand + OWN, w->rank, 0));
+        find_statistics(&n, w);
+        read_vector(&n, bias, 0, n.v[SHIFT]);
+        for (int64_t c = 0; c < n.channels; c++) {
+            n.v[FACTOR][c] *= n.v[GAMMA][c];
+            n.v[SHIFT][c] =
+                (float)(((double)n.v[SHIFT][c] - n.v[MEAN][c]) * n.v[FACTOR][c] + n.v[BETA][c]);
+        }
+        if (n.count)
+            mla_nn_map(&n.call, (slots){w_out, w, &n.tensor[FACTOR]},
+                       &(struct map_problem){.function = MULACC_MULTIPLY});
+        write_vector(&n, n.v[SHIFT], bias_out);
+    }
+    return end(&n, "fold_batch_norm", w);
+}

@@ -1,0 +1,109 @@
+/* What every network operator does: begin, check its operands, run tasks, and end. */
+#include "nn/call.h"
+
+#include "runtime/trace.h"
+
+mulacc_status mla_nn_begin(const mulacc_context *context, const mulacc_options *options,
+                           struct nn_call *call) {
+    TRY(mla_resolve_context(&context));
+    call->context = context;
+    call->start = context->verbose ? mla_now() : 0;
+    call->threads = 1;
+    TRY(mla_read_options(options, &call->options));
+    call->reproducible = call->options.flags & MULACC_REPRODUCIBLE;
+    const struct nn_kernel *const *k = mla_nn_kernels;
+    while (k[1] &&
+           ((*k)->features & ~context->cpu.features || (call->reproducible && !(*k)->reproducible)))
+        k++;
+    call->kernel = *k;
+    return MULACC_OK;
+}
+
+mulacc_status mla_nn_end(const struct nn_call *call, const char *name, const mulacc_tensor *x) {
+    if (call->context->verbose)
+        mla_trace(call->start, call->threads, "%s %s %s kernel=%s", name, mla_shape_text(x).text,
+                  type_name(x->type), call->kernel->name);
+    return MULACC_OK;
+}
+
+static const mulacc_options no_workspace = MULACC_OPTIONS_INIT;
+
+mulacc_status mla_nn_borrow(int64_t bytes, float **memory) {
+    struct scratch scratch = {.threads = 1, .shared_bytes = round_up(bytes, CACHE_LINE)};
+    TRY(mla_acquire_scratch(&scratch, &no_workspace));
+    *memory = (float *)scratch.shared;
+    return MULACC_OK;
+}
+
+struct shared_job {
+    range_task *run;
+    const void *job;
+    int64_t count, each;
+};
+
+static void run_range(const void *argument, int64_t task, void *memory) {
+    const struct shared_job *s = argument;
+    s->run(s->job, (struct range){task * s->each, min64(s->count, (task + 1) * s->each)}, memory);
+}
+
+mulacc_status mla_nn_share(struct nn_call *call, int64_t count, int64_t elements,
+                           int64_t thread_bytes, range_task *run, const void *job) {
+    const struct shared_job shared = {run, job, count, div_up(TASK_ELEMENTS, max64(elements, 1))};
+    struct scratch team = {.threads =
+                               count >= 2 * shared.each ? mla_context_threads(call->context) : 1,
+                           .thread_bytes = round_up(thread_bytes, CACHE_LINE)};
+    TRY(mla_acquire_scratch(&team, &no_workspace));
+    call->threads = team.threads > call->threads ? team.threads : call->threads;
+    mla_parallel(&team, div_up(count, shared.each), run_range, &shared);
+    return MULACC_OK;
+}
+
+mulacc_status mla_nn_check_float(const char *name, const mulacc_tensor *t,
+                                 struct operand *operand) {
+    TRY(mla_check_tensor(name, t, operand));
+    if (!is_nn_float(t->type) || t->quantization)
+        return FAIL(MULACC_ERROR_TYPE,
+                    "%s is %s; it must be f32, bf16 or f16, with no quantization", name,
+                    type_name(t->type));
+    return MULACC_OK;
+}
+
+mulacc_status mla_nn_check_optional(const char *name, const mulacc_tensor *t,
+                                    struct operand *operand) {
+    *operand = (struct operand){name, NULL, 0, 0};
+    return t ? mla_nn_check_float(name, t, operand) : MULACC_OK;
+}
+
+mulacc_status mla_nn_check_shape(const struct operand *operand, const mulacc_tensor *shape) {
+    const mulacc_tensor *t = operand->tensor;
+    if (t &&
+        (t->rank != shape->rank || memcmp(t->size, shape->size, t->rank * sizeof *t->size) != 0))
+        return FAIL(MULACC_ERROR_ARGUMENT, "%s has the shape %s; it must be %s", operand->name,
+                    mla_shape_text(t).text, mla_shape_text(shape).text);
+    return MULACC_OK;
+}
+
+mulacc_status mla_nn_check_axis(const struct operand *x, int32_t *axis) {
+    const int rank = x->tensor->rank;
+    if (*axis < -rank || *axis >= rank)
+        return FAIL(MULACC_ERROR_ARGUMENT, "axis is %d, but %s has the shape %s", *axis, x->name,
+                    mla_shape_text(x->tensor).text);
+    *axis += *axis < 0 ? rank : 0;
+    return MULACC_OK;
+}
+
+mulacc_status mla_nn_check_apart(const struct operand *operand, int count, int outputs,
+                                 int in_place) {
+    for (int out = 0; out < outputs; out++) {
+        if (!operand[out].tensor)
+            continue;
+        TRY(mla_check_self_overlap(&operand[out]));
+        for (int i = out + 1; i < count; i++) {
+            const bool may_be_same = out == 0 && i >= outputs && i < outputs + in_place;
+            if (operand[i].tensor)
+                TRY((may_be_same ? mla_check_disjoint_or_same : mla_check_disjoint)(&operand[out],
+                                                                                    &operand[i]));
+        }
+    }
+    return MULACC_OK;
+}

@@ -1,0 +1,83 @@
+/* What every network operator does: begin, check its operands, run tasks, and end. */
+#ifndef MLA_NN_CALL_H
+#define MLA_NN_CALL_H
+
+#include "nn/kernel.h"
+#include "runtime/context.h"
+#include "runtime/error.h"
+#include "runtime/indices.h"
+#include "runtime/parallel.h"
+
+/* The elements of one task: several microseconds, so that two tasks repay waking a team. */
+enum { TASK_ELEMENTS = 32 * KIB };
+
+struct nn_call {
+    const mulacc_context *context;
+    mulacc_options options;
+    const struct nn_kernel *kernel;
+    bool reproducible;
+    int threads; /* the most that it has asked for */
+    int64_t start;
+};
+
+mulacc_status mla_nn_begin(const mulacc_context *context, const mulacc_options *options,
+                           struct nn_call *call);
+
+/* Traces the call, and returns MULACC_OK. */
+mulacc_status mla_nn_end(const struct nn_call *call, const char *name, const mulacc_tensor *x);
+
+/* Memory from the thread's arena, until the call ends. */
+mulacc_status mla_nn_borrow(int64_t bytes, float **memory);
+
+/* Calls `run` on ranges that cover `count` units of work, each of about `elements`. */
+typedef void range_task(const void *job, struct range units, void *memory);
+mulacc_status mla_nn_share(struct nn_call *call, int64_t count, int64_t elements,
+                           int64_t thread_bytes, range_task *run, const void *job);
+
+/* For f32, bf16 and f16. */
+mulacc_status mla_nn_check_float(const char *name, const mulacc_tensor *t, struct operand *operand);
+
+/* The same, but a NULL tensor passes and stays NULL. */
+mulacc_status mla_nn_check_optional(const char *name, const mulacc_tensor *t,
+                                    struct operand *operand);
+
+mulacc_status mla_nn_check_shape(const struct operand *operand, const mulacc_tensor *shape);
+
+/* Makes `axis` count from the start. */
+mulacc_status mla_nn_check_axis(const struct operand *x, int32_t *axis);
+
+/* Checks that the first `outputs` of the operands overlap nothing. The first may be exactly each of
+ * the `in_place` operands that follow the outputs. */
+mulacc_status mla_nn_check_apart(const struct operand *operand, int count, int outputs,
+                                 int in_place);
+
+static inline bool is_empty(const struct operand *operand) {
+    return operand->begin == operand->end;
+}
+
+static inline bool is_nn_float(mulacc_type type) {
+    return type == MULACC_F32 || type == MULACC_BF16 || type == MULACC_F16;
+}
+
+/* In bytes, and 0 along an axis of size 1. */
+static inline ptrdiff_t stride_of(const mulacc_tensor *t, int axis) {
+    return broadcast_stride(t, t->rank - 1 - axis);
+}
+
+static inline mulacc_tensor scalar_of(const float *value) {
+    return (mulacc_tensor){.data = (void *)value, .type = MULACC_F32};
+}
+
+/* ---- Operations that others are built on. Their operands have been checked. ---- */
+
+/* `p` needs only its function and constants. */
+void mla_nn_map(struct nn_call *call, const slots tensor, struct map_problem *p);
+
+enum { MOST_CHUNKS = 256, PARTIAL_BYTES = MOST_CHUNKS * 2 * PACKET * sizeof(float) };
+
+/* Reduces X along the axes on which OUTPUT has the size 1. `partial` is PARTIAL_BYTES, or NULL to
+ * borrow them, and only then can this fail. */
+mulacc_status mla_nn_reduce(struct nn_call *call, const slots tensor, mulacc_reduction reduction,
+                            float *partial);
+
+#endif

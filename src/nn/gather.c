@@ -1,0 +1,109 @@
+/* Gather and scatter: copies in which one side, the table, is reached through indices. */
+#include "nn/axes.h"
+#include "nn/call.h"
+
+struct job {
+    const struct precision_kernel *kernel;
+    struct axes axes;
+    struct line line[SLOTS];
+    enum slot table;
+    int64_t size;     /* of the table's indexed axis */
+    ptrdiff_t stride; /* likewise */
+};
+
+/* Copies n elements that have the same index, from element i of a row on. */
+INLINE void copy_run(const struct job *job, const ptrdiff_t offset[SLOTS], int64_t i, int64_t n) {
+    const struct line *line = job->line;
+    const int64_t index =
+        load_index(line[INDEX].data + offset[INDEX] + i * line[INDEX].stride, line[INDEX].type);
+    const ptrdiff_t place = (index < 0 ? index + job->size : index) * job->stride;
+    const char *from =
+        line[X].data + offset[X] + i * line[X].stride + (job->table == X ? place : 0);
+    char *to = line[OUTPUT].data + offset[OUTPUT] + i * line[OUTPUT].stride +
+               (job->table == OUTPUT ? place : 0);
+    if (n > 1 || line[X].type != line[OUTPUT].type)
+        job->kernel->convert(
+            &(struct run){.codes = {(char *)from, line[X].stride, line[X].type, false}}, n,
+            &(struct run){.codes = {to, line[OUTPUT].stride, line[OUTPUT].type, false}}, false);
+    else if (line[X].type == MULACC_F32)
+        memcpy(to, from, 4);
+    else
+        memcpy(to, from, 2);
+}
+
+static void copy_rows(const void *argument, struct range rows, void *memory) {
+    (void)memory;
+    const struct job *job = argument;
+    const int64_t length = job->axes.axis[0].size;
+    for (int64_t row = rows.begin; row < rows.end; row++) {
+        ptrdiff_t offset[SLOTS] = {0};
+        axes_move(&job->axes, 1, row, offset);
+        if (!job->line[INDEX].stride && (job->table == X || job->line[OUTPUT].stride))
+            copy_run(job, offset, 0, length);
+        else
+            for (int64_t i = 0; i < length; i++)
+                copy_run(job, offset, i, 1);
+    }
+}
+
+static mulacc_status copy(const mulacc_context *context, const mulacc_tensor *x, int32_t axis,
+                          const mulacc_tensor *indices, const mulacc_tensor *out,
+                          const mulacc_options *options, enum slot table) {
+    struct nn_call call;
+    struct operand operand[3];
+    TRY(mla_nn_begin(context, options, &call));
+    TRY(mla_nn_check_float("x", x, &operand[X]));
+    TRY(mla_nn_check_float("out", out, &operand[OUTPUT]));
+    TRY(mla_check_indices("indices", indices, &operand[2]));
+    TRY(mla_nn_check_axis(&operand[table], &axis));
+    const mulacc_tensor *t = operand[table].tensor;
+    const int rank = t->rank - 1 + indices->rank;
+    if (table == OUTPUT ? indices->rank != 1 : rank > MULACC_MAX_RANK)
+        return FAIL(MULACC_ERROR_ARGUMENT, "indices has the shape %s; %s",
+                    mla_shape_text(indices).text,
+                    table == OUTPUT ? "it must be a vector" : "the result may have at most 8 axes");
+
+    /* Views of the table and of the indices with the shape of the other side. */
+    mulacc_tensor entries = {t->data, t->type, rank, NULL, {0}, {0}}, chosen = entries;
+    chosen.data = indices->data;
+    chosen.type = indices->type;
+    for (int i = 0; i < rank; i++) {
+        const bool indexed = i >= axis && i < axis + indices->rank;
+        const int own = indexed ? i - axis : i < axis ? i : i - indices->rank + 1;
+        entries.size[i] = chosen.size[i] = (indexed ? indices : t)->size[own];
+        (indexed ? &chosen : &entries)->stride[i] = (indexed ? indices : t)->stride[own];
+    }
+    const enum slot other = table == X ? OUTPUT : X;
+    TRY(mla_nn_check_shape(&operand[other], &entries));
+    TRY(mla_nn_check_apart(operand, 3, 1, 0));
+    const int64_t size = t->size[axis];
+    TRY(mla_check_index_range(&operand[2], -size, size - 1, size, "entries"));
+    if (!is_empty(&operand[other])) {
+        struct job job = {.kernel = mla_precision_kernel(call.context->cpu.features),
+                          .table = table,
+                          .size = size,
+                          .stride = stride_of(t, axis)};
+        slots tensor = {out, x, [INDEX] = &chosen};
+        tensor[table] = &entries;
+        mla_nn_axes(tensor, other, ALL_AXES, BY_STRIDE, &job.axes);
+        mla_nn_lines(tensor, &job.axes.axis[0], job.line);
+        const int64_t length = job.axes.axis[0].size, rows = job.axes.count / length;
+        if (table == X)
+            (void)mla_nn_share(&call, rows, length + PACKET, 0, copy_rows, &job);
+        else /* in order, so that the last of equal indices wins */
+            copy_rows(&job, (struct range){0, rows}, NULL);
+    }
+    return mla_nn_end(&call, table == X ? "gather" : "scatter", x);
+}
+
+mulacc_status mulacc_gather(const mulacc_context *context, const mulacc_tensor *x, int32_t axis,
+                            const mulacc_tensor *indices, const mulacc_tensor *out,
+                            const mulacc_options *options) {
+    return copy(context, x, axis, indices, out, options, X);
+}
+
+mulacc_status mulacc_scatter(const mulacc_context *context, const mulacc_tensor *x, int32_t axis,
+                             const mulacc_tensor *indices, const mulacc_tensor *out,
+                             const mulacc_options *options) {
+    return copy(context, x, axis, indices, out, options, OUTPUT);
+}

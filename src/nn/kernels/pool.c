@@ -1,0 +1,238 @@
+/* Pooling and its gradient. Each tap of the window in turn is combined into a tile of f32 values.
+ * The gradient gathers too, so that each element is written once. */
+#include "nn/kernels/parts.h"
+
+enum operation { MAXIMUM, MAXIMUM_AND_INDEX, SUM, WHERE_CHOSEN, SHARE };
+
+/* A tile is rows of vectors: a row for each position, or for each channel. */
+struct tile {
+    const struct pool_problem *p;
+    enum operation operation;
+    int64_t channels, positions, pitch;
+    const char *source, *indices; /* of the item and the first channel */
+    _Alignas(CACHE_LINE) float value[POOL_TILE + LANES];
+    _Alignas(CACHE_LINE) int32_t index[POOL_TILE + LANES];
+    /* For each position: its number within the channel, or the size of its window. */
+    _Alignas(CACHE_LINE) union {
+        int32_t number[POOL_POSITIONS + LANES];
+        float size[POOL_POSITIONS + LANES];
+    } side;
+};
+
+/* How many elements an average divides by, along one axis. */
+static float window_size(const struct pool_axis *a, mulacc_pooling kind, int64_t output) {
+    const int64_t begin = output * a->stride - a->before, end = begin + a->window;
+    return (float)(kind == MULACC_POOL_AVERAGE ? min64(end, a->in) - max64(begin, 0)
+                                               : min64(end, a->in + a->after) - begin);
+}
+
+static void window_sizes(const struct pool_axis *axis, mulacc_pooling kind,
+                         const int64_t output[POOL_AXES], int64_t count, float *size) {
+    const float others =
+        window_size(&axis[0], kind, output[0]) * window_size(&axis[1], kind, output[1]);
+    for (int64_t i = 0; i < round_up(count, LANES); i++)
+        size[i] = i < count ? others * window_size(&axis[2], kind, output[2] + i) : 1;
+}
+
+static void set_numbers(struct tile *t, const int64_t input[POOL_AXES], int64_t step,
+                        int64_t count) {
+    const int64_t first = (input[0] * t->p->axis[1].in + input[1]) * t->p->axis[2].in + input[2];
+    for (int64_t i = 0; i < count; i += LANES)
+        v_store_words(t->side.number + i,
+                      ((uvec)v_lane_numbers() + (uint32_t)i) * (uint32_t)step + (uint32_t)first);
+}
+
+INLINE vec side_of(const struct tile *t, bool along_channels, int64_t row, int64_t i) {
+    return along_channels ? v_splat(load_real(t->side.size + row)) : v_load(t->side.size + i);
+}
+
+INLINE struct line line_of(const struct pool_problem *p, const struct image *image, int64_t step) {
+    return (struct line){.stride = p->along_channels ? image->channel : step * image->stride[2],
+                         .type = image->type};
+}
+
+INLINE ptrdiff_t row_stride(const struct pool_problem *p, const struct image *image, int64_t step) {
+    return p->along_channels ? step * image->stride[2] : image->channel;
+}
+
+INLINE ptrdiff_t offset_of(const struct image *image, const int64_t place[POOL_AXES]) {
+    return place[0] * image->stride[0] + place[1] * image->stride[1] + place[2] * image->stride[2];
+}
+
+/* Combines the source, from `place` on and `step` apart, into these positions of the tile. */
+INLINE void combine(enum operation operation, struct tile *t, struct range positions,
+                    const int64_t place[POOL_AXES], int64_t step) {
+    _Alignas(CACHE_LINE) float buffer[2][POOL_POSITIONS];
+    const struct pool_problem *p = t->p;
+    const bool along_channels = p->along_channels;
+    const int64_t count = positions.end - positions.begin, pitch = t->pitch;
+    const int64_t rows = along_channels ? count : t->channels,
+                  n = along_channels ? t->channels : count;
+    const struct line line = line_of(p, &p->source, step), chosen = line_of(p, &p->indices, step);
+    const char *source = t->source + offset_of(&p->source, place);
+    const ptrdiff_t source_row = row_stride(p, &p->source, step);
+    int64_t at = positions.begin * (along_channels ? pitch : 1);
+    for (int64_t row = 0; row < rows; row++, at += pitch) {
+        const float *x = values_at(&line, source + row * source_row, n, buffer[0]), *indices = x;
+        if (operation == WHERE_CHOSEN)
+            indices = values_at(&chosen,
+                                t->indices + offset_of(&p->indices, place) +
+                                    row * row_stride(p, &p->indices, step),
+                                n, buffer[1]);
+        for (int64_t i = 0; i < n; i += LANES) {
+            const vec old = v_load(t->value + at + i), v = v_load(x + i);
+            vec result;
+            if (operation == MAXIMUM) {
+                result = v_maximum(v, old);
+            } else if (operation == MAXIMUM_AND_INDEX) {
+                const vec index = v_load(t->index + at + i);
+                const ivec better =
+                    (v_lane_numbers() < (int)(n - i)) &
+                    ((v_rank(v, INT32_MAX) > v_rank(old, INT32_MAX)) | ((ivec)index < 0));
+                result = v_select(better, v, old);
+                v_store(t->index + at + i,
+                        v_select(better, side_of(t, along_channels, row, i), index));
+            } else if (operation == WHERE_CHOSEN) {
+                const ivec is_chosen =
+                    (ivec)v_load(indices + i) == (ivec)side_of(t, along_channels, row, i);
+                result = old + (vec)((ivec)v & is_chosen);
+            } else {
+                result = old + (operation == SHARE ? v / side_of(t, along_channels, row, i) : v);
+            }
+            v_store(t->value + at + i,
+                    LIKELY(i + LANES <= n)
+                        ? result
+                        : v_select(v_lane_numbers() < (int)(n - i), result, old));
+        }
+    }
+}
+
+/* The place in the source that a tap links to one in the target, which may lie outside it. Returns
+ * false if a gradient's tap falls between two outputs. */
+static bool linked(const struct pool_problem *p, int axis, int64_t target, int64_t tap,
+                   int64_t *source) {
+    const struct pool_axis *a = &p->axis[axis];
+    const int64_t shift = tap * a->dilation - a->before;
+    *source = p->gradient ? (target - shift) / a->stride : target * a->stride + shift;
+    return !p->gradient || *source * a->stride == target - shift;
+}
+
+static int64_t source_size(const struct pool_problem *p, int axis) {
+    return p->gradient ? p->axis[axis].out : p->axis[axis].in;
+}
+
+static void combine_row(struct tile *t, const int64_t first[POOL_AXES], int64_t place[POOL_AXES]) {
+    const struct pool_problem *p = t->p;
+    const int64_t step = p->gradient ? 1 : p->axis[2].stride, size = source_size(p, 2);
+    for (int64_t tap = 0, start; tap < p->axis[2].window; tap++) {
+        if (!linked(p, 2, first[2], tap, &start) || start >= size)
+            continue;
+        const struct range in = {start < 0 ? div_up(-start, step) : 0,
+                                 min64(t->positions, div_up(size - start, step))};
+        if (in.begin >= in.end)
+            continue;
+        place[2] = start + in.begin * step;
+        if (t->operation == MAXIMUM) {
+            combine(MAXIMUM, t, in, place, step);
+        } else if (t->operation == SUM) {
+            combine(SUM, t, in, place, step);
+        } else if (t->operation == MAXIMUM_AND_INDEX) {
+            set_numbers(t, place, step, in.end - in.begin);
+            combine(MAXIMUM_AND_INDEX, t, in, place, step);
+        } else if (t->operation == SHARE) {
+            window_sizes(p->axis, p->kind, place, in.end - in.begin, t->side.size);
+            combine(SHARE, t, in, place, step);
+        } else {
+            const int64_t apart = p->axis[2].stride;
+            set_numbers(t, (int64_t[]){first[0], first[1], first[2] + in.begin * apart}, apart,
+                        in.end - in.begin);
+            combine(WHERE_CHOSEN, t, in, place, step);
+        }
+    }
+}
+
+/* Turns a row of sums or maxima of codes into values. Padding is worth 0, not the code 0. */
+static void finish_row(const struct tile *t, const float *inside, int64_t row, int64_t n,
+                       float *x) {
+    const bool along_channels = t->p->along_channels;
+    const struct image *source = &t->p->source;
+    for (int64_t i = 0; i < n; i += LANES) {
+        vec v = v_load(x + i), codes = v_splat(1);
+        if (t->operation == SUM && inside)
+            codes = along_channels ? v_splat(inside[row]) : v_load(inside + i);
+        if (is_byte(source->type))
+            v -= codes * source->zero;
+        if (t->operation == SUM)
+            v /= side_of(t, along_channels, row, i);
+        v_store(x + i, v * source->scale);
+    }
+}
+
+static void write_tile(struct tile *t, char *to, const int64_t first[POOL_AXES], int64_t step) {
+    const struct pool_problem *p = t->p;
+    const struct image *target = &p->target;
+    const int64_t rows = p->along_channels ? t->positions : t->channels;
+    const int64_t n = p->along_channels ? t->channels : t->positions;
+    const bool coded = is_byte(p->source.type);
+    float inside[POOL_POSITIONS + LANES];
+    if (t->operation == SUM && coded)
+        window_sizes(p->axis, MULACC_POOL_AVERAGE, first, t->positions, inside);
+    if (t->operation == SUM)
+        window_sizes(p->axis, p->kind, first, t->positions, t->side.size);
+    const int32_t zero = (int32_t)target->zero;
+    struct run run = {line_of(p, target, step),
+                      {(char *)&target->scale, 0, MULACC_F32, false},
+                      {(char *)&zero, 0, MULACC_S32, false},
+                      0,
+                      NULL};
+    const struct line indices = line_of(p, &p->indices, step);
+    for (int64_t row = 0; row < rows; row++) {
+        float *x = t->value + row * t->pitch;
+        if (t->operation == SUM || coded)
+            finish_row(t, coded ? inside : NULL, row, n, x);
+        run.codes.data = to + offset_of(target, first) + row * row_stride(p, target, step);
+        if (is_byte(target->type))
+            PER_VARIANT(write)(x, n, &run);
+        else
+            PER_VARIANT(nn_write)(x, n, &run.codes, run.codes.data);
+        if (t->operation == MAXIMUM_AND_INDEX)
+            PER_VARIANT(nn_write)
+        ((const float *)t->index + row * t->pitch, n, &indices,
+         (char *)t->indices + offset_of(&p->indices, first) + row * row_stride(p, &p->indices, 1));
+    }
+}
+
+void PER_VARIANT(nn_pool)(const struct pool_problem *p, int64_t item, int64_t channel,
+                          const int64_t first[POOL_AXES], int64_t step, int64_t positions) {
+    const bool maximum = p->kind == MULACC_POOL_MAX;
+    struct tile t;
+    t.p = p;
+    t.operation = p->gradient       ? (maximum ? WHERE_CHOSEN : SHARE)
+                  : p->indices.data ? MAXIMUM_AND_INDEX
+                                    : (maximum ? MAXIMUM : SUM);
+    t.channels = min64(p->tile_channels, p->channels - channel);
+    t.positions = positions;
+    t.pitch = round_up(p->along_channels ? t.channels : positions, LANES);
+    t.source = p->source.data + item * p->source.item + channel * p->source.channel;
+    t.indices = p->indices.data
+                    ? p->indices.data + item * p->indices.item + channel * p->indices.channel
+                    : NULL;
+    const vec nothing = v_splat(maximum && !p->gradient ? -INFINITY : 0);
+    for (int64_t i = 0; i <= t.pitch * (p->along_channels ? positions : t.channels); i += LANES) {
+        v_store(t.value + i, nothing);
+        if (t.operation == MAXIMUM_AND_INDEX)
+            v_store_words(t.index + i, ~(uvec){0});
+    }
+    int64_t place[POOL_AXES];
+    for (int64_t deep = 0; deep < p->axis[0].window; deep++) {
+        if (!linked(p, 0, first[0], deep, &place[0]) || place[0] < 0 ||
+            place[0] >= source_size(p, 0))
+            continue;
+        for (int64_t down = 0; down < p->axis[1].window; down++)
+            if (linked(p, 1, first[1], down, &place[1]) && place[1] >= 0 &&
+                place[1] < source_size(p, 1))
+                combine_row(&t, first, place);
+    }
+    write_tile(&t, p->target.data + item * p->target.item + channel * p->target.channel, first,
+               step);
+}

@@ -1,0 +1,112 @@
+/* Philox4x32-10, with a block in each lane, and the distributions that are made from its words. */
+#include "nn/kernels/parts.h"
+
+/* A round is a chain of multiplications, so several vectors of blocks go side by side. */
+enum { WORDS = 4, CHAINS = VECTOR_REGISTERS / 8, AT_ONCE = CHAINS * LANES };
+
+INLINE void philox(const mulacc_philox *state, uvec word[CHAINS][WORDS]) {
+    uint32_t key[2] = {(uint32_t)state->seed, (uint32_t)(state->seed >> 32)};
+    for (int round = 0; round < 10; round++, key[0] += 0x9E3779B9, key[1] += 0xBB67AE85) {
+        UNROLL
+        for (int c = 0; c < CHAINS; c++) {
+            uvec *w = word[c], low[2];
+            const uvec high[2] = {v_multiply_wide(w[0], 0xD2511F53, &low[0]),
+                                  v_multiply_wide(w[2], 0xCD9E8D57, &low[1])};
+            w[0] = high[1] ^ w[1] ^ key[0];
+            w[1] = low[1];
+            w[2] = high[0] ^ w[3] ^ key[1];
+            w[3] = low[0];
+        }
+    }
+}
+
+INLINE void shape_words(const struct map_problem *p, const uvec word[WORDS], vec value[WORDS]) {
+    const vec a = v_splat(p->a), b = v_splat(p->b);
+    if (p->function == MULACC_NORMAL) {
+        for (int i = 0; i < WORDS; i += 2) {
+            const vec uniform = (v_to_float((ivec)(word[i] >> 1)) + 0.5F) * 0x1p-31F;
+            const vec radius = b * v_sqrt(v_log(uniform) * -2);
+            vec sine, cosine;
+            v_sine_and_cosine(word[i + 1], &sine, &cosine);
+            value[i] = v_fma(radius, cosine, a);
+            value[i + 1] = v_fma(radius, sine, a);
+        }
+        return;
+    }
+    UNROLL
+    for (int i = 0; i < WORDS; i++) {
+        if (p->function == MULACC_UNIFORM)
+            value[i] = v_min(v_fma(v_to_float((ivec)(word[i] >> 8)) * 0x1p-24F, b, a),
+                             v_splat(p->ceiling));
+        else if (p->function == MAP_DROPOUT)
+            value[i] = (vec)((ivec)b & (word[i] >= p->keep));
+        else
+            value[i] = (vec)word[i];
+    }
+}
+
+/* The four values of each of the blocks that are `low` and `high` past the offset. */
+static void draw_blocks(const struct map_problem *p, const uvec low[CHAINS],
+                        const uvec high[CHAINS], vec value[CHAINS][WORDS]) {
+    const mulacc_philox *state = &p->philox;
+    uvec word[CHAINS][WORDS];
+    UNROLL
+    for (int c = 0; c < CHAINS; c++) {
+        word[c][0] = low[c] + (uint32_t)state->offset;
+        word[c][1] = high[c] + (uint32_t)(state->offset >> 32) - (uvec)(word[c][0] < low[c]);
+        word[c][2] = (uvec){0} + (uint32_t)state->sequence;
+        word[c][3] = (uvec){0} + (uint32_t)(state->sequence >> 32);
+    }
+    philox(state, word);
+    memcpy(value, word, sizeof word);
+    for (int c = 0; c < CHAINS; c++) {
+        uvec words[WORDS];
+        memcpy(words, value[c], sizeof words);
+        shape_words(p, words, value[c]);
+    }
+}
+
+/* Whole blocks in order. Numbering the lanes so, a transposition in pieces lines their words up. */
+static void draw_consecutive(const struct map_problem *p, uint64_t block, int64_t n, float *to) {
+    const uvec lane = (uvec)v_lane_numbers(), place = lane % WORDS * PIECES + lane / WORDS;
+    for (int64_t i = 0; i < n; i += WORDS * AT_ONCE, block += AT_ONCE) {
+        uvec low[CHAINS], high[CHAINS];
+        vec value[CHAINS][WORDS];
+        for (uint32_t c = 0; c < CHAINS; c++) {
+            low[c] = place + c * LANES + (uint32_t)block;
+            high[c] = (uint32_t)(block >> 32) - (uvec)(low[c] < (uint32_t)block);
+        }
+        draw_blocks(p, low, high, value);
+        for (int c = 0; c < CHAINS && i + c * WORDS * LANES < n; c++) {
+            v_transpose_in_pieces(value[c]);
+            memcpy(to + i + c * WORDS * LANES, value[c], sizeof value[c]);
+        }
+    }
+}
+
+/* Each element takes one word of a block of its own. */
+static void draw_scattered(const struct map_problem *p, uint64_t number, uint64_t stride, int64_t n,
+                           float *to) {
+    for (int64_t i = 0; i < n; i += AT_ONCE) {
+        uvec low[CHAINS], high[CHAINS], which[CHAINS];
+        vec value[CHAINS][WORDS];
+        for (int j = 0; j < AT_ONCE; j++, number += stride) {
+            low[j / LANES][j % LANES] = (uint32_t)(number / WORDS);
+            high[j / LANES][j % LANES] = (uint32_t)(number / WORDS >> 32);
+            which[j / LANES][j % LANES] = number % WORDS;
+        }
+        draw_blocks(p, low, high, value);
+        for (int c = 0; c < CHAINS; c++)
+            v_store(to + i + c * LANES,
+                    v_select(which[c] < 2, v_select(which[c] == 0, value[c][0], value[c][1]),
+                             v_select(which[c] == 2, value[c][2], value[c][3])));
+    }
+}
+
+void PER_VARIANT(nn_draw)(const struct map_problem *p, int64_t first, int64_t stride, int64_t n,
+                          float *to) {
+    if (stride == 1 && first % WORDS == 0)
+        draw_consecutive(p, first / WORDS, n, to);
+    else
+        draw_scattered(p, first, stride, n, to);
+}

@@ -1,0 +1,108 @@
+/* Reductions. A chunk of a bundle gives two packets: results, and second sums or positions. */
+#include "nn/kernels/bundle.h"
+
+static bool finds_position(const struct reduce_problem *p) {
+    return p->reduction == MULACC_ARGMAX || p->reduction == MULACC_ARGMIN;
+}
+
+static enum fold fold_of(const struct reduce_problem *p) {
+    return p->reduction == MULACC_MAX ? FOLD_MAX : p->reduction == MULACC_MIN ? FOLD_MIN : FOLD_SUM;
+}
+
+/* Keeps the greater rank, and of equal ones the earlier position. */
+INLINE void keep_better(vec *rank, vec *position, vec other_rank, vec other_position) {
+    const ivec better =
+        ((ivec)other_rank > (ivec)*rank) |
+        (((ivec)other_rank == (ivec)*rank) & ((uvec)other_position < (uvec)*position));
+    *rank = v_select(better, other_rank, *rank);
+    *position = v_select(better, other_position, *position);
+}
+
+static void find_best(const struct bundle *b, bool smallest, packet found[2]) {
+    const ivec flip = (ivec){0} + (smallest ? INT32_MIN : 0);
+    packet rank = filled((vec)((ivec){0} + INT32_MIN)), position = rank, buffer;
+    EACH_STEP(c, b) {
+        const float *x = read_step(&c, X, smallest ? INFINITY : -INFINITY, &buffer);
+        EACH_VECTOR(j) {
+            const ivec other = v_rank((vec)((ivec)v_load(x + j * LANES) ^ flip), INT32_MAX);
+            const ivec better = other > (ivec)rank.v[j];
+            rank.v[j] = v_select(better, (vec)other, rank.v[j]);
+            position.v[j] = v_select(better, (vec)positions(&c, j), position.v[j]);
+        }
+    }
+    found[0] = rank;
+    found[1] = position;
+}
+
+static void write_positions(const struct bundle *b, packet found[2]) {
+    vec *rank = found[0].v, *position = found[1].v;
+    for (int j = 1; j < VECTORS && !b->g->across; j++)
+        keep_better(rank, position, rank[j], position[j]);
+    for (int half = LANES / 2; half && !b->g->across; half /= 2) {
+        const ivec partner = v_lane_numbers() ^ half;
+        keep_better(rank, position, v_permute(*rank, partner), v_permute(*position, partner));
+    }
+    for (int i = 0; i < b->width; i++)
+        store_index(group_address(b, OUTPUT, i), b->g->line[OUTPUT].type,
+                    ((ivec)position[i / LANES])[i % LANES]);
+}
+
+static void finish(const struct reduce_problem *p, const struct bundle *b, packet found[2]) {
+    if (finds_position(p)) {
+        write_positions(b, found);
+        return;
+    }
+    for (int i = 0; i < (p->reduction == REDUCE_MOMENTS ? 2 : 1); i++) {
+        const enum slot slot = i ? EXTRA : OUTPUT;
+        packet result = folded(b, fold_of(p), found[i]);
+        for (int j = 0; p->reduction == MULACC_MEAN && j * LANES < b->width; j++)
+            result.v[j] /= (float)b->g->reduced.count;
+        PER_VARIANT(nn_write)
+        ((const float *)&result, b->width, &b->g->line[slot], group_address(b, slot, 0));
+    }
+}
+
+static void find_moments(const struct bundle *b, packet found[2]) {
+    packet center;
+    read_packet(b->g, CENTER, group_address(b, CENTER, 0), b->g->across ? b->width : PACKET, 0,
+                &center);
+    if (b->g->line[Y].data)
+        moments(b, center, true, found);
+    else
+        moments(b, center, false, found);
+}
+
+void PER_VARIANT(nn_reduce)(const struct reduce_problem *p, int64_t bundle, int64_t chunk) {
+    struct bundle b = bundle_at(&p->groups, bundle);
+    b.steps =
+        (struct range){chunk * p->chunk_steps, min64(b.steps.end, (chunk + 1) * p->chunk_steps)};
+    packet own[2];
+    packet *found = p->chunks > 1 ? (packet *)p->partial + 2 * (bundle * p->chunks + chunk) : own;
+    if (finds_position(p))
+        find_best(&b, p->reduction == MULACC_ARGMIN, found);
+    else if (p->reduction == REDUCE_MOMENTS)
+        find_moments(&b, found);
+    else if (p->reduction == MULACC_MAX)
+        *found = accumulated(&b, FOLD_MAX, true);
+    else if (p->reduction == MULACC_MIN)
+        *found = accumulated(&b, FOLD_MIN, true);
+    else
+        *found = accumulated(&b, FOLD_SUM, true);
+    if (p->chunks == 1)
+        finish(p, &b, found);
+}
+
+void PER_VARIANT(nn_join_chunks)(const struct reduce_problem *p, int64_t bundle) {
+    packet *found = (packet *)p->partial + 2 * bundle * p->chunks;
+    for (const packet *next = found + 2; next < found + 2 * p->chunks; next += 2)
+        for (int j = 0; j < VECTORS; j++) {
+            if (finds_position(p))
+                keep_better(&found[0].v[j], &found[1].v[j], next[0].v[j], next[1].v[j]);
+            else
+                found[0].v[j] = combined(fold_of(p), found[0].v[j], next[0].v[j]);
+            if (p->reduction == REDUCE_MOMENTS)
+                found[1].v[j] += next[1].v[j];
+        }
+    const struct bundle b = bundle_at(&p->groups, bundle);
+    finish(p, &b, found);
+}

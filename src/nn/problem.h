@@ -1,0 +1,122 @@
+/* Validated calls, as the kernels take them. Strides and offsets are in bytes. */
+#ifndef MLA_NN_PROBLEM_H
+#define MLA_NN_PROBLEM_H
+
+#include "mulacc/nn.h"
+#include "precision/run.h"
+
+/* The places of a call's operands. What each of the last five holds depends on the operation. */
+enum slot { OUTPUT, X, Y, CENTER, WEIGHT, OFFSET, EXTRA, INDEX, SLOTS };
+
+typedef const mulacc_tensor *slots[SLOTS]; /* NULL for an operand that is absent */
+
+/* Nested loops over several operands at once. There is at least one axis, the fastest first. */
+struct axes {
+    int rank;
+    int64_t count; /* of positions */
+    struct loop {
+        int64_t size;
+        ptrdiff_t stride[SLOTS];
+    } axis[MULACC_MAX_RANK];
+};
+
+/* Moves each operand's offset to position `index` of the axes from `first` on. */
+static inline void axes_move(const struct axes *axes, int first, int64_t index,
+                             ptrdiff_t offset[SLOTS]) {
+    for (int i = first; i < axes->rank; i++) {
+        const struct loop *axis = &axes->axis[i];
+        const int64_t rest = i + 1 < axes->rank ? index / axis->size : 0;
+        for (int slot = 0; slot < SLOTS; slot++)
+            offset[slot] += (index - rest * axis->size) * axis->stride[slot];
+        index = rest;
+    }
+}
+
+enum {
+    MAP_AFFINE = -1, /* (X - CENTER) WEIGHT + OFFSET, and for a gradient + Y EXTRA */
+    MAP_DROPOUT = -2 /* INDEX numbers the elements, as it does for a distribution */
+};
+
+/* OUTPUT = function(X, Y), element by element. */
+struct map_problem {
+    struct axes axes;
+    struct line line[SLOTS]; /* along the first axis */
+
+    int function;  /* an activation but ReLU, a unary or binary one, a distribution, or MAP_* */
+    bool gradient; /* of an activation, times Y */
+    float a, b;    /* the bounds of a clamp; the offset and factor of a distribution */
+    float ceiling; /* of a uniform distribution */
+    uint32_t keep; /* dropout multiplies by b the elements whose word is at least this */
+    mulacc_philox philox;
+};
+
+/* A group is the elements that one statistic covers. Kernels take them a packet at a time, with a
+ * partial result for each of the packet's places. A packet holds either consecutive elements of one
+ * group, or `across` groups one element of each. A bundle is the groups that share packets, and a
+ * step is one packet of a bundle. A packet has the same size on every ISA, so sums have the same
+ * order. */
+enum { PACKET = 64 };
+
+struct groups {
+    struct axes kept, reduced;
+    bool across;
+    int64_t bundles, steps;
+    int64_t segment_steps;        /* along the first reduced axis */
+    struct line line[SLOTS];      /* within a packet */
+    ptrdiff_t step_stride[SLOTS]; /* within a segment */
+};
+
+/* With d = X - CENTER, and y = Y if there is one and else d: OUTPUT = sum y, and EXTRA = sum y d.
+ */
+enum { REDUCE_MOMENTS = -1 };
+
+struct reduce_problem {
+    struct groups groups;
+    mulacc_reduction reduction;
+    int64_t chunks, chunk_steps; /* that a bundle is cut into */
+    float *partial;              /* two packets for each chunk, if there are several */
+};
+
+struct normalize_problem {
+    struct groups groups;
+    /* A cross-entropy reads labels from INDEX, writes losses to EXTRA, and may lack OUTPUT. */
+    enum normalization { SOFTMAX, LOG_SOFTMAX, CROSS_ENTROPY, LAYER_NORM, RMS_NORM } kind;
+    float constant; /* eps, or the scale of the gradient */
+};
+
+enum { POOL_AXES = 3, POOL_TILE = 2048, POOL_POSITIONS = 256 };
+
+/* Tensors have three sizes, of which the first may be 1. A task fills a tile of the target, some
+ * channels by some positions of one row, from the source. */
+struct pool_problem {
+    mulacc_pooling kind;
+    bool gradient; /* the source is dy and the target dx; else they are x and out */
+    struct image {
+        char *data;
+        mulacc_type type;
+        ptrdiff_t item, channel, stride[POOL_AXES];
+        float scale, zero;
+    } source, target, indices;
+    int64_t batch, channels;
+    struct pool_axis {
+        int64_t in, out, window, stride, dilation, before, after;
+    } axis[POOL_AXES];
+    bool along_channels; /* vectors hold channels, and else positions */
+    int64_t tile_channels, tile_positions;
+};
+
+/* Each tensor is [batch, heads, rows, columns]. A row of work is one query of one head, and the
+ * rows of a key head go query by query. */
+struct attention_problem {
+    struct heads {
+        ptrdiff_t item, head, row;
+        struct line line;
+    } q, k, v, mask, out;
+    struct line key_count;
+    int64_t batch, key_heads, group; /* of heads that share a key head */
+    int64_t queries, keys, width, value_width;
+    float scale;
+    bool causal;
+};
+
+#endif

@@ -1,0 +1,84 @@
+/* Reductions. Few long groups are cut into chunks that the shape fixes, and joined in order. */
+#include "nn/axes.h"
+#include "nn/call.h"
+
+struct job {
+    const struct nn_kernel *kernel;
+    struct reduce_problem p;
+};
+
+static void reduce_range(const void *argument, struct range chunks, void *memory) {
+    (void)memory;
+    const struct job *job = argument;
+    for (int64_t i = chunks.begin; i < chunks.end; i++)
+        job->kernel->reduce(&job->p, i / job->p.chunks, i % job->p.chunks);
+}
+
+static bool gives_indices(mulacc_reduction reduction) {
+    return reduction == MULACC_ARGMAX || reduction == MULACC_ARGMIN;
+}
+
+mulacc_status mla_nn_reduce(struct nn_call *call, const slots tensor, mulacc_reduction reduction,
+                            float *partial) {
+    unsigned reduced = 0;
+    for (int from_end = 0; from_end < tensor[X]->rank; from_end++)
+        reduced |= (size_from_end(tensor[OUTPUT], from_end) == 1) << from_end;
+    struct job job = {.kernel = call->kernel, .p = {.reduction = reduction, .partial = partial}};
+    struct reduce_problem *p = &job.p;
+    const struct groups *g = &p->groups;
+    const bool rounds =
+        reduction == MULACC_SUM || reduction == MULACC_MEAN || reduction == REDUCE_MOMENTS;
+    const bool fixed = call->reproducible && rounds;
+    mla_nn_groups(tensor, reduced,
+                  fixed                      ? LOGICAL_UNMERGED
+                  : gives_indices(reduction) ? LOGICAL
+                                             : BY_STRIDE,
+                  &p->groups);
+    const int64_t most_chunks = fixed ? 1 : max64(1, MOST_CHUNKS / g->bundles);
+    p->chunk_steps = max64(TASK_ELEMENTS / PACKET, div_up(g->steps, most_chunks));
+    p->chunks = div_up(g->steps, p->chunk_steps);
+    if (p->chunks > 1 && !partial)
+        TRY(mla_nn_borrow(PARTIAL_BYTES, &p->partial));
+    (void)mla_nn_share(call, g->bundles * p->chunks, min64(g->steps, p->chunk_steps) * PACKET, 0,
+                       reduce_range, &job);
+    for (int64_t bundle = 0; p->chunks > 1 && bundle < g->bundles; bundle++)
+        call->kernel->join_chunks(p, bundle);
+    return MULACC_OK;
+}
+
+mulacc_status mulacc_reduce(const mulacc_context *context, mulacc_reduction reduction,
+                            const mulacc_tensor *x, const mulacc_tensor *out,
+                            const mulacc_options *options) {
+    struct nn_call call;
+    struct operand operand[2];
+    TRY(mla_nn_begin(context, options, &call));
+    if (reduction < MULACC_SUM || reduction > MULACC_ARGMIN)
+        return FAIL(MULACC_ERROR_ARGUMENT, "reduction is %d, which is no known reduction",
+                    reduction);
+    TRY(mla_nn_check_float("x", x, &operand[X]));
+    TRY((gives_indices(reduction) ? mla_check_indices : mla_nn_check_float)("out", out,
+                                                                            &operand[OUTPUT]));
+    bool fits = out->rank == x->rank;
+    double count = 1;
+    for (int axis = 0; fits && axis < x->rank; axis++) {
+        fits = out->size[axis] == 1 || out->size[axis] == x->size[axis];
+        count *= out->size[axis] == 1 ? (double)x->size[axis] : 1;
+    }
+    if (!fits)
+        return FAIL(MULACC_ERROR_ARGUMENT,
+                    "out has the shape %s; it must be that of x, %s, with 1 on each axis to reduce",
+                    mla_shape_text(out).text, mla_shape_text(x).text);
+    if ((count == 0 && reduction != MULACC_SUM) || (count > INT32_MAX && gives_indices(reduction)))
+        return FAIL(
+            MULACC_ERROR_ARGUMENT, "reducing the shape %s to %s takes %.0f elements at a time; %s",
+            mla_shape_text(x).text, mla_shape_text(out).text, count,
+            count == 0 ? "only a sum may take none" : "for indices they must be fewer than 2^31");
+    TRY(mla_nn_check_apart(operand, 2, 1, 0));
+    if (!is_empty(&operand[X])) {
+        TRY(mla_nn_reduce(&call, (slots){out, x}, reduction, NULL));
+    } else if (!is_empty(&operand[OUTPUT])) {
+        const mulacc_tensor zero = scalar_of(&(float){0});
+        mla_nn_map(&call, (slots){out, &zero}, &(struct map_problem){.function = MULACC_IDENTITY});
+    }
+    return mla_nn_end(&call, "reduce", x);
+}

@@ -1,0 +1,61 @@
+/* Elementary functions on vectors of f32. As activation.h, they give every ISA the same bits. */
+#ifndef MLA_SIMD_ELEMENTARY_H
+#define MLA_SIMD_ELEMENTARY_H
+
+#include "simd/activation.h"
+#include "simd/narrow.h"
+
+INLINE ivec v_is_nan(vec x) { return (ivec)v_abs(x) > 0x7f800000; }
+
+/* NaN if either is. */
+INLINE vec v_maximum(vec a, vec b) { return v_select(v_is_nan(a), a, v_max(a, b)); }
+INLINE vec v_minimum(vec a, vec b) { return v_select(v_is_nan(a), a, v_min(a, b)); }
+
+/* For any x. Scaling by two halves of n reaches both the subnormals and infinity. */
+INLINE vec v_exp(vec x) {
+    x = v_clamp(x, v_splat(exp_floor), v_splat(89));
+    const vec half = (vec)((ivec)v_splat(0.5F) | v_sign_bit(x));
+    const vec n = v_trunc(v_fma(x, v_splat(1.44269504F), half)), part = v_trunc(n * 0.5F);
+    return (v_expm1_less_powers(x, n) + 1) * v_power_of_two(part) * v_power_of_two(n - part);
+}
+
+/* For x <= 0, in two thirds of the time. Results below 2^-126 may become 0. */
+INLINE vec v_quick_exp(vec x) {
+    const float shifter = 0x1.8p23F + EXPONENT_BIAS; /* a sum with it holds an exponent's bits */
+    x = v_max(v_splat(-88.0296F), x);                /* where those bits are 0 */
+    const vec shifted = v_fma(x, v_splat(1.44269504F), v_splat(shifter));
+    const vec power = (vec)((uvec)shifted << FRACTION_BITS);
+    return v_fma(v_expm1_less_powers(x, shifted - shifter), power, power);
+}
+
+/* With x = 2^n (1 + f), and 1 + f within a factor of sqrt 2 of 1, log(1 + f) is 2 atanh(s) for
+ * s = f / (2 + f). The first term of its series, 2 s, is f - s f. */
+INLINE vec v_log(vec x) {
+    static const real series[] = {2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3};
+    const uint32_t root_of_half = 0x3f3504f3;
+    const ivec tiny = (ivec)v_abs(x) < 0x800000;
+    const uvec bits =
+        (uvec)(v_abs(x) * v_select(tiny, v_splat(0x1p24F), v_splat(1))) - root_of_half;
+    const vec n = v_to_float(((ivec)bits >> FRACTION_BITS) - (tiny & 24));
+    const vec f = (vec)((bits & 0x7fffff) + root_of_half) - 1, s = f / (f + 2), square = s * s;
+    const vec rest = v_fma(square, v_polynomial(square, series, COUNT(series)), -f);
+    vec y = v_fma(n, v_splat(ln2_high), f + v_fma(s, rest, n * ln2_low));
+    y = v_select((ivec)x >= 0x7f800000, x, y);
+    y = v_select((ivec)x < 0, v_splat(__builtin_nanf("")), y);
+    return v_select((ivec)v_abs(x) == 0, v_splat(-__builtin_inff()), y);
+}
+
+/* Of the angle 2 pi turn / 2^32, by Taylor's series about the nearest quarter turn. */
+INLINE void v_sine_and_cosine(uvec turn, vec *sine, vec *cosine) {
+    static const real odd[] = {1.0F / 362880, -1.0F / 5040, 1.0F / 120, -1.0F / 6, 1};
+    static const real even[] = {1.0F / 40320, -1.0F / 720, 1.0F / 24, -1.0F / 2, 1};
+    const uvec quarter = (turn + (1U << 29)) >> 30;
+    const vec angle = v_to_float((ivec)(turn - (quarter << 30))) * (6.28318531F * 0x1p-32F);
+    const vec s = angle * v_polynomial(angle * angle, odd, COUNT(odd));
+    const vec c = v_polynomial(angle * angle, even, COUNT(even));
+    const ivec swapped = (ivec)(quarter & 1) != 0;
+    *sine = (vec)((uvec)v_select(swapped, c, s) ^ (quarter >> 1 << 31));
+    *cosine = (vec)((uvec)v_select(swapped, s, c) ^ ((quarter + 1) >> 1 << 31));
+}
+
+#endif
