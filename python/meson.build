@@ -5,6 +5,7 @@ python.install_sources(
   'mulacc/__init__.py',
   'mulacc/_abi.py',
   'mulacc/_arrays.py',
+  'mulacc/_binding.py',
   'mulacc/_conv.py',
   'mulacc/_conv_call.py',
   'mulacc/_conv_gradients.py',
@@ -29,9 +30,17 @@ python.install_sources(
   'mulacc/_threadpoolctl.py',
   'mulacc/_types.py',
   'mulacc/fft.py',
+  'mulacc/nn/__init__.py',
+  'mulacc/nn/_attention.py',
+  'mulacc/nn/_call.py',
+  'mulacc/nn/_elementwise.py',
+  'mulacc/nn/_norms.py',
+  'mulacc/nn/_pooling.py',
+  'mulacc/nn/_random.py',
+  'mulacc/nn/_selection.py',
   'mulacc/py.typed',
   'mulacc/signal.py',
-  subdir: 'mulacc',
+  preserve_path: true,
 )
 
 # A copy, because a wheel cannot hold the symbolic links that come with a versioned library.

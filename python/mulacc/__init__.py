@@ -1,4 +1,4 @@
-"""Fast matrix products, convolutions and Fourier transforms, on NumPy arrays.
+"""Fast matrix products, convolutions, Fourier transforms and network operators, on NumPy arrays.
 
 >>> import mulacc
 >>> mulacc.matmul([[1, 2], [3, 4]], [1, 1], bias=-4, activation="relu")
@@ -7,7 +7,8 @@ array([0., 3.])
 Every function may be called from many threads at once, and releases the GIL while it computes.
 """
 
-from . import _threadpoolctl, fft, signal  # noqa: F401 - the first registers itself
+from . import _threadpoolctl, fft, nn, signal  # noqa: F401 - the first registers itself
+from ._binding import Bound, bind
 from ._conv import (
     conv1d,
     conv2d,
@@ -36,6 +37,7 @@ from ._runtime import Choice, Context, Info, info, set_num_threads
 
 __all__ = [
     "Activation",
+    "Bound",
     "Choice",
     "Context",
     "Conv1d",
@@ -47,6 +49,7 @@ __all__ = [
     "Info",
     "Packed",
     "Quantized",
+    "bind",
     "cast",
     "choose_scales",
     "conv1d",
@@ -68,6 +71,7 @@ __all__ = [
     "info",
     "matmul",
     "matmul_query",
+    "nn",
     "pack",
     "quantize",
     "set_num_threads",

@@ -12,6 +12,7 @@ ERROR_TYPE = 2
 ERROR_UNSUPPORTED = 3
 ERROR_MEMORY = 4
 ERROR_ENVIRONMENT = 5
+ERROR_INDEX = 6
 
 F32 = 1
 F64 = 2
@@ -25,6 +26,7 @@ S4 = 9
 U4 = 10
 CF32 = 11
 CF64 = 12
+S64 = 13
 
 IDENTITY = 0
 RELU = 1
@@ -63,6 +65,28 @@ STFT_ZEROS = 0
 STFT_EVEN = 1
 STFT_ODD = 2
 STFT_EDGE = 3
+
+EXP = 64
+LOG = 65
+SQRT = 66
+ADD = 128
+SUBTRACT = 129
+MULTIPLY = 130
+DIVIDE = 131
+MAXIMUM = 132
+MINIMUM = 133
+SUM = 192
+MEAN = 193
+MAX = 194
+MIN = 195
+ARGMAX = 196
+ARGMIN = 197
+RANDOM_BITS = 256
+UNIFORM = 257
+NORMAL = 258
+POOL_MAX = 0
+POOL_AVERAGE = 1
+POOL_AVERAGE_PADDED = 2
 
 MAX_RANK = 8
 MAX_THREADS = 1024
@@ -159,6 +183,69 @@ class StftParams(ctypes.Structure):
         ("hop", c_int64),
         ("fft_length", c_int64),
         ("scale", c_double),
+    )
+
+
+class NormParams(ctypes.Structure):
+    """mulacc_norm_params."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("axis", c_int32),
+        ("eps", c_double),
+        ("weight", c_void_p),
+        ("bias", c_void_p),
+    )
+
+
+class BatchNormParams(ctypes.Structure):
+    """mulacc_batch_norm_params."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("training", c_int32),
+        ("eps", c_double),
+        ("momentum", c_double),
+        ("weight", c_void_p),
+        ("bias", c_void_p),
+        ("mean", c_void_p),
+        ("variance", c_void_p),
+    )
+
+
+class PoolParams(ctypes.Structure):
+    """mulacc_pool_params."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("kind", c_int32),
+        ("window", c_int64 * 3),
+        ("stride", c_int64 * 3),
+        ("dilation", c_int64 * 3),
+        ("pad_before", c_int64 * 3),
+        ("pad_after", c_int64 * 3),
+    )
+
+
+class AttentionParams(ctypes.Structure):
+    """mulacc_attention_params."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("causal", c_int32),
+        ("scale", c_double),
+        ("mask", c_void_p),
+        ("key_count", c_void_p),
+    )
+
+
+class Philox(ctypes.Structure):
+    """mulacc_philox."""
+
+    _fields_ = (
+        ("seed", c_uint64),
+        ("sequence", c_uint64),
+        ("offset", c_uint64),
     )
 
 

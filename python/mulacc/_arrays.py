@@ -53,20 +53,12 @@ def axis_index(axis: int, rank: int) -> int:
     return operator.index(axis) % rank
 
 
-def as_output(out: object, out_dtype: DType | None) -> Array:
+def as_output(out: object, out_dtype: DType | None, name: str = "out") -> Array:
     """Return a plain ndarray on the memory of `out`, which must be writable and an `out_dtype`."""
     if not isinstance(out, np.ndarray):
-        raise TypeError(f"out is a {type(out).__name__}; it must be a NumPy array")
+        raise TypeError(f"{name} is a {type(out).__name__}; it must be a NumPy array")
     if not out.flags.writeable:
-        raise ValueError("out is read-only")
+        raise ValueError(f"{name} is read-only")
     if out_dtype is not None and out_dtype != out.dtype:
         raise TypeError(f"out has dtype {out.dtype}, but out_dtype is {out_dtype}")
-    return as_array("out", out)
-
-
-def stand_in(out: Array, dtype: DType, *, with_contents: bool) -> Array:
-    """Return an array to compute into, and then copy to an `out` that the library cannot write."""
-    # The library refuses this too, but would see only the stand-in.
-    if out.size and any(n > 1 and not step for n, step in zip(out.shape, out.strides, strict=True)):
-        raise ValueError(f"out has strides {out.strides}; a zero stride makes elements overlap")
-    return out.astype(dtype) if with_contents else np.empty_like(out, dtype)
+    return as_array(name, out)

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from . import _library
+from . import _binding, _library
 from ._arrays import Array, DType, as_array, as_output
 from ._conv_params import Algorithm, Settings, algorithm_code, output_shape, params_of
 from ._epilogue import Activation, Term, epilogue
 from ._quantized import Quantized
 from ._runtime import Choice, Context, Workspace, call_options, context_handle, query
 from ._sums import Form, Types, default_beta, describe_result, flags_of, sum_types
-from ._tensor import CACHE_ENTRIES, Axes, Shape, describe, new_output
+from ._tensor import CACHE_ENTRIES, Axes, Shape, describe, new_like
 from ._types import as_dtype
 
 if TYPE_CHECKING:
@@ -59,9 +58,9 @@ class Call(NamedTuple):
 
     def run(self) -> Array:
         """Make the call, and return its result."""
-        _library.check(self.function(*self.arguments))
+        _binding.run(self.function, self.arguments, self.ending)
         if self.ending.written is not self.ending.result:
-            self.ending.result[...] = self.ending.written
+            _binding.copy(self.ending.result, self.ending.written)
         return self.ending.returned
 
     def query(self) -> Choice:
@@ -94,16 +93,6 @@ def as_factor(name: str, value: Term, number_type: DType | None = None) -> Facto
 def image_axes(ndim: int, rank: int) -> Axes:
     """Return the axes with which the library sees an image, which may lack its batch."""
     return (None, *range(-ndim, 0))[-rank - 2 :]
-
-
-@functools.lru_cache(CACHE_ENTRIES)
-def _layout(x: Shape, strides: Shape, result: Shape) -> tuple[Shape, Shape]:
-    """Return the result's shape in the memory order of `x`, and the axes that turn it back.
-
-    An axis of size 1 counts too, since a single channel can be first or last.
-    """
-    order = sorted(range(len(x)), key=lambda i: (-abs(strides[i] or math.inf), x[i] == 1))
-    return tuple(result[i] for i in order), tuple(map(order.index, range(len(x))))
 
 
 _cached_types = functools.lru_cache(CACHE_ENTRIES)(sum_types)
@@ -154,8 +143,7 @@ def prepare(
     shape = output_shape(x.value.shape, w_shape, how)
     if given is None:
         elements = x.value._data if isinstance(x.value, Quantized) else x.value
-        stored, back = _layout(elements.shape, elements.strides, shape)
-        result = new_output(stored, types.result).transpose(back)
+        result = new_like(elements, shape, types.result)
     elif given.shape != shape:
         raise ValueError(f"out has shape {given.shape}, but the convolution gives {shape}")
     else:
@@ -206,5 +194,6 @@ def convolve(
     )
     # fmt: on
     tensor = weights.describe("w", e.types.b, tuple(range(-len(shape), 0)), e.keep)
+    e.keep.append(context)
     arguments = (context_handle(context), e.x, tensor, e.out, params, e.epilogue, e.options)
     return Call(_library.conv, _library.conv_query, arguments, e)

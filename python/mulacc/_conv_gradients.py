@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from . import _library
+from . import _binding, _library
 from ._arrays import Array, DType, as_array, as_output
 from ._conv_call import Options, convolve, image_axes
 from ._conv_params import Padding, Settings, Sizes, output_shape, params_of, settings
@@ -132,10 +132,11 @@ def conv_bias(dy: ArrayLike, **options: Unpack[GradientOptions]) -> Array:
     if not 2 <= dy.ndim <= 5:
         raise ValueError(f"dy has shape {dy.shape}; it must be [batch, channels, up to 3 sizes]")
 
-    def call(dtypes: tuple[DType, DType], context: object, *rest: object) -> int:
-        keep: list[object] = []
+    def call(
+        dtypes: tuple[DType, DType], keep: list[object], context: object, *rest: object
+    ) -> None:
         tensor = describe("dy", dy, dtypes[0], tuple(range(-dy.ndim, 0)), keep)
-        return int(_library.conv_bias_gradient(context, tensor, *rest))
+        _binding.run(_library.conv_bias_gradient, (context, tensor, *rest), keep)
 
     return _gradient(call, dy.dtype, dy.dtype, dy.shape[1:2], **options)
 
@@ -191,19 +192,19 @@ def _weight(
     if dy.shape != forward:
         raise ValueError(f"dy has shape {dy.shape}, but the convolution gives {forward}")
 
-    def call(dtypes: tuple[DType, DType], context: object, dw: object, *rest: object) -> int:
-        keep: list[object] = []
+    def call(
+        dtypes: tuple[DType, DType], keep: list[object], context: object, dw: object, *rest: object
+    ) -> None:
         axes = image_axes(x.ndim, how.rank)
         images = describe("x", x, dtypes[0], axes, keep), describe("dy", dy, dtypes[1], axes, keep)
-        return int(
-            _library.conv_filter_gradient(context, *images, dw, params_of(how, shape), *rest)
-        )
+        arguments = context, *images, dw, params_of(how, shape), *rest
+        _binding.run(_library.conv_filter_gradient, arguments, keep)
 
     return _gradient(call, x.dtype, dy.dtype, shape, **options)
 
 
 def _gradient(
-    call: Callable[..., int],
+    call: Callable[..., None],
     x_type: DType,
     dy_type: DType,
     shape: Shape,
@@ -216,7 +217,7 @@ def _gradient(
     tf32: bool = False,
     context: Context | None = None,
 ) -> Array:
-    """Run `call` on the factors' types, and then the C context, output, epilogue and options."""
+    """Run `call` on the factors' types, `keep`, and the C context, output, epilogue and options."""
     beta = default_beta(beta, None, out)
     out_type = None if out_dtype is None else as_dtype(out_dtype)
     given = None if out is None else as_output(out, out_type)
@@ -233,7 +234,8 @@ def _gradient(
     )
     ending = epilogue(types.written, axes, None, None, alpha, beta, None, None, None, keep)
     flags = call_options(flags_of(reproducible, tf32), None, keep)
-    _library.check(call((types.a, types.b), context_handle(context), tensor, ending, flags))
+    keep += written, context
+    call((types.a, types.b), keep, context_handle(context), tensor, ending, flags)
     if written is not result:
-        result[...] = written
+        _binding.copy(result, written)
     return result if out is None else out

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _abi, _library
+from . import _abi, _binding, _library
 from ._arrays import Array, DType, as_array
 from ._conv_call import Call, CallOptions, Factor, as_factor, convolve, prepare
 from ._conv_params import Algorithm, Padding, Sizes, algorithm_code, params_of, settings, shape_only
@@ -55,6 +55,7 @@ class _Layer:
         Inputs may have any batch, sizes and strides. Float inputs must fit in `input_dtype`, which
         by default is that of `w`.
         """
+        _binding.refuse("packing")
         self._how = settings(
             self._rank,
             stride,
@@ -161,6 +162,7 @@ class _Layer:
         )
         # fmt: on
         plan = self._plan_for(image)
+        e.keep.append(self)
         arguments = (context_handle(self._context), plan._handle, e.x, e.out, e.epilogue, e.options)
         return Call(_library.conv_plan_run, _library.conv_plan_query, arguments, e)
 
@@ -181,6 +183,7 @@ class _Layer:
 
         No other thread may be calling the layer.
         """
+        _binding.refuse("packing")
         weights = as_factor("w", w)
         if weights.value.shape != self._shape:
             raise ValueError(

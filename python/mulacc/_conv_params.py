@@ -66,8 +66,8 @@ def settings(
     transposed: bool = False,
 ) -> Settings:
     """Check the arguments, and give each an entry for each axis."""
-    strides, dilations = _sizes("stride", stride, rank, 1), _sizes("dilation", dilation, rank, 1)
-    spare = _sizes("output_padding", output_padding, rank, 0)
+    strides, dilations = sizes("stride", stride, rank, 1), sizes("dilation", dilation, rank, 1)
+    spare = sizes("output_padding", output_padding, rank, 0)
     if any(spare) and (
         not transposed
         or any(x >= max(s, d) for x, s, d in zip(spare, strides, dilations, strict=True))
@@ -84,7 +84,7 @@ def settings(
         if same and max(strides) > 1:
             raise ValueError(f"padding is 'same', but the stride is {strides}; give it in numbers")
         padding = 0
-    before, after = _padding(padding, rank)
+    before, after = paddings(padding, rank)
     groups = _whole("groups", groups, 1)
     return Settings(rank, groups, strides, dilations, before, after, same, transposed, spare)
 
@@ -110,19 +110,21 @@ def _entries(name: str, value: object, count: int) -> Sequence[object]:
     return value if len(value) == count else (value[0],) * count
 
 
-def _sizes(name: str, value: object, count: int, least: int) -> Shape:
+def sizes(name: str, value: object, count: int, least: int) -> Shape:
+    """Return `count` whole numbers, from that many or from one."""
     if type(value) is int:
         return (_whole(name, value, least),) * count
     return tuple(_whole(name, entry, least) for entry in _entries(name, value, count))
 
 
-def _padding(padding: object, rank: int) -> tuple[Shape, Shape]:
+def paddings(padding: object, rank: int) -> tuple[Shape, Shape]:
+    """Return the padding before each axis, and that after it."""
     if type(padding) is int:
-        both = _sizes("padding", padding, rank, 0)
+        both = sizes("padding", padding, rank, 0)
         return both, both
     if rank == 1 and isinstance(padding, Sequence | np.ndarray) and np.shape(padding) == (2,):
         padding = (padding,)
-    pairs = [_sizes("padding", entry, 2, 0) for entry in _entries("padding", padding, rank)]
+    pairs = [sizes("padding", entry, 2, 0) for entry in _entries("padding", padding, rank)]
     return tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs)
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from . import _abi, _library
-from ._arrays import Array, as_array, as_output, stand_in
+from . import _abi, _binding, _library
+from ._arrays import Array, as_array, as_output
 from ._quantized import Quantized, as_group_size, checked_axis
 from ._runtime import Context, context_handle
 from ._tensor import Axes, Shape, all_axes, describe, memory_order, new_in_order
@@ -158,7 +158,7 @@ def _call(function: Callable[..., int], x: Array, q: Quantized, context: Context
     keep: list[object] = []
     axes = all_axes("x", x.shape)
     tensors = _describe(x, axes, keep), _describe(q, axes, keep)
-    _library.check(function(context_handle(context), *tensors, None))
+    _binding.run(function, (context_handle(context), *tensors, None), (keep, context))
 
 
 def _to_floats(
@@ -177,12 +177,13 @@ def _to_floats(
     axes = all_axes("the result", result.shape)
     written = result
     if not describe("out", result, form.dtype, axes, None):
-        written = stand_in(result, form.dtype, with_contents=False)
+        written = _binding.stand_in(result, form.dtype, with_contents=False)
     tensor = _abi.Tensor.from_buffer_copy(describe("out", written, form.dtype, axes, None))
     tensor.type = form.code
     keep: list[object] = []
     source = _describe(x, axes, keep)
-    _library.check(_library.convert(context_handle(context), source, bytes(tensor), None))
+    arguments = context_handle(context), source, bytes(tensor), None
+    _binding.run(_library.convert, arguments, (keep, written, context))
     if written is not result:
-        result[...] = written
+        _binding.copy(result, written)
     return result if out is None else out

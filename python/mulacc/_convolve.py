@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _abi, _library
+from . import _abi, _binding, _library
 from ._arrays import Array, as_array, axis_index
 from ._runtime import Context, context_handle, query
 from ._tensor import describe_whole, new_output
@@ -61,6 +61,7 @@ class _Call:
         self.arguments = (*tensors, bytes(params))
 
     def run(self, context: Context | None) -> Array:
+        _binding.refuse("mulacc.signal")
         _library.check(_library.signal_convolve(context_handle(context), *self.arguments, None))
         return self.out
 

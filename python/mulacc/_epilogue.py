@@ -32,6 +32,15 @@ _pack_epilogue = _abi.packer(_abi.Epilogue)
 _EPILOGUE_SIZE = ctypes.sizeof(_abi.Epilogue)
 
 
+def activation_code(activation: Activation | None) -> int:
+    """Return the library's number for it."""
+    try:
+        return _ACTIVATIONS[activation]
+    except (KeyError, TypeError):
+        names = ", ".join(map(repr, _ACTIVATIONS))
+        raise ValueError(f"activation is {activation!r}; it must be one of {names}") from None
+
+
 def epilogue(
     dtype: DType,
     axes: Axes,
@@ -45,14 +54,10 @@ def epilogue(
     keep: list[object],
 ) -> bytes:
     """Return the struct for an output with this type and these axes, valid while `keep` lives."""
-    try:
-        code = _ACTIVATIONS[activation]
-    except (KeyError, TypeError):
-        names = ", ".join(map(repr, _ACTIVATIONS))
-        raise ValueError(f"activation is {activation!r}; it must be one of {names}") from None
+    code = activation_code(activation)
     low = high = 0.0
     if clamp is not None or code == _abi.CLAMP:
-        low, high = _bounds(activation, clamp)
+        low, high = bounds(activation, clamp)
     if type(alpha) is not float or type(beta) is not float:
         alpha, beta = _number("alpha", alpha, dtype), _number("beta", beta, dtype)
     return _pack_epilogue(
@@ -97,19 +102,19 @@ def _number(name: str, value: object, dtype: DType) -> complex:
     return (
         complex(value)
         if dtype.kind == "c" and isinstance(value, numbers.Complex)
-        else _real(name, value)
+        else real(name, value)
     )
 
 
-def _real(name: str, value: object) -> float:
+def real(name: str, value: object) -> float:
+    """Return a real number as a float."""
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{name} is {value!r}; it must be a real number")
     return float(value)
 
 
-def _bounds(
-    activation: Activation | None, clamp: tuple[float, float] | None
-) -> tuple[float, float]:
+def bounds(activation: Activation | None, clamp: tuple[float, float] | None) -> tuple[float, float]:
+    """Return a clamp's least and greatest values."""
     if clamp is None or activation != "clamp":
         raise ValueError(
             f"activation is {activation!r} and clamp is {clamp!r}; "
@@ -119,4 +124,4 @@ def _bounds(
         low, high = clamp
     except (TypeError, ValueError):
         raise TypeError(f"clamp is {clamp!r}; it must be a pair (min, max)") from None
-    return _real("clamp[0]", low), _real("clamp[1]", high)
+    return real("clamp[0]", low), real("clamp[1]", high)

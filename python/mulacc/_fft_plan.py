@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _abi, _library
+from . import _abi, _binding, _library
 from ._arrays import Array, DType, as_array, axis_index
 from ._runtime import Context, context_handle
 from ._tensor import Shape, address, new_output
@@ -101,6 +101,7 @@ class Plan(_library.Resource):
             x = copy
         out = new_output(self.out_shape, self.out_type)
         handle = context_handle(context)
+        _binding.refuse("mulacc.fft")
         _library.check(_library.fft_plan_run(handle, self._handle, address(x), address(out), None))
         return out
 

@@ -5,7 +5,7 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _library
+from . import _binding, _library
 from ._arrays import Array, DType, as_array, axis_index
 from ._convolve import METHODS, Method, code_of, oaconvolve
 from ._runtime import Context, context_handle
@@ -70,6 +70,7 @@ class FIR:
         named = {"x": piece, "the state": state, "the result": out.swapaxes(axis, -1)}
         tensors = [describe_whole(name, a, state.dtype, keep) for name, a in named.items()]
         handle = self._filter_for(state.dtype)._handle
+        _binding.refuse("mulacc.signal")
         _library.check(_library.fir_run(context_handle(self._context), handle, *tensors, None))
         self._state = state
         return out
@@ -136,5 +137,6 @@ def polyval(p: ArrayLike, x: ArrayLike, *, context: Context | None = None) -> Ar
     keep: list[object] = []
     named = {"p": coefficients, "x": points, "the result": out}
     tensors = [describe_whole(name, array, dtype, keep) for name, array in named.items()]
+    _binding.refuse("mulacc.signal")
     _library.check(_library.polyval(context_handle(context), *tensors, None))
     return out if out.ndim else out[()]

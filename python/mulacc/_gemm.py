@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from . import _library
+from . import _binding, _library
 from ._arrays import Array, as_array, as_output
 from ._epilogue import Activation, Term, epilogue
 from ._gemm_plan import plan
@@ -91,19 +91,18 @@ def matmul(
         MemoryError: The result or the scratch memory could not be allocated.
     """
     # fmt: off
-    result, written, arguments, _keep = _prepare(
+    result, written, arguments, keep = _prepare(
         a, b, out, out_dtype, bias, activation, reproducible,
         alpha, beta, c, addend, clamp, out_scale, out_zero_point, tf32, quantize_a,
         conjugate_a, conjugate_b, context, workspace,
     )
     # fmt: on
-    if status := _library.gemm(*arguments):
-        _library.check(status)
+    _binding.run(_library.gemm, arguments, (keep, written, context))
     if written is not result:
-        result[...] = written
+        _binding.copy(result, written)
     if out is not None:
         return out
-    return result if result.ndim else result[()]
+    return result if result.ndim else _binding.array_or_scalar(result)
 
 
 def matmul_query(a: Term, b: Term | Packed, **options: Any) -> Choice:  # noqa: ANN401

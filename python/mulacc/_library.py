@@ -4,7 +4,7 @@ import ctypes
 import os
 import weakref
 from collections.abc import Callable
-from ctypes import c_char_p, c_int32, c_int64, c_uint64, c_void_p
+from ctypes import c_char_p, c_double, c_int32, c_int64, c_uint64, c_void_p
 from importlib import resources
 from typing import Any, TypeVar
 
@@ -63,6 +63,38 @@ fir_destroy = _declare("fir_destroy", None, c_void_p)
 stft = _declare("stft", c_int32, *[c_void_p] * 6)
 istft = _declare("istft", c_int32, *[c_void_p] * 6)
 polyval = _declare("polyval", c_int32, *[c_void_p] * 5)
+unary = _declare("unary", c_int32, c_void_p, c_int32, *[c_void_p] * 3)
+binary = _declare("binary", c_int32, c_void_p, c_int32, *[c_void_p] * 4)
+activate = _declare("activate", c_int32, c_void_p, c_int32, *[c_void_p] * 4)
+activate_gradient = _declare("activate_gradient", c_int32, c_void_p, c_int32, *[c_void_p] * 5)
+reduce = _declare("reduce", c_int32, c_void_p, c_int32, *[c_void_p] * 3)
+_along_axis = c_void_p, c_void_p, c_int32
+top_k = _declare("top_k", c_int32, *_along_axis, c_int32, *[c_void_p] * 3)
+gather = _declare("gather", c_int32, *_along_axis, *[c_void_p] * 3)
+scatter = _declare("scatter", c_int32, *_along_axis, *[c_void_p] * 3)
+softmax = _declare("softmax", c_int32, *_along_axis, *[c_void_p] * 2)
+log_softmax = _declare("log_softmax", c_int32, *_along_axis, *[c_void_p] * 2)
+cross_entropy = _declare(
+    "cross_entropy", c_int32, *_along_axis, *[c_void_p] * 3, c_double, c_void_p
+)
+layer_norm = _declare("layer_norm", c_int32, *[c_void_p] * 5)
+rms_norm = _declare("rms_norm", c_int32, *[c_void_p] * 5)
+batch_norm = _declare("batch_norm", c_int32, *[c_void_p] * 5)
+batch_norm_gradient = _declare("batch_norm_gradient", c_int32, *[c_void_p] * 8)
+fold_batch_norm = _declare("fold_batch_norm", c_int32, *[c_void_p] * 7)
+pool_output_size = _declare("pool_output_size", c_int32, c_void_p, c_void_p, c_int32, c_void_p)
+pool = _declare("pool", c_int32, *[c_void_p] * 6)
+pool_gradient = _declare("pool_gradient", c_int32, *[c_void_p] * 6)
+attention = _declare("attention", c_int32, *[c_void_p] * 7)
+attention_query = _declare("attention_query", c_int32, *[c_void_p] * 8)
+random = _declare(
+    "random", c_int32, c_void_p, c_void_p, c_int32, c_double, c_double, *[c_void_p] * 2
+)
+dropout = _declare("dropout", c_int32, c_void_p, c_void_p, c_double, *[c_void_p] * 3)
+
+
+class OutOfRangeError(IndexError, ValueError):
+    """An element of an array of indices is out of range."""
 
 
 class UnsupportedError(ValueError, NotImplementedError):
@@ -75,6 +107,7 @@ _EXCEPTIONS: dict[int, type[Exception]] = {
     _abi.ERROR_UNSUPPORTED: UnsupportedError,
     _abi.ERROR_MEMORY: MemoryError,
     _abi.ERROR_ENVIRONMENT: ValueError,
+    _abi.ERROR_INDEX: OutOfRangeError,
 }
 
 

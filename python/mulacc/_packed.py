@@ -6,17 +6,16 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from . import _abi, _library
-from ._arrays import Array, DType, as_array
+from . import _abi, _binding, _library
+from ._arrays import Array, DType, as_array, as_output
 from ._quantized import Quantized, as_group_size, as_table
 from ._runtime import Context, context_handle
-from ._tensor import Axes, address, describe, new_output
+from ._tensor import Axes, address, as_indices, describe, new_output
 from ._types import (
     FACTORS,
     FLOAT32,
     FLOAT64,
     FLOATS,
-    INT32,
     Format,
     as_dtype,
     as_format,
@@ -39,6 +38,7 @@ class Packed(_library.Resource):
         context: Context | None,
     ) -> None:
         """Use `pack` instead."""
+        _binding.refuse("packing")
         if len(w.shape) != 2:
             raise ValueError(f"w has shape {w.shape}; it must be a [k, n] matrix")
         keep: list[object] = []
@@ -83,42 +83,62 @@ class Packed(_library.Resource):
         """The bytes of memory that this object holds."""
         return int(_library.packed_bytes(self._handle))
 
-    def rows(self, indices: ArrayLike | None = None, *, dtype: DTypeLike | None = None) -> Array:
+    def rows(
+        self,
+        indices: ArrayLike | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+    ) -> Array:
         """Return `w[indices]`, or all of `w`, with the values that are stored.
 
         Args:
             indices: Integers in any shape; negative ones count from the end.
-            dtype: A float type; by default float32, or float64 for float64 weights.
+            dtype: A float type; by default that of `out`, else float32, or float64 for float64
+                weights.
+            out: Where to write the result.
         """
-        return self._unpack(0, indices, dtype)
+        return self._unpack(0, indices, dtype, out)
 
-    def columns(self, indices: ArrayLike | None = None, *, dtype: DTypeLike | None = None) -> Array:
+    def columns(
+        self,
+        indices: ArrayLike | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+    ) -> Array:
         """Return `w.T[indices]`, as `rows` does: embeddings, if `w` is their table's `.T`."""
-        return self._unpack(1, indices, dtype)
+        return self._unpack(1, indices, dtype, out)
 
-    def _unpack(self, axis: int, indices: ArrayLike | None, dtype: DTypeLike | None) -> Array:
+    def _unpack(
+        self, axis: int, indices: ArrayLike | None, dtype: DTypeLike | None, out: Array | None
+    ) -> Array:
         size, length = self._shape[axis], self._shape[1 - axis]
-        chosen = np.arange(size) if indices is None else np.asarray(indices)
-        if chosen.size and chosen.dtype.kind not in "iu":
-            raise TypeError(f"indices has dtype {chosen.dtype}; it must be an integer type")
-        outside = chosen[(chosen < -size) | (chosen >= size)]
-        if outside.size:
-            raise IndexError(f"index {outside[0]} is out of range for an axis of size {size}")
-        natural = FLOAT64 if self.dtype == FLOAT64 else FLOAT32
-        out_type = supported_type(
-            "the result", natural if dtype is None else as_dtype(dtype), FLOATS
-        )
-        out = new_output((chosen.size, length), out_type)
-        flat = (chosen.reshape(-1).astype(np.int64) % max(size, 1)).astype(INT32)
-        keep: list[object] = []
+        chosen = np.arange(size) if indices is None else as_indices("indices", indices)
+        wanted = None if dtype is None else as_dtype(dtype)
+        if out is None:
+            natural = FLOAT64 if self.dtype == FLOAT64 else FLOAT32
+            result = new_output((*chosen.shape, length), natural if wanted is None else wanted)
+        elif (result := as_output(out, wanted)).shape != (*chosen.shape, length):
+            raise ValueError(f"out has shape {out.shape}; it must be {(*chosen.shape, length)}")
+        out_type = supported_type("the result", result.dtype, FLOATS)
+        direct = result.flags.c_contiguous and result.dtype == out_type
+        written = result if direct else np.empty(result.shape, out_type)
+        if not chosen.flags.c_contiguous:
+            chosen, scattered = np.empty(chosen.shape, chosen.dtype), chosen
+            _binding.copy(chosen, scattered)
+        keep: list[object] = [self]
         tensors = (
-            describe("indices", flat, INT32, (-1,), keep),
-            describe("out", out, out_type, (-2, -1), keep),
+            describe("indices", chosen.reshape(-1), chosen.dtype, (-1,), keep),
+            describe("out", written.reshape(chosen.size, length), out_type, (-2, -1), keep),
         )
-        _library.check(_library.unpack(None, self._handle, axis, *tensors, None))
-        return out.reshape(*chosen.shape, length)
+        _binding.run(_library.unpack, (None, self._handle, axis, *tensors, None), keep)
+        if not direct:
+            _binding.copy(result, written)
+        return result if out is None else out
 
     def _describe(self, name: str, axes: Axes, keep: list[object]) -> int:
+        keep.append(self)
         return self._tensor
 
     def __repr__(self) -> str:

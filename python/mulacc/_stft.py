@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _abi, _library
+from . import _abi, _binding, _library
 from ._arrays import Array, as_array, axis_index
 from ._convolve import code_of
 from ._runtime import Context, context_handle
@@ -145,6 +145,7 @@ def stft(
     )
     frames = new_output((*signal.shape[:-1], count, len(frequencies)), complex_of(dtype))
     keep: list[object] = []
+    _binding.refuse("mulacc.signal")
     _library.check(
         _library.stft(
             context_handle(context),
@@ -200,6 +201,7 @@ def istft(
     samples = len(weights) + (count - 1) * params.hop - 2 * params.pad
     signal = new_output((*frames.shape[:-2], samples), real_of(dtype) if input_onesided else dtype)
     keep: list[object] = []
+    _binding.refuse("mulacc.signal")
     _library.check(
         _library.istft(
             context_handle(context),

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _abi
-from ._arrays import Array, DType, stand_in
+from ._arrays import Array, DType
+from ._binding import stand_in
 from ._quantized import Quantized
 from ._tensor import Axes, describe
 from ._types import (

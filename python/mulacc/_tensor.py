@@ -12,10 +12,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from . import _abi
-from ._arrays import Array, DType
-from ._types import ANY_CODES, FLOATS
+from ._arrays import Array, DType, as_array
+from ._binding import converted
+from ._types import ANY_CODES, FLOATS, INDICES, INT64
 
 Shape = tuple[int, ...]
 
@@ -107,9 +109,9 @@ def describe(name: str, array: Array, dtype: DType, axes: Axes, keep: list[objec
     if 0 in array.strides:  # A broadcast axis is copied once, not once for each position.
         distinct = array[tuple(slice(None if step else 1) for step in array.strides)]
         return describe(
-            name, np.broadcast_to(distinct.astype(dtype), array.shape), dtype, axes, keep
+            name, np.broadcast_to(converted(distinct, dtype), array.shape), dtype, axes, keep
         )
-    return describe(name, array.astype(dtype), dtype, axes, keep)
+    return describe(name, converted(array, dtype), dtype, axes, keep)
 
 
 def describe_whole(name: str, array: Array, dtype: DType, keep: list[object]) -> bytes:
@@ -163,3 +165,31 @@ def memory_order(array: Array) -> list[int]:
 def new_in_order(shape: Shape, dtype: DType, order: list[int]) -> Array:
     """Return an array as `new_output` does, whose axes lie in memory in this order."""
     return new_output(tuple(shape[i] for i in order), dtype).transpose(np.argsort(order).tolist())
+
+
+@functools.lru_cache(CACHE_ENTRIES)
+def _order_like(x: Shape, strides: Shape, result: Shape) -> tuple[Shape, Shape]:
+    """Return the result's shape in the memory order of `x`, and the axes that turn it back.
+
+    An axis of size 1 counts too, since a single channel can be first or last.
+    """
+    order = sorted(range(len(x)), key=lambda i: (-abs(strides[i] or math.inf), x[i] == 1))
+    return tuple(result[i] for i in order), tuple(map(order.index, range(len(x))))
+
+
+def new_like(like: Array, shape: Shape, dtype: DType) -> Array:
+    """Return an array as `new_output` does, in the memory order of another of the same rank."""
+    stored, back = _order_like(like.shape, like.strides, shape)
+    return new_output(stored, dtype).transpose(back)
+
+
+def as_indices(name: str, value: ArrayLike) -> Array:
+    """Return integers as one of `INDICES`."""
+    array = as_array(name, value, exact=True)
+    if array.dtype in INDICES:
+        return array
+    if array.size and array.dtype.kind not in "iu":
+        raise TypeError(f"{name} has dtype {array.dtype}; it must be an integer type")
+    if array.dtype.itemsize == 8 and array.dtype.kind == "u" and array.max(initial=0) >> 63:
+        raise IndexError(f"{name} holds {array.max()}, which is out of range")
+    return converted(array, INT64)

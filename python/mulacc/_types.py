@@ -19,15 +19,17 @@ COMPLEX128: DType = np.dtype(np.complex128)
 INT8: DType = np.dtype(np.int8)
 UINT8: DType = np.dtype(np.uint8)
 INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
 INT4: DType = np.dtype(ml_dtypes.int4)
 UINT4: DType = np.dtype(ml_dtypes.uint4)
 
 # The types whose arrays the library reads as they lie. ml_dtypes gives each 4-bit element a byte.
 FLOATS = {FLOAT32: _abi.F32, FLOAT64: _abi.F64, FLOAT16: _abi.F16, BFLOAT16: _abi.BF16}
 BYTES = {INT8: _abi.S8, UINT8: _abi.U8}
+INDICES = (INT32, INT64)
 FACTORS = FLOATS | BYTES
 TYPE_CODES = FACTORS | {INT32: _abi.S32}
-ANY_CODES = TYPE_CODES | {COMPLEX64: _abi.CF32, COMPLEX128: _abi.CF64}
+ANY_CODES = TYPE_CODES | {COMPLEX64: _abi.CF32, COMPLEX128: _abi.CF64, INT64: _abi.S64}
 
 # NumPy would take "f16" for a float of 16 bytes.
 _NAMES = {

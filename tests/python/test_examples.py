@@ -19,6 +19,6 @@ def test_documentation():
     pages = [page for page in (ROOT / "docs").glob("*.md") if ">>>" in page.read_text()]
     assert pages
     guides = [doctest.testfile(str(page), module_relative=False) for page in pages]
-    for results in (*guides, *map(doctest.testmod, (mulacc, mulacc.fft, mulacc.signal))):
+    for results in (*guides, *map(doctest.testmod, (mulacc, mulacc.fft, mulacc.nn, mulacc.signal))):
         assert results.attempted
         assert not results.failed

@@ -14,8 +14,10 @@ def test_pip_install(tmp_path):
     run(sys.executable, "-m", "pip", "install", *offline, "--target", tmp_path, ROOT, PATH=path)
 
     package, metadata = sorted(tmp_path.iterdir())
-    sources = {x.name for x in (ROOT / "python" / "mulacc").glob("*.py")}
-    assert {x.name for x in package.iterdir()} == sources | {"libmulacc.so", "py.typed"}
+    source = ROOT / "python" / "mulacc"
+    sources = {str(x.relative_to(source)) for x in source.rglob("*.py")}
+    installed = {str(x.relative_to(package)) for x in package.rglob("*") if x.is_file()}
+    assert installed == sources | {"libmulacc.so", "py.typed"}
 
     code = """
 import mulacc

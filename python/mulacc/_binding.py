@@ -1,0 +1,113 @@
+"""Makes a call of the library at once, or records it for `bind`."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import numpy as np
+
+from . import _library
+from ._arrays import Array, DType
+
+_Step = tuple[Callable[..., int | None], tuple[object, ...], object]
+_Result = TypeVar("_Result")
+_Arguments = ParamSpec("_Arguments")
+
+_recording: ContextVar[list[_Step] | None] = ContextVar("recording", default=None)
+
+
+class Bound(Generic[_Result]):
+    """Operator calls whose arguments are ready. `bind` makes one.
+
+    Attributes:
+        result: What the function returned. Each call fills the same arrays.
+    """
+
+    def __init__(self, steps: list[_Step], result: _Result) -> None:
+        """Use `bind` instead."""
+        self._steps = steps
+        self.result = result
+
+    def __call__(self) -> _Result:
+        """Run the operators on what their arrays now hold, and return `result`.
+
+        One that refuses its arguments raises, and those after it do not run.
+        """
+        if (outer := _recording.get()) is not None:
+            outer += self._steps
+            return self.result
+        for function, arguments, _ in self._steps:
+            if status := function(*arguments):
+                _library.check(status)
+        return self.result
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Refuse to be pickled or copied."""
+        raise TypeError("a mulacc.Bound holds the addresses of its arrays; bind again instead")
+
+
+def bind(
+    function: Callable[_Arguments, _Result], /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
+) -> Bound[_Result]:
+    """Prepare the operator calls that `function(*args, **kwargs)` makes, to run them many times.
+
+    `function` is an operator, or a function that calls operators and takes views. It is called
+    once, now, but its operators only get their arguments ready. Each then costs Python about a
+    microsecond a run. To change an input, write into its array.
+
+    Only operators are repeated: not NumPy's arithmetic or copies, and not Python's branches. The
+    result keeps every array alive, and may not run on two threads at once. Packing, `fft`, `signal`
+    and `nn.Philox` cannot be bound.
+
+    >>> import numpy as np, mulacc
+    >>> x = np.zeros(2, np.float32)
+    >>> softmax = mulacc.bind(mulacc.nn.softmax, x)
+    >>> x[:] = 3
+    >>> softmax()
+    array([0.5, 0.5], dtype=float32)
+    """
+    steps: list[_Step] = []
+    token = _recording.set(steps)
+    try:
+        return Bound(steps, function(*args, **kwargs))
+    finally:
+        _recording.reset(token)
+
+
+def run(function: Callable[..., int | None], arguments: tuple[object, ...], held: object) -> None:
+    """Call a function of the library. `held` has all that the arguments point at."""
+    if (steps := _recording.get()) is not None:
+        steps.append((function, arguments, held))
+    elif status := function(*arguments):
+        _library.check(status)
+
+
+def copy(to: Array, source: Array) -> None:
+    """Copy with a cast, as a step between calls of the library."""
+    run(np.copyto, (to, source, "unsafe"), None)
+
+
+def converted(array: Array, dtype: DType) -> Array:
+    """Return `array.astype(dtype)`, as such a step."""
+    result = np.empty_like(array, dtype)
+    copy(result, array)
+    return result
+
+
+def stand_in(out: Array, dtype: DType, *, with_contents: bool) -> Array:
+    """Return an array to compute into, and then copy to an `out` that the library cannot write."""
+    # The library refuses this too, but would see only the stand-in.
+    if out.size and any(n > 1 and not step for n, step in zip(out.shape, out.strides, strict=True)):
+        raise ValueError(f"out has strides {out.strides}; a zero stride makes elements overlap")
+    return converted(out, dtype) if with_contents else np.empty_like(out, dtype)
+
+
+def array_or_scalar(result: Array) -> Any:  # noqa: ANN401
+    """Return a result without axes as a scalar, as NumPy does, unless it is still to be filled."""
+    return result if result.ndim or _recording.get() is not None else result[()]
+
+
+def refuse(what: str) -> None:
+    """Raise if a function is being bound."""
+    if _recording.get() is not None:
+        raise TypeError(f"{what} cannot be bound; call it outside mulacc.bind")

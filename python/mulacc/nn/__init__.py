@@ -1,0 +1,111 @@
+"""The operators that a network needs between its products and convolutions.
+
+>>> import mulacc
+>>> mulacc.nn.softmax([[0, 0], [5, 5]])
+array([[0.5, 0.5],
+       [0.5, 0.5]], dtype=float32)
+
+Arrays are float32, bfloat16 or float16, with any strides. The arithmetic is float32, and a result
+is rounded once. A float64 input is refused, since it would lose accuracy unasked; but numbers,
+lists, masks, weights and biases are rounded to float32.
+
+Every operator takes these options:
+
+    out: Where to write the result. For one of its input's shape, it may be that input.
+    out_dtype: The result's type; by default that of `out`, else the input's.
+    reproducible: Give a result the same bits on every CPU, whatever the layouts and the other rows.
+    context: Limits the threads or the instruction set for this call.
+
+After an error, nothing has been written.
+"""
+
+from ._attention import attention, attention_query
+from ._elementwise import (
+    activate,
+    activate_gradient,
+    add,
+    clamp,
+    copy,
+    divide,
+    exp,
+    gelu,
+    gelu_tanh,
+    log,
+    maximum,
+    minimum,
+    multiply,
+    relu,
+    sigmoid,
+    silu,
+    sqrt,
+    subtract,
+    tanh,
+)
+from ._norms import (
+    batch_norm,
+    batch_norm_gradient,
+    cross_entropy,
+    fold_batch_norm,
+    layer_norm,
+    log_softmax,
+    rms_norm,
+    softmax,
+)
+from ._pooling import (
+    avg_pool,
+    avg_pool_gradient,
+    global_avg_pool,
+    global_max_pool,
+    max_pool,
+    max_pool_gradient,
+)
+from ._random import Philox
+from ._selection import argmax, argmin, gather, max, mean, min, scatter, sum, top_k
+
+__all__ = [
+    "Philox",
+    "activate",
+    "activate_gradient",
+    "add",
+    "argmax",
+    "argmin",
+    "attention",
+    "attention_query",
+    "avg_pool",
+    "avg_pool_gradient",
+    "batch_norm",
+    "batch_norm_gradient",
+    "clamp",
+    "copy",
+    "cross_entropy",
+    "divide",
+    "exp",
+    "fold_batch_norm",
+    "gather",
+    "gelu",
+    "gelu_tanh",
+    "global_avg_pool",
+    "global_max_pool",
+    "layer_norm",
+    "log",
+    "log_softmax",
+    "max",
+    "max_pool",
+    "max_pool_gradient",
+    "maximum",
+    "mean",
+    "min",
+    "minimum",
+    "multiply",
+    "relu",
+    "rms_norm",
+    "scatter",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "sqrt",
+    "subtract",
+    "sum",
+    "tanh",
+    "top_k",
+]

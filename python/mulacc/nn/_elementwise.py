@@ -1,0 +1,160 @@
+"""Arithmetic and activations, element by element. Inputs broadcast as NumPy's do."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _abi, _library
+from .._arrays import Array
+from .._epilogue import Activation, activation_code, bounds
+from .._types import FLOAT32
+from ._call import Call, Options, as_floats, native
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+def _map(
+    function: Callable[..., int], codes: tuple[object, ...], options: Options, **given: ArrayLike
+) -> Array:
+    call = Call(**options)
+    inputs = {name: as_floats(name, value) for name, value in given.items()}
+    shapes = {name: x.shape for name, x in inputs.items()}
+    if isinstance(call.out, np.ndarray):
+        shapes["out"] = call.out.shape
+    try:
+        distinct = set(shapes.values())
+        shape = distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
+    except ValueError:
+        listed = " and ".join(f"{name} has shape {shape}" for name, shape in shapes.items())
+        raise ValueError(f"{listed}, which do not broadcast") from None
+    # As in NumPy, a Python number takes the type of the array that it meets.
+    types = {native(x) for name, x in inputs.items() if not isinstance(given[name], int | float)}
+    like = next((x for x in inputs.values() if x.shape == shape), None)
+    result = call.result(shape, types.pop() if len(types) == 1 else FLOAT32, like)
+    tensors = [call.input(name, x) for name, x in inputs.items()]
+    call.run(function, *codes, *tensors, call.output(result))
+    return call.returned(result)
+
+
+def _activation(
+    activation: Activation | None, clamp: tuple[float, float] | None
+) -> tuple[object, ...]:
+    code = activation_code(activation)
+    if clamp is None and code != _abi.CLAMP:
+        return code, None
+    return code, (ctypes.c_double * 2)(*bounds(activation, clamp))
+
+
+def activate(
+    x: ArrayLike,
+    activation: Activation | None,
+    clamp: tuple[float, float] | None = None,
+    **options: Unpack[Options],
+) -> Array:
+    """Return the activation of `x`, named as for `matmul` and with the bits that it gives."""
+    return _map(_library.activate, _activation(activation, clamp), options, x=x)
+
+
+def activate_gradient(
+    x: ArrayLike,
+    dy: ArrayLike,
+    activation: Activation | None,
+    clamp: tuple[float, float] | None = None,
+    **options: Unpack[Options],
+) -> Array:
+    """Return `dy` times the activation's slope at `x`.
+
+    The slope of "relu" and "clamp" is 0 at their corners, so for those `x` may be their output.
+    """
+    return _map(_library.activate_gradient, _activation(activation, clamp), options, x=x, dy=dy)
+
+
+def clamp(x: ArrayLike, low: float, high: float, **options: Unpack[Options]) -> Array:
+    """Return `x` limited to the range from `low` to `high`."""
+    return activate(x, "clamp", (low, high), **options)
+
+
+def copy(x: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Copy `x`, with a cast if `out` or `out_dtype` is of another type."""
+    return _map(_library.convert, (), options, x=x)
+
+
+def relu(x: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Return `max(x, 0)`."""
+    return activate(x, "relu", **options)
+
+
+def gelu(x: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Return `x (1 + erf(x / sqrt 2)) / 2`."""
+    return activate(x, "gelu", **options)
+
+
+def gelu_tanh(x: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Return GELU's approximation by tanh, as in GPT-2."""
+    return activate(x, "gelu_tanh", **options)
+
+
+def silu(x: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Return `x sigmoid(x)`."""
+    return activate(x, "silu", **options)
+
+
+def sigmoid(x: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Return `1 / (1 + exp(-x))`."""
+    return activate(x, "sigmoid", **options)
+
+
+def tanh(x: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Return the hyperbolic tangent."""
+    return activate(x, "tanh", **options)
+
+
+def exp(x: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Return the exponential."""
+    return _map(_library.unary, (_abi.EXP,), options, x=x)
+
+
+def log(x: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Return the natural logarithm."""
+    return _map(_library.unary, (_abi.LOG,), options, x=x)
+
+
+def sqrt(x: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Return the square root."""
+    return _map(_library.unary, (_abi.SQRT,), options, x=x)
+
+
+def add(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Return `a + b`."""
+    return _map(_library.binary, (_abi.ADD,), options, a=a, b=b)
+
+
+def subtract(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Return `a - b`."""
+    return _map(_library.binary, (_abi.SUBTRACT,), options, a=a, b=b)
+
+
+def multiply(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Return `a * b`."""
+    return _map(_library.binary, (_abi.MULTIPLY,), options, a=a, b=b)
+
+
+def divide(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Return `a / b`."""
+    return _map(_library.binary, (_abi.DIVIDE,), options, a=a, b=b)
+
+
+def maximum(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Return the greater of `a` and `b`, or NaN if either is."""
+    return _map(_library.binary, (_abi.MAXIMUM,), options, a=a, b=b)
+
+
+def minimum(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
+    """Return the lesser of `a` and `b`, or NaN if either is."""
+    return _map(_library.binary, (_abi.MINIMUM,), options, a=a, b=b)

@@ -1,0 +1,234 @@
+"""Softmax, cross-entropy and the norms."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Literal
+
+from numpy.typing import ArrayLike
+
+from .. import _abi, _binding, _library
+from .._arrays import Array, as_output, axis_index
+from .._epilogue import real
+from .._tensor import as_indices, new_output
+from .._types import FLOAT32, FLOAT64, supported_type
+from . import _selection
+from ._call import FLOATS, Call, Options, as_floats, native
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_pack_norm = _abi.packer(_abi.NormParams)
+_pack_batch_norm = _abi.packer(_abi.BatchNormParams)
+
+
+def _softmax(function: Callable[..., int], x: ArrayLike, axis: int, options: Options) -> Array:
+    call, x = Call(**options), as_floats("x", x)
+    result = call.result(x.shape, native(x), x)
+    call.run(function, call.input("x", x), axis_index(axis, x.ndim), call.output(result))
+    return call.returned(result)
+
+
+def softmax(x: ArrayLike, axis: int = -1, **options: Unpack[Options]) -> Array:
+    """Return `exp(x) / sum(exp(x))` along an axis, without overflow."""
+    return _softmax(_library.softmax, x, axis, options)
+
+
+def log_softmax(x: ArrayLike, axis: int = -1, **options: Unpack[Options]) -> Array:
+    """Return `x - log(sum(exp(x)))` along an axis, without overflow."""
+    return _softmax(_library.log_softmax, x, axis, options)
+
+
+def cross_entropy(
+    x: ArrayLike,
+    labels: ArrayLike,
+    axis: int = -1,
+    *,
+    reduction: Literal["mean", "sum", "none"] = "mean",
+    gradient: bool = False,
+    **options: Unpack[Options],
+) -> Array | tuple[Array, Array]:
+    """Return the float32 loss `-log_softmax(x)[label]`, and with `gradient` its gradient too.
+
+    Args:
+        x: Scores, with the classes along `axis`.
+        labels: Integers, with the shape of `x` without that axis.
+        axis: That of the classes.
+        reduction: What to make of the losses.
+        gradient: Also return the gradient of `x`; for "none", that of the losses' sum.
+        **options: `out` and `out_dtype` are for the gradient.
+    """
+    call, x, chosen = Call(**options), as_floats("x", x), as_indices("labels", labels)
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction is {reduction!r}; it must be 'mean', 'sum' or 'none'")
+    if not gradient and (call.out is not None or call.out_dtype is not None):
+        raise ValueError("out and out_dtype are for the gradient, which is not asked for")
+    losses = new_output(chosen.shape, FLOAT32)
+    dx = call.result(x.shape, native(x), x) if gradient else None
+    call.run(
+        _library.cross_entropy,
+        call.input("x", x),
+        axis_index(axis, x.ndim),
+        call.input("labels", chosen),
+        call.output(losses),
+        None if dx is None else call.output(dx),
+        1 / max(chosen.size, 1) if reduction == "mean" else 1,
+    )
+    options["out"] = options["out_dtype"] = None
+    loss: Array = (
+        _binding.array_or_scalar(losses)
+        if reduction == "none"
+        else (_selection.mean if reduction == "mean" else _selection.sum)(losses, **options)
+    )
+    return loss if dx is None else (loss, call.returned(dx))
+
+
+def _norm(
+    function: Callable[..., int],
+    x: ArrayLike,
+    weight: ArrayLike | None,
+    bias: ArrayLike | None,
+    eps: float,
+    axis: int,
+    options: Options,
+) -> Array:
+    call, x = Call(**options), as_floats("x", x)
+    params = _pack_norm(
+        ctypes.sizeof(_abi.NormParams),
+        axis_index(axis, x.ndim),
+        real("eps", eps),
+        call.pointer(call.parameter("weight", weight)),
+        call.pointer(call.parameter("bias", bias)),
+    )
+    result = call.result(x.shape, native(x), x)
+    call.run(function, call.input("x", x), call.output(result), params)
+    return call.returned(result)
+
+
+def layer_norm(
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    eps: float = 1e-5,
+    *,
+    axis: int = -1,
+    **options: Unpack[Options],
+) -> Array:
+    """Return `(x - mean) / sqrt(variance + eps) * weight + bias`.
+
+    The statistics are over `axis` and all after it. `weight` and `bias` broadcast to `x`.
+    """
+    return _norm(_library.layer_norm, x, weight, bias, eps, axis, options)
+
+
+def rms_norm(
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    eps: float = 1e-5,
+    *,
+    axis: int = -1,
+    **options: Unpack[Options],
+) -> Array:
+    """Return `x / sqrt(mean(x**2) + eps) * weight + bias`, with the arguments of `layer_norm`."""
+    return _norm(_library.rms_norm, x, weight, bias, eps, axis, options)
+
+
+def _batch_params(
+    call: Call,
+    training: bool,
+    eps: float,
+    momentum: float,
+    **vectors: ArrayLike | None,
+) -> bytes:
+    """Return the struct, given the weight, the bias, the mean and the variance in that order."""
+    pointers = []
+    for name, value in vectors.items():
+        if training and value is not None and name in ("mean", "variance"):
+            moving = as_output(value, None, name)
+            dtype = supported_type(name, moving.dtype, (*FLOATS, FLOAT64))
+            struct = call.output(moving, FLOAT32 if dtype == FLOAT64 else dtype, is_read=True)
+            pointers.append(call.pointer(struct))
+        else:
+            pointers.append(call.pointer(call.parameter(name, value)))
+    numbers = bool(training), real("eps", eps), real("momentum", momentum)
+    return _pack_batch_norm(ctypes.sizeof(_abi.BatchNormParams), *numbers, *pointers)
+
+
+def batch_norm(
+    x: ArrayLike,
+    mean: ArrayLike | None,
+    variance: ArrayLike | None,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    **options: Unpack[Options],
+) -> Array:
+    """Normalise each channel of `x[batch, channels, ...]`, with PyTorch's order of arguments.
+
+    In training it uses the batch's own statistics. `mean` and `variance` may then be None; if not,
+    they are moved in place the fraction `momentum` of the way to the batch's mean and unbiased
+    variance.
+    """
+    call, x = Call(**options), as_floats("x", x)
+    params = _batch_params(
+        call, training, eps, momentum, weight=weight, bias=bias, mean=mean, variance=variance
+    )
+    result = call.result(x.shape, native(x), x)
+    call.run(_library.batch_norm, call.input("x", x), call.output(result), params)
+    return call.returned(result)
+
+
+def batch_norm_gradient(
+    x: ArrayLike,
+    dy: ArrayLike,
+    weight: ArrayLike | None = None,
+    eps: float = 1e-5,
+    *,
+    mean: ArrayLike | None = None,
+    variance: ArrayLike | None = None,
+    **options: Unpack[Options],
+) -> tuple[Array, Array, Array]:
+    """Return the gradient of `x`, and in float32 those of the weight and of the bias.
+
+    That is for `batch_norm` in training, or else with the `mean` and `variance` that it was given.
+    """
+    call, x, dy = Call(**options), as_floats("x", x), as_floats("dy", dy)
+    training = mean is None and variance is None
+    params = _batch_params(
+        call, training, eps, 0, weight=weight, bias=None, mean=mean, variance=variance
+    )
+    dx = call.result(x.shape, native(dy), x)
+    dweight, dbias = (new_output(x.shape[1:2], FLOAT32) for _ in range(2))
+    outputs = map(call.output, (dx, dweight, dbias))
+    call.run(
+        _library.batch_norm_gradient, call.input("x", x), call.input("dy", dy), *outputs, params
+    )
+    return call.returned(dx), dweight, dbias
+
+
+def fold_batch_norm(
+    w: ArrayLike,
+    layer_bias: ArrayLike | None,
+    mean: ArrayLike,
+    variance: ArrayLike,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    eps: float = 1e-5,
+    **options: Unpack[Options],
+) -> tuple[Array, Array]:
+    """Return the weights and float32 bias of one layer that is a convolution and a `batch_norm`.
+
+    The first axis of `w` is the output channels. The arguments from `mean` on are the norm's.
+    """
+    call, w = Call(**options), as_floats("w", w)
+    params = _batch_params(
+        call, False, eps, 0, weight=weight, bias=bias, mean=mean, variance=variance
+    )
+    folded, shift = call.result(w.shape, native(w), w), new_output(w.shape[:1], FLOAT32)
+    inputs = call.input("w", w), call.parameter("layer_bias", layer_bias)
+    call.run(_library.fold_batch_norm, *inputs, call.output(folded), call.output(shift), params)
+    return call.returned(folded), shift

@@ -1,0 +1,169 @@
+"""Pooling of [batch, channels, size...] with one to three sizes, and its gradients."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import ArrayLike
+
+from .. import _abi, _binding, _library
+from .._arrays import Array, as_array
+from .._conv_params import Sizes, paddings, shape_only, sizes
+from .._epilogue import Term
+from .._quantized import Quantized
+from .._tensor import Shape, as_indices, new_like
+from .._types import BYTES, FLOAT32, INT32, supported_type
+from ._call import FLOATS, Call, Options, as_floats, as_shape, native
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Padding = int | Sequence[int | Sequence[int]]
+_TYPES = (*FLOATS, *BYTES)
+
+
+def _params(
+    kind: int,
+    shape: Shape,
+    window: Sizes | None,
+    stride: Sizes | None,
+    padding: Padding,
+    dilation: Sizes = 1,
+) -> bytes:
+    rank = len(shape) - 2
+    if not 1 <= rank <= 3:
+        raise ValueError(f"x has shape {shape}; it must be [batch, channels, 1 to 3 sizes]")
+    windows = () if window is None else sizes("window", window, rank, 1)
+    strides = () if stride is None else sizes("stride", stride, rank, 1)
+    arrays = windows, strides, sizes("dilation", dilation, rank, 1), *paddings(padding, rank)
+    return bytes(_abi.PoolParams(ctypes.sizeof(_abi.PoolParams), kind, *arrays))
+
+
+def _average(count_include_pad: bool) -> int:
+    return _abi.POOL_AVERAGE_PADDED if count_include_pad else _abi.POOL_AVERAGE
+
+
+def _as_image(x: Term) -> Array | Quantized:
+    image = x if isinstance(x, Quantized) else as_array("x", x, FLOAT32)
+    supported_type("x", image.dtype, _TYPES)
+    return image
+
+
+def _pool(
+    x: Array | Quantized, params: bytes, ceil_mode: bool, return_indices: bool, options: Options
+) -> Any:  # noqa: ANN401 - as the arguments say
+    call, axes = Call(**options), tuple(range(-len(x.shape), 0))
+    size = (ctypes.c_int64 * len(axes))()
+    _library.check(_library.pool_output_size(shape_only(x.shape), params, bool(ceil_mode), size))
+    elements = x.codes if isinstance(x, Quantized) else x
+    result = call.result(tuple(size), native(elements), elements, _TYPES)
+    returned: Array | Quantized = call.returned(result)
+    if isinstance(x, Quantized) and result.dtype in BYTES:
+        returned = Quantized(result, x.scale, x.zero_point)
+        target = returned._describe("out", axes, call.keep)
+    else:
+        target = call.output(result)
+    source = x._describe("x", axes, call.keep) if isinstance(x, Quantized) else call.input("x", x)
+    indices = new_like(elements, result.shape, INT32) if return_indices else None
+    call.run(
+        _library.pool, source, target, None if indices is None else call.output(indices), params
+    )
+    return returned if indices is None else (returned, indices)
+
+
+def max_pool(
+    x: Term,
+    window: Sizes | None,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+    **options: Unpack[Options],
+) -> Any:  # noqa: ANN401 - an array or a `Quantized`, alone or with indices
+    """Return the greatest element of each window, with PyTorch's order of arguments.
+
+    Args:
+        x: [batch, channels, one to three sizes]: floats, int8, uint8, or `Quantized` to 8 bits with
+            one scale and zero point, which an 8-bit result then shares.
+        window: A number, or one for each axis; None is the whole of each.
+        stride: Likewise; by default the window.
+        padding: A number, or for each axis a number or a pair (before, after).
+        dilation: A number, or one for each axis.
+        ceil_mode: Count a last window that passes the end of the padding, if it starts in `x`.
+        return_indices: Also return the int32 position of each maximum within its channel.
+        **options: See `mulacc.nn`.
+    """
+    image = _as_image(x)
+    params = _params(_abi.POOL_MAX, image.shape, window, stride, padding, dilation)
+    return _pool(image, params, ceil_mode, return_indices, options)
+
+
+def avg_pool(
+    x: Term,
+    window: Sizes | None,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    **options: Unpack[Options],
+) -> Any:  # noqa: ANN401 - an array or a `Quantized`
+    """Return each window's mean, as `max_pool` does. By default the padding counts, as zeros."""
+    image = _as_image(x)
+    params = _params(_average(count_include_pad), image.shape, window, stride, padding)
+    return _pool(image, params, ceil_mode, False, options)
+
+
+def global_max_pool(x: Term, **options: Unpack[Options]) -> Any:  # noqa: ANN401
+    """Return the greatest element of each channel, as [batch, channels, 1...]."""
+    return max_pool(x, None, **options)
+
+
+def global_avg_pool(x: Term, **options: Unpack[Options]) -> Any:  # noqa: ANN401
+    """Return the mean of each channel, as [batch, channels, 1...]."""
+    return avg_pool(x, None, **options)
+
+
+def _gradient(
+    shape: Shape, dy: ArrayLike, indices: Array | None, params: bytes, options: Options
+) -> Array:
+    call, dy = Call(**options), as_floats("dy", dy)
+    dx = call.result(shape, native(dy), dy)
+    if indices is not None and indices.dtype != INT32:
+        indices = _binding.converted(indices, INT32)
+    chosen = None if indices is None else call.input("indices", indices)
+    call.run(_library.pool_gradient, call.input("dy", dy), chosen, call.output(dx), params)
+    return call.returned(dx)
+
+
+def max_pool_gradient(
+    input_size: Sequence[int],
+    dy: ArrayLike,
+    indices: ArrayLike,
+    window: Sizes | None,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    **options: Unpack[Options],
+) -> Array:
+    """Return the gradient of the `x` of `max_pool`, given its shape and the indices it returned."""
+    shape = as_shape(input_size)
+    params = _params(_abi.POOL_MAX, shape, window, stride, padding, dilation)
+    return _gradient(shape, dy, as_indices("indices", indices), params, options)
+
+
+def avg_pool_gradient(
+    input_size: Sequence[int],
+    dy: ArrayLike,
+    window: Sizes | None,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    count_include_pad: bool = True,
+    **options: Unpack[Options],
+) -> Array:
+    """Return the gradient of the `x` of `avg_pool`, given its shape."""
+    shape = as_shape(input_size)
+    params = _params(_average(count_include_pad), shape, window, stride, padding)
+    return _gradient(shape, dy, None, params, options)

@@ -1,0 +1,71 @@
+"""mulacc.bind."""
+
+import gc
+import pickle
+
+import numpy as np
+import pytest
+
+import mulacc
+from mulacc import nn
+from nn_support import assert_same_bits, layouts
+from support import random
+
+
+def network(x, w, labels):
+    context = mulacc.Context(threads=2)
+    y = mulacc.conv2d(x, w, np.arange(4), padding=1, context=context)
+    dw = mulacc.conv2d_weight(x, w.shape, y, padding=1)
+    y = mulacc.dequantize(nn.max_pool(mulacc.quantize(y), 2))
+    y = mulacc.matmul(mulacc.cast(nn.mean(y, (2, 3)), "bf16"), dw[:, :, 0, 0])
+    return nn.cross_entropy(nn.layer_norm(y), labels)
+
+
+def test_a_bound_function_follows_its_arrays():
+    first, w = random(np.float32, (2, 3, 8, 8), (4, 3, 3, 3))
+    for x in layouts(first):
+        labels = np.uint8([0, 1])
+        bound = mulacc.bind(network, x, w, labels)
+        gc.collect()
+        for seed in range(2):
+            x[...], labels[0] = np.random.default_rng(seed).random(x.shape), seed + 1
+            assert bound() is bound.result
+            assert bound.result == network(x, w, labels)
+
+
+def test_binding_runs_nothing_and_nests():
+    x = np.ones(3, np.float32)
+    double = mulacc.bind(nn.add, x, x, out=x)
+    twice = mulacc.bind(lambda: [double(), double()])
+    assert (x == 1).all()
+    twice()
+    assert (x == 4).all()
+
+
+def test_weights_outlive_their_names():
+    w, kernel, ids = *random(np.float32, (40, 40), (2, 1, 3)), np.zeros((1, 4), int)[:, ::2]
+
+    def make():
+        packed, layer = mulacc.pack(w), mulacc.Conv1d(kernel)
+        return lambda: layer(mulacc.matmul(packed.columns(ids), packed).reshape(2, 1, 40))
+
+    bound = mulacc.bind(make())
+    gc.collect()
+    ids[...] = 7, -1
+    assert_same_bits(bound(), make()())
+    ids[0, 1] = 40
+    with pytest.raises(IndexError, match="is 40"):
+        bound()
+    with pytest.raises(TypeError, match="bind again"):
+        pickle.dumps(bound)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [mulacc.pack, mulacc.fft.fft, nn.Philox().dropout, lambda x: mulacc.signal.convolve(x, x)],
+)
+def test_what_cannot_be_bound_says_so(function):
+    x = np.ones((4, 4), np.float32)
+    with pytest.raises(TypeError, match="cannot be bound"):
+        mulacc.bind(function, x)
+    assert nn.sum(x) == 16
