@@ -158,7 +158,7 @@ void mla_gemm_small_strided(const struct gemm_kernel *kernel, struct tile *tile,
             return;
         b = view_at(b, 0, kernel->nr);
         tile->out += tile->b_strip;
-        for (int i = 0; i < tile->terms; i++)
+        for (int i = 0; i < abs64(tile->terms); i++)
             tile->term[i].view = view_at(tile->term[i].view, 0, kernel->nr);
     }
 }

@@ -39,6 +39,10 @@ struct term {
     double factor;
 };
 
+/* In place of a count of terms: each chain starts from the first term, and nothing is added after.
+ * Only a real kernel's `tiles` offers this. */
+enum { STARTS_FROM_TERM = -1 };
+
 /* How `convert_a` lays out a row of A. */
 struct row_form {
     enum row_type {
@@ -87,7 +91,7 @@ struct tile {
 
     bool plain; /* out = a b; says at once what `partial` and the members below do */
     double alpha;
-    int terms;
+    int terms; /* or STARTS_FROM_TERM */
     bool clamp;
     struct ahead *ahead, *ahead_end;
     double low, high;

@@ -153,7 +153,10 @@ static double complex_cost(const struct gemm_kernel *kernel, double m, int64_t n
 bool mla_gemm_as_real(struct gemm_problem *p, const struct gemm_kernel *kernel) {
     struct structure *s = &p->structure;
     const double k = (double)p->k;
-    const bool turns = !p->reproducible && !s->triangle && !s->form[A].kind && !s->form[B].kind &&
+    /* Turning swaps the terms of each imaginary part. Small products are left alone, so that their
+     * bits do not depend on their shape, which LAPACK's QR iterations expect. */
+    const bool turns = max64(max64(p->m, p->n), p->k) > 64 && !p->reproducible && !s->triangle &&
+                       !s->form[A].kind && !s->form[B].kind &&
                        complex_cost(kernel, (double)p->n, p->m, k, view_transposed(p->view[B]),
                                     view_transposed(p->view[OUT])) <
                            complex_cost(kernel, (double)p->m, p->n, k, p->view[A], p->view[OUT]);

@@ -32,7 +32,7 @@ def test_layouts_and_epilogue(m, n, k, dtype):
         flags = {"conjugate_a": i % 11 < 5, "conjugate_b": i % 13 < 6}
         out[...] = c if beta else np.nan
         mulacc.matmul(x, y, out=out, alpha=alpha, beta=beta, **terms, **flags)
-        product = (a.conj() if flags["conjugate_a"] else a) @ (
+        product = (a.conj() if flags["conjugate_a"] else a).astype(complex) @ (
             b.conj() if flags["conjugate_b"] else b
         )
         np.testing.assert_allclose(

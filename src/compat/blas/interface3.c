@@ -41,6 +41,12 @@ INLINE bool tried_small(int m, int n, int k, scalar alpha, struct given a, struc
     tile.terms = beta != 0;
     tile.term[0] = (struct term){{c, tile.out_row, SCALAR_BYTES}, real_part(beta)};
     tile.clamp = false;
+    /* C - A B subtracts from C term by term, as trsm does. A solve that is split into blocks then
+     * rounds as a whole one, which matters when it is ill-conditioned. */
+    if (alpha == -1 && beta != 0 && !is_worth_sharing(n, m, k)) {
+        tile.terms = STARTS_FROM_TERM;
+        tile.term[0].factor = -real_part(beta);
+    }
     run_small(gemm, &tile, panel.column);
     return true;
 }

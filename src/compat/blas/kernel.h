@@ -36,6 +36,8 @@ enum { SUBSTITUTION_ROWS = 6 };
 
 struct blas_kernel {
     uint32_t features;
+    const struct blas_kernel
+        *narrower; /* NULL, or one with half its vectors that runs where it does */
     void (*axpy)(int64_t n, scalar alpha, bool conjugate, const scalar *x, scalar *y);
     void (*scale)(int64_t n, scalar alpha, scalar *x);
     void (*swap)(int64_t n, scalar *x, scalar *y);

@@ -58,12 +58,13 @@ struct job {
 /* Scaling by a power of two that suits the largest part leaves no overflow, and no loss to
  * underflow. */
 static struct result squares_of(int64_t n, const scalar *x) {
-    const real most = kernel()->largest(n, true, x);
+    const real most = summing_kernel(n)->largest(n, true, x);
     const int lowest = REAL_BITS == 64 ? DBL_MIN_EXP : FLT_MIN_EXP;
     const bool usual = most == 0 || isinf(most) || (most > 0x1p-30F && most < 0x1p30F);
     const int exponent = usual ? 0 : (int)min64(max64(ilogb(most), lowest), -lowest);
-    return (struct result){kernel()->sum_of_squares(n, usual ? 1 : ldexp((real)1, -exponent), x),
-                           exponent, 0};
+    return (struct result){
+        summing_kernel(n)->sum_of_squares(n, usual ? 1 : ldexp((real)1, -exponent), x), exponent,
+        0};
 }
 
 INLINE struct result run_dense(const struct job *job, int64_t n, scalar *x, scalar *y) {
@@ -85,9 +86,9 @@ INLINE struct result run_dense(const struct job *job, int64_t n, scalar *x, scal
         k->rotate(n, job->h, x, y);
         break;
     case INNER:
-        return (struct result){.value = k->dot(n, job->conjugate, x, y)};
+        return (struct result){.value = summing_kernel(n)->dot(n, job->conjugate, x, y)};
     case SIZES:
-        return (struct result){.value = k->sum_of_sizes(n, x)};
+        return (struct result){.value = summing_kernel(n)->sum_of_sizes(n, x)};
     case SQUARES:
         return squares_of(n, x);
     case LARGEST:

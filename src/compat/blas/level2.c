@@ -58,7 +58,7 @@ static void add_dots(const void *data, int64_t task, void *memory) {
         for (int64_t j = task * job->share; j < end; j += panel.columns) {
             panel.columns = min64(BATCH, end - j);
             panel.a = a->data + i + j * a->lda;
-            kernel()->panel(&panel);
+            summing_kernel(a->rows)->panel(&panel);
             for (int64_t l = 0; l < panel.columns; l++)
                 *at(job->y, j + l) += scaled(job->alpha, dots[l]);
         }
@@ -128,9 +128,9 @@ static void add_part(const struct hermitian_job *job, int64_t part) {
     for (int64_t j = first_column(job, part), end = first_column(job, part + 1); j < end;
          j += PANEL_COLUMNS) {
         const int64_t n = min64(PANEL_COLUMNS, end - j), i = a->upper ? 0 : j + n;
-        kernel()->panel(&(struct panel_job){a->data + i + j * a->lda, a->lda,
-                                            a->upper ? j : a->rows - i, n, job->x + j, job->x + i,
-                                            y + i, dots, a->conjugate, !a->conjugate});
+        summing_kernel(a->rows)->panel(
+            &(struct panel_job){a->data + i + j * a->lda, a->lda, a->upper ? j : a->rows - i, n,
+                                job->x + j, job->x + i, y + i, dots, a->conjugate, !a->conjugate});
         const scalar *corner = a->data + j + j * a->lda;
         if (a->upper)
             add_diagonal_block(a, true, n, corner, job->x + j, y + j, dots);

@@ -7,14 +7,18 @@ static struct operand_form form_of(const struct matrix *a, enum matrix_kind kind
                                  .conjugate = PARTS == 2 && a->conjugate};
 }
 
-/* The real kernels have methods of their own for one row or column. */
+/* The real kernels have methods of their own for one row or column. A small product stays on the
+ * tiles, where a lone column rounds as it would among others: LAPACK's QR iterations update more
+ * or fewer columns as eigenvectors are wanted or not, and expect the same eigenvalues. */
 static bool tried_as_vector(const struct product *p) {
+    enum { SMALL_MATRIX = 64 * 64 };
     if (PARTS == 1 || p->a_kind || p->b_kind || p->triangle || p->count > 1)
         return false;
     const bool column = p->c.columns == 1;
     const struct matrix *vector = column ? &p->b : &p->a;
     struct matrix other = column ? p->a : p->b;
-    if ((!column && p->c.rows > 1) || vector->conjugate || !other.rows || !other.columns)
+    if ((!column && p->c.rows > 1) || vector->conjugate ||
+        other.rows * other.columns <= SMALL_MATRIX)
         return false;
     other.transpose ^= !column;
     PER_TYPE(product)

@@ -14,6 +14,12 @@ static inline const struct blas_kernel *kernel(void) {
     return LIKELY(chosen) ? chosen : PER_TYPE(choose)();
 }
 
+/* For sums of n terms. Folding the widest vectors takes longer than they save on a short one. */
+static inline const struct blas_kernel *summing_kernel(int64_t n) {
+    const struct blas_kernel *k = kernel();
+    return n <= 64 && k->narrower ? k->narrower : k;
+}
+
 /* Element i is data[i * step]. */
 struct vector {
     scalar *data;

@@ -56,11 +56,13 @@ static void multiply_block(const struct leaf *leaf, int64_t n, const char *panel
     }
 }
 
+/* The short block of rows comes last, so that an unknown's bits do not depend on how many follow.
+ */
 static void solve_block(const struct leaf *leaf, int64_t n, char *panel, struct view x) {
     const ptrdiff_t way = leaf->upper ? -1 : 1,
                     panel_row = (ptrdiff_t)leaf->gemm->nr * SCALAR_BYTES;
     for (int64_t done = 0, m; done < leaf->size; done += m) {
-        m = done ? SUBSTITUTION_ROWS : (leaf->size - 1) % SUBSTITUTION_ROWS + 1;
+        m = min64(SUBSTITUTION_ROWS, leaf->size - done);
         const int64_t i = leaf->upper ? leaf->size - done - m : done,
                       first = leaf->upper ? i + m - 1 : i;
         if (done) {
@@ -69,7 +71,8 @@ static void solve_block(const struct leaf *leaf, int64_t n, char *panel, struct 
                 n, panel, x);
             tile.plain = false;
             tile.alpha = -1;
-            tile.term[tile.terms++] = (struct term){{tile.out, x.row, sizeof(real)}, 1};
+            tile.terms = PARTS == 1 ? STARTS_FROM_TERM : 1; /* as this type's gemm subtracts */
+            tile.term[0] = (struct term){{tile.out, x.row, sizeof(real)}, PARTS == 1 ? -1 : 1};
             leaf->gemm->tiles(&tile);
         }
         kernel()->substitute(&(struct substitution){

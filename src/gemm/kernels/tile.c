@@ -115,12 +115,14 @@ INLINE void apply_epilogue(struct shape s, sums sum, const struct tile *t, int64
         }
     }
     if (t->alpha != 1) {
-        const real alpha = (real)t->alpha;
+        /* Adding -0 changes nothing. Adding +0 keeps x - x from becoming -0 by a change of sign. */
+        const vec alpha = v_splat((real)t->alpha);
+        const vec zero = v_splat(t->terms == STARTS_FROM_TERM ? 0 : (real)-0.0);
         UNROLL
         for (int i = 0; i < s.rows; i++) {
             UNROLL
             for (int j = 0; j < s.vectors; j++)
-                sum[i][j] *= alpha;
+                sum[i][j] = v_fma(sum[i][j], alpha, zero);
         }
     }
     for (int term = 0; term < t->terms; term++)
@@ -145,6 +147,8 @@ INLINE void tile(struct shape s, struct tile *t, int64_t row, const char *b, ptr
         for (int j = 0; j < s.vectors; j++)
             sum[i][j] = (vec){0};
     }
+    if (!t->plain && UNLIKELY(t->terms == STARTS_FROM_TERM))
+        add_term(s, sum, t->term, row, offset);
     multiply(s, sum, t, t->a + row * t->a_row, b);
     if (!t->plain)
         apply_epilogue(s, sum, t, row, offset);

@@ -156,8 +156,15 @@ static void transpose(const char *from, ptrdiff_t from_row, int64_t rows, int64_
 }
 #endif
 
+#ifdef ISA_AVX512
+extern const struct blas_kernel JOIN(mla_blas_, avx2, _, LETTER);
+#endif
+
 const struct blas_kernel PER_VARIANT(blas) = {
     .features = ISA_FEATURES,
+#ifdef ISA_AVX512
+    .narrower = &JOIN(mla_blas_, avx2, _, LETTER),
+#endif
     .axpy = axpy,
     .scale = scale,
     .swap = swap,
