@@ -80,6 +80,7 @@ f32_sources = files(
   'nn/kernels/reduce.c',
   'nn/kernels/top_k.c',
   'precision/kernels/convert.c',
+  'precision/kernels/transpose.c',
   'precision/kernels/values.c',
 )
 
@@ -183,6 +184,7 @@ core = static_library(
   'nn/map.c',
   'nn/normalize.c',
   'nn/pool.c',
+  'nn/pool_scatter.c',
   'nn/reduce.c',
   'nn/top_k.c',
   'precision/coded.c',

@@ -14,7 +14,7 @@ enum {
      * bits of the result, so it is the same on every CPU. */
     KEY_BLOCK = 96,
     MOST_ROWS = 256, /* of a task: copying the keys and values for them costs 1% */
-    FEW_ROWS = 4,
+    FEW_ROWS = 8,
     LEAST_SPLIT = 10 * KEY_BLOCK,
     ENOUGH_TASKS = 64,
     FLOAT = sizeof(float)
@@ -139,6 +139,10 @@ static struct view block_of(const struct task *t, const struct heads *h, struct 
     char *from = h->line.data + t->item * h->item + t->key_head * h->head + keys.begin * h->row;
     if (in_place && h->line.type == MULACC_F32 && h->line.stride == FLOAT)
         return (struct view){from, h->row, FLOAT};
+    if (in_place && h->row == width * h->line.stride) {
+        t->kernel->read(&h->line, from, (keys.end - keys.begin) * width, buffer);
+        return dense(buffer, width);
+    }
     const int64_t pitch = pitch_of(width);
     for (int64_t key = 0; key < keys.end - keys.begin; key++) {
         for (int64_t at = 0; at < min64(width * h->line.stride, KIB); at += CACHE_LINE)
@@ -263,6 +267,23 @@ static float *parts_of(const struct job *job, int64_t number) {
            number * job->plan->task_rows * part_pitch(job->p->value_width);
 }
 
+/* A cache comes from memory. The keys go by faster than the hardware learns to prefetch them. */
+static void score_few(const struct task *t, struct range keys) {
+    enum { AT_ONCE = 8, AHEAD = 16 };
+    const int64_t width = t->p->width;
+    const struct view k = block_of(t, &t->p->k, keys, width, true, t->r.keys);
+    for (int64_t key = 0, count = keys.end - keys.begin; key < count; key += AT_ONCE) {
+        for (int64_t i = 0; i < AT_ONCE && k.data != (char *)t->r.keys; i++)
+            for (int64_t at = 0; at < width * FLOAT; at += CACHE_LINE)
+                __builtin_prefetch(k.data + (key + AHEAD + i) * k.row + at, 0, 2);
+        struct tile tile = product(t, t->rows, min64(AT_ONCE, count - key), width,
+                                   dense(t->r.queries, pitch_of(width)), view_at(k, key, 0),
+                                   dense(t->r.scores + key, KEY_BLOCK), false);
+        tile.b_strip = k.row;
+        t->gemm->dots(&tile);
+    }
+}
+
 static void few_rows(const void *argument, int64_t number, void *memory) {
     const struct job *job = argument;
     const struct attention_problem *p = job->p;
@@ -282,13 +303,7 @@ static void few_rows(const void *argument, int64_t number, void *memory) {
         const int64_t count = keys.end - first;
         if (!read_mask(&t, 0, t.rows, keys, r->mask))
             continue;
-        const struct view k = block_of(&t, &p->k, keys, p->width, true, r->keys);
-        struct tile tile =
-            product(&t, t.rows, count, p->width, dense(r->queries, pitch_of(p->width)), k,
-                    dense(r->scores, KEY_BLOCK), false);
-        tile.b_strip = k.row;
-        tile.b_ahead = KIB;
-        t.gemm->dots(&tile);
+        score_few(&t, keys);
         for (int64_t row = 0; row < t.rows; row++) {
             float *part = sums + row * pitch;
             t.kernel->weigh_one(&(struct weighing){
@@ -297,9 +312,8 @@ static void few_rows(const void *argument, int64_t number, void *memory) {
                 r->visible + row, (int32_t)first, 0, 0});
         }
         const struct view v = block_of(&t, &p->v, keys, p->value_width, true, r->values);
-        tile = product(&t, t.rows, p->value_width, count, dense(r->scores, KEY_BLOCK), v,
-                       dense(sums, pitch), true);
-        tile.b_ahead = 8 * v.row;
+        struct tile tile = product(&t, t.rows, p->value_width, count, dense(r->scores, KEY_BLOCK),
+                                   v, dense(sums, pitch), true);
         t.gemm->tiles(&tile);
     }
     for (int64_t row = 0; parts == 1 && row < t.rows; row++)

@@ -51,7 +51,7 @@ static mulacc_status check_params(const mulacc_attention_params *params,
     operand[MASK].tensor = operand[KEY_COUNT].tensor = NULL;
     if (params->mask) {
         TRY(mla_check_tensor("mask", params->mask, &operand[MASK]));
-        if ((params->mask->type != MULACC_U8 && !is_nn_float(params->mask->type)) ||
+        if ((params->mask->type != MULACC_U8 && !is_short_float(params->mask->type)) ||
             params->mask->quantization)
             return FAIL(MULACC_ERROR_TYPE, "mask is %s; it must be f32, bf16, f16 or plain u8",
                         type_name(params->mask->type));

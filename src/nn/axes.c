@@ -52,7 +52,7 @@ void mla_nn_lines(const slots tensor, const struct loop *loop, struct line line[
 /* Of going through a loop once, in the time of one dense packet. */
 static double loop_cost(const struct loop *loop, int64_t bytes) {
     const int64_t whole = loop->size / PACKET, part = loop->size % PACKET != 0;
-    return (double)(whole + 4 * part) + (loop->stride[X] == bytes ? 0 : (double)loop->size / 4);
+    return (double)(whole + 4 * part) + (loop->stride[X] == bytes ? 0 : 0.6 * (double)loop->size);
 }
 
 void mla_nn_groups(const slots tensor, unsigned reduced, enum order order, struct groups *g) {

@@ -61,7 +61,7 @@ mulacc_status mla_nn_share(struct nn_call *call, int64_t count, int64_t elements
 mulacc_status mla_nn_check_float(const char *name, const mulacc_tensor *t,
                                  struct operand *operand) {
     TRY(mla_check_tensor(name, t, operand));
-    if (!is_nn_float(t->type) || t->quantization)
+    if (!is_short_float(t->type) || t->quantization)
         return FAIL(MULACC_ERROR_TYPE,
                     "%s is %s; it must be f32, bf16 or f16, with no quantization", name,
                     type_name(t->type));

@@ -55,10 +55,6 @@ static inline bool is_empty(const struct operand *operand) {
     return operand->begin == operand->end;
 }
 
-static inline bool is_nn_float(mulacc_type type) {
-    return type == MULACC_F32 || type == MULACC_BF16 || type == MULACC_F16;
-}
-
 /* In bytes, and 0 along an axis of size 1. */
 static inline ptrdiff_t stride_of(const mulacc_tensor *t, int axis) {
     return broadcast_stride(t, t->rank - 1 - axis);
@@ -79,5 +75,8 @@ enum { MOST_CHUNKS = 256, PARTIAL_BYTES = MOST_CHUNKS * 2 * PACKET * sizeof(floa
  * borrow them, and only then can this fail. */
 mulacc_status mla_nn_reduce(struct nn_call *call, const slots tensor, mulacc_reduction reduction,
                             float *partial);
+
+/* The gradient of a maximum. */
+mulacc_status mla_nn_pool_scatter(struct nn_call *call, const struct pool_problem *p);
 
 #endif

@@ -11,39 +11,52 @@ struct job {
     ptrdiff_t stride; /* likewise */
 };
 
-/* Copies n elements that have the same index, from element i of a row on. */
-INLINE void copy_run(const struct job *job, const ptrdiff_t offset[SLOTS], int64_t i, int64_t n) {
-    const struct line *line = job->line;
-    const int64_t index =
-        load_index(line[INDEX].data + offset[INDEX] + i * line[INDEX].stride, line[INDEX].type);
-    const ptrdiff_t place = (index < 0 ? index + job->size : index) * job->stride;
-    const char *from =
-        line[X].data + offset[X] + i * line[X].stride + (job->table == X ? place : 0);
-    char *to = line[OUTPUT].data + offset[OUTPUT] + i * line[OUTPUT].stride +
-               (job->table == OUTPUT ? place : 0);
-    if (n > 1 || line[X].type != line[OUTPUT].type)
-        job->kernel->convert(
-            &(struct run){.codes = {(char *)from, line[X].stride, line[X].type, false}}, n,
-            &(struct run){.codes = {to, line[OUTPUT].stride, line[OUTPUT].type, false}}, false);
-    else if (line[X].type == MULACC_F32)
-        memcpy(to, from, 4);
-    else
-        memcpy(to, from, 2);
+/* Copies a row in runs of n elements that have the same index. `bytes` is 0 if they need a kernel.
+ */
+INLINE void copy_row(const struct job *job, const ptrdiff_t offset[SLOTS], int64_t n,
+                     size_t bytes) {
+    const struct line x = job->line[X], out = job->line[OUTPUT], chosen = job->line[INDEX];
+    const ptrdiff_t x_step = job->table == X ? job->stride : 0, out_step = job->stride - x_step;
+    for (int64_t i = 0, length = job->axes.axis[0].size, size = job->size; i < length; i += n) {
+        int64_t index = load_index(chosen.data + offset[INDEX] + i * chosen.stride, chosen.type);
+        index += index < 0 ? size : 0;
+        char *from = x.data + offset[X] + i * x.stride + index * x_step;
+        char *to = out.data + offset[OUTPUT] + i * out.stride + index * out_step;
+        if (bytes)
+            memcpy(to, from, bytes);
+        else
+            job->kernel->convert(&(struct run){.codes = {from, x.stride, x.type, false}}, n,
+                                 &(struct run){.codes = {to, out.stride, out.type, false}}, false);
+    }
 }
 
 static void copy_rows(const void *argument, struct range rows, void *memory) {
     (void)memory;
     const struct job *job = argument;
-    const int64_t length = job->axes.axis[0].size;
+    const struct line *x = &job->line[X], *out = &job->line[OUTPUT];
+    const int64_t n = job->line[INDEX].stride || !out->stride ? 1 : job->axes.axis[0].size;
+    const bool plain = x->type == out->type &&
+                       (n == 1 || (x->stride == type_bytes(x->type) && out->stride == x->stride));
+    const int64_t bytes = plain ? n * type_bytes(x->type) : 0;
     for (int64_t row = rows.begin; row < rows.end; row++) {
         ptrdiff_t offset[SLOTS] = {0};
         axes_move(&job->axes, 1, row, offset);
-        if (!job->line[INDEX].stride && (job->table == X || job->line[OUTPUT].stride))
-            copy_run(job, offset, 0, length);
+        if (bytes == 4)
+            copy_row(job, offset, n, 4);
+        else if (bytes == 2)
+            copy_row(job, offset, n, 2);
         else
-            for (int64_t i = 0; i < length; i++)
-                copy_run(job, offset, i, 1);
+            copy_row(job, offset, n, bytes);
     }
+}
+
+/* Whether the indices of a vector certainly differ, so that tasks may write in any order. */
+static bool ascends(const mulacc_tensor *indices) {
+    for (int64_t i = 0, last = -1, index; i < indices->size[0]; i++, last = index)
+        if ((index = load_index((char *)indices->data + i * stride_of(indices, 0),
+                                indices->type)) <= last)
+            return false;
+    return true;
 }
 
 static mulacc_status copy(const mulacc_context *context, const mulacc_tensor *x, int32_t axis,
@@ -88,7 +101,7 @@ static mulacc_status copy(const mulacc_context *context, const mulacc_tensor *x,
         mla_nn_axes(tensor, other, ALL_AXES, BY_STRIDE, &job.axes);
         mla_nn_lines(tensor, &job.axes.axis[0], job.line);
         const int64_t length = job.axes.axis[0].size, rows = job.axes.count / length;
-        if (table == X)
+        if (table == X || ascends(indices))
             (void)mla_nn_share(&call, rows, length + PACKET, 0, copy_rows, &job);
         else /* in order, so that the last of equal indices wins */
             copy_rows(&job, (struct range){0, rows}, NULL);

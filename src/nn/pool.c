@@ -194,7 +194,7 @@ static bool is_global(const struct pool_problem *p) {
 static mulacc_status check_image(const struct nn_call *call, const char *const names[NAMES],
                                  const mulacc_tensor *t, struct coded *coded) {
     TRY(mla_check_coded(names, t, coded));
-    if (!is_byte(t->type) && !is_nn_float(t->type))
+    if (!is_byte(t->type) && !is_short_float(t->type))
         return FAIL(MULACC_ERROR_TYPE, "%s is %s; it must be f32, bf16, f16, s8 or u8",
                     names[CODES], type_name(t->type));
     for (int part = SCALE; part <= ZERO; part++) {
@@ -271,7 +271,10 @@ mulacc_status mulacc_pool_gradient(const mulacc_context *context, const mulacc_t
     } else {
         p.source = image_of(dy);
         p.target = image_of(dx);
-        run_tiles(&call, &p);
+        if (indices)
+            TRY(mla_nn_pool_scatter(&call, &p));
+        else
+            run_tiles(&call, &p);
     }
     return mla_nn_end(&call, "pool_gradient", dx);
 }

@@ -23,11 +23,13 @@ struct axes {
 /* Moves each operand's offset to position `index` of the axes from `first` on. */
 static inline void axes_move(const struct axes *axes, int first, int64_t index,
                              ptrdiff_t offset[SLOTS]) {
+    /* As one vector, since a wide load of what narrow stores have just written stalls. */
+    typedef ptrdiff_t each
+        __attribute__((vector_size(SLOTS * sizeof(ptrdiff_t)), aligned(1), may_alias));
     for (int i = first; i < axes->rank; i++) {
         const struct loop *axis = &axes->axis[i];
         const int64_t rest = i + 1 < axes->rank ? index / axis->size : 0;
-        for (int slot = 0; slot < SLOTS; slot++)
-            offset[slot] += (index - rest * axis->size) * axis->stride[slot];
+        *(each *)offset += (index - rest * axis->size) * *(const each *)axis->stride;
         index = rest;
     }
 }

@@ -43,6 +43,12 @@ static inline mulacc_type complex_type(mulacc_type type) {
 
 static inline bool is_nibble(mulacc_type type) { return type == MULACC_S4 || type == MULACC_U4; }
 static inline bool is_byte(mulacc_type type) { return type == MULACC_S8 || type == MULACC_U8; }
+
+/* The float types whose arithmetic is f32. */
+static inline bool is_short_float(mulacc_type type) {
+    return type == MULACC_F32 || type == MULACC_BF16 || type == MULACC_F16;
+}
+
 static inline bool is_unsigned(mulacc_type type) { return type == MULACC_U8 || type == MULACC_U4; }
 
 static inline bool is_integer(mulacc_type type) {

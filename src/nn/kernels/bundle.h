@@ -99,12 +99,28 @@ INLINE char *step_address(const struct cursor *c, enum slot slot) {
  * first, so that they raise no flag that it does not. */
 static void read_packet(const struct groups *g, enum slot slot, const char *at, int count,
                         float fill, packet *to) {
+    if (is_plain(&g->line[slot])) {
+        const vec spare = v_splat(g->across ? load_real(at) : fill);
+        EACH_VECTOR(j) {
+            const int left = count - j * LANES;
+            to->v[j] = left >= LANES ? v_load(at + j * VECTOR_BYTES)
+                       : left > 0
+                           ? v_select(v_lane_numbers() < left,
+                                      v_load_part(at + j * VECTOR_BYTES, v_first(left)), spare)
+                           : spare;
+        }
+        return;
+    }
     PER_VARIANT(nn_read)(&g->line[slot], at, count, (float *)to);
     const vec spare = v_splat(g->across ? to->v[0][0] : fill);
     for (int j = count / LANES; j < VECTORS; j++)
         to->v[j] = j * LANES < count
                        ? v_select(v_lane_numbers() < count - j * LANES, to->v[j], spare)
                        : spare;
+}
+
+INLINE bool is_dense_bf16(const struct line *line) {
+    return line->type == MULACC_BF16 && line->stride == 2;
 }
 
 INLINE const float *read_step(const struct cursor *c, enum slot slot, float fill, packet *buffer) {
@@ -115,7 +131,10 @@ INLINE const float *read_step(const struct cursor *c, enum slot slot, float fill
             prefetch_l1(at + 8 * g->step_stride[slot] + line);
     if (LIKELY(is_plain(&g->line[slot]) && c->count == PACKET))
         return (const float *)at;
-    read_packet(g, slot, at, c->count, fill, buffer);
+    if (c->count == PACKET && is_dense_bf16(&g->line[slot]))
+        EACH_VECTOR(j) buffer->v[j] = v_load_as(MULACC_BF16, at + j * LANES * 2, 2, LANES);
+    else
+        read_packet(g, slot, at, c->count, fill, buffer);
     return (const float *)buffer;
 }
 
@@ -127,7 +146,11 @@ INLINE float *target(const struct cursor *c, packet *buffer) {
 }
 
 INLINE void written(const struct cursor *c, const float *values, const packet *buffer) {
-    if (UNLIKELY(values == (const float *)buffer))
+    if (LIKELY(values != (const float *)buffer))
+        return;
+    if (c->count == PACKET && is_dense_bf16(&c->b->g->line[OUTPUT]))
+        EACH_VECTOR(j) v_store_16(step_address(c, OUTPUT) + j * LANES * 2, v_to_bf16(buffer->v[j]));
+    else
         PER_VARIANT(nn_write)(values, c->count, &c->b->g->line[OUTPUT], step_address(c, OUTPUT));
 }
 

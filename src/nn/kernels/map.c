@@ -114,14 +114,14 @@ static void compute(int function, bool gradient, const struct block *b) {
 
 /* n elements along the first axis, from these offsets. */
 static void run(const struct map_problem *p, const ptrdiff_t offset[SLOTS], int64_t first,
-                int64_t end) {
+                int64_t end, int64_t longest) {
     _Alignas(CACHE_LINE) float buffer[SLOTS][BLOCK];
     const struct line *line = p->line;
     const bool draws = line[INDEX].type;
     const int last = p->function == MAP_AFFINE ? EXTRA : Y;
     struct block b = {.a = p->a, .b = p->b};
     for (int64_t i = first; i < end; i += b.n) {
-        b.n = min64(BLOCK, end - i);
+        b.n = min64(longest, end - i);
         b.n = b.n > LANES && !draws ? b.n & -LANES : b.n;
         for (int slot = X; slot <= last; slot++)
             if (line[slot].data && (line[slot].stride || i == first))
@@ -144,10 +144,21 @@ static void run(const struct map_problem *p, const ptrdiff_t offset[SLOTS], int6
 
 void PER_VARIANT(nn_map)(const struct map_problem *p, struct range positions) {
     const int64_t length = p->axes.axis[0].size;
-    for (int64_t row = positions.begin / length; row * length < positions.end; row++) {
-        ptrdiff_t offset[SLOTS] = {0};
-        axes_move(&p->axes, 1, row, offset);
+    bool buffers = p->line[INDEX].type;
+    for (int slot = 0; slot < INDEX; slot++)
+        buffers |= p->line[slot].data && !is_plain(&p->line[slot]);
+    ptrdiff_t offset[SLOTS];
+    for (int64_t row = positions.begin / length, left = 0; row * length < positions.end;
+         row++, left--) {
+        if (left) {
+            for (int slot = 0; slot < SLOTS; slot++)
+                offset[slot] += p->axes.axis[1].stride[slot];
+        } else {
+            memset(offset, 0, sizeof offset);
+            axes_move(&p->axes, 1, row, offset);
+            left = p->axes.rank > 1 ? p->axes.axis[1].size - row % p->axes.axis[1].size : 1;
+        }
         run(p, offset, max64(0, positions.begin - row * length),
-            min64(length, positions.end - row * length));
+            min64(length, positions.end - row * length), buffers ? BLOCK : length);
     }
 }

@@ -19,8 +19,11 @@ INLINE vec load_whole(mulacc_type type, int apart, const char *from) {
 INLINE void read_near(mulacc_type type, int apart, const char *at, int64_t n, float *to) {
     const ptrdiff_t stride = apart * type_bytes(type);
     int64_t i = 0;
-    for (; i + LANES <= n; i += LANES)
+    for (; i + LANES <= n; i += LANES) {
+        if (n > KIB)
+            prefetch_l2(at + i * stride + 4 * KIB);
         v_store(to + i, load_whole(type, apart, at + i * stride));
+    }
     if (i < n) {
         const ivec lanes = v_lane_numbers();
         const vec last = load_whole(type, apart, at + (n - LANES) * stride);
@@ -63,15 +66,15 @@ void PER_VARIANT(nn_read)(const struct line *line, const char *at, int64_t n, fl
 
 INLINE void write_as(mulacc_type type, const float *from, int64_t n, char *at, ptrdiff_t stride) {
     const int64_t bytes = type_bytes(type);
-    if (n >= LANES && stride == bytes) {
-        for (int64_t i = 0; i < n; i += LANES) {
-            const int64_t first = min64(i, n - LANES);
-            v_store_codes(type_bits(type), at + first * bytes, bytes, LANES,
-                          encode(type, v_load(from + first)));
-        }
+    int64_t i = 0;
+    for (; stride == bytes && i + LANES <= n; i += LANES)
+        v_store_codes(type_bits(type), at + i * bytes, bytes, LANES,
+                      encode(type, v_load(from + i)));
+    if (bytes == 2 && i && i < n) { /* the last vector overlaps, since few ISAs mask such stores */
+        v_store_16(at + (n - LANES) * bytes, encode(type, v_load(from + n - LANES)));
         return;
     }
-    for (int64_t i = 0; i < n; i += LANES)
+    for (; i < n; i += LANES)
         v_store_codes(type_bits(type), at + i * stride, stride, lanes_left(n, i),
                       encode(type, v_load_part(from + i, v_first(lanes_left(n, i)))));
 }

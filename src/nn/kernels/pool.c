@@ -1,8 +1,8 @@
-/* Pooling and its gradient. Each tap of the window in turn is combined into a tile of f32 values.
- * The gradient gathers too, so that each element is written once. */
+/* Pooling, and an average's gradient. Each tap of the window in turn is combined into a tile of f32
+ * values. The gradient gathers too, so that each element is written once. */
 #include "nn/kernels/parts.h"
 
-enum operation { MAXIMUM, MAXIMUM_AND_INDEX, SUM, WHERE_CHOSEN, SHARE };
+enum operation { MAXIMUM, MAXIMUM_AND_INDEX, SUM, SHARE };
 
 /* A tile is rows of vectors: a row for each position, or for each channel. */
 struct tile {
@@ -68,17 +68,12 @@ INLINE void combine(enum operation operation, struct tile *t, struct range posit
     const int64_t count = positions.end - positions.begin, pitch = t->pitch;
     const int64_t rows = along_channels ? count : t->channels,
                   n = along_channels ? t->channels : count;
-    const struct line line = line_of(p, &p->source, step), chosen = line_of(p, &p->indices, step);
+    const struct line line = line_of(p, &p->source, step);
     const char *source = t->source + offset_of(&p->source, place);
     const ptrdiff_t source_row = row_stride(p, &p->source, step);
     int64_t at = positions.begin * (along_channels ? pitch : 1);
     for (int64_t row = 0; row < rows; row++, at += pitch) {
-        const float *x = values_at(&line, source + row * source_row, n, buffer[0]), *indices = x;
-        if (operation == WHERE_CHOSEN)
-            indices = values_at(&chosen,
-                                t->indices + offset_of(&p->indices, place) +
-                                    row * row_stride(p, &p->indices, step),
-                                n, buffer[1]);
+        const float *x = values_at(&line, source + row * source_row, n, buffer[0]);
         for (int64_t i = 0; i < n; i += LANES) {
             const vec old = v_load(t->value + at + i), v = v_load(x + i);
             vec result;
@@ -92,10 +87,6 @@ INLINE void combine(enum operation operation, struct tile *t, struct range posit
                 result = v_select(better, v, old);
                 v_store(t->index + at + i,
                         v_select(better, side_of(t, along_channels, row, i), index));
-            } else if (operation == WHERE_CHOSEN) {
-                const ivec is_chosen =
-                    (ivec)v_load(indices + i) == (ivec)side_of(t, along_channels, row, i);
-                result = old + (vec)((ivec)v & is_chosen);
             } else {
                 result = old + (operation == SHARE ? v / side_of(t, along_channels, row, i) : v);
             }
@@ -139,14 +130,9 @@ static void combine_row(struct tile *t, const int64_t first[POOL_AXES], int64_t 
         } else if (t->operation == MAXIMUM_AND_INDEX) {
             set_numbers(t, place, step, in.end - in.begin);
             combine(MAXIMUM_AND_INDEX, t, in, place, step);
-        } else if (t->operation == SHARE) {
+        } else {
             window_sizes(p->axis, p->kind, place, in.end - in.begin, t->side.size);
             combine(SHARE, t, in, place, step);
-        } else {
-            const int64_t apart = p->axis[2].stride;
-            set_numbers(t, (int64_t[]){first[0], first[1], first[2] + in.begin * apart}, apart,
-                        in.end - in.begin);
-            combine(WHERE_CHOSEN, t, in, place, step);
         }
     }
 }
@@ -207,7 +193,7 @@ void PER_VARIANT(nn_pool)(const struct pool_problem *p, int64_t item, int64_t ch
     const bool maximum = p->kind == MULACC_POOL_MAX;
     struct tile t;
     t.p = p;
-    t.operation = p->gradient       ? (maximum ? WHERE_CHOSEN : SHARE)
+    t.operation = p->gradient       ? SHARE
                   : p->indices.data ? MAXIMUM_AND_INDEX
                                     : (maximum ? MAXIMUM : SUM);
     t.channels = min64(p->tile_channels, p->channels - channel);
@@ -217,7 +203,7 @@ void PER_VARIANT(nn_pool)(const struct pool_problem *p, int64_t item, int64_t ch
     t.indices = p->indices.data
                     ? p->indices.data + item * p->indices.item + channel * p->indices.channel
                     : NULL;
-    const vec nothing = v_splat(maximum && !p->gradient ? -INFINITY : 0);
+    const vec nothing = v_splat(maximum ? -INFINITY : 0);
     for (int64_t i = 0; i <= t.pitch * (p->along_channels ? positions : t.channels); i += LANES) {
         v_store(t.value + i, nothing);
         if (t.operation == MAXIMUM_AND_INDEX)

@@ -191,4 +191,5 @@ static bool range(const struct run *from, int64_t n, float *low, float *high, pt
     return finite;
 }
 
-const struct precision_kernel PER_VARIANT(precision) = {VARIANT_NAME, ISA_FEATURES, convert, range};
+const struct precision_kernel PER_VARIANT(precision) = {VARIANT_NAME, ISA_FEATURES, convert,
+                                                        PER_VARIANT(transpose), range};

@@ -7,6 +7,7 @@
 
 read_function PER_VARIANT(read);
 write_function PER_VARIANT(write);
+transpose_function PER_VARIANT(transpose);
 
 /* With `for_narrower`, it gives f32 values that round to tf32, bf16 or f16 as the f64 ones would.
  */

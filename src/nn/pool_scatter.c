@@ -1,0 +1,117 @@
+/* The gradient of max pooling. A task adds each gradient to its index in a slab of f32 sums, some
+ * positions by some channels, and then writes the slab. */
+#include "nn/call.h"
+
+enum { SLAB = 32 * KIB, BAND = 64 };
+
+struct job {
+    const struct nn_kernel *kernel;
+    const struct pool_problem *p;
+    int first_axis; /* the first with more than one position */
+    int64_t band, bands, slab, slabs, plane;
+};
+
+/* The outputs, in row-major order, whose windows may reach these positions. */
+static struct range outputs_near(const struct job *job, struct range positions) {
+    const struct pool_axis *a = &job->p->axis[job->first_axis];
+    const int64_t inner = job->plane / a->in, extent = (a->window - 1) * a->dilation;
+    int64_t outputs = 1;
+    for (int axis = job->first_axis + 1; axis < POOL_AXES; axis++)
+        outputs *= job->p->axis[axis].out;
+    const int64_t begin = div_up(max64(0, positions.begin / inner + a->before - extent), a->stride);
+    const int64_t end = min64(a->out, ((positions.end - 1) / inner + a->before) / a->stride + 1);
+    return (struct range){begin * outputs, end * outputs};
+}
+
+/* Where a position lies in a channel. `run` is cut to the positions that follow it evenly. */
+static ptrdiff_t locate(const struct image *image, int64_t height, int64_t width, int64_t position,
+                        int64_t *run) {
+    if ((height == 1 || image->stride[1] == width * image->stride[2]) && width > 1 &&
+        !image->stride[0] && position < height * width) {
+        *run = min64(*run, height * width - position);
+        return position * image->stride[2];
+    }
+    const int64_t row = position / width, column = position % width;
+    *run = min64(*run, width - column);
+    return row / height * image->stride[0] + row % height * image->stride[1] +
+           column * image->stride[2];
+}
+
+static char *channel_of(const struct image *image, int64_t item, int64_t channel) {
+    return image->data + item * image->item + channel * image->channel;
+}
+
+static void add_up(const struct job *job, int64_t item, struct range channels,
+                   struct range positions, float *sums) {
+    const struct pool_problem *p = job->p;
+    const struct range outputs = outputs_near(job, positions);
+    const int64_t band = channels.end - channels.begin, height = p->axis[1].out,
+                  width = p->axis[2].out;
+    const struct line line = {.stride = band > 1 ? p->source.channel : p->source.stride[2],
+                              .type = p->source.type};
+    const ptrdiff_t index_step = band > 1 ? p->indices.channel : p->indices.stride[2];
+    _Alignas(CACHE_LINE) float dy[POOL_POSITIONS];
+    for (int64_t output = outputs.begin, run; output < outputs.end; output += run) {
+        run = min64(POOL_POSITIONS, outputs.end - output);
+        const char *from = channel_of(&p->source, item, channels.begin) +
+                           locate(&p->source, height, width, output, &run);
+        const char *chosen = channel_of(&p->indices, item, channels.begin) +
+                             locate(&p->indices, height, width, output, &run);
+        for (int64_t j = 0; j < (band > 1 ? run : 1); j++) {
+            const int64_t n = band > 1 ? band : run;
+            job->kernel->read(&line, from + j * p->source.stride[2], n, dy);
+            for (int64_t i = 0; i < n; i++) {
+                const int64_t at =
+                    load_index(chosen + j * p->indices.stride[2] + i * index_step, MULACC_S32);
+                if (at >= positions.begin && at < positions.end)
+                    sums[(at - positions.begin) * band + (band > 1 ? i : 0)] += dy[i];
+            }
+        }
+    }
+}
+
+static void scatter_slabs(const void *argument, struct range slabs, void *memory) {
+    const struct job *job = argument;
+    const struct pool_problem *p = job->p;
+    float *sums = memory;
+    for (int64_t number = slabs.begin; number < slabs.end; number++) {
+        const int64_t item = number / job->slabs / job->bands;
+        const int64_t channel = number / job->slabs % job->bands * job->band,
+                      first = number % job->slabs * job->slab;
+        const int64_t band = min64(job->band, p->channels - channel),
+                      end = min64(job->plane, first + job->slab);
+        memset(sums, 0, (end - first) * band * sizeof *sums);
+        add_up(job, item, (struct range){channel, channel + band}, (struct range){first, end},
+               sums);
+        const struct image *dx = &p->target;
+        for (int64_t position = first, run; position < end; position += run) {
+            run = end - position;
+            char *to = channel_of(dx, item, channel) +
+                       locate(dx, p->axis[1].in, p->axis[2].in, position, &run);
+            const float *from = sums + (position - first) * band;
+            const bool whole = band == 1 || dx->stride[2] == band * dx->channel;
+            const struct line line = {.stride = band > 1 ? dx->channel : dx->stride[2],
+                                      .type = dx->type};
+            for (int64_t j = 0; j < (whole ? 1 : run); j++)
+                job->kernel->write(from + j * band, whole ? run * band : band, &line,
+                                   to + j * dx->stride[2]);
+        }
+    }
+}
+
+mulacc_status mla_nn_pool_scatter(struct nn_call *call, const struct pool_problem *p) {
+    struct job job = {
+        .kernel = call->kernel, .p = p, .plane = p->axis[0].in * p->axis[1].in * p->axis[2].in};
+    while (job.first_axis + 1 < POOL_AXES &&
+           p->axis[job.first_axis].in * p->axis[job.first_axis].out == 1)
+        job.first_axis++;
+    /* Slabs that cut a row each go through all of its outputs, so the band gives way first. */
+    const int64_t row = job.plane / p->axis[job.first_axis].in;
+    const bool channels_last = abs64(p->target.channel) < abs64(p->target.stride[2]);
+    job.band = channels_last ? max64(1, min64(min64(BAND, p->channels), SLAB / row)) : 1;
+    job.slab = min64(job.plane, min64(max64(SLAB / job.band / row, 4) * row, 32 * SLAB / job.band));
+    job.bands = div_up(p->channels, job.band);
+    job.slabs = div_up(job.plane, job.slab);
+    return mla_nn_share(call, p->batch * job.bands * job.slabs, job.slab * job.band,
+                        job.slab * job.band * (int64_t)sizeof(float), scatter_slabs, &job);
+}
