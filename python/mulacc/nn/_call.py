@@ -38,7 +38,7 @@ def as_floats(name: str, value: ArrayLike) -> Array:
 
 def as_shape(size: int | Sequence[int]) -> Shape:
     """Return a shape, given one or a length."""
-    return tuple(map(operator.index, size)) if np.iterable(size) else (operator.index(size),)  # type: ignore[arg-type]
+    return tuple(map(operator.index, size)) if np.iterable(size) else (operator.index(size),)
 
 
 def native(array: Array) -> DType:
