@@ -36,7 +36,7 @@ def test_layouts_and_epilogue(m, n, k, dtype):
             b.conj() if flags["conjugate_b"] else b
         )
         np.testing.assert_allclose(
-            out, alpha * product + beta * c + sum(terms.values()), 0, tolerance
+            out, alpha * product + beta * c + sum(terms.values()), 0, abs(alpha) * tolerance
         )
 
 

@@ -32,6 +32,13 @@ static int window_of(const mulacc_pool_params *p, shape in, shape out, int64_t i
     return count;
 }
 
+static int first_greatest(const double *values, const int64_t *places, int count) {
+    int best = 0;
+    for (int j = 0; j < count; j++)
+        best = values[places[j]] > values[places[best]] ? j : best;
+    return best;
+}
+
 const char *pool_fault(trial *t) {
     mulacc_pool_params p = MULACC_POOL_PARAMS_INIT;
     const bool maximum = random_between(0, 1), gradient = !random_between(0, 2),
@@ -66,9 +73,7 @@ const char *pool_fault(trial *t) {
         trial_output(t, is_byte(x.type) && maximum ? x.type : trial_type(), gradient ? in : out);
     for (int64_t i = 0, places[16] = {0}; i < shape_count(out); i++) {
         const int count = window_of(&p, in, out, i, places);
-        int best = 0;
-        for (int j = 0; j < count; j++)
-            best = values[places[j]] > values[places[best]] ? j : best;
+        const int best = first_greatest(values, places, count);
         for (int j = 0; j < count; j++)
             expected[gradient ? places[j] : i] +=
                 (maximum ? j == best : 1.0 / count) * (gradient ? slopes[i] : values[places[j]]);

@@ -22,7 +22,7 @@ void PER_VARIANT(nn_read_scaled)(const struct line *line, const char *at, int64_
                                  float *to);
 bool PER_VARIANT(nn_read_mask)(const struct line *line, const char *at, int64_t n, float *to);
 void PER_VARIANT(nn_weigh_queries)(const struct weighing *w);
-void PER_VARIANT(nn_weigh_one)(const struct weighing *w);
+void PER_VARIANT(nn_weigh_one)(const struct weighing *given);
 void PER_VARIANT(nn_settle)(float *part, int64_t parts, int64_t pitch, int64_t width);
 
 /* The values, or dropout's factors, of the n elements numbered first, first + stride... `to` has
