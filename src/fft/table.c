@@ -39,7 +39,8 @@ bool mla_table_open(struct builder *b, struct table *t, int64_t count, int64_t o
     *t = (struct table){.bytes = b->kernel->bytes,
                         .order = order,
                         .scaffold = {.allocator = b->context->allocator}};
-    t->data = mla_pool_allocate(b, round_up(count + 1, WIDEST_LANES) * 2 * t->bytes);
+    /* Whole vectors, and one number more: the paired kernels load them from one real further on. */
+    t->data = mla_pool_allocate(b, (round_up(count + 1, WIDEST_LANES) + 1) * 2 * t->bytes);
     if (t->data && order && !prepare_roots(b, t))
         t->data = NULL;
     return t->data;

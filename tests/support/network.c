@@ -244,7 +244,7 @@ static uint32_t philox_word(const mulacc_philox *p, uint64_t i) {
 
 static const char *random_fault(trial *t) {
     const lines l = random_lines(t);
-    const mulacc_philox philox = {0x123456789abcdef * l.n, -l.count, UINT32_MAX - l.n};
+    const mulacc_philox philox = {0x123456789abcdefU * (uint64_t)l.n, -l.count, UINT32_MAX - l.n};
     const int64_t kind = random_between(0, 2);
     double *expected = trial_output(t, kind ? trial_type() : MULACC_S32, l.extent);
     for (int64_t i = 0; i < l.count * l.n; i++) {
