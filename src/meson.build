@@ -161,6 +161,8 @@ core = static_library(
   'fft/table.c',
   'fft/validate.c',
   'gemm/api.c',
+  'gemm/device.c',
+  'gemm/device_packed.c',
   'gemm/driver.c',
   'gemm/feed.c',
   'gemm/kernels/list.c',
@@ -189,11 +191,13 @@ core = static_library(
   'nn/top_k.c',
   'precision/coded.c',
   'precision/convert.c',
+  'precision/device.c',
   'precision/kernels/list.c',
   'precision/scales.c',
   'precision/walk.c',
   'runtime/context.c',
   'runtime/cpu.c',
+  'runtime/device.c',
   'runtime/error.c',
   'runtime/indices.c',
   'runtime/overlap.c',
@@ -229,6 +233,21 @@ libmulacc = shared_library(
   dependencies: core_dependencies,
   install: not get_option('python'),
 )
+
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda').disable_auto_if(meson.is_cross_build()))
+if nvcc.found()
+  subdir('cuda')
+  custom_target(
+    input: cuda_objects,
+    output: 'libmulacc_cuda.so',
+    command: [nvcc, hopper, '-shared', '-Xlinker=--exclude-libs=ALL,-z,nodelete', '@INPUT@', '-o', '@OUTPUT@'],
+    build_by_default: true,
+    install: true,
+    install_dir: get_option('python') ? import('python').find_installation(pure: false).get_install_dir() / 'mulacc' : get_option('libdir'),
+    install_tag: get_option('python') ? 'python-runtime' : 'runtime',
+  )
+endif
+
 if not get_option('python')
   install_subdir(meson.project_source_root() / 'include/mulacc', install_dir: get_option('includedir'))
   subdir('compat')

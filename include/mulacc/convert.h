@@ -31,7 +31,7 @@ MULACC_API mulacc_status mulacc_convert(const mulacc_context *context, const mul
  *   with a table       the largest magnitude becomes the table's
  *
  * A range of only zeros gets the scale 1. An `in` that is not finite in f32 is refused. Eight bytes
- * for each scale come from the context's allocator, for the length of the call. */
+ * for each scale come from the context's allocator, or its GPU, for the length of the call. */
 MULACC_API mulacc_status mulacc_choose_scales(const mulacc_context *context,
                                               const mulacc_tensor *in,
                                               const mulacc_tensor *quantized,

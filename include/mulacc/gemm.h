@@ -62,8 +62,8 @@ typedef struct mulacc_pack_options {
     { sizeof(mulacc_pack_options), 0, NULL, 0, NULL }
 
 /* Packs `b`, which has rank 2 and any strides, and is not complex. `context` and `options` may be
- * NULL. The layout belongs to the context's instruction set: a context with a lower cap refuses the
- * result. */
+ * NULL. The layout belongs to the context's instruction set: a context with a lower cap, or on
+ * another device, refuses the result. On a GPU it is ready in the order of options.stream. */
 MULACC_API mulacc_status mulacc_pack(const mulacc_context *context, const mulacc_tensor *b,
                                      const mulacc_pack_options *options, mulacc_packed **packed);
 
@@ -84,7 +84,7 @@ MULACC_API mulacc_status mulacc_unpack(const mulacc_context *context, const mula
 /* The bytes of memory that `packed` holds. NULL gives 0. */
 MULACC_API uint64_t mulacc_packed_bytes(const mulacc_packed *packed);
 
-/* Does nothing for NULL. */
+/* Does nothing for NULL. On a GPU it first waits for all streams. */
 MULACC_API void mulacc_packed_destroy(mulacc_packed *packed);
 
 #ifdef __cplusplus

@@ -4,6 +4,7 @@
 
 #include "conv.h"
 #include "convert.h"
+#include "device.h"
 #include "epilogue.h"
 #include "fft.h"
 #include "gemm.h"

@@ -26,7 +26,15 @@ enum {
     MULACC_ERROR_UNSUPPORTED = 3, /* a valid request that this build or device cannot serve */
     MULACC_ERROR_MEMORY = 4,      /* an allocation failed */
     MULACC_ERROR_ENVIRONMENT = 5, /* a MULACC_* environment variable has a bad value */
-    MULACC_ERROR_INDEX = 6        /* an element of a tensor of indices is out of range */
+    MULACC_ERROR_INDEX = 6,       /* an element of a tensor of indices is out of range */
+
+    MULACC_ERROR_NO_BACKEND = 7,     /* libmulacc_cuda.so is not installed */
+    MULACC_ERROR_NO_DRIVER = 8,      /* the NVIDIA driver is missing or too old */
+    MULACC_ERROR_NO_DEVICE = 9,      /* there is no GPU, or none with that index */
+    MULACC_ERROR_POINTER = 10,       /* an operand is not on the context's device */
+    MULACC_ERROR_DEVICE_MEMORY = 11, /* an allocation on a GPU failed */
+    MULACC_ERROR_FORKED = 12,        /* the process was forked after CUDA had started */
+    MULACC_ERROR_DEVICE = 13         /* CUDA reported another error */
 };
 
 /* Why this thread's latest failed call failed: the argument, its value and the rule. The text is
@@ -43,7 +51,7 @@ enum { MULACC_MAX_THREADS = 1024 };
 
 typedef struct mulacc_context_options {
     uint32_t struct_size;
-    int32_t device;       /* MULACC_DEVICE_*; this release has only the CPU */
+    int32_t device;       /* MULACC_DEVICE_*; see device.h for GPUs */
     int32_t device_index; /* which device of that kind; 0 for the CPU */
     int32_t threads;      /* 1 to MULACC_MAX_THREADS, or 0 to follow the process's default */
 
@@ -59,7 +67,8 @@ typedef struct mulacc_context_options {
     void *user;
 
     /* Features not to use, besides those in MULACC_DISABLE: names as in mulacc_info.features,
-     * separated by spaces or commas. Disabling one also disables those that build on it. */
+     * separated by spaces or commas. Disabling one also disables those that build on it.
+     * On a GPU, "wgmma" leaves the kernels that any from sm_80 on can run. */
     const char *disable;
 } mulacc_context_options;
 
@@ -82,7 +91,7 @@ typedef struct mulacc_info {
     uint32_t struct_size;
     int32_t threads;      /* that a large call from this thread would use now */
     const char *version;  /* "major.minor.patch" */
-    const char *isa;      /* the instruction set in use, after any cap */
+    const char *isa;      /* the instruction set in use, after any cap; or "cuda" */
     const char *features; /* that the CPU and operating system offer, separated by spaces */
     int64_t l2_bytes;     /* the size of one core's second-level cache, as used for blocking */
 } mulacc_info;
@@ -109,7 +118,11 @@ enum {
 
     /* A complex product uses the conjugate of that factor. Other products ignore them. */
     MULACC_CONJUGATE_A = 8,
-    MULACC_CONJUGATE_B = 16
+    MULACC_CONJUGATE_B = 16,
+
+    /* On a GPU, a product of two finite f32 factors may be made of three TF32 products, for at
+     * most twice the error of f32 arithmetic. Other products, and the CPU, ignore it. */
+    MULACC_SPLIT_TF32 = 32
 };
 
 /* How one call runs. NULL means all the defaults. */
@@ -121,6 +134,7 @@ typedef struct mulacc_options {
     /* Scratch memory for this call, at any alignment and of at least the size that the operator's
      * query reports. With NULL the call uses a per-thread arena, which is kept for later calls and
      * freed when its thread exits. Only a long FFT needs over 8 MiB, and over 64 MiB is not kept.
+     * On a GPU it is that GPU's memory, and NULL borrows some in the stream's order.
      */
     void *workspace;
     uint64_t workspace_bytes;

@@ -29,11 +29,14 @@ from ._conv_gradients import (
 )
 from ._conv_layers import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from ._convert import cast, choose_scales, dequantize, quantize
+from ._device import DeviceInfo, Stream, devices, synchronize
+from ._device_array import DeviceArray
 from ._epilogue import Activation
 from ._gemm import matmul, matmul_query
 from ._packed import Packed, pack
 from ._quantized import Quantized
 from ._runtime import Choice, Context, Info, info, set_num_threads
+from ._transfer import to_device
 
 __all__ = [
     "Activation",
@@ -46,9 +49,12 @@ __all__ = [
     "ConvTranspose1d",
     "ConvTranspose2d",
     "ConvTranspose3d",
+    "DeviceArray",
+    "DeviceInfo",
     "Info",
     "Packed",
     "Quantized",
+    "Stream",
     "bind",
     "cast",
     "choose_scales",
@@ -67,6 +73,7 @@ __all__ = [
     "conv_transpose2d",
     "conv_transpose3d",
     "dequantize",
+    "devices",
     "fft",
     "info",
     "matmul",
@@ -76,4 +83,6 @@ __all__ = [
     "quantize",
     "set_num_threads",
     "signal",
+    "synchronize",
+    "to_device",
 ]

@@ -13,6 +13,14 @@ ERROR_UNSUPPORTED = 3
 ERROR_MEMORY = 4
 ERROR_ENVIRONMENT = 5
 ERROR_INDEX = 6
+ERROR_NO_BACKEND = 7
+ERROR_NO_DRIVER = 8
+ERROR_NO_DEVICE = 9
+ERROR_POINTER = 10
+ERROR_DEVICE_MEMORY = 11
+
+DEVICE_CUDA = 1
+ALL_STREAMS = -1
 
 F32 = 1
 F64 = 2
@@ -95,6 +103,7 @@ ROUND_TO_TF32 = 2
 QUANTIZE_A = 4
 CONJUGATE_A = 8
 CONJUGATE_B = 16
+SPLIT_TF32 = 32
 
 
 class Tensor(ctypes.Structure):
@@ -120,6 +129,19 @@ class Quantization(ctypes.Structure):
         ("zero", c_void_p),
         ("group_size", c_int64),
         ("table", c_void_p),
+    )
+
+
+class DeviceInfo(ctypes.Structure):
+    """mulacc_device_info."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("major", c_int32),
+        ("minor", c_int32),
+        ("processors", c_int32),
+        ("memory_bytes", c_uint64),
+        ("name", ctypes.c_char * 256),
     )
 
 

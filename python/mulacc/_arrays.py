@@ -2,13 +2,23 @@
 
 import numbers
 import operator
-from typing import Any
+from typing import Any, Protocol, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ._device import place
+from ._device_array import DeviceArray, is_on_gpu
+from ._types import DType as DType
+
 Array = NDArray[Any]
-DType = np.dtype[Any]
+
+
+class Lendable(Protocol):
+    """An array of any library that has DLPack."""
+
+    def __dlpack_device__(self) -> tuple[Any, Any]:
+        """Say where it is."""
 
 
 def as_array(
@@ -17,10 +27,12 @@ def as_array(
     """Return `value` as a plain ndarray, without a copy if it is an array of any kind.
 
     Python's own numbers have no width, so they become `number_type`, by default float64. With
-    `exact`, integers stay integers.
+    `exact`, integers stay integers. In a call on a GPU, a `DeviceArray` stands for an ndarray.
     """
     if type(value) is np.ndarray:
         return value
+    if is_on_gpu(value):
+        return _on_gpu(name, value)
     if _has_masked_elements(value):
         raise TypeError(f"{name} has masked elements, which mulacc cannot skip; use its .filled()")
     try:
@@ -32,6 +44,20 @@ def as_array(
     if isinstance(value, list | tuple) and _holds_python_numbers(array):
         return array.astype(number_type, copy=False)
     return array
+
+
+def _on_gpu(name: str, value: object) -> Array:
+    if not isinstance(value, DeviceArray) or place.get() is None:
+        raise not_on_gpu(name)
+    return cast(Array, value)
+
+
+def not_on_gpu(name: str) -> TypeError:
+    """Return the error for an array on a GPU in a call that runs on the CPU."""
+    return TypeError(
+        f"{name} is on a GPU, but the first operand is not, or this operator runs only on the CPU; "
+        "see mulacc.to_device"
+    )
 
 
 def _holds_python_numbers(array: Array) -> bool:
@@ -56,8 +82,10 @@ def axis_index(axis: int, rank: int) -> int:
 def as_output(out: object, out_dtype: DType | None, name: str = "out") -> Array:
     """Return a plain ndarray on the memory of `out`, which must be writable and an `out_dtype`."""
     if not isinstance(out, np.ndarray):
-        raise TypeError(f"{name} is a {type(out).__name__}; it must be a NumPy array")
-    if not out.flags.writeable:
+        if not is_on_gpu(out):
+            raise TypeError(f"{name} is a {type(out).__name__}; it must be a NumPy array")
+        out = _on_gpu(name, out)
+    elif not out.flags.writeable:
         raise ValueError(f"{name} is read-only")
     if out_dtype is not None and out_dtype != out.dtype:
         raise TypeError(f"out has dtype {out.dtype}, but out_dtype is {out_dtype}")

@@ -1,21 +1,29 @@
 """Casting, quantising and dequantising."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _abi, _binding, _library
-from ._arrays import Array, as_array, as_output
+from ._arrays import Array, Lendable, as_array, as_output
+from ._placing import on_any_device
 from ._quantized import Quantized, as_group_size, checked_axis
-from ._runtime import Context, context_handle
-from ._tensor import Axes, Shape, all_axes, describe, memory_order, new_in_order
+from ._runtime import Context, call_options, context_handle
+from ._tensor import Axes, Shape, all_axes, describe, memory_order, new_in_order, new_output
 from ._types import FLOAT32, FLOATS, UINT4, Format, as_format, supported_type
 
 
+@on_any_device
 def cast(
-    x: ArrayLike, dtype: DTypeLike, *, out: Array | None = None, context: Context | None = None
-) -> Array:
+    x: ArrayLike,
+    dtype: DTypeLike,
+    *,
+    out: Array | Lendable | None = None,
+    context: Context | None = None,
+    stream: object = None,
+) -> Any:  # noqa: ANN401
     """Return `x` in another float type, rounded once to nearest even.
 
     NaN, infinities and subnormals are kept.
@@ -26,6 +34,7 @@ def cast(
             with 10 bits of fraction.
         out: Where to write the result, which `x` broadcasts to. It may be `x` itself.
         context: Limits the threads or the instruction set for this call.
+        stream: For operands on a GPU, where to enqueue the work; by default theirs.
 
     Returns:
         `out` if it is given, else a new array with the memory order of `x`.
@@ -33,19 +42,22 @@ def cast(
     return _to_floats(_floats(x), dtype, out, context)
 
 
+@on_any_device
 def dequantize(
     q: Quantized,
     dtype: DTypeLike = "f32",
     *,
-    out: Array | None = None,
+    out: Array | Lendable | None = None,
     context: Context | None = None,
-) -> Array:
+    stream: object = None,
+) -> Any:  # noqa: ANN401
     """Return the values of `q`, computed in float32. The other arguments are as in `cast`."""
     if not isinstance(q, Quantized):
         raise TypeError(f"q is a {type(q).__name__}; it must be a mulacc.Quantized")
     return _to_floats(q, dtype, out, context)
 
 
+@on_any_device
 def quantize(
     x: ArrayLike,
     dtype: DTypeLike = "int8",
@@ -57,6 +69,7 @@ def quantize(
     zero_point: ArrayLike | None = None,
     table: ArrayLike | None = None,
     context: Context | None = None,
+    stream: object = None,
 ) -> Quantized:
     """Return `x` as the codes `round(x / scale) + zero_point`, saturated.
 
@@ -72,6 +85,7 @@ def quantize(
         table: For a 4-bit `dtype`, the 16 values that the codes stand for, such as NF4's. Each code
             is then the index of the nearest.
         context: Limits the threads or the instruction set for this call.
+        stream: For operands on a GPU, where to enqueue the work; by default theirs.
 
     Raises:
         TypeError: `x` or `dtype` is of another type.
@@ -96,6 +110,7 @@ def quantize(
     return q
 
 
+@on_any_device
 def choose_scales(
     x: ArrayLike,
     dtype: DTypeLike = "int8",
@@ -105,6 +120,7 @@ def choose_scales(
     symmetric: bool | None = None,
     table: ArrayLike | None = None,
     context: Context | None = None,
+    stream: object = None,
 ) -> tuple[Array, Array | None]:
     """Return the scales, and zero points or None, with which `quantize` would cover all of `x`.
 
@@ -115,14 +131,20 @@ def choose_scales(
     grid = _grid(x.shape, axis, as_group_size(group_size))
     if symmetric is None:
         symmetric = table is not None or form.carrier.kind == "i"
-    scale = np.ones(grid, FLOAT32)
-    zero_point = None if symmetric else np.zeros(grid, form.carrier)
+    scale = new_output(grid, FLOAT32)
+    zero_point = None if symmetric else new_output(grid, form.carrier)
     q = Quantized.__new__(Quantized)
     q._start(x.shape, form, scale, zero_point, axis, group_size, table)
     # The library takes only the shape from the codes.
-    q._data, q._paired = np.broadcast_to(np.zeros((), form.carrier), x.shape), None
+    q._data, q._paired = _repeated(new_output((), form.carrier), x.shape), None
     _call(_library.choose_scales, x, q, context)
     return scale, zero_point
+
+
+def _repeated(element: Any, shape: Shape) -> Any:  # noqa: ANN401
+    if isinstance(element, np.ndarray):
+        return np.broadcast_to(element, shape)
+    return element._view(shape, [0] * len(shape))
 
 
 def _grid(shape: Shape, axis: int | None, group_size: int) -> Shape:
@@ -158,12 +180,14 @@ def _call(function: Callable[..., int], x: Array, q: Quantized, context: Context
     keep: list[object] = []
     axes = all_axes("x", x.shape)
     tensors = _describe(x, axes, keep), _describe(q, axes, keep)
-    _binding.run(function, (context_handle(context), *tensors, None), (keep, context))
+    _binding.run(
+        function, (context_handle(context), *tensors, call_options(0, None, keep)), (keep, context)
+    )
 
 
 def _to_floats(
-    x: Array | Quantized, dtype: DTypeLike, out: Array | None, context: Context | None
-) -> Array:
+    x: Array | Quantized, dtype: DTypeLike, out: Array | Lendable | None, context: Context | None
+) -> Array | Lendable:
     form = as_format(dtype)
     if form.is_integer:
         raise TypeError(f"dtype is {dtype!r}; it must be a float type. For integers use quantize")
@@ -182,7 +206,7 @@ def _to_floats(
     tensor.type = form.code
     keep: list[object] = []
     source = _describe(x, axes, keep)
-    arguments = context_handle(context), source, bytes(tensor), None
+    arguments = context_handle(context), source, bytes(tensor), call_options(0, None, keep)
     _binding.run(_library.convert, arguments, (keep, written, context))
     if written is not result:
         _binding.copy(result, written)

@@ -89,7 +89,9 @@ def _pointer(name: str, value: Term, dtype: DType, axes: Axes, keep: list[object
 def _as_int32(name: str, array: Array) -> Array:
     if array.dtype == INT32:
         return array
-    if array.dtype.kind not in "biu" and array.dtype != FLOAT64:
+    if not isinstance(array, np.ndarray) or (
+        array.dtype.kind not in "biu" and array.dtype != FLOAT64
+    ):
         raise TypeError(f"{name} has dtype {array.dtype}, but the result is int32; set out_dtype")
     with np.errstate(invalid="ignore"):
         whole = array.astype(INT32)

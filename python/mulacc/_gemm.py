@@ -1,16 +1,16 @@
 """Matrix products with the rules of np.matmul."""
 
 import inspect
-from typing import Any
+from typing import Any, Literal
 
-import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _binding, _library
-from ._arrays import Array, as_array, as_output
+from ._arrays import Array, Lendable, as_array, as_output
 from ._epilogue import Activation, Term, epilogue
 from ._gemm_plan import plan
 from ._packed import Packed
+from ._placing import on_any_device
 from ._quantized import Quantized
 from ._runtime import Choice, Context, Workspace, call_options, context_handle, query
 from ._sums import Form, default_beta, describe_result, flags_of
@@ -18,11 +18,12 @@ from ._tensor import describe, new_output
 from ._types import FLOAT32, FLOAT64, as_dtype
 
 
+@on_any_device
 def matmul(
     a: Term,
     b: Term | Packed,
     *,
-    out: Array | None = None,
+    out: Array | Lendable | None = None,
     out_dtype: DTypeLike | None = None,
     bias: Term | None = None,
     activation: Activation | None = None,
@@ -34,12 +35,13 @@ def matmul(
     clamp: tuple[float, float] | None = None,
     out_scale: ArrayLike | None = None,
     out_zero_point: ArrayLike | None = None,
-    tf32: bool = False,
+    tf32: bool | Literal["split"] = False,
     quantize_a: bool = False,
     conjugate_a: bool = False,
     conjugate_b: bool = False,
     context: Context | None = None,
     workspace: Workspace | None = None,
+    stream: object = None,
 ) -> Any:  # noqa: ANN401 - an array or a scalar, as with np.matmul
     """Return `activation(alpha * (a @ b) + beta * c + bias) + addend`, in one pass.
 
@@ -73,16 +75,18 @@ def matmul(
         out_scale: For an int8 or uint8 result, which is `round(y / out_scale) + out_zero_point`,
             saturated. Both broadcast against it.
         out_zero_point: See `out_scale`.
-        tf32: Round two float32 factors to TF32 first, as a GPU's Tensor Cores do.
+        tf32: Round two float32 factors to TF32 first, as a GPU's Tensor Cores do. With "split",
+            a GPU may use three TF32 products, for at most twice the error of float32.
         quantize_a: With an integer `b`, quantise a float `a` to 8 bits and multiply integers.
         conjugate_a: Use the conjugate of a complex `a`, with no copy.
         conjugate_b: Likewise.
         context: Limits the threads or the instruction set for this call.
         workspace: Scratch memory to use instead of the library's own, of at least the size that
             `matmul_query` reports. It may not overlap an operand or serve two calls at once.
+        stream: For operands on a GPU, where to enqueue the work; by default theirs.
 
     Returns:
-        `out` if it is given, else a new row-major array or a scalar.
+        `out` if it is given, else a new row-major array or a scalar; on a GPU, a `DeviceArray`.
 
     Raises:
         TypeError: An operand has another dtype, or has masked elements.
@@ -105,6 +109,7 @@ def matmul(
     return result if result.ndim else _binding.array_or_scalar(result)
 
 
+@on_any_device
 def matmul_query(a: Term, b: Term | Packed, **options: Any) -> Choice:  # noqa: ANN401
     """Check the arguments of a `matmul` call, and return a dictionary of what it would do.
 
@@ -112,18 +117,20 @@ def matmul_query(a: Term, b: Term | Packed, **options: Any) -> Choice:  # noqa: 
     """
     call = _SIGNATURE.bind(a, b, **options)
     call.apply_defaults()
+    del call.arguments["stream"]
     _, _, arguments, _keep = _prepare(**call.arguments)
     return query(_library.gemm_query, *arguments)
 
 
 _SIGNATURE = inspect.signature(matmul)
 _PLAIN = Form()
+_FIXED = (Packed, Quantized)
 
 
 def _prepare(
     a: Term,
     b: Term | Packed,
-    out: Array | None,
+    out: Array | Lendable | None,
     out_dtype: DTypeLike | None,
     bias: Term | None,
     activation: Activation | None,
@@ -135,7 +142,7 @@ def _prepare(
     clamp: tuple[float, float] | None,
     out_scale: ArrayLike | None,
     out_zero_point: ArrayLike | None,
-    tf32: bool,
+    tf32: bool | Literal["split"],
     quantize_a: bool,
     conjugate_a: bool,
     conjugate_b: bool,
@@ -144,7 +151,7 @@ def _prepare(
 ) -> tuple[Array, Array, tuple[object, ...], list[object]]:
     """Return the result, the array that C writes, the C arguments and what they point at."""
     a_form = b_form = _PLAIN
-    if isinstance(b, Packed | Quantized):
+    if isinstance(b, _FIXED):
         b_form = Form("packed" if isinstance(b, Packed) else "quantized", b._scaled)
         b_type = b._numpy_type
     else:
@@ -170,13 +177,13 @@ def _prepare(
         result, dtype, out_axes, c is None and beta != 0, out_scale, out_zero_point, None, keep
     )
     arguments = (
-        None if context is None else context_handle(context),
-        describe("a", a, a_type, a_axes, keep)
-        if isinstance(a, np.ndarray)
-        else a._describe("a", a_axes, keep),
-        describe("b", b, b_type, b_axes, keep)
-        if isinstance(b, np.ndarray)
-        else b._describe("b", b_axes, keep),
+        context_handle(context),
+        a._describe("a", a_axes, keep)
+        if isinstance(a, Quantized)
+        else describe("a", a, a_type, a_axes, keep),
+        b._describe("b", b_axes, keep)
+        if isinstance(b, _FIXED)
+        else describe("b", b, b_type, b_axes, keep),
         out_tensor,
         epilogue(dtype, out_axes, activation, clamp, alpha, beta, c, bias, addend, keep),
         call_options(

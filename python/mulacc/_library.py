@@ -30,6 +30,15 @@ context_create = _declare("context_create", c_int32, c_void_p, c_void_p)
 context_destroy = _declare("context_destroy", None, c_void_p)
 set_num_threads = _declare("set_num_threads", c_int32, c_int32)
 get_info = _declare("get_info", c_int32, c_void_p, c_void_p)
+device_count = _declare("device_count", c_int32, c_int32, c_void_p)
+get_device_info = _declare("get_device_info", c_int32, c_int32, c_int32, c_void_p)
+allocate = _declare("allocate", c_int32, c_void_p, c_uint64, c_void_p, c_void_p)
+free = _declare("free", c_int32, *[c_void_p] * 3)
+copy = _declare("copy", c_int32, *[c_void_p] * 3, c_uint64, c_void_p)
+synchronize = _declare("synchronize", c_int32, c_void_p, c_void_p)
+stream_create = _declare("stream_create", c_int32, c_void_p, c_void_p)
+stream_destroy = _declare("stream_destroy", c_int32, c_void_p, c_void_p)
+stream_wait = _declare("stream_wait", c_int32, *[c_void_p] * 3)
 gemm = _declare("gemm", c_int32, *[c_void_p] * 6)
 gemm_query = _declare("gemm_query", c_int32, *[c_void_p] * 7)
 convert = _declare("convert", c_int32, *[c_void_p] * 4)
@@ -108,6 +117,8 @@ _EXCEPTIONS: dict[int, type[Exception]] = {
     _abi.ERROR_MEMORY: MemoryError,
     _abi.ERROR_ENVIRONMENT: ValueError,
     _abi.ERROR_INDEX: OutOfRangeError,
+    _abi.ERROR_POINTER: ValueError,
+    _abi.ERROR_DEVICE_MEMORY: MemoryError,
 }
 
 

@@ -1,15 +1,19 @@
 """Weights packed once and used for many products."""
 
 import ctypes
-from typing import NoReturn
+import math
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _abi, _binding, _library
-from ._arrays import Array, DType, as_array, as_output
+from ._arrays import Array, DType, Lendable, as_array, as_output
+from ._device import place
+from ._device_array import DeviceArray
+from ._placing import on_any_device
 from ._quantized import Quantized, as_group_size, as_table
-from ._runtime import Context, context_handle
+from ._runtime import Context, call_options, context_handle
 from ._tensor import Axes, address, as_indices, describe, new_output
 from ._types import (
     FACTORS,
@@ -50,9 +54,11 @@ class Packed(_library.Resource):
         stored = stored or own
         if table is not None and stored.code == _abi.S4:
             stored = as_format("uint4")
+        where = place.get()
         options = _abi.PackOptions(
             ctypes.sizeof(_abi.PackOptions),
             type=stored.code,
+            stream=where and where.queue.handle,
             group_size=group_size,
             table=None if table is None else address(table),
         )
@@ -60,6 +66,10 @@ class Packed(_library.Resource):
         super().__init__(
             _library.pack, _library.packed_destroy, handle, tensor, ctypes.byref(options)
         )
+        # An empty array says which GPU it is on. Once it is complete, any stream may read it.
+        self._parts = () if where is None else (DeviceArray(0, device=where.gpu),)
+        if where is not None:
+            _library.check(_library.synchronize(handle, where.queue.handle))
         self._tensor: int = _library.packed_tensor(self._handle)
         self._shape = (w.shape[0], w.shape[1])
         self._format = stored
@@ -83,13 +93,15 @@ class Packed(_library.Resource):
         """The bytes of memory that this object holds."""
         return int(_library.packed_bytes(self._handle))
 
+    @on_any_device
     def rows(
         self,
         indices: ArrayLike | None = None,
         *,
         dtype: DTypeLike | None = None,
-        out: Array | None = None,
-    ) -> Array:
+        out: Array | Lendable | None = None,
+        stream: object = None,
+    ) -> Any:  # noqa: ANN401
         """Return `w[indices]`, or all of `w`, with the values that are stored.
 
         Args:
@@ -97,42 +109,55 @@ class Packed(_library.Resource):
             dtype: A float type; by default that of `out`, else float32, or float64 for float64
                 weights.
             out: Where to write the result.
+            stream: For operands on a GPU, where to enqueue the work; by default theirs.
         """
         return self._unpack(0, indices, dtype, out)
 
+    @on_any_device
     def columns(
         self,
         indices: ArrayLike | None = None,
         *,
         dtype: DTypeLike | None = None,
-        out: Array | None = None,
-    ) -> Array:
+        out: Array | Lendable | None = None,
+        stream: object = None,
+    ) -> Any:  # noqa: ANN401
         """Return `w.T[indices]`, as `rows` does: embeddings, if `w` is their table's `.T`."""
         return self._unpack(1, indices, dtype, out)
 
     def _unpack(
-        self, axis: int, indices: ArrayLike | None, dtype: DTypeLike | None, out: Array | None
-    ) -> Array:
+        self,
+        axis: int,
+        indices: ArrayLike | None,
+        dtype: DTypeLike | None,
+        out: Array | Lendable | None,
+    ) -> Array | Lendable:
         size, length = self._shape[axis], self._shape[1 - axis]
-        chosen = np.arange(size) if indices is None else as_indices("indices", indices)
+        chosen = None if indices is None else as_indices("indices", indices)
+        shape = (size, length) if chosen is None else (*chosen.shape, length)
         wanted = None if dtype is None else as_dtype(dtype)
         if out is None:
             natural = FLOAT64 if self.dtype == FLOAT64 else FLOAT32
-            result = new_output((*chosen.shape, length), natural if wanted is None else wanted)
-        elif (result := as_output(out, wanted)).shape != (*chosen.shape, length):
-            raise ValueError(f"out has shape {out.shape}; it must be {(*chosen.shape, length)}")
+            result = new_output(shape, natural if wanted is None else wanted)
+        elif (result := as_output(out, wanted)).shape != shape:
+            raise ValueError(f"out has shape {result.shape}; it must be {shape}")
         out_type = supported_type("the result", result.dtype, FLOATS)
-        direct = result.flags.c_contiguous and result.dtype == out_type
+        direct = not _has_gaps(result) and result.dtype == out_type
         written = result if direct else np.empty(result.shape, out_type)
-        if not chosen.flags.c_contiguous:
+        if chosen is not None and _has_gaps(chosen):
             chosen, scattered = np.empty(chosen.shape, chosen.dtype), chosen
             _binding.copy(chosen, scattered)
         keep: list[object] = [self]
-        tensors = (
-            describe("indices", chosen.reshape(-1), chosen.dtype, (-1,), keep),
-            describe("out", written.reshape(chosen.size, length), out_type, (-2, -1), keep),
+        arguments = (
+            None
+            if chosen is None
+            else describe("indices", chosen.reshape(-1), chosen.dtype, (-1,), keep),
+            describe(
+                "out", written.reshape(math.prod(shape[:-1]), length), out_type, (-2, -1), keep
+            ),
+            call_options(0, None, keep),
         )
-        _binding.run(_library.unpack, (None, self._handle, axis, *tensors, None), keep)
+        _binding.run(_library.unpack, (context_handle(None), self._handle, axis, *arguments), keep)
         if not direct:
             _binding.copy(result, written)
         return result if out is None else out
@@ -152,11 +177,17 @@ class Packed(_library.Resource):
     def __reduce__(self) -> NoReturn:
         """Refuse to be pickled."""
         raise TypeError(
-            "a mulacc.Packed cannot be pickled, as its layout belongs to this CPU; "
+            "a mulacc.Packed cannot be pickled, as its layout belongs to this device; "
             "send the matrix and pack it again"
         )
 
 
+def _has_gaps(array: Array) -> bool:
+    """Whether `reshape` might copy it. On a GPU that raises instead."""
+    return isinstance(array, np.ndarray) and not array.flags.c_contiguous
+
+
+@on_any_device
 def pack(
     w: ArrayLike | Quantized,
     dtype: DTypeLike | None = None,
@@ -164,6 +195,7 @@ def pack(
     group_size: int | None = None,
     table: ArrayLike | None = None,
     context: Context | None = None,
+    stream: object = None,
 ) -> Packed:
     """Copy a [k, n] matrix into the order that the kernels read, to pass to `matmul` as `b`.
 
@@ -178,6 +210,7 @@ def pack(
             or by default all of them.
         table: When quantising to 4 bits, the 16 values that the codes stand for, such as NF4's.
         context: The instruction set to pack for. A context with a lower cap refuses the result.
+        stream: For a `w` on a GPU, on which to pack it. The call waits for that stream.
 
     Raises:
         TypeError: `w` or `dtype` is of another type.

@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from . import _abi
 from ._arrays import Array, DType, as_array
+from ._device_array import DeviceArray
+from ._placing import on_any_device
 from ._tensor import Axes, Shape, address, describe, memory_order, new_in_order, pointer_to
 from ._types import FLOAT32, INT32, TYPE_CODES, Format, as_format
 
@@ -29,6 +31,7 @@ class Quantized:
         table: 16 float32 values, or None.
     """
 
+    @on_any_device
     def __init__(
         self,
         codes: ArrayLike,
@@ -88,7 +91,7 @@ class Quantized:
         if scale is not None:
             self.scale = self._along(_floats("scale", scale), axis)
         if zero_point is not None:
-            zeros = np.asarray(zero_point)
+            zeros = as_array("zero_point", zero_point, exact=True)
             if zeros.dtype not in TYPE_CODES or zeros.dtype.kind not in "iu":
                 zeros = _integers("zero_point", zeros, INT32)
             self.zero_point = self._along(zeros, axis)
@@ -105,7 +108,7 @@ class Quantized:
         if self._paired is not None:
             shape[self._paired] = (shape[self._paired] + 1) // 2
         self._data = new_in_order(tuple(shape), self._format.carrier, order)
-        if self._format.is_nibble:
+        if self._format.is_nibble and isinstance(self._data, np.ndarray):
             self._data[...] = 0
 
     def _join_nibbles(self, codes: Array) -> None:
@@ -118,13 +121,14 @@ class Quantized:
 
     @property
     def codes(self) -> Array:
-        """The codes, one an element. 4-bit ones are copied into int8 or uint8."""
+        """The codes, one an element. 4-bit ones are copied into NumPy's int8 or uint8."""
         if not self._format.is_nibble:
             return self._data
+        data = self._data.numpy() if isinstance(self._data, DeviceArray) else self._data
         if self._paired is None:
-            return np.asarray(self._data << 4 >> 4)
+            return np.asarray(data << 4 >> 4)
         codes = np.empty(self.shape, self._format.carrier)
-        pairs, single = (np.moveaxis(x, self._paired, 0) for x in (self._data, codes))
+        pairs, single = (np.moveaxis(x, self._paired, 0) for x in (data, codes))
         single[0::2] = pairs << 4 >> 4
         single[1::2] = pairs[: len(single) // 2] >> 4
         return codes
@@ -137,7 +141,7 @@ class Quantized:
     @property
     def nbytes(self) -> int:
         """The bytes of the codes, scales and zero points."""
-        return sum(x.nbytes for x in (self._data, self.scale, self.zero_point) if x is not None)
+        return sum(x.nbytes for x in self._parts if x is not None)
 
     @property
     def T(self) -> "Quantized":
@@ -153,6 +157,10 @@ class Quantized:
         if self._format.is_nibble and self._paired is not None:
             view._paired = rank - 1 - self._paired
         return view
+
+    @property
+    def _parts(self) -> tuple[Array, Array | None, Array | None]:
+        return self._data, self.scale, self.zero_point
 
     @property
     def _numpy_type(self) -> DType:
@@ -184,7 +192,14 @@ class Quantized:
         ):
             if x is not None:
                 setattr(
-                    how, member, pointer_to(describe(label, x, x.dtype, tuple(seen), keep), keep)
+                    how,
+                    member,
+                    pointer_to(
+                        describe(
+                            label, x, FLOAT32 if member == "scale" else x.dtype, tuple(seen), keep
+                        ),
+                        keep,
+                    ),
                 )
         if self.table is not None:
             how.table = address(self.table)
@@ -220,7 +235,7 @@ def as_table(table: ArrayLike | None) -> Array | None:
     """Return a dense float32 copy."""
     if table is None:
         return None
-    entries = _floats("table", table).copy()
+    entries = np.array(_floats("table", table))
     if entries.shape != (16,):
         raise ValueError(f"table has shape {entries.shape}; it must hold 16 values")
     return entries
@@ -230,12 +245,19 @@ def _floats(name: str, value: ArrayLike) -> Array:
     array = as_array(name, value)
     if not np.can_cast(array.dtype, float, "same_kind"):
         raise TypeError(f"{name} has dtype {array.dtype}; it must hold real numbers")
+    if isinstance(array, DeviceArray):
+        return array
     with np.errstate(over="ignore"):  # The library refuses the infinity.
         return array.astype(FLOAT32, copy=False)
 
 
 def _integers(name: str, array: Array, dtype: DType) -> Array:
     """Return `array` as a `dtype`, if that changes no value."""
+    if isinstance(array, DeviceArray):
+        raise TypeError(
+            f"{name} is on a GPU, where it cannot become {dtype}; make the Quantized on the host, "
+            f"and use to_device"
+        )
     if not np.can_cast(array.dtype, float, "same_kind"):
         raise TypeError(f"{name} has dtype {array.dtype}; it must hold integers")
     limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]

@@ -3,13 +3,15 @@
 import ctypes
 import operator
 from collections.abc import Callable
-from typing import TypedDict
+from typing import TypedDict, cast
 
 import numpy as np
 
 from . import _abi, _library
-from ._arrays import Array
-from ._tensor import address
+from ._arrays import Array, Lendable
+from ._device import Device, gpu_index, place
+from ._device_array import DeviceArray
+from ._tensor import address, stream_options
 
 
 class Info(TypedDict):
@@ -50,7 +52,12 @@ class Context(_library.Resource):
     """Limits for the calls that are given it as `context`. It is immutable and shareable."""
 
     def __init__(
-        self, *, threads: int = 0, isa: str | None = None, disable: str | None = None
+        self,
+        *,
+        threads: int = 0,
+        isa: str | None = None,
+        disable: str | None = None,
+        device: Device = "cpu",
     ) -> None:
         """Make a context.
 
@@ -59,29 +66,39 @@ class Context(_library.Resource):
             isa: The highest instruction set to use: "scalar", "avx2", "avx512" or "neon". It can
                 only lower the cap that the environment variable MULACC_ISA sets.
             disable: Features not to use, named as in `info()` and separated by spaces or commas.
+                On a GPU, "wgmma" leaves the kernels that any from sm_80 on can run.
+            device: "cpu", "cuda", or such as "cuda:1". The operands must be there.
         """
         self._threads = _thread_count(threads)
-        self._isa, self._disable = isa, disable
+        self._isa, self._disable, self._gpu = isa, disable, gpu_index(device)
         options = _abi.ContextOptions(
             ctypes.sizeof(_abi.ContextOptions),
+            device=0 if self._gpu is None else _abi.DEVICE_CUDA,
+            device_index=self._gpu or 0,
             threads=self._threads,
             isa=_c_string("isa", isa),
             disable=_c_string("disable", disable),
         )
         super().__init__(_library.context_create, _library.context_destroy, ctypes.byref(options))
 
+    @property
+    def device(self) -> str:
+        """Where it runs operators: "cpu", or such as "cuda:0"."""
+        return "cpu" if self._gpu is None else f"cuda:{self._gpu}"
+
     def __repr__(self) -> str:
         """Show the call that makes an equal context."""
         disable = "" if self._disable is None else f", disable={self._disable!r}"
-        return f"mulacc.Context(threads={self._threads}, isa={self._isa!r}{disable})"
+        device = "" if self._gpu is None else f", device={self.device!r}"
+        return f"mulacc.Context(threads={self._threads}, isa={self._isa!r}{disable}{device})"
 
     def __reduce__(self) -> tuple[object, ...]:
         """Pickle the settings, so that the receiver makes a context of its own."""
-        return _new_context, (self._threads, self._isa, self._disable)
+        return _new_context, (self._threads, self._isa, self._disable, self.device)
 
 
-def _new_context(threads: int, isa: str | None, disable: str | None) -> Context:
-    return Context(threads=threads, isa=isa, disable=disable)
+def _new_context(threads: int, isa: str | None, disable: str | None, device: str) -> Context:
+    return Context(threads=threads, isa=isa, disable=disable, device=device)
 
 
 def _c_string(name: str, text: str | None) -> bytes | None:
@@ -126,24 +143,30 @@ def info(*, context: Context | None = None) -> Info:
 def context_handle(context: Context | None) -> ctypes.c_void_p | None:
     """Return the mulacc_context pointer, which is valid while `context` lives."""
     if context is None:
-        return None
+        return where.context if (where := place.get()) else None
     if not isinstance(context, Context):
         raise TypeError(f"context is a {type(context).__name__}; it must be a mulacc.Context")
     return context._handle
 
 
-Workspace = Array | bytearray | memoryview
-
-_pack_options = _abi.packer(_abi.Options)
-_OPTIONS_SIZE = ctypes.sizeof(_abi.Options)
+Workspace = Array | bytearray | memoryview | Lendable
 
 
 def call_options(flags: int, workspace: Workspace | None, keep: list[object]) -> bytes | None:
     """Return a mulacc_options, which is valid while `keep` lives, or None for the defaults."""
+    if (where := place.get()) is not None:
+        keep += where, workspace
+        if workspace is None:
+            return stream_options(where, flags, 0, 0)
+        if not isinstance(workspace, DeviceArray) or not workspace._is_row_major:
+            raise TypeError(f"workspace must be a contiguous array on cuda:{where.gpu}")
+        return stream_options(where, flags, workspace.pointer, workspace.nbytes)
     if workspace is None:
-        return _pack_options(_OPTIONS_SIZE, flags, 0, 0, 0) if flags else None
+        return stream_options(None, flags, 0, 0) if flags else None
     try:
-        buffer = workspace.data if isinstance(workspace, np.ndarray) else memoryview(workspace)
+        if not isinstance(workspace, np.ndarray):
+            workspace = memoryview(cast(bytes, workspace))
+        buffer = workspace.data if isinstance(workspace, np.ndarray) else workspace
         if "O" in buffer.format:
             raise TypeError("it holds Python objects")
         memory = np.frombuffer(buffer.cast("B"), np.uint8)
@@ -152,7 +175,7 @@ def call_options(flags: int, workspace: Workspace | None, keep: list[object]) ->
     if not memory.flags.writeable:
         raise ValueError("workspace is read-only")
     keep.append(memory)  # This also stops another thread from resizing a bytearray.
-    return _pack_options(_OPTIONS_SIZE, flags, 0, address(memory), memory.size)
+    return stream_options(None, flags, address(memory), memory.size)
 
 
 def query(function: Callable[..., int], *arguments: object) -> Choice:

@@ -1,6 +1,6 @@
 """What operators that sum products share: the rules for types, the output and the flags."""
 
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -123,15 +123,17 @@ def default_beta(beta: _Number | None, c: object, out: object) -> _Number | floa
 
 def flags_of(
     reproducible: bool,
-    tf32: bool,
+    tf32: bool | Literal["split"],
     quantize_a: bool = False,
     conjugate_a: bool = False,
     conjugate_b: bool = False,
 ) -> int:
     """Return mulacc_options.flags."""
+    if isinstance(tf32, str) and tf32 != "split":
+        raise ValueError(f"tf32 is {tf32!r}; it must be False, True or 'split'")
     return (
         (_abi.REPRODUCIBLE if reproducible else 0)
-        | (_abi.ROUND_TO_TF32 if tf32 else 0)
+        | (0 if not tf32 else _abi.SPLIT_TF32 if tf32 == "split" else _abi.ROUND_TO_TF32)
         | (_abi.QUANTIZE_A if quantize_a else 0)
         | (_abi.CONJUGATE_A if conjugate_a else 0)
         | (_abi.CONJUGATE_B if conjugate_b else 0)

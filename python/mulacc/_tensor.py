@@ -9,15 +9,17 @@ import functools
 import math
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _abi
-from ._arrays import Array, DType, as_array
-from ._binding import converted
-from ._types import ANY_CODES, FLOATS, INDICES, INT64
+from . import _abi, _library
+from ._arrays import Array, DType, as_array, not_on_gpu
+from ._binding import converted, run
+from ._device import Place, place
+from ._device_array import DeviceArray
+from ._types import ANY_CODES, FACTORS, FLOATS, INDICES, INT64
 
 Shape = tuple[int, ...]
 
@@ -98,20 +100,77 @@ def describe(name: str, array: Array, dtype: DType, axes: Axes, keep: list[objec
     If the library cannot use the array as it lies, this describes a copy. A copy is no use as an
     output, for which `keep` is None: then the result is empty.
     """
+    if (where := place.get()) is not None:
+        return _describe_on_gpu(where, name, array, dtype, axes, keep)
+    if isinstance(array, DeviceArray):
+        raise not_on_gpu(name)
     if array.dtype == dtype and (layout := _layout(name, array.shape, array.strides, dtype, axes)):
         if keep is not None:
             keep.append(array)
         return _pack_pointer(address(array)) + layout
     if keep is None:
         return b""
-    if not np.can_cast(array.dtype, float if dtype in FLOATS else dtype, "same_kind"):
-        raise TypeError(f"{name} has dtype {array.dtype}, which cannot be cast to {dtype}")
+    _check_cast(name, array.dtype, dtype)
     if 0 in array.strides:  # A broadcast axis is copied once, not once for each position.
         distinct = array[tuple(slice(None if step else 1) for step in array.strides)]
         return describe(
             name, np.broadcast_to(converted(distinct, dtype), array.shape), dtype, axes, keep
         )
     return describe(name, converted(array, dtype), dtype, axes, keep)
+
+
+def _check_cast(name: str, own: DType, dtype: DType) -> None:
+    if not np.can_cast(own, float if dtype in FLOATS else dtype, "same_kind"):
+        raise TypeError(f"{name} has dtype {own}, which cannot be cast to {dtype}")
+
+
+@functools.lru_cache(CACHE_ENTRIES)
+def _constant(gpu: int, value: bytes, dtype: DType) -> DeviceArray:
+    """Return one number on a GPU, ready for any stream."""
+    array = DeviceArray((), dtype, gpu)
+    array[...] = np.frombuffer(value, dtype)[0]
+    array._memory.settle()
+    return array
+
+
+def _describe_on_gpu(
+    where: Place,
+    name: str,
+    given: Array | DeviceArray,
+    dtype: DType,
+    axes: Axes,
+    keep: list[object] | None,
+) -> bytes:
+    if isinstance(given, DeviceArray):
+        array = given
+    elif given.size == 1 and keep is not None:
+        _check_cast(name, given.dtype, dtype)
+        array = _constant(where.gpu, given.astype(dtype).tobytes(), dtype).reshape(given.shape)
+    else:
+        raise ValueError(
+            f"{name} is in the host's memory, but the call runs on cuda:{where.gpu}; "
+            "see mulacc.to_device"
+        )
+    if array.dtype != dtype:
+        if keep is None or dtype not in FLOATS or array.dtype not in FACTORS:
+            raise TypeError(f"{name} has dtype {array.dtype}; on a GPU it must be {dtype} here")
+        source, array = array, DeviceArray(array.shape, dtype, where.gpu, stream=where.queue.owner)
+        whole = all_axes(name, array.shape)
+        sides = (_describe_on_gpu(where, name, x, x.dtype, whole, keep) for x in (source, array))
+        run(_library.convert, (where.context, *sides, stream_options(where, 0, 0, 0)), keep)
+    if keep is not None:
+        keep.append(array)
+    layout = _layout(name, array.shape, array.strides, dtype, axes)
+    return _pack_pointer(array.pointer) + cast(bytes, layout)
+
+
+_pack_options = _abi.packer(_abi.Options)
+_OPTIONS_SIZE = ctypes.sizeof(_abi.Options)
+
+
+def stream_options(where: Place | None, flags: int, workspace: int, size: int) -> bytes:
+    """Return a mulacc_options."""
+    return _pack_options(_OPTIONS_SIZE, flags, where.queue.handle if where else 0, workspace, size)
 
 
 def describe_whole(name: str, array: Array, dtype: DType, keep: list[object]) -> bytes:
@@ -148,6 +207,8 @@ _CACHE_LINE = 64
 
 def new_output(shape: Shape, dtype: DType) -> Array:
     """Return an uninitialised row-major array, which starts on a cache line if it is large."""
+    if (where := place.get()) is not None:
+        return cast(Array, DeviceArray(shape, dtype, where.gpu, stream=where.queue.owner))
     size = math.prod(shape) * dtype.itemsize
     if size < _ALIGN_FROM_BYTES:
         return np.empty(shape, dtype)

@@ -1,14 +1,15 @@
 """The library's element types, and the names that users give them."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from . import _abi
-from ._arrays import Array, DType
+
+DType = np.dtype[Any]
 
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
@@ -108,7 +109,7 @@ def inexact_type(name: str, dtype: DType) -> DType:
     return _INEXACT[dtype.newbyteorder("=")]
 
 
-def common_inexact_type(**arrays: Array) -> DType:
+def common_inexact_type(**arrays: NDArray[Any]) -> DType:
     """Return that type for signals that are processed together, promoted as NumPy would."""
     types = [inexact_type(name, array.dtype) for name, array in arrays.items()]
     if all(array.dtype.kind in "biu" for array in arrays.values()):

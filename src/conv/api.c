@@ -113,7 +113,7 @@ mulacc_status mulacc_conv(const mulacc_context *context, const mulacc_tensor *x,
     struct coded weights;
     mulacc_conv_plan drafted, *plan;
     int threads;
-    TRY(mla_read_options(given, &options));
+    TRY(mla_read_options(context, given, &options));
     TRY(check_once(context, x, w, out, params, epilogue, &options, &weights, &drafted,
                    &(mulacc_choice){0}));
     TRY(build(context, &drafted, &weights, &plan, &threads));
@@ -131,7 +131,7 @@ mulacc_status mulacc_conv_query(const mulacc_context *context, const mulacc_tens
     struct coded weights;
     mulacc_conv_plan drafted;
     mulacc_choice ours;
-    TRY(mla_read_options(given, &options));
+    TRY(mla_read_options(context, given, &options));
     TRY(check_once(context, x, w, out, params, epilogue, &options, &weights, &drafted, &ours));
     return mla_write_struct("choice", choice, &ours, sizeof ours);
 }
@@ -154,7 +154,7 @@ mulacc_status mulacc_conv_plan_create(const mulacc_context *context, const mulac
     struct coded weights;
     mulacc_conv_plan drafted;
     int threads;
-    TRY(mla_read_options(given, &options));
+    TRY(mla_read_options(context, given, &options));
     TRY(draft(context, x, w, params, options.flags, &weights, &drafted));
     TRY(build(context, &drafted, &weights, plan, &threads));
     trace_packing(context, *plan, start, threads);
@@ -170,7 +170,7 @@ static mulacc_status check_plan(const mulacc_context **context, const mulacc_con
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "the plan was made for %s, which the context does not allow",
                     plan->kernel->gemm->name);
-    TRY(mla_read_options(given, options));
+    TRY(mla_read_options(*context, given, options));
     if (options->flags & ~plan->flags)
         return FAIL(MULACC_ERROR_ARGUMENT, "options.flags is 0x%x, but the plan was made with 0x%x",
                     options->flags, plan->flags);

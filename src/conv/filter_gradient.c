@@ -35,17 +35,17 @@ struct work {
     struct scratch scratch;
 };
 
-struct part {
+struct share {
     int64_t group;
     struct range rows, columns;
 };
 
-static struct part part_of(const struct work *w, int64_t block) {
+static struct share part_of(const struct work *w, int64_t block) {
     const int64_t i = block / w->column_blocks % w->row_blocks * w->mc;
     const int64_t j = block % w->column_blocks * w->nc;
-    return (struct part){block / w->column_blocks / w->row_blocks,
-                         {i, min64(w->m, i + w->mc)},
-                         {j, min64(w->n, j + w->nc)}};
+    return (struct share){block / w->column_blocks / w->row_blocks,
+                          {i, min64(w->m, i + w->mc)},
+                          {j, min64(w->n, j + w->nc)}};
 }
 
 static void tap_index(const struct axis *axis, int64_t number, int64_t tap[AXES]) {
@@ -125,7 +125,7 @@ static struct ahead lines_of_dy(const struct work *w, const struct box *box, int
 }
 
 /* Likewise of x, for a panel: whole rows of the image, unless a stride skips most of them. */
-static struct ahead lines_of_x(const struct work *w, struct part part, const struct box *box) {
+static struct ahead lines_of_x(const struct work *w, struct share part, const struct box *box) {
     const struct gradient *g = w->g;
     int64_t first[AXES], count[AXES];
     for (int a = 0; a < AXES; a++) {
@@ -148,7 +148,7 @@ static struct ahead lines_of_x(const struct work *w, struct part part, const str
 }
 
 /* `next` is the box after this one, or NULL. */
-static void add_box(const struct work *w, struct part part, const struct box *box,
+static void add_box(const struct work *w, struct share part, const struct box *box,
                     const struct box *next, char *sums, char *memory) {
     const struct gradient *g = w->g;
     const struct gemm_kernel *real = w->kernel->gemm;
@@ -195,7 +195,7 @@ static void add_box(const struct work *w, struct part part, const struct box *bo
     }
 }
 
-static void add_depthwise_box(const struct work *w, struct part part, const struct box *box,
+static void add_depthwise_box(const struct work *w, struct share part, const struct box *box,
                               char *sums, char *memory) {
     const struct gemm_kernel *real = w->kernel->gemm;
     const int64_t count = part.rows.end - part.rows.begin;
@@ -209,7 +209,7 @@ static void add_depthwise_box(const struct work *w, struct part part, const stru
     }
 }
 
-static void finish_part(const struct work *w, struct part part, char *sums) {
+static void finish_part(const struct work *w, struct share part, char *sums) {
     const struct gradient *g = w->g;
     for (int64_t column = part.columns.begin, count; column < part.columns.end; column += count) {
         count = min64(part.columns.end - column, g->cg - column % g->cg);
@@ -225,7 +225,7 @@ static void finish_part(const struct work *w, struct part part, char *sums) {
 
 static void sum_task(const void *argument, int64_t task, void *memory) {
     const struct work *w = argument;
-    const struct part part = part_of(w, task % w->blocks);
+    const struct share part = part_of(w, task % w->blocks);
     const int64_t split = task / w->blocks;
     char *sums =
         w->splits > 1 ? w->scratch.shared + task * w->sums_bytes : (char *)memory + w->sums_offset;

@@ -78,7 +78,7 @@ static mulacc_status filter_gradient(const mulacc_context *context, const mulacc
     struct gemm_problem kind;
     struct gradient g;
     TRY(mla_resolve_context(&context));
-    TRY(mla_read_options(given, &options));
+    TRY(mla_read_options(context, given, &options));
     TRY(mla_check_tensor("x", x, operand[A].part));
     TRY(mla_check_tensor("dy", dy, operand[B].part));
     TRY(mla_check_tensor("dw", dw, operand[OUT].part));
@@ -118,7 +118,7 @@ static mulacc_status bias_gradient(const mulacc_context *context, const mulacc_t
     struct coded operand[OPERANDS];
     struct gemm_problem kind;
     TRY(mla_resolve_context(&context));
-    TRY(mla_read_options(given, &options));
+    TRY(mla_read_options(context, given, &options));
     TRY(mla_check_tensor("dy", dy, operand[A].part));
     TRY(mla_check_tensor("dbias", dbias, operand[OUT].part));
     if (dy->rank < 2 || dy->rank > 5 || dbias->rank != 1 || dbias->size[0] != dy->size[1])

@@ -53,7 +53,7 @@ static __attribute__((noinline)) mulacc_status run_checked(const mulacc_context 
     mulacc_options options;
     TRY(check_plan(&context, plan));
     const int64_t start = context->verbose ? mla_now() : 0;
-    TRY(mla_fft_read_options(given, &options));
+    TRY(mla_fft_read_options(context, given, &options));
     TRY(mla_fft_check_data(&plan->problem, in, out));
     struct scratch scratch = mla_fft_scratch(plan, mla_context_threads(context));
     TRY(mla_acquire_scratch(&scratch, &options));
@@ -82,8 +82,9 @@ static bool plainly_valid(const struct fft_problem *p, uintptr_t in, uintptr_t o
 mulacc_status mulacc_fft_plan_run(const mulacc_context *context, const mulacc_fft_plan *plan,
                                   const void *in, void *out, const mulacc_options *options) {
     const mulacc_context *known = context ? context : mla_default_context;
-    if (!known || !plan || options || known->verbose || plan->features & ~known->cpu.features ||
-        plan->serial_bytes > STACK_BYTES || plan->cost >= PARALLEL_COST ||
+    if (!known || !plan || options || !known->takes_shortcuts ||
+        plan->features & ~known->cpu.features || plan->serial_bytes > STACK_BYTES ||
+        plan->cost >= PARALLEL_COST ||
         !plainly_valid(&plan->problem, (uintptr_t)in, (uintptr_t)out))
         return run_checked(context, plan, in, out, options);
     _Alignas(CACHE_LINE) char memory[STACK_BYTES];
@@ -112,7 +113,7 @@ mulacc_status mulacc_fft(const mulacc_context *context, const mulacc_tensor *in,
     struct fft_problem problem;
     mulacc_fft_plan *plan;
     TRY(mla_resolve_context(&context));
-    TRY(mla_fft_read_options(options, &(mulacc_options){0}));
+    TRY(mla_fft_read_options(context, options, &(mulacc_options){0}));
     TRY(mla_fft_validate(in, out, params, &problem));
     TRY(mla_fft_check_data(&problem, in->data, out->data));
     TRY(mla_fft_plan(context, &problem, &plan));

@@ -22,7 +22,8 @@ mulacc_status mla_fft_validate(const mulacc_tensor *in, const mulacc_tensor *out
                                const mulacc_fft_params *params, struct fft_problem *problem);
 
 /* mla_read_options, for operators that are not reproducible. */
-mulacc_status mla_fft_read_options(const mulacc_options *given, mulacc_options *options);
+mulacc_status mla_fft_read_options(const mulacc_context *context, const mulacc_options *given,
+                                   mulacc_options *options);
 
 /* Checks the pointers of a run. */
 mulacc_status mla_fft_check_data(const struct fft_problem *problem, const void *in, void *out);

@@ -108,8 +108,9 @@ mulacc_status mla_fft_validate(const mulacc_tensor *in, const mulacc_tensor *out
     return MULACC_OK;
 }
 
-mulacc_status mla_fft_read_options(const mulacc_options *given, mulacc_options *options) {
-    TRY(mla_read_options(given, options));
+mulacc_status mla_fft_read_options(const mulacc_context *context, const mulacc_options *given,
+                                   mulacc_options *options) {
+    TRY(mla_read_options(context, given, options));
     if (options->flags & MULACC_REPRODUCIBLE)
         return FAIL(
             MULACC_ERROR_UNSUPPORTED,

@@ -12,23 +12,29 @@ struct call {
     mulacc_options options;
     struct gemm_problem problem;
     struct gemm_plan plan;
+    mulacc_choice on_device;
 };
 
+/* On a GPU, `runs` also enqueues the product. */
 static mulacc_status prepare(const mulacc_context *context, const mulacc_tensor *a,
                              const mulacc_tensor *b, const mulacc_tensor *out,
                              const mulacc_epilogue *epilogue, const mulacc_options *options,
-                             bool read_values, struct call *call) {
-    TRY(mla_read_options(options, &call->options));
-    TRY(mla_gemm_validate(context, a, b, out, epilogue, call->options.flags, read_values,
-                          &call->problem));
+                             bool runs, struct call *call) {
+    TRY(mla_read_options(context, options, &call->options));
+    TRY(mla_gemm_validate(context, a, b, out, epilogue, call->options.flags,
+                          runs && !context->backend, &call->problem));
+    if (call->problem.batch && context->backend)
+        return mla_device_gemm(context, &call->problem, &call->options, runs, &call->on_device);
     if (call->problem.batch)
         mla_gemm_select(&call->problem, &context->cpu, mla_context_threads(context), &call->plan);
     return MULACC_OK;
 }
 
-static mulacc_choice choice_of(const struct call *call) {
+static mulacc_choice choice_of(const mulacc_context *context, const struct call *call) {
     if (!call->problem.batch)
         return (mulacc_choice){.threads = 1, .kernel = "none", .method = "empty"};
+    if (context->backend)
+        return call->on_device;
     return (mulacc_choice){.threads = call->plan.scratch.threads,
                            .workspace_bytes = mla_workspace_bytes(&call->plan.scratch),
                            .kernel = call->plan.kernel->name,
@@ -39,22 +45,23 @@ static __attribute__((noinline)) mulacc_status
 any_product(const mulacc_context *context, const mulacc_tensor *a, const mulacc_tensor *b,
             const mulacc_tensor *out, const mulacc_epilogue *epilogue,
             const mulacc_options *options) {
-    TRY(mla_resolve_context(&context));
-    if (!context->verbose && !options && mla_context_threads(context) == 1 &&
+    TRY(mla_resolve_any_context(&context));
+    if (context->takes_shortcuts && !options && mla_context_threads(context) == 1 &&
         try_shortcut(context, a, b, out, epilogue, true))
         return MULACC_OK;
     const int64_t start = context->verbose ? mla_now() : 0;
     struct call call;
     TRY(prepare(context, a, b, out, epilogue, options, true, &call));
-    if (call.problem.batch) {
+    const bool runs_here = call.problem.batch && !context->backend;
+    if (runs_here) {
         TRY(mla_acquire_scratch(&call.plan.scratch, &call.options));
         mla_gemm_run(&call.problem, &call.plan);
     }
     if (context->verbose) {
-        const mulacc_choice choice = choice_of(&call);
+        const mulacc_choice choice = choice_of(context, &call);
         mla_trace(start, choice.threads, "gemm %s x %s kernel=%s method=%s%s",
                   mla_shape_text(a).text, mla_shape_text(b).text, choice.kernel, choice.method,
-                  call.problem.batch && call.plan.swapped ? " (transposed)" : "");
+                  runs_here && call.plan.swapped ? " (transposed)" : "");
     }
     return MULACC_OK;
 }
@@ -63,7 +70,8 @@ mulacc_status mulacc_gemm(const mulacc_context *context, const mulacc_tensor *a,
                           const mulacc_tensor *b, const mulacc_tensor *out,
                           const mulacc_epilogue *epilogue, const mulacc_options *options) {
     const mulacc_context *known = context ? context : mla_default_context;
-    if (known && !known->verbose && !options && try_shortcut(known, a, b, out, epilogue, false))
+    if (known && known->takes_shortcuts && !options &&
+        try_shortcut(known, a, b, out, epilogue, false))
         return MULACC_OK;
     return any_product(context, a, b, out, epilogue, options);
 }
@@ -72,9 +80,9 @@ mulacc_status mulacc_gemm_query(const mulacc_context *context, const mulacc_tens
                                 const mulacc_tensor *b, const mulacc_tensor *out,
                                 const mulacc_epilogue *epilogue, const mulacc_options *options,
                                 mulacc_choice *choice) {
-    TRY(mla_resolve_context(&context));
+    TRY(mla_resolve_any_context(&context));
     struct call call;
     TRY(prepare(context, a, b, out, epilogue, options, false, &call));
-    const mulacc_choice ours = choice_of(&call);
+    const mulacc_choice ours = choice_of(context, &call);
     return mla_write_struct("choice", choice, &ours, sizeof ours);
 }

@@ -161,12 +161,12 @@ static mulacc_status check_pack(const mulacc_tensor *b, mulacc_pack_options *opt
     if (b->size[0] && b->size[1] && b->size[0] * b->size[1] > INT64_C(1) << 50)
         return FAIL(MULACC_ERROR_MEMORY, "no memory for packed weights of the shape %s",
                     mla_shape_text(b).text);
-    return mla_check_stream(options->stream);
+    return MULACC_OK;
 }
 
 mulacc_status mulacc_pack(const mulacc_context *context, const mulacc_tensor *b,
                           const mulacc_pack_options *given, mulacc_packed **result) {
-    TRY(mla_resolve_context(&context));
+    TRY(mla_resolve_any_context(&context));
     const int64_t start = context->verbose ? mla_now() : 0;
     if (!result)
         return FAIL(MULACC_ERROR_ARGUMENT, "packed is NULL; it must point to the result");
@@ -174,15 +174,20 @@ mulacc_status mulacc_pack(const mulacc_context *context, const mulacc_tensor *b,
     TRY(mla_read_struct("options", given, &options, sizeof options));
     struct coded coded;
     TRY(check_pack(b, &options, &coded));
-    TRY(mla_check_values(mla_precision_kernel(context->cpu.features), &coded));
-    int threads;
-    if (options.type == b->type)
+    TRY(mla_check_stream(context, "options.stream", options.stream));
+    if (!context->backend)
+        TRY(mla_check_values(mla_precision_kernel(context->cpu.features), &coded));
+    int threads = 1;
+    if (context->backend)
+        TRY(mla_device_pack(context, &coded, &options, result));
+    else if (options.type == b->type)
         TRY(pack(context, &coded, &threads, result));
     else
         TRY(convert_and_pack(context, &coded, &options, &threads, result));
     if (context->verbose)
         mla_trace(start, threads, "pack k=%lld n=%lld type=%s kernel=%s", (long long)b->size[0],
-                  (long long)b->size[1], type_name(options.type), (*result)->kernel->name);
+                  (long long)b->size[1], type_name(options.type),
+                  (*result)->kernel ? (*result)->kernel->name : "cuda");
     return MULACC_OK;
 }
 
@@ -193,6 +198,8 @@ const mulacc_tensor *mulacc_packed_tensor(const mulacc_packed *packed) {
 uint64_t mulacc_packed_bytes(const mulacc_packed *packed) { return packed ? packed->bytes : 0; }
 
 void mulacc_packed_destroy(mulacc_packed *packed) {
+    if (packed && !packed->kernel)
+        mla_device_release(packed);
     if (packed)
         packed->allocator.release(packed->allocator.user, packed);
 }

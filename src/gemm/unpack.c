@@ -89,20 +89,23 @@ static int64_t index_at(const mulacc_tensor *indices, int64_t i, int64_t size) {
     return index < 0 ? index + size : index;
 }
 
-static mulacc_status check_indices(const mulacc_tensor *indices, int64_t size, const char *what,
-                                   const struct operand *out) {
+static mulacc_status check_indices(const mulacc_context *context, const mulacc_tensor *indices,
+                                   int64_t size, const char *what, const struct operand *out) {
     struct operand operand;
     TRY(mla_check_indices("indices", indices, &operand));
     if (indices->rank != 1)
         return FAIL(MULACC_ERROR_ARGUMENT, "indices.rank is %d; it must be 1", indices->rank);
     TRY(mla_check_disjoint(out, &operand));
-    return mla_check_index_range(&operand, -size, size - 1, size, what);
+    return context->backend ? MULACC_OK
+                            : mla_check_index_range(&operand, -size, size - 1, size, what);
 }
 
-static mulacc_status check_unpack(const mulacc_packed *packed, int32_t axis,
-                                  const mulacc_tensor *indices, const mulacc_tensor *out) {
+static mulacc_status check_unpack(const mulacc_context *context, const mulacc_packed *packed,
+                                  int32_t axis, const mulacc_tensor *indices,
+                                  const mulacc_tensor *out) {
     if (!packed)
         return FAIL(MULACC_ERROR_ARGUMENT, "packed is NULL");
+    TRY(mla_check_packed_place(context, "packed", packed));
     if (axis != 0 && axis != 1)
         return FAIL(MULACC_ERROR_ARGUMENT, "axis is %d; it must be 0 for rows or 1 for columns",
                     axis);
@@ -113,7 +116,7 @@ static mulacc_status check_unpack(const mulacc_packed *packed, int32_t axis,
         return FAIL(MULACC_ERROR_TYPE, "out.type is %s; it must be a float type",
                     type_name(out->type));
     if (indices)
-        TRY(check_indices(indices, packed->tensor.size[axis], axis ? "columns" : "rows",
+        TRY(check_indices(context, indices, packed->tensor.size[axis], axis ? "columns" : "rows",
                           coded.part));
     const int64_t count = indices ? indices->size[0] : packed->tensor.size[axis];
     if (out->rank != 2 || out->size[0] != count || out->size[1] != packed->tensor.size[!axis])
@@ -126,19 +129,22 @@ static mulacc_status check_unpack(const mulacc_packed *packed, int32_t axis,
 mulacc_status mulacc_unpack(const mulacc_context *context, const mulacc_packed *packed,
                             int32_t axis, const mulacc_tensor *indices, const mulacc_tensor *out,
                             const mulacc_options *options) {
-    TRY(mla_resolve_context(&context));
+    TRY(mla_resolve_any_context(&context));
     const int64_t start = context->verbose ? mla_now() : 0;
-    mulacc_options unused;
-    TRY(mla_read_options(options, &unused));
-    TRY(check_unpack(packed, axis, indices, out));
+    mulacc_options ours;
+    TRY(mla_read_options(context, options, &ours));
+    TRY(check_unpack(context, packed, axis, indices, out));
+    if (context->backend)
+        TRY(mla_device_unpack(context, ours.stream, packed, axis, indices, out));
     const struct precision_kernel *kernel = mla_precision_kernel(context->cpu.features);
-    for (int64_t i = 0; i < out->size[0] && out->size[1]; i++) {
+    for (int64_t i = 0; i < out->size[0] && out->size[1] && !context->backend; i++) {
         const struct run to = {.codes = {(char *)out->data + i * broadcast_stride(out, 1),
                                          broadcast_stride(out, 0), out->type, false}};
         (axis ? give_column : give_row)(kernel, packed,
                                         index_at(indices, i, packed->tensor.size[axis]), to);
     }
     if (context->verbose)
-        mla_trace(start, 1, "unpack %s kernel=%s", mla_shape_text(out).text, kernel->name);
+        mla_trace(start, 1, "unpack %s kernel=%s", mla_shape_text(out).text,
+                  context->backend ? "cuda" : kernel->name);
     return MULACC_OK;
 }

@@ -31,7 +31,8 @@ static mulacc_status check_packed(const mulacc_context *context, const mulacc_te
         columns_of(b) != columns_of(&packed->tensor))
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "b is packed, but is not what mulacc_packed_tensor gave");
-    if (packed->kernel->features & ~context->cpu.features)
+    TRY(mla_check_packed_place(context, "b", packed));
+    if (packed->kernel && packed->kernel->features & ~context->cpu.features)
         return FAIL(MULACC_ERROR_ARGUMENT, "b was packed for %s, but the context is capped at %s",
                     packed->kernel->name, mla_isa_name(context->cpu.features));
     return MULACC_OK;
@@ -186,6 +187,9 @@ static mulacc_status check_operands(const mulacc_context *context, const mulacc_
     TRY(check_matrix("a", a, left));
     if (b && b->type == MULACC_PACKED) {
         TRY(check_packed(context, b));
+        b = context->backend ? mla_device_matrix(b->data) : b;
+    }
+    if (b && b->type == MULACC_PACKED) {
         problem->packed = b->data;
         *right = (struct operand){"b", b, 0, 0};
     } else {

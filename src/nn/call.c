@@ -9,7 +9,7 @@ mulacc_status mla_nn_begin(const mulacc_context *context, const mulacc_options *
     call->context = context;
     call->start = context->verbose ? mla_now() : 0;
     call->threads = 1;
-    TRY(mla_read_options(options, &call->options));
+    TRY(mla_read_options(context, options, &call->options));
     call->reproducible = call->options.flags & MULACC_REPRODUCIBLE;
     const struct nn_kernel *const *k = mla_nn_kernels;
     while (k[1] &&

@@ -125,10 +125,10 @@ static mulacc_status check_side(const char *const names[NAMES], const mulacc_ten
 mulacc_status mulacc_convert(const mulacc_context *context, const mulacc_tensor *in,
                              const mulacc_tensor *out, const mulacc_options *options) {
     static const char *const names[][NAMES] = {PART_NAMES("in"), PART_NAMES("out")};
-    TRY(mla_resolve_context(&context));
+    TRY(mla_resolve_any_context(&context));
     const int64_t start = context->verbose ? mla_now() : 0;
-    mulacc_options unused;
-    TRY(mla_read_options(options, &unused));
+    mulacc_options ours;
+    TRY(mla_read_options(context, options, &ours));
     struct coded from, to;
     TRY(check_side(names[0], in, &from));
     TRY(check_side(names[1], out, &to));
@@ -140,13 +140,21 @@ mulacc_status mulacc_convert(const mulacc_context *context, const mulacc_tensor 
     TRY(mla_check_parts_disjoint(written, &to));
 
     const struct precision_kernel *kernel = mla_precision_kernel(context->cpu.features);
-    TRY(mla_check_values(kernel, &from));
-    TRY(mla_check_values(kernel, &to));
-    if (is_integer(out->type) && !is_integer(in->type) && !mla_extremes(kernel, &from).finite)
-        return mla_refuse_not_finite(&from);
-    const int threads = mla_convert(context, &from, &to);
+    int threads = 1;
+    if (context->backend) {
+        TRY(mla_check_parts_on_device(context, &from, CODES));
+        TRY(mla_check_parts_on_device(context, &to, CODES));
+        TRY(mla_device_convert(context, ours.stream, &from, &to));
+    } else {
+        TRY(mla_check_values(kernel, &from));
+        TRY(mla_check_values(kernel, &to));
+        if (is_integer(out->type) && !is_integer(in->type) && !mla_extremes(kernel, &from).finite)
+            return mla_refuse_not_finite(&from);
+        threads = mla_convert(context, &from, &to);
+    }
     if (context->verbose)
         mla_trace(start, threads, "convert %s %s to %s kernel=%s", mla_shape_text(out).text,
-                  type_name(in->type), type_name(out->type), kernel->name);
+                  type_name(in->type), type_name(out->type),
+                  context->backend ? "cuda" : kernel->name);
     return MULACC_OK;
 }

@@ -143,10 +143,10 @@ static mulacc_status check_written(const struct coded *in, const struct coded *q
 mulacc_status mulacc_choose_scales(const mulacc_context *context, const mulacc_tensor *in,
                                    const mulacc_tensor *quantized, const mulacc_options *options) {
     static const char *const names[][NAMES] = {PART_NAMES("in"), PART_NAMES("quantized")};
-    TRY(mla_resolve_context(&context));
+    TRY(mla_resolve_any_context(&context));
     const int64_t start = context->verbose ? mla_now() : 0;
-    mulacc_options unused;
-    TRY(mla_read_options(options, &unused));
+    mulacc_options ours;
+    TRY(mla_read_options(context, options, &ours));
     struct coded from, to;
     TRY(mla_check_coded(names[0], in, &from));
     if (is_integer(in->type))
@@ -167,7 +167,13 @@ mulacc_status mulacc_choose_scales(const mulacc_context *context, const mulacc_t
         return FAIL(MULACC_ERROR_ARGUMENT, "in has the shape %s, but quantized has the shape %s",
                     mla_shape_text(in).text, mla_shape_text(&shape).text);
     TRY(check_written(&from, &to));
-    TRY(mla_choose_scales(context, &from, &to));
+    if (context->backend) {
+        TRY(mla_check_parts_on_device(context, &from, CODES));
+        TRY(mla_check_parts_on_device(context, &to, SCALE));
+        TRY(mla_device_choose_scales(context, ours.stream, &from, &to));
+    } else {
+        TRY(mla_choose_scales(context, &from, &to));
+    }
     if (context->verbose)
         mla_trace(start, 1, "choose_scales %s %s", mla_shape_text(in).text, type_name(shape.type));
     return MULACC_OK;

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "runtime/device.h"
 #include "runtime/error.h"
 #include "runtime/parallel.h"
 #include "runtime/quota.h"
@@ -31,13 +32,15 @@ static void make_default_context(void) {
     static mulacc_context context;
     if (mla_settings(&settings) != MULACC_OK)
         return;
-    context = (mulacc_context){
-        settings->cpu, 0, settings->verbose, {default_allocate, default_release, NULL}};
+    context = (mulacc_context){.cpu = settings->cpu,
+                               .verbose = settings->verbose,
+                               .takes_shortcuts = !settings->verbose,
+                               .allocator = {default_allocate, default_release, NULL}};
     quota = mla_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup");
     mla_default_context = &context;
 }
 
-mulacc_status mla_resolve_context(const mulacc_context **context) {
+mulacc_status mla_resolve_any_context(const mulacc_context **context) {
     if (*context || (*context = mla_default_context))
         return MULACC_OK;
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -46,6 +49,14 @@ mulacc_status mla_resolve_context(const mulacc_context **context) {
     pthread_once(&once, make_default_context);
     *context = mla_default_context;
     return MULACC_OK;
+}
+
+mulacc_status mla_resolve_context(const mulacc_context **context) {
+    if (*context && (*context)->backend)
+        return FAIL(MULACC_ERROR_UNSUPPORTED,
+                    "the context is on GPU %d, but this operator runs only on the CPU",
+                    (*context)->device);
+    return mla_resolve_any_context(context);
 }
 
 int mla_context_threads(const mulacc_context *context) {
@@ -82,25 +93,11 @@ mulacc_status mla_allocate(const mulacc_context *context, const char *what, size
     return MULACC_OK;
 }
 
-static mulacc_status check_device(const mulacc_context_options *options) {
-    if (options->device == MULACC_DEVICE_CUDA)
-        return FAIL(MULACC_ERROR_UNSUPPORTED,
-                    "options.device is CUDA; this build has only the CPU");
-    if (options->device != MULACC_DEVICE_CPU)
-        return FAIL(MULACC_ERROR_ARGUMENT, "options.device is %d, which is no MULACC_DEVICE_ value",
-                    options->device);
-    if (options->device_index != 0)
-        return FAIL(MULACC_ERROR_ARGUMENT, "options.device_index is %d; for the CPU it must be 0",
-                    options->device_index);
-    return MULACC_OK;
-}
-
 mulacc_status mulacc_context_create(const mulacc_context_options *given, mulacc_context **context) {
     if (!context)
         return FAIL(MULACC_ERROR_ARGUMENT, "context is NULL; it must point to the result");
     mulacc_context_options options = MULACC_CONTEXT_OPTIONS_INIT;
     TRY(mla_read_struct("options", given, &options, sizeof options));
-    TRY(check_device(&options));
     TRY(check_threads("options.threads", options.threads));
     if (!options.allocate != !options.release)
         return FAIL(MULACC_ERROR_ARGUMENT, "options.allocate and options.release go together");
@@ -111,7 +108,8 @@ mulacc_status mulacc_context_create(const mulacc_context_options *given, mulacc_
     made.threads = options.threads;
     if (options.isa)
         TRY(mla_cap_features("options.isa", options.isa, &made.cpu.features));
-    if (options.disable)
+    TRY(mla_open_device(&options, &made));
+    if (options.disable && !made.backend)
         TRY(mla_disable_features("options.disable", options.disable, &made.cpu.features));
     if (options.allocate)
         made.allocator = (struct allocator){options.allocate, options.release, options.user};
@@ -129,33 +127,37 @@ void mulacc_context_destroy(mulacc_context *context) {
 }
 
 mulacc_status mulacc_get_info(const mulacc_context *context, mulacc_info *info) {
-    TRY(mla_resolve_context(&context));
+    TRY(mla_resolve_any_context(&context));
     const mulacc_info ours = {.threads = mla_context_threads(context),
                               .version = MULACC_VERSION,
-                              .isa = mla_isa_name(context->cpu.features),
+                              .isa =
+                                  context->backend ? "cuda" : mla_isa_name(context->cpu.features),
                               .features = settings->features,
                               .l2_bytes = context->cpu.l2_bytes};
     return mla_write_struct("info", info, &ours, sizeof ours);
 }
 
-mulacc_status mla_check_stream(const void *stream) {
-    if (stream)
-        return FAIL(MULACC_ERROR_ARGUMENT, "options.stream is %p; on the CPU it must be NULL",
-                    stream);
+mulacc_status mla_check_stream(const mulacc_context *context, const char *name,
+                               const void *stream) {
+    if (stream && !context->backend)
+        return FAIL(MULACC_ERROR_ARGUMENT, "%s is %p; on the CPU it must be NULL", name, stream);
+    if (stream == MULACC_ALL_STREAMS)
+        return FAIL(MULACC_ERROR_ARGUMENT, "%s is MULACC_ALL_STREAMS; this call needs one", name);
     return MULACC_OK;
 }
 
-mulacc_status mla_read_options(const mulacc_options *theirs, mulacc_options *ours) {
+mulacc_status mla_read_options(const mulacc_context *context, const mulacc_options *theirs,
+                               mulacc_options *ours) {
     *ours = (mulacc_options)MULACC_OPTIONS_INIT;
     if (!theirs)
         return MULACC_OK;
     TRY(mla_read_struct("options", theirs, ours, sizeof *ours));
     if (ours->flags & ~(uint32_t)(MULACC_REPRODUCIBLE | MULACC_ROUND_TO_TF32 | MULACC_QUANTIZE_A |
-                                  MULACC_CONJUGATE_A | MULACC_CONJUGATE_B))
+                                  MULACC_CONJUGATE_A | MULACC_CONJUGATE_B | MULACC_SPLIT_TF32))
         return FAIL(MULACC_ERROR_ARGUMENT, "options.flags is 0x%x, which has unknown bits",
                     ours->flags);
     if (!ours->workspace && ours->workspace_bytes)
         return FAIL(MULACC_ERROR_ARGUMENT, "options.workspace is NULL, but workspace_bytes is %llu",
                     (unsigned long long)ours->workspace_bytes);
-    return mla_check_stream(ours->stream);
+    return mla_check_stream(context, "options.stream", ours->stream);
 }

@@ -17,13 +17,21 @@ struct mulacc_context {
     struct cpu cpu; /* after every cap */
     int threads;    /* 0 follows the process's default */
     bool verbose;
+    bool takes_shortcuts; /* small calls may skip the general path */
     struct allocator allocator;
+
+    const struct backend *backend; /* NULL on the CPU */
+    int32_t device;
+    bool avoids_wgmma;
 };
 
 /* NULL until a call has read the environment. */
 extern const mulacc_context *_Atomic mla_default_context;
 
 /* Replaces NULL by the default context. */
+mulacc_status mla_resolve_any_context(const mulacc_context **context);
+
+/* The same, for an operator that only the CPU has. */
 mulacc_status mla_resolve_context(const mulacc_context **context);
 
 /* The size of the team that a parallel call from this thread should ask for. */
@@ -34,8 +42,9 @@ mulacc_status mla_allocate(const mulacc_context *context, const char *what, size
                            void **memory);
 
 /* Copies and checks a call's options, or gives the defaults for NULL. */
-mulacc_status mla_read_options(const mulacc_options *theirs, mulacc_options *ours);
+mulacc_status mla_read_options(const mulacc_context *context, const mulacc_options *theirs,
+                               mulacc_options *ours);
 
-mulacc_status mla_check_stream(const void *stream);
+mulacc_status mla_check_stream(const mulacc_context *context, const char *name, const void *stream);
 
 #endif

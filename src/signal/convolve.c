@@ -251,7 +251,7 @@ mulacc_status mulacc_signal_convolve(const mulacc_context *context, const mulacc
     mulacc_choice choice;
     TRY(mla_resolve_context(&context));
     const int64_t start = context->verbose ? mla_now() : 0;
-    TRY(mla_fft_read_options(given, &options));
+    TRY(mla_fft_read_options(context, given, &options));
     TRY(convolve(context, a, b, out, params, &options, &choice));
     if (context->verbose)
         mla_trace(start, choice.threads, "signal convolve %s * %s kernel=%s method=%s",

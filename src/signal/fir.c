@@ -170,7 +170,7 @@ mulacc_status mulacc_fir_run(const mulacc_context *context, const mulacc_fir *fi
     mulacc_options options;
     TRY(validate(&context, fir, x, state, out, &p));
     const int64_t start = context->verbose ? mla_now() : 0;
-    TRY(mla_fft_read_options(given, &options));
+    TRY(mla_fft_read_options(context, given, &options));
     const struct blocks *blocks = choose(context, fir, &p, &scratch);
     TRY(mla_acquire_scratch(&scratch, &options));
     if (blocks)

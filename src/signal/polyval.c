@@ -65,7 +65,7 @@ mulacc_status mulacc_polyval(const mulacc_context *context, const mulacc_tensor 
     struct operand coefficients, points, written;
     TRY(mla_resolve_context(&context));
     const int64_t start = context->verbose ? mla_now() : 0;
-    TRY(mla_fft_read_options(given, &(mulacc_options){0}));
+    TRY(mla_fft_read_options(context, given, &(mulacc_options){0}));
     TRY(mla_check_real_or_complex("x", x, &points));
     TRY(mla_check_signal("c", c, x->type, 1, &coefficients));
     TRY(mla_check_signal("out", out, x->type, x->rank, &written));

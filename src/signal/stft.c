@@ -117,7 +117,7 @@ static mulacc_status transform(const mulacc_context *context, const mulacc_tenso
     bool empty;
     TRY(mla_resolve_context(&context));
     const int64_t start = context->verbose ? mla_now() : 0;
-    TRY(mla_fft_read_options(given, &options));
+    TRY(mla_fft_read_options(context, given, &options));
     TRY(validate(x, window, spectra, params, &f, &empty));
     f.kernel = kernel_for(context, x->type);
     mulacc_status status = empty ? MULACC_OK : make_plans(context, x->type, spectra, &f);

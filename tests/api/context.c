@@ -145,7 +145,6 @@ Test(context, bad_input) {
         {{.threads = -1}, MULACC_ERROR_ARGUMENT, "threads"},
         {{.threads = MULACC_MAX_THREADS + 1}, MULACC_ERROR_ARGUMENT, "threads"},
         {{.device = 77}, MULACC_ERROR_ARGUMENT, "device"},
-        {{.device = MULACC_DEVICE_CUDA}, MULACC_ERROR_UNSUPPORTED, "device"},
         {{.device_index = 1}, MULACC_ERROR_ARGUMENT, "device_index"},
         {{.isa = "sse9"}, MULACC_ERROR_ARGUMENT, "sse9"},
         {{.isa = "sse9"}, MULACC_ERROR_ARGUMENT, "avx512"},

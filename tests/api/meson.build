@@ -10,6 +10,7 @@ api = executable(
   'context.c',
   'conv.c',
   'conv_refused.c',
+  'device.c',
   'edge_cases.c',
   'environment.c',
   'epilogue.c',

@@ -19,6 +19,7 @@ C_TYPES = {
     ctypes.c_double: "double",
     ctypes.c_char_p: "const char *",
     ctypes.c_int32 * _abi.MAX_RANK: "int32_t *",
+    ctypes.c_char * 256: "char *",
     ctypes.c_int64 * 3: "int64_t *",
     ctypes.c_int64 * _abi.MAX_RANK: "int64_t *",
 }

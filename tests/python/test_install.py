@@ -17,7 +17,8 @@ def test_pip_install(tmp_path):
     source = ROOT / "python" / "mulacc"
     sources = {str(x.relative_to(source)) for x in source.rglob("*.py")}
     installed = {str(x.relative_to(package)) for x in package.rglob("*") if x.is_file()}
-    assert installed == sources | {"libmulacc.so", "py.typed"}
+    libraries = {x.name for x in (ROOT / "build/release/src").glob("libmulacc*.so")}
+    assert installed == sources | libraries | {"py.typed"}
 
     code = """
 import mulacc

@@ -1,0 +1,135 @@
+"""Times mulacc's products on a GPU beside cuBLAS and cuBLASLt, as PyTorch calls them."""
+
+import argparse
+import csv
+import itertools
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+import mulacc
+from timing import Call, compare
+
+SQUARES = (2048, 4096, 8192)
+TYPES = {
+    "bf16": (torch.bfloat16, 4e-3),
+    "f16": (torch.float16, 5e-4),
+    "tf32": (torch.float32, 5e-4),
+    "int8": (torch.int8, 0),
+    "f32": (torch.float32, 3e-6),
+    "f64": (torch.float64, 1e-14),
+    "split": (torch.float32, 3e-6),
+    "gelu": (torch.bfloat16, 4e-3),
+    "int4": (torch.bfloat16, 4e-3),
+}
+
+
+class Case(NamedTuple):
+    group: str
+    kind: str
+    m: int
+    n: int
+    k: int
+    layout: str  # of a and b: N for row-major, T for column-major
+
+
+def cases() -> Iterator[Case]:
+    for kind in list(TYPES)[:-1]:
+        layouts = ["NN", "NT", "TN", "TT"] if kind == "bf16" else ["NN", "NT"]
+        for layout, n in itertools.product(layouts, SQUARES):
+            yield Case(f"{kind}-{layout}", kind, n, n, n, layout)
+    for m in (1, 2, 4, 8, 16):
+        yield Case("int4", "int4", m, 11008, 4096, "NT")
+    for m in (64, 512, 4096):
+        yield Case("int4-prefill", "int4", m, 11008, 4096, "NT")
+    with (Path(__file__).parents[1] / "shapes/gemm.csv").open() as file:
+        for row in csv.DictReader(file):
+            if row["set"] in ("prefill", "decode", "deepbench"):
+                layout = "NT"[int(row["trans_a"])] + "NT"[int(row["trans_b"])]
+                yield Case(row["set"], "bf16", int(row["m"]), int(row["n"]), int(row["k"]), layout)
+
+
+def matrix(rows: int, columns: int, dtype: torch.dtype, layout: str) -> torch.Tensor:
+    if layout == "T":
+        return matrix(columns, rows, dtype, "N").T
+    if dtype == torch.int8:
+        return torch.randint(-128, 128, (rows, columns), dtype=dtype, device="cuda")
+    return torch.randn(rows, columns, dtype=dtype, device="cuda")
+
+
+def calls(
+    case: Case, a: torch.Tensor, b: torch.Tensor, outs: list[torch.Tensor]
+) -> tuple[Call, Call, torch.Tensor, str]:
+    """Return ours and the peer's, the exact first rows of our result, and our kernel."""
+    options: dict[str, Any] = {"tf32": {"tf32": True, "split": "split"}.get(case.kind, False)}
+    torch.backends.cuda.matmul.allow_tf32 = case.kind == "tf32"
+    # Few rows read their weights from memory, so the copies add up to several times the L2 cache.
+    copies = [b.clone() for _ in range(min(64, 800_000_000 // b.nbytes))] if case.m <= 16 else [b]
+    weights, held, bias = copies, b, matrix(1, case.n, torch.bfloat16, "N")[0]
+    if case.kind == "int4":
+        weights = [mulacc.pack(w, "int4", group_size=128) for w in copies]
+        held = torch.from_dlpack(weights[0].rows())
+    exact = a[:256].double() @ held.double()
+    if case.kind == "gelu":
+        options |= {"bias": bias, "activation": "gelu_tanh"}
+        exact = torch.nn.functional.gelu(exact + bias, approximate="tanh")
+    choice = mulacc.matmul_query(a, weights[0], out=outs[0], **options)
+    options["workspace"] = torch.empty(
+        choice["workspace_bytes"] + 1, dtype=torch.uint8, device="cuda"
+    )
+
+    def ours(i: int) -> None:
+        mulacc.matmul(a, weights[i % len(weights)], out=outs[0], **options)
+
+    def peer(i: int) -> None:
+        w = copies[i % len(copies)]
+        if case.kind == "gelu":
+            torch._addmm_activation(bias, a, w, use_gelu=True, out=outs[1])
+        else:
+            (torch._int_mm if case.kind == "int8" else torch.mm)(a, w, out=outs[1])
+
+    return ours, peer, exact, f"{choice['kernel']} {choice['method']}"
+
+
+def measure(case: Case) -> float:
+    """Print a row, and return the ratio."""
+    dtype, tolerance = TYPES[case.kind]
+    a, b = (
+        matrix(case.m, case.k, dtype, case.layout[0]),
+        matrix(case.k, case.n, dtype, case.layout[1]),
+    )
+    out_type = torch.int32 if case.kind == "int8" else dtype
+    outs = [torch.zeros(case.m, case.n, dtype=out_type, device="cuda") for _ in range(2)]
+    ours, peer, exact, kernel = calls(case, a, b, outs)
+    own, theirs, ratio = compare(ours, peer)
+    errors = [float((out[:256] - exact).norm() / exact.norm()) for out in outs]
+    if not errors[0] <= tolerance:
+        raise SystemExit(f"{case} has the relative error {errors[0]}")
+    print(
+        f"{case.group:12} {case.m:5} {case.n:5} {case.k:5} {case.layout}",
+        f"{own * 1e6:8.1f} {theirs * 1e6:8.1f} {2e-12 * case.m * case.n * case.k / own:6.0f}",
+        f"{ratio:5.2f} {errors[0]:7.1e} {errors[1]:7.1e} {kernel}",
+        flush=True,
+    )
+    return ratio
+
+
+def main() -> None:
+    groups = list(dict.fromkeys(case.group for case in cases()))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--set", action="append", choices=groups, help="by default, all")
+    chosen = parser.parse_args().set or groups
+    torch.manual_seed(1)
+    print(f"{mulacc.devices()[0]['name']}, PyTorch {torch.__version__}")
+    print("set              m     n     k ab  ours us  peer us TFLOPS ratio   error  peer's kernel")
+    ratios = {g: [measure(case) for case in cases() if case.group == g] for g in chosen}
+    for group, found in ratios.items():
+        mean = statistics.geometric_mean(found)
+        print(f"{group:12} geometric mean {mean:.2f}, least {min(found):.2f}")
+
+
+if __name__ == "__main__":
+    main()

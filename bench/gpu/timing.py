@@ -1,0 +1,48 @@
+"""Times calls on a GPU against each other, by CUDA events around replays of their graphs."""
+
+import statistics
+from collections.abc import Callable
+
+import torch
+
+Call = Callable[[int], object]  # its argument counts the calls, so that it can change operands
+REPLAY_SECONDS = 0.004
+ROUNDS = 12
+
+
+def _captured(call: Call, count: int) -> torch.cuda.CUDAGraph:
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        call(0)
+        graph.capture_begin()
+        for i in range(count):
+            call(i)
+        graph.capture_end()
+    torch.cuda.synchronize()
+    return graph
+
+
+def _enqueue(graph: torch.cuda.CUDAGraph) -> tuple[torch.cuda.Event, torch.cuda.Event]:
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    start.record()
+    graph.replay()
+    end.record()
+    return start, end
+
+
+def compare(ours: Call, peer: Call) -> tuple[float, float, float]:
+    """Return the median seconds of each, and the median of the peer's time over ours."""
+    trial = _captured(peer, 2)
+    start, end = [_enqueue(trial) for _ in range(2)][-1]
+    end.synchronize()
+    count = max(2, min(64, round(REPLAY_SECONDS / (start.elapsed_time(end) / 2000))))
+    graphs = _captured(ours, count), _captured(peer, count)
+    # The clock follows the power drawn, so each goes first as often as second, after a warm-up.
+    events = [(i, _enqueue(graphs[i])) for i in (0, 1, 1, 0) * (ROUNDS // 2 + 1)][4:]
+    torch.cuda.synchronize()
+    times = [
+        [a.elapsed_time(b) / 1000 / count for i, (a, b) in events if i == side] for side in (0, 1)
+    ]
+    ratios = [theirs / own for own, theirs in zip(*times, strict=True)]
+    return statistics.median(times[0]), statistics.median(times[1]), statistics.median(ratios)

@@ -1,0 +1,81 @@
+"""Runs an operator on the GPU that holds its operands, in order with their streams."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from . import _binding, _library
+from ._device import Place, Queue, as_queue, place
+from ._device_array import DeviceArray, Memory, borrow, is_on_gpu
+from ._runtime import context_handle
+
+_Result = TypeVar("_Result")
+_Arguments = ParamSpec("_Arguments")
+_PLAIN = (type(None), bool, int, float, str, np.ndarray)
+
+
+def on_any_device(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Let an operator with a `stream` parameter take arrays on a GPU.
+
+    While it runs there, `place` is set, and every other library's array has become a `DeviceArray`.
+    """
+
+    @functools.wraps(function)
+    def operator(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        if args and type(args[0]) is np.ndarray and "stream" not in kwargs:
+            return function(*args, **kwargs)
+        return _call(function, args, kwargs)
+
+    return operator
+
+
+def _taken(name: str, value: object) -> object:
+    own = isinstance(value, (*_PLAIN, DeviceArray))
+    return value if own or not is_on_gpu(value) else borrow(name, value)
+
+
+def _memories(value: object) -> Iterator[Memory]:
+    if isinstance(value, DeviceArray):
+        yield value._memory
+    elif not isinstance(value, _PLAIN):
+        for part in getattr(value, "_parts", ()):
+            yield from _memories(part)
+
+
+def _call(
+    function: Callable[..., _Result], given: tuple[object, ...], options: dict[str, Any]
+) -> _Result:
+    args = [_taken("an operand", value) for value in given]
+    kwargs = {name: _taken(name, value) for name, value in options.items()}
+    memories = [memory for value in (*args, *kwargs.values()) for memory in _memories(value)]
+    stream, context = options.get("stream"), options.get("context")
+    if not memories:
+        if stream is not None:
+            raise ValueError("stream is given, but no operand is on a GPU")
+        return function(*args, **kwargs)
+    if place.get() is not None:  # One operator calls another.
+        return function(*args, **kwargs)
+
+    # Another library may reuse or read its arrays at any time, but only in its own stream's order.
+    first = min(memories, key=lambda x: (x.owner is None, x.is_empty))
+    queue = first.queue if stream is None else as_queue(stream)
+    handle = context_handle(context) or first.context
+    if context is not None and context._gpu != first.gpu:
+        raise ValueError(f"context is on {context.device}, but an operand is on cuda:{first.gpu}")
+    if strays := {memory.gpu for memory in memories} - {first.gpu}:
+        raise ValueError(f"the operands are on both cuda:{first.gpu} and cuda:{strays.pop()}")
+    others: dict[int, Queue] = {x.queue.handle: x.queue for x in memories if not x.is_empty}
+    others.pop(queue.handle, None)
+    for other in others.values():
+        _binding.run(
+            _library.stream_wait, (first.context, queue.handle, other.handle), (queue, other)
+        )
+    token = place.set(Place(first.gpu, queue, handle))
+    try:
+        return function(*args, **kwargs)
+    finally:
+        place.reset(token)
+        for other in others.values():
+            _binding.run(_library.stream_wait, (first.context, other.handle, queue.handle), None)

@@ -1,0 +1,337 @@
+// The driver, devices, memory and streams, and the plug-in's table.
+#include "cuda/runtime.cuh"
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <cstring>
+#include <mutex>
+
+message_function *set_message;
+
+namespace {
+
+constexpr int MOST_GPUS = 64;
+constexpr uint64_t KEPT_BYTES = uint64_t{1} << 30; // of freed memory, across a synchronisation
+
+// The runtime cannot restore a thread that had no device, nor tell a missing driver from an old
+// one.
+struct {
+    decltype(&cuInit) init;
+    decltype(&cuDevicePrimaryCtxRetain) retain;
+    decltype(&cuCtxPushCurrent) push;
+    decltype(&cuCtxPopCurrent) pop;
+    decltype(&cuGetErrorString) error_string;
+    decltype(&cuTensorMapEncodeTiled) encode;
+    int version, count;
+    CUresult started;
+} driver;
+
+bool forked;
+std::mutex opening;
+gpu gpus[MOST_GPUS];
+std::atomic<bool> is_open[MOST_GPUS];
+
+template <class Function> void find(void *library, const char *name, Function &function) {
+    function = reinterpret_cast<Function>(dlsym(library, name));
+}
+
+void load_driver() {
+    void *library = dlopen("libcuda.so.1", RTLD_NOW);
+    if (!library)
+        return;
+    decltype(&cuDriverGetVersion) get_version;
+    decltype(&cuDeviceGetCount) get_count;
+    find(library, "cuDriverGetVersion", get_version);
+    find(library, "cuDeviceGetCount", get_count);
+    find(library, "cuInit", driver.init);
+    find(library, "cuDevicePrimaryCtxRetain", driver.retain);
+    find(library, "cuCtxPushCurrent_v2", driver.push);
+    find(library, "cuCtxPopCurrent_v2", driver.pop);
+    find(library, "cuGetErrorString", driver.error_string);
+    find(library, "cuTensorMapEncodeTiled", driver.encode);
+    if (!get_version || get_version(&driver.version) || driver.version / 1000 < CUDA_VERSION / 1000)
+        return;
+    driver.started = driver.init(0);
+    if (!driver.started)
+        driver.started = get_count(&driver.count);
+    if (!driver.started)
+        pthread_atfork(nullptr, nullptr, [] { forked = true; });
+}
+
+mulacc_status start() {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_driver);
+    if (!driver.version)
+        return FAIL(MULACC_ERROR_NO_DRIVER,
+                    "there is no NVIDIA driver: libcuda.so.1 cannot be loaded");
+    if (driver.version / 1000 < CUDA_VERSION / 1000)
+        return FAIL(MULACC_ERROR_NO_DRIVER,
+                    "the NVIDIA driver serves CUDA %d, but mulacc was built for CUDA %d",
+                    driver.version / 1000, CUDA_VERSION / 1000);
+    // That is how the driver answers if another library had started it in the parent.
+    if (forked || driver.started == CUDA_ERROR_NOT_INITIALIZED)
+        return FAIL(MULACC_ERROR_FORKED,
+                    "this process was forked after CUDA had started, so it cannot use a GPU; "
+                    "start it with exec or spawn");
+    if (driver.started == CUDA_ERROR_NO_DEVICE || (!driver.started && !driver.count))
+        return FAIL(MULACC_ERROR_NO_DEVICE,
+                    "the NVIDIA driver finds no GPU; see CUDA_VISIBLE_DEVICES");
+    return status_of(driver.started);
+}
+
+mulacc_status check_index(int index) {
+    TRY(start());
+    if (index < 0 || index >= std::min(driver.count, MOST_GPUS))
+        return FAIL(MULACC_ERROR_NO_DEVICE, "the device index is %d, but the number of GPUs is %d",
+                    index, driver.count);
+    return MULACC_OK;
+}
+
+mulacc_status make_resources(gpu &g) {
+    cudaMemPoolProps properties = {};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location = {cudaMemLocationTypeDevice, g.index};
+    uint64_t kept = KEPT_BYTES;
+    if (!g.pool)
+        TRY(cudaMemPoolCreate(&g.pool, &properties));
+    TRY(cudaMemPoolSetAttribute(g.pool, cudaMemPoolAttrReleaseThreshold, &kept));
+    TRY(cudaHostAlloc(&g.faults, FAULTS * sizeof(int), cudaHostAllocMapped));
+    std::fill_n(g.faults, FAULTS, 0);
+    return MULACC_OK;
+}
+
+mulacc_status open_gpu(int index) {
+    const std::lock_guard<std::mutex> lock(opening);
+    gpu &g = gpus[index];
+    if (is_open[index])
+        return MULACC_OK;
+    g.index = index;
+    TRY(cudaDeviceGetAttribute(&g.major, cudaDevAttrComputeCapabilityMajor, index));
+    TRY(cudaDeviceGetAttribute(&g.minor, cudaDevAttrComputeCapabilityMinor, index));
+    TRY(cudaDeviceGetAttribute(&g.processors, cudaDevAttrMultiProcessorCount, index));
+    if (g.major < 8)
+        return FAIL(MULACC_ERROR_UNSUPPORTED,
+                    "GPU %d has the compute capability %d.%d; mulacc needs 8.0", index, g.major,
+                    g.minor);
+    TRY(driver.retain(&g.context, index));
+    TRY(driver.push(g.context));
+    // The first call may come while this thread captures a graph.
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    (void)cudaThreadExchangeStreamCaptureMode(&mode);
+    const mulacc_status status = make_resources(g);
+    (void)cudaThreadExchangeStreamCaptureMode(&mode);
+    CUcontext unused;
+    (void)driver.pop(&unused);
+    is_open[index] = !status;
+    return status;
+}
+
+mulacc_status count_gpus(int32_t *count) {
+    TRY(start());
+    *count = std::min(driver.count, MOST_GPUS);
+    return MULACC_OK;
+}
+
+mulacc_status describe(int32_t index, mulacc_device_info *info) {
+    cudaDeviceProp p;
+    TRY(check_index(index));
+    TRY(cudaGetDeviceProperties(&p, index));
+    *info = {sizeof *info, p.major, p.minor, p.multiProcessorCount, p.totalGlobalMem, ""};
+    memcpy(info->name, p.name, sizeof info->name);
+    return MULACC_OK;
+}
+
+mulacc_status from_pool(const session &s, uint64_t bytes, void **memory) {
+    void *found;
+    const cudaError_t error = bytes >> 48
+                                  ? cudaErrorMemoryAllocation
+                                  : cudaMallocFromPoolAsync(&found, bytes, s.on->pool, s.stream());
+    if (error == cudaErrorMemoryAllocation)
+        return FAIL(MULACC_ERROR_DEVICE_MEMORY, "GPU %d has no memory for %llu bytes", s.on->index,
+                    static_cast<unsigned long long>(bytes));
+    TRY(error);
+    *memory = found;
+    return MULACC_OK;
+}
+
+mulacc_status check_pointer(const session &s, const char *name, const void *data) {
+    cudaPointerAttributes where;
+    TRY(cudaPointerGetAttributes(&where, data));
+    if (where.type == cudaMemoryTypeDevice && where.device != s.on->index)
+        return FAIL(MULACC_ERROR_POINTER, "%s is on GPU %d, but the context is on GPU %d", name,
+                    where.device, s.on->index);
+    if (where.type != cudaMemoryTypeDevice && where.type != cudaMemoryTypeManaged)
+        return FAIL(MULACC_ERROR_POINTER,
+                    "%s is in the host's memory, at %p, but the context is on GPU %d", name, data,
+                    s.on->index);
+    return MULACC_OK;
+}
+
+mulacc_status release(const session &s, void *memory) {
+    TRY(check_pointer(s, "memory", memory));
+    if (s.call.stream != MULACC_ALL_STREAMS)
+        return status_of(cudaFreeAsync(memory, s.stream()));
+    TRY(cudaDeviceSynchronize());
+    return status_of(cudaFreeAsync(memory, nullptr));
+}
+
+mulacc_status copy(const session &s, void *to, const void *from, uint64_t bytes) {
+    return status_of(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, s.stream()));
+}
+
+mulacc_status synchronize(const session &s) {
+    static const char *const causes[FAULTS] = {
+        "",
+        "an index that is out of range",
+        "a scale that is not positive and finite",
+        "a zero point outside the range of its codes",
+        "NaN, infinity or a value too large for f32; only finite values can be quantised",
+        "a negative value, which an unsigned type without zero points cannot hold"};
+    TRY(s.call.stream == MULACC_ALL_STREAMS ? cudaDeviceSynchronize()
+                                            : cudaStreamSynchronize(s.stream()));
+    int found = NO_FAULT;
+    for (int i = FAULTS - 1; i > NO_FAULT; i--)
+        found = __atomic_load_n(&s.on->faults[i], __ATOMIC_RELAXED) &&
+                        __atomic_exchange_n(&s.on->faults[i], 0, __ATOMIC_RELAXED)
+                    ? i
+                    : found;
+    if (found)
+        return FAIL(found == BAD_INDEX ? MULACC_ERROR_INDEX : MULACC_ERROR_ARGUMENT,
+                    "an earlier call on GPU %d met %s", s.on->index, causes[found]);
+    return MULACC_OK;
+}
+
+mulacc_status create_stream(const session &, void **stream) {
+    cudaStream_t made;
+    TRY(cudaStreamCreateWithFlags(&made, cudaStreamNonBlocking));
+    *stream = made;
+    return MULACC_OK;
+}
+
+mulacc_status destroy_stream(const session &s) { return status_of(cudaStreamDestroy(s.stream())); }
+
+bool is_captured(cudaStream_t stream) {
+    cudaStreamCaptureStatus status;
+    return stream && !cudaStreamIsCapturing(stream, &status) &&
+           status != cudaStreamCaptureStatusNone;
+}
+
+mulacc_status wait(const session &s, void *other) {
+    const auto earlier = static_cast<cudaStream_t>(other);
+    if (is_captured(earlier) != is_captured(s.stream()))
+        return MULACC_OK;
+    cudaEvent_t event;
+    TRY(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    cudaError_t error = cudaEventRecord(event, earlier);
+    error = error ? error : cudaStreamWaitEvent(s.stream(), event);
+    (void)cudaEventDestroy(event);
+    return status_of(error);
+}
+
+mulacc_status nothing(const session &) { return MULACC_OK; }
+
+template <auto function, class... Arguments>
+mulacc_status in_session(const device_call *call, Arguments... arguments) {
+    session s(call);
+    TRY(s.begin());
+    return function(s, arguments...);
+}
+
+} // namespace
+
+mulacc_status status_of(cudaError_t error) {
+    if (!error)
+        return MULACC_OK;
+    (void)cudaGetLastError();
+    return FAIL(error == cudaErrorMemoryAllocation ? MULACC_ERROR_DEVICE_MEMORY
+                                                   : MULACC_ERROR_DEVICE,
+                "CUDA reports: %s", cudaGetErrorString(error));
+}
+
+mulacc_status status_of(CUresult error) {
+    if (!error)
+        return MULACC_OK;
+    const char *text = nullptr;
+    (void)driver.error_string(error, &text);
+    return FAIL(error == CUDA_ERROR_OUT_OF_MEMORY ? MULACC_ERROR_DEVICE_MEMORY
+                                                  : MULACC_ERROR_DEVICE,
+                "the NVIDIA driver reports error %d: %s", error, text ? text : "unknown");
+}
+
+mulacc_status session::begin() {
+    TRY(check_index(call.device));
+    if (!is_open[call.device])
+        TRY(open_gpu(call.device));
+    TRY(driver.push(gpus[call.device].context));
+    on = &gpus[call.device];
+    return MULACC_OK;
+}
+
+session::~session() {
+    CUcontext unused;
+    if (borrowed)
+        (void)cudaFreeAsync(borrowed, stream());
+    if (on)
+        (void)driver.pop(&unused);
+}
+
+mulacc_status session::borrow(uint64_t bytes, char **memory) {
+    if (!call.workspace) {
+        TRY(from_pool(*this, bytes, &borrowed));
+        *memory = static_cast<char *>(borrowed);
+        return MULACC_OK;
+    }
+    if (call.workspace_bytes < bytes + SCRATCH_ALIGNMENT - 1)
+        return FAIL(MULACC_ERROR_ARGUMENT, "options.workspace_bytes is %llu; this call needs %llu",
+                    static_cast<unsigned long long>(call.workspace_bytes),
+                    static_cast<unsigned long long>(bytes + SCRATCH_ALIGNMENT - 1));
+    TRY(check_pointer(*this, "options.workspace", call.workspace));
+    *memory = static_cast<char *>(call.workspace) +
+              -reinterpret_cast<uintptr_t>(call.workspace) % SCRATCH_ALIGNMENT;
+    return MULACC_OK;
+}
+
+mulacc_status encode_map(CUtensorMap *map, CUtensorMapDataType type, void *data,
+                         const cuuint64_t size[4], const cuuint64_t stride[3], unsigned box_columns,
+                         unsigned box_rows) {
+    const cuuint32_t box[] = {box_columns, box_rows, 1, 1}, ones[] = {1, 1, 1, 1};
+    return status_of(driver.encode(map, type, 4, data, size, stride, box, ones,
+                                   CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                                   CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+}
+
+mulacc_status allow_shared_memory(const session &s, const void *kernel, int bytes) {
+    thread_local const void *latest;
+    thread_local const gpu *latest_on;
+    if (kernel != latest || s.on != latest_on)
+        TRY(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
+    latest = kernel;
+    latest_on = s.on;
+    return MULACC_OK;
+}
+
+extern "C" MULACC_API const backend *mulacc_cuda_backend(const char *version,
+                                                         message_function *report) {
+    static const backend table = {count_gpus,
+                                  describe,
+                                  in_session<nothing>,
+                                  in_session<from_pool>,
+                                  in_session<release>,
+                                  in_session<copy>,
+                                  in_session<synchronize>,
+                                  in_session<create_stream>,
+                                  in_session<destroy_stream>,
+                                  in_session<wait>,
+                                  in_session<check_pointer>,
+                                  run_gemm,
+                                  run_unpack,
+                                  run_convert,
+                                  run_choose_scales};
+    if (strcmp(version, MULACC_VERSION) != 0)
+        return nullptr;
+    set_message = report;
+    return &table;
+}

@@ -1,0 +1,110 @@
+// What the plug-in's host code shares: devices, errors, scratch and launching.
+#pragma once
+
+#include <cuda.h>
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "gemm/device.h"
+#include "precision/device.h"
+
+extern message_function *set_message;
+
+#define FAIL(status, ...) (set_message(__VA_ARGS__), mulacc_status{status})
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        if (const mulacc_status try_status = status_of(call))                                      \
+            return try_status;                                                                     \
+    } while (0)
+
+inline mulacc_status status_of(mulacc_status status) { return status; }
+mulacc_status status_of(cudaError_t error);
+mulacc_status status_of(CUresult error);
+
+// What a kernel may find wrong with its data. It sets that word of `gpu::faults`.
+enum fault { NO_FAULT, BAD_INDEX, BAD_SCALE, BAD_ZERO_POINT, NOT_FINITE, NEGATIVE, FAULTS };
+
+struct gpu {
+    int index, major, minor, processors;
+    CUcontext context;
+    cudaMemPool_t pool;
+    int *faults; // pinned on the host
+};
+
+// Makes a call's device current until the end of the scope, and holds its scratch.
+class session {
+  public:
+    explicit session(const device_call *given) : call(*given) {}
+    session(const session &) = delete;
+    ~session();
+    mulacc_status begin();
+    mulacc_status borrow(uint64_t bytes, char **memory); // the workspace if there is one; once
+    cudaStream_t stream() const { return static_cast<cudaStream_t>(call.stream); }
+
+    const device_call &call;
+    const gpu *on = nullptr;
+
+  private:
+    void *borrowed = nullptr;
+};
+
+constexpr int SCRATCH_ALIGNMENT = 256;
+
+// A map of boxes whose rows are 128 bytes, swizzled. It has four axes, the dense one first.
+mulacc_status encode_map(CUtensorMap *map, CUtensorMapDataType type, void *data,
+                         const cuuint64_t size[4], const cuuint64_t stride[3], unsigned box_columns,
+                         unsigned box_rows);
+
+mulacc_status allow_shared_memory(const session &s, const void *kernel, int bytes);
+
+struct shape {
+    int64_t blocks; // kernels loop over any that a grid cannot hold
+    int threads;
+    int shared_bytes = 0, cluster = 1;
+};
+
+// From Hopper on, a kernel may start while the one before it ends. It calls `await_inputs` before
+// it touches global memory.
+template <class... Parameters, class... Arguments>
+mulacc_status launch(const session &s, void (*kernel)(Parameters...), shape grid,
+                     const Arguments &...arguments) {
+    if (grid.shared_bytes > 48 * 1024)
+        TRY(allow_shared_memory(s, reinterpret_cast<const void *>(kernel), grid.shared_bytes));
+    cudaLaunchAttribute attributes[2] = {};
+    attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[0].val.programmaticStreamSerializationAllowed = 1;
+    attributes[1].id = cudaLaunchAttributeClusterDimension;
+    attributes[1].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
+    // Later GPUs run the sm_80 code, which does not wait.
+    const unsigned count = s.on->major != 9 ? 0 : grid.cluster > 1 ? 2 : 1;
+    const cudaLaunchConfig_t config = {
+        dim3(static_cast<unsigned>(std::min<int64_t>(grid.blocks, 1 << 30))),
+        dim3(grid.threads),
+        static_cast<size_t>(grid.shared_bytes),
+        s.stream(),
+        attributes,
+        count};
+    return status_of(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+__device__ inline void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+template <class A, class B> __host__ __device__ constexpr A div_up(A a, B b) {
+    return (a + b - 1) / b;
+}
+template <class A, class B> __host__ __device__ constexpr A round_up(A a, B b) {
+    return div_up(a, b) * b;
+}
+
+mulacc_status run_gemm(const device_call *call, const device_product *product, bool runs,
+                       mulacc_choice *choice);
+mulacc_status run_unpack(const device_call *call, const device_rows *rows);
+mulacc_status run_convert(const device_call *call, const device_walk *walk);
+mulacc_status run_choose_scales(const device_call *call, const device_walk *walk);

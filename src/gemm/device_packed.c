@@ -1,0 +1,160 @@
+/* Weights packed on a GPU: a plain matrix whose columns are dense and aligned, as the kernels like
+ * them best. A product takes it as any other `b`. */
+#include <string.h>
+
+#include "gemm/device.h"
+#include "gemm/packed.h"
+#include "precision/convert.h"
+#include "runtime/device.h"
+#include "runtime/error.h"
+
+struct device_packed {
+    mulacc_packed head;
+    mulacc_context context;
+    mulacc_tensor part[PARTS];
+    mulacc_quantization quantization;
+    struct coded coded;
+    void *memory;
+};
+
+static const struct device_packed *whole(const mulacc_packed *packed) {
+    return (const void *)packed;
+}
+
+/* Sets the parts' shapes and types: those of `b`, or those that quantising it gives. */
+static void shape_parts(const struct coded *b, const mulacc_pack_options *options,
+                        struct device_packed *d) {
+    const mulacc_tensor *t = b->part[CODES].tensor;
+    const bool quantises = is_integer(options->type) && !is_integer(t->type);
+    const int64_t k = t->size[0], n = t->size[1], group = quantises ? options->group_size : 0;
+    const float *table = quantises ? options->table : b->table;
+    const int64_t line = div_up(k * type_bits(options->type), 8);
+    d->part[CODES] =
+        mulacc_strided_matrix(NULL, options->type, k, n, 1,
+                              round_up(line, line < KIB ? 16 : 128) * 8 / code_bits(options->type));
+    for (int part = SCALE; part <= ZERO; part++) {
+        const mulacc_tensor *own = b->part[part].tensor;
+        if (own)
+            d->part[part] =
+                mulacc_matrix(NULL, own->type, size_from_end(own, 1), size_from_end(own, 0));
+        else if (quantises && (part == SCALE || (is_unsigned(options->type) && !table)))
+            d->part[part] = mulacc_matrix(NULL, part == SCALE ? MULACC_F32 : MULACC_U8,
+                                          group ? div_up(k, group) : 1, n);
+    }
+    const int shift = group ? __builtin_ctzll(group) : b->group_shift;
+    if (table)
+        table = memcpy(d->head.table, table, sizeof d->head.table);
+    d->coded =
+        (struct coded){.group_from_end = shift ? 1 : -1, .group_shift = shift, .table = table};
+    d->quantization = (mulacc_quantization){sizeof d->quantization,
+                                            0,
+                                            d->part[SCALE].type ? &d->part[SCALE] : NULL,
+                                            d->part[ZERO].type ? &d->part[ZERO] : NULL,
+                                            shift ? INT64_C(1) << shift : 0,
+                                            table};
+    d->part[CODES].quantization =
+        d->quantization.scale || d->quantization.zero || table ? &d->quantization : NULL;
+}
+
+/* Returns the bytes of the parts, which it places in the memory if there is any. */
+static int64_t place_parts(struct device_packed *d) {
+    int64_t used = 0;
+    for (int part = 0; part < PARTS; part++) {
+        mulacc_tensor *t = &d->part[part];
+        const int64_t elements =
+            part == CODES ? t->stride[1] * t->size[1] : t->size[0] * t->size[1];
+        const int64_t bytes = elements * type_bits(t->type) / 8;
+        t->data = d->memory ? (char *)d->memory + used : NULL;
+        d->coded.part[part] = (struct operand){"b", t->type ? t : NULL, 0, bytes};
+        used += round_up(bytes, 256);
+    }
+    return used;
+}
+
+static mulacc_status fill(const struct coded *b, void *stream, struct device_packed *d) {
+    const mulacc_context *context = &d->context;
+    d->head.bytes = place_parts(d);
+    TRY(mulacc_allocate(context, d->head.bytes, stream, &d->memory));
+    place_parts(d);
+    if (is_integer(d->head.type) && !is_integer(b->part[CODES].tensor->type)) {
+        TRY(mla_device_choose_scales(context, stream, b, &d->coded));
+        return mla_device_convert(context, stream, b, &d->coded);
+    }
+    for (int part = 0; part < PARTS; part++)
+        if (b->part[part].tensor)
+            TRY(mla_device_convert(context, stream, &(struct coded){.part = {b->part[part]}},
+                                   &(struct coded){.part = {d->coded.part[part]}}));
+    return MULACC_OK;
+}
+
+mulacc_status mla_device_pack(const mulacc_context *context, const struct coded *b,
+                              const mulacc_pack_options *options, mulacc_packed **result) {
+    const mulacc_tensor *t = b->part[CODES].tensor;
+    TRY(mla_check_parts_on_device(context, b, CODES));
+    void *memory;
+    TRY(mla_allocate(context, "packed weights", sizeof(struct device_packed), &memory));
+    struct device_packed *d = memory;
+    *d = (struct device_packed){
+        .head = {.tensor = {d, MULACC_PACKED, 2, NULL, {t->size[0], t->size[1]}, {0}},
+                 .type = options->type,
+                 .allocator = context->allocator},
+        .context = *context};
+    shape_parts(b, options, d);
+    const mulacc_status status = fill(b, options->stream, d);
+    if (status == MULACC_OK)
+        *result = &d->head;
+    else
+        mulacc_packed_destroy(&d->head);
+    return status;
+}
+
+void mla_device_release(const mulacc_packed *packed) {
+    (void)mulacc_free(&whole(packed)->context, whole(packed)->memory, MULACC_ALL_STREAMS);
+}
+
+mulacc_status mla_check_packed_place(const mulacc_context *context, const char *name,
+                                     const mulacc_packed *packed) {
+    if (packed->kernel && context->backend)
+        return FAIL(MULACC_ERROR_POINTER, "%s was packed on the CPU, but the context is on GPU %d",
+                    name, context->device);
+    if (!packed->kernel && (!context->backend || context->device != whole(packed)->context.device))
+        return FAIL(MULACC_ERROR_POINTER, "%s was packed on GPU %d, but the context is not on it",
+                    name, whole(packed)->context.device);
+    return MULACC_OK;
+}
+
+const mulacc_tensor *mla_device_matrix(const mulacc_packed *packed) { return whole(packed)->part; }
+
+static struct device_matrix rows_along(const mulacc_tensor *t, int axis) {
+    return t ? (struct device_matrix){t->data,
+                                      broadcast_stride(t, !axis),
+                                      broadcast_stride(t, axis),
+                                      {0},
+                                      t->type}
+             : (struct device_matrix){0};
+}
+
+mulacc_status mla_device_unpack(const mulacc_context *context, void *stream,
+                                const mulacc_packed *packed, int axis, const mulacc_tensor *indices,
+                                const mulacc_tensor *out) {
+    if (!out->size[0] || !out->size[1])
+        return MULACC_OK;
+    TRY(mla_check_on_device(context, "out", out->data, out->type));
+    if (indices)
+        TRY(mla_check_on_device(context, "indices", indices->data, indices->type));
+    const struct coded *from = &whole(packed)->coded;
+    struct device_rows rows = {
+        .from = {rows_along(from->part[CODES].tensor, axis),
+                 rows_along(from->part[SCALE].tensor, axis),
+                 rows_along(from->part[ZERO].tensor, axis)},
+        .coding = {.group_shift = from->group_shift, .has_table = from->table},
+        .groups_in_rows = axis,
+        .indices = rows_along(indices, 1),
+        .out = rows_along(out, 0),
+        .rows = out->size[0],
+        .columns = out->size[1],
+        .limit = packed->tensor.size[axis]};
+    memcpy(rows.coding.table, packed->table, sizeof rows.coding.table);
+    const struct device_call call = device_call_of(context, stream);
+    return context->backend->unpack(&call, &rows);
+}

@@ -1,0 +1,215 @@
+"""A GPU's arrays, streams and errors, and other libraries' arrays."""
+
+import ctypes
+import gc
+import pickle
+import shutil
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mulacc
+from backend import BF16, F16, F32, assert_same, lying, normal, whole
+from mulacc import _abi, _library, matmul, to_device
+from support import ROOT, run, run_python
+
+LIBRARY = Path(_library._library._name)
+STATUS_OF_A_CONTEXT = """
+import ctypes
+from mulacc import _abi, _library
+options = _abi.ContextOptions(ctypes.sizeof(_abi.ContextOptions), _abi.DEVICE_CUDA)
+print(_library.context_create(ctypes.byref(options), ctypes.byref(ctypes.c_void_p())))
+print(_library.error_message().decode())
+"""
+
+
+def test_without_the_plug_in(tmp_path):
+    alone = shutil.copy(LIBRARY, tmp_path)
+    status, message = run_python(STATUS_OF_A_CONTEXT, MULACC_LIBRARY=alone).splitlines()
+    assert int(status) == _abi.ERROR_NO_BACKEND
+    assert "libmulacc_cuda.so" in message
+
+
+def test_without_a_driver_or_a_visible_gpu():
+    if not LIBRARY.with_name("libmulacc_cuda.so").exists():
+        pytest.skip("no GPU: the plug-in was not built")
+    status, message = run_python(STATUS_OF_A_CONTEXT, CUDA_VISIBLE_DEVICES="").splitlines()
+    assert ("driver" in message, "no GPU" in message) == (True, int(status) == _abi.ERROR_NO_DEVICE)
+    assert int(status) in (
+        _abi.ERROR_NO_DEVICE,
+        *([] if mulacc.devices() else [_abi.ERROR_NO_DRIVER]),
+    )
+
+
+def test_bad_names():
+    for name in ("gpu", "cuda:", "cuda:-1", "cuda:0 1"):
+        with pytest.raises(ValueError, match="device is"):
+            mulacc.Context(device=name)
+    with pytest.raises(ValueError, match="no operand is on a GPU"):
+        matmul(np.ones(2), np.ones(2), stream=0)
+    with pytest.raises(ValueError, match="tf32 is 'yes'"):
+        matmul(np.ones(2), np.ones(2), tf32="yes")
+
+
+def test_devices(gpu):
+    first = mulacc.devices()[0]
+    assert first["device"] == gpu.context.device == pickle.loads(pickle.dumps(gpu.context)).device
+    assert first["capability"] >= (8, 0)
+    with pytest.raises(RuntimeError, match="index is 999"):
+        mulacc.Context(device="cuda:999")
+
+
+def test_the_c_example(gpu, tmp_path):
+    link = "-L", LIBRARY.parent, "-lmulacc", f"-Wl,-rpath,{LIBRARY.parent}"
+    run("cc", "-I", ROOT / "include", ROOT / "examples/gpu.c", *link, "-o", tmp_path / "gpu")
+    assert run(tmp_path / "gpu").splitlines() == [mulacc.devices()[0]["name"], "22 28", "49 64"]
+
+
+def test_views_are_numpys(gpu):
+    x = normal(F32, 4, 6, 5)
+    there = to_device(x)
+    for key in np.s_[1], np.s_[..., ::-2], np.s_[:, None, -1, 1:4], np.s_[3:1], np.s_[1, 2, 3, ...]:
+        assert_same(there[key].numpy(), x[key])
+    assert_same(there.transpose(1, -1, 0).numpy(), x.transpose(1, -1, 0))
+    assert_same(there.reshape(-1, 10).T.numpy(), x.reshape(-1, 10).T)
+    there[2], x[2] = 7, 7
+    assert_same(there.numpy(), x)
+    for other in (x.T, lying(x, "scattered"), x.astype(">f4"), np.broadcast_to(x[0], x.shape)):
+        assert np.array_equal(to_device(other).numpy(), other)
+    for error, action in [
+        (IndexError, lambda: there[4]),
+        (TypeError, lambda: there[[0, 1]]),
+        (TypeError, lambda: np.asarray(there)),
+        (ValueError, lambda: there.T.reshape(-1)),
+        (ValueError, lambda: there.__setitem__(np.s_[:, 0], 1)),
+    ]:
+        with pytest.raises(error):
+            action()
+
+
+def test_nothing_runs_on_the_wrong_device(gpu):
+    x = np.ones((4, 4), F32)
+    there, image = to_device(x), x[None, None]
+    for error, message, action in [
+        (ValueError, "a is in the host's memory", lambda: matmul(x, x, context=gpu.context)),
+        (ValueError, "b is in the host's memory", lambda: matmul(there, x)),
+        (TypeError, "b is on a GPU", lambda: matmul(x, there)),
+        (TypeError, "out is on a GPU", lambda: matmul(x, x, out=there)),
+        (ValueError, "context is on cpu", lambda: matmul(there, there, context=mulacc.Context())),
+        (ValueError, "packed on the CPU", lambda: matmul(there, mulacc.pack(x))),
+        (ValueError, "packed on GPU 0", lambda: matmul(x, mulacc.pack(there))),
+        (TypeError, "is on a GPU", lambda: matmul(x, mulacc.quantize(there))),
+        (
+            NotImplementedError,
+            "only on the CPU",
+            lambda: mulacc.conv2d(image, image, context=gpu.context),
+        ),
+        (TypeError, "only on the CPU", lambda: mulacc.fft.fft(there)),
+        (NotImplementedError, "complex", lambda: matmul(*[to_device(x.astype(complex))] * 2)),
+        (
+            NotImplementedError,
+            "QUANTIZE_A",
+            lambda: matmul(there, mulacc.quantize(there), quantize_a=True),
+        ),
+        (MemoryError, "GPU 0 has no memory", lambda: mulacc.DeviceArray(1 << 40)),
+        (ValueError, "aligned", lambda: matmul(there._view((2, 2), (16, 4), 1), there[:2])),
+    ]:
+        with pytest.raises(error, match=message):
+            action()
+    assert_same(matmul(there, there).numpy(), x @ x)
+
+
+def test_a_forked_child_is_refused(gpu):
+    code = """
+import os, mulacc
+x = mulacc.to_device([1.0, 2.0])
+if not (child := os.fork()):
+    try:
+        mulacc.matmul(x, x)
+    except RuntimeError as error:
+        print(error, mulacc.matmul([1, 2], [3, 4]), flush=True)
+    os._exit(0)
+print(os.waitpid(child, 0)[1], mulacc.matmul(x, x).numpy())
+"""
+    child, parent = run_python(code).splitlines()
+    assert ("forked" in child, child[-4:], parent) == (True, "11.0", "0 5.0")
+
+
+def test_threads_on_their_own_streams_keep_their_current_context(gpu):
+    a, w, results = whole(BF16, 64, 3000), whole(BF16, 3000, 77), []
+    packed, driver = mulacc.pack(to_device(w)), ctypes.CDLL("libcuda.so.1")
+
+    def work():
+        x = to_device(a, stream=mulacc.Stream())
+        products = [matmul(x, packed).numpy() for _ in range(20)]
+        current = ctypes.c_void_p(1)
+        driver.cuCtxGetCurrent(ctypes.byref(current))
+        results.append((products, current.value))
+
+    threads = [threading.Thread(target=work) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert [current for _, current in results] == [None] * 4
+    assert (np.array([products for products, _ in results]) == matmul(a, w)).all()
+
+
+def test_a_chain_across_streams_and_bound(gpu):
+    shift = np.roll(np.eye(2048, dtype=F16), 1, 1)
+    x, w = whole(F16, 2048, 2048), to_device(shift)
+    streams = [mulacc.Stream(), None, mulacc.Stream()]
+
+    def chain(y):
+        for stream in streams * 3:
+            y = matmul(y, w, stream=stream)
+        return y
+
+    there = to_device(x)
+    assert_same(chain(there).numpy(), np.roll(x, 9, 1))
+    bound = mulacc.bind(chain, there)
+    there[...] = -x
+    assert_same(bound().numpy(), np.roll(-x, 9, 1))
+
+
+def test_pytorch(gpu):
+    torch = pytest.importorskip("torch")
+    w = torch.nn.Parameter(torch.eye(2048, device="cuda", dtype=torch.bfloat16).roll(1, 1))
+    torch.cuda.synchronize()
+    for ours in (None, mulacc.Stream()):
+        with torch.cuda.stream(torch.cuda.Stream()), torch.no_grad():
+            x, out = torch.zeros_like(w), torch.zeros_like(w)
+            torch.cuda._sleep(50_000_000)
+            x.normal_()
+            assert matmul(x, w.T, out=out, stream=ours).pointer == out.data_ptr()
+            assert torch.equal(out, x.roll(-1, 1))
+            result = matmul(x[3:, :], w, stream=ours)
+            address, tensor = result.pointer, torch.from_dlpack(result)
+            del result
+            gc.collect()
+            matmul(out, w, stream=ours)
+            assert tensor.data_ptr() == address
+            assert torch.equal(tensor, x[3:].roll(1, 1))
+
+
+def test_cupy(gpu):
+    cupy = pytest.importorskip("cupy")
+    with cupy.cuda.Stream(non_blocking=True):
+        x = cupy.asarray(whole(F32, 300, 200))
+        result = cupy.from_dlpack(matmul(x[::-1], x.T, bias=x[:, 0]))
+        assert cupy.array_equal(result, x[::-1] @ x.T + x[:, 0])
+
+
+def test_a_call_with_a_workspace_can_be_captured(gpu):
+    torch = pytest.importorskip("torch")
+    a, b, out = (torch.ones(s, device="cuda").half() for s in ((33, 5001), (5001, 71), (33, 71)))
+    size = mulacc.matmul_query(a, b, out=out)["workspace_bytes"]
+    assert size
+    workspace, graph = mulacc.DeviceArray(size, "u8"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        matmul(a, b, out=out, workspace=workspace)
+    a[:, 100:] = 0
+    graph.replay()
+    assert (out == 100).all()

@@ -1,0 +1,271 @@
+"""Products on every back end."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import mulacc
+from backend import BF16, F16, F32, F64, TABLE, WAYS, assert_same, lying, normal, whole
+from mulacc import matmul
+
+S8, U8, S32 = map(np.dtype, (np.int8, np.uint8, np.int32))
+KINDS = {
+    "bf16": (BF16, BF16, BF16, {}),
+    "f16": (F16, F16, F16, {}),
+    "bf16_to_f32": (BF16, BF16, F32, {}),
+    "tf32": (F32, F32, F32, {"tf32": True}),
+    "split_tf32": (F32, F32, F32, {"tf32": "split"}),
+    "f32": (F32, F32, F32, {}),
+    "f64": (F64, F64, F64, {}),
+    "mixed": (F16, BF16, F32, {}),
+    "s8": (S8, S8, S32, {}),
+    "u8_s8": (U8, S8, S32, {}),
+    "weights": (BF16, S8, F32, {}),
+    "reproducible": (BF16, F32, F32, {"reproducible": True}),
+}
+
+
+@pytest.fixture(params=KINDS)
+def kind(request):
+    return KINDS[request.param]
+
+
+def stale(dtype, *shape):
+    return np.full(shape, 99 if dtype.kind in "iu" else np.nan, dtype)
+
+
+def test_random_sizes_and_layouts(backend, kind):
+    a_type, b_type, out_type, options = kind
+    rng = np.random.default_rng(a_type.itemsize + out_type.itemsize + len(options))
+    for _ in range(25):
+        m, n, k = (int(2 ** rng.uniform(0, top)) for top in (9, 9, 11))
+        a, b, out = whole(a_type, m, k), whole(b_type, k, n), stale(out_type, m, n)
+        a, b, out = (lying(x, rng.choice(WAYS)) for x in (a, b, out))
+        backend.check(matmul, a, b, out=out, **options)
+
+
+def test_every_transposition(backend, kind):
+    a_type, b_type, out_type, options = kind
+    operands = whole(a_type, 300, 1050), whole(b_type, 1050, 200), stale(out_type, 300, 200)
+    for ways in itertools.product(["padded", "columns padded"], repeat=3):
+        a, b, out = map(lying, operands, ways)
+        backend.check(matmul, a, b, out=out, **options)
+
+
+LARGE = [(2040, 4090, 270), (2040, 3070, 200), (1400, 1530, 200), (1000, 1000, 130), (70, 60, 9000)]
+
+
+@pytest.mark.parametrize(("m", "n", "k"), LARGE)
+def test_sizes_that_fill_a_gpu(gpu, kind, m, n, k):
+    a_type, b_type, out_type, options = kind
+    ways = "padded", ("padded", "columns padded")[k // 10 % 2], "padded"
+    a, b, out = map(lying, (whole(a_type, m, k), whole(b_type, k, n), stale(out_type, m, n)), ways)
+    gpu.check(matmul, a, b, out=out, **options)
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ((5, 70, 96), (5, 96, 80)),
+        ((3, 1, 33, 64), (4, 64, 48)),
+        ((2, 1, 3, 1, 17, 40), (2, 1, 2, 40, 9)),
+        ((6, 130, 64), (64, 200)),
+        ((64,), (3, 64, 200)),
+        ((200, 64), (64,)),
+        ((0, 5), (5, 3)),
+        ((4, 0), (0, 3)),
+    ],
+)
+def test_batches_vectors_and_empty_operands(backend, kind, a, b):
+    a_type, b_type, out_type, options = kind
+    backend.check(matmul, whole(a_type, *a), whole(b_type, *b), out_dtype=out_type, **options)
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 72, 1), (3, 72, 4000), (150, 264, 96), (40, 1, 32)])
+def test_terms(backend, kind, m, n, k):
+    a_type, b_type, out_type, options = kind
+    a, b, c = whole(a_type, 2, m, k), whole(b_type, 2, k, n), whole(out_type, 2, m, n)
+    column, row = whole(out_type, m, 1), whole(out_type, n, limit=50)
+    for terms in [
+        {"bias": row, "activation": "relu"},
+        {"bias": column, "alpha": -2},
+        {"bias": whole(out_type, 2, 1, n), "activation": "clamp", "clamp": (-7, 20)},
+        {"bias": 5},
+        {"c": lying(c, "columns"), "beta": 3, "bias": row, "addend": column, "activation": "relu"},
+        {"out": c, "beta": 2, "addend": c},
+        {"out": lying(c, "columns"), "bias": row},
+        {"out": c, "alpha": 0, "beta": 2},
+    ]:
+        backend.check(matmul, a, b, out_dtype=out_type, **terms, **options)
+    backend.check(matmul, a[0], b[0], out=c[0], beta=1, bias=row, **options)
+
+
+@pytest.mark.parametrize("activation", ["gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "relu"])
+@pytest.mark.parametrize(
+    ("dtype", "error"), [(BF16, 2**-7), (F16, 2**-10), (F32, 2e-6), (F64, 1e-14)]
+)
+def test_activations(backend, activation, dtype, error):
+    factors = F64 if dtype == F64 else BF16
+    a, b, bias = whole(factors, 200, 64), whole(factors, 64, 136), normal(dtype, 136)
+    bias[:5] = np.nan, np.inf, -np.inf, 1000, -1000
+    options = {"alpha": 1 / 16, "bias": bias, "activation": activation, "out_dtype": dtype}
+    got, expected = (x.astype(float) for x in backend.both(matmul, a, b, **options))
+    np.testing.assert_allclose(got, expected, error, min(error, 3e-7))
+
+
+@pytest.mark.parametrize(("a_type", "b_type"), list(itertools.product([S8, U8], repeat=2)))
+@pytest.mark.parametrize(("m", "k"), [(1, 1001), (200, 1024), (9, 20000), (70, 1)])
+def test_integers_are_exact_at_extreme_values(backend, a_type, b_type, m, k):
+    rng = np.random.default_rng(m)
+    ends = [np.array([np.iinfo(t).min, np.iinfo(t).max], t) for t in (a_type, b_type)]
+    a, b = rng.choice(ends[0], (2, m, k)), rng.choice(ends[1], (k, 72))
+    qa = mulacc.Quantized(a, None, rng.choice(ends[0], (2, m, 1)))
+    qb = mulacc.Quantized(b, None, rng.choice(ends[1], 72))
+    for left, right in itertools.product((a, qa), (b, qb)):
+        backend.check(matmul, left, right)
+    backend.check(matmul, qb.T, mulacc.Quantized(a[0], None, qa.zero_point[0]).T)
+
+
+@pytest.mark.parametrize("k", [1, 208])
+def test_a_quantised_layer(backend, k):
+    x, w = (
+        mulacc.quantize(normal(F32, 90, k), "uint8", axis=0),
+        mulacc.quantize(normal(F32, k, 50), axis=1),
+    )
+    options = {
+        "bias": normal(F32, 50),
+        "c": mulacc.quantize(normal(F32, 90, 50)),
+        "activation": "relu",
+    }
+    np.testing.assert_allclose(*backend.both(matmul, x, w, **options), 1e-6, 1e-5)
+    got, expected = backend.both(
+        matmul, x, w, out_dtype=U8, out_scale=0.1, out_zero_point=5, **options
+    )
+    assert np.abs(got.astype(int) - expected).max() <= 1
+    assert (got != expected).mean() < 0.002
+
+
+@pytest.mark.parametrize("a_type", [BF16, F16, F32])
+@pytest.mark.parametrize("codes", ["int8", "uint8", "int4", "uint4", "table"])
+@pytest.mark.parametrize("group_size", [None, 32, 64, 128])
+def test_quantised_weights(backend, a_type, codes, group_size):
+    for m, n, k in [(1, 200, 4500), (7, 49, 129), (16, 96, 1024), (37, 130, 333), (300, 264, 512)]:
+        carrier, limit = (
+            (S8 if codes[0] == "i" else U8),
+            {"int4": 7, "int8": 127, "uint8": 255}.get(codes, 15),
+        )
+        grid = (-(-k // (group_size or k)), n)
+        w = mulacc.Quantized(
+            lying(whole(carrier, k, n, limit=limit), "columns" if m % 2 else "rows"),
+            2.0 ** whole(F32, *grid, limit=1),
+            whole(U8, *grid, limit=limit) if codes[0] == "u" else None,
+            dtype="uint4" if codes == "table" else codes,
+            axis=group_size and 0,
+            group_size=group_size,
+            table=TABLE if codes == "table" else None,
+        )
+        a = whole(a_type, m, k)
+        backend.check(matmul, a, w, out_dtype=F32)
+        packed = backend.call(mulacc.pack, w)
+        assert_same(backend.call(matmul, a, packed, bias=2), matmul(a, w, bias=2))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        (None, {}),
+        ("bf16", {}),
+        ("tf32", {}),
+        ("int8", {}),
+        ("uint8", {"group_size": 64}),
+        ("int4", {"group_size": 32}),
+        ("uint4", {"group_size": 128}),
+        ("uint4", {"group_size": 64, "table": TABLE}),
+    ],
+)
+@pytest.mark.parametrize("way", ["rows", "columns unaligned"])
+def test_packing_floats(backend, dtype, options, way):
+    w, a, indices = (
+        lying(normal(F32, 301, 70), way),
+        normal(F32, 5, 301),
+        np.array([[3, -1], [0, 69]]),
+    )
+    packed, reference = backend.both(mulacc.pack, w, dtype, **options)
+    for got, expected in [
+        (packed.rows(), reference.rows()),
+        (packed.rows(backend.put(indices), dtype=F16), reference.rows(indices, dtype=F16)),
+        (packed.columns(backend.put(indices)), reference.columns(indices)),
+    ]:
+        assert_same(mulacc.to_device(got, "cpu"), expected)
+    np.testing.assert_allclose(backend.call(matmul, a, packed), matmul(a, reference), 0, 1e-4)
+
+
+def test_f32_is_not_lowered_unless_asked(backend):
+    a, identity = np.full((200, 1024), 1 + 2**-20, F32), np.eye(1024, dtype=F32)
+    for tf32 in (False, "split"):
+        assert_same(backend.call(matmul, a, identity, tf32=tf32), a)
+    ties = np.resize(1 + np.arange(4096, dtype=F32) * F32.type(2**-13), (200, 1024))
+    assert_same(backend.call(matmul, ties, identity, tf32=True), mulacc.cast(ties, "tf32"))
+
+
+@pytest.mark.parametrize("k", [1024, 8192])
+@pytest.mark.parametrize("positive", [False, True])
+def test_three_tf32_products_have_at_most_twice_the_error_of_f32(backend, k, positive):
+    a, b = (abs(x) if positive else x for x in (normal(F32, 256, k), normal(F32, k, 256)))
+    exact = a.astype(float) @ b
+    got, plain = backend.call(matmul, a, b, tf32="split"), np.zeros(exact.shape, F32)
+    for step in range(k):
+        plain += a[:, step, None] * b[step]
+    assert np.linalg.norm(got - exact) <= 2 * np.linalg.norm(plain - exact)
+
+
+def test_sums_are_rounded_once(backend):
+    a = np.full((70, 4104), 2**-8, BF16)
+    a[:, 0], a[:, 4097:] = 1024, 0
+    assert_same(backend.call(matmul, a, np.ones((4104, 80), BF16)), np.full((70, 80), 1040, BF16))
+
+
+def test_special_values(backend, kind):
+    a_type, b_type, out_type, options = kind
+    if a_type.kind in "iu":
+        return
+    a, b = whole(a_type, 130, 1040), whole(b_type, 1040, 136)
+    a[3, 1039], a[100, 0] = np.nan, np.inf if options.get("tf32") != "split" else 0
+    backend.check(matmul, a, b, out=stale(out_type, 130, 136), **options)
+
+
+def test_the_same_bits_from_run_to_run(backend, kind):
+    a_type, b_type, _, options = kind
+    a, b = (
+        abs(normal(F32, *s) * 9).astype(t) for t, s in ((a_type, (40, 6000)), (b_type, (6000, 96)))
+    )
+    first = backend.call(matmul, a, b, **options)
+    for _ in range(3):
+        assert_same(backend.call(matmul, a, b, **options), first)
+
+
+@pytest.mark.parametrize("dtype", [BF16, F32, F64])
+def test_reproducible_rows_do_not_depend_on_the_others(backend, dtype):
+    a, b = normal(dtype, 257, 1000), normal(dtype, 1000, 1000)
+    everything = backend.call(matmul, a, b, reproducible=True)
+    for m in (1, 7, 64):
+        assert_same(
+            backend.call(matmul, a[:m], lying(b, "columns"), reproducible=True), everything[:m]
+        )
+
+
+def test_the_workspace_is_as_the_query_says(backend, kind):
+    a_type, b_type, out_type, options = kind
+    for m, n, k in [(33, 70, 5001), (301, 203, 1025), (1, 1, 60000)]:
+        a, b, out = whole(a_type, m, k), whole(b_type, k, n), stale(out_type, m, n)
+        size = backend.call(mulacc.matmul_query, a, b, out=out, **options)["workspace_bytes"]
+        assert not backend.is_gpu or size <= 2 * (a.nbytes + b.nbytes + out.nbytes)
+        workspace = np.full(size + 1, 255, U8)[1:]
+        assert_same(
+            backend.call(matmul, a, b, out=out, workspace=workspace, **options),
+            matmul(a, b, out_dtype=out_type),
+        )
+        if size > 1:
+            with pytest.raises(ValueError, match=f"needs {size}"):
+                backend.call(matmul, a, b, out=out, workspace=workspace[1:], **options)
