@@ -2,6 +2,7 @@
 #include "runtime/device.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -14,7 +15,14 @@ static const struct backend *cuda;
 static char why_not[384];
 
 static void load_cuda(void) {
-    void *library = dlopen("$ORIGIN/libmulacc_cuda.so", RTLD_NOW | RTLD_LOCAL);
+    /* $ORIGIN would name the wrong folder under a profiler or sanitizer that wraps dlopen. */
+    Dl_info self = {.dli_fname = ""};
+    (void)dladdr(&cuda, &self);
+    const char *slash = strrchr(self.dli_fname, '/');
+    char path[PATH_MAX];
+    (void)snprintf(path, sizeof path, "%.*slibmulacc_cuda.so",
+                   slash ? (int)(slash + 1 - self.dli_fname) : 0, self.dli_fname);
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     backend_entry *entry = library ? (backend_entry *)dlsym(library, "mulacc_cuda_backend") : NULL;
     cuda = entry ? entry(MULACC_VERSION, mla_set_message) : NULL;
     (void)snprintf(why_not, sizeof why_not, "%s",
