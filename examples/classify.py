@@ -1,6 +1,7 @@
 """Classifies photos with one of timm's ResNets."""
 
 import argparse
+import functools
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,12 @@ PRECISIONS = ("f32", "bf16", "int8")
 class ResNet:
     """Each layer is one call: convolution, batch norm, residual and ReLU."""
 
-    def __init__(self, model: str, precision: str = "f32", calibration: Iterable = ()) -> None:
+    def __init__(
+        self, model: str, precision: str = "f32", calibration: Iterable = (), device: str = "cpu"
+    ) -> None:
         weights = hub.Weights(model)
-        self.fc = mulacc.pack(weights["fc.weight"].T), weights["fc.bias"]
+        self.put = functools.partial(mulacc.to_device, device=device)
+        self.fc = mulacc.pack(self.put(weights["fc.weight"].T)), self.put(weights["fc.bias"])
         self.blocks = [
             f"layer{stage}.{i}"
             for stage in range(1, 5)
@@ -51,7 +55,9 @@ class ResNet:
             if self.precision == "int8"
             else mulacc.cast(w, self.precision)
         )
-        self.layers[name] = mulacc.Conv2d(w, bias, stride, w.shape[2] // 2, activation=activation)
+        self.layers[name] = mulacc.Conv2d(
+            self.put(w), bias, stride, w.shape[2] // 2, activation=activation
+        )
 
     def note_range(self, name: str, x: Any) -> Any:  # noqa: ANN401
         if self.ranges is not None:
@@ -118,6 +124,7 @@ def main() -> None:
     parser.add_argument("--model", default="timm/resnet50.a1_in1k", help="a hub name or a folder")
     parser.add_argument("--precision", choices=PRECISIONS, default="f32")
     parser.add_argument("--calibrate", nargs="+", type=Path, help="for int8; by default the photos")
+    parser.add_argument("--device", default="cpu", help="or cuda")
     arguments = parser.parse_args()
 
     config = hub.read_config(arguments.model)
@@ -131,11 +138,15 @@ def main() -> None:
     ):
         names = {int(i): x for i, x in hub.read_config("microsoft/resnet-50")["id2label"].items()}
     calibration = (read_photo(path, config) for path in arguments.calibrate or arguments.photos)
-    network = ResNet(arguments.model, arguments.precision, calibration)
+    network = ResNet(arguments.model, arguments.precision, calibration, arguments.device)
+    image = network.put(read_photo(arguments.photos[0], config))
+    shown = min(5, network.fc[0].shape[1])
+    likeliest = mulacc.capture(lambda: nn.top_k(nn.softmax(network(image)[0]), shown))
     for path in arguments.photos:
-        chances = nn.softmax(network(read_photo(path, config))[0])
+        image[...] = read_photo(path, config)
+        best = [mulacc.to_device(x, "cpu") for x in likeliest()]
         print(path)
-        for chance, label in zip(*nn.top_k(chances, min(5, len(chances))), strict=True):
+        for chance, label in zip(*best, strict=True):
             print(f"{chance:7.1%}  {names.get(label, f'class {label}')}")
 
 

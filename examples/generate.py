@@ -1,6 +1,7 @@
 """Continues a text with GPT-2, taking the likeliest token each time."""
 
 import argparse
+import functools
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,12 +25,16 @@ STORAGE = {
 class GPT2:
     """Activations are float32. With narrower weights, the cache is float16."""
 
-    def __init__(self, model: str, precision: str = "f32", reproducible: bool = False) -> None:
+    def __init__(
+        self, model: str, precision: str = "f32", reproducible: bool = False, device: str = "cpu"
+    ) -> None:
         config, weights = hub.read_config(model), hub.Weights(model, "transformer.")
+        self.put = put = functools.partial(mulacc.to_device, device=device)
+        self.on_cpu = mulacc.Context(device=device).device == "cpu"
         # A few huge features meet the embeddings in the output layer, and 4 bits there ruin it.
         table = STORAGE["int8" if precision == "int4" else precision]
-        self.embeddings = mulacc.pack(weights["wte.weight"].T, **table)
-        self.places = weights["wpe.weight"]
+        self.embeddings = mulacc.pack(put(weights["wte.weight"].T), **table)
+        self.places = put(weights["wpe.weight"])
         self.heads, self.eps = config["n_head"], config["layer_norm_epsilon"]
         self.end = config["eos_token_id"]
         self.options = {"reproducible": reproducible}
@@ -37,18 +42,23 @@ class GPT2:
         for name in weights.names:
             layer = name.removesuffix(".weight")
             if layer != name and f"{layer}.bias" in weights:
-                w = weights[name]
+                w = put(weights[name])
                 w = w if w.ndim == 1 else mulacc.pack(w, **STORAGE[precision])
-                self.parts[layer] = w, weights[f"{layer}.bias"]
+                self.parts[layer] = w, put(weights[f"{layer}.bias"])
         limit, width = self.places.shape
         shape = config["n_layer"], 2, self.heads, limit, width // self.heads
-        self.cache = np.empty(shape, np.float32 if precision == "f32" else np.float16)
+        self.cache = put(np.empty(shape, np.float32 if precision == "f32" else np.float16))
         hub.trim()
 
+    def times(self, x: np.ndarray, w: mulacc.Packed, **options: object) -> np.ndarray:
+        """A GPU's Tensor Cores need `x` in the type of bf16 weights."""
+        x = mulacc.cast(x, "bf16") if w.dtype.name == "bfloat16" and not self.on_cpu else x
+        return mulacc.matmul(x, w, out_dtype="f32", **options, **self.options)
+
     def linear(self, name: str, x: np.ndarray, **options: object) -> np.ndarray:
-        """Integer weights meet `x` as 8-bit codes."""
+        """On the CPU, integer weights meet `x` as 8-bit codes."""
         w, bias = self.parts[name]
-        return mulacc.matmul(x, w, bias=bias, quantize_a=True, **options, **self.options)
+        return self.times(x, w, bias=bias, quantize_a=self.on_cpu, **options)
 
     def norm(self, name: str, x: np.ndarray) -> np.ndarray:
         return nn.layer_norm(x, *self.parts[name], self.eps, **self.options)
@@ -63,31 +73,26 @@ class GPT2:
             qkv = self.linear(f"h.{i}.attn.c_attn", self.norm(f"h.{i}.ln_1", x))
             qkv = qkv.reshape(n, 3, self.heads, -1).transpose(1, 2, 0, 3)
             nn.scatter(qkv[1:], places, 2, out=cache)
-            y = np.empty_like(x)
-            by_head = y.reshape(1, n, self.heads, -1).swapaxes(1, 2)
-            nn.attention(
-                qkv[:1],
-                cache[:1],
-                cache[1:],
-                causal=True,
-                key_count=count,
-                out=by_head,
-                **self.options,
+            y = nn.attention(
+                qkv[:1], cache[:1], cache[1:], causal=True, key_count=count, **self.options
             )
+            y = y.swapaxes(1, 2).reshape(n, -1)  # a view, since `y` lies as `qkv` does
             self.linear(f"h.{i}.attn.c_proj", y, c=x, out=x)
             y = self.linear(f"h.{i}.mlp.c_fc", self.norm(f"h.{i}.ln_2", x), activation="gelu_tanh")
             self.linear(f"h.{i}.mlp.c_proj", y, c=x, out=x)
-        return mulacc.matmul(self.norm("ln_f", x[-last:]), self.embeddings, **self.options)
+        return self.times(self.norm("ln_f", x[-last:]), self.embeddings)
 
     def generate(self, prompt: list[int]) -> Iterator[int]:
         """Yield tokens until the cache is full."""
-        place, count = np.array([len(prompt) - 1]), np.array(len(prompt))
-        token = nn.argmax(self.logits(np.array(prompt), np.arange(count), count), 1)
-        step = mulacc.bind(lambda: nn.argmax(self.logits(token, place, count), 1, out=token))
-        yield int(token[0])
-        for place[0] in range(len(prompt), len(self.places)):
-            count[...] = place[0] + 1
-            yield int(step()[0])
+        n = len(prompt)
+        tokens, places, count = (self.put(np.array(x)) for x in (prompt, range(n), n))
+        token, place = nn.argmax(self.logits(tokens, places, count), 1), places[:1]
+        step = mulacc.capture(lambda: nn.argmax(self.logits(token, place, count), 1, out=token))
+        for filled in range(n, len(self.places) + 1):
+            if filled > n:
+                place[...], count[...] = filled - 1, filled
+                step()
+            yield int(mulacc.to_device(token, "cpu")[0])
 
 
 def main() -> None:
@@ -97,9 +102,10 @@ def main() -> None:
     parser.add_argument("--precision", choices=STORAGE, default="f32", help="of the weights")
     parser.add_argument("--tokens", type=int, default=40, help="the most to add")
     parser.add_argument("--reproducible", action="store_true", help="the same bits on every CPU")
+    parser.add_argument("--device", default="cpu", help="or cuda")
     arguments = parser.parse_args()
 
-    network = GPT2(arguments.model, arguments.precision, arguments.reproducible)
+    network = GPT2(arguments.model, arguments.precision, arguments.reproducible, arguments.device)
     tokenizer = Tokenizer.from_str(
         Path(hub.model_file(arguments.model, "tokenizer.json")).read_text("utf-8")
     )

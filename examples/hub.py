@@ -51,5 +51,5 @@ def trim() -> None:
 def run(main: Callable[[], None]) -> None:
     try:
         main()
-    except (OSError, ValueError, SafetensorError) as error:
+    except (OSError, RuntimeError, ValueError, SafetensorError) as error:
         sys.exit(f"{Path(sys.argv[0]).name}: {error}")

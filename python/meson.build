@@ -6,6 +6,7 @@ python.install_sources(
   'mulacc/_abi.py',
   'mulacc/_arrays.py',
   'mulacc/_binding.py',
+  'mulacc/_capture.py',
   'mulacc/_conv.py',
   'mulacc/_conv_call.py',
   'mulacc/_conv_gradients.py',

@@ -10,7 +10,11 @@ REPLAY_SECONDS = 0.004
 ROUNDS = 12
 
 
-def _captured(call: Call, count: int) -> torch.cuda.CUDAGraph:
+def _repeated(call: Call, count: int) -> Callable[[], object]:
+    return lambda: [call(i) is None for i in range(count)]
+
+
+def _captured(call: Call, count: int) -> Callable[[], object]:
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
@@ -20,24 +24,28 @@ def _captured(call: Call, count: int) -> torch.cuda.CUDAGraph:
             call(i)
         graph.capture_end()
     torch.cuda.synchronize()
-    return graph
+    return graph.replay
 
 
-def _enqueue(graph: torch.cuda.CUDAGraph) -> tuple[torch.cuda.Event, torch.cuda.Event]:
+def _enqueue(replay: Callable[[], object]) -> tuple[torch.cuda.Event, torch.cuda.Event]:
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     start.record()
-    graph.replay()
+    replay()
     end.record()
     return start, end
 
 
-def compare(ours: Call, peer: Call) -> tuple[float, float, float]:
-    """Return the median seconds of each, and the median of the peer's time over ours."""
-    trial = _captured(peer, 2)
+def compare(ours: Call, peer: Call, *, in_graphs: bool = True) -> tuple[float, float, float]:
+    """Return the median seconds of each, and the median of the peer's time over ours.
+
+    Calls that take much longer than enqueuing them does need no graphs.
+    """
+    prepare = _captured if in_graphs else _repeated
+    trial = prepare(peer, 2)
     start, end = [_enqueue(trial) for _ in range(2)][-1]
     end.synchronize()
     count = max(2, min(64, round(REPLAY_SECONDS / (start.elapsed_time(end) / 2000))))
-    graphs = _captured(ours, count), _captured(peer, count)
+    graphs = prepare(ours, count), prepare(peer, count)
     # The clock follows the power drawn, so each goes first as often as second, after a warm-up.
     events = [(i, _enqueue(graphs[i])) for i in (0, 1, 1, 0) * (ROUNDS // 2 + 1)][4:]
     torch.cuda.synchronize()

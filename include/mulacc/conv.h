@@ -42,7 +42,7 @@ enum {
     MULACC_CONV_DEFAULT = 0, /* the fastest that adds up the products themselves */
     MULACC_CONV_FAST = 1,    /* may also be Winograd's or an FFT, unless the call is reproducible */
 
-    /* Each of these is refused where it does not fit. */
+    /* Each of these is refused where it does not fit, and on a GPU. */
     MULACC_CONV_IMPLICIT = 2,   /* implicit GEMM, which always fits */
     MULACC_CONV_POINTWISE = 3,  /* plain GEMM: a kernel of 1, and no stride, padding or groups */
     MULACC_CONV_DEPTHWISE = 4,  /* each channel is a group */

@@ -62,6 +62,20 @@ MULACC_API mulacc_status mulacc_stream_destroy(const mulacc_context *context, vo
 MULACC_API mulacc_status mulacc_stream_wait(const mulacc_context *context, void *stream,
                                             void *other);
 
+/* A recording of calls, with the pointers that they were given: a cudaGraphExec_t. Only a GPU has
+ * them. Between the first two functions, work on `stream`, which is not NULL, is recorded and not
+ * run. Nothing may wait for that stream, or for all streams, meanwhile. */
+typedef struct mulacc_graph mulacc_graph;
+
+MULACC_API mulacc_status mulacc_graph_begin(const mulacc_context *context, void *stream);
+MULACC_API mulacc_status mulacc_graph_end(const mulacc_context *context, void *stream,
+                                          mulacc_graph **graph);
+MULACC_API mulacc_status mulacc_graph_launch(const mulacc_context *context, mulacc_graph *graph,
+                                             void *stream);
+
+/* Launches that have been enqueued still run. NULL does nothing. */
+MULACC_API mulacc_status mulacc_graph_destroy(const mulacc_context *context, mulacc_graph *graph);
+
 #ifdef __cplusplus
 }
 #endif

@@ -9,6 +9,7 @@ Every function may be called from many threads at once, and releases the GIL whi
 
 from . import _threadpoolctl, fft, nn, signal  # noqa: F401 - the first registers itself
 from ._binding import Bound, bind
+from ._capture import capture
 from ._conv import (
     conv1d,
     conv2d,
@@ -56,6 +57,7 @@ __all__ = [
     "Quantized",
     "Stream",
     "bind",
+    "capture",
     "cast",
     "choose_scales",
     "conv1d",

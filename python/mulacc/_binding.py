@@ -9,11 +9,11 @@ import numpy as np
 from . import _library
 from ._arrays import Array, DType
 
-_Step = tuple[Callable[..., int | None], tuple[object, ...], object]
+Step = tuple[Callable[..., int | None], tuple[object, ...], object]
 _Result = TypeVar("_Result")
 _Arguments = ParamSpec("_Arguments")
 
-_recording: ContextVar[list[_Step] | None] = ContextVar("recording", default=None)
+_recording: ContextVar[list[Step] | None] = ContextVar("recording", default=None)
 
 
 class Bound(Generic[_Result]):
@@ -23,7 +23,7 @@ class Bound(Generic[_Result]):
         result: What the function returned. Each call fills the same arrays.
     """
 
-    def __init__(self, steps: list[_Step], result: _Result) -> None:
+    def __init__(self, steps: list[Step], result: _Result) -> None:
         """Use `bind` instead."""
         self._steps = steps
         self.result = result
@@ -56,8 +56,8 @@ def bind(
     microsecond a run. To change an input, write into its array.
 
     Only operators are repeated: not NumPy's arithmetic or copies, and not Python's branches. The
-    result keeps every array alive, and may not run on two threads at once. Packing, `fft`, `signal`
-    and `nn.Philox` cannot be bound.
+    result keeps every array alive, and may not run on two threads at once. Packing and `nn.Philox`
+    cannot be bound, nor on the CPU `fft` and `signal`.
 
     >>> import numpy as np, mulacc
     >>> x = np.zeros(2, np.float32)
@@ -66,7 +66,7 @@ def bind(
     >>> softmax()
     array([0.5, 0.5], dtype=float32)
     """
-    steps: list[_Step] = []
+    steps: list[Step] = []
     token = _recording.set(steps)
     try:
         return Bound(steps, function(*args, **kwargs))
@@ -105,6 +105,11 @@ def stand_in(out: Array, dtype: DType, *, with_contents: bool) -> Array:
 def array_or_scalar(result: Array) -> Any:  # noqa: ANN401
     """Return a result without axes as a scalar, as NumPy does, unless it is still to be filled."""
     return result if result.ndim or _recording.get() is not None else result[()]
+
+
+def count_steps() -> int:
+    """Return how many the function that is being bound has made."""
+    return len(_recording.get() or ())
 
 
 def refuse(what: str) -> None:

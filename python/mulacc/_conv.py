@@ -8,6 +8,7 @@ from ._arrays import Array, as_array
 from ._conv_call import Options, convolve
 from ._conv_params import Padding, Sizes, settings
 from ._epilogue import Term
+from ._placing import on_any_device
 from ._quantized import Quantized
 from ._runtime import Choice
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
+@on_any_device
 def conv1d(
     x: Term,
     w: Term,
@@ -29,6 +31,7 @@ def conv1d(
     return convolve(x, w, bias, settings(1, stride, padding, dilation, groups), **options).run()
 
 
+@on_any_device
 def conv2d(
     x: Term,
     w: Term,
@@ -56,10 +59,11 @@ def conv2d(
         dilation: A number, or one for each axis.
         groups: Each group of output channels sees only its group of input channels.
         **options: `out`, `out_dtype`, `activation`, `clamp`, `alpha`, `beta`, `c`, `addend`,
-            `out_scale`, `out_zero_point`, `reproducible`, `tf32`, `context` and `workspace` are
-            as in `matmul`, but a vector is one value for each channel. `fast=True` allows
-            Winograd's algorithms and FFT, which are less accurate. `algorithm` forces "implicit",
-            "pointwise", "depthwise", "grouped", "planar", "winograd_2", "winograd_4" or "fft".
+            `out_scale`, `out_zero_point`, `reproducible`, `tf32`, `context`, `workspace` and
+            `stream` are as in `matmul`, but a vector is one value for each channel. `fast=True`
+            allows Winograd's algorithms and FFT, which are less accurate. `algorithm` forces
+            "implicit", "pointwise", "depthwise", "grouped", "planar", "winograd_2", "winograd_4" or
+            "fft".
 
     Raises:
         TypeError: An operand has another dtype, or the dtypes do not go together.
@@ -68,6 +72,7 @@ def conv2d(
     return convolve(x, w, bias, settings(2, stride, padding, dilation, groups), **options).run()
 
 
+@on_any_device
 def conv3d(
     x: Term,
     w: Term,
@@ -82,6 +87,7 @@ def conv3d(
     return convolve(x, w, bias, settings(3, stride, padding, dilation, groups), **options).run()
 
 
+@on_any_device
 def conv_transpose1d(
     x: Term,
     w: Term,
@@ -98,6 +104,7 @@ def conv_transpose1d(
     return convolve(x, w, bias, how, **options).run()
 
 
+@on_any_device
 def conv_transpose2d(
     x: Term,
     w: Term,
@@ -119,6 +126,7 @@ def conv_transpose2d(
     return convolve(x, w, bias, how, **options).run()
 
 
+@on_any_device
 def conv_transpose3d(
     x: Term,
     w: Term,
@@ -135,6 +143,7 @@ def conv_transpose3d(
     return convolve(x, w, bias, how, **options).run()
 
 
+@on_any_device
 def conv_query(
     x: Term,
     w: Term,

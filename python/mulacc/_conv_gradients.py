@@ -13,7 +13,8 @@ from ._arrays import Array, DType, as_array, as_output
 from ._conv_call import Options, convolve, image_axes
 from ._conv_params import Padding, Settings, Sizes, output_shape, params_of, settings
 from ._epilogue import epilogue
-from ._runtime import Context, call_options, context_handle
+from ._placing import on_any_device
+from ._runtime import Context, Workspace, call_options, context_handle
 from ._sums import Form, default_beta, describe_result, flags_of, sum_types
 from ._tensor import Shape, describe, new_output
 from ._types import FLOATS, as_dtype, supported_type
@@ -32,8 +33,10 @@ class GradientOptions(TypedDict, total=False):
     reproducible: bool
     tf32: bool
     context: Context | None
+    workspace: Workspace | None
 
 
+@on_any_device
 def conv1d_input(
     input_size: Sequence[int],
     w: ArrayLike,
@@ -48,6 +51,7 @@ def conv1d_input(
     return _input(input_size, w, dy, settings(1, stride, padding, dilation, groups), options)
 
 
+@on_any_device
 def conv2d_input(
     input_size: Sequence[int],
     w: ArrayLike,
@@ -65,6 +69,7 @@ def conv2d_input(
     return _input(input_size, w, dy, settings(2, stride, padding, dilation, groups), options)
 
 
+@on_any_device
 def conv3d_input(
     input_size: Sequence[int],
     w: ArrayLike,
@@ -79,6 +84,7 @@ def conv3d_input(
     return _input(input_size, w, dy, settings(3, stride, padding, dilation, groups), options)
 
 
+@on_any_device
 def conv1d_weight(
     x: ArrayLike,
     weight_size: Sequence[int],
@@ -93,6 +99,7 @@ def conv1d_weight(
     return _weight(x, weight_size, dy, settings(1, stride, padding, dilation, groups), **options)
 
 
+@on_any_device
 def conv2d_weight(
     x: ArrayLike,
     weight_size: Sequence[int],
@@ -106,12 +113,13 @@ def conv2d_weight(
     """Return the gradient of the `w` of `conv2d`, given its shape and the result's gradient `dy`.
 
     For `conv_transpose2d`, exchange `x` and `dy`. Sums are float32 for 16-bit operands, which
-    `out_dtype="f32"` keeps. The other options are `out`, `alpha`, `beta`, `reproducible`, `tf32`
-    and `context`, as in `matmul`.
+    `out_dtype="f32"` keeps. The other options are `out`, `alpha`, `beta`, `reproducible`, `tf32`,
+    `context`, `workspace` and `stream`, as in `matmul`.
     """
     return _weight(x, weight_size, dy, settings(2, stride, padding, dilation, groups), **options)
 
 
+@on_any_device
 def conv3d_weight(
     x: ArrayLike,
     weight_size: Sequence[int],
@@ -126,6 +134,7 @@ def conv3d_weight(
     return _weight(x, weight_size, dy, settings(3, stride, padding, dilation, groups), **options)
 
 
+@on_any_device
 def conv_bias(dy: ArrayLike, **options: Unpack[GradientOptions]) -> Array:
     """Return the gradient of a bias: the sums of `dy`, [batch, channels, ...], for each channel."""
     dy = _floats("dy", dy)
@@ -216,6 +225,7 @@ def _gradient(
     reproducible: bool = False,
     tf32: bool = False,
     context: Context | None = None,
+    workspace: Workspace | None = None,
 ) -> Array:
     """Run `call` on the factors' types, `keep`, and the C context, output, epilogue and options."""
     beta = default_beta(beta, None, out)
@@ -233,7 +243,7 @@ def _gradient(
         result, types.written, axes, beta != 0, None, None, None, keep
     )
     ending = epilogue(types.written, axes, None, None, alpha, beta, None, None, None, keep)
-    flags = call_options(flags_of(reproducible, tf32), None, keep)
+    flags = call_options(flags_of(reproducible, tf32), workspace, keep)
     keep += written, context
     call((types.a, types.b), keep, context_handle(context), tensor, ending, flags)
     if written is not result:

@@ -13,11 +13,14 @@ from . import _abi, _binding, _library
 from ._arrays import Array, DType, as_array
 from ._conv_call import Call, CallOptions, Factor, as_factor, convolve, prepare
 from ._conv_params import Algorithm, Padding, Sizes, algorithm_code, params_of, settings, shape_only
+from ._device import place
 from ._epilogue import Activation, Term, epilogue
+from ._placing import on_any_device, settled
 from ._quantized import Quantized
 from ._runtime import Choice, Context, call_options, context_handle
 from ._sums import Form, flags_of
 from ._tensor import Shape
+from ._transfer import to_device
 from ._types import FACTORS, FLOAT32, FLOAT64, FLOATS, as_dtype, supported_type
 
 if TYPE_CHECKING:
@@ -31,6 +34,7 @@ class _Layer:
     _rank: ClassVar[int]
     _transposed: ClassVar[bool] = False
 
+    @on_any_device
     def __init__(
         self,
         w: Term,
@@ -84,6 +88,7 @@ class _Layer:
             code in (_abi.CONV_FAST, _abi.CONV_FFT)
             and math.prod(self._shape[2:]) >= 9
             and own in FLOATS
+            and place.get() is None
         )
         self._weights = as_factor("w", copy.deepcopy(weights.value)) if varies else None
         self._plans: dict[str, _library.Resource] = {}
@@ -92,11 +97,14 @@ class _Layer:
         plan = self._make_plan(weights, (1, channels, *[1] * self._rank))
         if not varies:
             self._plans[""] = plan
+        self._parts = settled()
 
     def _own_bias(self, bias: Term | None) -> Array | Quantized | None:
         if bias is None:
             return None
         own = copy.deepcopy(bias if isinstance(bias, Quantized) else as_array("bias", bias))
+        if (where := place.get()) is not None:
+            own = to_device(own, where.gpu, stream=where.queue.owner)
         channels = self._shape[1] * self._how.groups if self._transposed else self._shape[0]
         if len(own.shape) == 1 and own.shape[0] not in (1, channels):
             raise ValueError(
@@ -166,6 +174,7 @@ class _Layer:
         arguments = (context_handle(self._context), plan._handle, e.x, e.out, e.epilogue, e.options)
         return Call(_library.conv_plan_run, _library.conv_plan_query, arguments, e)
 
+    @on_any_device
     def __call__(self, x: Term, **options: Unpack[CallOptions]) -> Array:
         """Return the convolution of `x`, in its memory layout.
 
@@ -174,10 +183,12 @@ class _Layer:
         """
         return self._call(x, options).run()
 
+    @on_any_device
     def query(self, x: Term, **options: Unpack[CallOptions]) -> Choice:
         """Check the arguments of a call, and say what it would do. Its method is the algorithm."""
         return self._call(x, options).query()
 
+    @on_any_device
     def update(self, w: Term, bias: Term | None = None) -> None:
         """Replace the weights by others of the same shape and type, and the bias if one is given.
 
@@ -197,10 +208,15 @@ class _Layer:
         tensor = self._describe_weights(weights, keep)
         for plan in self._plans.values():
             context = context_handle(self._context)
-            _library.check(_library.conv_plan_repack(context, plan._handle, tensor, None))
+            _library.check(
+                _library.conv_plan_repack(
+                    context, plan._handle, tensor, call_options(0, None, keep)
+                )
+            )
         if self._weights is not None:
             np.copyto(self._weights.value, weights.value, "unsafe")  # type: ignore[arg-type]
         self._bias = new_bias
+        settled()
 
     @property
     def dtype(self) -> DType:
@@ -221,7 +237,7 @@ class _Layer:
         """Refuse to be pickled or copied."""
         raise TypeError(
             f"a mulacc.{type(self).__name__} cannot be pickled or copied, as its layout belongs to "
-            "this CPU; make another from the weights"
+            "this device; make another from the weights"
         )
 
 

@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike
 
 from . import _abi, _binding, _library
 from ._arrays import Array, as_array, axis_index
-from ._runtime import Context, context_handle, query
+from ._device import place
+from ._placing import on_any_device
+from ._runtime import Context, call_options, context_handle, query
 from ._tensor import describe_whole, new_output
 from ._types import common_inexact_type
 
@@ -61,8 +63,10 @@ class _Call:
         self.arguments = (*tensors, bytes(params))
 
     def run(self, context: Context | None) -> Array:
-        _binding.refuse("mulacc.signal")
-        _library.check(_library.signal_convolve(context_handle(context), *self.arguments, None))
+        if place.get() is None:
+            _binding.refuse("mulacc.signal")
+        arguments = context_handle(context), *self.arguments, call_options(0, None, self.keep)
+        _binding.run(_library.signal_convolve, arguments, (self.keep, context))
         return self.out
 
 
@@ -83,6 +87,8 @@ def _convolve(
     a, b = as_array("in1", in1, exact=True), as_array("in2", in2, exact=True)
     if a.dtype.kind not in "biu" or b.dtype.kind not in "biu":
         return _Call(a, b, mode, method, None, correlates).run(context)
+    if place.get() is not None:
+        raise TypeError("in1 and in2 are integers, whose exact convolution runs only on the CPU")
     # Integers are summed in float64, where these products of norms bound every partial sum.
     bounds = [x * y for x, y in zip(_norms(a), _norms(b)[::-1], strict=True)]
     bound = min(bounds)
@@ -99,6 +105,7 @@ def _convolve(
     return np.asarray(sums.astype(np.int64).astype(np.result_type(a, b)))
 
 
+@on_any_device
 def convolve(
     in1: ArrayLike,
     in2: ArrayLike,
@@ -121,6 +128,7 @@ def convolve(
     return _convolve(in1, in2, mode, method, False, context)
 
 
+@on_any_device
 def correlate(
     in1: ArrayLike,
     in2: ArrayLike,
@@ -133,6 +141,7 @@ def correlate(
     return _convolve(in1, in2, mode, method, True, context)
 
 
+@on_any_device
 def oaconvolve(
     in1: ArrayLike,
     in2: ArrayLike,
@@ -146,6 +155,7 @@ def oaconvolve(
     return _Call(as_array("in1", in1), as_array("in2", in2), mode, method, axes, False).run(context)
 
 
+@on_any_device
 def fftconvolve(
     in1: ArrayLike,
     in2: ArrayLike,

@@ -17,6 +17,7 @@ from ._dlpack import Layout, dense_strides
 from ._types import ANY_CODES, as_dtype, supported_type
 
 _Shape = tuple[int, ...]
+_TYPES = (*ANY_CODES, np.dtype(bool))
 
 
 class Memory:
@@ -56,7 +57,7 @@ def _free(context: ctypes.c_void_p, memory: ctypes.c_void_p, users: list[Queue])
 class DeviceArray:
     """An array on a GPU, which PyTorch and CuPy take through DLPack. `to_device` makes one.
 
-    Indexing with integers and slices, `T`, `transpose` and `reshape` give views.
+    Indexing with integers and slices, `T`, `transpose`, `swapaxes` and `reshape` give views.
 
     Attributes:
         pointer: The address of the first element.
@@ -77,7 +78,7 @@ class DeviceArray:
         sizes = _sizes(shape)
         if min(sizes, default=0) < 0:
             raise ValueError(f"shape is {sizes}; no size may be negative")
-        self.shape, self.dtype = sizes, supported_type("the array", as_dtype(dtype), ANY_CODES)
+        self.shape, self.dtype = sizes, supported_type("the array", as_dtype(dtype), _TYPES)
         self.strides = dense_strides(sizes, self.dtype.itemsize)
         self._memory = Memory(some_gpu(device), Queue() if stream is None else as_queue(stream))
         self.pointer = self._memory.allocate(self.nbytes)
@@ -92,6 +93,15 @@ class DeviceArray:
     def _view(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> "DeviceArray":
         layout = Layout(self.pointer + offset, tuple(shape), tuple(strides), self.dtype)
         return DeviceArray._over(self._memory, layout)
+
+    def _reals(self) -> "DeviceArray":
+        """Return a view with a last axis for the two parts of a complex number, or the one."""
+        part = np.zeros((), self.dtype).real.dtype
+        shape, strides = (
+            (*self.shape, self.dtype.itemsize // part.itemsize),
+            (*self.strides, part.itemsize),
+        )
+        return DeviceArray._over(self._memory, Layout(self.pointer, shape, strides, part))
 
     @property
     def device(self) -> str:
@@ -132,6 +142,21 @@ class DeviceArray:
         if sorted(order) != list(range(self.ndim)):
             raise ValueError(f"axes is {given}, but the shape is {self.shape}")
         return self._view([self.shape[i] for i in order], [self.strides[i] for i in order])
+
+    def swapaxes(self, first: int, second: int) -> "DeviceArray":
+        """Return a view with two axes exchanged."""
+        order = list(range(self.ndim))
+        order[first], order[second] = order[second], order[first]
+        return self.transpose(order)
+
+    def view(self, dtype: DTypeLike) -> "DeviceArray":
+        """Return the same bytes as another type of the same size."""
+        other = supported_type("the view", as_dtype(dtype), _TYPES)
+        if other.itemsize != self.dtype.itemsize:
+            raise ValueError(f"{other} and {self.dtype} differ in size")
+        return DeviceArray._over(
+            self._memory, Layout(self.pointer, self.shape, self.strides, other)
+        )
 
     def reshape(self, *shape: int | Sequence[int]) -> "DeviceArray":
         """Return a view of a row-major array with another shape. One size may be -1."""
@@ -184,16 +209,20 @@ class DeviceArray:
         memory = self._memory
         _library.check(_library.copy(memory.context, to, source, size, memory.queue.handle))
 
+    def _span(self) -> tuple[int, int]:
+        """Return the offset of the lowest byte, and how many there are up to the highest."""
+        if not self.size:
+            return 0, 0
+        reach = [(n - 1) * step for n, step in zip(self.shape, self.strides, strict=True)]
+        return sum(min(x, 0) for x in reach), sum(map(abs, reach)) + self.dtype.itemsize
+
     def numpy(self) -> NDArray[Any]:
         """Wait for the work on this array, and return a copy on the host.
 
         It raises any fault that an operator has found in its data, as `mulacc.synchronize` does.
         """
-        reach = [
-            (n - 1) * step for n, step in zip(self.shape, self.strides, strict=True) if self.size
-        ]
-        low, high = sum(min(x, 0) for x in reach), sum(max(x, 0) for x in reach)
-        span = np.empty(high - low + self.dtype.itemsize if self.size else 0, np.uint8)
+        low, size = self._span()
+        span = np.empty(size, np.uint8)
         self._copy(span.ctypes.data, self.pointer + low, span.size)
         _library.check(_library.synchronize(self._memory.context, self._memory.queue.handle))
         view = np.ndarray(self.shape, self.dtype, span, -low, self.strides if self.size else None)
@@ -236,8 +265,17 @@ class DeviceArray:
         """Refuse to be copied to the host unasked."""
         raise TypeError(f"the array is on {self.device}; its .numpy() copies it to the host")
 
+    def __deepcopy__(self, memo: object) -> "DeviceArray":
+        """Return a copy with the same strides, which is ready for any stream."""
+        low, size = self._span()
+        memory = Memory(self._memory.gpu, self._memory.queue)
+        start = memory.allocate(size)
+        self._copy(start, self.pointer + low, size)
+        memory.settle()
+        return DeviceArray._over(memory, Layout(start - low, self.shape, self.strides, self.dtype))
+
     def __reduce__(self) -> NoReturn:
-        """Refuse to be pickled or copied."""
+        """Refuse to be pickled."""
         raise TypeError("a mulacc.DeviceArray cannot be pickled; send its .numpy()")
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 CUDA, CUDA_MANAGED = 2, 13
 
-_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
-_CODES = {"i": 0, "u": 1, "f": 2, "c": 5}
+_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
+_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 
 
 class _Tensor(ctypes.Structure):
@@ -56,9 +56,9 @@ def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
 def read(name: str, capsule: object) -> Layout:
     """Return what a capsule holds, which lasts as long as the capsule does."""
     tensor = _inside(capsule, b"dltensor").contents
-    if tensor.code not in _KINDS or tensor.lanes != 1 or tensor.bits < 8 << (tensor.code > 1):
+    if tensor.code not in _KINDS or tensor.lanes != 1 or tensor.bits < 8 << (1 < tensor.code < 6):
         raise TypeError(f"{name} has a type that mulacc lacks: DLPack's code {tensor.code}")
-    dtype = np.dtype(f"{_KINDS[tensor.code]}{tensor.bits}")
+    dtype = np.dtype(f"{_KINDS[tensor.code]}{tensor.bits}".replace("bool8", "bool"))
     shape = tuple(tensor.shape[: tensor.ndim])
     if tensor.strides:
         # CuPy divides a negative stride as an unsigned number, which this product wraps back.

@@ -7,15 +7,18 @@ import operator
 import os
 import threading
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _abi, _binding, _library
 from ._arrays import Array, DType, as_array, axis_index
-from ._runtime import Context, context_handle
-from ._tensor import Shape, address, new_output
+from ._device import Place, place
+from ._device_array import DeviceArray, is_on_gpu
+from ._placing import on_any_device
+from ._runtime import Context, call_options, context_handle
+from ._tensor import Shape, address, copy_on_gpu, new_output
 from ._types import ANY_CODES, complex_of, inexact_type, real_of
 
 Norm = Literal["backward", "ortho", "forward"] | None
@@ -67,11 +70,13 @@ class Plan(_library.Resource):
         # A shorter transform reads the start of each axis where it lies.
         self.reads_x = (
             x.dtype == self.in_type
-            and (x.flags.c_contiguous or x.nbytes > _COPIED_BYTES)
+            and (place.get() is not None or x.flags.c_contiguous or x.nbytes > _COPIED_BYTES)
             and all(map(operator.le, self.in_shape, x.shape))
-            and not any(stride % x.itemsize for stride in x.strides)
+            and not any(stride % x.dtype.itemsize for stride in x.strides)
         )
-        strides = [s // x.itemsize for s in x.strides] if self.reads_x else _dense(self.in_shape)
+        strides = (
+            [s // x.dtype.itemsize for s in x.strides] if self.reads_x else _dense(self.in_shape)
+        )
         order = [a for a in range(x.ndim) if a not in axes and whole[a] != 1] + list(axes)
         if len(order) > _abi.MAX_RANK:
             raise ValueError(
@@ -84,7 +89,7 @@ class Plan(_library.Resource):
         super().__init__(
             _library.fft_plan_create,
             _library.fft_plan_destroy,
-            None,
+            context_handle(None),
             _layout(self.in_type, self.in_shape, strides, order),
             _layout(self.out_type, self.out_shape, _dense(self.out_shape), order),
             ctypes.byref(params),
@@ -103,6 +108,15 @@ class Plan(_library.Resource):
         handle = context_handle(context)
         _binding.refuse("mulacc.fft")
         _library.check(_library.fft_plan_run(handle, self._handle, address(x), address(out), None))
+        return out
+
+    def enqueue(self, where: Place, x: DeviceArray) -> DeviceArray:
+        """As `run`, on a GPU."""
+        x = x if self.reads_x else copy_on_gpu(where, "x", x, self.in_shape, self.in_type)
+        out = DeviceArray(self.out_shape, self.out_type, where.gpu, stream=where.queue.owner)
+        keep: list[object] = [self, x, out]
+        arguments = where.context, self._handle, x.pointer, out.pointer, call_options(0, None, keep)
+        _binding.run(_library.fft_plan_run, arguments, keep)
         return out
 
 
@@ -219,19 +233,29 @@ def _run(
 ) -> Array:
     if plan is not None:
         raise NotImplementedError("plan must be None; mulacc makes and caches its own")
+    where = place.get()
+    if type(x) is not np.ndarray and where is None and is_on_gpu(x):
+        return on_any_device(_run)(how, x, s, axes, norm, workers, plan)
     array = as_array("x", x)
+    if where is not None and how.takes == how.gives == "real":
+        raise _library.UnsupportedError("cosine and sine transforms run only on the CPU")
     if how.takes == how.gives == "real" and array.dtype.kind == "c":
         parts = (_run(how, part, s, axes, norm, workers, None) for part in (array.real, array.imag))
         return np.stack(list(parts), -1).view(inexact_type("x", array.dtype))[..., 0]
-    key = (how, array.shape, array.strides, array.dtype, s, axes, norm)
+    key = (how, array.shape, array.strides, array.dtype, s, axes, norm, where and where.gpu)
     if (cached := _plans.get(key)) is None:
         lengths, axes = _resolve(array.shape, how, s, axes)
         if not axes:
             if how.takes != how.gives:
                 raise ValueError("axes is empty; a real signal's transform needs at least one")
-            return array.astype(inexact_type("x", array.dtype))
+            dtype = inexact_type("x", array.dtype)
+            if where is None:
+                return array.astype(dtype)
+            return cast(Array, copy_on_gpu(where, "x", cast(DeviceArray, x), array.shape, dtype))
         cached = Plan(array, how, lengths, axes, norm)
         _remember(key, cached)
+    if where is not None:
+        return cast(Array, cached.enqueue(where, cast(DeviceArray, x)))
     return cached.run(array, None if workers is None else _context_for(workers))
 
 

@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from . import _abi, _binding, _library
 from ._arrays import Array, DType, Lendable, as_array, as_output
 from ._device import place
-from ._device_array import DeviceArray
-from ._placing import on_any_device
+from ._placing import on_any_device, settled
 from ._quantized import Quantized, as_group_size, as_table
 from ._runtime import Context, call_options, context_handle
 from ._tensor import Axes, address, as_indices, describe, new_output
@@ -66,10 +65,7 @@ class Packed(_library.Resource):
         super().__init__(
             _library.pack, _library.packed_destroy, handle, tensor, ctypes.byref(options)
         )
-        # An empty array says which GPU it is on. Once it is complete, any stream may read it.
-        self._parts = () if where is None else (DeviceArray(0, device=where.gpu),)
-        if where is not None:
-            _library.check(_library.synchronize(handle, where.queue.handle))
+        self._parts = settled()
         self._tensor: int = _library.packed_tensor(self._handle)
         self._shape = (w.shape[0], w.shape[1])
         self._format = stored

@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from . import _binding, _library
-from ._device import Place, Queue, as_queue, place
+from ._device import Place, Queue, Stream, as_queue, place
 from ._device_array import DeviceArray, Memory, borrow, is_on_gpu
 from ._runtime import context_handle
 
@@ -16,8 +17,28 @@ _Arguments = ParamSpec("_Arguments")
 _PLAIN = (type(None), bool, int, float, str, np.ndarray)
 
 
+class Recording:
+    """What `capture` learns of the calls that it binds, which all go on one stream of its own."""
+
+    def __init__(self) -> None:
+        """Start with none."""
+        self.stream: Stream | None = None
+        self.others: dict[int, Queue] = {}
+        self.steps = 0
+
+    def queue_on(self, first: Memory) -> Queue:
+        """Return that stream."""
+        self.stream = self.stream or Stream(first.gpu)
+        if self.stream._context is not first.context:
+            raise ValueError("the function calls operators on more than one GPU")
+        return as_queue(self.stream)
+
+
+recording: ContextVar[Recording | None] = ContextVar("capturing", default=None)
+
+
 def on_any_device(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Let an operator with a `stream` parameter take arrays on a GPU.
+    """Let an operator take arrays on a GPU, and a `stream`, which it is not passed.
 
     While it runs there, `place` is set, and every other library's array has become a `DeviceArray`.
     """
@@ -29,6 +50,18 @@ def on_any_device(function: Callable[_Arguments, _Result]) -> Callable[_Argument
         return _call(function, args, kwargs)
 
     return operator
+
+
+def settled() -> tuple[DeviceArray, ...]:
+    """Wait for an object that a call has just made, so that any stream may read it.
+
+    Returns:
+        Its `_parts`: on a GPU, an empty array that says which.
+    """
+    if (where := place.get()) is None:
+        return ()
+    _library.check(_library.synchronize(where.context, where.queue.handle))
+    return (DeviceArray(0, device=where.gpu),)
 
 
 def _taken(name: str, value: object) -> object:
@@ -50,7 +83,7 @@ def _call(
     args = [_taken("an operand", value) for value in given]
     kwargs = {name: _taken(name, value) for name, value in options.items()}
     memories = [memory for value in (*args, *kwargs.values()) for memory in _memories(value)]
-    stream, context = options.get("stream"), options.get("context")
+    stream, context = kwargs.pop("stream", None), options.get("context")
     if not memories:
         if stream is not None:
             raise ValueError("stream is given, but no operand is on a GPU")
@@ -60,7 +93,8 @@ def _call(
 
     # Another library may reuse or read its arrays at any time, but only in its own stream's order.
     first = min(memories, key=lambda x: (x.owner is None, x.is_empty))
-    queue = first.queue if stream is None else as_queue(stream)
+    noted, before = recording.get(), _binding.count_steps()
+    queue = noted.queue_on(first) if noted else first.queue if stream is None else as_queue(stream)
     handle = context_handle(context) or first.context
     if context is not None and context._gpu != first.gpu:
         raise ValueError(f"context is on {context.device}, but an operand is on cuda:{first.gpu}")
@@ -68,6 +102,8 @@ def _call(
         raise ValueError(f"the operands are on both cuda:{first.gpu} and cuda:{strays.pop()}")
     others: dict[int, Queue] = {x.queue.handle: x.queue for x in memories if not x.is_empty}
     others.pop(queue.handle, None)
+    if noted:
+        noted.others, others = noted.others | others, {}
     for other in others.values():
         _binding.run(
             _library.stream_wait, (first.context, queue.handle, other.handle), (queue, other)
@@ -77,5 +113,7 @@ def _call(
         return function(*args, **kwargs)
     finally:
         place.reset(token)
+        if noted:
+            noted.steps += _binding.count_steps() - before
         for other in others.values():
             _binding.run(_library.stream_wait, (first.context, other.handle, queue.handle), None)

@@ -19,7 +19,7 @@ from ._arrays import Array, DType, as_array, not_on_gpu
 from ._binding import converted, run
 from ._device import Place, place
 from ._device_array import DeviceArray
-from ._types import ANY_CODES, FACTORS, FLOATS, INDICES, INT64
+from ._types import ANY_CODES, FACTORS, FLOAT32, FLOATS, INDICES, INT64
 
 Shape = tuple[int, ...]
 
@@ -152,16 +152,34 @@ def _describe_on_gpu(
             "see mulacc.to_device"
         )
     if array.dtype != dtype:
-        if keep is None or dtype not in FLOATS or array.dtype not in FACTORS:
+        if keep is None:
             raise TypeError(f"{name} has dtype {array.dtype}; on a GPU it must be {dtype} here")
-        source, array = array, DeviceArray(array.shape, dtype, where.gpu, stream=where.queue.owner)
-        whole = all_axes(name, array.shape)
-        sides = (_describe_on_gpu(where, name, x, x.dtype, whole, keep) for x in (source, array))
-        run(_library.convert, (where.context, *sides, stream_options(where, 0, 0, 0)), keep)
+        array = copy_on_gpu(where, name, array, array.shape, dtype)
     if keep is not None:
         keep.append(array)
     layout = _layout(name, array.shape, array.strides, dtype, axes)
     return _pack_pointer(array.pointer) + cast(bytes, layout)
+
+
+def copy_on_gpu(where: Place, name: str, x: DeviceArray, shape: Shape, dtype: DType) -> DeviceArray:
+    """Return `x` as a float or complex `dtype`, with each axis cut or padded with zeros."""
+    if dtype.kind in "iu" or (x.dtype not in FACTORS and not x.dtype.kind == dtype.kind == "c"):
+        raise TypeError(f"{name} has dtype {x.dtype}; on a GPU it must be {dtype} here")
+
+    def convert(source: DeviceArray, to: DeviceArray) -> None:
+        keep: list[object] = [where]
+        axes = all_axes(name, to.shape)
+        sides = [_describe_on_gpu(where, name, y, y.dtype, axes, keep) for y in (source, to)]
+        run(_library.convert, (where.context, *sides, stream_options(where, 0, 0, 0)), keep)
+
+    result = DeviceArray(shape, dtype, where.gpu, stream=where.queue.owner)
+    common = tuple(slice(min(n)) for n in zip(x.shape, shape, strict=True))
+    part, to = x[common]._reals(), result[common]._reals()
+    to = to[..., : part.shape[-1]]
+    if to.nbytes < result.nbytes:
+        convert(_constant(where.gpu, bytes(4), FLOAT32), result._reals())
+    convert(part, to)
+    return result
 
 
 _pack_options = _abi.packer(_abi.Options)

@@ -7,6 +7,7 @@
 #include "conv/spectral.h"
 #include "conv/validate.h"
 #include "mulacc/fft.h"
+#include "runtime/device.h"
 #include "runtime/error.h"
 #include "runtime/trace.h"
 
@@ -53,7 +54,8 @@ static mulacc_status draft(const mulacc_context *context, const mulacc_tensor *x
     plan->x_type = as_input(input.type);
     plan->has_scales = weights->part[SCALE].tensor;
     plan->has_zeros = weights->part[ZERO].tensor;
-    return mla_conv_select(plan, axis, &context->cpu);
+    return context->backend ? mla_device_conv_draft(context, weights, plan)
+                            : mla_conv_select(plan, axis, &context->cpu);
 }
 
 static mulacc_status build(const mulacc_context *context, const mulacc_conv_plan *drafted,
@@ -80,8 +82,10 @@ static mulacc_status use(const mulacc_context *context, const mulacc_conv_plan *
     struct gemm_problem kind;
     struct conv_problem problem;
     mulacc_choice ours;
-    TRY(mla_conv_validate(context, plan, x, out, epilogue, !choice, &kind, &problem));
-    TRY(mla_conv_run(context, plan, &problem, choice ? NULL : options, choice ? choice : &ours));
+    TRY(mla_conv_validate(context, plan, x, out, epilogue, !choice && !context->backend, &kind,
+                          &problem));
+    TRY((context->backend ? mla_device_conv : mla_conv_run)(
+        context, plan, &problem, choice ? NULL : options, choice ? choice : &ours));
     if (context->verbose && !choice)
         mla_trace(start, ours.threads, "conv%s %s * %s kernel=%s method=%s",
                   plan->geometry.params.transposed ? " (transposed)" : "", mla_shape_text(x).text,
@@ -107,7 +111,7 @@ mulacc_status mulacc_conv(const mulacc_context *context, const mulacc_tensor *x,
                           const mulacc_tensor *w, const mulacc_tensor *out,
                           const mulacc_conv_params *params, const mulacc_epilogue *epilogue,
                           const mulacc_options *given) {
-    TRY(mla_resolve_context(&context));
+    TRY(mla_resolve_any_context(&context));
     const int64_t start = context->verbose ? mla_now() : 0;
     mulacc_options options;
     struct coded weights;
@@ -116,6 +120,8 @@ mulacc_status mulacc_conv(const mulacc_context *context, const mulacc_tensor *x,
     TRY(mla_read_options(context, given, &options));
     TRY(check_once(context, x, w, out, params, epilogue, &options, &weights, &drafted,
                    &(mulacc_choice){0}));
+    if (context->backend)
+        return use(context, &drafted, x, out, epilogue, &options, NULL, start);
     TRY(build(context, &drafted, &weights, &plan, &threads));
     const mulacc_status status = use(context, plan, x, out, epilogue, &options, NULL, start);
     mulacc_conv_plan_destroy(plan);
@@ -126,7 +132,7 @@ mulacc_status mulacc_conv_query(const mulacc_context *context, const mulacc_tens
                                 const mulacc_tensor *w, const mulacc_tensor *out,
                                 const mulacc_conv_params *params, const mulacc_epilogue *epilogue,
                                 const mulacc_options *given, mulacc_choice *choice) {
-    TRY(mla_resolve_context(&context));
+    TRY(mla_resolve_any_context(&context));
     mulacc_options options;
     struct coded weights;
     mulacc_conv_plan drafted;
@@ -140,33 +146,36 @@ static void trace_packing(const mulacc_context *context, const mulacc_conv_plan 
                           int64_t start, int threads) {
     if (context->verbose)
         mla_trace(start, threads, "conv pack %s kernel=%s method=%s", mla_shape_text(&plan->w).text,
-                  plan->kernel->gemm->name, plan->algorithm->name);
+                  context->backend ? "cuda" : plan->kernel->gemm->name,
+                  context->backend ? "copy" : plan->algorithm->name);
 }
 
 mulacc_status mulacc_conv_plan_create(const mulacc_context *context, const mulacc_tensor *x,
                                       const mulacc_tensor *w, const mulacc_conv_params *params,
                                       const mulacc_options *given, mulacc_conv_plan **plan) {
-    TRY(mla_resolve_context(&context));
+    TRY(mla_resolve_any_context(&context));
     const int64_t start = context->verbose ? mla_now() : 0;
     if (!plan)
         return FAIL(MULACC_ERROR_ARGUMENT, "plan is NULL; it must point to the result");
     mulacc_options options;
     struct coded weights;
     mulacc_conv_plan drafted;
-    int threads;
+    int threads = 1;
     TRY(mla_read_options(context, given, &options));
     TRY(draft(context, x, w, params, options.flags, &weights, &drafted));
-    TRY(build(context, &drafted, &weights, plan, &threads));
+    TRY(context->backend ? mla_device_conv_build(&drafted, &weights, options.stream, plan)
+                         : build(context, &drafted, &weights, plan, &threads));
     trace_packing(context, *plan, start, threads);
     return MULACC_OK;
 }
 
 static mulacc_status check_plan(const mulacc_context **context, const mulacc_conv_plan *plan,
                                 const mulacc_options *given, mulacc_options *options) {
-    TRY(mla_resolve_context(context));
+    TRY(mla_resolve_any_context(context));
     if (!plan)
         return FAIL(MULACC_ERROR_ARGUMENT, "plan is NULL");
-    if (plan->kernel->gemm->features & ~(*context)->cpu.features)
+    TRY(mla_check_same_device(*context, "the plan was made", &plan->on_device.context));
+    if (plan->kernel && plan->kernel->gemm->features & ~(*context)->cpu.features)
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "the plan was made for %s, which the context does not allow",
                     plan->kernel->gemm->name);
@@ -213,6 +222,8 @@ mulacc_status mulacc_conv_plan_repack(const mulacc_context *context, mulacc_conv
                     type_name(plan->w.type), plan->has_scales ? "with" : "without",
                     plan->has_zeros ? "with" : "without");
     TRY(mla_conv_check_weights(&plan->geometry, &weights, plan->x_type));
+    if (context->backend)
+        return mla_device_conv_pack(plan, &weights, options.stream);
     TRY(mla_check_values(mla_precision_kernel(context->cpu.features), &weights));
     trace_packing(context, plan, start, mla_conv_pack(context, plan, &weights));
     return MULACC_OK;
@@ -223,6 +234,8 @@ uint64_t mulacc_conv_plan_bytes(const mulacc_conv_plan *plan) { return plan ? pl
 void mulacc_conv_plan_destroy(mulacc_conv_plan *plan) {
     if (!plan)
         return;
+    if (plan->on_device.context.backend)
+        (void)mulacc_free(&plan->on_device.context, plan->weights, MULACC_ALL_STREAMS);
     for (int i = 0; i < COUNT(plan->spectral.fft); i++)
         mulacc_fft_plan_destroy(plan->spectral.fft[i]);
     plan->allocator.release(plan->allocator.user, plan);

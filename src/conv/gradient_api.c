@@ -28,7 +28,7 @@ static mulacc_status check_result(const mulacc_context *context, const struct su
     TRY(mla_check_epilogue(&e, operand, &kind->epilogue));
     kind->packed = NULL;
     TRY(mla_check_types(rules, operand, flags, kind));
-    for (int i = OUT; i < OPERANDS && read_values && kind->views == VIEWS; i++)
+    for (int i = OUT; i < OPERANDS && read_values && !context->backend && kind->views == VIEWS; i++)
         TRY(mla_check_values(mla_precision_kernel(context->cpu.features), &operand[i]));
     return MULACC_OK;
 }
@@ -39,7 +39,8 @@ static mulacc_status run(const mulacc_context *context, const char *name, const 
                          mulacc_choice *choice) {
     const int64_t start = context->verbose ? mla_now() : 0;
     mulacc_choice ours;
-    TRY(mla_conv_filter_gradient(context, g, choice ? NULL : options, &ours));
+    TRY((context->backend ? mla_device_filter_gradient
+                          : mla_conv_filter_gradient)(context, g, choice ? NULL : options, &ours));
     if (choice)
         return mla_write_struct("choice", choice, &ours, sizeof ours);
     if (context->verbose)
@@ -76,8 +77,8 @@ static mulacc_status filter_gradient(const mulacc_context *context, const mulacc
     struct coded operand[OPERANDS];
     struct geometry shape;
     struct gemm_problem kind;
-    struct gradient g;
-    TRY(mla_resolve_context(&context));
+    struct gradient g = {0};
+    TRY(mla_resolve_any_context(&context));
     TRY(mla_read_options(context, given, &options));
     TRY(mla_check_tensor("x", x, operand[A].part));
     TRY(mla_check_tensor("dy", dy, operand[B].part));
@@ -117,7 +118,7 @@ static mulacc_status bias_gradient(const mulacc_context *context, const mulacc_t
     mulacc_options options;
     struct coded operand[OPERANDS];
     struct gemm_problem kind;
-    TRY(mla_resolve_context(&context));
+    TRY(mla_resolve_any_context(&context));
     TRY(mla_read_options(context, given, &options));
     TRY(mla_check_tensor("dy", dy, operand[A].part));
     TRY(mla_check_tensor("dbias", dbias, operand[OUT].part));
@@ -136,7 +137,8 @@ static mulacc_status bias_gradient(const mulacc_context *context, const mulacc_t
                          .kg = 1,
                          .dy = mla_conv_image(dy, dy),
                          .x_type = kind.type,
-                         .dy_type = kind.type_of[B]};
+                         .dy_type = kind.type_of[B],
+                         .is_of_bias = true};
     mla_conv_reduce(operand, &kind, &g.result);
     if (g.result.image[A].data)
         g.x.data = kind.type == MULACC_F64 ? (char *)&wide_one : (char *)&one;

@@ -42,6 +42,12 @@ struct mulacc_conv_plan {
     char *weights;
     struct allocator allocator;
     int64_t bytes;
+
+    /* On a GPU there is no algorithm or kernel, and `weights` is an allocation there. */
+    struct {
+        mulacc_context context;
+        mulacc_tensor part[PARTS]; /* of the type 0 if absent */
+    } on_device;
 };
 
 /* A task is one box of outputs in one block of channels. Only kc and `padded` can change a bit of

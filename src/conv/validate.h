@@ -41,6 +41,18 @@ void mla_conv_reduce(const struct coded *operand, struct gemm_problem *kind,
 /* `t`, which may be NULL, as it broadcasts to `like`. */
 struct image mla_conv_image(const mulacc_tensor *t, const mulacc_tensor *like);
 
+/* On a GPU. A draft reads the caller's weights where they lie, and a built plan has a copy. Without
+ * `options` a call only says what it would do. */
+mulacc_status mla_device_conv_draft(const mulacc_context *context, const struct coded *w,
+                                    mulacc_conv_plan *plan);
+mulacc_status mla_device_conv_build(const mulacc_conv_plan *drafted, const struct coded *w,
+                                    void *stream, mulacc_conv_plan **result);
+mulacc_status mla_device_conv_pack(const mulacc_conv_plan *plan, const struct coded *w,
+                                   void *stream);
+mulacc_status mla_device_conv(const mulacc_context *context, const mulacc_conv_plan *plan,
+                              const struct conv_problem *p, const mulacc_options *options,
+                              mulacc_choice *choice);
+
 /* TF32 is f32 to read. */
 static inline mulacc_type as_input(mulacc_type type) {
     return type == MULACC_TF32 ? MULACC_F32 : type;

@@ -270,9 +270,8 @@ __global__ void rows_kernel(const __grid_constant__ device_rows r, int *faults) 
          number += gridDim.x * int64_t{THREADS}) {
         place at = {number / r.columns, number % r.columns, {0, 0}};
         char *to = r.out.data + offset_of(r.out, at);
-        if (const char *index = r.indices.data + at.row * r.indices.row; r.indices.data)
-            at.row = r.indices.type == MULACC_S64 ? *reinterpret_cast<const int64_t *>(index)
-                                                  : *reinterpret_cast<const int32_t *>(index);
+        if (r.indices.data)
+            at.row = load_index(r.indices.data + at.row * r.indices.row, r.indices.type);
         if (at.row < -r.limit || at.row >= r.limit) {
             faults[BAD_INDEX] = 1;
             continue;

@@ -89,7 +89,7 @@ __global__ void join_kernel(const __grid_constant__ epilogue e, const V *parts, 
 } // namespace
 
 epilogue epilogue_of(const device_product &p, const device_matrix sums[2], int *faults) {
-    listing l = {{p.m, p.n, p.out.codes, faults, p.activation, p.low, p.high, 0, 0, {}}};
+    listing l = {{p.m, p.n, p.m, {}, p.out.codes, faults, p.activation, p.low, p.high, 0, 0, {}}};
     if (sums)
         l.zero_points(p, sums);
     l.e.integer_steps = l.e.steps;

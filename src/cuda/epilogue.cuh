@@ -9,12 +9,12 @@
 
 struct place {
     int64_t row, column;
-    int batch[2];
+    int batch[4];
 };
 
 DEVICE int64_t offset_of(const device_matrix &m, const place &at) {
     return at.row * m.row + at.column * m.column + at.batch[0] * m.batch[0] +
-           at.batch[1] * m.batch[1];
+           at.batch[1] * m.batch[1] + at.batch[2] * m.batch[2] + at.batch[3] * m.batch[3];
 }
 
 // A step loads values into x, if it has any, and then changes the result y.
@@ -29,6 +29,8 @@ struct step {
 
 struct epilogue {
     int64_t m, n;
+    int64_t line;    // of the rows; if it is less than m, the last three batch axes count the lines
+    divisor fold[3]; // the line, and the sizes of two of those axes
     device_matrix out;
     int *faults;
     mulacc_activation activation;
@@ -39,6 +41,11 @@ struct epilogue {
 
 // `sums` are those of A's rows and of B's columns, where the other factor has zero points.
 epilogue epilogue_of(const device_product &p, const device_matrix sums[2], int *faults);
+
+// One that only stores the sums.
+inline epilogue bare_epilogue(int64_t m, int64_t n, const device_matrix &out) {
+    return {m, n, m, {}, out, nullptr, 0, 0, 0, 0, 0, {}};
+}
 
 template <class V> DEVICE V sigmoid(V x) {
     const V small = exp(-fabs(x));
@@ -136,12 +143,13 @@ DEVICE void run_steps(const epilogue &e, int first, int end, const place &at, in
     }
 }
 
-// Finishes the sums of R rows from `at` down, or of as many as the output has. V is float, double
-// or uint32_t.
-template <class V, int R> DEVICE void finish(const epilogue &e, const place &at, V (&sums)[R]) {
-    if (at.row >= e.m || at.column >= e.n)
+// Finishes the sums of R rows from `at` down, or of as many as the line has, or `most`. V is float,
+// double or uint32_t.
+template <class V, int R>
+DEVICE void finish(const epilogue &e, const place &at, V (&sums)[R], int most = R) {
+    if (at.row >= e.line || at.column >= e.n)
         return;
-    const int rows = static_cast<int>(min(e.m - at.row, int64_t{R}));
+    const int rows = static_cast<int>(min(e.line - at.row, static_cast<int64_t>(most)));
     char *to = e.out.data + offset_of(e.out, at);
     run_steps(e, 0, std::is_integral_v<V> ? e.integer_steps : e.steps, at, rows, sums);
     if constexpr (std::is_integral_v<V>) {
@@ -155,4 +163,28 @@ template <class V, int R> DEVICE void finish(const epilogue &e, const place &at,
         }
     }
     store(to, e.out.type, e.out.row, rows, sums);
+}
+
+// Finishes `count` rows that may run on from line to line, R at a time. sum(i) is that of row i.
+template <int R, class Sum>
+DEVICE void finish_rows(const epilogue &e, const place &start, int count, Sum sum) {
+    ROLLED
+    for (int first = 0; first < count && start.row + first < e.m;) {
+        place at = start;
+        at.row += first;
+        if (e.line < e.m) {
+            at.batch[3] = static_cast<int>(at.row);
+            at.row = e.fold[0].take(at.batch[3]);
+            at.batch[1] = e.fold[1].take(at.batch[3]);
+            at.batch[2] = e.fold[2].take(at.batch[3]);
+        }
+        const int rows =
+            static_cast<int>(min(e.line - at.row, static_cast<int64_t>(min(R, count - first))));
+        decltype(sum(0)) some[R];
+        UNROLL
+        for (int i = 0; i < R; i++)
+            some[i] = sum(min(first + i, count - 1));
+        finish(e, at, some, rows);
+        first += rows;
+    }
 }

@@ -2,16 +2,14 @@
 #include "cuda/gemm.cuh"
 
 #include <cmath>
-#include <iterator>
 
 namespace {
 
 enum class method { FMA, WARPS, PIPELINE, DOUBLES, WEIGHTS };
 
-struct plan {
+struct plan : tiling {
     method how;
     instruction kind;
-    int tile, cluster, parts;
     factors given, f; // `f` has the staged copies
     bool stages[2];
     device_matrix line_sums[2], partial;
@@ -91,64 +89,15 @@ void plan_staging(const device_product &p, plan &x) {
         x.f.k = round_up(2 * p.k, 32);
 }
 
-// In cycles, which only have to rank the choices. A block is 128 bytes of k.
-double tile_cost(const plan &x, tile_size tile, int cluster, int parts, int processors) {
-    const factors &f = x.f;
-    const double tiles = static_cast<double>(round_up(div_up(f.a.lines, tile.m), cluster) *
-                                             div_up(f.b.lines, tile.n)) *
-                         f.batch[0] * f.batch[1] * parts;
-    const double blocks = static_cast<double>(div_up(div_up(f.k * bytes_of(f.a.type), 128), parts));
-    const double outputs = tile.m * tile.n,
-                 lines = static_cast<double>(std::min<int64_t>(tile.m, f.a.lines));
-    // The narrow wgmma tiles are held back by their reads of shared memory.
-    const double multiplying = x.how == method::DOUBLES
-                                   ? outputs / bytes_of(f.a.type) * (1 + 12.0 / tile.m)
-                                   : std::max(outputs / 32, 1.3 * (tile.m + tile.n)) *
-                                         (x.kind == instruction::SPLIT_TF32 ? 1.5 : 1);
-    // Bytes a cycle, as fitted on an H100: 52 into one processor, and 38 for each out of L2.
-    const double loading =
-        128 * std::max((lines + tile.n) / 52,
-                       (lines + tile.n / cluster) * std::min(tiles / processors, 1.0) / 38);
-    const double writing = outputs / 15 * (parts > 1 ? 2 : 1);
-    const double joining =
-        parts == 1 ? 0 : 2700 + parts * static_cast<double>(f.a.lines * f.b.lines) / 250;
-    // Sharing B costs a little time at the start, and saves power from then on.
-    const double sharing = cluster == 1 ? 0 : tiles > 2 * processors && blocks > 16 ? -1 : 70;
-    return std::ceil(tiles / processors) * (blocks * std::max(multiplying, loading) + writing) +
-           joining + sharing;
-}
-
 void plan_tiles(const device_product &p, const gpu &on, double room, plan &x) {
-    const bool pipeline = x.how == method::PIPELINE;
     const int64_t block = 128 / bytes_of(x.f.a.type), blocks = div_up(x.f.k, block);
-    const int64_t pitch = round_up(p.n * bytes_of(p.sums), 16);
-    double best = INFINITY;
-    for (int i = 0;
-         i < static_cast<int>(pipeline ? std::size(PIPELINE_TILES) : std::size(DOUBLE_TILES));
-         i++) {
-        const tile_size tile = pipeline ? PIPELINE_TILES[i] : DOUBLE_TILES[i];
-        if ((x.kind == instruction::INTEGER && i % 2) ||
-            (x.kind == instruction::SPLIT_TF32 && tile.n > 128))
-            continue;
-        for (int parts = 1; parts <= 128; parts += 1 + parts / 4) {
-            if (parts > 1 &&
-                (p.batch[0] * p.batch[1] > 1 || blocks < 4 * parts ||
-                 div_up(p.m, tile.m) * div_up(p.n, tile.n) > 2 * on.processors ||
-                 static_cast<double>(x.bytes) +
-                         static_cast<double>(p.m) * static_cast<double>(pitch * parts) +
-                         2 * SCRATCH_ALIGNMENT >
-                     room))
-                break;
-            for (int cluster = 1; cluster <= (pipeline && p.m > tile.m ? 2 : 1); cluster++)
-                if (const double cost = tile_cost(x, tile, cluster, parts, on.processors);
-                    cost < best) {
-                    best = cost;
-                    x.tile = i;
-                    x.cluster = cluster;
-                    x.parts = parts;
-                }
-        }
-    }
+    const int64_t pitch = round_up(p.n * bytes_of(p.sums), 16), items = p.batch[0] * p.batch[1];
+    const double spare = room - static_cast<double>(x.bytes) - 2 * SCRATCH_ALIGNMENT;
+    const double most_parts =
+        items > 1 ? 1 : std::clamp(spare / static_cast<double>(p.m * pitch), 1.0, 128.0);
+    static_cast<tiling &>(x) = choose_tiling(
+        on, {p.m, p.n, blocks, items, x.how == method::DOUBLES ? bytes_of(x.f.a.type) : 0, x.kind,
+             static_cast<int>(most_parts), true});
     if (x.parts > 1) {
         x.f.chunk = div_up(blocks, x.parts) * block;
         x.parts = static_cast<int>(div_up(x.f.k, x.f.chunk));
@@ -173,12 +122,7 @@ plan choose(const device_product &p, const session &s) {
     const bool integers = p.sums == MULACC_S32, halves = a == b && is_half(a);
     const bool exact_order = p.reproducible && !integers;
     plan simple = {};
-    simple.how =
-        p.k && !exact_order &&
-                (halves || p.rounds_to_tf32 ||
-                 (integers && a == MULACC_S8 && b == MULACC_S8 && !p.a.zero.data && !p.b.zero.data))
-            ? method::WARPS
-            : method::FMA;
+    simple.how = suits_warps(p) ? method::WARPS : method::FMA;
     simple.given = simple.f = {factor_of(p.a.codes, p.m, p.k),
                                factor_of(transposed(p.b.codes), p.n, p.k),
                                p.k,
@@ -192,7 +136,7 @@ plan choose(const device_product &p, const session &s) {
         return simple;
 
     plan x = simple;
-    const bool hopper = on.major == 9 && !s.call.avoids_wgmma;
+    const bool hopper = s.has_wgmma();
     // A shorter sum is so accurate in f32 that three TF32 products would double its error.
     const bool splits = p.splits_tf32 && !p.rounds_to_tf32 && p.k >= 1024;
     x.kind = integers           ? instruction::INTEGER
@@ -206,8 +150,7 @@ plan choose(const device_product &p, const session &s) {
             return simple;
         x.how = method::PIPELINE;
         x.kind = splits ? instruction::SPLIT_TF32 : x.kind;
-    } else if (on.minor == 0 &&
-               on.major <= 10) { // the others have a thirty-second of the f64 units
+    } else if (s.has_fast_f64()) {
         x.how = method::DOUBLES;
     } else {
         return simple;
@@ -222,12 +165,9 @@ plan choose(const device_product &p, const session &s) {
 }
 
 mulacc_choice choice_of(const plan &x) {
-    static const char *const tiles[] = {"wgmma_128x256", "wgmma_128x192", "wgmma_128x128",
-                                        "wgmma_128x64", "wgmma_64x64"};
-    static const char *const doubles[] = {"mma_f64_128x128", "mma_f64_64x64", "mma_f64_32x64"};
     static const char *const methods[] = {"tiled", "staged", "split", "staged and split"};
-    const char *kernel = x.how == method::PIPELINE  ? tiles[x.tile]
-                         : x.how == method::DOUBLES ? doubles[x.tile]
+    const char *kernel = x.how == method::PIPELINE  ? PIPELINE_TILES[x.tile].name
+                         : x.how == method::DOUBLES ? DOUBLE_TILES[x.tile].name
                          : x.how == method::WEIGHTS ? "mma_weights"
                          : x.how == method::WARPS   ? "mma_simple"
                                                     : "fma_simple";
@@ -264,8 +204,7 @@ mulacc_status run(session &s, const device_product &p, plan &x) {
         place_in_scratch(x.partial);
         x.f.batch[0] = x.parts;
     }
-    const epilogue first =
-        x.parts > 1 ? epilogue{p.m, p.n, x.partial, nullptr, 0, 0, 0, 0, 0, {}} : whole;
+    const epilogue first = x.parts > 1 ? bare_epilogue(p.m, p.n, x.partial) : whole;
     TRY(x.how == method::PIPELINE ? run_pipeline(s, x.f, x.kind, x.tile, x.cluster, first)
                                   : run_doubles(s, x.f, x.tile, first));
     return x.parts > 1 ? join_parts(s, whole, x.partial, x.parts) : MULACC_OK;
@@ -273,10 +212,8 @@ mulacc_status run(session &s, const device_product &p, plan &x) {
 
 } // namespace
 
-mulacc_status run_gemm(const device_call *call, const device_product *product, bool runs,
+mulacc_status multiply(session &s, const device_product *product, bool runs,
                        mulacc_choice *choice) {
-    session s(call);
-    TRY(s.begin());
     if (std::max(product->batch[0], product->batch[1]) > INT32_MAX)
         return FAIL(MULACC_ERROR_UNSUPPORTED,
                     "a batch axis has 2^31 items or more, which a GPU does not take");
@@ -284,4 +221,11 @@ mulacc_status run_gemm(const device_call *call, const device_product *product, b
     plan x = choose(p, s);
     *choice = choice_of(x);
     return runs ? run(s, p, x) : MULACC_OK;
+}
+
+mulacc_status run_gemm(const device_call *call, const device_product *product, bool runs,
+                       mulacc_choice *choice) {
+    session s(call);
+    TRY(s.begin());
+    return multiply(s, product, runs, choice);
 }

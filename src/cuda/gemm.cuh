@@ -18,29 +18,59 @@ struct factors {
 
 struct tile_size {
     int m, n;
+    const char *name;
 };
+
+mulacc_status multiply(session &s, const device_product *product, bool runs, mulacc_choice *choice);
 
 // ---- Any operands, where they lie ----
 
-// With `tensor_cores`, both factors are bf16, f16, f32 to round to TF32, or s8 without zero points.
+inline bool suits_warps(const device_product &p) {
+    const mulacc_type a = p.a.codes.type, b = p.b.codes.type;
+    if (p.sums == MULACC_S32)
+        return p.k && a == MULACC_S8 && b == MULACC_S8 && !p.a.zero.data && !p.b.zero.data;
+    return p.k && !p.reproducible && (p.rounds_to_tf32 || (a == b && is_half(a)));
+}
+
 mulacc_status run_simple(const session &s, const device_product &p, bool tensor_cores);
 
 // ---- Factors whose dense runs start on 16-byte boundaries ----
 
 enum class instruction { BF16, F16, TF32, SPLIT_TF32, INTEGER };
-constexpr tile_size PIPELINE_TILES[] = {{128, 256}, {128, 192}, {128, 128}, {128, 64}, {64, 64}};
+constexpr tile_size PIPELINE_TILES[] = {{128, 256, "wgmma_128x256"},
+                                        {128, 192, "wgmma_128x192"},
+                                        {128, 128, "wgmma_128x128"},
+                                        {128, 64, "wgmma_128x64"},
+                                        {64, 64, "wgmma_64x64"}};
 
 // Only 16-bit factors may be turned. Integers take the tiles whose number is even.
 mulacc_status run_pipeline(const session &s, const factors &f, instruction kind, int tile,
                            int cluster, const epilogue &e);
 
 // f32 or f64, on the f64 Tensor Cores.
-constexpr tile_size DOUBLE_TILES[] = {{128, 128}, {64, 64}, {32, 64}};
+constexpr tile_size DOUBLE_TILES[] = {
+    {128, 128, "mma_f64_128x128"}, {64, 64, "mma_f64_64x64"}, {32, 64, "mma_f64_32x64"}};
 mulacc_status run_doubles(const session &s, const factors &f, int tile, const epilogue &e);
 
 // A float A, whose lines have zeros up to a 16-byte boundary, and an integer B without a table.
 mulacc_status run_weights(const session &s, const factors &f, const device_product &p,
                           const epilogue &e);
+
+// ---- Which tile ----
+
+struct workload {
+    int64_t m, n, blocks, items; // a block is 128 bytes of k
+    int double_bytes;            // of an element for `run_doubles`, or 0 for the pipeline
+    instruction kind;
+    int most_parts;
+    bool may_cluster;
+};
+
+struct tiling {
+    int tile, cluster, parts;
+};
+
+tiling choose_tiling(const gpu &on, const workload &w);
 
 // ---- Before and after ----
 

@@ -12,12 +12,33 @@ hopper = ['-gencode=arch=compute_90a,code=sm_90a']
 portable = hopper + ['-gencode=arch=compute_80,code=[sm_80,compute_80]']
 
 cuda_objects = []
-foreach name : ['convert', 'doubles', 'epilogue', 'gemm', 'pipeline', 'runtime', 'simple', 'stage', 'weights']
+foreach name : [
+  'attention',
+  'conv',
+  'conv_direct',
+  'conv_gather',
+  'conv_pipeline',
+  'convert',
+  'doubles',
+  'epilogue',
+  'fft',
+  'fft_kernel',
+  'gemm',
+  'groups',
+  'pipeline',
+  'pool',
+  'runtime',
+  'simple',
+  'stage',
+  'tiling',
+  'weights',
+]
+  targets = name.endswith('pipeline') ? hopper : portable
   cuda_objects += custom_target(
     name + '.o',
     input: name + '.cu',
     output: name + '.o',
     depfile: name + '.d',
-    command: [nvcc, cuda_flags, name == 'pipeline' ? hopper : portable, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
+    command: [nvcc, cuda_flags, targets, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
   )
 endforeach

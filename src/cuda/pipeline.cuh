@@ -51,6 +51,25 @@ template <int M, int N> struct ring {
     }
 };
 
+// Loads this block's share of B, whose box at a line is `corner(line)`. An odd number of slabs is
+// shared by halves.
+template <int N, class Corner>
+DEVICE void load_shared(uint32_t to, const CUtensorMap &map, uint32_t barrier, int cluster,
+                        int rank, Corner corner) {
+    UNROLL
+    for (int i = 0; i < N / 64; i++) {
+        int4 from = corner(64 * i);
+        const int half = N / 64 % 2 ? rank : 0;
+        from.y += 32 * half;
+        if (N / 64 % 2 || (i & (cluster - 1)) == rank)
+            load_box(to + i * SLAB + half * SLAB / 2, map, from, barrier, cluster > 1);
+    }
+}
+
+inline int shared_box_rows(int tile, int cluster) {
+    return PIPELINE_TILES[tile].n / 64 % 2 ? 64 / cluster : 64;
+}
+
 DEVICE void release(uint32_t empty, int cluster) {
     if (threadIdx.x % 32 < cluster)
         barrier_arrive(empty, threadIdx.x % 32);

@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <cstring>
+#include <map>
 #include <mutex>
 
 message_function *set_message;
@@ -24,6 +25,7 @@ struct {
     decltype(&cuCtxPopCurrent) pop;
     decltype(&cuGetErrorString) error_string;
     decltype(&cuTensorMapEncodeTiled) encode;
+    decltype(&cuTensorMapEncodeIm2col) encode_pixels;
     int version, count;
     CUresult started;
 } driver;
@@ -51,6 +53,7 @@ void load_driver() {
     find(library, "cuCtxPopCurrent_v2", driver.pop);
     find(library, "cuGetErrorString", driver.error_string);
     find(library, "cuTensorMapEncodeTiled", driver.encode);
+    find(library, "cuTensorMapEncodeIm2col", driver.encode_pixels);
     if (!get_version || get_version(&driver.version) || driver.version / 1000 < CUDA_VERSION / 1000)
         return;
     driver.started = driver.init(0);
@@ -230,6 +233,29 @@ mulacc_status wait(const session &s, void *other) {
     return status_of(error);
 }
 
+mulacc_status begin_graph(const session &s) {
+    return status_of(cudaStreamBeginCapture(s.stream(), cudaStreamCaptureModeRelaxed));
+}
+
+mulacc_status end_graph(const session &s, mulacc_graph **result) {
+    cudaGraph_t graph;
+    cudaGraphExec_t ready;
+    TRY(cudaStreamEndCapture(s.stream(), &graph));
+    const cudaError_t error = cudaGraphInstantiate(&ready, graph);
+    (void)cudaGraphDestroy(graph);
+    TRY(error);
+    *result = reinterpret_cast<mulacc_graph *>(ready);
+    return MULACC_OK;
+}
+
+mulacc_status launch_graph(const session &s, mulacc_graph *graph) {
+    return status_of(cudaGraphLaunch(reinterpret_cast<cudaGraphExec_t>(graph), s.stream()));
+}
+
+mulacc_status destroy_graph(const session &, mulacc_graph *graph) {
+    return status_of(cudaGraphExecDestroy(reinterpret_cast<cudaGraphExec_t>(graph)));
+}
+
 mulacc_status nothing(const session &) { return MULACC_OK; }
 
 template <auto function, class... Arguments>
@@ -277,19 +303,19 @@ session::~session() {
         (void)driver.pop(&unused);
 }
 
-mulacc_status session::borrow(uint64_t bytes, char **memory) {
+mulacc_status session::borrow(uint64_t bytes, char **memory, int alignment) {
     if (!call.workspace) {
         TRY(from_pool(*this, bytes, &borrowed));
         *memory = static_cast<char *>(borrowed);
         return MULACC_OK;
     }
-    if (call.workspace_bytes < bytes + SCRATCH_ALIGNMENT - 1)
+    if (call.workspace_bytes < bytes + alignment - 1)
         return FAIL(MULACC_ERROR_ARGUMENT, "options.workspace_bytes is %llu; this call needs %llu",
                     static_cast<unsigned long long>(call.workspace_bytes),
-                    static_cast<unsigned long long>(bytes + SCRATCH_ALIGNMENT - 1));
+                    static_cast<unsigned long long>(bytes + alignment - 1));
     TRY(check_pointer(*this, "options.workspace", call.workspace));
     *memory = static_cast<char *>(call.workspace) +
-              -reinterpret_cast<uintptr_t>(call.workspace) % SCRATCH_ALIGNMENT;
+              -reinterpret_cast<uintptr_t>(call.workspace) % alignment;
     return MULACC_OK;
 }
 
@@ -303,13 +329,25 @@ mulacc_status encode_map(CUtensorMap *map, CUtensorMapDataType type, void *data,
                                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
 }
 
+mulacc_status encode_pixel_map(CUtensorMap *map, CUtensorMapDataType type, void *data,
+                               const cuuint64_t size[4], const cuuint64_t stride[3],
+                               unsigned box_channels, const int lower[2], const int upper[2],
+                               const cuuint32_t step[4]) {
+    return status_of(driver.encode_pixels(
+        map, type, 4, data, size, stride, lower, upper, box_channels, 64, step,
+        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+}
+
+// The limit only ever rises, since other threads may be launching the same kernel.
 mulacc_status allow_shared_memory(const session &s, const void *kernel, int bytes) {
-    thread_local const void *latest;
-    thread_local const gpu *latest_on;
-    if (kernel != latest || s.on != latest_on)
+    static std::mutex guard;
+    static std::map<std::pair<const gpu *, const void *>, int> allowed;
+    const std::lock_guard<std::mutex> lock(guard);
+    int &limit = allowed[{s.on, kernel}];
+    if (bytes > limit)
         TRY(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
-    latest = kernel;
-    latest_on = s.on;
+    limit = std::max(limit, bytes);
     return MULACC_OK;
 }
 
@@ -327,9 +365,19 @@ extern "C" MULACC_API const backend *mulacc_cuda_backend(const char *version,
                                   in_session<wait>,
                                   in_session<check_pointer>,
                                   run_gemm,
+                                  run_conv,
                                   run_unpack,
                                   run_convert,
-                                  run_choose_scales};
+                                  run_choose_scales,
+                                  run_groups,
+                                  run_pool,
+                                  run_attention,
+                                  in_session<begin_graph>,
+                                  in_session<end_graph>,
+                                  in_session<launch_graph>,
+                                  in_session<destroy_graph>,
+                                  run_fft,
+                                  run_signal};
     if (strcmp(version, MULACC_VERSION) != 0)
         return nullptr;
     set_message = report;

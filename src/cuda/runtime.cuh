@@ -7,7 +7,9 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "gemm/device.h"
+#include "conv/device.h"
+#include "fft/device.h"
+#include "nn/device.h"
 #include "precision/device.h"
 
 extern message_function *set_message;
@@ -33,6 +35,8 @@ struct gpu {
     int *faults; // pinned on the host
 };
 
+constexpr int SCRATCH_ALIGNMENT = 256;
+
 // Makes a call's device current until the end of the scope, and holds its scratch.
 class session {
   public:
@@ -40,8 +44,14 @@ class session {
     session(const session &) = delete;
     ~session();
     mulacc_status begin();
-    mulacc_status borrow(uint64_t bytes, char **memory); // the workspace if there is one; once
+    // The workspace if there is one. It can be called once.
+    mulacc_status borrow(uint64_t bytes, char **memory, int alignment = SCRATCH_ALIGNMENT);
     cudaStream_t stream() const { return static_cast<cudaStream_t>(call.stream); }
+
+    bool has_wgmma() const { return on->major == 9 && !call.avoids_wgmma; }
+    bool has_fast_f64() const {
+        return on->minor == 0 && on->major <= 10;
+    } // and over 128 KiB of shared memory
 
     const device_call &call;
     const gpu *on = nullptr;
@@ -50,19 +60,24 @@ class session {
     void *borrowed = nullptr;
 };
 
-constexpr int SCRATCH_ALIGNMENT = 256;
-
 // A map of boxes whose rows are 128 bytes, swizzled. It has four axes, the dense one first.
 mulacc_status encode_map(CUtensorMap *map, CUtensorMapDataType type, void *data,
                          const cuuint64_t size[4], const cuuint64_t stride[3], unsigned box_columns,
                          unsigned box_rows);
+
+// A map of an image's channels, width, height and batch. A box is 64 pixels of 128 bytes, which
+// step through the part between the two corners.
+mulacc_status encode_pixel_map(CUtensorMap *map, CUtensorMapDataType type, void *data,
+                               const cuuint64_t size[4], const cuuint64_t stride[3],
+                               unsigned box_channels, const int lower[2], const int upper[2],
+                               const cuuint32_t step[4]);
 
 mulacc_status allow_shared_memory(const session &s, const void *kernel, int bytes);
 
 struct shape {
     int64_t blocks; // kernels loop over any that a grid cannot hold
     int threads;
-    int shared_bytes = 0, cluster = 1;
+    int shared_bytes = 0, cluster = 1, teams = 1; // of `threads` each, along y
 };
 
 // From Hopper on, a kernel may start while the one before it ends. It calls `await_inputs` before
@@ -70,7 +85,7 @@ struct shape {
 template <class... Parameters, class... Arguments>
 mulacc_status launch(const session &s, void (*kernel)(Parameters...), shape grid,
                      const Arguments &...arguments) {
-    if (grid.shared_bytes > 48 * 1024)
+    if (grid.shared_bytes > 32 * 1024)
         TRY(allow_shared_memory(s, reinterpret_cast<const void *>(kernel), grid.shared_bytes));
     cudaLaunchAttribute attributes[2] = {};
     attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
@@ -81,7 +96,7 @@ mulacc_status launch(const session &s, void (*kernel)(Parameters...), shape grid
     const unsigned count = s.on->major != 9 ? 0 : grid.cluster > 1 ? 2 : 1;
     const cudaLaunchConfig_t config = {
         dim3(static_cast<unsigned>(std::min<int64_t>(grid.blocks, 1 << 30))),
-        dim3(grid.threads),
+        dim3(grid.threads, grid.teams),
         static_cast<size_t>(grid.shared_bytes),
         s.stream(),
         attributes,
@@ -105,6 +120,15 @@ template <class A, class B> __host__ __device__ constexpr A round_up(A a, B b) {
 
 mulacc_status run_gemm(const device_call *call, const device_product *product, bool runs,
                        mulacc_choice *choice);
+mulacc_status run_conv(const device_call *call, const device_conv *conv, bool runs,
+                       mulacc_choice *choice);
+mulacc_status run_groups(const device_call *call, const device_groups *groups);
+mulacc_status run_pool(const device_call *call, const device_pool *pool);
+mulacc_status run_attention(const device_call *call, const device_attention *attention);
+mulacc_status run_fft(const device_call *call, const device_fft *fft, bool runs,
+                      mulacc_choice *choice);
+mulacc_status run_signal(const device_call *call, const device_signal *signal, bool runs,
+                         mulacc_choice *choice);
 mulacc_status run_unpack(const device_call *call, const device_rows *rows);
 mulacc_status run_convert(const device_call *call, const device_walk *walk);
 mulacc_status run_choose_scales(const device_call *call, const device_walk *walk);

@@ -130,14 +130,48 @@ DEVICE void check_zero(float zero, mulacc_type codes, int *faults) {
         faults[BAD_ZERO_POINT] = 1;
 }
 
+// Divides a number under 2^31 by multiplying.
+struct divisor {
+    uint32_t by = 1, factor = 0, shift = 0;
+
+    divisor() = default;
+    explicit divisor(int64_t number) : by(static_cast<uint32_t>(std::max<int64_t>(number, 1))) {
+        while (uint64_t{1} << shift < by)
+            shift++;
+        factor = static_cast<uint32_t>((((uint64_t{1} << shift) - by) << 32) / by + 1);
+    }
+
+    // Returns the remainder, and leaves the quotient.
+    DEVICE int take(int &number) const {
+        const uint32_t whole = number;
+        number = static_cast<int>((__umulhi(whole, factor) + whole) >> shift);
+        return static_cast<int>(whole - number * by);
+    }
+};
+
 DEVICE uint32_t shared_address(const void *pointer) {
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-// Starts to copy `bytes` of 16, with zeros after them.
+// Starts to copy 16 bytes, or if `bytes` is 0 to write as many zeros.
 DEVICE void copy_async(uint32_t to, const char *from, int bytes) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
                  : "memory");
+}
+
+// The same for 0 to 16 bytes. The instruction could do that, but would count as reading all 16.
+DEVICE void copy_some(uint32_t to, const char *from, int bytes) {
+    if (bytes % 16 == 0)
+        return copy_async(to, from, bytes);
+    ROLLED
+    for (int i = 0; i < 16; i++)
+        asm volatile("st.shared.u8 [%0], %1;" ::"r"(to + i), "r"(i < bytes ? int{from[i]} : 0)
+                     : "memory");
+}
+
+DEVICE int64_t load_index(const char *at, mulacc_type type) {
+    return type == MULACC_S64 ? *reinterpret_cast<const int64_t *>(at)
+                              : *reinterpret_cast<const int32_t *>(at);
 }
 
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -154,7 +154,7 @@ template <class A, int BITS, int ACROSS, int DOWN> struct tile {
             ROLLED
             for (int i = 0; i < COLUMNS; i += APART, from += step) {
                 const bool inside = bytes > 0 && column + i < columns;
-                copy_async(to + i * PITCH, inside ? from : p.f.b.data, inside ? bytes : 0);
+                copy_some(to + i * PITCH, inside ? from : p.f.b.data, inside ? bytes : 0);
             }
         }
         commit_copies();
@@ -325,7 +325,7 @@ mulacc_status run_rows(const session &s, const problem &p, const epilogue &e) {
             div_up(e.m, 8 * DOWN) * div_up(e.n, 16 * across) * p.f.batch[0] * p.f.batch[1];
         return div_up(tiles, s.on->processors) * (across + 1);
     };
-    const bool wide = s.on->minor == 0 && s.on->major <= 10 && cost(WIDE) < cost(NARROW);
+    const bool wide = s.has_fast_f64() && cost(WIDE) < cost(NARROW);
     return (wide ? run_tile<A, BITS, WIDE, DOWN> : run_tile<A, BITS, NARROW, DOWN>)(s, p, e);
 }
 

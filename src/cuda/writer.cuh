@@ -11,10 +11,12 @@ struct tile_writer {
 
     CUtensorMap map;
     // What a usual epilogue reads is together, since each line of the parameters is a cache miss.
-    bool usual; // at most alpha, a float bias along one axis, and a clamp or for 16 bits a GELU
+    // It has at most alpha, a float bias along one axis and a clamp; for 16 bits also C or a GELU.
+    bool usual;
     uint8_t type, activation;
     float alpha, low, high;
-    device_matrix bias;
+    device_matrix bias, c;
+    float beta;
     float tail[TERMS]; // log2 of GELU's factor at -x, highest power first
     epilogue e;
 
@@ -26,6 +28,16 @@ struct tile_writer {
     // The bits of two of the biases. Nothing uses them yet, so the products hide the wait.
     template <int N> DEVICE uint2 begin(const place &at) const {
         uint32_t v[2] = {};
+        if (usual && c.data) {
+            const place line = {at.row + threadIdx.x % 16,
+                                at.column + threadIdx.x % 32 / 16 * 64,
+                                {at.batch[0], at.batch[1]}};
+            UNROLL
+            for (int i = 0; i < N; i += 128)
+                if (line.row < e.m && line.column + i < min(e.n, at.column + N))
+                    asm volatile(
+                        "prefetch.global.L2 [%0];" ::"l"(c.data + offset_of(c, line) + 2 * i));
+        }
         if (usual && bias.data) {
             const int64_t first =
                 bias.row ? at.row + threadIdx.x % 32 / 4 : at.column + threadIdx.x % 128;
@@ -65,6 +77,37 @@ struct tile_writer {
             UNROLL
             for (int i = 0; i < COUNT; i++)
                 sums[i] = fmaf(sums[i], alpha, i & 2 ? begun.y : begun.x);
+        }
+    }
+
+    // C has the output's 16-bit type.
+    template <int COUNT> DEVICE void add_c(const place &at, float (&sums)[COUNT]) const {
+        constexpr int AT_ONCE = COUNT % 64 ? COUNT / 2 : 32;
+        const place own = {at.row + threadIdx.x % 32 / 4,
+                           at.column + threadIdx.x % 4 * 2,
+                           {at.batch[0], at.batch[1]}};
+        const char *from = c.data + offset_of(c, own);
+        const int columns = static_cast<int>(e.n - own.column);
+        const int in_row[] = {own.row < e.m ? columns : 0, own.row + 8 < e.m ? columns : 0};
+        UNROLL
+        for (int first = 0; first < COUNT / 2; first += AT_ONCE) {
+            uint32_t two[AT_ONCE];
+            UNROLL
+            for (int i = first; i < first + AT_ONCE; i++)
+                two[i - first] =
+                    i / 2 * 8 < in_row[i % 2]
+                        ? *reinterpret_cast<const uint32_t *>(from + i % 2 * 8 * c.row + i / 2 * 16)
+                        : 0;
+            UNROLL
+            for (int i = first; i < first + AT_ONCE; i++) {
+                const uint32_t bits = two[i - first];
+                const float2 x =
+                    type == MULACC_F16
+                        ? __half22float2(reinterpret_cast<const __half2 &>(bits))
+                        : float2{__uint_as_float(bits << 16), __uint_as_float(bits & 0xffff0000)};
+                sums[2 * i] = fmaf(beta, x.x, sums[2 * i]);
+                sums[2 * i + 1] = fmaf(beta, x.y, sums[2 * i + 1]);
+            }
         }
     }
 
@@ -171,17 +214,12 @@ struct tile_writer {
                     put_words(sums + 16 * i, box);
             __syncwarp();
             constexpr int AT_ONCE = COUNT > 96 ? 8 : 16; // with 128 sums, more would spill
-            ROLLED
-            for (int first = 0; first < 16; first += AT_ONCE) {
-                V some[AT_ONCE];
-                UNROLL
-                for (int i = 0; i < AT_ONCE; i++)
-                    some[i] = *reinterpret_cast<const V *>(box + (first + i) * 128 +
-                                                           (lane / 4 ^ i % 8) * 16 + lane % 4 * 4);
-                finish(e,
-                       {at.row + first, at.column + 32 * part + lane, {at.batch[0], at.batch[1]}},
-                       some);
-            }
+            finish_rows<AT_ONCE>(e,
+                                 {at.row, at.column + 32 * part + lane, {at.batch[0], at.batch[1]}},
+                                 16, [&](int i) {
+                                     return *reinterpret_cast<const V *>(
+                                         box + i * 128 + (lane / 4 ^ i % 8) * 16 + lane % 4 * 4);
+                                 });
         }
     }
 
@@ -194,6 +232,8 @@ struct tile_writer {
             if (bias.data || alpha != 1)
                 add_bias({bias_of(begun.x), bias_of(begun.y)}, sums,
                          reinterpret_cast<float *>(extra));
+            if (c.data)
+                add_c(at, sums);
             activate(sums);
             if (type == MULACC_BF16)
                 return send_halves<false>(at, sums, memory);

@@ -2,6 +2,7 @@
 #include "mulacc/fft.h"
 
 #include "fft/plan.h"
+#include "runtime/device.h"
 #include "runtime/error.h"
 #include "runtime/tensor.h"
 #include "runtime/trace.h"
@@ -13,17 +14,18 @@ mulacc_status mulacc_fft_plan_create(const mulacc_context *context, const mulacc
                                      const mulacc_tensor *out, const mulacc_fft_params *params,
                                      mulacc_fft_plan **plan) {
     struct fft_problem problem;
-    TRY(mla_resolve_context(&context));
+    TRY(mla_resolve_any_context(&context));
     if (!plan)
         return FAIL(MULACC_ERROR_ARGUMENT, "plan is NULL; it must point to the result");
     TRY(mla_fft_validate(in, out, params, &problem));
-    return mla_fft_plan(context, &problem, plan);
+    return (context->backend ? mla_fft_plan_on_device : mla_fft_plan)(context, &problem, plan);
 }
 
 static mulacc_status check_plan(const mulacc_context **context, const mulacc_fft_plan *plan) {
-    TRY(mla_resolve_context(context));
+    TRY(mla_resolve_any_context(context));
     if (!plan)
         return FAIL(MULACC_ERROR_ARGUMENT, "plan is NULL");
+    TRY(mla_check_same_device(*context, "the plan was made", &plan->maker));
     if (plan->features & ~(*context)->cpu.features)
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "the plan was made for %s, which the context does not allow",
@@ -46,6 +48,20 @@ static mulacc_choice choice_of(const mulacc_fft_plan *plan, const struct scratch
     return choice;
 }
 
+static mulacc_status run_here(const mulacc_context *context, const mulacc_fft_plan *plan,
+                              const void *in, void *out, const mulacc_options *options,
+                              mulacc_choice *choice) {
+    struct scratch scratch = mla_fft_scratch(plan, mla_context_threads(context));
+    *choice = choice_of(plan, &scratch);
+    if (!options)
+        return MULACC_OK;
+    TRY(mla_acquire_scratch(&scratch, options));
+    if (plan->count)
+        mla_fft_run(plan, in, out, &scratch);
+    mla_trim_scratch();
+    return MULACC_OK;
+}
+
 static __attribute__((noinline)) mulacc_status run_checked(const mulacc_context *context,
                                                            const mulacc_fft_plan *plan,
                                                            const void *in, void *out,
@@ -55,13 +71,9 @@ static __attribute__((noinline)) mulacc_status run_checked(const mulacc_context 
     const int64_t start = context->verbose ? mla_now() : 0;
     TRY(mla_fft_read_options(context, given, &options));
     TRY(mla_fft_check_data(&plan->problem, in, out));
-    struct scratch scratch = mla_fft_scratch(plan, mla_context_threads(context));
-    TRY(mla_acquire_scratch(&scratch, &options));
-    if (plan->count)
-        mla_fft_run(plan, in, out, &scratch);
-    mla_trim_scratch();
+    mulacc_choice choice;
+    TRY((context->backend ? mla_device_fft : run_here)(context, plan, in, out, &options, &choice));
     if (context->verbose) {
-        const mulacc_choice choice = choice_of(plan, &scratch);
         const struct fft_problem *p = &plan->problem;
         mla_trace(start, choice.threads, "fft %s %s to %s kernel=%s method=%s",
                   mla_shape_text(&p->in).text, type_name(p->in.type), type_name(p->out.type),
@@ -82,7 +94,7 @@ static bool plainly_valid(const struct fft_problem *p, uintptr_t in, uintptr_t o
 mulacc_status mulacc_fft_plan_run(const mulacc_context *context, const mulacc_fft_plan *plan,
                                   const void *in, void *out, const mulacc_options *options) {
     const mulacc_context *known = context ? context : mla_default_context;
-    if (!known || !plan || options || !known->takes_shortcuts ||
+    if (!known || !plan || options || !known->takes_shortcuts || plan->maker.backend ||
         plan->features & ~known->cpu.features || plan->serial_bytes > STACK_BYTES ||
         plan->cost >= PARALLEL_COST ||
         !plainly_valid(&plan->problem, (uintptr_t)in, (uintptr_t)out))
@@ -95,8 +107,8 @@ mulacc_status mulacc_fft_plan_run(const mulacc_context *context, const mulacc_ff
 mulacc_status mulacc_fft_plan_query(const mulacc_context *context, const mulacc_fft_plan *plan,
                                     mulacc_choice *choice) {
     TRY(check_plan(&context, plan));
-    const struct scratch scratch = mla_fft_scratch(plan, mla_context_threads(context));
-    const mulacc_choice ours = choice_of(plan, &scratch);
+    mulacc_choice ours;
+    TRY((context->backend ? mla_device_fft : run_here)(context, plan, NULL, NULL, NULL, &ours));
     return mla_write_struct("choice", choice, &ours, sizeof ours);
 }
 
@@ -112,11 +124,11 @@ mulacc_status mulacc_fft(const mulacc_context *context, const mulacc_tensor *in,
                          const mulacc_options *options) {
     struct fft_problem problem;
     mulacc_fft_plan *plan;
-    TRY(mla_resolve_context(&context));
+    TRY(mla_resolve_any_context(&context));
     TRY(mla_fft_read_options(context, options, &(mulacc_options){0}));
     TRY(mla_fft_validate(in, out, params, &problem));
     TRY(mla_fft_check_data(&problem, in->data, out->data));
-    TRY(mla_fft_plan(context, &problem, &plan));
+    TRY((context->backend ? mla_fft_plan_on_device : mla_fft_plan)(context, &problem, &plan));
     const mulacc_status status = run_checked(context, plan, in->data, out->data, options);
     mulacc_fft_plan_destroy(plan);
     return status;

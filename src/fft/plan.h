@@ -39,6 +39,7 @@ struct stage {
 
 struct mulacc_fft_plan {
     struct pool pool;
+    mulacc_context maker; /* if it is on a GPU */
     uint32_t features;
     struct fft_problem problem;
     int64_t staging_bytes, serial_bytes;
@@ -61,5 +62,12 @@ void mla_fft_run(const mulacc_fft_plan *plan, const void *in, void *out,
 
 /* The same on this thread, in `serial_bytes` of aligned memory. */
 void mla_fft_run_serially(const mulacc_fft_plan *plan, const void *in, void *out, char *memory);
+
+/* On a GPU. Without `options` a run only says what it would do. */
+mulacc_status mla_fft_plan_on_device(const mulacc_context *context,
+                                     const struct fft_problem *problem, mulacc_fft_plan **result);
+mulacc_status mla_device_fft(const mulacc_context *context, const mulacc_fft_plan *plan,
+                             const void *in, void *out, const mulacc_options *options,
+                             mulacc_choice *choice);
 
 #endif

@@ -29,49 +29,55 @@ static struct device_matrix matrix_of(const struct gemm_problem *p, int i) {
     return m;
 }
 
-static struct device_matrix *view_in(struct device_product *product, int i) {
+struct device_matrix *mla_device_view(struct device_product *product, int i) {
     struct device_operand *const operand[] = {&product->a, &product->b,    &product->out,
                                               &product->c, &product->bias, &product->addend};
     struct device_operand *o = operand[i % OPERANDS];
     return i < SCALES ? &o->codes : i < ZEROS ? &o->scale : &o->zero;
 }
 
-static void describe(const struct gemm_problem *p, uint32_t flags, struct device_product *product) {
+void mla_describe_sums(const struct gemm_problem *p, struct device_product *product) {
     const struct epilogue *e = &p->epilogue;
-    *product = (struct device_product){
-        .m = p->m,
-        .n = p->n,
-        .k = p->k,
-        .batch = {p->batch_rank > 0 ? p->batch_size[0] : 1,
-                  p->batch_rank > 1 ? p->batch_size[1] : 1},
-        .coding = {.group_shift = p->group_shift, .has_table = p->k && p->table},
-        .sums = p->type,
-        .activation = e->activation,
-        .alpha = e->alpha,
-        .beta = e->beta,
-        .low = e->low,
-        .high = e->high,
-        .reproducible = p->reproducible,
-        .rounds_to_tf32 = p->rounds_to_tf32,
-        .splits_tf32 = flags & MULACC_SPLIT_TF32 && p->type_of[A] == MULACC_F32 &&
-                       p->type_of[B] == MULACC_F32};
+    *product = (struct device_product){.sums = p->type,
+                                       .activation = e->activation,
+                                       .alpha = e->alpha,
+                                       .beta = e->beta,
+                                       .low = e->low,
+                                       .high = e->high,
+                                       .reproducible = p->reproducible,
+                                       .rounds_to_tf32 = p->rounds_to_tf32};
+}
+
+static void describe(const struct gemm_problem *p, uint32_t flags, struct device_product *product) {
+    mla_describe_sums(p, product);
+    product->m = p->m;
+    product->n = p->n;
+    product->k = p->k;
+    for (int axis = 0; axis < 2; axis++)
+        product->batch[axis] = axis < p->batch_rank ? p->batch_size[axis] : 1;
+    product->splits_tf32 =
+        flags & MULACC_SPLIT_TF32 && p->type_of[A] == MULACC_F32 && p->type_of[B] == MULACC_F32;
+    product->coding =
+        (struct device_coding){.group_shift = p->group_shift, .has_table = p->k && p->table};
     if (product->coding.has_table)
         memcpy(product->coding.table, p->table, sizeof product->coding.table);
     for (int i = 0; i < VIEWS; i++)
-        *view_in(product, i) = matrix_of(p, i);
+        *mla_device_view(product, i) = matrix_of(p, i);
 }
 
-static mulacc_status check_places(const mulacc_context *context, const struct gemm_problem *p) {
-    static const char *const names[OPERANDS][NAMES] = {PART_NAMES("a"),
-                                                       PART_NAMES("b"),
-                                                       PART_NAMES("out"),
-                                                       PART_NAMES("epilogue.c"),
-                                                       PART_NAMES("epilogue.bias"),
-                                                       PART_NAMES("epilogue.addend")};
-    for (int i = 0; i < p->views; i++)
-        if (p->view[i].data && (p->k || i % OPERANDS >= OUT))
-            TRY(mla_check_on_device(context, names[i % OPERANDS][i / OPERANDS], p->view[i].data,
-                                    p->type_of[i]));
+mulacc_status mla_check_product_places(const mulacc_context *context,
+                                       const char *const names[C][NAMES],
+                                       struct device_product *product) {
+    static const char *const terms[][NAMES] = {
+        PART_NAMES("epilogue.c"), PART_NAMES("epilogue.bias"), PART_NAMES("epilogue.addend")};
+    for (int i = 0; i < VIEWS; i++) {
+        const struct device_matrix *m = mla_device_view(product, i);
+        const int which = i % OPERANDS;
+        if (m->data && (product->k || which >= OUT))
+            TRY(mla_check_on_device(context,
+                                    (which < C ? names[which] : terms[which - C])[i / OPERANDS],
+                                    m->data, m->type));
+    }
     return MULACC_OK;
 }
 
@@ -83,7 +89,7 @@ static void move_to_item(const struct gemm_problem *p, int64_t index,
         for (int64_t axis = 2, rest = index; data && axis < p->batch_rank;
              rest /= p->batch_size[axis++])
             data += rest % p->batch_size[axis] * p->batch_stride[axis][i];
-        view_in(product, i)->data = data;
+        mla_device_view(product, i)->data = data;
     }
 }
 
@@ -95,12 +101,11 @@ mulacc_status mla_device_gemm(const mulacc_context *context, const struct gemm_p
     if (p->quantizes_a)
         return FAIL(MULACC_ERROR_UNSUPPORTED,
                     "options.flags has MULACC_QUANTIZE_A, which only the CPU offers");
-    if (runs)
-        TRY(check_places(context, p));
-    const struct device_call call = {context->device, context->avoids_wgmma, options->stream,
-                                     options->workspace, options->workspace_bytes};
+    const struct device_call call = device_call_with(context, options);
     struct device_product product;
     describe(p, options->flags, &product);
+    if (runs)
+        TRY(mla_check_product_places(context, mla_gemm_rules.names, &product));
     const int64_t items = p->batch / product.batch[0] / product.batch[1];
 
     /* Items may differ in alignment, and so in their need for

@@ -7,8 +7,8 @@
 #include "runtime/backend.h"
 
 struct device_matrix {
-    char *data; /* NULL for one that is absent */
-    int64_t row, column, batch[2];
+    char *data;                    /* NULL for one that is absent */
+    int64_t row, column, batch[4]; /* a product uses two */
     mulacc_type type;
 };
 

@@ -112,15 +112,10 @@ void mla_device_release(const mulacc_packed *packed) {
     (void)mulacc_free(&whole(packed)->context, whole(packed)->memory, MULACC_ALL_STREAMS);
 }
 
-mulacc_status mla_check_packed_place(const mulacc_context *context, const char *name,
-                                     const mulacc_packed *packed) {
-    if (packed->kernel && context->backend)
-        return FAIL(MULACC_ERROR_POINTER, "%s was packed on the CPU, but the context is on GPU %d",
-                    name, context->device);
-    if (!packed->kernel && (!context->backend || context->device != whole(packed)->context.device))
-        return FAIL(MULACC_ERROR_POINTER, "%s was packed on GPU %d, but the context is not on it",
-                    name, whole(packed)->context.device);
-    return MULACC_OK;
+mulacc_status mla_check_packed_place(const mulacc_context *context, const mulacc_packed *packed) {
+    static const mulacc_context cpu;
+    return mla_check_same_device(context, "the weights were packed",
+                                 packed->kernel ? &cpu : &whole(packed)->context);
 }
 
 const mulacc_tensor *mla_device_matrix(const mulacc_packed *packed) { return whole(packed)->part; }

@@ -28,8 +28,7 @@ int64_t mla_lay_out_packed(mulacc_packed *packed, int group_shift, bool has_tabl
 /* Returns how many of the threads it asked for. */
 int mla_fill_packed(const mulacc_packed *packed, const struct factor *source, int threads);
 
-mulacc_status mla_check_packed_place(const mulacc_context *context, const char *name,
-                                     const mulacc_packed *packed);
+mulacc_status mla_check_packed_place(const mulacc_context *context, const mulacc_packed *packed);
 
 /* On a GPU. The arguments have been checked, but for where they lie. */
 mulacc_status mla_device_pack(const mulacc_context *context, const struct coded *b,

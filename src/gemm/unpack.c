@@ -105,7 +105,7 @@ static mulacc_status check_unpack(const mulacc_context *context, const mulacc_pa
                                   const mulacc_tensor *out) {
     if (!packed)
         return FAIL(MULACC_ERROR_ARGUMENT, "packed is NULL");
-    TRY(mla_check_packed_place(context, "packed", packed));
+    TRY(mla_check_packed_place(context, packed));
     if (axis != 0 && axis != 1)
         return FAIL(MULACC_ERROR_ARGUMENT, "axis is %d; it must be 0 for rows or 1 for columns",
                     axis);

@@ -31,7 +31,7 @@ static mulacc_status check_packed(const mulacc_context *context, const mulacc_te
         columns_of(b) != columns_of(&packed->tensor))
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "b is packed, but is not what mulacc_packed_tensor gave");
-    TRY(mla_check_packed_place(context, "b", packed));
+    TRY(mla_check_packed_place(context, packed));
     if (packed->kernel && packed->kernel->features & ~context->cpu.features)
         return FAIL(MULACC_ERROR_ARGUMENT, "b was packed for %s, but the context is capped at %s",
                     packed->kernel->name, mla_isa_name(context->cpu.features));

@@ -19,6 +19,18 @@ mulacc_status mla_device_gemm(const mulacc_context *context, const struct gemm_p
 
 /* What follows also serves other operators that end in an epilogue. */
 
+struct device_product;
+
+/* Sets what a product says of its arithmetic, and clears the rest. */
+void mla_describe_sums(const struct gemm_problem *p, struct device_product *product);
+
+struct device_matrix *mla_device_view(struct device_product *product, int i);
+
+/* Checks that the operands are on the context's GPU. */
+mulacc_status mla_check_product_places(const mulacc_context *context,
+                                       const char *const names[C][NAMES],
+                                       struct device_product *product);
+
 /* Checks an epilogue against operand[OUT], and sets the terms among `operand`. */
 mulacc_status mla_check_epilogue(const mulacc_epilogue *given, struct coded operand[OPERANDS],
                                  struct epilogue *epilogue);

@@ -112,6 +112,7 @@ static struct task task_at(const struct job *job, int64_t pair, int64_t first_ro
                      first_row,
                      min64(job->plan->task_rows, p->queries * p->group - first_row),
                      {0}};
+    ASSUME(memory);
     lay_out(p, job->plan, memory, &t.r);
     const struct line *count = &p->key_count;
     const int64_t keys =

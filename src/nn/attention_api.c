@@ -82,7 +82,7 @@ static mulacc_status prepare(const mulacc_context *context, const mulacc_tensor 
                              const mulacc_tensor *out, const mulacc_attention_params *given,
                              const mulacc_options *options, struct attention *a) {
     mulacc_attention_params params = MULACC_ATTENTION_PARAMS_INIT;
-    TRY(mla_nn_begin(context, options, &a->call));
+    TRY(mla_nn_begin_anywhere(context, options, &a->call));
     TRY(mla_read_struct("params", given, &params, sizeof params));
     TRY(mla_nn_check_float("q", q, &a->operand[Q]));
     TRY(mla_nn_check_float("k", k, &a->operand[K]));
@@ -110,7 +110,8 @@ static mulacc_status prepare(const mulacc_context *context, const mulacc_tensor 
         .value_width = v->size[3],
         .scale = (float)(params.scale != 0 ? params.scale : 1 / sqrt((double)q->size[3])),
         .causal = params.causal};
-    mla_attention_plan(&a->p, &a->call, &a->plan);
+    if (!a->call.context->backend)
+        mla_attention_plan(&a->p, &a->call, &a->plan);
     return MULACC_OK;
 }
 
@@ -120,8 +121,13 @@ mulacc_status mulacc_attention(const mulacc_context *context, const mulacc_tenso
                                const mulacc_options *options) {
     struct attention a;
     TRY(prepare(context, q, k, v, out, params, options, &a));
-    if (a.operand[KEY_COUNT].tensor)
+    if (a.call.context->backend) {
+        TRY(mla_nn_check_places(&a.call, a.operand, OPERANDS));
+        if (!is_empty(&a.operand[RESULT]))
+            TRY(mla_nn_device_attention(&a.call, &a.p));
+    } else if (a.operand[KEY_COUNT].tensor) {
         TRY(mla_check_index_range(&a.operand[KEY_COUNT], 0, k->size[2], k->size[2], "keys"));
+    }
     if (a.plan.parts) {
         TRY(mla_acquire_scratch(&a.plan.scratch, &a.call.options));
         mla_attention_run(&a.p, &a.plan);
@@ -143,5 +149,7 @@ mulacc_status mulacc_attention_query(const mulacc_context *context, const mulacc
                                 .method = !a.plan.parts     ? "empty"
                                           : a.plan.few_rows ? "dots"
                                                             : "tiled"};
-    return mla_write_struct("choice", choice, &ours, sizeof ours);
+    const mulacc_choice on_device = {.threads = 1, .kernel = "fma_rows", .method = "dots"};
+    return mla_write_struct("choice", choice, a.call.context->backend ? &on_device : &ours,
+                            sizeof ours);
 }

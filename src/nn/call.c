@@ -6,6 +6,12 @@
 mulacc_status mla_nn_begin(const mulacc_context *context, const mulacc_options *options,
                            struct nn_call *call) {
     TRY(mla_resolve_context(&context));
+    return mla_nn_begin_anywhere(context, options, call);
+}
+
+mulacc_status mla_nn_begin_anywhere(const mulacc_context *context, const mulacc_options *options,
+                                    struct nn_call *call) {
+    TRY(mla_resolve_any_context(&context));
     call->context = context;
     call->start = context->verbose ? mla_now() : 0;
     call->threads = 1;
@@ -22,7 +28,7 @@ mulacc_status mla_nn_begin(const mulacc_context *context, const mulacc_options *
 mulacc_status mla_nn_end(const struct nn_call *call, const char *name, const mulacc_tensor *x) {
     if (call->context->verbose)
         mla_trace(call->start, call->threads, "%s %s %s kernel=%s", name, mla_shape_text(x).text,
-                  type_name(x->type), call->kernel->name);
+                  type_name(x->type), call->context->backend ? "cuda" : call->kernel->name);
     return MULACC_OK;
 }
 

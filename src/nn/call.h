@@ -2,6 +2,7 @@
 #ifndef MLA_NN_CALL_H
 #define MLA_NN_CALL_H
 
+#include "nn/device.h"
 #include "nn/kernel.h"
 #include "runtime/context.h"
 #include "runtime/error.h"
@@ -22,6 +23,10 @@ struct nn_call {
 
 mulacc_status mla_nn_begin(const mulacc_context *context, const mulacc_options *options,
                            struct nn_call *call);
+
+/* The same, for an operator that a GPU has too. */
+mulacc_status mla_nn_begin_anywhere(const mulacc_context *context, const mulacc_options *options,
+                                    struct nn_call *call);
 
 /* Traces the call, and returns MULACC_OK. */
 mulacc_status mla_nn_end(const struct nn_call *call, const char *name, const mulacc_tensor *x);
@@ -78,5 +83,24 @@ mulacc_status mla_nn_reduce(struct nn_call *call, const slots tensor, mulacc_red
 
 /* The gradient of a maximum. */
 mulacc_status mla_nn_pool_scatter(struct nn_call *call, const struct pool_problem *p);
+
+/* ---- On a GPU ---- */
+
+struct coded;
+
+/* It passes anything on the CPU. */
+mulacc_status mla_nn_check_places(const struct nn_call *call, const struct operand *operand,
+                                  int count);
+
+/* `g` needs only its function and constants. `within` is the axes of X that a group covers. */
+mulacc_status mla_nn_device_map(const struct nn_call *call, const slots tensor, enum slot leader,
+                                struct device_groups *g);
+mulacc_status mla_nn_device_groups(const struct nn_call *call, const slots tensor, unsigned within,
+                                   struct device_groups *g);
+
+mulacc_status mla_nn_device_pool(const struct nn_call *call, const struct pool_problem *p,
+                                 const struct coded *x, const struct coded *out);
+mulacc_status mla_nn_device_attention(const struct nn_call *call,
+                                      const struct attention_problem *p);
 
 #endif

@@ -59,12 +59,40 @@ static bool ascends(const mulacc_tensor *indices) {
     return true;
 }
 
+static void copy_here(struct nn_call *call, const slots tensor, const mulacc_tensor *indices,
+                      struct job *job) {
+    job->kernel = mla_precision_kernel(call->context->cpu.features);
+    mla_nn_axes(tensor, job->table == X ? OUTPUT : X, ALL_AXES, BY_STRIDE, &job->axes);
+    mla_nn_lines(tensor, &job->axes.axis[0], job->line);
+    const int64_t length = job->axes.axis[0].size, rows = job->axes.count / length;
+    if (job->table == X || ascends(indices))
+        (void)mla_nn_share(call, rows, length + PACKET, 0, copy_rows, job);
+    else /* in order, so that the last of equal indices wins */
+        copy_rows(job, (struct range){0, rows}, NULL);
+}
+
+static mulacc_status copy_on_device(const struct nn_call *call, slots tensor, int axis,
+                                    const mulacc_tensor *indices, const struct job *job) {
+    struct device_groups g = {
+        .function = DEVICE_GATHER, .entries = job->size, .entry_stride = job->stride};
+    if (job->table == X)
+        return mla_nn_device_map(call, tensor, OUTPUT, &g);
+    mulacc_tensor numbers = *tensor[INDEX];
+    numbers.type = MULACC_U8;
+    numbers.stride[axis] = 1;
+    g.function = DEVICE_SCATTER;
+    g.count = indices->size[0];
+    g.count_stride = stride_of(indices, 0);
+    return mla_nn_device_map(
+        call, (slots){tensor[OUTPUT], tensor[X], &numbers, [INDEX] = tensor[INDEX]}, X, &g);
+}
+
 static mulacc_status copy(const mulacc_context *context, const mulacc_tensor *x, int32_t axis,
                           const mulacc_tensor *indices, const mulacc_tensor *out,
                           const mulacc_options *options, enum slot table) {
     struct nn_call call;
     struct operand operand[3];
-    TRY(mla_nn_begin(context, options, &call));
+    TRY(mla_nn_begin_anywhere(context, options, &call));
     TRY(mla_nn_check_float("x", x, &operand[X]));
     TRY(mla_nn_check_float("out", out, &operand[OUTPUT]));
     TRY(mla_check_indices("indices", indices, &operand[2]));
@@ -90,22 +118,16 @@ static mulacc_status copy(const mulacc_context *context, const mulacc_tensor *x,
     TRY(mla_nn_check_shape(&operand[other], &entries));
     TRY(mla_nn_check_apart(operand, 3, 1, 0));
     const int64_t size = t->size[axis];
-    TRY(mla_check_index_range(&operand[2], -size, size - 1, size, "entries"));
-    if (!is_empty(&operand[other])) {
-        struct job job = {.kernel = mla_precision_kernel(call.context->cpu.features),
-                          .table = table,
-                          .size = size,
-                          .stride = stride_of(t, axis)};
-        slots tensor = {out, x, [INDEX] = &chosen};
-        tensor[table] = &entries;
-        mla_nn_axes(tensor, other, ALL_AXES, BY_STRIDE, &job.axes);
-        mla_nn_lines(tensor, &job.axes.axis[0], job.line);
-        const int64_t length = job.axes.axis[0].size, rows = job.axes.count / length;
-        if (table == X || ascends(indices))
-            (void)mla_nn_share(&call, rows, length + PACKET, 0, copy_rows, &job);
-        else /* in order, so that the last of equal indices wins */
-            copy_rows(&job, (struct range){0, rows}, NULL);
-    }
+    TRY(call.context->backend
+            ? mla_nn_check_places(&call, operand, 3)
+            : mla_check_index_range(&operand[2], -size, size - 1, size, "entries"));
+    slots tensor = {out, x, [INDEX] = &chosen};
+    tensor[table] = &entries;
+    struct job job = {.table = table, .size = size, .stride = stride_of(t, axis)};
+    if (!is_empty(&operand[other]) && call.context->backend)
+        TRY(copy_on_device(&call, tensor, axis, indices, &job));
+    else if (!is_empty(&operand[other]))
+        copy_here(&call, tensor, indices, &job);
     return mla_nn_end(&call, table == X ? "gather" : "scatter", x);
 }
 

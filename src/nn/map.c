@@ -44,6 +44,13 @@ static mulacc_status map(struct nn_call *call, const char *name, const char *con
     TRY(mla_nn_check_apart(operand, count, 1, 2));
     if (is_empty(&operand[OUTPUT]))
         return mla_nn_end(call, name, tensor[OUTPUT]);
+    if (call->context->backend) {
+        TRY(mla_nn_check_places(call, operand, count));
+        TRY(mla_nn_device_map(
+            call, tensor, OUTPUT,
+            &(struct device_groups){.function = p->function, .low = p->a, .high = p->b}));
+        return mla_nn_end(call, name, tensor[OUTPUT]);
+    }
 
     /* As a tensor of bytes in row-major order, its offsets are the elements' numbers. */
     mulacc_tensor numbers;
@@ -65,7 +72,7 @@ mulacc_status mulacc_unary(const mulacc_context *context, mulacc_unary_function 
                            const mulacc_tensor *x, const mulacc_tensor *out,
                            const mulacc_options *options) {
     struct nn_call call;
-    TRY(mla_nn_begin(context, options, &call));
+    TRY(mla_nn_begin_anywhere(context, options, &call));
     if (function < MULACC_EXP || function > MULACC_SQRT)
         return FAIL(MULACC_ERROR_ARGUMENT, "function is %d, which is no known unary function",
                     function);
@@ -77,7 +84,7 @@ mulacc_status mulacc_binary(const mulacc_context *context, mulacc_binary_functio
                             const mulacc_tensor *a, const mulacc_tensor *b,
                             const mulacc_tensor *out, const mulacc_options *options) {
     struct nn_call call;
-    TRY(mla_nn_begin(context, options, &call));
+    TRY(mla_nn_begin_anywhere(context, options, &call));
     if (function < MULACC_ADD || function > MULACC_MINIMUM)
         return FAIL(MULACC_ERROR_ARGUMENT, "function is %d, which is no known binary function",
                     function);
@@ -108,7 +115,7 @@ mulacc_status mulacc_activate(const mulacc_context *context, mulacc_activation a
                               const mulacc_options *options) {
     struct nn_call call;
     struct map_problem p = {0};
-    TRY(mla_nn_begin(context, options, &call));
+    TRY(mla_nn_begin_anywhere(context, options, &call));
     TRY(read_activation(activation, clamp, &p));
     return map(&call, "activate", (const char *[]){"out", "x", NULL}, (slots){out, x}, &p);
 }

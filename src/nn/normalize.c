@@ -16,15 +16,23 @@ static void normalize_range(const void *argument, struct range bundles, void *me
         job->kernel->normalize(&job->p, bundle);
 }
 
-static void normalize(struct nn_call *call, const slots tensor, unsigned reduced,
-                      enum normalization kind, double constant) {
+static mulacc_status normalize(struct nn_call *call, const slots tensor, unsigned reduced,
+                               enum normalization kind, double constant) {
+    static const int32_t on_device[] = {[SOFTMAX] = DEVICE_SOFTMAX,
+                                        [LOG_SOFTMAX] = DEVICE_LOG_SOFTMAX,
+                                        [LAYER_NORM] = DEVICE_LAYER_NORM,
+                                        [RMS_NORM] = DEVICE_RMS_NORM};
+    if (call->context->backend)
+        return mla_nn_device_groups(
+            call, tensor, reduced,
+            &(struct device_groups){.function = on_device[kind], .eps = (float)constant});
     struct job job = {.kernel = call->kernel, .p = {.kind = kind, .constant = (float)constant}};
     const struct groups *g = &job.p.groups;
     mla_nn_groups(tensor, reduced, call->reproducible ? LOGICAL_UNMERGED : BY_STRIDE,
                   &job.p.groups);
     /* It goes through a bundle three times. */
-    (void)mla_nn_share(call, g->bundles, 3 * min64(g->steps, TASK_ELEMENTS) * PACKET, 0,
-                       normalize_range, &job);
+    return mla_nn_share(call, g->bundles, 3 * min64(g->steps, TASK_ELEMENTS) * PACKET, 0,
+                        normalize_range, &job);
 }
 
 static mulacc_status softmax(const mulacc_context *context, const mulacc_tensor *x, int32_t axis,
@@ -32,14 +40,15 @@ static mulacc_status softmax(const mulacc_context *context, const mulacc_tensor 
                              enum normalization kind) {
     struct nn_call call;
     struct operand operand[2];
-    TRY(mla_nn_begin(context, options, &call));
+    TRY(mla_nn_begin_anywhere(context, options, &call));
     TRY(mla_nn_check_float("x", x, &operand[X]));
     TRY(mla_nn_check_float("out", out, &operand[OUTPUT]));
     TRY(mla_nn_check_axis(&operand[X], &axis));
     TRY(mla_nn_check_shape(&operand[OUTPUT], x));
     TRY(mla_nn_check_apart(operand, 2, 1, 1));
+    TRY(mla_nn_check_places(&call, operand, 2));
     if (!is_empty(&operand[X]))
-        normalize(&call, (slots){out, x}, 1U << (x->rank - 1 - axis), kind, 1);
+        TRY(normalize(&call, (slots){out, x}, 1U << (x->rank - 1 - axis), kind, 1));
     return mla_nn_end(&call, kind == SOFTMAX ? "softmax" : "log_softmax", x);
 }
 
@@ -82,8 +91,8 @@ mulacc_status mulacc_cross_entropy(const mulacc_context *context, const mulacc_t
     const mulacc_tensor chosen = mla_nn_with_axis(labels, axis),
                         losses = mla_nn_with_axis(loss, axis);
     if (!is_empty(&operand[SCORES]))
-        normalize(&call, (slots){dx, x, [EXTRA] = &losses, [INDEX] = &chosen},
-                  1U << (x->rank - 1 - axis), CROSS_ENTROPY, dx_scale);
+        TRY(normalize(&call, (slots){dx, x, [EXTRA] = &losses, [INDEX] = &chosen},
+                      1U << (x->rank - 1 - axis), CROSS_ENTROPY, dx_scale));
     return mla_nn_end(&call, "cross_entropy", x);
 }
 
@@ -93,7 +102,7 @@ static mulacc_status norm(const mulacc_context *context, const mulacc_tensor *x,
     struct nn_call call;
     struct operand operand[4];
     mulacc_norm_params params = MULACC_NORM_PARAMS_INIT;
-    TRY(mla_nn_begin(context, options, &call));
+    TRY(mla_nn_begin_anywhere(context, options, &call));
     TRY(mla_read_struct("params", given, &params, sizeof params));
     TRY(mla_nn_check_float("x", x, &operand[X]));
     TRY(mla_nn_check_float("out", out, &operand[OUTPUT]));
@@ -108,9 +117,10 @@ static mulacc_status norm(const mulacc_context *context, const mulacc_tensor *x,
         return FAIL(MULACC_ERROR_ARGUMENT, "eps is %g; it must be finite and not negative",
                     params.eps);
     TRY(mla_nn_check_apart(operand, 4, 1, 1));
+    TRY(mla_nn_check_places(&call, operand, 4));
     if (!is_empty(&operand[X]))
-        normalize(&call, (slots){out, x, [WEIGHT] = params.weight, [OFFSET] = params.bias},
-                  (1U << (x->rank - params.axis)) - 1, kind, params.eps);
+        TRY(normalize(&call, (slots){out, x, [WEIGHT] = params.weight, [OFFSET] = params.bias},
+                      (1U << (x->rank - params.axis)) - 1, kind, params.eps));
     return mla_nn_end(&call, kind == LAYER_NORM ? "layer_norm" : "rms_norm", x);
 }
 

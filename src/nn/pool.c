@@ -205,7 +205,9 @@ static mulacc_status check_image(const struct nn_call *call, const char *const n
                         "%s has the shape %s; pooling takes one for the whole tensor",
                         entries->name, mla_shape_text(entries->tensor).text);
     }
-    return mla_check_values(mla_precision_kernel(call->context->cpu.features), coded);
+    return call->context->backend
+               ? MULACC_OK
+               : mla_check_values(mla_precision_kernel(call->context->cpu.features), coded);
 }
 
 static struct image coded_image(const struct coded *coded) {
@@ -228,7 +230,7 @@ mulacc_status mulacc_pool(const mulacc_context *context, const mulacc_tensor *x,
     struct coded from, to;
     struct operand chosen;
     struct pool_problem p = {0};
-    TRY(mla_nn_begin(context, options, &call));
+    TRY(mla_nn_begin_anywhere(context, options, &call));
     TRY(check_image(&call, names[0], x, &from));
     TRY(check_image(&call, names[1], out, &to));
     TRY(check_pooled(from.part, to.part, indices, params, &chosen, &p));
@@ -236,11 +238,16 @@ mulacc_status mulacc_pool(const mulacc_context *context, const mulacc_tensor *x,
                                       from.part[SCALE], from.part[ZERO], to.part[SCALE],
                                       to.part[ZERO]};
     TRY(mla_nn_check_apart(operand, COUNT(operand), 2, 0));
+    TRY(mla_nn_check_places(&call, operand, COUNT(operand)));
     if (is_empty(from.part))
         return mla_nn_end(&call, "pool", x);
     if (is_global(&p) && !indices && !is_byte(x->type) && !is_byte(out->type)) {
         TRY(mla_nn_reduce(&call, (slots){out, x},
                           p.kind == MULACC_POOL_MAX ? MULACC_MAX : MULACC_MEAN, NULL));
+    } else if (call.context->backend) {
+        p.source = image_of(x);
+        p.target = image_of(out);
+        TRY(mla_nn_device_pool(&call, &p, &from, &to));
     } else {
         p.source = coded_image(&from);
         p.target = coded_image(&to);

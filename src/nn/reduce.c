@@ -23,6 +23,9 @@ mulacc_status mla_nn_reduce(struct nn_call *call, const slots tensor, mulacc_red
     unsigned reduced = 0;
     for (int from_end = 0; from_end < tensor[X]->rank; from_end++)
         reduced |= (size_from_end(tensor[OUTPUT], from_end) == 1) << from_end;
+    if (call->context->backend)
+        return mla_nn_device_groups(call, tensor, reduced,
+                                    &(struct device_groups){.function = reduction});
     struct job job = {.kernel = call->kernel, .p = {.reduction = reduction, .partial = partial}};
     struct reduce_problem *p = &job.p;
     const struct groups *g = &p->groups;
@@ -51,7 +54,7 @@ mulacc_status mulacc_reduce(const mulacc_context *context, mulacc_reduction redu
                             const mulacc_options *options) {
     struct nn_call call;
     struct operand operand[2];
-    TRY(mla_nn_begin(context, options, &call));
+    TRY(mla_nn_begin_anywhere(context, options, &call));
     if (reduction < MULACC_SUM || reduction > MULACC_ARGMIN)
         return FAIL(MULACC_ERROR_ARGUMENT, "reduction is %d, which is no known reduction",
                     reduction);
@@ -74,8 +77,12 @@ mulacc_status mulacc_reduce(const mulacc_context *context, mulacc_reduction redu
             mla_shape_text(x).text, mla_shape_text(out).text, count,
             count == 0 ? "only a sum may take none" : "for indices they must be fewer than 2^31");
     TRY(mla_nn_check_apart(operand, 2, 1, 0));
+    TRY(mla_nn_check_places(&call, operand, 2));
     if (!is_empty(&operand[X])) {
         TRY(mla_nn_reduce(&call, (slots){out, x}, reduction, NULL));
+    } else if (!is_empty(&operand[OUTPUT]) && call.context->backend) {
+        TRY(mla_nn_device_map(&call, (slots){out}, OUTPUT,
+                              &(struct device_groups){.function = MULACC_SUM}));
     } else if (!is_empty(&operand[OUTPUT])) {
         const mulacc_tensor zero = scalar_of(&(float){0});
         mla_nn_map(&call, (slots){out, &zero}, &(struct map_problem){.function = MULACC_IDENTITY});

@@ -31,13 +31,16 @@ static void select_range(const void *argument, struct range lines, void *memory)
     }
 }
 
+/* A GPU goes through the elements once for each that it selects. */
+enum { MOST_ON_DEVICE = 1024 };
+
 mulacc_status mulacc_top_k(const mulacc_context *context, const mulacc_tensor *x, int32_t axis,
                            int32_t smallest, const mulacc_tensor *values,
                            const mulacc_tensor *indices, const mulacc_options *options) {
     enum { VALUES, INDICES, INPUT, OPERANDS };
     struct nn_call call;
     struct operand operand[OPERANDS];
-    TRY(mla_nn_begin(context, options, &call));
+    TRY(mla_nn_begin_anywhere(context, options, &call));
     TRY(mla_nn_check_float("x", x, &operand[INPUT]));
     TRY(mla_nn_check_float("values", values, &operand[VALUES]));
     TRY(mla_check_indices("indices", indices, &operand[INDICES]));
@@ -55,9 +58,18 @@ mulacc_status mulacc_top_k(const mulacc_context *context, const mulacc_tensor *x
                     "most %d, and they fewer than 2^31",
                     (long long)k, axis, (long long)n, MULACC_TOP_K_LIMIT);
     TRY(mla_nn_check_apart(operand, OPERANDS, 2, 0));
-    if (!is_empty(&operand[VALUES])) {
-        const slots tensor = {values, x, [INDEX] = indices};
-        const unsigned along = 1U << (x->rank - 1 - axis);
+    TRY(mla_nn_check_places(&call, operand, OPERANDS));
+    if (call.context->backend && k > MOST_ON_DEVICE)
+        return FAIL(MULACC_ERROR_UNSUPPORTED, "k is %lld; on a GPU it must be at most %d",
+                    (long long)k, MOST_ON_DEVICE);
+    const slots tensor = {values, x, [INDEX] = indices};
+    const unsigned along = 1U << (x->rank - 1 - axis);
+    if (!is_empty(&operand[VALUES]) && call.context->backend) {
+        TRY(mla_nn_device_groups(
+            &call, tensor, along,
+            &(struct device_groups){.function = smallest ? DEVICE_LEAST : DEVICE_GREATEST,
+                                    .count = k}));
+    } else if (!is_empty(&operand[VALUES])) {
         struct job job = {.kernel = call.kernel, .n = n, .k = k, .smallest = smallest};
         mla_nn_axes(tensor, X, along, LOGICAL, &job.others);
         mla_nn_lines(tensor, &job.others.axis[0], job.line);

@@ -49,7 +49,7 @@ static void transpose_task(const void *argument, int64_t task, void *memory) {
     const int64_t end = min64(job->walk.pieces, (task + 1) * job->pieces);
     for (int64_t piece = task * job->pieces; piece < end; piece++) {
         struct line line[SIDES] = {job->walk.origin[0].codes, job->walk.origin[1].codes};
-        struct range part[2];
+        struct range part[2] = {{0}};
         for (int64_t i = 0, rest = piece; i < job->walk.rank; i++) {
             const int64_t block = i < 2 ? job->block[i] : 1, count = blocks_in(&axis[i], block);
             const struct range range = block_of(axis[i].size, block, rest % count);

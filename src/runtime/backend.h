@@ -14,8 +14,14 @@ struct device_call {
 };
 
 /* Each family's device.h defines its problems. */
+struct device_attention;
+struct device_conv;
+struct device_fft;
+struct device_groups;
+struct device_pool;
 struct device_product;
 struct device_rows;
+struct device_signal;
 struct device_walk;
 
 struct backend {
@@ -33,12 +39,28 @@ struct backend {
     mulacc_status (*check_pointer)(const struct device_call *call, const char *name,
                                    const void *data);
 
-    /* Without `runs`, it only fills in the choice. */
+    /* Without `runs`, an operator only fills in the choice. */
     mulacc_status (*gemm)(const struct device_call *call, const struct device_product *product,
                           bool runs, mulacc_choice *choice);
+    mulacc_status (*conv)(const struct device_call *call, const struct device_conv *conv, bool runs,
+                          mulacc_choice *choice);
     mulacc_status (*unpack)(const struct device_call *call, const struct device_rows *rows);
     mulacc_status (*convert)(const struct device_call *call, const struct device_walk *walk);
     mulacc_status (*choose_scales)(const struct device_call *call, const struct device_walk *walk);
+    mulacc_status (*groups)(const struct device_call *call, const struct device_groups *groups);
+    mulacc_status (*pool)(const struct device_call *call, const struct device_pool *pool);
+    mulacc_status (*attention)(const struct device_call *call,
+                               const struct device_attention *attention);
+
+    mulacc_status (*begin_graph)(const struct device_call *call);
+    mulacc_status (*end_graph)(const struct device_call *call, mulacc_graph **graph);
+    mulacc_status (*launch_graph)(const struct device_call *call, mulacc_graph *graph);
+    mulacc_status (*destroy_graph)(const struct device_call *call, mulacc_graph *graph);
+
+    mulacc_status (*fft)(const struct device_call *call, const struct device_fft *fft, bool runs,
+                         mulacc_choice *choice);
+    mulacc_status (*signal)(const struct device_call *call, const struct device_signal *signal,
+                            bool runs, mulacc_choice *choice);
 };
 
 /* The plug-in's one export. It gives NULL unless it has this version. */

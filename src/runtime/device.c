@@ -77,6 +77,17 @@ mulacc_status mla_check_on_device(const mulacc_context *context, const char *nam
     return MULACC_OK;
 }
 
+mulacc_status mla_check_same_device(const mulacc_context *context, const char *what,
+                                    const mulacc_context *maker) {
+    if (!maker->backend && context->backend)
+        return FAIL(MULACC_ERROR_POINTER, "%s on the CPU, but the context is on GPU %d", what,
+                    context->device);
+    if (maker->backend && (!context->backend || context->device != maker->device))
+        return FAIL(MULACC_ERROR_POINTER, "%s on GPU %d, but the context is not on it", what,
+                    maker->device);
+    return MULACC_OK;
+}
+
 static mulacc_status check_result(const char *name, const void *result) {
     return result ? MULACC_OK
                   : FAIL(MULACC_ERROR_ARGUMENT, "%s is NULL; it must point to the result", name);
@@ -181,4 +192,43 @@ mulacc_status mulacc_stream_wait(const mulacc_context *context, void *stream, vo
     TRY(begin(&context, stream, false, &call));
     TRY(mla_check_stream(context, "other", other));
     return stream == other ? MULACC_OK : context->backend->wait(&call, other);
+}
+
+static mulacc_status begin_on_gpu(const mulacc_context **context, void *stream,
+                                  struct device_call *call) {
+    TRY(begin(context, stream, false, call));
+    return (*context)->backend
+               ? MULACC_OK
+               : FAIL(MULACC_ERROR_UNSUPPORTED, "the context is on the CPU, which has no graphs");
+}
+
+mulacc_status mulacc_graph_begin(const mulacc_context *context, void *stream) {
+    struct device_call call;
+    TRY(begin_on_gpu(&context, stream, &call));
+    if (!stream)
+        return FAIL(MULACC_ERROR_ARGUMENT, "stream is NULL; the default one cannot be recorded");
+    return context->backend->begin_graph(&call);
+}
+
+mulacc_status mulacc_graph_end(const mulacc_context *context, void *stream, mulacc_graph **graph) {
+    struct device_call call;
+    TRY(begin_on_gpu(&context, stream, &call));
+    TRY(check_result("graph", graph));
+    return context->backend->end_graph(&call, graph);
+}
+
+mulacc_status mulacc_graph_launch(const mulacc_context *context, mulacc_graph *graph,
+                                  void *stream) {
+    struct device_call call;
+    TRY(begin_on_gpu(&context, stream, &call));
+    return graph ? context->backend->launch_graph(&call, graph)
+                 : FAIL(MULACC_ERROR_ARGUMENT, "graph is NULL");
+}
+
+mulacc_status mulacc_graph_destroy(const mulacc_context *context, mulacc_graph *graph) {
+    struct device_call call;
+    if (!graph)
+        return MULACC_OK;
+    TRY(begin_on_gpu(&context, NULL, &call));
+    return context->backend->destroy_graph(&call, graph);
 }

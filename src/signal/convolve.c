@@ -1,6 +1,8 @@
 /* The exported convolution and correlation: their rules, and the choice of a method. */
 #include <math.h>
 
+#include "fft/device.h"
+#include "runtime/device.h"
 #include "runtime/trace.h"
 #include "signal/problem.h"
 
@@ -151,24 +153,51 @@ static void choose_method(const struct signal_problem *p, mulacc_signal_method m
     length[0] = blocks < direct ? length[0] : 0;
 }
 
+/* Finds where the output starts in the full convolution, and reverses `b` for a correlation.
+ * Returns how many times as large as `a` it is. */
+static double line_up(const mulacc_tensor *a, mulacc_tensor *b, const mulacc_signal_params *params,
+                      int64_t *start) {
+    double excess = 1;
+    for (int axis = 0; axis < a->rank; axis++) {
+        if (is_batch(params, axis))
+            continue;
+        excess *= (double)b->size[axis] / (double)a->size[axis];
+        start[axis] = params->mode == MULACC_SIGNAL_FULL ? 0
+                      : params->mode == MULACC_SIGNAL_SAME
+                          ? (b->size[axis] - 1) / 2
+                          : min64(a->size[axis], b->size[axis]) - 1;
+        if (params->correlate) {
+            b->data = (char *)b->data + (b->size[axis] - 1) * step_along(b, axis);
+            b->stride[axis] = b->size[axis] > 1 ? -b->stride[axis] : 0;
+        }
+    }
+    return excess;
+}
+
+static mulacc_status on_device(const mulacc_context *context, struct device_signal *p,
+                               const mulacc_signal_params *params, const mulacc_options *options,
+                               mulacc_choice *choice) {
+    if (params->method == MULACC_SIGNAL_DIRECT)
+        return FAIL(MULACC_ERROR_UNSUPPORTED,
+                    "params.method is direct, but a GPU has only the FFT");
+    if (options) {
+        TRY(mla_check_on_device(context, "a", p->a.data, p->a.type));
+        TRY(mla_check_on_device(context, "b", p->b.data, p->b.type));
+        TRY(mla_check_on_device(context, "out", p->out.data, p->out.type));
+    }
+    line_up(&p->a, &p->b, params, p->start);
+    p->convolved = ~(uint32_t)params->batch_axes;
+    p->conjugates_b = params->correlate;
+    const struct device_call call = device_call_with(context, options);
+    return context->backend->signal(&call, p, options, choice);
+}
+
 /* Convolution commutes, so either operand can be the taps. */
 static mulacc_status prepare(const mulacc_context *context, const mulacc_tensor *a, mulacc_tensor b,
                              const mulacc_tensor *out, const mulacc_signal_params *params,
                              bool runs, struct call *call) {
     int64_t start[MULACC_MAX_RANK] = {0};
-    double excess = 1;
-    for (int axis = 0; axis < a->rank; axis++) {
-        if (is_batch(params, axis))
-            continue;
-        excess *= (double)b.size[axis] / (double)a->size[axis];
-        start[axis] = params->mode == MULACC_SIGNAL_FULL   ? 0
-                      : params->mode == MULACC_SIGNAL_SAME ? (b.size[axis] - 1) / 2
-                                                           : min64(a->size[axis], b.size[axis]) - 1;
-        if (params->correlate) {
-            b.data = (char *)b.data + (b.size[axis] - 1) * step_along(&b, axis);
-            b.stride[axis] = b.size[axis] > 1 ? -b.stride[axis] : 0;
-        }
-    }
+    const double excess = line_up(a, &b, params, start);
     const bool swaps = excess > 1, conjugates = params->correlate && is_complex(b.type);
     if (swaps && conjugates && runs) {
         const struct taps whole = {b.data,
@@ -234,6 +263,9 @@ static mulacc_status convolve(const mulacc_context *context, const mulacc_tensor
     *choice = signal_choice(&call.problem, &(struct scratch){.threads = 1}, false);
     if (written.begin == written.end)
         return MULACC_OK;
+    if (context->backend)
+        return on_device(context, &(struct device_signal){.a = *a, .b = *b, .out = *out}, &params,
+                         options, choice);
     mulacc_status status = prepare(context, a, *b, out, &params, options, &call);
     status = status ? status : finish(context, &call, options, choice);
     mla_release_blocks(&call.blocks);
@@ -249,7 +281,7 @@ mulacc_status mulacc_signal_convolve(const mulacc_context *context, const mulacc
                                      const mulacc_options *given) {
     mulacc_options options;
     mulacc_choice choice;
-    TRY(mla_resolve_context(&context));
+    TRY(mla_resolve_any_context(&context));
     const int64_t start = context->verbose ? mla_now() : 0;
     TRY(mla_fft_read_options(context, given, &options));
     TRY(convolve(context, a, b, out, params, &options, &choice));
@@ -264,7 +296,7 @@ mulacc_status mulacc_signal_convolve_query(const mulacc_context *context, const 
                                            const mulacc_signal_params *params,
                                            mulacc_choice *choice) {
     mulacc_choice ours;
-    TRY(mla_resolve_context(&context));
+    TRY(mla_resolve_any_context(&context));
     TRY(convolve(context, a, b, out, params, NULL, &ours));
     return mla_write_struct("choice", choice, &ours, sizeof ours);
 }

@@ -29,6 +29,7 @@ Test(device, memory_and_streams) {
     assert_refused(mulacc_copy(NULL, back, memory, 6, back), MULACC_ERROR_ARGUMENT, "stream");
     assert_refused(mulacc_stream_wait(NULL, NULL, back), MULACC_ERROR_ARGUMENT, "other");
     assert_refused(mulacc_allocate(NULL, UINT64_MAX, NULL, &none), MULACC_ERROR_MEMORY, "bytes");
+    assert_refused(mulacc_graph_begin(NULL, stream), MULACC_ERROR_UNSUPPORTED, "CPU");
     assert_ok(mulacc_copy(NULL, back, memory, 6, stream));
     assert_ok(mulacc_synchronize(NULL, MULACC_ALL_STREAMS));
     cr_assert(strcmp(back, "hello") == 0);

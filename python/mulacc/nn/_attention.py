@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from .. import _abi, _binding, _library
 from .._arrays import Array, as_array
 from .._epilogue import real
+from .._placing import on_any_device
 from .._runtime import Choice, Workspace, query
 from .._tensor import as_indices
 from .._types import UINT8
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 _pack_params = _abi.packer(_abi.AttentionParams)
 
 
+@on_any_device
 def attention(
     q: ArrayLike,
     k: ArrayLike,
@@ -66,6 +68,7 @@ def attention(
     return call.returned(result)
 
 
+@on_any_device
 def attention_query(q: ArrayLike, k: ArrayLike, v: ArrayLike, **options: Any) -> Choice:  # noqa: ANN401
     """Check the arguments of an `attention` call, and say what it would do."""
     call, _, arguments = _prepare(q, k, v, **options)
@@ -78,7 +81,7 @@ def _describe_mask(call: Call, mask: ArrayLike | None) -> bytes | None:
     array = as_array("mask", mask, exact=True)
     if array.dtype.kind not in "biu":
         return call.parameter("mask", array)
-    if array.itemsize > 1:
+    if array.dtype.itemsize > 1:
         array = _binding.converted(array, np.dtype(bool))
     return call.input("mask", array.view(UINT8))
 

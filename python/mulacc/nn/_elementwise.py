@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from .. import _abi, _library
 from .._arrays import Array
 from .._epilogue import Activation, activation_code, bounds
+from .._placing import on_any_device
 from .._types import FLOAT32
 from ._call import Call, Options, as_floats, native
 
@@ -25,7 +26,7 @@ def _map(
     call = Call(**options)
     inputs = {name: as_floats(name, value) for name, value in given.items()}
     shapes = {name: x.shape for name, x in inputs.items()}
-    if isinstance(call.out, np.ndarray):
+    if call.out is not None and hasattr(call.out, "shape"):
         shapes["out"] = call.out.shape
     try:
         distinct = set(shapes.values())
@@ -51,6 +52,7 @@ def _activation(
     return code, (ctypes.c_double * 2)(*bounds(activation, clamp))
 
 
+@on_any_device
 def activate(
     x: ArrayLike,
     activation: Activation | None,
@@ -75,86 +77,103 @@ def activate_gradient(
     return _map(_library.activate_gradient, _activation(activation, clamp), options, x=x, dy=dy)
 
 
+@on_any_device
 def clamp(x: ArrayLike, low: float, high: float, **options: Unpack[Options]) -> Array:
     """Return `x` limited to the range from `low` to `high`."""
     return activate(x, "clamp", (low, high), **options)
 
 
+@on_any_device
 def copy(x: ArrayLike, **options: Unpack[Options]) -> Array:
     """Copy `x`, with a cast if `out` or `out_dtype` is of another type."""
     return _map(_library.convert, (), options, x=x)
 
 
+@on_any_device
 def relu(x: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return `max(x, 0)`."""
     return activate(x, "relu", **options)
 
 
+@on_any_device
 def gelu(x: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return `x (1 + erf(x / sqrt 2)) / 2`."""
     return activate(x, "gelu", **options)
 
 
+@on_any_device
 def gelu_tanh(x: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return GELU's approximation by tanh, as in GPT-2."""
     return activate(x, "gelu_tanh", **options)
 
 
+@on_any_device
 def silu(x: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return `x sigmoid(x)`."""
     return activate(x, "silu", **options)
 
 
+@on_any_device
 def sigmoid(x: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return `1 / (1 + exp(-x))`."""
     return activate(x, "sigmoid", **options)
 
 
+@on_any_device
 def tanh(x: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return the hyperbolic tangent."""
     return activate(x, "tanh", **options)
 
 
+@on_any_device
 def exp(x: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return the exponential."""
     return _map(_library.unary, (_abi.EXP,), options, x=x)
 
 
+@on_any_device
 def log(x: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return the natural logarithm."""
     return _map(_library.unary, (_abi.LOG,), options, x=x)
 
 
+@on_any_device
 def sqrt(x: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return the square root."""
     return _map(_library.unary, (_abi.SQRT,), options, x=x)
 
 
+@on_any_device
 def add(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return `a + b`."""
     return _map(_library.binary, (_abi.ADD,), options, a=a, b=b)
 
 
+@on_any_device
 def subtract(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return `a - b`."""
     return _map(_library.binary, (_abi.SUBTRACT,), options, a=a, b=b)
 
 
+@on_any_device
 def multiply(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return `a * b`."""
     return _map(_library.binary, (_abi.MULTIPLY,), options, a=a, b=b)
 
 
+@on_any_device
 def divide(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return `a / b`."""
     return _map(_library.binary, (_abi.DIVIDE,), options, a=a, b=b)
 
 
+@on_any_device
 def maximum(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return the greater of `a` and `b`, or NaN if either is."""
     return _map(_library.binary, (_abi.MAXIMUM,), options, a=a, b=b)
 
 
+@on_any_device
 def minimum(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return the lesser of `a` and `b`, or NaN if either is."""
     return _map(_library.binary, (_abi.MINIMUM,), options, a=a, b=b)

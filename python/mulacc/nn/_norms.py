@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from .. import _abi, _binding, _library
 from .._arrays import Array, as_output, axis_index
 from .._epilogue import real
+from .._placing import on_any_device
 from .._tensor import as_indices, new_output
 from .._types import FLOAT32, FLOAT64, supported_type
 from . import _selection
@@ -30,11 +31,13 @@ def _softmax(function: Callable[..., int], x: ArrayLike, axis: int, options: Opt
     return call.returned(result)
 
 
+@on_any_device
 def softmax(x: ArrayLike, axis: int = -1, **options: Unpack[Options]) -> Array:
     """Return `exp(x) / sum(exp(x))` along an axis, without overflow."""
     return _softmax(_library.softmax, x, axis, options)
 
 
+@on_any_device
 def log_softmax(x: ArrayLike, axis: int = -1, **options: Unpack[Options]) -> Array:
     """Return `x - log(sum(exp(x)))` along an axis, without overflow."""
     return _softmax(_library.log_softmax, x, axis, options)
@@ -106,6 +109,7 @@ def _norm(
     return call.returned(result)
 
 
+@on_any_device
 def layer_norm(
     x: ArrayLike,
     weight: ArrayLike | None = None,
@@ -122,6 +126,7 @@ def layer_norm(
     return _norm(_library.layer_norm, x, weight, bias, eps, axis, options)
 
 
+@on_any_device
 def rms_norm(
     x: ArrayLike,
     weight: ArrayLike | None = None,

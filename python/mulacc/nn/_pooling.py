@@ -12,6 +12,7 @@ from .. import _abi, _binding, _library
 from .._arrays import Array, as_array
 from .._conv_params import Sizes, paddings, shape_only, sizes
 from .._epilogue import Term
+from .._placing import on_any_device
 from .._quantized import Quantized
 from .._tensor import Shape, as_indices, new_like
 from .._types import BYTES, FLOAT32, INT32, supported_type
@@ -73,6 +74,7 @@ def _pool(
     return returned if indices is None else (returned, indices)
 
 
+@on_any_device
 def max_pool(
     x: Term,
     window: Sizes | None,
@@ -101,6 +103,7 @@ def max_pool(
     return _pool(image, params, ceil_mode, return_indices, options)
 
 
+@on_any_device
 def avg_pool(
     x: Term,
     window: Sizes | None,
@@ -116,11 +119,13 @@ def avg_pool(
     return _pool(image, params, ceil_mode, False, options)
 
 
+@on_any_device
 def global_max_pool(x: Term, **options: Unpack[Options]) -> Any:  # noqa: ANN401
     """Return the greatest element of each channel, as [batch, channels, 1...]."""
     return max_pool(x, None, **options)
 
 
+@on_any_device
 def global_avg_pool(x: Term, **options: Unpack[Options]) -> Any:  # noqa: ANN401
     """Return the mean of each channel, as [batch, channels, 1...]."""
     return avg_pool(x, None, **options)

@@ -6,11 +6,11 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _abi, _library
 from .._arrays import Array, as_output, axis_index
+from .._placing import on_any_device
 from .._runtime import Context
 from .._tensor import as_indices, new_output
 from .._types import INDICES, INT64, supported_type
@@ -32,11 +32,16 @@ def _reduce(code: int, x: ArrayLike, axis: Axis, keepdims: bool, options: Option
         result = call.result(shape, INT64, x, INDICES)
     else:
         result = call.result(shape, native(x), x)
-    kept = result if keepdims else np.expand_dims(result, tuple(axes))
+    kept = (
+        result
+        if keepdims
+        else result[(*(None if i in axes else slice(None) for i in range(x.ndim)), ...)]
+    )
     call.run(_library.reduce, code, call.input("x", x), call.output(kept))
     return call.returned(result)
 
 
+@on_any_device
 def sum(
     x: ArrayLike, axis: Axis = None, *, keepdims: bool = False, **options: Unpack[Options]
 ) -> Array:
@@ -44,6 +49,7 @@ def sum(
     return _reduce(_abi.SUM, x, axis, keepdims, options)
 
 
+@on_any_device
 def mean(
     x: ArrayLike, axis: Axis = None, *, keepdims: bool = False, **options: Unpack[Options]
 ) -> Array:
@@ -51,6 +57,7 @@ def mean(
     return _reduce(_abi.MEAN, x, axis, keepdims, options)
 
 
+@on_any_device
 def max(
     x: ArrayLike, axis: Axis = None, *, keepdims: bool = False, **options: Unpack[Options]
 ) -> Array:
@@ -58,6 +65,7 @@ def max(
     return _reduce(_abi.MAX, x, axis, keepdims, options)
 
 
+@on_any_device
 def min(
     x: ArrayLike, axis: Axis = None, *, keepdims: bool = False, **options: Unpack[Options]
 ) -> Array:
@@ -65,6 +73,7 @@ def min(
     return _reduce(_abi.MIN, x, axis, keepdims, options)
 
 
+@on_any_device
 def argmax(
     x: ArrayLike, axis: Axis = None, *, keepdims: bool = False, **options: Unpack[Options]
 ) -> Array:
@@ -72,6 +81,7 @@ def argmax(
     return _reduce(_abi.ARGMAX, x, axis, keepdims, options)
 
 
+@on_any_device
 def argmin(
     x: ArrayLike, axis: Axis = None, *, keepdims: bool = False, **options: Unpack[Options]
 ) -> Array:
@@ -79,6 +89,7 @@ def argmin(
     return _reduce(_abi.ARGMIN, x, axis, keepdims, options)
 
 
+@on_any_device
 def top_k(
     x: ArrayLike, k: int, axis: int = -1, largest: bool = True, **options: Unpack[Options]
 ) -> tuple[Array, Array]:
@@ -97,6 +108,7 @@ def top_k(
     return call.returned(values), indices
 
 
+@on_any_device
 def gather(x: ArrayLike, indices: ArrayLike, axis: int = 0, **options: Unpack[Options]) -> Array:
     """Return `np.take(x, indices, axis)`: by default, rows. A negative index counts from the end.
 
@@ -111,6 +123,7 @@ def gather(x: ArrayLike, indices: ArrayLike, axis: int = 0, **options: Unpack[Op
     return call.returned(result)
 
 
+@on_any_device
 def scatter(
     x: ArrayLike, indices: ArrayLike, axis: int = 0, *, out: Array, context: Context | None = None
 ) -> Array:

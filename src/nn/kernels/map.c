@@ -119,7 +119,14 @@ static void run(const struct map_problem *p, const ptrdiff_t offset[SLOTS], int6
     const struct line *line = p->line;
     const bool draws = line[INDEX].type;
     const int last = p->function == MAP_AFFINE ? EXTRA : Y;
-    struct block b = {.a = p->a, .b = p->b};
+    struct block b = {.in = {[X] = buffer[X],
+                             [Y] = buffer[Y],
+                             [CENTER] = buffer[CENTER],
+                             [WEIGHT] = buffer[WEIGHT],
+                             [OFFSET] = buffer[OFFSET],
+                             [EXTRA] = buffer[EXTRA]},
+                      .a = p->a,
+                      .b = p->b};
     for (int64_t i = first; i < end; i += b.n) {
         b.n = min64(longest, end - i);
         b.n = b.n > LANES && !draws ? b.n & -LANES : b.n;

@@ -6,10 +6,6 @@ enum operation { MAXIMUM, MAXIMUM_AND_INDEX, SUM, SHARE };
 
 /* A tile is rows of vectors: a row for each position, or for each channel. */
 struct tile {
-    const struct pool_problem *p;
-    enum operation operation;
-    int64_t channels, positions, pitch;
-    const char *source, *indices; /* of the item and the first channel */
     _Alignas(CACHE_LINE) float value[POOL_TILE + LANES];
     _Alignas(CACHE_LINE) int32_t index[POOL_TILE + LANES];
     /* For each position: its number within the channel, or the size of its window. */
@@ -17,6 +13,10 @@ struct tile {
         int32_t number[POOL_POSITIONS + LANES];
         float size[POOL_POSITIONS + LANES];
     } side;
+    const struct pool_problem *p;
+    int64_t channels, positions, pitch;
+    const char *source, *indices; /* of the item and the first channel */
+    enum operation operation;
 };
 
 /* How many elements an average divides by, along one axis. */

@@ -104,9 +104,10 @@ def test_nothing_runs_on_the_wrong_device(gpu):
         (
             NotImplementedError,
             "only on the CPU",
-            lambda: mulacc.conv2d(image, image, context=gpu.context),
+            lambda: mulacc.nn.batch_norm(image, x[0], x[0], context=gpu.context),
         ),
-        (TypeError, "only on the CPU", lambda: mulacc.fft.fft(there)),
+        (NotImplementedError, "only on the CPU", lambda: mulacc.fft.dct(there)),
+        (TypeError, "only on the CPU", lambda: mulacc.nn.batch_norm(there, there[0], there[0])),
         (NotImplementedError, "complex", lambda: matmul(*[to_device(x.astype(complex))] * 2)),
         (
             NotImplementedError,

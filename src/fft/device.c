@@ -1,0 +1,43 @@
+/* Hands transforms to a GPU, where a plan is only its problem. */
+#include "fft/device.h"
+
+#include "fft/plan.h"
+#include "runtime/device.h"
+#include "runtime/error.h"
+#include "runtime/type.h"
+
+mulacc_status mla_fft_plan_on_device(const mulacc_context *context,
+                                     const struct fft_problem *problem, mulacc_fft_plan **result) {
+    if (!is_complex(problem->in.type) && !is_complex(problem->out.type))
+        return FAIL(MULACC_ERROR_UNSUPPORTED, "in and out are both real; cosine, sine and "
+                                              "halfcomplex transforms run only on the CPU");
+    mulacc_fft_plan made = {
+        .pool.allocator = context->allocator, .problem = *problem, .maker = *context};
+    TRY(mla_device_fft(context, &made, NULL, NULL, NULL, &(mulacc_choice){0}));
+    struct builder builder = {.context = context, .pool = &made.pool};
+    mulacc_fft_plan *plan = mla_pool_allocate(&builder, sizeof made);
+    if (!plan)
+        return builder.status;
+    *plan = made;
+    *result = plan;
+    return MULACC_OK;
+}
+
+mulacc_status mla_device_fft(const mulacc_context *context, const mulacc_fft_plan *plan,
+                             const void *in, void *out, const mulacc_options *options,
+                             mulacc_choice *choice) {
+    const struct fft_problem *p = &plan->problem;
+    *choice = (mulacc_choice){.threads = 1, .kernel = "none", .method = "none"};
+    if (p->empty)
+        return MULACC_OK;
+    if (options) {
+        TRY(mla_check_on_device(context, "in", in, p->in.type));
+        TRY(mla_check_on_device(context, "out", out, p->out.type));
+    }
+    /* A query answers for a run in place if there can be one, since that needs no less. */
+    struct device_fft fft = {p->in, p->out, p->params, p->halved};
+    fft.in.data = options ? (void *)in : NULL;
+    fft.out.data = options ? out : p->in_place_fits ? NULL : &fft;
+    const struct device_call call = device_call_with(context, options);
+    return context->backend->fft(&call, &fft, options, choice);
+}

@@ -1,0 +1,130 @@
+/* Hands network operators to a GPU. */
+#include "nn/device.h"
+
+#include "nn/axes.h"
+#include "nn/call.h"
+#include "precision/convert.h"
+#include "runtime/device.h"
+
+static const enum slot slot_of[DEVICE_SLOTS] = {OUTPUT, X, Y, WEIGHT, OFFSET, INDEX};
+
+static mulacc_status check_count(double count) {
+    if (count > INT32_MAX)
+        return FAIL(MULACC_ERROR_UNSUPPORTED,
+                    "the call covers %.0f elements; on a GPU they must be fewer than 2^31", count);
+    return MULACC_OK;
+}
+
+mulacc_status mla_nn_check_places(const struct nn_call *call, const struct operand *operand,
+                                  int count) {
+    for (int i = 0; i < count && call->context->backend; i++)
+        if (operand[i].tensor && !is_empty(&operand[i]))
+            TRY(mla_check_on_device(call->context, operand[i].name, operand[i].tensor->data,
+                                    operand[i].tensor->type));
+    return MULACC_OK;
+}
+
+static mulacc_status loops_of(const slots tensor, enum slot leader, unsigned set, enum order order,
+                              struct device_loops *loops) {
+    struct axes axes;
+    mla_nn_axes(tensor, leader, set, order, &axes);
+    TRY(check_count((double)axes.count));
+    loops->rank = axes.rank;
+    loops->count = (int32_t)axes.count;
+    for (int i = 0; i < axes.rank; i++) {
+        loops->size[i] = (int32_t)axes.axis[i].size;
+        for (int slot = 0; slot < DEVICE_SLOTS; slot++)
+            loops->stride[i][slot] = axes.axis[i].stride[slot_of[slot]];
+    }
+    return MULACC_OK;
+}
+
+static mulacc_status hand_over(const struct nn_call *call, const slots tensor,
+                               struct device_groups *g) {
+    for (int slot = 0; slot < DEVICE_SLOTS; slot++) {
+        const mulacc_tensor *t = tensor[slot_of[slot]];
+        g->data[slot] = t ? t->data : NULL;
+        g->type[slot] = t ? t->type : 0;
+    }
+    g->reproducible = call->reproducible;
+    const struct device_call where = device_call_with(call->context, &call->options);
+    return call->context->backend->groups(&where, g);
+}
+
+mulacc_status mla_nn_device_map(const struct nn_call *call, const slots tensor, enum slot leader,
+                                struct device_groups *g) {
+    TRY(loops_of(tensor, leader, ALL_AXES, BY_STRIDE, &g->across));
+    return hand_over(call, tensor, g);
+}
+
+mulacc_status mla_nn_device_groups(const struct nn_call *call, const slots tensor, unsigned within,
+                                   struct device_groups *g) {
+    TRY(loops_of(tensor, X, ~within, BY_STRIDE, &g->across));
+    TRY(loops_of(tensor, X, within, LOGICAL, &g->within));
+    return hand_over(call, tensor, g);
+}
+
+static struct device_matrix image_matrix(const struct image *image) {
+    return (struct device_matrix){image->data,
+                                  image->stride[2],
+                                  image->channel,
+                                  {0, image->stride[1], image->stride[0], image->item},
+                                  image->type};
+}
+
+static struct device_matrix number_of(const mulacc_tensor *t) {
+    return t ? (struct device_matrix){.data = t->data, .type = t->type} : (struct device_matrix){0};
+}
+
+static struct device_operand coded_operand(const struct image *image, const struct coded *coded) {
+    return (struct device_operand){image_matrix(image), number_of(coded->part[SCALE].tensor),
+                                   number_of(coded->part[ZERO].tensor)};
+}
+
+mulacc_status mla_nn_device_pool(const struct nn_call *call, const struct pool_problem *p,
+                                 const struct coded *x, const struct coded *out) {
+    struct device_pool pool = {p->kind,
+                               coded_operand(&p->source, x),
+                               coded_operand(&p->target, out),
+                               image_matrix(&p->indices),
+                               p->batch,
+                               p->channels,
+                               {{0}}};
+    double inputs = (double)(p->batch * p->channels), outputs = inputs;
+    for (int i = 0; i < POOL_AXES; i++) {
+        const struct pool_axis *a = &p->axis[POOL_AXES - 1 - i];
+        _Static_assert(sizeof *a == sizeof pool.axis[i], "they have the same members");
+        memcpy(&pool.axis[i], a, sizeof *a);
+        inputs *= (double)a->in;
+        outputs *= (double)a->out;
+    }
+    TRY(check_count(inputs > outputs ? inputs : outputs));
+    const struct device_call where = device_call_with(call->context, &call->options);
+    return call->context->backend->pool(&where, &pool);
+}
+
+static struct device_matrix heads_matrix(struct heads h) {
+    return (struct device_matrix){h.line.data, h.row, h.line.stride, {h.head, h.item}, h.line.type};
+}
+
+mulacc_status mla_nn_device_attention(const struct nn_call *call,
+                                      const struct attention_problem *p) {
+    const struct device_attention attention = {
+        heads_matrix(p->q),
+        heads_matrix(p->k),
+        heads_matrix(p->v),
+        heads_matrix(p->mask),
+        heads_matrix(p->out),
+        {p->key_count.data, p->key_count.stride, 0, {0}, p->key_count.type},
+        p->batch,
+        p->key_heads * p->group,
+        p->group,
+        p->queries,
+        p->keys,
+        p->width,
+        p->value_width,
+        p->scale,
+        p->causal};
+    const struct device_call where = device_call_with(call->context, &call->options);
+    return call->context->backend->attention(&where, &attention);
+}

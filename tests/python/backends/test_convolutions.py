@@ -1,0 +1,169 @@
+"""Convolutions and their gradients on every back end."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import mulacc
+from backend import BF16, F16, F32, F64, assert_same, normal, whole
+
+S8, U8, S32 = map(np.dtype, (np.int8, np.uint8, np.int32))
+FLOATS = {
+    "bf16": (BF16, BF16, BF16, {}),
+    "f16": (F16, F16, F32, {}),
+    "tf32": (F32, F32, F32, {"tf32": True}),
+    "f32": (F32, F32, F32, {}),
+    "f64": (F64, F64, F64, {}),
+    "mixed": (F32, BF16, F32, {"reproducible": True}),
+}
+KINDS = FLOATS | {"s8": (S8, S8, S32, {}), "u8_s8": (U8, S8, S32, {})}
+
+# x, then output channels and the kernel, then stride, padding, dilation and groups.
+LAYERS = [
+    ((3, 64, 14, 15), (128, 3, 3), (1, 1, 1, 1)),
+    ((2, 136, 13, 12), (72, 3, 3), (2, 1, 1, 1)),
+    ((5, 128, 9, 9), (264, 1, 1), (1, 0, 1, 1)),
+    ((2, 64, 10, 10), (64, 1, 1), (2, 0, 1, 1)),
+    ((2, 3, 33, 40), (64, 7, 7), (2, 3, 1, 1)),
+    ((1, 5, 20, 21), (19, 3, 2), (1, ((0, 2), (1, 0)), 1, 1)),
+    ((2, 256, 8, 9), (48, 3, 1), ((1, 3), (4, 0), (2, 1), 2)),
+    ((2, 36, 11, 7), (60, 2, 3), (2, 2, 2, 3)),
+    ((2, 40, 12, 19), (40, 3, 3), (1, 1, 1, 40)),
+    ((2, 12, 9, 30), (24, 5, 5), (2, 2, 1, 3)),
+    ((3, 80, 300), (96, 3), (2, 1, 1, 1)),
+    ((1, 32, 900), (16, 3), (11, 200, 200, 1)),
+    ((2, 16, 5, 6, 7), (24, 2, 3, 3), ((1, 2, 1), 1, 1, 1)),
+    ((1, 33, 3, 3), (1, 3, 3), (1, 0, 1, 1)),
+    ((0, 16, 4, 4), (16, 3, 3), (1, 1, 1, 1)),
+]
+
+
+def channels_last(x):
+    return np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
+
+
+def operator(name, rank):
+    return getattr(mulacc, name.format(rank))
+
+
+def parts(layer):
+    x_shape, (outputs, *kernel), (stride, padding, dilation, groups) = layer
+    how = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    return x_shape, (outputs, x_shape[1] // groups, *kernel), how, len(kernel)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("layer", LAYERS, ids=str)
+def test_forward(backend, kind, layer):
+    x_type, w_type, out_type, options = KINDS[kind]
+    x_shape, w_shape, how, rank = parts(layer)
+    x, w = whole(x_type, *x_shape), whole(w_type, *w_shape)
+    options = options | how | {"out_dtype": out_type, "bias": whole(out_type, w_shape[0], limit=9)}
+    for lay_x, lay_w in itertools.product((channels_last, np.copy), repeat=2):
+        backend.check(operator("conv{}d", rank), lay_x(x), lay_w(w), **options)
+
+
+@pytest.mark.parametrize("kind", FLOATS)
+@pytest.mark.parametrize("layer", LAYERS, ids=str)
+def test_gradients(backend, kind, layer):
+    x_type, w_type, out_type, options = FLOATS[kind]
+    x_shape, w_shape, how, rank = parts(layer)
+    x, w = whole(x_type, *x_shape), whole(w_type, *w_shape)
+    dy = whole(x_type, *operator("conv{}d", rank)(x, w, **how).shape)
+    options = options | how | {"out_dtype": out_type}
+    for lay in (channels_last, np.copy):
+        backend.check(operator("conv{}d_input", rank), x_shape, lay(w), lay(dy), **options)
+        out = lay(whole(out_type, *w_shape))
+        backend.check(
+            operator("conv{}d_weight", rank), lay(x), w_shape, lay(dy), out=out, beta=1, **options
+        )
+        backend.check(mulacc.conv_bias, lay(dy), out_dtype=out_type)
+
+
+@pytest.mark.parametrize("kind", ["bf16", "tf32", "f32", "s8"])
+def test_random_shapes(backend, kind):
+    x_type, w_type, out_type, options = KINDS[kind]
+    rng = np.random.default_rng(len(kind))
+    for _ in range(40):
+        groups, transposed = int(rng.choice([1, 1, 1, 2])), bool(rng.integers(2))
+        cg, kg = (int(rng.choice([1, 3, 8, 24, 64, 128, 150])) for _ in range(2))
+        kernel, stride, dilation = (tuple(rng.integers(1, top, 2).tolist()) for top in (5, 4, 3))
+        padding = tuple(map(tuple, rng.integers(0, 4, (2, 2)).tolist()))
+        x = whole(x_type, int(rng.integers(1, 4)), groups * cg, *rng.integers(7, 20, 2))
+        w = whole(w_type, *((groups * cg, kg) if transposed else (groups * kg, cg)), *kernel)
+        how = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+        x, w = channels_last(x)[:, :, :: rng.choice([1, 1, -1])], channels_last(w)
+        function = mulacc.conv_transpose2d if transposed else mulacc.conv2d
+        backend.check(function, x, w, out_dtype=out_type, **how, **options)
+
+
+@pytest.mark.parametrize(
+    ("channels", "outputs", "taps"), [(64, 64, 3), (64, 256, 1), (128, 384, 3)]
+)
+def test_sizes_that_fill_a_gpu(gpu, channels, outputs, taps):
+    x, w = (
+        channels_last(whole(BF16, *s))
+        for s in ((24, channels, 28, 28), (outputs, channels, taps, taps))
+    )
+    dy = channels_last(whole(BF16, 24, outputs, 28, 28))
+    gpu.check(mulacc.conv2d, x, w, whole(F32, outputs), padding="same", c=dy, activation="relu")
+    gpu.check(mulacc.conv2d_input, x.shape, w, dy, padding=taps // 2)
+    gpu.check(mulacc.conv2d_weight, x, w.shape, dy, padding=taps // 2, out_dtype=F32)
+
+
+@pytest.mark.parametrize("dtype", [BF16, F16, F32])
+def test_terms_and_parts_of_an_output(backend, dtype):
+    x, w = channels_last(whole(dtype, 3, 64, 9, 11)), channels_last(whole(dtype, 72, 64, 3, 3))
+    residual, large = whole(dtype, 3, 72, 9, 11), channels_last(whole(dtype, 3, 144, 11, 13))
+    for terms in [
+        {"c": channels_last(residual), "beta": 2, "bias": whole(F32, 72), "activation": "relu"},
+        {"c": residual, "addend": whole(dtype, 3, 1, 9, 1), "alpha": -1},
+        {"out": channels_last(residual), "beta": 1},
+        {"out": large[:, 72:, 1:-1, 1:-1], "beta": 1},
+        {"out": residual, "alpha": 0, "beta": 3},
+    ]:
+        backend.check(mulacc.conv2d, x, w, padding=1, **terms)
+
+
+@pytest.mark.parametrize("layer", LAYERS[:10], ids=str)
+@pytest.mark.parametrize("w_type", ["int8", "uint8"])
+def test_a_quantised_layer(backend, layer, w_type):
+    x_shape, w_shape, how, _ = parts(layer)
+    x = mulacc.quantize(channels_last(normal(F32, *x_shape)), "uint8")
+    w, bias = mulacc.quantize(normal(F32, *w_shape), w_type, axis=0), normal(F32, w_shape[0])
+    got, expected = backend.both(mulacc.conv2d, x, w, bias, activation="relu", **how)
+    np.testing.assert_allclose(got, expected, 1e-6, 1e-5)
+    layer = backend.call(mulacc.Conv2d, w, bias, activation="relu", **how)
+    assert_same(mulacc.to_device(layer(backend.put(x)), "cpu"), got)
+
+
+@pytest.mark.parametrize("dtype", [BF16, F32])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_layer_owns_its_weights_and_can_be_updated(backend, dtype, transposed):
+    make, function = (
+        (mulacc.ConvTranspose2d, mulacc.conv_transpose2d)
+        if transposed
+        else (mulacc.Conv2d, mulacc.conv2d)
+    )
+    x, w, bias = (
+        channels_last(whole(dtype, 2, 128, 9, 9)),
+        whole(dtype, 128, 64, 3, 3),
+        whole(F32, 128),
+    )
+    layer = backend.call(make, w, bias, stride=2, groups=2)
+    for weights in (w, -w[::-1]):
+        expected = function(x, weights, bias, stride=2, groups=2)
+        assert_same(mulacc.to_device(layer(backend.put(x)), "cpu"), expected)
+        layer.update(backend.put(-w[::-1]))
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(3, 1), (64, 1), (96, 2), (256, 2), (16, 16)])
+def test_a_nan_reaches_only_its_windows_and_its_group(backend, channels, groups):
+    x, w = (
+        channels_last(whole(BF16, 2, channels, 12, 12)),
+        np.ones((32, channels // groups, 3, 3), BF16),
+    )
+    x[1, -1, 5, 6] = np.nan
+    result = backend.call(mulacc.conv2d, x, w, padding=1, groups=groups)
+    assert np.isnan(result).sum() == 9 * 32 // groups
