@@ -24,6 +24,22 @@ template <class T> DEVICE complex<T> half_turns(T x) {
     return w;
 }
 
+// The same for |x| <= 1 / 4, by the two series, which saves f32 half the instructions.
+template <class T> DEVICE complex<T> few_half_turns(T x) {
+    if constexpr (std::is_same_v<T, float>) {
+        const float y = x * x;
+        return {1 + y * (-4.9348022F +
+                         y * (4.05871213F +
+                              y * (-1.33526277F + y * (0.23533063F - y * 0.0258068914F)))),
+                fmaf(x, -3.14159274F,
+                     x * (8.742278e-8F +
+                          y * (5.16771278F +
+                               y * (-2.55016404F + y * (0.599264529F - y * 0.0821458866F)))))};
+    } else {
+        return half_turns(x);
+    }
+}
+
 // sin(2 pi k / n), from the first quadrant's series.
 __host__ __device__ constexpr double sine_of(int k, int n) {
     k %= n;
@@ -108,10 +124,10 @@ template <int N, class T> DEVICE void butterfly(complex<T> (&v)[N]) {
     }
 }
 
-// v[j] *= exp(-pi i x j). Computing the twiddles is cheaper than a table's misses.
+// v[j] *= exp(-pi i x j), where x < 2 / N. Computing the twiddles is cheaper than a table's misses.
 template <int N, class T> DEVICE void twiddle(complex<T> (&v)[N], T x) {
     complex<T> near[4], far[4];
-    near[1] = half_turns(x);
+    near[1] = N >= 8 ? few_half_turns(x) : half_turns(x);
     near[2] = near[1] * near[1];
     near[3] = near[2] * near[1];
     far[1] = half_turns(4 * x);

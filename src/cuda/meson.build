@@ -22,7 +22,8 @@ foreach name : [
   'doubles',
   'epilogue',
   'fft',
-  'fft_kernel',
+  'fft_hopper',
+  'fft_trip',
   'gemm',
   'groups',
   'pipeline',
@@ -33,7 +34,7 @@ foreach name : [
   'tiling',
   'weights',
 ]
-  targets = name.endswith('pipeline') ? hopper : portable
+  targets = name.endswith('pipeline') or name.endswith('hopper') ? hopper : portable
   cuda_objects += custom_target(
     name + '.o',
     input: name + '.cu',
