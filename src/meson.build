@@ -238,7 +238,10 @@ libmulacc = shared_library(
 )
 
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda').disable_auto_if(meson.is_cross_build()))
-if nvcc.found()
+# The option came with version 12.8.
+has_nvcc = nvcc.found() and run_command(nvcc, '--help', check: false).stdout().contains('--compress-mode')
+get_option('cuda').require(has_nvcc, error_message: 'the plug-in needs nvcc 12.8 or later')
+if has_nvcc
   subdir('cuda')
   custom_target(
     input: cuda_objects,

@@ -104,7 +104,8 @@ MULACC_API mulacc_status mulacc_get_info(const mulacc_context *context, mulacc_i
 /* Bits of mulacc_options.flags. */
 enum {
     /* Each output has the same bits on every CPU, whatever the layouts, the batch size and the
-     * other rows and columns of the call. The thread count never matters, even without it. */
+     * other rows and columns of the call. The thread count never matters, even without it. On a
+     * GPU the same holds, with bits of its own. */
     MULACC_REPRODUCIBLE = 1,
 
     /* A product of two f32 or tf32 factors first rounds both to TF32, as a GPU's Tensor Cores do.

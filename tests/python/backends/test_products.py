@@ -269,3 +269,16 @@ def test_the_workspace_is_as_the_query_says(backend, kind):
         if size > 1:
             with pytest.raises(ValueError, match=f"needs {size}"):
                 backend.call(matmul, a, b, out=out, workspace=workspace[1:], **options)
+
+
+@pytest.mark.parametrize("dtype", [BF16, F32, S8])
+def test_offsets_past_32_bits(gpu, dtype):
+    a, b, step = whole(dtype, 3, 64), whole(dtype, 64, 48), (1 << 31) + 64
+    out_type = S32 if dtype == S8 else F32
+    far = mulacc.DeviceArray((3, step // dtype.itemsize), dtype)[:, :64]
+    out = mulacc.DeviceArray((3, step // 4), out_type)[:, :48]
+    for i in range(3):
+        far[i] = a[i]
+    for options in ({}, {"reproducible": True}):
+        matmul(far, gpu.put(b), out=out, **options)
+        assert_same(np.stack([row.numpy() for row in out]), matmul(a, b, out_dtype=out_type))
