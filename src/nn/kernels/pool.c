@@ -6,12 +6,12 @@ enum operation { MAXIMUM, MAXIMUM_AND_INDEX, SUM, SHARE };
 
 /* A tile is rows of vectors: a row for each position, or for each channel. */
 struct tile {
-    _Alignas(CACHE_LINE) float value[POOL_TILE + LANES];
-    _Alignas(CACHE_LINE) int32_t index[POOL_TILE + LANES];
+    _Alignas(CACHE_LINE) float value[POOL_TILE + PACKET];
+    _Alignas(CACHE_LINE) int32_t index[POOL_TILE + PACKET];
     /* For each position: its number within the channel, or the size of its window. */
     _Alignas(CACHE_LINE) union {
-        int32_t number[POOL_POSITIONS + LANES];
-        float size[POOL_POSITIONS + LANES];
+        int32_t number[POOL_POSITIONS + PACKET];
+        float size[POOL_POSITIONS + PACKET];
     } side;
     const struct pool_problem *p;
     int64_t channels, positions, pitch;
@@ -160,7 +160,7 @@ static void write_tile(struct tile *t, char *to, const int64_t first[POOL_AXES],
     const int64_t rows = p->along_channels ? t->positions : t->channels;
     const int64_t n = p->along_channels ? t->channels : t->positions;
     const bool coded = is_byte(p->source.type);
-    float inside[POOL_POSITIONS + LANES];
+    float inside[POOL_POSITIONS + PACKET];
     if (t->operation == SUM && coded)
         window_sizes(p->axis, MULACC_POOL_AVERAGE, first, t->positions, inside);
     if (t->operation == SUM)
