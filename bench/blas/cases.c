@@ -211,8 +211,7 @@ static void offer(bench_plan *plan) {
     if (options->mode != MODE_PEERS || options->conv_forms)
         return;
     for (int i = 0; i < COUNT(ROUTINES); i++)
-        if (plan_wants_set(plan, ROUTINES[i].level == 3 ? "blas_matrix" : "blas_vector") &&
-            options->set_count)
+        if (plan_names_set(plan, ROUTINES[i].level == 3 ? "blas_matrix" : "blas_vector"))
             for (int row = 0; row < 4 * 3; row++)
                 offer_row(plan, &ROUTINES[i], row / 3, row % 3);
 }

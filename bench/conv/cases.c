@@ -202,7 +202,7 @@ static void add_scales(problem *p, uint64_t *seed) {
     w->quantization = &p->quantization;
 }
 
-static void create_problem(problem *p, const bench_row *row, conv_form form) {
+static void create_problem(problem *p, const bench_row *row, conv_form form, int threads) {
     const bench_options *options = row->plan->options;
     const layer *l = row->shape;
     *p = (problem){form,
@@ -229,9 +229,7 @@ static void create_problem(problem *p, const bench_row *row, conv_form form) {
         }
         p->probes[i] = probe_at(p, at);
     }
-    mulacc_context_options limits = MULACC_CONTEXT_OPTIONS_INIT;
-    limits.threads = row->threads;
-    require_ok(mulacc_context_create(&limits, &p->context));
+    p->context = context_with_threads(threads);
     if (p->result != W)
         require_ok(mulacc_conv_plan_create(p->context, &p->tensor[X + Y - p->result], &p->tensor[W],
                                            &p->params, &p->options, &p->plan));
@@ -254,13 +252,15 @@ static void open_case(const bench_row *row, match *game) {
                     .weight = l->weight,
                     .reset = reset,
                     .check = check};
-    shared->problem_count = l->form == PLAIN ? 1 : 2;
+    const bool scaling = row->plan->options->mode == MODE_THREADS;
+    const char *second = scaling ? "mulacc-serial" : "mulacc-f32";
+    shared->problem_count = l->form == PLAIN && !scaling ? 1 : 2;
     for (int i = 0; i < shared->problem_count; i++) {
         problem *p = &shared->problems[i];
-        create_problem(p, row, i ? PLAIN : l->form);
+        create_problem(p, row, i && !scaling ? PLAIN : l->form, i && scaling ? 1 : row->threads);
         shared->players[i] = (player){p, {p, run_mulacc, NULL}, false};
         game->contenders[game->count++] =
-            (contender){i ? "mulacc-f32" : "mulacc", run, &shared->players[i]};
+            (contender){i ? second : "mulacc", run, &shared->players[i]};
     }
     problem *subject = shared->problems;
     game->flops =
@@ -302,7 +302,7 @@ static void offer(bench_plan *plan) {
     if ((options->conv_forms || options->layer_count) &&
         (options->beta != 0 || options->offset % 4))
         fail("convolutions take no --beta, and an --offset must be a multiple of 4");
-    if (options->mode != MODE_PEERS || options->beta != 0 || options->offset % 4 ||
+    if (!times_every_family(options) || options->beta != 0 || options->offset % 4 ||
         (options->types && !(options->types & 1)))
         return;
     for (conv_form form = 0; form < CONV_FORMS; form++)

@@ -1,4 +1,4 @@
-/* Reads the convolution sets, and expands them and --layer by form. */
+/* Reads the convolution sets, draws the sweep, and expands them and --layer by form. */
 #include "layers.h"
 
 #include "bench_config.h"
@@ -10,6 +10,8 @@
 #include <unistd.h>
 
 static const char LAYERS_PATH[] = SHAPES_DIRECTORY "/conv.csv";
+
+enum { SWEEP_ROWS = 100 };
 
 /* `v` is a row's numbers, from n to groups. */
 static void offer(bench_plan *plan, const char *set, const char *stem, const int *v, int weight,
@@ -65,6 +67,53 @@ static bool offer_line(bench_plan *plan, const char *line, conv_form form) {
     return true;
 }
 
+/* Images and signals; dense, depthwise and grouped; at most 4 GFLOP each. */
+static void offer_sweep(bench_plan *plan, conv_form form) {
+    static const int kernels[] = {1, 1, 2, 3, 3, 3, 3, 4, 5, 7, 9, 11};
+    uint64_t random = plan->options->seed;
+    for (int row = 0; row < SWEEP_ROWS;) {
+        const bool signal = !random_between(&random, 0, 5);
+        const int n = random_between(&random, 0, 2) ? 1 : random_size(&random, 2, 16);
+        const int h = signal ? 1 : random_size(&random, 4, 256);
+        const int w = signal ? random_size(&random, 64, 16384) : random_between(&random, h, 2 * h);
+        const int kw = kernels[random_between(&random, 0, COUNT(kernels) - 1)],
+                  kh = signal ? 1 : kw;
+        const int stride = random_between(&random, 0, 3) ? 1 : random_between(&random, 2, 3);
+        const int dilation = random_between(&random, 0, 5) ? 1 : random_between(&random, 2, 4);
+        const int padded = random_between(&random, 0, 3) > 0, kind = random_between(&random, 0, 5);
+        const int groups = kind > 1 ? 1
+                           : kind   ? random_size(&random, 2, 32)
+                                    : random_size(&random, 8, 1024);
+        const int unit = groups == 1 && random_between(&random, 0, 1) ? 16 : 1;
+        const int c = kind ? unit * random_size(&random, 1, 1024 / groups / unit) : 1;
+        const int k = kind ? unit * random_size(&random, 1, 1024 / groups / unit) : 1;
+        const int span_h = (kh - 1) * dilation, span_w = (kw - 1) * dilation;
+        const double values = (double)n * h * w * groups;
+        if (2 * values * c * k * kh * kw > 4e9 * stride * (signal ? 1 : stride) ||
+            values * (c + k) > 3e7 || span_h >= h || span_w >= w)
+            continue;
+        const int v[] = {n,
+                         c * groups,
+                         h,
+                         w,
+                         k * groups,
+                         kh,
+                         kw,
+                         signal ? 1 : stride,
+                         stride,
+                         padded * span_h / 2,
+                         padded * span_w / 2,
+                         dilation,
+                         dilation,
+                         groups};
+        char stem[96], *end = stem;
+        for (int i = 0; i < COUNT(v); i++)
+            end += snprintf(end, 7, i ? ",%d" : "%d", v[i]);
+        offer(plan, "sweep_conv", stem, v, 0, form);
+        row++;
+    }
+}
+
 void offer_layers(bench_plan *plan, conv_form form) {
     FILE *file = fopen(LAYERS_PATH, "r");
     if (!file)
@@ -74,6 +123,8 @@ void offer_layers(bench_plan *plan, conv_form form) {
         if (number > 1 && line[strspn(line, " \r\n")] && !offer_line(plan, line, form))
             fail("line %d of '%s' does not have the columns of its heading", number, LAYERS_PATH);
     fclose(file);
+    if (plan_names_set(plan, "sweep_conv"))
+        offer_sweep(plan, form);
 
     for (int i = 0; i < plan->options->layer_count; i++) {
         const int *v = plan->options->layers[i];

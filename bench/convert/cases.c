@@ -103,9 +103,7 @@ static void open_case(const bench_row *row, match *game) {
     c.quantization.scale = &c.scale;
     c.in = array(&c, c.from, types[0]);
     c.out = array(&c, c.to, types[1]);
-    mulacc_context_options limits = MULACC_CONTEXT_OPTIONS_INIT;
-    limits.threads = row->threads;
-    require_ok(mulacc_context_create(&limits, &c.context));
+    c.context = context_with_threads(row->threads);
 
     memset(c.from, 1, c.copied);
     for (int64_t i = 0; i < ELEMENTS; i++)

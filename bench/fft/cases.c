@@ -15,7 +15,7 @@ enum { PROBES = 64 };
 
 typedef struct fft_case {
     transform t;
-    mulacc_context *context;
+    mulacc_context *context, *serial;
     mulacc_fft_plan *plan;
     int offset;
     int64_t in_reals, out_reals;
@@ -25,14 +25,16 @@ typedef struct fft_case {
 
 typedef struct fft_call {
     fft_case *shared;
+    const mulacc_context *context;
     fftw_call fftw; /* without a plan for mulacc */
 } fft_call;
 
 static void run_ours(void *data, int64_t calls) {
-    const fft_case *c = ((const fft_call *)data)->shared;
+    const fft_call *call = data;
+    const fft_case *c = call->shared;
     mulacc_status status = MULACC_OK;
     for (; calls; calls--)
-        status |= mulacc_fft_plan_run(c->context, c->plan, c->in, c->out, NULL);
+        status |= mulacc_fft_plan_run(call->context, c->plan, c->in, c->out, NULL);
     require_ok(status);
 }
 
@@ -111,15 +113,12 @@ static mulacc_tensor tensor_of(const transform *t, bool is_complex) {
     return tensor;
 }
 
-static void plan_ours(fft_case *c, int threads, match *game) {
+static void plan_ours(fft_case *c, match *game) {
     const mulacc_tensor in = tensor_of(&c->t, c->t.kind != R2C),
                         out = tensor_of(&c->t, c->t.kind != C2R);
     mulacc_fft_params params = MULACC_FFT_PARAMS_INIT;
     for (int axis = 1; axis <= c->t.rank; axis++)
         params.kind[axis] = c->t.kind == C2R ? MULACC_FFT_INVERSE : MULACC_FFT_FORWARD;
-    mulacc_context_options limits = MULACC_CONTEXT_OPTIONS_INIT;
-    limits.threads = threads;
-    require_ok(mulacc_context_create(&limits, &c->context));
     const double start = seconds_now();
     require_ok(mulacc_fft_plan_create(c->context, &in, &out, &params, &c->plan));
     const double planning = seconds_now() - start;
@@ -148,21 +147,29 @@ static void open_case(const bench_row *row, match *game) {
     c.out = buffer_create(c.out_reals * t->bytes, c.offset);
     c.expected = resize(NULL, c.out_reals, sizeof *c.expected);
     make_data(&c);
+    c.context = context_with_threads(row->threads);
+    c.serial = context_with_threads(1);
 
     const double points = (double)t->points;
-    calls[0] = (fft_call){.shared = &c};
+    calls[0] = (fft_call){.shared = &c, .context = c.context};
     *game = (match){.contenders = {{"mulacc", run_ours, calls}},
                     .count = 1,
                     .flops = (t->kind == C2C ? 5 : 2.5) * points * fmax(1, log2(points)) * t->batch,
                     .reset = reset,
                     .check = check};
-    plan_ours(&c, row->threads, game);
+    plan_ours(&c, game);
+    if (options->mode == MODE_THREADS) {
+        calls[1] = (fft_call){.shared = &c, .context = c.serial};
+        game->contenders[game->count++] = (contender){"mulacc-serial", run_ours, &calls[1]};
+        return;
+    }
     for (int i = -1; i < options->peer_count && game->count < MAX_CONTENDERS; i++) {
         const peer *rival = i < 0 ? system_fftw(t->bytes) : &row->plan->peers[i];
         if (i >= 0 && !dlsym(rival->library, "fftw_plan_many_dft"))
             continue;
         fft_call *call = &calls[game->count];
-        *call = (fft_call){&c, fftw_prepare(rival, t, t->bytes, row->threads, true, c.in, c.out)};
+        *call =
+            (fft_call){&c, NULL, fftw_prepare(rival, t, t->bytes, row->threads, true, c.in, c.out)};
         game->contenders[game->count++] = (contender){rival->name, run_theirs, call};
     }
 }
@@ -171,9 +178,11 @@ static void close_case(match *game) {
     const fft_call *calls = game->contenders[0].data;
     fft_case *c = calls->shared;
     for (int i = 1; i < game->count; i++)
-        calls[i].fftw.destroy(calls[i].fftw.plan);
+        if (calls[i].fftw.plan)
+            calls[i].fftw.destroy(calls[i].fftw.plan);
     mulacc_fft_plan_destroy(c->plan);
     mulacc_context_destroy(c->context);
+    mulacc_context_destroy(c->serial);
     buffer_destroy(c->in, c->offset);
     buffer_destroy(c->out, c->offset);
     free(c->original);
@@ -182,7 +191,7 @@ static void close_case(match *game) {
 
 static void offer(bench_plan *plan) {
     const bench_options *options = plan->options;
-    if (options->mode == MODE_PEERS && !options->conv_forms)
+    if (times_every_family(options) && !options->conv_forms)
         offer_transforms(plan);
 }
 

@@ -1,4 +1,4 @@
-/* Reads the FFT sets and --fft. */
+/* Reads the FFT sets and --fft, and draws the sweep. */
 #include "transforms.h"
 
 #include "bench_config.h"
@@ -15,6 +15,8 @@ static const char *const KIND_NAMES[] = {"c2c", "r2c", "c2r"};
 
 /* Below this many points, more threads repeat the first row. */
 enum { FEWEST_FOR_THREADS = 1 << 14 };
+
+enum { SWEEP_ROWS = 200, SWEEP_LENGTH = 1 << 17 };
 
 /* `numbers` is SHAPE or SHAPE,BATCH. Returns false if it is anything else. */
 static bool offer(bench_plan *plan, const char *set, const char *kind, int type,
@@ -63,6 +65,32 @@ static bool offer_line(bench_plan *plan, const char *line) {
            offer(plan, set, kind, type, numbers);
 }
 
+static bool is_smooth(int n) {
+    for (int factor = 2; factor <= 7; factor++)
+        while (n % factor == 0)
+            n /= factor;
+    return n == 1;
+}
+
+/* Most long lengths have a large prime factor, which users avoid. So half of them are rounded up to
+ * have none above 7. A quarter come in batches. */
+static void offer_sweep(bench_plan *plan) {
+    uint64_t random = plan->options->seed;
+    for (int row = 0; row < SWEEP_ROWS; row++) {
+        const int type = random_between(&random, 0, 1), kind = random_between(&random, 0, 3) % 3;
+        int n = random_size(&random, 2, SWEEP_LENGTH);
+        if (random_between(&random, 0, 1))
+            while (!is_smooth(n))
+                n++;
+        const int batch =
+            random_between(&random, 0, 3) ? 1 : random_size(&random, 2, 2 * SWEEP_LENGTH / n);
+        char numbers[32];
+        snprintf(numbers, sizeof numbers, "%d,%d", n, batch);
+        if (!plan->options->types || plan->options->types >> type & 1)
+            offer(plan, "sweep_fft", KIND_NAMES[kind], type, numbers);
+    }
+}
+
 void offer_transforms(bench_plan *plan) {
     const bench_options *options = plan->options;
     FILE *file = fopen(TRANSFORMS_PATH, "r");
@@ -74,6 +102,8 @@ void offer_transforms(bench_plan *plan) {
             fail("line %d of '%s' does not have the columns of its heading", number,
                  TRANSFORMS_PATH);
     fclose(file);
+    if (plan_names_set(plan, "sweep_fft"))
+        offer_sweep(plan);
 
     for (int i = 0; i < options->transform_count; i++)
         for (int type = 0; type < 2; type++) {

@@ -14,6 +14,7 @@ typedef struct gemm_case gemm_case;
 /* One contender's arguments. */
 typedef struct gemm_call {
     gemm_case *shared;
+    const mulacc_context *context;
     const mulacc_tensor *b;
     mulacc_epilogue epilogue;
     void *cblas_gemm;
@@ -21,7 +22,7 @@ typedef struct gemm_call {
 
 struct gemm_case {
     gemm_operands operands;
-    mulacc_context *context;
+    mulacc_context *context, *serial;
     mulacc_options options;
     mulacc_packed *packed;
     gemm_call calls[MAX_CONTENDERS];
@@ -42,8 +43,8 @@ static void run_mulacc(void *data, int64_t calls) {
     const mulacc_epilogue *epilogue = epilogue_of(call);
     const mulacc_options *options = options_of(shared);
     for (int64_t i = 0; i < calls; i++)
-        if (mulacc_gemm(shared->context, &shared->operands.a, call->b, &shared->operands.c,
-                        epilogue, options) != MULACC_OK)
+        if (mulacc_gemm(call->context, &shared->operands.a, call->b, &shared->operands.c, epilogue,
+                        options) != MULACC_OK)
             fail("%s", mulacc_error_message());
 }
 
@@ -51,21 +52,24 @@ static void run_cblas(void *data, int64_t calls) {
     const gemm_call *call = data;
     const gemm_operands *operands = &call->shared->operands;
     const gemm_shape s = operands->shape;
-    const int trans_a = s.trans_a ? CBLAS_TRANS : CBLAS_NO_TRANS, lda = s.trans_a ? s.m : s.k;
-    const int trans_b = s.trans_b ? CBLAS_TRANS : CBLAS_NO_TRANS, ldb = s.trans_b ? s.k : s.n;
+    const int trans_a = s.trans_a ? CBLAS_TRANS : CBLAS_NO_TRANS,
+              lda = (int)operands->a.stride[s.trans_a];
+    const int trans_b = s.trans_b ? CBLAS_TRANS : CBLAS_NO_TRANS,
+              ldb = (int)operands->b.stride[s.trans_b];
+    const int ldc = (int)operands->c.stride[0];
     void *a = operands->a.data, *b = operands->b.data, *c = operands->c.data;
     if (s.type == MULACC_F64) {
         cblas_dgemm_function *dgemm = (cblas_dgemm_function *)call->cblas_gemm;
         const double beta = operands->beta;
         for (int64_t i = 0; i < calls; i++)
             dgemm(CBLAS_ROW_MAJOR, trans_a, trans_b, s.m, s.n, s.k, 1, a, lda, b, ldb, beta, c,
-                  s.n);
+                  ldc);
     } else {
         cblas_sgemm_function *sgemm = (cblas_sgemm_function *)call->cblas_gemm;
         const float beta = (float)operands->beta;
         for (int64_t i = 0; i < calls; i++)
             sgemm(CBLAS_ROW_MAJOR, trans_a, trans_b, s.m, s.n, s.k, 1, a, lda, b, ldb, beta, c,
-                  s.n);
+                  ldc);
     }
 }
 
@@ -83,7 +87,7 @@ static verdict check(void *data, bool whole, int64_t calls) {
 static gemm_call *enter(match *game, gemm_case *shared, const char *name,
                         void (*run)(void *, int64_t)) {
     gemm_call *call = &shared->calls[game->count];
-    *call = (gemm_call){shared, &shared->operands.b, MULACC_EPILOGUE_INIT, NULL};
+    *call = (gemm_call){shared, shared->context, &shared->operands.b, MULACC_EPILOGUE_INIT, NULL};
     call->epilogue.beta = shared->operands.beta;
     game->contenders[game->count++] = (contender){name, run, call};
     return call;
@@ -100,6 +104,8 @@ static void enter_contenders(match *game, gemm_case *shared, const bench_plan *p
         fused->epilogue.activation = MULACC_RELU;
     }
     enter(game, shared, "mulacc", run_mulacc);
+    if (plan->options->mode == MODE_THREADS)
+        enter(game, shared, "mulacc-serial", run_mulacc)->context = shared->serial;
 
     const char *symbol = operands->shape.type == MULACC_F64 ? "cblas_dgemm" : "cblas_sgemm";
     for (int i = 0; i < plan->options->peer_count; i++) {
@@ -123,11 +129,9 @@ static void open_case(const bench_row *row, match *game) {
     gemm_case *shared = resize(NULL, 1, sizeof *shared);
     *shared = (gemm_case){.options = MULACC_OPTIONS_INIT};
     shared->options.flags = options->reproducible ? MULACC_REPRODUCIBLE : 0;
-    operands_create(&shared->operands, shape, options);
-
-    mulacc_context_options limits = MULACC_CONTEXT_OPTIONS_INIT;
-    limits.threads = row->threads;
-    require_ok(mulacc_context_create(&limits, &shared->context));
+    operands_create(&shared->operands, shape);
+    shared->context = context_with_threads(row->threads);
+    shared->serial = context_with_threads(1);
 
     game->flops = 2.0 * shape->m * shape->n * shape->k;
     game->peak_gflops = peak_gflops(shape->type, row->threads);
@@ -141,6 +145,7 @@ static void close_case(match *game) {
     gemm_case *shared = ((gemm_call *)game->contenders[0].data)->shared;
     mulacc_packed_destroy(shared->packed);
     mulacc_context_destroy(shared->context);
+    mulacc_context_destroy(shared->serial);
     operands_destroy(&shared->operands);
     free(shared);
 }
@@ -148,7 +153,7 @@ static void close_case(match *game) {
 static void offer(bench_plan *plan) {
     if (plan->options->mode == MODE_EPILOGUE && plan->options->beta != 0)
         fail("--mode epilogue takes no --beta: a ReLU fed back into C cannot be checked cheaply");
-    if (plan->options->mode <= MODE_EPILOGUE && !plan->options->conv_forms)
+    if (plan->options->mode <= MODE_THREADS && !plan->options->conv_forms)
         offer_gemm_shapes(plan, -1);
 }
 

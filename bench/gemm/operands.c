@@ -25,16 +25,28 @@ static void store(const mulacc_tensor *tensor, int64_t index, double value) {
 
 static int64_t elements(const mulacc_tensor *matrix) { return matrix->size[0] * matrix->size[1]; }
 
-static mulacc_tensor create_matrix(const gemm_operands *operands, int64_t rows, int64_t columns,
-                                   bool transposed) {
-    const mulacc_type type = operands->shape.type;
-    void *data = buffer_create(rows * columns * element_bytes(type), operands->offset);
-    return transposed ? mulacc_strided_matrix(data, type, rows, columns, 1, rows)
-                      : mulacc_matrix(data, type, rows, columns);
+/* Of the buffer that holds it, with the gaps between its rows or columns. */
+static int64_t extent(const mulacc_tensor *matrix) {
+    return (matrix->size[0] - 1) * matrix->stride[0] + (matrix->size[1] - 1) * matrix->stride[1] +
+           1;
+}
+
+/* Where the element lies that is `index` in row-major order. */
+static int64_t place_of(const mulacc_tensor *matrix, int64_t index) {
+    return index / matrix->size[1] * matrix->stride[0] + index % matrix->size[1];
+}
+
+static mulacc_tensor create_matrix(const gemm_shape *shape, int64_t rows, int64_t columns,
+                                   bool transposed, int64_t leading) {
+    leading = leading ? leading : transposed ? rows : columns;
+    mulacc_tensor matrix = mulacc_strided_matrix(
+        NULL, shape->type, rows, columns, transposed ? 1 : leading, transposed ? leading : 1);
+    matrix.data = buffer_create(extent(&matrix) * element_bytes(shape->type), shape->offset);
+    return matrix;
 }
 
 static void randomise(const mulacc_tensor *matrix, uint64_t *random) {
-    const int64_t count = elements(matrix);
+    const int64_t count = extent(matrix);
     for (int64_t i = 0; i < count; i++)
         store(matrix, i, random_real(random));
 }
@@ -42,7 +54,7 @@ static void randomise(const mulacc_tensor *matrix, uint64_t *random) {
 static gemm_probe create_probe(const gemm_operands *operands, int64_t index) {
     const mulacc_tensor *a = &operands->a, *b = &operands->b;
     const int64_t i = index / operands->shape.n, j = index % operands->shape.n;
-    gemm_probe probe = {.index = index, .bias = load(&operands->bias, j)};
+    gemm_probe probe = {.index = place_of(&operands->c, index), .bias = load(&operands->bias, j)};
     for (int64_t p = 0; p < operands->shape.k; p++) {
         const long double term = (long double)load(a, i * a->stride[0] + p * a->stride[1]) *
                                  load(b, p * b->stride[0] + j * b->stride[1]);
@@ -65,15 +77,14 @@ static void create_probes(gemm_operands *operands, uint64_t *random) {
     }
 }
 
-void operands_create(gemm_operands *operands, const gemm_shape *shape,
-                     const bench_options *options) {
-    *operands = (gemm_operands){.shape = *shape, .beta = options->beta, .offset = options->offset};
+void operands_create(gemm_operands *operands, const gemm_shape *shape) {
+    *operands = (gemm_operands){.shape = *shape, .beta = shape->beta};
     if (shape->type == MULACC_F32)
-        operands->beta = (float)options->beta;
-    operands->a = create_matrix(operands, shape->m, shape->k, shape->trans_a);
-    operands->b = create_matrix(operands, shape->k, shape->n, shape->trans_b);
-    operands->c = create_matrix(operands, shape->m, shape->n, false);
-    operands->bias = create_matrix(operands, 1, shape->n, false);
+        operands->beta = (float)shape->beta;
+    operands->a = create_matrix(shape, shape->m, shape->k, shape->trans_a, shape->leading[0]);
+    operands->b = create_matrix(shape, shape->k, shape->n, shape->trans_b, shape->leading[1]);
+    operands->c = create_matrix(shape, shape->m, shape->n, false, shape->leading[2]);
+    operands->bias = create_matrix(shape, 1, shape->n, false, 0);
 
     uint64_t random = 1;
     randomise(&operands->a, &random);
@@ -83,10 +94,10 @@ void operands_create(gemm_operands *operands, const gemm_shape *shape,
 }
 
 void operands_destroy(gemm_operands *operands) {
-    buffer_destroy(operands->a.data, operands->offset);
-    buffer_destroy(operands->b.data, operands->offset);
-    buffer_destroy(operands->c.data, operands->offset);
-    buffer_destroy(operands->bias.data, operands->offset);
+    buffer_destroy(operands->a.data, operands->shape.offset);
+    buffer_destroy(operands->b.data, operands->shape.offset);
+    buffer_destroy(operands->c.data, operands->shape.offset);
+    buffer_destroy(operands->bias.data, operands->shape.offset);
 }
 
 /* What C holds before a call that reads it: varied, never zero, and exact in every type. */
@@ -95,7 +106,7 @@ static double initial_c(int64_t index) { return (double)(index % 61) / 32 - 61.0
 void operands_reset(const gemm_operands *operands, bool whole) {
     const int64_t count = whole ? elements(&operands->c) : operands->probe_count;
     for (int64_t i = 0; i < count; i++) {
-        const int64_t index = whole ? i : operands->probes[i].index;
+        const int64_t index = whole ? place_of(&operands->c, i) : operands->probes[i].index;
         store(&operands->c, index, operands->beta == 0 ? NAN : initial_c(index));
     }
 }
@@ -103,7 +114,7 @@ void operands_reset(const gemm_operands *operands, bool whole) {
 static bool all_finite(const mulacc_tensor *matrix) {
     const int64_t count = elements(matrix);
     for (int64_t i = 0; i < count; i++)
-        if (!isfinite(load(matrix, i)))
+        if (!isfinite(load(matrix, place_of(matrix, i))))
             return false;
     return true;
 }

@@ -17,15 +17,13 @@ typedef struct gemm_probe {
 typedef struct gemm_operands {
     gemm_shape shape;
     double beta;
-    int offset;
     mulacc_tensor a, b, c, bias;
     gemm_probe probes[MAX_PROBES];
     int probe_count;
 } gemm_operands;
 
 /* Fills the inputs with seeded random numbers. */
-void operands_create(gemm_operands *operands, const gemm_shape *shape,
-                     const bench_options *options);
+void operands_create(gemm_operands *operands, const gemm_shape *shape);
 void operands_destroy(gemm_operands *operands);
 
 /* As match.reset and match.check. The error is the largest among the probes, each relative to the

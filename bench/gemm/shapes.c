@@ -1,4 +1,4 @@
-/* Reads the GEMM sets, and expands them and --shape by type and transposition. */
+/* Reads the GEMM sets, expands them and --shape by type and transposition, and draws the sweep. */
 #include "shapes.h"
 
 #include "bench_config.h"
@@ -11,6 +11,8 @@
 
 static const char SHAPES_PATH[] = SHAPES_DIRECTORY "/gemm.csv";
 
+enum { SWEEP_ROWS = 300, SWEEP_SIZE = 4096 };
+
 /* In the order of TYPE_NAMES. */
 static const mulacc_type TYPES[] = {MULACC_F32, MULACC_F64};
 
@@ -18,9 +20,8 @@ static const mulacc_type TYPES[] = {MULACC_F32, MULACC_F64};
 static void require_runnable(const bench_options *options, const char *name,
                              const gemm_shape *shape) {
     const int size = element_bytes(shape->type);
-    if (options->offset % size)
-        fail("--offset is %d, but CBLAS needs a multiple of %d for %s", options->offset, size,
-             name);
+    if (shape->offset % size)
+        fail("--offset is %d, but CBLAS needs a multiple of %d for %s", shape->offset, size, name);
 
     const double m = shape->m, n = shape->n, k = shape->k;
     const double copies_of_b = options->mode == MODE_PEERS ? 1 : 4;
@@ -45,7 +46,8 @@ static void offer(bench_plan *plan, const char *set, const char *stem, int type,
     for (int t = 0; TRANSPOSITION_NAMES[t]; t++) {
         if (!(wanted >> t & 1))
             continue;
-        const gemm_shape shape = {TYPES[type], mnk[0], mnk[1], mnk[2], t / 2, t % 2, precision};
+        const gemm_shape shape = {TYPES[type], mnk[0],    mnk[1], mnk[2],          t / 2,
+                                  t % 2,       precision, {0},    options->offset, options->beta};
         char name[80];
         snprintf(name, sizeof name, "%s/%s/%s", stem,
                  precision < 0 ? TYPE_NAMES[type] : PRECISION_NAMES[precision],
@@ -88,8 +90,46 @@ static void offer_sets(bench_plan *plan, int precision) {
     fclose(file);
 }
 
+static int random_power_of_two(uint64_t *random, int least) {
+    int power = 1;
+    for (const int wanted = random_size(random, least, SWEEP_SIZE); power < wanted;)
+        power *= 2;
+    return power;
+}
+
+/* Half of the rows have leading dimensions that are powers of two, half are unaligned, and half add
+ * to C. */
+static void offer_sweep(bench_plan *plan) {
+    uint64_t random = plan->options->seed;
+    for (int row = 0; row < SWEEP_ROWS; row++) {
+        const int type = random_between(&random, 0, 1), t = random_between(&random, 0, 3);
+        gemm_shape s = {TYPES[type], .trans_a = t / 2, .trans_b = t % 2, .precision = -1};
+        s.m = random_size(&random, 1, SWEEP_SIZE);
+        s.n = random_size(&random, 1, SWEEP_SIZE);
+        s.k = random_size(&random, 1, SWEEP_SIZE);
+        char leading[40] = "dense", name[96];
+        if (random_between(&random, 0, 1)) {
+            s.leading[0] = random_power_of_two(&random, s.trans_a ? s.m : s.k);
+            s.leading[1] = random_power_of_two(&random, s.trans_b ? s.k : s.n);
+            s.leading[2] = random_power_of_two(&random, s.n);
+            snprintf(leading, sizeof leading, "ld%d,%d,%d", s.leading[0], s.leading[1],
+                     s.leading[2]);
+        }
+        const int bytes = element_bytes(s.type);
+        if (random_between(&random, 0, 1))
+            s.offset = bytes * random_between(&random, 1, 64 / bytes - 1);
+        s.beta = random_between(&random, 0, 1);
+        snprintf(name, sizeof name, "%dx%dx%d/%s/%s/%s/at%d/beta%g", s.m, s.n, s.k,
+                 TYPE_NAMES[type], TRANSPOSITION_NAMES[t], leading, s.offset, s.beta);
+        if (!plan->options->types || plan->options->types >> type & 1)
+            plan_add(plan, "sweep_gemm", name, &s, sizeof s);
+    }
+}
+
 void offer_gemm_shapes(bench_plan *plan, int precision) {
     offer_sets(plan, precision);
+    if (times_every_family(plan->options) && plan_names_set(plan, "sweep_gemm"))
+        offer_sweep(plan);
 
     const bench_options *options = plan->options;
     const unsigned types = options->types ? options->types : 1;

@@ -11,7 +11,10 @@ typedef struct gemm_shape {
     mulacc_type type;
     int m, n, k;
     bool trans_a, trans_b;
-    int precision; /* an entry of PRECISION_NAMES, or -1 */
+    int precision;  /* an entry of PRECISION_NAMES, or -1 */
+    int leading[3]; /* of A, B and C, or 0 for dense */
+    int offset;     /* of each buffer past a 64-byte boundary */
+    double beta;
 } gemm_shape;
 
 static inline int element_bytes(mulacc_type type) {

@@ -20,7 +20,7 @@ const char *const CONV_NAMES[] = {
     "f32", "fast", "nchw", "bf16", "int8", "data-gradient", "filter-gradient", NULL};
 #define CONV_CHOICES "f32, fast, nchw, bf16, int8, data-gradient, filter-gradient and all"
 const char *const TRANSPOSITION_NAMES[] = {"nn", "nt", "tn", "tt", NULL};
-static const char *const MODE_NAMES[] = {"peers", "packed", "epilogue", "convert", NULL};
+static const char *const MODE_NAMES[] = {"peers", "packed", "epilogue", "threads", "convert", NULL};
 
 enum {
     KEY_SHAPE = 256,
@@ -35,6 +35,7 @@ enum {
     KEY_LAYER,
     KEY_FFT,
     KEY_BATCH,
+    KEY_SEED,
     KEY_PEER,
     KEY_OPENBLAS_CORE,
     KEY_BETA,
@@ -56,6 +57,7 @@ static const struct argp_option OPTIONS[] = {
      "or c2c,64x64. Repeatable",
      0},
     {"batch", KEY_BATCH, "COUNT", 0, "Run the convolutions on this many images", 0},
+    {"seed", KEY_SEED, "NUMBER", 0, "Draw other rows for the sweeps (default 0)", 0},
     {"type", KEY_TYPE, "LIST", 0,
      "f32, f64 or all: the types for --shape and --fft (default f32), and the rows of a set to "
      "keep",
@@ -68,7 +70,8 @@ static const struct argp_option OPTIONS[] = {
     {NULL, 0, NULL, 0, "Contenders:", 2},
     {"mode", KEY_MODE, "MODE", 0,
      "peers (the default): mulacc against other libraries. packed: mulacc with B packed "
-     "beforehand against without. epilogue: mulacc with bias and ReLU against without. convert: "
+     "beforehand against without. epilogue: mulacc with bias and ReLU against without. threads: "
+     "mulacc against itself on one thread. convert: "
      "mulacc_convert against memcpy, on the sets cast and quantize",
      0},
     {"precision", KEY_PRECISION, "LIST", 0,
@@ -106,7 +109,8 @@ static const char SUMMARY[] =
     "Those of transforms are fft_pow2, fft_smooth, fft_prime, fft_real, fft_batch and fft_large. "
     "With no "
     "SET, --shape, --layer or --fft, all of them run. Those of BLAS, blas_matrix and blas_vector, "
-    "run only if named. A LIST is separated by commas.\n\n"
+    "and the random ones, sweep_gemm, sweep_conv and sweep_fft, run only if named. A LIST is "
+    "separated by commas.\n\n"
     "Exit status: 0, 1 if a result was wrong, 2 if the benchmark could not run.";
 
 static double parse_real(const char *option, const char *text, double min, double max) {
@@ -203,8 +207,8 @@ static void fill_defaults(bench_options *options) {
     if (options->precisions ? options->mode != MODE_PEERS : options->cold_mib)
         fail("--precision takes no --mode, and --cold needs --precision");
     if ((options->conv_forms || options->layer_count || options->transform_count) &&
-        (options->precisions || options->mode != MODE_PEERS))
-        fail("--conv, --layer and --fft take no --mode or --precision");
+        (options->precisions || !times_every_family(options)))
+        fail("--conv, --layer and --fft take no --precision, and no --mode but threads");
     if (options->precisions)
         options->mode = MODE_PRECISION;
     else if (options->mode != MODE_PEERS && (options->peer_count || options->openblas_core))
@@ -242,7 +246,7 @@ static error_t parse_option(int key, char *text, struct argp_state *state) {
         break;
     case KEY_MODE:
         options->mode =
-            find_name("--mode", text, MODE_NAMES, "peers, packed, epilogue and convert");
+            find_name("--mode", text, MODE_NAMES, "peers, packed, epilogue, threads and convert");
         break;
     case KEY_PRECISION:
         options->precisions |= parse_names("--precision", text, PRECISION_NAMES, PRECISION_CHOICES);
@@ -261,6 +265,10 @@ static error_t parse_option(int key, char *text, struct argp_state *state) {
     case KEY_BATCH:
         if (!parse_integers(text, "", 1, 4096, &options->batch, 1))
             fail("--batch is '%s', but must be a whole number from 1 to 4096", text);
+        break;
+    case KEY_SEED:
+        if (!parse_integers(text, "", 0, INT_MAX, &options->seed, 1))
+            fail("--seed is '%s', but must be a whole number from 0 to %d", text, INT_MAX);
         break;
     case KEY_COLD:
         if (!parse_integers(text, "", 0, 4096, &options->cold_mib, 1))

@@ -17,6 +17,7 @@ typedef enum bench_mode {
     MODE_PEERS,
     MODE_PACKED,
     MODE_EPILOGUE,
+    MODE_THREADS,
     MODE_CONVERT,
     MODE_PRECISION
 } bench_mode;
@@ -50,11 +51,16 @@ typedef struct bench_options {
 
     double beta;
     bool reproducible;
-    int offset, cold_mib;
+    int offset, cold_mib, seed;
     double seconds;
     const char *json_path;
     bool list;
 } bench_options;
+
+/* Whether the mode is one that convolutions and transforms have too. */
+static inline bool times_every_family(const bench_options *options) {
+    return options->mode == MODE_PEERS || options->mode == MODE_THREADS;
+}
 
 /* Reads up to `capacity` whole numbers, with one of `separators` between each two. Returns how
  * many, or 0 if the text is anything else or a number is out of range. */

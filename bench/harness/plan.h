@@ -50,6 +50,11 @@ void plan_destroy(bench_plan *plan);
 /* Notes that the set exists, and says whether it was asked for. */
 bool plan_wants_set(bench_plan *plan, const char *set);
 
+/* Likewise for a set that runs only if it is named. */
+static inline bool plan_names_set(bench_plan *plan, const char *set) {
+    return plan_wants_set(plan, set) && plan->options->set_count;
+}
+
 /* Adds a row with a copy of `shape`. Returns false if --filter drops it or it is there already. */
 bool plan_add(bench_plan *plan, const char *set, const char *name, const void *shape,
               size_t shape_bytes);

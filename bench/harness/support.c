@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include <err.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -39,4 +40,16 @@ double seconds_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+mulacc_context *context_with_threads(int threads) {
+    mulacc_context_options limits = MULACC_CONTEXT_OPTIONS_INIT;
+    limits.threads = threads;
+    mulacc_context *context = NULL;
+    require_ok(mulacc_context_create(&limits, &context));
+    return context;
+}
+
+int random_size(uint64_t *state, int least, int most) {
+    return (int)(least * pow((most + 1.0) / least, (random_real(state) + 1) / 2));
 }

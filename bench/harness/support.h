@@ -16,6 +16,8 @@ __attribute__((format(printf, 1, 2))) _Noreturn void fail(const char *format, ..
 /* Fails with the library's message unless the status is MULACC_OK. */
 void require_ok(mulacc_status status);
 
+mulacc_context *context_with_threads(int threads);
+
 /* reallocarray that fails rather than return NULL. */
 void *resize(void *array, size_t count, size_t element_bytes);
 
@@ -37,5 +39,13 @@ static inline uint64_t random_bits(uint64_t *state) {
 static inline double random_real(uint64_t *state) {
     return (double)(int64_t)(random_bits(state) >> 11) * 0x1p-52 - 1;
 }
+
+/* Uniform from `least` to `most`. */
+static inline int random_between(uint64_t *state, int least, int most) {
+    return least + (int)(random_bits(state) % (uint64_t)(most - least + 1));
+}
+
+/* From `least` to `most`, with a uniform logarithm. */
+int random_size(uint64_t *state, int least, int most);
 
 #endif

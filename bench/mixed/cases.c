@@ -195,10 +195,8 @@ static void open_case(const bench_row *row, match *game) {
     const gemm_shape *shape = row->shape;
     const precision *kind = &PRECISIONS[shape->precision];
     mixed_case *shared = resize(NULL, 1, sizeof *shared);
-    operands_create(&shared->operands, shape, options);
-    mulacc_context_options limits = MULACC_CONTEXT_OPTIONS_INIT;
-    limits.threads = row->threads;
-    require_ok(mulacc_context_create(&limits, &shared->context));
+    operands_create(&shared->operands, shape);
+    shared->context = context_with_threads(row->threads);
     shared->a = lowered(&shared->operands.a, kind->a);
     shared->b = lowered(&shared->operands.b, kind->a == MULACC_F32 ? MULACC_F32 : kind->b);
 
