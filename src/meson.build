@@ -90,12 +90,16 @@ foreach isa, flags : isa_flags
   flags += kernel_flags + ['-DISA_' + isa.to_upper()]
   # The fused portable kernels of x86 serve only `reproducible`, which an FFT does not offer.
   sources = real_sources + (isa + '_unfused' in isa_flags ? [] : fft_sources)
+  if isa == 'neon'
+    sources += files('fft/kernels/single.c')
+  endif
   variants += {
     isa + '_f32': [sources + f32_sources, flags + ['-DREAL_BITS=32']],
     isa + '_f64': [sources, flags + ['-DREAL_BITS=64']],
   }
   if isa.startswith('avx')
     sources = butterfly_sources + files('fft/kernels/paired.c', 'fft/kernels/whole.c')
+    sources += (isa == 'avx2' ? files('fft/kernels/single.c') : [])
     paired = ['-DPAIRED'] + cc.get_supported_arguments('-fno-tree-ter') # keeps the source's order
     variants += {
       isa + '_cf32': [sources, flags + paired + ['-DREAL_BITS=32']],
@@ -171,6 +175,7 @@ core = static_library(
   'gemm/packed.c',
   'gemm/select.c',
   'gemm/select_narrow.c',
+  'gemm/small.c',
   'gemm/strips.c',
   'gemm/structure.c',
   'gemm/tasks.c',

@@ -3,6 +3,7 @@
  * A box is cut into classes, which are the blocks of pixels that meet the padding at the same taps.
  * Each class multiplies only its other taps, so no padding is stored and none is multiplied: at
  * 7 x 7 that saves a fifth of the work. */
+#include <math.h>
 #include <string.h>
 
 #include "conv/box.h"
@@ -95,17 +96,45 @@ static void pack(const mulacc_conv_plan *plan, const struct filter *w, const str
                          row);
 }
 
-static bool needs_padding(const struct job *job) {
+/* Bytes keep their zero point, so every pixel must then meet every weight. */
+static bool keeps_zero_point(const struct job *job) {
     const struct conv_problem *p = job->problem;
     const enum row_type form = job->plan->form;
-    /* Bytes keep their zero point, so every pixel must meet every weight. */
-    if (form == ROW_U8 || form == ROW_S8)
-        return p->image[ZEROS + A].data || (form == ROW_U8) != (p->kind->type_of[A] == MULACC_U8);
-    /* In one dimension each pixel near the ends is a class of its own, and a tile of one row is
-     * slow. */
-    const struct axis *width = &p->axis[WIDTH];
-    return p->axis[DEPTH].out * p->axis[HEIGHT].out == 1 && width->dilation == 1 &&
-           width->pad > 1 && 32 * width->pad > width->in;
+    return (form == ROW_U8 || form == ROW_S8) &&
+           (p->image[ZEROS + A].data || (form == ROW_U8) != (p->kind->type_of[A] == MULACC_U8));
+}
+
+/* The outputs at both ends of an axis that meet the padding. */
+static double border_of(const struct axis *axis) {
+    const int64_t after = input_of(axis, axis->out - 1, axis->taps - 1) + 1 - axis->in;
+    return (double)min64(axis->out, div_up(max64(0, axis->pad), axis->stride) +
+                                        div_up(max64(0, after), axis->stride));
+}
+
+/* A corner's pixel is a class of its own, and a tile of one row waits for its FMAs. So for a small
+ * image it is faster to copy it with padding along the width. Costs are in FMAs, for one group. */
+static bool pads_width(const struct job *job, int64_t steps) {
+    const struct conv_problem *p = job->problem;
+    const struct axis *width = &p->axis[WIDTH], *height = &p->axis[HEIGHT];
+    if (width->dilation > 1 || width->pad < 1)
+        return false;
+    if (p->kind->reproducible) /* the rule may then not look at the batch or the vector's width */
+        return p->axis[DEPTH].out * height->out == 1 && width->pad > 1 &&
+               32 * width->pad > width->in;
+    const double lanes = job->plan->real->gemm->lanes,
+                 vectors = (double)padded_width(job->plan) / lanes;
+    const double images = (double)(p->axis[BATCH].out * p->axis[DEPTH].out),
+                 rows = images * (double)height->out;
+    const double columns = border_of(width),
+                 corners = columns * (height->out == 1 ? 1 : border_of(height));
+    const double waiting =
+        0.6 * (double)steps * (fmax(images * vectors, fmax(5, 1.5 * vectors)) - images * vectors);
+    const double classes = (corners + columns) * (double)(150 + 12 * taps_of(p->axis));
+    const double skipped =
+        rows * columns * (double)(steps * (width->pad + 1)) / (double)(2 * width->taps) * vectors;
+    const double copying =
+        rows * (double)height->stride * (100 + (double)width->in * (3 + 3 * (double)p->cg / lanes));
+    return skipped + copying < corners * waiting + classes;
 }
 
 /* An output that no cache holds need not be read before it is written. */
@@ -140,7 +169,7 @@ static void schedule(struct job *job, const struct cpu *cpu, int threads) {
                        max64(real->nr, min64(512, panel_bytes / s->kc / real->bytes) & -real->nr),
                        real->nr);
 
-    s->padded = needs_padding(job);
+    s->padded = keeps_zero_point(job) || pads_width(job, steps);
     s->staged_channels = s->padded || !mla_conv_reads_in_place(job) ? p->cg : 0;
     s->direct = mla_conv_ends_in_kernel(job);
     s->streams = s->direct && can_stream(p, cpu);
@@ -163,7 +192,7 @@ struct class {
 
 static struct class class_at(const struct job *job, const struct box *box, int a, int64_t begin) {
     const struct axis *axis = &job->problem->axis[a];
-    if (job->schedule.padded || a == BATCH)
+    if (a == BATCH || (job->schedule.padded && (a == WIDTH || keeps_zero_point(job))))
         return (struct class){{begin, box->count[a]}, {0, axis->taps}};
     const int64_t output = box->first[a] + begin;
     const struct range taps = taps_inside(axis, output);

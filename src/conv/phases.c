@@ -100,8 +100,10 @@ struct phase {
 static void run_task(const void *argument, int64_t task, void *memory) {
     const struct phase *phase = argument;
     const struct schedule *s = &phase->job.schedule;
-    const struct box box = mla_conv_box(phase->job.problem->axis, s, task / s->blocks);
-    phase->algorithm->task(&phase->job, &box, task % s->blocks, memory);
+    const int64_t bundles = div_up(s->blocks, s->bundle), first = task % bundles * s->bundle;
+    const struct box box = mla_conv_box(phase->job.problem->axis, s, task / bundles);
+    for (int64_t block = first; block < min64(s->blocks, first + s->bundle); block++)
+        phase->algorithm->task(&phase->job, &box, block, memory);
 }
 
 /* Runs each phase in `scratch`, or else raises that to what each needs. */
@@ -126,7 +128,7 @@ static void visit_phases(const struct cpu *cpu, int threads, const mulacc_conv_p
         if (runs) {
             struct scratch team = *scratch;
             team.threads = s->scratch.threads;
-            mla_parallel(&team, product_of_axes(s->boxes) * s->blocks, run_task, &phase);
+            mla_parallel(&team, tasks_of(s), run_task, &phase);
         } else {
             scratch->threads = (int)max64(scratch->threads, s->scratch.threads);
             scratch->thread_bytes = max64(scratch->thread_bytes, s->scratch.thread_bytes);

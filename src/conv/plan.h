@@ -50,12 +50,13 @@ struct mulacc_conv_plan {
     } on_device;
 };
 
-/* A task is one box of outputs in one block of channels. Only kc and `padded` can change a bit of
- * the result, and neither depends on the thread count. */
+/* A task is one box of outputs in a bundle of blocks of channels. Only kc and `padded` can change a
+ * bit of the result, and neither depends on the thread count. */
 struct schedule {
     int64_t box[AXES], boxes[AXES];
     int64_t unit[AXES];    /* boxes, and what is staged for them, are multiples of this */
     int64_t block, blocks; /* output channels, or whole groups, in a block; and blocks */
+    int64_t bundle;        /* blocks in a task: narrow ones would share the output's cache lines */
     int64_t kc, nc;        /* a panel of weights */
     bool direct;           /* the kernel applies the epilogue and writes the output */
     bool streams;          /* and does so past the cache */
@@ -72,6 +73,10 @@ struct schedule {
     ptrdiff_t sums_offset, sums_row, extra_offset;
     struct scratch scratch;
 };
+
+static inline int64_t tasks_of(const struct schedule *s) {
+    return product_of_axes(s->boxes) * div_up(s->blocks, s->bundle);
+}
 
 /* A forward convolution, which may be one phase of a transposed one. */
 struct job {

@@ -72,8 +72,8 @@ static double lay_out_stage(struct job *job) {
 
 /* The pixels that the busiest thread gets. Each box costs as much as a few more. */
 static double longest_share(const struct schedule *s, int threads) {
-    const int64_t tasks = product_of_axes(s->boxes) * s->blocks;
-    return (double)div_up(tasks, threads) * (double)(product_of_axes(s->box) + 8);
+    return (double)div_up(tasks_of(s), threads) *
+           (double)(s->bundle * (product_of_axes(s->box) + 8));
 }
 
 void mla_conv_choose_boxes(struct job *job, int64_t pixels, int threads) {
@@ -81,6 +81,11 @@ void mla_conv_choose_boxes(struct job *job, int64_t pixels, int threads) {
     const struct axis *axis = job->problem->axis;
     for (int a = 0; a < AXES; a++)
         s->unit[a] = max64(1, s->unit[a]);
+    const struct conv_problem *p = job->problem;
+    const int64_t block_bytes = abs64(p->image[OUT].channel) * p->groups * p->kg / s->blocks;
+    const bool bundles =
+        threads > 1 && block_bytes % CACHE_LINE && pixels_of(axis) >= 32.0 * threads;
+    s->bundle = bundles ? even_block(s->blocks, div_up(KIB, block_bytes), 1) : 1;
     if (s->sums_row)
         pixels = min64(pixels, MAX_SUMS_BYTES / s->sums_row);
     mla_conv_fit_box(axis, pixels, s);
@@ -90,19 +95,19 @@ void mla_conv_choose_boxes(struct job *job, int64_t pixels, int threads) {
     const double fair = pixels_of(axis) * (double)s->blocks / threads;
     pixels = product_of_axes(s->box);
     double best = longest_share(s, threads);
-    for (int64_t trial = pixels; threads > 1 && best > 1.04 * fair && trial > 1 &&
-                                 product_of_axes(s->boxes) * s->blocks < 6 * (int64_t)threads;) {
+    for (int64_t trial = pixels;
+         threads > 1 && best > 1.04 * fair && trial > 1 && tasks_of(s) < 6 * (int64_t)threads;) {
         mla_conv_fit_box(axis, trial = min64(trial, product_of_axes(s->box)) * 15 / 16, s);
         if (longest_share(s, threads) < best && lay_out_stage(job) <= MAX_STAGED_BYTES) {
             best = longest_share(s, threads);
             pixels = trial;
         }
     }
-    const int64_t tasks = mla_conv_fit_box(axis, pixels, s) * s->blocks;
+    mla_conv_fit_box(axis, pixels, s);
     s->sums_offset = round_up((int64_t)lay_out_stage(job), CACHE_LINE);
     s->extra_offset = s->sums_offset + round_up(product_of_axes(s->box) * s->sums_row, CACHE_LINE);
     s->scratch.thread_bytes = s->extra_offset;
-    s->scratch.threads = tasks > 1 ? threads : 1;
+    s->scratch.threads = tasks_of(s) > 1 ? threads : 1;
 }
 
 int mla_conv_team(double cost, int threads) { return repays_a_team(cost, threads) ? threads : 1; }

@@ -22,6 +22,15 @@ const struct gemm_kernel *mla_conv_word_kernel(const mulacc_conv_plan *plan, uin
                : NULL;
 }
 
+/* Compares the time of a pixel, in FMAs. Planes fill their vectors, but each channel is transposed
+ * on the way in or out, unless it is the only one. */
+static bool planes_pay(const struct geometry *g, int64_t lanes) {
+    const double steps = (double)(taps_of(g->axis) * g->cg);
+    const int64_t turned = (g->groups * g->cg > 1) * g->cg + (g->groups * g->kg > 1) * g->kg;
+    return g->kg <= max64(3, lanes / 2) &&
+           1.5 * steps * (double)g->kg / (double)lanes + 1.25 * (double)turned < steps + 4;
+}
+
 /* Under `reproducible`, a rule that changes the order of a sum may not look at the vector's width.
  */
 static const struct algorithm *direct_algorithm(const mulacc_conv_plan *plan) {
@@ -38,7 +47,7 @@ static const struct algorithm *direct_algorithm(const mulacc_conv_plan *plan) {
         if (together > 1 && (2 * together * g->kg >= lanes || !planar))
             return &mla_conv_grouped;
     }
-    if (planar && g->kg <= (reproducible ? 4 : max64(3, lanes / 2)))
+    if (planar && (reproducible ? g->kg <= 4 : planes_pay(g, lanes)))
         return &mla_conv_planar;
     return &mla_conv_implicit;
 }

@@ -90,6 +90,13 @@ static bool plainly_valid(const struct fft_problem *p, uintptr_t in, uintptr_t o
             out + p->out_span.end <= in + p->in_span.begin);
 }
 
+static __attribute__((noinline)) mulacc_status run_on_stack(const mulacc_fft_plan *plan,
+                                                            const void *in, void *out) {
+    _Alignas(CACHE_LINE) char memory[STACK_BYTES];
+    mla_fft_run_serially(plan, in, out, memory);
+    return MULACC_OK;
+}
+
 /* A short transform takes less time than the full checks. */
 mulacc_status mulacc_fft_plan_run(const mulacc_context *context, const mulacc_fft_plan *plan,
                                   const void *in, void *out, const mulacc_options *options) {
@@ -99,8 +106,12 @@ mulacc_status mulacc_fft_plan_run(const mulacc_context *context, const mulacc_ff
         plan->cost >= PARALLEL_COST ||
         !plainly_valid(&plan->problem, (uintptr_t)in, (uintptr_t)out))
         return run_checked(context, plan, in, out, options);
-    _Alignas(CACHE_LINE) char memory[STACK_BYTES];
-    mla_fft_run_serially(plan, in, out, memory);
+    if (!plan->is_one_call)
+        return run_on_stack(plan, in, out);
+    const struct loop *loop = plan->stage->loop;
+    const struct step *step = plan->stage->program.step;
+    step->run(step, &(struct places){(char *)in, out, NULL, NULL, loop->size, loop->in, loop->out},
+              (struct range){0, 1});
     return MULACC_OK;
 }
 

@@ -33,11 +33,10 @@ const struct fft_kernel *mla_next_fft_kernel(const mulacc_context *context, mula
 
 struct step *mla_add_step(struct builder *b, step_function *run, int64_t out_reals, bool in_place,
                           double cost) {
-    enum { CALL = 30 };
     struct program *p = b->program;
     ASSUME(p->count < MAX_STEPS);
-    p->cost += CALL + cost * weight_of(b->kernel) * (double)out_reals /
-                          (p->form == LINE ? b->kernel->lanes : 1);
+    p->cost += STEP_CALL_COST + cost * weight_of(b->kernel) * (double)out_reals /
+                                    (p->form == LINE ? b->kernel->lanes : 1);
     p->step[p->count] =
         (struct step){.run = run,
                       .kernel = b->kernel,

@@ -9,6 +9,8 @@
 /* A strided copy, two mixes and Bluestein's seven steps, and the way back. */
 enum { MAX_STEPS = 13 };
 
+enum { STEP_CALL_COST = 30 };
+
 /* What step.from and step.to name. In lanes, the program starts in the first buffer. */
 enum { FIRST_BUFFER, SECOND_BUFFER, THE_INPUT, THE_OUTPUT };
 

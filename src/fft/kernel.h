@@ -13,7 +13,7 @@ enum form { LINE, LANES_FORM, FORMS };
 
 /* Radices up to the first have straight-line code if FAST_RADICES has their bit. Odd ones up to the
  * second take time in proportion to the radix. */
-enum { LARGEST_FAST_RADIX = 20, LARGEST_RADIX = 127, FAST_RADICES = 0x11d7fe };
+enum { LARGEST_FAST_RADIX = 20, LARGEST_RADIX = 127, FAST_RADICES = 0x11fffe };
 
 static inline bool is_fast_radix(int radix) {
     return radix <= LARGEST_FAST_RADIX && FAST_RADICES >> radix & 1;
@@ -22,13 +22,23 @@ static inline bool is_fast_radix(int radix) {
 /* Whether a kernel has an `open` for this radix: those that fill most of their vectors. */
 static inline bool can_open_with(int radix, int lanes) {
     return is_fast_radix(radix) && radix >= lanes &&
-           4 * (int64_t)radix >= 3 * round_up(radix, lanes);
+           (lanes <= 4 || 4 * (int64_t)radix >= 3 * round_up(radix, lanes));
 }
 
 /* Whether a paired kernel's `whole` has a line of n rows and m columns. */
 static inline bool can_do_whole(int64_t n, int64_t m, int lanes) {
     return n >= lanes && !(n & (n - 1)) && (m == n || m == 2 * n) && m <= LARGEST_FAST_RADIX &&
            n * m <= 64 * (int64_t)lanes;
+}
+
+enum single_kind { FORWARDS, BACKWARDS, FROM_REALS, TO_REALS };
+
+/* Whether a kernel's `single` has a line of n. Above 16 those are lengths that split badly among
+ * the lanes of a vector, and for reals only those that cannot be halved, or whose half is too
+ * short. */
+INLINE bool has_single(enum single_kind kind, int64_t n) {
+    return n <= 16 || n == 18 || n == 20 || n == 21 || n == 25 ||
+           (kind <= BACKWARDS && (n == 22 || (n >= 24 && n <= 28) || n == 30));
 }
 
 /* One pass of a forward transform in lanes, by decimation in frequency. Each of `blocks` blocks has
@@ -173,8 +183,16 @@ struct fft_kernel {
      * twiddle is the product of the vector table[i] and the number second_table[vector][i]. */
     void (*turn)(const struct step *step, const char *buffer, int64_t column, char *out);
 
+    /* Whole lines of the length n, by single_kind. Only one kernel of a CPU has them.
+     * `table` has the factors of an element's two parts, and then the roots of order n. */
+    step_function *const *single;
+
     /* A line of n complex numbers times the matrix in `table`: [vectors][n], split. */
     step_function *matrix;
+
+    /* For an odd number n of reals: to complex numbers, back, and from half a spectrum to all of
+     * it. */
+    step_function *widen, *narrow, *mirror;
 
     /* From and to n elements of m reals each, which are `pitch` apart. */
     step_function *gather_line, *scatter_line;

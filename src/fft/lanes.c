@@ -8,10 +8,10 @@
 enum { MAX_PASSES = 40, L1_BYTES = 32 * KIB };
 
 double mla_pass_cost(const struct fft_kernel *kernel, int radix) {
-    static const uint8_t arithmetic[] = {0, 0,  2, 6,  8,  16, 18, 30, 26, 44, 42,
-                                         0, 48, 0, 74, 78, 72, 0,  0,  0,  104};
+    static const uint8_t arithmetic[] = {0,  0,  2,  6,  8,  16, 18, 30, 26, 44, 42,
+                                         70, 48, 96, 74, 78, 72, 0,  0,  0,  104};
     static const uint8_t shuffles[] = {0, 0, 0, 1, 1,  2,  2, 3, 5, 10, 4,
-                                       0, 7, 0, 6, 11, 17, 0, 0, 0, 13};
+                                       5, 7, 6, 6, 11, 17, 0, 0, 0, 13};
     enum { MEMORY = 2, LOOP = 8, SPILL = 3 };
     const int vectors = kernel->paired ? 1 : 2;
     if (!is_fast_radix(radix))
@@ -58,11 +58,11 @@ static struct radices choose(const struct builder *b, const struct fft_kernel *k
                                                               : 8);
     struct radices now = {0}, best = {.cost = INFINITY};
     int64_t rough = n;
-    for (int prime = 2; prime <= 7; prime++)
+    for (int prime = 2; prime <= 13; prime++)
         while (rough % prime == 0)
             rough /= prime;
     n /= rough;
-    for (int prime = 11; rough > 1; prime += 2) {
+    for (int prime = 17; rough > 1; prime += 2) {
         if (prime > LARGEST_RADIX)
             return best;
         for (; rough % prime == 0; rough /= prime) {

@@ -14,7 +14,7 @@
 
 struct split {
     const struct fft_kernel *kernel;
-    int64_t n; /* 0 for a product with the whole matrix of the transform */
+    int64_t n; /* 0 for a product with the whole matrix of the transform, and 1 for `single` */
     double cost;
 };
 
@@ -43,13 +43,48 @@ static void consider(const struct builder *b, const struct fft_kernel *kernel, i
                      int64_t n, struct split *best) {
     if (n < kernel->lanes || length % n || length / n < kernel->lanes)
         return;
-    const double cost = split_cost(b, kernel, n, length / n);
+    /* The shorter side's vectors are all that a team has to share. */
+    const bool starves = length >= 1 << 20 && min64(n, length / n) < 64 * (int64_t)kernel->lanes;
+    const double cost = split_cost(b, kernel, n, length / n) * (starves ? 1.1 : 1);
     if (cost < best->cost)
         *best = (struct split){kernel, n, cost};
 }
 
+static struct split as_single(const struct builder *b, enum single_kind kind, int64_t n) {
+    const struct fft_kernel *k = b->kernel;
+    while (k && !k->single)
+        k = mla_next_fft_kernel(b->context, k->type, k);
+    if (!k || !has_single(kind, n))
+        return (struct split){.cost = INFINITY};
+    const int factor = n % 13 == 0 ? 13 : n % 11 == 0 ? 11 : 0;
+    const double each = (kind <= BACKWARDS ? 1.5 : 0.5) + 1.2 * log2((double)n) + 0.2 * factor;
+    return (struct split){k, 1, each * (double)n};
+}
+
+double mla_single_cost(const struct builder *b, enum single_kind kind, int64_t n) {
+    return as_single(b, kind, n).cost;
+}
+
+void mla_add_single(struct builder *b, enum single_kind kind, int64_t n, int sign, double scale) {
+    const struct split single = as_single(b, kind, n);
+    const int64_t reals = kind <= BACKWARDS ? 2 * n : kind == FROM_REALS ? n / 2 * 2 + 2 : n;
+    struct step *step = mla_add_step(b, single.kernel->single[kind], reals, true, 0);
+    step->n = n;
+    step->takes_many = true;
+    struct table t;
+    if (mla_table_open(b, &t, 1 + n, n)) {
+        mla_table_add(&t, (struct number){scale, kind <= BACKWARDS ? scale : -sign * scale});
+        for (int64_t k = 0; k < n; k++)
+            add_root(&t, k);
+    }
+    step->table = mla_table_close(&t, NULL);
+    b->program->cost += single.cost;
+    b->program->kernel = single.kernel;
+    b->program->method = "straight-line";
+}
+
 static struct split choose(const struct builder *b, int64_t length) {
-    struct split best = {.cost = INFINITY};
+    struct split best = as_single(b, FORWARDS, length);
     const int64_t root = (int64_t)sqrt((double)length);
     for (const struct fft_kernel *k = b->kernel; k;
          k = mla_next_fft_kernel(b->context, k->type, k)) {
@@ -195,6 +230,10 @@ static void add_matrix(struct builder *b, const struct fft_kernel *k, int64_t n,
 void mla_add_line_fft(struct builder *b, int64_t length, int sign, double scale) {
     const struct split split = choose(b, length);
     const struct fft_kernel *k = split.kernel;
+    if (split.n == 1) {
+        mla_add_single(b, sign > 0 ? BACKWARDS : FORWARDS, length, sign, scale);
+        return;
+    }
     b->program->cost += split.cost;
     if (!k)
         return;

@@ -8,4 +8,8 @@
 double mla_line_fft_cost(const struct builder *b, int64_t n);
 void mla_add_line_fft(struct builder *b, int64_t length, int sign, double scale);
 
+/* The same for a short line of any kind, in one step. The cost is infinite if there is none. */
+void mla_add_single(struct builder *b, enum single_kind kind, int64_t n, int sign, double scale);
+double mla_single_cost(const struct builder *b, enum single_kind kind, int64_t n);
+
 #endif

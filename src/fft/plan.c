@@ -81,6 +81,11 @@ static void add_strided_copy(struct builder *b, const struct lines *l, bool gath
     step->pitch = l->along;
 }
 
+/* Whether one call of one step does any number of lines, with no scratch. */
+static bool is_one_call(const struct program *p) {
+    return p->form == LINE && p->count == 1 && p->step->takes_many;
+}
+
 static void build_line(struct builder *b, struct stage *s, const struct task *t) {
     struct program *p = b->program = &s->program;
     *p = (struct program){.form = LINE, .kernel = b->kernel};
@@ -100,7 +105,8 @@ static void build_line(struct builder *b, struct stage *s, const struct task *t)
                               p->buffer_bytes[0] + p->buffer_bytes[1]);
     if (!p->carries && fit >= 8)
         s->together = max64(1, min64(fit, s->loop[0].size));
-    p->cost -= (1 - 1 / (double)s->together) * fmin(p->cost / 2, 150);
+    const double shared = is_one_call(p) ? STEP_CALL_COST : fmin(p->cost / 2, 150);
+    p->cost -= (1 - 1 / (double)s->together) * shared;
 }
 
 static double move_cost(const struct lines *l, const struct fft_kernel *k, int64_t count) {
@@ -305,6 +311,9 @@ mulacc_status mla_fft_plan(const mulacc_context *context, const struct fft_probl
         mla_pool_release(pool);
         return b.status;
     }
+    const struct stage *s = plan->stage;
+    plan->is_one_call =
+        plan->count == 1 && s->loops == 1 && is_one_call(&s->program) && !s->prefetches;
     plan->pool = pool;
     *result = plan;
     return MULACC_OK;

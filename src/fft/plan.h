@@ -37,6 +37,13 @@ struct stage {
     int64_t buffer_bytes; /* the program's two buffers and its carry */
 };
 
+/* When a team shares one line. A task takes a whole walk's width, unless that leaves threads idle.
+ */
+static inline int64_t tasks_of_step(const struct step *step, int threads) {
+    const int64_t wide = div_up(step->units, max64(1, step->walk.width));
+    return min64(max64(wide, min64(step->units, threads)), 4 * (int64_t)threads);
+}
+
 struct mulacc_fft_plan {
     struct pool pool;
     mulacc_context maker; /* if it is on a GPU */
@@ -44,6 +51,7 @@ struct mulacc_fft_plan {
     struct fft_problem problem;
     int64_t staging_bytes, serial_bytes;
     double cost;
+    bool is_one_call; /* of its only step */
     int count;
     struct stage stage[];
 };

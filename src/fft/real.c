@@ -5,6 +5,7 @@
  */
 #include <math.h>
 
+#include "fft/line.h"
 #include "fft/table.h"
 
 void mla_add_mix(struct builder *b, const struct braid *braids, int count, int64_t out_reals) {
@@ -42,7 +43,26 @@ static void add_fold(struct builder *b, int64_t n, int sign, bool unfolds) {
     b->kernel = widest;
 }
 
+/* In a line, `move` does with vectors what the braids say. */
+static void add_move(struct builder *b, step_function *move, int64_t n, const struct braid *braids,
+                     int count, int64_t out_reals) {
+    if (b->program->form == LINE)
+        mla_add_step(b, move, out_reals, false, 6)->n = n;
+    else
+        mla_add_mix(b, braids, count, out_reals);
+}
+
+static bool tried_single(struct builder *b, enum single_kind kind, int64_t n, int sign,
+                         double scale) {
+    if (b->program->form != LINE || !isfinite(mla_single_cost(b, kind, n)))
+        return false;
+    mla_add_single(b, kind, n, sign, scale);
+    return true;
+}
+
 void mla_add_real_to_complex(struct builder *b, int64_t n, int sign, double scale) {
+    if (tried_single(b, FROM_REALS, n, sign, scale))
+        return;
     if (n % 2 == 0) {
         mla_add_complex(b, n / 2, sign, scale / 2);
         add_fold(b, n / 2, sign, true);
@@ -53,12 +73,14 @@ void mla_add_real_to_complex(struct builder *b, int64_t n, int sign, double scal
     const struct braid cut[] = {copy_of(1, (struct strand){0, 1, 1}, (struct strand){0, 1, 1}),
                                 zeros_at(1, 1, 1),
                                 copy_of(n - 1, (struct strand){2, 1, 1}, (struct strand){2, 1, 1})};
-    mla_add_mix(b, widen, COUNT(widen), 2 * n);
+    add_move(b, b->kernel->widen, n, widen, COUNT(widen), 2 * n);
     mla_add_complex(b, n, sign, scale);
     mla_add_mix(b, cut, COUNT(cut), n + 1);
 }
 
 void mla_add_complex_to_real(struct builder *b, int64_t n, int sign, double scale) {
+    if (tried_single(b, TO_REALS, n, sign, scale))
+        return;
     if (n % 2 == 0) {
         add_fold(b, n / 2, sign, false);
         mla_add_complex(b, n / 2, sign, scale);
@@ -70,7 +92,7 @@ void mla_add_complex_to_real(struct builder *b, int64_t n, int sign, double scal
         copy_of(n / 2, (struct strand){2, 2, 1}, (struct strand){2 * n - 2, -2, 1}),
         copy_of(n / 2, (struct strand){3, 2, 1}, (struct strand){2 * n - 1, -2, -1})};
     const struct braid narrow = copy_of(n, (struct strand){0, 2, 1}, (struct strand){0, 1, 1});
-    mla_add_mix(b, mirror, COUNT(mirror), 2 * n);
+    add_move(b, b->kernel->mirror, n, mirror, COUNT(mirror), 2 * n);
     mla_add_complex(b, n, sign, scale);
-    mla_add_mix(b, &narrow, 1, n);
+    add_move(b, b->kernel->narrow, n, &narrow, 1, n);
 }

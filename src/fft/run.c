@@ -14,8 +14,13 @@ enum sharing { SERIAL, BY_LINES, BY_STEPS };
 static enum sharing sharing_of(const struct stage *s, int threads) {
     if (threads == 1 || s->cost < PARALLEL_COST)
         return SERIAL;
-    const bool few = s->units < 4 * (int64_t)threads && s->units % threads;
-    if (s->program.form == LINE && s->program.cost >= PARALLEL_LINE_COST &&
+    /* A team of two or three hands over most of a line at each step, and gains only on longer ones.
+     */
+    const double least = PARALLEL_LINE_COST * (threads < 4 ? 4 : 1);
+    const bool few =
+        2 * s->units <= threads ||
+        (s->units < 2 * (int64_t)threads && s->units % threads && s->program.cost >= 4 * least);
+    if (s->program.form == LINE && s->program.cost >= least &&
         (few || s->buffer_bytes > 4 * (int64_t)MIB))
         return BY_STEPS;
     return s->units > 1 ? BY_LINES : SERIAL;
@@ -60,9 +65,8 @@ static void step_task(const void *data, int64_t task, void *memory) {
 static void share_steps(const struct program *p, char *const buffer[4], char *carry,
                         const struct scratch *team) {
     for (const struct step *step = p->step; step < p->step + p->count; step++) {
-        const int64_t most = div_up(step->units, max64(1, step->walk.width));
         const struct job job = {
-            .tasks = min64(most, 4 * (int64_t)team->threads),
+            .tasks = tasks_of_step(step, team->threads),
             .step = step,
             .places = {buffer[step->from], buffer[step->to], carry, NULL, .lines = 1}};
         mla_parallel(team, job.tasks, step_task, &job);

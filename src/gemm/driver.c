@@ -144,25 +144,6 @@ static void grid_task(const void *argument, int64_t task, void *memory) {
     run_block(&b);
 }
 
-void mla_gemm_small_strided(const struct gemm_kernel *kernel, struct tile *tile,
-                            ptrdiff_t b_column) {
-    _Alignas(CACHE_LINE) char strip[SMALL_SIZE * MAX_STRIP_BYTES];
-    struct view b = {(char *)tile->b, tile->b_step, b_column};
-    tile->b = strip;
-    tile->b_step = tile->b_strip;
-    for (int64_t left = tile->n;; left -= kernel->nr) {
-        tile->n = min64(kernel->nr, left);
-        kernel->pack_b(&b, tile->steps, tile->n, strip, tile->b_step, 0);
-        kernel->tiles(tile);
-        if (left <= kernel->nr)
-            return;
-        b = view_at(b, 0, kernel->nr);
-        tile->out += tile->b_strip;
-        for (int i = 0; i < abs64(tile->terms); i++)
-            tile->term[i].view = view_at(tile->term[i].view, 0, kernel->nr);
-    }
-}
-
 /* One claim from the counter costs as much as a small product, so a task takes many of them. */
 static void small_task(const void *argument, int64_t task, void *memory) {
     (void)memory;
@@ -175,7 +156,7 @@ static void small_task(const void *argument, int64_t task, void *memory) {
         struct tile tile;
         set_small_tile(&tile, job->plan->kernel, p->m, p->n, p->k, b.view[A], b.view[B]);
         set_tile_epilogue(&tile, b.epilogue, b.view, 0, 0);
-        run_small(job->plan->kernel, &tile, b.view[B].column);
+        run_small(job->plan->kernel, &tile, b.view[B].column, p->reproducible);
     }
 }
 

@@ -115,6 +115,7 @@ void mla_gemm_load_panel(const struct block *b, struct panel p, struct strips *s
     tile->by_strips = plan->method == NARROW && !plan->store_b;
     /* Far enough to cover a miss: to memory for operands that are read once, else to L2. */
     tile->b_ahead = tile->by_strips            ? 4 * KIB
+                    : plan->in_cache           ? 0
                     : plan->method == DOT      ? KIB
                     : plan->method == STREAMED ? 256
                                                : 8 * strips.row;

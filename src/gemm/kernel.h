@@ -10,6 +10,9 @@
 
 enum { MAX_TILE_ROWS = 8, SHORT_TILE_ROWS = 4, DOT_COLUMNS = 4, MAX_STRIP_BYTES = 256 };
 
+/* Rows of the output up to this long are ended faster without vectors. */
+enum { NARROW_ROW = 4 };
+
 /* Memory that later calls will need, which a tile prefetches one cache line a step while it
  * computes: runs of `run` lines, `stride` apart. A burst of prefetches between tiles would stall as
  * long as the misses that it is meant to hide. */
@@ -106,6 +109,10 @@ struct tile {
 
 typedef void tile_function(struct tile *tile);
 
+/* Applies a tile's epilogue to its `partial` sums, which are contiguous one way or the other. It
+ * reads no A or B, and may overwrite the tile's members for them. */
+typedef void end_function(struct tile *tile, ptrdiff_t partial_column);
+
 /* Copies k by n elements into strips. Lanes past n may be written, and are never read. */
 typedef void pack_b_function(const struct view *b, int64_t k, int64_t n, char *to, ptrdiff_t step,
                              ptrdiff_t strip);
@@ -184,6 +191,7 @@ struct gemm_kernel {
 
     pack_a_function *pack_a;
     pack_b_function *pack_b;
+    end_function *end;
     finish_function *finish;
     add_function *add;
     pack_complex_function *pack_complex;

@@ -6,7 +6,7 @@
 #include "runtime/scratch.h"
 
 enum gemm_method {
-    SMALL,    /* tiles with no blocking, threads or scratch */
+    SMALL,    /* tiles or dot products with no plan, threads or arena */
     TILED,    /* tiles over a panel of B that stays in L2 */
     STREAMED, /* tiles over a few long rows of B at a time, for few rows of A */
     DOT,      /* the dot-product kernel */
@@ -39,6 +39,7 @@ struct gemm_plan {
     bool keep_a; /* all mc packed rows stay, for the later columns */
     bool staged; /* the sums go through scratch and `finish`, since a tile cannot end them */
     bool prefetch;
+    bool in_cache; /* B is near, or so short that prefetching it would cost more than it saves */
 
     /* Each item of the batch is a grid of tasks. With `split_chunks` there is a task for each chunk
      * instead, that many at a time. */

@@ -29,46 +29,18 @@ void mla_gemm_transpose(struct gemm_problem *p) {
         p->view[i] = view_transposed(p->view[i]);
 }
 
-/* The operands of a product or of its transpose. */
-struct orientation {
-    int64_t m, n, k;
-    struct view a, b, out;
-};
-
-struct candidate {
-    enum gemm_method method;
-    double cost;
-};
-
-static struct candidate best_method(const struct orientation *o, const struct gemm_kernel *kernel,
-                                    bool reproducible) {
-    const double m = (double)o->m, k = (double)o->k, per_lane = 1.0 / kernel->lanes;
-    const double vectors = (double)((o->n + kernel->lanes - 1) & -kernel->lanes) * per_lane;
-    const bool a_in_rows = o->a.column == kernel->bytes, b_in_rows = o->b.column == kernel->bytes;
-    const double out =
-        o->out.column == kernel->bytes ? 0 : m * vectors * (copy_cost + move_cost(o->out, kernel));
-
-    /* A step takes at least the latency of an FMA, and a lone vector needs a load for each one. */
-    const double step = vectors > 1 ? m * vectors : 1.15 * m;
-    struct candidate best = {TILED, k * (step > 6 ? step : 6) + out};
-    if (!b_in_rows || o->m > 2 * (int64_t)kernel->mr)
-        best.cost += k * vectors * move_cost(o->b, kernel);
-    else if (!reproducible && o->n * kernel->bytes >= 1024)
-        best.method = STREAMED;
-    if (!a_in_rows && o->m > MAX_TILE_ROWS)
-        best.cost += m * k * per_lane * move_cost(o->a, kernel) * (1 + vectors / 16);
-
-    if (!reproducible && o->b.row == kernel->bytes && o->m <= 64) {
-        /* Summing the lanes takes about four operations for each output. */
-        const double steps = (double)((o->k + kernel->lanes - 1) & -kernel->lanes) * per_lane;
-        const double columns = (double)((o->n + DOT_COLUMNS - 1) & -DOT_COLUMNS);
-        const double per_step = o->m <= kernel->dot_rows ? 1.2 : 1.6; /* B is then read again */
-        const double cost = m * columns * (per_step * steps + 4) + out +
-                            (a_in_rows ? 0 : m * steps * move_cost(o->a, kernel));
-        if (cost < best.cost)
-            best = (struct candidate){DOT, cost};
-    }
-    return best;
+static bool needs_no_plan(const struct gemm_problem *p, const struct gemm_plan *plan) {
+    const struct gemm_kernel *kernel = plan->kernel;
+    if (plan->convert_a || !is_small(p->m, p->n, p->k) || !tile_can_finish(p, kernel->bytes) ||
+        (p->reproducible && p->k > REPRODUCIBLE_KC))
+        return false;
+    struct tile tile;
+    set_small_tile(&tile, kernel, p->m, p->n, p->k, p->view[A], p->view[B]);
+    tile.out = p->view[OUT].data;
+    tile.out_row = p->view[OUT].row;
+    tile.terms = 0;
+    return suits_tiles(kernel, &tile, p->view[B].column) ||
+           mla_gemm_small_fits(kernel, &tile, p->view[B].column, p->reproducible);
 }
 
 /* Chooses the method and the orientation, and returns the cost of one item of the batch. */
@@ -79,25 +51,24 @@ static double choose_method(struct gemm_problem *p, int threads, struct gemm_pla
     plan->method = TILED;
     if (p->packed || p->k == 0 || p->rounds_to_tf32 || has_structure(p))
         return p->structure.triangle ? work / 2 : work;
-    if (!plan->convert_a && is_small(p->m, p->n, p->k, v[B].column == kernel->bytes) &&
-        tile_can_finish(p, kernel->bytes) && (!p->reproducible || p->k <= REPRODUCIBLE_KC)) {
+    if (needs_no_plan(p, plan)) {
         if (threads == 1 || p->batch >= 4 * threads || !is_worth_sharing(p->m, p->n, p->k))
             plan->method = SMALL; /* with the same bits as TILED */
         return work + 100;
     }
 
     const struct orientation given = {p->m, p->n, p->k, v[A], v[B], v[OUT]};
-    const struct orientation turned = {
-        p->n, p->m, p->k, view_transposed(v[B]), view_transposed(v[A]), view_transposed(v[OUT])};
-    struct candidate best = best_method(&given, kernel, p->reproducible);
-    const struct candidate other = best_method(&turned, kernel, p->reproducible);
-    if (other.cost < best.cost && !plan->convert_a) {
-        best = other;
-        plan->swapped = true;
+    const struct way way = plan->convert_a ? best_as_given(&given, kernel, p->reproducible)
+                                           : best_way(&given, kernel, p->reproducible);
+    plan->swapped = way.turned;
+    if (way.turned)
         mla_gemm_transpose(p);
-    }
-    plan->method = (int)best.method;
-    return best.cost;
+    if (way.dots)
+        plan->method = DOT;
+    else if (!p->reproducible && v[B].column == kernel->bytes && p->m <= 2 * (int64_t)kernel->mr &&
+             p->n * kernel->bytes >= KIB)
+        plan->method = STREAMED;
+    return way.cost;
 }
 
 /* Whether k rows, `stride` apart, can be read over and over without a copy: they are near enough
@@ -164,6 +135,8 @@ static void choose_blocks(const struct gemm_problem *p, int64_t l2_bytes, struct
         ((double)p->m + (double)p->n) * (double)p->k + (double)p->m * (double)p->n;
     plan->prefetch = plan->method == TILED && footprint * (double)bytes > (double)l2_bytes &&
                      !streams_by_itself(p, plan);
+    plan->in_cache =
+        plan->method == TILED ? p->k <= 32 : footprint * (double)bytes <= (double)l2_bytes;
     if (plan->method == TILED && (plan->staged || kc < 256))
         plan->group = widened_group(plan);
     if (!plan->prefetch && !plan->pack_a && !plan->staged && !p->structure.triangle)

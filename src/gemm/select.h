@@ -1,9 +1,8 @@
-/* What the steps of making a plan share.
- *
- * Costs are in the time of one vector FMA. They only have to rank the choices. */
+/* What the steps of making a plan share. Costs are as in method.h. */
 #ifndef MLA_GEMM_SELECT_H
 #define MLA_GEMM_SELECT_H
 
+#include "gemm/method.h"
 #include "gemm/plan.h"
 
 enum {
@@ -13,9 +12,6 @@ enum {
     L1_BYTES_FOR_A = 24 * KIB
 };
 
-/* Of moving one vector's worth of elements: adjacent ones, by transposing, or one by one. */
-static const double copy_cost = 3, transpose_cost = 7, element_cost = 1.5;
-
 /* Waking a team and waiting for it takes 1 to 3 microseconds, and more for a large one. */
 static const double team_cost = 16000, team_cost_a_thread = 1000;
 
@@ -23,27 +19,10 @@ static inline bool repays_a_team(double cost, int threads) {
     return threads > 1 && cost >= team_cost + team_cost_a_thread * threads;
 }
 
-static inline double move_cost(struct view v, const struct gemm_kernel *kernel) {
-    return v.column == kernel->bytes ? copy_cost
-           : v.row == kernel->bytes  ? transpose_cost
-                                     : element_cost * kernel->lanes;
-}
-
 /* The size of equal blocks, a multiple of `unit` and at most about `most`, that cover `size`. */
 static inline int64_t even_block(int64_t size, int64_t most, int64_t unit) {
     const int64_t block = size <= most ? size : div_up(size, div_up(size, most));
     return (block + unit - 1) & -unit;
-}
-
-static inline bool tile_can_finish(const struct gemm_problem *p, int bytes) {
-    const mulacc_activation activation = p->epilogue.activation;
-    bool can =
-        p->type != MULACC_S32 && !p->mixed_epilogue && p->view[OUT].column == bytes &&
-        (activation == MULACC_IDENTITY || (activation == MULACC_CLAMP && !p->view[ADDEND].data));
-    for (int operand = C; operand <= ADDEND; operand++)
-        can &=
-            !p->view[operand].data || !p->view[operand].column || p->view[operand].column == bytes;
-    return can;
 }
 
 /* Transposing, on the way in or out, wants whole vectors of rows. */

@@ -54,8 +54,8 @@ INLINE bool try_shortcut(const mulacc_context *context, const mulacc_tensor *a,
         return false;
     const int64_t m = a->size[0], n = b->size[1], k = a->size[1];
     if (UNLIKELY(b->size[0] != k) || UNLIKELY(out->size[0] != m) || UNLIKELY(out->size[1] != n) ||
-        UNLIKELY(out->stride[1] != 1) || UNLIKELY(out->stride[0] < n) ||
-        !is_small(m, n, k, b->stride[1] == 1) || (!serial && UNLIKELY(is_worth_sharing(m, n, k))))
+        UNLIKELY(out->stride[1] != 1) || UNLIKELY(out->stride[0] < n) || !is_small(m, n, k) ||
+        (!serial && UNLIKELY(is_worth_sharing(m, n, k))))
         return false;
     const struct gemm_kernel *kernel = find_kernel(context->cpu.features, out->type, false);
     if (UNLIKELY(!kernel) || UNLIKELY(out->type > MULACC_F64))
@@ -70,8 +70,7 @@ INLINE bool try_shortcut(const mulacc_context *context, const mulacc_tensor *a,
         !(lies_before(vb, k, n, bytes, vo.data) || lies_before(vo, m, n, bytes, vb.data)) ||
         !read_simple_epilogue(epilogue, vo, &tile))
         return false;
-    run_small(kernel, &tile, vb.column);
-    return true;
+    return run_small(kernel, &tile, vb.column, false);
 }
 
 #endif

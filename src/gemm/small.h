@@ -4,25 +4,35 @@
 
 #include "gemm/kernel.h"
 
-/* Three f64 matrices of this size fit in L2, and a strip of B in L1. Above ONE_CORE_SIZE cubed,
- * threads may pay. */
-enum { SMALL_SIZE = 128, ONE_CORE_SIZE = 64 };
+/* Three f64 matrices of this size fit in L2, and a strip of B in L1. */
+enum { SMALL_SIZE = 128 };
 
 /* Rounding errors grow with the length of a chain of FMAs, so longer ones are cut. */
 enum { LONGEST_KC = 2048 };
 
-static inline bool is_worth_sharing(int64_t m, int64_t n, int64_t k) {
-    return m * n * k > ONE_CORE_SIZE * ONE_CORE_SIZE * ONE_CORE_SIZE;
+/* Whether it takes longer than a cube of 64, above which threads may pay. Moving an element takes
+ * as long as four products. The sizes are under 2^20. */
+INLINE bool is_worth_sharing(int64_t m, int64_t n, int64_t k) {
+    return m * n * (k + 4) + 4 * k * (m + n) > INT64_C(64) * 64 * (64 + 12);
 }
 
-/* Leaves out the thin shapes that another orientation or the dot kernel runs several times faster,
- * once they are large enough for that to repay a plan. */
-INLINE bool is_small(int64_t m, int64_t n, int64_t k, bool b_rows_contiguous) {
-    if (LIKELY((((uint64_t)m - 1) | ((uint64_t)n - 1) | ((uint64_t)k - 1)) < SMALL_SIZE))
-        return LIKELY(m * n * k <= 512) || (n >= 8 && (m >= 8 || b_rows_contiguous));
-    /* One row of tiles reads B once, so k may be long. */
-    return b_rows_contiguous && m > 0 && m <= 4 && n >= 8 && n <= SMALL_SIZE && k > 0 &&
-           k <= LONGEST_KC && !is_worth_sharing(m, n, k);
+INLINE bool is_small(int64_t m, int64_t n, int64_t k) {
+    const uint64_t sizes = ((uint64_t)m - 1) | ((uint64_t)n - 1) | ((uint64_t)k - 1);
+    return LIKELY(sizes < SMALL_SIZE) || (sizes < 1 << 16 && !is_worth_sharing(m, n, k));
+}
+
+/* Whether a tile can apply the epilogue to these views, if they have the type of the sums. */
+static inline bool tile_can_end(const struct epilogue *e, const struct view *view, int bytes) {
+    bool can = view[OUT].column == bytes && (e->activation == MULACC_IDENTITY ||
+                                             (e->activation == MULACC_CLAMP && !view[ADDEND].data));
+    for (int operand = C; operand <= ADDEND; operand++)
+        can &= !view[operand].data || !view[operand].column || view[operand].column == bytes;
+    return can;
+}
+
+static inline bool tile_can_finish(const struct gemm_problem *p, int bytes) {
+    return p->type != MULACC_S32 && !p->mixed_epilogue &&
+           tile_can_end(&p->epilogue, p->view, bytes);
 }
 
 /* Sets the part of a tile that applies the epilogue to the output from (i, j) on. */
@@ -60,15 +70,31 @@ INLINE void set_small_tile(struct tile *tile, const struct gemm_kernel *kernel, 
     tile->ahead = tile->ahead_end = NULL;
 }
 
-/* Runs a small tile whose B has this stride between columns, packing a strip at a time. */
-void mla_gemm_small_strided(const struct gemm_kernel *kernel, struct tile *tile,
-                            ptrdiff_t b_column);
+/* Runs a small tile whose B has this stride between columns, in the way that suits its shape, or
+ * returns false if that needs a plan. Each sum is one chain of FMAs if `ordered` says so, or if the
+ * product is worth sharing: a plan for threads then gives the same bits. */
+bool mla_gemm_run_small(const struct gemm_kernel *kernel, struct tile *tile, ptrdiff_t b_column,
+                        bool ordered);
 
-INLINE void run_small(const struct gemm_kernel *kernel, struct tile *tile, ptrdiff_t b_column) {
-    if (b_column == kernel->bytes)
-        kernel->tiles(tile);
-    else
-        mla_gemm_small_strided(kernel, tile, b_column);
+/* What that would return. */
+bool mla_gemm_small_fits(const struct gemm_kernel *kernel, struct tile *tile, ptrdiff_t b_column,
+                         bool ordered);
+
+/* Whether no other way can win by as much as it takes to compare them. */
+INLINE bool suits_tiles(const struct gemm_kernel *kernel, const struct tile *t,
+                        ptrdiff_t b_column) {
+    return (LIKELY(b_column == kernel->bytes) || t->n == 1) &&
+           (LIKELY(t->m * t->steps <= 64) ||
+            (t->steps <= LONGEST_KC &&
+             t->n >= (t->m * t->steps <= 1024 ? kernel->lanes : 2 * kernel->lanes)));
+}
+
+INLINE bool run_small(const struct gemm_kernel *kernel, struct tile *tile, ptrdiff_t b_column,
+                      bool ordered) {
+    if (!suits_tiles(kernel, tile, b_column))
+        return mla_gemm_run_small(kernel, tile, b_column, ordered);
+    kernel->tiles(tile);
+    return true;
 }
 
 #endif

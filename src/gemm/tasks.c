@@ -6,6 +6,9 @@ enum { MAX_SUMS_BYTES = 2 * MIB, MAX_KEPT_BYTES = 4 * MIB, MAX_SPLIT_BYTES = 2 *
 
 enum { MAX_ROWS = 1024 };
 
+/* Of a cache line's trip from one core to another. */
+static const double contest_cost = 200;
+
 /* Picks the grid with the least work in its largest task. Cutting rows repeats the packing of B,
  * and cutting columns repeats the reading of A. Returns that work as a share of the whole. */
 static double choose_grid(const struct gemm_problem *p, int64_t tasks, struct gemm_plan *plan) {
@@ -15,7 +18,10 @@ static double choose_grid(const struct gemm_problem *p, int64_t tasks, struct ge
     if (has_narrow_b(p))
         per_column = (plan->store_b ? transpose_cost : 0) + copy_cost + 2;
     const bool a_in_rows = p->view[A].column == type_bytes(p->type_of[A]);
-    const double per_row = !plan->pack_a ? 2 : a_in_rows ? copy_cost + 2 : 3 * transpose_cost;
+    double per_row = !plan->pack_a ? 2 : a_in_rows ? copy_cost + 2 : 3 * transpose_cost;
+    /* A cut across the output's contiguous axis has two cores fetch the lines at both its ends. */
+    const double contested = contest_cost * plan->kernel->lanes / (double)(p->k + 4);
+    *(p->view[OUT].column == type_bytes(p->type_of[OUT]) ? &per_row : &per_column) += contested;
     if (p->structure.triangle) { /* cut by area */
         plan->column_tasks = min64(tasks, strips);
         return 1 / (double)plan->column_tasks;

@@ -32,18 +32,31 @@ void mla_parallel(const struct scratch *scratch, int64_t count, task_function *r
 
     femode_t callers_mode; /* rounding, flushing of subnormals and traps, but not the flags */
     fegetmode(&callers_mode);
-    _Alignas(CACHE_LINE) _Atomic int64_t next = 0;
+    _Alignas(CACHE_LINE) _Atomic int64_t claimed = 0;
+    _Alignas(CACHE_LINE) _Atomic int orphans = 0;
+    int16_t orphan[MULACC_MAX_THREADS];
 
-    /* Always the full team, even for few tasks: libgomp ends the threads that a team leaves out. */
+    /* Always the full team, even for few tasks: libgomp ends the threads that a team leaves out.
+     * Each starts with the task of its own number, so that a repeated call finds its data in that
+     * core's cache. */
 #pragma omp parallel num_threads(scratch->threads)
     {
+        const int thread = omp_get_thread_num(), team = omp_get_num_threads();
         femode_t own_mode;
         fegetmode(&own_mode);
         fesetmode(&callers_mode);
-        char *memory;
-        if (mla_thread_scratch(scratch, omp_get_thread_num(), &memory))
-            for (int64_t task; (task = atomic_fetch_add(&next, 1)) < count;)
+        char *memory = NULL;
+        if (thread < count && !mla_thread_scratch(scratch, thread, &memory))
+            orphan[atomic_fetch_add(&orphans, 1)] = (int16_t)thread;
+        else
+            for (int64_t task = thread; task < count;
+                 task = count <= team ? count : team + atomic_fetch_add(&claimed, 1))
                 run(job, task, memory);
         fesetmode(&own_mode);
     }
+
+    char *memory; /* the caller's was acquired, so it does the tasks of threads that found none */
+    mla_thread_scratch(scratch, 0, &memory);
+    for (int i = 0; i < orphans; i++)
+        run(job, orphan[i], memory);
 }

@@ -3,7 +3,7 @@
  * Split, the real and the imaginary parts have a register each, and arithmetic needs no shuffle.
  * Paired, which the build asks for with PAIRED, they alternate in one register as they do in
  * callers' memory: nothing is shuffled on the way in or out, and a butterfly needs half the
- * registers.
+ * registers. A file that defines SINGLE_NUMBER gets only the arithmetic, on one number.
  *
  *   c_load, c_store, and their _part    interleaved memory
  *   c_load_own, c_store_own             memory that is laid out as the registers are
@@ -36,7 +36,9 @@ INLINE vec v_add_times(vec a, const real factor, vec b) {
     return factor < 0 ? v_fma(-b, v_splat(-factor), a) : v_fma(b, v_splat(factor), a);
 }
 
-#ifdef PAIRED
+#if defined(SINGLE_NUMBER)
+#include "simd/complex_single.h"
+#elif defined(PAIRED)
 #include "simd/complex_paired.h"
 #else
 #include "simd/complex_split.h"

@@ -44,22 +44,27 @@ INLINE vec v_join(const piece p[PIECES]) { return p[0]; }
 INLINE piece v_fold(vec v) { return v; }
 INLINE void v_transpose_of_pieces(const vec v[PIECES]) { (void)v; }
 
+#if REAL_BITS == 64
+INLINE vec v_zip_low(vec a, vec b) { return (vec){a[0], b[0]}; }
+INLINE vec v_zip_high(vec a, vec b) { return (vec){a[1], b[1]}; }
+#else
+INLINE vec v_zip_low(vec a, vec b) { return (vec){a[0], b[0], a[1], b[1]}; }
+INLINE vec v_zip_high(vec a, vec b) { return (vec){a[2], b[2], a[3], b[3]}; }
+#endif
+
 /* Interleaving the two halves of the list, log2(LANES) times over, transposes it. */
 INLINE void v_transpose_in_pieces(vec v[LANES]) {
-#if REAL_BITS == 64
-    const vec low = {v[0][0], v[1][0]}, high = {v[0][1], v[1][1]};
-    v[0] = low;
-    v[1] = high;
-#else
     UNROLL
-    for (int round = 0; round < 2; round++) {
-        const vec a = v[0], b = v[1], c = v[2], d = v[3];
-        v[0] = (vec){a[0], c[0], a[1], c[1]};
-        v[1] = (vec){a[2], c[2], a[3], c[3]};
-        v[2] = (vec){b[0], d[0], b[1], d[1]};
-        v[3] = (vec){b[2], d[2], b[3], d[3]};
+    for (int round = 0; round < LANES / 2; round++) {
+        vec was[LANES];
+        UNROLL
+        for (int i = 0; i < LANES; i++)
+            was[i] = v[i];
+        UNROLL
+        for (int i = 0; i < LANES; i++)
+            v[i] = i % 2 ? v_zip_high(was[i / 2], was[(i + LANES) / 2])
+                         : v_zip_low(was[i / 2], was[(i + LANES) / 2]);
     }
-#endif
 }
 
 #endif

@@ -13,6 +13,7 @@
  *   v_permute(v, order)          lane i takes lane order[i]
  *   v_join(p)                    a vector from PIECES pieces, each 16 bytes, in registers
  *   v_fold(v)                    the sum of a vector's pieces
+ *   v_zip_low, v_zip_high(a, b)  the lower or upper halves of each piece, interleaved
  *   v_transpose_in_pieces(v)     of PIECE_LANES vectors, each piece as a matrix of its own
  *   v_transpose_of_pieces(v)     of PIECES vectors, moving whole pieces */
 #ifndef MLA_SIMD_H
@@ -74,6 +75,23 @@ INLINE void v_store(void *to, vec value) { *(any_vec *)to = value; }
 #else
 #include "simd/portable.h"
 #endif
+
+/* A broadcast on its own takes a turn in the arithmetic units of AMD's cores. AVX-512 can fold it
+ * into the FMA, which GCC 12 seldom does. */
+INLINE vec v_accumulate_lone(vec sum, const char *from, vec b) {
+#if defined(__AVX512F__) && REAL_BITS == 64
+    __asm__ volatile("vfmadd231pd %1%{1to8%}, %2, %0"
+                     : "+v"(sum)
+                     : "m"(*(const any_real *)from), "v"(b));
+#elif defined(__AVX512F__)
+    __asm__ volatile("vfmadd231ps %1%{1to16%}, %2, %0"
+                     : "+v"(sum)
+                     : "m"(*(const any_real *)from), "v"(b));
+#else
+    sum = v_accumulate(sum, v_splat(load_real(from)), b);
+#endif
+    return sum;
+}
 
 INLINE vec v_select(ivec condition, vec yes, vec no) {
     return (vec)((condition & (ivec)yes) | (~condition & (ivec)no));

@@ -76,10 +76,20 @@ INLINE void transpose_band(const char *from, ptrdiff_t from_row, int rows, int64
             transpose_strip(from + at * REAL_BYTES, from_row, rows, to + at * to_row, to_row,
                             padded);
         }
-    for (; j < columns; j++)
-        for (ptrdiff_t i = 0; i < rows; i++)
-            store_real(to + j * to_row + i * REAL_BYTES,
-                       load_real(from + i * from_row + j * REAL_BYTES));
+    for (; j < columns; j++) {
+        const char *element = from + j * REAL_BYTES;
+        char *row = to + j * to_row;
+        ptrdiff_t i = 0;
+        for (; i + PIECE_LANES <= rows; i += PIECE_LANES) {
+            piece gathered;
+            UNROLL
+            for (int lane = 0; lane < PIECE_LANES; lane++, element += from_row)
+                gathered[lane] = load_real(element);
+            store_piece(row + i * REAL_BYTES, gathered);
+        }
+        for (; i < rows; i++, element += from_row)
+            store_real(row + i * REAL_BYTES, load_real(element));
+    }
 }
 
 #endif

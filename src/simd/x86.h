@@ -19,6 +19,9 @@ INLINE vec v_accumulate(vec sum, vec a, vec b) {
 INLINE vec v_max(vec a, vec b) { return X86(max)(a, b); }
 INLINE vec v_min(vec a, vec b) { return X86(min)(a, b); }
 
+INLINE vec v_zip_low(vec a, vec b) { return X86(unpacklo)(a, b); }
+INLINE vec v_zip_high(vec a, vec b) { return X86(unpackhi)(a, b); }
+
 INLINE void v_transpose_in_pieces(vec v[PIECE_LANES]) {
     const vec low01 = X86(unpacklo)(v[0], v[1]), high01 = X86(unpackhi)(v[0], v[1]);
 #if REAL_BITS == 64

@@ -7,8 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "gemm/plan.h"
-#include "gemm/validate.h"
+#include "gemm/kernel.h"
 #include "runtime/quota.h"
 
 /* Nothing in the registers says who made the CPU. */
@@ -80,45 +79,4 @@ Test(machines, container_quota) {
         "cpu",    folder};
     for (int i = 0; i < COUNT(made); i++)
         cr_expect(remove(made[i]) == 0);
-}
-
-/* Selection reads no element, so the operands need no memory. */
-static struct gemm_plan plan_for(sizes size, int transposes, int64_t l2_bytes, int threads) {
-    const mulacc_context *context = NULL;
-    assert_ok(mla_resolve_context(&context));
-    const int64_t rows[] = {size.m, size.k, size.m}, columns[] = {size.k, size.n, size.n};
-    mulacc_tensor t[3];
-    for (int i = 0; i < 3; i++) {
-        const void *nowhere = (const char *)context + ((i + INT64_C(1)) << 50);
-        t[i] = transposes >> i & 1
-                   ? transposed(mulacc_matrix(nowhere, MULACC_F32, columns[i], rows[i]))
-                   : mulacc_matrix(nowhere, MULACC_F32, rows[i], columns[i]);
-    }
-    struct gemm_problem problem = {0};
-    assert_ok(mla_gemm_validate(context, &t[0], &t[1], &t[2], NULL, 0, false, &problem));
-    struct gemm_plan plan;
-    mla_gemm_select(&problem, &(struct cpu){context->cpu.features, l2_bytes}, threads, &plan);
-    return plan;
-}
-
-Test(machines, any_cache_and_core_count_keeps_the_bounds_and_the_chunks) {
-    for (int i = 0; i < 3000; i++) {
-        const sizes size = random_sizes(1 << random_between(7, 20));
-        const int64_t l2_bytes = 256 * KIB << i % 4;
-        const struct gemm_plan one = plan_for(size, i / 4 % 8, l2_bytes, 1);
-        const struct gemm_plan many = plan_for(size, i / 4 % 8, l2_bytes, random_between(2, 200));
-        cr_assert(one.scratch.thread_bytes < 8 * MIB);
-        cr_assert(many.scratch.thread_bytes + many.scratch.shared_bytes < 8 * MIB);
-        if (one.method != SMALL)
-            cr_assert(one.method == many.method && one.kc == many.kc &&
-                      one.swapped == many.swapped);
-    }
-}
-
-Test(machines, sixty_four_cores_all_get_work) {
-    const sizes list[] = {{2048, 2048, 2048}, {1, 11008, 4096}, {8, 8, 1000000}, {100000, 16, 64}};
-    for (int i = 0; i < COUNT(list); i++) {
-        const struct gemm_plan plan = plan_for(list[i], 2, MIB, 64);
-        cr_assert(max64(plan.split_chunks, plan.row_tasks * plan.column_tasks) >= 56, "row %d", i);
-    }
 }

@@ -42,6 +42,7 @@ process = executable(
   'machines.c',
   'memory.c',
   'nn_threads.c',
+  'splits.c',
   'threads.c',
   dependencies: [dependencies, dependency('openmp'), mulacc_internal_dep],
   link_args: wrapped,

@@ -26,7 +26,7 @@ INLINE bool has_bad_lda(struct given g, int rows, int columns) {
 /* A small real product takes less time than describing it to the driver would. */
 INLINE bool tried_small(int m, int n, int k, scalar alpha, struct given a, struct given b,
                         scalar beta, void *c, int ldc) {
-    if (PARTS == 2 || !is_small(n, m, k, a.trans == 'N') || alpha == 0 ||
+    if (PARTS == 2 || !is_small(n, m, k) || alpha == 0 ||
         (UNLIKELY(is_worth_sharing(n, m, k)) && mla_context_threads(blas_context()) > 1))
         return false;
     const struct gemm_kernel *gemm = find_kernel(blas_context()->cpu.features, REAL_TYPE, false);
@@ -47,8 +47,7 @@ INLINE bool tried_small(int m, int n, int k, scalar alpha, struct given a, struc
         tile.terms = STARTS_FROM_TERM;
         tile.term[0].factor = -real_part(beta);
     }
-    run_small(gemm, &tile, panel.column);
-    return true;
+    return run_small(gemm, &tile, panel.column, false);
 }
 
 /* `count` is NULL for a single product, and `uplo` 0 for the whole of C. */

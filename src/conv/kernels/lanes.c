@@ -4,11 +4,14 @@
 
 enum { SHORT_RUN = 8, LONG_RUN = VECTOR_REGISTERS > 16 ? 14 : SHORT_RUN, AT_ONCE = 3 };
 
+/* Without them, only the tiles that permute take a part of a vector. */
+enum { FREE_MASKS = VECTOR_BYTES == 64 };
+
 /* Constants wherever these functions are inlined. */
 struct shape {
     int run;
     int slide;     /* tap steps from one output to the next, or 0 if that is not 1 or 2 */
-    bool permutes; /* else the vector is whole, and lane i takes input i */
+    bool permutes; /* else lane i takes input i */
     bool usual; /* a flat kernel AT_ONCE wide, and a run that meets padding only at its very ends */
 };
 
@@ -18,8 +21,8 @@ struct pick {
 };
 
 INLINE vec load_input(struct shape s, const char *from, const struct pick *pick) {
-    ASSUME(pick || !s.permutes);
-    return s.permutes ? v_permute(v_load_part(from, pick->mask), pick->order) : v_load(from);
+    const vec input = s.permutes || FREE_MASKS ? v_load_part(from, pick->mask) : v_load(from);
+    return s.permutes ? v_permute(input, pick->order) : input;
 }
 
 /* The inputs of a run but its first and its last two. */
@@ -56,7 +59,8 @@ INLINE void multiply(struct shape s, vec *sum, const struct lane_row *r, const c
     const ptrdiff_t w_step = (ptrdiff_t)cg * VECTOR_BYTES, tap_step = r->x.tap_step[WIDTH];
     if (s.usual) {
         for (int64_t h = r->heights; h; h--, x += r->x.tap_step[HEIGHT], w += AT_ONCE * w_step)
-            multiply_taps(s, AT_ONCE, sum, x, tap_step, w, w_step, *present, NULL);
+            multiply_taps(s, AT_ONCE, sum, x, tap_step, w, w_step, *present,
+                          &(struct pick){.mask = mask});
         return;
     }
     for (int64_t d = 0; d < r->depths; d++, x += r->x.tap_step[DEPTH], w += r->w_depth)
@@ -83,7 +87,7 @@ INLINE void tiles_of(struct shape s, const struct lane_row *r, int64_t first, in
     const ptrdiff_t out_step = r->out.step[WIDTH];
     const char *w = r->w + (group ? group / per_vector * r->w_vector : 0);
     for (; group < end; group += per_vector, w += r->w_vector) {
-        const int groups = s.permutes ? (int)min64(per_vector, end - group) : LANES;
+        const int groups = s.permutes || FREE_MASKS ? (int)min64(per_vector, end - group) : LANES;
         const ptrdiff_t offset = group * kg * REAL_BYTES;
         const vmask outputs = v_first(groups * kg);
         vec sum[LONG_RUN];
@@ -117,7 +121,7 @@ static uint32_t bits_of(struct range range) {
 INLINE void tiles_running(int run, int slide, const struct lane_row *r, int64_t first, int count,
                           const uint32_t *present, ivec order) {
     const struct shape usual = {run, slide, false, true};
-    const int64_t whole = r->cg == 1 && r->kg == 1 ? r->groups & -LANES : 0;
+    const int64_t whole = r->cg == 1 && r->kg == 1 ? r->groups & (FREE_MASKS ? -1 : -LANES) : 0;
     if (slide && r->width.taps == AT_ONCE && r->depths == 1 && count >= run - 2 &&
         !(middle_of(usual) & ~*present))
         tiles_of(usual, r, first, count, 0, whole, present, order);

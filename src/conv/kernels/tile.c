@@ -44,6 +44,12 @@ INLINE void step(int rows, int vectors, sums sum, const char *const *x, ptrdiff_
     }
     UNROLL
     for (int i = 0; i < rows; i++) {
+#ifndef WORDS
+        if (vectors == 1) {
+            sum[i][0] = v_accumulate_lone(sum[i][0], x[i] + at + u * REAL_BYTES, column[0]);
+            continue;
+        }
+#endif
         const vec element = v_splat(load_real(x[i] + at + u * REAL_BYTES));
         UNROLL
         for (int j = 0; j < vectors; j++)

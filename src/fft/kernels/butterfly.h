@@ -13,7 +13,7 @@ INLINE cvec get(struct ends *ends, int index);
 INLINE void put(struct ends *ends, int index, cvec value);
 
 /* cos and sin of 2 pi k / p, for k from 1 to p / 2. */
-static const long double odd_roots[10][4][2] = {
+static const long double odd_roots[14][6][2] = {
     [3] = {{-0.5L, 0.86602540378443864676L}},
     [5] = {{0.30901699437494742410L, 0.95105651629515357212L},
            {-0.80901699437494742410L, 0.58778525229247312917L}},
@@ -23,7 +23,18 @@ static const long double odd_roots[10][4][2] = {
     [9] = {{0.76604444311897803520L, 0.64278760968653932632L},
            {0.17364817766693034885L, 0.98480775301220805937L},
            {-0.5L, 0.86602540378443864676L},
-           {-0.93969262078590838405L, 0.34202014332566873304L}}};
+           {-0.93969262078590838405L, 0.34202014332566873304L}},
+    [11] = {{0.84125353283118116886L, 0.54064081745559758211L},
+            {0.41541501300188642553L, 0.90963199535451837141L},
+            {-0.14231483827328514044L, 0.98982144188093273238L},
+            {-0.65486073394528506406L, 0.75574957435425828377L},
+            {-0.95949297361449738989L, 0.28173255684142969771L}},
+    [13] = {{0.88545602565320989590L, 0.46472317204376854566L},
+            {0.56806474673115580251L, 0.82298386589365639458L},
+            {0.12053668025532305335L, 0.99270887409805399280L},
+            {-0.35460488704253562597L, 0.93501624268541482344L},
+            {-0.74851074817110109863L, 0.66312265824079520238L},
+            {-0.97094181742605202716L, 0.23931566428755776715L}}};
 
 INLINE long double cosine(const int p, const int k) {
     return odd_roots[p][min64(k % p, p - k % p) - 1][0];
@@ -35,9 +46,9 @@ INLINE long double sine(const int p, const int k) {
 
 /* Each sum of sines has the largest as a factor, which then costs nothing in the last FMA. */
 INLINE void odd_dft(const int p, cvec *x) {
-    const int largest = p == 7 ? 2 : 1;
+    const int largest = (p + 1) / 4;
     const cvec first = x[0];
-    cvec sum[4], difference[4];
+    cvec sum[7], difference[7];
     UNROLL
     for (int j = 1; 2 * j < p; j++) {
         sum[j] = c_add(x[j], x[p - j]);
@@ -116,7 +127,7 @@ INLINE void butterfly(const int radix, struct ends *ends) {
         [6] = {3, 4},  [8] = {2, 0},  [9] = {3, 0},  [10] = {5, 6}, [12] = {3, 4},
         [14] = {2, 7}, [15] = {5, 6}, [16] = {4, 0}, [20] = {5, 16}};
     const int a = splits[radix].a ? splits[radix].a : 1, b = radix / a, unit = splits[radix].unit;
-    cvec grid[5][7];
+    cvec grid[5][13];
     UNROLL
     for (int i = 0; i < b; i++) {
         cvec x[5];

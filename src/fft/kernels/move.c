@@ -1,4 +1,5 @@
-/* Between lines in the caller's memory and the form of lanes. */
+/* Moves that compute nothing: between lines in the caller's memory and the forms that steps read.
+ */
 #include "fft/kernels/parts.h"
 #include "simd/transpose.h"
 
@@ -119,4 +120,50 @@ void PER_VARIANT(fft_gather_line)(const struct step *step, const struct places *
 void PER_VARIANT(fft_scatter_line)(const struct step *step, const struct places *at,
                                    struct range units) {
     move_line(step, at, units, step->m * REAL_BYTES, step->pitch);
+}
+
+void PER_VARIANT(fft_widen)(const struct step *step, const struct places *at, struct range units) {
+    const struct range share = share_of(step, units, step->n);
+    const char *const in = at->in;
+    char *const out = at->out;
+    for (int64_t i = share.begin; i < share.end; i += LANES) {
+        const int count = (int)min64(LANES, share.end - i);
+        const vec reals = v_load_part(in + i * REAL_BYTES, v_first(count));
+        c_store_part(out + i * COMPLEX_BYTES, count,
+                     (cvec){v_permute(reals, lane_order(true)), {0}});
+    }
+}
+
+void PER_VARIANT(fft_narrow)(const struct step *step, const struct places *at, struct range units) {
+    const struct range share = share_of(step, units, step->n);
+    const char *const in = at->in;
+    char *const out = at->out;
+    for (int64_t i = share.begin; i < share.end; i += LANES) {
+        const int count = (int)min64(LANES, share.end - i);
+        const vec reals = c_load_part(in + i * COMPLEX_BYTES, count).re;
+        v_store_part(out + i * REAL_BYTES, v_first(count), v_permute(reals, lane_order(false)));
+    }
+}
+
+void PER_VARIANT(fft_mirror)(const struct step *step, const struct places *at, struct range units) {
+    const int64_t n = step->n;
+    const struct range share = share_of(step, units, n / 2);
+    const char *const in = at->in;
+    char *const out = at->out;
+    if (!units.begin) {
+        store_real(out, load_real(in));
+        store_real(out + REAL_BYTES, 0);
+    }
+    int64_t k = share.begin + 1;
+    for (; k + LANES - 1 <= share.end; k += LANES) {
+        const cvec x = c_load(in + k * COMPLEX_BYTES);
+        c_store(out + k * COMPLEX_BYTES, x);
+        c_store(out + (n - k - LANES + 1) * COMPLEX_BYTES, c_conjugate(c_reverse(x)));
+    }
+    for (; k <= share.end; k++) {
+        memcpy(out + k * COMPLEX_BYTES, in + k * COMPLEX_BYTES, COMPLEX_BYTES);
+        store_real(out + (n - k) * COMPLEX_BYTES, load_real(in + k * COMPLEX_BYTES));
+        store_real(out + (n - k) * COMPLEX_BYTES + REAL_BYTES,
+                   -load_real(in + k * COMPLEX_BYTES + REAL_BYTES));
+    }
 }

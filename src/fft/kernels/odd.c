@@ -48,7 +48,7 @@ INLINE void transform(int radix, const char *roots, struct ends *ends) {
 INLINE void odd_sweep(const enum pass_kind kind, const struct pass *pass, char *buffer,
                       const struct walk *walk, char *rows, int64_t width) {
     const int radix = pass->radix;
-    ASSUME(radix > 10);
+    ASSUME(radix > 16);
     sweep(kind, radix, 1, pass, buffer, walk, rows, width);
 }
 

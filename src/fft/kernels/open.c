@@ -81,8 +81,14 @@ void PER_VARIANT(fft_open)(const struct step *step, const struct places *at, str
     case 10:
         open_with(10, step, at, units);
         break;
+    case 11:
+        open_with(11, step, at, units);
+        break;
     case 12:
         open_with(12, step, at, units);
+        break;
+    case 13:
+        open_with(13, step, at, units);
         break;
     case 14:
         open_with(14, step, at, units);

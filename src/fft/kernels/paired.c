@@ -15,5 +15,8 @@ const struct fft_kernel PER_VARIANT(fft) = {
                  PER_VARIANT(fft_odd_last)},
     .open = PER_VARIANT(fft_open),
     .whole = PER_VARIANT(fft_whole),
+#ifdef ISA_AVX2
+    .single = PER_VARIANT(fft_single),
+#endif
     .turn = PER_VARIANT(fft_turn),
     .steps[LINE] = {.unfold = PER_VARIANT(fft_unfold_line), .fold = PER_VARIANT(fft_fold_line)}};

@@ -11,6 +11,8 @@ pass_function PER_VARIANT(fft_odd_first), PER_VARIANT(fft_odd_inner), PER_VARIAN
     PER_VARIANT(fft_odd_last_own);
 step_function PER_VARIANT(fft_open), PER_VARIANT(fft_whole), PER_VARIANT(fft_gather_line),
     PER_VARIANT(fft_scatter_line);
+extern step_function *const PER_VARIANT(fft_single)[];
+step_function PER_VARIANT(fft_widen), PER_VARIANT(fft_narrow), PER_VARIANT(fft_mirror);
 step_function PER_VARIANT(fft_unfold_line), PER_VARIANT(fft_fold_line),
     PER_VARIANT(fft_unfold_lanes), PER_VARIANT(fft_fold_lanes);
 void PER_VARIANT(fft_turn)(const struct step *step, const char *buffer, int64_t column, char *out);

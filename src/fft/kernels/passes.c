@@ -39,8 +39,14 @@ INLINE void by_radix(const enum pass_kind kind, const struct pass *pass, char *b
     case 10:
         sweep(kind, 10, 10, pass, buffer, walk, rows, width);
         break;
+    case 11:
+        sweep(kind, 11, 11, pass, buffer, walk, rows, width);
+        break;
     case 12:
         sweep(kind, 12, 12, pass, buffer, walk, rows, width);
+        break;
+    case 13:
+        sweep(kind, 13, 13, pass, buffer, walk, rows, width);
         break;
     case 14:
         sweep(kind, 14, 14, pass, buffer, walk, rows, width);

@@ -54,6 +54,9 @@ INLINE void copy_strand(const enum form form, struct cursor from, struct cursor 
     const real factor = from.factor * to.factor;
     for (; count && factor == 0; count--, to.at += to.step)
         memset(to.at, 0, real_bytes(form));
+    if (form == LINE && from.step == REAL_BYTES && to.step == REAL_BYTES)
+        for (; count >= LANES; count -= LANES, from.at += VECTOR_BYTES, to.at += VECTOR_BYTES)
+            v_store(to.at, v_load(from.at) * factor);
     for (; count; count--, from.at += from.step, to.at += to.step) {
         if (form == LINE)
             store_real(to.at, load_real(from.at) * factor);
@@ -226,7 +229,13 @@ const struct fft_kernel PER_VARIANT(fft) = {
                  PER_VARIANT(fft_odd_last_own)},
     .open = PER_VARIANT(fft_open),
     .turn = PER_VARIANT(fft_turn),
+#ifdef ISA_NEON
+    .single = PER_VARIANT(fft_single),
+#endif
     .matrix = matrix,
+    .widen = PER_VARIANT(fft_widen),
+    .narrow = PER_VARIANT(fft_narrow),
+    .mirror = PER_VARIANT(fft_mirror),
     .gather_line = PER_VARIANT(fft_gather_line),
     .scatter_line = PER_VARIANT(fft_scatter_line),
     .steps = {{PER_VARIANT(fft_unfold_line), PER_VARIANT(fft_fold_line), multiply_line, mix_line,

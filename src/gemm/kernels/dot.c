@@ -4,14 +4,14 @@
 
 typedef vec sums[DOT_ROWS][DOT_COLUMNS];
 
-INLINE void step(int rows, sums sum, const char *a, ptrdiff_t a_row,
+INLINE void step(int rows, int columns, sums sum, const char *a, ptrdiff_t a_row,
                  const char *const b[DOT_COLUMNS], ptrdiff_t at, bool last, vmask mask) {
     vec row[DOT_ROWS];
     UNROLL
     for (int i = 0; i < rows; i++)
         row[i] = last ? v_load_part(a + i * a_row + at, mask) : v_load(a + i * a_row + at);
     UNROLL
-    for (int j = 0; j < DOT_COLUMNS; j++) {
+    for (int j = 0; j < columns; j++) {
         const vec column = last ? v_load_part(b[j] + at, mask) : v_load(b[j] + at);
         UNROLL
         for (int i = 0; i < rows; i++)
@@ -19,20 +19,15 @@ INLINE void step(int rows, sums sum, const char *a, ptrdiff_t a_row,
     }
 }
 
-/* Lane j of the result is the sum of all the lanes of v[j]. */
-INLINE piece sum_lanes(const vec *v) {
-    vec t[PIECE_LANES];
-    UNROLL
-    for (int j = 0; j < PIECE_LANES; j++)
-        t[j] = v[j];
-    v_transpose_in_pieces(t);
-    UNROLL
-    for (int half = PIECE_LANES / 2; half; half /= 2) {
-        UNROLL
-        for (int j = 0; j < half; j++)
-            t[j] += t[j + half];
-    }
-    return v_fold(t[0]);
+/* The sums of lanes that are half a piece apart, from x and y in turn. */
+INLINE vec add_halves(vec x, vec y) { return v_zip_low(x, y) + v_zip_high(x, y); }
+
+/* Lane j of the result is the sum of all the lanes of v[j]. Only the first `count` matter. */
+INLINE piece sum_lanes(const vec *v, int count) {
+    if (PIECE_LANES == 2)
+        return v_fold(add_halves(v[0], v[count > 1]));
+    const vec even = add_halves(v[0], v[count > 2 ? 2 : 0]);
+    return v_fold(add_halves(even, count > 1 ? add_halves(v[1], v[count > 2 ? 3 : 1]) : even));
 }
 
 INLINE void store_sums(piece sum, int64_t count, const char *partial, char *out) {
@@ -47,53 +42,74 @@ INLINE void store_sums(piece sum, int64_t count, const char *partial, char *out)
                        partial ? sum[j] + load_real(partial + j * REAL_BYTES) : sum[j]);
 }
 
-INLINE void row_of_dots(int rows, const struct tile *tile, int64_t row) {
-    const struct tile t = *tile;
-    const char *a = t.a + row * t.a_row;
-    const ptrdiff_t bytes = t.steps * REAL_BYTES;
-    const ptrdiff_t lead = min64(t.b_ahead, bytes),
-                    to_next_columns = DOT_COLUMNS * t.b_strip - bytes;
-    for (int64_t first = 0; first < t.n; first += DOT_COLUMNS) {
-        const char *b[DOT_COLUMNS];
-        sums sum;
+/* The `columns` from `first` on. Past n, it repeats the last one. */
+INLINE void block_of_dots(int rows, int columns, const struct tile *t, int64_t row, int64_t first) {
+    const char *a = t->a + row * t->a_row, *b[DOT_COLUMNS];
+    const ptrdiff_t bytes = t->steps * REAL_BYTES, a_row = t->a_row;
+    const int64_t count = columns < DOT_COLUMNS ? columns : t->n - first;
+    sums sum;
+    UNROLL
+    for (int j = 0; j < columns; j++) {
+        b[j] = t->b + (first + (j < DOT_COLUMNS - 1 ? j : min64(j, count - 1))) * t->b_strip;
         UNROLL
-        for (int j = 0; j < DOT_COLUMNS; j++) {
-            b[j] = t.b + min64(first + j, t.n - 1) * t.b_strip; /* past n, repeat the last one */
-            UNROLL
-            for (int i = 0; i < rows; i++)
-                sum[i][j] = (vec){0};
-        }
+        for (int i = 0; i < rows; i++)
+            sum[i][j] = (vec){0};
+    }
 
-        ptrdiff_t at = 0;
+    ptrdiff_t at = 0;
+    if (columns == DOT_COLUMNS && t->b_ahead) {
+        const ptrdiff_t lead = min64(t->b_ahead, bytes), to_next = DOT_COLUMNS * t->b_strip - bytes;
         while (at + CACHE_LINE <= bytes) {
-            const ptrdiff_t ahead = at + lead < bytes ? at + lead : at + lead + to_next_columns;
+            const ptrdiff_t ahead = at + lead < bytes ? at + lead : at + lead + to_next;
             UNROLL
-            for (int j = 0; j < DOT_COLUMNS; j++)
+            for (int j = 0; j < columns; j++)
                 prefetch_l1(b[j] + ahead);
             UNROLL
             for (int u = 0; u < CACHE_LINE / VECTOR_BYTES; u++, at += VECTOR_BYTES)
-                step(rows, sum, a, t.a_row, b, at, false, 0);
+                step(rows, columns, sum, a, a_row, b, at, false, 0);
         }
-        for (; at < bytes; at += VECTOR_BYTES)
-            step(rows, sum, a, t.a_row, b, at, true,
-                 v_first((int)min64(LANES, (bytes - at) / REAL_BYTES)));
+    }
+    for (; at + VECTOR_BYTES <= bytes; at += VECTOR_BYTES)
+        step(rows, columns, sum, a, a_row, b, at, false, 0);
+    if (at < bytes)
+        step(rows, columns, sum, a, a_row, b, at, true,
+             v_first((int)((size_t)(bytes - at) / REAL_BYTES)));
 
+    const ptrdiff_t out_row = t->out_row, partial_row = t->partial ? t->partial_row : 0;
+    const char *partial = t->partial ? t->partial + row * partial_row + first * REAL_BYTES : NULL;
+    char *out = t->out + row * out_row + first * REAL_BYTES;
+    if (LIKELY(!partial && count >= columns)) {
         UNROLL
         for (int i = 0; i < rows; i++) {
             UNROLL
-            for (int j = 0; j < DOT_COLUMNS; j += PIECE_LANES) {
-                const ptrdiff_t offset = (first + j) * REAL_BYTES;
-                store_sums(sum_lanes(&sum[i][j]), t.n - first - j,
-                           t.partial ? t.partial + (row + i) * t.partial_row + offset : NULL,
-                           t.out + (row + i) * t.out_row + offset);
-            }
+            for (int j = 0; j < columns; j += PIECE_LANES)
+                store_sums(sum_lanes(&sum[i][j], columns - j), columns - j, NULL,
+                           out + i * out_row + j * REAL_BYTES);
         }
+        return;
+    }
+    UNROLL
+    for (int i = 0; i < rows; i++) {
+        UNROLL
+        for (int j = 0; j < columns; j += PIECE_LANES)
+            store_sums(sum_lanes(&sum[i][j], columns - j), count - j,
+                       partial ? partial + i * partial_row + j * REAL_BYTES : NULL,
+                       out + i * out_row + j * REAL_BYTES);
     }
 }
 
 INLINE void rows_of_dots(int rows, const struct tile *t, int64_t row, int64_t end) {
-    for (; rows <= DOT_ROWS && row < end; row += rows)
-        row_of_dots(rows <= DOT_ROWS ? rows : DOT_ROWS, t, row);
+    const int64_t n = t->n;
+    const int height = rows <= DOT_ROWS ? rows : DOT_ROWS;
+    for (; rows <= DOT_ROWS && row < end; row += rows) {
+        int64_t first = 0;
+        for (; first + 2 < n; first += DOT_COLUMNS)
+            block_of_dots(height, DOT_COLUMNS, t, row, first);
+        if (first + 1 < n)
+            block_of_dots(height, 2, t, row, first);
+        else if (first < n)
+            block_of_dots(height, 1, t, row, first);
+    }
 }
 
 static void rows_1(struct tile *t, int64_t row, int64_t end) { rows_of_dots(1, t, row, end); }

@@ -1,5 +1,6 @@
 /* The epilogue in full, for all that a tile does not do itself: any activation and any strides. */
 #include "gemm/kernels/parts.h"
+#include "gemm/small.h"
 #include "simd/activation.h"
 #include "simd/transpose.h"
 
@@ -89,9 +90,118 @@ void PER_VARIANT(finish_along)(finish_function *by_rows, const struct gemm_probl
         }
 }
 
+INLINE real fma_of(real a, real b, real c) {
+#if FUSED
+    return REAL_BITS == 64 ? (real)__builtin_fma(a, b, c)
+                           : __builtin_fmaf((float)a, (float)b, (float)c);
+#else
+    return a * b + c;
+#endif
+}
+
+/* One element at a time, with the bits that a tile gives. */
+INLINE void end_each(const int terms, const bool clamp, const int64_t n, const struct tile *t,
+                     ptrdiff_t partial_column) {
+    const real alpha = t->plain ? 1 : (real)t->alpha, low = clamp ? (real)t->low : 0,
+               high = clamp ? (real)t->high : 0;
+    const ptrdiff_t partial_row = t->partial_row, out_row = t->out_row;
+    const char *from = t->partial;
+    char *to = t->out;
+    struct view term[COUNT(t->term)];
+    real factor[COUNT(t->term)];
+    for (int q = 0; q < terms; q++) {
+        term[q] = t->term[q].view;
+        factor[q] = (real)t->term[q].factor;
+    }
+    for (int64_t i = 0, m = t->m; i < m; i++, from += partial_row, to += out_row)
+        for (int64_t j = 0; j < n; j++) {
+            real y = alpha * load_real(from + j * partial_column);
+            for (int q = 0; q < terms; q++)
+                y = fma_of(factor[q], load_real(view_at(term[q], i, j).data), y);
+            y = clamp && low > y ? low : y;
+            store_real(to + j * REAL_BYTES, clamp && high < y ? high : y);
+        }
+}
+
+INLINE void end_narrow(const int terms, const struct tile *t, ptrdiff_t partial_column) {
+    UNROLL
+    for (int n = 1; n <= NARROW_ROW; n++)
+        if (t->n == n)
+            end_each(terms, false, n, t, partial_column);
+}
+
+/* A tile of no steps loads all its rows before it stores one. Going row by row, each load would
+ * wait for the masked store before it, which seems to overlap. */
+static void end_by_tiles(struct tile *t) {
+    t->a = t->b = t->partial;
+    t->steps = t->a_row = t->a_step = t->b_step = t->b_strip = t->b_ahead = 0;
+    t->ahead = t->ahead_end = NULL;
+    const bool plain = t->plain;
+    if (plain) {
+        t->alpha = 1;
+        t->terms = 0;
+        t->plain = t->clamp = false;
+    }
+    PER_VARIANT(tiles)(t);
+    t->plain = plain;
+}
+
+static __attribute__((noinline)) void end_turned(const struct tile *whole,
+                                                 ptrdiff_t partial_column) {
+    enum { TALL = 32, WIDE = 64 };
+    _Alignas(VECTOR_BYTES) real turned[TALL][WIDE];
+    struct tile t = *whole;
+    t.partial = (char *)turned;
+    t.partial_row = sizeof turned[0];
+    for (int64_t i = 0; i < whole->m; i += TALL)
+        for (int64_t j = 0; j < whole->n; j += WIDE) {
+            t.m = min64(TALL, whole->m - i);
+            t.n = min64(WIDE, whole->n - j);
+            t.out = whole->out + i * t.out_row + j * REAL_BYTES;
+            const char *from = whole->partial + j * partial_column + i * REAL_BYTES;
+            if (t.plain) {
+                transpose(from, partial_column, t.n, t.m, t.out, t.out_row);
+                continue;
+            }
+            transpose(from, partial_column, t.n, t.m, (char *)turned, t.partial_row);
+            for (int q = 0; q < t.terms; q++)
+                t.term[q].view = view_at(whole->term[q].view, i, j);
+            end_by_tiles(&t);
+        }
+}
+
+void PER_VARIANT(end)(struct tile *t, ptrdiff_t partial_column) {
+    const bool scales = t->plain || (!t->terms && !t->clamp);
+    if (t->n <= NARROW_ROW && scales)
+        end_narrow(0, t, partial_column);
+    else if (t->n <= NARROW_ROW && t->terms == 1 && !t->clamp)
+        end_narrow(1, t, partial_column);
+    else if (partial_column == REAL_BYTES)
+        end_by_tiles(t);
+    else if (t->m * t->n > 64)
+        end_turned(t, partial_column);
+    else
+        end_each(scales ? 0 : t->terms, !scales && t->clamp, t->n, t, partial_column);
+}
+
 void PER_VARIANT(finish)(const struct gemm_problem *p, const struct view *view, int64_t i,
                          int64_t j, int64_t m, int64_t n, const char *sums, ptrdiff_t sums_row) {
-    PER_VARIANT(finish_along)(finish_rows, p, view, i, j, m, n, sums, sums_row);
+    const bool turns = view[OUT].column != REAL_BYTES || (n == 1 && view[OUT].row == REAL_BYTES);
+    struct view own[OPERANDS];
+    for (int operand = OUT; operand < OPERANDS; operand++)
+        own[operand] = turns ? view_transposed(view[operand]) : view[operand];
+    if (!tile_can_end(&p->epilogue, own, REAL_BYTES)) {
+        PER_VARIANT(finish_along)(finish_rows, p, view, i, j, m, n, sums, sums_row);
+        return;
+    }
+    struct tile t;
+    t.partial = NULL;
+    set_tile_epilogue(&t, &p->epilogue, own, turns ? j : i, turns ? i : j);
+    t.m = turns ? n : m;
+    t.n = turns ? m : n;
+    t.partial = sums;
+    t.partial_row = turns ? REAL_BYTES : sums_row;
+    PER_VARIANT(end)(&t, turns ? sums_row : REAL_BYTES);
 }
 
 void PER_VARIANT(add)(char *sums, int64_t bytes, const char *part, ptrdiff_t stride,

@@ -15,7 +15,8 @@ enum {
     DOT_ROWS = VECTOR_REGISTERS * 3 / 4 / DOT_COLUMNS
 };
 
-tile_function PER_VARIANT(dots);
+tile_function PER_VARIANT(tiles), PER_VARIANT(dots);
+end_function PER_VARIANT(end);
 pack_a_function PER_VARIANT(pack_a);
 pack_b_function PER_VARIANT(pack_b);
 pack_complex_function PER_VARIANT(pack_complex);

@@ -11,6 +11,7 @@ struct shape {
     int rows, vectors;
     ptrdiff_t last; /* the offset of the last vector */
     vmask mask;
+    bool lean; /* see is_lean */
 };
 
 INLINE vec load_column(struct shape s, const char *row, int j) {
@@ -29,17 +30,24 @@ INLINE void store_column(struct shape s, char *row, int j, vec v) {
 /* The step that is `u` after the cursor's. */
 INLINE void step(struct shape s, sums sum, const struct cursor *at, int u, ptrdiff_t b_ahead) {
     const char *b = at->b + u * s.vectors * VECTOR_BYTES;
-    const char *ahead = __builtin_constant_p(b_ahead) ? b + b_ahead : in_register(b + b_ahead);
+    const char *ahead =
+        s.lean || __builtin_constant_p(b_ahead) ? b + b_ahead : in_register(b + b_ahead);
     vec column[TILE_VECTORS];
     UNROLL
     for (int j = 0; j < s.vectors; j++) {
         column[j] = load_column(s, b, j);
-        if (j * VECTOR_BYTES % CACHE_LINE == 0 && (s.vectors > 1 || s.rows < MAX_TILE_ROWS))
+        if (!s.lean && j * VECTOR_BYTES % CACHE_LINE == 0 &&
+            (s.vectors > 1 || s.rows < MAX_TILE_ROWS))
             prefetch_l1(ahead + j * VECTOR_BYTES);
     }
     UNROLL
     for (int i = 0; i < s.rows; i++) {
-        const vec element = v_splat(load_real(cursor_row(at, i) + u * REAL_BYTES));
+        const char *a = cursor_row(at, i) + u * REAL_BYTES;
+        if (s.vectors == 1) {
+            sum[i][0] = v_accumulate_lone(sum[i][0], a, column[0]);
+            continue;
+        }
+        const vec element = v_splat(load_real(a));
         UNROLL
         for (int j = 0; j < s.vectors; j++)
             sum[i][j] = v_accumulate(sum[i][j], element, column[j]);
@@ -51,7 +59,7 @@ INLINE void multiply(struct shape s, sums sum, struct tile *t, const char *a, co
     struct cursor at = cursor_at(s.rows, a, t->a_row, b);
     int64_t steps = t->steps;
 
-    while (UNLIKELY(t->ahead != t->ahead_end) && steps) {
+    while (!s.lean && UNLIKELY(t->ahead != t->ahead_end) && steps) {
         const char *line;
         int64_t count = take_ahead(t, steps, &line);
         for (steps -= count; count; count--, line += CACHE_LINE) {
@@ -65,8 +73,8 @@ INLINE void multiply(struct shape s, sums sum, struct tile *t, const char *a, co
      * for which a core that issues four instructions a cycle has no slots to spare. */
     enum { UNROLLED = 4 };
     const ptrdiff_t packed_step = (ptrdiff_t)s.vectors * VECTOR_BYTES;
-    if (s.rows == (s.vectors == TILE_VECTORS ? MR : MAX_TILE_ROWS) && a_step == REAL_BYTES &&
-        b_step == packed_step)
+    if (!s.lean && s.rows == (s.vectors == TILE_VECTORS ? MR : MAX_TILE_ROWS) &&
+        a_step == REAL_BYTES && b_step == packed_step)
         for (; steps >= UNROLLED; steps -= UNROLLED) {
             UNROLL
             for (int u = 0; u < UNROLLED; u++)
@@ -85,7 +93,7 @@ INLINE void add_term(struct shape s, sums sum, const struct term *term, int64_t 
     const vec factor = v_splat((real)term->factor);
     const ptrdiff_t stride = term->view.row;
     const char *from = term->view.data + row * stride;
-    if (term->view.column) {
+    if (s.lean || term->view.column) {
         UNROLL
         for (int i = 0; i < s.rows; i++, from += stride) {
             UNROLL
@@ -105,7 +113,7 @@ INLINE void add_term(struct shape s, sums sum, const struct term *term, int64_t 
 
 INLINE void apply_epilogue(struct shape s, sums sum, const struct tile *t, int64_t row,
                            ptrdiff_t offset) {
-    if (t->partial) {
+    if (!s.lean && t->partial) {
         const char *from = t->partial + row * t->partial_row + offset;
         UNROLL
         for (int i = 0; i < s.rows; i++, from += t->partial_row) {
@@ -117,7 +125,7 @@ INLINE void apply_epilogue(struct shape s, sums sum, const struct tile *t, int64
     if (t->alpha != 1) {
         /* Adding -0 changes nothing. Adding +0 keeps x - x from becoming -0 by a change of sign. */
         const vec alpha = v_splat((real)t->alpha);
-        const vec zero = v_splat(t->terms == STARTS_FROM_TERM ? 0 : (real)-0.0);
+        const vec zero = v_splat(!s.lean && t->terms == STARTS_FROM_TERM ? 0 : (real)-0.0);
         UNROLL
         for (int i = 0; i < s.rows; i++) {
             UNROLL
@@ -125,9 +133,9 @@ INLINE void apply_epilogue(struct shape s, sums sum, const struct tile *t, int64
                 sum[i][j] = v_fma(sum[i][j], alpha, zero);
         }
     }
-    for (int term = 0; term < t->terms; term++)
+    for (int term = 0; term < t->terms && (!s.lean || !term); term++)
         add_term(s, sum, &t->term[term], row, offset);
-    if (t->clamp) {
+    if (!s.lean && t->clamp) {
         const vec low = v_splat((real)t->low), high = v_splat((real)t->high);
         UNROLL
         for (int i = 0; i < s.rows; i++) {
@@ -147,7 +155,7 @@ INLINE void tile(struct shape s, struct tile *t, int64_t row, const char *b, ptr
         for (int j = 0; j < s.vectors; j++)
             sum[i][j] = (vec){0};
     }
-    if (!t->plain && UNLIKELY(t->terms == STARTS_FROM_TERM))
+    if (!s.lean && !t->plain && UNLIKELY(t->terms == STARTS_FROM_TERM))
         add_term(s, sum, t->term, row, offset);
     multiply(s, sum, t, t->a + row * t->a_row, b);
     if (!t->plain)
@@ -163,42 +171,108 @@ INLINE void tile(struct shape s, struct tile *t, int64_t row, const char *b, ptr
     }
 }
 
-INLINE void row_of_tiles(int rows, struct tile *t, int64_t row) {
+INLINE void row_of_tiles(int rows, bool lean, struct tile *t, int64_t row) {
     const char *b = t->b;
     ptrdiff_t offset = 0;
     int64_t n = t->n;
     if (rows <= MR)
         for (; n > NR - LANES; n -= NR, b += t->b_strip, offset += STRIP_BYTES) {
             const ptrdiff_t last = (min64(n, NR) - LANES) * REAL_BYTES;
-            tile((struct shape){rows, TILE_VECTORS, last, 0}, t, row, b, offset);
+            tile((struct shape){rows, TILE_VECTORS, last, 0, lean}, t, row, b, offset);
         }
     if (TILE_VECTORS > 3 && n > 2 * LANES)
-        tile((struct shape){rows, TILE_VECTORS - 1, (n - LANES) * REAL_BYTES, 0}, t, row, b,
+        tile((struct shape){rows, TILE_VECTORS - 1, (n - LANES) * REAL_BYTES, 0, lean}, t, row, b,
              offset);
     else if (TILE_VECTORS > 2 && n > LANES)
-        tile((struct shape){rows, 2, (n - LANES) * REAL_BYTES, 0}, t, row, b, offset);
+        tile((struct shape){rows, 2, (n - LANES) * REAL_BYTES, 0, lean}, t, row, b, offset);
     else if (n > 0)
-        tile((struct shape){rows, 1, 0, v_first((int)n)}, t, row, b, offset);
+        tile((struct shape){rows, 1, 0, v_first((int)n), lean}, t, row, b, offset);
 }
 
-INLINE void rows_of_tiles(int rows, struct tile *t, int64_t row, int64_t end) {
+INLINE void rows_of_tiles(int rows, bool lean, struct tile *t, int64_t row, int64_t end) {
     do
-        row_of_tiles(rows, t, row);
+        row_of_tiles(rows, lean, t, row);
     while (rows >= MR && (row += rows) < end);
 }
 
-static void rows_1(struct tile *t, int64_t row, int64_t end) { rows_of_tiles(1, t, row, end); }
-static void rows_2(struct tile *t, int64_t row, int64_t end) { rows_of_tiles(2, t, row, end); }
-static void rows_3(struct tile *t, int64_t row, int64_t end) { rows_of_tiles(3, t, row, end); }
-static void rows_4(struct tile *t, int64_t row, int64_t end) { rows_of_tiles(4, t, row, end); }
-static void rows_5(struct tile *t, int64_t row, int64_t end) { rows_of_tiles(5, t, row, end); }
-static void rows_6(struct tile *t, int64_t row, int64_t end) { rows_of_tiles(6, t, row, end); }
-static void rows_7(struct tile *t, int64_t row, int64_t end) { rows_of_tiles(7, t, row, end); }
-static void rows_8(struct tile *t, int64_t row, int64_t end) { rows_of_tiles(8, t, row, end); }
+static void rows_1(struct tile *t, int64_t row, int64_t end) {
+    rows_of_tiles(1, false, t, row, end);
+}
+static void rows_2(struct tile *t, int64_t row, int64_t end) {
+    rows_of_tiles(2, false, t, row, end);
+}
+static void rows_3(struct tile *t, int64_t row, int64_t end) {
+    rows_of_tiles(3, false, t, row, end);
+}
+static void rows_4(struct tile *t, int64_t row, int64_t end) {
+    rows_of_tiles(4, false, t, row, end);
+}
+static void rows_5(struct tile *t, int64_t row, int64_t end) {
+    rows_of_tiles(5, false, t, row, end);
+}
+static void rows_6(struct tile *t, int64_t row, int64_t end) {
+    rows_of_tiles(6, false, t, row, end);
+}
+static void rows_7(struct tile *t, int64_t row, int64_t end) {
+    rows_of_tiles(7, false, t, row, end);
+}
+static void rows_8(struct tile *t, int64_t row, int64_t end) {
+    rows_of_tiles(8, false, t, row, end);
+}
 
-static void tiles(struct tile *t) {
-    static rows_function *const by_rows[] = {rows_1, rows_2, rows_3, rows_4,
-                                             rows_5, rows_6, rows_7, rows_8};
+static void lean_1(struct tile *t, int64_t row, int64_t end) {
+    rows_of_tiles(1, true, t, row, end);
+}
+static void lean_2(struct tile *t, int64_t row, int64_t end) {
+    rows_of_tiles(2, true, t, row, end);
+}
+static void lean_3(struct tile *t, int64_t row, int64_t end) {
+    rows_of_tiles(3, true, t, row, end);
+}
+static void lean_4(struct tile *t, int64_t row, int64_t end) {
+    rows_of_tiles(4, true, t, row, end);
+}
+static void lean_5(struct tile *t, int64_t row, int64_t end) {
+    rows_of_tiles(5, true, t, row, end);
+}
+static void lean_6(struct tile *t, int64_t row, int64_t end) {
+    rows_of_tiles(6, true, t, row, end);
+}
+static void lean_7(struct tile *t, int64_t row, int64_t end) {
+    rows_of_tiles(7, true, t, row, end);
+}
+static void lean_8(struct tile *t, int64_t row, int64_t end) {
+    rows_of_tiles(8, true, t, row, end);
+}
+
+/* Whether there is nothing to prefetch, and no epilogue but alpha and beta. Such tiles have code of
+ * their own: when they are short or wait for L2, the tests and idle prefetches cost a quarter. */
+INLINE bool is_lean(const struct tile *t) {
+    return !t->b_ahead && t->ahead == t->ahead_end &&
+           (t->plain ||
+            (!t->partial && !t->clamp && (!t->terms || (t->terms == 1 && t->term->view.column))));
+}
+
+/* Vectors of half the width give the same bits. They cross fewer cache lines, and some CPUs issue
+ * twice as many. */
+#if defined(__AVX512F__) && REAL_BITS == 64
+#define NARROWER mla_tiles_avx2_f64
+#elif defined(__AVX512F__)
+#define NARROWER mla_tiles_avx2_f32
+#endif
+tile_function mla_tiles_avx2_f32, mla_tiles_avx2_f64;
+
+void PER_VARIANT(tiles)(struct tile *t) {
+    static rows_function *const functions[][MAX_TILE_ROWS] = {
+        {rows_1, rows_2, rows_3, rows_4, rows_5, rows_6, rows_7, rows_8},
+        {lean_1, lean_2, lean_3, lean_4, lean_5, lean_6, lean_7, lean_8}};
+#ifdef NARROWER
+    if (t->n <= LANES / 2) {
+        NARROWER(t);
+        return;
+    }
+#endif
+    rows_function *const *by_rows = functions[is_lean(t)];
     if (t->n <= NR - LANES)
         split_rows(t, by_rows, MAX_TILE_ROWS);
     else
@@ -214,11 +288,12 @@ const struct gemm_kernel PER_VARIANT(gemm) = {
     .lanes = LANES,
     .mr = MR,
     .nr = NR,
-    .tiles = tiles,
+    .tiles = PER_VARIANT(tiles),
     .dot_rows = DOT_ROWS,
     .dots = PER_VARIANT(dots),
     .pack_a = PER_VARIANT(pack_a),
     .pack_b = PER_VARIANT(pack_b),
+    .end = PER_VARIANT(end),
     .finish = PER_VARIANT(finish),
     .add = PER_VARIANT(add),
     .finish_ranges = PER_VARIANT(finish_ranges),
