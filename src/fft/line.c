@@ -45,7 +45,7 @@ static void consider(const struct builder *b, const struct fft_kernel *kernel, i
         return;
     /* The shorter side's vectors are all that a team has to share. */
     const bool starves = length >= 1 << 20 && min64(n, length / n) < 64 * (int64_t)kernel->lanes;
-    const double cost = split_cost(b, kernel, n, length / n) * (starves ? 1.1 : 1);
+    const double cost = split_cost(b, kernel, n, length / n) * (starves ? 1.3 : 1);
     if (cost < best->cost)
         *best = (struct split){kernel, n, cost};
 }
