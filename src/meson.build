@@ -176,6 +176,7 @@ core = static_library(
   'gemm/select.c',
   'gemm/select_narrow.c',
   'gemm/small.c',
+  'gemm/strassen.c',
   'gemm/strips.c',
   'gemm/structure.c',
   'gemm/tasks.c',

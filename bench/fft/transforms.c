@@ -76,6 +76,7 @@ static bool is_smooth(int n) {
  * have none above 7. A quarter come in batches. */
 static void offer_sweep(bench_plan *plan) {
     uint64_t random = plan->options->seed;
+    static int drawn[SWEEP_ROWS][4];
     for (int row = 0; row < SWEEP_ROWS; row++) {
         const int type = random_between(&random, 0, 1), kind = random_between(&random, 0, 3) % 3;
         int n = random_size(&random, 2, SWEEP_LENGTH);
@@ -84,6 +85,14 @@ static void offer_sweep(bench_plan *plan) {
                 n++;
         const int batch =
             random_between(&random, 0, 3) ? 1 : random_size(&random, 2, 2 * SWEEP_LENGTH / n);
+        memcpy(drawn[row], (int[]){type, kind, n, batch}, sizeof drawn[row]);
+        int same = 0;
+        while (memcmp(drawn[same], drawn[row], sizeof drawn[row]) != 0)
+            same++;
+        if (same < row) {
+            row--;
+            continue;
+        }
         char numbers[32];
         snprintf(numbers, sizeof numbers, "%d,%d", n, batch);
         if (!plan->options->types || plan->options->types >> type & 1)

@@ -17,6 +17,7 @@ typedef struct gemm_call {
     const mulacc_context *context;
     const mulacc_tensor *b;
     mulacc_epilogue epilogue;
+    mulacc_options options;
     void *cblas_gemm;
 } gemm_call;
 
@@ -33,15 +34,15 @@ static const mulacc_epilogue *epilogue_of(const gemm_call *call) {
     return call->epilogue.beta != 0 || call->epilogue.bias ? &call->epilogue : NULL;
 }
 
-static const mulacc_options *options_of(const gemm_case *shared) {
-    return shared->options.flags ? &shared->options : NULL;
+static const mulacc_options *options_of(const gemm_call *call) {
+    return call->options.flags ? &call->options : NULL;
 }
 
 static void run_mulacc(void *data, int64_t calls) {
     const gemm_call *call = data;
     const gemm_case *shared = call->shared;
     const mulacc_epilogue *epilogue = epilogue_of(call);
-    const mulacc_options *options = options_of(shared);
+    const mulacc_options *options = options_of(call);
     for (int64_t i = 0; i < calls; i++)
         if (mulacc_gemm(call->context, &shared->operands.a, call->b, &shared->operands.c, epilogue,
                         options) != MULACC_OK)
@@ -87,7 +88,8 @@ static verdict check(void *data, bool whole, int64_t calls) {
 static gemm_call *enter(match *game, gemm_case *shared, const char *name,
                         void (*run)(void *, int64_t)) {
     gemm_call *call = &shared->calls[game->count];
-    *call = (gemm_call){shared, shared->context, &shared->operands.b, MULACC_EPILOGUE_INIT, NULL};
+    *call = (gemm_call){
+        shared, shared->context, &shared->operands.b, MULACC_EPILOGUE_INIT, shared->options, NULL};
     call->epilogue.beta = shared->operands.beta;
     game->contenders[game->count++] = (contender){name, run, call};
     return call;
@@ -102,6 +104,8 @@ static void enter_contenders(match *game, gemm_case *shared, const bench_plan *p
         gemm_call *fused = enter(game, shared, "mulacc-bias-relu", run_mulacc);
         fused->epilogue.bias = &operands->bias;
         fused->epilogue.activation = MULACC_RELU;
+    } else if (plan->options->strassen) {
+        enter(game, shared, "mulacc-strassen", run_mulacc)->options.flags |= MULACC_STRASSEN;
     }
     enter(game, shared, "mulacc", run_mulacc);
     if (plan->options->mode == MODE_THREADS)
@@ -118,7 +122,7 @@ static void note_choice(match *game, const gemm_case *shared) {
     const gemm_call *subject = &shared->calls[0];
     mulacc_choice choice = MULACC_CHOICE_INIT;
     require_ok(mulacc_gemm_query(shared->context, &shared->operands.a, subject->b,
-                                 &shared->operands.c, epilogue_of(subject), options_of(shared),
+                                 &shared->operands.c, epilogue_of(subject), options_of(subject),
                                  &choice));
     snprintf(game->note, sizeof game->note, "%s x%d", choice.method, choice.threads);
 }

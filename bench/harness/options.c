@@ -40,6 +40,7 @@ enum {
     KEY_OPENBLAS_CORE,
     KEY_BETA,
     KEY_REPRODUCIBLE,
+    KEY_STRASSEN,
     KEY_OFFSET,
     KEY_TIME,
     KEY_JSON,
@@ -94,6 +95,8 @@ static const struct argp_option OPTIONS[] = {
     {"beta", KEY_BETA, "NUMBER", 0, "Compute C = A B + beta C, with beta from -1 to 1 (default 0)",
      0},
     {"reproducible", KEY_REPRODUCIBLE, NULL, 0, "Pass MULACC_REPRODUCIBLE", 0},
+    {"strassen", KEY_STRASSEN, NULL, 0,
+     "Pass MULACC_STRASSEN to products, and time mulacc without it too", 0},
     {"offset", KEY_OFFSET, "BYTES", 0, "Start each buffer this far past a 64-byte boundary", 0},
     {NULL, 0, NULL, 0, "The run:", 4},
     {"time", KEY_TIME, "SECONDS", 0,
@@ -209,6 +212,9 @@ static void fill_defaults(bench_options *options) {
     if ((options->conv_forms || options->layer_count || options->transform_count) &&
         (options->precisions || !times_every_family(options)))
         fail("--conv, --layer and --fft take no --precision, and no --mode but threads");
+    if (options->strassen &&
+        (options->precisions || options->mode != MODE_PEERS || options->peer_count == MAX_PEERS))
+        fail("--strassen takes no --mode or --precision, and at most %d peers", MAX_PEERS - 1);
     if (options->precisions)
         options->mode = MODE_PRECISION;
     else if (options->mode != MODE_PEERS && (options->peer_count || options->openblas_core))
@@ -286,6 +292,9 @@ static error_t parse_option(int key, char *text, struct argp_state *state) {
         break;
     case KEY_REPRODUCIBLE:
         options->reproducible = true;
+        break;
+    case KEY_STRASSEN:
+        options->strassen = true;
         break;
     case KEY_OFFSET:
         if (!parse_integers(text, "", 0, 63, &options->offset, 1))

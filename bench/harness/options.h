@@ -50,7 +50,7 @@ typedef struct bench_options {
     const char *openblas_core;
 
     double beta;
-    bool reproducible;
+    bool reproducible, strassen;
     int offset, cold_mib, seed;
     double seconds;
     const char *json_path;

@@ -42,6 +42,8 @@ REFUSALS = [
     (["--conv", "slow"], "--conv has 'slow'"),
     (["--layer", "1,2,3"], "--layer is '1,2,3'"),
     (["--layer", "1,4,2,2,4,3,3,1,1,0,0,1,1,1"], "the kernel spans 3"),
+    (["--seed", "-1"], "--seed is '-1'"),
+    (["--strassen", "--mode", "packed"], "--strassen takes no --mode"),
     (["--frobnicate"], "--frobnicate"),
 ]
 
@@ -96,6 +98,28 @@ def check_modes() -> None:
         (row,) = read_rows().values()
         assert row[f"{subject}.gflops"] > 0
         assert row["mulacc.ratio"] > 0
+
+
+def check_sweeps() -> None:
+    def names(*arguments: str) -> list[str]:
+        return [line for line in run("--list", *arguments).splitlines() if line.startswith("sweep")]
+
+    assert not names()
+    for family, count in (("gemm", 300), ("conv", 100), ("fft", 200)):
+        rows = names(f"sweep_{family}")
+        assert len(rows) == count
+        assert rows == names(f"sweep_{family}") != names(f"sweep_{family}", "--seed", "1")
+    run("sweep_gemm", "--filter", "/[0-9]{1,2}x[0-9]{1,2}x[0-9]{1,2}/.*/ld")
+    assert len(read_rows()) > 10
+
+
+def check_threads_and_strassen() -> None:
+    own = ("--shape", "90x80x70", "--layer", "1,8,9,9,8,3,3,1,1,1,1,1,1,1", "--fft", "c2c,60")
+    run(*own, "--mode", "threads", "--threads", "2")
+    assert [row["mulacc-serial.ratio"] > 0 for row in read_rows().values()] == [True] * 3
+    run("--shape", "9x8x7", "--strassen")
+    (row,) = read_rows().values()
+    assert row["mulacc-strassen.gflops"] > 0 < row["mulacc.ratio"]
 
 
 def check_precisions() -> None:
@@ -166,6 +190,8 @@ if __name__ == "__main__":
         check_table_and_json_agree()
         check_selection()
         check_modes()
+        check_sweeps()
+        check_threads_and_strassen()
         check_precisions()
         check_convolutions()
         check_transforms()

@@ -123,7 +123,12 @@ enum {
 
     /* On a GPU, a product of two finite f32 factors may be made of three TF32 products, for at
      * most twice the error of f32 arithmetic. Other products, and the CPU, ignore it. */
-    MULACC_SPLIT_TF32 = 32
+    MULACC_SPLIT_TF32 = 32,
+
+    /* On the CPU, a large f32 or f64 product may use one level of Strassen's algorithm. An output's
+     * error is then bounded by the largest elements of `a` and `b`, not by those that it sums, and
+     * an infinity or NaN can reach other outputs. Other calls, and a GPU, ignore it. */
+    MULACC_STRASSEN = 64
 };
 
 /* How one call runs. NULL means all the defaults. */

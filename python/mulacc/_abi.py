@@ -104,6 +104,7 @@ QUANTIZE_A = 4
 CONJUGATE_A = 8
 CONJUGATE_B = 16
 SPLIT_TF32 = 32
+STRASSEN = 64
 
 
 class Tensor(ctypes.Structure):

@@ -39,6 +39,7 @@ def matmul(
     quantize_a: bool = False,
     conjugate_a: bool = False,
     conjugate_b: bool = False,
+    strassen: bool = False,
     context: Context | None = None,
     workspace: Workspace | None = None,
     stream: object = None,
@@ -80,6 +81,8 @@ def matmul(
         quantize_a: With an integer `b`, quantise a float `a` to 8 bits and multiply integers.
         conjugate_a: Use the conjugate of a complex `a`, with no copy.
         conjugate_b: Likewise.
+        strassen: Let a large float32 or float64 product use one level of Strassen's algorithm,
+            whose error is relative to the largest elements of `a` and `b`.
         context: Limits the threads or the instruction set for this call.
         workspace: Scratch memory to use instead of the library's own, of at least the size that
             `matmul_query` reports. It may not overlap an operand or serve two calls at once.
@@ -98,7 +101,7 @@ def matmul(
     result, written, arguments, keep = _prepare(
         a, b, out, out_dtype, bias, activation, reproducible,
         alpha, beta, c, addend, clamp, out_scale, out_zero_point, tf32, quantize_a,
-        conjugate_a, conjugate_b, context, workspace,
+        conjugate_a, conjugate_b, strassen, context, workspace,
     )
     # fmt: on
     _binding.run(_library.gemm, arguments, (keep, written, context))
@@ -146,6 +149,7 @@ def _prepare(
     quantize_a: bool,
     conjugate_a: bool,
     conjugate_b: bool,
+    strassen: bool,
     context: Context | None,
     workspace: Workspace | None,
 ) -> tuple[Array, Array, tuple[object, ...], list[object]]:
@@ -187,7 +191,9 @@ def _prepare(
         out_tensor,
         epilogue(dtype, out_axes, activation, clamp, alpha, beta, c, bias, addend, keep),
         call_options(
-            flags_of(reproducible, tf32, quantize_a, conjugate_a, conjugate_b), workspace, keep
+            flags_of(reproducible, tf32, quantize_a, conjugate_a, conjugate_b, strassen),
+            workspace,
+            keep,
         ),
     )
     return result, written, arguments, keep

@@ -127,6 +127,7 @@ def flags_of(
     quantize_a: bool = False,
     conjugate_a: bool = False,
     conjugate_b: bool = False,
+    strassen: bool = False,
 ) -> int:
     """Return mulacc_options.flags."""
     if isinstance(tf32, str) and tf32 != "split":
@@ -137,4 +138,5 @@ def flags_of(
         | (_abi.QUANTIZE_A if quantize_a else 0)
         | (_abi.CONJUGATE_A if conjugate_a else 0)
         | (_abi.CONJUGATE_B if conjugate_b else 0)
+        | (_abi.STRASSEN if strassen else 0)
     )

@@ -3,6 +3,7 @@
 
 #include "gemm/plan.h"
 #include "gemm/shortcut.h"
+#include "gemm/strassen.h"
 #include "gemm/validate.h"
 #include "runtime/error.h"
 #include "runtime/tensor.h"
@@ -12,6 +13,7 @@ struct call {
     mulacc_options options;
     struct gemm_problem problem;
     struct gemm_plan plan;
+    int threads;
     mulacc_choice on_device;
 };
 
@@ -25,8 +27,13 @@ static mulacc_status prepare(const mulacc_context *context, const mulacc_tensor 
                           runs && !context->backend, &call->problem));
     if (call->problem.batch && context->backend)
         return mla_device_gemm(context, &call->problem, &call->options, runs, &call->on_device);
-    if (call->problem.batch)
-        mla_gemm_select(&call->problem, &context->cpu, mla_context_threads(context), &call->plan);
+    if (!call->problem.batch)
+        return MULACC_OK;
+    call->threads = mla_context_threads(context);
+    if (call->options.flags & MULACC_STRASSEN && mla_strassen_suits(&call->problem))
+        mla_strassen_select(&call->problem, &context->cpu, call->threads, &call->plan);
+    else
+        mla_gemm_select(&call->problem, &context->cpu, call->threads, &call->plan);
     return MULACC_OK;
 }
 
@@ -55,7 +62,10 @@ any_product(const mulacc_context *context, const mulacc_tensor *a, const mulacc_
     const bool runs_here = call.problem.batch && !context->backend;
     if (runs_here) {
         TRY(mla_acquire_scratch(&call.plan.scratch, &call.options));
-        mla_gemm_run(&call.problem, &call.plan);
+        if (call.plan.method == STRASSEN)
+            mla_strassen_run(&call.problem, &context->cpu, call.threads, &call.plan);
+        else
+            mla_gemm_run(&call.problem, &call.plan);
     }
     if (context->verbose) {
         const mulacc_choice choice = choice_of(context, &call);

@@ -24,6 +24,23 @@ static int64_t group_rows(const struct gemm_plan *plan, int64_t left) {
     return left < plan->group + plan->height ? left : plan->group;
 }
 
+static void add_to_twin(const struct block *b, int64_t i, int64_t j, int64_t m, int64_t n,
+                        const char *sums) {
+    const struct twin twin = b->problem->structure.twin[OUT];
+    struct view out = view_at(b->view[OUT], i, j);
+    out.data += twin.offset;
+    struct tile tile = {.m = m,
+                        .n = n,
+                        .partial = sums,
+                        .partial_row = b->plan->sums_row,
+                        .out = out.data,
+                        .out_row = out.row,
+                        .alpha = b->epilogue->alpha * twin.sign,
+                        .terms = 1,
+                        .term = {{out, 1}}};
+    b->plan->kernel->end(&tile, b->plan->kernel->bytes);
+}
+
 /* Multiplies m rows of A, from row i, into the panel that the tile holds. */
 static void run_group(const struct block *b, struct panel p, struct tile *tile, int64_t i,
                       int64_t m, char *sums) {
@@ -38,6 +55,8 @@ static void run_group(const struct block *b, struct panel p, struct tile *tile, 
     plan->tiles(tile);
     if (last && b->staged)
         plan->finish(b->problem, b->view, i, p.j, m, p.n, sums, plan->sums_row);
+    if (last && has_twin(b->problem, OUT))
+        add_to_twin(b, i, p.j, m, p.n, sums);
 }
 
 static void run_panel(const struct block *b, struct panel p) {
@@ -51,31 +70,33 @@ static void run_panel(const struct block *b, struct panel p) {
 
     /* The next panel is fetched evenly over the last rows: any earlier and it would crowd L2. */
     const struct panel next = panel_after(b, p);
-    struct ahead list[4] = {{.run = 1, .run_left = 1}};
+    struct ahead list[2 + MAX_GROUP_REGIONS];
+    struct ahead *const for_group = list + 2, *const for_panel =
+                                                  for_group - 1 - has_twin(b->problem, B);
     int64_t fetch_from = rows.end, lines_a_row = 0, lines_left = 0;
     if (plan->prefetch && next.n > 0) {
-        list[0] = mla_gemm_lines_of_panel(b, next);
+        list[1] = mla_gemm_lines_of_panel(b, next);
         fetch_from = max64(rows.begin, rows.end - 192);
-        lines_left = list[0].budget;
+        lines_left = list[1].budget;
         lines_a_row = div_up(lines_left, rows.end - fetch_from);
-        list[0].budget = 0;
+        list[1].budget = 0;
+        list[0] = has_twin(b->problem, B) ? lines_of_twin(b, B, list[1]) : list[1];
     }
 
     const bool keeps_sums = b->steps.end - b->steps.begin > plan->kc;
     for (int64_t i = rows.begin, m; i < rows.end; i += m) {
         m = group_rows(plan, b->rows.end - i);
-        tile.ahead = tile.ahead_end = list;
-        if (i + m > fetch_from) {
+        tile.ahead = tile.ahead_end = for_group;
+        if (i + m > fetch_from && lines_a_row) {
             const int64_t share = min64(lines_left, m * lines_a_row);
             list[0].budget += share;
+            list[1].budget += share;
             lines_left -= share;
-            tile.ahead_end++;
-        } else {
-            tile.ahead = ++tile.ahead_end;
+            tile.ahead = for_panel;
         }
         if (plan->prefetch && i + m < rows.end)
             tile.ahead_end =
-                mla_gemm_list_group(b, p, i + m, group_rows(plan, b->rows.end - i - m), list + 1);
+                mla_gemm_list_group(b, p, i + m, group_rows(plan, b->rows.end - i - m), for_group);
         const ptrdiff_t sums =
             plan->sums_offset + (keeps_sums ? i - b->rows.begin : 0) * plan->sums_row;
         run_group(b, p, &tile, i, m, b->memory ? b->memory + sums : NULL);

@@ -74,6 +74,9 @@ static struct view real_panel(const struct block *b, struct panel p) {
     if (has_form(b->problem, B))
         pack_with_form(b, B, (struct range){p.l, p.l + p.steps}, (struct range){p.j, p.j + p.n},
                        to);
+    else if (has_twin(b->problem, B))
+        kernel->pack_sum(&from, &b->problem->structure.twin[B], p.steps, p.n, to.data, to.row,
+                         to.column);
     else if (!packed)
         kernel->pack_b(&from, p.steps, p.n, to.data, to.row, to.column);
     for (int64_t strip = 0; packed && strip < strips; strip++)
@@ -148,6 +151,9 @@ void mla_gemm_load_rows(const struct block *b, struct panel p, int64_t i, int64_
         } else if (reads_a(b, p, i) && has_form(b->problem, A)) {
             pack_with_form(b, A, (struct range){i, i + m}, (struct range){p.l, p.l + p.steps},
                            packed);
+        } else if (reads_a(b, p, i) && has_twin(b->problem, A)) {
+            plan->kernel->pack_sum(&a, &b->problem->structure.twin[A], m, p.steps, packed.data,
+                                   packed.row, (ptrdiff_t)plan->kernel->nr * plan->kernel->bytes);
         } else if (reads_a(b, p, i)) {
             plan->kernel->pack_a(&a, m, p.steps, packed.data, packed.row);
         }
@@ -167,6 +173,10 @@ struct ahead *mla_gemm_list_group(const struct block *b, struct panel p, int64_t
               : has_form(b->problem, A)
                   ? lines_with_form(b, A, i, p.l, m, p.steps)
                   : lines_of(view_at(b->view[A], i, p.l), m, p.steps, type_bytes(type[A]));
+    if (has_twin(b->problem, A) && reads_a(b, p, i)) {
+        *list = lines_of_twin(b, A, list[-1]);
+        list++;
+    }
     if (b->steps.end - b->steps.begin > b->plan->kc) {
         const ptrdiff_t row = b->plan->sums_row;
         char *sums = b->memory + b->plan->sums_offset + (i - b->rows.begin) * row;
@@ -174,5 +184,9 @@ struct ahead *mla_gemm_list_group(const struct block *b, struct panel p, int64_t
     }
     if (p.l + p.steps == b->steps.end)
         *list++ = lines_of(view_at(b->view[OUT], i, p.j), m, p.n, type_bytes(type[OUT]));
+    if (p.l + p.steps == b->steps.end && has_twin(b->problem, OUT)) {
+        *list = lines_of_twin(b, OUT, list[-1]);
+        list++;
+    }
     return list;
 }

@@ -63,8 +63,16 @@ static inline void aim_tile(const struct block *b, struct panel p, struct tile *
     tile->clamp = false;
 }
 
+static inline struct ahead lines_of_twin(const struct block *b, enum gemm_operand which,
+                                         struct ahead lines) {
+    lines.next = lines.run_start += b->problem->structure.twin[which].offset;
+    return lines;
+}
+
 /* The cache lines that loading a panel will read. */
 struct ahead mla_gemm_lines_of_panel(const struct block *b, struct panel p);
+
+enum { MAX_GROUP_REGIONS = 5 };
 
 /* Lists what the m rows from row i will need from beyond L2, and returns the list's end. */
 struct ahead *mla_gemm_list_group(const struct block *b, struct panel p, int64_t i, int64_t m,

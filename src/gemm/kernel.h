@@ -120,6 +120,10 @@ typedef void pack_b_function(const struct view *b, int64_t k, int64_t n, char *t
 /* Copies m by k elements into rows, each with room for a whole number of vectors. */
 typedef void pack_a_function(const struct view *a, int64_t m, int64_t k, char *to, ptrdiff_t row);
 
+/* Like pack_b, for a block that is contiguous one way, plus its twin. */
+typedef void pack_sum_function(const struct view *from, const struct twin *twin, int64_t k,
+                               int64_t n, char *to, ptrdiff_t step, ptrdiff_t strip);
+
 /* Where a block is packed: as rows, or with `expand` as strips, in which a step is `row` bytes.
  * Each row of complex strips is followed by `expand` times i times itself. Nothing past the columns
  * is written. */
@@ -191,6 +195,7 @@ struct gemm_kernel {
 
     pack_a_function *pack_a;
     pack_b_function *pack_b;
+    pack_sum_function *pack_sum;
     end_function *end;
     finish_function *finish;
     add_function *add;

@@ -10,7 +10,8 @@ enum gemm_method {
     TILED,    /* tiles over a panel of B that stays in L2 */
     STREAMED, /* tiles over a few long rows of B at a time, for few rows of A */
     DOT,      /* the dot-product kernel */
-    NARROW    /* tiles that read a narrow B once, as it is stored, for few rows of A */
+    NARROW,   /* tiles that read a narrow B once, as it is stored, for few rows of A */
+    STRASSEN  /* see strassen.h */
 };
 
 struct gemm_plan {

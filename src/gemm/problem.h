@@ -46,6 +46,13 @@ struct operand_form {
     bool unit;      /* a triangular matrix's diagonal is 1, and is not read */
 };
 
+/* A second block, this many bytes after an operand. Unless `sign` is 0, a factor is the sum of
+ * itself and sign times its twin, and alpha times sign times the sums is added to the output's. */
+struct twin {
+    ptrdiff_t offset;
+    int sign;
+};
+
 /* All zeros for a plain real product. */
 struct structure {
     struct operand_form form[2]; /* of A and B */
@@ -56,6 +63,7 @@ struct structure {
     } triangle;       /* of the output, outside which nothing is touched */
     bool is_complex;  /* n and k count reals: see structure.h */
     double factor[2]; /* an alpha that is not real, which goes into B's panels; else zeros */
+    struct twin twin[OUT + 1];
 };
 
 enum { MAX_BATCH_RANK = MULACC_MAX_RANK - 2 };
@@ -94,8 +102,13 @@ static inline bool has_form(const struct gemm_problem *p, enum gemm_operand whic
     return p->structure.is_complex || p->structure.form[which].kind;
 }
 
+static inline bool has_twin(const struct gemm_problem *p, enum gemm_operand which) {
+    return p->structure.twin[which].sign;
+}
+
 static inline bool has_structure(const struct gemm_problem *p) {
-    return has_form(p, A) || has_form(p, B) || p->structure.triangle;
+    return has_form(p, A) || has_form(p, B) || p->structure.triangle || has_twin(p, A) ||
+           has_twin(p, B);
 }
 
 /* Whether B's elements are narrower than a lane. */

@@ -123,8 +123,11 @@ static void choose_blocks(const struct gemm_problem *p, int64_t l2_bytes, struct
             panel_bytes = l2_bytes / 4; /* A stays in L2, so a narrow panel costs nothing more */
     }
 
-    plan->pack_a |= plan->convert_a;
-    plan->pack_b |= p->rounds_to_tf32;
+    plan->pack_a |= plan->convert_a || has_twin(p, A);
+    plan->pack_b |= p->rounds_to_tf32 || has_twin(p, B);
+    plan->staged |= has_twin(p, OUT);
+    if (has_twin(p, B)) /* twice as much arrives for the next panel */
+        panel_bytes = min64(panel_bytes, l2_bytes / 4);
 
     plan->group = p->structure.form[A].kind ? 48 : rows_together(p, plan->height, plan->pack_a);
     /* A group of rows of the output, fetched ahead, must not crowd L2 either. */
@@ -195,6 +198,7 @@ const char *mla_gemm_method_name(const struct gemm_plan *plan) {
                                            [TILED] = {"tiled", "tiled, split k"},
                                            [STREAMED] = {"streamed", "streamed, split k"},
                                            [DOT] = {"dot", "dot, split k"},
-                                           [NARROW] = {"narrow", "narrow, split k"}};
+                                           [NARROW] = {"narrow", "narrow, split k"},
+                                           [STRASSEN] = {"Strassen", "Strassen"}};
     return names[plan->method][plan->split_chunks > 0];
 }

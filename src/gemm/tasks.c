@@ -58,7 +58,8 @@ void mla_gemm_choose_tasks(const struct gemm_problem *p, double item_cost, int t
         const double grid_time = item_cost * share * (double)div_up(grid_tasks, threads);
 
         const int64_t chunks = div_up(p->k, plan->kc);
-        if (chunks > 1 && p->m * p->n <= MAX_SPLIT_BYTES / 16 / plan->kernel->bytes) {
+        if (chunks > 1 && !has_twin(p, OUT) &&
+            p->m * p->n <= MAX_SPLIT_BYTES / 16 / plan->kernel->bytes) {
             const int64_t at_once = min64(chunks, MAX_SPLIT_BYTES / split_stride(p, plan) - 1);
             const double rounds = (double)div_up(chunks, at_once);
             const double adding = (double)(at_once * p->m * p->n) / plan->kernel->lanes * 8;

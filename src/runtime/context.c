@@ -152,8 +152,9 @@ mulacc_status mla_read_options(const mulacc_context *context, const mulacc_optio
     if (!theirs)
         return MULACC_OK;
     TRY(mla_read_struct("options", theirs, ours, sizeof *ours));
-    if (ours->flags & ~(uint32_t)(MULACC_REPRODUCIBLE | MULACC_ROUND_TO_TF32 | MULACC_QUANTIZE_A |
-                                  MULACC_CONJUGATE_A | MULACC_CONJUGATE_B | MULACC_SPLIT_TF32))
+    if (ours->flags &
+        ~(uint32_t)(MULACC_REPRODUCIBLE | MULACC_ROUND_TO_TF32 | MULACC_QUANTIZE_A |
+                    MULACC_STRASSEN | MULACC_CONJUGATE_A | MULACC_CONJUGATE_B | MULACC_SPLIT_TF32))
         return FAIL(MULACC_ERROR_ARGUMENT, "options.flags is 0x%x, which has unknown bits",
                     ours->flags);
     if (!ours->workspace && ours->workspace_bytes)

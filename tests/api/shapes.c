@@ -187,3 +187,18 @@ Test(sharing, inputs_may_overlap_themselves) {
     p.a.stride[0] = p.b.stride[0] = 1;
     product_check(&p);
 }
+
+/* Any options turn the shortcut off. */
+Test(shapes, the_shortcut_gives_the_bits_of_the_full_path) {
+    const mulacc_options options = MULACC_OPTIONS_INIT;
+    for (int i = 0; i < 3000; i++) {
+        const product p = dense_product(float_types[i / 4 % FLOAT_TYPES],
+                                        random_sizes(i % 3 ? 40 : 400), i % 4, REALS);
+        assert_ok(mulacc_gemm(NULL, &p.a, &p.b, &p.out, NULL, NULL));
+        const snapshot first = snapshot_take(&p.out);
+        fill(&p.out, UNSET);
+        assert_ok(mulacc_gemm(NULL, &p.a, &p.b, &p.out, NULL, &options));
+        cr_assert(snapshot_holds(&first, NULL), "%s", product_text(&p));
+        operands_release();
+    }
+}

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "gemm/plan.h"
+#include "gemm/strassen.h"
 #include "gemm/validate.h"
 #include "runtime/error.h"
 #include "runtime/trace.h"
@@ -64,7 +64,11 @@ static mulacc_status run_planned(const product *p, bool shrink) {
     struct gemm_plan plan;
     TRY(mla_gemm_validate(&context, &p->a, b_of(p), &p->out, &epilogue, p->options.flags, true,
                           &problem));
-    mla_gemm_select(&problem, &context.cpu, 1, &plan);
+    const bool strassen = p->options.flags & MULACC_STRASSEN;
+    if (strassen)
+        mla_strassen_select(&problem, &context.cpu, 1, &plan);
+    else
+        mla_gemm_select(&problem, &context.cpu, 1, &plan);
     if (plan.kernel != wanted)
         return FAIL(MULACC_ERROR_UNSUPPORTED, "%s was chosen", plan.kernel->name);
     methods_seen |= 1U << plan.method;
@@ -76,7 +80,10 @@ static mulacc_status run_planned(const product *p, bool shrink) {
     call.workspace = guarded_memory(call.workspace_bytes + (options.guard_pages ? 0 : CACHE_LINE),
                                     options.guard_pages);
     TRY(mla_acquire_scratch(&plan.scratch, &call));
-    mla_gemm_run(&problem, &plan);
+    if (strassen)
+        mla_strassen_run(&problem, &context.cpu, 1, &plan);
+    else
+        mla_gemm_run(&problem, &plan);
     return MULACC_OK;
 }
 
@@ -177,6 +184,50 @@ static bool passes_tiny_blocks(void) {
     return true;
 }
 
+/* One or two sizes are tiny and the rest long, which needs no plan but crosses its blocks. */
+static bool passes_thin(void) {
+    for (int i = 0; i < (options.quick ? 60 : 900); i++) {
+        sizes size = random_sizes(i % 2 ? 6 : 24);
+        *(int64_t *[]){&size.m, &size.n, &size.k}[i % 3] = random_between(30, i % 4 ? 300 : 2500);
+        layout order[3];
+        for (int operand = 0; operand < 3; operand++)
+            order[operand] = random_guard() | (operand == 2 ? ROW_MAJOR
+                                               : i % 5      ? (layout)ONE_OF(ROW_MAJOR, TRANSPOSED)
+                                                            : random_input_layout());
+        product p = product_for_kernel(size, order, REALS);
+        if (random_between(0, 2))
+            add_random_epilogue(&p, true);
+        if (!passes(&p, run_as_chosen))
+            return false;
+    }
+    return true;
+}
+
+/* Small integers keep it exact. A small cache makes little halves cross their panels. */
+static bool passes_strassen(void) {
+    const int64_t l2_bytes = context.cpu.l2_bytes;
+    bool passed = true;
+    for (int i = 0; passed && i < (options.quick ? 16 : 160); i++) {
+        sizes size = {random_between(2, 60), random_between(2, 60), random_between(2, 60)};
+        *(int64_t *[]){&size.m, &size.n, &size.k}[i % 3] += i % 5 ? 0 : 420;
+        layout order[3];
+        for (int operand = 0; operand < 3; operand++)
+            order[operand] = random_guard() | (i >> operand & 1 ? TRANSPOSED : ROW_MAJOR);
+        product p = product_for_kernel(size, order, INTEGERS);
+        p.options.flags = MULACC_STRASSEN;
+        if (random_between(0, 1)) {
+            p.alpha = -2;
+            p.beta = 3;
+            p.bias = operand(wanted->type, SHAPE(size.n), ROW_MAJOR, INTEGERS);
+            fill(&p.out, INTEGERS);
+        }
+        context.cpu.l2_bytes = 16 * KIB << random_between(0, 5);
+        passed = passes(&p, run_as_chosen);
+    }
+    context.cpu.l2_bytes = l2_bytes;
+    return passed;
+}
+
 int check_kernel(const struct gemm_kernel *kernel, check_options given) {
     use_kernel(kernel);
     options = given;
@@ -184,8 +235,10 @@ int check_kernel(const struct gemm_kernel *kernel, check_options given) {
     random_restart();
     unsigned methods = 1 << TILED;
     if (!is_word_kernel()) {
-        methods |= is_second_choice() ? 1 << SMALL : 1 << SMALL | 1 << STREAMED | 1 << DOT;
-        if (!passes_edges() || !passes_tiny_blocks())
+        methods |=
+            is_second_choice() ? 1 << SMALL : 1 << SMALL | 1 << STREAMED | 1 << DOT | 1 << STRASSEN;
+        if (!passes_edges() || !passes_tiny_blocks() || !passes_thin() ||
+            (!is_second_choice() && !passes_strassen()))
             return 0;
     }
     if (wanted->type != MULACC_F64) {

@@ -55,3 +55,38 @@ void PER_VARIANT(pack_b)(const struct view *b, int64_t k, int64_t n, char *to, p
 void PER_VARIANT(pack_a)(const struct view *a, int64_t m, int64_t k, char *to, ptrdiff_t row) {
     PER_VARIANT(pack_b)(a, m, k, to, row, STRIP_BYTES);
 }
+
+/* One row, into strips. */
+INLINE void add_rows(const char *from, const struct twin *twin, int64_t n, char *to,
+                     ptrdiff_t strip) {
+    const vec sign = v_splat((real)twin->sign);
+    const ptrdiff_t offset = twin->offset;
+    for (; n >= NR; n -= NR, from += STRIP_BYTES, to += strip) {
+        UNROLL
+        for (ptrdiff_t j = 0; j < STRIP_BYTES; j += VECTOR_BYTES)
+            v_store(to + j, v_fma(sign, v_load(from + offset + j), v_load(from + j)));
+    }
+    for (; n > 0; n -= LANES, from += VECTOR_BYTES, to += VECTOR_BYTES) {
+        const vmask mask = v_first((int)min64(LANES, n));
+        v_store(to, v_fma(sign, v_load_part(from + offset, mask), v_load_part(from, mask)));
+    }
+}
+
+void PER_VARIANT(pack_sum)(const struct view *from, const struct twin *twin, int64_t k, int64_t n,
+                           char *to, ptrdiff_t step, ptrdiff_t strip) {
+    if (from->column == REAL_BYTES) {
+        for (int64_t l = 0; l < k; l++)
+            add_rows(from->data + l * from->row, twin, n, to + l * step, strip);
+        return;
+    }
+    enum { STEPS = 128 };
+    _Alignas(VECTOR_BYTES) real band[LANES][STEPS];
+    for (int64_t j = 0; j < n; j += LANES)
+        for (int64_t l = 0; l < k; l += STEPS) {
+            const int64_t columns = min64(LANES, n - j), steps = min64(STEPS, k - l);
+            for (int64_t i = 0; i < columns; i++)
+                add_rows(view_at(*from, l, j + i).data, twin, steps, (char *)band[i], STRIP_BYTES);
+            transpose_band((char *)band, sizeof band[0], (int)columns, steps,
+                           to + j / NR * strip + j % NR * REAL_BYTES + l * step, step, true);
+        }
+}

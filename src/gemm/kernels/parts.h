@@ -19,6 +19,7 @@ tile_function PER_VARIANT(tiles), PER_VARIANT(dots);
 end_function PER_VARIANT(end);
 pack_a_function PER_VARIANT(pack_a);
 pack_b_function PER_VARIANT(pack_b);
+pack_sum_function PER_VARIANT(pack_sum);
 pack_complex_function PER_VARIANT(pack_complex);
 finish_function PER_VARIANT(finish), PER_VARIANT(finish_complex);
 finish_ranges_function PER_VARIANT(finish_ranges);

@@ -293,6 +293,7 @@ const struct gemm_kernel PER_VARIANT(gemm) = {
     .dots = PER_VARIANT(dots),
     .pack_a = PER_VARIANT(pack_a),
     .pack_b = PER_VARIANT(pack_b),
+    .pack_sum = PER_VARIANT(pack_sum),
     .end = PER_VARIANT(end),
     .finish = PER_VARIANT(finish),
     .add = PER_VARIANT(add),
