@@ -190,6 +190,7 @@ static void add_box(const struct work *w, struct share part, const struct box *b
             *tile.ahead_end++ = lines_of_dy(w, last ? next : box, part.group * g->kg + after, rows);
         if (last && next)
             *tile.ahead_end++ = lines_of_x(w, part, next);
+        pace_prefetches(&tile, real, tile.m, tile.n, tile.steps);
         tile.partial = tile.out = sums + (i - part.rows.begin) * w->sums_row;
         real->tiles(&tile);
     }

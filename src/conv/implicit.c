@@ -301,6 +301,8 @@ static void task(const struct job *job, const struct box *box, int64_t block, ch
             struct ahead ahead = lines_of_panel(job, weights, t.steps, last ? 0 : l + s->kc, next);
             t.fetch.ahead = &ahead;
             t.fetch.ahead_end = &ahead + (next.begin < end);
+            pace_prefetches(&t.fetch, plan->real->gemm, product_of_axes(box->count), t.n,
+                            min64(s->kc, t.steps - l));
             t.streams = last && s->streams;
             t.first_step = l;
             t.partial = l ? sums : (struct sink){0};

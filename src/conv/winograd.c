@@ -181,6 +181,7 @@ static void task(const struct job *job, const struct box *box, int64_t block, ch
                 lines_at(inputs + (plane + 1) % planes * at.input_plane, at.input_plane)};
             tile.ahead = next;
             tile.ahead_end = next + COUNT(next);
+            pace_prefetches(&tile, real, tile.m, tile.n, p->cg);
             tile.out = sums + plane * at.sums_plane;
             for (int64_t l = 0; l < p->cg; l += s->kc) {
                 tile.steps = min64(s->kc, p->cg - l);

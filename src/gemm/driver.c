@@ -76,7 +76,7 @@ static void run_panel(const struct block *b, struct panel p) {
     int64_t fetch_from = rows.end, lines_a_row = 0, lines_left = 0;
     if (plan->prefetch && next.n > 0) {
         list[1] = mla_gemm_lines_of_panel(b, next);
-        fetch_from = max64(rows.begin, rows.end - 192);
+        fetch_from = max64(rows.begin, rows.end - 384);
         lines_left = list[1].budget;
         lines_a_row = div_up(lines_left, rows.end - fetch_from);
         list[1].budget = 0;
@@ -97,6 +97,8 @@ static void run_panel(const struct block *b, struct panel p) {
         if (plan->prefetch && i + m < rows.end)
             tile.ahead_end =
                 mla_gemm_list_group(b, p, i + m, group_rows(plan, b->rows.end - i - m), for_group);
+        if (plan->prefetch)
+            pace_prefetches(&tile, plan->kernel, m, p.n, p.steps);
         const ptrdiff_t sums =
             plan->sums_offset + (keeps_sums ? i - b->rows.begin : 0) * plan->sums_row;
         run_group(b, p, &tile, i, m, b->memory ? b->memory + sums : NULL);

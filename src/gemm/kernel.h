@@ -13,9 +13,13 @@ enum { MAX_TILE_ROWS = 8, SHORT_TILE_ROWS = 4, DOT_COLUMNS = 4, MAX_STRIP_BYTES 
 /* Rows of the output up to this long are ended faster without vectors. */
 enum { NARROW_ROW = 4 };
 
-/* Memory that later calls will need, which a tile prefetches one cache line a step while it
- * computes: runs of `run` lines, `stride` apart. A burst of prefetches between tiles would stall as
- * long as the misses that it is meant to hide. */
+/* A prefetch holds one of L1's dozen miss buffers until its line arrives. At a line a step, those
+ * from memory would leave none for B. */
+enum { STEPS_A_LINE = 4 };
+
+/* Memory that later calls will need, which a tile prefetches while it computes: runs of `run`
+ * lines, `stride` apart. A burst of prefetches between tiles would stall as long as the misses that
+ * it is meant to hide. */
 struct ahead {
     const char *next, *run_start;
     ptrdiff_t stride;
@@ -97,6 +101,7 @@ struct tile {
     int terms; /* or STARTS_FROM_TERM */
     bool clamp;
     struct ahead *ahead, *ahead_end;
+    int64_t rush; /* lines to fetch at one a step, so that the others can take STEPS_A_LINE */
     double low, high;
     struct term term[3];
 
@@ -244,6 +249,18 @@ static inline finish_function *finish_for(const struct gemm_kernel *real,
 /* The rows in a tile, for a block of n columns. */
 static inline int tile_height(const struct gemm_kernel *kernel, int64_t n) {
     return n <= kernel->nr - kernel->lanes ? MAX_TILE_ROWS : kernel->mr;
+}
+
+/* Sets `rush` so that the tile's list is done by the end of a block of these sizes. */
+static inline void pace_prefetches(struct tile *t, const struct gemm_kernel *kernel, int64_t m,
+                                   int64_t n, int64_t steps) {
+    int64_t lines = 0;
+    for (const struct ahead *ahead = t->ahead; ahead < t->ahead_end; ahead++)
+        lines += ahead->budget;
+    const int height = tile_height(kernel, n);
+    const int64_t down = m <= height ? 1 : m / height,
+                  across = ((n - 1) >> __builtin_ctz(kernel->nr)) + 1;
+    t->rush = (STEPS_A_LINE * lines - down * across * steps) / (STEPS_A_LINE - 1);
 }
 
 #endif

@@ -5,9 +5,6 @@
 #include "gemm/small.h"
 #include "gemm/structure.h"
 
-/* Rows of B that are read side by side. Hardware prefetchers follow about this many. */
-enum { STREAMED_KC = 32 };
-
 void mla_gemm_transpose(struct gemm_problem *p) {
     const int64_t m = p->m;
     p->m = p->n;
@@ -77,18 +74,35 @@ static bool is_compact(int64_t k, ptrdiff_t stride, int64_t l2_bytes) {
     return abs64(stride) <= l2_bytes / 4 / max64(k, 1) && (stride % 1024 != 0 || k <= 32);
 }
 
+/* Whether so few rows share a B of long rows that copying it would not pay. */
+static bool reads_b_in_place(const struct gemm_problem *p, const struct gemm_plan *plan) {
+    const int64_t bytes = plan->kernel->bytes;
+    return p->m <= 64 && p->view[B].column == bytes && p->n * bytes >= KIB && !p->reproducible &&
+           !p->packed && !has_structure(p) && !is_small(p->m, p->n, p->k);
+}
+
+/* Rows of B that are read side by side. Beyond L2 each is a stream for the hardware's prefetcher,
+ * and rows whole pages apart also compete for one set of L1. */
+static int64_t streamed_chunk(const struct gemm_problem *p, int64_t bytes, int64_t l2_bytes) {
+    if (p->k <= l2_bytes / bytes / p->n)
+        return 32;
+    return p->m <= 4 && p->view[B].row % (4 * KIB) == 0 ? 8 : 16;
+}
+
 /* Each chunk costs a trip of the sums through the cache, but a longer one leaves a panel room for
  * fewer columns. */
 static int64_t choose_chunk(const struct gemm_problem *p, const struct gemm_plan *plan,
-                            int64_t panel_bytes) {
+                            int64_t panel_bytes, int64_t l2_bytes) {
     const struct gemm_kernel *kernel = plan->kernel;
     if (plan->method == STREAMED)
-        return STREAMED_KC;
+        return streamed_chunk(p, kernel->bytes, l2_bytes);
     int64_t most = REPRODUCIBLE_KC;
     if (plan->method == DOT) {
         most = L1_BYTES_FOR_A / kernel->bytes / min64(p->m, kernel->dot_rows);
+    } else if (reads_b_in_place(p, plan)) {
+        most = 64; /* rows that the TLB holds, and L2 whatever their stride */
     } else if (!p->reproducible) {
-        most = max64(192, min64(L1_BYTES_FOR_A / MAX_TILE_ROWS, panel_bytes / 128) / kernel->bytes);
+        most = max64(192, min64(2 * KIB, panel_bytes / 128) / kernel->bytes);
         most = min64(LONGEST_KC,
                      max64(most, panel_bytes / round_up(p->n * kernel->bytes, CACHE_LINE)));
     }
@@ -101,7 +115,7 @@ static void choose_blocks(const struct gemm_problem *p, int64_t l2_bytes, struct
     const int64_t bytes = kernel->bytes, unit = column_unit(plan);
     /* The rest of L2 is for A, the sums and the next panel as it arrives. */
     int64_t panel_bytes = l2_bytes * 3 / 8;
-    const int64_t kc = plan->kc = choose_chunk(p, plan, panel_bytes);
+    const int64_t kc = plan->kc = choose_chunk(p, plan, panel_bytes, l2_bytes);
 
     if (plan->method == DOT) {
         plan->height = kernel->dot_rows;
@@ -112,10 +126,12 @@ static void choose_blocks(const struct gemm_problem *p, int64_t l2_bytes, struct
     } else {
         plan->height = tile_height(kernel, p->n);
         plan->pack_a =
-            a.column != bytes && p->m > MAX_TILE_ROWS && !is_compact(kc, a.column, l2_bytes);
-        plan->pack_b = !p->packed && plan->method == TILED && p->k > 0 &&
-                       (b.column != bytes ||
-                        (p->m > 2 * (int64_t)kernel->mr && !is_compact(kc, b.row, l2_bytes)));
+            a.column != bytes && p->m > MAX_TILE_ROWS &&
+            (!is_compact(kc, a.column, l2_bytes) || (kc > 32 && p->n > 4 * (int64_t)kernel->nr));
+        plan->pack_b =
+            !p->packed && plan->method == TILED && p->k > 0 &&
+            (b.column != bytes || (p->m > 2 * (int64_t)kernel->mr && !reads_b_in_place(p, plan) &&
+                                   !is_compact(kc, b.row, l2_bytes)));
         plan->pack_a |= p->k && has_form(p, A) && (a.column != bytes || p->structure.form[A].kind);
         plan->pack_b |= p->k && has_form(p, B);
         plan->staged = !tile_can_finish(p, kernel->bytes);

@@ -8,7 +8,7 @@
 enum {
     /* The longest chunk under `reproducible`. The same on every CPU, since it decides the bits. */
     REPRODUCIBLE_KC = 512,
-    /* The part of the smallest L1 that rows of A may take while B passes through. */
+    /* The part of the smallest L1 that the rows of dot products may take while B passes through. */
     L1_BYTES_FOR_A = 24 * KIB
 };
 

@@ -65,7 +65,6 @@ INLINE void advance(ptrdiff_t *at, const char **w, int vectors, int steps) {
 
 INLINE void multiply(int rows, int vectors, sums sum, struct pixel_tiles *t, const struct rows *r,
                      const char *strip) {
-    enum { UNROLLED = 4 };
     const char *x[MAX_TILE_ROWS];
     UNROLL
     for (int i = 0; i < rows; i++)
@@ -74,20 +73,28 @@ INLINE void multiply(int rows, int vectors, sums sum, struct pixel_tiles *t, con
         const char *w = strip + (ptrdiff_t)s->first * vectors * VECTOR_BYTES;
         ptrdiff_t at = s->x;
         int64_t steps = s->steps;
-        while (rows > 2 && UNLIKELY(t->fetch.ahead != t->fetch.ahead_end) && steps) {
+        while (rows > 2 && UNLIKELY(t->fetch.ahead != t->fetch.ahead_end) && steps &&
+               (rows < MR || t->fetch.rush > 0)) {
             const char *line;
-            int64_t count = take_ahead(&t->fetch, steps, &line);
-            for (steps -= count; count; count--, line += CACHE_LINE) {
+            ptrdiff_t pace;
+            int64_t count = take_paced(&t->fetch, steps, &line, &pace);
+            for (steps -= count; count; count--, line += pace) {
                 prefetch_l2(line);
                 step(rows, vectors, sum, x, at, w, 0);
                 advance(&at, &w, vectors, 1);
             }
         }
-        for (; rows >= MR && steps >= UNROLLED; steps -= UNROLLED) {
-            UNROLL
-            for (int u = 0; u < UNROLLED; u++)
-                step(rows, vectors, sum, x, at, w, u);
-            advance(&at, &w, vectors, UNROLLED);
+        while (rows >= MR && steps >= STEPS_A_LINE) {
+            const char *line = w;
+            ptrdiff_t pace;
+            int64_t rounds = take_rounds(&t->fetch, steps, &line, &pace);
+            for (steps -= rounds * STEPS_A_LINE; rounds; rounds--, line += pace) {
+                prefetch_l2(line);
+                UNROLL
+                for (int u = 0; u < STEPS_A_LINE; u++)
+                    step(rows, vectors, sum, x, at, w, u);
+                advance(&at, &w, vectors, STEPS_A_LINE);
+            }
         }
         for (; steps; steps--) {
             step(rows, vectors, sum, x, at, w, 0);

@@ -54,34 +54,51 @@ INLINE void step(struct shape s, sums sum, const struct cursor *at, int u, ptrdi
     }
 }
 
+/* The loop that large products live in. With constant strides it needs no address arithmetic, for
+ * which a core that issues four instructions a cycle has no slots to spare. Returns the steps that
+ * are left. */
+INLINE int64_t run_rounds(struct shape s, sums sum, struct tile *t, struct cursor *at,
+                          int64_t steps) {
+    const ptrdiff_t b_step = (ptrdiff_t)s.vectors * VECTOR_BYTES;
+    s.last = b_step - VECTOR_BYTES;
+    while (steps >= STEPS_A_LINE) {
+        const char *line = at->b;
+        ptrdiff_t pace;
+        const int64_t rounds = take_rounds(t, steps, &line, &pace);
+        steps -= rounds * STEPS_A_LINE;
+        for (const char *const end = at->b + rounds * STEPS_A_LINE * b_step; at->b != end;
+             line += pace) {
+            __asm__("" : "+r"(at->a_row)); /* or GCC keeps each offset in a register */
+            prefetch_l2(line);
+            UNROLL
+            for (int u = 0; u < STEPS_A_LINE; u++)
+                step(s, sum, at, u, 8 * b_step);
+            cursor_advance(at, s.rows, STEPS_A_LINE * REAL_BYTES, STEPS_A_LINE * b_step);
+        }
+    }
+    return steps;
+}
+
 INLINE void multiply(struct shape s, sums sum, struct tile *t, const char *a, const char *b) {
     const ptrdiff_t a_step = t->a_step, b_step = t->b_step, b_ahead = t->b_ahead;
     struct cursor at = cursor_at(s.rows, a, t->a_row, b);
     int64_t steps = t->steps;
+    const bool in_rounds = !s.lean && s.rows == (s.vectors == TILE_VECTORS ? MR : MAX_TILE_ROWS) &&
+                           a_step == REAL_BYTES && b_step == (ptrdiff_t)s.vectors * VECTOR_BYTES &&
+                           (s.vectors == 1 || s.last == b_step - VECTOR_BYTES);
 
-    while (!s.lean && UNLIKELY(t->ahead != t->ahead_end) && steps) {
+    while (!s.lean && t->ahead != t->ahead_end && steps && (!in_rounds || t->rush > 0)) {
         const char *line;
-        int64_t count = take_ahead(t, steps, &line);
-        for (steps -= count; count; count--, line += CACHE_LINE) {
+        ptrdiff_t pace;
+        int64_t count = take_paced(t, steps, &line, &pace);
+        for (steps -= count; count; count--, line += pace) {
             prefetch_l2(line);
             step(s, sum, &at, 0, b_ahead);
             cursor_advance(&at, s.rows, a_step, b_step);
         }
     }
-
-    /* The loop that large products live in. With constant strides it needs no address arithmetic,
-     * for which a core that issues four instructions a cycle has no slots to spare. */
-    enum { UNROLLED = 4 };
-    const ptrdiff_t packed_step = (ptrdiff_t)s.vectors * VECTOR_BYTES;
-    if (!s.lean && s.rows == (s.vectors == TILE_VECTORS ? MR : MAX_TILE_ROWS) &&
-        a_step == REAL_BYTES && b_step == packed_step)
-        for (; steps >= UNROLLED; steps -= UNROLLED) {
-            UNROLL
-            for (int u = 0; u < UNROLLED; u++)
-                step(s, sum, &at, u, 8 * packed_step);
-            cursor_advance(&at, s.rows, UNROLLED * REAL_BYTES, UNROLLED * packed_step);
-        }
-
+    if (in_rounds)
+        steps = run_rounds(s, sum, t, &at, steps);
     for (; steps; steps--) {
         step(s, sum, &at, 0, b_ahead);
         cursor_advance(&at, s.rows, a_step, b_step);

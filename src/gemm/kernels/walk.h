@@ -70,4 +70,21 @@ INLINE int64_t take_ahead(struct tile *t, int64_t most, const char **line) {
     return count;
 }
 
+/* The same for a loop that prefetches at each of up to `steps` steps, and then moves on by `pace`.
+ * Returns how many steps. */
+INLINE int64_t take_paced(struct tile *t, int64_t steps, const char **line, ptrdiff_t *pace) {
+    const int each = t->rush > 0 || steps < STEPS_A_LINE ? 1 : STEPS_A_LINE;
+    const int64_t count = take_ahead(t, each == 1 ? steps : steps / STEPS_A_LINE, line);
+    t->rush -= count;
+    *pace = each == 1 ? CACHE_LINE : CACHE_LINE / STEPS_A_LINE;
+    return count * each;
+}
+
+/* Likewise for rounds of STEPS_A_LINE steps. Once the list is done, `line` stays where it is. */
+INLINE int64_t take_rounds(struct tile *t, int64_t steps, const char **line, ptrdiff_t *pace) {
+    const int64_t rounds = (int64_t)((uint64_t)steps / STEPS_A_LINE);
+    *pace = t->ahead == t->ahead_end ? 0 : CACHE_LINE;
+    return *pace ? take_ahead(t, rounds, line) : rounds;
+}
+
 #endif

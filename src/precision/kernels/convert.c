@@ -5,8 +5,11 @@
 
 static bool is_dense(const struct line *line) { return line->stride == type_bytes(line->type); }
 
-/* The loops below do so much for each element that the core cannot look far enough ahead. */
-INLINE void prefetch_later_block(const struct line *line) {
+/* The loops below do so much for each element that the core cannot look far enough ahead. Those
+ * that read dense f32 where it lies prefetch as they go, which stalls less than this burst. */
+INLINE void prefetch_later_block(const struct line *line, bool in_place) {
+    if (in_place && line->type == MULACC_F32)
+        return;
     const int64_t bytes = RUN_BLOCK * type_bits(line->type) / 8;
     for (int64_t at = 0; at < bytes && is_dense(line); at += CACHE_LINE)
         prefetch_l2(line->data + 2 * bytes + at);
@@ -89,7 +92,7 @@ static void convert_blocks(const struct run *from, int64_t n, const struct run *
         char *const target = out.codes.data;
         const char *ready = in.codes.data;
         if (i + RUN_BLOCK < n)
-            prefetch_later_block(&in.codes);
+            prefetch_later_block(&in.codes, is_integer(type));
         if (!same) {
             const float *values = buffer;
             if (in.codes.type == MULACC_F64 && type != MULACC_F32 && !is_integer(type))
@@ -161,10 +164,19 @@ static bool range(const struct run *from, int64_t n, float *low, float *high, pt
         const struct run block = run_after(*from, first);
         const int64_t end = min64(n, first + RUN_BLOCK);
         if (end < n)
-            prefetch_later_block(&block.codes);
+            prefetch_later_block(&block.codes, true);
         const float *values = values_of(&block, end - first, buffer);
-        for (int64_t i = first; i < end; i += LANES) {
+        int64_t i = first;
+        for (; !stride && i + LANES < end; i += LANES) {
+            const vec x = v_load(values + (i - first));
+            prefetch_later_values(values + (i - first));
+            not_finite |= (ivec)v_abs(x) >= 0x7f800000;
+            least = v_min(x, least);
+            most = v_max(x, most);
+        }
+        for (; i < end; i += LANES) {
             const int count = lanes_left(n, i);
+            prefetch_later_values(values + (i - first));
             const vec x = load_values(values + (i - first), count);
             not_finite |= (ivec)v_abs(x) >= 0x7f800000;
             char *lows = (char *)low + (i >> shift) * stride;

@@ -146,8 +146,19 @@ INLINE void write_integers(int bits, const float *from, int64_t n, const struct 
     const vec lowest = v_splat((float)lowest_code(run.codes.type));
     const vec highest = v_splat((float)highest_code(run.codes.type));
     struct affine affine = affine_of(&run);
-    for (int64_t i = 0; i < n; i += LANES) {
+    int64_t i = 0;
+    if (bits == 8 && run.codes.stride == 1 && !run.scale.stride && !run.zero.stride && n >= LANES) {
+        affine_move(&affine, &run, 0, LANES);
+        for (; i + LANES <= n; i += LANES) {
+            prefetch_later_values(from + i);
+            v_store_codes(
+                8, run.codes.data + i, 1, LANES,
+                v_quantise(v_load(from + i) / affine.scale, affine.zero, lowest, highest) & 0xff);
+        }
+    }
+    for (; i < n; i += LANES) {
         const int count = lanes_left(n, i);
+        prefetch_later_values(from + i);
         affine_move(&affine, &run, i, count);
         const vec x = v_load_part(from + i, v_first(count)) / affine.scale;
         const uvec codes = bits == 4 && run.table

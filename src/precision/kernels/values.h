@@ -13,6 +13,10 @@ transpose_function PER_VARIANT(transpose);
  */
 void PER_VARIANT(read_f64)(const struct line *from, int64_t n, bool for_narrower, float *to);
 
+INLINE void prefetch_later_values(const float *values) {
+    prefetch_l2((const char *)values + 4 * KIB);
+}
+
 INLINE int lanes_left(int64_t n, int64_t i) { return (int)min64(LANES, n - i); }
 
 /* Up to LANES elements of a constant type, as they are: no scale, zero point or table. */
