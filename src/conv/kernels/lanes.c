@@ -30,10 +30,10 @@ INLINE uint32_t middle_of(struct shape s) {
     return (1U << ((s.run - 1) * s.slide + AT_ONCE - 2)) - 2;
 }
 
-/* Bit j of `present` says whether the input at x + j * step exists. A branch on it skips the
- * padding, and costs less than a mask. */
+/* Bit j of `present` says whether the input at x + j * step exists, unless the constant `sure`
+ * does. A branch on it skips the padding, and costs less than a mask. */
 INLINE void multiply_taps(struct shape s, int taps, vec *sum, const char *x, ptrdiff_t step,
-                          const char *w, ptrdiff_t w_step, uint32_t present,
+                          const char *w, ptrdiff_t w_step, uint32_t present, uint32_t sure,
                           const struct pick *pick) {
     const int slide = taps == 1 ? 1 : s.slide;
     vec weight[AT_ONCE];
@@ -42,7 +42,7 @@ INLINE void multiply_taps(struct shape s, int taps, vec *sum, const char *x, ptr
         weight[t] = v_load(w + t * w_step);
     UNROLL
     for (int j = 0; j < (s.run - 1) * slide + taps; j++, x = in_register(x + step)) {
-        if (!(s.usual && middle_of(s) >> j & 1) && UNLIKELY(!(present & 1U << j)))
+        if (!(sure >> j & 1) && UNLIKELY(!(present & 1U << j)))
             continue;
         const vec input = load_input(s, x, pick);
         UNROLL
@@ -59,7 +59,7 @@ INLINE void multiply(struct shape s, vec *sum, const struct lane_row *r, const c
     const ptrdiff_t w_step = (ptrdiff_t)cg * VECTOR_BYTES, tap_step = r->x.tap_step[WIDTH];
     if (s.usual) {
         for (int64_t h = r->heights; h; h--, x += r->x.tap_step[HEIGHT], w += AT_ONCE * w_step)
-            multiply_taps(s, AT_ONCE, sum, x, tap_step, w, w_step, *present,
+            multiply_taps(s, AT_ONCE, sum, x, tap_step, w, w_step, *present, middle_of(s),
                           &(struct pick){.mask = mask});
         return;
     }
@@ -72,10 +72,14 @@ INLINE void multiply(struct shape s, vec *sum, const struct lane_row *r, const c
                 int64_t t = 0;
                 for (; s.slide && t + AT_ONCE <= taps; t += AT_ONCE)
                     multiply_taps(s, AT_ONCE, sum, from + t * tap_step, tap_step,
-                                  weights + t * w_step, w_step, present[t], &pick);
-                for (; t < taps; t++)
-                    multiply_taps(s, 1, sum, from + t * tap_step, r->x.out_step[WIDTH],
-                                  weights + t * w_step, w_step, present[t], &pick);
+                                  weights + t * w_step, w_step, present[t], 0, &pick);
+                for (const uint32_t middle = (1U << (s.run - 2)) - 2; t < taps; t++)
+                    if (!s.slide && !(middle & ~present[t]))
+                        multiply_taps(s, 1, sum, from + t * tap_step, r->x.out_step[WIDTH],
+                                      weights + t * w_step, w_step, present[t], middle, &pick);
+                    else
+                        multiply_taps(s, 1, sum, from + t * tap_step, r->x.out_step[WIDTH],
+                                      weights + t * w_step, w_step, present[t], 0, &pick);
             }
 }
 

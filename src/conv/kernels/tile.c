@@ -19,7 +19,9 @@ enum { INTEGERS = false };
 #ifdef WORDS
 #include "simd/dot.h"
 INLINE vec multiply_add(vec sum, vec x, vec w) { return v_dot_full(sum, (uvec)x, (uvec)w); }
+enum { FOLDS_BROADCAST = false };
 #else
+enum { FOLDS_BROADCAST = VECTOR_BYTES == 64 };
 INLINE vec multiply_add(vec sum, vec x, vec w) { return v_accumulate(sum, x, w); }
 #endif
 
@@ -44,12 +46,10 @@ INLINE void step(int rows, int vectors, sums sum, const char *const *x, ptrdiff_
     }
     UNROLL
     for (int i = 0; i < rows; i++) {
-#ifndef WORDS
-        if (vectors == 1) {
+        if (vectors == 1 && FOLDS_BROADCAST) {
             sum[i][0] = v_accumulate_lone(sum[i][0], x[i] + at + u * REAL_BYTES, column[0]);
             continue;
         }
-#endif
         const vec element = v_splat(load_real(x[i] + at + u * REAL_BYTES));
         UNROLL
         for (int j = 0; j < vectors; j++)
@@ -63,40 +63,81 @@ INLINE void advance(ptrdiff_t *at, const char **w, int vectors, int steps) {
     __asm__("" : "+r"(*at), "+r"(*w)); /* else each row's pointer would be stepped */
 }
 
+/* For tiles of the full width, which prefetch the next panel. Returns the steps that are left. */
+INLINE int64_t fetch_and_step(int rows, sums sum, struct tile *fetch, const char *const *x,
+                              ptrdiff_t *at, const char **w, int64_t steps) {
+    const char *line = *w;
+    ptrdiff_t pace;
+    while (UNLIKELY(fetch->ahead != fetch->ahead_end) && steps && (rows < MR || fetch->rush > 0)) {
+        int64_t count = take_paced(fetch, steps, &line, &pace);
+        for (steps -= count; count; count--, line += pace) {
+            prefetch_l2(line);
+            step(rows, TILE_VECTORS, sum, x, *at, *w, 0);
+            advance(at, w, TILE_VECTORS, 1);
+        }
+    }
+    while (rows >= MR && steps >= STEPS_A_LINE) {
+        line = *w;
+        int64_t rounds = take_rounds(fetch, steps, &line, &pace);
+        for (steps -= rounds * STEPS_A_LINE; rounds; rounds--, line += pace) {
+            prefetch_l2(line);
+            UNROLL
+            for (int u = 0; u < STEPS_A_LINE; u++)
+                step(rows, TILE_VECTORS, sum, x, *at, *w, u);
+            advance(at, w, TILE_VECTORS, STEPS_A_LINE);
+        }
+    }
+    return steps;
+}
+
+/* Intel's cores split an FMA whose address has an index in two. So where a broadcast is part of the
+ * FMA, each row's own pointer is stepped. Returns the steps that are left. */
+INLINE int64_t step_pointers(int rows, sums sum, const char **x, ptrdiff_t *at, const char **w,
+                             int64_t steps) {
+    enum { UNROLLED = 8 };
+    UNROLL
+    for (int i = 0; i < rows; i++)
+        x[i] = in_register(x[i] + *at);
+    *at += (steps & -UNROLLED) * REAL_BYTES;
+    for (; steps >= UNROLLED; steps -= UNROLLED, *w += UNROLLED * VECTOR_BYTES) {
+        UNROLL
+        for (int u = 0; u < UNROLLED; u++)
+            step(rows, 1, sum, x, 0, *w, u);
+        UNROLL
+        for (int i = 0; i < rows; i++)
+            x[i] = in_register(x[i] + UNROLLED * REAL_BYTES);
+    }
+    UNROLL
+    for (int i = 0; i < rows; i++)
+        x[i] = in_register(x[i] - *at);
+    return steps;
+}
+
 INLINE void multiply(int rows, int vectors, sums sum, struct pixel_tiles *t, const struct rows *r,
                      const char *strip) {
+    enum { UNROLLED = 4 };
     const char *x[MAX_TILE_ROWS];
     UNROLL
     for (int i = 0; i < rows; i++)
-        x[i] = r->x[i];
+        x[i] = in_register(r->x[i]);
     for (const struct segment *s = t->segment; s != t->segment_end; s++) {
         const char *w = strip + (ptrdiff_t)s->first * vectors * VECTOR_BYTES;
         ptrdiff_t at = s->x;
         int64_t steps = s->steps;
-        while (rows > 2 && UNLIKELY(t->fetch.ahead != t->fetch.ahead_end) && steps &&
-               (rows < MR || t->fetch.rush > 0)) {
-            const char *line;
-            ptrdiff_t pace;
-            int64_t count = take_paced(&t->fetch, steps, &line, &pace);
-            for (steps -= count; count; count--, line += pace) {
-                prefetch_l2(line);
-                step(rows, vectors, sum, x, at, w, 0);
-                advance(&at, &w, vectors, 1);
-            }
-        }
-        while (rows >= MR && steps >= STEPS_A_LINE) {
-            const char *line = w;
-            ptrdiff_t pace;
-            int64_t rounds = take_rounds(&t->fetch, steps, &line, &pace);
-            for (steps -= rounds * STEPS_A_LINE; rounds; rounds--, line += pace) {
-                prefetch_l2(line);
+        if (vectors == TILE_VECTORS && rows > 2) {
+            steps = fetch_and_step(rows, sum, &t->fetch, x, &at, &w, steps);
+        } else if (vectors == 1 && FOLDS_BROADCAST) {
+            if (rows > 3 && steps >= 8)
+                steps = step_pointers(rows, sum, x, &at, &w, steps);
+        } else {
+            for (; rows >= MR && steps >= UNROLLED; steps -= UNROLLED) {
                 UNROLL
-                for (int u = 0; u < STEPS_A_LINE; u++)
+                for (int u = 0; u < UNROLLED; u++)
                     step(rows, vectors, sum, x, at, w, u);
-                advance(&at, &w, vectors, STEPS_A_LINE);
+                advance(&at, &w, vectors, UNROLLED);
             }
         }
-        for (; steps; steps--) {
+        for (const ptrdiff_t end = at + steps * REAL_BYTES; at != end;) {
             step(rows, vectors, sum, x, at, w, 0);
             advance(&at, &w, vectors, 1);
         }
@@ -132,6 +173,7 @@ INLINE void tile(int rows, int vectors, struct pixel_tiles *t, const struct rows
     }
     multiply(rows, vectors, sum, t, r,
              t->w + t->steps * offset + t->first_step * vectors * VECTOR_BYTES);
+    __asm__("" : "+r"(t), "+r"(r)); /* or GCC fetches them from a vector register at each use */
     if (t->partial.data) {
         UNROLL
         for (int i = 0; i < rows; i++) {
