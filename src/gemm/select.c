@@ -74,11 +74,23 @@ static bool is_compact(int64_t k, ptrdiff_t stride, int64_t l2_bytes) {
     return abs64(stride) <= l2_bytes / 4 / max64(k, 1) && (stride % 1024 != 0 || k <= 32);
 }
 
-/* Whether so few rows share a B of long rows that copying it would not pay. */
-static bool reads_b_in_place(const struct gemm_problem *p, const struct gemm_plan *plan) {
-    const int64_t bytes = plan->kernel->bytes;
-    return p->m <= 64 && p->view[B].column == bytes && p->n * bytes >= KIB && !p->reproducible &&
-           !p->packed && !has_structure(p) && !is_small(p->m, p->n, p->k);
+/* For more rows than this, packing B pays even where it is compact. */
+enum { MANY_ROWS = 64 };
+
+/* Whether so few rows share a B of long rows that packing it would not pay. A narrow tile loses
+ * more to the strides. */
+static bool reads_b_in_place(const struct gemm_problem *p, const struct gemm_kernel *kernel) {
+    const int64_t bytes = kernel->bytes;
+    return p->m <= (kernel->nr * bytes == MAX_STRIP_BYTES ? MANY_ROWS : MANY_ROWS / 2) &&
+           p->view[B].column == bytes && p->n * bytes >= KIB && !p->reproducible && !p->packed &&
+           !has_structure(p) && !is_small(p->m, p->n, p->k);
+}
+
+static bool packing_b_pays(const struct gemm_problem *p, const struct gemm_plan *plan,
+                           int64_t l2_bytes) {
+    if (p->m <= 2 * (int64_t)plan->kernel->mr || reads_b_in_place(p, plan->kernel))
+        return false;
+    return p->m > MANY_ROWS || !is_compact(plan->kc, p->view[B].row, l2_bytes);
 }
 
 /* Rows of B that are read side by side. Beyond L2 each is a stream for the hardware's prefetcher,
@@ -99,7 +111,7 @@ static int64_t choose_chunk(const struct gemm_problem *p, const struct gemm_plan
     int64_t most = REPRODUCIBLE_KC;
     if (plan->method == DOT) {
         most = L1_BYTES_FOR_A / kernel->bytes / min64(p->m, kernel->dot_rows);
-    } else if (reads_b_in_place(p, plan)) {
+    } else if (reads_b_in_place(p, kernel)) {
         most = 64; /* rows that the TLB holds, and L2 whatever their stride */
     } else if (!p->reproducible) {
         most = max64(192, min64(2 * KIB, panel_bytes / 128) / kernel->bytes);
@@ -128,10 +140,8 @@ static void choose_blocks(const struct gemm_problem *p, int64_t l2_bytes, struct
         plan->pack_a =
             a.column != bytes && p->m > MAX_TILE_ROWS &&
             (!is_compact(kc, a.column, l2_bytes) || (kc > 32 && p->n > 4 * (int64_t)kernel->nr));
-        plan->pack_b =
-            !p->packed && plan->method == TILED && p->k > 0 &&
-            (b.column != bytes || (p->m > 2 * (int64_t)kernel->mr && !reads_b_in_place(p, plan) &&
-                                   !is_compact(kc, b.row, l2_bytes)));
+        plan->pack_b = !p->packed && plan->method == TILED && p->k > 0 &&
+                       (b.column != bytes || packing_b_pays(p, plan, l2_bytes));
         plan->pack_a |= p->k && has_form(p, A) && (a.column != bytes || p->structure.form[A].kind);
         plan->pack_b |= p->k && has_form(p, B);
         plan->staged = !tile_can_finish(p, kernel->bytes);
