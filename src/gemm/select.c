@@ -152,8 +152,8 @@ static void choose_blocks(const struct gemm_problem *p, int64_t l2_bytes, struct
     plan->pack_a |= plan->convert_a || has_twin(p, A);
     plan->pack_b |= p->rounds_to_tf32 || has_twin(p, B);
     plan->staged |= has_twin(p, OUT);
-    if (has_twin(p, B)) /* twice as much arrives for the next panel */
-        panel_bytes = min64(panel_bytes, l2_bytes / 4);
+    if (has_twin(p, B)) /* with twice as much to read and write, memory is the limit */
+        panel_bytes = l2_bytes / 2;
 
     plan->group = p->structure.form[A].kind ? 48 : rows_together(p, plan->height, plan->pack_a);
     /* A group of rows of the output, fetched ahead, must not crowd L2 either. */
