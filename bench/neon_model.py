@@ -62,7 +62,8 @@ def main() -> None:
         loop = main_loop(build / "src" / f"lib{variant}.a.p" / f"{source}.c.o", functions)
         alone = [line for line in loop if MULTIPLY.match(line)]
         shares = [
-            "" if (variant, core) == ("neon_bf16", "neoverse-n1")  # it lacks the instruction
+            ""
+            if (variant, core) == ("neon_bf16", "neoverse-n1")  # it lacks the instruction
             else f"{cycles(alone, core) / cycles(loop, core):.0%}"
             for core in CORES
         ]

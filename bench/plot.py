@@ -80,7 +80,7 @@ def draw_family(title: str, rows: list[Row]) -> Figure:
             y, colour = line + 0.7 * ((rival + 0.5) / len(rivals) - 0.5), f"C{rival}"
             axes.scatter(ratios, [y] * len(ratios), 12, colour, alpha=0.4, linewidths=0)
             mean = statistics.geometric_mean(ratios)
-            marks[rivals[rival]] = axes.scatter(mean, y, 120, colour, "|", linewidths=2.5)
+            marks[rivals[rival]] = axes.scatter(mean, y, 120, colour, marker="|", lw=2.5)
         label_axes(axes, sets, f"mulacc's speed over the rival's, on {threads_text(threads)}")
     figure.legend(marks.values(), marks.keys(), loc="outside lower center", ncols=4, frameon=False)
     figure.suptitle(f"{title}: each row, and each set's geometric mean")

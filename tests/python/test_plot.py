@@ -34,7 +34,9 @@ def test_each_family_gets_a_plot_and_the_headline_takes_the_fastest_rival(tmp_pa
 WRONG = {"name": "mid/a/threads:1", "error_occurred": True, "error_message": "a wrong result"}
 
 
-@pytest.mark.parametrize("text", ["", "[]", '{"benchmarks": []}', json.dumps({"benchmarks": [WRONG]})])
+@pytest.mark.parametrize(
+    "text", ["", "[]", '{"benchmarks": []}', json.dumps({"benchmarks": [WRONG]})]
+)
 def test_other_files_are_refused(tmp_path, text):
     done = plot(tmp_path, text)
     assert done.returncode == 2
