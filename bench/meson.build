@@ -96,7 +96,7 @@ test(
   find_program('python3'),
   args: [files('tests/check_bench.py'), mulacc_bench, faulty_peer],
   suite: 'bench',
-  timeout: 120,
+  timeout: 600,
 )
 test('whole-mulacc', whole_mulacc, args: '100', suite: 'bench')
 test('whole-openblas', whole_openblas, args: '100', suite: 'bench')

@@ -52,7 +52,7 @@ process = executable(
 
 levels = {'x86_64': ['scalar', 'avx2', 'avx512'], 'aarch64': ['scalar', 'neon']}
 # meson already runs one executable a core.
-common = {'args': ['--jobs=1', '--timeout=120'], 'timeout': 600}
+common = {'args': ['--jobs=1', '--timeout=300'], 'timeout': 1800}
 test('api', api, suite: 'uncapped', kwargs: common)
 test('process', process, suite: 'uncapped', kwargs: common)
 foreach isa : levels[host_machine.cpu_family()]

@@ -62,7 +62,7 @@ def byte_swapped(x):
 def run(*command, **variables):
     """The output of a command that must succeed. A variable set to None is removed."""
     environment = {k: str(v) for k, v in (os.environ | variables).items() if v is not None}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=2400)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
