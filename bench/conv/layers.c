@@ -67,6 +67,11 @@ static bool offer_line(bench_plan *plan, const char *line, conv_form form) {
     return true;
 }
 
+/* Kind 0 is depthwise, 1 is grouped, and the others are dense. */
+static int random_groups(uint64_t *random, int kind) {
+    return kind > 1 ? 1 : kind ? random_size(random, 2, 32) : random_size(random, 8, 1024);
+}
+
 /* Images and signals; dense, depthwise and grouped; at most 4 GFLOP each. */
 static void offer_sweep(bench_plan *plan, conv_form form) {
     static const int kernels[] = {1, 1, 2, 3, 3, 3, 3, 4, 5, 7, 9, 11};
@@ -81,9 +86,7 @@ static void offer_sweep(bench_plan *plan, conv_form form) {
         const int stride = random_between(&random, 0, 3) ? 1 : random_between(&random, 2, 3);
         const int dilation = random_between(&random, 0, 5) ? 1 : random_between(&random, 2, 4);
         const int padded = random_between(&random, 0, 3) > 0, kind = random_between(&random, 0, 5);
-        const int groups = kind > 1 ? 1
-                           : kind   ? random_size(&random, 2, 32)
-                                    : random_size(&random, 8, 1024);
+        const int groups = random_groups(&random, kind);
         const int unit = groups == 1 && random_between(&random, 0, 1) ? 16 : 1;
         const int c = kind ? unit * random_size(&random, 1, 1024 / groups / unit) : 1;
         const int k = kind ? unit * random_size(&random, 1, 1024 / groups / unit) : 1;

@@ -54,6 +54,7 @@ INLINE void multiply_taps(struct shape s, int taps, vec *sum, const char *x, ptr
 
 INLINE void multiply(struct shape s, vec *sum, const struct lane_row *r, const char *x,
                      const char *w, const uint32_t *present, vmask mask, ivec order) {
+    ASSUME(s.run >= SHORT_RUN && s.run <= LONG_RUN && s.slide >= 0 && s.slide <= 2);
     const int cg = s.permutes ? r->cg : 1;
     const int64_t taps = r->width.taps;
     const ptrdiff_t w_step = (ptrdiff_t)cg * VECTOR_BYTES, tap_step = r->x.tap_step[WIDTH];
