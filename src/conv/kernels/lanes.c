@@ -27,7 +27,9 @@ INLINE vec load_input(struct shape s, const char *from, const struct pick *pick)
 
 /* The inputs of a run but its first and its last two. */
 INLINE uint32_t middle_of(struct shape s) {
-    return (1U << ((s.run - 1) * s.slide + AT_ONCE - 2)) - 2;
+    const int end = (s.run - 1) * s.slide + AT_ONCE - 2;
+    ASSUME(end > 0);
+    return (1U << end) - 2;
 }
 
 /* Bit j of `present` says whether the input at x + j * step exists, unless the constant `sure`
@@ -54,7 +56,7 @@ INLINE void multiply_taps(struct shape s, int taps, vec *sum, const char *x, ptr
 
 INLINE void multiply(struct shape s, vec *sum, const struct lane_row *r, const char *x,
                      const char *w, const uint32_t *present, vmask mask, ivec order) {
-    ASSUME(s.run >= SHORT_RUN && s.run <= LONG_RUN && s.slide >= 0 && s.slide <= 2);
+    ASSUME(s.run >= SHORT_RUN);
     const int cg = s.permutes ? r->cg : 1;
     const int64_t taps = r->width.taps;
     const ptrdiff_t w_step = (ptrdiff_t)cg * VECTOR_BYTES, tap_step = r->x.tap_step[WIDTH];
