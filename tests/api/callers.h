@@ -4,6 +4,13 @@
 
 #include "assertions.h"
 
+#ifdef __SANITIZE_ADDRESS__ /* the lengths inlined into one FFT kernel no longer share stack slots \
+                             */
+enum { SMALL_STACK = 1 << 20 };
+#else
+enum { SMALL_STACK = 128 << 10 };
+#endif
+
 /* Runs each product on a new thread, all at once, and asserts that all succeed. A `stack_bytes`
  * of 0 means the default. */
 void run_on_threads(const product *products, int count, size_t stack_bytes);

@@ -1,5 +1,6 @@
 /* Convolutions use the threads, and their bits do not depend on them. */
 #include "assertions.h"
+#include "callers.h"
 #include "support/convolution.h"
 
 #include <pthread.h>
@@ -36,7 +37,7 @@ static void check_thread_counts(convolution c, const mulacc_context *const *cont
     const mulacc_tensor expected = operand_copy(&c.p.out, ROW_MAJOR);
     pthread_attr_t small_stack;
     pthread_attr_init(&small_stack);
-    pthread_attr_setstacksize(&small_stack, 128 << 10);
+    pthread_attr_setstacksize(&small_stack, SMALL_STACK);
     for (int i = 1; i < 4; i++) {
         c.p.context = contexts[i];
         fill(&c.p.out, UNSET);

@@ -1,5 +1,6 @@
 /* Transforms and signal operators use the threads, and their bits do not depend on them. */
 #include "assertions.h"
+#include "callers.h"
 #include "support/signals.h"
 
 #include <pthread.h>
@@ -20,11 +21,7 @@ static void run_all(call *calls, int count) {
     pthread_t threads[16];
     pthread_attr_t small_stack;
     pthread_attr_init(&small_stack);
-#ifdef __SANITIZE_ADDRESS__ /* the lengths inlined into one kernel no longer share stack slots */
-    pthread_attr_setstacksize(&small_stack, 1 << 20);
-#else
-    pthread_attr_setstacksize(&small_stack, 128 << 10);
-#endif
+    pthread_attr_setstacksize(&small_stack, SMALL_STACK);
     for (int i = 0; i < count; i++)
         cr_assert(pthread_create(&threads[i], &small_stack, run_it, &calls[i]) == 0);
     for (int i = 0; i < count; i++) {
