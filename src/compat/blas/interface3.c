@@ -47,7 +47,9 @@ INLINE bool tried_small(int m, int n, int k, scalar alpha, struct given a, struc
         tile.terms = STARTS_FROM_TERM;
         tile.term[0].factor = -real_part(beta);
     }
-    return run_small(gemm, &tile, panel.column, false);
+    /* LAPACK's eigensolvers update more or fewer columns as eigenvectors are wanted or not, and
+     * expect the same eigenvalues. So short sums have one order, whatever the shape. */
+    return run_small(gemm, &tile, panel.column, k <= 32);
 }
 
 /* `count` is NULL for a single product, and `uplo` 0 for the whole of C. */
