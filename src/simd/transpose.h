@@ -81,7 +81,7 @@ INLINE void transpose_band(const char *from, ptrdiff_t from_row, int rows, int64
         char *row = to + j * to_row;
         ptrdiff_t i = 0;
         for (; i + PIECE_LANES <= rows; i += PIECE_LANES) {
-            piece gathered;
+            piece gathered = {0};
             UNROLL
             for (int lane = 0; lane < PIECE_LANES; lane++, element += from_row)
                 gathered[lane] = load_real(element);
