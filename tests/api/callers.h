@@ -4,8 +4,8 @@
 
 #include "assertions.h"
 
-#ifdef __SANITIZE_ADDRESS__ /* the lengths inlined into one FFT kernel no longer share stack slots \
-                             */
+/* Under the sanitizer, the lengths inlined into one FFT kernel do not share stack slots. */
+#ifdef __SANITIZE_ADDRESS__
 enum { SMALL_STACK = 1 << 20 };
 #else
 enum { SMALL_STACK = 128 << 10 };
