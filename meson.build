@@ -1,7 +1,7 @@
 project(
   'mulacc',
   'c',
-  version: '0.1.0',
+  version: '1.0.0',
   license: 'MIT',
   meson_version: '>=1.0.0',
   default_options: ['c_std=c11', 'cpp_std=c++17', 'buildtype=release', 'warning_level=2'],
@@ -14,7 +14,10 @@ public_include = include_directories('include')
 subdir('src')
 if get_option('python')
   subdir('python')
+else
+  subdir('packaging')
 endif
+assert(get_option('compat') or not (get_option('tests') or get_option('bench')), 'the tests and benchmarks need -Dcompat=true')
 if (get_option('tests') or get_option('bench')) and not meson.is_cross_build()
   add_languages('cpp', native: false)
 endif

@@ -19,7 +19,7 @@ using Packed = std::unique_ptr<mulacc_packed, decltype(&mulacc_packed_destroy)>;
 
 Packed pack(const mulacc_tensor &weights) {
     mulacc_packed *packed = nullptr;
-    check(mulacc_pack(nullptr, &weights, nullptr, &packed));
+    check(mulacc_pack(nullptr, &weights, nullptr, nullptr, &packed));
     return {packed, mulacc_packed_destroy};
 }
 

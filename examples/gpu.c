@@ -13,8 +13,8 @@ static void check(mulacc_status status) {
 int main(void) {
     int32_t gpus;
     mulacc_context_options where = MULACC_CONTEXT_OPTIONS_INIT;
-    if (mulacc_device_count(MULACC_DEVICE_CUDA, &gpus) == MULACC_OK)
-        where.device = MULACC_DEVICE_CUDA;
+    if (mulacc_get_device_count(MULACC_DEVICE_CUDA, &gpus) == MULACC_OK)
+        where.device_type = MULACC_DEVICE_CUDA;
     mulacc_device_info info = MULACC_DEVICE_INFO_INIT;
     check(mulacc_get_device_info(where.device, 0, &info));
     mulacc_context *context;
@@ -32,9 +32,9 @@ int main(void) {
     const mulacc_tensor out = mulacc_matrix(y_there, MULACC_F32, 2, 2);
 
     /* These only enqueue their work. */
-    check(mulacc_copy(context, x_there, x, sizeof x, options.stream));
+    check(mulacc_memcpy(context, x_there, x, sizeof x, options.stream));
     check(mulacc_gemm(context, &a, &b, &out, NULL, &options));
-    check(mulacc_copy(context, y, y_there, sizeof y, options.stream));
+    check(mulacc_memcpy(context, y, y_there, sizeof y, options.stream));
     check(mulacc_free(context, x_there, options.stream));
     check(mulacc_free(context, y_there, options.stream));
 

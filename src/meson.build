@@ -133,9 +133,7 @@ endforeach
 # See gemm/shortcut.h.
 no_merged_tests = cc.get_id() == 'gcc' ? ['--param=logical-op-non-short-circuit=0'] : []
 
-version_flag = '-DMULACC_VERSION="' + meson.project_version() + '"'
-core = static_library(
-  'core',
+core_sources = files(
   'conv/api.c',
   'conv/box.c',
   'conv/device.c',
@@ -225,12 +223,19 @@ core = static_library(
   'signal/polyval.c',
   'signal/stft.c',
   'signal/support.c',
-  c_args: [version_flag, no_merged_tests],
-  override_options: ['optimization=2'],
+)
+is_installed = not get_option('python')
+core = static_library(
+  'mulacc',
+  core_sources,
+  c_args: no_merged_tests,
+  # The ABI test reads the types from the debug information.
+  override_options: ['optimization=2'] + (get_option('tests') ? ['debug=true'] : []),
   include_directories: private_include,
   dependencies: core_dependencies,
   link_whole: kernels,
   gnu_symbol_visibility: 'hidden',
+  install: is_installed,
 )
 
 # Never unloaded, because threads keep a destructor for their arenas.
@@ -238,9 +243,11 @@ library_link_args = ['-Wl,-z,nodelete']
 libmulacc = shared_library(
   'mulacc',
   link_whole: core,
-  link_args: library_link_args,
+  link_args: library_link_args + ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
+  link_depends: 'exports.map',
   dependencies: core_dependencies,
-  install: not get_option('python'),
+  version: meson.project_version(),
+  install: is_installed,
 )
 
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda').disable_auto_if(meson.is_cross_build()))
@@ -260,8 +267,7 @@ if has_nvcc
   )
 endif
 
-if not get_option('python')
-  install_subdir(meson.project_source_root() / 'include/mulacc', install_dir: get_option('includedir'))
+if is_installed and get_option('compat')
   subdir('compat')
 endif
 

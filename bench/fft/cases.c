@@ -120,10 +120,10 @@ static void plan_ours(fft_case *c, match *game) {
     for (int axis = 1; axis <= c->t.rank; axis++)
         params.kind[axis] = c->t.kind == C2R ? MULACC_FFT_INVERSE : MULACC_FFT_FORWARD;
     const double start = seconds_now();
-    require_ok(mulacc_fft_plan_create(c->context, &in, &out, &params, &c->plan));
+    require_ok(mulacc_fft_plan_create(c->context, &in, &out, &params, NULL, &c->plan));
     const double planning = seconds_now() - start;
     mulacc_choice choice = MULACC_CHOICE_INIT;
-    require_ok(mulacc_fft_plan_query(c->context, c->plan, &choice));
+    require_ok(mulacc_fft_plan_query(c->context, c->plan, NULL, NULL, NULL, &choice));
     const double data =
         (double)((c->in_reals > c->out_reals ? c->in_reals : c->out_reals) * c->t.bytes);
     snprintf(game->note, sizeof game->note, "%s %s; planned in %.2f ms; memory %.1fx",

@@ -98,7 +98,7 @@ static gemm_call *enter(match *game, gemm_case *shared, const char *name,
 static void enter_contenders(match *game, gemm_case *shared, const bench_plan *plan) {
     const gemm_operands *operands = &shared->operands;
     if (plan->options->mode == MODE_PACKED) {
-        require_ok(mulacc_pack(shared->context, &operands->b, NULL, &shared->packed));
+        require_ok(mulacc_pack(shared->context, &operands->b, NULL, NULL, &shared->packed));
         enter(game, shared, "mulacc-packed", run_mulacc)->b = mulacc_packed_tensor(shared->packed);
     } else if (plan->options->mode == MODE_EPILOGUE) {
         gemm_call *fused = enter(game, shared, "mulacc-bias-relu", run_mulacc);

@@ -173,7 +173,7 @@ static void add_shape(bench_options *options, const char *text) {
 static void add_layer(bench_options *options, const char *text) {
     if (options->layer_count == MAX_SHAPES)
         fail("--layer may be given at most %d times", MAX_SHAPES);
-    if (parse_integers(text, ",", 0, MULACC_CONV_LIMIT, options->layers[options->layer_count++],
+    if (parse_integers(text, ",", 0, MULACC_MAX_CONV_STEP, options->layers[options->layer_count++],
                        LAYER_NUMBERS) != LAYER_NUMBERS)
         fail("--layer is '%s', but must be "
              "n,c_in,h,w,c_out,kh,kw,stride_h,stride_w,pad_h,pad_w,dil_h,dil_w,groups",

@@ -179,13 +179,13 @@ static player *next_player(match *game, mixed_case *shared, const precision *kin
 }
 
 static void enter_mulacc(match *game, player *p, const char *name) {
-    mulacc_pack_options how = MULACC_PACK_OPTIONS_INIT;
+    mulacc_pack_params how = MULACC_PACK_PARAMS_INIT;
     how.type = p->precision->b;
     how.group_size = p->precision->group_size;
     how.table = p->precision->table;
     p->packed = resize(NULL, p->product.copies, sizeof(void *));
     for (int i = 0; i < p->product.copies; i++)
-        require_ok(mulacc_pack(p->shared->context, &p->product.b, &how, &p->packed[i]));
+        require_ok(mulacc_pack(p->shared->context, &p->product.b, &how, NULL, &p->packed[i]));
     p->entrant = (entrant){p, run_mulacc, destroy_mulacc};
     game->contenders[game->count++] = (contender){name, run, p};
 }

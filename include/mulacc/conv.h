@@ -54,7 +54,7 @@ enum {
 };
 
 /* Strides, dilations and paddings go up to this. */
-enum { MULACC_CONV_LIMIT = 1 << 24 };
+enum { MULACC_MAX_CONV_STEP = 1 << 24 };
 
 /* Entry i of each array is for axis i + 2 of the tensors. Those past the last axis are ignored. */
 typedef struct mulacc_conv_params {
@@ -84,9 +84,6 @@ MULACC_API mulacc_status mulacc_conv(const mulacc_context *context, const mulacc
                                      const mulacc_conv_params *params,
                                      const mulacc_epilogue *epilogue,
                                      const mulacc_options *options);
-
-/* Checks the arguments as mulacc_conv does, but for the workspace and the values of scales and zero
- * points, and says what it would do with them. No element is read or written. */
 MULACC_API mulacc_status mulacc_conv_query(const mulacc_context *context, const mulacc_tensor *x,
                                            const mulacc_tensor *w, const mulacc_tensor *out,
                                            const mulacc_conv_params *params,
@@ -106,8 +103,7 @@ MULACC_API mulacc_status mulacc_conv_plan_create(const mulacc_context *context,
                                                  const mulacc_options *options,
                                                  mulacc_conv_plan **plan);
 
-/* As mulacc_conv and mulacc_conv_query. `options` may have only flags that the plan was made with.
- */
+/* As mulacc_conv. `options` may have only flags that the plan was made with. */
 MULACC_API mulacc_status mulacc_conv_plan_run(const mulacc_context *context,
                                               const mulacc_conv_plan *plan, const mulacc_tensor *x,
                                               const mulacc_tensor *out,

@@ -9,20 +9,20 @@
 extern "C" {
 #endif
 
-/* Gives each element of `out` the value of `in`, which broadcasts to it. Either may have any type
- * but s32, so this casts, quantises, dequantises or requantises.
+/* Gives each element of `out` the value of `x`, which broadcasts to it. Either may have any real
+ * type but s32 and s64, so this casts, quantises, dequantises or requantises.
  *
  * A float output is rounded once, to nearest even, and keeps NaN, infinities and subnormals. An
  * integer output is saturate(round_even(x / scale) + zero), computed in f32; with a table it is the
- * index of the entry nearest to x / scale. An `in` that is not finite in f32 is then refused.
+ * index of the entry nearest to x / scale. An `x` that is not finite in f32 is then refused.
  *
- * `out` may be exactly `in`, if their elements are the same size, but may not share memory with it
+ * `out` may be exactly `x`, if their elements are the same size, but may not share memory with it
  * in any other way. `context` and `options` may be NULL. No workspace is used. */
-MULACC_API mulacc_status mulacc_convert(const mulacc_context *context, const mulacc_tensor *in,
+MULACC_API mulacc_status mulacc_convert(const mulacc_context *context, const mulacc_tensor *x,
                                         const mulacc_tensor *out, const mulacc_options *options);
 
 /* Writes the scales, and the zero points if there are any, with which `quantized` covers the range
- * that each has in the float tensor `in`. The two have the same shape, and `quantized->data` is not
+ * that each has in the float tensor `x`. The two have the same shape, and `quantized->data` is not
  * used. To calibrate on many batches, pass a tensor of their lowest and highest values.
  *
  *   with zero points   the range, widened to take in 0, spans all the codes
@@ -30,10 +30,9 @@ MULACC_API mulacc_status mulacc_convert(const mulacc_context *context, const mul
  *                      unsigned type then refuses negative values
  *   with a table       the largest magnitude becomes the table's
  *
- * A range of only zeros gets the scale 1. An `in` that is not finite in f32 is refused. Eight bytes
+ * A range of only zeros gets the scale 1. An `x` that is not finite in f32 is refused. Eight bytes
  * for each scale come from the context's allocator, or its GPU, for the length of the call. */
-MULACC_API mulacc_status mulacc_choose_scales(const mulacc_context *context,
-                                              const mulacc_tensor *in,
+MULACC_API mulacc_status mulacc_choose_scales(const mulacc_context *context, const mulacc_tensor *x,
                                               const mulacc_tensor *quantized,
                                               const mulacc_options *options);
 

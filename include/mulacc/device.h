@@ -15,8 +15,8 @@
 extern "C" {
 #endif
 
-/* How many there are of one MULACC_DEVICE_ kind. Where there is none, the status says why. */
-MULACC_API mulacc_status mulacc_device_count(int32_t device, int32_t *count);
+/* How many there are of one type. Where there is none, the status says why. */
+MULACC_API mulacc_status mulacc_get_device_count(mulacc_device_type type, int32_t *count);
 
 typedef struct mulacc_device_info {
     uint32_t struct_size;
@@ -29,7 +29,7 @@ typedef struct mulacc_device_info {
 #define MULACC_DEVICE_INFO_INIT                                                                    \
     { sizeof(mulacc_device_info), 0, 0, 0, 0, "" }
 
-MULACC_API mulacc_status mulacc_get_device_info(int32_t device, int32_t index,
+MULACC_API mulacc_status mulacc_get_device_info(mulacc_device_type type, int32_t index,
                                                 mulacc_device_info *info);
 
 /* Memory on a 64-byte boundary, for the work that is enqueued on `stream` from now on. 0 bytes give
@@ -45,8 +45,8 @@ MULACC_API mulacc_status mulacc_free(const mulacc_context *context, void *memory
 
 /* Each side is in the device's memory or in the host's, and the two do not overlap. A source on the
  * host that is not pinned may be changed as soon as this returns. */
-MULACC_API mulacc_status mulacc_copy(const mulacc_context *context, void *to, const void *from,
-                                     uint64_t bytes, void *stream);
+MULACC_API mulacc_status mulacc_memcpy(const mulacc_context *context, void *to, const void *from,
+                                       uint64_t bytes, void *stream);
 
 /* Waits for the work on `stream`. Then it reports, once, a fault that any of the device's calls has
  * found in its data, such as an index out of range or a scale that is not finite. Such a call has

@@ -2,15 +2,15 @@
  *
  * The types say which Fourier transform it is. Both tensors have the same precision.
  *
- *   in        out
+ *   x         out
  *   complex   complex   the same shape
  *   real      complex   the last transformed axis goes from n to n / 2 + 1 elements
  *   complex   real      the reverse, with n taken from `out`. The imaginary parts that a real
  *                       signal's spectrum cannot have are ignored
  *   real      real      the same shape; each axis may have a kind of its own
  *
- * The other axes are a batch. Any strides will do, and the elements of `in` may overlap, as a
- * signal's frames do. `in` is never written unless the transform is in place: then the two have the
+ * The other axes are a batch. Any strides will do, and the elements of `x` may overlap, as a
+ * signal's frames do. `x` is never written unless the transform is in place: then the two have the
  * same data pointer and the same strides in bytes, but for an axis that is halved, along which both
  * have the stride 1. They may share no element otherwise.
  *
@@ -29,7 +29,7 @@ typedef int32_t mulacc_fft_kind;
 enum {
     MULACC_FFT_NONE = 0, /* a batch axis */
 
-    /* out[k] = sum of in[j] * exp(-2 pi i j k / n), and the same with +2 pi. From reals to reals,
+    /* out[k] = sum of x[j] * exp(-2 pi i j k / n), and the same with +2 pi. From reals to reals,
      * the spectrum is stored as FFTW's "halfcomplex": Re 0, ..., Re n/2, Im (n+1)/2 - 1, ..., Im 1.
      */
     MULACC_FFT_FORWARD = 1,
@@ -50,7 +50,7 @@ enum {
 };
 
 /* The longest transformed axis is 2 to this power. */
-enum { MULACC_FFT_LOG2_LIMIT = 36 };
+enum { MULACC_MAX_FFT_LOG2 = 36 };
 
 /* With NULL, or with no kind set, the last axis is transformed: by the inverse from complex numbers
  * to reals, and otherwise forward. */
@@ -58,8 +58,8 @@ typedef struct mulacc_fft_params {
     uint32_t struct_size;
 
     /* 0 or 1. With 1, DCT1 to 3, DST2 and DST3 weigh their end elements so that the transform is a
-     * multiple of an orthogonal one. */
-    int32_t orthogonal;
+     * multiple of an orthogonal one. Other kinds ignore it. */
+    int32_t orthogonalize;
 
     mulacc_fft_kind kind[MULACC_MAX_RANK]; /* for each axis */
     double scale;                          /* multiplies the result, at no cost; not 0 */
@@ -69,9 +69,12 @@ typedef struct mulacc_fft_params {
     { sizeof(mulacc_fft_params), 0, {0}, 1 }
 
 /* Makes a plan, runs it and destroys it. `context`, `params` and `options` may be NULL. */
-MULACC_API mulacc_status mulacc_fft(const mulacc_context *context, const mulacc_tensor *in,
+MULACC_API mulacc_status mulacc_fft(const mulacc_context *context, const mulacc_tensor *x,
                                     const mulacc_tensor *out, const mulacc_fft_params *params,
                                     const mulacc_options *options);
+MULACC_API mulacc_status mulacc_fft_query(const mulacc_context *context, const mulacc_tensor *x,
+                                          const mulacc_tensor *out, const mulacc_fft_params *params,
+                                          const mulacc_options *options, mulacc_choice *choice);
 
 /* The types, shapes and strides of one transform, with its algorithm and twiddles. A plan is chosen
  * by rule, holds no pointer of the caller's, and may run on many threads at once. */
@@ -80,19 +83,23 @@ typedef struct mulacc_fft_plan mulacc_fft_plan;
 /* The tensors' data pointers are ignored. A context with a lower cap than `context` refuses the
  * result. */
 MULACC_API mulacc_status mulacc_fft_plan_create(const mulacc_context *context,
-                                                const mulacc_tensor *in, const mulacc_tensor *out,
+                                                const mulacc_tensor *x, const mulacc_tensor *out,
                                                 const mulacc_fft_params *params,
+                                                const mulacc_options *options,
                                                 mulacc_fft_plan **plan);
 
-/* `in` and `out` are the data pointers of tensors like the plan's. MULACC_REPRODUCIBLE is refused:
+/* `x` and `out` are the data pointers of tensors like the plan's. MULACC_REPRODUCIBLE is refused:
  * the bits depend on the CPU and the layout, though never on the thread count. */
 MULACC_API mulacc_status mulacc_fft_plan_run(const mulacc_context *context,
-                                             const mulacc_fft_plan *plan, const void *in, void *out,
+                                             const mulacc_fft_plan *plan, const void *x, void *out,
                                              const mulacc_options *options);
 
-/* Says what a run would do. The kernel and the method are those of the costliest axis. */
+/* The kernel and the method are those of the costliest axis. `x` and `out` may both be NULL, for an
+ * answer that serves any run. */
 MULACC_API mulacc_status mulacc_fft_plan_query(const mulacc_context *context,
-                                               const mulacc_fft_plan *plan, mulacc_choice *choice);
+                                               const mulacc_fft_plan *plan, const void *x,
+                                               void *out, const mulacc_options *options,
+                                               mulacc_choice *choice);
 
 /* The bytes of memory that `plan` holds. NULL gives 0. */
 MULACC_API uint64_t mulacc_fft_plan_bytes(const mulacc_fft_plan *plan);

@@ -33,9 +33,6 @@ MULACC_API mulacc_status mulacc_gemm(const mulacc_context *context, const mulacc
                                      const mulacc_tensor *b, const mulacc_tensor *out,
                                      const mulacc_epilogue *epilogue,
                                      const mulacc_options *options);
-
-/* Checks the arguments as mulacc_gemm does, but for the workspace and the values of scales and
- * zero points, and says what it would do with them. No element is read or written. */
 MULACC_API mulacc_status mulacc_gemm_query(const mulacc_context *context, const mulacc_tensor *a,
                                            const mulacc_tensor *b, const mulacc_tensor *out,
                                            const mulacc_epilogue *epilogue,
@@ -45,7 +42,7 @@ MULACC_API mulacc_status mulacc_gemm_query(const mulacc_context *context, const 
  * immutable, holds no pointer to the original, and may be used by many threads at once. */
 typedef struct mulacc_packed mulacc_packed;
 
-typedef struct mulacc_pack_options {
+typedef struct mulacc_pack_params {
     uint32_t struct_size;
 
     /* How to store the elements; 0 means as in `b`, with its quantization if it has one. A float
@@ -53,19 +50,20 @@ typedef struct mulacc_pack_options {
      * mulacc_choose_scales does, with a scale for each column or group: s8 and s4 are symmetric,
      * and u8 and u4 have zero points unless there is a table. */
     mulacc_type type;
-    void *stream;       /* as in mulacc_options */
     int64_t group_size; /* when quantising: 32, 64 or 128 elements along k, or 0 for all of them */
     const float *table; /* when quantising to u4: as in mulacc_quantization */
-} mulacc_pack_options;
+} mulacc_pack_params;
 
-#define MULACC_PACK_OPTIONS_INIT                                                                   \
-    { sizeof(mulacc_pack_options), 0, NULL, 0, NULL }
+#define MULACC_PACK_PARAMS_INIT                                                                    \
+    { sizeof(mulacc_pack_params), 0, 0, NULL }
 
-/* Packs `b`, which has rank 2 and any strides, and is not complex. `context` and `options` may be
- * NULL. The layout belongs to the context's instruction set: a context with a lower cap, or on
- * another device, refuses the result. On a GPU it is ready in the order of options.stream. */
+/* Packs `b`, which has rank 2 and any strides, and is not complex. `context`, `params` and
+ * `options` may be NULL. The layout belongs to the context's instruction set: a context with a
+ * lower cap, or on another device, refuses the result. On a GPU it is ready in the order of
+ * options.stream. */
 MULACC_API mulacc_status mulacc_pack(const mulacc_context *context, const mulacc_tensor *b,
-                                     const mulacc_pack_options *options, mulacc_packed **packed);
+                                     const mulacc_pack_params *params,
+                                     const mulacc_options *options, mulacc_packed **packed);
 
 /* The [k, n] tensor to pass as `b`. It lasts as long as `packed`. NULL gives NULL. */
 MULACC_API const mulacc_tensor *mulacc_packed_tensor(const mulacc_packed *packed);
@@ -75,8 +73,7 @@ MULACC_API const mulacc_tensor *mulacc_packed_tensor(const mulacc_packed *packed
  * columns.
  *
  * `indices` is an s32 or s64 vector, or NULL for all of them in order. A negative index counts
- * from the end. `out` is a matrix of any float
- * type. `context` and `options` may be NULL. */
+ * from the end. `out` is a matrix of any float type. `context` and `options` may be NULL. */
 MULACC_API mulacc_status mulacc_unpack(const mulacc_context *context, const mulacc_packed *packed,
                                        int32_t axis, const mulacc_tensor *indices,
                                        const mulacc_tensor *out, const mulacc_options *options);

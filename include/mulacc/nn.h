@@ -66,12 +66,12 @@ MULACC_API mulacc_status mulacc_activate_gradient(const mulacc_context *context,
 /* NaN counts as both the greatest and the least. Of equal elements, the first wins. */
 typedef int32_t mulacc_reduction;
 enum {
-    MULACC_SUM = 192,
-    MULACC_MEAN = 193,
-    MULACC_MAX = 194,
-    MULACC_MIN = 195,
-    MULACC_ARGMAX = 196, /* these two give indices, row-major over the reduced axes, below 2^31 */
-    MULACC_ARGMIN = 197
+    MULACC_REDUCE_SUM = 192,
+    MULACC_REDUCE_MEAN = 193,
+    MULACC_REDUCE_MAX = 194,
+    MULACC_REDUCE_MIN = 195,
+    MULACC_REDUCE_ARGMAX = 196, /* these give row-major indices over those axes, below 2^31 */
+    MULACC_REDUCE_ARGMIN = 197
 };
 
 /* `out` has the shape of `x`, but for the size 1 on each axis to reduce. The sum of no elements is
@@ -80,13 +80,13 @@ MULACC_API mulacc_status mulacc_reduce(const mulacc_context *context, mulacc_red
                                        const mulacc_tensor *x, const mulacc_tensor *out,
                                        const mulacc_options *options);
 
-enum { MULACC_TOP_K_LIMIT = 1 << 20 };
+enum { MULACC_MAX_TOP_K = 1 << 20 };
 
-/* The k greatest elements along an axis, the greatest first; or with `smallest` the k least, the
- * least first. NaN is greater than any number, and equal elements keep their order. Both outputs
- * have the shape of `x`, but for the size k on that axis, whose size in `x` is below 2^31. */
+/* With `largest` 1, the k greatest elements along an axis, the greatest first; with 0, the k least.
+ * NaN is greater than any number, and equal elements keep their order. Both outputs have the shape
+ * of `x`, but for the size k on that axis, whose size in `x` is below 2^31. */
 MULACC_API mulacc_status mulacc_top_k(const mulacc_context *context, const mulacc_tensor *x,
-                                      int32_t axis, int32_t smallest, const mulacc_tensor *values,
+                                      int32_t axis, int32_t largest, const mulacc_tensor *values,
                                       const mulacc_tensor *indices, const mulacc_options *options);
 
 /* out[a..., i..., b...] = x[a..., indices[i...], b...], where a... are the axes before `axis`.
@@ -111,12 +111,22 @@ MULACC_API mulacc_status mulacc_log_softmax(const mulacc_context *context, const
                                             int32_t axis, const mulacc_tensor *out,
                                             const mulacc_options *options);
 
+typedef struct mulacc_cross_entropy_params {
+    uint32_t struct_size;
+    int32_t axis; /* of the classes */
+    double dx_scale;
+} mulacc_cross_entropy_params;
+
+#define MULACC_CROSS_ENTROPY_PARAMS_INIT                                                           \
+    { sizeof(mulacc_cross_entropy_params), -1, 1.0 }
+
 /* loss = -log_softmax(x)[label] and dx = dx_scale * (softmax(x) - one_hot(label)) along `axis`.
  * `labels` and `loss` have the shape of `x` without that axis. `dx` may be NULL, or in place. */
 MULACC_API mulacc_status mulacc_cross_entropy(const mulacc_context *context, const mulacc_tensor *x,
-                                              int32_t axis, const mulacc_tensor *labels,
+                                              const mulacc_tensor *labels,
                                               const mulacc_tensor *loss, const mulacc_tensor *dx,
-                                              double dx_scale, const mulacc_options *options);
+                                              const mulacc_cross_entropy_params *params,
+                                              const mulacc_options *options);
 
 typedef struct mulacc_norm_params {
     uint32_t struct_size;
@@ -186,8 +196,8 @@ enum {
     MULACC_POOL_AVERAGE_PADDED = 2 /* the padding counts too, as zeros */
 };
 
-/* Entry i of each array is for axis i + 2 of the tensors. Each is at most MULACC_CONV_LIMIT, and a
- * padding is less than the window's extent. Only a maximum may have a dilation. */
+/* Entry i of each array is for axis i + 2 of the tensors. Each is at most MULACC_MAX_CONV_STEP, and
+ * a padding is less than the window's extent. Only a maximum may have a dilation. */
 typedef struct mulacc_pool_params {
     uint32_t struct_size;
     mulacc_pooling kind;
@@ -225,7 +235,7 @@ MULACC_API mulacc_status mulacc_pool_gradient(const mulacc_context *context,
 
 /* ---- Attention ---- */
 
-enum { MULACC_ATTENTION_WIDTH_LIMIT = 2048 };
+enum { MULACC_MAX_ATTENTION_WIDTH = 2048 };
 
 typedef struct mulacc_attention_params {
     uint32_t struct_size;
@@ -259,9 +269,6 @@ MULACC_API mulacc_status mulacc_attention(const mulacc_context *context, const m
                                           const mulacc_tensor *out,
                                           const mulacc_attention_params *params,
                                           const mulacc_options *options);
-
-/* Checks the arguments as mulacc_attention does, but for the workspace and the key counts, and says
- * what it would do with them. No element is read or written. */
 MULACC_API mulacc_status mulacc_attention_query(const mulacc_context *context,
                                                 const mulacc_tensor *q, const mulacc_tensor *k,
                                                 const mulacc_tensor *v, const mulacc_tensor *out,
@@ -281,9 +288,9 @@ typedef struct mulacc_philox {
 
 typedef int32_t mulacc_distribution;
 enum {
-    MULACC_RANDOM_BITS = 256, /* the words themselves, in an s32 `out` */
-    MULACC_UNIFORM = 257,     /* from a up to but not including b, in 2^24 steps */
-    MULACC_NORMAL = 258       /* with the mean a and the standard deviation b, by Box and Muller */
+    MULACC_RANDOM_BITS = 256,    /* the words themselves, in an s32 `out` */
+    MULACC_RANDOM_UNIFORM = 257, /* from a up to but not including b, in 2^24 steps */
+    MULACC_RANDOM_NORMAL = 258   /* mean a and standard deviation b, by Box and Muller */
 };
 
 MULACC_API mulacc_status mulacc_random(const mulacc_context *context, const mulacc_philox *philox,

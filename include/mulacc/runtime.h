@@ -13,11 +13,19 @@
 
 #define MULACC_API __attribute__((visibility("default")))
 
+/* The version of these headers. The number is 10000 * major + 100 * minor + patch. */
+#define MULACC_VERSION 10000
+#define MULACC_VERSION_STRING "1.0.0"
+
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* The result of a call. A call that does not return MULACC_OK has written nothing. */
+/* The version number of the library that is loaded, which may be later than MULACC_VERSION. */
+MULACC_API int32_t mulacc_version(void);
+
+/* The result of a call. A call that fails has written nothing, unless with MULACC_ERROR_DEVICE. A
+ * later version may add statuses, and may accept what this one refuses. */
 typedef int32_t mulacc_status;
 enum {
     MULACC_OK = 0,
@@ -45,15 +53,16 @@ MULACC_API const char *mulacc_error_message(void);
  * NULL is the default CPU context wherever a context is asked for. */
 typedef struct mulacc_context mulacc_context;
 
+typedef int32_t mulacc_device_type;
 enum { MULACC_DEVICE_CPU = 0, MULACC_DEVICE_CUDA = 1 };
 
 enum { MULACC_MAX_THREADS = 1024 };
 
 typedef struct mulacc_context_options {
     uint32_t struct_size;
-    int32_t device;       /* MULACC_DEVICE_*; see device.h for GPUs */
-    int32_t device_index; /* which device of that kind; 0 for the CPU */
-    int32_t threads;      /* 1 to MULACC_MAX_THREADS, or 0 to follow the process's default */
+    mulacc_device_type device_type; /* see device.h for GPUs */
+    int32_t device_index;           /* which device of that type; 0 for the CPU */
+    int32_t threads;                /* 1 to MULACC_MAX_THREADS, or 0 for the process's default */
 
     /* The highest instruction set to use: "scalar", "avx2", "avx512" or "neon". It can only lower
      * the cap that MULACC_ISA sets. A name from another architecture leaves "scalar". */
@@ -105,7 +114,7 @@ MULACC_API mulacc_status mulacc_get_info(const mulacc_context *context, mulacc_i
 enum {
     /* Each output has the same bits on every CPU, whatever the layouts, the batch size and the
      * other rows and columns of the call. The thread count never matters, even without it. On a
-     * GPU the same holds, with bits of its own. */
+     * GPU the same holds, with bits of its own. The bits may change between versions. */
     MULACC_REPRODUCIBLE = 1,
 
     /* A product of two f32 or tf32 factors first rounds both to TF32, as a GPU's Tensor Cores do.
@@ -117,7 +126,8 @@ enum {
      * groups. `b` may not have a table. Other products ignore it. */
     MULACC_QUANTIZE_A = 4,
 
-    /* A complex product uses the conjugate of that factor. Other products ignore them. */
+    /* A complex product uses the conjugate of that factor. Real products ignore them, and the
+     * operators of fft.h and signal.h refuse them. */
     MULACC_CONJUGATE_A = 8,
     MULACC_CONJUGATE_B = 16,
 
@@ -140,8 +150,7 @@ typedef struct mulacc_options {
     /* Scratch memory for this call, at any alignment and of at least the size that the operator's
      * query reports. With NULL the call uses a per-thread arena, which is kept for later calls and
      * freed when its thread exits. Only a long FFT needs over 8 MiB, and over 64 MiB is not kept.
-     * On a GPU it is that GPU's memory, and NULL borrows some in the stream's order.
-     */
+     * On a GPU it is that GPU's memory, and NULL borrows some in the stream's order. */
     void *workspace;
     uint64_t workspace_bytes;
 } mulacc_options;
@@ -149,7 +158,9 @@ typedef struct mulacc_options {
 #define MULACC_OPTIONS_INIT                                                                        \
     { sizeof(mulacc_options), 0, NULL, NULL, 0 }
 
-/* What an operator would do with given arguments. */
+/* What an operator would do. Each that can use a workspace has a function with `_query` after its
+ * name, which takes its arguments and then this. A query checks them, but for the workspace and
+ * the values of the elements, and neither reads nor writes an element. */
 typedef struct mulacc_choice {
     uint32_t struct_size;
     int32_t threads;

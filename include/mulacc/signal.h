@@ -15,26 +15,24 @@ extern "C" {
 
 /* By FFT, an output's error follows the largest values in its block rather than its own terms, and
  * a NaN spreads over the block. */
-typedef int32_t mulacc_signal_method;
-enum { MULACC_SIGNAL_CHEAPEST = 0, MULACC_SIGNAL_DIRECT = 1, MULACC_SIGNAL_FFT = 2 };
+typedef int32_t mulacc_signal_algorithm;
+enum { MULACC_SIGNAL_AUTO = 0, MULACC_SIGNAL_DIRECT = 1, MULACC_SIGNAL_FFT = 2 };
 
 /* Which outputs are kept along an axis where `a` has n elements and `b` has m. */
 typedef int32_t mulacc_signal_mode;
 enum {
     MULACC_SIGNAL_FULL = 0, /* all n + m - 1 */
     MULACC_SIGNAL_SAME = 1, /* n of them, from (m - 1) / 2 on */
-    MULACC_SIGNAL_VALID =
-        2 /* the |n - m| + 1 that meet no padding; one operand is nowhere shorter */
+    MULACC_SIGNAL_VALID = 2 /* the |n - m| + 1 without padding; one operand is nowhere shorter */
 };
 
 typedef struct mulacc_signal_params {
     uint32_t struct_size;
-    mulacc_signal_method method;
+    mulacc_signal_algorithm algorithm;
     mulacc_signal_mode mode;
     int32_t correlate; /* 0 or 1; with 1, `b` is first reversed and conjugated */
 
-    /* Bit i says that axis i is not convolved. Along it `a` and `b` broadcast against each other.
-     */
+    /* Bit i says that axis i is not convolved. Along it `a` and `b` broadcast. */
     uint64_t batch_axes;
 } mulacc_signal_params;
 
@@ -51,15 +49,25 @@ MULACC_API mulacc_status mulacc_signal_convolve(const mulacc_context *context,
                                                 const mulacc_options *options);
 MULACC_API mulacc_status mulacc_signal_convolve_query(
     const mulacc_context *context, const mulacc_tensor *a, const mulacc_tensor *b,
-    const mulacc_tensor *out, const mulacc_signal_params *params, mulacc_choice *choice);
+    const mulacc_tensor *out, const mulacc_signal_params *params, const mulacc_options *options,
+    mulacc_choice *choice);
 
 /* A FIR filter's taps, and their spectra. It is immutable, holds no pointer of the caller's and no
  * state, and may serve many streams on many threads at once. */
 typedef struct mulacc_fir mulacc_fir;
 
+typedef struct mulacc_fir_params {
+    uint32_t struct_size;
+    mulacc_signal_algorithm algorithm;
+} mulacc_fir_params;
+
+#define MULACC_FIR_PARAMS_INIT                                                                     \
+    { sizeof(mulacc_fir_params), 0 }
+
 /* `taps` is a vector. A context with a lower cap than `context` refuses the result. */
 MULACC_API mulacc_status mulacc_fir_create(const mulacc_context *context, const mulacc_tensor *taps,
-                                           mulacc_signal_method method, mulacc_fir **fir);
+                                           const mulacc_fir_params *params,
+                                           const mulacc_options *options, mulacc_fir **fir);
 
 /* out[..., k] = sum over t of taps[t] * x[..., k - t], for the next piece of a stream.
  *
@@ -70,7 +78,8 @@ MULACC_API mulacc_status mulacc_fir_run(const mulacc_context *context, const mul
                                         const mulacc_tensor *out, const mulacc_options *options);
 MULACC_API mulacc_status mulacc_fir_query(const mulacc_context *context, const mulacc_fir *fir,
                                           const mulacc_tensor *x, const mulacc_tensor *state,
-                                          const mulacc_tensor *out, mulacc_choice *choice);
+                                          const mulacc_tensor *out, const mulacc_options *options,
+                                          mulacc_choice *choice);
 
 /* The bytes of memory that `fir` holds. NULL gives 0. */
 MULACC_API uint64_t mulacc_fir_bytes(const mulacc_fir *fir);
@@ -79,7 +88,7 @@ MULACC_API uint64_t mulacc_fir_bytes(const mulacc_fir *fir);
 MULACC_API void mulacc_fir_destroy(mulacc_fir *fir);
 
 /* How 1 2 3 4 goes on to the left. EVEN and ODD reach at most one less than the signal's length. */
-typedef int32_t mulacc_stft_padding;
+typedef int32_t mulacc_stft_pad_mode;
 enum {
     MULACC_STFT_ZEROS = 0, /*  0 0 */
     MULACC_STFT_EVEN = 1,  /*  3 2 */
@@ -89,7 +98,7 @@ enum {
 
 typedef struct mulacc_stft_params {
     uint32_t struct_size;
-    mulacc_stft_padding padding;
+    mulacc_stft_pad_mode pad_mode;
     int64_t pad;        /* samples at each end. Past those come zeros */
     int64_t hop;        /* 0 for half of the window, rounded up */
     int64_t fft_length; /* at least the window's, which zeros then follow; 0 for the same */
@@ -107,6 +116,10 @@ MULACC_API mulacc_status mulacc_stft(const mulacc_context *context, const mulacc
                                      const mulacc_tensor *window, const mulacc_tensor *frames,
                                      const mulacc_stft_params *params,
                                      const mulacc_options *options);
+MULACC_API mulacc_status mulacc_stft_query(const mulacc_context *context, const mulacc_tensor *x,
+                                           const mulacc_tensor *window, const mulacc_tensor *frames,
+                                           const mulacc_stft_params *params,
+                                           const mulacc_options *options, mulacc_choice *choice);
 
 /* The least-squares inverse: scale times the sum of the windowed inverse transforms, over that of
  * the squared windows. It undoes mulacc_stft if the two scales' product is 1. `x` may have any
@@ -115,12 +128,11 @@ MULACC_API mulacc_status mulacc_istft(const mulacc_context *context, const mulac
                                       const mulacc_tensor *window, const mulacc_tensor *x,
                                       const mulacc_stft_params *params,
                                       const mulacc_options *options);
-
-/* For the one or, with `inverse`, the other. */
-MULACC_API mulacc_status mulacc_stft_query(const mulacc_context *context, const mulacc_tensor *x,
-                                           const mulacc_tensor *window, const mulacc_tensor *frames,
-                                           const mulacc_stft_params *params, int32_t inverse,
-                                           mulacc_choice *choice);
+MULACC_API mulacc_status mulacc_istft_query(const mulacc_context *context,
+                                            const mulacc_tensor *frames,
+                                            const mulacc_tensor *window, const mulacc_tensor *x,
+                                            const mulacc_stft_params *params,
+                                            const mulacc_options *options, mulacc_choice *choice);
 
 /* out = c[0] x^(n-1) + ... + c[n-1] for each element of `x`, by Horner's rule. The vector `c` has
  * x's type, and `out` may be exactly `x`. It needs no workspace. */

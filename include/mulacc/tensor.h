@@ -93,6 +93,19 @@ static inline mulacc_tensor mulacc_vector(const void *data, mulacc_type type, in
     return vector;
 }
 
+/* A dense row-major tensor with `rank` sizes. Operators refuse it if it is past the limits. */
+static inline mulacc_tensor mulacc_dense(const void *data, mulacc_type type, int32_t rank,
+                                         const int64_t *size) {
+    mulacc_tensor tensor = {(void *)data, type, rank, NULL, {0}, {0}};
+    uint64_t stride = 1;
+    for (int32_t axis = rank <= MULACC_MAX_RANK ? rank : 0; axis > 0; axis--) {
+        tensor.size[axis - 1] = size[axis - 1];
+        tensor.stride[axis - 1] = (int64_t)stride;
+        stride *= (uint64_t)size[axis - 1];
+    }
+    return tensor;
+}
+
 #ifdef __cplusplus
 }
 #endif

@@ -55,15 +55,15 @@ CONV_PLANAR = 6
 CONV_WINOGRAD_2 = 7
 CONV_WINOGRAD_4 = 8
 CONV_FFT = 9
-CONV_LIMIT = 1 << 24
+MAX_CONV_STEP = 1 << 24
 
 FFT_FORWARD = 1
 FFT_INVERSE = 2
 FFT_DCT1 = 3
 FFT_DST1 = 7
-FFT_LOG2_LIMIT = 36
+MAX_FFT_LOG2 = 36
 
-SIGNAL_CHEAPEST = 0
+SIGNAL_AUTO = 0
 SIGNAL_DIRECT = 1
 SIGNAL_FFT = 2
 SIGNAL_FULL = 0
@@ -83,15 +83,15 @@ MULTIPLY = 130
 DIVIDE = 131
 MAXIMUM = 132
 MINIMUM = 133
-SUM = 192
-MEAN = 193
-MAX = 194
-MIN = 195
-ARGMAX = 196
-ARGMIN = 197
+REDUCE_SUM = 192
+REDUCE_MEAN = 193
+REDUCE_MAX = 194
+REDUCE_MIN = 195
+REDUCE_ARGMAX = 196
+REDUCE_ARGMIN = 197
 RANDOM_BITS = 256
-UNIFORM = 257
-NORMAL = 258
+RANDOM_UNIFORM = 257
+RANDOM_NORMAL = 258
 POOL_MAX = 0
 POOL_AVERAGE = 1
 POOL_AVERAGE_PADDED = 2
@@ -146,13 +146,12 @@ class DeviceInfo(ctypes.Structure):
     )
 
 
-class PackOptions(ctypes.Structure):
-    """mulacc_pack_options."""
+class PackParams(ctypes.Structure):
+    """mulacc_pack_params."""
 
     _fields_ = (
         ("struct_size", c_uint32),
         ("type", c_int32),
-        ("stream", c_void_p),
         ("group_size", c_int64),
         ("table", c_void_p),
     )
@@ -178,7 +177,7 @@ class FftParams(ctypes.Structure):
 
     _fields_ = (
         ("struct_size", c_uint32),
-        ("orthogonal", c_int32),
+        ("orthogonalize", c_int32),
         ("kind", c_int32 * MAX_RANK),
         ("scale", c_double),
     )
@@ -189,10 +188,19 @@ class SignalParams(ctypes.Structure):
 
     _fields_ = (
         ("struct_size", c_uint32),
-        ("method", c_int32),
+        ("algorithm", c_int32),
         ("mode", c_int32),
         ("correlate", c_int32),
         ("batch_axes", c_uint64),
+    )
+
+
+class FirParams(ctypes.Structure):
+    """mulacc_fir_params."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("algorithm", c_int32),
     )
 
 
@@ -201,11 +209,21 @@ class StftParams(ctypes.Structure):
 
     _fields_ = (
         ("struct_size", c_uint32),
-        ("padding", c_int32),
+        ("pad_mode", c_int32),
         ("pad", c_int64),
         ("hop", c_int64),
         ("fft_length", c_int64),
         ("scale", c_double),
+    )
+
+
+class CrossEntropyParams(ctypes.Structure):
+    """mulacc_cross_entropy_params."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("axis", c_int32),
+        ("dx_scale", c_double),
     )
 
 
@@ -307,7 +325,7 @@ class ContextOptions(ctypes.Structure):
 
     _fields_ = (
         ("struct_size", c_uint32),
-        ("device", c_int32),
+        ("device_type", c_int32),
         ("device_index", c_int32),
         ("threads", c_int32),
         ("isa", c_char_p),

@@ -94,8 +94,8 @@ def _whole(name: str, value: Any, least: int) -> int:  # noqa: ANN401 - whatever
         number = operator.index(value)
     except TypeError:
         raise TypeError(f"{name} has {value!r}; it must be a whole number") from None
-    if not least <= number <= _abi.CONV_LIMIT:
-        raise ValueError(f"{name} has {number}; it must be from {least} to {_abi.CONV_LIMIT}")
+    if not least <= number <= _abi.MAX_CONV_STEP:
+        raise ValueError(f"{name} has {number}; it must be from {least} to {_abi.MAX_CONV_STEP}")
     return number
 
 

@@ -20,7 +20,7 @@ Method = Literal["auto", "direct", "fft"]
 Axes = int | Sequence[int] | None
 
 _MODES = {"full": _abi.SIGNAL_FULL, "same": _abi.SIGNAL_SAME, "valid": _abi.SIGNAL_VALID}
-METHODS = {"auto": _abi.SIGNAL_CHEAPEST, "direct": _abi.SIGNAL_DIRECT, "fft": _abi.SIGNAL_FFT}
+METHODS = {"auto": _abi.SIGNAL_AUTO, "direct": _abi.SIGNAL_DIRECT, "fft": _abi.SIGNAL_FFT}
 
 
 def code_of(name: str, value: object, codes: dict[str, int]) -> int:
@@ -171,4 +171,4 @@ def fftconvolve(
 def choose_conv_method(in1: ArrayLike, in2: ArrayLike, mode: Mode = "full") -> str:
     """Return the method that "auto" stands for with these floats: "direct" or "fft"."""
     call = _Call(as_array("in1", in1), as_array("in2", in2), mode, "auto", None, False)
-    return query(_library.signal_convolve_query, None, *call.arguments)["method"]
+    return query(_library.signal_convolve_query, None, *call.arguments, None)["method"]

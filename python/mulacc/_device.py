@@ -34,7 +34,7 @@ class DeviceInfo(TypedDict):
 def devices() -> list[DeviceInfo]:
     """List the GPUs. If there are none, `Context(device="cuda")` raises the reason."""
     count = ctypes.c_int32()
-    status = _library.device_count(_abi.DEVICE_CUDA, ctypes.byref(count))
+    status = _library.get_device_count(_abi.DEVICE_CUDA, ctypes.byref(count))
     if status not in (_abi.ERROR_NO_BACKEND, _abi.ERROR_NO_DRIVER, _abi.ERROR_NO_DEVICE):
         _library.check(status)
     return [_describe(index) for index in range(count.value)]

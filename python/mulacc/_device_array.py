@@ -207,7 +207,7 @@ class DeviceArray:
 
     def _copy(self, to: int, source: int, size: int) -> None:
         memory = self._memory
-        _library.check(_library.copy(memory.context, to, source, size, memory.queue.handle))
+        _library.check(_library.memcpy(memory.context, to, source, size, memory.queue.handle))
 
     def _span(self) -> tuple[int, int]:
         """Return the offset of the lowest byte, and how many there are up to the highest."""

@@ -93,6 +93,7 @@ class Plan(_library.Resource):
             _layout(self.in_type, self.in_shape, strides, order),
             _layout(self.out_type, self.out_shape, _dense(self.out_shape), order),
             ctypes.byref(params),
+            None,
         )
         self.nbytes: int = _library.fft_plan_bytes(self._handle)
 

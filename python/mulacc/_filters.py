@@ -1,11 +1,12 @@
 """FIR filters and polynomials."""
 
+import ctypes
 from typing import NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _binding, _library
+from . import _abi, _binding, _library
 from ._arrays import Array, DType, as_array, axis_index
 from ._convolve import METHODS, Method, code_of, oaconvolve
 from ._runtime import Context, context_handle
@@ -46,7 +47,8 @@ class FIR:
                 _library.fir_destroy,
                 context_handle(self._context),
                 describe_whole("taps", self._taps, dtype, keep),
-                self._method,
+                bytes(_abi.FirParams(ctypes.sizeof(_abi.FirParams), self._method)),
+                None,
             )
         return self._filters[dtype]
 

@@ -13,7 +13,7 @@ from ._device import place
 from ._placing import on_any_device, settled
 from ._quantized import Quantized, as_group_size, as_table
 from ._runtime import Context, call_options, context_handle
-from ._tensor import Axes, address, as_indices, describe, new_output
+from ._tensor import Axes, address, as_indices, describe, new_output, stream_options
 from ._types import (
     FACTORS,
     FLOAT32,
@@ -54,16 +54,15 @@ class Packed(_library.Resource):
         if table is not None and stored.code == _abi.S4:
             stored = as_format("uint4")
         where = place.get()
-        options = _abi.PackOptions(
-            ctypes.sizeof(_abi.PackOptions),
+        params = _abi.PackParams(
+            ctypes.sizeof(_abi.PackParams),
             type=stored.code,
-            stream=where and where.queue.handle,
             group_size=group_size,
             table=None if table is None else address(table),
         )
-        handle = context_handle(context)
+        handle, options = context_handle(context), stream_options(where, 0, 0, 0)
         super().__init__(
-            _library.pack, _library.packed_destroy, handle, tensor, ctypes.byref(options)
+            _library.pack, _library.packed_destroy, handle, tensor, bytes(params), options
         )
         self._parts = settled()
         self._tensor: int = _library.packed_tensor(self._handle)

@@ -73,7 +73,7 @@ class Context(_library.Resource):
         self._isa, self._disable, self._gpu = isa, disable, gpu_index(device)
         options = _abi.ContextOptions(
             ctypes.sizeof(_abi.ContextOptions),
-            device=0 if self._gpu is None else _abi.DEVICE_CUDA,
+            device_type=0 if self._gpu is None else _abi.DEVICE_CUDA,
             device_index=self._gpu or 0,
             threads=self._threads,
             isa=_c_string("isa", isa),

@@ -42,8 +42,8 @@ def _count(name: str, value: float | None) -> int | None:
 
 
 def _window(window: Window, length: int | None, default: int) -> Array:
-    if length is not None and not 1 <= operator.index(length) <= 1 << _abi.FFT_LOG2_LIMIT:
-        raise ValueError(f"nperseg is {length}; it must be 1 to 2^{_abi.FFT_LOG2_LIMIT}")
+    if length is not None and not 1 <= operator.index(length) <= 1 << _abi.MAX_FFT_LOG2:
+        raise ValueError(f"nperseg is {length}; it must be 1 to 2^{_abi.MAX_FFT_LOG2}")
     if isinstance(window, tuple) and window and isinstance(window[0], str):
         raise ValueError(f"window is {window!r}; pass a window with parameters as an array")
     if isinstance(window, str):
@@ -71,9 +71,9 @@ def _params(
     length = n if nfft is None else operator.index(nfft)
     if not -(1 << 60) < overlap < n:
         raise ValueError(f"noverlap is {noverlap}; it must be less than the window's {n}")
-    if not n <= length <= 1 << _abi.FFT_LOG2_LIMIT:
+    if not n <= length <= 1 << _abi.MAX_FFT_LOG2:
         raise ValueError(
-            f"nfft is {nfft}; it must be from the window's {n} to 2^{_abi.FFT_LOG2_LIMIT}"
+            f"nfft is {nfft}; it must be from the window's {n} to 2^{_abi.MAX_FFT_LOG2}"
         )
     wide = weights.astype(float, casting="same_kind")
     density = code_of("scaling", scaling, {"spectrum": 0, "psd": 1})
@@ -133,7 +133,7 @@ def stft(
     weights = _window(window, nperseg, min(256, samples))
     params = _params(weights, noverlap, nfft, scaling, fs)
     if boundary is not None:
-        params.padding, params.pad = code_of("boundary", boundary, _BOUNDARIES), len(weights) // 2
+        params.pad_mode, params.pad = code_of("boundary", boundary, _BOUNDARIES), len(weights) // 2
     if len(weights) > samples:
         raise ValueError(f"the window has {len(weights)} weights, but x has {samples} samples")
     beyond = samples + 2 * params.pad - len(weights)

@@ -85,8 +85,8 @@ __all__ = [
 
 def next_fast_len(target: int, real: bool = False) -> int:
     """Return a length of at least `target` that transforms quickly, whether `real` or not."""
-    if not 0 <= operator.index(target) <= 1 << _abi.FFT_LOG2_LIMIT:
-        raise ValueError(f"target is {target}; it must be 0 to 2^{_abi.FFT_LOG2_LIMIT}")
+    if not 0 <= operator.index(target) <= 1 << _abi.MAX_FFT_LOG2:
+        raise ValueError(f"target is {target}; it must be 0 to 2^{_abi.MAX_FFT_LOG2}")
     return int(_library.fft_fast_length(operator.index(target)))
 
 

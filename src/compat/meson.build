@@ -1,5 +1,5 @@
 # Other libraries' interfaces. Each takes what it needs from the core, and exports only its own names.
-compat_link_args = library_link_args + ['-Wl,--exclude-libs,libcore.a']
+compat_link_args = library_link_args + ['-Wl,--exclude-libs,libmulacc.a']
 
 fftw_precisions = []
 foreach bits : ['32', '64']
@@ -8,7 +8,7 @@ foreach bits : ['32', '64']
     'fftw/plan.c',
     'fftw/planners.c',
     'fftw/services.c',
-    c_args: [version_flag, '-DREAL_BITS=' + bits],
+    c_args: '-DREAL_BITS=' + bits,
     include_directories: private_include,
     gnu_symbol_visibility: 'hidden',
   )
@@ -19,6 +19,7 @@ libmulacc_fftw = shared_library(
   link_with: core,
   link_args: compat_link_args,
   dependencies: core_dependencies,
+  version: meson.project_version(),
   install: true,
 )
 

@@ -18,8 +18,7 @@ mulacc_status mulacc_conv_output_size(const mulacc_tensor *x, const mulacc_tenso
     mulacc_tensor input, weights;
     struct geometry g;
     struct axis axis[AXES];
-    if (!size)
-        return FAIL(MULACC_ERROR_ARGUMENT, "size is NULL; it must point to the result");
+    TRY(check_result("size", size));
     TRY(mla_conv_check_shape("x", x, &input));
     TRY(mla_conv_check_shape("w", w, &weights));
     TRY(mla_conv_check_geometry("w", &weights, params, &g));
@@ -155,8 +154,7 @@ mulacc_status mulacc_conv_plan_create(const mulacc_context *context, const mulac
                                       const mulacc_options *given, mulacc_conv_plan **plan) {
     TRY(mla_resolve_any_context(&context));
     const int64_t start = context->verbose ? mla_now() : 0;
-    if (!plan)
-        return FAIL(MULACC_ERROR_ARGUMENT, "plan is NULL; it must point to the result");
+    TRY(check_result("plan", plan));
     mulacc_options options;
     struct coded weights;
     mulacc_conv_plan drafted;

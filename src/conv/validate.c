@@ -19,9 +19,9 @@ mulacc_status mla_conv_check_shape(const char *name, const mulacc_tensor *given,
 }
 
 static mulacc_status check_range(const char *name, int i, int64_t value, int64_t least) {
-    if (value < least || value > MULACC_CONV_LIMIT)
+    if (value < least || value > MULACC_MAX_CONV_STEP)
         return FAIL(MULACC_ERROR_ARGUMENT, "params.%s[%d] is %lld; it must be from %lld to %d",
-                    name, i, (long long)value, (long long)least, MULACC_CONV_LIMIT);
+                    name, i, (long long)value, (long long)least, MULACC_MAX_CONV_STEP);
     return MULACC_OK;
 }
 

@@ -81,7 +81,7 @@ DEVICE float apply(const device_groups &g, float x, float y) {
         return isnan(x) || x > y ? x : y;
     case MULACC_MINIMUM:
         return isnan(x) || x < y ? x : y;
-    case MULACC_SUM:
+    case MULACC_REDUCE_SUM:
         return 0; // of no elements
     default:
         return curve(g.function, x);
@@ -220,15 +220,15 @@ DEVICE void norm(const team &t, bool centres) {
 DEVICE void select(const team &t) {
     const problem &p = t.p;
     const int function = p.g.function;
-    const bool least =
-        function == MULACC_MIN || function == MULACC_ARGMIN || function == DEVICE_LEAST;
+    const bool least = function == MULACC_REDUCE_MIN || function == MULACC_REDUCE_ARGMIN ||
+                       function == DEVICE_LEAST;
     uint64_t key = UINT64_MAX;
     for (int i = 0; i < max(p.g.count, int64_t{1}); i++) {
         key = t.best(least, function != DEVICE_LEAST, key);
         const offsets at = p.within.at(i, t.origin);
         if (threadIdx.x)
             continue;
-        if (function == MULACC_ARGMAX || function == MULACC_ARGMIN)
+        if (function == MULACC_REDUCE_ARGMAX || function == MULACC_REDUCE_ARGMIN)
             p.write_index(AT_OUT, at, t.place_of(key));
         else
             p.write(at, t.value_at(key));
@@ -247,11 +247,12 @@ __global__ __launch_bounds__(1024) void groups_kernel(const __grid_constant__ pr
             softmax(t, function == DEVICE_LOG_SOFTMAX);
         } else if (function == DEVICE_LAYER_NORM || function == DEVICE_RMS_NORM) {
             norm(t, function == DEVICE_LAYER_NORM);
-        } else if (function == MULACC_SUM || function == MULACC_MEAN) {
+        } else if (function == MULACC_REDUCE_SUM || function == MULACC_REDUCE_MEAN) {
             const double total = t.sum([](float x) { return x; });
             if (!threadIdx.x)
-                p.write(t.origin, static_cast<float>(
-                                      function == MULACC_MEAN ? total / p.g.within.count : total));
+                p.write(t.origin,
+                        static_cast<float>(function == MULACC_REDUCE_MEAN ? total / p.g.within.count
+                                                                          : total));
         } else {
             select(t);
         }

@@ -1,6 +1,6 @@
 # The CUDA plug-in. nvcc is run directly, because each file has its own targets.
 cuda_flags = [
-  '-std=c++17', '-O3', '--expt-relaxed-constexpr', version_flag,
+  '-std=c++17', '-O3', '--expt-relaxed-constexpr',
   '-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra',
   '--compress-mode=size',
   '-I' + meson.project_source_root() / 'include', '-I' + meson.project_source_root() / 'src',

@@ -378,7 +378,7 @@ extern "C" MULACC_API const backend *mulacc_cuda_backend(const char *version,
                                   in_session<destroy_graph>,
                                   run_fft,
                                   run_signal};
-    if (strcmp(version, MULACC_VERSION) != 0)
+    if (strcmp(version, MULACC_VERSION_STRING) != 0)
         return nullptr;
     set_message = report;
     return &table;

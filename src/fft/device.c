@@ -9,7 +9,7 @@
 mulacc_status mla_fft_plan_on_device(const mulacc_context *context,
                                      const struct fft_problem *problem, mulacc_fft_plan **result) {
     if (!is_complex(problem->in.type) && !is_complex(problem->out.type))
-        return FAIL(MULACC_ERROR_UNSUPPORTED, "in and out are both real; cosine, sine and "
+        return FAIL(MULACC_ERROR_UNSUPPORTED, "x and out are both real; cosine, sine and "
                                               "halfcomplex transforms run only on the CPU");
     mulacc_fft_plan made = {
         .pool.allocator = context->allocator, .problem = *problem, .maker = *context};
@@ -31,7 +31,7 @@ mulacc_status mla_device_fft(const mulacc_context *context, const mulacc_fft_pla
     if (p->empty)
         return MULACC_OK;
     if (options) {
-        TRY(mla_check_on_device(context, "in", in, p->in.type));
+        TRY(mla_check_on_device(context, "x", in, p->in.type));
         TRY(mla_check_on_device(context, "out", out, p->out.type));
     }
     /* A query answers for a run in place if there can be one, since that needs no less. */

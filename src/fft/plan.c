@@ -275,7 +275,7 @@ static void plan_stages(struct builder *b, mulacc_fft_plan *plan, struct stage *
         find_loops(s, &array[from], &array[to], axis);
         const struct task t = {p->params.kind[axis],
                                s->in.parts == 1 ? s->in.length : s->out.length,
-                               p->params.orthogonal, i == count - 1 ? p->params.scale : 1};
+                               p->params.orthogonalize, i == count - 1 ? p->params.scale : 1};
         plan_stage(b, s, &t);
         plan->cost += s->cost;
         plan->serial_bytes = max64(plan->serial_bytes,

@@ -22,22 +22,22 @@ static const struct device_packed *whole(const mulacc_packed *packed) {
 }
 
 /* Sets the parts' shapes and types: those of `b`, or those that quantising it gives. */
-static void shape_parts(const struct coded *b, const mulacc_pack_options *options,
+static void shape_parts(const struct coded *b, const mulacc_pack_params *params,
                         struct device_packed *d) {
     const mulacc_tensor *t = b->part[CODES].tensor;
-    const bool quantises = is_integer(options->type) && !is_integer(t->type);
-    const int64_t k = t->size[0], n = t->size[1], group = quantises ? options->group_size : 0;
-    const float *table = quantises ? options->table : b->table;
-    const int64_t line = div_up(k * type_bits(options->type), 8);
+    const bool quantises = is_integer(params->type) && !is_integer(t->type);
+    const int64_t k = t->size[0], n = t->size[1], group = quantises ? params->group_size : 0;
+    const float *table = quantises ? params->table : b->table;
+    const int64_t line = div_up(k * type_bits(params->type), 8);
     d->part[CODES] =
-        mulacc_strided_matrix(NULL, options->type, k, n, 1,
-                              round_up(line, line < KIB ? 16 : 128) * 8 / code_bits(options->type));
+        mulacc_strided_matrix(NULL, params->type, k, n, 1,
+                              round_up(line, line < KIB ? 16 : 128) * 8 / code_bits(params->type));
     for (int part = SCALE; part <= ZERO; part++) {
         const mulacc_tensor *own = b->part[part].tensor;
         if (own)
             d->part[part] =
                 mulacc_matrix(NULL, own->type, size_from_end(own, 1), size_from_end(own, 0));
-        else if (quantises && (part == SCALE || (is_unsigned(options->type) && !table)))
+        else if (quantises && (part == SCALE || (is_unsigned(params->type) && !table)))
             d->part[part] = mulacc_matrix(NULL, part == SCALE ? MULACC_F32 : MULACC_U8,
                                           group ? div_up(k, group) : 1, n);
     }
@@ -87,8 +87,8 @@ static mulacc_status fill(const struct coded *b, void *stream, struct device_pac
     return MULACC_OK;
 }
 
-mulacc_status mla_device_pack(const mulacc_context *context, const struct coded *b,
-                              const mulacc_pack_options *options, mulacc_packed **result) {
+mulacc_status mla_device_pack(const mulacc_context *context, void *stream, const struct coded *b,
+                              const mulacc_pack_params *params, mulacc_packed **result) {
     const mulacc_tensor *t = b->part[CODES].tensor;
     TRY(mla_check_parts_on_device(context, b, CODES));
     void *memory;
@@ -96,11 +96,11 @@ mulacc_status mla_device_pack(const mulacc_context *context, const struct coded 
     struct device_packed *d = memory;
     *d = (struct device_packed){
         .head = {.tensor = {d, MULACC_PACKED, 2, NULL, {t->size[0], t->size[1]}, {0}},
-                 .type = options->type,
+                 .type = params->type,
                  .allocator = context->allocator},
         .context = *context};
-    shape_parts(b, options, d);
-    const mulacc_status status = fill(b, options->stream, d);
+    shape_parts(b, params, d);
+    const mulacc_status status = fill(b, stream, d);
     if (status == MULACC_OK)
         *result = &d->head;
     else

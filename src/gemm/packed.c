@@ -95,19 +95,19 @@ struct copy {
     struct coded coded;
 };
 
-static int64_t plan_copy(const mulacc_tensor *like, const mulacc_pack_options *options,
-                         char *memory, struct copy *copy) {
-    const mulacc_type type = options->type;
-    const int shift = options->group_size ? __builtin_ctzll(options->group_size) : 0;
+static int64_t plan_copy(const mulacc_tensor *like, const mulacc_pack_params *params, char *memory,
+                         struct copy *copy) {
+    const mulacc_type type = params->type;
+    const int shift = params->group_size ? __builtin_ctzll(params->group_size) : 0;
     const int64_t k = like->size[0], n = like->size[1];
-    const int parts = !is_integer(type) ? 1 : is_unsigned(type) && !options->table ? 3 : 2;
+    const int parts = !is_integer(type) ? 1 : is_unsigned(type) && !params->table ? 3 : 2;
     const bool by_columns = abs64(like->stride[0]) < abs64(like->stride[1]);
     copy->coded = (struct coded){
-        .group_from_end = shift ? 1 : -1, .group_shift = shift, .table = options->table};
+        .group_from_end = shift ? 1 : -1, .group_shift = shift, .table = params->table};
     int64_t used = 0;
     for (int part = 0; part < parts; part++) {
         const mulacc_type own = part == CODES ? type : part == SCALE ? MULACC_F32 : MULACC_U8;
-        const int64_t rows = part == CODES ? k : shift ? div_up(k, options->group_size) : 1;
+        const int64_t rows = part == CODES ? k : shift ? div_up(k, params->group_size) : 1;
         const int64_t line = round_up(by_columns ? rows : n, 2);
         const int64_t bytes = line * (by_columns ? n : rows) / 2 * type_bits(own) / 4;
         copy->part[part] = mulacc_strided_matrix(memory ? memory + used : NULL, own, rows, n,
@@ -119,15 +119,15 @@ static int64_t plan_copy(const mulacc_tensor *like, const mulacc_pack_options *o
 }
 
 static mulacc_status convert_and_pack(const mulacc_context *context, const struct coded *b,
-                                      const mulacc_pack_options *options, int *threads,
+                                      const mulacc_pack_params *params, int *threads,
                                       mulacc_packed **result) {
     const mulacc_tensor *t = b->part[CODES].tensor;
     struct copy copy;
     void *memory;
-    TRY(mla_allocate(context, "converted weights", plan_copy(t, options, NULL, &copy), &memory));
-    plan_copy(t, options, memory, &copy);
+    TRY(mla_allocate(context, "converted weights", plan_copy(t, params, NULL, &copy), &memory));
+    plan_copy(t, params, memory, &copy);
     mulacc_status status =
-        is_integer(options->type) ? mla_choose_scales(context, b, &copy.coded) : MULACC_OK;
+        is_integer(params->type) ? mla_choose_scales(context, b, &copy.coded) : MULACC_OK;
     if (status == MULACC_OK) {
         mla_convert(context, b, &copy.coded);
         status = pack(context, &copy.coded, threads, result);
@@ -136,27 +136,27 @@ static mulacc_status convert_and_pack(const mulacc_context *context, const struc
     return status;
 }
 
-static mulacc_status check_pack(const mulacc_tensor *b, mulacc_pack_options *options,
+static mulacc_status check_pack(const mulacc_tensor *b, mulacc_pack_params *params,
                                 struct coded *coded) {
     TRY(mla_check_coded((const char *const[])PART_NAMES("b"), b, coded));
     b = coded->part[CODES].tensor;
     if (b->rank != 2)
         return FAIL(MULACC_ERROR_ARGUMENT, "b.rank is %d; only a matrix can be packed", b->rank);
     TRY(mla_gemm_check_along_k(coded, 1, true));
-    const mulacc_type type = options->type = options->type ? options->type : b->type;
+    const mulacc_type type = params->type = params->type ? params->type : b->type;
     if (!type_bits(type) || is_complex(type) || type == MULACC_S64)
-        return FAIL(MULACC_ERROR_TYPE, "options.type is %d, which is no known type", type);
+        return FAIL(MULACC_ERROR_TYPE, "params.type is %d, which is no known type", type);
     if (type == MULACC_S32 || (is_integer(b->type) && type != b->type))
         return FAIL(MULACC_ERROR_TYPE,
-                    "b.type is %s and options.type is %s; s32 cannot be packed, and other integers "
+                    "b.type is %s and params.type is %s; s32 cannot be packed, and other integers "
                     "keep their type",
                     type_name(b->type), type_name(type));
-    if ((options->group_size || options->table) && (is_integer(b->type) || !is_integer(type)))
+    if ((params->group_size || params->table) && (is_integer(b->type) || !is_integer(type)))
         return FAIL(
             MULACC_ERROR_ARGUMENT,
-            "options.group_size and table are for quantising floats, but this packs %s as %s",
+            "params.group_size and table are for quantising floats, but this packs %s as %s",
             type_name(b->type), type_name(type));
-    TRY(mla_check_group_and_table("options", options->group_size, options->table, type));
+    TRY(mla_check_group_and_table("params", params->group_size, params->table, type));
     /* Padding to whole strips and words then cannot overflow. */
     if (b->size[0] && b->size[1] && b->size[0] * b->size[1] > INT64_C(1) << 50)
         return FAIL(MULACC_ERROR_MEMORY, "no memory for packed weights of the shape %s",
@@ -165,28 +165,29 @@ static mulacc_status check_pack(const mulacc_tensor *b, mulacc_pack_options *opt
 }
 
 mulacc_status mulacc_pack(const mulacc_context *context, const mulacc_tensor *b,
-                          const mulacc_pack_options *given, mulacc_packed **result) {
+                          const mulacc_pack_params *given, const mulacc_options *given_options,
+                          mulacc_packed **result) {
     TRY(mla_resolve_any_context(&context));
     const int64_t start = context->verbose ? mla_now() : 0;
-    if (!result)
-        return FAIL(MULACC_ERROR_ARGUMENT, "packed is NULL; it must point to the result");
-    mulacc_pack_options options = MULACC_PACK_OPTIONS_INIT;
-    TRY(mla_read_struct("options", given, &options, sizeof options));
+    TRY(check_result("packed", result));
+    mulacc_pack_params params = MULACC_PACK_PARAMS_INIT;
+    TRY(mla_read_struct("params", given, &params, sizeof params));
+    mulacc_options options;
+    TRY(mla_read_options(context, given_options, &options));
     struct coded coded;
-    TRY(check_pack(b, &options, &coded));
-    TRY(mla_check_stream(context, "options.stream", options.stream));
+    TRY(check_pack(b, &params, &coded));
     if (!context->backend)
         TRY(mla_check_values(mla_precision_kernel(context->cpu.features), &coded));
     int threads = 1;
     if (context->backend)
-        TRY(mla_device_pack(context, &coded, &options, result));
-    else if (options.type == b->type)
+        TRY(mla_device_pack(context, options.stream, &coded, &params, result));
+    else if (params.type == b->type)
         TRY(pack(context, &coded, &threads, result));
     else
-        TRY(convert_and_pack(context, &coded, &options, &threads, result));
+        TRY(convert_and_pack(context, &coded, &params, &threads, result));
     if (context->verbose)
         mla_trace(start, threads, "pack k=%lld n=%lld type=%s kernel=%s", (long long)b->size[0],
-                  (long long)b->size[1], type_name(options.type),
+                  (long long)b->size[1], type_name(params.type),
                   (*result)->kernel ? (*result)->kernel->name : "cuda");
     return MULACC_OK;
 }

@@ -24,10 +24,9 @@ static mulacc_status check_shapes(const struct operand operand[OPERANDS]) {
         (k[0] != q[0] && k[0] != 1) || (v[0] != q[0] && v[0] != 1) ? "the batches differ"
         : k[1] != v[1] || k[2] != v[2] ? "k and v must have the same heads and length"
         : k[3] != q[3]                 ? "q and k must have the same width"
-        : !q[3] || max64(q[3], v[3]) > MULACC_ATTENTION_WIDTH_LIMIT
-            ? "a width must be from 1 to 2048"
-        : max64(q[2], k[2]) > INT32_MAX ? "a length must be below 2^31"
-                                        : NULL;
+        : !q[3] || max64(q[3], v[3]) > MULACC_MAX_ATTENTION_WIDTH ? "a width must be from 1 to 2048"
+        : max64(q[2], k[2]) > INT32_MAX                           ? "a length must be below 2^31"
+                                                                  : NULL;
     if (fault)
         return FAIL(MULACC_ERROR_ARGUMENT, "q has the shape %s, k %s and v %s; %s",
                     mla_shape_text(operand[Q].tensor).text, mla_shape_text(operand[K].tensor).text,

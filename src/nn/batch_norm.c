@@ -105,7 +105,8 @@ static void find_statistics(struct norm *n, const mulacc_tensor *x) {
     float *const *v = n->v;
     const double count = (double)n->count, momentum = n->params.momentum;
     if (n->params.training) {
-        (void)mla_nn_reduce(&n->call, (slots){&n->tensor[MIDDLE], x}, MULACC_MEAN, n->partial);
+        (void)mla_nn_reduce(&n->call, (slots){&n->tensor[MIDDLE], x}, MULACC_REDUCE_MEAN,
+                            n->partial);
         sum_moments(n, x, NULL);
     }
     for (int64_t c = 0; c < n->channels; c++) {

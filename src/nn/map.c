@@ -145,13 +145,13 @@ static float greatest_below(mulacc_type type, float x) {
 
 static mulacc_status read_distribution(double a, double b, mulacc_type type,
                                        struct map_problem *p) {
-    const bool uniform = p->function == MULACC_UNIFORM;
+    const bool uniform = p->function == MULACC_RANDOM_UNIFORM;
     if (p->function == MULACC_RANDOM_BITS)
         return type == MULACC_S32
                    ? MULACC_OK
                    : FAIL(MULACC_ERROR_TYPE, "out is %s; for random bits it must be s32",
                           type_name(type));
-    if (!uniform && p->function != MULACC_NORMAL)
+    if (!uniform && p->function != MULACC_RANDOM_NORMAL)
         return FAIL(MULACC_ERROR_ARGUMENT, "distribution is %d, which is no known distribution",
                     p->function);
     p->a = (float)a;

@@ -64,18 +64,22 @@ mulacc_status mulacc_log_softmax(const mulacc_context *context, const mulacc_ten
 }
 
 mulacc_status mulacc_cross_entropy(const mulacc_context *context, const mulacc_tensor *x,
-                                   int32_t axis, const mulacc_tensor *labels,
-                                   const mulacc_tensor *loss, const mulacc_tensor *dx,
-                                   double dx_scale, const mulacc_options *options) {
+                                   const mulacc_tensor *labels, const mulacc_tensor *loss,
+                                   const mulacc_tensor *dx,
+                                   const mulacc_cross_entropy_params *given,
+                                   const mulacc_options *options) {
     enum { GRADIENT, LOSS, SCORES, LABELS, OPERANDS };
     struct nn_call call;
     struct operand operand[OPERANDS];
+    mulacc_cross_entropy_params params = MULACC_CROSS_ENTROPY_PARAMS_INIT;
     TRY(mla_nn_begin(context, options, &call));
+    TRY(mla_read_struct("params", given, &params, sizeof params));
     TRY(mla_nn_check_float("x", x, &operand[SCORES]));
     TRY(mla_check_indices("labels", labels, &operand[LABELS]));
     TRY(mla_nn_check_float("loss", loss, &operand[LOSS]));
     TRY(mla_nn_check_optional("dx", dx, &operand[GRADIENT]));
-    TRY(mla_nn_check_axis(&operand[SCORES], &axis));
+    TRY(mla_nn_check_axis(&operand[SCORES], &params.axis));
+    const int axis = params.axis;
     mulacc_tensor shape = {.rank = x->rank - 1};
     for (int i = 0; i < shape.rank; i++)
         shape.size[i] = x->size[i + (i >= axis)];
@@ -92,7 +96,7 @@ mulacc_status mulacc_cross_entropy(const mulacc_context *context, const mulacc_t
                         losses = mla_nn_with_axis(loss, axis);
     if (!is_empty(&operand[SCORES]))
         TRY(normalize(&call, (slots){dx, x, [EXTRA] = &losses, [INDEX] = &chosen},
-                      1U << (x->rank - 1 - axis), CROSS_ENTROPY, dx_scale));
+                      1U << (x->rank - 1 - axis), CROSS_ENTROPY, params.dx_scale));
     return mla_nn_end(&call, "cross_entropy", x);
 }
 

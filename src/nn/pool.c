@@ -4,9 +4,9 @@
 #include "precision/coded.h"
 
 static mulacc_status check_entry(const char *name, int i, int64_t value, int64_t least) {
-    if (value < least || value > MULACC_CONV_LIMIT)
+    if (value < least || value > MULACC_MAX_CONV_STEP)
         return FAIL(MULACC_ERROR_ARGUMENT, "%s[%d] is %lld; it must be from %lld to %d", name, i,
-                    (long long)value, (long long)least, MULACC_CONV_LIMIT);
+                    (long long)value, (long long)least, MULACC_MAX_CONV_STEP);
     return MULACC_OK;
 }
 
@@ -243,7 +243,8 @@ mulacc_status mulacc_pool(const mulacc_context *context, const mulacc_tensor *x,
         return mla_nn_end(&call, "pool", x);
     if (is_global(&p) && !indices && !is_byte(x->type) && !is_byte(out->type)) {
         TRY(mla_nn_reduce(&call, (slots){out, x},
-                          p.kind == MULACC_POOL_MAX ? MULACC_MAX : MULACC_MEAN, NULL));
+                          p.kind == MULACC_POOL_MAX ? MULACC_REDUCE_MAX : MULACC_REDUCE_MEAN,
+                          NULL));
     } else if (call.context->backend) {
         p.source = image_of(x);
         p.target = image_of(out);

@@ -15,7 +15,7 @@ static void reduce_range(const void *argument, struct range chunks, void *memory
 }
 
 static bool gives_indices(mulacc_reduction reduction) {
-    return reduction == MULACC_ARGMAX || reduction == MULACC_ARGMIN;
+    return reduction == MULACC_REDUCE_ARGMAX || reduction == MULACC_REDUCE_ARGMIN;
 }
 
 mulacc_status mla_nn_reduce(struct nn_call *call, const slots tensor, mulacc_reduction reduction,
@@ -29,8 +29,8 @@ mulacc_status mla_nn_reduce(struct nn_call *call, const slots tensor, mulacc_red
     struct job job = {.kernel = call->kernel, .p = {.reduction = reduction, .partial = partial}};
     struct reduce_problem *p = &job.p;
     const struct groups *g = &p->groups;
-    const bool rounds =
-        reduction == MULACC_SUM || reduction == MULACC_MEAN || reduction == REDUCE_MOMENTS;
+    const bool rounds = reduction == MULACC_REDUCE_SUM || reduction == MULACC_REDUCE_MEAN ||
+                        reduction == REDUCE_MOMENTS;
     const bool fixed = call->reproducible && rounds;
     mla_nn_groups(tensor, reduced,
                   fixed                      ? LOGICAL_UNMERGED
@@ -55,7 +55,7 @@ mulacc_status mulacc_reduce(const mulacc_context *context, mulacc_reduction redu
     struct nn_call call;
     struct operand operand[2];
     TRY(mla_nn_begin_anywhere(context, options, &call));
-    if (reduction < MULACC_SUM || reduction > MULACC_ARGMIN)
+    if (reduction < MULACC_REDUCE_SUM || reduction > MULACC_REDUCE_ARGMIN)
         return FAIL(MULACC_ERROR_ARGUMENT, "reduction is %d, which is no known reduction",
                     reduction);
     TRY(mla_nn_check_float("x", x, &operand[X]));
@@ -71,7 +71,8 @@ mulacc_status mulacc_reduce(const mulacc_context *context, mulacc_reduction redu
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "out has the shape %s; it must be that of x, %s, with 1 on each axis to reduce",
                     mla_shape_text(out).text, mla_shape_text(x).text);
-    if ((count == 0 && reduction != MULACC_SUM) || (count > INT32_MAX && gives_indices(reduction)))
+    if ((count == 0 && reduction != MULACC_REDUCE_SUM) ||
+        (count > INT32_MAX && gives_indices(reduction)))
         return FAIL(
             MULACC_ERROR_ARGUMENT, "reducing the shape %s to %s takes %.0f elements at a time; %s",
             mla_shape_text(x).text, mla_shape_text(out).text, count,
@@ -82,7 +83,7 @@ mulacc_status mulacc_reduce(const mulacc_context *context, mulacc_reduction redu
         TRY(mla_nn_reduce(&call, (slots){out, x}, reduction, NULL));
     } else if (!is_empty(&operand[OUTPUT]) && call.context->backend) {
         TRY(mla_nn_device_map(&call, (slots){out}, OUTPUT,
-                              &(struct device_groups){.function = MULACC_SUM}));
+                              &(struct device_groups){.function = MULACC_REDUCE_SUM}));
     } else if (!is_empty(&operand[OUTPUT])) {
         const mulacc_tensor zero = scalar_of(&(float){0});
         mla_nn_map(&call, (slots){out, &zero}, &(struct map_problem){.function = MULACC_IDENTITY});

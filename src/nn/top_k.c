@@ -35,7 +35,7 @@ static void select_range(const void *argument, struct range lines, void *memory)
 enum { MOST_ON_DEVICE = 1024 };
 
 mulacc_status mulacc_top_k(const mulacc_context *context, const mulacc_tensor *x, int32_t axis,
-                           int32_t smallest, const mulacc_tensor *values,
+                           int32_t largest, const mulacc_tensor *values,
                            const mulacc_tensor *indices, const mulacc_options *options) {
     enum { VALUES, INDICES, INPUT, OPERANDS };
     struct nn_call call;
@@ -45,18 +45,18 @@ mulacc_status mulacc_top_k(const mulacc_context *context, const mulacc_tensor *x
     TRY(mla_nn_check_float("values", values, &operand[VALUES]));
     TRY(mla_check_indices("indices", indices, &operand[INDICES]));
     TRY(mla_nn_check_axis(&operand[INPUT], &axis));
-    if (smallest != 0 && smallest != 1)
-        return FAIL(MULACC_ERROR_ARGUMENT, "smallest is %d; it must be 0 or 1", smallest);
+    if (largest != 0 && largest != 1)
+        return FAIL(MULACC_ERROR_ARGUMENT, "largest is %d; it must be 0 or 1", largest);
     mulacc_tensor shape = *x;
     const int64_t n = x->size[axis],
                   k = shape.size[axis] = axis < values->rank ? values->size[axis] : 1;
     TRY(mla_nn_check_shape(&operand[VALUES], &shape));
     TRY(mla_nn_check_shape(&operand[INDICES], &shape));
-    if (k > n || k > MULACC_TOP_K_LIMIT || n > INT32_MAX)
+    if (k > n || k > MULACC_MAX_TOP_K || n > INT32_MAX)
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "k is %lld and axis %d has %lld elements; k must be at most that many and at "
                     "most %d, and they fewer than 2^31",
-                    (long long)k, axis, (long long)n, MULACC_TOP_K_LIMIT);
+                    (long long)k, axis, (long long)n, MULACC_MAX_TOP_K);
     TRY(mla_nn_check_apart(operand, OPERANDS, 2, 0));
     TRY(mla_nn_check_places(&call, operand, OPERANDS));
     if (call.context->backend && k > MOST_ON_DEVICE)
@@ -67,10 +67,10 @@ mulacc_status mulacc_top_k(const mulacc_context *context, const mulacc_tensor *x
     if (!is_empty(&operand[VALUES]) && call.context->backend) {
         TRY(mla_nn_device_groups(
             &call, tensor, along,
-            &(struct device_groups){.function = smallest ? DEVICE_LEAST : DEVICE_GREATEST,
+            &(struct device_groups){.function = largest ? DEVICE_GREATEST : DEVICE_LEAST,
                                     .count = k}));
     } else if (!is_empty(&operand[VALUES])) {
-        struct job job = {.kernel = call.kernel, .n = n, .k = k, .smallest = smallest};
+        struct job job = {.kernel = call.kernel, .n = n, .k = k, .smallest = !largest};
         mla_nn_axes(tensor, X, along, LOGICAL, &job.others);
         mla_nn_lines(tensor, &job.others.axis[0], job.line);
         mla_nn_axes(tensor, X, ~along, BY_STRIDE, &job.others);

@@ -142,7 +142,7 @@ static mulacc_status check_written(const struct coded *in, const struct coded *q
 
 mulacc_status mulacc_choose_scales(const mulacc_context *context, const mulacc_tensor *in,
                                    const mulacc_tensor *quantized, const mulacc_options *options) {
-    static const char *const names[][NAMES] = {PART_NAMES("in"), PART_NAMES("quantized")};
+    static const char *const names[][NAMES] = {PART_NAMES("x"), PART_NAMES("quantized")};
     TRY(mla_resolve_any_context(&context));
     const int64_t start = context->verbose ? mla_now() : 0;
     mulacc_options ours;
@@ -150,7 +150,7 @@ mulacc_status mulacc_choose_scales(const mulacc_context *context, const mulacc_t
     struct coded from, to;
     TRY(mla_check_coded(names[0], in, &from));
     if (is_integer(in->type))
-        return FAIL(MULACC_ERROR_TYPE, "in.type is %s; it must be a float type",
+        return FAIL(MULACC_ERROR_TYPE, "x.type is %s; it must be a float type",
                     type_name(in->type));
     if (!quantized)
         return FAIL(MULACC_ERROR_ARGUMENT, "quantized is NULL");
@@ -164,7 +164,7 @@ mulacc_status mulacc_choose_scales(const mulacc_context *context, const mulacc_t
         return FAIL(MULACC_ERROR_TYPE, "quantized.type is %s; it must be s8, u8, s4 or u4",
                     type_name(shape.type));
     if (shape.rank != in->rank || !same_shape(in, &shape))
-        return FAIL(MULACC_ERROR_ARGUMENT, "in has the shape %s, but quantized has the shape %s",
+        return FAIL(MULACC_ERROR_ARGUMENT, "x has the shape %s, but quantized has the shape %s",
                     mla_shape_text(in).text, mla_shape_text(&shape).text);
     TRY(check_written(&from, &to));
     if (context->backend) {

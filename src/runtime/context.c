@@ -94,8 +94,7 @@ mulacc_status mla_allocate(const mulacc_context *context, const char *what, size
 }
 
 mulacc_status mulacc_context_create(const mulacc_context_options *given, mulacc_context **context) {
-    if (!context)
-        return FAIL(MULACC_ERROR_ARGUMENT, "context is NULL; it must point to the result");
+    TRY(check_result("context", context));
     mulacc_context_options options = MULACC_CONTEXT_OPTIONS_INIT;
     TRY(mla_read_struct("options", given, &options, sizeof options));
     TRY(check_threads("options.threads", options.threads));
@@ -126,10 +125,12 @@ void mulacc_context_destroy(mulacc_context *context) {
         context->allocator.release(context->allocator.user, context);
 }
 
+int32_t mulacc_version(void) { return MULACC_VERSION; }
+
 mulacc_status mulacc_get_info(const mulacc_context *context, mulacc_info *info) {
     TRY(mla_resolve_any_context(&context));
     const mulacc_info ours = {.threads = mla_context_threads(context),
-                              .version = MULACC_VERSION,
+                              .version = MULACC_VERSION_STRING,
                               .isa =
                                   context->backend ? "cuda" : mla_isa_name(context->cpu.features),
                               .features = settings->features,
@@ -155,7 +156,8 @@ mulacc_status mla_read_options(const mulacc_context *context, const mulacc_optio
     if (ours->flags &
         ~(uint32_t)(MULACC_REPRODUCIBLE | MULACC_ROUND_TO_TF32 | MULACC_QUANTIZE_A |
                     MULACC_STRASSEN | MULACC_CONJUGATE_A | MULACC_CONJUGATE_B | MULACC_SPLIT_TF32))
-        return FAIL(MULACC_ERROR_ARGUMENT, "options.flags is 0x%x, which has unknown bits",
+        return FAIL(MULACC_ERROR_UNSUPPORTED,
+                    "options.flags is 0x%x, which has bits that this version does not know",
                     ours->flags);
     if (!ours->workspace && ours->workspace_bytes)
         return FAIL(MULACC_ERROR_ARGUMENT, "options.workspace is NULL, but workspace_bytes is %llu",

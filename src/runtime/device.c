@@ -24,7 +24,7 @@ static void load_cuda(void) {
                    slash ? (int)(slash + 1 - self.dli_fname) : 0, self.dli_fname);
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     backend_entry *entry = library ? (backend_entry *)dlsym(library, "mulacc_cuda_backend") : NULL;
-    cuda = entry ? entry(MULACC_VERSION, mla_set_message) : NULL;
+    cuda = entry ? entry(MULACC_VERSION_STRING, mla_set_message) : NULL;
     (void)snprintf(why_not, sizeof why_not, "%s",
                    entry ? "it is from another version" : dlerror()); /* NOLINT(concurrency-*) */
 }
@@ -54,7 +54,7 @@ static mulacc_status check_cpu_index(const char *name, int32_t index) {
 }
 
 mulacc_status mla_open_device(const mulacc_context_options *options, mulacc_context *context) {
-    TRY(find_backend("options.device", options->device, &context->backend));
+    TRY(find_backend("options.device_type", options->device_type, &context->backend));
     if (!context->backend)
         return check_cpu_index("options.device_index", options->device_index);
     context->device = options->device_index;
@@ -88,24 +88,20 @@ mulacc_status mla_check_same_device(const mulacc_context *context, const char *w
     return MULACC_OK;
 }
 
-static mulacc_status check_result(const char *name, const void *result) {
-    return result ? MULACC_OK
-                  : FAIL(MULACC_ERROR_ARGUMENT, "%s is NULL; it must point to the result", name);
-}
-
-mulacc_status mulacc_device_count(int32_t device, int32_t *count) {
+mulacc_status mulacc_get_device_count(mulacc_device_type type, int32_t *count) {
     const struct backend *backend;
     TRY(check_result("count", count));
-    TRY(find_backend("device", device, &backend));
+    TRY(find_backend("type", type, &backend));
     if (backend)
         return backend->count(count);
     *count = 1;
     return MULACC_OK;
 }
 
-mulacc_status mulacc_get_device_info(int32_t device, int32_t index, mulacc_device_info *info) {
+mulacc_status mulacc_get_device_info(mulacc_device_type type, int32_t index,
+                                     mulacc_device_info *info) {
     const struct backend *backend;
-    TRY(find_backend("device", device, &backend));
+    TRY(find_backend("type", type, &backend));
     mulacc_device_info ours = {.processors = (int32_t)sysconf(_SC_NPROCESSORS_ONLN),
                                .memory_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE),
                                .name = "CPU"};
@@ -148,8 +144,8 @@ mulacc_status mulacc_free(const mulacc_context *context, void *memory, void *str
     return MULACC_OK;
 }
 
-mulacc_status mulacc_copy(const mulacc_context *context, void *to, const void *from, uint64_t bytes,
-                          void *stream) {
+mulacc_status mulacc_memcpy(const mulacc_context *context, void *to, const void *from,
+                            uint64_t bytes, void *stream) {
     struct device_call call;
     TRY(begin(&context, stream, false, &call));
     if (!bytes)

@@ -19,6 +19,7 @@ void mla_set_message(const char *format, ...) {
     va_end(arguments);
 }
 
+/* No struct has grown since version 1.0. Once one does, its earlier sizes must pass too. */
 static mulacc_status check_size(const char *name, const unsigned char *theirs, size_t size) {
     uint32_t given;
     memcpy(&given, theirs, sizeof given);

@@ -17,6 +17,12 @@ void mla_set_message(const char *format, ...) __attribute__((cold, format(printf
             return try_status;                                                                     \
     } while (0)
 
+/* Checks a pointer to where a result goes. */
+static inline mulacc_status check_result(const char *name, const void *result) {
+    return result ? MULACC_OK
+                  : FAIL(MULACC_ERROR_ARGUMENT, "%s is NULL; it must point to the result", name);
+}
+
 /* Copies the caller's struct over `ours`, which holds the defaults. `theirs` may be NULL. */
 mulacc_status mla_read_struct(const char *name, const void *theirs, void *ours, size_t size);
 

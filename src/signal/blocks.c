@@ -87,8 +87,8 @@ mulacc_status mla_plan_blocks(const mulacc_context *context, const struct signal
             params[i].kind[a] = i ? MULACC_FFT_INVERSE : MULACC_FFT_FORWARD;
         }
     blocks->allocator = context->allocator;
-    TRY(mulacc_fft_plan_create(context, &side[0], &side[1], &params[0], &blocks->forward));
-    TRY(mulacc_fft_plan_create(context, &side[1], &side[0], &params[1], &blocks->inverse));
+    TRY(mulacc_fft_plan_create(context, &side[0], &side[1], &params[0], NULL, &blocks->forward));
+    TRY(mulacc_fft_plan_create(context, &side[1], &side[0], &params[1], NULL, &blocks->inverse));
     blocks->spectrum_bytes = round_up((int64_t)elements[1] * type_bytes(side[1].type), CACHE_LINE);
     size_t bytes;
     void *memory;

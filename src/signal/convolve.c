@@ -14,7 +14,7 @@ static mulacc_status read_params(const mulacc_signal_params *given, int rank,
                                  mulacc_signal_params *p) {
     *p = (mulacc_signal_params)MULACC_SIGNAL_PARAMS_INIT;
     TRY(mla_read_struct("params", given, p, sizeof *p));
-    TRY(check_method("params.method", p->method));
+    TRY(check_algorithm(p->algorithm));
     if (p->mode < MULACC_SIGNAL_FULL || p->mode > MULACC_SIGNAL_VALID)
         return FAIL(MULACC_ERROR_ARGUMENT, "params.mode is %d, which is no MULACC_SIGNAL_ mode",
                     p->mode);
@@ -143,7 +143,7 @@ struct call {
 };
 
 /* Sets the lengths of a block, or leaves the first 0 for the direct method. */
-static void choose_method(const struct signal_problem *p, mulacc_signal_method method,
+static void choose_method(const struct signal_problem *p, mulacc_signal_algorithm method,
                           int64_t *length) {
     const double direct = method == MULACC_SIGNAL_FFT ? INFINITY : mla_direct_cycles(p);
     if (method == MULACC_SIGNAL_DIRECT || direct < 1e5)
@@ -177,9 +177,9 @@ static double line_up(const mulacc_tensor *a, mulacc_tensor *b, const mulacc_sig
 static mulacc_status on_device(const mulacc_context *context, struct device_signal *p,
                                const mulacc_signal_params *params, const mulacc_options *options,
                                mulacc_choice *choice) {
-    if (params->method == MULACC_SIGNAL_DIRECT)
+    if (params->algorithm == MULACC_SIGNAL_DIRECT)
         return FAIL(MULACC_ERROR_UNSUPPORTED,
-                    "params.method is direct, but a GPU has only the FFT");
+                    "params.algorithm is direct, but a GPU has only the FFT");
     if (options) {
         TRY(mla_check_on_device(context, "a", p->a.data, p->a.type));
         TRY(mla_check_on_device(context, "b", p->b.data, p->b.type));
@@ -212,7 +212,7 @@ static mulacc_status prepare(const mulacc_context *context, const mulacc_tensor 
     struct taps taps;
     p->x = swaps ? b.data : a->data;
     describe(swaps ? &b : a, swaps ? a : &b, out, params, start, p, &taps);
-    choose_method(p, params->method, call->blocks.length);
+    choose_method(p, params->algorithm, call->blocks.length);
     if (call->blocks.length[0])
         TRY(mla_plan_blocks(context, p, &call->blocks));
     if (runs)
@@ -294,9 +294,10 @@ mulacc_status mulacc_signal_convolve(const mulacc_context *context, const mulacc
 mulacc_status mulacc_signal_convolve_query(const mulacc_context *context, const mulacc_tensor *a,
                                            const mulacc_tensor *b, const mulacc_tensor *out,
                                            const mulacc_signal_params *params,
-                                           mulacc_choice *choice) {
+                                           const mulacc_options *options, mulacc_choice *choice) {
     mulacc_choice ours;
     TRY(mla_resolve_any_context(&context));
+    TRY(mla_fft_read_options(context, options, &(mulacc_options){0}));
     TRY(convolve(context, a, b, out, params, NULL, &ours));
     return mla_write_struct("choice", choice, &ours, sizeof ours);
 }

@@ -9,7 +9,7 @@ enum { BLOCK_SIZES = 2 };
 
 struct mulacc_fir {
     struct signal_problem problem; /* but for a call's data */
-    mulacc_signal_method method;
+    mulacc_signal_algorithm algorithm;
     struct blocks blocks[BLOCK_SIZES];
     int sizes;
     struct allocator allocator;
@@ -36,8 +36,9 @@ static mulacc_status add_spectra(const mulacc_context *context, mulacc_fir *fir)
     int64_t length[MULACC_MAX_RANK];
     p->axis[0].in = p->axis[0].out = max64(1 << 22, min64(64 * taps, INT64_C(1) << 58));
     mla_choose_blocks(p, length);
-    if (fir->method == MULACC_SIGNAL_DIRECT ||
-        (fir->method != MULACC_SIGNAL_FFT && mla_direct_cycles(p) < mla_blocks_cycles(p, length)))
+    if (fir->algorithm == MULACC_SIGNAL_DIRECT ||
+        (fir->algorithm != MULACC_SIGNAL_FFT &&
+         mla_direct_cycles(p) < mla_blocks_cycles(p, length)))
         return MULACC_OK;
     TRY(add_blocks(context, fir, length[0]));
     const int64_t shortest = mulacc_fft_fast_length(taps + max64(taps / 4, 256));
@@ -45,18 +46,21 @@ static mulacc_status add_spectra(const mulacc_context *context, mulacc_fir *fir)
 }
 
 mulacc_status mulacc_fir_create(const mulacc_context *context, const mulacc_tensor *taps,
-                                mulacc_signal_method method, mulacc_fir **result) {
+                                const mulacc_fir_params *given, const mulacc_options *options,
+                                mulacc_fir **result) {
+    mulacc_fir_params params = MULACC_FIR_PARAMS_INIT;
     struct operand operand;
     void *memory;
     TRY(mla_resolve_context(&context));
-    if (!result)
-        return FAIL(MULACC_ERROR_ARGUMENT, "fir is NULL; it must point to the result");
+    TRY(check_result("fir", result));
     TRY(mla_check_real_or_complex("taps", taps, &operand));
     if (taps->rank != 1 || !taps->size[0])
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "taps has the shape %s; it must be a vector that is not empty",
                     mla_shape_text(taps).text);
-    TRY(check_method("method", method));
+    TRY(mla_read_struct("params", given, &params, sizeof params));
+    TRY(check_algorithm(params.algorithm));
+    TRY(mla_fft_read_options(context, options, &(mulacc_options){0}));
     const int64_t n = taps->size[0], bytes = type_bytes(taps->type);
     TRY(mla_allocate(context, "a filter", sizeof **result + n * bytes, &memory));
     mulacc_fir *fir = memory;
@@ -67,7 +71,7 @@ mulacc_status mulacc_fir_create(const mulacc_context *context, const mulacc_tens
                                     {{.taps = n, .first = 1 - n}},
                                     .taps = fir->taps,
                                     .filters = 1},
-                        .method = method,
+                        .algorithm = params.algorithm,
                         .allocator = context->allocator,
                         .bytes = (int64_t)sizeof *fir + n * bytes};
     mla_copy_elements(fir->taps + (n - 1) * bytes, -bytes, taps->data, step_along(taps, 0), n,
@@ -138,7 +142,7 @@ static const struct blocks *choose(const mulacc_context *context, const mulacc_f
     *scratch = (struct scratch){.threads = 1};
     if (!p->axis[0].out)
         return NULL;
-    double least = fir->method == MULACC_SIGNAL_FFT ? INFINITY : mla_direct_cycles(p);
+    double least = fir->algorithm == MULACC_SIGNAL_FFT ? INFINITY : mla_direct_cycles(p);
     for (int i = 0; i < fir->sizes; i++) {
         const double cycles = mla_blocks_cycles(p, fir->blocks[i].length);
         best = cycles < least ? &fir->blocks[i] : best;
@@ -189,10 +193,12 @@ mulacc_status mulacc_fir_run(const mulacc_context *context, const mulacc_fir *fi
 
 mulacc_status mulacc_fir_query(const mulacc_context *context, const mulacc_fir *fir,
                                const mulacc_tensor *x, const mulacc_tensor *state,
-                               const mulacc_tensor *out, mulacc_choice *choice) {
+                               const mulacc_tensor *out, const mulacc_options *options,
+                               mulacc_choice *choice) {
     struct signal_problem p;
     struct scratch scratch;
     TRY(validate(&context, fir, x, state, out, &p));
+    TRY(mla_fft_read_options(context, options, &(mulacc_options){0}));
     const bool by_fft = choose(context, fir, &p, &scratch);
     const mulacc_choice ours = signal_choice(&p, &scratch, by_fft);
     return mla_write_struct("choice", choice, &ours, sizeof ours);

@@ -40,13 +40,13 @@ struct scratch mla_frames_scratch(const struct frames *f, int threads) {
 static double padding_at(const struct frames *f, const char *x, int64_t at) {
     const int bytes = f->kernel->fft->bytes;
     const int64_t end = at < 0 ? 0 : f->samples - 1;
-    if (f->params.padding == MULACC_STFT_ZEROS || abs64(at - end) > f->params.pad)
+    if (f->params.pad_mode == MULACC_STFT_ZEROS || abs64(at - end) > f->params.pad)
         return 0;
     const double edge = get_real(x + end * f->x_step, bytes);
-    if (f->params.padding == MULACC_STFT_EDGE)
+    if (f->params.pad_mode == MULACC_STFT_EDGE)
         return edge;
     const double mirrored = get_real(x + (2 * end - at) * f->x_step, bytes);
-    return f->params.padding == MULACC_STFT_EVEN ? mirrored : 2 * edge - mirrored;
+    return f->params.pad_mode == MULACC_STFT_EVEN ? mirrored : 2 * edge - mirrored;
 }
 
 static void stage_frame(const struct frames *f, const char *x, int64_t first, char *row) {

@@ -98,10 +98,10 @@ static inline mulacc_choice signal_choice(const struct signal_problem *p,
                            .method = by_fft ? "fft" : "direct"};
 }
 
-static inline mulacc_status check_method(const char *name, mulacc_signal_method method) {
-    if (method < MULACC_SIGNAL_CHEAPEST || method > MULACC_SIGNAL_FFT)
-        return FAIL(MULACC_ERROR_ARGUMENT, "%s is %d, which is no MULACC_SIGNAL_ method", name,
-                    method);
+static inline mulacc_status check_algorithm(mulacc_signal_algorithm algorithm) {
+    if (algorithm < MULACC_SIGNAL_AUTO || algorithm > MULACC_SIGNAL_FFT)
+        return FAIL(MULACC_ERROR_ARGUMENT,
+                    "params.algorithm is %d, which is no MULACC_SIGNAL_ algorithm", algorithm);
     return MULACC_OK;
 }
 

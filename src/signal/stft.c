@@ -12,7 +12,7 @@ static mulacc_status check_range(const char *name, int64_t value, int64_t least,
 }
 
 static mulacc_status read_params(const mulacc_stft_params *given, struct frames *f) {
-    const int64_t limit = INT64_C(1) << MULACC_FFT_LOG2_LIMIT;
+    const int64_t limit = INT64_C(1) << MULACC_MAX_FFT_LOG2;
     mulacc_stft_params *p = &f->params;
     *p = (mulacc_stft_params)MULACC_STFT_PARAMS_INIT;
     TRY(mla_read_struct("params", given, p, sizeof *p));
@@ -21,11 +21,11 @@ static mulacc_status read_params(const mulacc_stft_params *given, struct frames 
     TRY(check_range("the window's length", f->window_length, 1, limit));
     p->hop = p->hop ? p->hop : (f->window_length + 1) / 2;
     p->fft_length = p->fft_length ? p->fft_length : f->window_length;
-    TRY(check_range("params.padding", p->padding, MULACC_STFT_ZEROS, MULACC_STFT_EDGE));
+    TRY(check_range("params.pad_mode", p->pad_mode, MULACC_STFT_ZEROS, MULACC_STFT_EDGE));
     TRY(check_range("params.hop", p->hop, 1, (INT64_C(1) << 60) / max64(1, f->count)));
     TRY(check_range("params.fft_length", p->fft_length, f->window_length, limit));
     const bool mirrors =
-        !f->inverse && (p->padding == MULACC_STFT_EVEN || p->padding == MULACC_STFT_ODD);
+        !f->inverse && (p->pad_mode == MULACC_STFT_EVEN || p->pad_mode == MULACC_STFT_ODD);
     return check_range("params.pad", p->pad, 0, mirrors ? max64(0, f->samples - 1) : limit);
 }
 
@@ -82,7 +82,7 @@ static mulacc_status make_plans(const mulacc_context *context, mulacc_type type,
                                   spectra->stride[last - 1], spectra->stride[last]);
         if (count)
             TRY(mulacc_fft_plan_create(context, f->inverse ? &bins : &rows,
-                                       f->inverse ? &rows : &bins, &params, &f->plan[i]));
+                                       f->inverse ? &rows : &bins, &params, NULL, &f->plan[i]));
     }
     return MULACC_OK;
 }
@@ -153,9 +153,18 @@ mulacc_status mulacc_istft(const mulacc_context *context, const mulacc_tensor *f
 
 mulacc_status mulacc_stft_query(const mulacc_context *context, const mulacc_tensor *x,
                                 const mulacc_tensor *window, const mulacc_tensor *frames,
-                                const mulacc_stft_params *params, int32_t inverse,
+                                const mulacc_stft_params *params, const mulacc_options *options,
                                 mulacc_choice *choice) {
     mulacc_choice ours;
-    TRY(transform(context, x, window, frames, params, inverse, NULL, &ours));
+    TRY(transform(context, x, window, frames, params, false, options, &ours));
+    return mla_write_struct("choice", choice, &ours, sizeof ours);
+}
+
+mulacc_status mulacc_istft_query(const mulacc_context *context, const mulacc_tensor *frames,
+                                 const mulacc_tensor *window, const mulacc_tensor *x,
+                                 const mulacc_stft_params *params, const mulacc_options *options,
+                                 mulacc_choice *choice) {
+    mulacc_choice ours;
+    TRY(transform(context, x, window, frames, params, true, options, &ours));
     return mla_write_struct("choice", choice, &ours, sizeof ours);
 }

@@ -186,7 +186,7 @@ Test(bad_input, activation) {
 Test(bad_input, options) {
     product p = valid();
     p.options.flags = 1U << 31;
-    product_refused(&p, MULACC_ERROR_ARGUMENT, "flags");
+    product_refused(&p, MULACC_ERROR_UNSUPPORTED, "flags");
     p.options.flags = 0;
     p.options.stream = &p;
     product_refused(&p, MULACC_ERROR_ARGUMENT, "stream");

@@ -104,7 +104,7 @@ Test(allocator, serves_objects_that_outlive_the_context_but_no_scratch) {
     cr_assert(book.calls == for_context);
 
     mulacc_packed *packed;
-    assert_ok(mulacc_pack(context, &p.b, NULL, &packed));
+    assert_ok(mulacc_pack(context, &p.b, NULL, NULL, &packed));
     cr_assert(book.live > for_context);
     mulacc_context_destroy(context);
     p.context = NULL;
@@ -125,7 +125,7 @@ Test(allocator, each_failure_gives_a_status_and_no_leak) {
         mulacc_packed *packed = NULL;
         status = mulacc_context_create(&options, &context);
         if (status == MULACC_OK)
-            status = mulacc_pack(context, &b, NULL, &packed);
+            status = mulacc_pack(context, &b, NULL, NULL, &packed);
         if (book.calls >= failing_call)
             assert_refused(status, MULACC_ERROR_MEMORY, "bytes");
         cr_assert((status == MULACC_OK) == (packed != NULL));

@@ -40,7 +40,8 @@ ParameterizedTest(setting *bad, environment, a_bad_value_fails_every_call) {
     mulacc_context *context;
     assert_refused(mulacc_context_create(NULL, &context), MULACC_ERROR_ENVIRONMENT, bad->word);
     mulacc_packed *packed;
-    assert_refused(mulacc_pack(NULL, &p.b, NULL, &packed), MULACC_ERROR_ENVIRONMENT, bad->name);
+    assert_refused(mulacc_pack(NULL, &p.b, NULL, NULL, &packed), MULACC_ERROR_ENVIRONMENT,
+                   bad->name);
 }
 
 Test(environment, case_and_blanks_do_not_matter) {

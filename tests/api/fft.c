@@ -104,8 +104,8 @@ Test(fft, memory_stays_within_3_times_the_data_or_16_for_primes) {
         const mulacc_context *context = context_with(4, NULL);
         mulacc_fft_plan *plan;
         mulacc_choice choice = MULACC_CHOICE_INIT;
-        assert_ok(mulacc_fft_plan_create(context, &in, &out, NULL, &plan));
-        assert_ok(mulacc_fft_plan_query(context, plan, &choice));
+        assert_ok(mulacc_fft_plan_create(context, &in, &out, NULL, NULL, &plan));
+        assert_ok(mulacc_fft_plan_query(context, plan, NULL, NULL, NULL, &choice));
         const int64_t used = (int64_t)(mulacc_fft_plan_bytes(plan) + choice.workspace_bytes);
         cr_assert(used <=
                       (i / 4 < 10 ? 3 : 16) * out.size[1] * batch * 8 + choice.threads * 64 * KIB,
@@ -149,7 +149,7 @@ Test(fft, refusals) {
     REFUSED_WITH(t.params.kind[1] = t.in.rank = 0, ARGUMENT, "no axis");
     REFUSED_WITH(t.params.scale = 0, ARGUMENT, "scale is 0");
     REFUSED_WITH(t.params.kind[1] = 99, ARGUMENT, "99");
-    REFUSED_WITH(t.params.orthogonal = 2, ARGUMENT, "orthogonal is 2");
+    REFUSED_WITH(t.params.orthogonalize = 2, ARGUMENT, "orthogonalize is 2");
     REFUSED_WITH(t.params.kind[1] = MULACC_FFT_DCT2, TYPE, "reals");
     REFUSED_WITH(t.in.type = MULACC_F64, TYPE, "precision");
     REFUSED_WITH(t.in.type = MULACC_BF16, TYPE, "bf16");

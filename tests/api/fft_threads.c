@@ -59,8 +59,8 @@ Test(fft_threads, give_the_same_bits_from_128_kib_stacks_and_are_used) {
         const mulacc_context *two = context_with(2, NULL);
         mulacc_fft_plan *plan;
         mulacc_choice choice = MULACC_CHOICE_INIT;
-        assert_ok(mulacc_fft_plan_create(two, &c.t.in, &c.t.out, &c.t.params, &plan));
-        assert_ok(mulacc_fft_plan_query(two, plan, &choice));
+        assert_ok(mulacc_fft_plan_create(two, &c.t.in, &c.t.out, &c.t.params, NULL, &plan));
+        assert_ok(mulacc_fft_plan_query(two, plan, NULL, NULL, NULL, &choice));
         mulacc_fft_plan_destroy(plan);
         cr_assert(choice.threads == 2, "%s", transform_text(&c.t));
         check_thread_counts(c);
@@ -115,7 +115,7 @@ Test(fft_threads, sixteen_make_run_free_and_share_plans) {
         ones[i] = 1;
     const mulacc_tensor shape = mulacc_vector(ones, MULACC_CF64, 199);
     mulacc_fft_plan *shared;
-    assert_ok(mulacc_fft_plan_create(NULL, &shape, &shape, NULL, &shared));
+    assert_ok(mulacc_fft_plan_create(NULL, &shape, &shape, NULL, NULL, &shared));
     call calls[16];
     for (int i = 0; i < COUNT(calls); i++)
         calls[i] = (call){plan_and_run, {.in = shape, .out = {.data = results[i]}}, .plan = shared};

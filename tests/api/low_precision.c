@@ -20,7 +20,7 @@ static void assert_all_outputs(mulacc_tensor a, mulacc_tensor b, mulacc_type typ
     mulacc_context *plain;
     assert_ok(mulacc_context_create(&options, &plain));
     mulacc_packed *packed;
-    assert_ok(mulacc_pack(plain, &b, NULL, &packed));
+    assert_ok(mulacc_pack(plain, &b, NULL, NULL, &packed));
     product p = product_of(a, b, operand(type, SHAPE(a.size[0], b.size[1]), 0, UNSET), INTEGERS);
     for (int i = 0; i < 4; i++) {
         p.context = i & 1 ? plain : NULL;
@@ -98,7 +98,7 @@ Test(low_precision, conversions_round_to_even_and_keep_special_values) {
 Test(low_precision, a_group_of_zeros_gives_zeros) {
     const mulacc_type types[] = {MULACC_S8, MULACC_U8, MULACC_S4, MULACC_U4};
     for (int i = 0; i < 4 * COUNT(types); i++) {
-        mulacc_pack_options options = MULACC_PACK_OPTIONS_INIT;
+        mulacc_pack_params options = MULACC_PACK_PARAMS_INIT;
         options.type = types[i / 4];
         options.group_size = 32;
         const int64_t m = i & 1 ? 40 : 1;
@@ -106,7 +106,7 @@ Test(low_precision, a_group_of_zeros_gives_zeros) {
             product_of(filled(MULACC_F32, m, 70, i & 2 ? 0 : 1), filled(MULACC_F32, 70, 9, 0),
                        operand(MULACC_F32, SHAPE(m, 9), ROW_MAJOR, UNSET), INTEGERS);
         mulacc_packed *packed;
-        assert_ok(mulacc_pack(NULL, &p.b, &options, &packed));
+        assert_ok(mulacc_pack(NULL, &p.b, &options, NULL, &packed));
         p.packed = packed;
         p.options.flags = i & 2 ? MULACC_QUANTIZE_A : 0;
         assert_ok(product_run(&p));
@@ -160,11 +160,11 @@ Test(low_precision, packed_weights_take_at_most_a_tenth_more_than_their_bits_and
                  {MULACC_S4, 0, 4},    {MULACC_S4, 32, 4 + 1}, {MULACC_U4, 128, 4 + 36 / 128.0}};
     const mulacc_tensor b = operand(MULACC_F32, SHAPE(1025, 1025), ROW_MAJOR, REALS);
     for (int i = 0; i < COUNT(table); i++) {
-        mulacc_pack_options options = MULACC_PACK_OPTIONS_INIT;
+        mulacc_pack_params options = MULACC_PACK_PARAMS_INIT;
         options.type = table[i].type;
         options.group_size = table[i].group_size;
         mulacc_packed *packed;
-        assert_ok(mulacc_pack(NULL, &b, &options, &packed));
+        assert_ok(mulacc_pack(NULL, &b, &options, NULL, &packed));
         cr_expect(mulacc_packed_bytes(packed) <= 1.1 * 1025 * 1025 * table[i].bits / 8, "row %d",
                   i);
         mulacc_packed_destroy(packed);
@@ -187,7 +187,7 @@ Test(low_precision, conversion_and_unpacking_give_the_decoded_values) {
         cr_assert(same_values(&out, &expected), "case %d", i);
 
         mulacc_packed *packed;
-        assert_ok(mulacc_pack(NULL, &b, NULL, &packed));
+        assert_ok(mulacc_pack(NULL, &b, NULL, NULL, &packed));
         for (int axis = 0; axis < 2; axis++) {
             fill(&out, UNSET);
             const mulacc_tensor to = axis ? transposed(out) : out;

@@ -79,7 +79,7 @@ Test(low_precision_refused, values_that_are_not_finite) {
     mulacc_tensor out = operand(MULACC_S8, SHAPE(70, 9), ROW_MAJOR, UNSET);
     out.quantization = &(mulacc_quantization){sizeof(mulacc_quantization), .scale = &scale};
     const snapshot before = snapshot_take(&out);
-    mulacc_pack_options options = MULACC_PACK_OPTIONS_INIT;
+    mulacc_pack_params options = MULACC_PACK_PARAMS_INIT;
     options.type = MULACC_S4;
     mulacc_packed *packed = NULL;
     for (int i = 0; i < 2; i++) {
@@ -87,7 +87,8 @@ Test(low_precision_refused, values_that_are_not_finite) {
         assert_refused(mulacc_convert(NULL, &in, &out, NULL), MULACC_ERROR_ARGUMENT, "finite");
         assert_refused(mulacc_choose_scales(NULL, &in, &out, NULL), MULACC_ERROR_ARGUMENT,
                        "finite");
-        assert_refused(mulacc_pack(NULL, &in, &options, &packed), MULACC_ERROR_ARGUMENT, "finite");
+        assert_refused(mulacc_pack(NULL, &in, &options, NULL, &packed), MULACC_ERROR_ARGUMENT,
+                       "finite");
     }
     cr_assert(snapshot_holds(&before, NULL) && all_equal(&scale, 1) && !packed);
 }
@@ -98,7 +99,7 @@ Test(low_precision_refused, unpacking) {
     const mulacc_tensor indices = mulacc_vector((int32_t[]){0, 5}, MULACC_S32, 2);
     const snapshot before = snapshot_take(&out);
     mulacc_packed *packed;
-    assert_ok(mulacc_pack(NULL, &b, NULL, &packed));
+    assert_ok(mulacc_pack(NULL, &b, NULL, NULL, &packed));
     assert_refused(mulacc_unpack(NULL, packed, 0, &indices, &out, NULL), MULACC_ERROR_INDEX, "5");
     assert_refused(mulacc_unpack(NULL, packed, 1, &indices, &out, NULL), MULACC_ERROR_ARGUMENT,
                    "out");

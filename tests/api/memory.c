@@ -102,21 +102,21 @@ Test(no_memory, for_a_context_or_packed_weights) {
     mulacc_packed *packed = NULL;
     fail_allocations(1, INT32_MAX);
     assert_refused(mulacc_context_create(NULL, &context), MULACC_ERROR_MEMORY, "bytes");
-    assert_refused(mulacc_pack(NULL, &b, NULL, &packed), MULACC_ERROR_MEMORY, "bytes");
+    assert_refused(mulacc_pack(NULL, &b, NULL, NULL, &packed), MULACC_ERROR_MEMORY, "bytes");
     count_allocations();
     cr_assert(!context && !packed);
 }
 
 Test(no_memory, at_each_step_of_quantising_weights) {
     const mulacc_tensor b = operand(MULACC_F32, SHAPE(70, 50), ROW_MAJOR, REALS);
-    mulacc_pack_options options = MULACC_PACK_OPTIONS_INIT;
+    mulacc_pack_params options = MULACC_PACK_PARAMS_INIT;
     options.type = MULACC_U4;
     options.group_size = 32;
     mulacc_packed *packed = NULL;
     int failing = 1;
     for (;; failing++) {
         fail_allocations(failing, failing);
-        const mulacc_status status = mulacc_pack(NULL, &b, &options, &packed);
+        const mulacc_status status = mulacc_pack(NULL, &b, &options, NULL, &packed);
         count_allocations();
         if (status == MULACC_OK)
             break;
@@ -167,7 +167,10 @@ static mulacc_status spectral_call(int which, const mulacc_tensor *x, const mula
                   &(mulacc_signal_params){sizeof(mulacc_signal_params), MULACC_SIGNAL_FFT,
                                           MULACC_SIGNAL_SAME, 1, 0},
                   NULL)
-        : which == 3 ? mulacc_fir_create(NULL, &taps, MULACC_SIGNAL_FFT, &fir)
+        : which == 3
+            ? mulacc_fir_create(NULL, &taps,
+                                &(mulacc_fir_params){sizeof(mulacc_fir_params), MULACC_SIGNAL_FFT},
+                                NULL, &fir)
         : which == 4 ? mulacc_stft(NULL, x, &window, &frames, NULL, NULL)
                      : mulacc_conv(NULL, &image, &image, &sum, &by_fft, NULL, NULL);
     mulacc_fir_destroy(fir);

@@ -5,7 +5,7 @@
 
 static mulacc_packed *pack(const mulacc_context *context, const mulacc_tensor *b) {
     mulacc_packed *packed = NULL;
-    assert_ok(mulacc_pack(context, b, NULL, &packed));
+    assert_ok(mulacc_pack(context, b, NULL, NULL, &packed));
     return packed;
 }
 
@@ -73,10 +73,10 @@ Test(packed, many_threads_share_one_copy) {
 
 Test(packed, describes_itself) {
     mulacc_tensor b = operand(MULACC_F64, SHAPE(500, 1000), ROW_MAJOR, ONES);
-    mulacc_pack_options options = MULACC_PACK_OPTIONS_INIT;
+    mulacc_pack_params options = MULACC_PACK_PARAMS_INIT;
     options.type = MULACC_F64;
     mulacc_packed *packed;
-    assert_ok(mulacc_pack(NULL, &b, &options, &packed));
+    assert_ok(mulacc_pack(NULL, &b, &options, NULL, &packed));
     const mulacc_tensor *tensor = mulacc_packed_tensor(packed);
     cr_assert(tensor->type == MULACC_PACKED && tensor->rank == 2);
     cr_assert(tensor->size[0] == 500 && tensor->size[1] == 1000);
@@ -119,7 +119,7 @@ Test(packed, is_refused_where_it_does_not_fit) {
     product_refused(&p, MULACC_ERROR_TYPE, "bias");
     assert_refused(mulacc_gemm(NULL, &good.a, &good.b, tensor, NULL, NULL), MULACC_ERROR_TYPE,
                    "out");
-    assert_refused(mulacc_pack(NULL, tensor, NULL, &twice), MULACC_ERROR_TYPE, "b");
+    assert_refused(mulacc_pack(NULL, tensor, NULL, NULL, &twice), MULACC_ERROR_TYPE, "b");
 
     const struct {
         mulacc_type type;
@@ -136,10 +136,10 @@ Test(packed, is_refused_where_it_does_not_fit) {
     mulacc_packed_destroy(packed);
 }
 
-static void pack_refused(const mulacc_tensor *b, const mulacc_pack_options *options,
+static void pack_refused(const mulacc_tensor *b, const mulacc_pack_params *options,
                          mulacc_status status, const char *word) {
     mulacc_packed *packed = NULL;
-    assert_refused(mulacc_pack(NULL, b, options, &packed), status, word);
+    assert_refused(mulacc_pack(NULL, b, options, NULL, &packed), status, word);
     cr_assert(packed == NULL);
 }
 
@@ -151,12 +151,13 @@ Test(packed, bad_input) {
     const mulacc_tensor *bad[] = {NULL, &batch, &no_data, &negative};
     for (int i = 0; i < COUNT(bad); i++)
         pack_refused(bad[i], NULL, MULACC_ERROR_ARGUMENT, "b");
-    assert_refused(mulacc_pack(NULL, &b, NULL, NULL), MULACC_ERROR_ARGUMENT, "packed");
+    assert_refused(mulacc_pack(NULL, &b, NULL, NULL, NULL), MULACC_ERROR_ARGUMENT, "packed");
 
-    mulacc_pack_options options = MULACC_PACK_OPTIONS_INIT;
+    mulacc_pack_params options = MULACC_PACK_PARAMS_INIT;
     options.type = 99;
     pack_refused(&b, &options, MULACC_ERROR_TYPE, "99");
-    options.type = 0;
-    options.stream = &options;
-    pack_refused(&b, &options, MULACC_ERROR_ARGUMENT, "stream");
+    const mulacc_options on_stream = {sizeof on_stream, .stream = &b};
+    mulacc_packed *packed = NULL;
+    assert_refused(mulacc_pack(NULL, &b, NULL, &on_stream, &packed), MULACC_ERROR_ARGUMENT,
+                   "stream");
 }

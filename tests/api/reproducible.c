@@ -71,7 +71,7 @@ static void check_variants(product p, const mulacc_context *const *contexts, int
         variant.out = operand_copy(&p.out, random_between(ROW_MAJOR, TRANSPOSED));
         assert_gives(variant, p.out);
         mulacc_packed *packed;
-        assert_ok(mulacc_pack(variant.context, &variant.b, NULL, &packed));
+        assert_ok(mulacc_pack(variant.context, &variant.b, NULL, NULL, &packed));
         variant.packed = packed;
         assert_gives(variant, p.out);
         mulacc_packed_destroy(packed);

@@ -26,7 +26,8 @@ static call fir_call(void) {
 
 static mulacc_status fir(const call *c) {
     mulacc_fir *filter = NULL;
-    mulacc_status status = mulacc_fir_create(NULL, &c->w, c->convolve.method, &filter);
+    const mulacc_fir_params params = {sizeof params, c->convolve.algorithm};
+    mulacc_status status = mulacc_fir_create(NULL, &c->w, &params, NULL, &filter);
     status = status ? status : mulacc_fir_run(NULL, filter, &c->x, &c->state, &c->out, NULL);
     mulacc_fir_destroy(filter);
     return status;
@@ -66,7 +67,7 @@ Test(signal_refused, convolutions) {
     REFUSED(convolve, c.convolve.batch_axes = 1, ARGUMENT, "broadcast");
     REFUSED(convolve, c.convolve.batch_axes = 4, ARGUMENT, "only 2 axes");
     REFUSED(convolve, c.convolve.mode = 7, ARGUMENT, "mode is 7");
-    REFUSED(convolve, c.convolve.method = -1, ARGUMENT, "method is -1");
+    REFUSED(convolve, c.convolve.algorithm = -1, ARGUMENT, "method is -1");
     REFUSED(convolve, (c.convolve.mode = MULACC_SIGNAL_VALID, c.x.size[0] = 1), ARGUMENT, "valid");
 }
 
@@ -84,7 +85,7 @@ Test(signal_refused, frames_and_polynomials) {
     REFUSED(stft, c.stft.hop = -2, ARGUMENT, "hop is -2");
     REFUSED(stft, c.stft.fft_length = 7, ARGUMENT, "fft_length is 7");
     REFUSED(stft, c.stft.fft_length = 10, ARGUMENT, "6 bins");
-    REFUSED(stft, (c.stft.padding = MULACC_STFT_EVEN, c.stft.pad = 20), ARGUMENT, "pad is 20");
+    REFUSED(stft, (c.stft.pad_mode = MULACC_STFT_EVEN, c.stft.pad = 20), ARGUMENT, "pad is 20");
     REFUSED(stft, c.w.size[0] = 0, ARGUMENT, "length is 0");
     REFUSED(polyval, c.w.rank = 0, ARGUMENT, "rank must be 1");
     REFUSED(polyval, c.x.data = (float *)c.out.data + 1, ARGUMENT, "overlaps");

@@ -115,7 +115,7 @@ Test(splits, so_does_every_step_of_a_long_transform) {
         const mulacc_type type = i % 2 ? MULACC_CF64 : MULACC_CF32;
         const mulacc_tensor line = mulacc_vector(NULL, type, lengths[i / 2]);
         mulacc_fft_plan *plan;
-        assert_ok(mulacc_fft_plan_create(NULL, &line, &line, NULL, &plan));
+        assert_ok(mulacc_fft_plan_create(NULL, &line, &line, NULL, NULL, &plan));
         const struct program *p = &plan->stage->program;
         for (int team = 0; team < COUNT(teams); team++) {
             const int threads = teams[team];

@@ -14,10 +14,10 @@ static mulacc_status with_context_options(void *options) {
     return status;
 }
 
-static mulacc_status with_pack_options(void *options) {
+static mulacc_status with_pack_params(void *options) {
     product p = small();
     mulacc_packed *packed = NULL;
-    mulacc_status status = mulacc_pack(NULL, &p.b, options, &packed);
+    mulacc_status status = mulacc_pack(NULL, &p.b, options, NULL, &packed);
     mulacc_packed_destroy(packed);
     return status;
 }
@@ -79,8 +79,8 @@ Test(struct_size, context_options) {
     check_rules(with_context_options, &(mulacc_context_options)MULACC_CONTEXT_OPTIONS_INIT);
 }
 
-Test(struct_size, pack_options) {
-    check_rules(with_pack_options, &(mulacc_pack_options)MULACC_PACK_OPTIONS_INIT);
+Test(struct_size, pack_params) {
+    check_rules(with_pack_params, &(mulacc_pack_params)MULACC_PACK_PARAMS_INIT);
 }
 
 Test(struct_size, quantization) {

@@ -127,7 +127,7 @@ static bool passes_edges(void) {
 
 static bool passes_maybe_packed(product p, bool pack, mulacc_status (*run)(const product *)) {
     mulacc_packed *packed = NULL;
-    if (pack && mulacc_pack(&context, &p.b, NULL, &packed) != MULACC_OK) {
+    if (pack && mulacc_pack(&context, &p.b, NULL, NULL, &packed) != MULACC_OK) {
         printf("\n%s\n", mulacc_error_message());
         return false;
     }

@@ -112,10 +112,11 @@ static const char *map_fault(trial *t) {
 
 static const char *reduce_fault(trial *t) {
     const lines l = random_lines(t);
-    const mulacc_reduction how = (mulacc_reduction)random_between(MULACC_MEAN, MULACC_ARGMIN);
-    const double sign = how == MULACC_MIN || how == MULACC_ARGMIN ? -1 : 1;
-    double *expected =
-        trial_output(t, how >= MULACC_ARGMAX ? MULACC_S32 : trial_type(), with_length(&l, 1));
+    const mulacc_reduction how =
+        (mulacc_reduction)random_between(MULACC_REDUCE_MEAN, MULACC_REDUCE_ARGMIN);
+    const double sign = how == MULACC_REDUCE_MIN || how == MULACC_REDUCE_ARGMIN ? -1 : 1;
+    double *expected = trial_output(t, how >= MULACC_REDUCE_ARGMAX ? MULACC_S32 : trial_type(),
+                                    with_length(&l, 1));
     for (int64_t line = 0; line < l.count; line++) {
         double sum = 0;
         int64_t best = 0;
@@ -123,12 +124,12 @@ static const char *reduce_fault(trial *t) {
             sum += element(&l, line, j);
             best = sign * element(&l, line, j) > sign * element(&l, line, best) ? j : best;
         }
-        expected[line] = how == MULACC_MEAN     ? sum / (double)l.n
-                         : how >= MULACC_ARGMAX ? (double)best
-                                                : element(&l, line, best);
+        expected[line] = how == MULACC_REDUCE_MEAN     ? sum / (double)l.n
+                         : how >= MULACC_REDUCE_ARGMAX ? (double)best
+                                                       : element(&l, line, best);
     }
     return trial_verdict(t, mulacc_reduce(t->context, how, &l.x, &t->out, &t->options), expected,
-                         how == MULACC_MEAN ? 2e-6 : 0);
+                         how == MULACC_REDUCE_MEAN ? 2e-6 : 0);
 }
 
 static const char *softmax_fault(trial *t) {
@@ -150,9 +151,10 @@ static const char *softmax_fault(trial *t) {
                                                             : (p - ((double)j == label[line])) / 2;
         }
     }
+    const mulacc_cross_entropy_params params = {sizeof params, l.axis, 0.5};
     return trial_verdict(t,
-                         kind == 2 ? mulacc_cross_entropy(t->context, &l.x, l.axis, &labels, &loss,
-                                                          &t->out, 0.5, &t->options)
+                         kind == 2 ? mulacc_cross_entropy(t->context, &l.x, &labels, &loss, &t->out,
+                                                          &params, &t->options)
                                    : (kind ? mulacc_log_softmax : mulacc_softmax)(
                                          t->context, &l.x, l.axis, &t->out, &t->options),
                          expected, kind ? 4e-6 : 2e-5 / (double)l.n);
@@ -224,7 +226,7 @@ static const char *selection_fault(trial *t) {
         }
     return trial_verdict(
         t,
-        top ? mulacc_top_k(t->context, &l.x, l.axis, 0, &t->out, &indices, &t->options)
+        top ? mulacc_top_k(t->context, &l.x, l.axis, 1, &t->out, &indices, &t->options)
             : mulacc_gather(t->context, &l.x, l.axis, &indices, &t->out, &t->options),
         expected, 0);
 }
@@ -256,12 +258,13 @@ static const char *random_fault(trial *t) {
                                   : l.values[i] * 2 * (word >> 31);
     }
     /* Near the radius 0, rounding the uniform number to f32 moves a normal one by up to 2^-12. */
-    return trial_verdict(
-        t,
-        kind == 2 ? mulacc_dropout(t->context, &philox, 0.5, &l.x, &t->out, &t->options)
-                  : mulacc_random(t->context, &philox, kind ? MULACC_NORMAL : MULACC_RANDOM_BITS, 0,
-                                  1, &t->out, &t->options),
-        expected, kind == 1 ? 3e-4 : 0);
+    return trial_verdict(t,
+                         kind == 2
+                             ? mulacc_dropout(t->context, &philox, 0.5, &l.x, &t->out, &t->options)
+                             : mulacc_random(t->context, &philox,
+                                             kind ? MULACC_RANDOM_NORMAL : MULACC_RANDOM_BITS, 0, 1,
+                                             &t->out, &t->options),
+                         expected, kind == 1 ? 3e-4 : 0);
 }
 
 const char *network_fault(int kind, trial *t) {

@@ -90,7 +90,7 @@ const char *convolve_fault(const mulacc_context *context, mulacc_type type, layo
     const mulacc_tensor out = output(type, result, guard);
     const snapshot before = snapshot_take(&out);
     mulacc_choice choice = MULACC_CHOICE_INIT;
-    mulacc_status status = mulacc_signal_convolve_query(context, &a, &b, &out, &p, &choice);
+    mulacc_status status = mulacc_signal_convolve_query(context, &a, &b, &out, &p, NULL, &choice);
     const mulacc_options options = just_enough(choice);
     status |= mulacc_signal_convolve(context, &a, &b, &out, &p, &options);
     return verdict(status, &before, &out, convolved(&a, &b, result, &p),
@@ -107,13 +107,15 @@ const char *fir_fault(const mulacc_context *context, mulacc_type type, layout gu
         mulacc_strided_matrix(operand_memory(rows * m * 16), type, rows, m - 1, 1, rows);
     const snapshot before = snapshot_take(&out);
     mulacc_fir *fir = NULL;
-    mulacc_status status = mulacc_fir_create(context, &taps, (int)random_between(0, 2), &fir);
+    const mulacc_fir_params params = {sizeof params, (int)random_between(0, 2)};
+    mulacc_status status = mulacc_fir_create(context, &taps, &params, NULL, &fir);
     for (int64_t first = 0, count; first < n && !status; first += count) {
         count = random_between(0, 2) ? up_to(n - first + 1) - 1 : n - first;
         const mulacc_tensor from = block(x, 0, first, rows, count),
                             to = block(out, 0, first, rows, count);
         mulacc_choice choice = MULACC_CHOICE_INIT;
-        status = mulacc_fir_query(context, fir, &from, count < n ? &state : NULL, &to, &choice);
+        status =
+            mulacc_fir_query(context, fir, &from, count < n ? &state : NULL, &to, NULL, &choice);
         const mulacc_options options = just_enough(choice);
         status |= mulacc_fir_run(context, fir, &from, count < n ? &state : NULL, &to, &options);
     }
@@ -126,11 +128,11 @@ const char *fir_fault(const mulacc_context *context, mulacc_type type, layout gu
 static double complex extended(const double complex *x, int64_t n, int64_t i,
                                const mulacc_stft_params *p) {
     const int64_t edge = min64(max64(i, 0), n - 1);
-    if (i == edge || abs64(i - edge) > p->pad || p->padding == MULACC_STFT_ZEROS)
+    if (i == edge || abs64(i - edge) > p->pad || p->pad_mode == MULACC_STFT_ZEROS)
         return i == edge ? x[i] : 0;
-    if (p->padding == MULACC_STFT_EDGE)
+    if (p->pad_mode == MULACC_STFT_EDGE)
         return x[edge];
-    return p->padding == MULACC_STFT_EVEN ? x[2 * edge - i] : 2 * x[edge] - x[2 * edge - i];
+    return p->pad_mode == MULACC_STFT_EVEN ? x[2 * edge - i] : 2 * x[edge] - x[2 * edge - i];
 }
 
 /* The forward transform by its definition, and the inverse by giving the signal back. */
@@ -166,8 +168,8 @@ const char *stft_fault(const mulacc_context *context, mulacc_type type, layout g
         const mulacc_tensor *in = inverse ? &frames : &x, *out = inverse ? &back : &frames;
         const snapshot before = snapshot_take(out);
         mulacc_choice choice = MULACC_CHOICE_INIT;
-        mulacc_status status = mulacc_stft_query(context, inverse ? &back : &x, &window, &frames,
-                                                 &p, inverse, &choice);
+        mulacc_status status = (inverse ? mulacc_istft_query : mulacc_stft_query)(
+            context, in, &window, out, &p, NULL, &choice);
         const mulacc_options options = just_enough(choice);
         status |= (inverse ? mulacc_istft : mulacc_stft)(context, in, &window, out, &p, &options);
         fault = verdict(status, &before, out, inverse ? samples : expected, 8);

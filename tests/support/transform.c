@@ -119,7 +119,7 @@ static double complex *along(const transform *t, int axis, const double complex 
     double complex *line = operand_memory((3 + (reals ? n : 1)) * n * sizeof *line);
     double complex *out = line + n, *table = line + 3 * n;
     for (int64_t i = 0; i < (reals ? n * n : n); i++)
-        table[i] = reals ? real_entry(kind, n, i % n, i / n, t->params.orthogonal)
+        table[i] = reals ? real_entry(kind, n, i % n, i / n, t->params.orthogonalize)
                          : turn(kind == MULACC_FFT_FORWARD ? -i : i, n);
     for (int64_t i = 0; i < lines; i++) {
         for (int64_t j = 0; j < n; j++)
@@ -154,9 +154,9 @@ const char *transform_fault(const transform *t, mulacc_choice *choice) {
     const snapshot input = snapshot_take(&t->in), around = snapshot_take(&t->out);
     mulacc_fft_plan *plan;
     mulacc_choice chosen = MULACC_CHOICE_INIT;
-    if (mulacc_fft_plan_create(t->context, &t->in, &t->out, &t->params, &plan))
+    if (mulacc_fft_plan_create(t->context, &t->in, &t->out, &t->params, NULL, &plan))
         return mulacc_error_message();
-    mulacc_status status = mulacc_fft_plan_query(t->context, plan, &chosen);
+    mulacc_status status = mulacc_fft_plan_query(t->context, plan, NULL, NULL, NULL, &chosen);
     mulacc_options options = MULACC_OPTIONS_INIT;
     options.workspace_bytes = chosen.workspace_bytes;
     options.workspace = guarded_memory(chosen.workspace_bytes + 1, true);
@@ -209,7 +209,7 @@ transform random_transform(mulacc_type precision, int64_t longest, layout guard)
     const int family = (int)max64(C2C, random_between(-2, R2R)), rank = (int)random_between(1, 3);
     transform t = {.params = MULACC_FFT_PARAMS_INIT};
     t.params.scale = random_between(0, 1) ? 1 : -0.3;
-    t.params.orthogonal = (int32_t)random_between(0, 1);
+    t.params.orthogonalize = (int32_t)random_between(0, 1);
     shape whole = {rank, {0}};
     int last = -1;
     const int main_axis = (int)random_between(0, rank - 1);
@@ -253,7 +253,7 @@ const char *transform_text(const transform *t) {
     FILE *text = fmemopen(buffer, sizeof buffer, "w");
     fprintf(text, "%s to %s%s, scale %g, orthogonal %d", type_name(t->in.type),
             type_name(t->out.type), t->in.data == t->out.data ? " in place" : "", t->params.scale,
-            t->params.orthogonal);
+            t->params.orthogonalize);
     for (int axis = 0; axis < t->in.rank; axis++)
         fprintf(text, "\nkind %d, sizes %d and %d, strides %d and %d", t->params.kind[axis],
                 (int)t->in.size[axis], (int)t->out.size[axis], (int)t->in.stride[axis],

@@ -69,14 +69,18 @@ def cross_entropy(
         raise ValueError("out and out_dtype are for the gradient, which is not asked for")
     losses = new_output(chosen.shape, FLOAT32)
     dx = call.result(x.shape, native(x), x) if gradient else None
+    params = _abi.CrossEntropyParams(
+        ctypes.sizeof(_abi.CrossEntropyParams),
+        axis=axis_index(axis, x.ndim),
+        dx_scale=1 / max(chosen.size, 1) if reduction == "mean" else 1,
+    )
     call.run(
         _library.cross_entropy,
         call.input("x", x),
-        axis_index(axis, x.ndim),
         call.input("labels", chosen),
         call.output(losses),
         None if dx is None else call.output(dx),
-        1 / max(chosen.size, 1) if reduction == "mean" else 1,
+        bytes(params),
     )
     options["out"] = options["out_dtype"] = None
     loss: Array = (

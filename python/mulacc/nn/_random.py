@@ -64,7 +64,7 @@ class Philox:
         **options: Unpack[Options],
     ) -> Array:
         """Return floats from `low` up to but not including `high`, by default float32."""
-        return self._draw(size, options, _abi.UNIFORM, real("low", low), real("high", high))
+        return self._draw(size, options, _abi.RANDOM_UNIFORM, real("low", low), real("high", high))
 
     def normal(
         self,
@@ -74,7 +74,7 @@ class Philox:
         **options: Unpack[Options],
     ) -> Array:
         """Return normally distributed floats, by default float32."""
-        return self._draw(size, options, _abi.NORMAL, real("mean", mean), real("std", std))
+        return self._draw(size, options, _abi.RANDOM_NORMAL, real("mean", mean), real("std", std))
 
     def dropout(self, x: ArrayLike, p: float = 0.5, **options: Unpack[Options]) -> Array:
         """Return `x * 0` with the probability `p`, and otherwise `x / (1 - p)`.

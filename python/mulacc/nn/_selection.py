@@ -28,7 +28,7 @@ def _reduce(code: int, x: ArrayLike, axis: Axis, keepdims: bool, options: Option
     if len(set(axes)) < len(axes):
         raise ValueError(f"axis is {axis}, which names an axis twice")
     shape = tuple(1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes)
-    if code in (_abi.ARGMAX, _abi.ARGMIN):
+    if code in (_abi.REDUCE_ARGMAX, _abi.REDUCE_ARGMIN):
         result = call.result(shape, INT64, x, INDICES)
     else:
         result = call.result(shape, native(x), x)
@@ -46,7 +46,7 @@ def sum(
     x: ArrayLike, axis: Axis = None, *, keepdims: bool = False, **options: Unpack[Options]
 ) -> Array:
     """Return the sum along one axis, several, or by default all."""
-    return _reduce(_abi.SUM, x, axis, keepdims, options)
+    return _reduce(_abi.REDUCE_SUM, x, axis, keepdims, options)
 
 
 @on_any_device
@@ -54,7 +54,7 @@ def mean(
     x: ArrayLike, axis: Axis = None, *, keepdims: bool = False, **options: Unpack[Options]
 ) -> Array:
     """Return the mean, as `sum` does the sum."""
-    return _reduce(_abi.MEAN, x, axis, keepdims, options)
+    return _reduce(_abi.REDUCE_MEAN, x, axis, keepdims, options)
 
 
 @on_any_device
@@ -62,7 +62,7 @@ def max(
     x: ArrayLike, axis: Axis = None, *, keepdims: bool = False, **options: Unpack[Options]
 ) -> Array:
     """Return the greatest element likewise, or NaN if there is one."""
-    return _reduce(_abi.MAX, x, axis, keepdims, options)
+    return _reduce(_abi.REDUCE_MAX, x, axis, keepdims, options)
 
 
 @on_any_device
@@ -70,7 +70,7 @@ def min(
     x: ArrayLike, axis: Axis = None, *, keepdims: bool = False, **options: Unpack[Options]
 ) -> Array:
     """Return the least element likewise, or NaN if there is one."""
-    return _reduce(_abi.MIN, x, axis, keepdims, options)
+    return _reduce(_abi.REDUCE_MIN, x, axis, keepdims, options)
 
 
 @on_any_device
@@ -78,7 +78,7 @@ def argmax(
     x: ArrayLike, axis: Axis = None, *, keepdims: bool = False, **options: Unpack[Options]
 ) -> Array:
     """Return the int64 index of the first NaN or greatest element; over several axes, row-major."""
-    return _reduce(_abi.ARGMAX, x, axis, keepdims, options)
+    return _reduce(_abi.REDUCE_ARGMAX, x, axis, keepdims, options)
 
 
 @on_any_device
@@ -86,7 +86,7 @@ def argmin(
     x: ArrayLike, axis: Axis = None, *, keepdims: bool = False, **options: Unpack[Options]
 ) -> Array:
     """Return the index of the first NaN or least element, as `argmax` does."""
-    return _reduce(_abi.ARGMIN, x, axis, keepdims, options)
+    return _reduce(_abi.REDUCE_ARGMIN, x, axis, keepdims, options)
 
 
 @on_any_device
@@ -104,7 +104,7 @@ def top_k(
     shape = (*x.shape[:axis], k, *x.shape[axis + 1 :])
     values, indices = call.result(shape, native(x)), new_output(shape, INT64)
     outputs = call.output(values), call.output(indices)
-    call.run(_library.top_k, call.input("x", x), axis, not largest, *outputs)
+    call.run(_library.top_k, call.input("x", x), axis, bool(largest), *outputs)
     return call.returned(values), indices
 
 

@@ -38,7 +38,6 @@ blas_parts += static_library(
   'blas_shared',
   'errors.c',
   'runtime.c',
-  c_args: version_flag,
   include_directories: private_include,
   gnu_symbol_visibility: 'hidden',
 )
@@ -50,7 +49,7 @@ blas_recipe = {
   'dependencies': core_dependencies,
   'install': true,
 }
-libmulacc_blas = shared_library('mulacc_blas', kwargs: blas_recipe)
+libmulacc_blas = shared_library('mulacc_blas', version: meson.project_version(), kwargs: blas_recipe)
 
 # The same under the name that programs were linked against, in a folder where it replaces nothing.
 libblas = shared_library('blas', soversion: '3', install_dir: get_option('libdir') / 'mulacc', kwargs: blas_recipe)

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "mulacc/blas/cblas.h"
+#include "mulacc/runtime.h"
 
 static mulacc_context serial_context;
 
@@ -28,7 +29,7 @@ void mulacc_blas_set_num_threads(int threads) {
     mulacc_set_num_threads((int)min64(max64(0, threads), MULACC_MAX_THREADS));
 }
 int mulacc_blas_get_num_threads(void) { return mla_context_threads(blas_context()); }
-const char *mulacc_blas_get_version(void) { return MULACC_VERSION; }
+const char *mulacc_blas_get_version(void) { return MULACC_VERSION_STRING; }
 const char *mulacc_blas_get_isa(void) { return mla_isa_name(blas_context()->cpu.features); }
 
 /* Its pages take no memory until they are used. */

@@ -145,7 +145,7 @@ MULACC_API void FFTW(flops)(const shim_plan *p, double *additions, double *produ
 MULACC_API char *FFTW(sprint_plan)(const shim_plan *p) {
     mulacc_choice choice = MULACC_CHOICE_INIT;
     char *text;
-    mulacc_fft_plan_query(p->context, p->plan, &choice);
+    mulacc_fft_plan_query(p->context, p->plan, NULL, NULL, NULL, &choice);
     return asprintf(&text, "(mulacc %s %s)", choice.kernel, choice.method) < 0 ? NULL : text;
 }
 

@@ -8,7 +8,7 @@
 /* NOLINTBEGIN(misc-unused-parameters) */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-MULACC_API const char FFTW(version)[] = "fftw-3.3.10-mulacc-" MULACC_VERSION;
+MULACC_API const char FFTW(version)[] = "fftw-3.3.10-mulacc-" MULACC_VERSION_STRING;
 MULACC_API const char FFTW(cc)[] = "";
 MULACC_API const char FFTW(codelet_optim)[] = "";
 

@@ -22,7 +22,7 @@ INLINE void philox(const mulacc_philox *state, uvec word[CHAINS][WORDS]) {
 
 INLINE void shape_words(const struct map_problem *p, const uvec word[WORDS], vec value[WORDS]) {
     const vec a = v_splat(p->a), b = v_splat(p->b);
-    if (p->function == MULACC_NORMAL) {
+    if (p->function == MULACC_RANDOM_NORMAL) {
         for (int i = 0; i < WORDS; i += 2) {
             const vec uniform = (v_to_float((ivec)(word[i] >> 1)) + 0.5F) * 0x1p-31F;
             const vec radius = b * v_sqrt(v_log(uniform) * -2);
@@ -35,7 +35,7 @@ INLINE void shape_words(const struct map_problem *p, const uvec word[WORDS], vec
     }
     UNROLL
     for (int i = 0; i < WORDS; i++) {
-        if (p->function == MULACC_UNIFORM)
+        if (p->function == MULACC_RANDOM_UNIFORM)
             value[i] = v_min(v_fma(v_to_float((ivec)(word[i] >> 8)) * 0x1p-24F, b, a),
                              v_splat(p->ceiling));
         else if (p->function == MAP_DROPOUT)

@@ -2,11 +2,13 @@
 #include "nn/kernels/bundle.h"
 
 static bool finds_position(const struct reduce_problem *p) {
-    return p->reduction == MULACC_ARGMAX || p->reduction == MULACC_ARGMIN;
+    return p->reduction == MULACC_REDUCE_ARGMAX || p->reduction == MULACC_REDUCE_ARGMIN;
 }
 
 static enum fold fold_of(const struct reduce_problem *p) {
-    return p->reduction == MULACC_MAX ? FOLD_MAX : p->reduction == MULACC_MIN ? FOLD_MIN : FOLD_SUM;
+    return p->reduction == MULACC_REDUCE_MAX   ? FOLD_MAX
+           : p->reduction == MULACC_REDUCE_MIN ? FOLD_MIN
+                                               : FOLD_SUM;
 }
 
 /* Keeps the greater rank, and of equal ones the earlier position. */
@@ -55,7 +57,7 @@ static void finish(const struct reduce_problem *p, const struct bundle *b, packe
     for (int i = 0; i < (p->reduction == REDUCE_MOMENTS ? 2 : 1); i++) {
         const enum slot slot = i ? EXTRA : OUTPUT;
         packet result = folded(b, fold_of(p), found[i]);
-        for (int j = 0; p->reduction == MULACC_MEAN && j * LANES < b->width; j++)
+        for (int j = 0; p->reduction == MULACC_REDUCE_MEAN && j * LANES < b->width; j++)
             result.v[j] /= (float)b->g->reduced.count;
         PER_VARIANT(nn_write)
         ((const float *)&result, b->width, &b->g->line[slot], group_address(b, slot, 0));
@@ -79,12 +81,12 @@ void PER_VARIANT(nn_reduce)(const struct reduce_problem *p, int64_t bundle, int6
     packet own[2];
     packet *found = p->chunks > 1 ? (packet *)p->partial + 2 * (bundle * p->chunks + chunk) : own;
     if (finds_position(p))
-        find_best(&b, p->reduction == MULACC_ARGMIN, found);
+        find_best(&b, p->reduction == MULACC_REDUCE_ARGMIN, found);
     else if (p->reduction == REDUCE_MOMENTS)
         find_moments(&b, found);
-    else if (p->reduction == MULACC_MAX)
+    else if (p->reduction == MULACC_REDUCE_MAX)
         *found = accumulated(&b, FOLD_MAX, true);
-    else if (p->reduction == MULACC_MIN)
+    else if (p->reduction == MULACC_REDUCE_MIN)
         *found = accumulated(&b, FOLD_MIN, true);
     else
         *found = accumulated(&b, FOLD_SUM, true);
