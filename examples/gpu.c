@@ -16,7 +16,7 @@ int main(void) {
     if (mulacc_get_device_count(MULACC_DEVICE_CUDA, &gpus) == MULACC_OK)
         where.device_type = MULACC_DEVICE_CUDA;
     mulacc_device_info info = MULACC_DEVICE_INFO_INIT;
-    check(mulacc_get_device_info(where.device, 0, &info));
+    check(mulacc_get_device_info(where.device_type, 0, &info));
     mulacc_context *context;
     check(mulacc_context_create(&where, &context));
     mulacc_options options = MULACC_OPTIONS_INIT;

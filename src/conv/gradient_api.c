@@ -17,7 +17,7 @@ static mulacc_status check_factors(const struct coded *operand, uint32_t flags,
 }
 
 /* Checks the types and the epilogue, given x as A, dy as B and the gradient as OUT. */
-static mulacc_status check_result(const mulacc_context *context, const struct sum_rules *rules,
+static mulacc_status check_output(const mulacc_context *context, const struct sum_rules *rules,
                                   struct coded *operand, const mulacc_epilogue *epilogue,
                                   uint32_t flags, bool read_values, struct gemm_problem *kind) {
     mulacc_epilogue e = MULACC_EPILOGUE_INIT;
@@ -90,7 +90,7 @@ static mulacc_status filter_gradient(const mulacc_context *context, const mulacc
                     shape.params.algorithm);
     TRY(mla_conv_check_input(&shape, x, true, g.axis));
     TRY(mla_conv_check_output(&shape, operand[B].part, g.axis));
-    TRY(check_result(context, &rules, operand, epilogue, options.flags, !choice, &kind));
+    TRY(check_output(context, &rules, operand, epilogue, options.flags, !choice, &kind));
 
     mla_conv_reduce(operand, &kind, &g.result);
     g.groups = shape.groups;
@@ -129,7 +129,7 @@ static mulacc_status bias_gradient(const mulacc_context *context, const mulacc_t
                     "sizes] and [channels]",
                     mla_shape_text(dy).text, mla_shape_text(dbias).text);
     operand[B].part[CODES] = operand[A].part[CODES];
-    TRY(check_result(context, &rules, operand, epilogue, options.flags & MULACC_REPRODUCIBLE,
+    TRY(check_output(context, &rules, operand, epilogue, options.flags & MULACC_REPRODUCIBLE,
                      !choice, &kind));
 
     struct gradient g = {.groups = dy->size[1],
