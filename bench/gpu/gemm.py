@@ -76,7 +76,7 @@ def calls(
     if case.kind == "gelu":
         options |= {"bias": bias, "activation": "gelu_tanh"}
         exact = torch.nn.functional.gelu(exact + bias, approximate="tanh")
-    choice = mulacc.matmul_query(a, weights[0], out=outs[0], **options)
+    choice = mulacc.query(mulacc.matmul, a, weights[0], out=outs[0], **options)
     options["workspace"] = torch.empty(
         choice["workspace_bytes"] + 1, dtype=torch.uint8, device="cuda"
     )

@@ -4,6 +4,8 @@
 >>> mulacc.matmul([[1, 2], [3, 4]], [1, 1], bias=-4, activation="relu")
 array([0., 3.])
 
+Wherever an array is asked for, a PyTorch tensor or any other with DLPack will do.
+
 Every function may be called from many threads at once, and releases the GIL while it computes.
 """
 
@@ -14,7 +16,6 @@ from ._conv import (
     conv1d,
     conv2d,
     conv3d,
-    conv_query,
     conv_transpose1d,
     conv_transpose2d,
     conv_transpose3d,
@@ -33,11 +34,15 @@ from ._convert import cast, choose_scales, dequantize, quantize
 from ._device import DeviceInfo, Stream, devices, synchronize
 from ._device_array import DeviceArray
 from ._epilogue import Activation
-from ._gemm import matmul, matmul_query
+from ._gemm import matmul
 from ._packed import Packed, pack
 from ._quantized import Quantized
+from ._query import query
 from ._runtime import Choice, Context, Info, info, set_num_threads
+from ._runtime import version as _version
 from ._transfer import to_device
+
+__version__: str = _version()
 
 __all__ = [
     "Activation",
@@ -70,7 +75,6 @@ __all__ = [
     "conv3d_input",
     "conv3d_weight",
     "conv_bias",
-    "conv_query",
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
@@ -79,10 +83,10 @@ __all__ = [
     "fft",
     "info",
     "matmul",
-    "matmul_query",
     "nn",
     "pack",
     "quantize",
+    "query",
     "set_num_threads",
     "signal",
     "synchronize",

@@ -1,12 +1,12 @@
-"""Turns what users pass into plain NumPy arrays, and makes the arrays that hold results."""
+"""Turns what users pass into plain NumPy arrays."""
 
 import numbers
-import operator
 from typing import Any, Protocol, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from . import _dlpack
 from ._device import place
 from ._device_array import DeviceArray, is_on_gpu
 from ._types import DType as DType
@@ -21,6 +21,9 @@ class Lendable(Protocol):
         """Say where it is."""
 
 
+Output = Array | Lendable
+
+
 def as_array(
     name: str, value: ArrayLike, number_type: DType | None = None, *, exact: bool = False
 ) -> Array:
@@ -33,6 +36,8 @@ def as_array(
         return value
     if is_on_gpu(value):
         return _on_gpu(name, value)
+    if _dlpack.is_foreign(value):
+        return _dlpack.on_host(name, value)
     if _has_masked_elements(value):
         raise TypeError(f"{name} has masked elements, which mulacc cannot skip; use its .filled()")
     try:
@@ -72,19 +77,15 @@ def _has_masked_elements(value: object) -> bool:
     return isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value))
 
 
-def axis_index(axis: int, rank: int) -> int:
-    """Return an axis, which may count from the end, as one that counts from the start."""
-    if not -rank <= operator.index(axis) < rank:
-        raise np.exceptions.AxisError(axis, rank)
-    return operator.index(axis) % rank
-
-
 def as_output(out: object, out_dtype: DType | None, name: str = "out") -> Array:
     """Return a plain ndarray on the memory of `out`, which must be writable and an `out_dtype`."""
     if not isinstance(out, np.ndarray):
-        if not is_on_gpu(out):
-            raise TypeError(f"{name} is a {type(out).__name__}; it must be a NumPy array")
-        out = _on_gpu(name, out)
+        if is_on_gpu(out):
+            out = _on_gpu(name, out)
+        elif not _dlpack.is_foreign(out):
+            raise TypeError(f"{name} is a {type(out).__name__}; it must be an array or a tensor")
+        elif not (out := _dlpack.on_host(name, out, written=True)).flags.writeable:
+            raise ValueError(f"{name} is read-only")
     elif not out.flags.writeable:
         raise ValueError(f"{name} is read-only")
     if out_dtype is not None and out_dtype != out.dtype:

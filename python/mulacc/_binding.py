@@ -1,4 +1,4 @@
-"""Makes a call of the library at once, or records it for `bind`."""
+"""Makes a call of the library at once, or records it for `bind` or `query`."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -13,7 +13,8 @@ Step = tuple[Callable[..., int | None], tuple[object, ...], object]
 _Result = TypeVar("_Result")
 _Arguments = ParamSpec("_Arguments")
 
-_recording: ContextVar[list[Step] | None] = ContextVar("recording", default=None)
+# `bind` records in a plain list, and `query` in a subclass.
+recording: ContextVar[list[Step] | None] = ContextVar("recording", default=None)
 
 
 class Bound(Generic[_Result]):
@@ -33,8 +34,9 @@ class Bound(Generic[_Result]):
 
         One that refuses its arguments raises, and those after it do not run.
         """
-        if (outer := _recording.get()) is not None:
-            outer += self._steps
+        if (outer := recording.get()) is not None:
+            for step in self._steps:
+                outer.append(step)
             return self.result
         for function, arguments, _ in self._steps:
             if status := function(*arguments):
@@ -56,8 +58,7 @@ def bind(
     microsecond a run. To change an input, write into its array.
 
     Only operators are repeated: not NumPy's arithmetic or copies, and not Python's branches. The
-    result keeps every array alive, and may not run on two threads at once. Packing and `nn.Philox`
-    cannot be bound, nor on the CPU `fft` and `signal`.
+    result keeps every array alive, and may not run on two threads at once.
 
     >>> import numpy as np, mulacc
     >>> x = np.zeros(2, np.float32)
@@ -65,18 +66,22 @@ def bind(
     >>> x[:] = 3
     >>> softmax()
     array([0.5, 0.5], dtype=float32)
+
+    Raises:
+        TypeError: The function packs weights, or calls `nn.Philox`, a filter, a short-time
+            transform or a convolution of integer signals.
     """
     steps: list[Step] = []
-    token = _recording.set(steps)
+    token = recording.set(steps)
     try:
         return Bound(steps, function(*args, **kwargs))
     finally:
-        _recording.reset(token)
+        recording.reset(token)
 
 
 def run(function: Callable[..., int | None], arguments: tuple[object, ...], held: object) -> None:
     """Call a function of the library. `held` has all that the arguments point at."""
-    if (steps := _recording.get()) is not None:
+    if (steps := recording.get()) is not None:
         steps.append((function, arguments, held))
     elif status := function(*arguments):
         _library.check(status)
@@ -96,23 +101,31 @@ def converted(array: Array, dtype: DType) -> Array:
 
 def stand_in(out: Array, dtype: DType, *, with_contents: bool) -> Array:
     """Return an array to compute into, and then copy to an `out` that the library cannot write."""
-    # The library refuses this too, but would see only the stand-in.
+    check_distinct(out)
+    return converted(out, dtype) if with_contents else np.empty_like(out, dtype)
+
+
+def check_distinct(out: Array) -> None:
+    """Refuse a broadcast `out`, as the library would if it saw more than the stand-in."""
     if out.size and any(n > 1 and not step for n, step in zip(out.shape, out.strides, strict=True)):
         raise ValueError(f"out has strides {out.strides}; a zero stride makes elements overlap")
-    return converted(out, dtype) if with_contents else np.empty_like(out, dtype)
 
 
 def array_or_scalar(result: Array) -> Any:  # noqa: ANN401
     """Return a result without axes as a scalar, as NumPy does, unless it is still to be filled."""
-    return result if result.ndim or _recording.get() is not None else result[()]
+    return result if result.ndim or recording.get() is not None else result[()]
 
 
 def count_steps() -> int:
     """Return how many the function that is being bound has made."""
-    return len(_recording.get() or ())
+    return len(recording.get() or ())
 
 
-def refuse(what: str) -> None:
-    """Raise if a function is being bound."""
-    if _recording.get() is not None:
+def refuse(what: str, *, has_query: bool = False) -> None:
+    """Raise if a function is being bound, or is being queried and has no query."""
+    if (steps := recording.get()) is None:
+        return
+    if type(steps) is list:
         raise TypeError(f"{what} cannot be bound; call it outside mulacc.bind")
+    if not has_query:
+        raise TypeError(f"{what} has no query, as it uses no workspace")

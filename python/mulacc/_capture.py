@@ -7,7 +7,7 @@ from typing import ParamSpec, TypeVar
 
 from . import _library
 from ._binding import Bound, Step, bind, refuse
-from ._placing import Recording, recording
+from ._placing import Recording, capturing
 
 _Result = TypeVar("_Result")
 _Arguments = ParamSpec("_Arguments")
@@ -25,11 +25,11 @@ def capture(
     """
     refuse("capturing")
     noted = Recording()
-    token = recording.set(noted)
+    token = capturing.set(noted)
     try:
         bound = bind(function, *args, **kwargs)
     finally:
-        recording.reset(token)
+        capturing.reset(token)
     if noted.stream is None:
         return bound
     if noted.steps != len(bound._steps):

@@ -1,38 +1,16 @@
 """Convolutions with the arguments of torch.nn.functional."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from ._arrays import Array, as_array
+from ._arguments import Unpack
+from ._arrays import Array
 from ._conv_call import Options, convolve
 from ._conv_params import Padding, Sizes, settings
 from ._epilogue import Term
+from ._help import variant
 from ._placing import on_any_device
-from ._quantized import Quantized
-from ._runtime import Choice
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 
-@on_any_device
-def conv1d(
-    x: Term,
-    w: Term,
-    bias: Term | None = None,
-    stride: Sizes = 1,
-    padding: Padding = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-    **options: Unpack[Options],
-) -> Array:
-    """As `conv2d`, on [batch, channels, length]. A `padding` of two numbers is (before, after)."""
-    return convolve(x, w, bias, settings(1, stride, padding, dilation, groups), **options).run()
-
-
-@on_any_device
-def conv2d(
+def _forward(  # noqa: D417 - the public functions have no `rank`
+    rank: int,
     x: Term,
     w: Term,
     bias: Term | None = None,
@@ -44,18 +22,20 @@ def conv2d(
 ) -> Array:
     """Return `activation(alpha * (x convolved with w) + beta * c + bias) + addend`, in one pass.
 
-    The result has the memory layout of `x`. Channels-last is the fastest. This packs `w` in each
-    call; `Conv2d` does so once.
+    Channels-last is the fastest layout. This packs `w` in each call; a layer such as `Conv2d`
+    does so once.
 
     Args:
-        x: [batch, channels, height, width], or the same without the batch: float64, float32,
-            float16, bfloat16, int8, uint8, or `Quantized` to 8 bits with one scale and zero point.
-        w: [output channels, channels / groups, height, width]; integer if `x` is, and then it may
-            be `Quantized` along axis 0.
+        x: [batch, channels, size...], with as many sizes as the name says, or the same without the
+            batch: float64, float32, float16, bfloat16, int8, uint8, or `Quantized` to 8 bits with
+            one scale and zero point.
+        w: [output channels, channels / groups, kernel size...]; integer if `x` is, and then it
+            may be `Quantized` along axis 0.
         bias: One value for each output channel, or an array that broadcasts against the result.
         stride: A number, or one for each axis.
         padding: A number, or for each axis a number or a pair (before, after); or "valid" for none;
-            or, with a stride of 1, "same". It counts as 0, or as the zero point of `x`.
+            or, with a stride of 1, "same". It counts as 0, or as the zero point of `x`. In one
+            dimension, two numbers are (before, after).
         dilation: A number, or one for each axis.
         groups: Each group of output channels sees only its group of input channels.
         **options: `out`, `out_dtype`, `activation`, `clamp`, `alpha`, `beta`, `c`, `addend`,
@@ -65,47 +45,18 @@ def conv2d(
             "implicit", "pointwise", "depthwise", "grouped", "planar", "winograd_2", "winograd_4" or
             "fft".
 
+    Returns:
+        `out` if it is given, else a new array with the memory order of `x`.
+
     Raises:
         TypeError: An operand has another dtype, or the dtypes do not go together.
         ValueError: Shapes do not match, or an option has a bad value. Nothing has been written.
     """
-    return convolve(x, w, bias, settings(2, stride, padding, dilation, groups), **options).run()
+    return convolve(x, w, bias, settings(rank, stride, padding, dilation, groups), **options)
 
 
-@on_any_device
-def conv3d(
-    x: Term,
-    w: Term,
-    bias: Term | None = None,
-    stride: Sizes = 1,
-    padding: Padding = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-    **options: Unpack[Options],
-) -> Array:
-    """As `conv2d`, on [batch, channels, depth, height, width]."""
-    return convolve(x, w, bias, settings(3, stride, padding, dilation, groups), **options).run()
-
-
-@on_any_device
-def conv_transpose1d(
-    x: Term,
-    w: Term,
-    bias: Term | None = None,
-    stride: Sizes = 1,
-    padding: Padding = 0,
-    output_padding: Sizes = 0,
-    groups: int = 1,
-    dilation: Sizes = 1,
-    **options: Unpack[Options],
-) -> Array:
-    """As `conv_transpose2d`, on [batch, channels, length]."""
-    how = settings(1, stride, padding, dilation, groups, output_padding, transposed=True)
-    return convolve(x, w, bias, how, **options).run()
-
-
-@on_any_device
-def conv_transpose2d(
+def _transposed(
+    rank: int,
     x: Term,
     w: Term,
     bias: Term | None = None,
@@ -118,47 +69,18 @@ def conv_transpose2d(
 ) -> Array:
     """As `conv2d`, but each input is spread over outputs, with the weights as its factors.
 
-    `w` is [channels, output channels / groups, height, width], and may be `Quantized` along axis 1.
-    `padding` is cut from the result. `output_padding` lengthens its end, by less than the larger of
-    the stride and the dilation.
+    `w` is [channels, output channels / groups, kernel size...], and may be `Quantized` along
+    axis 1. `padding` is cut from the result. `output_padding` lengthens its end, by less than the
+    larger of the stride and the dilation.
     """
-    how = settings(2, stride, padding, dilation, groups, output_padding, transposed=True)
-    return convolve(x, w, bias, how, **options).run()
+    how = settings(rank, stride, padding, dilation, groups, output_padding, transposed=True)
+    return convolve(x, w, bias, how, **options)
 
 
-@on_any_device
-def conv_transpose3d(
-    x: Term,
-    w: Term,
-    bias: Term | None = None,
-    stride: Sizes = 1,
-    padding: Padding = 0,
-    output_padding: Sizes = 0,
-    groups: int = 1,
-    dilation: Sizes = 1,
-    **options: Unpack[Options],
-) -> Array:
-    """As `conv_transpose2d`, on [batch, channels, depth, height, width]."""
-    how = settings(3, stride, padding, dilation, groups, output_padding, transposed=True)
-    return convolve(x, w, bias, how, **options).run()
+conv1d = on_any_device(variant("conv1d", _forward, 1))
+conv2d = on_any_device(variant("conv2d", _forward, 2))
+conv3d = on_any_device(variant("conv3d", _forward, 3))
 
-
-@on_any_device
-def conv_query(
-    x: Term,
-    w: Term,
-    bias: Term | None = None,
-    stride: Sizes = 1,
-    padding: Padding = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-    *,
-    transposed: bool = False,
-    output_padding: Sizes = 0,
-    **options: Unpack[Options],
-) -> Choice:
-    """Check the arguments of a convolution of any rank, and say what it would do."""
-    shape = w.shape if isinstance(w, Quantized) else as_array("w", w).shape
-    rank = min(max(len(shape) - 2, 1), 3)
-    how = settings(rank, stride, padding, dilation, groups, output_padding, transposed=transposed)
-    return convolve(x, w, bias, how, **options).query()
+conv_transpose1d = on_any_device(variant("conv_transpose1d", _transposed, 1))
+conv_transpose2d = on_any_device(variant("conv_transpose2d", _transposed, 2))
+conv_transpose3d = on_any_device(variant("conv_transpose3d", _transposed, 3))

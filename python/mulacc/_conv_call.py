@@ -1,31 +1,36 @@
-"""Builds the C arguments of a convolution, with or without a plan."""
-
-from __future__ import annotations
+"""Makes the C call of a convolution, with or without a plan."""
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _binding, _library
-from ._arrays import Array, DType, as_array, as_output
+from ._arguments import Shape
+from ._arrays import Array, DType, Output, as_array, as_output
 from ._conv_params import Algorithm, Settings, algorithm_code, output_shape, params_of
 from ._epilogue import Activation, Term, epilogue
 from ._quantized import Quantized
-from ._runtime import Choice, Context, Workspace, call_options, context_handle, query
-from ._sums import Form, Types, default_beta, describe_result, flags_of, sum_types
-from ._tensor import CACHE_ENTRIES, Axes, Shape, describe, new_like
-from ._types import as_dtype
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from ._results import new_like, new_output
+from ._runtime import Context, Workspace, call_options, context_handle
+from ._sums import (
+    Form,
+    Tf32,
+    Types,
+    as_result_type,
+    default_beta,
+    describe_result,
+    flags_of,
+    sum_types,
+)
+from ._tensor import CACHE_ENTRIES, Axes, describe
 
 
 class CallOptions(TypedDict, total=False):
     """What may change from one call of a layer to the next. See `conv2d`."""
 
-    out: Array | None
+    out: Output | None
     out_dtype: DTypeLike | None
     alpha: float
     beta: float | None
@@ -33,7 +38,9 @@ class CallOptions(TypedDict, total=False):
     addend: Term | None
     out_scale: ArrayLike | None
     out_zero_point: ArrayLike | None
+    context: Context | None
     workspace: Workspace | None
+    stream: object
 
 
 class Options(CallOptions, total=False):
@@ -44,28 +51,7 @@ class Options(CallOptions, total=False):
     fast: bool
     algorithm: Algorithm | None
     reproducible: bool
-    tf32: bool
-    context: Context | None
-
-
-class Call(NamedTuple):
-    """A call of the library that is ready to be made."""
-
-    function: Callable[..., int]
-    query_function: Callable[..., int]
-    arguments: tuple[object, ...]
-    ending: Ending
-
-    def run(self) -> Array:
-        """Make the call, and return its result."""
-        _binding.run(self.function, self.arguments, self.ending)
-        if self.ending.written is not self.ending.result:
-            _binding.copy(self.ending.result, self.ending.written)
-        return self.ending.returned
-
-    def query(self) -> Choice:
-        """Say what the call would do."""
-        return query(self.query_function, *self.arguments)
+    tf32: Tf32
 
 
 class Factor(NamedTuple):
@@ -73,7 +59,7 @@ class Factor(NamedTuple):
 
     value: Array | Quantized
     dtype: DType
-    form: Form
+    form: Form = Form()
 
     def describe(self, name: str, dtype: DType, axes: Axes, keep: list[object]) -> bytes:
         """Return the struct for it as a `dtype`."""
@@ -87,7 +73,7 @@ def as_factor(name: str, value: Term, number_type: DType | None = None) -> Facto
     if isinstance(value, Quantized):
         return Factor(value, value._numpy_type, Form("quantized", value._scaled))
     array = as_array(name, value, number_type)
-    return Factor(array, array.dtype, Form())
+    return Factor(array, array.dtype)
 
 
 def image_axes(ndim: int, rank: int) -> Axes:
@@ -99,31 +85,42 @@ _cached_types = functools.lru_cache(CACHE_ENTRIES)(sum_types)
 
 
 class Ending(NamedTuple):
-    """A call's output and epilogue. `keep` holds what the structs point at."""
+    """All of a call but its factors. `keep` holds what the structs point at."""
 
     types: Types
-    returned: Array
+    returned: Any
     result: Array
     written: Array
-    x: bytes
     out: bytes
     epilogue: bytes
     options: bytes | None
+    context: Context | None
     keep: list[object]
+
+    def run(self, function: Callable[..., int], *arguments: object) -> Array:
+        """Make the call, given the C arguments between the context and the epilogue."""
+        context = context_handle(self.context)
+        _binding.run(function, (context, *arguments, self.epilogue, self.options), self)
+        if self.written is not self.result:
+            _binding.copy(self.result, self.written)
+        returned: Array = self.returned
+        return returned
 
 
 def prepare(
+    names: tuple[str, str],
     x: Factor,
-    w_shape: Shape,
     w_type: DType,
     w_form: Form,
-    how: Settings,
-    bias: Term | None,
-    activation: Activation | None,
-    clamp: tuple[float, float] | None,
-    flags: int,
+    shape: Shape,
+    rank: int | None,
     *,
-    out: Array | None = None,
+    bias: Term | None = None,
+    activation: Activation | None = None,
+    clamp: tuple[float, float] | None = None,
+    reproducible: bool = False,
+    tf32: Tf32 = False,
+    out: Output | None = None,
     out_dtype: DTypeLike | None = None,
     alpha: float = 1.0,
     beta: float | None = None,
@@ -131,39 +128,47 @@ def prepare(
     addend: Term | None = None,
     out_scale: ArrayLike | None = None,
     out_zero_point: ArrayLike | None = None,
+    context: Context | None = None,
     workspace: Workspace | None = None,
+    stream: object = None,  # `on_any_device` has taken it
 ) -> Ending:
-    """Check a call, and describe all of it but the weights."""
+    """Check a call, and describe all of it but the factors.
+
+    The result is an image with `rank` sizes, or with None a gradient of the weights or the bias.
+    """
     beta = default_beta(beta, c, out)
-    out_type = None if out_dtype is None else as_dtype(out_dtype)
+    out_type = None if out_dtype is None else as_result_type(out_dtype)
     given = None if out is None else as_output(out, out_type)
     types = _cached_types(
-        ("x", "w"), x.dtype, w_type, out_type if given is None else given.dtype, x.form, w_form
+        names, x.dtype, w_type, out_type if given is None else given.dtype, x.form, w_form
     )
-    shape = output_shape(x.value.shape, w_shape, how)
-    if given is None:
+    if given is None and rank is None:
+        result = new_output(shape, types.result)
+    elif given is None:
         elements = x.value._data if isinstance(x.value, Quantized) else x.value
         result = new_like(elements, shape, types.result)
     elif given.shape != shape:
-        raise ValueError(f"out has shape {given.shape}, but the convolution gives {shape}")
+        raise ValueError(f"out has shape {given.shape}, but the result has shape {shape}")
     else:
         result = given
 
     keep: list[object] = []
-    axes, term_axes = image_axes(len(shape), how.rank), tuple(range(-len(shape), 0))
-    is_read, channels = c is None and beta != 0, -how.rank - 1
+    term_axes, is_read = tuple(range(-len(shape), 0)), c is None and beta != 0
+    axes, channels = (
+        (term_axes, None) if rank is None else (image_axes(len(shape), rank), -rank - 1)
+    )
     written, tensor = describe_result(
-        result, types.written, axes, is_read, out_scale, out_zero_point, channels, keep
+        result, types.written, out_dtype, axes, is_read, out_scale, out_zero_point, channels, keep
     )
     return Ending(
         types,
         result if out is None else out,
         result,
         written,
-        x.describe("x", types.a, axes, keep),
         tensor,
         epilogue(types.written, term_axes, activation, clamp, alpha, beta, c, bias, addend, keep),
-        call_options(flags, workspace, keep),
+        call_options(flags_of(reproducible, tf32), workspace, keep),
+        context,
         keep,
     )
 
@@ -174,26 +179,17 @@ def convolve(
     bias: Term | None,
     how: Settings,
     *,
-    activation: Activation | None = None,
-    clamp: tuple[float, float] | None = None,
     fast: bool = False,
     algorithm: Algorithm | None = None,
-    reproducible: bool = False,
-    tf32: bool = False,
-    context: Context | None = None,
-    **options: Unpack[CallOptions],
-) -> Call:
-    """Return the call of mulacc_conv."""
-    weights, flags = as_factor("w", w), flags_of(reproducible, tf32)
-    shape = weights.value.shape
-    params = params_of(how, shape, algorithm_code(fast, algorithm))
-    # fmt: off
-    e = prepare(
-        as_factor("x", x), shape, weights.dtype, weights.form, how, bias, activation, clamp, flags,
-        **options,
+    **options: Any,  # noqa: ANN401 - the rest of `Options`
+) -> Array:
+    """Call mulacc_conv."""
+    image, weights = as_factor("x", x), as_factor("w", w)
+    params = params_of(how, weights.value.shape, algorithm_code(fast, algorithm))
+    shape = output_shape(image.value.shape, weights.value.shape, how)
+    e = prepare(("x", "w"), image, *weights[1:], shape, how.rank, bias=bias, **options)
+    tensors = (
+        image.describe("x", e.types.a, image_axes(len(shape), how.rank), e.keep),
+        weights.describe("w", e.types.b, tuple(range(-how.rank - 2, 0)), e.keep),
     )
-    # fmt: on
-    tensor = weights.describe("w", e.types.b, tuple(range(-len(shape), 0)), e.keep)
-    e.keep.append(context)
-    arguments = (context_handle(context), e.x, tensor, e.out, params, e.epilogue, e.options)
-    return Call(_library.conv, _library.conv_query, arguments, e)
+    return e.run(_library.conv, *tensors, e.out, params)

@@ -1,30 +1,35 @@
 """Convolutions whose weights are packed once and used for many calls."""
 
-from __future__ import annotations
-
 import copy
 import math
-from typing import TYPE_CHECKING, ClassVar, NoReturn
+from typing import ClassVar, NoReturn, TypedDict
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _abi, _binding, _library
+from ._arguments import Shape, Unpack
 from ._arrays import Array, DType, as_array
-from ._conv_call import Call, CallOptions, Factor, as_factor, convolve, prepare
-from ._conv_params import Algorithm, Padding, Sizes, algorithm_code, params_of, settings, shape_only
+from ._conv_call import CallOptions, Factor, Options, as_factor, convolve, image_axes, prepare
+from ._conv_params import (
+    Algorithm,
+    Padding,
+    Sizes,
+    algorithm_code,
+    output_shape,
+    params_of,
+    settings,
+)
 from ._device import place
 from ._epilogue import Activation, Term, epilogue
 from ._placing import on_any_device, settled
 from ._quantized import Quantized
-from ._runtime import Choice, Context, call_options, context_handle
-from ._sums import Form, flags_of
-from ._tensor import Shape
+from ._query import query
+from ._runtime import Context, call_options, context_handle
+from ._sums import Form, Tf32, flags_of
+from ._tensor import shape_only
 from ._transfer import to_device
 from ._types import FACTORS, FLOAT32, FLOAT64, FLOATS, as_dtype, supported_type
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 # How many input shapes a fast layer remembers the algorithm for.
 _REMEMBERED_SHAPES = 64
@@ -50,14 +55,15 @@ class _Layer:
         clamp: tuple[float, float] | None = None,
         algorithm: Algorithm | None = None,
         reproducible: bool = False,
-        tf32: bool = False,
+        tf32: Tf32 = False,
         input_dtype: DTypeLike | None = None,
         context: Context | None = None,
+        stream: object = None,
     ) -> None:
         """Copy and pack the weights and the bias. The arguments are as in `conv2d`.
 
         Inputs may have any batch, sizes and strides. Float inputs must fit in `input_dtype`, which
-        by default is that of `w`.
+        by default is that of `w`. On a GPU this waits for `stream`.
         """
         _binding.refuse("packing")
         self._how = settings(
@@ -90,7 +96,8 @@ class _Layer:
             and own in FLOATS
             and place.get() is None
         )
-        self._weights = as_factor("w", copy.deepcopy(weights.value)) if varies else None
+        # Already in its type: a call that is being bound or queried would put off the cast.
+        self._weights = as_factor("w", np.array(weights.value, self._w_type)) if varies else None
         self._plans: dict[str, _library.Resource] = {}
         self._by_shape: dict[Shape, _library.Resource] = {}
         channels = self._shape[0] if self._transposed else self._shape[1] * self._how.groups
@@ -135,15 +142,8 @@ class _Layer:
             w = self._weights.value
             like = np.broadcast_to(np.zeros((), self._x_type), shape)
             reproducible = bool(self._flags & _abi.REPRODUCIBLE)
-            method = convolve(
-                like,
-                w,
-                None,
-                self._how,
-                fast=True,
-                reproducible=reproducible,
-                context=self._context,
-            ).query()["method"]
+            how: Options = {"fast": True, "reproducible": reproducible, "context": self._context}
+            method = query(convolve, like, w, None, self._how, **how)["method"]
             plan = self._plans.get(method) or self._make_plan(self._weights, shape)
             # Of two threads that packed at once, both must keep the plan that `update` will find.
             plan = self._plans.setdefault(method, plan)
@@ -152,7 +152,16 @@ class _Layer:
             self._by_shape[shape] = plan
         return plan
 
-    def _call(self, x: Term, options: CallOptions) -> Call:
+    @on_any_device
+    def __call__(self, x: Term, **options: Unpack[CallOptions]) -> Array:
+        """Return the convolution of `x`, in its memory layout.
+
+        The options are `out`, `out_dtype`, `alpha`, `beta`, `c`, `addend`, `out_scale`,
+        `out_zero_point`, `context`, `workspace` and `stream`, as in `conv2d`. By default the
+        context is the layer's.
+        """
+        if options.get("context") is None:
+            options["context"] = self._context
         floats = self._x_type in FLOATS
         image = as_factor("x", x, self._x_type if floats else None)
         if floats and image.dtype != self._x_type:
@@ -163,36 +172,26 @@ class _Layer:
                     "cast x, or make the layer with input_dtype"
                 )
             image = image._replace(dtype=self._x_type)
+        shape, rank = output_shape(image.value.shape, self._shape, self._how), self._rank
         # fmt: off
         e = prepare(
-            image, self._shape, self._w_type, self._form, self._how, self._bias, self._activation,
-            self._clamp, 0, **options,
+            ("x", "w"), image, self._w_type, self._form, shape, rank, bias=self._bias,
+            activation=self._activation, clamp=self._clamp, **options,
         )
         # fmt: on
-        plan = self._plan_for(image)
+        tensor = image.describe("x", e.types.a, image_axes(len(shape), rank), e.keep)
         e.keep.append(self)
-        arguments = (context_handle(self._context), plan._handle, e.x, e.out, e.epilogue, e.options)
-        return Call(_library.conv_plan_run, _library.conv_plan_query, arguments, e)
+        return e.run(_library.conv_plan_run, self._plan_for(image)._handle, tensor, e.out)
 
     @on_any_device
-    def __call__(self, x: Term, **options: Unpack[CallOptions]) -> Array:
-        """Return the convolution of `x`, in its memory layout.
+    def update(self, w: Term, bias: Term | None = None, *, stream: object = None) -> None:
+        """Replace the weights by a `w` of the same shape and type, and the `bias` if one is given.
 
-        The options are `out`, `out_dtype`, `alpha`, `beta`, `c`, `addend`, `out_scale`,
-        `out_zero_point` and `workspace`, as in `conv2d`.
-        """
-        return self._call(x, options).run()
+        No other thread may be calling the layer. On a GPU this waits for `stream`.
 
-    @on_any_device
-    def query(self, x: Term, **options: Unpack[CallOptions]) -> Choice:
-        """Check the arguments of a call, and say what it would do. Its method is the algorithm."""
-        return self._call(x, options).query()
-
-    @on_any_device
-    def update(self, w: Term, bias: Term | None = None) -> None:
-        """Replace the weights by others of the same shape and type, and the bias if one is given.
-
-        No other thread may be calling the layer.
+        Raises:
+            TypeError: `w` is of another type.
+            ValueError: `w` or `bias` has another shape.
         """
         _binding.refuse("packing")
         weights = as_factor("w", w)
@@ -241,6 +240,44 @@ class _Layer:
         )
 
 
+class _TransposedOptions(TypedDict, total=False):
+    clamp: tuple[float, float] | None
+    algorithm: Algorithm | None
+    reproducible: bool
+    tf32: Tf32
+    input_dtype: DTypeLike | None
+    context: Context | None
+    stream: object
+
+
+class _TransposedLayer(_Layer):
+    _transposed = True
+
+    def __init__(
+        self,
+        w: Term,
+        bias: Term | None = None,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        dilation: Sizes = 1,
+        activation: Activation | None = None,
+        fast: bool = False,
+        **options: Unpack[_TransposedOptions],
+    ) -> None:
+        """Copy and pack the weights and the bias.
+
+        The arguments are as in `conv_transpose2d`, and the rest as in `Conv2d`.
+        """
+        # fmt: off
+        super().__init__(
+            w, bias, stride, padding, dilation, groups, activation, fast,
+            output_padding=output_padding, **options,
+        )
+        # fmt: on
+
+
 class Conv1d(_Layer):
     """`conv1d` with its weights packed once. Many threads may call it at once."""
 
@@ -259,19 +296,19 @@ class Conv3d(_Layer):
     _rank = 3
 
 
-class ConvTranspose1d(_Layer):
-    """`conv_transpose1d` with its weights packed once, and the arguments of `Conv1d`."""
+class ConvTranspose1d(_TransposedLayer):
+    """`conv_transpose1d` with its weights packed once. Many threads may call it at once."""
 
-    _rank, _transposed = 1, True
-
-
-class ConvTranspose2d(_Layer):
-    """`conv_transpose2d` with its weights packed once, and the arguments of `Conv2d`."""
-
-    _rank, _transposed = 2, True
+    _rank = 1
 
 
-class ConvTranspose3d(_Layer):
-    """`conv_transpose3d` with its weights packed once, and the arguments of `Conv3d`."""
+class ConvTranspose2d(_TransposedLayer):
+    """`conv_transpose2d` with its weights packed once. Many threads may call it at once."""
 
-    _rank, _transposed = 3, True
+    _rank = 2
+
+
+class ConvTranspose3d(_TransposedLayer):
+    """`conv_transpose3d` with its weights packed once. Many threads may call it at once."""
+
+    _rank = 3

@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from . import _abi, _library
-from ._tensor import CACHE_ENTRIES, Shape
+from ._arguments import Shape, code_of
+from ._tensor import CACHE_ENTRIES, shape_only
 
 Sizes = int | Sequence[int]
 Padding = int | Literal["same", "valid"] | Sequence[int | Sequence[int]]
@@ -132,11 +133,7 @@ def algorithm_code(fast: bool, algorithm: Algorithm | None) -> int:
     """Return mulacc_conv_params.algorithm."""
     if algorithm is None:
         return _abi.CONV_FAST if fast else _abi.CONV_DEFAULT
-    try:
-        return _ALGORITHMS[algorithm]
-    except (KeyError, TypeError):
-        names = ", ".join(map(repr, _ALGORITHMS))
-        raise ValueError(f"algorithm is {algorithm!r}; it must be None or one of {names}") from None
+    return code_of("algorithm", algorithm, _ALGORITHMS)
 
 
 @functools.lru_cache(CACHE_ENTRIES)
@@ -145,11 +142,6 @@ def params_of(how: Settings, w: Shape, algorithm: int = _abi.CONV_DEFAULT) -> by
     how = how.resolved(w)
     size, arrays = ctypes.sizeof(_abi.ConvParams), (how.stride, how.dilation, how.before, how.after)
     return bytes(_abi.ConvParams(size, algorithm, how.transposed, how.groups, *arrays))
-
-
-def shape_only(shape: Shape, code: int = _abi.F32) -> bytes:
-    """Return a mulacc_tensor that has no data."""
-    return bytes(_abi.Tensor(type=code, rank=len(shape), size=shape))
 
 
 @functools.lru_cache(CACHE_ENTRIES)

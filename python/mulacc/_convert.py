@@ -7,11 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _abi, _binding, _library
-from ._arrays import Array, Lendable, as_array, as_output
+from ._arguments import Shape, axis_index
+from ._arrays import Array, Output, as_array, as_output
 from ._placing import on_any_device
-from ._quantized import Quantized, as_group_size, checked_axis
+from ._quantized import Quantized, as_group_size
+from ._results import memory_order, new_in_order, new_output
 from ._runtime import Context, call_options, context_handle
-from ._tensor import Axes, Shape, all_axes, describe, memory_order, new_in_order, new_output
+from ._sums import describe_result
+from ._tensor import Axes, all_axes, describe
 from ._types import FLOAT32, FLOATS, UINT4, Format, as_format, supported_type
 
 
@@ -20,7 +23,7 @@ def cast(
     x: ArrayLike,
     dtype: DTypeLike,
     *,
-    out: Array | Lendable | None = None,
+    out: Output | None = None,
     context: Context | None = None,
     stream: object = None,
 ) -> Any:  # noqa: ANN401
@@ -38,6 +41,10 @@ def cast(
 
     Returns:
         `out` if it is given, else a new array with the memory order of `x`.
+
+    Raises:
+        TypeError: `x`, `dtype` or `out` is of another type.
+        ValueError: `x` does not broadcast to `out`, or partly overlaps it.
     """
     return _to_floats(_floats(x), dtype, out, context)
 
@@ -47,7 +54,7 @@ def dequantize(
     q: Quantized,
     dtype: DTypeLike = "f32",
     *,
-    out: Array | Lendable | None = None,
+    out: Output | None = None,
     context: Context | None = None,
     stream: object = None,
 ) -> Any:  # noqa: ANN401
@@ -59,7 +66,7 @@ def dequantize(
 
 @on_any_device
 def quantize(
-    x: ArrayLike,
+    x: ArrayLike | Quantized,
     dtype: DTypeLike = "int8",
     *,
     axis: int | None = None,
@@ -68,13 +75,14 @@ def quantize(
     scale: ArrayLike | None = None,
     zero_point: ArrayLike | None = None,
     table: ArrayLike | None = None,
+    out: Output | None = None,
     context: Context | None = None,
     stream: object = None,
 ) -> Quantized:
     """Return `x` as the codes `round(x / scale) + zero_point`, saturated.
 
     Args:
-        x: A float array, which must be finite.
+        x: A float array, which must be finite; or a `Quantized`, to requantise it.
         dtype: "int8", "uint8", "int4" or "uint4".
         axis: Without `group_size`, each index along this axis has its own scale; by default the
             whole array has one. With `group_size`, groups go along it; by default the last.
@@ -84,6 +92,7 @@ def quantize(
         zero_point: Zero points to use with `scale`.
         table: For a 4-bit `dtype`, the 16 values that the codes stand for, such as NF4's. Each code
             is then the index of the nearest.
+        out: For an 8-bit `dtype`, the array that is to hold the codes.
         context: Limits the threads or the instruction set for this call.
         stream: For operands on a GPU, where to enqueue the work; by default theirs.
 
@@ -91,7 +100,11 @@ def quantize(
         TypeError: `x` or `dtype` is of another type.
         ValueError: `x` is not finite, a scale is not positive, or another option has a bad value.
     """
-    x = _floats(x)
+    if not isinstance(x, Quantized):
+        x = _floats(x)
+    elif scale is None:
+        x = dequantize(x, context=context)
+    all_axes("x", x.shape)
     if scale is None:
         if zero_point is not None:
             raise ValueError("zero_point is given, but scale is not")
@@ -105,7 +118,14 @@ def quantize(
         raise ValueError(f"symmetric is {symmetric}, but zero_point says otherwise")
     q = Quantized.__new__(Quantized)
     q._start(x.shape, _integer_format(dtype, table), scale, zero_point, axis, group_size, table)
-    q._allocate(memory_order(x))
+    if out is None:
+        q._allocate(memory_order(x._data if isinstance(x, Quantized) else x))
+    else:
+        q._data, q._paired = as_output(out, None), None
+        if q._format.is_nibble or q._data.dtype != q.dtype:
+            raise TypeError(f"out has dtype {q._data.dtype}; it must be dtype, and that 8 bits")
+        if q._data.shape != x.shape:
+            raise ValueError(f"out has shape {q._data.shape}, but x has shape {x.shape}")
     _call(_library.convert, x, q, context)
     return q
 
@@ -124,9 +144,11 @@ def choose_scales(
 ) -> tuple[Array, Array | None]:
     """Return the scales, and zero points or None, with which `quantize` would cover all of `x`.
 
-    To calibrate on many batches, pass an array of their lowest and highest values.
+    To calibrate on many batches, pass an array of their lowest and highest values. The arguments
+    and the errors are those of `quantize`.
     """
     x = _floats(x)
+    all_axes("x", x.shape)
     form = _integer_format(dtype, table)
     grid = _grid(x.shape, axis, as_group_size(group_size))
     if symmetric is None:
@@ -151,7 +173,7 @@ def _grid(shape: Shape, axis: int | None, group_size: int) -> Shape:
     """Return the shape of the scales."""
     if axis is None and not group_size:
         return ()
-    axis = checked_axis(-1 if axis is None else axis, shape)
+    axis = axis_index(-1 if axis is None else axis, len(shape))
     if group_size:
         return (*shape[:axis], -(-shape[axis] // group_size), *shape[axis + 1 :])
     return tuple(size if i == axis else 1 for i, size in enumerate(shape))
@@ -176,7 +198,9 @@ def _describe(x: Array | Quantized, axes: Axes, keep: list[object]) -> bytes:
     return describe("x", x, supported_type("x", x.dtype, FLOATS), axes, keep)
 
 
-def _call(function: Callable[..., int], x: Array, q: Quantized, context: Context | None) -> None:
+def _call(
+    function: Callable[..., int], x: Array | Quantized, q: Quantized, context: Context | None
+) -> None:
     keep: list[object] = []
     axes = all_axes("x", x.shape)
     tensors = _describe(x, axes, keep), _describe(q, axes, keep)
@@ -186,12 +210,13 @@ def _call(function: Callable[..., int], x: Array, q: Quantized, context: Context
 
 
 def _to_floats(
-    x: Array | Quantized, dtype: DTypeLike, out: Array | Lendable | None, context: Context | None
-) -> Array | Lendable:
+    x: Array | Quantized, dtype: DTypeLike, out: Output | None, context: Context | None
+) -> Output:
     form = as_format(dtype)
     if form.is_integer:
         raise TypeError(f"dtype is {dtype!r}; it must be a float type. For integers use quantize")
     if out is None:
+        all_axes("x", x.shape)
         order = memory_order(x._data if isinstance(x, Quantized) else x)
         result = new_in_order(x.shape, form.dtype, order)
     else:
@@ -199,14 +224,12 @@ def _to_floats(
         if supported_type("out", result.dtype, FLOATS) != form.dtype:
             raise TypeError(f"out has dtype {result.dtype}, but dtype is {dtype!r}")
     axes = all_axes("the result", result.shape)
-    written = result
-    if not describe("out", result, form.dtype, axes, None):
-        written = _binding.stand_in(result, form.dtype, with_contents=False)
-    tensor = _abi.Tensor.from_buffer_copy(describe("out", written, form.dtype, axes, None))
-    tensor.type = form.code
     keep: list[object] = []
+    written, tensor = describe_result(
+        result, form.dtype, dtype, axes, False, None, None, None, keep
+    )
     source = _describe(x, axes, keep)
-    arguments = context_handle(context), source, bytes(tensor), call_options(0, None, keep)
+    arguments = context_handle(context), source, tensor, call_options(0, None, keep)
     _binding.run(_library.convert, arguments, (keep, written, context))
     if written is not result:
         _binding.copy(result, written)

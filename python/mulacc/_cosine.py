@@ -1,21 +1,30 @@
 """Cosine and sine transforms with the names and arguments of scipy.fft."""
 
+import operator
+
 from numpy.typing import ArrayLike
 
 from . import _abi
+from ._arguments import Unpack
 from ._arrays import Array
-from ._fft_plan import Norm, Sizes, Transform, along_many, along_one
+from ._fft_call import Options, Sizes, as_sizes, one_length, run
+from ._fft_plan import Norm, Transform
+from ._help import variant
+
+_Family = tuple[int, bool]  # the kind of type 1, and whether it is the inverse
 
 
-def _how(first: int, type: int, inverse: bool, norm: Norm, orthogonalize: bool | None) -> Transform:
+def _how(family: _Family, type: int, norm: Norm, orthogonalize: bool | None) -> Transform:
     if type not in (1, 2, 3, 4):
         raise ValueError(f"type is {type!r}; it must be 1, 2, 3 or 4")
+    first, inverse = family
     number = 5 - type if inverse and type in (2, 3) else type
     orthogonal = norm == "ortho" if orthogonalize is None else bool(orthogonalize)
-    return Transform("real", "real", first + int(number) - 1, inverse, orthogonal)
+    return Transform("real", "real", (first + int(number) - 1,), inverse, orthogonal)
 
 
-def dct(
+def _one(
+    family: _Family,
     x: ArrayLike,
     type: int = 2,
     n: int | None = None,
@@ -24,13 +33,14 @@ def dct(
     overwrite_x: bool = False,
     workers: int | None = None,
     orthogonalize: bool | None = None,
+    **options: Unpack[Options],
 ) -> Array:
-    """Return the discrete cosine transform of type 1, 2, 3 or 4."""
-    how = _how(_abi.FFT_DCT1, type, False, norm, orthogonalize)
-    return along_one(how, x, n, axis, norm, workers)
+    how, s = _how(family, type, norm, orthogonalize), None if n is None else one_length(n)
+    return run(how, x, s, (operator.index(axis),), norm, workers, None, options)
 
 
-def dctn(
+def _many(
+    family: _Family,
     x: ArrayLike,
     type: int = 2,
     s: Sizes = None,
@@ -39,97 +49,21 @@ def dctn(
     overwrite_x: bool = False,
     workers: int | None = None,
     orthogonalize: bool | None = None,
+    **options: Unpack[Options],
 ) -> Array:
-    """As `dct`, over `axes`, by default all."""
-    how = _how(_abi.FFT_DCT1, type, False, norm, orthogonalize)
-    return along_many(how, x, s, axes, norm, workers)
+    how = _how(family, type, norm, orthogonalize)
+    return run(how, x, as_sizes("s", s), as_sizes("axes", axes), norm, workers, None, options)
 
 
-def idct(
-    x: ArrayLike,
-    type: int = 2,
-    n: int | None = None,
-    axis: int = -1,
-    norm: Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    orthogonalize: bool | None = None,
-) -> Array:
-    """Return the inverse of `dct` of this type."""
-    how = _how(_abi.FFT_DCT1, type, True, norm, orthogonalize)
-    return along_one(how, x, n, axis, norm, workers)
+_DCT, _IDCT = (_abi.FFT_DCT1, False), (_abi.FFT_DCT1, True)
+_DST, _IDST = (_abi.FFT_DST1, False), (_abi.FFT_DST1, True)
 
+dct = variant("dct", _one, _DCT, "Return the discrete cosine transform of `type` 1, 2, 3 or 4.")
+dst = variant("dst", _one, _DST, "Return the discrete sine transform of `type` 1, 2, 3 or 4.")
+idct = variant("idct", _one, _IDCT, "Undo the `dct` of this `type`.")
+idst = variant("idst", _one, _IDST, "Undo the `dst` of this `type`.")
 
-def idctn(
-    x: ArrayLike,
-    type: int = 2,
-    s: Sizes = None,
-    axes: Sizes = None,
-    norm: Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    orthogonalize: bool | None = None,
-) -> Array:
-    """As `idct`, over `axes`, by default all."""
-    how = _how(_abi.FFT_DCT1, type, True, norm, orthogonalize)
-    return along_many(how, x, s, axes, norm, workers)
-
-
-def dst(
-    x: ArrayLike,
-    type: int = 2,
-    n: int | None = None,
-    axis: int = -1,
-    norm: Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    orthogonalize: bool | None = None,
-) -> Array:
-    """Return the discrete sine transform of type 1, 2, 3 or 4."""
-    how = _how(_abi.FFT_DST1, type, False, norm, orthogonalize)
-    return along_one(how, x, n, axis, norm, workers)
-
-
-def dstn(
-    x: ArrayLike,
-    type: int = 2,
-    s: Sizes = None,
-    axes: Sizes = None,
-    norm: Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    orthogonalize: bool | None = None,
-) -> Array:
-    """As `dst`, over `axes`, by default all."""
-    how = _how(_abi.FFT_DST1, type, False, norm, orthogonalize)
-    return along_many(how, x, s, axes, norm, workers)
-
-
-def idst(
-    x: ArrayLike,
-    type: int = 2,
-    n: int | None = None,
-    axis: int = -1,
-    norm: Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    orthogonalize: bool | None = None,
-) -> Array:
-    """Return the inverse of `dst` of this type."""
-    how = _how(_abi.FFT_DST1, type, True, norm, orthogonalize)
-    return along_one(how, x, n, axis, norm, workers)
-
-
-def idstn(
-    x: ArrayLike,
-    type: int = 2,
-    s: Sizes = None,
-    axes: Sizes = None,
-    norm: Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    orthogonalize: bool | None = None,
-) -> Array:
-    """As `idst`, over `axes`, by default all."""
-    how = _how(_abi.FFT_DST1, type, True, norm, orthogonalize)
-    return along_many(how, x, s, axes, norm, workers)
+dctn = variant("dctn", _many, _DCT, "As `dct`, over `axes`, by default all.")
+dstn = variant("dstn", _many, _DST, "As `dst`, over `axes`, by default all.")
+idctn = variant("idctn", _many, _IDCT, "Undo the `dctn` of this `type`.")
+idstn = variant("idstn", _many, _IDST, "Undo the `dstn` of this `type`.")

@@ -6,21 +6,22 @@ import operator
 import re
 import weakref
 from contextvars import ContextVar
-from typing import NamedTuple, TypedDict
+from typing import Literal, NamedTuple, TypedDict
 
 from . import _abi, _library
+from ._arguments import code_of
 
 Device = str | int
 
 
 class DeviceInfo(TypedDict):
-    """What `devices` says of a GPU.
+    """What `devices` says of one.
 
     Attributes:
         device: Such as "cuda:0".
         name: The model.
-        capability: (major, minor).
-        processors: How many multiprocessors it has.
+        capability: (major, minor); zeros for the CPU.
+        processors: How many multiprocessors or CPUs it has.
         memory_bytes: Its whole memory.
     """
 
@@ -31,20 +32,27 @@ class DeviceInfo(TypedDict):
     memory_bytes: int
 
 
-def devices() -> list[DeviceInfo]:
-    """List the GPUs. If there are none, `Context(device="cuda")` raises the reason."""
+def devices(*, device_type: Literal["cuda", "cpu"] = "cuda") -> list[DeviceInfo]:
+    """List the GPUs, or with that `device_type` the CPU.
+
+    If there is no GPU the list is empty, and `Context(device="cuda")` raises the reason.
+
+    Raises:
+        ValueError: `device_type` is another word.
+    """
+    kind = code_of("device_type", device_type, {"cuda": _abi.DEVICE_CUDA, "cpu": _abi.DEVICE_CPU})
     count = ctypes.c_int32()
-    status = _library.get_device_count(_abi.DEVICE_CUDA, ctypes.byref(count))
+    status = _library.get_device_count(kind, ctypes.byref(count))
     if status not in (_abi.ERROR_NO_BACKEND, _abi.ERROR_NO_DRIVER, _abi.ERROR_NO_DEVICE):
         _library.check(status)
-    return [_describe(index) for index in range(count.value)]
+    return [_describe(kind, index) for index in range(count.value)]
 
 
-def _describe(index: int) -> DeviceInfo:
+def _describe(kind: int, index: int) -> DeviceInfo:
     found = _abi.DeviceInfo(ctypes.sizeof(_abi.DeviceInfo))
-    _library.check(_library.get_device_info(_abi.DEVICE_CUDA, index, ctypes.byref(found)))
+    _library.check(_library.get_device_info(kind, index, ctypes.byref(found)))
     return DeviceInfo(
-        device=f"cuda:{index}",
+        device="cpu" if kind == _abi.DEVICE_CPU else f"cuda:{index}",
         name=found.name.decode(),
         capability=(found.major, found.minor),
         processors=found.processors,
@@ -84,7 +92,11 @@ class Stream:
     """
 
     def __init__(self, device: Device = "cuda") -> None:
-        """Make one."""
+        """Make one on a GPU, such as the `device` "cuda:1".
+
+        Raises:
+            RuntimeError: There is no such GPU.
+        """
         self._context, made = default_handle(some_gpu(device)), ctypes.c_void_p()
         _library.check(_library.stream_create(self._context, ctypes.byref(made)))
         self.cuda_stream = made.value or 0
@@ -94,13 +106,25 @@ class Stream:
         """Wait for its work, and raise as `mulacc.synchronize` does."""
         _library.check(_library.synchronize(self._context, self.cuda_stream))
 
+    def wait(self, other: object) -> None:
+        """Make its later work wait for what is now on the stream `other`, of any library."""
+        _library.check(
+            _library.stream_wait(self._context, self.cuda_stream, as_queue(other).handle)
+        )
+
     def __cuda_stream__(self) -> tuple[int, int]:
         """Describe itself by the CUDA stream protocol."""
         return 0, self.cuda_stream
 
 
 def synchronize(device: Device = "cuda") -> None:
-    """Wait for all work on a GPU, and raise any fault that an operator has found in its data."""
+    """Wait for all work on a GPU. If `device` is "cpu", this does nothing.
+
+    Raises:
+        ValueError: An operator has found a fault in its data, such as a scale that is not finite.
+        IndexError: That fault is an index out of range.
+        RuntimeError: There is no such GPU, or CUDA reported an error.
+    """
     if (gpu := gpu_index(device)) is not None:
         _library.check(_library.synchronize(default_handle(gpu), _abi.ALL_STREAMS))
 

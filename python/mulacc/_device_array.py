@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _abi, _dlpack, _library
+from ._arguments import Shape
 from ._device import LEGACY_STREAM, Device, Queue, as_queue, default_handle, some_gpu
 from ._dlpack import Layout, dense_strides
 from ._types import ANY_CODES, as_dtype, supported_type
 
-_Shape = tuple[int, ...]
 _TYPES = (*ANY_CODES, np.dtype(bool))
 
 
@@ -74,7 +74,12 @@ class DeviceArray:
         *,
         stream: object = None,
     ) -> None:
-        """Make an uninitialised row-major array, for work on `stream`."""
+        """Make an uninitialised row-major array of a `shape` and `dtype`, for work on `stream`.
+
+        Raises:
+            RuntimeError: There is no such `device`.
+            MemoryError: It has no room.
+        """
         sizes = _sizes(shape)
         if min(sizes, default=0) < 0:
             raise ValueError(f"shape is {sizes}; no size may be negative")
@@ -136,7 +141,7 @@ class DeviceArray:
         return self._view(self.shape[::-1], self.strides[::-1])
 
     def transpose(self, *axes: int | Sequence[int]) -> "DeviceArray":
-        """Return a view with the axes in this order, by default reversed."""
+        """Return a view with the `axes` in this order, by default reversed."""
         given = _sizes(*axes) if axes else range(self.ndim)[::-1]
         order = [axis + self.ndim * (axis < 0) for axis in given]
         if sorted(order) != list(range(self.ndim)):
@@ -144,13 +149,13 @@ class DeviceArray:
         return self._view([self.shape[i] for i in order], [self.strides[i] for i in order])
 
     def swapaxes(self, first: int, second: int) -> "DeviceArray":
-        """Return a view with two axes exchanged."""
+        """Return a view with the axes `first` and `second` exchanged."""
         order = list(range(self.ndim))
         order[first], order[second] = order[second], order[first]
         return self.transpose(order)
 
     def view(self, dtype: DTypeLike) -> "DeviceArray":
-        """Return the same bytes as another type of the same size."""
+        """Return the same bytes as another `dtype` of the same size."""
         other = supported_type("the view", as_dtype(dtype), _TYPES)
         if other.itemsize != self.dtype.itemsize:
             raise ValueError(f"{other} and {self.dtype} differ in size")
@@ -159,7 +164,7 @@ class DeviceArray:
         )
 
     def reshape(self, *shape: int | Sequence[int]) -> "DeviceArray":
-        """Return a view of a row-major array with another shape. One size may be -1."""
+        """Return a view of a row-major array with another `shape`. One size may be -1."""
         sizes = np.broadcast_to(0, self.size).reshape(_sizes(*shape)).shape
         if [n for n in sizes if n != 1] == [n for n in self.shape if n != 1]:
             steps = (step for n, step in zip(self.shape, self.strides, strict=True) if n != 1)
@@ -201,6 +206,8 @@ class DeviceArray:
         order = sorted(range(part.ndim), key=lambda i: -part.strides[i])
         if not part.transpose(order)._is_row_major:
             raise ValueError(f"the part has strides {part.strides}; only a dense one can be set")
+        if _dlpack.is_foreign(value) and not is_on_gpu(value):
+            value = _dlpack.on_host("the value", value)
         values = np.broadcast_to(np.asarray(value, self.dtype), part.shape)
         dense = np.ascontiguousarray(values.transpose(order))
         self._copy(part.pointer, dense.ctypes.data, part.nbytes)
@@ -279,7 +286,7 @@ class DeviceArray:
         raise TypeError("a mulacc.DeviceArray cannot be pickled; send its .numpy()")
 
 
-def _sizes(*given: Any) -> _Shape:  # noqa: ANN401
+def _sizes(*given: Any) -> Shape:  # noqa: ANN401
     whole = given[0] if len(given) == 1 and hasattr(given[0], "__len__") else given
     return tuple(map(operator.index, whole))
 
@@ -290,13 +297,14 @@ def is_on_gpu(value: object) -> bool:
     return where is not None and where()[0] in (_dlpack.CUDA, _dlpack.CUDA_MANAGED)
 
 
-def borrow(name: str, value: Any) -> DeviceArray:  # noqa: ANN401
+def borrow(name: str, value: Any, *, written: bool = False) -> DeviceArray:  # noqa: ANN401
     """Return a view of another library's array, ordered with that library's current stream."""
     gpu, queue = value.__dlpack_device__()[1], Queue()
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     if torch and isinstance(value, torch.Tensor):
-        value, queue = value.detach(), as_queue(torch.cuda.current_stream(gpu))
+        queue = as_queue(torch.cuda.current_stream(gpu))
     elif cupy and isinstance(value, cupy.ndarray):
         queue = as_queue(cupy.cuda.get_current_stream(gpu))
+    value = _dlpack.exportable(name, value, written=written)
     capsule = value.__dlpack__(stream=queue.handle or LEGACY_STREAM)
     return DeviceArray._over(Memory(gpu, queue, capsule), _dlpack.read(name, capsule))

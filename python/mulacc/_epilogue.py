@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _abi
+from ._arguments import code_of, real
 from ._arrays import Array, DType, as_array
 from ._quantized import Quantized
 from ._tensor import Axes, describe, pointer_to
@@ -16,7 +17,7 @@ from ._types import FLOAT32, FLOAT64, INT32, TYPE_CODES
 Term = ArrayLike | Quantized
 Activation = Literal["identity", "relu", "clamp", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh"]
 
-_ACTIVATIONS: dict[Activation | None, int] = {
+ACTIVATIONS: dict[Activation | None, int] = {
     None: _abi.IDENTITY,
     "identity": _abi.IDENTITY,
     "relu": _abi.RELU,
@@ -32,15 +33,6 @@ _pack_epilogue = _abi.packer(_abi.Epilogue)
 _EPILOGUE_SIZE = ctypes.sizeof(_abi.Epilogue)
 
 
-def activation_code(activation: Activation | None) -> int:
-    """Return the library's number for it."""
-    try:
-        return _ACTIVATIONS[activation]
-    except (KeyError, TypeError):
-        names = ", ".join(map(repr, _ACTIVATIONS))
-        raise ValueError(f"activation is {activation!r}; it must be one of {names}") from None
-
-
 def epilogue(
     dtype: DType,
     axes: Axes,
@@ -54,7 +46,7 @@ def epilogue(
     keep: list[object],
 ) -> bytes:
     """Return the struct for an output with this type and these axes, valid while `keep` lives."""
-    code = activation_code(activation)
+    code = code_of("activation", activation, ACTIVATIONS)
     low = high = 0.0
     if clamp is not None or code == _abi.CLAMP:
         low, high = bounds(activation, clamp)
@@ -106,13 +98,6 @@ def _number(name: str, value: object, dtype: DType) -> complex:
         if dtype.kind == "c" and isinstance(value, numbers.Complex)
         else real(name, value)
     )
-
-
-def real(name: str, value: object) -> float:
-    """Return a real number as a float."""
-    if not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} is {value!r}; it must be a real number")
-    return float(value)
 
 
 def bounds(activation: Activation | None, clamp: tuple[float, float] | None) -> tuple[float, float]:

@@ -1,16 +1,19 @@
 """FIR filters and polynomials."""
 
 import ctypes
+import operator
 from typing import NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _abi, _binding, _library
-from ._arrays import Array, DType, as_array, axis_index
-from ._convolve import METHODS, Method, code_of, oaconvolve
+from ._arguments import Unpack, axis_index, check_limits, code_of
+from ._arrays import Array, DType, Output, as_array
+from ._call import Call, SignalOptions
+from ._convolve import METHODS, Method, oaconvolve
 from ._runtime import Context, context_handle
-from ._tensor import describe_whole, new_output
+from ._tensor import describe_whole
 from ._types import common_inexact_type
 
 
@@ -35,7 +38,9 @@ class FIR:
         """Copy the taps. The stream runs along `axis`, and `method` is as in `convolve`."""
         self._taps = _vector("taps", taps).copy()
         common_inexact_type(taps=self._taps)
-        self._axis, self._method, self._context = axis, code_of("method", method, METHODS), context
+        context_handle(context)
+        self._axis, self._context = operator.index(axis), context
+        self._method = code_of("method", method, METHODS)
         self._filters: dict[DType, _library.Resource] = {}
         self._state: Array | None = None
 
@@ -52,9 +57,15 @@ class FIR:
             )
         return self._filters[dtype]
 
-    def __call__(self, x: ArrayLike) -> Array:
-        """Return the outputs for the next piece, in the precision of the first piece."""
-        array = as_array("x", x)
+    def __call__(self, x: ArrayLike, **options: Unpack[SignalOptions]) -> Array:
+        """Return the outputs for the next piece, in the precision of the first piece.
+
+        The options are those of `mulacc.signal`. By default the context is the filter's.
+        """
+        _binding.refuse("a filter", has_query=True)
+        options["context"] = options.get("context") or self._context
+        call, array = Call(**options), as_array("x", x)
+        check_limits("x", array.shape)
         axis = axis_index(self._axis, array.ndim)
         state, piece = self._state, array.swapaxes(axis, -1)
         if state is None:
@@ -67,15 +78,18 @@ class FIR:
             raise ValueError(
                 f"x has shape {array.shape}, but the stream's other axes are {state.shape[:-1]}"
             )
-        out = new_output(array.shape, state.dtype)
-        keep: list[object] = []
-        named = {"x": piece, "the state": state, "the result": out.swapaxes(axis, -1)}
-        tensors = [describe_whole(name, a, state.dtype, keep) for name, a in named.items()]
+        result = call.result(array.shape, state.dtype, None, (state.dtype,))
+        tensors = call.input("x", piece, state.dtype), call.output(state)
         handle = self._filter_for(state.dtype)._handle
-        _binding.refuse("mulacc.signal")
-        _library.check(_library.fir_run(context_handle(self._context), handle, *tensors, None))
+        call.run(_library.fir_run, handle, *tensors, call.output(result.swapaxes(axis, -1)))
         self._state = state
-        return out
+        return call.returned(result)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the taps, in every form that the filter holds, and of the stream's state."""
+        forms: int = sum(_library.fir_bytes(each._handle) for each in self._filters.values())
+        return self._taps.nbytes + forms + (0 if self._state is None else self._state.nbytes)
 
     def reset(self) -> None:
         """Start a new stream, after silence."""
@@ -94,14 +108,17 @@ def lfilter(
     zi: ArrayLike | None = None,
     *,
     method: Method = "auto",
-    context: Context | None = None,
+    **options: Unpack[SignalOptions],
 ) -> Array | tuple[Array, Array]:
     """Return `x` filtered by the taps `b / a`, as scipy.signal.lfilter does if `a` is one number.
 
     With `zi`, which has len(b) - 1 elements along `axis`, it also returns the next call's `zi`.
     `method` is as in `convolve`, but "auto" never lets a NaN reach earlier outputs.
     """
+    _binding.refuse("a filter", has_query=True)
     taps, divisor, signal = _vector("b", b), _vector("a", a), as_array("x", x)
+    check_limits("x", signal.shape)
+    call = Call(out=options.pop("out", None))
     if divisor.size > 1 or divisor[0] == 0:
         raise ValueError(
             f"a is {divisor}; it must be one number, not 0, as only FIR filters are offered"
@@ -120,25 +137,27 @@ def lfilter(
     rows, n = signal.swapaxes(axis, -1), signal.shape[axis]
     if n:
         kernel = (taps.astype(dtype) / divisor.item()).reshape(*[1] * (rows.ndim - 1), -1)
-        full = oaconvolve(rows, kernel, axes=-1, method=method, context=context)
+        full = oaconvolve(rows, kernel, axes=-1, method=method, **options)
     else:
         full = np.zeros((*rows.shape[:-1], len(taps) - 1), dtype)
     if start is None:
-        return full[..., :n].swapaxes(axis, -1)
+        return call.deliver(full[..., :n].swapaxes(axis, -1))
     full[..., : len(taps) - 1] += start
-    return full[..., :n].swapaxes(axis, -1), full[..., n:].swapaxes(axis, -1).copy()
+    return call.deliver(full[..., :n].swapaxes(axis, -1)), full[..., n:].swapaxes(axis, -1).copy()
 
 
-def polyval(p: ArrayLike, x: ArrayLike, *, context: Context | None = None) -> Array:
-    """Return `p[0] * x**(n-1) + ... + p[n-1]`, as np.polyval does, but always in floats."""
+def polyval(
+    p: ArrayLike, x: ArrayLike, *, out: Output | None = None, context: Context | None = None
+) -> Array:
+    """Return `p[0] * x**(n-1) + ... + p[n-1]`, as np.polyval does, but always in floats.
+
+    `out` may be exactly `x`. It needs no workspace.
+    """
     coefficients, points = as_array("p", p), as_array("x", x)
     if coefficients.ndim != 1:
         raise ValueError(f"p has shape {coefficients.shape}; it must be a vector")
-    dtype = common_inexact_type(p=coefficients, x=points)
-    out = np.empty_like(points, dtype)
-    keep: list[object] = []
-    named = {"p": coefficients, "x": points, "the result": out}
-    tensors = [describe_whole(name, array, dtype, keep) for name, array in named.items()]
-    _binding.refuse("mulacc.signal")
-    _library.check(_library.polyval(context_handle(context), *tensors, None))
-    return out if out.ndim else out[()]
+    call, dtype = Call(out=out, context=context), common_inexact_type(p=coefficients, x=points)
+    result = call.result(points.shape, dtype, points, (dtype,))
+    tensors = call.input("p", coefficients, dtype), call.input("x", points, dtype)
+    call.run(_library.polyval, *tensors, call.output(result))
+    return call.returned(result)

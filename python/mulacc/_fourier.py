@@ -1,20 +1,19 @@
 """Fourier transforms with the names and arguments of scipy.fft."""
 
+import operator
+
 from numpy.typing import ArrayLike
 
 from . import _abi
+from ._arguments import Unpack
 from ._arrays import Array
-from ._fft_plan import Norm, Sizes, Transform, along_many, along_one
-
-_FFT = Transform("complex", "complex", _abi.FFT_FORWARD, inverse=False)
-_IFFT = Transform("complex", "complex", _abi.FFT_INVERSE, inverse=True)
-_RFFT = Transform("real", "half", _abi.FFT_FORWARD, inverse=False)
-_IRFFT = Transform("half", "real", _abi.FFT_INVERSE, inverse=True)
-_HFFT = Transform("half", "real", _abi.FFT_FORWARD, inverse=False)
-_IHFFT = Transform("real", "half", _abi.FFT_INVERSE, inverse=True)
+from ._fft_call import Options, Sizes, as_sizes, one_length, run
+from ._fft_plan import Norm, Transform
+from ._help import variant
 
 
-def fft(
+def _one(
+    how: Transform,
     x: ArrayLike,
     n: int | None = None,
     axis: int = -1,
@@ -23,26 +22,14 @@ def fft(
     workers: int | None = None,
     *,
     plan: None = None,
+    **options: Unpack[Options],
 ) -> Array:
-    """Return the Fourier transform."""
-    return along_one(_FFT, x, n, axis, norm, workers, plan)
+    s = None if n is None else one_length(n)
+    return run(how, x, s, (operator.index(axis),), norm, workers, plan, options)
 
 
-def fft2(
-    x: ArrayLike,
-    s: Sizes = None,
-    axes: Sizes = (-2, -1),
-    norm: Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    *,
-    plan: None = None,
-) -> Array:
-    """As `fft`, over `axes`, by default the last two."""
-    return along_many(_FFT, x, s, axes, norm, workers, plan)
-
-
-def fftn(
+def _many(
+    how: Transform,
     x: ArrayLike,
     s: Sizes = None,
     axes: Sizes = None,
@@ -51,26 +38,13 @@ def fftn(
     workers: int | None = None,
     *,
     plan: None = None,
+    **options: Unpack[Options],
 ) -> Array:
-    """As `fft`, over `axes`, by default all."""
-    return along_many(_FFT, x, s, axes, norm, workers, plan)
+    return run(how, x, as_sizes("s", s), as_sizes("axes", axes), norm, workers, plan, options)
 
 
-def ifft(
-    x: ArrayLike,
-    n: int | None = None,
-    axis: int = -1,
-    norm: Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    *,
-    plan: None = None,
-) -> Array:
-    """Return the inverse Fourier transform."""
-    return along_one(_IFFT, x, n, axis, norm, workers, plan)
-
-
-def ifft2(
+def _two(
+    how: Transform,
     x: ArrayLike,
     s: Sizes = None,
     axes: Sizes = (-2, -1),
@@ -79,188 +53,35 @@ def ifft2(
     workers: int | None = None,
     *,
     plan: None = None,
+    **options: Unpack[Options],
 ) -> Array:
-    """As `ifft`, over `axes`, by default the last two."""
-    return along_many(_IFFT, x, s, axes, norm, workers, plan)
+    return run(how, x, as_sizes("s", s), as_sizes("axes", axes), norm, workers, plan, options)
 
 
-def ifftn(
-    x: ArrayLike,
-    s: Sizes = None,
-    axes: Sizes = None,
-    norm: Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    *,
-    plan: None = None,
-) -> Array:
-    """As `ifft`, over `axes`, by default all."""
-    return along_many(_IFFT, x, s, axes, norm, workers, plan)
+_FFT = Transform("complex", "complex", (_abi.FFT_FORWARD,), inverse=False)
+_IFFT = Transform("complex", "complex", (_abi.FFT_INVERSE,), inverse=True)
+_RFFT = Transform("real", "half", (_abi.FFT_FORWARD,), inverse=False)
+_IRFFT = Transform("half", "real", (_abi.FFT_INVERSE,), inverse=True)
+_HFFT = Transform("half", "real", (_abi.FFT_FORWARD,), inverse=False)
+_IHFFT = Transform("real", "half", (_abi.FFT_INVERSE,), inverse=True)
 
+fft = variant("fft", _one, _FFT, "Return the Fourier transform along `axis`.")
+ifft = variant("ifft", _one, _IFFT, "Return the inverse Fourier transform along `axis`.")
+rfft = variant("rfft", _one, _RFFT, "Return the n // 2 + 1 distinct bins of a real `x`.")
+irfft = variant("irfft", _one, _IRFFT, "Undo `rfft`, by default to an even length.")
+hfft = variant("hfft", _one, _HFFT, "Return the real spectrum of a Hermitian signal's start.")
+ihfft = variant("ihfft", _one, _IHFFT, "Undo `hfft`.")
 
-def rfft(
-    x: ArrayLike,
-    n: int | None = None,
-    axis: int = -1,
-    norm: Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    *,
-    plan: None = None,
-) -> Array:
-    """Return the n // 2 + 1 distinct bins of the transform of real `x`."""
-    return along_one(_RFFT, x, n, axis, norm, workers, plan)
+fft2 = variant("fft2", _two, _FFT, "As `fft`, over `axes`.")
+ifft2 = variant("ifft2", _two, _IFFT, "As `ifft`, over `axes`.")
+rfft2 = variant("rfft2", _two, _RFFT, "As `rfft`, over `axes`. The last is the halved one.")
+irfft2 = variant("irfft2", _two, _IRFFT, "Undo `rfft2`.")
+hfft2 = variant("hfft2", _two, _HFFT, "As `hfft`, over `axes`. The last is the halved one.")
+ihfft2 = variant("ihfft2", _two, _IHFFT, "Undo `hfft2`.")
 
-
-def rfft2(
-    x: ArrayLike,
-    s: Sizes = None,
-    axes: Sizes = (-2, -1),
-    norm: Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    *,
-    plan: None = None,
-) -> Array:
-    """As `rfft`, over `axes`, by default the last two. The last is the halved one."""
-    return along_many(_RFFT, x, s, axes, norm, workers, plan)
-
-
-def rfftn(
-    x: ArrayLike,
-    s: Sizes = None,
-    axes: Sizes = None,
-    norm: Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    *,
-    plan: None = None,
-) -> Array:
-    """As `rfft`, over `axes`, by default all. The last is the halved one."""
-    return along_many(_RFFT, x, s, axes, norm, workers, plan)
-
-
-def irfft(
-    x: ArrayLike,
-    n: int | None = None,
-    axis: int = -1,
-    norm: Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    *,
-    plan: None = None,
-) -> Array:
-    """Return the real signal, by default of even length, whose `rfft` is `x`."""
-    return along_one(_IRFFT, x, n, axis, norm, workers, plan)
-
-
-def irfft2(
-    x: ArrayLike,
-    s: Sizes = None,
-    axes: Sizes = (-2, -1),
-    norm: Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    *,
-    plan: None = None,
-) -> Array:
-    """As `irfft`, over `axes`, by default the last two. The last is the halved one."""
-    return along_many(_IRFFT, x, s, axes, norm, workers, plan)
-
-
-def irfftn(
-    x: ArrayLike,
-    s: Sizes = None,
-    axes: Sizes = None,
-    norm: Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    *,
-    plan: None = None,
-) -> Array:
-    """As `irfft`, over `axes`, by default all. The last is the halved one."""
-    return along_many(_IRFFT, x, s, axes, norm, workers, plan)
-
-
-def hfft(
-    x: ArrayLike,
-    n: int | None = None,
-    axis: int = -1,
-    norm: Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    *,
-    plan: None = None,
-) -> Array:
-    """Return the real spectrum of the Hermitian signal that starts as `x`."""
-    return along_one(_HFFT, x, n, axis, norm, workers, plan)
-
-
-def hfft2(
-    x: ArrayLike,
-    s: Sizes = None,
-    axes: Sizes = (-2, -1),
-    norm: Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    *,
-    plan: None = None,
-) -> Array:
-    """As `hfft`, over `axes`, by default the last two. The last is the halved one."""
-    return along_many(_HFFT, x, s, axes, norm, workers, plan)
-
-
-def hfftn(
-    x: ArrayLike,
-    s: Sizes = None,
-    axes: Sizes = None,
-    norm: Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    *,
-    plan: None = None,
-) -> Array:
-    """As `hfft`, over `axes`, by default all. The last is the halved one."""
-    return along_many(_HFFT, x, s, axes, norm, workers, plan)
-
-
-def ihfft(
-    x: ArrayLike,
-    n: int | None = None,
-    axis: int = -1,
-    norm: Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    *,
-    plan: None = None,
-) -> Array:
-    """Return the start of the Hermitian signal whose spectrum is `x`."""
-    return along_one(_IHFFT, x, n, axis, norm, workers, plan)
-
-
-def ihfft2(
-    x: ArrayLike,
-    s: Sizes = None,
-    axes: Sizes = (-2, -1),
-    norm: Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    *,
-    plan: None = None,
-) -> Array:
-    """As `ihfft`, over `axes`, by default the last two. The last is the halved one."""
-    return along_many(_IHFFT, x, s, axes, norm, workers, plan)
-
-
-def ihfftn(
-    x: ArrayLike,
-    s: Sizes = None,
-    axes: Sizes = None,
-    norm: Norm = None,
-    overwrite_x: bool = False,
-    workers: int | None = None,
-    *,
-    plan: None = None,
-) -> Array:
-    """As `ihfft`, over `axes`, by default all. The last is the halved one."""
-    return along_many(_IHFFT, x, s, axes, norm, workers, plan)
+fftn = variant("fftn", _many, _FFT, "As `fft2`, by default over all axes.")
+ifftn = variant("ifftn", _many, _IFFT, "As `ifft2`, by default over all axes.")
+rfftn = variant("rfftn", _many, _RFFT, "As `rfft2`, by default over all axes.")
+irfftn = variant("irfftn", _many, _IRFFT, "Undo `rfftn`.")
+hfftn = variant("hfftn", _many, _HFFT, "As `hfft2`, by default over all axes.")
+ihfftn = variant("ihfftn", _many, _IHFFT, "Undo `hfftn`.")

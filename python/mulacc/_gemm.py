@@ -1,21 +1,24 @@
 """Matrix products with the rules of np.matmul."""
 
-import inspect
-from typing import Any, Literal
+from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _binding, _library
-from ._arrays import Array, Lendable, as_array, as_output
+from ._arrays import Output, as_array, as_output
 from ._epilogue import Activation, Term, epilogue
 from ._gemm_plan import plan
 from ._packed import Packed
 from ._placing import on_any_device
 from ._quantized import Quantized
-from ._runtime import Choice, Context, Workspace, call_options, context_handle, query
-from ._sums import Form, default_beta, describe_result, flags_of
-from ._tensor import describe, new_output
-from ._types import FLOAT32, FLOAT64, as_dtype
+from ._results import new_output
+from ._runtime import Context, Workspace, call_options, context_handle
+from ._sums import Form, Tf32, as_result_type, default_beta, describe_result, flags_of
+from ._tensor import describe
+from ._types import FLOAT32, FLOAT64
+
+_PLAIN = Form()
+_FIXED = (Packed, Quantized)
 
 
 @on_any_device
@@ -23,7 +26,7 @@ def matmul(
     a: Term,
     b: Term | Packed,
     *,
-    out: Array | Lendable | None = None,
+    out: Output | None = None,
     out_dtype: DTypeLike | None = None,
     bias: Term | None = None,
     activation: Activation | None = None,
@@ -35,7 +38,7 @@ def matmul(
     clamp: tuple[float, float] | None = None,
     out_scale: ArrayLike | None = None,
     out_zero_point: ArrayLike | None = None,
-    tf32: bool | Literal["split"] = False,
+    tf32: Tf32 = False,
     quantize_a: bool = False,
     conjugate_a: bool = False,
     conjugate_b: bool = False,
@@ -63,7 +66,8 @@ def matmul(
             With a float `a` it may be quantised to 4 bits, or in groups along k.
         out: Where to write the result. It may not share an element with `a` or `b`.
         out_dtype: The result's type; by default that of `out`, else the float type that holds
-            both factors'. Two integer factors give int32, or float32 if one has scales.
+            both factors'. Two integer factors give int32, or float32 if one has scales. "tf32"
+            gives float32 with 10 bits of fraction.
         bias: Added before the activation; a vector is one value a column.
         activation: "relu", "clamp", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh" or "identity".
         reproducible: Give each element the same bits on every CPU, whatever the layouts and the
@@ -85,7 +89,7 @@ def matmul(
             whose error is relative to the largest elements of `a` and `b`.
         context: Limits the threads or the instruction set for this call.
         workspace: Scratch memory to use instead of the library's own, of at least the size that
-            `matmul_query` reports. It may not overlap an operand or serve two calls at once.
+            `query` reports. It may not overlap an operand or serve two calls at once.
         stream: For operands on a GPU, where to enqueue the work; by default theirs.
 
     Returns:
@@ -97,63 +101,6 @@ def matmul(
             has a bad value. After any error, nothing has been written.
         MemoryError: The result or the scratch memory could not be allocated.
     """
-    # fmt: off
-    result, written, arguments, keep = _prepare(
-        a, b, out, out_dtype, bias, activation, reproducible,
-        alpha, beta, c, addend, clamp, out_scale, out_zero_point, tf32, quantize_a,
-        conjugate_a, conjugate_b, strassen, context, workspace,
-    )
-    # fmt: on
-    _binding.run(_library.gemm, arguments, (keep, written, context))
-    if written is not result:
-        _binding.copy(result, written)
-    if out is not None:
-        return out
-    return result if result.ndim else _binding.array_or_scalar(result)
-
-
-@on_any_device
-def matmul_query(a: Term, b: Term | Packed, **options: Any) -> Choice:  # noqa: ANN401
-    """Check the arguments of a `matmul` call, and return a dictionary of what it would do.
-
-    It takes the same arguments, computes nothing and writes nothing.
-    """
-    call = _SIGNATURE.bind(a, b, **options)
-    call.apply_defaults()
-    del call.arguments["stream"]
-    _, _, arguments, _keep = _prepare(**call.arguments)
-    return query(_library.gemm_query, *arguments)
-
-
-_SIGNATURE = inspect.signature(matmul)
-_PLAIN = Form()
-_FIXED = (Packed, Quantized)
-
-
-def _prepare(
-    a: Term,
-    b: Term | Packed,
-    out: Array | Lendable | None,
-    out_dtype: DTypeLike | None,
-    bias: Term | None,
-    activation: Activation | None,
-    reproducible: bool,
-    alpha: complex,
-    beta: complex | None,
-    c: Term | None,
-    addend: Term | None,
-    clamp: tuple[float, float] | None,
-    out_scale: ArrayLike | None,
-    out_zero_point: ArrayLike | None,
-    tf32: bool | Literal["split"],
-    quantize_a: bool,
-    conjugate_a: bool,
-    conjugate_b: bool,
-    strassen: bool,
-    context: Context | None,
-    workspace: Workspace | None,
-) -> tuple[Array, Array, tuple[object, ...], list[object]]:
-    """Return the result, the array that C writes, the C arguments and what they point at."""
     a_form = b_form = _PLAIN
     if isinstance(b, _FIXED):
         b_form = Form("packed" if isinstance(b, Packed) else "quantized", b._scaled)
@@ -168,17 +115,18 @@ def _prepare(
         a_type = a.dtype
     beta = default_beta(beta, c, out)
 
-    out_shape, out_type = None, None if out_dtype is None else as_dtype(out_dtype)
+    out_shape, out_type = None, None if out_dtype is None else as_result_type(out_dtype)
     if out is not None:
-        out = as_output(out, out_type)
-        out_shape, out_type = out.shape, out.dtype
+        given = as_output(out, out_type)
+        out_shape, out_type = given.shape, given.dtype
     shape, (a_type, b_type, dtype, result_type), a_axes, b_axes, out_axes = plan(
         a.shape, b.shape, out_shape, a_type, b_type, out_type, a_form, b_form
     )
-    result = new_output(shape, result_type) if out is None else out
+    result = new_output(shape, result_type) if out is None else given
     keep: list[object] = []
+    is_read = c is None and beta != 0
     written, out_tensor = describe_result(
-        result, dtype, out_axes, c is None and beta != 0, out_scale, out_zero_point, None, keep
+        result, dtype, out_dtype, out_axes, is_read, out_scale, out_zero_point, None, keep
     )
     arguments = (
         context_handle(context),
@@ -196,4 +144,9 @@ def _prepare(
             keep,
         ),
     )
-    return result, written, arguments, keep
+    _binding.run(_library.gemm, arguments, (keep, written, context))
+    if written is not result:
+        _binding.copy(result, written)
+    if out is not None:
+        return out
+    return result if result.ndim else _binding.array_or_scalar(result)

@@ -3,12 +3,11 @@
 import functools
 from typing import NamedTuple
 
-import numpy as np
-
 from . import _abi
+from ._arguments import Shape, broadcast
 from ._arrays import DType
 from ._sums import Form, Types, sum_types
-from ._tensor import CACHE_ENTRIES, Axes, Shape
+from ._tensor import CACHE_ENTRIES, Axes
 
 
 class Plan(NamedTuple):
@@ -80,9 +79,7 @@ def _result_shape(a: Shape, b: Shape, out: Shape | None) -> tuple[Shape, Shape]:
 
 
 def _broadcast(x: Shape, y: Shape) -> Shape | None:
-    if x == y:  # np.broadcast_shapes takes microseconds.
-        return x
     try:
-        return np.broadcast_shapes(x, y)
+        return broadcast(x, y)
     except ValueError:
         return None

@@ -10,12 +10,11 @@ from typing import Any, TypeVar
 
 from . import _abi
 
-# CDLL, unlike PyDLL, releases the GIL for each call.
-_library = ctypes.CDLL(
-    os.path.abspath(
-        os.environ.get("MULACC_LIBRARY") or str(resources.files("mulacc") / "libmulacc.so")
-    )
+PATH = os.path.abspath(
+    os.environ.get("MULACC_LIBRARY") or str(resources.files("mulacc") / "libmulacc.so")
 )
+# CDLL, unlike PyDLL, releases the GIL for each call.
+_library = ctypes.CDLL(PATH)
 
 
 def _declare(name: str, result: type | None, *arguments: type) -> Callable[..., Any]:
@@ -25,6 +24,18 @@ def _declare(name: str, result: type | None, *arguments: type) -> Callable[..., 
     return function
 
 
+# The query of each function that has one, by that function's name.
+QUERIES: dict[str, Callable[..., int]] = {}
+
+
+def _with_query(name: str, pointers: int) -> Callable[..., Any]:
+    function = _declare(name, c_int32, *[c_void_p] * pointers)
+    query = name.removesuffix("_run") + "_query"
+    QUERIES[function.__name__] = _declare(query, c_int32, *[c_void_p] * (pointers + 1))
+    return function
+
+
+version = _declare("version", c_int32)
 error_message = _declare("error_message", c_char_p)
 context_create = _declare("context_create", c_int32, c_void_p, c_void_p)
 context_destroy = _declare("context_destroy", None, c_void_p)
@@ -43,8 +54,7 @@ graph_begin = _declare("graph_begin", c_int32, c_void_p, c_void_p)
 graph_end = _declare("graph_end", c_int32, *[c_void_p] * 3)
 graph_launch = _declare("graph_launch", c_int32, *[c_void_p] * 3)
 graph_destroy = _declare("graph_destroy", c_int32, c_void_p, c_void_p)
-gemm = _declare("gemm", c_int32, *[c_void_p] * 6)
-gemm_query = _declare("gemm_query", c_int32, *[c_void_p] * 7)
+gemm = _with_query("gemm", 6)
 convert = _declare("convert", c_int32, *[c_void_p] * 4)
 choose_scales = _declare("choose_scales", c_int32, *[c_void_p] * 4)
 unpack = _declare("unpack", c_int32, c_void_p, c_void_p, c_int32, *[c_void_p] * 3)
@@ -52,30 +62,27 @@ pack = _declare("pack", c_int32, *[c_void_p] * 5)
 packed_tensor = _declare("packed_tensor", c_void_p, c_void_p)
 packed_bytes = _declare("packed_bytes", c_uint64, c_void_p)
 packed_destroy = _declare("packed_destroy", None, c_void_p)
-conv = _declare("conv", c_int32, *[c_void_p] * 7)
-conv_query = _declare("conv_query", c_int32, *[c_void_p] * 8)
+conv = _with_query("conv", 7)
 conv_output_size = _declare("conv_output_size", c_int32, *[c_void_p] * 4)
 conv_plan_create = _declare("conv_plan_create", c_int32, *[c_void_p] * 6)
-conv_plan_run = _declare("conv_plan_run", c_int32, *[c_void_p] * 6)
-conv_plan_query = _declare("conv_plan_query", c_int32, *[c_void_p] * 7)
+conv_plan_run = _with_query("conv_plan_run", 6)
 conv_plan_repack = _declare("conv_plan_repack", c_int32, *[c_void_p] * 4)
-conv_filter_gradient = _declare("conv_filter_gradient", c_int32, *[c_void_p] * 7)
-conv_bias_gradient = _declare("conv_bias_gradient", c_int32, *[c_void_p] * 5)
+conv_filter_gradient = _with_query("conv_filter_gradient", 7)
+conv_bias_gradient = _with_query("conv_bias_gradient", 5)
 conv_plan_bytes = _declare("conv_plan_bytes", c_uint64, c_void_p)
 conv_plan_destroy = _declare("conv_plan_destroy", None, c_void_p)
 fft_plan_create = _declare("fft_plan_create", c_int32, *[c_void_p] * 6)
-fft_plan_query = _declare("fft_plan_query", c_int32, *[c_void_p] * 6)
-fft_plan_run = _declare("fft_plan_run", c_int32, *[c_void_p] * 5)
+fft_plan_run = _with_query("fft_plan_run", 5)
 fft_plan_bytes = _declare("fft_plan_bytes", c_uint64, c_void_p)
 fft_plan_destroy = _declare("fft_plan_destroy", None, c_void_p)
 fft_fast_length = _declare("fft_fast_length", c_int64, c_int64)
-signal_convolve = _declare("signal_convolve", c_int32, *[c_void_p] * 6)
-signal_convolve_query = _declare("signal_convolve_query", c_int32, *[c_void_p] * 7)
+signal_convolve = _with_query("signal_convolve", 6)
 fir_create = _declare("fir_create", c_int32, *[c_void_p] * 5)
-fir_run = _declare("fir_run", c_int32, *[c_void_p] * 6)
+fir_run = _with_query("fir_run", 6)
+fir_bytes = _declare("fir_bytes", c_uint64, c_void_p)
 fir_destroy = _declare("fir_destroy", None, c_void_p)
-stft = _declare("stft", c_int32, *[c_void_p] * 6)
-istft = _declare("istft", c_int32, *[c_void_p] * 6)
+stft = _with_query("stft", 6)
+istft = _with_query("istft", 6)
 polyval = _declare("polyval", c_int32, *[c_void_p] * 5)
 unary = _declare("unary", c_int32, c_void_p, c_int32, *[c_void_p] * 3)
 binary = _declare("binary", c_int32, c_void_p, c_int32, *[c_void_p] * 4)
@@ -97,8 +104,7 @@ fold_batch_norm = _declare("fold_batch_norm", c_int32, *[c_void_p] * 7)
 pool_output_size = _declare("pool_output_size", c_int32, c_void_p, c_void_p, c_int32, c_void_p)
 pool = _declare("pool", c_int32, *[c_void_p] * 6)
 pool_gradient = _declare("pool_gradient", c_int32, *[c_void_p] * 6)
-attention = _declare("attention", c_int32, *[c_void_p] * 7)
-attention_query = _declare("attention_query", c_int32, *[c_void_p] * 8)
+attention = _with_query("attention", 7)
 random = _declare(
     "random", c_int32, c_void_p, c_void_p, c_int32, c_double, c_double, *[c_void_p] * 2
 )

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _abi, _binding, _library
-from ._arrays import Array, DType, Lendable, as_array, as_output
+from ._arrays import Array, DType, Output, as_array, as_output
 from ._device import place
 from ._placing import on_any_device, settled
 from ._quantized import Quantized, as_group_size, as_table
+from ._results import new_output
 from ._runtime import Context, call_options, context_handle
-from ._tensor import Axes, address, as_indices, describe, new_output, stream_options
+from ._tensor import Axes, address, as_indices, describe, stream_options
 from ._types import (
     FACTORS,
     FLOAT32,
@@ -94,7 +95,8 @@ class Packed(_library.Resource):
         indices: ArrayLike | None = None,
         *,
         dtype: DTypeLike | None = None,
-        out: Array | Lendable | None = None,
+        out: Output | None = None,
+        context: Context | None = None,
         stream: object = None,
     ) -> Any:  # noqa: ANN401
         """Return `w[indices]`, or all of `w`, with the values that are stored.
@@ -104,9 +106,13 @@ class Packed(_library.Resource):
             dtype: A float type; by default that of `out`, else float32, or float64 for float64
                 weights.
             out: Where to write the result.
+            context: Limits the threads for this call.
             stream: For operands on a GPU, where to enqueue the work; by default theirs.
+
+        Raises:
+            IndexError: An index is out of range.
         """
-        return self._unpack(0, indices, dtype, out)
+        return self._unpack(0, indices, dtype, out, context)
 
     @on_any_device
     def columns(
@@ -114,19 +120,21 @@ class Packed(_library.Resource):
         indices: ArrayLike | None = None,
         *,
         dtype: DTypeLike | None = None,
-        out: Array | Lendable | None = None,
+        out: Output | None = None,
+        context: Context | None = None,
         stream: object = None,
     ) -> Any:  # noqa: ANN401
         """Return `w.T[indices]`, as `rows` does: embeddings, if `w` is their table's `.T`."""
-        return self._unpack(1, indices, dtype, out)
+        return self._unpack(1, indices, dtype, out, context)
 
     def _unpack(
         self,
         axis: int,
         indices: ArrayLike | None,
         dtype: DTypeLike | None,
-        out: Array | Lendable | None,
-    ) -> Array | Lendable:
+        out: Output | None,
+        context: Context | None,
+    ) -> Output:
         size, length = self._shape[axis], self._shape[1 - axis]
         chosen = None if indices is None else as_indices("indices", indices)
         shape = (size, length) if chosen is None else (*chosen.shape, length)
@@ -139,10 +147,12 @@ class Packed(_library.Resource):
         out_type = supported_type("the result", result.dtype, FLOATS)
         direct = not _has_gaps(result) and result.dtype == out_type
         written = result if direct else np.empty(result.shape, out_type)
+        if not direct:
+            _binding.check_distinct(result)
         if chosen is not None and _has_gaps(chosen):
             chosen, scattered = np.empty(chosen.shape, chosen.dtype), chosen
             _binding.copy(chosen, scattered)
-        keep: list[object] = [self]
+        keep: list[object] = [self, context]
         arguments = (
             None
             if chosen is None
@@ -152,7 +162,9 @@ class Packed(_library.Resource):
             ),
             call_options(0, None, keep),
         )
-        _binding.run(_library.unpack, (context_handle(None), self._handle, axis, *arguments), keep)
+        _binding.run(
+            _library.unpack, (context_handle(context), self._handle, axis, *arguments), keep
+        )
         if not direct:
             _binding.copy(result, written)
         return result if out is None else out

@@ -34,7 +34,7 @@ class Recording:
         return as_queue(self.stream)
 
 
-recording: ContextVar[Recording | None] = ContextVar("capturing", default=None)
+capturing: ContextVar[Recording | None] = ContextVar("capturing", default=None)
 
 
 def on_any_device(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -64,9 +64,14 @@ def settled() -> tuple[DeviceArray, ...]:
     return (DeviceArray(0, device=where.gpu),)
 
 
+def no_gpu_for_stream() -> ValueError:
+    """Return the error for a `stream` in a call that runs on the CPU."""
+    return ValueError("stream is given, but no operand is on a GPU")
+
+
 def _taken(name: str, value: object) -> object:
     own = isinstance(value, (*_PLAIN, DeviceArray))
-    return value if own or not is_on_gpu(value) else borrow(name, value)
+    return value if own or not is_on_gpu(value) else borrow(name, value, written=name == "out")
 
 
 def _memories(value: object) -> Iterator[Memory]:
@@ -86,14 +91,14 @@ def _call(
     stream, context = kwargs.pop("stream", None), options.get("context")
     if not memories:
         if stream is not None:
-            raise ValueError("stream is given, but no operand is on a GPU")
+            raise no_gpu_for_stream()
         return function(*args, **kwargs)
     if place.get() is not None:  # One operator calls another.
         return function(*args, **kwargs)
 
     # Another library may reuse or read its arrays at any time, but only in its own stream's order.
     first = min(memories, key=lambda x: (x.owner is None, x.is_empty))
-    noted, before = recording.get(), _binding.count_steps()
+    noted, before = capturing.get(), _binding.count_steps()
     queue = noted.queue_on(first) if noted else first.queue if stream is None else as_queue(stream)
     handle = context_handle(context) or first.context
     if context is not None and context._gpu != first.gpu:

@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _abi
+from ._arguments import Shape, axis_index
 from ._arrays import Array, DType, as_array
 from ._device_array import DeviceArray
 from ._placing import on_any_device
-from ._tensor import Axes, Shape, address, describe, memory_order, new_in_order, pointer_to
+from ._results import memory_order, new_in_order
+from ._tensor import Axes, address, describe, pointer_to
 from ._types import FLOAT32, INT32, TYPE_CODES, Format, as_format
 
 
@@ -42,6 +44,7 @@ class Quantized:
         axis: int | None = None,
         group_size: int | None = None,
         table: ArrayLike | None = None,
+        stream: object = None,
     ) -> None:
         """Wrap codes that were quantised elsewhere. An array of 8 or 32 bits is not copied.
 
@@ -54,6 +57,11 @@ class Quantized:
                 the axis along which a 1-D `scale` and `zero_point` go.
             group_size: 32, 64 or 128. The last group may be short.
             table: For "uint4" without zero points.
+            stream: For arrays on a GPU, as in `matmul`.
+
+        Raises:
+            TypeError: The codes are not integers.
+            ValueError: A code or a zero point does not fit its type, or an option has a bad value.
         """
         array = np.asarray(codes) if isinstance(codes, list | tuple) else as_array("codes", codes)
         form = as_format(array.dtype if dtype is None else dtype)
@@ -84,7 +92,7 @@ class Quantized:
         self.group_size = as_group_size(group_size) or None
         if self.group_size and axis is None:
             axis = -1
-        axis = None if axis is None else checked_axis(axis, shape)
+        axis = None if axis is None else axis_index(axis, len(shape))
         self.axis = axis if self.group_size else None
         self.table = as_table(table)
         self.scale = self.zero_point = None
@@ -173,7 +181,7 @@ class Quantized:
     def _describe(self, name: str, axes: Axes, keep: list[object]) -> bytes:
         """Return the struct that `describe` would, with the quantization."""
         rank = len(self.shape)
-        seen = [axis for axis in axes if axis is None or -axis <= rank]
+        seen = tuple(axis for axis in axes if axis is None or -axis <= rank)
         tensor = _abi.Tensor.from_buffer_copy(
             describe(name, self._data, self._format.carrier, axes, keep)
         )
@@ -186,21 +194,10 @@ class Quantized:
         how = _abi.Quantization(ctypes.sizeof(_abi.Quantization))
         if self.axis is not None and self.axis - rank in seen:
             how.group_axis, how.group_size = seen.index(self.axis - rank), self.group_size
-        for member, label, x in (
-            ("scale", "scale", self.scale),
-            ("zero", "zero_point", self.zero_point),
-        ):
-            if x is not None:
-                setattr(
-                    how,
-                    member,
-                    pointer_to(
-                        describe(
-                            label, x, FLOAT32 if member == "scale" else x.dtype, tuple(seen), keep
-                        ),
-                        keep,
-                    ),
-                )
+        if self.scale is not None:
+            how.scale = pointer_to(describe("scale", self.scale, FLOAT32, seen, keep), keep)
+        if (zero := self.zero_point) is not None:
+            how.zero = pointer_to(describe("zero_point", zero, zero.dtype, seen, keep), keep)
         if self.table is not None:
             how.table = address(self.table)
         keep += how, self.table
@@ -215,13 +212,6 @@ class Quantized:
     def __array__(self, *arguments: object, **options: object) -> NoReturn:
         """Refuse to stand for an array, since that could mean the codes or the values."""
         raise TypeError("a mulacc.Quantized is not an array; use .codes or mulacc.dequantize")
-
-
-def checked_axis(axis: int, shape: Shape) -> int:
-    """Return `axis` counted from the first."""
-    if not -len(shape) <= operator.index(axis) < len(shape):
-        raise ValueError(f"axis is {axis}, but the shape is {shape}")
-    return axis % len(shape)
 
 
 def as_group_size(group_size: int | None) -> int:

@@ -2,16 +2,16 @@
 
 import ctypes
 import operator
-from collections.abc import Callable
 from typing import TypedDict, cast
 
 import numpy as np
 
-from . import _abi, _library
-from ._arrays import Array, Lendable
+from . import _abi, _dlpack, _library
+from ._arrays import Output, as_output
 from ._device import Device, gpu_index, place
 from ._device_array import DeviceArray
 from ._tensor import address, stream_options
+from ._types import BFLOAT16
 
 
 class Info(TypedDict):
@@ -33,7 +33,7 @@ class Info(TypedDict):
 
 
 class Choice(TypedDict):
-    """What an operator would do with given arguments.
+    """What `query` returns: what an operator would do with given arguments.
 
     Attributes:
         kernel: Such as "avx512_f32"; for people to read, and may change.
@@ -68,12 +68,18 @@ class Context(_library.Resource):
             disable: Features not to use, named as in `info()` and separated by spaces or commas.
                 On a GPU, "wgmma" leaves the kernels that any from sm_80 on can run.
             device: "cpu", "cuda", or such as "cuda:1". The operands must be there.
+
+        Raises:
+            ValueError: An argument has a bad value.
+            RuntimeError: There is no such GPU, no driver, or no CUDA plug-in.
         """
         self._threads = _thread_count(threads)
         self._isa, self._disable, self._gpu = isa, disable, gpu_index(device)
+        # Contexts that agree in this can share plans. The default one has ().
+        self._kernels = (isa, disable, self._gpu) if isa or disable or self._gpu is not None else ()
         options = _abi.ContextOptions(
             ctypes.sizeof(_abi.ContextOptions),
-            device_type=0 if self._gpu is None else _abi.DEVICE_CUDA,
+            device_type=_abi.DEVICE_CPU if self._gpu is None else _abi.DEVICE_CUDA,
             device_index=self._gpu or 0,
             threads=self._threads,
             isa=_c_string("isa", isa),
@@ -120,15 +126,22 @@ def _thread_count(threads: int) -> int:
 
 
 def set_num_threads(n: int) -> None:
-    """Set the process's default thread count. Results never depend on it.
+    """Set the process's default thread count to `n`. Results never depend on it.
 
     0 restores the initial count: MULACC_NUM_THREADS, else OpenMP's capped by the CPU quota.
+
+    Raises:
+        ValueError: `n` is negative or over 1024.
     """
     _library.check(_library.set_num_threads(_thread_count(n)))
 
 
 def info(*, context: Context | None = None) -> Info:
-    """Return a dictionary that says what calls run on, by default or with `context`."""
+    """Return a dictionary that says what calls run on, by default or with `context`.
+
+    Raises:
+        ValueError: A MULACC_* environment variable has a bad value.
+    """
     found = _abi.Info(ctypes.sizeof(_abi.Info))
     _library.check(_library.get_info(context_handle(context), ctypes.byref(found)))
     return Info(
@@ -140,6 +153,12 @@ def info(*, context: Context | None = None) -> Info:
     )
 
 
+def version() -> str:
+    """Return the library's, which unlike `info` needs no valid environment."""
+    number = _library.version()
+    return f"{number // 10000}.{number // 100 % 100}.{number % 100}"
+
+
 def context_handle(context: Context | None) -> ctypes.c_void_p | None:
     """Return the mulacc_context pointer, which is valid while `context` lives."""
     if context is None:
@@ -149,7 +168,7 @@ def context_handle(context: Context | None) -> ctypes.c_void_p | None:
     return context._handle
 
 
-Workspace = Array | bytearray | memoryview | Lendable
+Workspace = Output | bytearray | memoryview
 
 
 def call_options(flags: int, workspace: Workspace | None, keep: list[object]) -> bytes | None:
@@ -163,28 +182,20 @@ def call_options(flags: int, workspace: Workspace | None, keep: list[object]) ->
         return stream_options(where, flags, workspace.pointer, workspace.nbytes)
     if workspace is None:
         return stream_options(None, flags, 0, 0) if flags else None
+    if _dlpack.is_foreign(workspace):
+        workspace = as_output(workspace, None, "workspace")
     try:
         if not isinstance(workspace, np.ndarray):
             workspace = memoryview(cast(bytes, workspace))
+        elif workspace.dtype == BFLOAT16:  # which lends no buffer
+            workspace = workspace.view(np.uint16)
         buffer = workspace.data if isinstance(workspace, np.ndarray) else workspace
         if "O" in buffer.format:
             raise TypeError("it holds Python objects")
-        memory = np.frombuffer(buffer.cast("B"), np.uint8)
+        memory = np.frombuffer(buffer.cast("B") if buffer.nbytes else bytearray(), np.uint8)
     except TypeError as error:
         raise TypeError(f"workspace must be a contiguous buffer of numbers: {error}") from None
     if not memory.flags.writeable:
         raise ValueError("workspace is read-only")
     keep.append(memory)  # This also stops another thread from resizing a bytearray.
     return stream_options(None, flags, address(memory), memory.size)
-
-
-def query(function: Callable[..., int], *arguments: object) -> Choice:
-    """Call an operator's query function, and return its answer."""
-    choice = _abi.Choice(ctypes.sizeof(_abi.Choice))
-    _library.check(function(*arguments, ctypes.byref(choice)))
-    return Choice(
-        kernel=choice.kernel.decode(),
-        method=choice.method.decode(),
-        threads=choice.threads,
-        workspace_bytes=choice.workspace_bytes,
-    )

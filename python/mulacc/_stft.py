@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _abi, _binding, _library
-from ._arrays import Array, as_array, axis_index
-from ._convolve import code_of
-from ._runtime import Context, context_handle
-from ._tensor import describe_whole, new_output
+from ._arguments import Shape, Unpack, axis_index, check_limits, code_of, real
+from ._arrays import Array, DType, as_array
+from ._call import Call, SignalOptions
+from ._results import new_output
 from ._types import complex_of, inexact_type, real_of
 
 Window = str | ArrayLike
@@ -27,6 +27,7 @@ _WINDOWS: dict[str, Callable[[int], Array]] = {
     "boxcar": np.ones,
 }
 _BOUNDARIES = {
+    None: _abi.STFT_ZEROS,
     "zeros": _abi.STFT_ZEROS,
     "even": _abi.STFT_EVEN,
     "odd": _abi.STFT_ODD,
@@ -63,9 +64,15 @@ def _window(window: Window, length: int | None, default: int) -> Array:
 
 
 def _params(
-    weights: Array, noverlap: int | None, nfft: int | None, scaling: Scaling, fs: float
+    weights: Array,
+    noverlap: int | None,
+    nfft: int | None,
+    scaling: Scaling,
+    fs: float,
+    pad: int | None,
+    scale: float | None,
 ) -> _abi.StftParams:
-    """Return the forward transform's, with no padding."""
+    """Return the forward transform's."""
     n = len(weights)
     overlap = n // 2 if noverlap is None else operator.index(noverlap)
     length = n if nfft is None else operator.index(nfft)
@@ -75,10 +82,30 @@ def _params(
         raise ValueError(
             f"nfft is {nfft}; it must be from the window's {n} to 2^{_abi.MAX_FFT_LOG2}"
         )
+    ends = n // 2 if pad is None else operator.index(pad)
+    if not 0 <= ends <= 1 << _abi.MAX_FFT_LOG2:
+        raise ValueError(f"pad is {pad}; it must be 0 to 2^{_abi.MAX_FFT_LOG2}")
+    if not real("fs", fs) > 0:
+        raise ValueError(f"fs is {fs}; it must be positive")
     wide = weights.astype(float, casting="same_kind")
     density = code_of("scaling", scaling, {"spectrum": 0, "psd": 1})
     gain = np.sqrt(fs * (wide @ wide)) if density else abs(wide.sum())
-    return _abi.StftParams(ctypes.sizeof(_abi.StftParams), 0, 0, n - overlap, length, 1 / gain)
+    if scale == 0:
+        raise ValueError("scale is 0; the transform could not be undone")
+    if scale is None and not gain:
+        raise ValueError("the window's weights add up to 0; give a scale")
+    factor = 1 / gain if scale is None else real("scale", scale)
+    return _abi.StftParams(ctypes.sizeof(_abi.StftParams), 0, ends, n - overlap, length, factor)
+
+
+def _result(call: Call, shape: Shape, dtype: DType, axis: int) -> tuple[Array, Array]:
+    """Return the array to write, and the result: the same with its last axis moved to `axis`."""
+    check_limits("the result", shape)
+    if call.out is None:
+        written = new_output(shape, dtype)
+        return written, np.moveaxis(written, -1, axis)
+    out = call.result((*shape[:axis], shape[-1], *shape[axis:-1]), dtype, None, (dtype,))
+    return np.moveaxis(out, axis, -1), call.returned(out)
 
 
 def stft(
@@ -95,7 +122,9 @@ def stft(
     axis: int = -1,
     scaling: Scaling = "spectrum",
     *,
-    context: Context | None = None,
+    pad: int | None = None,
+    scale: float | None = None,
+    **options: Unpack[SignalOptions],
 ) -> tuple[Array, Array, Array]:
     """Return the frequencies, the times, and the spectra of windowed frames of `x`.
 
@@ -114,12 +143,16 @@ def stft(
         padded: Whether zeros fill up a last frame.
         axis: That of time.
         scaling: "spectrum" for amplitudes, or "psd" for the root of a power density.
-        context: Limits for this call.
+        pad: How many samples `boundary` adds at each end, in place of half a window.
+        scale: The factor of the spectra, in place of the one that `scaling` stands for.
+        **options: Those of every signal operator. `out` is for the spectra.
     """
     nperseg, noverlap = _count("nperseg", nperseg), _count("noverlap", noverlap)
     if detrend:
         raise NotImplementedError(f"detrend is {detrend!r}; only False is offered")
-    array = as_array("x", x)
+    _binding.refuse("a short-time transform", has_query=True)
+    call, array = Call(**options), as_array("x", x)
+    check_limits("x", array.shape)
     axis = axis_index(axis, array.ndim)
     signal, dtype = np.moveaxis(array, axis, -1), inexact_type("x", array.dtype)
     samples = signal.shape[-1]
@@ -131,33 +164,23 @@ def stft(
         )
         nperseg = samples
     weights = _window(window, nperseg, min(256, samples))
-    params = _params(weights, noverlap, nfft, scaling, fs)
-    if boundary is not None:
-        params.pad_mode, params.pad = code_of("boundary", boundary, _BOUNDARIES), len(weights) // 2
+    params = _params(weights, noverlap, nfft, scaling, fs, 0 if boundary is None else pad, scale)
+    params.pad_mode = code_of("boundary", boundary, _BOUNDARIES)
     if len(weights) > samples:
         raise ValueError(f"the window has {len(weights)} weights, but x has {samples} samples")
     beyond = samples + 2 * params.pad - len(weights)
     count = 1 + (beyond + (-beyond % params.hop % len(weights) if padded else 0)) // params.hop
 
     dtype = dtype if return_onesided else complex_of(dtype)
-    frequencies = (np.fft.fftfreq if dtype.kind == "c" else np.fft.rfftfreq)(
-        params.fft_length, 1 / fs
-    )
-    frames = new_output((*signal.shape[:-1], count, len(frequencies)), complex_of(dtype))
-    keep: list[object] = []
-    _binding.refuse("mulacc.signal")
-    _library.check(
-        _library.stft(
-            context_handle(context),
-            describe_whole("x", signal, dtype, keep),
-            describe_whole("window", weights, real_of(dtype), keep),
-            describe_whole("the result", frames, frames.dtype, keep),
-            ctypes.byref(params),
-            None,
-        )
-    )
-    times = (np.arange(count) * params.hop + (len(weights) / 2 if boundary is None else 0)) / fs
-    return frequencies, times, np.moveaxis(frames, -1, axis)
+    bins = params.fft_length if dtype.kind == "c" else params.fft_length // 2 + 1
+    shape = (*signal.shape[:-1], count, bins)
+    frames, spectra = _result(call, shape, complex_of(dtype), axis)
+    tensors = call.input("x", signal, dtype), call.input("window", weights, real_of(dtype))
+    call.run(_library.stft, *tensors, call.output(frames), bytes(params))
+    spacing = np.fft.fftfreq if dtype.kind == "c" else np.fft.rfftfreq
+    first = len(weights) / 2 if boundary is None else len(weights) // 2 - params.pad
+    times = (np.arange(count) * params.hop + first) / fs
+    return spacing(params.fft_length, 1 / fs), times, spectra
 
 
 def istft(
@@ -173,14 +196,17 @@ def istft(
     freq_axis: int = -2,
     scaling: Scaling = "spectrum",
     *,
-    context: Context | None = None,
+    pad: int | None = None,
+    scale: float | None = None,
+    **options: Unpack[SignalOptions],
 ) -> tuple[Array, Array]:
     """Return the times and the signal whose `stft`, with these arguments, is nearest to `Zxx`.
 
     A sample that no window reaches is 0. `boundary` says whether `stft` was given one.
     """
     nperseg, noverlap = _count("nperseg", nperseg), _count("noverlap", noverlap)
-    array = as_array("Zxx", Zxx)
+    _binding.refuse("a short-time transform", has_query=True)
+    call, array = Call(**options), as_array("Zxx", Zxx)
     time, frequency = axis_index(time_axis, array.ndim), axis_index(freq_axis, array.ndim)
     if time == frequency or not array.shape[time] * array.shape[frequency]:
         raise ValueError(f"Zxx has shape {array.shape}; it needs an axis of frames and one of bins")
@@ -190,26 +216,17 @@ def istft(
     weights = _window(window, nperseg, max(1, implied))
     if nfft is None:
         nfft = implied + (input_onesided and len(weights) == implied + 1)
-    params = _params(weights, noverlap, nfft, scaling, fs)
+    params = _params(weights, noverlap, nfft, scaling, fs, pad if boundary else 0, scale)
     if bins != (needed := nfft // 2 + 1 if input_onesided else nfft):
         raise ValueError(
             f"Zxx has {bins} frequencies, but with nfft = {nfft} it needs {needed} bins"
         )
-    params.scale, params.pad = 1 / params.scale, len(weights) // 2 if boundary else 0
+    params.scale = 1 / params.scale
 
     dtype = complex_of(inexact_type("Zxx", array.dtype))
-    samples = len(weights) + (count - 1) * params.hop - 2 * params.pad
-    signal = new_output((*frames.shape[:-2], samples), real_of(dtype) if input_onesided else dtype)
-    keep: list[object] = []
-    _binding.refuse("mulacc.signal")
-    _library.check(
-        _library.istft(
-            context_handle(context),
-            describe_whole("Zxx", frames, dtype, keep),
-            describe_whole("window", weights, real_of(dtype), keep),
-            describe_whole("the result", signal, signal.dtype, keep),
-            ctypes.byref(params),
-            None,
-        )
-    )
-    return np.arange(samples) / fs, np.moveaxis(signal, -1, time - (frequency < time))
+    samples = max(0, len(weights) + (count - 1) * params.hop - 2 * params.pad)
+    shape, own = (*frames.shape[:-2], samples), real_of(dtype) if input_onesided else dtype
+    written, signal = _result(call, shape, own, time - (frequency < time))
+    tensors = call.input("Zxx", frames, dtype), call.input("window", weights, real_of(dtype))
+    call.run(_library.istft, *tensors, call.output(written), bytes(params))
+    return np.arange(samples) / fs, signal

@@ -3,13 +3,13 @@
 from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from . import _abi
 from ._arrays import Array, DType
 from ._binding import stand_in
 from ._quantized import Quantized
-from ._tensor import Axes, describe
+from ._tensor import Axes, describe, with_type
 from ._types import (
     BYTES,
     COMPLEX64,
@@ -20,10 +20,13 @@ from ._types import (
     FLOATS,
     INT32,
     TYPE_CODES,
+    as_dtype,
     inexact_type,
+    is_tf32,
     supported_type,
 )
 
+Tf32 = bool | Literal["split"]
 _Number = TypeVar("_Number", bound=complex)
 
 
@@ -82,9 +85,15 @@ def sum_types(
     return Types(FLOAT64, FLOAT64, FLOAT64, out)
 
 
+def as_result_type(out_dtype: DTypeLike) -> DType:
+    """Return the type of the array that holds a result of this type."""
+    return FLOAT32 if is_tf32(out_dtype) else as_dtype(out_dtype)
+
+
 def describe_result(
     result: Array,
     dtype: DType,
+    out_dtype: object,
     axes: Axes,
     is_read: bool,
     scale: ArrayLike | None,
@@ -101,6 +110,10 @@ def describe_result(
     if not tensor:
         written = stand_in(result, dtype, with_contents=is_read)
         tensor = describe("out", written, dtype, axes, None)
+    if out_dtype is not None and is_tf32(out_dtype):
+        if dtype != FLOAT32:
+            raise TypeError(f"out_dtype is 'tf32', but the sums are {dtype}")
+        tensor = with_type(tensor, _abi.TF32)
     if scale is not None or zero_point is not None:
         if dtype not in BYTES:
             raise TypeError(
@@ -123,7 +136,7 @@ def default_beta(beta: _Number | None, c: object, out: object) -> _Number | floa
 
 def flags_of(
     reproducible: bool,
-    tf32: bool | Literal["split"],
+    tf32: Tf32,
     quantize_a: bool = False,
     conjugate_a: bool = False,
     conjugate_b: bool = False,

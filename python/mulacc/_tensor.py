@@ -6,7 +6,6 @@ list, `keep`, which the caller holds until the C call returns.
 
 import ctypes
 import functools
-import math
 import struct
 from collections.abc import Callable
 from typing import Any, cast
@@ -15,13 +14,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _abi, _library
+from ._arguments import Shape, check_limits
 from ._arrays import Array, DType, as_array, not_on_gpu
 from ._binding import converted, run
 from ._device import Place, place
 from ._device_array import DeviceArray
 from ._types import ANY_CODES, FACTORS, FLOAT32, FLOATS, INDICES, INT64
-
-Shape = tuple[int, ...]
 
 # The axes of an array that the library sees, each counted from the last (-1) or None for a new one
 # of size 1. Leading axes that the array lacks are skipped, and its others must have size 1.
@@ -133,6 +131,14 @@ def _constant(gpu: int, value: bytes, dtype: DType) -> DeviceArray:
     return array
 
 
+def left_on_host(name: str, where: Place) -> ValueError:
+    """Return the error for an array on the host in a call that runs on a GPU."""
+    return ValueError(
+        f"{name} is in the host's memory, but the call runs on cuda:{where.gpu}; "
+        "see mulacc.to_device"
+    )
+
+
 def _describe_on_gpu(
     where: Place,
     name: str,
@@ -147,10 +153,7 @@ def _describe_on_gpu(
         _check_cast(name, given.dtype, dtype)
         array = _constant(where.gpu, given.astype(dtype).tobytes(), dtype).reshape(given.shape)
     else:
-        raise ValueError(
-            f"{name} is in the host's memory, but the call runs on cuda:{where.gpu}; "
-            "see mulacc.to_device"
-        )
+        raise left_on_host(name, where)
     if array.dtype != dtype:
         if keep is None:
             raise TypeError(f"{name} has dtype {array.dtype}; on a GPU it must be {dtype} here")
@@ -194,8 +197,20 @@ def stream_options(where: Place | None, flags: int, workspace: int, size: int) -
 def describe_whole(name: str, array: Array, dtype: DType, keep: list[object]) -> bytes:
     """Return the struct for `array` with all its axes, as `describe` does."""
     if array.ndim > _abi.MAX_RANK:
-        raise ValueError(f"{name} has shape {array.shape}; it may have {_abi.MAX_RANK} axes")
+        check_limits(name, array.shape)
     return describe(name, array, dtype, tuple(range(-array.ndim, 0)), keep)
+
+
+def shape_only(shape: Shape, code: int = _abi.F32) -> bytes:
+    """Return a mulacc_tensor that has no data."""
+    return bytes(_abi.Tensor(type=code, rank=len(shape), size=shape))
+
+
+def with_type(struct: bytes, code: int) -> bytes:
+    """Return a mulacc_tensor like this one, of a type that NumPy has no name for."""
+    tensor = _abi.Tensor.from_buffer_copy(struct)
+    tensor.type = code
+    return bytes(tensor)
 
 
 def pointer_to(struct: bytes, keep: list[object]) -> int:
@@ -215,51 +230,6 @@ def all_axes(name: str, shape: Shape) -> Axes:
             f"{name} has shape {shape}; at most {_abi.MAX_RANK} axes may have a size other than 1"
         )
     return axes
-
-
-# A store that straddles two cache lines costs double. Below this size, which a first-level cache
-# holds, that loses less than the microsecond that aligning takes.
-_ALIGN_FROM_BYTES = 32 * 1024
-_CACHE_LINE = 64
-
-
-def new_output(shape: Shape, dtype: DType) -> Array:
-    """Return an uninitialised row-major array, which starts on a cache line if it is large."""
-    if (where := place.get()) is not None:
-        return cast(Array, DeviceArray(shape, dtype, where.gpu, stream=where.queue.owner))
-    size = math.prod(shape) * dtype.itemsize
-    if size < _ALIGN_FROM_BYTES:
-        return np.empty(shape, dtype)
-    memory = np.empty(size + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -address(memory) % _CACHE_LINE)
-
-
-def memory_order(array: Array) -> list[int]:
-    """Return the axes from the slowest in memory to the fastest."""
-    return sorted(
-        range(array.ndim), key=lambda i: -abs(array.strides[i]) if array.shape[i] > 1 else -math.inf
-    )
-
-
-def new_in_order(shape: Shape, dtype: DType, order: list[int]) -> Array:
-    """Return an array as `new_output` does, whose axes lie in memory in this order."""
-    return new_output(tuple(shape[i] for i in order), dtype).transpose(np.argsort(order).tolist())
-
-
-@functools.lru_cache(CACHE_ENTRIES)
-def _order_like(x: Shape, strides: Shape, result: Shape) -> tuple[Shape, Shape]:
-    """Return the result's shape in the memory order of `x`, and the axes that turn it back.
-
-    An axis of size 1 counts too, since a single channel can be first or last.
-    """
-    order = sorted(range(len(x)), key=lambda i: (-abs(strides[i] or math.inf), x[i] == 1))
-    return tuple(result[i] for i in order), tuple(map(order.index, range(len(x))))
-
-
-def new_like(like: Array, shape: Shape, dtype: DType) -> Array:
-    """Return an array as `new_output` does, in the memory order of another of the same rank."""
-    stored, back = _order_like(like.shape, like.strides, shape)
-    return new_output(stored, dtype).transpose(back)
 
 
 def as_indices(name: str, value: ArrayLike) -> Array:

@@ -11,7 +11,7 @@ from ._arrays import as_array
 from ._device import Device, gpu_index
 from ._device_array import DeviceArray, borrow, is_on_gpu
 from ._quantized import Quantized
-from ._tensor import memory_order
+from ._results import memory_order
 
 
 def to_device(x: ArrayLike | Quantized, device: Device = "cuda", *, stream: object = None) -> Any:  # noqa: ANN401
@@ -24,6 +24,10 @@ def to_device(x: ArrayLike | Quantized, device: Device = "cuda", *, stream: obje
         x: An array, or a `Quantized`, which stays one. Python's numbers count as float64.
         device: "cpu", "cuda", or such as "cuda:1".
         stream: On which to copy to a GPU, and where operators on the copy run by default.
+
+    Raises:
+        TypeError: A GPU has no such dtype.
+        RuntimeError: There is no such GPU.
     """
     if isinstance(x, Quantized):
         moved = copy.copy(x)

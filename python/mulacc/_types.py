@@ -27,6 +27,7 @@ UINT4: DType = np.dtype(ml_dtypes.uint4)
 # The types whose arrays the library reads as they lie. ml_dtypes gives each 4-bit element a byte.
 FLOATS = {FLOAT32: _abi.F32, FLOAT64: _abi.F64, FLOAT16: _abi.F16, BFLOAT16: _abi.BF16}
 BYTES = {INT8: _abi.S8, UINT8: _abi.U8}
+NARROW_FLOATS = (FLOAT32, BFLOAT16, FLOAT16)
 INDICES = (INT32, INT64)
 FACTORS = FLOATS | BYTES
 TYPE_CODES = FACTORS | {INT32: _abi.S32}
@@ -77,20 +78,31 @@ def as_dtype(dtype: DTypeLike) -> DType:
     return np.dtype(dtype)
 
 
+def is_tf32(dtype: object) -> bool:
+    """Whether it names TF32, which NumPy lacks and a float32 array holds."""
+    return isinstance(dtype, str) and dtype.lower() == "tf32"
+
+
 def as_format(dtype: DTypeLike) -> Format:
     """Return the format that `dtype` names, which may also be "tf32"."""
-    if isinstance(dtype, str) and dtype.lower() == "tf32":
+    if is_tf32(dtype):
         return Format(_abi.TF32, FLOAT32, FLOAT32)
     return _FORMATS[supported_type("the result", as_dtype(dtype), _FORMATS)]
 
 
 def supported_type(name: str, dtype: DType, choices: Collection[DType]) -> DType:
     """Return `dtype` in the machine's byte order, if it is one of `choices`."""
-    native = dtype if dtype.isnative else dtype.newbyteorder()
-    if native not in choices:
+    own = dtype if dtype.isnative else dtype.newbyteorder()
+    if own not in choices:
         *others, last = map(str, choices)
-        raise TypeError(f"{name} has dtype {dtype}; it must be {', '.join(others)} or {last}")
-    return native
+        listed = f"{', '.join(others)} or {last}" if others else last
+        raise TypeError(f"{name} has dtype {dtype}; it must be {listed}")
+    return own
+
+
+def native(array: NDArray[Any]) -> DType:
+    """Return the array's type in the machine's byte order."""
+    return array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
 
 
 _INEXACT = {FLOAT16: FLOAT32, BFLOAT16: FLOAT32} | {

@@ -6,24 +6,38 @@ array([10.+0.j, -2.+2.j, -2.+0.j])
 
 The functions share these arguments:
 
-- `x` is never changed, whatever `overwrite_x` says. float32 and narrower floats are transformed in
-  float32, and integers in float64. There is no long double.
+- `x` is changed only if it is `out`, whatever `overwrite_x` says. float32 and narrower floats are
+  transformed in float32, and integers in float64. There is no long double.
 - `n` or `s` gives the lengths, to which `x` is cut or padded with zeros.
 - `norm` says which direction divides by the length: "backward" (the default), "forward", or
   "ortho" for its square root in both.
 - `workers` limits the threads, which by default follow `mulacc.set_num_threads`.
+- `plan` must be None: plans are made and cached for you.
+
+And these options:
+
+- `out` has the result's shape and type, and is returned. It may be exactly `x`.
+- `scale` multiplies the result, at no cost. It is not 0.
+- `context`, `workspace` and `stream` are as in `mulacc.matmul`.
+
+A bad type raises TypeError, and any other bad argument ValueError.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.fft import fftfreq, fftshift, ifftshift, rfftfreq
+from numpy.typing import ArrayLike
 
-from . import _abi, _cosine, _fourier, _library
+from . import _abi, _library
+from ._arguments import Unpack, code_of
+from ._arrays import Array, as_array
 from ._cosine import dct, dctn, dst, dstn, idct, idctn, idst, idstn
-from ._fft_plan import cache_info, clear_cache
+from ._fft_cache import cache_info, clear_cache
+from ._fft_call import Options, Sizes, as_sizes, run
+from ._fft_plan import Transform
 from ._fourier import (
     fft,
     fft2,
@@ -44,6 +58,8 @@ from ._fourier import (
     rfft2,
     rfftn,
 )
+from ._help import share_help
+from ._placing import on_any_device
 
 __all__ = [
     "cache_info",
@@ -80,7 +96,46 @@ __all__ = [
     "rfftfreq",
     "rfftn",
     "scipy_backend",
+    "transform",
 ]
+
+_KINDS = {"forward": _abi.FFT_FORWARD, "inverse": _abi.FFT_INVERSE, "hartley": _abi.FFT_HARTLEY}
+_KINDS |= {f"dct{i + 1}": _abi.FFT_DCT1 + i for i in range(4)}
+_KINDS |= {f"dst{i + 1}": _abi.FFT_DST1 + i for i in range(4)}
+
+
+@on_any_device
+def transform(
+    x: ArrayLike,
+    kinds: str | Sequence[str],
+    axes: Sizes = None,
+    *,
+    orthogonalize: bool = False,
+    **options: Unpack[Options],
+) -> Array:
+    """Return a transform with a kind for each axis, in the shape of `x` and not normalised.
+
+    >>> transform([1, 2, 3, 4], "hartley")
+    array([10., -4., -2.,  0.])
+
+    Args:
+        x: Real or complex, as the result then is.
+        kinds: One for each of `axes`, or one for them all: "forward" or "inverse", which store a
+            real spectrum in FFTW's halfcomplex order; or for a real `x`, "dct1" to "dct4", "dst1"
+            to "dst4" or "hartley".
+        axes: By default the last ones, as many as there are kinds.
+        orthogonalize: As in `dct`.
+        **options: Those of every transform.
+    """
+    names = [kinds] if isinstance(kinds, str) else kinds
+    codes = tuple(code_of("a kind", name, _KINDS) for name in names)
+    chosen = as_sizes("axes", range(-len(codes), 0) if axes is None else axes)
+    if not codes or len(codes) not in (1, len(chosen or ())):
+        raise ValueError(f"kinds is {kinds!r} and axes is {axes}; each axis needs a kind")
+    array = as_array("x", x)
+    side: Any = "complex" if array.dtype.kind == "c" else "real"
+    how = Transform(side, side, codes, False, bool(orthogonalize))
+    return run(how, array, None, chosen, None, None, None, options)
 
 
 def next_fast_len(target: int, real: bool = False) -> int:
@@ -99,7 +154,7 @@ class _Backend:
     def __ua_function__(
         method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> object:
-        ours = getattr(_fourier, method.__name__, None) or getattr(_cosine, method.__name__, None)
+        ours = globals()[method.__name__] if method.__name__ in __all__ else None
         x = np.asanyarray(args[0] if args else kwargs.get("x"))
         if ours is None or x.dtype.char in "gGO" or x.ndim > _abi.MAX_RANK:
             return NotImplemented
@@ -107,3 +162,5 @@ class _Backend:
 
 
 scipy_backend = _Backend()
+
+share_help(globals(), "The functions share")

@@ -1,5 +1,7 @@
 """A bad argument raises an error that names it, and nothing is written."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
@@ -70,7 +72,7 @@ BAD_TYPES = [
     [(ValueError, *case) for case in BAD_VALUES] + [(TypeError, *case) for case in BAD_TYPES],
 )
 @pytest.mark.parametrize("layout", [np.array, odd_strides])
-@pytest.mark.parametrize("function", [mulacc.matmul, mulacc.matmul_query])
+@pytest.mark.parametrize("function", [mulacc.matmul, partial(mulacc.query, mulacc.matmul)])
 def test_bad_argument(function, layout, error, changes, message):
     out = layout(7 * ones(2, 4))
     with pytest.raises(error, match=message):

@@ -62,7 +62,7 @@ def test_weights_outlive_their_names():
 
 @pytest.mark.parametrize(
     "function",
-    [mulacc.pack, mulacc.fft.fft, nn.Philox().dropout, lambda x: mulacc.signal.convolve(x, x)],
+    [mulacc.pack, mulacc.signal.stft, nn.Philox().dropout, mulacc.signal.FIR([1, 2])],
 )
 def test_what_cannot_be_bound_says_so(function):
     x = np.ones((4, 4), np.float32)

@@ -176,7 +176,7 @@ def test_a_layer_owns_its_weights_and_takes_new_ones(fast):
     with ThreadPoolExecutor(3) as pool:
         for x, got in zip(images, pool.map(layer, images), strict=True):
             close(got, plain(x, w, padding=[(1, 1)] * 2))
-    assert ("winograd" in layer.query(images[1])["method"]) == fast
+    assert ("winograd" in mulacc.query(layer, images[1])["method"]) == fast
     layer.update(other, bias)
     for x in (*images, images[1][:, :, :4, :4]):
         close(layer(x), plain(x, other, padding=[(1, 1)] * 2) + bias[:, None, None])
@@ -201,7 +201,7 @@ def test_a_layers_input_type():
 
 def test_a_query_gives_the_size_of_a_workspace():
     x, w = random(np.float32, (1, 16, 20, 20), (16, 16, 3, 3))
-    choice = mulacc.conv_query(x, w, algorithm="winograd_2")
+    choice = mulacc.query(mulacc.conv2d, x, w, algorithm="winograd_2")
     assert choice["method"] == "winograd_2"
     room = bytearray(choice["workspace_bytes"])
     close(mulacc.conv2d(x, w, algorithm="winograd_2", workspace=room), plain(x, w))
@@ -238,7 +238,7 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
         (ValueError, {"padding": 2**64}, "padding has 1844"),
         (ValueError, {"padding": "full"}, "'same' and 'valid'"),
         (ValueError, {"padding": "same", "stride": 2}, r"stride is \(2, 2\)"),
-        (ValueError, {"padding": 1}, r"\(1, 6, 3, 3\), but the convolution gives \(1, 6, 5, 5\)"),
+        (ValueError, {"padding": 1}, r"\(1, 6, 3, 3\), but the result has shape \(1, 6, 5, 5\)"),
         (ValueError, {"algorithm": "depthwise"}, r"depthwise.*\[6, 4, 3, 3\]"),
         (ValueError, {"algorithm": "best"}, "winograd_4"),
         (ValueError, {"bias": np.ones(3)}, r"bias has the shape \[3"),
@@ -282,6 +282,6 @@ def test_the_fast_mode_takes_an_fft_for_large_kernels(x_shape, w_shape, groups):
     x, w = random(np.float32, x_shape, w_shape)
     rank = w.ndim - 2
     layer = LAYER[rank](w, padding=12, groups=groups, fast=True)
-    assert layer.query(x)["method"] == "fft"
+    assert mulacc.query(layer, x)["method"] == "fft"
     close(layer(x), plain(x, w, padding=[(12, 12)] * rank, groups=groups))
-    assert LAYER[rank](w, padding=12, groups=groups).query(x)["method"] != "fft"
+    assert mulacc.query(LAYER[rank](w, padding=12, groups=groups), x)["method"] != "fft"

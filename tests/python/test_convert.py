@@ -214,7 +214,7 @@ X = np.ones((4, 40), np.float32)
         (ValueError, X, {"scale": 1, "zero_point": 200}, "200.*-128 to 127"),
         (ValueError, X, {"scale": 1, "zero_point": 0.5}, "zero_point holds 0.5"),
         (ValueError, X, {"zero_point": 1}, "scale is not"),
-        (ValueError, X, {"axis": 2}, "axis is 2"),
+        (ValueError, X, {"axis": 2}, "axis 2 is out"),
         (ValueError, -X, {"dtype": "uint8", "symmetric": True}, "negative"),
         (ValueError, X, {"dtype": "int4", "table": TABLE[1:]}, "16 values"),
         (ValueError, X, {"dtype": "int4", "table": TABLE * np.inf}, "finite"),

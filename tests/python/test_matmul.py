@@ -170,14 +170,14 @@ def test_the_comparison_fails_on_nan_and_on_a_small_error():
 def test_strassen_is_opt_in_and_keeps_its_error_and_its_bits_on_threads():
     rng = np.random.default_rng(5)
     a, b = (rng.uniform(-1, 1, shape).astype(np.float32) for shape in [(2049, 2051), (2051, 2053)])
-    assert mulacc.matmul_query(a, b, strassen=True)["method"] == "Strassen"
+    assert mulacc.query(mulacc.matmul, a, b, strassen=True)["method"] == "Strassen"
     for other in (
         {},
         {"strassen": True, "reproducible": True},
         {"strassen": True, "activation": "relu"},
     ):
-        assert mulacc.matmul_query(a, b, **other)["method"] != "Strassen"
-    assert mulacc.matmul_query(a[:99], b, strassen=True)["method"] != "Strassen"
+        assert mulacc.query(mulacc.matmul, a, b, **other)["method"] != "Strassen"
+    assert mulacc.query(mulacc.matmul, a[:99], b, strassen=True)["method"] != "Strassen"
     one, three = (
         mulacc.matmul(a, b, strassen=True, context=mulacc.Context(threads=n)) for n in (1, 3)
     )

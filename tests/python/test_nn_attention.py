@@ -109,7 +109,7 @@ def test_threads_and_workspace(queries):
     q, k, v = random(np.float32, (1, 2, queries, 64), *[(1, 2, 3000, 64)] * 2)
     expected = nn.attention(q, k, v, context=mulacc.Context(threads=1))
     context = mulacc.Context(threads=6)
-    choice = nn.attention_query(q, k, v, context=context)
+    choice = mulacc.query(nn.attention, q, k, v, context=context)
     assert (choice["threads"], choice["method"]) == (6, "dots" if queries == 1 else "tiled")
     workspace = np.full(choice["workspace_bytes"], 255, np.uint8)
     assert_same_bits(nn.attention(q, k, v, context=context, workspace=workspace), expected)
@@ -119,4 +119,7 @@ def test_threads_and_workspace(queries):
 
 def test_scratch_does_not_grow_with_the_length():
     x = np.broadcast_to(np.float32(0), (1, 1, 10**6, 64))
-    assert nn.attention_query(x, x, x, context=mulacc.Context(threads=1))["workspace_bytes"] < 2**19
+    assert (
+        mulacc.query(nn.attention, x, x, x, context=mulacc.Context(threads=1))["workspace_bytes"]
+        < 2**19
+    )

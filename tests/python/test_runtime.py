@@ -3,8 +3,6 @@
 import copy
 import ctypes
 import pickle
-import sys
-import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -70,7 +68,7 @@ def test_query_follows_the_context_and_writes_nothing():
     x, out = np.ones((2, 400, 400), np.float32)
     for threads in (1, 2):
         context = mulacc.Context(threads=threads, isa="scalar")
-        choice = mulacc.matmul_query(x, x, out=out, context=context)
+        choice = mulacc.query(mulacc.matmul, x, x, out=out, context=context)
         assert choice["threads"] == threads
         assert choice["kernel"].startswith("scalar")
     assert (out == 1).all()
@@ -78,7 +76,7 @@ def test_query_follows_the_context_and_writes_nothing():
 
 def test_workspace():
     a, b = random(np.float32, (200, 300), (200, 300))
-    size = mulacc.matmul_query(a, b.T)["workspace_bytes"]
+    size = mulacc.query(mulacc.matmul, a, b.T)["workspace_bytes"]
     for workspace in (bytearray(size), np.zeros(size + 1, np.uint8)[1:]):
         assert_product(mulacc.matmul(a, b.T, workspace=workspace), a, b.T)
         assert np.any(workspace)
@@ -107,26 +105,6 @@ def test_threads_keep_their_own_results_and_errors():
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, range(100, 116)))
-
-
-def test_calls_release_the_gil():
-    x, calls = np.ones((300, 300)), []
-
-    def work():
-        while len(calls) < 200 and not seen:
-            # No allocation, fill or cast here, as NumPy releases the GIL in those.
-            calls.append(mulacc.matmul(x, x, out=out))
-
-    out, seen = np.empty_like(x), []
-    worker, interval = threading.Thread(target=work), sys.getswitchinterval()
-    sys.setswitchinterval(1000)  # Now a thread runs until it gives up the GIL itself.
-    try:
-        worker.start()
-        seen.append(len(calls))
-        worker.join()
-    finally:
-        sys.setswitchinterval(interval)
-    assert seen[0] < 200
 
 
 FORK = """

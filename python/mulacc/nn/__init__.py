@@ -10,16 +10,20 @@ is rounded once. A float64 input is refused, since it would lose accuracy unaske
 lists, masks, weights and biases are rounded to float32.
 
 Every operator takes these options:
-
-    out: Where to write the result. For one of its input's shape, it may be that input.
+    out: Where to write the result, which is then returned. For a result of an input's shape, it may
+        be that input.
     out_dtype: The result's type; by default that of `out`, else the input's.
     reproducible: Give a result the same bits on every CPU, whatever the layouts and the other rows.
     context: Limits the threads or the instruction set for this call.
+    stream: For operands on a GPU, where to enqueue the work; by default theirs.
 
-After an error, nothing has been written.
+Raises:
+    TypeError: An array has another dtype.
+    ValueError: Shapes do not match, or an option has a bad value. Nothing has been written.
 """
 
-from ._attention import attention, attention_query
+from .._help import share_help
+from ._attention import attention
 from ._elementwise import (
     activate,
     activate_gradient,
@@ -70,7 +74,6 @@ __all__ = [
     "argmax",
     "argmin",
     "attention",
-    "attention_query",
     "avg_pool",
     "avg_pool_gradient",
     "batch_norm",
@@ -109,3 +112,5 @@ __all__ = [
     "tanh",
     "top_k",
 ]
+
+share_help(globals(), "Arrays are float32")

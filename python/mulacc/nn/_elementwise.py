@@ -1,23 +1,18 @@
 """Arithmetic and activations, element by element. Inputs broadcast as NumPy's do."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _abi, _library
-from .._arrays import Array
-from .._epilogue import Activation, activation_code, bounds
+from .._arguments import Unpack, broadcast, code_of
+from .._arrays import Array, as_output
+from .._call import Call
+from .._epilogue import ACTIVATIONS, Activation, bounds
 from .._placing import on_any_device
-from .._types import FLOAT32
-from ._call import Call, Options, as_floats, native
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from .._types import FLOAT32, native
+from ._operands import Options, as_floats
 
 
 def _map(
@@ -26,11 +21,11 @@ def _map(
     call = Call(**options)
     inputs = {name: as_floats(name, value) for name, value in given.items()}
     shapes = {name: x.shape for name, x in inputs.items()}
-    if call.out is not None and hasattr(call.out, "shape"):
-        shapes["out"] = call.out.shape
+    if call.out is not None:
+        shapes["out"] = as_output(call.out, None).shape
     try:
         distinct = set(shapes.values())
-        shape = distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
+        shape = distinct.pop() if len(distinct) == 1 else broadcast(*distinct)
     except ValueError:
         listed = " and ".join(f"{name} has shape {shape}" for name, shape in shapes.items())
         raise ValueError(f"{listed}, which do not broadcast") from None
@@ -46,7 +41,7 @@ def _map(
 def _activation(
     activation: Activation | None, clamp: tuple[float, float] | None
 ) -> tuple[object, ...]:
-    code = activation_code(activation)
+    code = code_of("activation", activation, ACTIVATIONS)
     if clamp is None and code != _abi.CLAMP:
         return code, None
     return code, (ctypes.c_double * 2)(*bounds(activation, clamp))
@@ -59,7 +54,7 @@ def activate(
     clamp: tuple[float, float] | None = None,
     **options: Unpack[Options],
 ) -> Array:
-    """Return the activation of `x`, named as for `matmul` and with the bits that it gives."""
+    """Return the `activation` of `x`, with the names, the `clamp` and the bits of `matmul`."""
     return _map(_library.activate, _activation(activation, clamp), options, x=x)
 
 
@@ -70,7 +65,7 @@ def activate_gradient(
     clamp: tuple[float, float] | None = None,
     **options: Unpack[Options],
 ) -> Array:
-    """Return `dy` times the activation's slope at `x`.
+    """Return `dy` times the slope at `x` of an `activation`, which is as in `activate`.
 
     The slope of "relu" and "clamp" is 0 at their corners, so for those `x` may be their output.
     """
@@ -103,7 +98,7 @@ def gelu(x: ArrayLike, **options: Unpack[Options]) -> Array:
 
 @on_any_device
 def gelu_tanh(x: ArrayLike, **options: Unpack[Options]) -> Array:
-    """Return GELU's approximation by tanh, as in GPT-2."""
+    """Return GELU of `x` in its approximation by tanh, as in GPT-2."""
     return activate(x, "gelu_tanh", **options)
 
 
@@ -121,25 +116,25 @@ def sigmoid(x: ArrayLike, **options: Unpack[Options]) -> Array:
 
 @on_any_device
 def tanh(x: ArrayLike, **options: Unpack[Options]) -> Array:
-    """Return the hyperbolic tangent."""
+    """Return the hyperbolic tangent of `x`."""
     return activate(x, "tanh", **options)
 
 
 @on_any_device
 def exp(x: ArrayLike, **options: Unpack[Options]) -> Array:
-    """Return the exponential."""
+    """Return the exponential of `x`."""
     return _map(_library.unary, (_abi.EXP,), options, x=x)
 
 
 @on_any_device
 def log(x: ArrayLike, **options: Unpack[Options]) -> Array:
-    """Return the natural logarithm."""
+    """Return the natural logarithm of `x`."""
     return _map(_library.unary, (_abi.LOG,), options, x=x)
 
 
 @on_any_device
 def sqrt(x: ArrayLike, **options: Unpack[Options]) -> Array:
-    """Return the square root."""
+    """Return the square root of `x`."""
     return _map(_library.unary, (_abi.SQRT,), options, x=x)
 
 

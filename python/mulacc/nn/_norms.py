@@ -1,24 +1,26 @@
 """Softmax, cross-entropy and the norms."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from numpy.typing import ArrayLike
 
 from .. import _abi, _binding, _library
-from .._arrays import Array, as_output, axis_index
-from .._epilogue import real
+from .._arguments import (
+    Unpack,
+    axis_index,
+    check_limits,
+    real,
+)
+from .._arrays import Array, as_output
+from .._call import Call
 from .._placing import on_any_device
-from .._tensor import as_indices, new_output
-from .._types import FLOAT32, FLOAT64, supported_type
+from .._results import new_output
+from .._tensor import as_indices
+from .._types import FLOAT32, FLOAT64, NARROW_FLOATS, native, supported_type
 from . import _selection
-from ._call import FLOATS, Call, Options, as_floats, native
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from ._operands import Options, as_floats
 
 _pack_norm = _abi.packer(_abi.NormParams)
 _pack_batch_norm = _abi.packer(_abi.BatchNormParams)
@@ -33,13 +35,13 @@ def _softmax(function: Callable[..., int], x: ArrayLike, axis: int, options: Opt
 
 @on_any_device
 def softmax(x: ArrayLike, axis: int = -1, **options: Unpack[Options]) -> Array:
-    """Return `exp(x) / sum(exp(x))` along an axis, without overflow."""
+    """Return `exp(x) / sum(exp(x))` along `axis`, without overflow."""
     return _softmax(_library.softmax, x, axis, options)
 
 
 @on_any_device
 def log_softmax(x: ArrayLike, axis: int = -1, **options: Unpack[Options]) -> Array:
-    """Return `x - log(sum(exp(x)))` along an axis, without overflow."""
+    """Return `x - log(sum(exp(x)))` along `axis`, without overflow."""
     return _softmax(_library.log_softmax, x, axis, options)
 
 
@@ -50,6 +52,7 @@ def cross_entropy(
     *,
     reduction: Literal["mean", "sum", "none"] = "mean",
     gradient: bool = False,
+    gradient_scale: float = 1.0,
     **options: Unpack[Options],
 ) -> Array | tuple[Array, Array]:
     """Return the float32 loss `-log_softmax(x)[label]`, and with `gradient` its gradient too.
@@ -60,6 +63,7 @@ def cross_entropy(
         axis: That of the classes.
         reduction: What to make of the losses.
         gradient: Also return the gradient of `x`; for "none", that of the losses' sum.
+        gradient_scale: Multiplies the gradient, as in training with float16.
         **options: `out` and `out_dtype` are for the gradient.
     """
     call, x, chosen = Call(**options), as_floats("x", x), as_indices("labels", labels)
@@ -67,12 +71,14 @@ def cross_entropy(
         raise ValueError(f"reduction is {reduction!r}; it must be 'mean', 'sum' or 'none'")
     if not gradient and (call.out is not None or call.out_dtype is not None):
         raise ValueError("out and out_dtype are for the gradient, which is not asked for")
+    check_limits("x", x.shape)
     losses = new_output(chosen.shape, FLOAT32)
     dx = call.result(x.shape, native(x), x) if gradient else None
+    count = max(chosen.size, 1) if reduction == "mean" else 1
     params = _abi.CrossEntropyParams(
         ctypes.sizeof(_abi.CrossEntropyParams),
         axis=axis_index(axis, x.ndim),
-        dx_scale=1 / max(chosen.size, 1) if reduction == "mean" else 1,
+        dx_scale=real("gradient_scale", gradient_scale) / count,
     )
     call.run(
         _library.cross_entropy,
@@ -156,7 +162,7 @@ def _batch_params(
     for name, value in vectors.items():
         if training and value is not None and name in ("mean", "variance"):
             moving = as_output(value, None, name)
-            dtype = supported_type(name, moving.dtype, (*FLOATS, FLOAT64))
+            dtype = supported_type(name, moving.dtype, (*NARROW_FLOATS, FLOAT64))
             struct = call.output(moving, FLOAT32 if dtype == FLOAT64 else dtype, is_read=True)
             pointers.append(call.pointer(struct))
         else:
@@ -178,9 +184,10 @@ def batch_norm(
 ) -> Array:
     """Normalise each channel of `x[batch, channels, ...]`, with PyTorch's order of arguments.
 
-    In training it uses the batch's own statistics. `mean` and `variance` may then be None; if not,
-    they are moved in place the fraction `momentum` of the way to the batch's mean and unbiased
-    variance.
+    That is `(x - mean) / sqrt(variance + eps) * weight + bias`, with vectors that have an element
+    a channel. In `training` it uses the batch's own statistics. `mean` and `variance` may then
+    be None; if not, they are moved in place the fraction `momentum` of the way to the batch's mean
+    and unbiased variance.
     """
     call, x = Call(**options), as_floats("x", x)
     params = _batch_params(
@@ -204,6 +211,7 @@ def batch_norm_gradient(
     """Return the gradient of `x`, and in float32 those of the weight and of the bias.
 
     That is for `batch_norm` in training, or else with the `mean` and `variance` that it was given.
+    `dy` is the gradient of its result.
     """
     call, x, dy = Call(**options), as_floats("x", x), as_floats("dy", dy)
     training = mean is None and variance is None
@@ -231,7 +239,8 @@ def fold_batch_norm(
 ) -> tuple[Array, Array]:
     """Return the weights and float32 bias of one layer that is a convolution and a `batch_norm`.
 
-    The first axis of `w` is the output channels. The arguments from `mean` on are the norm's.
+    The first axis of `w` is the output channels, and `layer_bias` is the convolution's bias. The
+    arguments from `mean` on are the norm's.
     """
     call, w = Call(**options), as_floats("w", w)
     params = _batch_params(

@@ -1,28 +1,33 @@
 """Pooling of [batch, channels, size...] with one to three sizes, and its gradients."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy.typing import ArrayLike
 
 from .. import _abi, _binding, _library
+from .._arguments import Shape, Unpack, as_shape
 from .._arrays import Array, as_array
-from .._conv_params import Sizes, paddings, shape_only, sizes
+from .._call import Call
+from .._conv_params import Sizes, paddings, sizes
 from .._epilogue import Term
 from .._placing import on_any_device
 from .._quantized import Quantized
-from .._tensor import Shape, as_indices, new_like
-from .._types import BYTES, FLOAT32, INT32, supported_type
-from ._call import FLOATS, Call, Options, as_floats, as_shape, native
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from .._results import new_like
+from .._tensor import as_indices, shape_only
+from .._types import BYTES, FLOAT32, INT32, NARROW_FLOATS, native, supported_type
+from ._operands import Options, as_floats
 
 Padding = int | Sequence[int | Sequence[int]]
-_TYPES = (*FLOATS, *BYTES)
+_TYPES = (*NARROW_FLOATS, *BYTES)
+
+
+class PoolOptions(Options, total=False):
+    """See `max_pool`."""
+
+    out_scale: ArrayLike | None
+    out_zero_point: ArrayLike | None
 
 
 def _params(
@@ -53,7 +58,14 @@ def _as_image(x: Term) -> Array | Quantized:
 
 
 def _pool(
-    x: Array | Quantized, params: bytes, ceil_mode: bool, return_indices: bool, options: Options
+    x: Array | Quantized,
+    params: bytes,
+    ceil_mode: bool,
+    return_indices: bool,
+    *,
+    out_scale: ArrayLike | None = None,
+    out_zero_point: ArrayLike | None = None,
+    **options: Unpack[Options],
 ) -> Any:  # noqa: ANN401 - as the arguments say
     call, axes = Call(**options), tuple(range(-len(x.shape), 0))
     size = (ctypes.c_int64 * len(axes))()
@@ -61,8 +73,13 @@ def _pool(
     elements = x.codes if isinstance(x, Quantized) else x
     result = call.result(tuple(size), native(elements), elements, _TYPES)
     returned: Array | Quantized = call.returned(result)
-    if isinstance(x, Quantized) and result.dtype in BYTES:
-        returned = Quantized(result, x.scale, x.zero_point)
+    rescaled = out_scale is not None or out_zero_point is not None
+    if rescaled and result.dtype not in BYTES:
+        raise TypeError(f"out_scale and out_zero_point need an 8-bit result, not {result.dtype}")
+    if isinstance(x, Quantized) and not rescaled:
+        out_scale, out_zero_point = x.scale, x.zero_point
+    if result.dtype in BYTES and (rescaled or isinstance(x, Quantized)):
+        returned = Quantized(result, out_scale, out_zero_point)
         target = returned._describe("out", axes, call.keep)
     else:
         target = call.output(result)
@@ -83,7 +100,7 @@ def max_pool(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-    **options: Unpack[Options],
+    **options: Unpack[PoolOptions],
 ) -> Any:  # noqa: ANN401 - an array or a `Quantized`, alone or with indices
     """Return the greatest element of each window, with PyTorch's order of arguments.
 
@@ -96,11 +113,11 @@ def max_pool(
         dilation: A number, or one for each axis.
         ceil_mode: Count a last window that passes the end of the padding, if it starts in `x`.
         return_indices: Also return the int32 position of each maximum within its channel.
-        **options: See `mulacc.nn`.
+        **options: `out_scale` and `out_zero_point` make an 8-bit result a `Quantized` with those.
     """
     image = _as_image(x)
     params = _params(_abi.POOL_MAX, image.shape, window, stride, padding, dilation)
-    return _pool(image, params, ceil_mode, return_indices, options)
+    return _pool(image, params, ceil_mode, return_indices, **options)
 
 
 @on_any_device
@@ -111,23 +128,26 @@ def avg_pool(
     padding: Padding = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
-    **options: Unpack[Options],
+    **options: Unpack[PoolOptions],
 ) -> Any:  # noqa: ANN401 - an array or a `Quantized`
-    """Return each window's mean, as `max_pool` does. By default the padding counts, as zeros."""
+    """Return each window's mean, with the arguments of `max_pool`.
+
+    With `count_include_pad`, the padding counts, as zeros.
+    """
     image = _as_image(x)
     params = _params(_average(count_include_pad), image.shape, window, stride, padding)
-    return _pool(image, params, ceil_mode, False, options)
+    return _pool(image, params, ceil_mode, False, **options)
 
 
 @on_any_device
-def global_max_pool(x: Term, **options: Unpack[Options]) -> Any:  # noqa: ANN401
-    """Return the greatest element of each channel, as [batch, channels, 1...]."""
+def global_max_pool(x: Term, **options: Unpack[PoolOptions]) -> Any:  # noqa: ANN401
+    """Return the `max_pool` of each whole channel, as [batch, channels, 1...]."""
     return max_pool(x, None, **options)
 
 
 @on_any_device
-def global_avg_pool(x: Term, **options: Unpack[Options]) -> Any:  # noqa: ANN401
-    """Return the mean of each channel, as [batch, channels, 1...]."""
+def global_avg_pool(x: Term, **options: Unpack[PoolOptions]) -> Any:  # noqa: ANN401
+    """Return the `avg_pool` of each whole channel, as [batch, channels, 1...]."""
     return avg_pool(x, None, **options)
 
 
@@ -153,8 +173,11 @@ def max_pool_gradient(
     dilation: Sizes = 1,
     **options: Unpack[Options],
 ) -> Array:
-    """Return the gradient of the `x` of `max_pool`, given its shape and the indices it returned."""
-    shape = as_shape(input_size)
+    """Return the gradient of the `x` of `max_pool`, whose shape is `input_size`.
+
+    `dy` is the gradient of its result, and `indices` what it returned beside that.
+    """
+    shape = as_shape("input_size", input_size)
     params = _params(_abi.POOL_MAX, shape, window, stride, padding, dilation)
     return _gradient(shape, dy, as_indices("indices", indices), params, options)
 
@@ -168,7 +191,7 @@ def avg_pool_gradient(
     count_include_pad: bool = True,
     **options: Unpack[Options],
 ) -> Array:
-    """Return the gradient of the `x` of `avg_pool`, given its shape."""
-    shape = as_shape(input_size)
+    """Return the gradient of the `x` of `avg_pool`, as `max_pool_gradient` does."""
+    shape = as_shape("input_size", input_size)
     params = _params(_average(count_include_pad), shape, window, stride, padding)
     return _gradient(shape, dy, None, params, options)

@@ -1,23 +1,18 @@
 """Random numbers that depend on neither the threads nor the layout."""
 
-from __future__ import annotations
-
 import dataclasses
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _abi, _binding, _library
+from .._arguments import Unpack, as_shape, real
 from .._arrays import Array
-from .._epilogue import real
-from .._types import FLOAT32, INT32
-from ._call import Call, Options, as_floats, as_shape, native
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from .._call import Call
+from .._types import FLOAT32, INT32, native
+from ._operands import Options, as_floats
 
 _UINT32 = np.dtype(np.uint32)
 
@@ -28,6 +23,8 @@ class Philox:
 
     Element i of a result, in row-major order, comes from word `i % 4` of the block whose key is
     `seed` and whose counter is `2**64 * sequence + offset + i // 4`. Each is below `2**64`.
+
+    Floats are by default float32. The methods take the options of `mulacc.nn`, on the CPU.
     """
 
     seed: int = 0
@@ -44,14 +41,14 @@ class Philox:
 
     def _draw(self, size: int | Sequence[int], options: Options, *own: object) -> Array:
         call = Call(**options)
-        result = call.result(as_shape(size), FLOAT32)
+        result = call.result(as_shape("size", size), FLOAT32)
         self._run(call, _library.random, result, *own)
         return call.returned(result)
 
     def bits(self, size: int | Sequence[int], **options: Unpack[Options]) -> Array:
-        """Return the words themselves, as uint32."""
+        """Return the words themselves, as uint32 in the shape `size`."""
         call = Call(**options)
-        result = call.result(as_shape(size), _UINT32, None, (_UINT32,))
+        result = call.result(as_shape("size", size), _UINT32, None, (_UINT32,))
         words = result.view(INT32.newbyteorder(result.dtype.byteorder))
         self._run(call, _library.random, words, _abi.RANDOM_BITS, 0, 0)
         return call.returned(result)
@@ -63,7 +60,7 @@ class Philox:
         size: int | Sequence[int] = (),
         **options: Unpack[Options],
     ) -> Array:
-        """Return floats from `low` up to but not including `high`, by default float32."""
+        """Return floats from `low` up to but not including `high`, in the shape `size`."""
         return self._draw(size, options, _abi.RANDOM_UNIFORM, real("low", low), real("high", high))
 
     def normal(
@@ -73,7 +70,7 @@ class Philox:
         size: int | Sequence[int] = (),
         **options: Unpack[Options],
     ) -> Array:
-        """Return normally distributed floats, by default float32."""
+        """Return normal floats with this `mean` and `std`, in the shape `size`."""
         return self._draw(size, options, _abi.RANDOM_NORMAL, real("mean", mean), real("std", std))
 
     def dropout(self, x: ArrayLike, p: float = 0.5, **options: Unpack[Options]) -> Array:

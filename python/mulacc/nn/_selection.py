@@ -1,34 +1,29 @@
 """Reductions, and choosing elements by their value or their index."""
 
-from __future__ import annotations
-
+import math
 import operator
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from numpy.typing import ArrayLike
 
 from .. import _abi, _library
-from .._arrays import Array, as_output, axis_index
+from .._arguments import Axis, Unpack, axis_index, distinct_axes
+from .._arrays import Array, Output, as_output
+from .._call import Call
 from .._placing import on_any_device
+from .._results import new_output
 from .._runtime import Context
-from .._tensor import as_indices, new_output
-from .._types import INDICES, INT64, supported_type
-from ._call import FLOATS, Call, Options, as_floats, as_shape, native
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
-Axis = int | Sequence[int] | None
+from .._tensor import as_indices
+from .._types import INDICES, INT64, NARROW_FLOATS, native, supported_type
+from ._operands import Options, as_floats
 
 
 def _reduce(code: int, x: ArrayLike, axis: Axis, keepdims: bool, options: Options) -> Array:
     call, x = Call(**options), as_floats("x", x)
-    axes = [axis_index(i, x.ndim) for i in (range(x.ndim) if axis is None else as_shape(axis))]
-    if len(set(axes)) < len(axes):
-        raise ValueError(f"axis is {axis}, which names an axis twice")
+    axes = distinct_axes("axis", axis, x.ndim)
     shape = tuple(1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes)
     if code in (_abi.REDUCE_ARGMAX, _abi.REDUCE_ARGMIN):
+        if math.prod([x.shape[i] for i in axes]) > 2**31:
+            raise ValueError(f"x has shape {x.shape}; the limit is 2^31 elements along {axes}")
         result = call.result(shape, INT64, x, INDICES)
     else:
         result = call.result(shape, native(x), x)
@@ -45,7 +40,10 @@ def _reduce(code: int, x: ArrayLike, axis: Axis, keepdims: bool, options: Option
 def sum(
     x: ArrayLike, axis: Axis = None, *, keepdims: bool = False, **options: Unpack[Options]
 ) -> Array:
-    """Return the sum along one axis, several, or by default all."""
+    """Return the sum of `x` along one `axis`, several, or by default all.
+
+    With `keepdims`, those axes stay, with the size 1.
+    """
     return _reduce(_abi.REDUCE_SUM, x, axis, keepdims, options)
 
 
@@ -61,7 +59,7 @@ def mean(
 def max(
     x: ArrayLike, axis: Axis = None, *, keepdims: bool = False, **options: Unpack[Options]
 ) -> Array:
-    """Return the greatest element likewise, or NaN if there is one."""
+    """Return the greatest element, as `sum` does the sum, or NaN if there is one."""
     return _reduce(_abi.REDUCE_MAX, x, axis, keepdims, options)
 
 
@@ -69,7 +67,7 @@ def max(
 def min(
     x: ArrayLike, axis: Axis = None, *, keepdims: bool = False, **options: Unpack[Options]
 ) -> Array:
-    """Return the least element likewise, or NaN if there is one."""
+    """Return the least element, as `sum` does the sum, or NaN if there is one."""
     return _reduce(_abi.REDUCE_MIN, x, axis, keepdims, options)
 
 
@@ -77,7 +75,10 @@ def min(
 def argmax(
     x: ArrayLike, axis: Axis = None, *, keepdims: bool = False, **options: Unpack[Options]
 ) -> Array:
-    """Return the int64 index of the first NaN or greatest element; over several axes, row-major."""
+    """Return the int64 index of the first NaN or greatest element, with the arguments of `sum`.
+
+    Over several axes, the index is row-major.
+    """
     return _reduce(_abi.REDUCE_ARGMAX, x, axis, keepdims, options)
 
 
@@ -93,14 +94,17 @@ def argmin(
 def top_k(
     x: ArrayLike, k: int, axis: int = -1, largest: bool = True, **options: Unpack[Options]
 ) -> tuple[Array, Array]:
-    """Return the `k` greatest or least elements along an axis in order, and their int64 indices.
+    """Return the `k` greatest elements of `x` along `axis` in order, and their int64 indices.
 
-    NaN is greater than any number, and equal elements keep their order. `out` is for the elements.
+    Without `largest`, they are the least. NaN is greater than any number, and equal elements keep
+    their order. `out` is for the elements.
     """
     call, x = Call(**options), as_floats("x", x)
     axis = axis_index(axis, x.ndim)
     if not 0 <= operator.index(k) <= x.shape[axis]:
         raise ValueError(f"k is {k}, but axis {axis} of x has {x.shape[axis]} elements")
+    if k > _abi.MAX_TOP_K or x.shape[axis] >> 31:
+        raise ValueError(f"k is {k} of {x.shape[axis]}; the limit is 2^20 of fewer than 2^31")
     shape = (*x.shape[:axis], k, *x.shape[axis + 1 :])
     values, indices = call.result(shape, native(x)), new_output(shape, INT64)
     outputs = call.output(values), call.output(indices)
@@ -125,14 +129,24 @@ def gather(x: ArrayLike, indices: ArrayLike, axis: int = 0, **options: Unpack[Op
 
 @on_any_device
 def scatter(
-    x: ArrayLike, indices: ArrayLike, axis: int = 0, *, out: Array, context: Context | None = None
+    x: ArrayLike,
+    indices: ArrayLike,
+    axis: int = 0,
+    *,
+    out: Output,
+    reproducible: bool = False,
+    context: Context | None = None,
+    stream: object = None,
 ) -> Array:
-    """Put entry i of `x` along an axis at `indices[i]` in `out`, as when appending to a cache.
+    """Put entry i of `x` along `axis` at `indices[i]` in `out`, as when appending to a cache.
 
     Of equal indices the last wins, and the rest of `out` stays as it is.
+
+    Raises:
+        IndexError: An index is out of range.
     """
-    call, table = Call(context=context), as_output(out, None)
-    supported_type("out", table.dtype, FLOATS)
+    call, table = Call(out=out, reproducible=reproducible, context=context), as_output(out, None)
+    supported_type("out", table.dtype, NARROW_FLOATS)
     call.run(
         _library.scatter,
         call.input("x", as_floats("x", x)),
@@ -140,4 +154,4 @@ def scatter(
         call.input("indices", as_indices("indices", indices)),
         call.output(table, is_read=True),
     )
-    return out
+    return call.returned(table)

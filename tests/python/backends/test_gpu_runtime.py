@@ -206,7 +206,7 @@ def test_cupy(gpu):
 def test_a_call_with_a_workspace_can_be_captured(gpu):
     torch = pytest.importorskip("torch")
     a, b, out = (torch.ones(s, device="cuda").half() for s in ((33, 5001), (5001, 71), (33, 71)))
-    size = mulacc.matmul_query(a, b, out=out)["workspace_bytes"]
+    size = mulacc.query(mulacc.matmul, a, b, out=out)["workspace_bytes"]
     assert size
     workspace, graph = mulacc.DeviceArray(size, "u8"), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

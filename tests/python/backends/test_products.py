@@ -259,7 +259,7 @@ def test_the_workspace_is_as_the_query_says(backend, kind):
     a_type, b_type, out_type, options = kind
     for m, n, k in [(33, 70, 5001), (301, 203, 1025), (1, 1, 60000)]:
         a, b, out = whole(a_type, m, k), whole(b_type, k, n), stale(out_type, m, n)
-        size = backend.call(mulacc.matmul_query, a, b, out=out, **options)["workspace_bytes"]
+        size = backend.call(mulacc.query, matmul, a, b, out=out, **options)["workspace_bytes"]
         assert not backend.is_gpu or size <= 2 * (a.nbytes + b.nbytes + out.nbytes)
         workspace = np.full(size + 1, 255, U8)[1:]
         assert_same(

@@ -1,0 +1,59 @@
+"""Makes the arrays that hold results."""
+
+import functools
+import math
+from typing import cast
+
+import numpy as np
+
+from ._arguments import Shape, check_size
+from ._arrays import Array, DType
+from ._device import place
+from ._device_array import DeviceArray
+from ._tensor import CACHE_ENTRIES, address
+
+# A store that straddles two cache lines costs double. Below this size, which a first-level cache
+# holds, that loses less than the microsecond that aligning takes.
+_ALIGN_FROM_BYTES = 32 * 1024
+_CACHE_LINE = 64
+
+
+def new_output(shape: Shape, dtype: DType) -> Array:
+    """Return an uninitialised row-major array, which starts on a cache line if it is large."""
+    if (where := place.get()) is not None:
+        return cast(Array, DeviceArray(shape, dtype, where.gpu, stream=where.queue.owner))
+    size = math.prod(shape) * dtype.itemsize
+    if size < _ALIGN_FROM_BYTES:
+        return np.empty(shape, dtype)
+    if size >> 59:
+        check_size("the result", shape)
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -address(memory) % _CACHE_LINE)
+
+
+def memory_order(array: Array) -> list[int]:
+    """Return the axes from the slowest in memory to the fastest."""
+    return sorted(
+        range(array.ndim), key=lambda i: -abs(array.strides[i]) if array.shape[i] > 1 else -math.inf
+    )
+
+
+def new_in_order(shape: Shape, dtype: DType, order: list[int]) -> Array:
+    """Return an array as `new_output` does, whose axes lie in memory in this order."""
+    return new_output(tuple(shape[i] for i in order), dtype).transpose(np.argsort(order).tolist())
+
+
+@functools.lru_cache(CACHE_ENTRIES)
+def _order_like(x: Shape, strides: Shape, result: Shape) -> tuple[Shape, Shape]:
+    """Return the result's shape in the memory order of `x`, and the axes that turn it back.
+
+    An axis of size 1 counts too, since a single channel can be first or last.
+    """
+    order = sorted(range(len(x)), key=lambda i: (-abs(strides[i] or math.inf), x[i] == 1))
+    return tuple(result[i] for i in order), tuple(map(order.index, range(len(x))))
+
+
+def new_like(like: Array, shape: Shape, dtype: DType) -> Array:
+    """Return an array as `new_output` does, in the memory order of another of the same rank."""
+    stored, back = _order_like(like.shape, like.strides, shape)
+    return new_output(stored, dtype).transpose(back)
