@@ -8,6 +8,7 @@ import numpy as np
 
 from . import _library
 from ._arrays import Array, DType
+from ._device import place
 
 Step = tuple[Callable[..., int | None], tuple[object, ...], object]
 _Result = TypeVar("_Result")
@@ -97,6 +98,17 @@ def converted(array: Array, dtype: DType) -> Array:
     result = np.empty_like(array, dtype)
     copy(result, array)
     return result
+
+
+def follow(made: Array, source: Array, given: object) -> Array:
+    """Return `made`, a cast of the array `source` that a bound call is to repeat.
+
+    `given` is what the user passed for `source`. Numbers and lists cannot change.
+    """
+    is_bound = recording.get() is not None and place.get() is None
+    if is_bound and made is not source and hasattr(given, "__dlpack__"):
+        copy(made, source)
+    return made
 
 
 def stand_in(out: Array, dtype: DType, *, with_contents: bool) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _abi, _binding, _library
-from ._arguments import Shape, axis_index
+from ._arguments import Shape, axis_index, check_size
 from ._arrays import Array, Output, as_array, as_output
 from ._placing import on_any_device
 from ._quantized import Quantized, as_group_size
@@ -182,6 +182,7 @@ def _grid(shape: Shape, axis: int | None, group_size: int) -> Shape:
 def _floats(x: ArrayLike) -> Array:
     array = as_array("x", [x]).reshape(()) if type(x) is int else as_array("x", x)
     supported_type("x", array.dtype, FLOATS)
+    check_size("x", array.shape)
     return array
 
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from . import _abi
 from ._arguments import code_of, real
 from ._arrays import Array, DType, as_array
+from ._binding import follow
 from ._quantized import Quantized
 from ._tensor import Axes, describe, pointer_to
 from ._types import FLOAT32, FLOAT64, INT32, TYPE_CODES
@@ -72,7 +73,7 @@ def _pointer(name: str, value: Term, dtype: DType, axes: Axes, keep: list[object
         return pointer_to(value._describe(name, axes, keep), keep)
     array = as_array(name, value)
     if dtype == INT32:
-        array = _as_int32(name, array)
+        array = follow(_as_int32(name, array), array, value)
     elif dtype != FLOAT64 and dtype.kind != "c":
         dtype = array.dtype if array.dtype in TYPE_CODES and array.dtype != FLOAT64 else FLOAT32
     return pointer_to(describe(name, array, dtype, axes, keep), keep)

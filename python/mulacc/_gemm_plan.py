@@ -4,7 +4,7 @@ import functools
 from typing import NamedTuple
 
 from . import _abi
-from ._arguments import Shape, broadcast
+from ._arguments import Shape, broadcast, check_size
 from ._arrays import DType
 from ._sums import Form, Types, sum_types
 from ._tensor import CACHE_ENTRIES, Axes
@@ -33,6 +33,8 @@ def plan(
 ) -> Plan:
     """Check the shapes and types of `a`, `b` and, if they are given, of the result."""
     types = sum_types(("a", "b"), a_type, b_type, out_type, a_form, b_form)
+    check_size("a", a)
+    check_size("b", b)
     batch, core = _result_shape(a, b, out)
 
     # The library wants matrices, so a vector gains an axis of size 1, and the result with it.

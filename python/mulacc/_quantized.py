@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from . import _abi
 from ._arguments import Shape, axis_index
 from ._arrays import Array, DType, as_array
+from ._binding import follow
 from ._device_array import DeviceArray
 from ._placing import on_any_device
 from ._results import memory_order, new_in_order
@@ -97,11 +98,12 @@ class Quantized:
         self.table = as_table(table)
         self.scale = self.zero_point = None
         if scale is not None:
-            self.scale = self._along(_floats("scale", scale), axis)
+            scales = as_array("scale", scale)
+            self.scale = self._along(follow(_floats("scale", scales), scales, scale), axis)
         if zero_point is not None:
             zeros = as_array("zero_point", zero_point, exact=True)
             if zeros.dtype not in TYPE_CODES or zeros.dtype.kind not in "iu":
-                zeros = _integers("zero_point", zeros, INT32)
+                zeros = follow(_integers("zero_point", zeros, INT32), zeros, zero_point)
             self.zero_point = self._along(zeros, axis)
 
     def _along(self, entries: Array, axis: int | None) -> Array:

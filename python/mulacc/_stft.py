@@ -207,6 +207,7 @@ def istft(
     nperseg, noverlap = _count("nperseg", nperseg), _count("noverlap", noverlap)
     _binding.refuse("a short-time transform", has_query=True)
     call, array = Call(**options), as_array("Zxx", Zxx)
+    check_limits("Zxx", array.shape)
     time, frequency = axis_index(time_axis, array.ndim), axis_index(freq_axis, array.ndim)
     if time == frequency or not array.shape[time] * array.shape[frequency]:
         raise ValueError(f"Zxx has shape {array.shape}; it needs an axis of frames and one of bins")

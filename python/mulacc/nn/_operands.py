@@ -5,6 +5,7 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from .._arguments import check_size
 from .._arrays import Array, Output, as_array
 from .._runtime import Context
 from .._types import FLOAT32, NARROW_FLOATS, supported_type
@@ -27,4 +28,6 @@ def as_floats(name: str, value: ArrayLike) -> Array:
     array = as_array(name, value, FLOAT32)
     if array.dtype not in NARROW_FLOATS:
         supported_type(name, array.dtype, NARROW_FLOATS)
+    if array.size >> 59:
+        check_size(name, array.shape)
     return array

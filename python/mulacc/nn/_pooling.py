@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from .. import _abi, _binding, _library
-from .._arguments import Shape, Unpack, as_shape
+from .._arguments import Shape, Unpack, as_shape, check_size
 from .._arrays import Array, as_array
 from .._call import Call
 from .._conv_params import Sizes, paddings, sizes
@@ -54,6 +54,7 @@ def _average(count_include_pad: bool) -> int:
 def _as_image(x: Term) -> Array | Quantized:
     image = x if isinstance(x, Quantized) else as_array("x", x, FLOAT32)
     supported_type("x", image.dtype, _TYPES)
+    check_size("x", image.shape)
     return image
 
 
