@@ -1,18 +1,15 @@
-/* Runs test code on threads of the caller's own. */
+/* Runs test code on threads of the caller's own, whose stacks have 128 KiB. */
 #ifndef TESTS_CALLERS_H
 #define TESTS_CALLERS_H
 
 #include "assertions.h"
 
-/* Under the sanitizer, the lengths inlined into one FFT kernel do not share stack slots. */
-#ifdef __SANITIZE_ADDRESS__
-enum { SMALL_STACK = 1 << 20 };
-#else
-enum { SMALL_STACK = 128 << 10 };
-#endif
+typedef mulacc_status caller_function(void *item);
 
-/* Runs each product on a new thread, all at once, and asserts that all succeed. A `stack_bytes`
- * of 0 means the default. */
-void run_on_threads(const product *products, int count, size_t stack_bytes);
+/* Calls `run` on each of an array's items, each on a new thread and all at once, and asserts that
+ * all succeed. */
+void run_on_threads(caller_function *run, void *items, size_t item_bytes, int count);
+
+void run_products_on_threads(product *products, int count);
 
 #endif

@@ -17,6 +17,10 @@ Test(context, null_options_make_the_default_context) {
     cr_assert(made.threads == usual.threads && made.threads >= 1);
     cr_assert_str_eq(made.isa, usual.isa);
     cr_assert_str_eq(made.version, PROJECT_VERSION);
+    char version[40];
+    const int number = mulacc_version();
+    snprintf(version, sizeof version, "%d.%d.%d", number / 10000, number / 100 % 100, number % 100);
+    cr_assert_str_eq(version, PROJECT_VERSION);
     cr_assert(made.l2_bytes >= 64 << 10);
     cr_assert(made.features[0] != '\0' || strcmp(made.isa, "scalar") == 0);
     mulacc_context_destroy(context);
@@ -144,7 +148,7 @@ Test(context, bad_input) {
     } table[] = {
         {{.threads = -1}, MULACC_ERROR_ARGUMENT, "threads"},
         {{.threads = MULACC_MAX_THREADS + 1}, MULACC_ERROR_ARGUMENT, "threads"},
-        {{.device = 77}, MULACC_ERROR_ARGUMENT, "device"},
+        {{.device_type = 77}, MULACC_ERROR_ARGUMENT, "device_type"},
         {{.device_index = 1}, MULACC_ERROR_ARGUMENT, "device_index"},
         {{.isa = "sse9"}, MULACC_ERROR_ARGUMENT, "sse9"},
         {{.isa = "sse9"}, MULACC_ERROR_ARGUMENT, "avx512"},

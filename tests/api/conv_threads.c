@@ -3,8 +3,6 @@
 #include "callers.h"
 #include "support/convolution.h"
 
-#include <pthread.h>
-
 static const struct {
     int64_t batch, channels, size, outputs, taps;
     int groups, algorithm;
@@ -29,25 +27,18 @@ static convolution layer(int i, mulacc_type type, layout order) {
     return convolution_of(x, operand(type, w, ROW_MAJOR, REALS), params, MULACC_F32, order);
 }
 
-static void *run_it(void *c) { return convolution_run(c) == MULACC_OK ? c : NULL; }
+static mulacc_status run_it(void *c) { return convolution_run(c); }
 
 static void check_thread_counts(convolution c, const mulacc_context *const *contexts) {
     c.p.context = contexts[0];
     assert_ok(convolution_run(&c.p));
     const mulacc_tensor expected = operand_copy(&c.p.out, ROW_MAJOR);
-    pthread_attr_t small_stack;
-    pthread_attr_init(&small_stack);
-    pthread_attr_setstacksize(&small_stack, SMALL_STACK);
     for (int i = 1; i < 4; i++) {
         c.p.context = contexts[i];
         fill(&c.p.out, UNSET);
-        pthread_t caller;
-        void *result = NULL;
-        cr_assert(pthread_create(&caller, &small_stack, run_it, &c) == 0 &&
-                  pthread_join(caller, &result) == 0);
-        cr_assert(result && same_bits(&c.p.out, &expected), "%s", convolution_text(&c));
+        run_on_threads(run_it, &c, sizeof c, 1);
+        cr_assert(same_bits(&c.p.out, &expected), "%s", convolution_text(&c));
     }
-    pthread_attr_destroy(&small_stack);
 }
 
 Test(conv_threads, give_the_same_bits_from_128_kib_stacks_and_are_used_at_batch_1) {

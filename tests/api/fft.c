@@ -159,6 +159,10 @@ Test(fft, refusals) {
     options.flags = MULACC_REPRODUCIBLE;
     assert_refused(mulacc_fft(NULL, &t.in, &t.out, NULL, &options), MULACC_ERROR_UNSUPPORTED,
                    "MULACC_REPRODUCIBLE");
+    options.flags = MULACC_CONJUGATE_A;
+    mulacc_choice choice = MULACC_CHOICE_INIT;
+    assert_refused(mulacc_fft_query(NULL, &t.in, &t.out, NULL, &options, &choice),
+                   MULACC_ERROR_UNSUPPORTED, "conjugate");
     assert_refused(mulacc_fft_plan_run(NULL, NULL, t.in.data, t.out.data, NULL),
                    MULACC_ERROR_ARGUMENT, "plan");
     assert_refused(mulacc_convert(NULL, &t.in, &t.out, NULL), MULACC_ERROR_TYPE, "cf32");

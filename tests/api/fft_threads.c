@@ -3,8 +3,6 @@
 #include "callers.h"
 #include "support/signals.h"
 
-#include <pthread.h>
-
 typedef struct call {
     mulacc_status (*run)(const struct call *call);
     transform t;
@@ -12,31 +10,14 @@ typedef struct call {
     const mulacc_fft_plan *plan;
 } call;
 
-static void *run_it(void *data) {
-    const call *c = data;
-    return c->run(c) == MULACC_OK ? data : NULL;
-}
-
-static void run_all(call *calls, int count) {
-    pthread_t threads[16];
-    pthread_attr_t small_stack;
-    pthread_attr_init(&small_stack);
-    pthread_attr_setstacksize(&small_stack, SMALL_STACK);
-    for (int i = 0; i < count; i++)
-        cr_assert(pthread_create(&threads[i], &small_stack, run_it, &calls[i]) == 0);
-    for (int i = 0; i < count; i++) {
-        void *result = NULL;
-        cr_assert(pthread_join(threads[i], &result) == 0 && result);
-    }
-    pthread_attr_destroy(&small_stack);
-}
+static mulacc_status run_it(void *c) { return ((call *)c)->run(c); }
 
 static void check_thread_counts(call c) {
     snapshot first;
     for (int threads = 1; threads <= 8; threads += threads / 2 + 1) {
         c.t.context = context_with(threads, NULL);
         fill(&c.t.out, UNSET);
-        run_all(&c, 1);
+        run_on_threads(run_it, &c, sizeof c, 1);
         if (threads == 1)
             first = snapshot_take(&c.t.out);
         cr_assert(snapshot_holds(&first, NULL), "%d threads: %s", threads, transform_text(&c.t));
@@ -119,6 +100,6 @@ Test(fft_threads, sixteen_make_run_free_and_share_plans) {
     call calls[16];
     for (int i = 0; i < COUNT(calls); i++)
         calls[i] = (call){plan_and_run, {.in = shape, .out = {.data = results[i]}}, .plan = shared};
-    run_all(calls, COUNT(calls));
+    run_on_threads(run_it, calls, sizeof *calls, COUNT(calls));
     mulacc_fft_plan_destroy(shared);
 }

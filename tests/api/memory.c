@@ -1,54 +1,8 @@
-/* What the library asks of the system: allocations that fail, and calls that need none. */
-#include "callers.h"
+/* Products, plans and BLAS when allocations fail, and the calls that need none. */
+#include "allocations.h"
+#include "assertions.h"
 #include "mulacc/blas/cblas.h"
 #include "support/convolution.h"
-#include "support/signals.h"
-
-#include <dirent.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <malloc.h>
-#include <stdatomic.h>
-#include <stdlib.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-static atomic_int allocations;
-static atomic_int first_failure, last_failure; /* counted from 1 */
-
-static bool allowed(void) {
-    int number = ++allocations;
-    return number < first_failure || number > last_failure;
-}
-
-/* The linker's --wrap sends this executable's allocations here, and fixes these names. */
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
-void *__real_aligned_alloc(size_t alignment, size_t size);
-void *__real_calloc(size_t count, size_t size);
-void *__real_malloc(size_t size);
-void *__real_realloc(void *memory, size_t size);
-
-void *__wrap_aligned_alloc(size_t alignment, size_t size) {
-    return allowed() ? __real_aligned_alloc(alignment, size) : NULL;
-}
-void *__wrap_calloc(size_t count, size_t size) {
-    return allowed() ? __real_calloc(count, size) : NULL;
-}
-void *__wrap_malloc(size_t size) { return allowed() ? __real_malloc(size) : NULL; }
-void *__wrap_realloc(void *memory, size_t size) {
-    return allowed() ? __real_realloc(memory, size) : NULL;
-}
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
-
-/* Counts allocations afresh, and makes those numbered `first` to `last` fail. */
-static void fail_allocations(int first, int last) {
-    allocations = 0;
-    first_failure = first;
-    last_failure = last;
-}
-
-static void count_allocations(void) { fail_allocations(0, 0); }
 
 /* A threaded product of ones that needs scratch. */
 static product with_scratch(sizes size) {
@@ -107,26 +61,6 @@ Test(no_memory, for_a_context_or_packed_weights) {
     cr_assert(!context && !packed);
 }
 
-Test(no_memory, at_each_step_of_quantising_weights) {
-    const mulacc_tensor b = operand(MULACC_F32, SHAPE(70, 50), ROW_MAJOR, REALS);
-    mulacc_pack_params options = MULACC_PACK_PARAMS_INIT;
-    options.type = MULACC_U4;
-    options.group_size = 32;
-    mulacc_packed *packed = NULL;
-    int failing = 1;
-    for (;; failing++) {
-        fail_allocations(failing, failing);
-        const mulacc_status status = mulacc_pack(NULL, &b, &options, NULL, &packed);
-        count_allocations();
-        if (status == MULACC_OK)
-            break;
-        assert_refused(status, MULACC_ERROR_MEMORY, "bytes");
-        cr_assert_null(packed);
-    }
-    cr_assert(failing > 1);
-    mulacc_packed_destroy(packed);
-}
-
 Test(no_memory, at_each_step_of_a_convolution_and_none_is_needed_once_it_has_a_plan) {
     convolution c =
         convolution_of(operand(MULACC_F32, SHAPE(1, 8, 9, 9), ROW_MAJOR, ONES),
@@ -146,60 +80,8 @@ Test(no_memory, at_each_step_of_a_convolution_and_none_is_needed_once_it_has_a_p
     count_allocations();
     assert_ok(mulacc_conv_plan_repack(NULL, plan, &c.p.b, NULL));
     assert_ok(convolution_run(&c.p));
-    cr_assert(allocations == 0 && all_equal(&c.p.out, 72));
+    cr_assert(allocation_count() == 0 && all_equal(&c.p.out, 72));
     mulacc_conv_plan_destroy(plan);
-}
-
-static mulacc_status spectral_call(int which, const mulacc_tensor *x, const mulacc_tensor *out) {
-    const mulacc_tensor taps = mulacc_vector(x->data, x->type, 600),
-                        image = {x->data, MULACC_F32, 3, NULL, {1, 2, 40}, {0, 40, 1}};
-    const mulacc_tensor sum = {out->data, MULACC_F32, 3, NULL, {1, 1, 1}, {0}};
-    const mulacc_tensor window = mulacc_vector(x->data, MULACC_F32, 16),
-                        frames = mulacc_matrix(out->data, x->type, 70, 16);
-    mulacc_conv_params by_fft = MULACC_CONV_PARAMS_INIT;
-    by_fft.algorithm = MULACC_CONV_FFT;
-    mulacc_fir *fir = NULL;
-    const mulacc_status status =
-        which < 2 ? mulacc_fft(NULL, x, out, NULL, NULL)
-        : which == 2
-            ? mulacc_signal_convolve(
-                  NULL, &taps, x, &(mulacc_tensor){out->data, x->type, 1, NULL, {600}, {1}},
-                  &(mulacc_signal_params){sizeof(mulacc_signal_params), MULACC_SIGNAL_FFT,
-                                          MULACC_SIGNAL_SAME, 1, 0},
-                  NULL)
-        : which == 3
-            ? mulacc_fir_create(NULL, &taps,
-                                &(mulacc_fir_params){sizeof(mulacc_fir_params), MULACC_SIGNAL_FFT},
-                                NULL, &fir)
-        : which == 4 ? mulacc_stft(NULL, x, &window, &frames, NULL, NULL)
-                     : mulacc_conv(NULL, &image, &image, &sum, &by_fft, NULL, NULL);
-    mulacc_fir_destroy(fir);
-    return status;
-}
-
-/* Rader's algorithm, Bluestein's, and each operator that makes plans. The sanitizer sees any leak.
- */
-Test(no_memory, at_each_step_of_planning_a_transform) {
-    assert_ok(mulacc_set_num_threads(1));
-    for (int which = 0; which < 6; which++) {
-        const mulacc_tensor x =
-            signal_operand(MULACC_CF32, SHAPE(which ? 1319 : 1009), ROW_MAJOR, REALS);
-        const mulacc_tensor out = signal_operand(MULACC_CF32, shape_of(&x), ROW_MAJOR, UNSET);
-        const snapshot before = snapshot_take(&out);
-        int failing = 1;
-        for (;; failing++) {
-            fail_allocations(failing, failing);
-            const mulacc_status status = spectral_call(which, &x, &out);
-            const int attempts = allocations;
-            count_allocations();
-            cr_assert((status == MULACC_OK) == (attempts < failing));
-            if (status == MULACC_OK)
-                break;
-            assert_refused(status, MULACC_ERROR_MEMORY, "bytes");
-            cr_assert(snapshot_holds(&before, NULL));
-        }
-        cr_assert(failing > 4);
-    }
 }
 
 Test(no_memory, does_not_stop_blas) {
@@ -213,7 +95,7 @@ Test(no_memory, does_not_stop_blas) {
     cblas_dtrsm(CblasRowMajor, CblasLeft, CblasLower, CblasNoTrans, CblasUnit, N, N, 1, a.data, N,
                 c.data, N);
     cblas_dsymv(CblasRowMajor, CblasLower, N, 1, a.data, N, a.data, 1, 1, y.data, 1);
-    cr_assert(allocations > 0);
+    cr_assert(allocation_count() > 0);
     count_allocations();
     const mulacc_tensor rest = block(c, 1, 0, N - 1, N);
     cr_assert(all_equal(&y, 2 * N) && all_equal(&rest, 0));
@@ -227,7 +109,7 @@ Test(allocation, none_with_a_workspace) {
     p.options.workspace_bytes = choice.workspace_bytes;
     count_allocations();
     assert_ok(product_run(&p));
-    cr_assert(allocations == 0 && all_equal(&p.out, 200));
+    cr_assert(allocation_count() == 0 && all_equal(&p.out, 200));
 }
 
 Test(allocation, none_once_the_arena_is_warm) {
@@ -240,50 +122,5 @@ Test(allocation, none_once_the_arena_is_warm) {
     count_allocations();
     for (int i = 0; i < METHOD_SHAPES; i++)
         assert_ok(product_run(&list[i]));
-    cr_assert(allocations == 0);
-}
-
-static int count_threads(void) {
-    struct dirent **entries;
-    int count = scandir("/proc/self/task", &entries, NULL, NULL);
-    cr_assert(count > 0);
-    for (int i = 0; i < count; i++)
-        free(entries[i]);
-    free(entries);
-    return count;
-}
-
-/* From here on, any system call of this thread but the one to exit kills the process. */
-static void forbid_system_calls(void) {
-    struct sock_filter code[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit_group, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
-    };
-    struct sock_fprog program = {COUNT(code), code};
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) != 0 ||
-        prctl(PR_SET_SECCOMP, (long)SECCOMP_MODE_FILTER, &program) != 0)
-        cr_skip_test("this kernel has no seccomp filters");
-}
-
-enum { CALLS_WERE_CLEAN = 42 };
-
-/* Criterion cannot report without system calls, so the verdict is the exit code. */
-Test(small_calls, need_no_system_call_allocation_or_thread, .exit_code = CALLS_WERE_CLEAN) {
-    assert_ok(mulacc_set_num_threads(4));
-    int threads = count_threads();
-    product list[8];
-    for (int i = 0; i < COUNT(list); i++) {
-        list[i] = dense_product(float_types[i / 4], (sizes){8, 8, 8}, i % 4, ONES);
-        product_check(&list[i]);
-    }
-    cr_assert(count_threads() == threads);
-
-    count_allocations();
-    forbid_system_calls();
-    bool right = true;
-    for (int i = 0; i < 10000; i++)
-        right &= product_run(&list[i % 8]) == MULACC_OK && all_equal(&list[i % 8].out, 8);
-    syscall(SYS_exit_group, right && allocations == 0 ? CALLS_WERE_CLEAN : EXIT_FAILURE);
+    cr_assert(allocation_count() == 0);
 }

@@ -29,19 +29,24 @@ api = executable(
   link_whole: runner,
 )
 
-# Linked statically, so that memory.c can stand between the library and the allocator.
+# Linked statically, so that allocations.c can stand between the library and the allocator.
 wrapped = []
-foreach function : ['aligned_alloc', 'calloc', 'malloc', 'realloc']
+foreach function : ['aligned_alloc', 'calloc', 'free', 'malloc']
   wrapped += '-Wl,--wrap=' + function
 endforeach
 process = executable(
   'process',
+  'allocations.c',
   'conv_threads.c',
+  'every_operator.c',
   'fft_threads.c',
   'float_mode.c',
+  'limits.c',
   'machines.c',
   'memory.c',
   'nn_threads.c',
+  'operators.c',
+  'small_calls.c',
   'splits.c',
   'threads.c',
   dependencies: [dependencies, dependency('openmp'), mulacc_internal_dep],
@@ -50,11 +55,22 @@ process = executable(
   link_whole: runner,
 )
 
+endurance = executable(
+  'endurance',
+  'allocations.c',
+  'endurance.c',
+  'operators.c',
+  dependencies: [dependencies, mulacc_internal_dep],
+  link_args: wrapped,
+  link_whole: runner,
+)
+
 levels = {'x86_64': ['scalar', 'avx2', 'avx512'], 'aarch64': ['scalar', 'neon']}
 # meson already runs one executable a core.
 common = {'args': ['--jobs=1', '--timeout=300'], 'timeout': 1800}
 test('api', api, suite: 'uncapped', kwargs: common)
 test('process', process, suite: 'uncapped', kwargs: common)
+test('endurance', endurance, suite: 'endurance', kwargs: common)
 foreach isa : levels[host_machine.cpu_family()]
   test('api-' + isa, api, env: {'MULACC_ISA': isa}, suite: 'levels', kwargs: common)
   test('process-' + isa, process, env: {'MULACC_ISA': isa}, suite: 'levels', kwargs: common)

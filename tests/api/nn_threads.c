@@ -1,18 +1,22 @@
 /* The network operators on a small stack: their bits with any number of threads, and their flags.
  */
-#include "assertions.h"
+#include "callers.h"
 #include "support/network.h"
 
 #include <fenv.h>
-#include <pthread.h>
 
 enum { CALLS = 20 * NETWORK_TRIALS };
 
-static void *try_all(void *context) {
-    double *sums = calloc(CALLS, sizeof *sums);
+typedef struct {
+    const mulacc_context *context;
+    double sums[CALLS];
+} series;
+
+static mulacc_status try_all(void *item) {
+    series *s = item;
     random_restart();
     for (int i = 0; i < CALLS; i++) {
-        trial t = {.context = context, .options = MULACC_OPTIONS_INIT};
+        trial t = {.context = s->context, .options = MULACC_OPTIONS_INIT};
         feclearexcept(FE_ALL_EXCEPT);
         const char *fault = network_fault(i % NETWORK_TRIALS, &t);
         cr_expect(!fault, "call %d: %s", i, fault);
@@ -20,25 +24,15 @@ static void *try_all(void *context) {
                   i);
         const double *values = values_of(&t.out);
         for (int64_t j = 0; j < shape_count(shape_of(&t.out)); j++)
-            sums[i] += values[j];
+            s->sums[i] += values[j];
         operands_release();
     }
-    return sums;
+    return MULACC_OK;
 }
 
 Test(nn_threads, give_the_same_results_from_128_kib_stacks_and_raise_no_flag) {
-    pthread_attr_t small_stack;
-    pthread_attr_init(&small_stack);
-    pthread_attr_setstacksize(&small_stack, 128 << 10);
-    void *sums[2];
-    for (int i = 0; i < 2; i++) {
-        pthread_t thread;
-        cr_assert(pthread_create(&thread, &small_stack, try_all,
-                                 (void *)context_with(i ? 5 : 1, NULL)) == 0);
-        cr_assert(pthread_join(thread, &sums[i]) == 0);
-    }
-    cr_assert_arr_eq(sums[0], sums[1], CALLS * sizeof(double));
-    free(sums[0]);
-    free(sums[1]);
-    pthread_attr_destroy(&small_stack);
+    series both[] = {{.context = context_with(1, NULL)}, {.context = context_with(5, NULL)}};
+    for (int i = 0; i < COUNT(both); i++)
+        run_on_threads(try_all, &both[i], sizeof *both, 1);
+    cr_assert_arr_eq(both[0].sums, both[1].sums, sizeof both[0].sums);
 }

@@ -63,7 +63,7 @@ Test(packed, many_threads_share_one_copy) {
                              operand(MULACC_F32, SHAPE(m, 300), ROW_MAJOR, UNSET), INTEGERS);
         part[i].packed = packed;
     }
-    run_on_threads(part, COUNT(part), 0);
+    run_products_on_threads(part, COUNT(part));
     for (int i = 0; i < COUNT(part); i++) {
         mulacc_tensor expected = block(serial.out, 0, 0, part[i].out.size[0], 300);
         cr_assert(same_values(&part[i].out, &expected), "thread %d", i);

@@ -67,7 +67,7 @@ Test(signal_refused, convolutions) {
     REFUSED(convolve, c.convolve.batch_axes = 1, ARGUMENT, "broadcast");
     REFUSED(convolve, c.convolve.batch_axes = 4, ARGUMENT, "only 2 axes");
     REFUSED(convolve, c.convolve.mode = 7, ARGUMENT, "mode is 7");
-    REFUSED(convolve, c.convolve.algorithm = -1, ARGUMENT, "method is -1");
+    REFUSED(convolve, c.convolve.algorithm = -1, ARGUMENT, "algorithm is -1");
     REFUSED(convolve, (c.convolve.mode = MULACC_SIGNAL_VALID, c.x.size[0] = 1), ARGUMENT, "valid");
 }
 

@@ -41,6 +41,21 @@ static mulacc_status with_conv_params(void *params) {
     return mulacc_conv_output_size(&x, &x, params, (int64_t[3]){0});
 }
 
+static mulacc_status with_fir_params(void *params) {
+    const mulacc_tensor taps = operand(MULACC_F32, SHAPE(3), ROW_MAJOR, ONES);
+    mulacc_fir *fir = NULL;
+    const mulacc_status status = mulacc_fir_create(NULL, &taps, params, NULL, &fir);
+    mulacc_fir_destroy(fir);
+    return status;
+}
+
+static mulacc_status with_cross_entropy_params(void *params) {
+    const mulacc_tensor x = operand(MULACC_F32, SHAPE(1, 3), ROW_MAJOR, ONES),
+                        labels = operand(MULACC_S32, SHAPE(1), ROW_MAJOR, ONES),
+                        loss = operand(MULACC_F32, SHAPE(1), ROW_MAJOR, UNSET);
+    return mulacc_cross_entropy(NULL, &x, &labels, &loss, NULL, params, NULL);
+}
+
 static mulacc_status with_epilogue(void *epilogue) { return multiply(epilogue, NULL); }
 static mulacc_status with_options(void *options) { return multiply(NULL, options); }
 static mulacc_status with_info(void *info) { return mulacc_get_info(NULL, info); }
@@ -72,7 +87,7 @@ static void check_rules(mulacc_status (*call)(void *), const void *initial) {
         assert_refused(call(longer), MULACC_ERROR_UNSUPPORTED, "struct_size");
     }
     assert_refused(call(resized(initial, 0)), MULACC_ERROR_ARGUMENT, "struct_size");
-    assert_refused(call(resized(initial, 8)), MULACC_ERROR_ARGUMENT, "struct_size");
+    assert_refused(call(resized(initial, 4)), MULACC_ERROR_ARGUMENT, "struct_size");
 }
 
 Test(struct_size, context_options) {
@@ -89,6 +104,15 @@ Test(struct_size, quantization) {
 
 Test(struct_size, conv_params) {
     check_rules(with_conv_params, &(mulacc_conv_params)MULACC_CONV_PARAMS_INIT);
+}
+
+Test(struct_size, fir_params) {
+    check_rules(with_fir_params, &(mulacc_fir_params)MULACC_FIR_PARAMS_INIT);
+}
+
+Test(struct_size, cross_entropy_params) {
+    check_rules(with_cross_entropy_params,
+                &(mulacc_cross_entropy_params)MULACC_CROSS_ENTROPY_PARAMS_INIT);
 }
 
 Test(struct_size, epilogue) { check_rules(with_epilogue, &(mulacc_epilogue)MULACC_EPILOGUE_INIT); }

@@ -51,9 +51,9 @@ Test(threads, one_to_eight_give_the_same_bits_with_mixed_types) {
 
 Test(threads, mixed_types_fit_128_kib_stacks) {
     for (int i = 0; i < 6 * MIXTURES; i++) {
-        const product p = repeatable_mixed_product(i);
+        product p = repeatable_mixed_product(i);
         const mulacc_tensor expected = product_result(p);
-        run_on_threads(&p, 1, 128 << 10);
+        run_products_on_threads(&p, 1);
         cr_assert(same_bits(&p.out, &expected), "%s", product_text(&p));
         operands_release();
     }
@@ -94,7 +94,7 @@ Test(threads, concurrent_calls_from_128_kib_stacks) {
     for (int s = 0; s < METHOD_SHAPES; s++) {
         product copies[3];
         mulacc_tensor expected = make_copies(copies, COUNT(copies), method_shapes[s]);
-        run_on_threads(copies, COUNT(copies), 128 << 10);
+        run_products_on_threads(copies, COUNT(copies));
         assert_copies(copies, COUNT(copies), expected);
     }
 }

@@ -1,0 +1,262 @@
+/* Builds and makes one call of each operator. */
+#include "operators.h"
+
+#include <string.h>
+
+enum { CHANNELS = 4, TAPS = 7 };
+
+static mulacc_tensor dense(const void *data, mulacc_type type, shape extent) {
+    return mulacc_dense(data, type, extent.rank, extent.size);
+}
+
+static mulacc_tensor floats(const void *data, shape extent) {
+    return dense(data, MULACC_F32, extent);
+}
+static shape square(int64_t n) { return SHAPE(n, n); }
+static shape image(int64_t n) { return SHAPE(1, CHANNELS, n / 2, n / 2); }
+static shape filters(void) { return SHAPE(CHANNELS, CHANNELS, 3, 3); }
+
+static mulacc_conv_params padded(mulacc_conv_algorithm algorithm) {
+    return (mulacc_conv_params){
+        sizeof(mulacc_conv_params), algorithm, 0, 1, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
+}
+
+static mulacc_status pack(const mulacc_context *context, const mulacc_tensor *b,
+                          mulacc_packed **packed) {
+    const mulacc_pack_params params = {sizeof params, MULACC_U4, 32, NULL};
+    return mulacc_pack(context, b, &params, NULL, packed);
+}
+
+operands operands_for(int64_t n) {
+    operands s = {n, operand(MULACC_F32, SHAPE(2 * n * n + 3000), ROW_MAJOR, REALS).data,
+                  operand_memory(n * sizeof(int32_t)), .packed = NULL};
+    for (int32_t i = 0; i < n; i++)
+        s.indices[i] = (int32_t)n - 1 - i;
+    const mulacc_tensor matrix = floats(s.values, square(n)), x = floats(s.values, image(n)),
+                        w = floats(s.values, filters()), taps = floats(s.values, SHAPE(n)),
+                        spectra = dense(NULL, MULACC_CF32, SHAPE(n, n / 2 + 1));
+    const mulacc_conv_params params = padded(MULACC_CONV_DEFAULT);
+    assert_ok(pack(NULL, &matrix, &s.packed));
+    assert_ok(mulacc_conv_plan_create(NULL, &x, &w, &params, NULL, &s.conv_plan));
+    assert_ok(mulacc_fft_plan_create(NULL, &matrix, &spectra, NULL, NULL, &s.fft_plan));
+    assert_ok(mulacc_fir_create(NULL, &taps, NULL, NULL, &s.fir));
+    return s;
+}
+
+void operands_destroy(const operands *shared) {
+    mulacc_packed_destroy(shared->packed);
+    mulacc_conv_plan_destroy(shared->conv_plan);
+    mulacc_fft_plan_destroy(shared->fft_plan);
+    mulacc_fir_destroy(shared->fir);
+}
+
+call call_of(const operands *shared, operator_name name, const mulacc_context *context) {
+    const int64_t n = shared->n;
+    return (call){shared, name, context,
+                  operand(MULACC_F32, SHAPE(2 * n * n + 3000), ROW_MAJOR, UNSET), NULL};
+}
+
+void call_clear(const call *c) { memset(c->memory.data, 0xFF, c->memory.size[0] * sizeof(float)); }
+
+bool same_outputs(const call *a, const call *b) {
+    return memcmp(a->memory.data, b->memory.data, a->memory.size[0] * sizeof(float)) == 0;
+}
+
+static mulacc_tensor spoilt(const call *c, mulacc_tensor tensor) {
+    if (c->spoil)
+        c->spoil(&tensor);
+    return tensor;
+}
+
+static mulacc_tensor first_input(const call *c, mulacc_type type, shape extent) {
+    return spoilt(c, dense(c->shared->values, type, extent));
+}
+
+static mulacc_status pack_and_unpack(const call *c, const mulacc_tensor *b,
+                                     const mulacc_tensor *out) {
+    mulacc_packed *packed = NULL;
+    mulacc_status status = pack(c->context, b, &packed);
+    status = status ? status : mulacc_unpack(c->context, packed, 0, NULL, out, NULL);
+    mulacc_packed_destroy(packed);
+    return status;
+}
+
+static mulacc_status run_product(const call *c) {
+    const operands *s = c->shared;
+    const mulacc_tensor x = first_input(c, MULACC_F32, square(s->n)),
+                        out = floats(c->memory.data, square(s->n));
+    const mulacc_tensor b = mulacc_strided_matrix(s->values, MULACC_F32, s->n, s->n, 1, s->n);
+    const mulacc_tensor high_halves =
+        mulacc_strided_matrix((char *)s->values + 2, MULACC_BF16, s->n, s->n, 2 * s->n, 2);
+    const mulacc_tensor rows = spoilt(c, dense(s->indices, MULACC_S32, SHAPE(s->n))),
+                        halves = dense(out.data, MULACC_F16, square(s->n)),
+                        scale = floats(out.data, SHAPE(s->n));
+    const mulacc_quantization quantization = {sizeof quantization, .scale = &scale};
+    const mulacc_tensor codes = {NULL, MULACC_S8, 2, &quantization, {s->n, s->n}, {s->n, 1}};
+    switch (c->name) {
+    case GEMM:
+        return mulacc_gemm(c->context, &x, &b, &out, NULL, NULL);
+    case GEMM_BF16:
+        return mulacc_gemm(c->context, &x, &high_halves, &out, NULL, NULL);
+    case GEMM_PACKED:
+        return mulacc_gemm(c->context, &x, mulacc_packed_tensor(s->packed), &out, NULL, NULL);
+    case UNPACK:
+        return mulacc_unpack(c->context, s->packed, 1, &rows, &out, NULL);
+    case CONVERT:
+        return mulacc_convert(c->context, &x, &halves, NULL);
+    case PACK:
+        return pack_and_unpack(c, &x, &out);
+    default:
+        return mulacc_choose_scales(c->context, &x, &codes, NULL);
+    }
+}
+
+static mulacc_status run_convolution(const call *c) {
+    const operands *s = c->shared;
+    const mulacc_tensor x = first_input(c, MULACC_F32, image(s->n)),
+                        dy = floats(s->values, image(s->n)), w = floats(s->values, filters()),
+                        out = floats(c->memory.data, image(s->n)), dw = floats(out.data, filters()),
+                        dbias = floats(out.data, SHAPE(CHANNELS));
+    mulacc_conv_params params = padded(c->name == CONV_WINOGRAD ? MULACC_CONV_WINOGRAD_4
+                                       : c->name == CONV_FFT    ? MULACC_CONV_FFT
+                                                                : MULACC_CONV_DEFAULT);
+    params.transposed = c->name == CONV_TRANSPOSED;
+    switch (c->name) {
+    case CONV_PLAN:
+        return mulacc_conv_plan_run(c->context, s->conv_plan, &x, &out, NULL, NULL);
+    case FILTER_GRADIENT:
+        return mulacc_conv_filter_gradient(c->context, &x, &dy, &dw, &params, NULL, NULL);
+    case BIAS_GRADIENT:
+        return mulacc_conv_bias_gradient(c->context, &x, &dbias, NULL, NULL);
+    default:
+        return mulacc_conv(c->context, &x, &w, &out, &params, NULL, NULL);
+    }
+}
+
+static mulacc_status run_transform(const call *c) {
+    const int64_t n = c->shared->n;
+    const bool small = n == SMALL;
+    const shape extent = c->name == FFT_RADER       ? SHAPE(small ? 37 : 1009)
+                         : c->name == FFT_BLUESTEIN ? SHAPE(small ? 47 : 1319)
+                                                    : square(n);
+    const mulacc_type type = c->name == DCT ? MULACC_F32 : MULACC_CF32;
+    const mulacc_tensor x = first_input(c, type, extent), out = dense(c->memory.data, type, extent);
+    const mulacc_fft_params cosine = {sizeof cosine, 0, {MULACC_FFT_DCT2, MULACC_FFT_DCT2}, 1};
+    if (c->name == FFT_PLAN)
+        return mulacc_fft_plan_run(c->context, c->shared->fft_plan, x.data, out.data, NULL);
+    return mulacc_fft(c->context, &x, &out, c->name == DCT ? &cosine : NULL, NULL);
+}
+
+static mulacc_status create_and_filter(const call *c, const mulacc_tensor *taps,
+                                       const mulacc_tensor *out) {
+    const mulacc_fir_params params = {sizeof params, MULACC_SIGNAL_FFT};
+    const mulacc_tensor x = floats(c->shared->values, shape_of(out));
+    mulacc_fir *fir = NULL;
+    mulacc_status status = mulacc_fir_create(c->context, taps, &params, NULL, &fir);
+    status = status ? status : mulacc_fir_run(c->context, fir, &x, NULL, out, NULL);
+    mulacc_fir_destroy(fir);
+    return status;
+}
+
+static mulacc_status run_signal(const call *c) {
+    const operands *s = c->shared;
+    const shape line = SHAPE(s->n * s->n), frames = SHAPE(s->n, s->n / 2 + 1);
+    const mulacc_tensor x = first_input(c, MULACC_F32, line), out = floats(c->memory.data, line),
+                        taps = first_input(c, MULACC_F32, SHAPE(TAPS)),
+                        window = floats(s->values, SHAPE(s->n)),
+                        spectra = first_input(c, MULACC_CF32, frames),
+                        new_spectra = dense(out.data, MULACC_CF32, frames);
+    const mulacc_signal_params same = {
+        sizeof same, c->name == SIGNAL_FFT ? MULACC_SIGNAL_FFT : MULACC_SIGNAL_DIRECT,
+        MULACC_SIGNAL_SAME, 1, 0};
+    switch (c->name) {
+    case FIR:
+        return mulacc_fir_run(c->context, s->fir, &x, NULL, &out, NULL);
+    case POLYVAL:
+        return mulacc_polyval(c->context, &taps, &x, &out, NULL);
+    case FIR_CREATE:
+        return create_and_filter(c, &taps, &out);
+    case STFT:
+        return mulacc_stft(c->context, &x, &window, &new_spectra, NULL, NULL);
+    case ISTFT:
+        return mulacc_istft(c->context, &spectra, &window, &out, NULL, NULL);
+    default:
+        return mulacc_signal_convolve(c->context, &x, &window, &out, &same, NULL);
+    }
+}
+
+static mulacc_status run_network(const call *c) {
+    const operands *s = c->shared;
+    const mulacc_context *on = c->context;
+    const int64_t n = s->n;
+    float *first = c->memory.data, *second = first + n * n;
+    const mulacc_tensor x = first_input(c, MULACC_F32, square(n)),
+                        y = floats(s->values + 1, square(n)), out = floats(first, square(n)),
+                        row = floats(second, SHAPE(n)), column = floats(first, SHAPE(n, 1)),
+                        places = dense(second, MULACC_S32, SHAPE(n, 1)),
+                        indices = dense(s->indices, MULACC_S32, SHAPE(n));
+    const mulacc_tensor picture = first_input(c, MULACC_F32, image(n)),
+                        new_picture = floats(first, image(n)), changed = spoilt(c, out);
+    const mulacc_tensor variance = {&(float){1}, MULACC_F32, 1, NULL, {n}, {0}};
+    const mulacc_batch_norm_params training = {sizeof training, 1, .eps = 1e-5},
+                                   trained = {sizeof trained, .mean = &variance,
+                                              .variance = &variance};
+    const mulacc_pool_params average = {
+        sizeof average, MULACC_POOL_AVERAGE, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
+    const mulacc_philox philox = {1, 2, 3};
+    switch (c->name) {
+    case UNARY:
+        return mulacc_unary(on, MULACC_EXP, &x, &out, NULL);
+    case BINARY:
+        return mulacc_binary(on, MULACC_ADD, &x, &y, &out, NULL);
+    case ACTIVATE:
+        return mulacc_activate(on, MULACC_GELU, NULL, &x, &out, NULL);
+    case ACTIVATE_GRADIENT:
+        return mulacc_activate_gradient(on, MULACC_SILU, NULL, &x, &y, &out, NULL);
+    case REDUCE:
+        return mulacc_reduce(on, MULACC_REDUCE_SUM, &x, &column, NULL);
+    case TOP_K:
+        return mulacc_top_k(on, &x, 1, 1, &column, &places, NULL);
+    case GATHER:
+        return mulacc_gather(on, &x, 0, &indices, &out, NULL);
+    case SCATTER:
+        return mulacc_scatter(on, &x, 0, &indices, &out, NULL);
+    case SOFTMAX:
+        return mulacc_softmax(on, &x, 1, &out, NULL);
+    case LOG_SOFTMAX:
+        return mulacc_log_softmax(on, &x, 0, &out, NULL);
+    case CROSS_ENTROPY:
+        return mulacc_cross_entropy(on, &x, &indices, &row, &out, NULL, NULL);
+    case LAYER_NORM:
+        return mulacc_layer_norm(on, &x, &out, NULL, NULL);
+    case RMS_NORM:
+        return mulacc_rms_norm(on, &x, &out, NULL, NULL);
+    case BATCH_NORM:
+        return mulacc_batch_norm(on, &x, &out, &training, NULL);
+    case BATCH_NORM_GRADIENT:
+        return mulacc_batch_norm_gradient(on, &x, &y, &out, &row, NULL, &training, NULL);
+    case FOLD_BATCH_NORM:
+        return mulacc_fold_batch_norm(on, &x, NULL, &out, &row, &trained, NULL);
+    case POOL:
+        return mulacc_pool(on, &picture, &new_picture, NULL, &average, NULL);
+    case POOL_GRADIENT:
+        return mulacc_pool_gradient(on, &picture, NULL, &new_picture, &average, NULL);
+    case ATTENTION:
+        return mulacc_attention(on, &picture, &picture, &picture, &new_picture, NULL, NULL);
+    case RANDOM:
+        return mulacc_random(on, &philox, MULACC_RANDOM_NORMAL, 0, 1, &changed, NULL);
+    default:
+        return mulacc_dropout(on, &philox, 0.5, &x, &out, NULL);
+    }
+}
+
+mulacc_status call_run(const call *c) {
+    const operator_name name = c->name;
+    if (name <= CONVERT || name == PACK || name == CHOOSE_SCALES)
+        return run_product(c);
+    if (name <= BIAS_GRADIENT || (name >= CONV && name <= CONV_FFT))
+        return run_convolution(c);
+    if (name == FFT_PLAN || (name >= FFT && name <= DCT))
+        return run_transform(c);
+    return name >= UNARY && name <= DROPOUT ? run_network(c) : run_signal(c);
+}
