@@ -24,6 +24,7 @@ support_dep = declare_dependency(
 subdir('check')
 
 if not meson.is_cross_build()
+  subdir('abi')
   subdir('api')
   subdir('compat')
   subdir('headers')

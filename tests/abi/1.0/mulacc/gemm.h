@@ -1,0 +1,90 @@
+/* Matrix products. */
+#ifndef MULACC_GEMM_H
+#define MULACC_GEMM_H
+
+#include "epilogue.h"
+#include "runtime.h"
+#include "tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* out[..., m, n] = epilogue(a[..., m, k] x b[..., k, n])
+ *
+ * Each operand has rank 2 or more. Axes before the last two are the batch: those of `a` and `b`
+ * broadcast to those of `out` as in NumPy. To transpose an operand, swap its sizes and strides.
+ * Any size may be 0; with k = 0 each sum is 0.
+ *
+ *   a                      b                      sums           out
+ *   f64                    f64                    f64            f64
+ *   cf32 or cf64           the same               the same       the same
+ *   f32, tf32, bf16, f16   f32, tf32, bf16, f16   f32            those four, s8 or u8
+ *   f32, tf32, bf16, f16   s8, u8, s4, u4         f32            the same
+ *   s8, u8                 s8, u8                 s32, exact     the same, or s32 if unscaled
+ *
+ * The scales and zero points of `a` and `b` do not vary along k, except that a `b` with a float `a`
+ * may have groups along k. An integer product is refused if its k could overflow s32: above 131071
+ * for s8 x s8, 65793 if one factor is u8 or has zero points, and 33025 if both are or have.
+ *
+ * `out` may not share an element with `a`, with `b` or with itself. Disjoint blocks or interleaved
+ * columns of one array are fine. `context`, `epilogue` and `options` may be NULL. */
+MULACC_API mulacc_status mulacc_gemm(const mulacc_context *context, const mulacc_tensor *a,
+                                     const mulacc_tensor *b, const mulacc_tensor *out,
+                                     const mulacc_epilogue *epilogue,
+                                     const mulacc_options *options);
+MULACC_API mulacc_status mulacc_gemm_query(const mulacc_context *context, const mulacc_tensor *a,
+                                           const mulacc_tensor *b, const mulacc_tensor *out,
+                                           const mulacc_epilogue *epilogue,
+                                           const mulacc_options *options, mulacc_choice *choice);
+
+/* A copy of a [k, n] matrix in the order that the kernels read, for use as `b` with any m. It is
+ * immutable, holds no pointer to the original, and may be used by many threads at once. */
+typedef struct mulacc_packed mulacc_packed;
+
+typedef struct mulacc_pack_params {
+    uint32_t struct_size;
+
+    /* How to store the elements; 0 means as in `b`, with its quantization if it has one. A float
+     * `b` may be given any type but s32. For an integer type it is quantised as
+     * mulacc_choose_scales does, with a scale for each column or group: s8 and s4 are symmetric,
+     * and u8 and u4 have zero points unless there is a table. */
+    mulacc_type type;
+    int64_t group_size; /* when quantising: 32, 64 or 128 elements along k, or 0 for all of them */
+    const float *table; /* when quantising to u4: as in mulacc_quantization */
+} mulacc_pack_params;
+
+#define MULACC_PACK_PARAMS_INIT                                                                    \
+    { sizeof(mulacc_pack_params), 0, 0, NULL }
+
+/* Packs `b`, which has rank 2 and any strides, and is not complex. `context`, `params` and
+ * `options` may be NULL. The layout belongs to the context's instruction set: a context with a
+ * lower cap, or on another device, refuses the result. On a GPU it is ready in the order of
+ * options.stream. */
+MULACC_API mulacc_status mulacc_pack(const mulacc_context *context, const mulacc_tensor *b,
+                                     const mulacc_pack_params *params,
+                                     const mulacc_options *options, mulacc_packed **packed);
+
+/* The [k, n] tensor to pass as `b`. It lasts as long as `packed`. NULL gives NULL. */
+MULACC_API const mulacc_tensor *mulacc_packed_tensor(const mulacc_packed *packed);
+
+/* Gives back the values that `packed` holds: row i of `out` is the matrix's row (with `axis` 0) or
+ * column (with `axis` 1) number indices[i]. Embeddings that are tied to an output layer are
+ * columns.
+ *
+ * `indices` is an s32 or s64 vector, or NULL for all of them in order. A negative index counts
+ * from the end. `out` is a matrix of any float type. `context` and `options` may be NULL. */
+MULACC_API mulacc_status mulacc_unpack(const mulacc_context *context, const mulacc_packed *packed,
+                                       int32_t axis, const mulacc_tensor *indices,
+                                       const mulacc_tensor *out, const mulacc_options *options);
+
+/* The bytes of memory that `packed` holds. NULL gives 0. */
+MULACC_API uint64_t mulacc_packed_bytes(const mulacc_packed *packed);
+
+/* Does nothing for NULL. On a GPU it first waits for all streams. */
+MULACC_API void mulacc_packed_destroy(mulacc_packed *packed);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
