@@ -14,6 +14,7 @@ portable = hopper + ['-gencode=arch=compute_80,code=[sm_80,compute_80]']
 cuda_objects = []
 foreach name : [
   'attention',
+  'backend',
   'conv',
   'conv_direct',
   'conv_gather',

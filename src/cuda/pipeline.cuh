@@ -75,11 +75,10 @@ DEVICE void release(uint32_t empty, int cluster) {
         barrier_arrive(empty, threadIdx.x % 32);
 }
 
-template <instruction KIND, int FORM, int M, int N, class V>
-DEVICE void multiply(ring<M, N> &r, int group, int blocks, int cluster, V (&sums)[N / 2]) {
-    constexpr bool MAY_TURN = KIND != instruction::INTEGER;
-    constexpr int A_STEP = MAY_TURN && FORM & 1 ? 16 * 128 : 32,
-                  B_STEP = MAY_TURN && FORM & 2 ? 16 * 128 : 32;
+// Empties so many stages into `sums`. `issue(a, b, block)` starts the products of one.
+template <int M, int N, class V, class Issue>
+DEVICE void consume(ring<M, N> &r, int group, int blocks, int cluster, V (&sums)[N / 2],
+                    Issue issue) {
     uint32_t previous = 0;
     __builtin_assume(blocks > 0); // a path around the loop would make ptxas serialise the products
     ROLLED
@@ -88,9 +87,7 @@ DEVICE void multiply(ring<M, N> &r, int group, int blocks, int cluster, V (&sums
                        b = descriptor(r.stage() + M * 128);
         barrier_wait(r.full(), r.parity);
         begin_products();
-        UNROLL
-        for (int i = 0; i < 4; i++)
-            wgmma<KIND, FORM>(sums, a + i * A_STEP / 16, b + i * B_STEP / 16, block | i);
+        issue(a, b, block);
         commit_products();
         await_products<1>();
         if (block)
@@ -100,6 +97,18 @@ DEVICE void multiply(ring<M, N> &r, int group, int blocks, int cluster, V (&sums
     await_products<0>();
     pin(sums);
     release(previous, cluster);
+}
+
+template <instruction KIND, int FORM, int M, int N, class V>
+DEVICE void multiply(ring<M, N> &r, int group, int blocks, int cluster, V (&sums)[N / 2]) {
+    constexpr bool MAY_TURN = KIND != instruction::INTEGER;
+    constexpr int A_STEP = MAY_TURN && FORM & 1 ? 16 * 128 : 32,
+                  B_STEP = MAY_TURN && FORM & 2 ? 16 * 128 : 32;
+    consume(r, group, blocks, cluster, sums, [&](uint64_t a, uint64_t b, int block) {
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            wgmma<KIND, FORM>(sums, a + i * A_STEP / 16, b + i * B_STEP / 16, block | i);
+    });
 }
 
 // A block is 16 leading parts and their 16 remainders. The Tensor Core's sums round toward zero, so
@@ -114,28 +123,13 @@ DEVICE void multiply_split(ring<M, N> &r, int group, int blocks, int cluster,
         sum = 0;
     ROLLED
     for (int first = 0; first < blocks; first += RUN) {
-        uint32_t previous = 0;
         const int run = min(RUN, blocks - first);
-        __builtin_assume(run > 0);
-        ROLLED
-        for (int block = 0; block < run; block++, r.advance()) {
-            const uint64_t a = descriptor(r.stage() + group * SLAB),
-                           b = descriptor(r.stage() + M * 128);
-            barrier_wait(r.full(), r.parity);
-            begin_products();
+        consume(r, group, run, cluster, part, [&](uint64_t a, uint64_t b, int block) {
             UNROLL
             for (int i = 0; i < 6; i++)
                 wgmma<instruction::TF32, 0>(part, a + i % 2 * 2 + (i / 2 == 0) * 4,
                                             b + i % 2 * 2 + (i / 2 == 1) * 4, block | i);
-            commit_products();
-            await_products<1>();
-            if (block)
-                release(previous, cluster);
-            previous = r.empty();
-        }
-        await_products<0>();
-        pin(part);
-        release(previous, cluster);
+        });
         UNROLL
         for (int i = 0; i < N / 2; i++)
             sums[i] += part[i];

@@ -60,6 +60,11 @@ class session {
     void *borrowed = nullptr;
 };
 
+mulacc_status count_gpus(int32_t *count);
+mulacc_status describe_gpu(int32_t index, mulacc_device_info *info);
+mulacc_status from_pool(const session &s, uint64_t bytes, void **memory);
+mulacc_status check_pointer(const session &s, const char *name, const void *data);
+
 // A map of boxes whose rows are 128 bytes, swizzled. It has four axes, the dense one first.
 mulacc_status encode_map(CUtensorMap *map, CUtensorMapDataType type, void *data,
                          const cuuint64_t size[4], const cuuint64_t stride[3], unsigned box_columns,
