@@ -90,6 +90,8 @@ whole_openblas = executable(
   build_rpath: openblas_directory,
 )
 
+executable('load-time', 'load_time.c', dependencies: dependency('dl'))
+
 faulty_peer = shared_module('faulty-peer', 'tests/faulty_peer.c')
 test(
   'mulacc-bench',

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Times a whole program on mulacc, start-up included, against its twin on OpenBLAS.
+# Times a whole program on mulacc, start-up included, against its twin on OpenBLAS; and the
+# loading of the library alone.
 set -eu
 
 if [ $# -ne 1 ] || [ ! -x "$1/bench/whole-mulacc" ]; then
@@ -20,3 +21,6 @@ for size in 8 1024; do
     echo "Whole programs: one f32 product of size $size (OpenBLAS kernel: $OPENBLAS_CORETYPE)"
     hyperfine --shell=none --warmup 2 --runs 20 "./whole-mulacc $size" "./whole-openblas $size"
 done
+
+echo
+./load-time ../src/libmulacc.so
