@@ -1,0 +1,72 @@
+"""The command line: `python -m mulacc info` and `python -m mulacc bench`."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+
+import ml_dtypes
+import numpy as np
+
+from . import _bench, _library, conv2d, devices, fft, info, matmul, nn, pack, query, signal
+from ._runtime import Choice
+
+
+def _choices() -> Iterator[tuple[str, Choice]]:
+    """Yield what the library would do for a usual call of each kind."""
+    for dtype in np.float64, np.float32, ml_dtypes.bfloat16, np.float16, np.int8, np.complex64:
+        square = np.zeros((512, 512), dtype)
+        yield f"product, {square.dtype.name}", query(matmul, square, square)
+    x = np.zeros((512, 512), np.float32)
+    yield "one row by int4 weights", query(matmul, x[:1], pack(x, "int4", group_size=128))
+    image = x.reshape(1, 64, 64, 64).transpose(0, 3, 1, 2)
+    yield "convolution, 3x3", query(conv2d, image, image[0, :, :, :9].reshape(64, 64, 3, 3))
+    yield "FFT, complex64", query(fft.fft, x.view(np.complex64))
+    yield "filter, 512 taps", query(signal.convolve, x.ravel(), x[0])
+    heads = x.reshape(1, 8, 512, 64)
+    yield "attention", query(nn.attention, heads, heads, heads)
+
+
+def _show_info() -> None:
+    found = info()
+    gpus = [f"{gpu['device']} {gpu['name']}" for gpu in devices()]
+    lines = {
+        "version": found["version"],
+        "library": _library.PATH,
+        "CPU features": " ".join(found["features"]),
+        "instruction set": found["isa"],
+        "threads": found["threads"],
+        "L2 cache": f"{found['l2_bytes'] // 1024} KiB",
+        "GPUs": ", ".join(gpus) or "none",
+    }
+    for name, value in lines.items():
+        print(f"{name:26}{value}")
+    print(f"\n{'call':26}{'kernel':22}method")
+    for name, choice in _choices():
+        print(f"{name:26}{choice['kernel']:22}{choice['method']}")
+
+
+def main() -> None:
+    """Run the command that the arguments name."""
+    parser = argparse.ArgumentParser(prog="python -m mulacc")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("info", help="show the CPU's features, the GPUs and the chosen kernels")
+    bench = commands.add_parser("bench", help="time mulacc beside your NumPy and SciPy")
+    families = ", ".join(_bench.FAMILIES)
+    bench.add_argument("family", nargs="*", help=f"any of {families}; by default all")
+    bench.add_argument("--threads", type=int, default=0, help="for each side; by default mulacc's")
+    given = parser.parse_args()
+    try:
+        if given.command == "info":
+            _show_info()
+        elif unknown := [name for name in given.family if name not in _bench.FAMILIES]:
+            bench.error(f"{unknown[0]!r} is not one of {families}")
+        else:
+            _bench.run(given.family or _bench.FAMILIES, given.threads)
+    except ValueError as error:
+        sys.exit(f"mulacc: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()
