@@ -1,0 +1,79 @@
+"""C programs find the library by pkg-config, by CMake and as a meson subproject."""
+
+import re
+import shutil
+
+import pytest
+
+from commands import ROOT, run
+
+
+@pytest.fixture(scope="module")
+def libdir(tmp_path_factory):
+    """That of the release build, installed somewhere other than its prefix."""
+    folder = tmp_path_factory.mktemp("installed")
+    run("meson", "install", "--no-rebuild", "--destdir", folder, cwd=ROOT / "build/release")
+    (archive,) = folder.rglob("libmulacc.a")
+    return archive.parent
+
+
+def pkg_config(libdir):
+    """The variables with which pkg-config finds it."""
+    destdir = next(folder for folder in libdir.parents if folder.name.startswith("installed"))
+    return {"PKG_CONFIG_LIBDIR": libdir / "pkgconfig", "PKG_CONFIG_SYSROOT_DIR": destdir}
+
+
+@pytest.fixture
+def consumer(tmp_path):
+    shutil.copytree(ROOT / "tests/install/consumer", tmp_path, dirs_exist_ok=True)
+    shutil.copy(ROOT / "tests/abi/1.0/client.c", tmp_path)
+    return tmp_path
+
+
+@pytest.fixture(params=["gcc", "clang"])
+def compiler(request):
+    return request.param
+
+
+def check_programs(folder, **variables):
+    for name in ("shared", "static"):
+        assert run(folder / name, cwd=folder, **variables).endswith(" works\n")
+        needs = run("objdump", "--private-headers", name, cwd=folder)
+        assert ("libmulacc.so.1" in needs) == (name == "shared")
+
+
+def test_pkg_config(libdir, consumer, compiler):
+    script = """set -e
+        $CC client.c -o shared $(pkg-config --cflags --libs mulacc)
+        $CC client.c -o static -static $(pkg-config --static --cflags --libs mulacc)"""
+    run("sh", "-c", script, cwd=consumer, CC=compiler, **pkg_config(libdir))
+    check_programs(consumer, LD_LIBRARY_PATH=libdir)
+
+
+def test_cmake(libdir, consumer, compiler):
+    prefix = next(folder for folder in libdir.parents if (folder / "include").is_dir())
+    run("cmake", "-GNinja", "-Bbuild", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=consumer, CC=compiler)
+    run("ninja", "-Cbuild", cwd=consumer)
+    check_programs(consumer / "build")
+
+
+def test_subproject(consumer, compiler):
+    (consumer / "subprojects").mkdir()
+    (consumer / "subprojects/mulacc").symlink_to(ROOT)
+    run("meson", "setup", "--force-fallback-for=mulacc", "build", cwd=consumer, CC=compiler)
+    run("ninja", "-Cbuild", cwd=consumer)
+    check_programs(consumer / "build")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/c.md", "docs/moving.md"])
+def test_the_manuals_programs(libdir, tmp_path, page):
+    """Each is whole, and a comment in it says what it prints."""
+    programs = re.findall(r"```c\n(#include.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert programs
+    for program in programs:
+        (tmp_path / "app.c").write_text(program)
+        script = "cc -std=c11 -Wall -Werror app.c $(pkg-config --cflags --libs mulacc) && ./a.out"
+        printed = run(
+            "sh", "-c", script, cwd=tmp_path, LD_LIBRARY_PATH=libdir, **pkg_config(libdir)
+        )
+        assert printed.splitlines() == re.findall(r"/\* prints (.*) \*/", program)
