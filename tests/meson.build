@@ -27,5 +27,6 @@ if not meson.is_cross_build()
   subdir('abi')
   subdir('api')
   subdir('compat')
+  subdir('fuzz')
   subdir('headers')
 endif

@@ -1,0 +1,64 @@
+/* Calls of gemm.h. */
+#include "families.h"
+#include "sums.h"
+
+static mulacc_packed *pack(struct types types, int64_t k, int64_t n) {
+    mulacc_pack_params p = MULACC_PACK_PARAMS_INIT;
+    const bool converts = types.out != MULACC_S32 && one_in(2);
+    const mulacc_tensor *b =
+        factor(converts ? ONE_OF(mulacc_type, any_float(), MULACC_F64) : types.b, types.out,
+               SHAPE(k, n), 2, is_integer(types.a) ? -1 : 0);
+    const bool quantizes = converts && is_integer(types.b);
+    p.type = code(converts ? types.b : 0);
+    p.group_size = integer(quantizes && !is_integer(types.a) ? ONE_OF(int, 0, 32, 64, 128) : 0);
+    p.table = any_table(quantizes ? types.b : 0);
+    const mulacc_pack_params *params = sized(&p, false);
+    mulacc_packed **packed = result(sizeof(void *));
+    if (!may_copy() || !QUERY(mulacc_pack, context, b, params, options, packed))
+        return NULL;
+    require(mulacc_packed_bytes(*packed) > 0, "made an object of no bytes");
+    perhaps_change_context();
+    return *packed;
+}
+
+static void unpack(const mulacc_packed *packed, struct shape matrix) {
+    const int axis = pick(2);
+    const int64_t size = matrix.size[axis], count = one_in(2) ? size : extent();
+    const mulacc_tensor *indices =
+        count == size ? NULL
+                      : operand(CHECKED, ONE_OF(mulacc_type, MULACC_S32, MULACC_S64), SHAPE(count),
+                                -size, size - 1);
+    const mulacc_tensor *out =
+        output(ONE_OF(mulacc_type, any_float(), MULACC_F64), SHAPE(count, matrix.size[!axis]));
+    (void)RUN(0, mulacc_unpack, packed, code(axis), indices, out);
+}
+
+static struct shape with_last_two(struct shape shape, int64_t rows, int64_t columns) {
+    shape.size[shape.rank++] = rows;
+    shape.size[shape.rank++] = columns;
+    return shape;
+}
+
+void fuzz_gemm(void) {
+    start_calls(~0U);
+    const struct types types = any_types(PRODUCT);
+    const struct shape sizes = any_shape(3, 3), batch = any_shape(0, one_in(3) ? 6 : 0);
+    const int64_t m = sizes.size[0], n = sizes.size[1], k = sizes.size[2];
+    const bool packs = one_in(3);
+    mulacc_packed *packed = packs ? pack(types, k, n) : NULL;
+    if (packs && one_in(3)) {
+        unpack(packed, SHAPE(k, n));
+    } else {
+        const struct shape left = with_last_two(part_of(batch, 0), m, k);
+        const struct shape right = with_last_two(part_of(batch, 0), k, n);
+        const mulacc_tensor *a = factor(types.a, types.out, left, ~(1U << (left.rank - 1)), -1);
+        const mulacc_tensor *b = packed
+                                     ? mulacc_packed_tensor(packed)
+                                     : factor(types.b, types.out, right, ~(1U << (right.rank - 2)),
+                                              is_integer(types.a) ? -1 : right.rank - 2);
+        const struct ending e = any_ending(types.out, with_last_two(batch, m, n), batch.rank + 1);
+        QUERY_AND_RUN(elements(e.out) * size_of(a, -1), mulacc_gemm_query, mulacc_gemm, a, b, e.out,
+                      e.epilogue);
+    }
+    mulacc_packed_destroy(packed);
+}

@@ -1,0 +1,31 @@
+/* libFuzzer's entry points. Each input becomes a few calls of one family. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "families.h"
+
+/* Puts defaults before the user's options. The entropic schedule would take most of the time. */
+int LLVMFuzzerInitialize(int *argc, char ***argv) {
+    static char *defaults[] = {"-entropic=0", "-len_control=0",     "-max_len=400",
+                               "-timeout=30", "-rss_limit_mb=2048", "-print_funcs=0"};
+    static char **all;
+    all = calloc(*argc + COUNT(defaults) + 1, sizeof *all);
+    ASSUME(all);
+    all[0] = **argv;
+    memcpy(all + 1, defaults, sizeof defaults);
+    memcpy(all + 1 + COUNT(defaults), *argv + 1, (*argc - 1) * sizeof *all);
+    *argc += COUNT(defaults);
+    *argv = all;
+    return atexit(print_tally);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    typedef void (*family)(void);
+    start_input(data, size);
+    ONE_OF(family, fuzz_runtime, fuzz_convert, fuzz_gemm, fuzz_gemm, fuzz_gemm, fuzz_conv,
+           fuzz_conv, fuzz_conv, fuzz_fft, fuzz_fft, fuzz_signal, fuzz_signal, fuzz_nn, fuzz_nn,
+           fuzz_nn, fuzz_nn)
+    ();
+    end_calls();
+    return 0;
+}

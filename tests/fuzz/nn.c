@@ -1,0 +1,242 @@
+/* Calls of nn.h. */
+#include <math.h>
+#include <string.h>
+
+#include "families.h"
+
+static mulacc_type any_type(void) {
+    return ONE_OF(mulacc_type, MULACC_F32, MULACC_F32, MULACC_BF16, MULACC_F16);
+}
+
+static mulacc_type index_type(void) { return ONE_OF(mulacc_type, MULACC_S32, MULACC_S64); }
+static mulacc_tensor *floats(struct shape shape) { return input(any_type(), shape); }
+static mulacc_tensor *optional(struct shape shape) { return one_in(3) ? NULL : floats(shape); }
+
+static struct shape resized(struct shape shape, int axis, int64_t size) {
+    shape.size[axis] = size;
+    return shape;
+}
+
+/* `shape` with the axes of `others` in place of `axis`, as far as they fit. */
+static struct shape spliced(struct shape shape, int axis, struct shape others) {
+    struct shape all = {0};
+    for (int i = 0; i < shape.rank; i++)
+        for (int j = 0; j < (i == axis ? others.rank : 1) && all.rank < MULACC_MAX_RANK; j++)
+            all.size[all.rank++] = i == axis ? others.size[j] : shape.size[i];
+    return all;
+}
+
+static void map(void) {
+    const struct shape shape = any_shape(0, MULACC_MAX_RANK);
+    const mulacc_tensor *a = floats(part_of(shape, 0)), *b = floats(part_of(shape, 0));
+    const mulacc_tensor *out = output_or(a, any_type(), shape);
+    const mulacc_activation activation = code(pick(8));
+    const double limits[] = {real(-1), real(6)};
+    const double *clamp =
+        (activation == MULACC_CLAMP) != perturbs() ? copy_of(limits, sizeof limits) : NULL;
+    const int which = pick(4);
+    if (which == 0)
+        (void)RUN(0, mulacc_unary, code(MULACC_EXP + pick(3)), a, out);
+    else if (which == 1)
+        (void)RUN(0, mulacc_binary, code(MULACC_ADD + pick(6)), a, b, out);
+    else if (which == 2)
+        (void)RUN(0, mulacc_activate, activation, clamp, a, out);
+    else
+        (void)RUN(0, mulacc_activate_gradient, activation, clamp, a, b, out);
+}
+
+static void reduce(void) {
+    struct shape shape = any_shape(0, MULACC_MAX_RANK);
+    const mulacc_reduction reduction = MULACC_REDUCE_SUM + pick(6);
+    const mulacc_tensor *x = floats(shape);
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.size[axis] = one_in(2) ? 1 : shape.size[axis];
+    const mulacc_tensor *out =
+        output(reduction >= MULACC_REDUCE_ARGMAX ? index_type() : any_type(), shape);
+    (void)RUN(0, mulacc_reduce, code(reduction), x, out);
+}
+
+static void top_k(void) {
+    const struct shape shape = any_shape(1, MULACC_MAX_RANK);
+    const int axis = pick(shape.rank);
+    const int64_t n = shape.size[axis];
+    const struct shape top = resized(shape, axis, integer(ONE_OF(int64_t, 1, n / 2, n / 16, n)));
+    const mulacc_tensor *x = floats(shape), *values = output(any_type(), top);
+    const mulacc_tensor *indices = output(index_type(), top);
+    (void)RUN(0, mulacc_top_k, x, axis_code(axis, shape.rank), code(pick(2)), values, indices);
+}
+
+static void index_into(void) {
+    const bool gathers = one_in(2);
+    const struct shape table = any_shape(1, MULACC_MAX_RANK);
+    const struct shape list = gathers ? any_shape(0, 4) : any_shape(1, 1);
+    const int axis = pick(table.rank);
+    const struct shape chosen = spliced(table, axis, list);
+    const mulacc_tensor *indices =
+        operand(CHECKED, index_type(), list, -table.size[axis] * pick(2), table.size[axis] - 1);
+    const mulacc_tensor *x = floats(gathers ? table : chosen);
+    const mulacc_tensor *out = output(any_type(), gathers ? chosen : table);
+    if (gathers)
+        (void)RUN(0, mulacc_gather, x, axis_code(axis, table.rank), indices, out);
+    else
+        (void)RUN(0, mulacc_scatter, x, axis_code(axis, table.rank), indices, out);
+}
+
+static void softmax(void) {
+    const struct shape shape = any_shape(1, MULACC_MAX_RANK);
+    const int axis = pick(shape.rank), which = pick(3);
+    const int32_t given = axis_code(axis, shape.rank);
+    const mulacc_tensor *x = floats(shape);
+    const mulacc_tensor *out = which == 2 && one_in(3) ? NULL : output_or(x, any_type(), shape);
+    if (which == 0) {
+        (void)RUN(0, mulacc_softmax, x, given, out);
+    } else if (which == 1) {
+        (void)RUN(0, mulacc_log_softmax, x, given, out);
+    } else {
+        const struct shape rows = spliced(shape, axis, (struct shape){0});
+        const mulacc_tensor *labels = operand(CHECKED, index_type(), rows, 0, shape.size[axis] - 1);
+        const mulacc_tensor *loss = output(any_type(), rows);
+        const mulacc_cross_entropy_params *params =
+            sized(&(mulacc_cross_entropy_params){sizeof *params, given, real(1)}, false);
+        (void)RUN(0, mulacc_cross_entropy, x, labels, loss, out, params);
+    }
+}
+
+static void norm(void) {
+    const struct shape shape = any_shape(1, MULACC_MAX_RANK);
+    mulacc_norm_params p = MULACC_NORM_PARAMS_INIT;
+    p.axis = axis_code(pick(shape.rank), shape.rank);
+    p.eps = real(p.eps);
+    p.weight = optional(part_of(shape, 0));
+    p.bias = optional(part_of(shape, 0));
+    const mulacc_norm_params *params = sized(&p, false);
+    const mulacc_tensor *x = floats(shape), *out = output_or(x, any_type(), shape);
+    if (one_in(2))
+        (void)RUN(0, mulacc_layer_norm, x, out, params);
+    else
+        (void)RUN(0, mulacc_rms_norm, x, out, params);
+}
+
+static void batch_norm(void) {
+    enum { FORWARD, BACKWARD, FOLD } const which = pick(3);
+    const struct shape shape = any_shape(which == FOLD ? 1 : 2, MULACC_MAX_RANK);
+    const struct shape vector = SHAPE(shape.size[which != FOLD]);
+    mulacc_batch_norm_params p = MULACC_BATCH_NORM_PARAMS_INIT;
+    p.training = code(which != FOLD && one_in(2));
+    p.eps = real(p.eps);
+    p.momentum = real(p.momentum);
+    p.weight = optional(vector);
+    p.bias = optional(vector);
+    const enum role role = p.training && which == FORWARD ? OUTPUT : INPUT;
+    p.mean = p.training && one_in(3) ? NULL : operand(role, any_type(), vector, -9, 9);
+    p.variance = p.training && one_in(3) ? NULL : operand(role, any_type(), vector, 0, 9);
+    const mulacc_batch_norm_params *params = sized(&p, false);
+    const mulacc_tensor *x = floats(shape), *out = output_or(x, any_type(), shape);
+    if (which == FORWARD) {
+        (void)RUN(0, mulacc_batch_norm, x, out, params);
+    } else if (which == BACKWARD) {
+        const mulacc_tensor *dy = floats(shape);
+        const mulacc_tensor *dweight = one_in(3) ? NULL : output(any_type(), vector);
+        const mulacc_tensor *dbias = one_in(3) ? NULL : output(any_type(), vector);
+        (void)RUN(0, mulacc_batch_norm_gradient, x, dy, out, dweight, dbias, params);
+    } else {
+        const mulacc_tensor *bias = optional(vector);
+        const mulacc_tensor *bias_out = output_or(bias, any_type(), vector);
+        (void)RUN(0, mulacc_fold_batch_norm, x, bias, out, bias_out, params);
+    }
+}
+
+static mulacc_pool_params any_pooling(struct shape *image) {
+    mulacc_pool_params p = MULACC_POOL_PARAMS_INIT;
+    p.kind = code(pick(3));
+    for (int i = 0, global = one_in(6); i < image->rank - 2 && !global; i++) {
+        const int64_t most = MULACC_MAX_CONV_STEP;
+        p.window[i] = integer(one_in(16) ? most : one_in(4) ? extent() : pick(4));
+        p.stride[i] = integer(one_in(16) ? most : pick(4));
+        p.dilation[i] = integer(p.kind || !p.window[i] ? 1 : one_in(16) ? most : 1 + pick(2));
+        const int64_t reach = max64(p.window[i] - 1, 0) * p.dilation[i];
+        p.pad_before[i] = integer(ONE_OF(int64_t, 0, reach / 2, reach));
+        p.pad_after[i] = integer(ONE_OF(int64_t, 0, reach / 2, reach));
+        image->size[i + 2] += max64(reach - p.pad_before[i] - p.pad_after[i], 0);
+    }
+    return p;
+}
+
+static mulacc_tensor *pixels(enum role role, struct shape shape, bool may_be_codes) {
+    const mulacc_type type = may_be_codes && one_in(3) ? MULACC_S8 + pick(2) : any_type();
+    mulacc_tensor *t = operand(role, type, shape, -128, 127);
+    quantize(t, CHECKED, shape, 0, -1);
+    return t;
+}
+
+static void pool(void) {
+    struct shape image = any_shape(3, 5), pooled = image;
+    const mulacc_pool_params p = any_pooling(&image), *params = sized(&p, false);
+    const bool forward = !one_in(3);
+    const mulacc_tensor *x = pixels(forward ? INPUT : OUTPUT, image, forward);
+    const int rank = x ? (int)min64(max64(x->rank, 0), MULACC_MAX_RANK) : 0;
+    int64_t *size = result(rank * sizeof *size);
+    if (QUERY(mulacc_pool_output_size, x, params, code(pick(2)), size))
+        memcpy(pooled.size, size, rank * sizeof *size);
+    const mulacc_tensor *y = pixels(forward ? OUTPUT : INPUT, pooled, forward), *indices = NULL;
+    double work = elements(y);
+    int64_t positions = 1;
+    for (int axis = 2; axis < image.rank; axis++) {
+        const int64_t window = params ? p.window[axis - 2] : 0;
+        work *= window ? fmin((double)window, size_of(x, axis)) : size_of(x, axis);
+        positions *= image.size[axis];
+    }
+    if ((p.kind == MULACC_POOL_MAX && (!forward || one_in(2))) != perturbs())
+        indices = operand(forward ? OUTPUT : CHECKED, MULACC_S32, pooled, 0, positions - 1);
+    if (forward)
+        (void)RUN(work, mulacc_pool, x, y, indices, params);
+    else
+        (void)RUN(work, mulacc_pool_gradient, y, indices, x, params);
+}
+
+static void attention(void) {
+    const struct shape s = any_shape(6, 6);
+    const int64_t batch = s.size[0], key_heads = s.size[1], heads = key_heads * (1 + pick(3));
+    const int64_t queries = s.size[2], keys = s.size[3], most = MULACC_MAX_ATTENTION_WIDTH;
+    const int64_t width = integer(min64(s.size[4], most));
+    const int64_t value_width = integer(min64(s.size[5], most));
+    mulacc_attention_params p = MULACC_ATTENTION_PARAMS_INIT;
+    p.causal = code(pick(2));
+    p.scale = real(pick(2));
+    if (one_in(2))
+        p.mask = input(one_in(2) ? MULACC_U8 : any_type(),
+                       part_of(SHAPE(batch, heads, queries, keys), 0));
+    if (one_in(3))
+        p.key_count = operand(CHECKED, index_type(), part_of(SHAPE(batch), 0), 0, keys);
+    const mulacc_attention_params *params = sized(&p, false);
+    const int64_t key_batch = one_in(3) ? 1 : batch;
+    const mulacc_tensor *q = floats(SHAPE(batch, heads, queries, width));
+    const mulacc_tensor *k = floats(SHAPE(key_batch, key_heads, keys, width));
+    const mulacc_tensor *v = floats(SHAPE(key_batch, key_heads, keys, value_width));
+    const mulacc_tensor *out = output(any_type(), SHAPE(batch, heads, queries, value_width));
+    QUERY_AND_RUN((elements(q) + elements(out)) * size_of(k, 2), mulacc_attention_query,
+                  mulacc_attention, q, k, v, out, params);
+}
+
+static void draw(void) {
+    const struct shape shape = any_shape(0, MULACC_MAX_RANK);
+    const mulacc_philox place = {noise(), integer(0), integer(0)};
+    const mulacc_philox *philox = perturbs() ? NULL : copy_of(&place, sizeof place);
+    if (one_in(2)) {
+        const mulacc_distribution kind = MULACC_RANDOM_BITS + pick(3);
+        const mulacc_tensor *out =
+            output(kind == MULACC_RANDOM_BITS ? MULACC_S32 : any_type(), shape);
+        (void)RUN(0, mulacc_random, philox, code(kind), real(0), real(1), out);
+    } else {
+        const mulacc_tensor *x = floats(shape), *out = output_or(x, any_type(), shape);
+        (void)RUN(0, mulacc_dropout, philox, real(0.25), x, out);
+    }
+}
+
+void fuzz_nn(void) {
+    typedef void (*operation)(void);
+    start_calls(MULACC_REPRODUCIBLE);
+    ONE_OF(operation, map, reduce, top_k, index_into, softmax, norm, batch_norm, pool, pool,
+           attention, attention, draw)
+    ();
+}
