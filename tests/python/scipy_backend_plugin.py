@@ -6,6 +6,7 @@ import multiprocessing
 import os
 from pathlib import Path
 
+import numpy as np
 import scipy.fft
 
 import mulacc
@@ -30,6 +31,12 @@ def pytest_sessionstart():
     scipy.fft.set_global_backend(Counting)
     scipy.fft.register_backend("scipy")
     multiprocessing.set_start_method("fork", force=True)  # so that children have the backend too
+
+
+def pytest_runtest_setup():
+    # SciPy's tests draw from the global generator. Its test_dtypes_real allows no absolute error,
+    # so about one draw in 500 has a float32 near 0 that fails, on SciPy's own transforms too.
+    np.random.seed(0)  # noqa: NPY002
 
 
 def pytest_sessionfinish():
