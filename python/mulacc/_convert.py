@@ -204,7 +204,7 @@ def _call(
 ) -> None:
     keep: list[object] = []
     axes = all_axes("x", x.shape)
-    tensors = _describe(x, axes, keep), _describe(q, axes, keep)
+    tensors = _describe(x, axes, keep), q._describe("out", axes, keep)
     _binding.run(
         function, (context_handle(context), *tensors, call_options(0, None, keep)), (keep, context)
     )

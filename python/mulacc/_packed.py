@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike, DTypeLike
 from . import _abi, _binding, _library
 from ._arrays import Array, DType, Output, as_array, as_output
 from ._device import place
+from ._indices import as_indices
 from ._placing import on_any_device, settled
 from ._quantized import Quantized, as_group_size, as_table
 from ._results import new_output
 from ._runtime import Context, call_options, context_handle
-from ._tensor import Axes, address, as_indices, describe, stream_options
+from ._tensor import Axes, address, describe, stream_options
 from ._types import (
     FACTORS,
     FLOAT32,
@@ -94,8 +95,8 @@ class Packed(_library.Resource):
         self,
         indices: ArrayLike | None = None,
         *,
-        dtype: DTypeLike | None = None,
         out: Output | None = None,
+        out_dtype: DTypeLike | None = None,
         context: Context | None = None,
         stream: object = None,
     ) -> Any:  # noqa: ANN401
@@ -103,29 +104,29 @@ class Packed(_library.Resource):
 
         Args:
             indices: Integers in any shape; negative ones count from the end.
-            dtype: A float type; by default that of `out`, else float32, or float64 for float64
-                weights.
             out: Where to write the result.
+            out_dtype: A float type; by default that of `out`, else float32, or float64 for float64
+                weights.
             context: Limits the threads for this call.
             stream: For operands on a GPU, where to enqueue the work; by default theirs.
 
         Raises:
             IndexError: An index is out of range.
         """
-        return self._unpack(0, indices, dtype, out, context)
+        return self._unpack(0, indices, out_dtype, out, context)
 
     @on_any_device
     def columns(
         self,
         indices: ArrayLike | None = None,
         *,
-        dtype: DTypeLike | None = None,
         out: Output | None = None,
+        out_dtype: DTypeLike | None = None,
         context: Context | None = None,
         stream: object = None,
     ) -> Any:  # noqa: ANN401
         """Return `w.T[indices]`, as `rows` does: embeddings, if `w` is their table's `.T`."""
-        return self._unpack(1, indices, dtype, out, context)
+        return self._unpack(1, indices, out_dtype, out, context)
 
     def _unpack(
         self,

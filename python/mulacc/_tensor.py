@@ -11,15 +11,14 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from . import _abi, _library
 from ._arguments import Shape, check_limits
-from ._arrays import Array, DType, as_array, not_on_gpu
+from ._arrays import Array, DType, not_on_gpu
 from ._binding import converted, run
 from ._device import Place, place
 from ._device_array import DeviceArray
-from ._types import ANY_CODES, FACTORS, FLOAT32, FLOATS, INDICES, INT64
+from ._types import ANY_CODES, FACTORS, FLOAT32, FLOATS
 
 # The axes of an array that the library sees, each counted from the last (-1) or None for a new one
 # of size 1. Leading axes that the array lacks are skipped, and its others must have size 1.
@@ -230,15 +229,3 @@ def all_axes(name: str, shape: Shape) -> Axes:
             f"{name} has shape {shape}; at most {_abi.MAX_RANK} axes may have a size other than 1"
         )
     return axes
-
-
-def as_indices(name: str, value: ArrayLike) -> Array:
-    """Return integers as one of `INDICES`."""
-    array = as_array(name, value, exact=True)
-    if array.dtype in INDICES:
-        return array
-    if array.size and array.dtype.kind not in "iu":
-        raise TypeError(f"{name} has dtype {array.dtype}; it must be an integer type")
-    if array.dtype.itemsize == 8 and array.dtype.kind == "u" and array.max(initial=0) >> 63:
-        raise IndexError(f"{name} holds {array.max()}, which is out of range")
-    return converted(array, INT64)

@@ -69,3 +69,10 @@ def test_what_cannot_be_bound_says_so(function):
     with pytest.raises(TypeError, match="cannot be bound"):
         mulacc.bind(function, x)
     assert nn.sum(x) == 16
+
+
+def test_a_bound_call_follows_terms_that_are_cast():
+    a, bias, zero = np.int8([[1, 2]]), np.array([0]), np.array([0])
+    bound = mulacc.bind(lambda: mulacc.matmul(mulacc.Quantized(a, None, zero), a.T, bias=bias))
+    bias[0], zero[0] = 100, 1
+    assert bound() == 102

@@ -1,8 +1,10 @@
 """The Python example, the guide's code and the package's docstring run and are right."""
 
 import doctest
+import inspect
 import re
 import sys
+from pathlib import Path
 
 import mulacc
 from support import ROOT, run
@@ -15,10 +17,17 @@ def test_nearest_neighbours():
     assert "distances equal NumPy's" in output
 
 
+def test_the_package_is_marked_as_typed():
+    assert (Path(mulacc.__file__).parent / "py.typed").is_file()
+
+
 def test_documentation():
     pages = [page for page in (ROOT / "docs").glob("*.md") if ">>>" in page.read_text()]
     assert pages
     guides = [doctest.testfile(str(page), module_relative=False) for page in pages]
-    for results in (*guides, *map(doctest.testmod, (mulacc, mulacc.fft, mulacc.nn, mulacc.signal))):
+    sources = [m for name, m in sys.modules.items() if name.split(".")[0] == "mulacc"]
+    shown = [doctest.testmod(m) for m in sources if ">>>" in inspect.getsource(m)]
+    assert len(shown) > 4
+    for results in (*guides, *shown):
         assert results.attempted
         assert not results.failed

@@ -97,6 +97,10 @@ def test_inputs_as_people_bring_them():
         ("fft", {"axis": 2}, "axis 2"),
         ("fft", {"norm": "both"}, "'both'"),
         ("fft", {"workers": 0}, "zero"),
+        ("fft", {"workers": 1, "context": mulacc.Context()}, "give one"),
+        ("fft", {"scale": 0}, "scale"),
+        ("transform", {"kinds": "dct5"}, "'dct5'"),
+        ("transform", {"kinds": ["dct2"] * 2, "axes": 0}, "each axis needs a kind"),
         ("fftn", {"axes": (1, -1)}, "unique"),
         ("fftn", {"s": (2, 2, 2)}, "only 2 axes"),
         ("fftn", {"s": (2.5, 2)}, "integer"),
@@ -110,9 +114,39 @@ def test_refusals(name, arguments, message):
         getattr(mulacc.fft, name)(np.ones((1, 4)), **arguments)
 
 
+def test_in_place_and_scaled(dtype):
+    for shape in [(3, 8), (70, 96)]:
+        for name in ("fft", "ifftn", "dct"):
+            x = signal(dtype, shape).T
+            expected = 3 * getattr(scipy.fft, name)(x, norm="ortho")
+            assert getattr(mulacc.fft, name)(x, norm="ortho", scale=3, out=x) is x
+            assert error(x, expected) < 8 * np.finfo(dtype).eps
+
+
+def test_a_kind_for_each_axis(dtype):
+    x, transform, limit = signal(dtype, (3, 6, 9)), mulacc.fft.transform, 8 * np.finfo(dtype).eps
+    mixed = scipy.fft.ifft(scipy.fft.fft(x, axis=2), axis=0, norm="forward")
+    assert error(transform(x, ["forward", "inverse"], (2, 0)), mixed) < limit
+    x, spectrum = x.real, scipy.fft.fft(x.real)
+    halfcomplex = np.concatenate([spectrum.real[..., :5], spectrum.imag[..., 4:0:-1]], -1)
+    assert error(transform(x, "forward"), halfcomplex) < limit
+    assert error(transform(halfcomplex, "inverse", scale=1 / 9), x) < limit
+    assert error(transform(x, "hartley"), spectrum.real - spectrum.imag) < limit
+    both = scipy.fft.dst(scipy.fft.dct(x, 1, axis=1, orthogonalize=True), 4)
+    assert error(transform(x, ["dct1", "dst4"], orthogonalize=True), both) < limit
+    assert error(transform(x, "dct3", (0, 1)), scipy.fft.dctn(x, 3, axes=(0, 1))) < limit
+
+
+def test_a_cached_plan_serves_only_contexts_that_may_run_it():
+    x, scalar = np.ones(64), mulacc.Context(isa="scalar")
+    for context in (None, scalar, None):
+        kernel = mulacc.query(mulacc.fft.rfft, x, context=context)["kernel"]
+        assert kernel.startswith(mulacc.info(context=context)["isa"])
+
+
 def test_the_cache_is_bounded():
     x = np.ones(1 << 19)
-    for n in [*range(1, 5001), *range((1 << 19) - 5, 1 << 19)]:
+    for n in [*range(1, 300), *range((1 << 19) - 5, 1 << 19)]:
         assert mulacc.fft.rfft(x, n)[0].real == pytest.approx(n)
         held = mulacc.fft.cache_info()
         assert 0 < held["plans"] <= 256

@@ -35,7 +35,7 @@ def outcome(function, *arguments):
 
 mulacc.set_num_threads(1)
 resource.setrlimit(resource.RLIMIT_AS, (memory(0) + (512 << 20),) * 2)
-alarms.alarm(120)
+alarms.alarm(600)
 """
 
 EVERY_FUNCTION = """

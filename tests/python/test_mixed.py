@@ -115,7 +115,7 @@ def test_one_packed_object_serves_any_m_and_gives_back_its_values(dtype, options
         np.testing.assert_array_equal(packed.rows(), held)
         np.testing.assert_array_equal(packed.columns(), held.T)
     ids = np.array([[1024, 0], [-2, 77]])
-    np.testing.assert_array_equal(packed.columns(ids, dtype="f64"), held.T[ids])
+    np.testing.assert_array_equal(packed.columns(ids, out_dtype="f64"), held.T[ids])
     for m in (1, 7, 1000):
         assert_product(mulacc.matmul(w[:m], packed), w[:m], held)
     same = [mulacc.matmul(w[:m], packed, reproducible=True)[0] for m in (1, 2, 64)]
@@ -196,3 +196,9 @@ def test_bad_indices():
         mulacc.pack(F).rows([0, 64])
     with pytest.raises(TypeError, match="float64"):
         mulacc.pack(F).columns([0.5])
+
+
+def test_a_tf32_result_is_rounded():
+    x = np.float32([[1 + 2**-11 + 2**-20]])
+    assert mulacc.matmul(x, np.ones_like(x), out_dtype="tf32") == 1 + 2**-10
+    assert mulacc.conv1d(x, np.ones_like(x[None]), out_dtype="tf32") == 1 + 2**-10

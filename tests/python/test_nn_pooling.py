@@ -118,3 +118,10 @@ def test_global(dtype):
             nn.global_max_pool(lying, context=context), x.max((2, 3), keepdims=True)
         )
     assert_close(nn.avg_pool_gradient(x.shape, dy, None), np.broadcast_to(wide(dy) / 49, x.shape))
+
+
+def test_an_8_bit_result_may_have_its_own_scale():
+    x = mulacc.Quantized(np.int8([[[2, 10, -4, -8]]]), 0.5)
+    pooled = nn.max_pool(x, 2, out_scale=0.25, out_zero_point=1)
+    assert pooled.codes.tolist() == [[[21, -7]]]
+    assert mulacc.dequantize(pooled).tolist() == [[[5, -2]]]

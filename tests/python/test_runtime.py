@@ -153,3 +153,10 @@ def test_memory_stays_bounded_over_many_shapes():
     finally:
         tracemalloc.stop()
     assert held < 2 * 2**20
+
+
+def test_version_and_the_cpu_as_a_device():
+    assert mulacc.__version__ == mulacc.info()["version"]
+    (cpu,) = mulacc.devices(device_type="cpu")
+    assert cpu["device"] == "cpu"
+    assert cpu["processors"] > 0

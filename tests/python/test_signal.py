@@ -113,6 +113,29 @@ def test_stft_and_its_inverse(how, dtype):
     assert len(times) == signal.shape[-1]
 
 
+def test_stft_with_its_own_padding_and_scale(dtype):
+    (x,) = random(dtype, 200)
+    _, times, spectra = ours.stft(x, 2, "hann", 16, boundary="even", pad=12, scale=3)
+    frames = np.lib.stride_tricks.sliding_window_view(np.pad(x, 12, "reflect"), 16)[::8]
+    close(spectra, (3 * np.fft.rfft(frames * np.hanning(17)[:16])).T.astype(spectra.dtype))
+    assert times[:3].tolist() == [-2, 2, 6]
+    close(ours.istft(spectra, pad=12, scale=3)[1], x)
+
+
+def test_correlation_along_one_axis_and_integers_into_out():
+    a, b = np.arange(12).reshape(2, 6), np.array([[1, -2, 5]])
+    out = np.zeros((2, 8), int)
+    assert ours.correlate(a, b, axes=1, out=out) is out
+    np.testing.assert_array_equal(out, [np.correlate(row, b[0], "full") for row in a])
+
+
+def test_a_filter_counts_its_bytes():
+    stream = ours.FIR(np.ones(100))
+    assert stream.nbytes == 800
+    stream(np.ones(5))
+    assert stream.nbytes >= 3 * 800 - 8
+
+
 def test_polyval(dtype):
     p, x, y = random(dtype, 7, (40, 50), (40, 50))
     for points in (x, x.T[::2], x + 1j * y):
@@ -134,6 +157,7 @@ def test_polyval(dtype):
         (lambda x: ours.stft(x, nperseg=8, noverlap=8), "noverlap is 8"),
         (lambda x: ours.stft(x, nperseg=8, nfft=7), "nfft is 7"),
         (lambda x: ours.stft(x, window="flattop"), "'flattop'"),
+        (lambda x: ours.stft(x, window=[1, -1]), "add up to 0"),
         (lambda x: ours.istft(x[:, None], nperseg=20, nfft=20), "11 bins"),
     ],
 )

@@ -9,9 +9,9 @@ from .. import _abi, _binding, _library
 from .._arguments import Unpack, real
 from .._arrays import Array, as_array
 from .._call import Call
+from .._indices import as_indices
 from .._placing import on_any_device
 from .._runtime import Workspace
-from .._tensor import as_indices
 from .._types import UINT8, native
 from ._operands import Options, as_floats
 

@@ -15,9 +15,9 @@ from .._arguments import (
 )
 from .._arrays import Array, as_output
 from .._call import Call
+from .._indices import as_indices
 from .._placing import on_any_device
 from .._results import new_output
-from .._tensor import as_indices
 from .._types import FLOAT32, FLOAT64, NARROW_FLOATS, native, supported_type
 from . import _selection
 from ._operands import Options, as_floats

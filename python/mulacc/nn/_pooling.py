@@ -12,10 +12,11 @@ from .._arrays import Array, as_array
 from .._call import Call
 from .._conv_params import Sizes, paddings, sizes
 from .._epilogue import Term
+from .._indices import as_indices
 from .._placing import on_any_device
 from .._quantized import Quantized
 from .._results import new_like
-from .._tensor import as_indices, shape_only
+from .._tensor import shape_only
 from .._types import BYTES, FLOAT32, INT32, NARROW_FLOATS, native, supported_type
 from ._operands import Options, as_floats
 

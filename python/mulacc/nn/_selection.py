@@ -9,10 +9,10 @@ from .. import _abi, _library
 from .._arguments import Axis, Unpack, axis_index, distinct_axes
 from .._arrays import Array, Output, as_output
 from .._call import Call
+from .._indices import as_indices
 from .._placing import on_any_device
 from .._results import new_output
 from .._runtime import Context
-from .._tensor import as_indices
 from .._types import INDICES, INT64, NARROW_FLOATS, native, supported_type
 from ._operands import Options, as_floats
 

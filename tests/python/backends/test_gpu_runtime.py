@@ -15,7 +15,7 @@ from backend import BF16, F16, F32, assert_same, lying, normal, whole
 from mulacc import _abi, _library, matmul, to_device
 from support import ROOT, run, run_python
 
-LIBRARY = Path(_library._library._name)
+LIBRARY = Path(_library.PATH)
 STATUS_OF_A_CONTEXT = """
 import ctypes
 from mulacc import _abi, _library

@@ -194,7 +194,7 @@ def test_packing_floats(backend, dtype, options, way):
     packed, reference = backend.both(mulacc.pack, w, dtype, **options)
     for got, expected in [
         (packed.rows(), reference.rows()),
-        (packed.rows(backend.put(indices), dtype=F16), reference.rows(indices, dtype=F16)),
+        (packed.rows(backend.put(indices), out_dtype=F16), reference.rows(indices, out_dtype=F16)),
         (packed.columns(backend.put(indices)), reference.columns(indices)),
     ]:
         assert_same(mulacc.to_device(got, "cpu"), expected)

@@ -78,7 +78,9 @@ def test_many_axes_padding_and_casts(run, way):
 def test_in_place_with_the_plans_workspace(backend, n):
     x, plan, context = numbers(F32, 3, n), ctypes.c_void_p(), backend.context._handle
     there, layout = backend.put(x), bytes(_abi.Tensor(None, _abi.CF32, 2, None, (3, n), (n, 1)))
-    _library.check(_library.fft_plan_create(context, layout, layout, None, ctypes.byref(plan)))
+    _library.check(
+        _library.fft_plan_create(context, layout, layout, None, None, ctypes.byref(plan))
+    )
     choice, query = _abi.Choice(ctypes.sizeof(_abi.Choice)), _library.QUERIES["mulacc_fft_plan_run"]
     _library.check(query(context, plan, None, None, None, ctypes.byref(choice)))
     size = choice.workspace_bytes

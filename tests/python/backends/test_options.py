@@ -1,0 +1,65 @@
+"""The options that every family shares, on a GPU."""
+
+import numpy as np
+import pytest
+
+import mulacc
+from backend import F32, normal
+from mulacc import fft, nn, signal, to_device
+from operators import CASES, assert_agree, parts
+
+ON_THE_CPU = ["dct", "dst", "transform", "stft", "FIR", "lfilter", "polyval", "Philox"]
+ON_THE_CPU += ["_gradient", "batch_norm", "cross_entropy"]
+HOLD_HOST_ARRAYS = ["Packed.", "Conv", "dequantize", "scatter"]
+NAMES = [
+    name
+    for name, case in CASES.items()
+    if case.takes("out") and not any(word in name for word in ON_THE_CPU + HOLD_HOST_ARRAYS)
+]
+
+
+def fetched(result):
+    return tuple(part.numpy() for part in parts(result))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_out_stream_context_and_workspace(gpu, name):
+    case = CASES[name]
+    expected, operands = parts(case()), [to_device(x) for x in case.operands]
+    out = to_device(np.full_like(expected[0], 77, order="C"))
+    options = {"out": out, "stream": mulacc.Stream(), "context": gpu.context}
+    if case.takes("workspace"):
+        size = mulacc.query(case, *operands, **options)["workspace_bytes"]
+        assert (out.numpy() == 77).all()
+        options["workspace"] = mulacc.DeviceArray(size + 1, "u8")
+    result = case(*operands, **options)
+    assert parts(result)[0] is out
+    assert_agree(fetched(result), expected)
+    with pytest.raises(ValueError, match="out is in the host's memory"):
+        case(*operands, out=np.zeros_like(expected[0]))
+
+
+def test_scatter_on_a_stream(gpu):
+    x, table = normal(F32, 2, 4), to_device(np.zeros((3, 4), F32))
+    nn.scatter(to_device(x), to_device(np.int32([2, 0])), out=table, stream=mulacc.Stream())
+    assert_agree(table.numpy(), np.stack([x[1], 0 * x[0], x[0]]))
+
+
+def test_transforms_in_place_scaled_and_mixed(gpu):
+    x = normal(F32, 6, 64).view(np.complex64)
+    there = to_device(x)
+    mixed = fft.transform(there, ["inverse", "forward"], stream=mulacc.Stream())
+    assert_agree(mixed.numpy(), fft.transform(x, ["inverse", "forward"]))
+    columns = mulacc.DeviceArray((32, 6), x.dtype).T
+    assert_agree(fft.fft(there, out=columns).numpy(), fft.fft(x))
+    assert fft.fft(there, out=there, scale=0.5) is there
+    assert_agree(there.numpy(), fft.fft(x) / 2)
+
+
+def test_what_only_the_cpu_has_says_so(gpu):
+    there = to_device(normal(F32, 300))
+    for function in (signal.stft, signal.FIR([1, 1]), lambda x: signal.polyval([1], x)):
+        with pytest.raises(TypeError, match="only on the CPU"):
+            function(there)
+    with pytest.raises(NotImplementedError, match="only on the CPU"):
+        fft.transform(there, "hartley")
