@@ -1,5 +1,7 @@
 """Convolutions with the arguments of torch.nn.functional."""
 
+from __future__ import annotations
+
 from ._arguments import Unpack
 from ._arrays import Array
 from ._conv_call import Options, convolve

@@ -1,5 +1,7 @@
 """The gradients of a convolution, with the arguments of torch.nn.grad."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Sequence
 

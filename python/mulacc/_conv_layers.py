@@ -1,5 +1,7 @@
 """Convolutions whose weights are packed once and used for many calls."""
 
+from __future__ import annotations
+
 import copy
 import math
 from typing import ClassVar, NoReturn, TypedDict

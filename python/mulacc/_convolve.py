@@ -1,5 +1,7 @@
 """Convolution and correlation with the arguments of scipy.signal."""
 
+from __future__ import annotations
+
 import ctypes
 from typing import Literal
 

@@ -1,5 +1,7 @@
 """Cosine and sine transforms with the names and arguments of scipy.fft."""
 
+from __future__ import annotations
+
 import operator
 
 from numpy.typing import ArrayLike

@@ -1,5 +1,7 @@
 """Arrays in a GPU's memory."""
 
+from __future__ import annotations
+
 import ctypes
 import math
 import operator
@@ -89,17 +91,17 @@ class DeviceArray:
         self.pointer = self._memory.allocate(self.nbytes)
 
     @staticmethod
-    def _over(memory: Memory, layout: Layout) -> "DeviceArray":
+    def _over(memory: Memory, layout: Layout) -> DeviceArray:
         array = DeviceArray.__new__(DeviceArray)
         array._memory = memory
         array.pointer, array.shape, array.strides, array.dtype = layout
         return array
 
-    def _view(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> "DeviceArray":
+    def _view(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> DeviceArray:
         layout = Layout(self.pointer + offset, tuple(shape), tuple(strides), self.dtype)
         return DeviceArray._over(self._memory, layout)
 
-    def _reals(self) -> "DeviceArray":
+    def _reals(self) -> DeviceArray:
         """Return a view with a last axis for the two parts of a complex number, or the one."""
         part = np.zeros((), self.dtype).real.dtype
         shape, strides = (
@@ -136,11 +138,11 @@ class DeviceArray:
         return not self.size or all(size == 1 or own == dense for size, own, dense in axes)
 
     @property
-    def T(self) -> "DeviceArray":
+    def T(self) -> DeviceArray:
         """A view with the axes reversed."""
         return self._view(self.shape[::-1], self.strides[::-1])
 
-    def transpose(self, *axes: int | Sequence[int]) -> "DeviceArray":
+    def transpose(self, *axes: int | Sequence[int]) -> DeviceArray:
         """Return a view with the `axes` in this order, by default reversed."""
         given = _sizes(*axes) if axes else range(self.ndim)[::-1]
         order = [axis + self.ndim * (axis < 0) for axis in given]
@@ -148,13 +150,13 @@ class DeviceArray:
             raise ValueError(f"axes is {given}, but the shape is {self.shape}")
         return self._view([self.shape[i] for i in order], [self.strides[i] for i in order])
 
-    def swapaxes(self, first: int, second: int) -> "DeviceArray":
+    def swapaxes(self, first: int, second: int) -> DeviceArray:
         """Return a view with the axes `first` and `second` exchanged."""
         order = list(range(self.ndim))
         order[first], order[second] = order[second], order[first]
         return self.transpose(order)
 
-    def view(self, dtype: DTypeLike) -> "DeviceArray":
+    def view(self, dtype: DTypeLike) -> DeviceArray:
         """Return the same bytes as another `dtype` of the same size."""
         other = supported_type("the view", as_dtype(dtype), _TYPES)
         if other.itemsize != self.dtype.itemsize:
@@ -163,7 +165,7 @@ class DeviceArray:
             self._memory, Layout(self.pointer, self.shape, self.strides, other)
         )
 
-    def reshape(self, *shape: int | Sequence[int]) -> "DeviceArray":
+    def reshape(self, *shape: int | Sequence[int]) -> DeviceArray:
         """Return a view of a row-major array with another `shape`. One size may be -1."""
         sizes = np.broadcast_to(0, self.size).reshape(_sizes(*shape)).shape
         if [n for n in sizes if n != 1] == [n for n in self.shape if n != 1]:
@@ -177,7 +179,7 @@ class DeviceArray:
             )
         return self._view(sizes, dense_strides(sizes, self.dtype.itemsize))
 
-    def __getitem__(self, key: object) -> "DeviceArray":
+    def __getitem__(self, key: object) -> DeviceArray:
         """Return a view."""
         items: list[Any] = list(key) if isinstance(key, tuple) else [key]
         for item in items:
@@ -272,7 +274,7 @@ class DeviceArray:
         """Refuse to be copied to the host unasked."""
         raise TypeError(f"the array is on {self.device}; its .numpy() copies it to the host")
 
-    def __deepcopy__(self, memo: object) -> "DeviceArray":
+    def __deepcopy__(self, memo: object) -> DeviceArray:
         """Return a copy with the same strides, which is ready for any stream."""
         low, size = self._span()
         memory = Memory(self._memory.gpu, self._memory.queue)

@@ -1,5 +1,7 @@
 """FIR filters and polynomials."""
 
+from __future__ import annotations
+
 import ctypes
 import operator
 from typing import NoReturn

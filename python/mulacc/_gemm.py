@@ -1,5 +1,7 @@
 """Matrix products with the rules of np.matmul."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike

@@ -26,7 +26,7 @@ def variant(
 
     whole = inspect.signature(general)
     fixed, *rest = whole.parameters.values()
-    vars(function)["__signature__"] = whole.replace(parameters=rest)
+    vars(function).update(__signature__=whole.replace(parameters=rest), __wrapped__=general)
     function.__annotations__ = {k: v for k, v in general.__annotations__.items() if k != fixed.name}
     function.__name__ = function.__qualname__ = name
     function.__module__, function.__doc__ = general.__module__, doc or general.__doc__

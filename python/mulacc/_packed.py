@@ -1,5 +1,7 @@
 """Weights packed once and used for many products."""
 
+from __future__ import annotations
+
 import ctypes
 import math
 from typing import Any, NoReturn

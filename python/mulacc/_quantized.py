@@ -1,5 +1,7 @@
 """Integer codes together with the scales and zero points that give them their values."""
 
+from __future__ import annotations
+
 import copy
 import ctypes
 import operator
@@ -154,7 +156,7 @@ class Quantized:
         return sum(x.nbytes for x in self._parts if x is not None)
 
     @property
-    def T(self) -> "Quantized":
+    def T(self) -> Quantized:
         """A view with the axes reversed."""
         rank = len(self.shape)
         view = copy.copy(self)

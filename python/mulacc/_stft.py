@@ -1,5 +1,7 @@
 """The short-time Fourier transform and its inverse, with the arguments of scipy.signal."""
 
+from __future__ import annotations
+
 import ctypes
 import operator
 import warnings

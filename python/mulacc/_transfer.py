@@ -1,5 +1,7 @@
 """Moves arrays between the host and GPUs."""
 
+from __future__ import annotations
+
 import copy
 from typing import Any
 

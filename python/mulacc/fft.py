@@ -23,6 +23,8 @@ And these options:
 A bad type raises TypeError, and any other bad argument ValueError.
 """
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -2,7 +2,7 @@
 
 import inspect
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, get_type_hints
 
 import numpy as np
 
@@ -21,10 +21,13 @@ class Case(NamedTuple):
     def __call__(self, *operands, **options):
         return self.function(*(operands or self.operands), **options)
 
+    def hints(self):
+        return get_type_hints(self.public.__init__ if inspect.isclass(self.public) else self.public)
+
     def takes(self, option):
         keywords = inspect.signature(self.public).parameters
         if "options" in keywords:
-            (shared,) = keywords["options"].annotation.__args__
+            (shared,) = self.hints()["options"].__args__
             return option in keywords or option in shared.__annotations__
         return option in keywords
 

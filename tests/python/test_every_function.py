@@ -3,6 +3,7 @@
 import gc
 import inspect
 import pickle
+import typing
 
 import numpy as np
 import pytest
@@ -172,10 +173,8 @@ def test_documented_and_annotated(name):
     function = value.fget if isinstance(value, property) else value
     function = value.__init__ if inspect.isclass(value) else function
     if inspect.isfunction(function) and function.__module__.startswith("mulacc"):
-        signature = inspect.signature(function, eval_str=True)
-        assert signature.return_annotation is not signature.empty
-        bare = [p.name for p in signature.parameters.values() if p.annotation is p.empty]
-        assert bare in ([], ["self"])
+        names = {*inspect.signature(function).parameters, "return"} - {"self"}
+        assert names == typing.get_type_hints(function).keys()
 
 
 def test_functions_have_their_names_and_can_go_to_other_processes():

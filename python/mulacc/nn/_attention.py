@@ -1,5 +1,7 @@
 """Fused attention."""
 
+from __future__ import annotations
+
 import ctypes
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Arithmetic and activations, element by element. Inputs broadcast as NumPy's do."""
 
+from __future__ import annotations
+
 import ctypes
 from collections.abc import Callable
 

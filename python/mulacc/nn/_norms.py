@@ -1,5 +1,7 @@
 """Softmax, cross-entropy and the norms."""
 
+from __future__ import annotations
+
 import ctypes
 from collections.abc import Callable
 from typing import Literal

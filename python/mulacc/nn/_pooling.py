@@ -1,5 +1,7 @@
 """Pooling of [batch, channels, size...] with one to three sizes, and its gradients."""
 
+from __future__ import annotations
+
 import ctypes
 from collections.abc import Sequence
 from typing import Any

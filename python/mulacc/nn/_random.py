@@ -1,5 +1,7 @@
 """Random numbers that depend on neither the threads nor the layout."""
 
+from __future__ import annotations
+
 import dataclasses
 import operator
 from collections.abc import Callable, Sequence

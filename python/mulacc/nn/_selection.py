@@ -1,5 +1,7 @@
 """Reductions, and choosing elements by their value or their index."""
 
+from __future__ import annotations
+
 import math
 import operator
 
