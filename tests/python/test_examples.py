@@ -22,8 +22,8 @@ def test_the_package_is_marked_as_typed():
 
 
 def test_documentation():
-    pages = [page for page in (ROOT / "docs").glob("*.md") if ">>>" in page.read_text()]
-    assert pages
+    pages = [ROOT / "README.md"]
+    pages += [page for page in (ROOT / "docs").glob("*.md") if ">>>" in page.read_text()]
     guides = [doctest.testfile(str(page), module_relative=False) for page in pages]
     sources = [m for name, m in sys.modules.items() if name.split(".")[0] == "mulacc"]
     shown = [doctest.testmod(m) for m in sources if ">>>" in inspect.getsource(m)]
