@@ -98,30 +98,39 @@ INLINE void combine(enum operation operation, struct tile *t, struct range posit
     }
 }
 
-/* The place in the source that a tap links to one in the target, which may lie outside it. Returns
- * false if a gradient's tap falls between two outputs. */
-static bool linked(const struct pool_problem *p, int axis, int64_t target, int64_t tap,
-                   int64_t *source) {
+/* Moves `tap` on to the first that links any of `count` places in the target, from `first` on, to
+ * the source. `source` is where it takes the first of them. Returns false if there is none. Trying
+ * each tap instead would take as long as the window is, even if nearly all of that is padding. */
+INLINE bool find_tap(const struct pool_problem *p, int axis, int64_t first, int64_t count,
+                     int64_t *tap, int64_t *source) {
     const struct pool_axis *a = &p->axis[axis];
-    const int64_t shift = tap * a->dilation - a->before;
-    *source = p->gradient ? (target - shift) / a->stride : target * a->stride + shift;
-    return !p->gradient || *source * a->stride == target - shift;
-}
-
-static int64_t source_size(const struct pool_problem *p, int axis) {
-    return p->gradient ? p->axis[axis].out : p->axis[axis].in;
+    if (*tap >= a->window)
+        return false;
+    if (p->gradient) { /* which has no dilation */
+        const int64_t reach = first + a->before - *tap;
+        *source = min64(reach / a->stride - (reach % a->stride < 0), a->out - 1);
+        *tap = first + a->before - *source * a->stride;
+        return *source > -count && *tap < a->window;
+    }
+    for (;;) {
+        *source = first * a->stride + *tap * a->dilation - a->before;
+        if (*source >= 0)
+            return *source < a->in && *tap < a->window;
+        const int64_t in_front = count > 1 ? min64(div_up(-*source, a->stride), count) : 1;
+        const int64_t nearest = *source + (in_front - 1) * a->stride;
+        if (in_front < count && nearest + a->stride < a->in)
+            return *tap < a->window;
+        *tap += a->dilation > 1 ? div_up(-nearest, a->dilation) : -nearest;
+    }
 }
 
 static void combine_row(struct tile *t, const int64_t first[POOL_AXES], int64_t place[POOL_AXES]) {
     const struct pool_problem *p = t->p;
-    const int64_t step = p->gradient ? 1 : p->axis[2].stride, size = source_size(p, 2);
-    for (int64_t tap = 0, start; tap < p->axis[2].window; tap++) {
-        if (!linked(p, 2, first[2], tap, &start) || start >= size)
-            continue;
+    const int64_t step = p->gradient ? 1 : p->axis[2].stride;
+    const int64_t size = p->gradient ? p->axis[2].out : p->axis[2].in;
+    for (int64_t tap = 0, start; find_tap(p, 2, first[2], t->positions, &tap, &start); tap++) {
         const struct range in = {start < 0 ? div_up(-start, step) : 0,
                                  min64(t->positions, div_up(size - start, step))};
-        if (in.begin >= in.end)
-            continue;
         place[2] = start + in.begin * step;
         if (t->operation == MAXIMUM) {
             combine(MAXIMUM, t, in, place, step);
@@ -210,15 +219,9 @@ void PER_VARIANT(nn_pool)(const struct pool_problem *p, int64_t item, int64_t ch
             v_store_words(t.index + i, ~(uvec){0});
     }
     int64_t place[POOL_AXES];
-    for (int64_t deep = 0; deep < p->axis[0].window; deep++) {
-        if (!linked(p, 0, first[0], deep, &place[0]) || place[0] < 0 ||
-            place[0] >= source_size(p, 0))
-            continue;
-        for (int64_t down = 0; down < p->axis[1].window; down++)
-            if (linked(p, 1, first[1], down, &place[1]) && place[1] >= 0 &&
-                place[1] < source_size(p, 1))
-                combine_row(&t, first, place);
-    }
+    for (int64_t deep = 0; find_tap(p, 0, first[0], 1, &deep, &place[0]); deep++)
+        for (int64_t down = 0; find_tap(p, 1, first[1], 1, &down, &place[1]); down++)
+            combine_row(&t, first, place);
     write_tile(&t, p->target.data + item * p->target.item + channel * p->target.channel, first,
                step);
 }
