@@ -36,20 +36,38 @@ int64_t mla_conv_phase_filter(const struct geometry *g, const int64_t first_tap[
     return before;
 }
 
-/* Narrows a transposed problem to the outputs from `residue` on. Returns false if they meet no tap.
- */
-static bool enter_phase(const int64_t residue[AXES], struct conv_problem *p, struct job *job) {
+/* The first taps that the outputs from `residue` on meet. Returns false if they meet none. */
+static bool find_taps(const struct geometry *g, const int64_t residue[AXES], int64_t tap[AXES]) {
+    int64_t phases[AXES];
+    mla_conv_count_phases(g, phases);
+    for (int a = 0; a < AXES; a++) {
+        const struct axis *axis = &g->axis[a];
+        for (tap[a] = 0; (residue[a] + axis->pad - tap[a] * axis->dilation) % axis->stride;)
+            if (++tap[a] == phases[a])
+                return false;
+    }
+    return true;
+}
+
+/* The reverse. Returns false if there is no such output. */
+static bool find_residue(const struct axis *axis, const int64_t tap[AXES], int64_t residue[AXES]) {
+    for (int a = 0; a < AXES; a++) {
+        const int64_t rest = input_of(&axis[a], 0, tap[a]) % axis[a].stride;
+        residue[a] = rest < 0 ? rest + axis[a].stride : rest;
+        if (residue[a] >= axis[a].out)
+            return false;
+    }
+    return true;
+}
+
+/* Narrows a transposed problem to the outputs from `residue` on. `first_tap` is NULL if they meet
+ * none. */
+static void enter_phase(const int64_t residue[AXES], const int64_t *first_tap,
+                        struct conv_problem *p, struct job *job) {
     const struct geometry *g = &job->plan->geometry;
-    int64_t first_tap[AXES];
-    bool has_taps = true;
     for (int a = 0; a < AXES; a++) {
         const struct axis whole = p->axis[a];
-        const int64_t period = period_of(g, a), phases = min64(whole.taps, period);
-        int64_t t = 0;
-        while (t < phases && (residue[a] + whole.pad - t * whole.dilation) % whole.stride)
-            t++;
-        has_taps &= t < phases;
-        first_tap[a] = t;
+        const int64_t period = period_of(g, a), t = first_tap ? first_tap[a] : 0;
         const int64_t last = t + (div_up(whole.taps - t, period) - 1) * period;
         p->axis[a] =
             (struct axis){.in = whole.in,
@@ -60,14 +78,13 @@ static bool enter_phase(const int64_t residue[AXES], struct conv_problem *p, str
         for (int i = OUT; i < p->kind->views; i++)
             if (p->image[i].data) {
                 p->image[i].data += residue[a] * p->image[i].step[a];
-                p->image[i].step[a] *= whole.stride;
+                p->image[i].step[a] *= p->axis[a].out > 1 ? whole.stride : 0;
             }
     }
-    if (has_taps && job->weights)
+    if (first_tap && job->weights)
         job->weights += mla_conv_phase_filter(g, first_tap, NULL, p->axis) * job->plan->tap_bytes;
-    else if (has_taps)
+    else if (first_tap)
         mla_conv_phase_filter(g, first_tap, NULL, p->axis);
-    return has_taps;
 }
 
 /* Where there is nothing to add up, only the epilogue is left. */
@@ -106,34 +123,70 @@ static void run_task(const void *argument, int64_t task, void *memory) {
         phase->algorithm->task(&phase->job, &box, block, memory);
 }
 
-/* Runs each phase in `scratch`, or else raises that to what each needs. */
-static void visit_phases(const struct cpu *cpu, int threads, const mulacc_conv_plan *plan,
-                         const struct conv_problem *whole, struct scratch *scratch, bool runs) {
-    const bool transposed = plan->geometry.params.transposed;
-    int64_t count[AXES], residue[AXES] = {0};
+struct visit {
+    const struct cpu *cpu;
+    int threads;
+    const mulacc_conv_plan *plan;
+    const struct conv_problem *whole;
+    struct scratch scratch;
+};
+
+/* Runs a phase in the scratch, or else raises that to what the phase needs. */
+static void visit_phase(struct visit *v, const int64_t residue[AXES], const int64_t *first_tap,
+                        bool runs) {
+    const mulacc_conv_plan *plan = v->plan;
+    struct conv_problem part;
+    struct phase phase = {{.plan = plan, .problem = v->whole, .weights = plan->weights},
+                          first_tap && v->whole->image[A].data ? plan->algorithm : &empty};
+    if (plan->geometry.params.transposed) {
+        part = *v->whole;
+        phase.job.problem = &part;
+        enter_phase(residue, first_tap, &part, &phase.job);
+    }
+    phase.algorithm->schedule(&phase.job, v->cpu, v->threads);
+    const struct schedule *s = &phase.job.schedule;
+    if (runs) {
+        struct scratch team = v->scratch;
+        team.threads = (int)min64(team.threads, s->scratch.threads);
+        mla_parallel(&team, tasks_of(s), run_task, &phase);
+    } else {
+        v->scratch.threads = (int)max64(v->scratch.threads, s->scratch.threads);
+        v->scratch.thread_bytes = max64(v->scratch.thread_bytes, s->scratch.thread_bytes);
+    }
+}
+
+static void count_residues(const struct visit *v, int64_t count[AXES]) {
+    const struct axis *axis = v->whole->axis;
     for (int a = 0; a < AXES; a++)
-        count[a] = transposed ? min64(whole->axis[a].stride, whole->axis[a].out) : 1;
-    do {
-        struct conv_problem part;
-        struct phase phase = {{.plan = plan, .problem = whole, .weights = plan->weights},
-                              plan->algorithm};
-        if (transposed) {
-            part = *whole;
-            phase.job.problem = &part;
-            phase.algorithm = enter_phase(residue, &part, &phase.job) ? plan->algorithm : &empty;
+        count[a] = v->plan->geometry.params.transposed ? min64(axis[a].stride, axis[a].out) : 1;
+}
+
+/* Goes by the taps, since long strides leave nearly every phase without one. Those need no scratch,
+ * so the largest stands for them all. */
+static void size_phases(struct visit *v) {
+    const bool transposed = v->plan->geometry.params.transposed;
+    int64_t count[AXES], tap[AXES] = {0}, residue[AXES] = {0};
+    count_residues(v, count);
+    int64_t unmet = product_of_axes(count);
+    mla_conv_count_phases(&v->plan->geometry, count);
+    do
+        if (!transposed || find_residue(v->whole->axis, tap, residue)) {
+            visit_phase(v, residue, tap, false);
+            unmet--;
         }
-        phase.algorithm = whole->image[A].data ? phase.algorithm : &empty;
-        phase.algorithm->schedule(&phase.job, cpu, threads);
-        const struct schedule *s = &phase.job.schedule;
-        if (runs) {
-            struct scratch team = *scratch;
-            team.threads = s->scratch.threads;
-            mla_parallel(&team, tasks_of(s), run_task, &phase);
-        } else {
-            scratch->threads = (int)max64(scratch->threads, s->scratch.threads);
-            scratch->thread_bytes = max64(scratch->thread_bytes, s->scratch.thread_bytes);
-        }
-    } while (next_index(residue, count, AXES));
+    while (transposed && next_index(tap, count, AXES));
+    if (unmet)
+        visit_phase(v, (int64_t[AXES]){0}, NULL, false);
+}
+
+static void run_phases(struct visit *v) {
+    const struct geometry *g = &v->plan->geometry;
+    int64_t count[AXES], tap[AXES] = {0}, residue[AXES] = {0};
+    count_residues(v, count);
+    do
+        visit_phase(v, residue, !g->params.transposed || find_taps(g, residue, tap) ? tap : NULL,
+                    true);
+    while (next_index(residue, count, AXES));
 }
 
 static mulacc_status run_product(const mulacc_context *context, const mulacc_conv_plan *plan,
@@ -162,14 +215,13 @@ mulacc_status mla_conv_run(const mulacc_context *context, const mulacc_conv_plan
         return MULACC_OK;
     if (plan->algorithm == &mla_conv_pointwise && p->image[A].data)
         return run_product(context, plan, p, options, choice);
-    struct scratch scratch = {.threads = 1};
-    const int threads = mla_context_threads(context);
-    visit_phases(&context->cpu, threads, plan, p, &scratch, false);
-    choice->threads = scratch.threads;
-    choice->workspace_bytes = mla_workspace_bytes(&scratch);
+    struct visit v = {&context->cpu, mla_context_threads(context), plan, p, {.threads = 1}};
+    size_phases(&v);
+    choice->threads = v.scratch.threads;
+    choice->workspace_bytes = mla_workspace_bytes(&v.scratch);
     if (options) {
-        TRY(mla_acquire_scratch(&scratch, options));
-        visit_phases(&context->cpu, threads, plan, p, &scratch, true);
+        TRY(mla_acquire_scratch(&v.scratch, options));
+        run_phases(&v);
     }
     return MULACC_OK;
 }
