@@ -36,6 +36,13 @@ mulacc_status mulacc_conv_output_size(const mulacc_tensor *x, const mulacc_tenso
     return MULACC_OK;
 }
 
+/* No output has been checked yet, so the sizes that guide a plan may be negative, or too large. */
+static void bound_sizes(struct axis axis[AXES]) {
+    int64_t left = INT64_C(1) << 59;
+    for (int a = WIDTH; a >= BATCH; left /= axis[a--].out)
+        axis[a].out = max64(1, min64(axis[a].out, left));
+}
+
 /* All of a plan but its memory. */
 static mulacc_status draft(const mulacc_context *context, const mulacc_tensor *x,
                            const mulacc_tensor *w, const mulacc_conv_params *params, uint32_t flags,
@@ -47,6 +54,7 @@ static mulacc_status draft(const mulacc_context *context, const mulacc_tensor *x
     TRY(mla_check_coded(weight_names, w, weights));
     TRY(mla_conv_check_geometry("w", w, params, &plan->geometry));
     TRY(mla_conv_check_input(&plan->geometry, &input, false, axis));
+    bound_sizes(axis);
     TRY(mla_conv_check_weights(&plan->geometry, weights, input.type));
     TRY(mla_conv_check_shape("w", w, &plan->w));
     plan->w.type = as_input(w->type);

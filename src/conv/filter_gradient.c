@@ -276,17 +276,18 @@ static void divide(struct work *w, int threads) {
                   : 0;
     /* Not from the blocks, whose sizes depend on the vector's width. */
     const int64_t rows = div_up(w->m, w->depthwise ? 64 : BLOCK), columns = div_up(w->n, BLOCK);
-    const int64_t roomy_bytes = w->groups * (w->m + 64) * (w->n + 96 * columns) * bytes;
+    const double roomy_bytes =
+        (double)w->groups * (double)(w->m + 64) * (double)((w->n + 96 * columns) * bytes);
     w->splits =
         max64(1, min64(min64(div_up(WANTED_TASKS, w->groups * rows * columns), w->box_count / 3),
-                       MAX_SPLIT_BYTES / roomy_bytes));
+                       (int64_t)(MAX_SPLIT_BYTES / roomy_bytes)));
 
     const int64_t pixels = product_of_axes(w->boxes.box);
     w->dy_row = odd_lines(pixels * bytes);
     w->dy_offset = round_up(pixels * (w->depthwise ? strip_row : w->nc * bytes), CACHE_LINE);
     w->sums_offset = w->dy_offset + (w->depthwise ? w->dy_offset : ROWS_TOGETHER * w->dy_row);
-    const double cost =
-        pixels_of(g->axis) * (double)(w->groups * w->m) * (double)w->n / real->lanes;
+    const double cost = (g->x.data ? pixels_of(g->axis) : 0) * (double)(w->groups * w->m) *
+                        (double)w->n / real->lanes;
     w->scratch =
         (struct scratch){.threads = w->blocks * w->splits > 1 ? mla_conv_team(cost, threads) : 1,
                          .shared_bytes = w->splits > 1 ? w->splits * w->blocks * w->sums_bytes : 0,

@@ -95,6 +95,9 @@ static int tensor_axis(int rank, int a) {
 static mulacc_status size_axis(const struct geometry *g, int at, struct axis *axis) {
     const int64_t padding = axis->pad + g->params.pad_after[at - 2];
     const int64_t extent = (axis->taps - 1) * axis->dilation + 1;
+    if (axis->in >= (INT64_C(1) << 59) / (g->params.transposed ? axis->stride : 1))
+        return FAIL(MULACC_ERROR_ARGUMENT,
+                    "along axis %d the convolution overflows the limit of 2^59 elements", at);
     if (!g->params.transposed) {
         if (axis->in + padding < extent)
             return FAIL(MULACC_ERROR_ARGUMENT,
@@ -105,9 +108,6 @@ static mulacc_status size_axis(const struct geometry *g, int at, struct axis *ax
         axis->out = (axis->in + padding - extent) / axis->stride + 1;
         return MULACC_OK;
     }
-    if (axis->in > (INT64_C(1) << 59) / axis->stride)
-        return FAIL(MULACC_ERROR_ARGUMENT,
-                    "along axis %d the output overflows the limit of 2^59 elements", at);
     axis->out = (axis->in - 1) * axis->stride + extent - padding;
     return MULACC_OK;
 }
@@ -152,7 +152,7 @@ mulacc_status mla_conv_check_output(const struct geometry *g, const struct opera
             continue;
         least.size[at] = axis[a].out;
         const int64_t spare = g->params.transposed ? max64(axis[a].stride, axis[a].dilation) : 1;
-        fits = fits && t->size[at] >= axis[a].out && t->size[at] < axis[a].out + spare;
+        fits = fits && t->size[at] >= axis[a].out && t->size[at] - spare < axis[a].out;
         axis[a].out = fits ? t->size[at] : 0;
     }
     if (!fits)

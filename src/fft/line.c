@@ -88,7 +88,7 @@ static struct split choose(const struct builder *b, int64_t length) {
     const int64_t root = (int64_t)sqrt((double)length);
     for (const struct fft_kernel *k = b->kernel; k;
          k = mla_next_fft_kernel(b->context, k->type, k)) {
-        const double products = (double)(div_up(length, k->lanes) * (8 * length + 16));
+        const double products = (double)div_up(length, k->lanes) * (double)(8 * length + 16);
         if (k->matrix && length <= LARGEST_MATRIX && 30 + weight_of(k) * products < best.cost)
             best = (struct split){k, 0, 30 + weight_of(k) * products};
         for (int64_t n = 2; n <= max64(4 * root, LARGEST_RADIX); n++)

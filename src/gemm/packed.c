@@ -99,9 +99,10 @@ static int64_t plan_copy(const mulacc_tensor *like, const mulacc_pack_params *pa
                          struct copy *copy) {
     const mulacc_type type = params->type;
     const int shift = params->group_size ? __builtin_ctzll(params->group_size) : 0;
-    const int64_t k = like->size[0], n = like->size[1];
+    const int64_t n = has_elements(like) ? like->size[1] : 0, k = n ? like->size[0] : 0;
     const int parts = !is_integer(type) ? 1 : is_unsigned(type) && !params->table ? 3 : 2;
-    const bool by_columns = abs64(like->stride[0]) < abs64(like->stride[1]);
+    const bool by_columns =
+        n == 1 || (k > 1 && abs64(broadcast_stride(like, 1)) < abs64(broadcast_stride(like, 0)));
     copy->coded = (struct coded){
         .group_from_end = shift ? 1 : -1, .group_shift = shift, .table = params->table};
     int64_t used = 0;
@@ -115,6 +116,7 @@ static int64_t plan_copy(const mulacc_tensor *like, const mulacc_pack_params *pa
         copy->coded.part[part] = (struct operand){"b", &copy->part[part], 0, bytes};
         used += round_up(bytes + 1, CACHE_LINE);
     }
+    memcpy(copy->part[CODES].size, like->size, sizeof like->size); /* even if it is empty */
     return used;
 }
 

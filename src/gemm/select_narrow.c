@@ -69,7 +69,7 @@ static void choose_panel(const struct gemm_problem *p, int64_t l2_bytes, struct 
         panel_bits = 8 * L1_BYTES_FOR_A;
         most = p->view[B].row == type_bytes(p->type_of[B]) ? panel_bits / nr / b_bits : 128;
         panel_bits *= most == 128 ? 8 : 1;
-    } else if (p->m * most * a_bytes <= l2_bytes / 4) {
+    } else if (p->m <= l2_bytes / 4 / (most * a_bytes)) {
         panel_bits = 8 * l2_bytes / 4; /* A stays in L2, so a narrow panel costs nothing more */
     }
     if (p->reproducible && p->type != MULACC_S32)

@@ -52,6 +52,9 @@ static mulacc_status read_geometry(const mulacc_tensor *x, const mulacc_pool_par
     if (x->rank < 3 || x->rank > 2 + POOL_AXES)
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "x has %d axes; it must be [batch, channels, 1 to 3 sizes]", x->rank);
+    if (x->size[0] < 0 || x->size[1] < 0)
+        return FAIL(MULACC_ERROR_ARGUMENT, "x has the shape %s; a size must not be negative",
+                    mla_shape_text(x).text);
     p->kind = params.kind;
     p->batch = x->size[0];
     p->channels = x->size[1];

@@ -87,7 +87,9 @@ mulacc_status mulacc_set_num_threads(int32_t threads) {
 
 mulacc_status mla_allocate(const mulacc_context *context, const char *what, size_t size,
                            void **memory) {
-    *memory = context->allocator.allocate(context->allocator.user, size, CACHE_LINE);
+    /* An allocator could overflow as it rounds up a larger size. */
+    *memory =
+        size >> 62 ? NULL : context->allocator.allocate(context->allocator.user, size, CACHE_LINE);
     if (!*memory)
         return FAIL(MULACC_ERROR_MEMORY, "no memory for the %zu bytes of %s", size, what);
     return MULACC_OK;

@@ -126,8 +126,6 @@ mulacc_status mulacc_allocate(const mulacc_context *context, uint64_t bytes, voi
     void *found = NULL;
     if (bytes && context->backend)
         TRY(context->backend->allocate(&call, bytes, &found));
-    else if (bytes >> 62)
-        return FAIL(MULACC_ERROR_MEMORY, "no memory for %llu bytes", (unsigned long long)bytes);
     else if (bytes)
         TRY(mla_allocate(context, "a buffer", bytes, &found));
     *memory = found;

@@ -30,12 +30,25 @@ mulacc_status mla_check_indices(const char *name, const mulacc_tensor *tensor,
 mulacc_status mla_check_broadcast(const struct operand *operand, const struct operand *to,
                                   int skip);
 
+/* Nothing bounds the strides of a tensor that has no elements, or the product of its other sizes.
+ */
+static inline bool has_elements(const mulacc_tensor *tensor) {
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (!tensor->size[axis])
+            return false;
+    return true;
+}
+
 /* The stride along the axis `from_end` before the last, in bytes, or for a 4-bit type in half
- * bytes. It is 0 where the tensor broadcasts. */
+ * bytes. It is 0 where the tensor broadcasts, and in place of an empty tensor's long one. */
 static inline int64_t broadcast_stride(const mulacc_tensor *tensor, int from_end) {
     const int axis = tensor->rank - 1 - from_end;
-    return axis < 0 || tensor->size[axis] <= 1 ? 0
-                                               : tensor->stride[axis] * type_bytes(tensor->type);
+    if (axis < 0 || tensor->size[axis] <= 1)
+        return 0;
+    const int64_t stride = tensor->stride[axis];
+    return UNLIKELY(stride != (int16_t)stride) && !has_elements(tensor)
+               ? 0
+               : stride * type_bytes(tensor->type);
 }
 
 /* Likewise its size, which is 1 if the tensor lacks the axis. */

@@ -38,6 +38,9 @@ static mulacc_status check_shapes(const mulacc_tensor *a, const mulacc_tensor *b
             return FAIL(MULACC_ERROR_ARGUMENT, "a has the shape %s and b has %s; on axis %d %s",
                         mla_shape_text(a).text, mla_shape_text(b).text, axis,
                         batch ? "they do not broadcast" : "neither may be empty");
+        if (!batch && max64(n, m) >= INT64_C(1) << 59) /* as in an empty batch they can be */
+            return FAIL(MULACC_ERROR_ARGUMENT,
+                        "along axis %d the convolution overflows the limit of 2^59 elements", axis);
         shorter |= !batch && n < m;
         longer |= !batch && n > m;
         expected.size[axis] = batch                                ? (n == 1 ? m : n)
@@ -71,7 +74,8 @@ static void add_axis(struct batch *batch, int64_t size, const ptrdiff_t step[BAT
 
 /* How good an axis is to vectorise. */
 static double merit(const mulacc_tensor *x, const mulacc_tensor *out, int axis) {
-    return (double)min64(out->size[axis], 64) * (abs64(x->stride[axis]) == 1 ? 3 : 1) + axis / 8.0;
+    const bool is_dense = x->stride[axis] == 1 || x->stride[axis] == -1;
+    return (double)min64(out->size[axis], 64) * (is_dense ? 3 : 1) + axis / 8.0;
 }
 
 static void describe(const mulacc_tensor *x, const mulacc_tensor *w, const mulacc_tensor *out,
