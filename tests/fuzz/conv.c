@@ -72,6 +72,14 @@ static double work_of(const mulacc_tensor *x, const mulacc_tensor *w, const mula
     return fmax(elements(x), elements(out)) * elements(w) / fmin(size_of(w, 0), size_of(out, 1));
 }
 
+/* Even a query goes through each phase that a transposed kernel has. */
+static bool has_many_phases(const struct layer *l, const mulacc_tensor *w) {
+    double phases = 1;
+    for (int i = 0; i < 3; i++)
+        phases *= fmin(size_of(w, i + 2), (double)l->p.stride[i]);
+    return l->p.transposed && phases > 1024;
+}
+
 static void gradient(void) {
     struct layer l = any_layer(false);
     const struct types types = any_types(GRADIENT);
@@ -125,6 +133,8 @@ void fuzz_conv(void) {
     const struct types types = any_types(CONVOLUTION);
     const mulacc_tensor *x = factor(types.a, types.out, l.x, 0, -1);
     const mulacc_tensor *w = factor(types.b, types.out, l.w, 1U << !!l.p.transposed, -1);
+    if (has_many_phases(&l, w))
+        return;
     if (one_in(3)) {
         through_plan(&l, types, x, w);
         return;

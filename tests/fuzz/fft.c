@@ -30,6 +30,13 @@ static void through_plan(const mulacc_tensor *x, const mulacc_tensor *out,
     mulacc_fft_plan_destroy(plan);
 }
 
+static bool is_slow_to_plan(struct shape shape) {
+    bool slow = false;
+    for (int axis = 0; axis < shape.rank; axis++)
+        slow |= shape.size[axis] > MIB && shape.size[axis] <= INT64_C(1) << MULACC_MAX_FFT_LOG2;
+    return slow;
+}
+
 void fuzz_fft(void) {
     start_calls(MULACC_ROUND_TO_TF32);
     const struct shape shape = any_shape(1, MULACC_MAX_RANK);
@@ -41,6 +48,8 @@ void fuzz_fft(void) {
         p.kind[axis] = one_in(2) ? 0 : 1 + pick(from_reals && to_reals ? MULACC_FFT_HARTLEY : 2);
         last = p.kind[axis] ? axis : last;
     }
+    if (is_slow_to_plan(shape) && !one_in(16))
+        return;
     mulacc_fft_kind *kind = &p.kind[pick(MULACC_MAX_RANK)];
     *kind = code(*kind);
     p.orthogonalize = code(pick(2));

@@ -43,7 +43,8 @@ void fuzz_gemm(void) {
     start_calls(~0U);
     const struct types types = any_types(PRODUCT);
     const struct shape sizes = any_shape(3, 3), batch = any_shape(0, one_in(3) ? 6 : 0);
-    const int64_t m = sizes.size[0], n = sizes.size[1], k = sizes.size[2];
+    const int64_t more = one_in(16) ? ONE_OF(int, 16, 64, 2048) : 0; /* to reach other methods */
+    const int64_t m = sizes.size[0] + more, n = sizes.size[1] + more, k = sizes.size[2] + more;
     const bool packs = one_in(3);
     mulacc_packed *packed = packs ? pack(types, k, n) : NULL;
     if (packs && one_in(3)) {

@@ -9,7 +9,7 @@ static struct {
     uint64_t mask, noise;
     int faults;     /* in 256 chances */
     int64_t budget; /* for the product of the extents to come */
-    bool vast;
+    bool hollow;    /* many extents are 0 or huge */
 } input;
 
 /* Knuth's generator from MMIX, with its good bits folded down. */
@@ -31,8 +31,9 @@ void start_input(const uint8_t *data, size_t size) {
         input.mask = (step(&input.mask) ^ *input.next++) * 0x9e3779b97f4a7c15U;
     input.noise = ~input.mask;
     input.faults = ONE_OF(int, 0, 0, 4, 8, 16, 40);
-    input.budget = INT64_C(64) << pick(one_in(8) ? 17 : 8);
-    input.vast = one_in(5);
+    input.budget =
+        INT64_C(1) << (one_in(4) ? 60 - pick(4) * pick(12) : 6 + pick(one_in(16) ? 17 : 7));
+    input.hollow = one_in(6);
 }
 
 int pick(int n) {
@@ -69,11 +70,13 @@ double real(double value) {
 }
 
 int64_t extent(void) {
-    if (input.vast ? one_in(2) : perturbs())
-        return one_in(3) ? 0 : huge();
+    if (input.hollow ? one_in(2) : perturbs())
+        return one_in(2) ? 0 : huge();
     const int bits = 64 - __builtin_clzll(input.budget);
-    const int64_t most = INT64_C(1) << (one_in(4) ? pick(bits) : min64(pick(bits), 1 + pick(7)));
-    const int64_t size = one_in(4) ? most : most - pick((int)(most + 1) / 2);
+    const int power = bits > 24 && one_in(4) ? bits - 1 - pick(3) : pick(bits);
+    const int64_t most = INT64_C(1)
+                         << (one_in(bits > 24 ? 2 : 4) ? power : min64(power, 1 + pick(7)));
+    const int64_t size = one_in(4) ? most : most - pick((int)min64(most + 1, KIB) / 2);
     input.budget = max64(input.budget / size, 2);
     return size;
 }

@@ -26,7 +26,7 @@ int64_t integer(int64_t value);
 int32_t code(int32_t value);
 double real(double value);
 
-/* The size of an axis. The product of one input's is small, unless some are 0 or huge. */
+/* The size of an axis. The product of one input's is mostly small, or else near the limit. */
 int64_t extent(void);
 
 struct shape {

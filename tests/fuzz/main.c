@@ -6,8 +6,8 @@
 
 /* Puts defaults before the user's options. The entropic schedule would take most of the time. */
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
-    static char *defaults[] = {"-entropic=0", "-len_control=0",     "-max_len=400",
-                               "-timeout=30", "-rss_limit_mb=2048", "-print_funcs=0"};
+    static char *defaults[] = {"-entropic=0", "-max_len=400", "-timeout=30", "-rss_limit_mb=2048",
+                               "-print_funcs=0"};
     static char **all;
     all = calloc(*argc + COUNT(defaults) + 1, sizeof *all);
     ASSUME(all);
@@ -19,12 +19,23 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
     return atexit(print_tally);
 }
 
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t most);
+
+/* The corpus fills with the families that have the most code, so every other input starts afresh.
+ */
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed) {
+    if (seed % 2 || most < sizeof seed)
+        return LLVMFuzzerMutate(data, size, most);
+    memcpy(data, &seed, sizeof seed);
+    return sizeof seed;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     typedef void (*family)(void);
     start_input(data, size);
-    ONE_OF(family, fuzz_runtime, fuzz_convert, fuzz_gemm, fuzz_gemm, fuzz_gemm, fuzz_conv,
-           fuzz_conv, fuzz_conv, fuzz_fft, fuzz_fft, fuzz_signal, fuzz_signal, fuzz_nn, fuzz_nn,
-           fuzz_nn, fuzz_nn)
+    ONE_OF(family, fuzz_runtime, fuzz_convert, fuzz_convert, fuzz_gemm, fuzz_gemm, fuzz_gemm,
+           fuzz_conv, fuzz_conv, fuzz_conv, fuzz_fft, fuzz_fft, fuzz_signal, fuzz_signal, fuzz_nn,
+           fuzz_nn, fuzz_nn, fuzz_nn)
     ();
     end_calls();
     return 0;

@@ -76,6 +76,7 @@ enum { LARGEST_OBJECT = MIB, LARGEST_ARENA = 4 * MIB };
 
 void *allocate_exactly(void *user, size_t size, size_t alignment) {
     void *memory;
+    ASSUME(size <= PTRDIFF_MAX / 2);
     if (--*(int *)user == -1 || size > LARGEST_OBJECT || posix_memalign(&memory, alignment, size))
         return NULL;
     return memory;

@@ -197,7 +197,8 @@ static void pool(void) {
 static void attention(void) {
     const struct shape s = any_shape(6, 6);
     const int64_t batch = s.size[0], key_heads = s.size[1], heads = key_heads * (1 + pick(3));
-    const int64_t queries = s.size[2], keys = s.size[3], most = MULACC_MAX_ATTENTION_WIDTH;
+    const int64_t queries = s.size[2], keys = s.size[3] + one_in(16) * KIB,
+                  most = MULACC_MAX_ATTENTION_WIDTH;
     const int64_t width = integer(min64(s.size[4], most));
     const int64_t value_width = integer(min64(s.size[5], most));
     mulacc_attention_params p = MULACC_ATTENTION_PARAMS_INIT;

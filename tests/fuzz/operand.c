@@ -64,6 +64,10 @@ static void lay_out(mulacc_tensor *t, enum role role) {
         if (t->stride[axis])
             stride = stride * max64(t->size[axis], 1) + (plain ? 0 : pick(3));
     }
+    if (t->rank && !is_empty && perturbs() && one_in(2)) { /* a span that is near the limit */
+        const int slowest = order[t->rank - 1];
+        t->stride[slowest] = (INT64_C(1) << (59 - pick(4))) / t->size[slowest] / 2 * 2;
+    }
     for (int axis = t->rank; !plain && axis < MULACC_MAX_RANK; axis++)
         t->size[axis] = t->stride[axis] = (int64_t)noise();
 }

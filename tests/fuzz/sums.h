@@ -5,7 +5,7 @@
 #include "operand.h"
 
 static inline mulacc_type any_float(void) {
-    return ONE_OF(mulacc_type, MULACC_F32, MULACC_TF32, MULACC_BF16, MULACC_F16);
+    return ONE_OF(mulacc_type, MULACC_F32, MULACC_F32, MULACC_TF32, MULACC_BF16, MULACC_F16);
 }
 
 static inline mulacc_type any_byte(void) { return ONE_OF(mulacc_type, MULACC_S8, MULACC_U8); }
