@@ -134,10 +134,10 @@ static void pack_task(const void *argument, int64_t task, void *memory) {
 int mla_conv_pack(const mulacc_context *context, mulacc_conv_plan *plan, const struct coded *w) {
     const struct geometry *g = &plan->geometry;
     const mulacc_tensor *t = w->part[CODES].tensor;
-    read_entries(context, g, g->kg ? w->part[SCALE].tensor : NULL, plan->scales);
-    read_entries(context, g, g->kg ? w->part[ZERO].tensor : NULL, plan->zeros);
-    if (!g->cg || !g->kg)
+    if (!g->cg || !g->kg) /* the scales and zero points may then be empty too */
         return 1;
+    read_entries(context, g, w->part[SCALE].tensor, plan->scales);
+    read_entries(context, g, w->part[ZERO].tensor, plan->zeros);
     const struct image image = mla_conv_image(t, t);
     const bool transposed = g->params.transposed;
     const ptrdiff_t first = t->size[0] == 1 ? type_bytes(t->type) : image.step[BATCH];

@@ -72,6 +72,16 @@ Test(extremes, huge_sizes_beside_a_zero) {
     assert_ok(mulacc_conv(NULL, &batch, &no_weights, &batch, NULL, NULL, NULL));
 }
 
+Test(extremes, empty_weights_may_have_empty_scales) {
+    const mulacc_tensor scale = unmapped(MULACC_F32, SHAPE(2, 0, 1), 0);
+    const mulacc_tensor zero = unmapped(MULACC_S8, SHAPE(2, 0, 1), 0);
+    const mulacc_tensor x = unmapped(MULACC_S8, SHAPE(1, 0, 3), 0), out = unset(SHAPE(1, 2, 3));
+    mulacc_tensor w = zero;
+    w.quantization = &(mulacc_quantization){sizeof(mulacc_quantization), 0, &scale, &zero, 0, NULL};
+    assert_ok(mulacc_conv(NULL, &x, &w, &out, NULL, NULL, NULL));
+    cr_assert(all_equal(&out, 0));
+}
+
 Test(extremes, costs_of_the_largest_problems) {
     mulacc_choice choice = MULACC_CHOICE_INIT;
     const mulacc_tensor a = unmapped(MULACC_BF16, SHAPE(POWER(56), 1), 1);
