@@ -123,7 +123,8 @@ void start_calls(uint32_t likely_flags) {
     state.allocations_left = perturbs() ? pick(8) : -1;
     (void)mulacc_set_num_threads(1 + pick(2));
     choose_context(&state.made[0]);
-    state.wanted.flags = code((int32_t)(pick(128) & pick(128) & likely_flags));
+    state.wanted.flags =
+        code((int32_t)(pick(128) & (one_in(2) ? 1 << pick(7) : -1) & likely_flags));
     state.wanted.stream = perturbs() && one_in(4) ? &state : NULL;
     state.wanted.workspace_bytes = perturbs() && one_in(4);
     options = one_in(3) ? NULL : sized(&state.wanted, false);

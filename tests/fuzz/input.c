@@ -7,9 +7,9 @@
 static struct {
     const uint8_t *next, *end;
     uint64_t mask, noise;
-    int faults;     /* in 256 chances */
-    int64_t budget; /* for the product of the extents to come */
-    bool hollow;    /* many extents are 0 or huge */
+    int faults;                 /* in 256 chances */
+    int64_t budget;             /* for the product of the extents to come */
+    bool has_zeros, has_giants; /* among many of its extents */
 } input;
 
 /* Knuth's generator from MMIX, with its good bits folded down. */
@@ -33,7 +33,8 @@ void start_input(const uint8_t *data, size_t size) {
     input.faults = ONE_OF(int, 0, 0, 4, 8, 16, 40);
     input.budget =
         INT64_C(1) << (one_in(4) ? 60 - pick(4) * pick(12) : 6 + pick(one_in(16) ? 17 : 7));
-    input.hollow = one_in(6);
+    input.has_zeros = one_in(4);
+    input.has_giants = input.has_zeros && one_in(2);
 }
 
 int pick(int n) {
@@ -70,8 +71,10 @@ double real(double value) {
 }
 
 int64_t extent(void) {
-    if (input.hollow ? one_in(2) : perturbs())
-        return one_in(2) ? 0 : huge();
+    if (input.has_zeros && one_in(4))
+        return 0;
+    if (input.has_giants ? one_in(3) : perturbs())
+        return huge();
     const int bits = 64 - __builtin_clzll(input.budget);
     const int power = bits > 24 && one_in(4) ? bits - 1 - pick(3) : pick(bits);
     const int64_t most = INT64_C(1)

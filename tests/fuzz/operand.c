@@ -10,8 +10,8 @@ enum { MOST_ELEMENTS = 256 * KIB, MOST_BYTES = 2 * MIB };
 
 static struct record {
     mulacc_tensor *tensor;
-    enum role role;
     struct block *block; /* NULL if it has no memory */
+    enum role role;
     bool is_large;
 } records[64];
 static int count;
@@ -114,6 +114,7 @@ static void store(char *at, mulacc_type type, int64_t low, int64_t high) {
 /* Repeats a few values, and if perturbed sets one that is out of range or not finite. */
 static void fill(char *at, int64_t bytes, mulacc_type type, int64_t low, int64_t high) {
     const int64_t each = type_bytes(type);
+    ASSUME(each > 0 && bytes >= each);
     int64_t done = 0;
     for (; done < min64(bytes, 29 * each); done += each)
         store(at + done, type, low, high);
@@ -173,7 +174,7 @@ mulacc_tensor *operand(enum role role, mulacc_type type, struct shape shape, int
     lay_out(&t, role);
     if (perturbs())
         deform(&t);
-    struct record record = {copy_of(&t, sizeof t), role, NULL, false};
+    struct record record = {copy_of(&t, sizeof t), NULL, role, false};
     back(&record, low, high);
     if (perturbs() && one_in(8)) {
         record.tensor->data = NULL;
@@ -194,7 +195,7 @@ mulacc_tensor *output_or(const mulacc_tensor *x, mulacc_type type, struct shape 
     const bool in_place = one_in(4);
     for (const struct record *r = records; in_place && r < records + count; r++)
         if (r->tensor == x)
-            return add((struct record){copy_of(x, sizeof *x), OUTPUT, r->block, r->is_large});
+            return add((struct record){copy_of(x, sizeof *x), r->block, OUTPUT, r->is_large});
     return output(type, shape);
 }
 

@@ -3,7 +3,7 @@
 
 static void *any_stream(void) {
     static char stream;
-    return perturbs() ? ONE_OF(void *, &stream, MULACC_ALL_STREAMS) : NULL;
+    return one_in(8) ? ONE_OF(void *, &stream, MULACC_ALL_STREAMS) : NULL;
 }
 
 static void describe(void) {

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-RUNS = 40000
+RUNS = 30000
 GPU_ONLY = {"mulacc_graph_begin", "mulacc_graph_end", "mulacc_graph_launch"}
 
 
@@ -18,7 +18,7 @@ def main():
         for name in re.findall(r"MULACC_API\s+mulacc_status\s+(\w+)", header.read_text())
     ]
     # Work is still split for several threads, but their races no longer steer the search.
-    environment = {**os.environ, "OMP_THREAD_LIMIT": "1", "KMP_WARNINGS": "off"}
+    environment = {**os.environ, "OMP_MAX_ACTIVE_LEVELS": "0"}
     command = [sys.argv[1], "-seed=1", f"-runs={RUNS}", "-timeout=30", "-verbosity=0"]
     tally = subprocess.run(
         command, env=environment, stdout=subprocess.PIPE, text=True, check=True

@@ -6,7 +6,7 @@
 static void convolve(mulacc_type type) {
     mulacc_signal_params p = MULACC_SIGNAL_PARAMS_INIT;
     struct shape left = any_shape(0, MULACC_MAX_RANK), right = left, whole = left;
-    const int mode = pick(3), batch = pick(1 << left.rank) & pick(1 << left.rank);
+    const int mode = pick(3), batch = one_in(3) ? 0 : pick(1 << left.rank);
     const bool right_is_longer = one_in(3);
     for (int axis = 0; axis < left.rank; axis++) {
         int64_t *n = &left.size[axis], *m = &right.size[axis];
