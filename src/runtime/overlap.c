@@ -55,6 +55,8 @@ static int64_t step_of(const mulacc_tensor *t, int axis) {
  * from 1 - size to size - 1 on each later axis. */
 static bool collides_on(const mulacc_tensor *t, int axis) {
     int64_t target = -step_of(t, axis);
+    if (!target) /* tangled later axes could hide even this from the search */
+        return true;
     for (int later = axis + 1; later < t->rank; later++)
         target += step_of(t, later) * (t->size[later] - 1);
     if (target < 0)

@@ -165,6 +165,17 @@ Test(extremes, pooling_skips_the_padding) {
     }
 }
 
+Test(extremes, a_broadcast_output_is_refused_whatever_its_other_strides) {
+    const int64_t m = POWER(36), n = 1048280;
+    const mulacc_tensor a = unmapped(MULACC_F32, SHAPE(m, 1), 1), b = ones(SHAPE(1, n));
+    mulacc_tensor out = unmapped(MULACC_F32, SHAPE(2, m, n), 3);
+    out.stride[0] = 0;
+    out.stride[2] = m;
+    mulacc_choice choice = MULACC_CHOICE_INIT;
+    assert_refused(mulacc_gemm_query(NULL, &a, &b, &out, NULL, NULL, &choice),
+                   MULACC_ERROR_ARGUMENT, "overlaps");
+}
+
 Test(extremes, an_output_size_needs_a_shape) {
     const mulacc_tensor x = unmapped(MULACC_F32, SHAPE(-1, 1, 4), 0);
     assert_refused(mulacc_pool_output_size(&x, NULL, 0, (int64_t[3]){0}), MULACC_ERROR_ARGUMENT,
