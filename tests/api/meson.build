@@ -14,6 +14,7 @@ api = executable(
   'edge_cases.c',
   'environment.c',
   'epilogue.c',
+  'extremes.c',
   'fft.c',
   'low_precision.c',
   'low_precision_refused.c',
