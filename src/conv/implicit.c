@@ -130,8 +130,8 @@ static bool pads_width(const struct job *job, int64_t steps) {
     const double waiting =
         0.6 * (double)steps * (fmax(images * vectors, fmax(5, 1.5 * vectors)) - images * vectors);
     const double classes = (corners + columns) * (double)(150 + 12 * taps_of(p->axis));
-    const double skipped =
-        rows * columns * (double)(steps * (width->pad + 1)) / (double)(2 * width->taps) * vectors;
+    const double skipped = rows * columns * (double)steps * (double)(width->pad + 1) /
+                           (double)(2 * width->taps) * vectors;
     const double copying =
         rows * (double)height->stride * (100 + (double)width->in * (3 + 3 * (double)p->cg / lanes));
     return skipped + copying < corners * waiting + classes;

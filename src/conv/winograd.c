@@ -84,8 +84,8 @@ static void schedule(struct job *job, const struct cpu *cpu, int threads) {
     const struct gemm_kernel *real = plan->real->gemm;
     struct schedule *s = &job->schedule;
     const int64_t size = square_size(plan), area = size * size, planes = planes_of(plan);
-    threads = mla_conv_team(pixels_of(p->axis) * (double)(planes * (p->cg + 8) * p->kg) /
-                                (double)(area * real->lanes),
+    threads = mla_conv_team(pixels_of(p->axis) * (double)planes * (double)(p->cg + 8) *
+                                (double)p->kg / (double)(area * real->lanes),
                             threads);
     s->unit[HEIGHT] = s->unit[WIDTH] = size;
     s->kc = even_block(p->cg, REPRODUCIBLE_KC, 16);

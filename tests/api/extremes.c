@@ -145,6 +145,17 @@ Test(extremes, a_query_skips_the_phases_that_meet_no_tap) {
                                 &(mulacc_choice)MULACC_CHOICE_INIT));
 }
 
+Test(extremes, a_query_weighs_a_long_kernel_against_its_padding) {
+    const mulacc_tensor x = with_strides(unmapped(MULACC_F32, SHAPE(1, 3, POWER(33)), 1), 0),
+                        w = with_strides(unmapped(MULACC_F32, SHAPE(3, 1, POWER(32)), 2), 0),
+                        out = unmapped(MULACC_F32, SHAPE(1, 1, 3 * POWER(32) - 1), 3);
+    mulacc_conv_params params = MULACC_CONV_PARAMS_INIT;
+    params.algorithm = MULACC_CONV_IMPLICIT;
+    params.transposed = 1;
+    assert_ok(mulacc_conv_query(NULL, &x, &w, &out, &params, NULL, NULL,
+                                &(mulacc_choice)MULACC_CHOICE_INIT));
+}
+
 /* Along each axis, the first window ends on the first element, and the second holds the rest. */
 Test(extremes, pooling_skips_the_padding) {
     enum { SIDE = 33 };
