@@ -149,6 +149,8 @@ def run(families: Iterable[str], threads: int) -> None:
         f"NumPy {np.__version__};",
         f"SciPy {scipy.__version__}" if scipy else "SciPy is not installed",
     )
+    for blas in threadpoolctl.ThreadpoolController().select(user_api="blas").info():
+        print("BLAS:", blas["internal_api"], blas["version"], blas.get("architecture", ""))
     print("Best times in ms, and mulacc's speed over the faster peer. Data is f32 unless named.\n")
     print(f"{'':44}{'mulacc':>9}{'NumPy':>9}{'SciPy':>9}{'speed':>9}", flush=True)
 

@@ -50,6 +50,7 @@ def test_bad_input(arguments, variables, cause):
 def test_bench_prints_rows_and_progress():
     done = command("bench", "signal", "--threads", "1")
     assert "threads for each side: 1" in done.stdout
+    assert "BLAS: " in done.stdout
     assert len(re.findall(r"taps( +\d+\.\d+){4}x\n", done.stdout)) == 2
     assert re.findall(r"\[(\d)/2\]", done.stderr) == ["1", "2"]
 
