@@ -1,14 +1,16 @@
 """The command line: `python -m mulacc info` and `python -m mulacc bench`."""
 
 import argparse
+import signal
 import sys
 from collections.abc import Iterator
 
 import ml_dtypes
 import numpy as np
 
-from . import _bench, _library, conv2d, devices, fft, info, matmul, nn, pack, query, signal
+from . import _bench, _library, conv2d, devices, fft, info, matmul, nn, pack, query
 from ._runtime import Choice
+from .signal import convolve
 
 
 def _choices() -> Iterator[tuple[str, Choice]]:
@@ -21,7 +23,7 @@ def _choices() -> Iterator[tuple[str, Choice]]:
     image = x.reshape(1, 64, 64, 64).transpose(0, 3, 1, 2)
     yield "convolution, 3x3", query(conv2d, image, image[0, :, :, :9].reshape(64, 64, 3, 3))
     yield "FFT, complex64", query(fft.fft, x.view(np.complex64))
-    yield "filter, 512 taps", query(signal.convolve, x.ravel(), x[0])
+    yield "filter, 512 taps", query(convolve, x.ravel(), x[0])
     heads = x.reshape(1, 8, 512, 64)
     yield "attention", query(nn.attention, heads, heads, heads)
 
@@ -55,6 +57,8 @@ def main() -> None:
     bench.add_argument("family", nargs="*", help=f"any of {families}; by default all")
     bench.add_argument("--threads", type=int, default=0, help="for each side; by default mulacc's")
     given = parser.parse_args()
+    for stop in signal.SIGINT, signal.SIGPIPE:  # End quietly on Ctrl-C, and under `| head`.
+        signal.signal(stop, signal.SIG_DFL)
     try:
         if given.command == "info":
             _show_info()
@@ -64,8 +68,6 @@ def main() -> None:
             _bench.run(given.family or _bench.FAMILIES, given.threads)
     except ValueError as error:
         sys.exit(f"mulacc: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
 
 
 if __name__ == "__main__":

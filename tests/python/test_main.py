@@ -47,6 +47,16 @@ def test_bad_input(arguments, variables, cause):
     assert "Traceback" not in done.stderr
 
 
+def test_a_closed_pipe_ends_it_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    line = [sys.executable, "-m", "mulacc", "info"]
+    done = subprocess.run(line, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert done.returncode
+    assert not done.stderr
+
+
 def test_bench_prints_rows_and_progress():
     done = command("bench", "signal", "--threads", "1")
     assert "threads for each side: 1" in done.stdout
