@@ -52,3 +52,14 @@ const mulacc_context *context_with(int threads, const char *isa) {
     assert_ok(mulacc_context_create(&options, &contexts[used]));
     return contexts[used++];
 }
+
+mulacc_tensor unmapped(mulacc_type type, shape extent, uintptr_t place) {
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    return mulacc_dense((void *)(place << 61), type, extent.rank, extent.size);
+}
+
+mulacc_tensor with_strides(mulacc_tensor t, int64_t stride) {
+    for (int axis = 0; axis < t.rank; axis++)
+        t.stride[axis] = stride;
+    return t;
+}

@@ -23,4 +23,10 @@ void product_refused(const product *p, mulacc_status expected, const char *word)
 /* A context that lasts until the test ends. `isa` may be NULL. */
 const mulacc_context *context_with(int threads, const char *isa);
 
+/* A dense tensor that points to no memory, so that any access faults. `place` is 0 to 7. */
+mulacc_tensor unmapped(mulacc_type type, shape extent, uintptr_t place);
+
+/* The same tensor, with this stride on every axis. */
+mulacc_tensor with_strides(mulacc_tensor t, int64_t stride);
+
 #endif

@@ -81,8 +81,10 @@ static mulacc_status run_attempt(void *item) {
     a->status = call_run(&a->call);
     a->attempts = allocation_count();
     count_allocations();
-    if (a->status)
+    if (a->status) {
         assert_refused(a->status, MULACC_ERROR_MEMORY, "memory");
+        assert_refused(a->status, MULACC_ERROR_MEMORY, "bytes");
+    }
     return MULACC_OK;
 }
 
@@ -99,6 +101,8 @@ static void fail_each_allocation(int threads) {
             call_clear(&a.call);
             run_on_threads(run_attempt, &a, sizeof a, 1);
             cr_assert(same_outputs(&a.call, a.status ? &untouched : &expected[name]),
+                      "operator %d, with allocation %d failed", name, a.failing);
+            cr_assert(threads > 1 || (a.status == MULACC_OK) == (a.attempts < a.failing),
                       "operator %d, with allocation %d failed", name, a.failing);
             /* Workers may outlive their caller for a moment. */
             cr_assert(threads > 1 || blocks_in_use() == blocks, "operator %d leaks", name);

@@ -9,18 +9,6 @@ enum { STEP = MULACC_MAX_CONV_STEP };
 
 TestSuite(extremes, .timeout = 60);
 
-/* For a tensor with no elements, or for a query: it points to no memory. */
-static mulacc_tensor unmapped(mulacc_type type, shape extent, uintptr_t place) {
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-    return mulacc_dense((void *)(place << 61), type, extent.rank, extent.size);
-}
-
-static mulacc_tensor with_strides(mulacc_tensor t, int64_t stride) {
-    for (int axis = 0; axis < t.rank; axis++)
-        t.stride[axis] = stride;
-    return t;
-}
-
 static mulacc_tensor ones(shape extent) { return operand(MULACC_F32, extent, ROW_MAJOR, ONES); }
 static mulacc_tensor unset(shape extent) { return operand(MULACC_F32, extent, ROW_MAJOR, UNSET); }
 

@@ -48,16 +48,7 @@ Test(limits, of_a_tensor_hold_in_every_operator) {
 /* Any shape, from one element. */
 static mulacc_tensor repeated(mulacc_type type, shape extent) {
     static const double element[2];
-    mulacc_tensor t = mulacc_dense(element, type, extent.rank, extent.size);
-    for (int axis = 0; axis < t.rank; axis++)
-        t.stride[axis] = 0;
-    return t;
-}
-
-/* An output that a refused call must not touch, where any access faults. */
-static mulacc_tensor unmapped(mulacc_type type, shape extent, uintptr_t place) {
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-    return mulacc_dense((void *)(place << 58), type, extent.rank, extent.size);
+    return with_strides(mulacc_dense(element, type, extent.rank, extent.size), 0);
 }
 
 static mulacc_status plan_fft(int64_t n) {

@@ -76,6 +76,8 @@ static mulacc_status pack_and_unpack(const call *c, const mulacc_tensor *b,
                                      const mulacc_tensor *out) {
     mulacc_packed *packed = NULL;
     mulacc_status status = pack(c->context, b, &packed);
+    if (status && packed)
+        cr_assert_fail("a refused call wrote its result");
     status = status ? status : mulacc_unpack(c->context, packed, 0, NULL, out, NULL);
     mulacc_packed_destroy(packed);
     return status;

@@ -88,6 +88,8 @@ static void check_rules(mulacc_status (*call)(void *), const void *initial) {
     }
     assert_refused(call(resized(initial, 0)), MULACC_ERROR_ARGUMENT, "struct_size");
     assert_refused(call(resized(initial, 4)), MULACC_ERROR_ARGUMENT, "struct_size");
+    if (*(const uint32_t *)initial > 8)
+        assert_refused(call(resized(initial, 8)), MULACC_ERROR_ARGUMENT, "struct_size");
 }
 
 Test(struct_size, context_options) {
