@@ -82,10 +82,10 @@ def as_output(out: object, out_dtype: DType | None, name: str = "out") -> Array:
     if not isinstance(out, np.ndarray):
         if is_on_gpu(out):
             out = _on_gpu(name, out)
-        elif not _dlpack.is_foreign(out):
+        elif _dlpack.is_foreign(out):
+            return as_output(_dlpack.on_host(name, out, written=True), out_dtype, name)
+        else:
             raise TypeError(f"{name} is a {type(out).__name__}; it must be an array or a tensor")
-        elif not (out := _dlpack.on_host(name, out, written=True)).flags.writeable:
-            raise ValueError(f"{name} is read-only")
     elif not out.flags.writeable:
         raise ValueError(f"{name} is read-only")
     if out_dtype is not None and out_dtype != out.dtype:
