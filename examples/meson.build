@@ -1,4 +1,4 @@
-# The dense layers check their own results, and tests/python runs the other examples.
+# The dense layers check their own results, and tests/examples runs the other examples.
 foreach language : ['c', 'cpp']
   name = 'dense_layer_' + language
   example = executable(name, 'dense_layer.' + language, dependencies: mulacc_dep)

@@ -1,0 +1,2 @@
+api_tests += {'fft': files('promises.c')}
+process_tests += {'fft': files('threads.c')}

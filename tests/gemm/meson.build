@@ -1,0 +1,14 @@
+api_tests += {
+  'gemm': files(
+    'activations.c',
+    'bad_input.c',
+    'edge_cases.c',
+    'epilogue.c',
+    'low_precision.c',
+    'low_precision_refused.c',
+    'packed.c',
+    'reproducible.c',
+    'shapes.c',
+    'workspace.c',
+  ),
+}

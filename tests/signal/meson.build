@@ -1,0 +1,1 @@
+api_tests += {'signal': files('refused.c')}
