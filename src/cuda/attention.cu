@@ -1,6 +1,7 @@
 // Attention in f32, with a block for each query. Its warps take turns at 32 keys, and each keeps
 // its greatest score and total so far. So a row's bits do not depend on the other rows.
 #include "cuda/epilogue.cuh"
+#include "nn/device.h"
 
 namespace {
 

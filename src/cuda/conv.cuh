@@ -2,6 +2,7 @@
 // transposed one.
 #pragma once
 
+#include "conv/device.h"
 #include "cuda/gemm.cuh"
 
 enum { WIDTH, HEIGHT, DEPTH_AXIS, ITEM, AXES };

@@ -3,6 +3,7 @@
 // There are no tables, so nothing is kept between calls. Each call is walked twice: to add up its
 // scratch, and then to enqueue its trips.
 #include "cuda/fft.cuh"
+#include "fft/device.h"
 
 #include <functional>
 #include <numeric>

@@ -1,5 +1,6 @@
 // Network operators that go element by element, or group by group.
 #include "cuda/epilogue.cuh"
+#include "nn/device.h"
 
 namespace {
 

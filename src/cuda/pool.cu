@@ -1,5 +1,6 @@
 // Pooling, with a thread for each output.
 #include "cuda/epilogue.cuh"
+#include "nn/device.h"
 
 namespace {
 

@@ -7,10 +7,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "conv/device.h"
-#include "fft/device.h"
-#include "nn/device.h"
-#include "precision/device.h"
+// No family's header belongs here: every file of the plug-in would be rebuilt when it changed.
+#include "runtime/backend.h"
 
 extern message_function *set_message;
 
