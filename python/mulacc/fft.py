@@ -26,10 +26,9 @@ A bad type raises TypeError, and any other bad argument ValueError.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.fft import fftfreq, fftshift, ifftshift, rfftfreq
 from numpy.typing import ArrayLike
 
@@ -37,6 +36,7 @@ from . import _abi, _library
 from ._arguments import Unpack, code_of
 from ._arrays import Array, as_array
 from ._cosine import dct, dctn, dst, dstn, idct, idctn, idst, idstn
+from ._fft_backend import Backend
 from ._fft_cache import cache_info, clear_cache
 from ._fft_call import Options, Sizes, as_sizes, run
 from ._fft_plan import Transform
@@ -147,22 +147,6 @@ def next_fast_len(target: int, real: bool = False) -> int:
     return int(_library.fft_fast_length(operator.index(target)))
 
 
-class _Backend:
-    """For `scipy.fft.set_backend`. It hands back the calls that mulacc cannot serve."""
-
-    __ua_domain__ = "numpy.scipy.fft"
-
-    @staticmethod
-    def __ua_function__(
-        method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> object:
-        ours = globals()[method.__name__] if method.__name__ in __all__ else None
-        x = np.asanyarray(args[0] if args else kwargs.get("x"))
-        if ours is None or x.dtype.char in "gGO" or x.ndim > _abi.MAX_RANK:
-            return NotImplemented
-        return ours(*args, **kwargs)
-
-
-scipy_backend = _Backend()
+scipy_backend = Backend()
 
 share_help(globals(), "The functions share")

@@ -19,17 +19,21 @@ class Counting:
 
     @staticmethod
     def __ua_function__(method, args, kwargs):
-        result = mulacc.fft.scipy_backend.__ua_function__(method, args, kwargs)
-        if result is NotImplemented:
-            declined[args[0].dtype.name] += 1
-        else:
-            served[method.__name__] += 1
+        passed_on = []
+
+        def scipys(*args, **kwargs):
+            passed_on.append(np.asarray(args[0]).dtype.name)
+            return method(*args, **kwargs)
+
+        scipys.__name__ = method.__name__
+        result = mulacc.fft.scipy_backend.__ua_function__(scipys, args, kwargs)
+        declined.update(passed_on)
+        served.update([] if passed_on else [method.__name__])
         return result
 
 
 def pytest_sessionstart():
-    scipy.fft.set_global_backend(Counting)
-    scipy.fft.register_backend("scipy")
+    scipy.fft.set_global_backend(Counting, only=True)
     multiprocessing.set_start_method("fork", force=True)  # so that children have the backend too
 
 
