@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from . import _abi, _binding, _library
 from ._arguments import Axis, Unpack, check_limits, code_of, distinct_axes
-from ._arrays import Array, as_array
+from ._arrays import Array, DType, as_array, as_output
 from ._call import Call, SignalOptions
 from ._device import place
 from ._help import variant
@@ -65,6 +65,17 @@ def _norms(x: Array) -> list[float]:
     ]
 
 
+def _narrowed(sums: Array, dtype: DType) -> Array:
+    """Return whole numbers in the type of `out`, which must hold every one."""
+    if dtype.kind not in "biu":
+        raise TypeError(f"out has dtype {dtype}, but the convolution of integers gives integers")
+    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    for extreme in (int(sums.min(initial=0)), int(sums.max(initial=0))):
+        if not least <= extreme <= most:
+            raise ValueError(f"out has dtype {dtype}, which cannot hold the sum {extreme}")
+    return sums.astype(dtype.newbyteorder("="))
+
+
 def _convolve(  # noqa: D417 - the public functions have no `correlates`
     correlates: bool,
     in1: ArrayLike,
@@ -78,7 +89,9 @@ def _convolve(  # noqa: D417 - the public functions have no `correlates`
     """Return the convolution of two arrays of the same rank.
 
     Args:
-        in1: Real, complex or integer. Two integer arrays give their exact result, in their type.
+        in1: Real, complex or integer. Two arrays of integers or booleans give their exact sums
+            as int64, or as uint64 if that is their common type. `out` may then have any integer
+            type that holds the sums.
         in2: Likewise.
         mode: "full"; "same", for the middle in the shape of `in1`; or "valid", for the outputs that
             meet no padding.
@@ -95,15 +108,18 @@ def _convolve(  # noqa: D417 - the public functions have no `correlates`
     _binding.refuse("a convolution of integers", has_query=True)
     # Integers are summed in float64, where these products of norms bound every partial sum.
     bounds = [x * y for x, y in zip(_norms(a), _norms(b)[::-1], strict=True)]
+    bounds[1] *= 1 + 2**-20  # The other two are exact below 2^53, but roots are rounded.
     if min(bounds) >= 2**53:
         raise ValueError(
             f"these integers' sums could reach {min(bounds):.3g}, past 2^53; cast them to floats"
         )
     if code_of("method", method, METHODS) != _abi.SIGNAL_DIRECT and bounds[1] > 2**44:
         method = "direct"
-    call, dtype = Call(out=options.pop("out", None)), np.result_type(a, b)
-    sums = np.rint(_in_floats(a, b, mode, method, axes, correlates, options))
-    return call.deliver(np.asarray(sums.astype(np.int64).astype(dtype)))
+    call = Call(out=options.pop("out", None))
+    sums = np.asarray(np.rint(_in_floats(a, b, mode, method, axes, correlates, options)))
+    if call.out is not None:
+        return call.deliver(_narrowed(sums, as_output(call.out, None).dtype))
+    return sums.astype(np.uint64 if np.result_type(a, b) == np.uint64 else np.int64)
 
 
 convolve = on_any_device(variant("convolve", _convolve, False))

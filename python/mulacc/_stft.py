@@ -110,6 +110,21 @@ def _result(call: Call, shape: Shape, dtype: DType, axis: int) -> tuple[Array, A
     return np.moveaxis(out, axis, -1), call.returned(out)
 
 
+def _leaves_gaps(weights: Array, hop: int, pad: int, count: int) -> bool:
+    """Whether the squared windows of `count` frames vanish at a sample, as mulacc_istft judges."""
+    n = len(weights)
+    hop = hop if count > 1 else n
+    hops = -(-n // hop)
+    # Away from the ends the sum has the period `hop`, so further frames add no new value.
+    count = min(count, hops + 2 * (pad // hop + 1))
+    squares = np.zeros((count - 1 + hops, hop))
+    squares.reshape(-1)[:n] = np.square(weights, dtype=float)
+    sums = squares.cumsum(axis=0)
+    sums[count:] -= sums[: hops - 1].copy()
+    kept = sums.reshape(-1)[pad : n + (count - 1) * hop - pad]
+    return bool(kept.min() <= 1e-10 * squares.max())
+
+
 def stft(
     x: ArrayLike,
     fs: float = 1.0,
@@ -136,7 +151,8 @@ def stft(
         x: The signal.
         fs: Its samples a second.
         window: The weights; or "hann", "hamming", "blackman", "bartlett" or "boxcar".
-        nperseg: The window's length: by default that of the weights, or 256, or a shorter signal's.
+        nperseg: The window's length: by default that of the weights, or 256. A named window
+            is cut to a shorter signal's length, with a warning.
         noverlap: The samples that two frames share, by default half.
         nfft: The length to which zeros pad each frame.
         detrend: Only False.
@@ -160,12 +176,19 @@ def stft(
     samples = signal.shape[-1]
     if not samples:
         raise ValueError(f"x has shape {array.shape}, with no sample along axis {axis}")
-    if isinstance(window, str) and nperseg is not None and nperseg > samples:
+    # Each warning starts as SciPy's does, because programs filter them by their first words.
+    if isinstance(window, str) and (asked := 256 if nperseg is None else nperseg) > samples:
         warnings.warn(
-            f"nperseg is {nperseg}, but x has {samples} samples; using that", stacklevel=2
+            f"nperseg = {asked} is greater than input length {samples}, which is used instead",
+            stacklevel=2,
         )
         nperseg = samples
-    weights = _window(window, nperseg, min(256, samples))
+    if return_onesided and dtype.kind == "c":
+        warnings.warn(
+            "Input data is complex, switching to return_onesided=False to keep every frequency",
+            stacklevel=2,
+        )
+    weights = _window(window, nperseg, 256)
     params = _params(weights, noverlap, nfft, scaling, fs, 0 if boundary is None else pad, scale)
     params.pad_mode = code_of("boundary", boundary, _BOUNDARIES)
     if len(weights) > samples:
@@ -204,7 +227,7 @@ def istft(
 ) -> tuple[Array, Array]:
     """Return the times and the signal whose `stft`, with these arguments, is nearest to `Zxx`.
 
-    A sample that no window reaches is 0. `boundary` says whether `stft` was given one.
+    A sample that no window reaches is 0, with a warning. `boundary` says whether `stft` had one.
     """
     nperseg, noverlap = _count("nperseg", nperseg), _count("noverlap", noverlap)
     _binding.refuse("a short-time transform", has_query=True)
@@ -232,4 +255,11 @@ def istft(
     written, signal = _result(call, shape, own, time - (frequency < time))
     tensors = call.input("Zxx", frames, dtype), call.input("window", weights, real_of(dtype))
     call.run(_library.istft, *tensors, call.output(written), bytes(params))
+    if samples and written.size and _leaves_gaps(weights, params.hop, params.pad, count):
+        hint = "" if boundary else "; a boundary in stft would cover the two ends"
+        warnings.warn(
+            f"NOLA condition failed, STFT may not be invertible. Samples that no window reaches "
+            f"are 0{hint}",
+            stacklevel=2,
+        )
     return np.arange(samples) / fs, signal

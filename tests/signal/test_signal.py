@@ -1,6 +1,7 @@
 """mulacc.signal against SciPy."""
 
 import itertools
+import warnings
 
 import numpy as np
 import pytest
@@ -156,7 +157,7 @@ def test_polyval(dtype):
         (lambda x: ours.FIR([]), "not empty"),
         (lambda x: ours.stft(x, nperseg=8, noverlap=8), "noverlap is 8"),
         (lambda x: ours.stft(x, nperseg=8, nfft=7), "nfft is 7"),
-        (lambda x: ours.stft(x, window="flattop"), "'flattop'"),
+        (lambda x: ours.stft(x, window="flattop", nperseg=8), "'flattop'"),
         (lambda x: ours.stft(x, window=[1, -1]), "add up to 0"),
         (lambda x: ours.istft(x[:, None], nperseg=20, nfft=20), "11 bins"),
     ],
@@ -164,3 +165,56 @@ def test_polyval(dtype):
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call(np.ones(40))
+
+
+@pytest.mark.parametrize("method", ["auto", "direct", "fft"])
+@pytest.mark.parametrize("kind", "?bBhHiIlL")
+def test_integers_never_wrap(kind, method):
+    top = 1 if kind == "?" else min(np.iinfo(kind).max, 2**25)
+    a = np.full(3, top, kind)
+    for function in (ours.convolve, ours.correlate):
+        got = function(a, a, method=method)
+        assert got.dtype == (np.uint64 if kind == "L" else np.int64)
+        assert got.tolist() == [terms * top**2 for terms in (1, 2, 3, 2, 1)]
+    assert ours.convolve(a, np.int8([-1]), method=method).tolist() == [-top] * 3
+    for function in (ours.fftconvolve, ours.oaconvolve):
+        assert function(a, a)[2] == pytest.approx(3 * top**2)
+    assert ours.lfilter(a, 1, a)[2] == ours.FIR(a)(a)[2] == 3 * top**2
+
+
+def test_integers_that_do_not_fit_are_refused():
+    a, out = np.full(3, 300, np.int16), np.full(5, 7, np.int16)
+    with pytest.raises(ValueError, match="int16, which cannot hold the sum 270000"):
+        ours.convolve(a, a, out=out)
+    with pytest.raises(ValueError, match="uint16, which cannot hold the sum -900"):
+        ours.convolve(a, [-1] * 3, out=out.view(np.uint16))
+    assert (out == 7).all()
+    assert ours.convolve(a, [1] * 3, out=out).tolist() == [300, 600, 900, 600, 300]
+    for extreme in (np.int64([-(2**63)]), np.uint64([2**64 - 1]), np.int64([2**53 + 1])):
+        with pytest.raises(ValueError, match="past 2"):
+            ours.convolve(extreme, np.ones(1, extreme.dtype))
+
+
+def warnings_of(function, *args, **kwargs):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        function(*args, **kwargs)
+    return [(each.category, str(each.message)[:40]) for each in caught]
+
+
+def test_short_time_transforms_warn_when_scipys_do():
+    seen = set()
+    windows = ["hann", "boxcar", "bartlett", np.r_[np.ones(5), np.zeros(7)]]
+    for window, overlap, boundary, count in itertools.product(
+        windows, [-2, 0, 1, 6, 8, 11], [True, False], [2, 3, 40]
+    ):
+        given = np.ones((7, count), complex), 1, window, 12, overlap
+        expected = warnings_of(scipy.signal.istft, *given, boundary=boundary)
+        assert warnings_of(ours.istft, *given, boundary=boundary) == expected
+        seen.add(len(expected))
+    assert seen == {0, 1}
+    for x, how in itertools.product(
+        [np.ones(200), np.ones(300), np.ones(300, complex)],
+        [{}, {"nperseg": 280}, {"return_onesided": False}],
+    ):
+        assert warnings_of(ours.stft, x, **how) == warnings_of(scipy.signal.stft, x, **how)
