@@ -187,6 +187,7 @@ core_sources = files(
   'nn/axes.c',
   'nn/batch_norm.c',
   'nn/call.c',
+  'nn/careful.c',
   'nn/device.c',
   'nn/gather.c',
   'nn/kernels/list.c',

@@ -262,8 +262,8 @@ typedef struct mulacc_attention_params {
  *   out   [batch, heads, queries, value width]
  *
  * Each key head serves heads / key heads adjacent heads. There are fewer than 2^31 keys and
- * queries. A query that sees no key gets zeros. The value of a hidden key may be multiplied by 0,
- * so it should be finite. This operator uses the workspace. */
+ * queries. A query that sees no key gets zeros. A NaN or an infinity in a hidden key or its value
+ * does not reach the result. This operator uses the workspace. */
 MULACC_API mulacc_status mulacc_attention(const mulacc_context *context, const mulacc_tensor *q,
                                           const mulacc_tensor *k, const mulacc_tensor *v,
                                           const mulacc_tensor *out,

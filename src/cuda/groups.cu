@@ -164,7 +164,7 @@ struct team {
     // In f64, so that a long group or a large mean loses nothing.
     template <class Term> DEVICE double sum(Term term) const {
         double total = 0;
-        for_each([&](unsigned, const offsets &, float x) { total += term(x); });
+        for_each([&](unsigned i, const offsets &, float x) { total += term(i, x); });
         return join(total, [](double a, double b) { return a + b; });
     }
 
@@ -197,20 +197,26 @@ struct team {
     }
 };
 
+// The greatest element's term, 1, stays out of the sum: it would round away the small terms, which
+// are all of that element's logarithm.
 DEVICE void softmax(const team &t, bool logarithm) {
-    const float greatest = t.value_at(t.best(false, true));
-    const auto total = static_cast<float>(t.sum([=](float x) { return expf(x - greatest); }));
+    const uint64_t key = t.best(false, true);
+    const float greatest = t.value_at(key);
+    const auto others = static_cast<float>(t.sum([=](unsigned i, float x) {
+        return expf(x - greatest) - (static_cast<int>(i) == team::place_of(key) ? 1.0F : 0.0F);
+    }));
+    const float total = logarithm ? log1pf(others) : 1 + others;
     t.settle();
     t.for_each([&](unsigned, const offsets &at, float x) {
-        t.p.write(at, logarithm ? x - greatest - logf(total) : expf(x - greatest) / total);
+        t.p.write(at, logarithm ? x - greatest - total : expf(x - greatest) / total);
     });
 }
 
 DEVICE void norm(const team &t, bool centres) {
     const device_groups &g = t.p.g;
-    const double mean = centres ? t.sum([](float x) { return x; }) / g.within.count : 0;
-    const double factor =
-        rsqrt(t.sum([=](float x) { return (x - mean) * (x - mean); }) / g.within.count + g.eps);
+    const double mean = centres ? t.sum([](unsigned, float x) { return x; }) / g.within.count : 0;
+    const double factor = rsqrt(
+        t.sum([=](unsigned, float x) { return (x - mean) * (x - mean); }) / g.within.count + g.eps);
     t.for_each([&](unsigned, const offsets &at, float x) {
         const float weight = g.data[AT_WEIGHT] ? t.p.read(AT_WEIGHT, at) : 1,
                     bias = g.data[AT_BIAS] ? t.p.read(AT_BIAS, at) : 0;
@@ -249,7 +255,7 @@ __global__ __launch_bounds__(1024) void groups_kernel(const __grid_constant__ pr
         } else if (function == DEVICE_LAYER_NORM || function == DEVICE_RMS_NORM) {
             norm(t, function == DEVICE_LAYER_NORM);
         } else if (function == MULACC_REDUCE_SUM || function == MULACC_REDUCE_MEAN) {
-            const double total = t.sum([](float x) { return x; });
+            const double total = t.sum([](unsigned, float x) { return x; });
             if (!threadIdx.x)
                 p.write(t.origin,
                         static_cast<float>(function == MULACC_REDUCE_MEAN ? total / p.g.within.count

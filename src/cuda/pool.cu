@@ -23,7 +23,8 @@ DEVICE float2 coding_of(const device_operand &o, int *faults) {
     return coding;
 }
 
-__global__ void pool_kernel(const __grid_constant__ problem g) {
+// An average is summed in f64, which is exact for codes, and neither drifts nor overflows.
+template <bool MAXIMUM> __global__ void pool_kernel(const __grid_constant__ problem g) {
     const device_pool &p = g.p;
     await_inputs();
     const int64_t number = blockIdx.x * int64_t{THREADS} + threadIdx.x;
@@ -31,7 +32,7 @@ __global__ void pool_kernel(const __grid_constant__ problem g) {
         return;
     int rest = static_cast<int>(number), channel = g.channels_last ? g.channels.take(rest) : 0,
         output[3], first[3], end[3];
-    float size = 1;
+    double size = 1;
     UNROLL
     for (int i = 0; i < 3; i++) {
         const auto &a = p.axis[i];
@@ -42,13 +43,13 @@ __global__ void pool_kernel(const __grid_constant__ problem g) {
                                     : a.dilation == 1 ? 0
                                                       : begin + round_up(-begin, a.dilation));
         end[i] = static_cast<int>(min(past, a.in));
-        size *= static_cast<float>(
+        size *= static_cast<double>(
             p.kind == MULACC_POOL_AVERAGE ? end[i] - first[i] : min(past, a.in + a.after) - begin);
     }
     channel = g.channels_last ? channel : g.channels.take(rest);
     const float2 from = coding_of(p.x, g.faults), to = coding_of(p.out, g.faults);
-    const bool maximum = p.kind == MULACC_POOL_MAX;
-    float y[] = {maximum ? -INFINITY : 0};
+    float y[] = {-INFINITY};
+    double sum = 0;
     int where = -1;
     for (int64_t d = first[2]; d < end[2]; d += p.axis[2].dilation)
         for (int64_t h = first[1]; h < end[1]; h += p.axis[1].dilation)
@@ -57,16 +58,24 @@ __global__ void pool_kernel(const __grid_constant__ problem g) {
                 const float x =
                     load_one<float>(p.x.codes.data, p.x.codes.type, offset_of(p.x.codes, at)) -
                     from.y;
-                if (!maximum) {
-                    y[0] += x;
+                if constexpr (!MAXIMUM) {
+                    sum += x;
                 } else if (where < 0 || (!(x <= y[0]) && !isnan(y[0]))) {
                     y[0] = x;
                     where = static_cast<int>((d * p.axis[1].in + h) * p.axis[0].in + w);
                 }
             }
-    y[0] = (maximum ? y[0] : y[0] / size) * from.x;
-    if (is_byte(p.out.codes.type))
-        y[0] = (isnan(y[0]) ? 0 : rintf(y[0] / to.x)) + to.y;
+    const bool quantises = is_byte(p.out.codes.type);
+    if constexpr (MAXIMUM) {
+        y[0] = quantises ? rintf(y[0] * from.x / to.x) : y[0] * from.x;
+    } else if (quantises) {
+        // Equal scales cancel exactly, so that a mean halfway between two codes goes to even.
+        y[0] = static_cast<float>(rint(from.x == to.x ? sum / size : sum * from.x / (size * to.x)));
+    } else {
+        y[0] = static_cast<float>(sum / size * from.x);
+    }
+    if (quantises)
+        y[0] = (isnan(y[0]) ? 0 : y[0]) + to.y;
     const place at = {output[0], channel, {0, output[1], output[2], rest}};
     store(p.out.codes.data + offset_of(p.out.codes, at), p.out.codes.type, 0, 1, y);
     if (p.indices.data)
@@ -85,5 +94,6 @@ mulacc_status run_pool(const device_call *call, const device_pool *pool) {
                        std::abs(pool->x.codes.column) < std::abs(pool->x.codes.row),
                        pool->batch * pool->channels * a[0].out * a[1].out * a[2].out,
                        s.on->faults};
-    return launch(s, pool_kernel, {div_up(g.count, THREADS), THREADS}, g);
+    return launch(s, pool->kind == MULACC_POOL_MAX ? pool_kernel<true> : pool_kernel<false>,
+                  {div_up(g.count, THREADS), THREADS}, g);
 }

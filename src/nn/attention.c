@@ -8,12 +8,14 @@
 #include <float.h>
 
 #include "gemm/small.h"
+#include "nn/careful.h"
 
 enum {
     /* The scores of a strip fit in L1, and it is a multiple of every tile's height. It decides the
      * bits of the result, so it is the same on every CPU. */
     KEY_BLOCK = 96,
-    MOST_ROWS = 256, /* of a task: copying the keys and values for them costs 1% */
+    SEGMENT = CHAIN * KEY_BLOCK, /* of keys, which are summed apart and then joined */
+    MOST_ROWS = 256,             /* of a task: copying the keys and values for them costs 1% */
     FEW_ROWS = 8,
     LEAST_SPLIT = 10 * KEY_BLOCK,
     ENOUGH_TASKS = 64,
@@ -24,7 +26,8 @@ enum {
 struct room {
     float *queries, *sums, *greatest, *total; /* for each strip */
     float *keys, *values, *scores, *mask;
-    float *rows; /* on their way into or out of a strip */
+    float *rows;   /* on their way into or out of a strip */
+    float *joined; /* each row's part for the earlier segments */
     int32_t *visible;
 };
 
@@ -53,6 +56,7 @@ static int64_t lay_out(const struct attention_problem *p, const struct attention
     r->mask = take(memory, &used, p->mask.line.data ? strip * KEY_BLOCK : 0);
     r->rows =
         take(memory, &used, strip * part_pitch(max64(KEY_BLOCK, max64(p->width, p->value_width))));
+    r->joined = take(memory, &used, rows * part_pitch(p->value_width));
     return used;
 }
 
@@ -102,6 +106,19 @@ struct task {
     struct room r;
 };
 
+static int64_t keys_in_use(const struct task *t) {
+    const struct line *count = &t->p->key_count;
+    return count->data
+               ? min64(t->p->keys, load_index(count->data + t->item * count->stride, count->type))
+               : t->p->keys;
+}
+
+static int32_t keys_visible(const struct task *t, int64_t in_use, int64_t row) {
+    const struct attention_problem *p = t->p;
+    return (int32_t)max64(
+        0, in_use - (p->causal ? p->queries - 1 - (t->first_row + row) / p->group : 0));
+}
+
 static struct task task_at(const struct job *job, int64_t pair, int64_t first_row, void *memory) {
     const struct attention_problem *p = job->p;
     struct task t = {p,
@@ -114,13 +131,8 @@ static struct task task_at(const struct job *job, int64_t pair, int64_t first_ro
                      {0}};
     ASSUME(memory);
     lay_out(p, job->plan, memory, &t.r);
-    const struct line *count = &p->key_count;
-    const int64_t keys =
-        count->data ? load_index(count->data + t.item * count->stride, count->type) : p->keys;
-    for (int64_t row = 0; row < t.rows; row++) {
-        const int64_t later = p->causal ? p->queries - 1 - (first_row + row) / p->group : 0;
-        t.r.visible[row] = (int32_t)max64(0, min64(keys, p->keys) - later);
-    }
+    for (int64_t row = 0, in_use = keys_in_use(&t); row < t.rows; row++)
+        t.r.visible[row] = keys_visible(&t, in_use, row);
     return t;
 }
 
@@ -130,6 +142,10 @@ static char *row_of(const struct task *t, const struct heads *h, int64_t row) {
     return h->line.data + t->item * h->item + head * h->head + query * h->row;
 }
 
+static char *head_of(const struct task *t, const struct heads *h) {
+    return h->line.data + t->item * h->item + t->key_head * h->head;
+}
+
 static struct view dense(const float *data, int64_t pitch) {
     return (struct view){(char *)data, pitch * FLOAT, FLOAT};
 }
@@ -137,7 +153,7 @@ static struct view dense(const float *data, int64_t pitch) {
 /* A block of keys or values as rows of f32: where they lie if that may be, and else in `buffer`. */
 static struct view block_of(const struct task *t, const struct heads *h, struct range keys,
                             int64_t width, bool in_place, float *buffer) {
-    char *from = h->line.data + t->item * h->item + t->key_head * h->head + keys.begin * h->row;
+    char *from = head_of(t, h) + keys.begin * h->row;
     if (in_place && h->line.type == MULACC_F32 && h->line.stride == FLOAT)
         return (struct view){from, h->row, FLOAT};
     if (in_place && h->row == width * h->line.stride) {
@@ -180,10 +196,32 @@ static bool read_mask(const struct task *t, int64_t first_row, int64_t rows, str
     return any;
 }
 
-static void write_row(const struct task *t, int64_t row, float *part, int64_t parts,
-                      int64_t pitch) {
-    t->kernel->settle(part, parts, pitch, t->p->value_width);
-    t->kernel->write(part, t->p->value_width, &t->p->out.line, row_of(t, &t->p->out, row));
+static void write_row(const struct task *t, int64_t row, float *part) {
+    const struct attention_problem *p = t->p;
+    char *out = row_of(t, &p->out, row);
+    if (LIKELY(t->kernel->settle(part, p->value_width))) {
+        t->kernel->write(part, p->value_width, &p->out.line, out);
+        return;
+    }
+    const int64_t keys = keys_visible(t, keys_in_use(t), row);
+    const struct query query = {row_of(t, &p->q, row),
+                                keys ? head_of(t, &p->k) : NULL,
+                                keys ? head_of(t, &p->v) : NULL,
+                                p->mask.line.data ? row_of(t, &p->mask, row) : NULL,
+                                out,
+                                keys};
+    mla_nn_careful_attention(t->kernel, p, &query);
+}
+
+/* Adds the earlier segments to a row's part, and keeps the result if more will follow. Joining a
+ * segment in which the row sees no key changes no bit. */
+static void join_segment(const struct task *t, int64_t row, float *part, bool first, bool last) {
+    const int64_t width = t->p->value_width;
+    float *joined = t->r.joined + row * part_pitch(width);
+    if (!first)
+        t->kernel->join_parts(part, joined, width);
+    if (!last)
+        memcpy(joined, part, (notes_after(width) + 2) * FLOAT);
 }
 
 static void read_queries(const struct task *t, int64_t first_row, int64_t rows, float *to) {
@@ -220,6 +258,40 @@ static void attend_strip(const struct task *t, int64_t row, struct range keys, s
     t->gemm->tiles(&tile);
 }
 
+/* Takes the task's rows through one segment of the keys, and writes them after the last. */
+static void attend_many(const struct task *t, int64_t room, struct range segment, bool last) {
+    const struct attention_problem *p = t->p;
+    const struct room *r = &t->r;
+    const int64_t nr = t->gemm->nr;
+    memset(r->sums, 0, room * p->value_width * FLOAT);
+    for (int64_t row = 0; row < room; row++) {
+        r->greatest[row] = -FLT_MAX;
+        r->total[row] = 0;
+    }
+
+    for (int64_t first = segment.begin; first < segment.end; first += KEY_BLOCK) {
+        const struct range keys = {first, min64(segment.end, first + KEY_BLOCK)};
+        const struct view k = block_of(t, &p->k, keys, p->width, t->rows <= nr, r->keys);
+        const struct view v = block_of(t, &p->v, keys, p->value_width, t->rows <= nr, r->values);
+        for (int64_t row = 0; row < t->rows; row += nr)
+            attend_strip(t, row, keys, k, v);
+    }
+
+    const int64_t pitch = part_pitch(p->value_width);
+    for (int64_t row = 0; row < t->rows; row++) {
+        if (row % nr == 0)
+            t->gemm->pack_a(
+                &(struct view){(char *)(r->sums + row * p->value_width), FLOAT, nr * FLOAT},
+                min64(nr, t->rows - row), p->value_width, (char *)r->rows, pitch * FLOAT);
+        float *part = r->rows + row % nr * pitch;
+        part[notes_after(p->value_width)] = r->greatest[row];
+        part[notes_after(p->value_width) + 1] = r->total[row];
+        join_segment(t, row, part, !segment.begin, last);
+        if (last)
+            write_row(t, row, part);
+    }
+}
+
 static void many_rows(const void *argument, int64_t number, void *memory) {
     const struct job *job = argument;
     const struct attention_problem *p = job->p;
@@ -234,31 +306,9 @@ static void many_rows(const void *argument, int64_t number, void *memory) {
         t.gemm->pack_b(&turned, p->width, rows, (char *)(r->queries + row * p->width), nr * FLOAT,
                        0);
     }
-    memset(r->sums, 0, room * p->value_width * FLOAT);
-    for (int64_t row = 0; row < room; row++) {
-        r->greatest[row] = -FLT_MAX;
-        r->total[row] = 0;
-    }
-
-    for (int64_t first = 0, end = r->visible[t.rows - 1]; first < end; first += KEY_BLOCK) {
-        const struct range keys = {first, min64(end, first + KEY_BLOCK)};
-        const struct view k = block_of(&t, &p->k, keys, p->width, t.rows <= nr, r->keys);
-        const struct view v = block_of(&t, &p->v, keys, p->value_width, t.rows <= nr, r->values);
-        for (int64_t row = 0; row < t.rows; row += nr)
-            attend_strip(&t, row, keys, k, v);
-    }
-
-    const int64_t pitch = part_pitch(p->value_width);
-    for (int64_t row = 0; row < t.rows; row++) {
-        if (row % nr == 0)
-            t.gemm->pack_a(
-                &(struct view){(char *)(r->sums + row * p->value_width), FLOAT, nr * FLOAT},
-                min64(nr, t.rows - row), p->value_width, (char *)r->rows, pitch * FLOAT);
-        float *part = r->rows + row % nr * pitch;
-        part[notes_after(p->value_width)] = r->greatest[row];
-        part[notes_after(p->value_width) + 1] = r->total[row];
-        write_row(&t, row, part, 1, 0);
-    }
+    for (int64_t first = 0, end = r->visible[t.rows - 1]; !first || first < end; first += SEGMENT)
+        attend_many(&t, room, (struct range){first, min64(end, first + SEGMENT)},
+                    first + SEGMENT >= end);
 }
 
 /* ---- Few rows ---- */
@@ -285,40 +335,50 @@ static void score_few(const struct task *t, struct range keys) {
     }
 }
 
-static void few_rows(const void *argument, int64_t number, void *memory) {
-    const struct job *job = argument;
-    const struct attention_problem *p = job->p;
-    const int64_t parts = job->plan->parts, begin = number % parts * job->plan->task_keys;
-    const struct task t = task_at(job, number / parts, 0, memory);
-    const struct room *r = &t.r;
+/* Leaves each row's part for one segment of the keys in `sums`. */
+static void attend_few(const struct task *t, struct range segment, float *sums) {
+    const struct attention_problem *p = t->p;
+    const struct room *r = &t->r;
     const int64_t pitch = part_pitch(p->value_width), notes = notes_after(p->value_width);
-    float *sums = parts > 1 ? parts_of(job, number) : r->sums;
-    read_queries(&t, 0, t.rows, r->queries);
-    memset(sums, 0, t.rows * pitch * FLOAT);
-    for (int64_t row = 0; row < t.rows; row++)
+    memset(sums, 0, t->rows * pitch * FLOAT);
+    for (int64_t row = 0; row < t->rows; row++)
         sums[row * pitch + notes] = -FLT_MAX;
 
-    const int64_t end = min64(r->visible[t.rows - 1], begin + job->plan->task_keys);
-    for (int64_t first = begin; first < end; first += KEY_BLOCK) {
-        const struct range keys = {first, min64(end, first + KEY_BLOCK)};
+    for (int64_t first = segment.begin; first < segment.end; first += KEY_BLOCK) {
+        const struct range keys = {first, min64(segment.end, first + KEY_BLOCK)};
         const int64_t count = keys.end - first;
-        if (!read_mask(&t, 0, t.rows, keys, r->mask))
+        if (!read_mask(t, 0, t->rows, keys, r->mask))
             continue;
-        score_few(&t, keys);
-        for (int64_t row = 0; row < t.rows; row++) {
+        score_few(t, keys);
+        for (int64_t row = 0; row < t->rows; row++) {
             float *part = sums + row * pitch;
-            t.kernel->weigh_one(&(struct weighing){
+            t->kernel->weigh_one(&(struct weighing){
                 r->scores + row * KEY_BLOCK, part, part + notes, part + notes + 1,
                 p->mask.line.data ? r->mask + row * KEY_BLOCK : NULL, count, p->value_width,
                 r->visible + row, (int32_t)first, 0, 0});
         }
-        const struct view v = block_of(&t, &p->v, keys, p->value_width, true, r->values);
-        struct tile tile = product(&t, t.rows, p->value_width, count, dense(r->scores, KEY_BLOCK),
+        const struct view v = block_of(t, &p->v, keys, p->value_width, true, r->values);
+        struct tile tile = product(t, t->rows, p->value_width, count, dense(r->scores, KEY_BLOCK),
                                    v, dense(sums, pitch), true);
-        t.gemm->tiles(&tile);
+        t->gemm->tiles(&tile);
+    }
+}
+
+static void few_rows(const void *argument, int64_t number, void *memory) {
+    const struct job *job = argument;
+    const int64_t parts = job->plan->parts, begin = number % parts * job->plan->task_keys;
+    const struct task t = task_at(job, number / parts, 0, memory);
+    const int64_t pitch = part_pitch(job->p->value_width);
+    const int64_t end = min64(t.r.visible[t.rows - 1], begin + job->plan->task_keys);
+    float *sums = parts > 1 ? parts_of(job, number) : t.r.sums;
+    read_queries(&t, 0, t.rows, t.r.queries);
+    for (int64_t first = begin; first == begin || first < end; first += SEGMENT) {
+        attend_few(&t, (struct range){first, min64(end, first + SEGMENT)}, sums);
+        for (int64_t row = 0; row < t.rows; row++)
+            join_segment(&t, row, sums + row * pitch, first == begin, first + SEGMENT >= end);
     }
     for (int64_t row = 0; parts == 1 && row < t.rows; row++)
-        write_row(&t, row, sums + row * pitch, 1, 0);
+        write_row(&t, row, sums + row * pitch);
 }
 
 void mla_attention_run(const struct attention_problem *p, const struct attention_plan *plan) {
@@ -328,8 +388,11 @@ void mla_attention_run(const struct attention_problem *p, const struct attention
     for (int64_t pair = 0; plan->few_rows && plan->parts > 1 && pair < pairs; pair++) {
         const struct task t = {p, plan->kernel,    NULL, pair / p->key_heads, pair % p->key_heads,
                                0, plan->task_rows, {0}};
-        for (int64_t row = 0; row < t.rows; row++)
-            write_row(&t, row, parts_of(&job, pair * plan->parts) + row * pitch, plan->parts,
-                      t.rows * pitch);
+        for (int64_t row = 0; row < t.rows; row++) {
+            float *part = parts_of(&job, pair * plan->parts) + row * pitch;
+            for (int64_t other = 1; other < plan->parts; other++)
+                plan->kernel->join_parts(part, part + other * t.rows * pitch, p->value_width);
+            write_row(&t, row, part);
+        }
     }
 }

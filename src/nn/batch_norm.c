@@ -1,14 +1,17 @@
 /* Batch norm, its gradient and its folding: reductions, a little arithmetic for each channel in
- * f64, and a map. */
+ * f64, and a map. A channel whose numbers do not suit f32 takes the careful path instead. */
 #include <math.h>
 
+#include "nn/axes.h"
 #include "nn/call.h"
+#include "nn/careful.h"
 
 /* The parameters come last among a call's operands, in this order. */
 enum parameter { GAMMA, BETA, MEAN, VARIANCE, PARAMETERS };
 
-/* Vectors of f32 with an element for each channel. They start with the parameters. */
-enum { MIDDLE = PARAMETERS, REST, SUM, PRODUCT, FACTOR, SHIFT, VECTORS };
+/* Vectors of f32 with an element for each channel. They start with the parameters. MIDDLE + REST is
+ * the mean that normalises, and SPREAD the variance. */
+enum { MIDDLE = PARAMETERS, REST, SPREAD, SUM, PRODUCT, FACTOR, SHIFT, GAIN, VECTORS };
 
 struct norm {
     struct nn_call call;
@@ -16,6 +19,8 @@ struct norm {
     mulacc_tensor shape; /* of a vector */
     int64_t channels, count;
     float *partial, *v[VECTORS];
+    bool *careful;                 /* for each channel */
+    struct groups groups;          /* set only if some channel is careful */
     mulacc_tensor tensor[VECTORS]; /* each broadcasts along the channels of x */
 };
 
@@ -75,9 +80,11 @@ static void write_vector(const struct norm *n, const float *from, const mulacc_t
 static mulacc_status load(struct norm *n, const struct operand operand[PARAMETERS], int rank,
                           int axis) {
     const int64_t pitch = round_up(n->channels, PACKET);
-    if (pitch > INT64_MAX / 64)
+    if (pitch > INT64_MAX / 128)
         return FAIL(MULACC_ERROR_MEMORY, "no memory for %lld channels", (long long)n->channels);
-    TRY(mla_nn_borrow(PARTIAL_BYTES + VECTORS * pitch * (int64_t)sizeof(float), &n->partial));
+    const int64_t float_bytes = PARTIAL_BYTES + VECTORS * pitch * (int64_t)sizeof(float);
+    TRY(mla_nn_borrow(float_bytes + pitch * (int64_t)sizeof(bool), &n->partial));
+    n->careful = (bool *)((char *)n->partial + float_bytes);
     for (int i = 0; i < VECTORS; i++) {
         n->v[i] = n->partial + PARTIAL_BYTES / sizeof(float) + i * pitch;
         n->tensor[i] =
@@ -87,6 +94,7 @@ static mulacc_status load(struct norm *n, const struct operand operand[PARAMETER
         read_vector(n,
                     i < PARAMETERS ? operand[i].tensor
                     : i == MIDDLE  ? operand[MEAN].tensor
+                    : i == SPREAD  ? operand[VARIANCE].tensor
                                    : NULL,
                     i == GAMMA ? 1 : 0, n->v[i]);
     }
@@ -99,29 +107,113 @@ static void sum_moments(struct norm *n, const mulacc_tensor *x, const mulacc_ten
                         REDUCE_MOMENTS, n->partial);
 }
 
-/* Sets MIDDLE + REST to the mean that normalises, and FACTOR to 1 / sqrt(variance + eps). REST is
- * what rounding a large mean to f32 has lost. In training, MEAN and VARIANCE move. */
+/* Whether f32 holds x with room to spare, for products and for sums of what underflows. */
+static bool is_moderate(double x) {
+    return x == 0 || (isgreater(fabs(x), 0x1p-100) && isless(fabs(x), 0x1p100));
+}
+
+/* In training it sets MIDDLE, SPREAD, and REST to what rounding a large mean to f32 has lost. Then
+ * it sets FACTOR to 1 / sqrt(variance + eps), and marks the channels for which any of that fails.
+ */
 static void find_statistics(struct norm *n, const mulacc_tensor *x) {
     float *const *v = n->v;
-    const double count = (double)n->count, momentum = n->params.momentum;
+    const double count = (double)n->count;
     if (n->params.training) {
         (void)mla_nn_reduce(&n->call, (slots){&n->tensor[MIDDLE], x}, MULACC_REDUCE_MEAN,
                             n->partial);
         sum_moments(n, x, NULL);
     }
     for (int64_t c = 0; c < n->channels; c++) {
-        double variance = v[VARIANCE][c];
+        const double rest = n->params.training ? v[SUM][c] / count : 0;
+        double variance = v[SPREAD][c];
         if (n->params.training) {
-            const double rest = v[SUM][c] / count;
             variance = v[PRODUCT][c] / count - rest * rest;
             variance = isless(variance, 0) ? 0 : variance;
             v[REST][c] = (float)rest;
-            v[MEAN][c] = (float)((1 - momentum) * v[MEAN][c] + momentum * (v[MIDDLE][c] + rest));
-            v[VARIANCE][c] = (float)((1 - momentum) * v[VARIANCE][c] +
-                                     momentum * variance * count / (count - 1));
+            v[SPREAD][c] = (float)variance;
         }
-        v[FACTOR][c] = (float)(1 / sqrt(variance + n->params.eps));
+        variance += n->params.eps;
+        v[FACTOR][c] = (float)(1 / sqrt(variance));
+        n->careful[c] = !(isgreater(variance, rest * rest + 0x1p-50) && isless(variance, 0x1p50) &&
+                          isless(fabsf(v[MIDDLE][c]), 0x1p100F));
     }
+}
+
+static void move_running_statistics(const struct norm *n, int64_t c, double mean, double variance) {
+    const double count = (double)n->count, momentum = n->params.momentum;
+    float *const *v = n->v;
+    v[MEAN][c] = (float)((1 - momentum) * v[MEAN][c] + momentum * mean);
+    v[VARIANCE][c] =
+        (float)((1 - momentum) * v[VARIANCE][c] + momentum * variance * count / (count - 1));
+}
+
+/* The whole of the forward pass for a channel, or of the gradient if there is a Y. */
+static void run_carefully(const struct norm *n, int64_t c) {
+    struct group g = mla_nn_group_at(n->call.kernel, &n->groups, c);
+    float *const *v = n->v;
+    const bool training = n->params.training;
+    const double count = (double)n->count;
+    const double mean = training ? mla_nn_careful_sum(&g, X) / count : v[MEAN][c];
+    const double variance =
+        training ? mla_nn_careful_moment(&g, mean, false) / count : v[VARIANCE][c];
+    const double factor = 1 / sqrt(variance + n->params.eps), gain = factor * v[GAMMA][c];
+    if (!g.line[Y].data) {
+        if (training)
+            move_running_statistics(n, c, mean, variance);
+        mla_nn_careful_map(&g, (struct affine_map){mean, gain, v[BETA][c], 0});
+        return;
+    }
+    const double dbias = mla_nn_careful_sum(&g, Y);
+    const double dweight = mla_nn_careful_moment(&g, mean, true) * factor;
+    v[SUM][c] = (float)dbias;
+    v[PRODUCT][c] = (float)dweight;
+    if (!training)
+        g.line[X].data = NULL;
+    mla_nn_careful_map(&g, (struct affine_map){mean, -gain * factor * dweight / count,
+                                               training ? -gain * dbias / count : 0, gain});
+}
+
+static void careful_channels(const void *argument, struct range channels, void *memory) {
+    (void)memory;
+    const struct norm *n = argument;
+    for (int64_t c = channels.begin; c < channels.end; c++)
+        if (n->careful[c])
+            run_carefully(n, c);
+}
+
+static void map_channels(struct norm *n, const slots tensor, struct range channels,
+                         struct map_problem map) {
+    mulacc_tensor view[SLOTS];
+    slots part = {0};
+    for (int slot = 0; slot < SLOTS; slot++) {
+        if (!tensor[slot])
+            continue;
+        view[slot] = *tensor[slot];
+        view[slot].data = (char *)view[slot].data + channels.begin * stride_of(tensor[slot], 1);
+        view[slot].size[1] = channels.end - channels.begin;
+        part[slot] = &view[slot];
+    }
+    mla_nn_map(&n->call, part, &map);
+}
+
+/* Applies the map to each run of channels between the careful ones, and then computes those from
+ * `operands`: the output, x, and for a gradient dy. */
+static void finish_channels(struct norm *n, const slots operands, const slots tensor,
+                            const struct map_problem *map) {
+    bool any_careful = false;
+    for (int64_t c = 0, first = 0; c <= n->channels; c++) {
+        if (c < n->channels && !n->careful[c])
+            continue;
+        if (first < c)
+            map_channels(n, tensor, (struct range){first, c}, *map);
+        any_careful |= c < n->channels;
+        first = c + 1;
+    }
+    if (!any_careful)
+        return;
+    mla_nn_groups(operands, ~(1U << (operands[X]->rank - 2)),
+                  n->call.reproducible ? LOGICAL_UNMERGED : BY_STRIDE, &n->groups);
+    (void)mla_nn_share(&n->call, n->channels, n->count, 0, careful_channels, n);
 }
 
 static mulacc_status end(const struct norm *n, const char *name, const mulacc_tensor *x) {
@@ -147,12 +239,15 @@ mulacc_status mulacc_batch_norm(const mulacc_context *context, const mulacc_tens
     TRY(load(&n, parameter, x->rank, 1));
     find_statistics(&n, x);
     for (int64_t c = 0; c < n.channels; c++) {
+        n.careful[c] |= !is_moderate(n.v[GAMMA][c]);
         n.v[FACTOR][c] *= n.v[GAMMA][c];
         n.v[SHIFT][c] = n.v[BETA][c] - n.v[REST][c] * n.v[FACTOR][c];
+        if (n.params.training && !n.careful[c])
+            move_running_statistics(&n, c, (double)n.v[MIDDLE][c] + n.v[REST][c], n.v[SPREAD][c]);
     }
     const mulacc_tensor *t = n.tensor;
-    mla_nn_map(&n.call, (slots){out, x, NULL, &t[MIDDLE], &t[FACTOR], &t[SHIFT]},
-               &(struct map_problem){.function = MAP_AFFINE});
+    finish_channels(&n, (slots){out, x}, (slots){out, x, NULL, &t[MIDDLE], &t[FACTOR], &t[SHIFT]},
+                    &(struct map_problem){.function = MAP_AFFINE});
     for (int i = MEAN; n.params.training && i <= VARIANCE; i++)
         write_vector(&n, n.v[i], parameter[i].tensor);
     return end(&n, "batch_norm", x);
@@ -168,18 +263,21 @@ static void find_gradients(struct norm *n, const mulacc_tensor *x, const mulacc_
         const double factor = v[FACTOR][c], gain = factor * v[GAMMA][c];
         const double dweight = (v[PRODUCT][c] - (double)v[REST][c] * v[SUM][c]) * factor;
         const double slope = -gain * factor * dweight / (double)n->count;
+        n->careful[c] |= !(is_moderate(v[SUM][c]) && is_moderate(v[PRODUCT][c]) &&
+                           is_moderate(gain) && is_moderate(slope));
         v[PRODUCT][c] = (float)dweight;
-        v[GAMMA][c] = (float)gain;
+        v[GAIN][c] = (float)gain;
         v[FACTOR][c] = (float)slope;
         v[SHIFT][c] = (float)(-gain * v[SUM][c] / (double)n->count - v[REST][c] * slope);
     }
     const mulacc_tensor *t = n->tensor;
     if (n->params.training)
-        mla_nn_map(&n->call, (slots){dx, x, dy, &t[MIDDLE], &t[FACTOR], &t[SHIFT], &t[GAMMA]},
-                   &(struct map_problem){.function = MAP_AFFINE, .gradient = true});
+        finish_channels(n, (slots){dx, x, dy},
+                        (slots){dx, x, dy, &t[MIDDLE], &t[FACTOR], &t[SHIFT], &t[GAIN]},
+                        &(struct map_problem){.function = MAP_AFFINE, .gradient = true});
     else
-        mla_nn_map(&n->call, (slots){dx, dy, &t[GAMMA]},
-                   &(struct map_problem){.function = MULACC_MULTIPLY});
+        finish_channels(n, (slots){dx, x, dy}, (slots){dx, dy, &t[GAIN]},
+                        &(struct map_problem){.function = MULACC_MULTIPLY});
 }
 
 mulacc_status mulacc_batch_norm_gradient(const mulacc_context *context, const mulacc_tensor *x,

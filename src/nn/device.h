@@ -31,7 +31,8 @@ struct device_groups {
     char *data[DEVICE_SLOTS];
     mulacc_type type[DEVICE_SLOTS];
     struct device_loops across, within;
-    float low, high, eps;
+    float low, high;
+    double eps;
     int64_t entries, entry_stride; /* of the indexed axis */
     int64_t count, count_stride;   /* of a scatter's indices; or the k of top-k */
     bool reproducible;

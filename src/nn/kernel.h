@@ -31,9 +31,13 @@ struct nn_kernel {
     void (*write)(const float *from, int64_t n, const struct line *line, char *at);
 
     void (*map)(const struct map_problem *p, struct range positions);
-    void (*reduce)(const struct reduce_problem *p, int64_t bundle, int64_t chunk);
-    void (*join_chunks)(const struct reduce_problem *p, int64_t bundle);
-    void (*normalize)(const struct normalize_problem *p, int64_t bundle);
+
+    /* These return a bit for each of the groups that needs the careful path. A reduction writes
+     * all its results even so. `normalize` then writes none, since its output may be its input; it
+     * takes any range of one bundle's groups. */
+    uint64_t (*reduce)(const struct reduce_problem *p, int64_t bundle, int64_t chunk);
+    uint64_t (*join_chunks)(const struct reduce_problem *p, int64_t bundle);
+    uint64_t (*normalize)(const struct normalize_problem *p, struct range groups);
 
     /* Puts the best k of n elements in `best`, in order. Each holds ~index in its low 32 bits. */
     void (*top_k)(const struct line *line, const char *at, int64_t n, bool smallest, int64_t k,
@@ -49,8 +53,10 @@ struct nn_kernel {
     bool (*read_mask)(const struct line *line, const char *at, int64_t n, float *to);
     void (*weigh_queries)(const struct weighing *w);
     void (*weigh_one)(const struct weighing *w);
-    /* Leaves a query's result in the first of its `parts`, which are `pitch` elements apart. */
-    void (*settle)(float *part, int64_t parts, int64_t pitch, int64_t width);
+    /* Adds another part of the same query to `part`. */
+    void (*join_parts)(float *part, const float *other, int64_t width);
+    /* Replaces a whole query's sums by its result. Returns false if it needs the careful path. */
+    bool (*settle)(float *part, int64_t width);
 };
 
 /* Every kernel in this build, the fastest first, and then NULL. */

@@ -3,17 +3,44 @@
 
 #include "nn/axes.h"
 #include "nn/call.h"
+#include "nn/careful.h"
 
 struct job {
     const struct nn_kernel *kernel;
     struct normalize_problem p;
 };
 
+static void norm_carefully(const struct job *job, int64_t index) {
+    const struct group g = mla_nn_group_at(job->kernel, &job->p.groups, index);
+    const double count = (double)g.loops->count;
+    const double mean = job->p.kind == LAYER_NORM ? mla_nn_careful_sum(&g, X) / count : 0;
+    const double variance = mla_nn_careful_moment(&g, mean, false) / count;
+    mla_nn_careful_map(
+        &g, (struct affine_map){.center = mean, .factor = 1 / sqrt(variance + job->p.constant)});
+}
+
+/* The groups between the careful ones go back to the kernel, so that their bits do not change. */
+static void redo_bundle(const struct job *job, struct range groups, uint64_t careful) {
+    for (int64_t i = groups.begin, first = i; i <= groups.end; i++, careful >>= 1) {
+        if (i < groups.end && !(careful & 1))
+            continue;
+        if (first < i)
+            job->kernel->normalize(&job->p, (struct range){first, i});
+        if (i < groups.end)
+            norm_carefully(job, i);
+        first = i + 1;
+    }
+}
+
 static void normalize_range(const void *argument, struct range bundles, void *memory) {
     (void)memory;
     const struct job *job = argument;
-    for (int64_t bundle = bundles.begin; bundle < bundles.end; bundle++)
-        job->kernel->normalize(&job->p, bundle);
+    for (int64_t bundle = bundles.begin; bundle < bundles.end; bundle++) {
+        const struct range groups = groups_of(&job->p.groups, bundle);
+        const uint64_t careful = job->kernel->normalize(&job->p, groups);
+        if (UNLIKELY(careful))
+            redo_bundle(job, groups, careful);
+    }
 }
 
 static mulacc_status normalize(struct nn_call *call, const slots tensor, unsigned reduced,
@@ -25,8 +52,8 @@ static mulacc_status normalize(struct nn_call *call, const slots tensor, unsigne
     if (call->context->backend)
         return mla_nn_device_groups(
             call, tensor, reduced,
-            &(struct device_groups){.function = on_device[kind], .eps = (float)constant});
-    struct job job = {.kernel = call->kernel, .p = {.kind = kind, .constant = (float)constant}};
+            &(struct device_groups){.function = on_device[kind], .eps = constant});
+    struct job job = {.kernel = call->kernel, .p = {.kind = kind, .constant = constant}};
     const struct groups *g = &job.p.groups;
     mla_nn_groups(tensor, reduced, call->reproducible ? LOGICAL_UNMERGED : BY_STRIDE,
                   &job.p.groups);

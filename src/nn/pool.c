@@ -163,6 +163,14 @@ static void pool_tiles(const void *argument, struct range tiles, void *memory) {
     }
 }
 
+/* f32 holds the sum of this many codes exactly, and its mean closely enough to round it rightly. */
+enum { CHAIN_OF_CODES = 32 * KIB };
+
+static int64_t choose_chain(const struct pool_problem *p) {
+    const int64_t chain = is_byte(p->source.type) ? CHAIN_OF_CODES : CHAIN;
+    return p->kind != MULACC_POOL_MAX && terms_of_a_sum(p) > (double)chain ? chain : 0;
+}
+
 static void run_tiles(struct nn_call *call, struct pool_problem *p) {
     struct job job = {.kernel = call->kernel, .p = p, .step = p->gradient ? p->axis[2].stride : 1};
     int64_t taps = 1;
@@ -179,6 +187,7 @@ static void run_tiles(struct nn_call *call, struct pool_problem *p) {
         min64(p->along_channels ? positions : p->channels, POOL_TILE / round_up(length, 16));
     p->tile_channels = p->along_channels ? length : rows;
     p->tile_positions = p->along_channels ? rows : length;
+    p->chain = choose_chain(p);
     job.phases = min64(job.step, job.size[2]);
     job.runs = div_up(positions, p->tile_positions);
     job.bands = div_up(p->channels, p->tile_channels);
@@ -255,6 +264,9 @@ mulacc_status mulacc_pool(const mulacc_context *context, const mulacc_tensor *x,
     } else {
         p.source = coded_image(&from);
         p.target = coded_image(&to);
+        /* Scaling there and back would move a mean that is halfway between two codes. */
+        if (is_byte(x->type) && is_byte(out->type) && p.source.scale == p.target.scale)
+            p.source.scale = p.target.scale = 1;
         run_tiles(&call, &p);
     }
     return mla_nn_end(&call, "pool", x);

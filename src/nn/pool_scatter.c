@@ -9,6 +9,7 @@ struct job {
     const struct pool_problem *p;
     int first_axis; /* the first with more than one position */
     int64_t band, bands, slab, slabs, plane;
+    bool long_sums; /* so many windows overlap that the slab is summed in f64 first */
 };
 
 /* The outputs, in row-major order, whose windows may reach these positions. */
@@ -41,8 +42,8 @@ static char *channel_of(const struct image *image, int64_t item, int64_t channel
     return image->data + item * image->item + channel * image->channel;
 }
 
-static void add_up(const struct job *job, int64_t item, struct range channels,
-                   struct range positions, float *sums) {
+INLINE void add_up(const struct job *job, int64_t item, struct range channels,
+                   struct range positions, bool long_sums, void *sums) {
     const struct pool_problem *p = job->p;
     const struct range outputs = outputs_near(job, positions);
     const int64_t band = channels.end - channels.begin, height = p->axis[1].out,
@@ -63,26 +64,47 @@ static void add_up(const struct job *job, int64_t item, struct range channels,
             for (int64_t i = 0; i < n; i++) {
                 const int64_t at =
                     load_index(chosen + j * p->indices.stride[2] + i * index_step, MULACC_S32);
-                if (at >= positions.begin && at < positions.end)
-                    sums[(at - positions.begin) * band + (band > 1 ? i : 0)] += dy[i];
+                if (at < positions.begin || at >= positions.end)
+                    continue;
+                const int64_t place = (at - positions.begin) * band + (band > 1 ? i : 0);
+                if (long_sums)
+                    ((double *)sums)[place] += dy[i];
+                else
+                    ((float *)sums)[place] += dy[i];
             }
         }
     }
 }
 
+/* Leaves the slab at the start of `memory`. */
+static void sum_slab(const struct job *job, int64_t item, struct range channels,
+                     struct range positions, void *memory) {
+    const int64_t count = (positions.end - positions.begin) * (channels.end - channels.begin);
+    float *sums = memory;
+    if (!job->long_sums) {
+        memset(sums, 0, count * sizeof *sums);
+        add_up(job, item, channels, positions, false, sums);
+        return;
+    }
+    double *wide = (double *)memory + div_up(job->slab * job->band, 2);
+    memset(wide, 0, count * sizeof *wide);
+    add_up(job, item, channels, positions, true, wide);
+    for (int64_t i = 0; i < count; i++)
+        sums[i] = (float)wide[i];
+}
+
 static void scatter_slabs(const void *argument, struct range slabs, void *memory) {
     const struct job *job = argument;
     const struct pool_problem *p = job->p;
-    float *sums = memory;
+    const float *sums = memory;
     for (int64_t number = slabs.begin; number < slabs.end; number++) {
         const int64_t item = number / job->slabs / job->bands;
         const int64_t channel = number / job->slabs % job->bands * job->band,
                       first = number % job->slabs * job->slab;
         const int64_t band = min64(job->band, p->channels - channel),
                       end = min64(job->plane, first + job->slab);
-        memset(sums, 0, (end - first) * band * sizeof *sums);
-        add_up(job, item, (struct range){channel, channel + band}, (struct range){first, end},
-               sums);
+        sum_slab(job, item, (struct range){channel, channel + band}, (struct range){first, end},
+                 memory);
         const struct image *dx = &p->target;
         for (int64_t position = first, run; position < end; position += run) {
             run = end - position;
@@ -109,9 +131,12 @@ mulacc_status mla_nn_pool_scatter(struct nn_call *call, const struct pool_proble
     const int64_t row = job.plane / p->axis[job.first_axis].in;
     const bool channels_last = abs64(p->target.channel) < abs64(p->target.stride[2]);
     job.band = channels_last ? max64(1, min64(min64(BAND, p->channels), SLAB / row)) : 1;
-    job.slab = min64(job.plane, min64(max64(SLAB / job.band / row, 4) * row, 32 * SLAB / job.band));
+    job.long_sums = terms_of_a_sum(p) > CHAIN;
+    const int64_t most = (job.long_sums ? 8 : 32) * SLAB / job.band;
+    job.slab = min64(job.plane, min64(max64(SLAB / job.band / row, 4) * row, most));
     job.bands = div_up(p->channels, job.band);
     job.slabs = div_up(job.plane, job.slab);
+    const int64_t bytes = sizeof(float) + (job.long_sums ? sizeof(double) : 0);
     return mla_nn_share(call, p->batch * job.bands * job.slabs, job.slab * job.band,
-                        job.slab * job.band * (int64_t)sizeof(float), scatter_slabs, &job);
+                        round_up(job.slab * job.band, 2) * bytes, scatter_slabs, &job);
 }

@@ -68,6 +68,19 @@ struct groups {
     ptrdiff_t step_stride[SLOTS]; /* within a segment */
 };
 
+/* The groups of a bundle, as positions of the kept axes. */
+static inline struct range groups_of(const struct groups *g, int64_t bundle) {
+    if (!g->across)
+        return (struct range){bundle, bundle + 1};
+    const int64_t size = g->kept.axis[0].size, in_a_row = div_up(size, PACKET);
+    const int64_t row = bundle / in_a_row * size, column = bundle % in_a_row * PACKET;
+    return (struct range){row + column, row + min64(size, column + PACKET)};
+}
+
+/* Sums are carried to a second level after this many terms, so that no chain of roundings is long.
+ */
+enum { CHAIN = 64 };
+
 /* With d = X - CENTER, and y = Y if there is one and else d: OUTPUT = sum y, and EXTRA = sum y d.
  */
 enum { REDUCE_MOMENTS = -1 };
@@ -83,7 +96,7 @@ struct normalize_problem {
     struct groups groups;
     /* A cross-entropy reads labels from INDEX, writes losses to EXTRA, and may lack OUTPUT. */
     enum normalization { SOFTMAX, LOG_SOFTMAX, CROSS_ENTROPY, LAYER_NORM, RMS_NORM } kind;
-    float constant; /* eps, or the scale of the gradient */
+    double constant; /* eps, or the scale of the gradient */
 };
 
 enum { POOL_AXES = 3, POOL_TILE = 2048, POOL_POSITIONS = 256 };
@@ -105,7 +118,21 @@ struct pool_problem {
     } axis[POOL_AXES];
     bool along_channels; /* vectors hold channels, and else positions */
     int64_t tile_channels, tile_positions;
+    int64_t
+        chain; /* the taps, a power of two, after which sums are carried; or 0 if they are few */
 };
+
+/* The most elements of the source that one of the target depends on. */
+static inline double terms_of_a_sum(const struct pool_problem *p) {
+    double terms = 1;
+    for (const struct pool_axis *a = p->axis; a < p->axis + POOL_AXES; a++)
+        terms *=
+            (double)(p->gradient
+                         ? min64(a->out, min64(a->window, div_up((a->window - 1) * a->dilation + 1,
+                                                                 a->stride)))
+                         : a->window);
+    return terms;
+}
 
 /* Each tensor is [batch, heads, rows, columns]. A row of work is one query of one head, and the
  * rows of a key head go query by query. */

@@ -1,17 +1,31 @@
-/* Reductions. Few long groups are cut into chunks that the shape fixes, and joined in order. */
+/* Reductions. Few long groups are cut into chunks that the shape fixes, and then joined. */
 #include "nn/axes.h"
 #include "nn/call.h"
+#include "nn/careful.h"
 
 struct job {
     const struct nn_kernel *kernel;
     struct reduce_problem p;
 };
 
+/* Sums again the groups of a bundle that have a bit in `careful`. */
+static void redo_sums(const struct job *job, int64_t bundle, uint64_t careful) {
+    for (; careful; careful &= careful - 1) {
+        const int64_t index = groups_of(&job->p.groups, bundle).begin + __builtin_ctzll(careful);
+        const struct group g = mla_nn_group_at(job->kernel, &job->p.groups, index);
+        const double count = job->p.reduction == MULACC_REDUCE_MEAN ? (double)g.loops->count : 1;
+        const float result = (float)(mla_nn_careful_sum(&g, X) / count);
+        job->kernel->write(&result, 1, &g.line[OUTPUT], g.line[OUTPUT].data);
+    }
+}
+
 static void reduce_range(const void *argument, struct range chunks, void *memory) {
     (void)memory;
     const struct job *job = argument;
-    for (int64_t i = chunks.begin; i < chunks.end; i++)
-        job->kernel->reduce(&job->p, i / job->p.chunks, i % job->p.chunks);
+    for (int64_t i = chunks.begin; i < chunks.end; i++) {
+        const int64_t bundle = i / job->p.chunks;
+        redo_sums(job, bundle, job->kernel->reduce(&job->p, bundle, i % job->p.chunks));
+    }
 }
 
 static bool gives_indices(mulacc_reduction reduction) {
@@ -45,7 +59,7 @@ mulacc_status mla_nn_reduce(struct nn_call *call, const slots tensor, mulacc_red
     (void)mla_nn_share(call, g->bundles * p->chunks, min64(g->steps, p->chunk_steps) * PACKET, 0,
                        reduce_range, &job);
     for (int64_t bundle = 0; p->chunks > 1 && bundle < g->bundles; bundle++)
-        call->kernel->join_chunks(p, bundle);
+        redo_sums(&job, bundle, call->kernel->join_chunks(p, bundle));
     return MULACC_OK;
 }
 

@@ -105,26 +105,32 @@ void PER_VARIANT(nn_weigh_one)(const struct weighing *given) {
     *w.greatest = greatest[0];
 }
 
-void PER_VARIANT(nn_settle)(float *part, int64_t parts, int64_t pitch, int64_t width) {
-    const float *notes = part + notes_after(width);
-    float greatest = notes[0], total = notes[1];
-    for (int64_t p = 1; p < parts; p++) {
-        const float *other = notes + p * pitch;
-        const float now = other[0] > greatest ? other[0] : greatest;
-        const vec ours = v_quick_exp(v_splat(greatest - now));
-        const vec theirs = v_quick_exp(v_splat(other[0] - now));
-        for (int64_t i = 0; i < width; i += LANES) {
-            const vmask used = v_first(lanes_left(width, i));
-            v_store(part + i, v_fma(v_load_part(part + i, used), ours,
-                                    v_load_part(part + p * pitch + i, used) * theirs));
-        }
-        total = total * ours[0] + other[1] * theirs[0];
-        greatest = now;
-    }
-    /* Adding 0 gives a zero the same sign whether or not hidden keys have been added to it. */
-    const float share = total == 0 ? 0 : 1 / total;
-    for (int64_t i = 0; i < width; i += LANES)
+void PER_VARIANT(nn_join_parts)(float *part, const float *other, int64_t width) {
+    float *notes = part + notes_after(width);
+    const float *other_notes = other + notes_after(width);
+    const float greatest = other_notes[0] > notes[0] ? other_notes[0] : notes[0];
+    const vec ours = v_quick_exp(v_splat(notes[0] - greatest));
+    const vec theirs = v_quick_exp(v_splat(other_notes[0] - greatest));
+    for (int64_t i = 0; i < width; i += LANES) {
+        const vmask used = v_first(lanes_left(width, i));
         v_store(part + i,
-                total == 0 ? v_splat(0)
-                           : v_load_part(part + i, v_first(lanes_left(width, i))) * share + 0.0F);
+                v_fma(v_load_part(part + i, used), ours, v_load_part(other + i, used) * theirs));
+    }
+    notes[0] = greatest;
+    notes[1] = notes[1] * ours[0] + other_notes[1] * theirs[0];
+}
+
+bool PER_VARIANT(nn_settle)(float *part, int64_t width) {
+    const float total = part[notes_after(width) + 1];
+    if (total == 0) /* every key is hidden, or every score has overflowed */
+        return false;
+    const float share = 1 / total;
+    ivec not_finite = {0};
+    for (int64_t i = 0; i < width; i += LANES) {
+        /* Adding 0 gives a zero the same sign whether or not hidden keys have been added to it. */
+        const vec result = v_load_part(part + i, v_first(lanes_left(width, i))) * share + 0.0F;
+        not_finite |= v_is_not_finite(result);
+        v_store(part + i, result);
+    }
+    return !v_total(not_finite);
 }

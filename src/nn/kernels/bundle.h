@@ -26,14 +26,9 @@ struct bundle {
     struct range steps;
 };
 
-INLINE struct bundle bundle_at(const struct groups *g, int64_t index) {
-    struct bundle b = {.g = g, .width = 1, .steps = {0, g->steps}};
-    if (g->across) {
-        const int64_t size = g->kept.axis[0].size, in_a_row = div_up(size, PACKET);
-        b.width = (int)min64(PACKET, size - index % in_a_row * PACKET);
-        index = index / in_a_row * size + index % in_a_row * PACKET;
-    }
-    axes_move(&g->kept, 0, index, b.origin);
+INLINE struct bundle bundle_of(const struct groups *g, struct range groups) {
+    struct bundle b = {.g = g, .width = (int)(groups.end - groups.begin), .steps = {0, g->steps}};
+    axes_move(&g->kept, 0, groups.begin, b.origin);
     return b;
 }
 
@@ -187,12 +182,28 @@ INLINE packet folded(const struct bundle *b, enum fold how, packet p) {
     return filled(how == FOLD_SUM ? p.v[0] : v_splat(p.v[0][0]));
 }
 
-/* Sums have two levels, so that no chain of roundings is long. */
+/* Within one group every vector of a statistic is the same, so only the first is worked out. */
+INLINE int distinct(const struct bundle *b) { return b->g->across ? VECTORS : 1; }
+
+/* A bit for each group in whose place the folded `condition` holds. */
+INLINE uint64_t groups_where(const struct bundle *b, const packet *condition) {
+    if (!b->g->across)
+        return ((ivec)condition->v[0])[0] != 0;
+    ivec any = {0};
+    EACH_VECTOR(j) any |= (ivec)condition->v[j];
+    uint64_t found = 0;
+    for (int i = 0, end = UNLIKELY(v_total(any)) ? b->width : 0; i < end; i++)
+        found |= (uint64_t)(((ivec)condition->v[i / LANES])[i % LANES] != 0) << i;
+    return found;
+}
+
 INLINE void carry_sums(const struct cursor *c, packet *recent, packet *total) {
-    if (LIKELY((c->step + 1) % 64 && c->step + 1 < c->b->steps.end))
+    if (LIKELY((c->step + 1) % CHAIN && c->step + 1 < c->b->steps.end))
         return;
-    EACH_VECTOR(j) total->v[j] += recent->v[j];
-    *recent = filled(v_splat(0));
+    if (c->step + 1 < c->b->steps.end)
+        EACH_VECTOR(j) recent->v[j] = v_carry(&total->v[j], recent->v[j]);
+    else
+        EACH_VECTOR(j) total->v[j] += recent->v[j];
 }
 
 /* The sum, the greatest or the least in each place, not yet folded. */

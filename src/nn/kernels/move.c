@@ -104,5 +104,6 @@ const struct nn_kernel PER_VARIANT(nn) = {
     .read_mask = PER_VARIANT(nn_read_mask),
     .weigh_queries = PER_VARIANT(nn_weigh_queries),
     .weigh_one = PER_VARIANT(nn_weigh_one),
+    .join_parts = PER_VARIANT(nn_join_parts),
     .settle = PER_VARIANT(nn_settle),
 };

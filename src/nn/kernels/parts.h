@@ -11,9 +11,9 @@
 void PER_VARIANT(nn_read)(const struct line *line, const char *at, int64_t n, float *to);
 void PER_VARIANT(nn_write)(const float *from, int64_t n, const struct line *line, char *at);
 void PER_VARIANT(nn_map)(const struct map_problem *p, struct range positions);
-void PER_VARIANT(nn_reduce)(const struct reduce_problem *p, int64_t bundle, int64_t chunk);
-void PER_VARIANT(nn_join_chunks)(const struct reduce_problem *p, int64_t bundle);
-void PER_VARIANT(nn_normalize)(const struct normalize_problem *p, int64_t bundle);
+uint64_t PER_VARIANT(nn_reduce)(const struct reduce_problem *p, int64_t bundle, int64_t chunk);
+uint64_t PER_VARIANT(nn_join_chunks)(const struct reduce_problem *p, int64_t bundle);
+uint64_t PER_VARIANT(nn_normalize)(const struct normalize_problem *p, struct range groups);
 void PER_VARIANT(nn_top_k)(const struct line *line, const char *at, int64_t n, bool smallest,
                            int64_t k, int64_t *best);
 void PER_VARIANT(nn_pool)(const struct pool_problem *p, int64_t item, int64_t channel,
@@ -23,7 +23,8 @@ void PER_VARIANT(nn_read_scaled)(const struct line *line, const char *at, int64_
 bool PER_VARIANT(nn_read_mask)(const struct line *line, const char *at, int64_t n, float *to);
 void PER_VARIANT(nn_weigh_queries)(const struct weighing *w);
 void PER_VARIANT(nn_weigh_one)(const struct weighing *given);
-void PER_VARIANT(nn_settle)(float *part, int64_t parts, int64_t pitch, int64_t width);
+void PER_VARIANT(nn_join_parts)(float *part, const float *other, int64_t width);
+bool PER_VARIANT(nn_settle)(float *part, int64_t width);
 
 /* The values, or dropout's factors, of the n elements numbered first, first + stride... `to` has
  * room for a whole number of packets. */
@@ -41,6 +42,17 @@ INLINE const float *values_at(const struct line *line, const char *at, int64_t n
         return (const float *)at;
     PER_VARIANT(nn_read)(line, at, n, buffer);
     return buffer;
+}
+
+INLINE ivec v_is_not_finite(vec x) { return (ivec)v_abs(x) > 0x7f7fffff; }
+
+/* Adds `recent` to `total`, and returns exactly what the rounding lost (Knuth's two-sum). The next
+ * terms are added to that, so the total does not drift however many there are. */
+INLINE vec v_carry(vec *total, vec recent) {
+    const vec sum = *total + recent, taken = sum - *total;
+    const vec lost = (*total - (sum - taken)) + (recent - taken);
+    *total = sum;
+    return v_without_nan(lost);
 }
 
 /* Integers in the order of the values, in which both zeros are equal and every NaN is `nan`. */

@@ -8,30 +8,39 @@ enum operation { MAXIMUM, MAXIMUM_AND_INDEX, SUM, SHARE };
 struct tile {
     _Alignas(CACHE_LINE) float value[POOL_TILE + PACKET];
     _Alignas(CACHE_LINE) int32_t index[POOL_TILE + PACKET];
+    _Alignas(CACHE_LINE) float carried[POOL_TILE + PACKET]; /* the second level of long sums */
     /* For each position: its number within the channel, or the size of its window. */
     _Alignas(CACHE_LINE) union {
         int32_t number[POOL_POSITIONS + PACKET];
         float size[POOL_POSITIONS + PACKET];
     } side;
     const struct pool_problem *p;
-    int64_t channels, positions, pitch;
+    int64_t channels, positions, pitch, size;
+    uint64_t last_tap;            /* counted through the whole window */
     const char *source, *indices; /* of the item and the first channel */
     enum operation operation;
 };
 
 /* How many elements an average divides by, along one axis. */
-static float window_size(const struct pool_axis *a, mulacc_pooling kind, int64_t output) {
+static int64_t window_size(const struct pool_axis *a, mulacc_pooling kind, int64_t output) {
     const int64_t begin = output * a->stride - a->before, end = begin + a->window;
-    return (float)(kind == MULACC_POOL_AVERAGE ? min64(end, a->in) - max64(begin, 0)
-                                               : min64(end, a->in + a->after) - begin);
+    return kind == MULACC_POOL_AVERAGE ? min64(end, a->in) - max64(begin, 0)
+                                       : min64(end, a->in + a->after) - begin;
+}
+
+static double window_volume(const struct pool_axis *axis, mulacc_pooling kind,
+                            const int64_t output[POOL_AXES], int64_t further) {
+    return (double)window_size(&axis[0], kind, output[0]) *
+           (double)window_size(&axis[1], kind, output[1]) *
+           (double)window_size(&axis[2], kind, output[2] + further);
 }
 
 static void window_sizes(const struct pool_axis *axis, mulacc_pooling kind,
                          const int64_t output[POOL_AXES], int64_t count, float *size) {
-    const float others =
-        window_size(&axis[0], kind, output[0]) * window_size(&axis[1], kind, output[1]);
+    const float others = (float)window_size(&axis[0], kind, output[0]) *
+                         (float)window_size(&axis[1], kind, output[1]);
     for (int64_t i = 0; i < round_up(count, LANES); i++)
-        size[i] = i < count ? others * window_size(&axis[2], kind, output[2] + i) : 1;
+        size[i] = i < count ? others * (float)window_size(&axis[2], kind, output[2] + i) : 1;
 }
 
 static void set_numbers(struct tile *t, const int64_t input[POOL_AXES], int64_t step,
@@ -124,7 +133,19 @@ INLINE bool find_tap(const struct pool_problem *p, int axis, int64_t first, int6
     }
 }
 
-static void combine_row(struct tile *t, const int64_t first[POOL_AXES], int64_t place[POOL_AXES]) {
+/* Sums are carried at fixed taps of the window, so an output's bits do not depend on its tile. */
+static void reach_tap(struct tile *t, uint64_t tap) {
+    if ((tap ^ t->last_tap) >= (uint64_t)t->p->chain)
+        for (int64_t i = 0; i < t->size; i += LANES) {
+            vec total = v_load(t->carried + i);
+            v_store(t->value + i, v_carry(&total, v_load(t->value + i)));
+            v_store(t->carried + i, total);
+        }
+    t->last_tap = tap;
+}
+
+static void combine_row(struct tile *t, const int64_t first[POOL_AXES], int64_t place[POOL_AXES],
+                        uint64_t taps_before) {
     const struct pool_problem *p = t->p;
     const int64_t step = p->gradient ? 1 : p->axis[2].stride;
     const int64_t size = p->gradient ? p->axis[2].out : p->axis[2].in;
@@ -132,6 +153,8 @@ static void combine_row(struct tile *t, const int64_t first[POOL_AXES], int64_t 
         const struct range in = {start < 0 ? div_up(-start, step) : 0,
                                  min64(t->positions, div_up(size - start, step))};
         place[2] = start + in.begin * step;
+        if (UNLIKELY(p->chain))
+            reach_tap(t, taps_before + tap);
         if (t->operation == MAXIMUM) {
             combine(MAXIMUM, t, in, place, step);
         } else if (t->operation == SUM) {
@@ -140,26 +163,97 @@ static void combine_row(struct tile *t, const int64_t first[POOL_AXES], int64_t 
             set_numbers(t, place, step, in.end - in.begin);
             combine(MAXIMUM_AND_INDEX, t, in, place, step);
         } else {
-            window_sizes(p->axis, p->kind, place, in.end - in.begin, t->side.size);
+            if (p->gradient)
+                window_sizes(p->axis, p->kind, place, in.end - in.begin, t->side.size);
             combine(SHARE, t, in, place, step);
         }
     }
 }
 
-/* Turns a row of sums or maxima of codes into values. Padding is worth 0, not the code 0. */
-static void finish_row(const struct tile *t, const float *inside, int64_t row, int64_t n,
-                       float *x) {
-    const bool along_channels = t->p->along_channels;
-    const struct image *source = &t->p->source;
-    for (int64_t i = 0; i < n; i += LANES) {
-        vec v = v_load(x + i), codes = v_splat(1);
-        if (t->operation == SUM && inside)
-            codes = along_channels ? v_splat(inside[row]) : v_load(inside + i);
-        if (is_byte(source->type))
-            v -= codes * source->zero;
-        if (t->operation == SUM)
-            v /= side_of(t, along_channels, row, i);
-        v_store(x + i, v * source->scale);
+/* Combines every tap into the tile. Long sums of codes stay in two levels, which are exact. */
+static void combine_window(struct tile *t, const int64_t first[POOL_AXES]) {
+    const struct pool_problem *p = t->p;
+    const vec nothing = v_splat(p->kind == MULACC_POOL_MAX ? -INFINITY : 0);
+    for (int64_t i = 0; i <= t->size; i += LANES) {
+        v_store(t->value + i, nothing);
+        if (t->operation == MAXIMUM_AND_INDEX)
+            v_store_words(t->index + i, ~(uvec){0});
+    }
+    if (p->chain)
+        memset(t->carried, 0, t->size * sizeof *t->carried);
+    t->last_tap = 0;
+    int64_t place[POOL_AXES];
+    for (int64_t deep = 0; find_tap(p, 0, first[0], 1, &deep, &place[0]); deep++)
+        for (int64_t down = 0; find_tap(p, 1, first[1], 1, &down, &place[1]); down++)
+            combine_row(t, first, place,
+                        ((uint64_t)deep * p->axis[1].window + down) * p->axis[2].window);
+    for (int64_t i = 0; p->chain && !is_byte(p->source.type) && i < t->size; i += LANES)
+        v_store(t->value + i, v_load(t->carried + i) + v_load(t->value + i));
+}
+
+/* Turns sums or maxima of codes into values. Padding is worth 0, not the code 0. Returns whether
+ * every value is finite. */
+static bool finish_tile(struct tile *t, const int64_t first[POOL_AXES]) {
+    const struct pool_problem *p = t->p;
+    const bool along_channels = p->along_channels, sums = p->kind != MULACC_POOL_MAX,
+               coded = is_byte(p->source.type);
+    const float zero = p->source.zero, scale = p->source.scale;
+    float inside[POOL_POSITIONS + PACKET];
+    if (sums && coded)
+        window_sizes(p->axis, MULACC_POOL_AVERAGE, first, t->positions, inside);
+    if (sums)
+        window_sizes(p->axis, p->kind, first, t->positions, t->side.size);
+    ivec not_finite = {0};
+    for (int64_t row = 0, pitch = t->pitch, size = t->size; row * pitch < size; row++) {
+        float *x = t->value + row * pitch;
+        for (int64_t i = 0; i < pitch; i += LANES) {
+            vec v = v_load(x + i), codes = v_splat(1);
+            if (sums && coded)
+                codes = along_channels ? v_splat(inside[row]) : v_load(inside + i);
+            if (coded)
+                v -= codes * zero;
+            if (sums)
+                v /= side_of(t, along_channels, row, i);
+            not_finite |= v_is_not_finite(v);
+            v_store(x + i, v * scale);
+        }
+    }
+    return !v_total(not_finite);
+}
+
+/* The same for long sums of codes, in f64. A value that will become a code is moved onto that code,
+ * since f32 could put it on the wrong side of halfway. */
+static void finish_long_codes(struct tile *t, const int64_t first[POOL_AXES]) {
+    const struct pool_problem *p = t->p;
+    for (int64_t position = 0; position < t->positions; position++) {
+        const double inside = window_volume(p->axis, MULACC_POOL_AVERAGE, first, position);
+        const double size = window_volume(p->axis, p->kind, first, position);
+        for (int64_t channel = 0; channel < t->channels; channel++) {
+            const int64_t at =
+                p->along_channels ? position * t->pitch + channel : channel * t->pitch + position;
+            const double sum = (double)t->carried[at] + t->value[at] - inside * p->source.zero;
+            const double mean = sum / size * p->source.scale, step = p->target.scale;
+            t->value[at] = (float)(is_byte(p->target.type) ? rint(mean / step) * step : mean);
+        }
+    }
+}
+
+/* A sum may overflow although its mean is finite. This sums the tile again with each term divided
+ * by a power of two that leaves room for all, and replaces the means that are not finite. */
+__attribute__((noinline)) static void redo_overflows(struct tile *t,
+                                                     const int64_t first[POOL_AXES]) {
+    _Alignas(CACHE_LINE) float means[POOL_TILE + PACKET];
+    memcpy(means, t->value, t->size * sizeof *means);
+    const float headroom = ldexpf(4, ilogb(terms_of_a_sum(t->p)));
+    for (int i = 0; i < POOL_POSITIONS + PACKET; i++)
+        t->side.size[i] = headroom;
+    t->operation = SHARE;
+    combine_window(t, first);
+    finish_tile(t, first);
+    for (int64_t i = 0; i < t->size; i += LANES) {
+        const vec mean = v_load(means + i);
+        v_store(t->value + i,
+                v_select(v_is_not_finite(mean), v_load(t->value + i) * headroom, mean));
     }
 }
 
@@ -168,12 +262,6 @@ static void write_tile(struct tile *t, char *to, const int64_t first[POOL_AXES],
     const struct image *target = &p->target;
     const int64_t rows = p->along_channels ? t->positions : t->channels;
     const int64_t n = p->along_channels ? t->channels : t->positions;
-    const bool coded = is_byte(p->source.type);
-    float inside[POOL_POSITIONS + PACKET];
-    if (t->operation == SUM && coded)
-        window_sizes(p->axis, MULACC_POOL_AVERAGE, first, t->positions, inside);
-    if (t->operation == SUM)
-        window_sizes(p->axis, p->kind, first, t->positions, t->side.size);
     const int32_t zero = (int32_t)target->zero;
     struct run run = {line_of(p, target, step),
                       {(char *)&target->scale, 0, MULACC_F32, false},
@@ -183,8 +271,6 @@ static void write_tile(struct tile *t, char *to, const int64_t first[POOL_AXES],
     const struct line indices = line_of(p, &p->indices, step);
     for (int64_t row = 0; row < rows; row++) {
         float *x = t->value + row * t->pitch;
-        if (t->operation == SUM || coded)
-            finish_row(t, coded ? inside : NULL, row, n, x);
         run.codes.data = to + offset_of(target, first) + row * row_stride(p, target, step);
         if (is_byte(target->type))
             PER_VARIANT(write)(x, n, &run);
@@ -212,16 +298,14 @@ void PER_VARIANT(nn_pool)(const struct pool_problem *p, int64_t item, int64_t ch
     t.indices = p->indices.data
                     ? p->indices.data + item * p->indices.item + channel * p->indices.channel
                     : NULL;
-    const vec nothing = v_splat(maximum ? -INFINITY : 0);
-    for (int64_t i = 0; i <= t.pitch * (p->along_channels ? positions : t.channels); i += LANES) {
-        v_store(t.value + i, nothing);
-        if (t.operation == MAXIMUM_AND_INDEX)
-            v_store_words(t.index + i, ~(uvec){0});
-    }
-    int64_t place[POOL_AXES];
-    for (int64_t deep = 0; find_tap(p, 0, first[0], 1, &deep, &place[0]); deep++)
-        for (int64_t down = 0; find_tap(p, 1, first[1], 1, &down, &place[1]); down++)
-            combine_row(&t, first, place);
+    t.size = t.pitch * (p->along_channels ? positions : t.channels);
+    combine_window(&t, first);
+    if (is_byte(p->source.type) && p->chain)
+        finish_long_codes(&t, first);
+    else if (is_byte(p->source.type))
+        finish_tile(&t, first);
+    else if (t.operation == SUM && UNLIKELY(!finish_tile(&t, first)))
+        redo_overflows(&t, first);
     write_tile(&t, p->target.data + item * p->target.item + channel * p->target.channel, first,
                step);
 }

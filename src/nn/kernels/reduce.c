@@ -49,19 +49,26 @@ static void write_positions(const struct bundle *b, packet found[2]) {
                     ((ivec)position[i / LANES])[i % LANES]);
 }
 
-static void finish(const struct reduce_problem *p, const struct bundle *b, packet found[2]) {
+/* Returns the sums and means that are not finite, which may only have overflowed on the way. */
+static uint64_t finish(const struct reduce_problem *p, const struct bundle *b, packet found[2]) {
     if (finds_position(p)) {
         write_positions(b, found);
-        return;
+        return 0;
     }
+    packet result;
     for (int i = 0; i < (p->reduction == REDUCE_MOMENTS ? 2 : 1); i++) {
         const enum slot slot = i ? EXTRA : OUTPUT;
-        packet result = folded(b, fold_of(p), found[i]);
+        result = folded(b, fold_of(p), found[i]);
         for (int j = 0; p->reduction == MULACC_REDUCE_MEAN && j * LANES < b->width; j++)
             result.v[j] /= (float)b->g->reduced.count;
         PER_VARIANT(nn_write)
         ((const float *)&result, b->width, &b->g->line[slot], group_address(b, slot, 0));
     }
+    if (p->reduction != MULACC_REDUCE_SUM && p->reduction != MULACC_REDUCE_MEAN)
+        return 0;
+    for (int j = 0; j < distinct(b); j++)
+        result.v[j] = (vec)v_is_not_finite(result.v[j]);
+    return groups_where(b, &result);
 }
 
 static void find_moments(const struct bundle *b, packet found[2]) {
@@ -74,8 +81,8 @@ static void find_moments(const struct bundle *b, packet found[2]) {
         moments(b, center, false, found);
 }
 
-void PER_VARIANT(nn_reduce)(const struct reduce_problem *p, int64_t bundle, int64_t chunk) {
-    struct bundle b = bundle_at(&p->groups, bundle);
+uint64_t PER_VARIANT(nn_reduce)(const struct reduce_problem *p, int64_t bundle, int64_t chunk) {
+    struct bundle b = bundle_of(&p->groups, groups_of(&p->groups, bundle));
     b.steps =
         (struct range){chunk * p->chunk_steps, min64(b.steps.end, (chunk + 1) * p->chunk_steps)};
     packet own[2];
@@ -90,21 +97,26 @@ void PER_VARIANT(nn_reduce)(const struct reduce_problem *p, int64_t bundle, int6
         *found = accumulated(&b, FOLD_MIN, true);
     else
         *found = accumulated(&b, FOLD_SUM, true);
-    if (p->chunks == 1)
-        finish(p, &b, found);
+    return p->chunks == 1 ? finish(p, &b, found) : 0;
 }
 
-void PER_VARIANT(nn_join_chunks)(const struct reduce_problem *p, int64_t bundle) {
+static void join_pair(const struct reduce_problem *p, packet found[2], const packet next[2]) {
+    for (int j = 0; j < VECTORS; j++) {
+        if (finds_position(p))
+            keep_better(&found[0].v[j], &found[1].v[j], next[0].v[j], next[1].v[j]);
+        else
+            found[0].v[j] = combined(fold_of(p), found[0].v[j], next[0].v[j]);
+        if (p->reduction == REDUCE_MOMENTS)
+            found[1].v[j] += next[1].v[j];
+    }
+}
+
+/* Chunks are joined as a tree, since a chain of them would drift. */
+uint64_t PER_VARIANT(nn_join_chunks)(const struct reduce_problem *p, int64_t bundle) {
     packet *found = (packet *)p->partial + 2 * bundle * p->chunks;
-    for (const packet *next = found + 2; next < found + 2 * p->chunks; next += 2)
-        for (int j = 0; j < VECTORS; j++) {
-            if (finds_position(p))
-                keep_better(&found[0].v[j], &found[1].v[j], next[0].v[j], next[1].v[j]);
-            else
-                found[0].v[j] = combined(fold_of(p), found[0].v[j], next[0].v[j]);
-            if (p->reduction == REDUCE_MOMENTS)
-                found[1].v[j] += next[1].v[j];
-        }
-    const struct bundle b = bundle_at(&p->groups, bundle);
-    finish(p, &b, found);
+    for (int64_t apart = 1; apart < p->chunks; apart *= 2)
+        for (int64_t chunk = 0; chunk + apart < p->chunks; chunk += 2 * apart)
+            join_pair(p, found + 2 * chunk, found + 2 * (chunk + apart));
+    const struct bundle b = bundle_of(&p->groups, groups_of(&p->groups, bundle));
+    return finish(p, &b, found);
 }
