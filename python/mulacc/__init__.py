@@ -9,7 +9,7 @@ Wherever an array is asked for, a PyTorch tensor or any other with DLPack will d
 Every function may be called from many threads at once, and releases the GIL while it computes.
 """
 
-from . import _threadpoolctl, fft, nn, signal  # noqa: F401 - the first registers itself
+from . import _dynamo, _threadpoolctl, fft, nn, signal  # noqa: F401 - the second registers itself
 from ._binding import Bound, bind
 from ._capture import capture
 from ._conv import (
@@ -92,3 +92,5 @@ __all__ = [
     "synchronize",
     "to_device",
 ]
+
+_dynamo.hide_package()

@@ -9,9 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 from . import _dlpack
 from ._device import place
 from ._device_array import DeviceArray, is_on_gpu
+from ._recording import note_result, recording
 from ._types import DType as DType
 
 Array = NDArray[Any]
+_NUMBERS = (float, int)
 
 
 class Lendable(Protocol):
@@ -38,10 +40,9 @@ def as_array(
         return _on_gpu(name, value)
     if _dlpack.is_foreign(value):
         return _dlpack.on_host(name, value)
-    if _has_masked_elements(value):
-        raise TypeError(f"{name} has masked elements, which mulacc cannot skip; use its .filled()")
+    items = _checked_items(name, value)
     try:
-        array = np.asarray(value)
+        array = np.asarray(items)
     except ValueError as error:
         raise ValueError(f"{name} is not an array: {error}") from None
     if exact and array.dtype.kind in "biu":
@@ -71,10 +72,13 @@ def _holds_python_numbers(array: Array) -> bool:
     return array.dtype.kind in "biu" or array.dtype == float
 
 
-def _has_masked_elements(value: object) -> bool:
+def _checked_items(name: str, value: object) -> object:
+    """Return nested lists whose arrays have passed the checks that an operand must."""
     if isinstance(value, list | tuple):
-        return any(_has_masked_elements(x) for x in value if not isinstance(x, float | int))
-    return isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value))
+        return [x if isinstance(x, _NUMBERS) else _checked_items(name, x) for x in value]
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise TypeError(f"{name} has masked elements, which mulacc cannot skip; use its .filled()")
+    return _dlpack.on_host(name, value) if _dlpack.is_foreign(value) else value
 
 
 def as_output(out: object, out_dtype: DType | None, name: str = "out") -> Array:
@@ -90,4 +94,7 @@ def as_output(out: object, out_dtype: DType | None, name: str = "out") -> Array:
         raise ValueError(f"{name} is read-only")
     if out_dtype is not None and out_dtype != out.dtype:
         raise TypeError(f"out has dtype {out.dtype}, but out_dtype is {out_dtype}")
-    return as_array(name, out)
+    array = out if type(out) is np.ndarray else as_array(name, out)
+    if recording.get() is not None:
+        note_result(array)
+    return array

@@ -1,21 +1,19 @@
 """Makes a call of the library at once, or records it for `bind` or `query`."""
 
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
 from . import _library
 from ._arrays import Array, DType
+from ._autograd import tell_autograd
 from ._device import place
+from ._recording import Recording, current, recording
+from ._recording import Step as Step
 
-Step = tuple[Callable[..., int | None], tuple[object, ...], object]
 _Result = TypeVar("_Result")
 _Arguments = ParamSpec("_Arguments")
-
-# `bind` records in a plain list, and `query` in a subclass.
-recording: ContextVar[list[Step] | None] = ContextVar("recording", default=None)
 
 
 class Bound(Generic[_Result]):
@@ -25,9 +23,13 @@ class Bound(Generic[_Result]):
         result: What the function returned. Each call fills the same arrays.
     """
 
-    def __init__(self, steps: list[Step], result: _Result) -> None:
-        """Use `bind` instead."""
-        self._steps = steps
+    def __init__(self, steps: list[Step], result: _Result, recorded: Recording) -> None:
+        """Use `bind` instead. The `steps` are those that were `recorded`, or have their effect."""
+        self._steps, self._recorded = steps, recorded
+        self._run = list(steps)
+        if recorded.tracked or recorded.written:
+            written = list({id(tensor): tensor for tensor in recorded.written}.values())
+            self._run.insert(0, (tell_autograd, (recorded.tracked, written), None))
         self.result = result
 
     def __call__(self) -> _Result:
@@ -35,11 +37,10 @@ class Bound(Generic[_Result]):
 
         One that refuses its arguments raises, and those after it do not run.
         """
-        if (outer := recording.get()) is not None:
-            for step in self._steps:
-                outer.append(step)
+        if recording.get() is not None and (outer := current()) is not None:
+            outer.include(self._steps, self._recorded)
             return self.result
-        for function, arguments, _ in self._steps:
+        for function, arguments, _ in self._run:
             if status := function(*arguments):
                 _library.check(status)
         return self.result
@@ -72,17 +73,13 @@ def bind(
         TypeError: The function packs weights, or calls `nn.Philox`, a filter, a short-time
             transform or a convolution of integer signals.
     """
-    steps: list[Step] = []
-    token = recording.set(steps)
-    try:
-        return Bound(steps, function(*args, **kwargs))
-    finally:
-        recording.reset(token)
+    steps = Recording()
+    return Bound(steps, steps.record(lambda: function(*args, **kwargs)), steps)
 
 
 def run(function: Callable[..., int | None], arguments: tuple[object, ...], held: object) -> None:
     """Call a function of the library. `held` has all that the arguments point at."""
-    if (steps := recording.get()) is not None:
+    if recording.get() is not None and (steps := current()) is not None:
         steps.append((function, arguments, held))
     elif status := function(*arguments):
         _library.check(status)
@@ -105,7 +102,7 @@ def follow(made: Array, source: Array, given: object) -> Array:
 
     `given` is what the user passed for `source`. Numbers and lists cannot change.
     """
-    is_bound = recording.get() is not None and place.get() is None
+    is_bound = current() is not None and place.get() is None
     if is_bound and made is not source and hasattr(given, "__dlpack__"):
         copy(made, source)
     return made
@@ -125,19 +122,19 @@ def check_distinct(out: Array) -> None:
 
 def array_or_scalar(result: Array) -> Any:  # noqa: ANN401
     """Return a result without axes as a scalar, as NumPy does, unless it is still to be filled."""
-    return result if result.ndim or recording.get() is not None else result[()]
+    return result if result.ndim or current() is not None else result[()]
 
 
 def count_steps() -> int:
     """Return how many the function that is being bound has made."""
-    return len(recording.get() or ())
+    return len(current() or ())
 
 
 def refuse(what: str, *, has_query: bool = False) -> None:
     """Raise if a function is being bound, or is being queried and has no query."""
-    if (steps := recording.get()) is None:
+    if recording.get() is None or (steps := current()) is None:
         return
-    if type(steps) is list:
+    if not steps.is_query:
         raise TypeError(f"{what} cannot be bound; call it outside mulacc.bind")
     if not has_query:
         raise TypeError(f"{what} has no query, as it uses no workspace")

@@ -45,4 +45,4 @@ def capture(
     steps: list[Step] = [(_library.stream_wait, (context, stream, x), None) for x in noted.others]
     steps.append((_library.graph_launch, (context, graph, stream), (bound, noted)))
     steps += [(_library.stream_wait, (context, x, stream), None) for x in noted.others]
-    return Bound(steps, bound.result)
+    return Bound(steps, bound.result, bound._recorded)

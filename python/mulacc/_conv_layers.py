@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from . import _abi, _binding, _library
 from ._arguments import Shape, Unpack
 from ._arrays import Array, DType, as_array
+from ._autograd import copies_weights
 from ._conv_call import CallOptions, Factor, Options, as_factor, convolve, image_axes, prepare
 from ._conv_params import (
     Algorithm,
@@ -41,6 +42,7 @@ class _Layer:
     _rank: ClassVar[int]
     _transposed: ClassVar[bool] = False
 
+    @copies_weights
     @on_any_device
     def __init__(
         self,
@@ -185,6 +187,7 @@ class _Layer:
         e.keep.append(self)
         return e.run(_library.conv_plan_run, self._plan_for(image)._handle, tensor, e.out)
 
+    @copies_weights
     @on_any_device
     def update(self, w: Term, bias: Term | None = None, *, stream: object = None) -> None:
         """Replace the weights by a `w` of the same shape and type, and the `bias` if one is given.

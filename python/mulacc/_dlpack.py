@@ -1,12 +1,16 @@
 """Reads and makes DLPack capsules, by which libraries lend each other their arrays."""
 
 import ctypes
+import sys
 from ctypes import POINTER, c_int32, c_int64, c_size_t, c_uint8, c_uint16, c_uint32, c_uint64
 from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+
+from . import _autograd
+from ._recording import current
 
 CUDA, CUDA_MANAGED = 2, 13
 _HOST = (1, 3, 11)  # plain memory, and that which CUDA or ROCm has pinned
@@ -93,16 +97,22 @@ def exportable(name: str, value: Any, *, written: bool) -> Any:  # noqa: ANN401
     PyTorch refuses to lend one that needs a gradient or is lazily conjugated, and lends one that is
     lazily negated with the wrong sign.
     """
-    if getattr(value, "requires_grad", False):
-        if written:
-            raise ValueError(f"{name} requires a gradient, which would be wrong; pass its detach()")
-        value = value.detach()
-    for mark in ("conj", "neg"):
-        if hasattr(value, f"resolve_{mark}") and getattr(value, f"is_{mark}")():
-            if written:
-                raise ValueError(f"{name} is a lazy {mark}() view; pass its resolve_{mark}()")
-            value = getattr(value, f"resolve_{mark}")()
+    if written and isinstance(value, getattr(sys.modules.get("jax"), "Array", ())):
+        # JAX lends capsules without a version, which cannot say so.
+        raise ValueError(f"{name} is read-only, as every JAX array is")
+    marks = _lazy_marks(value)
+    if marks and written:
+        raise ValueError(f"{name} is a lazy {marks[0]}() view; pass its resolve_{marks[0]}()")
+    if _autograd.is_tensor(value):
+        value = _autograd.released(name, value, written=written)
+    for mark in marks:
+        value = getattr(value, f"resolve_{mark}")()
     return value
+
+
+def _lazy_marks(value: object) -> list[str]:
+    marks = ("conj", "neg")
+    return [x for x in marks if hasattr(value, f"resolve_{x}") and getattr(value, f"is_{x}")()]
 
 
 class _Loan:
@@ -121,7 +131,17 @@ class _Loan:
 
 def on_host(name: str, value: Any, *, written: bool = False) -> NDArray[Any]:  # noqa: ANN401
     """Return a view of another library's array. Unlike `np.from_dlpack`, this takes bfloat16."""
-    value = exportable(name, value, written=written)
+    array = _view(name, exportable(name, value, written=written))
+    if (steps := current()) is not None and _lazy_marks(value):
+        steps.append((_resolve_again, (array, name, value), None))
+    return array
+
+
+def _resolve_again(copy: NDArray[Any], name: str, tensor: object) -> None:
+    np.copyto(copy, on_host(name, tensor))
+
+
+def _view(name: str, value: Any) -> NDArray[Any]:  # noqa: ANN401
     if value.__dlpack_device__()[0] not in _HOST:
         raise TypeError(f"{name} is on a device that mulacc cannot use; move it to the CPU")
     try:

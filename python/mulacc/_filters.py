@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from . import _abi, _binding, _library
 from ._arguments import Unpack, axis_index, check_limits, code_of
 from ._arrays import Array, DType, Output, as_array
+from ._autograd import copies_weights
 from ._call import Call, SignalOptions
 from ._convolve import METHODS, Method, oaconvolve
 from ._runtime import Context, context_handle
@@ -29,6 +30,7 @@ def _vector(name: str, value: ArrayLike) -> Array:
 class FIR:
     """A filter for a stream in pieces of any length. It serves one thread at a time."""
 
+    @copies_weights
     def __init__(
         self,
         taps: ArrayLike,

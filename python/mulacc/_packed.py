@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from . import _abi, _binding, _library
 from ._arrays import Array, DType, Output, as_array, as_output
+from ._autograd import copies_weights
 from ._device import place
 from ._indices import as_indices
 from ._placing import on_any_device, settled
@@ -197,6 +198,7 @@ def _has_gaps(array: Array) -> bool:
     return isinstance(array, np.ndarray) and not array.flags.c_contiguous
 
 
+@copies_weights
 @on_any_device
 def pack(
     w: ArrayLike | Quantized,

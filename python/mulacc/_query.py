@@ -4,7 +4,8 @@ import ctypes
 from collections.abc import Callable
 from typing import ParamSpec
 
-from . import _abi, _binding, _library
+from . import _abi, _library
+from ._recording import Recording, Step
 from ._runtime import Choice
 
 _Arguments = ParamSpec("_Arguments")
@@ -14,10 +15,12 @@ class _Answered(Exception):
     """Leaves the operator before it does anything with a result that was never computed."""
 
 
-class _Asking(list[_binding.Step]):
+class _Asking(Recording):
     """A recording that keeps no step, and ends at the first that has a query."""
 
-    def append(self, step: _binding.Step) -> None:
+    is_query = True
+
+    def append(self, step: Step) -> None:
         function, arguments, _ = step
         if ask := _library.QUERIES.get(function.__name__):
             choice = _abi.Choice(ctypes.sizeof(_abi.Choice))
@@ -46,15 +49,12 @@ def query(
         TypeError: The operator takes no workspace, and so has no choice to report. Bad arguments
             raise what they would in the call.
     """
-    token = _binding.recording.set(_Asking())
     try:
-        function(*args, **kwargs)
+        _Asking().record(lambda: function(*args, **kwargs))
     except _Answered as answer:
         (choice,) = answer.args
     else:
         raise TypeError("this call has no query, as it uses no workspace")
-    finally:
-        _binding.recording.reset(token)
     return Choice(
         kernel=choice.kernel.decode(),
         method=choice.method.decode(),

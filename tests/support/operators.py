@@ -87,8 +87,12 @@ def _each(family, names):
     return " ".join(f"{family}.{name}" for name in names.split())
 
 
+def _shape(x):
+    return (len(x), *_shape(x[0])) if isinstance(x, list) else getattr(x, "shape", ())
+
+
 def _updated(layer, update, w, bias, x, **options):
-    made = layer(np.zeros(np.shape(w) if isinstance(w, list) else w.shape, np.float32))
+    made = layer(np.zeros(_shape(w), np.float32))
     update(made, w, bias, **options)
     return made(x)
 

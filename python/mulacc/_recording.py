@@ -1,0 +1,72 @@
+"""What `bind` and `query` collect from operators, in place of running them."""
+
+from collections.abc import Callable
+from contextvars import ContextVar, copy_context
+from threading import get_ident
+from typing import Any, TypeVar
+
+# A function that returns a status, its arguments, and all that those point at.
+Step = tuple[Callable[..., int | None], tuple[object, ...], object]
+_Result = TypeVar("_Result")
+
+
+class Recording(list[Step]):
+    """The steps that one call of a function has made so far.
+
+    Attributes:
+        thread: The one that is making the call, or None once that is over.
+        results: The arrays that the steps write.
+        written: The PyTorch tensors among them, whose versions each run must advance.
+        tracked: The PyTorch tensors that they use and that require a gradient, by argument.
+    """
+
+    is_query = False
+
+    def __init__(self) -> None:
+        """Start with none."""
+        super().__init__()
+        self.thread: int | None = None
+        self.results: list[Any] = []
+        self.written: list[Any] = []
+        self.tracked: list[tuple[str, Any]] = []
+
+    def include(self, steps: list[Step], other: "Recording") -> None:
+        """Add `steps`, which have the effect of the `other` recording."""
+        for step in steps:
+            self.append(step)
+        self.results += other.results
+        self.written += other.written
+        self.tracked += other.tracked
+
+    def record(self, function: Callable[[], _Result]) -> _Result:
+        """Call `function`, and collect its steps.
+
+        It runs in a copy of the context, which the interpreter itself leaves. Resetting the
+        variable would not do, as a KeyboardInterrupt can come between any two lines.
+        """
+
+        def start() -> _Result:
+            self.thread = get_ident()
+            recording.set(self)
+            return function()
+
+        try:
+            return copy_context().run(start)
+        finally:
+            self.thread = None
+
+
+# Hot paths look here first, and call `current` only if it is set.
+recording: ContextVar[Recording | None] = ContextVar("recording", default=None)
+
+
+def current() -> Recording | None:
+    """Return the recording that this thread is making. A thread or task may inherit another's."""
+    steps = recording.get()
+    return steps if steps is not None and steps.thread == get_ident() else None
+
+
+def note_result(array: object) -> None:
+    """Tell the recording, if there is one, of an array that a step is to write."""
+    if (steps := current()) is not None:
+        steps.results.append(array)
