@@ -1,8 +1,7 @@
 # How other builds find mulacc: installed headers, pkg-config, CMake, and as a meson subproject.
 install_subdir('../include/mulacc', install_dir: get_option('includedir'))
 
-# Naming GCC's OpenMP runtime lets Clang link an archive that GCC built.
-static_link_args = [cc.get_id() == 'gcc' ? '-lgomp' : '-fopenmp', '-pthread', '-lm']
+static_link_args = ['-pthread', '-lm']
 
 import('pkgconfig').generate(
   name: 'mulacc',

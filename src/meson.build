@@ -1,5 +1,5 @@
 private_include = [public_include, include_directories('.')]
-core_dependencies = [dependency('openmp'), dependency('threads'), cc.find_library('m')]
+core_dependencies = [dependency('threads'), cc.find_library('m')]
 
 # Each kernel file is compiled once for each instruction set and type. Only those objects may
 # contain the instructions: the rest of the library runs on any CPU of the architecture.
@@ -203,13 +203,17 @@ core_sources = files(
   'precision/kernels/list.c',
   'precision/scales.c',
   'precision/walk.c',
+  'runtime/arena.c',
   'runtime/context.c',
   'runtime/cpu.c',
   'runtime/device.c',
   'runtime/error.c',
   'runtime/indices.c',
+  'runtime/openmp.c',
   'runtime/overlap.c',
   'runtime/parallel.c',
+  'runtime/pool.c',
+  'runtime/process.c',
   'runtime/quota.c',
   'runtime/scratch.c',
   'runtime/settings.c',
@@ -239,7 +243,7 @@ core = static_library(
   install: is_installed,
 )
 
-# Never unloaded, because threads keep a destructor for their arenas.
+# Never unloaded, because threads run its code between calls and as they end.
 library_link_args = ['-Wl,-z,nodelete']
 libmulacc = shared_library(
   'mulacc',

@@ -8,6 +8,9 @@ import pytest
 
 from support import ROOT, run
 
+# Otherwise a small machine would never plan for a large team, or run one.
+os.environ["MULACC_OVERSUBSCRIBE"] = "1"
+
 
 @pytest.fixture(params=[np.float32, np.float64])
 def dtype(request):

@@ -20,7 +20,7 @@ LEVEL = {folder: level for level, layer in enumerate(LAYERS) for folder in layer
 # What is confined, how to spot it, and the paths that may have it.
 CONFINED = [
     ("intrinsics", r"intrin\.h|arm_neon\.h|\b_mm\d*_\w+\(|\bv\w+q_[fsu]\d+\(", r"^simd/|/kernels/"),
-    ("OpenMP", r"<omp\.h>|#\s*pragma omp|\bomp_\w+\(", r"^runtime/parallel\.c$"),
+    ("OpenMP", r"<omp\.h>|#\s*pragma omp|\b(omp|GOMP)_[a-z]", r"^runtime/openmp\.c$"),
     ("getenv", r"getenv\(", r"^runtime/settings\.c$"),
 ]
 

@@ -19,6 +19,7 @@ endforeach
 
 levels = {'x86_64': ['scalar', 'avx2', 'avx512'], 'aarch64': ['scalar', 'neon']}
 # OpenMP reads these when it is loaded, so a test cannot set them for itself.
+# Its team serves only calls that ask for the same number of threads, which most tests set to 4.
 openmp_settings = {'OMP_DYNAMIC': 'true', 'OMP_STACKSIZE': '128K', 'OMP_THREAD_LIMIT': '1'}
 foreach kind, made_of : {'api': [api_tests, api_recipe], 'process': [process_tests, process_recipe]}
   foreach family, sources : made_of[0]
@@ -29,7 +30,7 @@ foreach kind, made_of : {'api': [api_tests, api_recipe], 'process': [process_tes
       test(name + '-' + isa, suite, env: {'MULACC_ISA': isa}, suite: 'levels', kwargs: criterion_run)
     endforeach
     foreach variable, value : kind == 'process' ? openmp_settings : {}
-      test(name + '-' + variable, suite, env: {variable: value}, suite: 'openmp', kwargs: criterion_run)
+      test(name + '-' + variable, suite, env: {variable: value, 'OMP_NUM_THREADS': '4'}, suite: 'openmp', kwargs: criterion_run)
     endforeach
   endforeach
 endforeach

@@ -92,7 +92,7 @@ MULACC_API mulacc_status mulacc_context_create(const mulacc_context_options *opt
 MULACC_API void mulacc_context_destroy(mulacc_context *context);
 
 /* Sets the process's default thread count. 0 restores the initial one: MULACC_NUM_THREADS, else
- * OpenMP's count capped by the cgroup's CPU quota. OpenMP's own settings are left alone. */
+ * OpenMP's count or the CPUs'. No call uses more than it has CPUs. OpenMP's settings are kept. */
 MULACC_API mulacc_status mulacc_set_num_threads(int32_t threads);
 
 /* What a context runs on. The strings last as long as the library is loaded. */

@@ -128,7 +128,8 @@ def _thread_count(threads: int) -> int:
 def set_num_threads(n: int) -> None:
     """Set the process's default thread count to `n`. Results never depend on it.
 
-    0 restores the initial count: MULACC_NUM_THREADS, else OpenMP's capped by the CPU quota.
+    0 restores the initial count: MULACC_NUM_THREADS, else OpenMP's count or the CPUs'. No call
+    uses more threads than it has CPUs.
 
     Raises:
         ValueError: `n` is negative or over 1024.

@@ -29,7 +29,7 @@ class _BlasController(threadpoolctl.LibController):  # type: ignore[misc]
         return self._text("version")
 
     def set_additional_attributes(self) -> None:
-        self.threading_layer, self.architecture = "openmp", self._text("isa")
+        self.threading_layer, self.architecture = "pthreads", self._text("isa")
 
 
 threadpoolctl.register(_BlasController)

@@ -301,7 +301,7 @@ mulacc_status mla_conv_filter_gradient(const mulacc_context *context, const stru
     w.kernel = mla_conv_kernel(find_kernel(context->cpu.features, kind->type, kind->reproducible));
     const bool has_output = g->result.image[OUT].data;
     if (has_output)
-        divide(&w, mla_context_threads(context));
+        divide(&w, mla_call_threads(context, options));
     *choice = (mulacc_choice){.threads = w.scratch.threads,
                               .workspace_bytes = mla_workspace_bytes(&w.scratch),
                               .kernel = w.kernel->gemm->name,
@@ -312,5 +312,6 @@ mulacc_status mla_conv_filter_gradient(const mulacc_context *context, const stru
     mla_parallel(&w.scratch, w.splits * w.blocks, sum_task, &w);
     if (w.splits > 1)
         mla_parallel(&w.scratch, w.blocks, total_task, &w);
+    mla_trim_scratch();
     return MULACC_OK;
 }

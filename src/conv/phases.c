@@ -195,13 +195,14 @@ static mulacc_status run_product(const mulacc_context *context, const mulacc_con
     struct gemm_problem product;
     struct gemm_plan how;
     mla_conv_as_product(plan, p, &product);
-    mla_gemm_select(&product, &context->cpu, mla_context_threads(context), &how);
+    mla_gemm_select(&product, &context->cpu, mla_call_threads(context, options), &how);
     choice->threads = how.scratch.threads;
     choice->workspace_bytes = mla_workspace_bytes(&how.scratch);
     choice->kernel = how.kernel->name;
     if (options) {
         TRY(mla_acquire_scratch(&how.scratch, options));
         mla_gemm_run(&product, &how);
+        mla_trim_scratch();
     }
     return MULACC_OK;
 }
@@ -215,13 +216,14 @@ mulacc_status mla_conv_run(const mulacc_context *context, const mulacc_conv_plan
         return MULACC_OK;
     if (plan->algorithm == &mla_conv_pointwise && p->image[A].data)
         return run_product(context, plan, p, options, choice);
-    struct visit v = {&context->cpu, mla_context_threads(context), plan, p, {.threads = 1}};
+    struct visit v = {&context->cpu, mla_call_threads(context, options), plan, p, {.threads = 1}};
     size_phases(&v);
     choice->threads = v.scratch.threads;
     choice->workspace_bytes = mla_workspace_bytes(&v.scratch);
     if (options) {
         TRY(mla_acquire_scratch(&v.scratch, options));
         run_phases(&v);
+        mla_trim_scratch();
     }
     return MULACC_OK;
 }

@@ -51,7 +51,7 @@ static mulacc_choice choice_of(const mulacc_fft_plan *plan, const struct scratch
 static mulacc_status run_here(const mulacc_context *context, const mulacc_fft_plan *plan,
                               const void *x, void *out, const mulacc_options *options,
                               mulacc_choice *choice) {
-    struct scratch scratch = mla_fft_scratch(plan, mla_context_threads(context));
+    struct scratch scratch = mla_fft_scratch(plan, mla_call_threads(context, options));
     *choice = choice_of(plan, &scratch);
     if (!options)
         return MULACC_OK;

@@ -29,7 +29,7 @@ static mulacc_status prepare(const mulacc_context *context, const mulacc_tensor 
         return mla_device_gemm(context, &call->problem, &call->options, runs, &call->on_device);
     if (!call->problem.batch)
         return MULACC_OK;
-    call->threads = mla_context_threads(context);
+    call->threads = mla_call_threads(context, runs ? &call->options : NULL);
     if (call->options.flags & MULACC_STRASSEN && mla_strassen_suits(&call->problem))
         mla_strassen_select(&call->problem, &context->cpu, call->threads, &call->plan);
     else
@@ -66,6 +66,7 @@ any_product(const mulacc_context *context, const mulacc_tensor *a, const mulacc_
             mla_strassen_run(&call.problem, &context->cpu, call.threads, &call.plan);
         else
             mla_gemm_run(&call.problem, &call.plan);
+        mla_trim_scratch();
     }
     if (context->verbose) {
         const mulacc_choice choice = choice_of(context, &call);

@@ -26,6 +26,7 @@ mulacc_status mla_nn_begin_anywhere(const mulacc_context *context, const mulacc_
 }
 
 mulacc_status mla_nn_end(const struct nn_call *call, const char *name, const mulacc_tensor *x) {
+    mla_trim_scratch();
     if (call->context->verbose)
         mla_trace(call->start, call->threads, "%s %s %s kernel=%s", name, mla_shape_text(x).text,
                   type_name(x->type), call->context->backend ? "cuda" : call->kernel->name);

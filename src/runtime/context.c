@@ -6,7 +6,9 @@
 
 #include "runtime/device.h"
 #include "runtime/error.h"
+#include "runtime/openmp.h"
 #include "runtime/parallel.h"
+#include "runtime/process.h"
 #include "runtime/quota.h"
 #include "runtime/scratch.h"
 #include "runtime/settings.h"
@@ -15,7 +17,7 @@ const mulacc_context *_Atomic mla_default_context;
 
 static const struct settings *settings;
 static atomic_int chosen_threads; /* by mulacc_set_num_threads */
-static int quota;
+static int threads_without_openmp, most_by_default, most_threads;
 
 static void *default_allocate(void *user, size_t size, size_t alignment) {
     (void)user;
@@ -28,6 +30,16 @@ static void default_release(void *user, void *memory) {
     free(memory);
 }
 
+static void set_thread_limits(void) {
+    const struct team_settings *team = &mla_team_settings;
+    const int quota = mla_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup");
+    threads_without_openmp =
+        team->openmp_threads ? team->openmp_threads : mla_process()->initial_cpus;
+    most_by_default = (int)min64(quota, MULACC_MAX_THREADS);
+    most_threads =
+        team->oversubscribes ? MULACC_MAX_THREADS : (int)min64(quota, mla_process()->machine_cpus);
+}
+
 static void make_default_context(void) {
     static mulacc_context context;
     if (mla_settings(&settings) != MULACC_OK)
@@ -36,7 +48,7 @@ static void make_default_context(void) {
                                .verbose = settings->verbose,
                                .takes_shortcuts = !settings->verbose,
                                .allocator = {default_allocate, default_release, NULL}};
-    quota = mla_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup");
+    set_thread_limits();
     mla_default_context = &context;
 }
 
@@ -59,8 +71,8 @@ mulacc_status mla_resolve_context(const mulacc_context **context) {
     return mla_resolve_any_context(context);
 }
 
-int mla_context_threads(const mulacc_context *context) {
-    if (mla_must_run_serially())
+static int requested_threads(const mulacc_context *context) {
+    if (mla_inside_openmp_region())
         return 1;
     if (context->threads)
         return context->threads;
@@ -69,7 +81,20 @@ int mla_context_threads(const mulacc_context *context) {
         return chosen;
     if (settings->threads)
         return settings->threads;
-    return (int)min64(min64(mla_openmp_threads(), quota), MULACC_MAX_THREADS);
+    const int hosts = mla_openmp_threads();
+    return (int)min64(hosts ? hosts : threads_without_openmp, most_by_default);
+}
+
+int mla_context_threads(const mulacc_context *context) {
+    return (int)min64(requested_threads(context), most_threads);
+}
+
+/* A plan for two runs about as fast on one, and its call finds out when the thread is unpinned. */
+int mla_call_threads(const mulacc_context *context, const mulacc_options *options) {
+    const int threads = mla_context_threads(context);
+    if (threads <= 2 || !options || options->workspace)
+        return threads;
+    return (int)min64(threads, max64(2, mla_callers_cpus()));
 }
 
 static mulacc_status check_threads(const char *name, int32_t threads) {
@@ -131,7 +156,8 @@ int32_t mulacc_version(void) { return MULACC_VERSION; }
 
 mulacc_status mulacc_get_info(const mulacc_context *context, mulacc_info *info) {
     TRY(mla_resolve_any_context(&context));
-    const mulacc_info ours = {.threads = mla_context_threads(context),
+    mla_look_for_openmp();
+    const mulacc_info ours = {.threads = requested_threads(context),
                               .version = MULACC_VERSION_STRING,
                               .isa =
                                   context->backend ? "cuda" : mla_isa_name(context->cpu.features),

@@ -34,8 +34,13 @@ mulacc_status mla_resolve_any_context(const mulacc_context **context);
 /* The same, for an operator that only the CPU has. */
 mulacc_status mla_resolve_context(const mulacc_context **context);
 
-/* The size of the team that a parallel call from this thread should ask for. */
+/* The size of the team that a parallel call from this thread should plan for: what was asked for,
+ * but no more than the CPUs that the process could ever have. */
 int mla_context_threads(const mulacc_context *context);
+
+/* The same, or fewer while this thread is pinned to fewer CPUs. A query passes NULL options. It and
+ * a call with a workspace ignore pinning, so that the size from one always suits the other. */
+int mla_call_threads(const mulacc_context *context, const mulacc_options *options);
 
 /* Memory for an object, on a cache line. `what` names it in the message. */
 mulacc_status mla_allocate(const mulacc_context *context, const char *what, size_t size,

@@ -4,7 +4,8 @@
 
 #include "runtime/scratch.h"
 
-/* `memory` is the running thread's scratch. A task never waits for another. */
+/* `memory` is the running thread's scratch. A task never waits for another, acquires no scratch,
+ * and starts no tasks on a team. */
 typedef void task_function(const void *job, int64_t task, void *memory);
 
 /* Runs tasks 0 to count - 1 in any order, on at most scratch->threads threads, each in the caller's
@@ -12,9 +13,7 @@ typedef void task_function(const void *job, int64_t task, void *memory);
 void mla_parallel(const struct scratch *scratch, int64_t count, task_function *run,
                   const void *job);
 
-/* True inside a parallel region and in a forked child. */
-bool mla_must_run_serially(void);
-
-int mla_openmp_threads(void);
+/* How many CPUs this thread could run on at its last parallel call, which no team exceeds. */
+int mla_callers_cpus(void);
 
 #endif

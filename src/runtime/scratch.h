@@ -1,4 +1,4 @@
-/* Temporary memory for one call: the caller's workspace, or each thread's arena. */
+/* Temporary memory for one call: the caller's workspace, or an arena for each thread. */
 #ifndef MLA_SCRATCH_H
 #define MLA_SCRATCH_H
 
@@ -12,7 +12,7 @@ struct scratch {
     /* Set by mla_acquire_scratch: the shared part, then the calling thread's, and in a workspace
      * those of the other threads. */
     char *shared;
-    bool in_workspace;
+    struct arenas *arenas; /* NULL in a workspace */
 };
 
 int64_t mla_workspace_bytes(const struct scratch *scratch);
@@ -20,8 +20,7 @@ int64_t mla_workspace_bytes(const struct scratch *scratch);
 /* Secures the shared part and the calling thread's. After this the call cannot fail. */
 mulacc_status mla_acquire_scratch(struct scratch *scratch, const mulacc_options *options);
 
-/* Frees the calling thread's arena if it is too large to keep. For calls whose scratch has no
- * bound. */
+/* Ends the use of all the scratch that this thread has acquired, so that others may have it. */
 void mla_trim_scratch(void);
 
 /* The part of the team's thread number `thread`, which must be the one that asks. Returns false if

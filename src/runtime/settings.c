@@ -11,6 +11,7 @@
 
 enum { VALUE_BYTES = 160 };
 
+struct team_settings mla_team_settings;
 static struct settings settings;
 static char complaint[256];
 
@@ -50,10 +51,29 @@ static mulacc_status read_environment(void) {
     int verbose = 0;
     TRY(read_number("MULACC_VERBOSE", 1, &verbose));
     settings.verbose = verbose;
+    int oversubscribes = 0;
+    TRY(read_number("MULACC_OVERSUBSCRIBE", 1, &oversubscribes));
+    mla_team_settings.oversubscribes = oversubscribes;
     return MULACC_OK;
 }
 
+/* These belong to OpenMP, so a bad value is not ours to refuse. The thread count may be a list, of
+ * which the first is the outermost team's, and a stack's size is in KiB unless it has a unit. */
+static void read_openmp_variables(void) {
+    char value[VALUE_BYTES], *unit;
+    if (read_variable("OMP_NUM_THREADS", value))
+        mla_team_settings.openmp_threads =
+            (int)min64(max64(0, strtol(value, NULL, 10)), MULACC_MAX_THREADS);
+    if (read_variable("OMP_STACKSIZE", value) || read_variable("GOMP_STACKSIZE", value)) {
+        const int64_t size = min64(max64(0, strtol(value, &unit, 10)), UINT32_MAX);
+        const int letter = tolower((unsigned char)unit[strspn(unit, " \t")]);
+        const int shift = letter == 'b' ? 0 : letter == 'm' ? 20 : letter == 'g' ? 30 : 10;
+        mla_team_settings.openmp_stack_bytes = size << shift;
+    }
+}
+
 static void initialise(void) {
+    read_openmp_variables();
     settings.cpu = mla_detect_cpu();
     mla_list_features(settings.cpu.features, settings.features, sizeof settings.features);
     if (read_environment() != MULACC_OK)

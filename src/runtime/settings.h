@@ -12,6 +12,16 @@ struct settings {
     bool verbose;       /* MULACC_VERBOSE */
 };
 
+/* What bears on the size of a team and on its executor. */
+struct team_settings {
+    bool oversubscribes;        /* MULACC_OVERSUBSCRIBE */
+    int openmp_threads;         /* OMP_NUM_THREADS, or 0 */
+    int64_t openmp_stack_bytes; /* OMP_STACKSIZE, or 0 */
+};
+
+/* Valid once a context has been resolved. */
+extern struct team_settings mla_team_settings;
+
 /* Fails on every call if a variable has a bad value. */
 mulacc_status mla_settings(const struct settings **result);
 

@@ -57,7 +57,7 @@ class Library(unittest.TestCase):
         dynamic = output("objdump", "--private-headers", LIBRARY)
         self.assertEqual(re.findall(r"SONAME\s+(\S+)", dynamic), ["libmulacc.so.1"])
         needed = set(re.findall(r"NEEDED\s+(lib\w+)", dynamic))  # The loader is part of libc.
-        self.assertEqual(needed, {"libc", "libm", "libgomp"})
+        self.assertEqual(needed, {"libc", "libm"})
 
     def test_stripped_size(self):
         output("strip", "-o", self.folder / "stripped", LIBRARY)

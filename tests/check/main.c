@@ -93,6 +93,7 @@ int main(int argc, char **argv) {
         }
     }
 
+    setenv("MULACC_OVERSUBSCRIBE", "1", true); /* so that every machine checks the same plans */
     const mulacc_context *context = NULL;
     if (mla_resolve_context(&context) != MULACC_OK) {
         fprintf(stderr, "%s\n", mulacc_error_message());

@@ -3,12 +3,22 @@
 #include <string.h>
 
 #include "families.h"
+#include "runtime/pool.h"
+
+/* Races would steer the search, so the caller plays the team's last thread and then itself. */
+/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl*): the linker's name */
+void __wrap_mla_run_on_pool(int threads, const cpu_set_t *cpus, team_function *work, void *job) {
+    (void)cpus;
+    work(job, threads - 1);
+    work(job, 0);
+}
 
 /* Puts defaults before the user's options. The entropic schedule would take most of the time. */
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
     static char *defaults[] = {"-entropic=0", "-max_len=400", "-timeout=30", "-rss_limit_mb=2048",
                                "-print_funcs=0"};
     static char **all;
+    setenv("MULACC_OVERSUBSCRIBE", "1", true);
     all = calloc(*argc + COUNT(defaults) + 1, sizeof *all);
     ASSUME(all);
     all[0] = **argv;

@@ -30,7 +30,7 @@ if get_option('b_sanitize') != 'address,undefined'
   subdir_done()
 endif
 
-clang = [find_program('clang'), '-fopenmp', '-fsanitize=address,undefined']
+clang = [find_program('clang'), '-fsanitize=address,undefined']
 compile = ['-std=c11', '-O1', '-gline-tables-only', '-D_GNU_SOURCE', '-ffp-contract=off']
 compile += ['-fno-sanitize-recover=all', '-fno-omit-frame-pointer']
 foreach folder : ['include', 'src']
@@ -54,7 +54,7 @@ endforeach
 fuzzer = custom_target(
   input: [objects, kernels],
   output: 'mulacc-fuzz',
-  command: [clang, '-fsanitize=fuzzer', '-Wl,--wrap=aligned_alloc', '@INPUT@', '-o', '@OUTPUT@'],
+  command: [clang, '-fsanitize=fuzzer', '-Wl,--wrap=aligned_alloc,--wrap=mla_run_on_pool', '@INPUT@', '-o', '@OUTPUT@'],
   build_by_default: true,
 )
 test('fuzz', find_program('python3'), args: [files('seeded.py'), fuzzer], suite: 'fuzz', timeout: 300)

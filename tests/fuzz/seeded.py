@@ -1,6 +1,5 @@
 """Run the fuzzer from a fixed seed, and require it to have reached both ends of every function."""
 
-import os
 import re
 import subprocess
 import sys
@@ -17,12 +16,8 @@ def main():
         for header in headers
         for name in re.findall(r"MULACC_API\s+mulacc_status\s+(\w+)", header.read_text())
     ]
-    # Work is still split for several threads, but their races no longer steer the search.
-    environment = {**os.environ, "OMP_MAX_ACTIVE_LEVELS": "0"}
     command = [sys.argv[1], "-seed=1", f"-runs={RUNS}", "-timeout=30", "-verbosity=0"]
-    tally = subprocess.run(
-        command, env=environment, stdout=subprocess.PIPE, text=True, check=True
-    ).stdout
+    tally = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     lacking = [
         name
         for name in functions

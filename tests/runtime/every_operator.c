@@ -92,6 +92,7 @@ static mulacc_status run_attempt(void *item) {
 static void fail_each_allocation(int threads) {
     const call untouched = call_of(&shared, 0, NULL);
     attempt a = {.call = call_of(&shared, 0, context_with(threads, NULL))};
+    run_on_threads(check_all, &a.call, sizeof a.call, 1); /* which takes the idle arenas with it */
     const long blocks = blocks_in_use();
     for (int name = 0; name < OPERATORS; name++) {
         a.call.name = name;

@@ -2,6 +2,7 @@
 #include "support/assertions.h"
 
 #include <fenv.h>
+#include <omp.h>
 
 enum { THREADS = 4 };
 
@@ -32,6 +33,7 @@ static void round_upward(void) { fesetround(FE_UPWARD); }
 static void check_mode(product p, void (*change_mode)(void)) {
     const mulacc_context *serial = context_with(1, NULL), *team = context_with(THREADS, NULL);
     unsigned usual_mode = mode();
+    omp_set_num_threads(THREADS); /* so that the calls run on the team that is examined below */
     /* Threads inherit their creator's mode, so the pool must exist before it changes. */
     p.context = team;
     mulacc_tensor usual = product_result(p);

@@ -21,8 +21,8 @@ static void check_no_memory(sizes size) {
     assert_refused(product_run(&p), MULACC_ERROR_MEMORY, "bytes");
     cr_assert(snapshot_holds(&before, NULL));
 
-    /* The caller's arena comes first. Workers that get none leave the tasks to it. */
-    fail_allocations(2, INT32_MAX);
+    /* The caller's arena comes before a team. Threads that get nothing leave the tasks to it. */
+    fail_allocations(3, INT32_MAX);
     assert_ok(product_run(&p));
     cr_assert(all_equal(&p.out, size.k));
 

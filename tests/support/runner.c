@@ -20,6 +20,8 @@ static bool cpu_may_lack(const char *isa) {
 }
 
 int main(int argc, char **argv) {
+    /* Otherwise a small machine would never plan for a large team, or run one. */
+    setenv("MULACC_OVERSUBSCRIBE", "1", true);
     mulacc_info info = MULACC_INFO_INIT;
     if (mulacc_get_info(NULL, &info) != MULACC_OK) {
         fprintf(stderr, "%s\n", mulacc_error_message());

@@ -51,6 +51,7 @@ bool mla_blas_acquire(struct scratch *scratch) {
 }
 
 void mla_blas_give_back(bool took_reserve) {
+    mla_trim_scratch();
     if (took_reserve)
         pthread_mutex_unlock(&reserve_lock);
 }
@@ -60,7 +61,8 @@ void mla_blas_multiply(struct gemm_problem *problem) {
     struct gemm_plan plan;
     const double work =
         (double)problem->m * (double)problem->n * (double)problem->k * (double)problem->batch;
-    mla_gemm_select(problem, &context->cpu, work < 1e4 ? 1 : mla_context_threads(context), &plan);
+    const int threads = work < 1e4 ? 1 : mla_call_threads(context, &(mulacc_options){0});
+    mla_gemm_select(problem, &context->cpu, threads, &plan);
     const bool took_reserve = mla_blas_acquire(&plan.scratch);
     mla_gemm_run(problem, &plan);
     mla_blas_give_back(took_reserve);
