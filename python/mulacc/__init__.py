@@ -9,7 +9,14 @@ Wherever an array is asked for, a PyTorch tensor or any other with DLPack will d
 Every function may be called from many threads at once, and releases the GIL while it computes.
 """
 
-from . import _dynamo, _threadpoolctl, fft, nn, signal  # noqa: F401 - the second registers itself
+from . import (  # noqa: F401 - _threadpoolctl registers itself
+    _dynamo,
+    _keywords,
+    _threadpoolctl,
+    fft,
+    nn,
+    signal,
+)
 from ._binding import Bound, bind
 from ._capture import capture
 from ._conv import (
@@ -93,4 +100,5 @@ __all__ = [
     "to_device",
 ]
 
+_keywords.explain_all()
 _dynamo.hide_package()

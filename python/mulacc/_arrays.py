@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _dlpack
 from ._device import place
 from ._device_array import DeviceArray, is_on_gpu
-from ._recording import note_result, recording
+from ._recording import note_result, recording, refuse_result
 from ._types import DType as DType
 
 Array = NDArray[Any]
@@ -41,6 +41,8 @@ def as_array(
     if _dlpack.is_foreign(value):
         return _dlpack.on_host(name, value)
     items = _checked_items(name, value)
+    if items is not value and recording.get() is not None:
+        refuse_result(f"making an array of the list {name}", items)
     try:
         array = np.asarray(items)
     except ValueError as error:

@@ -9,8 +9,9 @@ from . import _library
 from ._arrays import Array, DType
 from ._autograd import tell_autograd
 from ._device import place
-from ._recording import Recording, current, recording
+from ._recording import Recording, current, note_result, recording
 from ._recording import Step as Step
+from ._watch import watched
 
 _Result = TypeVar("_Result")
 _Arguments = ParamSpec("_Arguments")
@@ -59,8 +60,9 @@ def bind(
     once, now, but its operators only get their arguments ready. Each then costs Python about a
     microsecond a run. To change an input, write into its array.
 
-    Only operators are repeated: not NumPy's arithmetic or copies, and not Python's branches. The
-    result keeps every array alive, and may not run on two threads at once.
+    Only operators are repeated, so only they may read or change what an operator has written.
+    Steps on other arrays happen once, now. The result keeps every array alive, and may not run on
+    two threads at once.
 
     >>> import numpy as np, mulacc
     >>> x = np.zeros(2, np.float32)
@@ -70,11 +72,15 @@ def bind(
     array([0.5, 0.5], dtype=float32)
 
     Raises:
-        TypeError: The function packs weights, or calls `nn.Philox`, a filter, a short-time
-            transform or a convolution of integer signals.
+        TypeError: A step that is neither an operator nor a view uses an operator's result. Or the
+            function packs weights, or calls `nn.Philox`, a filter, a short-time transform or a
+            convolution of integer signals.
     """
     steps = Recording()
-    return Bound(steps, steps.record(lambda: function(*args, **kwargs)), steps)
+    if (outer := current()) is not None:
+        steps.results.include(outer.results)
+    result = steps.record(lambda: watched(steps, lambda: function(*args, **kwargs)))
+    return Bound(steps, result, steps)
 
 
 def run(function: Callable[..., int | None], arguments: tuple[object, ...], held: object) -> None:
@@ -87,6 +93,8 @@ def run(function: Callable[..., int | None], arguments: tuple[object, ...], held
 
 def copy(to: Array, source: Array) -> None:
     """Copy with a cast, as a step between calls of the library."""
+    if recording.get() is not None:
+        note_result(to)
     run(np.copyto, (to, source, "unsafe"), None)
 
 

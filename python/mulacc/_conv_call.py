@@ -92,7 +92,7 @@ class Ending(NamedTuple):
     result: Array
     written: Array
     out: bytes
-    epilogue: bytes
+    epilogue: Any  # the struct, or its address
     options: bytes | None
     context: Context | None
     keep: list[object]

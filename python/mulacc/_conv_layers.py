@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 import math
+import weakref
+from collections.abc import Iterable
 from typing import ClassVar, NoReturn, TypedDict
 
 import numpy as np
@@ -13,7 +15,17 @@ from . import _abi, _binding, _library
 from ._arguments import Shape, Unpack
 from ._arrays import Array, DType, as_array
 from ._autograd import copies_weights
-from ._conv_call import CallOptions, Factor, Options, as_factor, convolve, image_axes, prepare
+from ._conv_bias import BoundEpilogue, fits_in, overwrite
+from ._conv_call import (
+    CallOptions,
+    Ending,
+    Factor,
+    Options,
+    as_factor,
+    convolve,
+    image_axes,
+    prepare,
+)
 from ._conv_params import (
     Algorithm,
     Padding,
@@ -28,6 +40,7 @@ from ._epilogue import Activation, Term, epilogue
 from ._placing import on_any_device, settled
 from ._quantized import Quantized
 from ._query import query
+from ._recording import recording
 from ._runtime import Context, call_options, context_handle
 from ._sums import Form, Tf32, flags_of
 from ._tensor import shape_only
@@ -41,6 +54,7 @@ _REMEMBERED_SHAPES = 64
 class _Layer:
     _rank: ClassVar[int]
     _transposed: ClassVar[bool] = False
+    _bound: Iterable[BoundEpilogue] = ()  # A layer gets its own when it is first bound.
 
     @copies_weights
     @on_any_device
@@ -185,18 +199,29 @@ class _Layer:
         # fmt: on
         tensor = image.describe("x", e.types.a, image_axes(len(shape), rank), e.keep)
         e.keep.append(self)
+        if recording.get() is not None:
+            e = self._following_bias(e)
         return e.run(_library.conv_plan_run, self._plan_for(image)._handle, tensor, e.out)
+
+    def _following_bias(self, e: Ending) -> Ending:
+        """Return the same call with an epilogue that `update` can find while the call is bound."""
+        own = BoundEpilogue(e)
+        e.keep.append(own)
+        vars(self).setdefault("_bound", weakref.WeakSet()).add(own)
+        return e._replace(epilogue=own.address)
 
     @copies_weights
     @on_any_device
     def update(self, w: Term, bias: Term | None = None, *, stream: object = None) -> None:
         """Replace the weights by a `w` of the same shape and type, and the `bias` if one is given.
 
-        No other thread may be calling the layer. On a GPU this waits for `stream`.
+        Bound calls of the layer follow. No other thread may be calling it. On a GPU this waits for
+        `stream`.
 
         Raises:
             TypeError: `w` is of another type.
-            ValueError: `w` or `bias` has another shape.
+            ValueError: `w` or `bias` has another shape. Or a layer on a GPU has bound calls, and
+                `bias` is not of the shape and type of the one that they hold.
         """
         _binding.refuse("packing")
         weights = as_factor("w", w)
@@ -207,7 +232,17 @@ class _Layer:
         given = supported_type("w", weights.dtype, FACTORS)
         if given != self._w_type and not (given in FLOATS and self._w_type in FLOATS):
             raise TypeError(f"w has dtype {given}, but the layer's have {self._w_type}")
-        new_bias = self._bias if bias is None else self._own_bias(bias)
+        new_bias, where = self._own_bias(bias), place.get()
+        # A CUDA graph holds the bias's address, so on a GPU the new one goes in the same place.
+        in_place = where is not None and fits_in(self._bias, new_bias)
+        if where is not None and new_bias is not None and not in_place and self._bound:
+            raise ValueError(
+                f"bias is {new_bias}, but the layer's bound calls hold {self._bias}; on a GPU, "
+                "give one of the same shape and type, or drop those calls first"
+            )
+        changes = (
+            [] if new_bias is None or in_place else [(x, x.describe(new_bias)) for x in self._bound]
+        )
         keep: list[object] = []
         tensor = self._describe_weights(weights, keep)
         for plan in self._plans.values():
@@ -219,7 +254,12 @@ class _Layer:
             )
         if self._weights is not None:
             np.copyto(self._weights.value, weights.value, "unsafe")  # type: ignore[arg-type]
-        self._bias = new_bias
+        if where is not None and in_place:
+            overwrite(where, self._bias, new_bias)
+        elif new_bias is not None:
+            self._bias = new_bias
+        for bound, described in changes:
+            bound.point_at(*described)
         settled()
 
     @property

@@ -21,6 +21,7 @@ def _functions(value: object) -> Iterator[FunctionType]:
         return
     if isinstance(value, FunctionType):
         yield value
+        yield from _functions(getattr(value, "__wrapped__", None))
         return
     for member in vars(value).values():
         yield from _functions(member.__func__ if isinstance(member, staticmethod) else member)

@@ -12,6 +12,7 @@ from ._arguments import code_of, real
 from ._arrays import Array, DType, as_array
 from ._binding import follow
 from ._quantized import Quantized
+from ._recording import refuse_result
 from ._tensor import Axes, describe, pointer_to
 from ._types import FLOAT32, FLOAT64, INT32, TYPE_CODES
 
@@ -58,9 +59,9 @@ def epilogue(
         code,
         alpha.real,
         beta.real,
-        0 if c is None else _pointer("c", c, dtype, axes, keep),
-        0 if bias is None else _pointer("bias", bias, dtype, axes, keep),
-        0 if addend is None else _pointer("addend", addend, dtype, axes, keep),
+        0 if c is None else term_pointer("c", c, dtype, axes, keep),
+        0 if bias is None else term_pointer("bias", bias, dtype, axes, keep),
+        0 if addend is None else term_pointer("addend", addend, dtype, axes, keep),
         low,
         high,
         alpha.imag,
@@ -68,7 +69,8 @@ def epilogue(
     )
 
 
-def _pointer(name: str, value: Term, dtype: DType, axes: Axes, keep: list[object]) -> int:
+def term_pointer(name: str, value: Term, dtype: DType, axes: Axes, keep: list[object]) -> int:
+    """Return the address of the struct for `c`, `bias` or `addend`, valid while `keep` lives."""
     if isinstance(value, Quantized):
         return pointer_to(value._describe(name, axes, keep), keep)
     array = as_array(name, value)
@@ -86,6 +88,7 @@ def _as_int32(name: str, array: Array) -> Array:
         array.dtype.kind not in "biu" and array.dtype != FLOAT64
     ):
         raise TypeError(f"{name} has dtype {array.dtype}, but the result is int32; set out_dtype")
+    refuse_result(f"casting {name} to int32", array)
     with np.errstate(invalid="ignore"):
         whole = array.astype(INT32)
     if not np.array_equal(whole, array):

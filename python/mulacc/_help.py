@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from ._keywords import explain, explains
+
 _First = TypeVar("_First")
 _Result = TypeVar("_Result")
 _Arguments = ParamSpec("_Arguments")
@@ -22,7 +24,11 @@ def variant(
     """
 
     def function(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        return general(first, *args, **kwargs)
+        try:
+            return general(first, *args, **kwargs)
+        except TypeError:
+            explain(function, args, kwargs)
+            raise
 
     whole = inspect.signature(general)
     fixed, *rest = whole.parameters.values()
@@ -30,7 +36,7 @@ def variant(
     function.__annotations__ = {k: v for k, v in general.__annotations__.items() if k != fixed.name}
     function.__name__ = function.__qualname__ = name
     function.__module__, function.__doc__ = general.__module__, doc or general.__doc__
-    return function
+    return explains(function)
 
 
 def share_help(module: dict[str, Any], start: str) -> None:

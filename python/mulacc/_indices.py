@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 from ._arrays import Array, as_array
 from ._binding import converted
 from ._library import OutOfRangeError
+from ._recording import refuse_result
 from ._types import INDICES, INT64
 
 
@@ -15,6 +16,8 @@ def as_indices(name: str, value: ArrayLike) -> Array:
         return array
     if array.size and array.dtype.kind not in "iu":
         raise TypeError(f"{name} has dtype {array.dtype}; it must be an integer type")
-    if array.dtype.itemsize == 8 and array.dtype.kind == "u" and array.max(initial=0) >> 63:
-        raise OutOfRangeError(f"{name} holds {array.max()}, which is out of range")
+    if array.dtype.itemsize == 8 and array.dtype.kind == "u":
+        refuse_result(f"checking the range of the uint64 {name}", array)
+        if array.max(initial=0) >> 63:
+            raise OutOfRangeError(f"{name} holds {array.max()}, which is out of range")
     return converted(array, INT64)

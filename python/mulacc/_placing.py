@@ -10,6 +10,7 @@ import numpy as np
 from . import _binding, _library
 from ._device import Place, Queue, Stream, as_queue, place
 from ._device_array import DeviceArray, Memory, borrow, is_on_gpu
+from ._keywords import explain, explains
 from ._runtime import context_handle
 
 _Result = TypeVar("_Result")
@@ -45,11 +46,15 @@ def on_any_device(function: Callable[_Arguments, _Result]) -> Callable[_Argument
 
     @functools.wraps(function)
     def operator(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        if args and type(args[0]) is np.ndarray and "stream" not in kwargs:
-            return function(*args, **kwargs)
-        return _call(function, args, kwargs)
+        try:
+            if args and type(args[0]) is np.ndarray and "stream" not in kwargs:
+                return function(*args, **kwargs)
+            return _call(function, args, kwargs)
+        except TypeError:
+            explain(function, args, kwargs)
+            raise
 
-    return operator
+    return explains(operator)
 
 
 def settled() -> tuple[DeviceArray, ...]:

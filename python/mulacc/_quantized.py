@@ -17,6 +17,7 @@ from ._arrays import Array, DType, as_array
 from ._binding import follow
 from ._device_array import DeviceArray
 from ._placing import on_any_device
+from ._recording import refuse_result
 from ._results import memory_order, new_in_order
 from ._tensor import Axes, address, describe, pointer_to
 from ._types import FLOAT32, INT32, TYPE_CODES, Format, as_format
@@ -136,6 +137,7 @@ class Quantized:
         """The codes, one an element. 4-bit ones are copied into NumPy's int8 or uint8."""
         if not self._format.is_nibble:
             return self._data
+        refuse_result("unpacking 4-bit codes", self._data)
         data = self._data.numpy() if isinstance(self._data, DeviceArray) else self._data
         if self._paired is None:
             return np.asarray(data << 4 >> 4)
@@ -229,6 +231,7 @@ def as_table(table: ArrayLike | None) -> Array | None:
     """Return a dense float32 copy."""
     if table is None:
         return None
+    refuse_result("copying the table", table)
     entries = np.array(_floats("table", table))
     if entries.shape != (16,):
         raise ValueError(f"table has shape {entries.shape}; it must hold 16 values")
@@ -241,7 +244,7 @@ def _floats(name: str, value: ArrayLike) -> Array:
         raise TypeError(f"{name} has dtype {array.dtype}; it must hold real numbers")
     if isinstance(array, DeviceArray):
         return array
-    with np.errstate(over="ignore"):  # The library refuses the infinity.
+    with np.errstate(over="ignore", invalid="ignore"):  # The library refuses what is not finite.
         return array.astype(FLOAT32, copy=False)
 
 
@@ -254,6 +257,7 @@ def _integers(name: str, array: Array, dtype: DType) -> Array:
         )
     if not np.can_cast(array.dtype, float, "same_kind"):
         raise TypeError(f"{name} has dtype {array.dtype}; it must hold integers")
+    refuse_result(f"casting {name} to {dtype}", array)
     limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     plain = array if array.dtype.kind in "iu" else array.astype(float)
     bad = plain[

@@ -5,6 +5,8 @@ from contextvars import ContextVar, copy_context
 from threading import get_ident
 from typing import Any, TypeVar
 
+from ._footprints import Results
+
 # A function that returns a status, its arguments, and all that those point at.
 Step = tuple[Callable[..., int | None], tuple[object, ...], object]
 _Result = TypeVar("_Result")
@@ -26,7 +28,7 @@ class Recording(list[Step]):
         """Start with none."""
         super().__init__()
         self.thread: int | None = None
-        self.results: list[Any] = []
+        self.results = Results()
         self.written: list[Any] = []
         self.tracked: list[tuple[str, Any]] = []
 
@@ -34,7 +36,7 @@ class Recording(list[Step]):
         """Add `steps`, which have the effect of the `other` recording."""
         for step in steps:
             self.append(step)
-        self.results += other.results
+        self.results.include(other.results)
         self.written += other.written
         self.tracked += other.tracked
 
@@ -69,4 +71,18 @@ def current() -> Recording | None:
 def note_result(array: object) -> None:
     """Tell the recording, if there is one, of an array that a step is to write."""
     if (steps := current()) is not None:
-        steps.results.append(array)
+        steps.results.add(array)
+
+
+def unbindable(step: str) -> TypeError:
+    """Return the error for a step on a result that is not an operator."""
+    return TypeError(
+        f"{step} cannot be bound: it uses an operator's result, but a run repeats only operators. "
+        "Use one of mulacc's, such as nn.multiply or nn.copy, or do this outside the function"
+    )
+
+
+def refuse_result(step: str, array: object) -> None:
+    """Raise if a step that is about to read `array` would find a result still to be computed."""
+    if (steps := current()) is not None and steps.results.are_in(array):
+        raise unbindable(step)

@@ -10,6 +10,7 @@ from ._arguments import Shape, check_size
 from ._arrays import Array, DType
 from ._device import place
 from ._device_array import DeviceArray
+from ._recording import note_result, recording
 from ._tensor import CACHE_ENTRIES, address
 
 # A store that straddles two cache lines costs double. Below this size, which a first-level cache
@@ -20,11 +21,17 @@ _CACHE_LINE = 64
 
 def new_output(shape: Shape, dtype: DType) -> Array:
     """Return an uninitialised row-major array, which starts on a cache line if it is large."""
+    size = math.prod(shape) * dtype.itemsize
+    is_plain = size < _ALIGN_FROM_BYTES and place.get() is None
+    result = np.empty(shape, dtype) if is_plain else _allocate(shape, dtype, size)
+    if recording.get() is not None:
+        note_result(result)
+    return result
+
+
+def _allocate(shape: Shape, dtype: DType, size: int) -> Array:
     if (where := place.get()) is not None:
         return cast(Array, DeviceArray(shape, dtype, where.gpu, stream=where.queue.owner))
-    size = math.prod(shape) * dtype.itemsize
-    if size < _ALIGN_FROM_BYTES:
-        return np.empty(shape, dtype)
     if size >> 59:
         check_size("the result", shape)
     memory = np.empty(size + _CACHE_LINE, np.uint8)

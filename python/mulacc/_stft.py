@@ -21,6 +21,7 @@ from ._types import complex_of, inexact_type, real_of
 Window = str | ArrayLike
 Scaling = Literal["spectrum", "psd"]
 
+_CALLER = 3  # A warning's stack level, past the wrapper that every public function has.
 _WINDOWS: dict[str, Callable[[int], Array]] = {
     "hann": np.hanning,
     "hamming": np.hamming,
@@ -180,13 +181,13 @@ def stft(
     if isinstance(window, str) and (asked := 256 if nperseg is None else nperseg) > samples:
         warnings.warn(
             f"nperseg = {asked} is greater than input length {samples}, which is used instead",
-            stacklevel=2,
+            stacklevel=_CALLER,
         )
         nperseg = samples
     if return_onesided and dtype.kind == "c":
         warnings.warn(
             "Input data is complex, switching to return_onesided=False to keep every frequency",
-            stacklevel=2,
+            stacklevel=_CALLER,
         )
     weights = _window(window, nperseg, 256)
     params = _params(weights, noverlap, nfft, scaling, fs, 0 if boundary is None else pad, scale)
@@ -260,6 +261,6 @@ def istft(
         warnings.warn(
             f"NOLA condition failed, STFT may not be invertible. Samples that no window reaches "
             f"are 0{hint}",
-            stacklevel=2,
+            stacklevel=_CALLER,
         )
     return np.arange(samples) / fs, signal

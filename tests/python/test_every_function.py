@@ -3,6 +3,7 @@
 import gc
 import inspect
 import pickle
+import re
 import typing
 
 import numpy as np
@@ -182,3 +183,37 @@ def test_functions_have_their_names_and_can_go_to_other_processes():
         if inspect.isfunction(value):
             assert value.__name__ == name.split(".")[-1]
             assert pickle.loads(pickle.dumps(value)) is value
+
+
+def public_name(name):
+    return re.escape("mulacc." + name.removesuffix(".__call__"))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_mistyped_keyword_names_the_function_and_the_right_one(name):
+    case = CASES[name]
+    right = next(x for x in ("context", "stream") if case.takes(x))
+    wrong = right[:-2] + right[-1]
+    with pytest.raises(TypeError, match=rf"^{public_name(name)}\(\) .*'{wrong}'.* '{right}'\?"):
+        case(**{wrong: None})
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: mulacc.Context(thread=1), r"^mulacc.Context\(\) .*'thread'.*'threads'"),
+        (lambda: mulacc.info(contxt=None), r"^mulacc.info\(\) .*'context'"),
+        (lambda: mulacc.nn.Philox(sed=1), r"^mulacc.nn.Philox\(\) .*'seed'"),
+        (lambda: mulacc.nn.relu([1], dtype="f16"), r"^mulacc.nn.relu\(\) .*'out_dtype'"),
+        (lambda: mulacc.nn.softmax([1], dim=0), r"^mulacc.nn.softmax\(\) .*It takes x, axis, out"),
+        (lambda: mulacc.bind(mulacc.nn.exp, [1], ou=0), r"^mulacc.nn.exp\(\) .*'ou'.*'out'"),
+        (lambda: mulacc.Conv1d([[[1]]])([[1]], bias=1), r"^mulacc.Conv1d\(\) .*'bias'"),
+        (lambda: mulacc.Conv1d(), r"^mulacc.Conv1d\(\): missing .*'w'"),
+        (lambda: mulacc.fft.dct(), r"^mulacc.fft.dct\(\): missing .*'x'"),
+        (lambda: mulacc.conv1d([[1]], [[[1]]], x=1), r"^mulacc.conv1d\(\): multiple values"),
+        (lambda: mulacc.nn.relu(np.ones(1), out=None), "^x has dtype float64"),
+    ],
+)
+def test_a_call_that_does_not_fit_names_no_private_function(call, message):
+    with pytest.raises(TypeError, match=message):
+        call()

@@ -172,6 +172,44 @@ def test_a_bound_call_follows_a_lazy_view():
     assert [y.tolist() for y in bound()] == [[-1j, -1j], [-1, 0]]
 
 
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [
+        ("`\\*`", lambda y: y * 2),
+        ("`\\+`", lambda y: y.numpy() + 1),
+        ("`-`", lambda y: 1 - y),
+        ("tanh", torch.tanh),
+        ("mul_", lambda y: y.mul_(2)),
+        ("item", lambda y: y[0, 0].item()),
+        ("contiguous", lambda y: y.T.contiguous()),
+        ("double", lambda y: y.double()),
+        ("softmax", lambda y: torch.nn.functional.softmax(y, 0)),
+        ("ReLU", torch.nn.ReLU()),
+    ],
+)
+def test_binding_names_a_step_of_pytorchs_on_a_result(name, step):
+    x, out = torch.ones(2, 3), torch.ones(2, 3)
+    with pytest.raises(TypeError, match=f"{name}.* cannot be bound"):
+        mulacc.bind(lambda: step(torch.from_numpy(nn.exp(x))))
+    with pytest.raises(TypeError, match=f"{name}.* cannot be bound"):
+        mulacc.bind(lambda: [nn.exp(x, out=out), step(out)])
+
+
+def test_a_bound_module_may_take_views_of_tensors():
+    class Gate(torch.nn.Module):
+        @torch.no_grad()
+        def forward(self, x):
+            y = nn.exp(x, out=torch.empty_like(x)).contiguous().view(x.size(0), 2, -1).float()
+            a, b = y.permute(1, 0, 2).detach()
+            y = torch.as_tensor(nn.multiply(a.t(), torch.from_dlpack(b).transpose(0, 1)))
+            return nn.add(y.split(1)[1].unsqueeze(0)[..., 1:].numpy(), torch.ones(2).exp())
+
+    x, model = torch.zeros(3, 4), torch.nn.Sequential(Gate(), torch.nn.Identity())
+    bound = mulacc.bind(model, x)
+    x.copy_(torch.arange(12).reshape(3, 4) / 12)
+    assert_agree(bound(), model(x))
+
+
 def test_refusals():
     x = np.ones(4, np.complex64)
     with pytest.raises(ValueError, match="resolve_conj"):
