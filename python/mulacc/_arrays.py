@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _dlpack
 from ._device import place
 from ._device_array import DeviceArray, is_on_gpu
-from ._recording import note_result, recording, refuse_result
+from ._recording import any_recording, note_result, refuse_result
 from ._types import DType as DType
 
 Array = NDArray[Any]
@@ -41,7 +41,7 @@ def as_array(
     if _dlpack.is_foreign(value):
         return _dlpack.on_host(name, value)
     items = _checked_items(name, value)
-    if items is not value and recording.get() is not None:
+    if items is not value and any_recording() is not None:
         refuse_result(f"making an array of the list {name}", items)
     try:
         array = np.asarray(items)
@@ -97,6 +97,6 @@ def as_output(out: object, out_dtype: DType | None, name: str = "out") -> Array:
     if out_dtype is not None and out_dtype != out.dtype:
         raise TypeError(f"out has dtype {out.dtype}, but out_dtype is {out_dtype}")
     array = out if type(out) is np.ndarray else as_array(name, out)
-    if recording.get() is not None:
+    if any_recording() is not None:
         note_result(array)
     return array

@@ -9,7 +9,7 @@ from . import _library
 from ._arrays import Array, DType
 from ._autograd import tell_autograd
 from ._device import place
-from ._recording import Recording, current, note_result, recording
+from ._recording import Recording, any_recording, current, note_result
 from ._recording import Step as Step
 from ._watch import watched
 
@@ -38,7 +38,7 @@ class Bound(Generic[_Result]):
 
         One that refuses its arguments raises, and those after it do not run.
         """
-        if recording.get() is not None and (outer := current()) is not None:
+        if any_recording() is not None and (outer := current()) is not None:
             outer.include(self._steps, self._recorded)
             return self.result
         for function, arguments, _ in self._run:
@@ -85,7 +85,7 @@ def bind(
 
 def run(function: Callable[..., int | None], arguments: tuple[object, ...], held: object) -> None:
     """Call a function of the library. `held` has all that the arguments point at."""
-    if recording.get() is not None and (steps := current()) is not None:
+    if any_recording() is not None and (steps := current()) is not None:
         steps.append((function, arguments, held))
     elif status := function(*arguments):
         _library.check(status)
@@ -93,7 +93,7 @@ def run(function: Callable[..., int | None], arguments: tuple[object, ...], held
 
 def copy(to: Array, source: Array) -> None:
     """Copy with a cast, as a step between calls of the library."""
-    if recording.get() is not None:
+    if any_recording() is not None:
         note_result(to)
     run(np.copyto, (to, source, "unsafe"), None)
 
@@ -140,7 +140,7 @@ def count_steps() -> int:
 
 def refuse(what: str, *, has_query: bool = False) -> None:
     """Raise if a function is being bound, or is being queried and has no query."""
-    if recording.get() is None or (steps := current()) is None:
+    if any_recording() is None or (steps := current()) is None:
         return
     if not steps.is_query:
         raise TypeError(f"{what} cannot be bound; call it outside mulacc.bind")

@@ -40,7 +40,7 @@ from ._epilogue import Activation, Term, epilogue
 from ._placing import on_any_device, settled
 from ._quantized import Quantized
 from ._query import query
-from ._recording import recording
+from ._recording import any_recording
 from ._runtime import Context, call_options, context_handle
 from ._sums import Form, Tf32, flags_of
 from ._tensor import shape_only
@@ -199,7 +199,7 @@ class _Layer:
         # fmt: on
         tensor = image.describe("x", e.types.a, image_axes(len(shape), rank), e.keep)
         e.keep.append(self)
-        if recording.get() is not None:
+        if any_recording() is not None:
             e = self._following_bias(e)
         return e.run(_library.conv_plan_run, self._plan_for(image)._handle, tensor, e.out)
 

@@ -49,7 +49,7 @@ class Recording(list[Step]):
 
         def start() -> _Result:
             self.thread = get_ident()
-            recording.set(self)
+            _recording.set(self)
             return function()
 
         try:
@@ -58,13 +58,14 @@ class Recording(list[Step]):
             self.thread = None
 
 
-# Hot paths look here first, and call `current` only if it is set.
-recording: ContextVar[Recording | None] = ContextVar("recording", default=None)
+_recording: ContextVar[Recording | None] = ContextVar("recording", default=None)
+# Hot paths ask this first, and call `current` only if there is one.
+any_recording = _recording.get
 
 
 def current() -> Recording | None:
     """Return the recording that this thread is making. A thread or task may inherit another's."""
-    steps = recording.get()
+    steps = any_recording()
     return steps if steps is not None and steps.thread == get_ident() else None
 
 

@@ -10,7 +10,7 @@ from ._arguments import Shape, check_size
 from ._arrays import Array, DType
 from ._device import place
 from ._device_array import DeviceArray
-from ._recording import note_result, recording
+from ._recording import any_recording, note_result
 from ._tensor import CACHE_ENTRIES, address
 
 # A store that straddles two cache lines costs double. Below this size, which a first-level cache
@@ -24,7 +24,7 @@ def new_output(shape: Shape, dtype: DType) -> Array:
     size = math.prod(shape) * dtype.itemsize
     is_plain = size < _ALIGN_FROM_BYTES and place.get() is None
     result = np.empty(shape, dtype) if is_plain else _allocate(shape, dtype, size)
-    if recording.get() is not None:
+    if any_recording() is not None:
         note_result(result)
     return result
 

@@ -7,8 +7,7 @@ list, `keep`, which the caller holds until the C call returns.
 import ctypes
 import functools
 import struct
-from collections.abc import Callable
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -29,40 +28,16 @@ Axes = tuple[int | None, ...]
 CACHE_ENTRIES = 1024
 
 
-class _ArrayInterface(ctypes.Structure):
-    """The start of PyArrayInterface, from NumPy's public array interface protocol."""
-
-    _fields_ = (
-        ("two", ctypes.c_int),
-        ("nd", ctypes.c_int),
-        ("typekind", ctypes.c_char),
-        ("itemsize", ctypes.c_int),
-        ("flags", ctypes.c_int),
-        ("shape", ctypes.c_void_p),
-        ("strides", ctypes.c_void_p),
-        ("data", ctypes.c_size_t),
-    )
-
-
-_DATA_WORD = _ArrayInterface.data.offset // ctypes.sizeof(ctypes.c_size_t)
-_capsule_words = ctypes.PYFUNCTYPE(
-    ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p
-)(("PyCapsule_GetPointer", ctypes.pythonapi))
-_borrow: Callable[[Any], ctypes.Array[ctypes.c_char]] = (ctypes.c_char * 0).from_buffer
-# NPY_ARRAY_CARRAY. Asking `flags.carray` would warn of what np.broadcast_arrays returns.
-_DENSE_AND_WRITABLE = 0x0501
+# NumPy's ABI fixes this: every compiled extension has PyArray_DATA inlined as the same read.
+_DATA_OFFSET = object.__basicsize__
+_word_at = ctypes.c_size_t.from_address
 
 
 def address(array: Array) -> int:
-    """Return `array.ctypes.data`, in a quarter of its time if dense and writable, else in half."""
-    if array.flags.num & _DENSE_AND_WRITABLE == _DENSE_AND_WRITABLE:
-        try:
-            return ctypes.addressof(_borrow(array))
-        except (TypeError, ValueError):  # bfloat16 and np.broadcast_arrays' results lend no buffer.
-            pass
-    capsule = array.__array_struct__  # It owns the struct, so it must outlast the next line.
-    data: int = _capsule_words(capsule, None)[_DATA_WORD]
-    return data
+    """Return `array.ctypes.data`, which takes many times as long."""
+    if not isinstance(array, np.ndarray):  # one of NumPy's scalars
+        array = np.frombuffer(array, np.uint8)
+    return _word_at(id(array) + _DATA_OFFSET).value
 
 
 _pack_tensor = [_abi.packer(_abi.Tensor, rank) for rank in range(_abi.MAX_RANK + 1)]
