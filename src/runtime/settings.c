@@ -3,17 +3,19 @@
 
 #include <ctype.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "runtime/error.h"
 
-enum { VALUE_BYTES = 160 };
+enum { VARIABLES = 5, VALUE_BYTES = 160 };
 
 struct team_settings mla_team_settings;
 static struct settings settings;
-static char complaint[256];
+static char complaint[VARIABLES][256];
+static atomic_int complaints;
 
 /* Copies a variable without its surrounding blanks. An empty one counts as unset. */
 static bool read_variable(const char *name, char value[VALUE_BYTES]) {
@@ -41,20 +43,20 @@ static mulacc_status read_number(const char *name, int highest, int *number) {
     return MULACC_OK;
 }
 
-static mulacc_status read_environment(void) {
+/* A bad variable changes no setting. */
+static mulacc_status read_features(const char *name,
+                                   mulacc_status (*apply)(const char *, const char *, uint32_t *)) {
     char value[VALUE_BYTES];
-    if (read_variable("MULACC_ISA", value))
-        TRY(mla_cap_features("MULACC_ISA", value, &settings.cpu.features));
-    if (read_variable("MULACC_DISABLE", value))
-        TRY(mla_disable_features("MULACC_DISABLE", value, &settings.cpu.features));
-    TRY(read_number("MULACC_NUM_THREADS", MULACC_MAX_THREADS, &settings.threads));
-    int verbose = 0;
-    TRY(read_number("MULACC_VERBOSE", 1, &verbose));
-    settings.verbose = verbose;
-    int oversubscribes = 0;
-    TRY(read_number("MULACC_OVERSUBSCRIBE", 1, &oversubscribes));
-    mla_team_settings.oversubscribes = oversubscribes;
+    uint32_t features = settings.cpu.features;
+    if (read_variable(name, value))
+        TRY(apply(name, value, &features));
+    settings.cpu.features = features;
     return MULACC_OK;
+}
+
+static void note(mulacc_status status) {
+    if (status != MULACC_OK)
+        (void)snprintf(complaint[complaints++], sizeof complaint[0], "%s", mulacc_error_message());
 }
 
 /* These belong to OpenMP, so a bad value is not ours to refuse. The thread count may be a list, of
@@ -76,15 +78,28 @@ static void initialise(void) {
     read_openmp_variables();
     settings.cpu = mla_detect_cpu();
     mla_list_features(settings.cpu.features, settings.features, sizeof settings.features);
-    if (read_environment() != MULACC_OK)
-        (void)snprintf(complaint, sizeof complaint, "%s", mulacc_error_message());
+    int verbose = 0, oversubscribes = 0;
+    note(read_features("MULACC_ISA", mla_cap_features));
+    note(read_features("MULACC_DISABLE", mla_disable_features));
+    note(read_number("MULACC_NUM_THREADS", MULACC_MAX_THREADS, &settings.threads));
+    note(read_number("MULACC_VERBOSE", 1, &verbose));
+    note(read_number("MULACC_OVERSUBSCRIBE", 1, &oversubscribes));
+    settings.verbose = verbose;
+    mla_team_settings.oversubscribes = oversubscribes;
 }
 
+static pthread_once_t initialised = PTHREAD_ONCE_INIT;
+
 mulacc_status mla_settings(const struct settings **result) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, initialise);
-    if (complaint[0])
-        return FAIL(MULACC_ERROR_ENVIRONMENT, "%s", complaint);
+    pthread_once(&initialised, initialise);
+    if (complaints)
+        return FAIL(MULACC_ERROR_ENVIRONMENT, "%s", complaint[0]);
     *result = &settings;
     return MULACC_OK;
+}
+
+void mla_ignore_bad_variables(void) {
+    pthread_once(&initialised, initialise);
+    for (int i = 0, count = atomic_exchange(&complaints, 0); i < count; i++)
+        (void)fprintf(stderr, "mulacc: %s; ignoring it\n", complaint[i]);
 }

@@ -25,4 +25,8 @@ extern struct team_settings mla_team_settings;
 /* Fails on every call if a variable has a bad value. */
 mulacc_status mla_settings(const struct settings **result);
 
+/* For the BLAS and FFTW libraries, which have no status to return, and each hold their own copy of
+ * these settings. Reports every bad variable on stderr, once. From then on it counts as unset. */
+void mla_ignore_bad_variables(void);
+
 #endif

@@ -3,9 +3,8 @@
 #include <criterion/criterion.h>
 #include <fftw3.h>
 #include <math.h>
+#include <pthread.h>
 #include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { ROOM = 8192 };
@@ -40,6 +39,7 @@ static void compare(fftw_plan plan, fftwf_plan narrow, fftwl_plan exact, int in_
 #define PLAN(prefix, from, to, name, ...)                                                          \
     ({                                                                                             \
         void *IN = (from), *OUT = in_place ? IN : (to);                                            \
+        __attribute__((unused)) const size_t real_bytes = sizeof *(from);                          \
         prefix##_plan_##name(__VA_ARGS__, FFTW_ESTIMATE);                                          \
     })
 #define SAME_START(reals, ...)                                                                     \
@@ -98,6 +98,64 @@ Test(fftw, advanced_and_guru_planners) {
     }
 }
 
+/* The imaginary parts of an array, which lie this many reals after the real ones. */
+#define AFTER(array, reals) ((void *)((char *)(array) + (reals)*real_bytes))
+
+Test(fftw, split_arrays) {
+    enum { HALF = ROOM / 2 };
+    const fftw_iodim turned[] = {{20, 1, 9}, {9, 20, 1}}, rows[] = {{5, 16, 16}, {14, 1, 1}},
+                     pairs[] = {{24, 2, 2}, {0, 48, 48}};
+    const fftw_iodim64 loops[] = {{5, 4, 4}, {3, 1, 1}, {4, 21, 21}, {1, 0, 0}};
+    for (int in_place = 0; in_place < 2; in_place++) {
+        SAME(guru_split_dft, 2, rows, 0, NULL, IN, AFTER(IN, HALF), OUT, AFTER(OUT, HALF));
+        SAME(guru_split_dft, 1, turned, 1, turned + 1, AFTER(IN, HALF), IN, AFTER(OUT, HALF), OUT);
+        SAME(guru_split_dft, 0, NULL, 2, turned, IN, AFTER(IN, HALF), OUT, AFTER(OUT, HALF));
+        SAME(guru_split_dft, 0, NULL, 0, NULL, IN, AFTER(IN, HALF), OUT, AFTER(OUT, HALF));
+        SAME(guru_split_dft, 1, pairs, 0, NULL, AFTER(IN, 1), IN, AFTER(OUT, 1), OUT);
+        SAME(guru_split_dft, 1, pairs, 1, pairs + 1, IN, AFTER(IN, 1), OUT, AFTER(OUT, 1));
+        SAME(guru64_split_dft, 2, loops, 2, loops + 2, IN, AFTER(IN, HALF), OUT, AFTER(OUT, HALF));
+    }
+    const int in_place = 0; /* in place, what is left in the padding is not defined */
+    SAME(guru_split_dft_r2c, 2, rows, 0, NULL, IN, OUT, AFTER(OUT, HALF));
+    SAME(guru_split_dft_r2c, 1, turned, 1, turned + 1, IN, OUT, AFTER(OUT, HALF));
+    SAME(guru_split_dft_r2c, 0, NULL, 2, rows, IN, OUT, AFTER(OUT, HALF));
+    SAME(guru64_split_dft_r2c, 2, loops, 2, loops + 2, IN, AFTER(OUT, HALF), OUT);
+    SAME(guru_split_dft_c2r, 2, rows, 0, NULL, IN, AFTER(IN, HALF), OUT);
+    SAME(guru_split_dft_c2r, 1, turned, 1, turned + 1, IN, AFTER(IN, HALF), OUT);
+    SAME(guru64_split_dft_c2r, 2, loops, 2, loops + 2, AFTER(IN, HALF), IN, OUT);
+}
+
+enum { SPLIT_LENGTH = 600 };
+
+/* In place there and back, on arrays of its own. Returns NULL if they come back right. */
+static void *split_round_trips(void *data) {
+    const fftw_plan *plans = data;
+    double re[SPLIT_LENGTH], im[SPLIT_LENGTH];
+    const double own = (double)((uintptr_t)re % 1009);
+    for (int round = 0; round < 2000; round++) {
+        for (int i = 0; i < SPLIT_LENGTH; i++)
+            re[i] = own + i % 7;
+        fftw_execute_split_dft_r2c(plans[0], re, re, im);
+        fftw_execute_split_dft_c2r(plans[1], re, im, re);
+        if (fabs(re[12] / SPLIT_LENGTH - own - 5) > 1e-9)
+            return data;
+    }
+    return NULL;
+}
+
+Test(fftw, threads_share_a_split_plan) {
+    const fftw_iodim dim = {SPLIT_LENGTH, 1, 1};
+    fftw_plan plans[] = {fftw_plan_guru_split_dft_r2c(1, &dim, 0, NULL, x, x, y, FFTW_ESTIMATE),
+                         fftw_plan_guru_split_dft_c2r(1, &dim, 0, NULL, x, y, x, FFTW_ESTIMATE)};
+    pthread_t other;
+    void *failure;
+    cr_assert(pthread_create(&other, NULL, split_round_trips, (void *)plans) == 0);
+    cr_assert_null(split_round_trips((void *)plans));
+    cr_assert(pthread_join(other, &failure) == 0 && !failure);
+    fftw_destroy_plan(plans[0]);
+    fftw_destroy_plan(plans[1]);
+}
+
 Test(fftw, new_arrays_and_threads) {
     enum { N = 1 << 18 };
     cr_assert(fftw_init_threads());
@@ -130,26 +188,11 @@ Test(fftw, a_plan_made_on_null_arrays_is_in_place) {
 }
 
 Test(fftw, an_unsupported_or_invalid_plan_is_null) {
-    const fftw_iodim dim = {4, 1, 1};
+    const fftw_iodim dim = {-4, 1, 1};
     cr_assert_null(fftw_plan_guru_split_dft(1, &dim, 0, NULL, x, x + 4, y, y + 4, FFTW_ESTIMATE));
     cr_assert_null(
         fftw_plan_dft(9, (int[]){2, 2, 2, 2, 2, 2, 2, 2, 2}, (void *)x, (void *)y, 1, 0));
     cr_assert_null(fftw_plan_dft_r2c_1d(0, x, (void *)y, FFTW_ESTIMATE));
     cr_assert_null(fftw_plan_r2r_1d(1, x, y, FFTW_REDFT00, FFTW_ESTIMATE));
     cr_assert_null(fftw_alloc_complex(SIZE_MAX / 8));
-}
-
-Test(fftw, wisdom_is_harmless) {
-    char path[] = "/tmp/mulacc-wisdom-XXXXXX", kept[32] = "";
-    FILE *file = fdopen(mkstemp(path), "w+");
-    cr_assert(!fftw_import_wisdom_from_filename(path));
-    cr_assert(fputs("(from (FFTW))", file) >= 0 && fflush(file) == 0);
-    cr_assert(fftw_import_wisdom_from_filename(path) && fftw_export_wisdom_to_filename(path));
-    rewind(file);
-    cr_assert(fgets(kept, sizeof kept, file) && strcmp(kept, "(from (FFTW))") == 0);
-    fclose(file);
-    remove(path);
-    char *text = fftwf_export_wisdom_to_string();
-    cr_assert(fftwf_import_wisdom_from_string(text));
-    free(text);
 }

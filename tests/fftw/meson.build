@@ -3,6 +3,6 @@ fftw = executable(
   'fftw',
   'fftw.c',
   link_with: libmulacc_fftw,
-  dependencies: [dependency('criterion'), dependency('fftw3l'), cc.find_library('m')],
+  dependencies: [dependency('criterion'), dependency('fftw3l'), dependency('threads'), cc.find_library('m')],
 )
 test('fftw', fftw, args: '--jobs=1', suite: 'fftw')

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -49,6 +50,16 @@ def test_pkg_config(libdir, consumer, compiler):
         $CC client.c -o static -static $(pkg-config --static --cflags --libs mulacc)"""
     run("sh", "-c", script, cwd=consumer, CC=compiler, **pkg_config(libdir))
     check_programs(consumer, LD_LIBRARY_PATH=libdir)
+
+
+def test_the_drop_ins_lie_apart_and_find_each_other(libdir):
+    names = [f"libfftw3{f}{kind}.so.3" for f in ("", "f") for kind in ("", "_threads", "_omp")]
+    for name in ("libblas.so.3", *names):
+        assert not (libdir / name).exists()
+        needs = re.findall(
+            r"libfftw3\S* => (\S+)", run("ldd", libdir / "mulacc" / name, cwd=libdir)
+        )
+        assert [Path(path).parent for path in needs] == [libdir / "mulacc"] * ("_" in name)
 
 
 def test_cmake(libdir, consumer, compiler):

@@ -50,9 +50,7 @@ blas_recipe = {
   'install': true,
 }
 libmulacc_blas = shared_library('mulacc_blas', version: meson.project_version(), kwargs: blas_recipe)
-
-# The same under the name that programs were linked against, in a folder where it replaces nothing.
-libblas = shared_library('blas', soversion: '3', install_dir: get_option('libdir') / 'mulacc', kwargs: blas_recipe)
+libblas = shared_library('blas', soversion: '3', install_dir: drop_in_dir, kwargs: blas_recipe)
 
 import('pkgconfig').generate(
   libmulacc_blas,

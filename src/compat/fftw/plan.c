@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "compat/fftw/shim.h"
+#include "runtime/settings.h"
 #include "runtime/type.h"
 
 struct shapes {
@@ -62,6 +63,7 @@ static bool describe(const struct request *r, int least, struct fft_problem *pro
 }
 
 shim_plan *FFTW(mulacc_plan)(const struct request *r) {
+    mla_ignore_bad_variables();
     struct fft_problem problem;
     if (!describe(r, 1, &problem))
         return NULL;
@@ -101,11 +103,12 @@ void FFTW(destroy_plan)(shim_plan *p) {
         return;
     mulacc_fft_plan_destroy(p->plan);
     mulacc_context_destroy(p->context);
+    FFTW(mulacc_free_split)(p->split);
     free(p->reserve.workspace);
     free(p);
 }
 
-static void execute(shim_plan *p, void *in, void *out) {
+void FFTW(mulacc_run)(shim_plan *p, void *in, void *out) {
     if (LIKELY(mulacc_fft_plan_run(p->context, p->plan, in, out, NULL) != MULACC_ERROR_MEMORY))
         return;
     pthread_mutex_lock(&p->reserve_lock);
@@ -113,23 +116,36 @@ static void execute(shim_plan *p, void *in, void *out) {
     pthread_mutex_unlock(&p->reserve_lock);
 }
 
-MULACC_API void FFTW(execute)(shim_plan *p) { execute(p, p->in, p->out); }
-MULACC_API void FFTW(execute_dft)(shim_plan *p, void *in, void *out) { execute(p, in, out); }
-MULACC_API void FFTW(execute_dft_r2c)(shim_plan *p, void *in, void *out) { execute(p, in, out); }
-MULACC_API void FFTW(execute_dft_c2r)(shim_plan *p, void *in, void *out) { execute(p, in, out); }
-MULACC_API void FFTW(execute_r2r)(shim_plan *p, void *in, void *out) { execute(p, in, out); }
+void FFTW(execute)(shim_plan *p) {
+    if (UNLIKELY(p->split))
+        FFTW(mulacc_run_split)(p, NULL);
+    else
+        FFTW(mulacc_run)(p, p->in, p->out);
+}
 
-MULACC_API double FFTW(estimate_cost)(const shim_plan *p) { return p->plan->cost; }
+MULACC_API void FFTW(execute_dft)(shim_plan *p, void *in, void *out) {
+    FFTW(mulacc_run)(p, in, out);
+}
+MULACC_API void FFTW(execute_dft_r2c)(shim_plan *p, void *in, void *out) {
+    FFTW(mulacc_run)(p, in, out);
+}
+MULACC_API void FFTW(execute_dft_c2r)(shim_plan *p, void *in, void *out) {
+    FFTW(mulacc_run)(p, in, out);
+}
+MULACC_API void FFTW(execute_r2r)(shim_plan *p, void *in, void *out) {
+    FFTW(mulacc_run)(p, in, out);
+}
+
+double FFTW(estimate_cost)(const shim_plan *p) { return p->plan->cost; }
 
 /* Nothing was measured. */
-MULACC_API double FFTW(cost)(const shim_plan *p) {
+double FFTW(cost)(const shim_plan *p) {
     (void)p;
     return 0;
 }
 
 /* The textbook's counts for radix 2, not those of the kernels. */
-MULACC_API void FFTW(flops)(const shim_plan *p, double *additions, double *products,
-                            double *fused) {
+void FFTW(flops)(const shim_plan *p, double *additions, double *products, double *fused) {
     const struct fft_problem *problem = &p->plan->problem;
     const mulacc_tensor *whole = is_complex(problem->out.type) ? &problem->in : &problem->out;
     double elements = is_complex(whole->type) ? 1 : 0.5, levels = 0;
@@ -156,4 +172,4 @@ MULACC_API void FFTW(fprint_plan)(const shim_plan *p, FILE *file) {
     free(text);
 }
 
-MULACC_API void FFTW(print_plan)(const shim_plan *p) { FFTW(fprint_plan)(p, stdout); }
+void FFTW(print_plan)(const shim_plan *p) { FFTW(fprint_plan)(p, stdout); }

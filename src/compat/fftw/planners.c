@@ -5,13 +5,6 @@
 /* NOLINTBEGIN(misc-unused-parameters) */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-/* One side of the advanced interface. */
-struct array {
-    void *data;
-    const int *embed;
-    int stride, distance;
-};
-
 /* The length of the array that holds an axis. In place, a real row has room for its spectrum. */
 static ptrdiff_t extent(const struct request *r, struct array a, int axis, bool is_output) {
     const ptrdiff_t n = r->dim[axis].n;
@@ -22,8 +15,8 @@ static ptrdiff_t extent(const struct request *r, struct array a, int axis, bool 
     return r->in == r->out ? n / 2 * 2 + 2 : n;
 }
 
-static shim_plan *many(enum family family, int sign, const int *kinds, int rank, const int *n,
-                       int count, struct array in, struct array out) {
+shim_plan *FFTW(mulacc_many)(enum family family, int sign, const int *kinds, int rank, const int *n,
+                             int count, struct array in, struct array out) {
     if (rank < 0 || rank >= MAX_DIMS)
         return NULL;
     struct request r = {family, sign, kinds, in.data, out.data, rank, .batch_rank = 1};
@@ -40,28 +33,39 @@ static shim_plan *many(enum family family, int sign, const int *kinds, int rank,
 
 static shim_plan *basic(enum family family, int sign, const int *kinds, int rank, const int *n,
                         void *in, void *out) {
-    return many(family, sign, kinds, rank, n, 1, (struct array){in, NULL, 1, 0},
-                (struct array){out, NULL, 1, 0});
+    return FFTW(mulacc_many)(family, sign, kinds, rank, n, 1, (struct array){in, NULL, 1, 0},
+                             (struct array){out, NULL, 1, 0});
 }
 
 struct narrow_dim {
     int n, in, out;
 };
 
+/* Fills in the axes of a request. They are FFTW's iodim64 if `wide`, and else its iodim. */
+static bool read_dims(struct request *r, bool wide, const void *dims, const void *batch_dims) {
+    if (r->rank < 0 || r->batch_rank < 0 || r->rank > MAX_DIMS - r->batch_rank)
+        return false;
+    for (int i = 0; i < r->rank + r->batch_rank; i++) {
+        const void *list = i < r->rank ? dims : batch_dims;
+        const int at = i < r->rank ? i : i - r->rank;
+        const struct narrow_dim *narrow = (const struct narrow_dim *)list + at;
+        r->dim[i] = wide ? ((const struct dim *)list)[at]
+                         : (struct dim){narrow->n, narrow->in, narrow->out};
+    }
+    return true;
+}
+
 static shim_plan *guru(enum family family, int sign, const int *kinds, bool wide, int rank,
                        const void *dims, int batch_rank, const void *batch_dims, void *in,
                        void *out) {
-    if (rank < 0 || batch_rank < 0 || rank > MAX_DIMS - batch_rank)
-        return NULL;
     struct request r = {family, sign, kinds, in, out, rank, .batch_rank = batch_rank};
-    for (int i = 0; i < rank + batch_rank; i++) {
-        const void *list = i < rank ? dims : batch_dims;
-        const int at = i < rank ? i : i - rank;
-        const struct narrow_dim *narrow = (const struct narrow_dim *)list + at;
-        r.dim[i] = wide ? ((const struct dim *)list)[at]
-                        : (struct dim){narrow->n, narrow->in, narrow->out};
-    }
-    return FFTW(mulacc_plan)(&r);
+    return read_dims(&r, wide, dims, batch_dims) ? FFTW(mulacc_plan)(&r) : NULL;
+}
+
+static shim_plan *split(enum family family, bool wide, int rank, const void *dims, int batch_rank,
+                        const void *batch_dims, struct split_arrays arrays) {
+    struct request r = {family, .rank = rank, .batch_rank = batch_rank};
+    return read_dims(&r, wide, dims, batch_dims) ? FFTW(mulacc_plan_split)(&r, arrays) : NULL;
 }
 
 MULACC_API shim_plan *FFTW(plan_dft)(int rank, const int *n, void *in, void *out, int sign,
@@ -87,9 +91,9 @@ MULACC_API shim_plan *FFTW(plan_many_dft)(int rank, const int *n, int count, voi
                                           const int *in_embed, int in_stride, int in_distance,
                                           void *out, const int *out_embed, int out_stride,
                                           int out_distance, int sign, unsigned flags) {
-    return many(COMPLEX, sign, NULL, rank, n, count,
-                (struct array){in, in_embed, in_stride, in_distance},
-                (struct array){out, out_embed, out_stride, out_distance});
+    return FFTW(mulacc_many)(COMPLEX, sign, NULL, rank, n, count,
+                             (struct array){in, in_embed, in_stride, in_distance},
+                             (struct array){out, out_embed, out_stride, out_distance});
 }
 
 MULACC_API shim_plan *FFTW(plan_guru_dft)(int rank, const void *dims, int batch_rank,
@@ -126,9 +130,9 @@ MULACC_API shim_plan *FFTW(plan_many_dft_r2c)(int rank, const int *n, int count,
                                               const int *in_embed, int in_stride, int in_distance,
                                               void *out, const int *out_embed, int out_stride,
                                               int out_distance, unsigned flags) {
-    return many(REAL_TO_COMPLEX, -1, NULL, rank, n, count,
-                (struct array){in, in_embed, in_stride, in_distance},
-                (struct array){out, out_embed, out_stride, out_distance});
+    return FFTW(mulacc_many)(REAL_TO_COMPLEX, -1, NULL, rank, n, count,
+                             (struct array){in, in_embed, in_stride, in_distance},
+                             (struct array){out, out_embed, out_stride, out_distance});
 }
 
 MULACC_API shim_plan *FFTW(plan_guru_dft_r2c)(int rank, const void *dims, int batch_rank,
@@ -165,9 +169,9 @@ MULACC_API shim_plan *FFTW(plan_many_dft_c2r)(int rank, const int *n, int count,
                                               const int *in_embed, int in_stride, int in_distance,
                                               void *out, const int *out_embed, int out_stride,
                                               int out_distance, unsigned flags) {
-    return many(COMPLEX_TO_REAL, 1, NULL, rank, n, count,
-                (struct array){in, in_embed, in_stride, in_distance},
-                (struct array){out, out_embed, out_stride, out_distance});
+    return FFTW(mulacc_many)(COMPLEX_TO_REAL, 1, NULL, rank, n, count,
+                             (struct array){in, in_embed, in_stride, in_distance},
+                             (struct array){out, out_embed, out_stride, out_distance});
 }
 
 MULACC_API shim_plan *FFTW(plan_guru_dft_c2r)(int rank, const void *dims, int batch_rank,
@@ -205,9 +209,9 @@ MULACC_API shim_plan *FFTW(plan_many_r2r)(int rank, const int *n, int count, voi
                                           const int *in_embed, int in_stride, int in_distance,
                                           void *out, const int *out_embed, int out_stride,
                                           int out_distance, const int *kinds, unsigned flags) {
-    return many(REAL_TO_REAL, 0, kinds, rank, n, count,
-                (struct array){in, in_embed, in_stride, in_distance},
-                (struct array){out, out_embed, out_stride, out_distance});
+    return FFTW(mulacc_many)(REAL_TO_REAL, 0, kinds, rank, n, count,
+                             (struct array){in, in_embed, in_stride, in_distance},
+                             (struct array){out, out_embed, out_stride, out_distance});
 }
 
 MULACC_API shim_plan *FFTW(plan_guru_r2r)(int rank, const void *dims, int batch_rank,
@@ -222,15 +226,45 @@ MULACC_API shim_plan *FFTW(plan_guru64_r2r)(int rank, const void *dims, int batc
     return guru(REAL_TO_REAL, 0, kinds, true, rank, dims, batch_rank, batch_dims, in, out);
 }
 
-/* Separate real and imaginary arrays are not supported, so there is never such a plan to execute. A
- * callee may leave out the arguments that it does not use. */
-MULACC_API shim_plan *FFTW(plan_guru_split_dft)(void) { return NULL; }
-MULACC_API shim_plan *FFTW(plan_guru_split_dft_r2c)(void) { return NULL; }
-MULACC_API shim_plan *FFTW(plan_guru_split_dft_c2r)(void) { return NULL; }
-MULACC_API shim_plan *FFTW(plan_guru64_split_dft)(void) { return NULL; }
-MULACC_API shim_plan *FFTW(plan_guru64_split_dft_r2c)(void) { return NULL; }
-MULACC_API shim_plan *FFTW(plan_guru64_split_dft_c2r)(void) { return NULL; }
-MULACC_API void FFTW(execute_split_dft)(void) {}
-MULACC_API void FFTW(execute_split_dft_r2c)(void) {}
-MULACC_API void FFTW(execute_split_dft_c2r)(void) {}
+MULACC_API shim_plan *FFTW(plan_guru_split_dft)(int rank, const void *dims, int batch_rank,
+                                                const void *batch_dims, real *ri, real *ii,
+                                                real *ro, real *io, unsigned flags) {
+    return split(COMPLEX, false, rank, dims, batch_rank, batch_dims,
+                 (struct split_arrays){ri, ii, ro, io});
+}
+
+MULACC_API shim_plan *FFTW(plan_guru64_split_dft)(int rank, const void *dims, int batch_rank,
+                                                  const void *batch_dims, real *ri, real *ii,
+                                                  real *ro, real *io, unsigned flags) {
+    return split(COMPLEX, true, rank, dims, batch_rank, batch_dims,
+                 (struct split_arrays){ri, ii, ro, io});
+}
+
+MULACC_API shim_plan *FFTW(plan_guru_split_dft_r2c)(int rank, const void *dims, int batch_rank,
+                                                    const void *batch_dims, real *in, real *ro,
+                                                    real *io, unsigned flags) {
+    return split(REAL_TO_COMPLEX, false, rank, dims, batch_rank, batch_dims,
+                 (struct split_arrays){in, NULL, ro, io});
+}
+
+MULACC_API shim_plan *FFTW(plan_guru64_split_dft_r2c)(int rank, const void *dims, int batch_rank,
+                                                      const void *batch_dims, real *in, real *ro,
+                                                      real *io, unsigned flags) {
+    return split(REAL_TO_COMPLEX, true, rank, dims, batch_rank, batch_dims,
+                 (struct split_arrays){in, NULL, ro, io});
+}
+
+MULACC_API shim_plan *FFTW(plan_guru_split_dft_c2r)(int rank, const void *dims, int batch_rank,
+                                                    const void *batch_dims, real *ri, real *ii,
+                                                    real *out, unsigned flags) {
+    return split(COMPLEX_TO_REAL, false, rank, dims, batch_rank, batch_dims,
+                 (struct split_arrays){ri, ii, out, NULL});
+}
+
+MULACC_API shim_plan *FFTW(plan_guru64_split_dft_c2r)(int rank, const void *dims, int batch_rank,
+                                                      const void *batch_dims, real *ri, real *ii,
+                                                      real *out, unsigned flags) {
+    return split(COMPLEX_TO_REAL, true, rank, dims, batch_rank, batch_dims,
+                 (struct split_arrays){ri, ii, out, NULL});
+}
 /* NOLINTEND(misc-unused-parameters) */
