@@ -2,7 +2,6 @@
 
 import ctypes
 import itertools
-import platform
 import re
 
 import numpy as np
@@ -10,32 +9,8 @@ import pytest
 import threadpoolctl
 
 import mulacc  # noqa: F401 - registers with threadpoolctl
-from support import ROOT, random, run, run_python
-
-FOLDER = ROOT / "build/release/src/compat/blas"
-REFERENCE = f"/usr/lib/{platform.machine()}-linux-gnu/blas/libblas.so.3"
-ours, reference = ctypes.CDLL(str(FOLDER / "libmulacc_blas.so")), ctypes.CDLL(REFERENCE)
-TYPES = {"s": np.float32, "d": np.float64, "c": np.complex64, "z": np.complex128}
-
-
-def call(library, name, *arguments, result=None):
-    """Calls a Fortran routine. Arrays are passed as they lie, and NumPy's scalars by address."""
-    function = library[name + "_"]
-    function.restype = result
-    held = [
-        x.encode() if isinstance(x, str) else np.asarray(np.int32(x) if type(x) is int else x)
-        for x in arguments
-    ]
-    return function(*(x if isinstance(x, bytes) else x.ctypes for x in held))
-
-
-def numbers(letter, *shapes):
-    parts = random(float, *shapes, *shapes)
-    values = [
-        re + 1j * im if letter in "cz" else re
-        for re, im in zip(parts[: len(shapes)], parts[len(shapes) :], strict=True)
-    ]
-    return [x.astype(TYPES[letter]) for x in values]
+from blas_support import FOLDER, REFERENCE, TYPES, call, numbers, ours, reference
+from support import ROOT, run, run_python
 
 
 def level_3_calls(letter, a, b, c):
@@ -238,3 +213,31 @@ ctypes.CDLL({str(FOLDER / "libblas.so.3")!r})
 print([x["num_threads"] for x in threadpoolctl.threadpool_info() if x["internal_api"] == "mulacc"])
 """
     assert run_python(code, MULACC_NUM_THREADS=3) == "[3]\n"
+
+
+def test_verbose_prints_a_line_for_each_call():
+    output = run_python(
+        """
+import os
+os.dup2(1, 2)
+from blas_support import call, numbers, ours
+a, b, one = numbers("d", (300, 300), (300, 300), ())
+call(ours, "dgemm", "N", "T", 2, 3, 4, one, a, 300, a, 300, one, b, 300)
+call(ours, "dsyrk", "U", "N", 300, 200, one, a, 300, one, b, 300)
+call(ours, "dsymm", "L", "U", 2, 3, one, a, 300, a, 300, one, b, 300)
+call(ours, "dtrmm", "R", "U", "N", "N", 300, 250, one, a, 300, b, 300)
+call(ours, "dgemv", "T", 5, 6, one, a, 300, a, 1, one, b, 1)
+ours.cblas_dswap(7, a.ctypes, 1, b.ctypes, 1)
+""",
+        MULACC_VERBOSE=1,
+        MULACC_NUM_THREADS=2,
+        PYTHONPATH=ROOT / "tests/support",
+    )
+    assert re.findall(r"mulacc: (.*) kernel=\w+ threads=(\d) time=.*us\n", output) == [
+        ("dgemm NT m=2 n=3 k=4", "1"),
+        ("dsyrk UN n=300 k=200", "2"),
+        ("dsymm LU m=2 n=3", "1"),
+        ("dtrmm RUNN m=300 n=250", "2"),
+        ("dgemv T m=5 n=6", "1"),
+        ("cblas_dswap n=7", "1"),
+    ]

@@ -32,7 +32,8 @@ MULACC_API void xerbla_array_(const char *letters, const int *length, const int 
     xerbla_(name, argument, sizeof name);
 }
 
-MULACC_API int lsame_(const char *a, const char *b) {
+/* Integer results fill the register, for callers whose INTEGER and LOGICAL have 64 bits. */
+MULACC_API int64_t lsame_(const char *a, const char *b) {
     return *a == *b || ((*a ^ *b) == 32 && (unsigned)((*a | 32) - 'a') < 26);
 }
 

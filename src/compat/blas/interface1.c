@@ -1,4 +1,5 @@
 /* The exported routines of level 1. The Fortran ones call nothing that a program could replace. */
+#include "compat/blas/callers.h"
 #include "compat/blas/interface.h"
 
 #if REAL_BITS == 64
@@ -15,35 +16,66 @@
                     JOIN(JOIN(prefix, LETTER, , ), REAL_LETTER, name, suffix))
 #define INDEX(prefix, suffix) JOIN(prefix, LETTER, amax, suffix)
 
-#define X(n, increment) vector_of(x, n, increment)
-#define Y(n, increment) vector_of(y, n, increment)
+#define X vector_of(x, n, incx)
+#define Y vector_of(y, n, incy)
 
+/* Level 1 has no layout, and refuses nothing. */
+#define CALLER ((struct caller){__func__, COLUMN_MAJOR})
+
+/* What a Fortran function of type REAL returns. A float and a double come back in the same
+ * register, of which a float takes the low half. So a function that returns these bits serves
+ * callers of either convention (callers.h). */
+#if REAL_BITS == 32
+typedef union {
+    double wide;
+    float narrow;
+} real_register;
+#define FORTRAN_REAL(value) (CALLER_FOLLOWS_F2C(REAL_RESULT) ? (double)(value) : in_low_half(value))
+INLINE double in_low_half(float value) {
+    real_register result = {0};
+    result.narrow = value;
+    return result.wide;
+}
+#else
+#define FORTRAN_REAL(value) (value)
+#endif
+
+INLINE void copy(struct caller caller, int n, const void *x, int incx, void *y, int incy) {
+    TRACED(caller, PER_TYPE(copy)(n, X, Y), "n=%d", n);
+}
 MULACC_API void FORTRAN(copy)(const int *n, const scalar *x, const int *incx, scalar *y,
                               const int *incy) {
-    PER_TYPE(copy)(*n, X(*n, *incx), Y(*n, *incy));
+    copy(CALLER, *n, x, *incx, y, *incy);
 }
 void CBLAS(copy)(int n, const element *x, int incx, element *y, int incy) {
-    PER_TYPE(copy)(n, X(n, incx), Y(n, incy));
+    copy(CALLER, n, x, incx, y, incy);
 }
 
+INLINE void swap(struct caller caller, int n, void *x, int incx, void *y, int incy) {
+    TRACED(caller, PER_TYPE(swap)(n, X, Y), "n=%d", n);
+}
 MULACC_API void FORTRAN(swap)(const int *n, scalar *x, const int *incx, scalar *y,
                               const int *incy) {
-    PER_TYPE(swap)(*n, X(*n, *incx), Y(*n, *incy));
+    swap(CALLER, *n, x, *incx, y, *incy);
 }
 void CBLAS(swap)(int n, element *x, int incx, element *y, int incy) {
-    PER_TYPE(swap)(n, X(n, incx), Y(n, incy));
+    swap(CALLER, n, x, incx, y, incy);
 }
 
+INLINE void axpy(struct caller caller, int n, scalar alpha, const void *x, int incx, void *y,
+                 int incy) {
+    TRACED(caller, PER_TYPE(axpy)(n, alpha, false, X, Y), "n=%d", n);
+}
 MULACC_API void FORTRAN(axpy)(const int *n, const scalar *alpha, const scalar *x, const int *incx,
                               scalar *y, const int *incy) {
-    PER_TYPE(axpy)(*n, *alpha, false, X(*n, *incx), Y(*n, *incy));
+    axpy(CALLER, *n, *alpha, x, *incx, y, *incy);
 }
 void CBLAS(axpy)(int n, number alpha, const element *x, int incx, element *y, int incy) {
-    PER_TYPE(axpy)(n, value_of(alpha), false, X(n, incx), Y(n, incy));
+    axpy(CALLER, n, value_of(alpha), x, incx, y, incy);
 }
 
 /* In pieces that stay in the cache between the two steps. */
-static void axpby(int64_t n, scalar alpha, struct vector x, scalar beta, struct vector y) {
+static void scale_and_add(int64_t n, scalar alpha, struct vector x, scalar beta, struct vector y) {
     const int64_t piece = y.step ? MIB / SCALAR_BYTES : 1;
     for (int64_t i = 0; i < n; i += piece) {
         const bool same = x.data == y.data && x.step == y.step;
@@ -51,174 +83,224 @@ static void axpby(int64_t n, scalar alpha, struct vector x, scalar beta, struct 
         PER_TYPE(axpy)(min64(piece, n - i), same ? 0 : alpha, false, from(x, i), from(y, i));
     }
 }
+INLINE void axpby(struct caller caller, int n, scalar alpha, const void *x, int incx, scalar beta,
+                  void *y, int incy) {
+    TRACED(caller, scale_and_add(n, alpha, X, beta, Y), "n=%d", n);
+}
 MULACC_API void FORTRAN(axpby)(const int *n, const scalar *alpha, const scalar *x, const int *incx,
                                const scalar *beta, scalar *y, const int *incy) {
-    axpby(*n, *alpha, X(*n, *incx), *beta, Y(*n, *incy));
+    axpby(CALLER, *n, *alpha, x, *incx, *beta, y, *incy);
 }
 void CBLAS(axpby)(int n, number alpha, const element *x, int incx, number beta, element *y,
                   int incy) {
-    axpby(n, value_of(alpha), X(n, incx), value_of(beta), Y(n, incy));
+    axpby(CALLER, n, value_of(alpha), x, incx, value_of(beta), y, incy);
 }
 
 /* Routines on one vector, but for the norm, do nothing unless the increment is positive. */
-INLINE void scal(int n, scalar alpha, void *x, int incx) {
-    if (incx > 0 && alpha != 1)
-        PER_TYPE(scale)(n, alpha, X(n, incx));
+INLINE void scal(struct caller caller, int n, scalar alpha, bool by_parts, void *x, int incx) {
+    TRACED(caller, PER_TYPE(scale)(incx > 0 && alpha != 1 ? n : 0, alpha, by_parts, X), "n=%d", n);
 }
 MULACC_API void FORTRAN(scal)(const int *n, const scalar *alpha, scalar *x, const int *incx) {
-    scal(*n, *alpha, x, *incx);
+    scal(CALLER, *n, *alpha, false, x, *incx);
 }
-void CBLAS(scal)(int n, number alpha, element *x, int incx) { scal(n, value_of(alpha), x, incx); }
+void CBLAS(scal)(int n, number alpha, element *x, int incx) {
+    scal(CALLER, n, value_of(alpha), false, x, incx);
+}
 
-INLINE real asum(int n, const void *x, int incx) {
-    return incx > 0 ? PER_TYPE(sum_of_sizes)(n, X(n, incx)) : 0;
+INLINE real asum(struct caller caller, int n, const void *x, int incx) {
+    real sum;
+    TRACED(caller, sum = incx > 0 ? PER_TYPE(sum_of_sizes)(n, X) : 0, "n=%d", n);
+    return sum;
 }
-MULACC_API real GIVING_REAL(, asum, _)(const int *n, const scalar *x, const int *incx) {
-    return asum(*n, x, *incx);
+MULACC_API double GIVING_REAL(, asum, _)(const int *n, const scalar *x, const int *incx) {
+    const real sum = asum(CALLER, *n, x, *incx);
+    return FORTRAN_REAL(sum);
 }
 MULACC_API void GIVING_REAL(, asum, sub_)(const int *n, const scalar *x, const int *incx,
                                           real *result) {
-    *result = asum(*n, x, *incx);
+    *result = asum(CALLER, *n, x, *incx);
 }
-real GIVING_REAL(cblas_, asum, )(int n, const element *x, int incx) { return asum(n, x, incx); }
+real GIVING_REAL(cblas_, asum, )(int n, const element *x, int incx) {
+    return asum(CALLER, n, x, incx);
+}
 
-MULACC_API real GIVING_REAL(, nrm2, _)(const int *n, const scalar *x, const int *incx) {
-    return PER_TYPE(norm)(*n, X(*n, *incx));
+INLINE real nrm2(struct caller caller, int n, const void *x, int incx) {
+    real norm;
+    TRACED(caller, norm = PER_TYPE(norm)(n, X), "n=%d", n);
+    return norm;
+}
+MULACC_API double GIVING_REAL(, nrm2, _)(const int *n, const scalar *x, const int *incx) {
+    const real norm = nrm2(CALLER, *n, x, *incx);
+    return FORTRAN_REAL(norm);
 }
 MULACC_API void GIVING_REAL(, nrm2, sub_)(const int *n, const scalar *x, const int *incx,
                                           real *result) {
-    *result = PER_TYPE(norm)(*n, X(*n, *incx));
+    *result = nrm2(CALLER, *n, x, *incx);
 }
 real GIVING_REAL(cblas_, nrm2, )(int n, const element *x, int incx) {
-    return PER_TYPE(norm)(n, X(n, incx));
+    return nrm2(CALLER, n, x, incx);
 }
 
-INLINE int iamax(int n, const void *x, int incx) {
-    return n > 0 && incx > 0 ? 1 + (int)PER_TYPE(largest_at)(n, X(n, incx)) : 0;
+INLINE int64_t iamax(struct caller caller, int n, const void *x, int incx) {
+    int64_t index;
+    TRACED(caller, index = n > 0 && incx > 0 ? 1 + PER_TYPE(largest_at)(n, X) : 0, "n=%d", n);
+    return index;
 }
-MULACC_API int INDEX(i, _)(const int *n, const scalar *x, const int *incx) {
-    return iamax(*n, x, *incx);
+/* It fills the register, for callers whose INTEGER has 64 bits. */
+MULACC_API int64_t INDEX(i, _)(const int *n, const scalar *x, const int *incx) {
+    return iamax(CALLER, *n, x, *incx);
 }
 MULACC_API void INDEX(i, sub_)(const int *n, const scalar *x, const int *incx, int *result) {
-    *result = iamax(*n, x, *incx);
+    *result = (int)iamax(CALLER, *n, x, *incx);
 }
 CBLAS_INDEX INDEX(cblas_i, )(int n, const element *x, int incx) {
-    return max64(1, iamax(n, x, incx)) - 1;
+    return max64(1, iamax(CALLER, n, x, incx)) - 1;
 }
 
+INLINE void rotate(struct caller caller, int n, void *x, int incx, void *y, int incy,
+                   const real h[4]) {
+    TRACED(caller, PER_TYPE(rotate)(n, h, X, Y), "n=%d", n);
+}
 MULACC_API void TAKING_REAL(, rot, _)(const int *n, scalar *x, const int *incx, scalar *y,
                                       const int *incy, const real *c, const real *s) {
-    PER_TYPE(rotate)(*n, (real[]){*c, *s, -*s, *c}, X(*n, *incx), Y(*n, *incy));
+    rotate(CALLER, *n, x, *incx, y, *incy, (real[]){*c, *s, -*s, *c});
 }
 void TAKING_REAL(cblas_, rot, )(int n, element *x, int incx, element *y, int incy, real c, real s) {
-    PER_TYPE(rotate)(n, (real[]){c, s, -s, c}, X(n, incx), Y(n, incy));
+    rotate(CALLER, n, x, incx, y, incy, (real[]){c, s, -s, c});
 }
 
 MULACC_API void FORTRAN(rotg)(scalar *a, scalar *b, real *c, scalar *s) {
-    PER_TYPE(make_rotation)(a, b, c, s);
+    TRACED(CALLER, PER_TYPE(make_rotation)(a, b, c, s), "n=1");
 }
 void CBLAS(rotg)(element *a, element *b, real *c, element *s) {
-    PER_TYPE(make_rotation)(a, b, c, s);
+    TRACED(CALLER, PER_TYPE(make_rotation)(a, b, c, s), "n=1");
 }
 
-INLINE scalar dot(int n, bool conjugate, const void *x, int incx, const void *y, int incy) {
-    return PER_TYPE(dot)(n, conjugate, X(n, incx), Y(n, incy));
-}
-MULACC_API scalar FORTRAN(REAL_OR_COMPLEX(dot, dotu))(const int *n, const scalar *x,
-                                                      const int *incx, const scalar *y,
-                                                      const int *incy) {
-    return dot(*n, false, x, *incx, y, *incy);
+INLINE scalar dot(struct caller caller, int n, bool conjugate, const void *x, int incx,
+                  const void *y, int incy) {
+    scalar sum;
+    TRACED(caller, sum = PER_TYPE(dot)(n, conjugate, X, Y), "n=%d", n);
+    return sum;
 }
 MULACC_API void FORTRAN(REAL_OR_COMPLEX(dotsub, dotusub))(const int *n, const scalar *x,
                                                           const int *incx, const scalar *y,
                                                           const int *incy, scalar *result) {
-    *result = dot(*n, false, x, *incx, y, *incy);
+    *result = dot(CALLER, *n, false, x, *incx, y, *incy);
 }
 
 #if PARTS == 2
-MULACC_API scalar FORTRAN(dotc)(const int *n, const scalar *x, const int *incx, const scalar *y,
-                                const int *incy) {
-    return dot(*n, true, x, *incx, y, *incy);
+/* The arguments are n, x, incx, y and incy. Under f2c's convention the result's address precedes
+ * them. */
+INLINE scalar complex_dot(struct caller caller, bool conjugate, bool follows_f2c,
+                          void *const arguments[6]) {
+    void *const *const given = arguments + follows_f2c;
+    const scalar sum = dot(caller, *(const int *)given[0], conjugate, given[1],
+                           *(const int *)given[2], given[3], *(const int *)given[4]);
+    if (follows_f2c)
+        *(scalar *)arguments[0] = sum;
+    return sum;
+}
+MULACC_API scalar FORTRAN(dotu)(void *a, void *b, void *c, void *d, void *e, void *f) {
+    return complex_dot(CALLER, false, CALLER_FOLLOWS_F2C(COMPLEX_RESULT),
+                       (void *[]){a, b, c, d, e, f});
+}
+MULACC_API scalar FORTRAN(dotc)(void *a, void *b, void *c, void *d, void *e, void *f) {
+    return complex_dot(CALLER, true, CALLER_FOLLOWS_F2C(COMPLEX_RESULT),
+                       (void *[]){a, b, c, d, e, f});
 }
 MULACC_API void FORTRAN(dotcsub)(const int *n, const scalar *x, const int *incx, const scalar *y,
                                  const int *incy, scalar *result) {
-    *result = dot(*n, true, x, *incx, y, *incy);
+    *result = dot(CALLER, *n, true, x, *incx, y, *incy);
 }
 void CBLAS(dotu_sub)(int n, const void *x, int incx, const void *y, int incy, void *result) {
-    *(scalar *)result = dot(n, false, x, incx, y, incy);
+    *(scalar *)result = dot(CALLER, n, false, x, incx, y, incy);
 }
 void CBLAS(dotc_sub)(int n, const void *x, int incx, const void *y, int incy, void *result) {
-    *(scalar *)result = dot(n, true, x, incx, y, incy);
+    *(scalar *)result = dot(CALLER, n, true, x, incx, y, incy);
 }
 
 MULACC_API void TAKING_REAL(, scal, _)(const int *n, const real *alpha, scalar *x,
                                        const int *incx) {
-    scal(*n, *alpha, x, *incx);
+    scal(CALLER, *n, *alpha, true, x, *incx);
 }
-void TAKING_REAL(cblas_, scal, )(int n, real alpha, void *x, int incx) { scal(n, alpha, x, incx); }
+void TAKING_REAL(cblas_, scal, )(int n, real alpha, void *x, int incx) {
+    scal(CALLER, n, alpha, true, x, incx);
+}
 
-MULACC_API real JOIN(, REAL_LETTER, cabs1, _)(const scalar *x) { return size_of(*x); }
+MULACC_API double JOIN(, REAL_LETTER, cabs1, _)(const scalar *x) {
+    return FORTRAN_REAL(size_of(*x));
+}
 MULACC_API void JOIN(, REAL_LETTER, cabs1, sub_)(const scalar *x, real *result) {
     *result = size_of(*x);
 }
 real JOIN(cblas_, REAL_LETTER, cabs1, )(const void *x) { return size_of(value_of(x)); }
 #else
+MULACC_API double FORTRAN(dot)(const int *n, const real *x, const int *incx, const real *y,
+                               const int *incy) {
+    const real sum = dot(CALLER, *n, false, x, *incx, y, *incy);
+    return FORTRAN_REAL(sum);
+}
 real CBLAS(dot)(int n, const real *x, int incx, const real *y, int incy) {
-    return dot(n, false, x, incx, y, incy);
+    return dot(CALLER, n, false, x, incx, y, incy);
 }
 
 MULACC_API void FORTRAN(rotmg)(real *d1, real *d2, real *x1, const real *y1, real *param) {
-    PER_TYPE(make_modified_rotation)(d1, d2, x1, *y1, param);
+    TRACED(CALLER, PER_TYPE(make_modified_rotation)(d1, d2, x1, *y1, param), "n=1");
 }
 void CBLAS(rotmg)(real *d1, real *d2, real *x1, real y1, real *param) {
-    PER_TYPE(make_modified_rotation)(d1, d2, x1, y1, param);
+    TRACED(CALLER, PER_TYPE(make_modified_rotation)(d1, d2, x1, y1, param), "n=1");
 }
 
-static void rotm(int n, struct vector x, struct vector y, const real *param) {
+static void rotm(struct caller caller, int n, real *x, int incx, real *y, int incy,
+                 const real *param) {
     const real flag = param[0];
     if (flag != -2)
-        PER_TYPE(rotate)
-    (n,
-     (real[]){flag == 0 ? 1 : param[1], flag > 0 ? 1 : param[3], flag > 0 ? -1 : param[2],
-              flag == 0 ? 1 : param[4]},
-     x, y);
+        rotate(caller, n, x, incx, y, incy,
+               (real[]){flag == 0 ? 1 : param[1], flag > 0 ? 1 : param[3], flag > 0 ? -1 : param[2],
+                        flag == 0 ? 1 : param[4]});
 }
 MULACC_API void FORTRAN(rotm)(const int *n, real *x, const int *incx, real *y, const int *incy,
                               const real *param) {
-    rotm(*n, X(*n, *incx), Y(*n, *incy), param);
+    rotm(CALLER, *n, x, *incx, y, *incy, param);
 }
 void CBLAS(rotm)(int n, real *x, int incx, real *y, int incy, const real *param) {
-    rotm(n, X(n, incx), Y(n, incy), param);
+    rotm(CALLER, n, x, incx, y, incy, param);
 }
 #endif
 
 #if PARTS == 1 && REAL_BITS == 32
-static double wide_dot(double sum, int n, struct vector x, struct vector y) {
+static double add_products(double sum, int n, struct vector x, struct vector y) {
     for (int64_t i = 0; i < n; i++)
         sum += (double)*at(x, i) * *at(y, i);
     return sum;
 }
+static double wide_dot(struct caller caller, double sum, int n, const float *x, int incx,
+                       const float *y, int incy) {
+    TRACED(caller, sum = add_products(sum, n, X, Y), "n=%d", n);
+    return sum;
+}
 MULACC_API double dsdot_(const int *n, const float *x, const int *incx, const float *y,
                          const int *incy) {
-    return wide_dot(0, *n, X(*n, *incx), Y(*n, *incy));
+    return wide_dot(CALLER, 0, *n, x, *incx, y, *incy);
 }
 MULACC_API void dsdotsub_(const int *n, const float *x, const int *incx, const float *y,
                           const int *incy, double *result) {
-    *result = wide_dot(0, *n, X(*n, *incx), Y(*n, *incy));
+    *result = wide_dot(CALLER, 0, *n, x, *incx, y, *incy);
 }
 double cblas_dsdot(int n, const float *x, int incx, const float *y, int incy) {
-    return wide_dot(0, n, X(n, incx), Y(n, incy));
+    return wide_dot(CALLER, 0, n, x, incx, y, incy);
 }
 
-MULACC_API float sdsdot_(const int *n, const float *start, const float *x, const int *incx,
-                         const float *y, const int *incy) {
-    return (float)wide_dot(*start, *n, X(*n, *incx), Y(*n, *incy));
+MULACC_API double sdsdot_(const int *n, const float *start, const float *x, const int *incx,
+                          const float *y, const int *incy) {
+    const float sum = (float)wide_dot(CALLER, *start, *n, x, *incx, y, *incy);
+    return FORTRAN_REAL(sum);
 }
 MULACC_API void sdsdotsub_(const int *n, const float *start, const float *x, const int *incx,
                            const float *y, const int *incy, float *result) {
-    *result = (float)wide_dot(*start, *n, X(*n, *incx), Y(*n, *incy));
+    *result = (float)wide_dot(CALLER, *start, *n, x, *incx, y, *incy);
 }
 float cblas_sdsdot(int n, float start, const float *x, int incx, const float *y, int incy) {
-    return (float)wide_dot(start, n, X(n, incx), Y(n, incy));
+    return (float)wide_dot(CALLER, start, n, x, incx, y, incy);
 }
 #endif

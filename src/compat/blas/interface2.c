@@ -26,9 +26,9 @@ INLINE void general_product(struct caller caller, enum storage storage, char tra
         return;
     const struct matrix band = {(scalar *)a, m, n, lda, BANDED, kl, .above = ku};
     const struct matrix matrix = applied(shift ? band : general(a, m, n, lda), trans);
-    PER_TYPE(product)
-    (alpha, &matrix, vector_of(x, matrix.transpose ? m : n, incx), beta,
-     vector_of(y, matrix.transpose ? n : m, incy));
+    const struct vector in = vector_of(x, matrix.transpose ? m : n, incx),
+                        out = vector_of(y, matrix.transpose ? n : m, incy);
+    TRACED(caller, PER_TYPE(product)(alpha, &matrix, in, beta, out), "%c m=%d n=%d", trans, m, n);
 }
 
 INLINE void cblas_product(struct caller caller, enum storage storage, CBLAS_TRANSPOSE trans, int m,
@@ -85,7 +85,10 @@ static void hermitian_product(struct caller caller, enum storage storage, char u
         return;
     struct matrix matrix = half_of(a, n, lda, uplo, storage, k);
     matrix.conjugate = caller.through == ROW_MAJOR;
-    PER_TYPE(hermitian_product)(alpha, &matrix, vector_of(x, n, incx), beta, vector_of(y, n, incy));
+    TRACED(caller,
+           PER_TYPE(hermitian_product)(alpha, &matrix, vector_of(x, n, incx), beta,
+                                       vector_of(y, n, incy)),
+           "%c n=%d", uplo, n);
 }
 
 MULACC_API void FORTRAN(REAL_OR_COMPLEX(symv, hemv))(const char *uplo, const int *n,
@@ -150,7 +153,8 @@ static void triangular(struct caller caller, bool solve, enum storage storage, c
         return;
     struct matrix matrix = applied(half_of(a, n, lda, uplo, storage, k), trans);
     matrix.unit = diag == 'U';
-    PER_TYPE(triangular_vector)(solve, &matrix, vector_of(x, n, incx));
+    TRACED(caller, PER_TYPE(triangular_vector)(solve, &matrix, vector_of(x, n, incx)),
+           "%c%c%c n=%d", uplo, trans, diag, n);
 }
 
 static void cblas_triangular(struct caller caller, bool solve, enum storage storage,
@@ -242,8 +246,10 @@ static void outer_product(struct caller caller, bool conjugate, int m, int n, sc
                                                : 0))
         return;
     const struct matrix matrix = general(a, rows, columns, lda);
-    PER_TYPE(outer_product)
-    (alpha, v[flip], conjugate && flip, v[!flip], conjugate && !flip, &matrix);
+    TRACED(caller,
+           PER_TYPE(outer_product)(alpha, v[flip], conjugate && flip, v[!flip], conjugate && !flip,
+                                   &matrix),
+           "m=%d n=%d", rows, columns);
 }
 
 MULACC_API void FORTRAN(REAL_OR_COMPLEX(ger, geru))(const int *m, const int *n, const scalar *alpha,
@@ -286,7 +292,9 @@ static void hermitian_update(struct caller caller, int rank, enum storage storag
         return;
     struct matrix matrix = half_of(a, n, lda, uplo, storage, 0);
     matrix.conjugate = flip;
-    PER_TYPE(hermitian_update)(alpha, vector_of(x, n, incx), vector_of(y, n, incy), &matrix);
+    TRACED(caller,
+           PER_TYPE(hermitian_update)(alpha, vector_of(x, n, incx), vector_of(y, n, incy), &matrix),
+           "%c n=%d", uplo, n);
 }
 
 MULACC_API void FORTRAN(REAL_OR_COMPLEX(syr, her))(const char *uplo, const int *n,

@@ -52,6 +52,17 @@ INLINE bool tried_small(int m, int n, int k, scalar alpha, struct given a, struc
     return run_small(gemm, &tile, panel.column, k <= 32);
 }
 
+INLINE void valid_gemm(char uplo, int m, int n, int k, scalar alpha, struct given a, struct given b,
+                       scalar beta, void *c, int ldc, int64_t c_apart, const int *count) {
+    if (uplo || count || !tried_small(m, n, k, alpha, a, b, beta, c, ldc))
+        PER_TYPE(multiply)
+    (&(struct product){alpha, beta, matrix_of(a, m, k), matrix_of(b, k, n), general(c, m, n, ldc),
+                       .triangle = !uplo         ? WHOLE
+                                   : uplo == 'U' ? UPPER
+                                                 : LOWER,
+                       .count = count ? *count : 1, .apart = {a.apart, b.apart, c_apart}});
+}
+
 /* `count` is NULL for a single product, and `uplo` 0 for the whole of C. */
 // NOLINTNEXTLINE(readability-function-cognitive-complexity): the checks are a flat table
 INLINE void gemm(struct caller caller, char uplo, int m, int n, int k, scalar alpha, struct given a,
@@ -82,13 +93,8 @@ INLINE void gemm(struct caller caller, char uplo, int m, int n, int k, scalar al
                                  : *count > 1 && m && n && abs64(c_apart) < m ? 16
                                                                               : 0))
         return;
-    if (uplo || count || !tried_small(m, n, k, alpha, a, b, beta, c, ldc))
-        PER_TYPE(multiply)
-    (&(struct product){alpha, beta, matrix_of(a, m, k), matrix_of(b, k, n), general(c, m, n, ldc),
-                       .triangle = !uplo         ? WHOLE
-                                   : uplo == 'U' ? UPPER
-                                                 : LOWER,
-                       .count = count ? *count : 1, .apart = {a.apart, b.apart, c_apart}});
+    TRACED(caller, valid_gemm(uplo, m, n, k, alpha, a, b, beta, c, ldc, c_apart, count),
+           "%c%c m=%d n=%d k=%d", a.trans, b.trans, m, n, k);
 }
 
 #define FORTRAN_FACTOR(x, apart) ((struct given){letter(trans_##x), x, *ld##x, apart})
@@ -168,10 +174,15 @@ static void symm(struct caller caller, enum matrix_kind kind, char side, char up
         return;
     const struct matrix square = half_of(a, size, lda, uplo, FULL, 0),
                         other = general(b, rows, columns, ldb);
-    PER_TYPE(multiply)
-    (&(struct product){alpha, beta, left ? square : other, left ? other : square,
-                       general(c, rows, columns, ldc), left ? kind : GENERAL, left ? GENERAL : kind,
-                       .count = 1});
+    const struct product product = {alpha,
+                                    beta,
+                                    left ? square : other,
+                                    left ? other : square,
+                                    general(c, rows, columns, ldc),
+                                    left ? kind : GENERAL,
+                                    left ? GENERAL : kind,
+                                    .count = 1};
+    TRACED(caller, PER_TYPE(multiply)(&product), "%c%c m=%d n=%d", side, uplo, rows, columns);
 }
 
 MULACC_API void FORTRAN(symm)(const char *side, const char *uplo, const int *m, const int *n,
@@ -206,7 +217,6 @@ void CBLAS(hemm)(CBLAS_LAYOUT layout, CBLAS_SIDE side, CBLAS_UPLO uplo, int m, i
 }
 #endif
 
-/* C = alpha A B' + beta C, and for rank 2 plus the same with A and B swapped. */
 // NOLINTNEXTLINE(readability-function-cognitive-complexity): the checks are a flat table
 static void rank_update(struct caller caller, int rank, bool hermitian, char uplo, char trans,
                         int n, int k, scalar alpha, const void *a, int lda, const void *b, int ldb,
@@ -223,21 +233,12 @@ static void rank_update(struct caller caller, int rank, bool hermitian, char upl
                         : too_short(ldc, n)            ? 8 + 2 * rank
                                                        : 0))
         return;
-    if ((alpha == 0 || !k) && beta == 1)
-        return;
-    for (int i = 0; i < rank; i++) {
-        struct given turned = factor[!i];
-        turned.trans = (char)(trans == 'N' ? other : 'N');
-        PER_TYPE(multiply)
-        (&(struct product){conjugate_if(hermitian && i != (caller.through == ROW_MAJOR), alpha),
-                           i ? 1 : beta, matrix_of(factor[i], n, k), matrix_of(turned, k, n),
-                           general(c, n, n, ldc), .triangle = uplo == 'U' ? UPPER : LOWER,
-                           .count = 1});
-    }
-    for (int64_t i = 0; hermitian && i < n; i++) {
-        scalar *entry = (scalar *)c + i * ldc + i;
-        *entry = real_part(*entry);
-    }
+    const struct matrix out = half_of(c, n, ldc, uplo, FULL, 0);
+    const struct matrix first = matrix_of(factor[0], n, k), second = matrix_of(factor[1], n, k);
+    alpha = conjugate_if(hermitian && caller.through == ROW_MAJOR, alpha);
+    TRACED(caller,
+           PER_TYPE(rank_update)(hermitian, alpha, &first, rank == 2 ? &second : NULL, beta, &out),
+           "%c%c n=%d k=%d", uplo, trans, n, k);
 }
 
 /* Row-major, the reference takes either kind of transpose for the one that the routine has. */
@@ -329,7 +330,8 @@ static void triangular(struct caller caller, bool solve, char side, char uplo, c
     struct matrix square = applied(half_of(a, size, lda, uplo, FULL, 0), trans);
     const struct matrix sides = general(b, rows, columns, ldb);
     square.unit = diag == 'U';
-    PER_TYPE(triangular)(solve, side == 'R', alpha, &square, &sides);
+    TRACED(caller, PER_TYPE(triangular)(solve, side == 'R', alpha, &square, &sides),
+           "%c%c%c%c m=%d n=%d", side, uplo, trans, diag, rows, columns);
 }
 
 MULACC_API void FORTRAN(trmm)(const char *side, const char *uplo, const char *trans,

@@ -39,7 +39,7 @@ struct blas_kernel {
     const struct blas_kernel
         *narrower; /* NULL, or one with half its vectors that runs where it does */
     void (*axpy)(int64_t n, scalar alpha, bool conjugate, const scalar *x, scalar *y);
-    void (*scale)(int64_t n, scalar alpha, scalar *x);
+    void (*scale)(int64_t n, scalar alpha, bool by_parts, scalar *x); /* as PER_TYPE(scale) */
     void (*swap)(int64_t n, scalar *x, scalar *y);
 
     /* (x, y) = (h[0] x + h[1] y, h[2] x + h[3] y) */

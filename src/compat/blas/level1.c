@@ -48,7 +48,7 @@ struct job {
     int64_t n;
     struct vector x, y;
     scalar alpha;
-    bool conjugate;
+    bool conjugate, by_parts;
     const real *h;
 
     int64_t each, parts, tasks;
@@ -77,7 +77,7 @@ INLINE struct result run_dense(const struct job *job, int64_t n, scalar *x, scal
         k->swap(n, x, y);
         break;
     case SCALE:
-        k->scale(n, job->alpha, x);
+        k->scale(n, job->alpha, job->by_parts, x);
         break;
     case AXPY:
         k->axpy(n, job->alpha, job->conjugate, x, y);
@@ -121,7 +121,7 @@ INLINE void update_strided(const struct job *job, int64_t n, struct vector x, st
         if (job->operation == COPY) {
             *y.data = a;
         } else if (job->operation == SCALE) {
-            *x.data = scaled(alpha, a);
+            *x.data = job->by_parts ? real_part(alpha) * a : times(alpha, a);
         } else if (job->operation == AXPY) {
             *y.data += times(alpha, conjugate_if(job->conjugate, a));
         } else {
@@ -198,8 +198,8 @@ void PER_TYPE(swap)(int64_t n, struct vector x, struct vector y) {
     run((struct job){SWAP, n, x, .y = y});
 }
 
-void PER_TYPE(scale)(int64_t n, scalar alpha, struct vector x) {
-    run((struct job){SCALE, n, x, x, .alpha = alpha});
+void PER_TYPE(scale)(int64_t n, scalar alpha, bool by_parts, struct vector x) {
+    run((struct job){SCALE, n, x, x, alpha, .by_parts = by_parts});
 }
 
 void PER_TYPE(rescale)(int64_t n, scalar beta, struct vector y) {
@@ -209,7 +209,7 @@ void PER_TYPE(rescale)(int64_t n, scalar beta, struct vector y) {
         for (int64_t i = 0; i < n; i++)
             *at(y, i) = 0;
     else if (beta != 1)
-        PER_TYPE(scale)(n, beta, y);
+        PER_TYPE(scale)(n, beta, imaginary_part(beta) == 0, y);
 }
 
 void PER_TYPE(axpy)(int64_t n, scalar alpha, bool conjugate, struct vector x, struct vector y) {

@@ -159,7 +159,7 @@ void PER_TYPE(full_hermitian_product)(scalar alpha, const struct matrix *a, stru
     scalar *const copy = (scalar *)team.shared;
     PER_TYPE(copy)(n, x, (struct vector){copy, 1});
     if (alpha != 1)
-        kernel()->scale(n, alpha, copy);
+        kernel()->scale(n, alpha, imaginary_part(alpha) == 0, copy);
     job.x = copy;
     job.sums = copy + job.pitch;
     job.tasks = min64(job.parts, team.threads);

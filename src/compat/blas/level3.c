@@ -64,3 +64,31 @@ void PER_TYPE(multiply)(const struct product *p) {
     g.batch_rank = 1;
     mla_blas_multiply(&g);
 }
+
+static void clear_imaginary_diagonal(const struct matrix *c) {
+    for (int64_t i = 0; i < c->rows; i++) {
+        scalar *entry = c->data + i * c->lda + i;
+        *entry = real_part(*entry);
+    }
+}
+
+void PER_TYPE(rank_update)(bool hermitian, scalar alpha, const struct matrix *a,
+                           const struct matrix *b, scalar beta, const struct matrix *c) {
+    if ((alpha == 0 || !a->rows || !a->columns) && beta == 1)
+        return;
+    /* The caller need not have set these, and a NaN would reach the real parts. */
+    if (hermitian && beta != 0)
+        clear_imaginary_diagonal(c);
+    const struct matrix *const factor[] = {a, b ? b : a};
+    for (int i = 0; i <= (b != NULL); i++) {
+        struct matrix adjoint = *factor[!i];
+        adjoint.transpose = !adjoint.transpose;
+        adjoint.conjugate = hermitian && adjoint.transpose;
+        const struct product product = {
+            conjugate_if(hermitian && i, alpha),  i ? 1 : beta, *factor[i], adjoint, *c,
+            .triangle = c->upper ? UPPER : LOWER, .count = 1};
+        PER_TYPE(multiply)(&product);
+    }
+    if (hermitian)
+        clear_imaginary_diagonal(c);
+}

@@ -36,6 +36,7 @@ foreach letter, traits : {'s': [32, 1], 'd': [64, 1], 'c': [32, 2], 'z': [64, 2]
 endforeach
 blas_parts += static_library(
   'blas_shared',
+  'callers.c',
   'errors.c',
   'runtime.c',
   include_directories: private_include,
@@ -46,7 +47,7 @@ blas_recipe = {
   'link_whole': blas_parts,
   'link_with': core,
   'link_args': compat_link_args,
-  'dependencies': core_dependencies,
+  'dependencies': [core_dependencies, dependency('dl')],
   'install': true,
 }
 libmulacc_blas = shared_library('mulacc_blas', version: meson.project_version(), kwargs: blas_recipe)

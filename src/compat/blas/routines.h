@@ -41,7 +41,9 @@ static inline scalar *at(struct vector v, int64_t i) { return v.data + i * v.ste
 /* level1.c */
 void PER_TYPE(copy)(int64_t n, struct vector x, struct vector y);
 void PER_TYPE(swap)(int64_t n, struct vector x, struct vector y);
-void PER_TYPE(scale)(int64_t n, scalar alpha, struct vector x);
+/* With `by_parts` alpha is real, and multiplies each part alone. Otherwise even an imaginary part
+ * of 0 takes part, and carries a NaN in one part of an element to the other. */
+void PER_TYPE(scale)(int64_t n, scalar alpha, bool by_parts, struct vector x);
 void PER_TYPE(rescale)(int64_t n, scalar beta, struct vector y); /* 0 erases, and 1 does nothing */
 void PER_TYPE(axpy)(int64_t n, scalar alpha, bool conjugate, struct vector x, struct vector y);
 void PER_TYPE(rotate)(int64_t n, const real h[4], struct vector x, struct vector y);
@@ -112,6 +114,11 @@ struct product {
 };
 
 void PER_TYPE(multiply)(const struct product *p);
+
+/* C = alpha A B' + conj(alpha) B A' + beta C in C's triangle, or with no B, C = alpha A A' + beta
+ * C. Unless it is `hermitian`, nothing is conjugated. */
+void PER_TYPE(rank_update)(bool hermitian, scalar alpha, const struct matrix *a,
+                           const struct matrix *b, scalar beta, const struct matrix *c);
 
 /* triangular.c: B = alpha A B, or with `solve` the solution X of A X = alpha B; with `right`, A is
  * on the other side. */

@@ -3,26 +3,55 @@
 #include "compat/blas/runtime.h"
 
 #include <pthread.h>
+#include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "mulacc/blas/cblas.h"
 #include "mulacc/runtime.h"
+#include "runtime/settings.h"
+#include "runtime/trace.h"
 
-static mulacc_context serial_context;
-
-static void make_serial_context(void) {
-    fprintf(stderr, "mulacc: %s; ignoring the environment, and using one thread\n",
-            mulacc_error_message());
-    serial_context = (mulacc_context){.cpu = mla_detect_cpu(), .threads = 1};
-}
+atomic_bool mla_blas_is_quiet;
 
 const mulacc_context *mla_blas_first_context(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     const mulacc_context *context = NULL;
-    if (mla_resolve_context(&context) == MULACC_OK)
-        return context;
-    pthread_once(&once, make_serial_context);
-    return &serial_context;
+    mla_ignore_bad_variables();
+    mla_resolve_context(&context);
+    return context;
+}
+
+/* What the running call has used, for its line of MULACC_VERBOSE. */
+static _Thread_local struct {
+    int threads;
+    const char *kernel;
+} used;
+
+int mla_blas_threads(void) {
+    const int threads = mla_context_threads(blas_context());
+    if (!is_quiet())
+        used.threads = threads;
+    return threads;
+}
+
+int64_t mla_blas_start_trace(void) {
+    mla_blas_is_quiet = !blas_context()->verbose;
+    used.threads = 1;
+    used.kernel = mulacc_blas_get_isa();
+    return mla_now();
+}
+
+void mla_blas_trace(int64_t start, struct caller caller, const char *format, ...) {
+    if (!blas_context()->verbose)
+        return;
+    char arguments[128];
+    va_list values;
+    va_start(values, format);
+    (void)vsnprintf(arguments, sizeof arguments, format, values);
+    va_end(values);
+    const int length = (int)strlen(caller.name) - (caller.name[strlen(caller.name) - 1] == '_');
+    mla_trace(start, used.threads, "%.*s %s%s kernel=%s", length, caller.name, arguments,
+              caller.through == ROW_MAJOR ? " (transposed)" : "", used.kernel);
 }
 
 void mulacc_blas_set_num_threads(int threads) {
@@ -66,4 +95,8 @@ void mla_blas_multiply(struct gemm_problem *problem) {
     const bool took_reserve = mla_blas_acquire(&plan.scratch);
     mla_gemm_run(problem, &plan);
     mla_blas_give_back(took_reserve);
+    if (!is_quiet()) {
+        used.threads = (int)max64(used.threads, plan.scratch.threads);
+        used.kernel = plan.kernel->name;
+    }
 }

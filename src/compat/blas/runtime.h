@@ -13,9 +13,12 @@ static inline const mulacc_context *blas_context(void) {
     return LIKELY(context) ? context : mla_blas_first_context();
 }
 
+/* The size of a team, for a call that will use one. */
+int mla_blas_threads(void);
+
 /* The team for work that reads or writes this many bytes. */
 static inline struct scratch team_for_bytes(int64_t bytes) {
-    return (struct scratch){.threads = bytes < 160 * KIB ? 1 : mla_context_threads(blas_context())};
+    return (struct scratch){.threads = bytes < 160 * KIB ? 1 : mla_blas_threads()};
 }
 
 /* Acquires scratch. Without memory it lowers the team to one thread, and waits for a static reserve
@@ -43,5 +46,29 @@ static inline bool refuses(struct caller caller, int argument) {
         mla_blas_refuse(caller, argument);
     return argument;
 }
+
+/* Set by the first call, unless MULACC_VERBOSE is. */
+extern __attribute__((visibility("hidden"))) atomic_bool mla_blas_is_quiet;
+
+static inline bool is_quiet(void) {
+    return atomic_load_explicit(&mla_blas_is_quiet, memory_order_relaxed);
+}
+
+int64_t mla_blas_start_trace(void) __attribute__((cold));
+void mla_blas_trace(int64_t start, struct caller caller, const char *format, ...)
+    __attribute__((cold, format(printf, 3, 4)));
+
+/* Runs a statement, and under MULACC_VERBOSE describes it as printf would. It is written twice so
+ * that a quiet call, which may take only nanoseconds, keeps nothing for afterwards. */
+#define TRACED(caller, statement, ...)                                                             \
+    do {                                                                                           \
+        if (LIKELY(is_quiet())) {                                                                  \
+            statement;                                                                             \
+        } else {                                                                                   \
+            const int64_t trace_start = mla_blas_start_trace();                                    \
+            statement;                                                                             \
+            mla_blas_trace(trace_start, caller, __VA_ARGS__);                                      \
+        }                                                                                          \
+    } while (0)
 
 #endif

@@ -3,6 +3,9 @@
  * Halving the triangle turns most of the work into plain products. What is left are small triangles
  * T, each against many right-hand sides. Those are laid along the rows of a block X, so that T X is
  * rows of tiles; if they lie the other way in memory, the block is a transposed copy. */
+#include <float.h>
+#include <math.h>
+
 #include "compat/blas/routines.h"
 #include "gemm/structure.h"
 
@@ -17,6 +20,7 @@ struct leaf {
     const char *t;              /* dense, with zeros on its other side */
     ptrdiff_t t_row, copy_row;
     struct view x;
+    const struct matrix *triangle; /* T, as the caller stores it */
 };
 
 static ptrdiff_t strip_bytes(const struct leaf *leaf) {
@@ -46,6 +50,28 @@ static struct tile tile_for(const struct leaf *leaf, int64_t i, int64_t m, struc
                          .plain = leaf->alpha == 1};
 }
 
+/* A tile on the diagonal also multiplies the zeros on T's other side, and so turns an infinity or a
+ * NaN into NaN in rows that do not depend on it. Every row of a column enters the product with T's
+ * longest row, so that one result shows which columns to do again, from their copies in the panel.
+ */
+static void redo_spoiled_columns(const struct leaf *leaf, int64_t n, const char *panel,
+                                 struct view x) {
+    const scalar *longest = (const scalar *)(x.data + (leaf->upper ? 0 : leaf->size - 1) * x.row);
+    if (LIKELY(isfinite(kernel()->sum_of_sizes(n, longest))))
+        return;
+    const int64_t width = leaf->gemm->nr / PARTS;
+    for (int64_t j = 0; j < n; j++) {
+        if (isfinite(size_of(longest[j])))
+            continue;
+        const struct vector column = {(scalar *)x.data + j, x.row / SCALAR_BYTES};
+        const struct vector copy = {(scalar *)(panel + j / width * strip_bytes(leaf)) + j % width,
+                                    leaf->gemm->nr};
+        PER_TYPE(copy)(leaf->size, copy, column);
+        PER_TYPE(rescale)(leaf->size, leaf->alpha, column);
+        PER_TYPE(triangular_vector)(false, leaf->triangle, column);
+    }
+}
+
 static void multiply_block(const struct leaf *leaf, int64_t n, const char *panel, struct view x) {
     for (int64_t i = 0, m; i < leaf->size; i += m) {
         m = min64(leaf->gemm->mr, leaf->size - i);
@@ -54,6 +80,7 @@ static void multiply_block(const struct leaf *leaf, int64_t n, const char *panel
             panel, x);
         leaf->gemm->tiles(&tile);
     }
+    redo_spoiled_columns(leaf, n, panel, x);
 }
 
 /* The short block of rows comes last, so that an unknown's bits do not depend on how many follow.
@@ -116,9 +143,41 @@ static void leaf_task(const void *data, int64_t task, void *memory) {
         transpose(leaf, view_transposed(x), n, leaf->size, view_transposed(given));
 }
 
+/* The triangle that multiplies one side: a column of B, or with `right` a row. */
+static struct matrix for_one_side(bool right, const struct matrix *a) {
+    struct matrix applied = *a;
+    applied.transpose ^= right;
+    return applied;
+}
+
+static void side_by_side(bool solve, bool right, const struct matrix *a, const struct matrix *b) {
+    const struct matrix triangle = for_one_side(right, a);
+    for (int64_t j = 0; j < (right ? b->rows : b->columns); j++) {
+        const struct vector side = {b->data + (right ? j : j * b->lda), right ? b->lda : 1};
+        PER_TYPE(triangular_vector)(solve, &triangle, side);
+    }
+}
+
+/* The kernel multiplies by the reciprocal of a complex pivot, which must neither overflow nor lose
+ * digits to underflow. It also divides 0 by a zero pivot, which the reference leaves as 0. */
+static bool kernel_can_divide(const struct matrix *a) {
+    const real least = REAL_BITS == 64 ? 4 * DBL_MIN : 4 * FLT_MIN;
+    bool can = true;
+    for (int64_t i = 0; i < a->rows; i++) {
+        const real size = size_of(a->data[i * a->lda + i]);
+        can &= PARTS == 2 ? size >= least && size <= 1 / least : size > 0;
+    }
+    return can;
+}
+
 static void run_leaf(bool solve, bool right, real alpha, const struct matrix *a,
                      const struct matrix *b) {
+    if (solve && !a->unit && UNLIKELY(!kernel_can_divide(a))) {
+        side_by_side(solve, right, a, b);
+        return;
+    }
     const mulacc_context *context = blas_context();
+    const struct matrix triangle = for_one_side(right, a);
     const int64_t size = a->rows, sides = right ? b->rows : b->columns;
     struct leaf leaf = {find_kernel(context->cpu.features, REAL_TYPE, false),
                         solve,
@@ -128,7 +187,8 @@ static void run_leaf(bool solve, bool right, real alpha, const struct matrix *a,
                         size,
                         sides,
                         .t_row = odd_lines(size * SCALAR_BYTES + CACHE_LINE),
-                        .x = right ? view_transposed(view_for(b)) : view_for(b)};
+                        .x = right ? view_transposed(view_for(b)) : view_for(b),
+                        .triangle = &triangle};
     // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the portable kernel suits every CPU
     const int64_t unit = leaf.gemm->nr / PARTS;
     struct scratch team = team_for_bytes((size + 16) * size * sides * PARTS * SCALAR_BYTES / 20);
@@ -187,11 +247,8 @@ void PER_TYPE(triangular)(bool solve, bool right, scalar alpha, const struct mat
         PER_TYPE(rescale)(b->rows, alpha, (struct vector){b->data + j * b->lda, 1});
     if (alpha == 0)
         return;
-    struct matrix applied = *a;
-    applied.transpose ^= right;
-    for (int64_t j = 0; as_vectors && j < sides; j++)
-        PER_TYPE(triangular_vector)
-    (solve, &applied, (struct vector){b->data + j * b->lda, right ? b->lda : 1});
-    if (!as_vectors)
+    if (as_vectors)
+        side_by_side(solve, right, a, b);
+    else
         by_halves(solve, right, scales_first ? 1 : real_part(alpha), a, b);
 }

@@ -48,9 +48,9 @@ static void axpy(int64_t n, scalar alpha, bool conjugate, const scalar *x, scala
     update(AXPY, &by, n, (scalar *)x, y);
 }
 
-static void scale(int64_t n, scalar alpha, scalar *x) {
+static void scale(int64_t n, scalar alpha, bool by_parts, scalar *x) {
     const struct multiplier by = multiplier_of(alpha, false);
-    if (PARTS == 2 && imaginary_part(alpha) != 0)
+    if (PARTS == 2 && !by_parts)
         update(SCALE, &by, n, x, x);
     else
         update(SCALE_BY_REAL, &by, n, x, x);
