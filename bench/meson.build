@@ -66,6 +66,7 @@ mulacc_bench = executable(
   'harness/peers.c',
   'harness/plan.c',
   'harness/report.c',
+  'harness/shape_file.c',
   'harness/support.c',
   'mixed/cases.c',
   'mixed/mkl.c',
@@ -77,6 +78,7 @@ mulacc_bench = executable(
     dependency('benchmark'),
     dependency('dl'),
     dependency('openmp', language: 'c'),
+    cc.find_library('csv', has_headers: 'csv.h'),
     cc.find_library('m'),
   ],
 )

@@ -1,9 +1,9 @@
 """Draw the ratios in mulacc-bench's JSON: every row of each family, and a headline of the sets."""
 
 import argparse
-import csv
 import json
 import statistics
+import sys
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,9 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, NullLocator, StrMethodFormatter
+
+sys.path.append(str(Path(__file__).parent))
+from shape_file import BUILT_IN, read_shapes
 
 FAMILIES = {"gemm": "Matrix products", "conv": "Convolutions", "fft": "Fourier transforms"}
 TICKS = [0.125, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4, 8, 16, 32]
@@ -40,8 +43,7 @@ def read_rows(path: Path) -> list[Row]:
 def families_of_sets() -> dict[str, str]:
     families = {}
     for family in FAMILIES:
-        with (Path(__file__).parent / "shapes" / f"{family}.csv").open() as file:
-            families |= {row["set"]: family for row in csv.DictReader(file)}
+        families |= {shape.set: family for shape in read_shapes(BUILT_IN / f"{family}.csv")}
         families[f"sweep_{family}"] = family
     return families
 

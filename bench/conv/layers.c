@@ -1,15 +1,11 @@
-/* Reads the convolution sets, draws the sweep, and expands them and --layer by form. */
+/* Draws the sweep, and expands it, the convolution sets and --layer by form. */
 #include "layers.h"
 
-#include "bench_config.h"
 #include "harness/support.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
-
-static const char LAYERS_PATH[] = SHAPES_DIRECTORY "/conv.csv";
 
 enum { SWEEP_ROWS = 100 };
 
@@ -32,7 +28,11 @@ static void offer(bench_plan *plan, const char *set, const char *stem, const int
     mulacc_tensor x = {.type = MULACC_F32, .rank = 4}, w = x;
     memcpy(x.size, l.x, sizeof l.x);
     memcpy(w.size, l.w, sizeof l.w);
-    if (mulacc_conv_output_size(&x, &w, &l.params, l.out) != MULACC_OK)
+    const bool runs = mulacc_conv_output_size(&x, &w, &l.params, l.out) == MULACC_OK;
+    if (!runs && plan->source)
+        fail("line %d of '%s': the layer %s cannot run: %s", plan->source->line, plan->source->path,
+             stem, mulacc_error_message());
+    if (!runs)
         fail("the layer %s cannot run: %s", stem, mulacc_error_message());
     double inputs = 1, weights = 1, outputs = 1;
     for (int axis = 0; axis < 4; axis++) {
@@ -48,23 +48,8 @@ static void offer(bench_plan *plan, const char *set, const char *stem, const int
         fail("%s needs %.1f GB, but this machine has %.1f GB", stem, 1e-9 * needed, 1e-9 * present);
 
     char group[SET_NAME_BYTES];
-    snprintf(group, sizeof group, "%.14s%s%s", set, form ? ":" : "", form ? CONV_NAMES[form] : "");
+    snprintf(group, sizeof group, "%s%s%s", set, form ? ":" : "", form ? CONV_NAMES[form] : "");
     plan_add(plan, group, stem, &l, sizeof l);
-}
-
-/* Returns false if the line is not a row. */
-static bool offer_line(bench_plan *plan, const char *line, conv_form form) {
-    char set[24], stem[64];
-    int v[LAYER_NUMBERS + 1], used = 0;
-    if (sscanf(line, "%23[^,],%63[^,]%n", set, stem, &used) != 2)
-        return false;
-    for (int i = 0; i < COUNT(v); i++)
-        /* NOLINTNEXTLINE(cert-err34-c): the field width rules out overflow. */
-        if (sscanf(line += used, ",%9d%n", &v[i], &used) != 1)
-            return false;
-    if (plan_wants_set(plan, set))
-        offer(plan, set, stem, v, strcmp(set, "resnet50") == 0 ? v[LAYER_NUMBERS] : 0, form);
-    return true;
 }
 
 /* Kind 0 is depthwise, 1 is grouped, and the others are dense. */
@@ -118,14 +103,13 @@ static void offer_sweep(bench_plan *plan, conv_form form) {
 }
 
 void offer_layers(bench_plan *plan, conv_form form) {
-    FILE *file = fopen(LAYERS_PATH, "r");
-    if (!file)
-        fail("cannot read '%s': %s", LAYERS_PATH, strerror(errno));
-    char line[256];
-    for (int number = 1; fgets(line, sizeof line, file); number++)
-        if (number > 1 && line[strspn(line, " \r\n")] && !offer_line(plan, line, form))
-            fail("line %d of '%s' does not have the columns of its heading", number, LAYERS_PATH);
-    fclose(file);
+    for (const shape_row *row; (row = plan_next_shape(plan, LAYERS));) {
+        const int *v = row->value;
+        char sizes[64];
+        snprintf(sizes, sizeof sizes, "%dx%dx%dx%d_to_%d", v[0], v[1], v[2], v[3], v[4]);
+        offer(plan, row->set, *row->name ? row->name : sizes, v,
+              strcmp(row->set, "resnet50") == 0 ? v[LAYER_NUMBERS] : 0, form);
+    }
     if (plan_names_set(plan, "sweep_conv"))
         offer_sweep(plan, form);
 

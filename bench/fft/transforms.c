@@ -1,17 +1,12 @@
-/* Reads the FFT sets and --fft, and draws the sweep. */
+/* Offers the FFT sets and --fft, and draws the sweep. */
 #include "transforms.h"
 
-#include "bench_config.h"
 #include "harness/support.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
-
-static const char TRANSFORMS_PATH[] = SHAPES_DIRECTORY "/fft.csv";
-static const char *const KIND_NAMES[] = {"c2c", "r2c", "c2r"};
 
 /* Below this many points, more threads repeat the first row. */
 enum { FEWEST_FOR_THREADS = 1 << 14 };
@@ -23,12 +18,12 @@ static bool offer(bench_plan *plan, const char *set, const char *kind, int type,
                   const char *numbers) {
     transform t = {.bytes = 4 << type, .batch = 1};
     char shape[48], name[96];
-    const size_t length = strcspn(numbers, ",\r\n");
+    const size_t length = strcspn(numbers, ",");
     snprintf(shape, sizeof shape, "%.*s", (int)length, numbers);
-    while (t.kind < COUNT(KIND_NAMES) && strcmp(kind, KIND_NAMES[t.kind]) != 0)
+    while (KIND_NAMES[t.kind] && strcmp(kind, KIND_NAMES[t.kind]) != 0)
         t.kind++;
     t.rank = parse_integers(shape, "xX", 1, INT_MAX, t.size, COUNT(t.size));
-    if (t.kind == COUNT(KIND_NAMES) || !t.rank ||
+    if (!KIND_NAMES[t.kind] || !t.rank ||
         (numbers[length] == ',' &&
          !parse_integers(numbers + length + 1, "", 1, INT_MAX, &t.batch, 1)))
         return false;
@@ -53,16 +48,6 @@ static bool offer(bench_plan *plan, const char *set, const char *kind, int type,
     if (plan->threads == plan->options->threads[0] || t.points * t.batch >= FEWEST_FOR_THREADS)
         plan_add(plan, set, name, &t, sizeof t);
     return true;
-}
-
-static bool offer_line(bench_plan *plan, const char *line) {
-    char set[24], kind[4], type_name[4], numbers[64];
-    if (sscanf(line, "%23[^,],%3[^,],%3[^,],%63s", set, kind, type_name, numbers) != 4)
-        return false;
-    const int type = strcmp(type_name, "f64") == 0;
-    const unsigned types = plan->options->types;
-    return !plan_wants_set(plan, set) || (types && !(types >> type & 1)) ||
-           offer(plan, set, kind, type, numbers);
 }
 
 static bool is_smooth(int n) {
@@ -102,15 +87,13 @@ static void offer_sweep(bench_plan *plan) {
 
 void offer_transforms(bench_plan *plan) {
     const bench_options *options = plan->options;
-    FILE *file = fopen(TRANSFORMS_PATH, "r");
-    if (!file)
-        fail("cannot read '%s': %s", TRANSFORMS_PATH, strerror(errno));
-    char line[256];
-    for (int number = 1; fgets(line, sizeof line, file); number++)
-        if (number > 1 && line[strspn(line, " \r\n")] && !offer_line(plan, line))
-            fail("line %d of '%s' does not have the columns of its heading", number,
-                 TRANSFORMS_PATH);
-    fclose(file);
+    for (const shape_row *row; (row = plan_next_shape(plan, TRANSFORMS));) {
+        const int *v = row->value;
+        char numbers[64];
+        snprintf(numbers, sizeof numbers, "%s,%d", row->lengths, v[FFT_BATCH]);
+        if (!options->types || options->types >> v[FFT_TYPE] & 1)
+            offer(plan, row->set, KIND_NAMES[v[FFT_KIND]], v[FFT_TYPE], numbers);
+    }
     if (plan_names_set(plan, "sweep_fft"))
         offer_sweep(plan);
 

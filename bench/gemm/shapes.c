@@ -1,15 +1,10 @@
-/* Reads the GEMM sets, expands them and --shape by type and transposition, and draws the sweep. */
+/* Expands the GEMM sets and --shape by type and transposition, and draws the sweep. */
 #include "shapes.h"
 
-#include "bench_config.h"
 #include "harness/support.h"
 
-#include <errno.h>
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
-
-static const char SHAPES_PATH[] = SHAPES_DIRECTORY "/gemm.csv";
 
 enum { SWEEP_ROWS = 300, SWEEP_SIZE = 4096 };
 
@@ -39,7 +34,7 @@ static void offer(bench_plan *plan, const char *set, const char *stem, int type,
     if (precision >= 0) {
         if (TYPES[type] != MULACC_F32)
             return;
-        snprintf(group, sizeof group, "%.14s:%s", set, PRECISION_NAMES[precision]);
+        snprintf(group, sizeof group, "%s:%s", set, PRECISION_NAMES[precision]);
         set = group;
     }
     const unsigned wanted = options->transpositions ? options->transpositions : 1U << transposition;
@@ -48,7 +43,7 @@ static void offer(bench_plan *plan, const char *set, const char *stem, int type,
             continue;
         const gemm_shape shape = {TYPES[type], mnk[0],    mnk[1], mnk[2],          t / 2,
                                   t % 2,       precision, {0},    options->offset, options->beta};
-        char name[80];
+        char name[LONGEST_NAME + 24];
         snprintf(name, sizeof name, "%s/%s/%s", stem,
                  precision < 0 ? TYPE_NAMES[type] : PRECISION_NAMES[precision],
                  TRANSPOSITION_NAMES[t]);
@@ -57,37 +52,16 @@ static void offer(bench_plan *plan, const char *set, const char *stem, int type,
     }
 }
 
-/* Returns false if the line is not a row. */
-static bool offer_line(bench_plan *plan, const char *line, int precision) {
-    char set[SET_NAME_BYTES], stem[64], type_name[8];
-    int mnk[3], trans_a = 0, trans_b = 0;
-    /* NOLINTNEXTLINE(cert-err34-c): the field widths rule out overflow. */
-    if (sscanf(line, "%23[^,],%63[^,],%7[^,],%9d,%9d,%9d,%1d,%1d", set, stem, type_name, &mnk[0],
-               &mnk[1], &mnk[2], &trans_a, &trans_b) != 8)
-        return false;
-    int type = 0;
-    while (type < COUNT(TYPES) && strcmp(TYPE_NAMES[type], type_name) != 0)
-        type++;
-    if (type == COUNT(TYPES) || mnk[0] < 1 || mnk[1] < 1 || mnk[2] < 1 || (trans_a | trans_b) > 1)
-        return false;
-
-    const unsigned types = plan->options->types;
-    if (plan_wants_set(plan, set) && (!types || types >> type & 1))
-        offer(plan, set, stem, type, mnk, 2 * trans_a + trans_b, precision);
-    return true;
-}
-
 static void offer_sets(bench_plan *plan, int precision) {
-    FILE *file = fopen(SHAPES_PATH, "r");
-    if (!file)
-        fail("cannot read '%s': %s", SHAPES_PATH, strerror(errno));
-    char line[256];
-    for (int number = 1; fgets(line, sizeof line, file); number++) {
-        const bool blank = !line[strspn(line, " \r\n")];
-        if (number > 1 && !blank && !offer_line(plan, line, precision))
-            fail("line %d of '%s' is not set,name,type,m,n,k,trans_a,trans_b", number, SHAPES_PATH);
+    const unsigned types = plan->options->types;
+    for (const shape_row *row; (row = plan_next_shape(plan, PRODUCTS));) {
+        const int *v = row->value;
+        char sizes[40];
+        snprintf(sizes, sizeof sizes, "%dx%dx%d", v[GEMM_M], v[GEMM_N], v[GEMM_K]);
+        if (!types || types >> v[GEMM_TYPE] & 1)
+            offer(plan, row->set, *row->name ? row->name : sizes, v[GEMM_TYPE], v + GEMM_M,
+                  2 * v[GEMM_TRANS_A] + v[GEMM_TRANS_B], precision);
     }
-    fclose(file);
 }
 
 static int random_power_of_two(uint64_t *random, int least) {

@@ -1,7 +1,7 @@
 """Times mulacc's bf16 convolutions on a GPU beside cuDNN, autotuned, as PyTorch calls it."""
 
 import argparse
-import csv
+import sys
 from pathlib import Path
 
 import torch
@@ -10,6 +10,10 @@ from torch.nn import functional
 import mulacc
 from timing import Call, compare
 
+sys.path.append(str(Path(__file__).parents[1]))
+from shape_file import BUILT_IN, read_shapes
+
+COLUMNS = "c_in,h,w,c_out,kh,kw,stride_h,stride_w,pad_h,pad_w,dil_h,dil_w,groups,count"
 FORMS = ("forward", "fused", "data", "filter")
 
 
@@ -59,24 +63,27 @@ def calls(row: dict[str, int], batch: int) -> dict[str, tuple[Call, Call]]:
 
 
 def main() -> None:
-    with (Path(__file__).parents[1] / "shapes/conv.csv").open() as file:
-        rows = list(csv.DictReader(file))
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--set", default="resnet50", choices=sorted({row["set"] for row in rows}))
+    parser.add_argument("--shapes", type=Path, help="a CSV file of layers")
+    parser.add_argument("--set", help="by default resnet50, or all of --shapes")
     parser.add_argument("--batch", type=int, default=64)
     arguments = parser.parse_args()
+    rows = read_shapes(arguments.shapes or BUILT_IN / "conv.csv", COLUMNS.split(","))
+    sets = dict.fromkeys(row.set for row in rows)
+    chosen = arguments.set or (None if arguments.shapes else "resnet50")
+    if chosen and chosen not in sets:
+        parser.error(f"there is no set '{chosen}'; the sets are {' '.join(sets)}")
     torch.backends.cudnn.benchmark = True
     torch.manual_seed(1)
     print(f"{mulacc.devices()[0]['name']}, cuDNN {torch.backends.cudnn.version()}")
     print(f"{'our us, the peer us, ratio':26}", *(f"{form:>18}" for form in FORMS))
     totals = {form: [0.0, 0.0] for form in FORMS}
-    for row in (row for row in rows if row["set"] == arguments.set):
-        sizes = {name: int(value) for name, value in list(row.items())[2:]}
-        print(f"{row['name']:26}", end="")
+    for _, name, sizes in (row for row in rows if chosen in (None, row.set)):
+        print(f"{name:26}", end="")
         for form, (ours, peer) in calls(sizes, arguments.batch).items():
             got, expected = torch.from_dlpack(ours(0)).float(), peer(0).float()
             if not (error := (got - expected).norm() / expected.norm()) < 1e-2:
-                raise SystemExit(f"{row['name']} {form} differs by {error}")
+                raise SystemExit(f"{name} {form} differs by {error}")
             own, theirs, ratio = compare(ours, peer)
             totals[form][0] += own * sizes["count"]
             totals[form][1] += theirs * sizes["count"]

@@ -1,9 +1,9 @@
 """Times mulacc's products on a GPU beside cuBLAS and cuBLASLt, as PyTorch calls them."""
 
 import argparse
-import csv
 import itertools
 import statistics
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,9 @@ import torch
 
 import mulacc
 from timing import Call, compare
+
+sys.path.append(str(Path(__file__).parents[1]))
+from shape_file import BUILT_IN, read_shapes
 
 SQUARES = (2048, 4096, 8192)
 TYPES = {
@@ -36,6 +39,12 @@ class Case(NamedTuple):
     layout: str  # of a and b: N for row-major, T for column-major
 
 
+def cases_in(path: Path) -> Iterator[Case]:
+    for shape in read_shapes(path, ["m", "n", "k", "trans_a", "trans_b"]):
+        m, n, k, trans_a, trans_b = shape.numbers.values()
+        yield Case(shape.set, "bf16", m, n, k, "NT"[trans_a] + "NT"[trans_b])
+
+
 def cases() -> Iterator[Case]:
     for kind in list(TYPES)[:-1]:
         layouts = ["NN", "NT", "TN", "TT"] if kind == "bf16" else ["NN", "NT"]
@@ -45,11 +54,9 @@ def cases() -> Iterator[Case]:
         yield Case("int4", "int4", m, 11008, 4096, "NT")
     for m in (64, 512, 4096):
         yield Case("int4-prefill", "int4", m, 11008, 4096, "NT")
-    with (Path(__file__).parents[1] / "shapes/gemm.csv").open() as file:
-        for row in csv.DictReader(file):
-            if row["set"] in ("prefill", "decode", "deepbench"):
-                layout = "NT"[int(row["trans_a"])] + "NT"[int(row["trans_b"])]
-                yield Case(row["set"], "bf16", int(row["m"]), int(row["n"]), int(row["k"]), layout)
+    for case in cases_in(BUILT_IN / "gemm.csv"):
+        if case.group in ("prefill", "decode", "deepbench"):
+            yield case
 
 
 def matrix(rows: int, columns: int, dtype: torch.dtype, layout: str) -> torch.Tensor:
@@ -118,14 +125,19 @@ def measure(case: Case) -> float:
 
 
 def main() -> None:
-    groups = list(dict.fromkeys(case.group for case in cases()))
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--set", action="append", choices=groups, help="by default, all")
-    chosen = parser.parse_args().set or groups
+    parser.add_argument("--shapes", type=Path, help="a CSV file of products, which run in bf16")
+    parser.add_argument("--set", action="append", help="by default, all")
+    arguments = parser.parse_args()
+    rows = list(cases_in(arguments.shapes) if arguments.shapes else cases())
+    groups = list(dict.fromkeys(case.group for case in rows))
+    chosen = arguments.set or groups
+    if unknown := set(chosen) - set(groups):
+        parser.error(f"there is no set '{unknown.pop()}'; the sets are {' '.join(groups)}")
     torch.manual_seed(1)
     print(f"{mulacc.devices()[0]['name']}, PyTorch {torch.__version__}")
     print("set              m     n     k ab  ours us  peer us TFLOPS ratio   error  peer's kernel")
-    ratios = {g: [measure(case) for case in cases() if case.group == g] for g in chosen}
+    ratios = {g: [measure(case) for case in rows if case.group == g] for g in chosen}
     for group, found in ratios.items():
         mean = statistics.geometric_mean(found)
         print(f"{group:12} geometric mean {mean:.2f}, least {min(found):.2f}")

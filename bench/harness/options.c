@@ -20,10 +20,12 @@ const char *const CONV_NAMES[] = {
     "f32", "fast", "nchw", "bf16", "int8", "data-gradient", "filter-gradient", NULL};
 #define CONV_CHOICES "f32, fast, nchw, bf16, int8, data-gradient, filter-gradient and all"
 const char *const TRANSPOSITION_NAMES[] = {"nn", "nt", "tn", "tt", NULL};
+const char *const KIND_NAMES[] = {"c2c", "r2c", "c2r", NULL};
 static const char *const MODE_NAMES[] = {"peers", "packed", "epilogue", "threads", "convert", NULL};
 
 enum {
     KEY_SHAPE = 256,
+    KEY_SHAPE_FILE,
     KEY_TYPE,
     KEY_TRANS,
     KEY_FILTER,
@@ -49,6 +51,10 @@ enum {
 
 static const struct argp_option OPTIONS[] = {
     {NULL, 0, NULL, 0, "Rows:", 1},
+    {"shapes", KEY_SHAPE_FILE, "FILE", 0,
+     "A CSV file of products, convolutions or transforms, in place of the built-in sets. "
+     "Repeatable",
+     0},
     {"shape", KEY_SHAPE, "MxNxK", 0, "A product of your own: [M,K] times [K,N]. Repeatable", 0},
     {"layer", KEY_LAYER, "LIST", 0,
      "A convolution of your own: the numbers of a row of conv.csv, from n to groups. Repeatable",
@@ -236,6 +242,11 @@ static error_t parse_option(int key, char *text, struct argp_state *state) {
     switch (key) {
     case KEY_SHAPE:
         add_shape(options, text);
+        break;
+    case KEY_SHAPE_FILE:
+        if (options->shape_file_count == MAX_SHAPES)
+            fail("--shapes may be given at most %d times", MAX_SHAPES);
+        options->shape_files[options->shape_file_count++] = text;
         break;
     case KEY_TYPE:
         options->types |= parse_names("--type", text, TYPE_NAMES, "f32, f64 and all");

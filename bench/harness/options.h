@@ -28,10 +28,13 @@ extern const char *const TYPE_NAMES[];
 extern const char *const PRECISION_NAMES[];
 extern const char *const CONV_NAMES[];
 extern const char *const TRANSPOSITION_NAMES[]; /* entry 2 * trans_a + trans_b */
+extern const char *const KIND_NAMES[];          /* of transforms */
 
 typedef struct bench_options {
     char **sets;
     int set_count;
+    const char *shape_files[MAX_SHAPES];
+    int shape_file_count;
     int shapes[MAX_SHAPES][3]; /* m, n, k */
     int shape_count;
     int layers[MAX_SHAPES][LAYER_NUMBERS];

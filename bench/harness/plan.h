@@ -5,8 +5,9 @@
 #include "options.h"
 #include "pairing.h"
 #include "peers.h"
+#include "shape_file.h"
 
-enum { SET_NAME_BYTES = 32, MAX_SETS = 64 };
+enum { SET_NAME_BYTES = LONGEST_SET + 24, MAX_SETS = 1024 };
 
 typedef struct bench_plan bench_plan;
 typedef struct bench_row bench_row;
@@ -24,9 +25,10 @@ struct bench_row {
     const bench_family *family;
     void *shape; /* the family's own description; owned by the plan */
     char set[SET_NAME_BYTES];
-    char name[96]; /* within the set */
+    char name[LONGEST_NAME + 48]; /* within the set */
+    const shape_row *source;      /* NULL unless it comes from a file */
     int threads;
-    char full_name[160];
+    char full_name[SET_NAME_BYTES + LONGEST_NAME + 80];
 };
 
 struct bench_plan {
@@ -34,10 +36,12 @@ struct bench_plan {
     peer peers[MAX_PEERS];
     bench_row *rows;
     int count;
+    shape_table table; /* of --shapes, or else the built-in sets */
 
     /* While the families are offering. */
     const bench_family *family;
     int threads;
+    const shape_row *source;
     char known_sets[MAX_SETS][SET_NAME_BYTES];
     int known_set_count;
 };
@@ -55,7 +59,12 @@ static inline bool plan_names_set(bench_plan *plan, const char *set) {
     return plan_wants_set(plan, set) && plan->options->set_count;
 }
 
-/* Adds a row with a copy of `shape`. Returns false if --filter drops it or it is there already. */
+/* Steps through the files' rows of one kind, in the sets that were asked for. NULL after the last.
+ */
+const shape_row *plan_next_shape(bench_plan *plan, shape_kind kind);
+
+/* Adds a row with a copy of `shape`. Returns false if --filter drops it or it is there already. If
+ * another row of a file has taken the name, it gets a number. */
 bool plan_add(bench_plan *plan, const char *set, const char *name, const void *shape,
               size_t shape_bytes);
 

@@ -89,7 +89,7 @@ static int name_width(const bench_plan *plan) {
 }
 
 static void print_heading(const bench_row *row, const match *game, int width) {
-    char title[64];
+    char title[SET_NAME_BYTES + 24];
     snprintf(title, sizeof title, "%s, threads:%d", row->set, row->threads);
     printf("\n%-*s", width, title);
     for (int i = 0; i < game->count; i++)

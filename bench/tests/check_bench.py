@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -45,6 +46,24 @@ REFUSALS = [
     (["--seed", "-1"], "--seed is '-1'"),
     (["--strassen", "--mode", "packed"], "--strassen takes no --mode"),
     (["--frobnicate"], "--frobnicate"),
+    (["--shapes", "absent.csv"], "cannot read 'absent.csv'"),
+]
+
+BAD_FILES = [
+    ("", "is empty"),
+    ("m,n,k\n", "no row"),
+    ("tiny,a,f32,4,4,4,0,0\n", "has no heading"),
+    ("4,4,4\nm,n,k\n5,5,5\n", "line 1 of 'own.csv' comes before the heading"),
+    ("m,n\n4,4\n", "no column 'k'"),
+    ("m,n,k,M\n4,4,4,5\n", "the column 'M' twice"),
+    ("m,n,k,dtype\n4,4,4,f64\n", "unknown column 'dtype' and no column 'type'"),
+    ("m,n,k\r\n\r\n4,4.5,4\r\n", "line 3 of 'own.csv': column n has '4.5'"),
+    ("m,n,k\n4,4,1.000\n", "column k has '1.000'"),
+    ("m,n,k\n4,4\n", "column k has ''"),
+    ("m,n,k\n4,4,4,096\n", "cell 4 has '096'"),
+    ('m,n,k,name\n4,4,4,"a\n5,5,5,b\n', "line 2 of 'own.csv' has a quotation mark"),
+    ("kind,type,shape\nc2c,f16,8\n", "column type has 'f16'"),
+    ("c_in,h,w,c_out,kh,kw\n4,2,2,4,3,3\n", "line 2 of 'own.csv': the layer"),
 ]
 
 
@@ -158,6 +177,31 @@ def check_transforms() -> None:
     assert "c2c, r2c or c2r" in run("--fft", "dct,8", status=2)
 
 
+def listed(text: str, *arguments: str, status: int = 0) -> str:
+    Path("own.csv").write_bytes(text.encode())
+    return run("--list", "--shapes", "own.csv", *arguments, status=status)
+
+
+def check_shape_files() -> None:
+    def rows(text: str, *arguments: str) -> list[str]:
+        return re.findall("(.*)/threads:1", listed(text, *arguments))
+
+    saved = '\ufeffMy shapes\r\n\r\nK;Trans B;"Type";M;n;trans_a;Name;notes\r\n'
+    saved += '7;TRUE;F64;5;6,0;0;"a;b";"two\r\nlines"\r\n;;;;;;;\r\n'
+    saved += '8;1;f64;5;6;0;"a;b"\r\n9;0;f32;5;6;1;'
+    assert rows(saved) == ["custom/a;b/f64/nt", "custom/a;b/f64/nt#2", "custom/5x6x9/f32/tn"]
+    run("--shapes", "own.csv")
+    flops = [row["mulacc.gflops"] * row["real_time"] for row in read_rows().values()]
+    assert [round(x) for x in flops] == [2 * 5 * 6 * k for k in (7, 8, 9)]
+    joined = "batch\tshape\ttype\tkind\tset\n3\t4 X 6\tF64\tR2C\ta\n"
+    joined += "kw\tkh\tc_out\tw\th\tc_in\tset\n3\t1\t8\t9\t1\t4\tb\n"
+    assert rows(joined) == ["b/1x4x1x9_to_8", "a/r2c_4x6_by_3/f64"]
+    assert rows(joined, "b", "--threads", "1,1") == ["b/1x4x1x9_to_8"]
+    assert rows('m,n,k\n"1,024",1.5E+01,3.0') == ["custom/1024x15x3/f32/nn"]
+    for text, message in BAD_FILES:
+        assert message in listed(text, status=2), text
+
+
 def check_inherited_kernel_is_ignored() -> None:
     assert run("--list", OPENBLAS_CORETYPE="Nehalem") == run("--list")
 
@@ -195,6 +239,7 @@ if __name__ == "__main__":
         check_precisions()
         check_convolutions()
         check_transforms()
+        check_shape_files()
         check_inherited_kernel_is_ignored()
         check_wrong_results_fail()
         check_refusals_leave_the_file_alone()
