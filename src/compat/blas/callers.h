@@ -24,6 +24,7 @@ INLINE _Atomic uint64_t *site_slots(uint64_t key) {
     return mla_blas_sites[key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - SITE_PAIRS_LOG2)];
 }
 
+/* `site` is the return address of a call to the function named `routine`. */
 bool mla_blas_follows_f2c(const void *site, const char *routine, enum result_kind kind);
 
 /* True if the code at `site` is known to expect gfortran's way. Otherwise ask the function above.
@@ -32,10 +33,5 @@ INLINE bool is_known_as_gfortran(const void *site, enum result_kind kind) {
     const uint64_t key = site_key(site, kind);
     return atomic_load_explicit(site_slots(key), memory_order_relaxed) == key;
 }
-
-/* Whether the caller of the exported function that says this expects f2c's way. */
-#define CALLER_FOLLOWS_F2C(kind)                                                                   \
-    (UNLIKELY(!is_known_as_gfortran(__builtin_return_address(0), kind)) &&                         \
-     mla_blas_follows_f2c(__builtin_return_address(0), __func__, kind))
 
 #endif

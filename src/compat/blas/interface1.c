@@ -20,22 +20,35 @@
 #define Y vector_of(y, n, incy)
 
 /* Level 1 has no layout, and refuses nothing. */
-#define CALLER ((struct caller){__func__, COLUMN_MAJOR})
+#define NAMED(name) ((struct caller){name, COLUMN_MAJOR})
+#define CALLER NAMED(__func__)
+
+/* A rare path of a routine that LAPACK calls on short vectors. Inlined, it would have the usual
+ * path save registers, which takes a quarter of such a call. */
+#define RARE static __attribute__((noinline))
+
+/* In an exported function, where it returns to. */
+#define CALL_SITE __builtin_return_address(0)
 
 /* What a Fortran function of type REAL returns. A float and a double come back in the same
  * register, of which a float takes the low half. So a function that returns these bits serves
  * callers of either convention (callers.h). */
 #if REAL_BITS == 32
-typedef union {
-    double wide;
-    float narrow;
-} real_register;
-#define FORTRAN_REAL(value) (CALLER_FOLLOWS_F2C(REAL_RESULT) ? (double)(value) : in_low_half(value))
 INLINE double in_low_half(float value) {
-    real_register result = {0};
+    union {
+        double wide;
+        float narrow;
+    } result = {0};
     result.narrow = value;
     return result.wide;
 }
+RARE double real_for_any_caller(const char *name, const void *site, float value) {
+    return mla_blas_follows_f2c(site, name, REAL_RESULT) ? value : in_low_half(value);
+}
+#define FORTRAN_REAL(value)                                                                        \
+    (LIKELY(is_known_as_gfortran(CALL_SITE, REAL_RESULT))                                          \
+         ? in_low_half(value)                                                                      \
+         : real_for_any_caller(__func__, CALL_SITE, value))
 #else
 #define FORTRAN_REAL(value) (value)
 #endif
@@ -62,9 +75,16 @@ void CBLAS(swap)(int n, element *x, int incx, element *y, int incy) {
     swap(CALLER, n, x, incx, y, incy);
 }
 
+RARE void traced_axpy(const char *name, int n, scalar alpha, const void *x, int incx, void *y,
+                      int incy) {
+    TRACED(NAMED(name), PER_TYPE(axpy)(n, alpha, false, X, Y), "n=%d", n);
+}
 INLINE void axpy(struct caller caller, int n, scalar alpha, const void *x, int incx, void *y,
                  int incy) {
-    TRACED(caller, PER_TYPE(axpy)(n, alpha, false, X, Y), "n=%d", n);
+    if (LIKELY(is_quiet()))
+        PER_TYPE(axpy)(n, alpha, false, X, Y);
+    else
+        traced_axpy(caller.name, n, alpha, x, incx, y, incy);
 }
 MULACC_API void FORTRAN(axpy)(const int *n, const scalar *alpha, const scalar *x, const int *incx,
                               scalar *y, const int *incy) {
@@ -96,9 +116,17 @@ void CBLAS(axpby)(int n, number alpha, const element *x, int incx, number beta, 
     axpby(CALLER, n, value_of(alpha), x, incx, value_of(beta), y, incy);
 }
 
+RARE void traced_scal(const char *name, int n, scalar alpha, bool by_parts, void *x, int incx) {
+    TRACED(NAMED(name), PER_TYPE(scale)(n, alpha, by_parts, X), "n=%d", n);
+}
 /* Routines on one vector, but for the norm, do nothing unless the increment is positive. */
 INLINE void scal(struct caller caller, int n, scalar alpha, bool by_parts, void *x, int incx) {
-    TRACED(caller, PER_TYPE(scale)(incx > 0 && alpha != 1 ? n : 0, alpha, by_parts, X), "n=%d", n);
+    if (incx <= 0 || alpha == 1)
+        return;
+    if (LIKELY(is_quiet()))
+        PER_TYPE(scale)(n, alpha, by_parts, X);
+    else
+        traced_scal(caller.name, n, alpha, by_parts, x, incx);
 }
 MULACC_API void FORTRAN(scal)(const int *n, const scalar *alpha, scalar *x, const int *incx) {
     scal(CALLER, *n, *alpha, false, x, *incx);
@@ -176,11 +204,15 @@ void CBLAS(rotg)(element *a, element *b, real *c, element *s) {
     TRACED(CALLER, PER_TYPE(make_rotation)(a, b, c, s), "n=1");
 }
 
+RARE scalar traced_dot(const char *name, int n, bool conjugate, struct vector x, struct vector y) {
+    scalar sum;
+    TRACED(NAMED(name), sum = PER_TYPE(dot)(n, conjugate, x, y), "n=%d", n);
+    return sum;
+}
 INLINE scalar dot(struct caller caller, int n, bool conjugate, const void *x, int incx,
                   const void *y, int incy) {
-    scalar sum;
-    TRACED(caller, sum = PER_TYPE(dot)(n, conjugate, X, Y), "n=%d", n);
-    return sum;
+    return LIKELY(is_quiet()) ? PER_TYPE(dot)(n, conjugate, X, Y)
+                              : traced_dot(caller.name, n, conjugate, X, Y);
 }
 MULACC_API void FORTRAN(REAL_OR_COMPLEX(dotsub, dotusub))(const int *n, const scalar *x,
                                                           const int *incx, const scalar *y,
@@ -191,22 +223,27 @@ MULACC_API void FORTRAN(REAL_OR_COMPLEX(dotsub, dotusub))(const int *n, const sc
 #if PARTS == 2
 /* The arguments are n, x, incx, y and incy. Under f2c's convention the result's address precedes
  * them. */
-INLINE scalar complex_dot(struct caller caller, bool conjugate, bool follows_f2c,
-                          void *const arguments[6]) {
+RARE scalar dot_for_any_caller(const char *name, const void *site, bool conjugate,
+                               void *const arguments[6]) {
+    const bool follows_f2c = mla_blas_follows_f2c(site, name, COMPLEX_RESULT);
     void *const *const given = arguments + follows_f2c;
-    const scalar sum = dot(caller, *(const int *)given[0], conjugate, given[1],
-                           *(const int *)given[2], given[3], *(const int *)given[4]);
+    const scalar sum = dot(NAMED(name), *(int *)given[0], conjugate, given[1], *(int *)given[2],
+                           given[3], *(int *)given[4]);
     if (follows_f2c)
         *(scalar *)arguments[0] = sum;
     return sum;
 }
+INLINE scalar complex_dot(const char *name, const void *site, bool conjugate, void *a, void *b,
+                          void *c, void *d, void *e, void *f) {
+    if (LIKELY(is_known_as_gfortran(site, COMPLEX_RESULT)))
+        return dot(NAMED(name), *(int *)a, conjugate, b, *(int *)c, d, *(int *)e);
+    return dot_for_any_caller(name, site, conjugate, (void *[]){a, b, c, d, e, f});
+}
 MULACC_API scalar FORTRAN(dotu)(void *a, void *b, void *c, void *d, void *e, void *f) {
-    return complex_dot(CALLER, false, CALLER_FOLLOWS_F2C(COMPLEX_RESULT),
-                       (void *[]){a, b, c, d, e, f});
+    return complex_dot(__func__, CALL_SITE, false, a, b, c, d, e, f);
 }
 MULACC_API scalar FORTRAN(dotc)(void *a, void *b, void *c, void *d, void *e, void *f) {
-    return complex_dot(CALLER, true, CALLER_FOLLOWS_F2C(COMPLEX_RESULT),
-                       (void *[]){a, b, c, d, e, f});
+    return complex_dot(__func__, CALL_SITE, true, a, b, c, d, e, f);
 }
 MULACC_API void FORTRAN(dotcsub)(const int *n, const scalar *x, const int *incx, const scalar *y,
                                  const int *incy, scalar *result) {

@@ -4,11 +4,11 @@
 
 enum { UNROLLED = 8, BLOCK = UNROLLED * ELEMENTS };
 
-enum update { AXPY, SCALE_BY_REAL, SCALE, SWAP, ROTATE };
+enum update { AXPY, SWAP, ROTATE, SCALE, SCALE_ON_REAL_AXIS, SCALE_BY_PARTS };
 
 INLINE void update_vector(const enum update kind, const struct multiplier *by, scalar *x, scalar *y,
                           const int count) {
-    const vec a = load(x, count), b = kind == SCALE || kind == SCALE_BY_REAL ? a : load(y, count);
+    const vec a = load(x, count), b = kind >= SCALE ? a : load(y, count);
     if (kind == AXPY) {
         store(y, count, add_product(b, a, *by));
     } else if (kind == SWAP) {
@@ -17,6 +17,9 @@ INLINE void update_vector(const enum update kind, const struct multiplier *by, s
     } else if (kind == ROTATE) {
         store(x, count, v_fma(a, by[0].direct, b * by[0].crossed));
         store(y, count, v_fma(a, by[1].direct, b * by[1].crossed));
+    } else if (kind ==
+               SCALE_ON_REAL_AXIS) { /* a product with 0 is exact, so fusing changes no bit */
+        store(x, count, product(a, *by));
     } else {
         /* Not fused, so that it rounds as the strided loop does: LAPACK's QR iterations scale a
          * row or a column by one factor, and expect the same bits from either. */
@@ -50,10 +53,12 @@ static void axpy(int64_t n, scalar alpha, bool conjugate, const scalar *x, scala
 
 static void scale(int64_t n, scalar alpha, bool by_parts, scalar *x) {
     const struct multiplier by = multiplier_of(alpha, false);
-    if (PARTS == 2 && !by_parts)
-        update(SCALE, &by, n, x, x);
+    if (PARTS == 1 || by_parts)
+        update(SCALE_BY_PARTS, &by, n, x, x);
+    else if (imaginary_part(alpha) == 0)
+        update(SCALE_ON_REAL_AXIS, &by, n, x, x);
     else
-        update(SCALE_BY_REAL, &by, n, x, x);
+        update(SCALE, &by, n, x, x);
 }
 
 static void swap(int64_t n, scalar *x, scalar *y) { update(SWAP, NULL, n, x, y); }
