@@ -171,6 +171,26 @@ def test_extensions(letter):
     np.testing.assert_allclose(y, alpha * b * (1 + beta), 0, 1e-5)
 
 
+@pytest.mark.parametrize("layout", [101, 102])
+@pytest.mark.parametrize("count", [1, 9])
+def test_the_conjugate_alone(layout, count):
+    n, conjugate, order = 70, 114, "CF"[layout - 101]
+    a, b = (np.asarray(x, order=order) for x in numbers("z", (n + 3, n), (n, count)))
+    lda, ldb, ldc = (n, count, count) if order == "C" else (n + 3, n, n + 3)
+    one, zero = np.array(1 + 0j).ctypes, np.array(0j).ctypes
+    c, y = np.empty((n + 3, count), complex, order), np.empty(n + 3, complex)
+    x, given = b[:, 0].copy(), (one, a.ctypes, lda)
+    ours.cblas_zgemm(
+        layout, conjugate, conjugate, n + 3, count, n, *given, b.ctypes, ldb, zero, c.ctypes, ldc
+    )
+    np.testing.assert_allclose(c, a.conj() @ b.conj())
+    ours.cblas_zgemv(layout, conjugate, n + 3, n, *given, x.ctypes, 1, zero, y.ctypes, 1)
+    np.testing.assert_allclose(y, a.conj() @ x)
+    expected = np.triu(a[:n]).conj() @ b
+    ours.cblas_ztrmm(layout, 141, 121, conjugate, 131, n, count, *given, b.ctypes, ldb)
+    np.testing.assert_allclose(b, expected)
+
+
 def test_every_symbol_of_the_reference_and_none_of_the_core():
     def symbols(path):
         return set(run("nm", "-D", "--defined-only", "-j", path).split())

@@ -35,10 +35,11 @@ INLINE bool is_transposition(char option) {
     return is_one_of(option, 'N', 'T') || is_one_of(option, 'C', 'R');
 }
 
-/* With `flip`, the option for the transposed matrix. */
+/* With `flip`, the option for the transposed matrix. The fourth is OpenBLAS's CblasConjNoTrans,
+ * which a program that this library is preloaded under may use. */
 INLINE char transposition(CBLAS_TRANSPOSE option, bool flip) {
     const unsigned index = (unsigned)option - CblasNoTrans;
-    return (char)(index < 3 ? (flip ? "TNR" : "NTC")[index] : '?');
+    return (char)(index < 4 ? (flip ? "TNRC" : "NTCR")[index] : '?');
 }
 
 INLINE char choice(unsigned index, bool flip, const char letters[2]) {

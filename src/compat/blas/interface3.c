@@ -14,13 +14,13 @@ struct given {
 
 /* The matrix whose product form has this shape. */
 INLINE struct matrix matrix_of(struct given g, int64_t rows, int64_t columns) {
-    return applied(g.trans == 'N' ? general(g.data, rows, columns, g.lda)
-                                  : general(g.data, columns, rows, g.lda),
+    return applied(is_one_of(g.trans, 'N', 'R') ? general(g.data, rows, columns, g.lda)
+                                                : general(g.data, columns, rows, g.lda),
                    g.trans);
 }
 
 INLINE bool has_bad_lda(struct given g, int rows, int columns) {
-    return too_short(g.lda, g.trans == 'N' ? rows : columns);
+    return too_short(g.lda, is_one_of(g.trans, 'N', 'R') ? rows : columns);
 }
 
 /* A small real product takes less time than describing it to the driver would. */
@@ -244,7 +244,10 @@ static void rank_update(struct caller caller, int rank, bool hermitian, char upl
 /* Row-major, the reference takes either kind of transpose for the one that the routine has. */
 INLINE char update_transposition(CBLAS_TRANSPOSE trans, bool flip, bool hermitian) {
     const char given = transposition(trans, false);
-    return (char)(!flip || given == '?' ? given : given != 'N' ? 'N' : hermitian ? 'C' : 'T');
+    return (char)(!flip || is_one_of(given, '?', 'R') ? given
+                  : given != 'N'                      ? 'N'
+                  : hermitian                         ? 'C'
+                                                      : 'T');
 }
 
 MULACC_API void FORTRAN(syrk)(const char *uplo, const char *trans, const int *n, const int *k,
