@@ -92,6 +92,11 @@ def is_python(callee: object) -> bool:
     return any(isinstance(entry, types.FunctionType) for entry in entries)
 
 
+def _is_dispatcher(callee: object) -> bool:
+    """Whether it is a function of scipy.fft, which only passes its arguments to a backend."""
+    return package_of(type(callee)) == "uarray"
+
+
 def classify(callee: Any, arguments: list[Any]) -> Call:  # noqa: ANN401
     """Return what is known of `callee(*arguments)`."""
     if isinstance(callee, functools.partial):
@@ -115,7 +120,7 @@ def classify(callee: Any, arguments: list[Any]) -> Call:  # noqa: ANN401
         kind = Kind.PASSES if name in _RECORDERS else Kind.MULACC
     elif library and name in _BY_NAME:
         kind = _BY_NAME[name]
-    elif is_python(callee) or isinstance(callee, _CACHED):
+    elif is_python(callee) or isinstance(callee, _CACHED) or _is_dispatcher(callee):
         kind = Kind.PYTHON
     elif isinstance(owner, type) and issubclass(owner, _CONTAINERS):
         kind = _CONTAINER_METHODS.get(name, Kind.PASSES)

@@ -6,7 +6,8 @@ import functools
 import gc
 import sys
 import types
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,19 +100,42 @@ def footprint(value: Any) -> Footprint | None:  # noqa: ANN401
     return None
 
 
+def owner_of(value: Any) -> Callable[[], object]:  # noqa: ANN401
+    """Return a function that gives None once an array's addresses may have been used again."""
+    while isinstance(value, np.ndarray | np.flatiter) and value.base is not None:
+        value = value.base
+    if isinstance(value, np.ndarray):
+        return weakref.ref(value)
+    if _is(value, "torch", "Tensor"):
+        return weakref.ref(value.untyped_storage())
+    return lambda: value
+
+
 def footprints_in(value: object) -> Iterator[Footprint]:
-    """Yield that of an array, or those of all the arrays in a container or a `Quantized`."""
+    """Yield those of `arrays_in`."""
+    return (found for _, found in arrays_in(value))
+
+
+def arrays_in(value: object) -> Iterator[tuple[Any, Footprint]]:
+    """Yield the arrays among `contents`, each with its footprint."""
+    return ((item, found) for item in contents(value) if (found := footprint(item)) is not None)
+
+
+def contents(value: object) -> Iterator[Any]:
+    """Yield the objects in a container or a `Quantized`, at any depth, or else the value itself."""
     waiting, seen = [value], {}
     while waiting:
         if type(item := waiting.pop()) in _SCALARS or id(item) in seen:
             continue
         seen[id(item)] = item
-        if (found := footprint(item)) is not None:
-            yield found
-        elif isinstance(item, _CONTAINERS) and not isinstance(item, types.GeneratorType):
+        if isinstance(item, types.GeneratorType | np.flatiter):
+            yield item
+        elif isinstance(item, _CONTAINERS):
             waiting += gc.get_referents(item)
         elif _is(item, "mulacc", "Quantized"):
             waiting += vars(item).values()
+        else:
+            yield item
 
 
 class Results:

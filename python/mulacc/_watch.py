@@ -8,13 +8,13 @@ the memory of each instruction's operands.
 import sys
 import warnings
 from collections.abc import Callable
-from types import FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType, GeneratorType
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from ._callees import ARRAY_LIBRARIES, Call, Kind, classify, is_python
-from ._footprints import Footprint, footprint, footprints_in
+from ._footprints import Footprint, arrays_in, contents, footprint, footprints_in, owner_of
 from ._frames import (
     Instruction,
     instructions,
@@ -43,6 +43,10 @@ def watched(steps: Recording, function: Callable[[], _Result]) -> _Result:
         sys.settrace(watch.displaced)
     if watch.refusal is not None:  # The function has caught it.
         raise watch.refusal
+    # From the second run on, what a step read before an operator wrote it is a result as well.
+    for step, read, owner in watch.reads:
+        if owner() is not None and steps.results.touch(read):
+            raise unbindable(step)
     if not stayed:
         _warn_unchecked("the function stopped its tracing, as a breakpoint does")
     return result
@@ -63,6 +67,9 @@ class _Watch:
     def __init__(self, steps: Recording, first: Callable[[], object]) -> None:
         self.steps, self.first, self.displaced = steps, first.__code__, sys.gettrace()
         self.refusal: TypeError | None = None
+        # The code that supplies a lazy `map` with items, and the function that then reads them.
+        self.mapped: dict[CodeType, str] = {}
+        self.reads: list[tuple[str, Footprint, Callable[[], object]]] = []
 
     def __call__(self, frame: FrameType, event: str, _: object) -> "_FrameWatch | None":
         if self.steps.thread is None:  # An interrupt has kept `watched` from removing it.
@@ -106,95 +113,129 @@ class _FrameWatch:
                 rule(self, frame, now)
         elif event == "exception" and self.check is not None:
             (step, _), self.check = self.check, None
-            if isinstance(value[1], RuntimeWarning | FloatingPointError):  # of what it read
+            is_about_values = isinstance(value[1], RuntimeWarning | FloatingPointError)
+            if is_about_values and not self.follows_calls:  # A copy has met what a result held.
                 self.refuse(step)
         elif event == "return" and self.caller is not None:
-            self.caller.on_callback(value)
+            self.caller.on_callback(frame.f_code, value)
         return self
 
-    def on_callback(self, returned: object) -> None:
+    def on_callback(self, code: CodeType, returned: object) -> None:
         """Refuse a result that is returned to compiled code, as in `sum(nn.exp(x) for x in xs)`."""
-        if self.call and self.call.kind not in _TAKE_RESULTS and self.results.are_in(returned):
-            self.refuse(self.call.name)
+        reader = self.watch.mapped.get(code)
+        if self.call is not None and self.call.kind not in _TAKE_RESULTS:
+            reader = self.call.name
+        elif self.call is None and code.co_name == "__array__":
+            reader = "arithmetic through __array__"
+        if reader is not None and self.results.are_in(returned):
+            self.refuse(reader)
 
     def refuse(self, step: str) -> NoReturn:
-        """Raise, and name the user's step, of which one inside a library is only a part."""
-        if self.in_library and self.caller is not None and self.caller.call is not None:
-            self.caller.refuse(self.caller.call.name)
-        self.watch.refusal = unbindable(step)
+        self.watch.refusal = unbindable(self.users_name(step))
         raise self.watch.refusal
 
-    def is_result(self, value: object) -> bool:
-        return self.results.touch(footprint(value))
+    def users_name(self, step: str) -> str:
+        """Return the name of the user's step, of which one inside a library is only a part."""
+        if self.in_library and self.caller is not None and self.caller.call is not None:
+            return self.caller.users_name(self.caller.call.name)
+        return step
+
+    def reads(self, step: str, operands: object) -> None:
+        """Refuse a step that is sure to read these, if they are results or once they are."""
+        for array, read in arrays_in(operands):
+            if self.results.touch(read):
+                self.refuse(step)
+            self.watch.reads.append((self.users_name(step), read, owner_of(array)))
+
+    def may_read(self, step: str, operands: object, key: object = ...) -> None:
+        """Accept an instruction on other arrays, and remember those that it turns out to read."""
+        given = [(_part(x, whole, key), owner_of(x)) for x, whole in arrays_in(operands)]
+
+        def check(value: object) -> bool:
+            # A view or a write gives the same memory, or nothing.
+            made = list(footprints_in(value))
+            for read, owner in given if value is not None else ():
+                if not any(0 in x.shape or x.is_near(read) for x in made):
+                    self.watch.reads.append((self.users_name(step), read, owner))
+            return True
+
+        self.check = (step, check) if given else None
 
     def on_operator(self, frame: FrameType, now: Instruction) -> None:
         if now.argument == "[]":
             return self.on_load(frame, now)
         operands = top_of_stack(frame, 2)
         arrays = [x for x in operands if footprint(x) is not None]
-        if arrays and self.results.are_in(operands):
-            step, before = f"the operator `{_symbol(now)}`", len(self.results)
-            if not any(footprint(x) is None and is_python(type(x)) for x in operands):
-                self.refuse(step)
-            self.check = step, lambda _: len(self.results) > before  # A class may call operators.
+        if not arrays:
+            return None
+        step, before = f"the operator `{_symbol(now)}`", len(self.results)
+        if any(footprint(x) is None and is_python(type(x)) for x in operands):
+            if self.results.are_in(operands):  # A class may call operators.
+                self.check = step, lambda _: len(self.results) > before
+        elif self.results.are_in(operands):
+            self.refuse(step)
+        else:
+            self.may_read(step, operands)
 
     def on_unary(self, frame: FrameType, now: Instruction) -> None:
         is_other = now.name == "CALL_INTRINSIC_1" and "POSITIVE" not in now.argument
-        if not is_other and self.is_result(top_of_stack(frame, 1)[0]):
-            self.refuse(_UNARY[now.name])
+        if not is_other and footprint(operand := top_of_stack(frame, 1)[0]) is not None:
+            self.reads(_UNARY[now.name], operand)
 
     def on_format(self, frame: FrameType, now: Instruction) -> None:
-        if self.results.are_in(top_of_stack(frame, now.operands)):
-            self.refuse("formatting")
+        self.reads("formatting", top_of_stack(frame, now.operands))
 
     def on_iterate(self, frame: FrameType, now: Instruction) -> None:
-        if self.gives_elements(top_of_stack(frame, 1)[0]):
-            self.refuse("iterating over elements")
+        self.iterates("iterating over elements", top_of_stack(frame, 1))
 
-    def gives_elements(self, value: object) -> bool:
-        """Whether it is a result whose items are numbers, and not views."""
-        is_flat = isinstance(value, np.flatiter | memoryview | bytearray)
-        is_vector = isinstance(value, np.ndarray) and value.ndim == 1
-        return (is_flat or is_vector) and self.is_result(value)
+    def iterates(self, step: str, values: list[Any]) -> None:
+        """Take those values as read whose items are numbers, and not views."""
+        for value in values:
+            is_vector = isinstance(value, np.ndarray) and value.ndim == 1
+            if is_vector or isinstance(value, np.flatiter | memoryview):
+                self.reads(step, value)
 
     def on_load(self, frame: FrameType, now: Instruction) -> None:
         container, key = _indexed(top_of_stack(frame, now.operands))
         whole = footprint(container)
         index = getattr(type(container), "__getitem__", None)
         is_own = whole is None and (isinstance(container, dict) or isinstance(index, FunctionType))
-        if not is_own and self.results.are_in(key):
-            self.refuse("indexing")
+        if not is_own:
+            self.reads("indexing", key)
         if whole is not None and self.results.touch(_part(container, whole, key)):
             self.expect_views("indexing that copies", [whole])
+        elif whole is not None:
+            self.may_read("indexing that copies", container, key)
 
     def on_store(self, frame: FrameType, now: Instruction) -> None:
         value, *target = top_of_stack(frame, _STORES[now.name])
         container, key = _indexed(target)
         if (whole := footprint(container)) is None:
-            if isinstance(container, list) and self.results.are_in(key):
-                self.refuse("indexing")
-        elif (now.name != "STORE_ATTR" or now.argument in ("real", "imag", "flat")) and (
-            self.results.touch(_part(container, whole, key)) or self.results.are_in([key, value])
-        ):
-            self.refuse("an assignment to elements")
+            self.reads("indexing", key if isinstance(container, list) else None)
+        elif now.name != "STORE_ATTR" or now.argument in ("real", "imag", "flat"):
+            if self.results.touch(_part(container, whole, key)):
+                self.refuse("an assignment to elements")
+            self.reads("an assignment to elements", [key, value])
 
     def on_call(self, frame: FrameType, now: Instruction) -> None:
         callee, *arguments = top_of_stack(frame, now.operands)
         if now.name == "CALL_FUNCTION_EX":
             starred, *keywords = arguments
-            if self.gives_elements(starred):
-                self.refuse("iterating over elements")
+            self.iterates("iterating over elements", [starred])
             arguments = [*starred] if isinstance(starred, list | tuple) else [starred]
             arguments += [value for given in keywords for value in given.values()]
         self.call = kind, name, arguments = classify(callee, arguments)
         if kind is Kind.ITERATES:
             functions = [classify(x, []) for x in arguments[:1] if _is_function(x)]
-            if any(map(self.gives_elements, arguments)):
-                self.refuse(name)
+            self.iterates(name, arguments)
             if functions and functions[0].kind not in _TAKE_RESULTS:
                 self.call = kind, name, arguments = Call(Kind.READS, functions[0].name, arguments)
-        if kind in (Kind.PYTHON, Kind.PASSES, Kind.ITERATES) or not self.results.are_in(arguments):
-            return
+                self.watch.mapped |= dict.fromkeys(_suppliers(arguments[1:]), name)
+        if kind in (Kind.PYTHON, Kind.PASSES, Kind.ITERATES):
+            return None
+        if not self.results.are_in(arguments):
+            is_blind = kind in (Kind.MULACC, Kind.IMITATES)
+            return None if is_blind else self.may_read(name, arguments)
         if kind is Kind.MULACC:
             return self.expect_operands(name, arguments)
         if kind is Kind.READS or (
@@ -234,6 +275,11 @@ def _indexed(operands: list[Any]) -> tuple[Any, object]:
 
 def _part(container: object, whole: Footprint, key: object) -> Footprint:
     return whole if isinstance(container, np.flatiter) else whole.part(key)
+
+
+def _suppliers(iterables: list[Any]) -> list[CodeType]:
+    items = [x for x in contents(iterables) if isinstance(x, FunctionType | GeneratorType)]
+    return [x.__code__ if isinstance(x, FunctionType) else x.gi_code for x in items]
 
 
 def _is_function(value: object) -> bool:

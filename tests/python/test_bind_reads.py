@@ -49,6 +49,14 @@ def unpack(y):
     return first
 
 
+class Wrapper:
+    def __init__(self, array):
+        self.array = array
+
+    def __array__(self, dtype=None, copy=None):
+        return self.array
+
+
 # Each step, and how the error names it.
 READS = [
     ("`*`", lambda y: y * 2),
@@ -114,6 +122,9 @@ READS = [
     ("sum()", lambda y: sum(map(nn.exp, [OTHER]))),
     ("sum()", lambda y: sum({"y": y}.values())),
     ("tanh", lambda y: list(map(np.tanh, [y]))),
+    ("tanh", lambda y: list(map(np.tanh, (nn.exp(x) for x in [OTHER])))),
+    ("tanh", lambda y: next(map(np.tanh, map(nn.exp, [OTHER])))),
+    ("__array__", lambda y: OTHER * Wrapper(y)),
     ("add", lambda y: functools.reduce(operator.add, [y, y])),
     ("multiply", lambda y: functools.partial(np.multiply, y)(2)),
     ("apply_along_axis", lambda y: np.apply_along_axis(nn.softmax, 1, OTHER)),
@@ -232,6 +243,7 @@ ALLOWED = [
     lambda y: mulacc.dequantize(mulacc.Quantized(np.int8(OTHER * 9), mulacc.cast(y, "f64"))),
     lambda y: mulacc.fft.irfft(mulacc.fft.rfft(y.T, 3)),
     lambda y: mulacc.matmul(y, y.T, c=y[:, :4], beta=0),
+    lambda y: nn.relu(Wrapper(y)),
     stored,
     unpacked,
     retried,
@@ -261,6 +273,35 @@ def test_steps_on_other_arrays_happen_once():
     x[:] = 10, 100
     assert bound().tolist() == bound().tolist() == [23, 403]
     assert (calls.tolist(), both.tolist()) == ([1], [[10, 3], [100, 3]])
+
+
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [
+        ("`*`", lambda h: h[1:] * 2),
+        ("`-`", lambda h: -h[:1]),
+        ("tanh", lambda h: np.tanh(h)),
+        ("ndarray.copy", lambda h: h.copy()),
+        ("indexing", lambda h: h[0]),
+    ],
+)
+def test_state_is_a_result_of_the_run_before(name, step):
+    state = np.ones(2, np.float32)
+    with pytest.raises(TypeError, match=f"{re.escape(name)}.* cannot be bound"):
+        mulacc.bind(lambda: nn.add(step(state), 1, out=state))
+
+
+def test_an_out_may_be_prepared_and_may_take_a_dropped_arrays_place():
+    x, out = np.float32([1, 2]), np.ones((2, 2), np.float32)
+
+    def function():
+        out.fill(3)
+        out[0] = 4
+        double_in_place(out)
+        total = (x * 2).sum() + out[1, 0]
+        return nn.add(nn.copy(x, out=out.reshape(-1)[: len(out)]), total)
+
+    assert mulacc.bind(function)().tolist() == [13, 14]
 
 
 def test_a_refused_step_has_changed_nothing():

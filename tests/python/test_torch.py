@@ -250,7 +250,7 @@ for function, backend in {}:
             "import mulacc, sys; assert 'torch' not in sys.modules; import torch",
             "(into_out, 'inductor'), (many, 'eager'), (mulacc.fft.dct, 'eager')",
         ),
-        ("import torch._dynamo, mulacc", "(into_out, 'eager'), (many, 'eager')"),
+        ("import torch._dynamo, mulacc", "[(many, 'eager')]"),
     ],
     ids=["mulacc first", "torch first"],
 )
