@@ -41,8 +41,13 @@ def main() -> None:
             compare(
                 f"lfilter of {count} {taps.dtype} taps",
                 functools.partial(mulacc.signal.lfilter, taps, 1, audio),
-                lambda x=audio, b=taps: scipy.signal.oaconvolve(x, b)[: len(x)],
                 functools.partial(scipy.signal.lfilter, taps, dtype(1), audio),
+                lambda x=audio, b=taps: np.convolve(x, b)[: len(x)],
+            )
+            compare(
+                "  by FFT",
+                functools.partial(mulacc.signal.lfilter, taps, 1, audio, method="fft"),
+                lambda x=audio, b=taps: scipy.signal.oaconvolve(x, b)[: len(x)],
             )
         compare(
             f"stft of 400 {audio.dtype}, hop 160",

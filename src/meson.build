@@ -225,6 +225,8 @@ core_sources = files(
   'signal/fir.c',
   'signal/frames.c',
   'signal/kernels/list.c',
+  'signal/layers.c',
+  'signal/outliers.c',
   'signal/polyval.c',
   'signal/stft.c',
   'signal/support.c',

@@ -13,8 +13,8 @@
 extern "C" {
 #endif
 
-/* By FFT, an output's error follows the largest values in its block rather than its own terms, and
- * a NaN spreads over the block. */
+/* AUTO is the cheaper for a convolution, and DIRECT for a filter. By FFT, an output's error follows
+ * the largest values in its block rather than its own terms. */
 typedef int32_t mulacc_signal_algorithm;
 enum { MULACC_SIGNAL_AUTO = 0, MULACC_SIGNAL_DIRECT = 1, MULACC_SIGNAL_FFT = 2 };
 
@@ -41,7 +41,11 @@ typedef struct mulacc_signal_params {
 
 /* out[k] = sum over j of a[j] * b[k - j], along every axis. The three have one type and one rank,
  * and no convolved axis is empty. Each call allocates a copy or the spectrum of the shorter
- * operand. */
+ * operand.
+ *
+ * By either algorithm, a NaN, an infinity or a huge sample harms only the outputs that depend on
+ * it, and no partial sum overflows. Blocks that hold such a sample take longer, and may allocate.
+ */
 MULACC_API mulacc_status mulacc_signal_convolve(const mulacc_context *context,
                                                 const mulacc_tensor *a, const mulacc_tensor *b,
                                                 const mulacc_tensor *out,
@@ -52,13 +56,13 @@ MULACC_API mulacc_status mulacc_signal_convolve_query(
     const mulacc_tensor *out, const mulacc_signal_params *params, const mulacc_options *options,
     mulacc_choice *choice);
 
-/* A FIR filter's taps, and their spectra. It is immutable, holds no pointer of the caller's and no
+/* A FIR filter's taps, or their spectra. It is immutable, holds no pointer of the caller's and no
  * state, and may serve many streams on many threads at once. */
 typedef struct mulacc_fir mulacc_fir;
 
 typedef struct mulacc_fir_params {
     uint32_t struct_size;
-    mulacc_signal_algorithm algorithm;
+    mulacc_signal_algorithm algorithm; /* by FFT, a NaN or a huge sample spoils its whole block */
 } mulacc_fir_params;
 
 #define MULACC_FIR_PARAMS_INIT                                                                     \

@@ -96,7 +96,8 @@ def _convolve(  # noqa: D417 - the public functions have no `correlates`
         mode: "full"; "same", for the middle in the shape of `in1`; or "valid", for the outputs that
             meet no padding.
         method: "direct", "fft" or "auto" for the cheaper. By FFT, an output's error follows the
-            largest values near it, and a NaN spreads beyond the outputs that it belongs to.
+            largest ordinary samples near it. A NaN, an infinity or a huge sample still harms only
+            the outputs that depend on it.
         axes: Along which to convolve, by default all. The others broadcast.
         **options: Those of every signal operator.
     """

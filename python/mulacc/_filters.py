@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import operator
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,8 +15,9 @@ from ._arrays import Array, DType, Output, as_array
 from ._autograd import copies_weights
 from ._call import Call, SignalOptions
 from ._convolve import METHODS, Method, oaconvolve
+from ._results import new_output
 from ._runtime import Context, context_handle
-from ._tensor import describe_whole
+from ._tensor import describe, describe_whole
 from ._types import common_inexact_type
 
 
@@ -25,6 +26,20 @@ def _vector(name: str, value: ArrayLike) -> Array:
     if vector.ndim != 1 or not vector.size:
         raise ValueError(f"{name} has shape {vector.shape}; it must be a vector that is not empty")
     return vector
+
+
+def _new_filter(
+    taps: Array, dtype: DType, method: int, context: Context | None
+) -> _library.Resource:
+    keep: list[object] = []
+    return _library.Resource(
+        _library.fir_create,
+        _library.fir_destroy,
+        context_handle(context),
+        describe_whole("taps", taps, dtype, keep),
+        bytes(_abi.FirParams(ctypes.sizeof(_abi.FirParams), method)),
+        None,
+    )
 
 
 class FIR:
@@ -39,7 +54,11 @@ class FIR:
         method: Method = "auto",
         context: Context | None = None,
     ) -> None:
-        """Copy the taps. The stream runs along `axis`, and `method` is as in `convolve`."""
+        """Copy the taps. The stream runs along `axis`.
+
+        Outputs are direct sums unless `method` is "fft". That is faster from about a hundred taps,
+        but a NaN or the rounding error of a large sample then spreads over a block of outputs.
+        """
         self._taps = _vector("taps", taps).copy()
         common_inexact_type(taps=self._taps)
         context_handle(context)
@@ -47,18 +66,11 @@ class FIR:
         self._method = code_of("method", method, METHODS)
         self._filters: dict[DType, _library.Resource] = {}
         self._state: Array | None = None
+        self._checked: tuple[object, ...] = ()  # the last piece's shape and type
 
     def _filter_for(self, dtype: DType) -> _library.Resource:
         if dtype not in self._filters:
-            keep: list[object] = []
-            self._filters[dtype] = _library.Resource(
-                _library.fir_create,
-                _library.fir_destroy,
-                context_handle(self._context),
-                describe_whole("taps", self._taps, dtype, keep),
-                bytes(_abi.FirParams(ctypes.sizeof(_abi.FirParams), self._method)),
-                None,
-            )
+            self._filters[dtype] = _new_filter(self._taps, dtype, self._method, self._context)
         return self._filters[dtype]
 
     def __call__(self, x: ArrayLike, **options: Unpack[SignalOptions]) -> Array:
@@ -67,6 +79,8 @@ class FIR:
         The options are those of `mulacc.signal`. By default the context is the filter's.
         """
         _binding.refuse("a filter", has_query=True)
+        if not options and type(x) is np.ndarray and (x.shape, x.dtype) == self._checked:
+            return self._again(x)
         options["context"] = options.get("context") or self._context
         call, array = Call(**options), as_array("x", x)
         check_limits("x", array.shape)
@@ -86,8 +100,24 @@ class FIR:
         tensors = call.input("x", piece, state.dtype), call.output(state)
         handle = self._filter_for(state.dtype)._handle
         call.run(_library.fir_run, handle, *tensors, call.output(result.swapaxes(axis, -1)))
-        self._state = state
+        self._state, self._checked = state, (array.shape, array.dtype)
         return call.returned(result)
+
+    def _again(self, x: Array) -> Array:
+        """Filter a piece like the last. Checking a short one takes far longer than its sums."""
+        state = cast(Array, self._state)
+        dtype, axes, keep = state.dtype, tuple(range(-x.ndim, 0)), list[object]()
+        result = new_output(x.shape, dtype)
+        arguments = (
+            context_handle(self._context),
+            self._filters[dtype]._handle,
+            describe("x", x.swapaxes(self._axis, -1), dtype, axes, keep),
+            describe("state", state, dtype, axes, keep),
+            describe("out", result.swapaxes(self._axis, -1), dtype, axes, keep),
+            None,
+        )
+        _binding.run(_library.fir_run, arguments, keep)
+        return result
 
     @property
     def nbytes(self) -> int:
@@ -97,7 +127,7 @@ class FIR:
 
     def reset(self) -> None:
         """Start a new stream, after silence."""
-        self._state = None
+        self._state, self._checked = None, ()
 
     def __reduce__(self) -> NoReturn:
         """Refuse, as a shallow copy would share the stream."""
@@ -117,12 +147,12 @@ def lfilter(
     """Return `x` filtered by the taps `b / a`, as scipy.signal.lfilter does if `a` is one number.
 
     With `zi`, which has len(b) - 1 elements along `axis`, it also returns the next call's `zi`.
-    `method` is as in `convolve`, but "auto" never lets a NaN reach earlier outputs.
+    Outputs are direct sums unless `method` is "fft", which is as in `convolve`.
     """
     _binding.refuse("a filter", has_query=True)
     taps, divisor, signal = _vector("b", b), _vector("a", a), as_array("x", x)
     check_limits("x", signal.shape)
-    call = Call(out=options.pop("out", None))
+    call = Call(**options)
     if divisor.size > 1 or divisor[0] == 0:
         raise ValueError(
             f"a is {divisor}; it must be one number, not 0, as only FIR filters are offered"
@@ -136,11 +166,23 @@ def lfilter(
     start = None if start is None else start.swapaxes(axis, -1)
     dtype = common_inexact_type(b=taps, x=signal, zi=signal if start is None else start)
     dtype = np.result_type(dtype, divisor.item())
-    if method == "auto" and not np.isfinite(signal).all():
-        method = "direct"
+    method = "direct" if code_of("method", method, METHODS) != _abi.SIGNAL_FFT else method
     rows, n = signal.swapaxes(axis, -1), signal.shape[axis]
+    taps = taps.astype(dtype) / divisor.item()
+    if start is None and method == "direct":
+        stream = _new_filter(taps, dtype, _abi.SIGNAL_DIRECT, options.get("context"))
+        if call.out is None:  # Time is then the dense axis, which is the fastest to write.
+            result = new_output(rows.shape, dtype).swapaxes(axis, -1)
+        else:
+            result = call.result(signal.shape, dtype, None, (dtype,))
+        # The other methods finish before they write `out`, so here too it may be `x`.
+        rows = rows.copy() if np.may_share_memory(result, rows) else rows
+        tensors = call.input("x", rows, dtype), None, call.output(result.swapaxes(axis, -1))
+        call.run(_library.fir_run, stream._handle, *tensors)
+        return call.returned(result)
+    options.pop("out", None)
     if n:
-        kernel = (taps.astype(dtype) / divisor.item()).reshape(*[1] * (rows.ndim - 1), -1)
+        kernel = taps.reshape(*[1] * (rows.ndim - 1), -1)
         full = oaconvolve(rows, kernel, axes=-1, method=method, **options)
     else:
         full = np.zeros((*rows.shape[:-1], len(taps) - 1), dtype)

@@ -1,5 +1,6 @@
 /* Convolution by overlap-save: a task transforms a block of inputs, multiplies it by the spectrum
  * of the taps, transforms it back, and keeps the outputs that did not wrap around. */
+#include <float.h>
 #include <math.h>
 
 #include "runtime/parallel.h"
@@ -100,7 +101,23 @@ mulacc_status mla_plan_blocks(const mulacc_context *context, const struct signal
     return MULACC_OK;
 }
 
+int64_t mla_count_blocks(const struct signal_problem *p, const struct blocks *blocks) {
+    return tasks_of(p, blocks->length);
+}
+
+mulacc_status mla_guard_blocks(const mulacc_context *context, const struct signal_problem *p,
+                               struct blocks *blocks) {
+    void *memory;
+    TRY(mla_allocate(context, "a flag for each block",
+                     p->filters * sizeof *blocks->gain + mla_count_blocks(p, blocks), &memory));
+    blocks->gain = memory;
+    blocks->left = (bool *)(blocks->gain + p->filters);
+    return MULACC_OK;
+}
+
 void mla_release_blocks(const struct blocks *blocks) {
+    if (blocks->gain)
+        blocks->allocator.release(blocks->allocator.user, blocks->gain);
     mulacc_fft_plan_destroy(blocks->forward);
     mulacc_fft_plan_destroy(blocks->inverse);
     if (blocks->spectra)
@@ -145,9 +162,8 @@ static void transform(const struct job *job, const mulacc_fft_plan *plan, const 
     mla_fft_run(plan, in, out, &rest);
 }
 
-/* The block of p's inputs from `first` on. */
-static void gather(const struct signal_problem *p, struct signal_item item, const int64_t *first,
-                   const int64_t *length, char *to) {
+void mla_gather_box(const struct signal_problem *p, struct signal_item item, const int64_t *first,
+                    const int64_t *length, char *to) {
     const int outer = p->rank - 1;
     int64_t index[MULACC_MAX_RANK] = {0};
     struct range range[MULACC_MAX_RANK];
@@ -167,6 +183,16 @@ static void gather(const struct signal_problem *p, struct signal_item item, cons
     } while (next_in(index, range, outer));
 }
 
+/* Infinite if no block may take the FFT with this filter. */
+static double gain_of(const struct signal_problem *p, const char *taps, double points) {
+    const double least = p->kernel->fft->bytes == 4 ? FLT_MIN : DBL_MIN;
+    double peak;
+    /* The spectrum is divided by the points, which must not make it subnormal. */
+    if (has_outliers_in(p, taps, taps_in(p), &peak) || (peak > 0 && peak < least * points))
+        return INFINITY;
+    return peak * (double)reals_in(p, taps_in(p));
+}
+
 /* The taps are not reversed, so their transform has the other sign. It also takes the scale. */
 static void taps_task(const void *data, int64_t filter, void *memory) {
     const struct job *job = data;
@@ -176,20 +202,70 @@ static void taps_task(const void *data, int64_t filter, void *memory) {
     for (int a = taps.rank - 1; a >= 0; bytes *= taps.axis[a--].taps)
         taps.axis[a] = (struct signal_axis){
             .in = taps.axis[a].taps, .taps = taps.axis[a].taps, .in_step = bytes};
-    gather(&taps, (struct signal_item){.x = taps.taps + filter * bytes},
-           (int64_t[MULACC_MAX_RANK]){0}, blocks->length, memory);
+    mla_gather_box(&taps, (struct signal_item){.x = taps.taps + filter * bytes},
+                   (int64_t[MULACC_MAX_RANK]){0}, blocks->length, memory);
     char *spectrum = blocks->spectra + filter * blocks->spectrum_bytes;
     const bool is_real = !is_complex(taps.type);
     const mulacc_fft_plan *plan = is_real ? blocks->forward : blocks->inverse;
     transform(job, plan, memory, spectrum, memory);
 
-    const int part = taps.kernel->fft->bytes;
-    const double scale = 1 / (double)product_of(blocks->length, taps.rank);
-    for (char *at = spectrum; at < spectrum + plan->problem.out_span.end;
-         at += 2 * (ptrdiff_t)part) {
-        set_real(at, part, get_real(at, part) * scale);
-        set_real(at + part, part, get_real(at + part, part) * (is_real ? -scale : scale));
+    const double points = (double)product_of(blocks->length, taps.rank);
+    taps.kernel->prepare_spectrum(spectrum,
+                                  plan->problem.out_span.end / 2 / taps.kernel->fft->bytes,
+                                  1 / points, (is_real ? -1 : 1) / points);
+    if (blocks->gain)
+        blocks->gain[filter] = gain_of(&taps, taps.taps + filter * bytes, points);
+}
+
+/* Finds a block's outputs, and returns its item of the batch. */
+static struct signal_item locate(const struct signal_problem *p, const struct blocks *blocks,
+                                 int64_t block, struct range *outputs) {
+    for (int a = p->rank - 1; a >= 0; a--) {
+        const int64_t each = outputs_a_block(p, a, blocks->length[a]),
+                      count = div_up(p->axis[a].out, each), begin = block % count * each;
+        outputs[a] = (struct range){begin, min64(begin + each, p->axis[a].out)};
+        block /= count;
     }
+    return item_of(p, block);
+}
+
+struct signal_problem mla_block_problem(const struct signal_problem *p, const struct blocks *blocks,
+                                        int64_t block) {
+    struct range outputs[MULACC_MAX_RANK] = {{0}};
+    const struct signal_item item = locate(p, blocks, block, outputs);
+    struct signal_problem part = *p;
+    part.batch.rank = 0;
+    part.x = (char *)item.x;
+    part.out = item.out;
+    part.taps += item.filter * taps_in(p) * p->bytes;
+    part.filters = 1;
+    for (int a = 0; a < p->rank; a++) {
+        part.out += outputs[a].begin * p->axis[a].out_step;
+        part.axis[a].first += outputs[a].begin;
+        part.axis[a].out = outputs[a].end - outputs[a].begin;
+    }
+    return part;
+}
+
+/* Whether the FFT of a block's dense inputs would spread an outlier, or might overflow. `total` is
+ * the sum of the magnitudes in their spectrum. */
+static bool is_unsafe(const struct signal_problem *p, const struct blocks *blocks,
+                      const char *inputs, const int64_t *first, double total, double gain) {
+    /* No input exceeds the mean magnitude of the whole spectrum, of which reals have half. That
+     * spares most blocks a pass over the inputs, which would cost 3% to 8%. */
+    const int64_t points = product_of(blocks->length, p->rank);
+    double peak = total / (double)points * (is_complex(p->type) ? 1 : 2);
+    if (!mla_is_plainly_even(p, inputs, points, peak)) {
+        struct range box[MULACC_MAX_RANK];
+        for (int a = 0; a < p->rank; a++)
+            box[a] = (struct range){max64(0, -first[a]),
+                                    min64(blocks->length[a], p->axis[a].in - first[a])};
+        if (mla_has_outliers(p, (struct samples){inputs, p->rank, blocks->length, box}, &peak))
+            return true;
+    }
+    /* No value in a transform exceeds a few times the sum of its inputs' magnitudes. */
+    const double room = (p->kernel->fft->bytes == 4 ? FLT_MAX : DBL_MAX) / 8;
+    return gain > room || peak > room / (double)reals_in(p, points) / (gain > 1 ? gain : 1);
 }
 
 static void block_task(const void *data, int64_t task, void *memory) {
@@ -199,26 +275,30 @@ static void block_task(const void *data, int64_t task, void *memory) {
     const int outer = p->rank - 1;
     int64_t first[MULACC_MAX_RANK] = {0}, index[MULACC_MAX_RANK] = {0};
     struct range outputs[MULACC_MAX_RANK] = {{0}};
-    for (int a = outer; a >= 0; a--) {
-        const int64_t each = outputs_a_block(p, a, blocks->length[a]),
-                      count = div_up(p->axis[a].out, each);
-        index[a] = task % count * each;
-        outputs[a] = (struct range){index[a], min64(index[a] + each, p->axis[a].out)};
+    const struct signal_item item = locate(p, blocks, task, outputs);
+    for (int a = 0; a <= outer; a++) {
+        index[a] = outputs[a].begin;
         first[a] = index[a] + p->axis[a].first;
-        task /= count;
     }
-    const struct signal_item item = item_of(p, task);
     const struct fft_kernel *k = p->kernel->fft;
     char *const block = memory, *const spectrum = block + blocks->spectrum_bytes;
     const struct signal_axis *last = &p->axis[outer];
     const bool in_place = !outer && last->in_step == p->bytes && first[0] >= 0 &&
                           first[0] + blocks->length[0] <= last->in;
     if (!in_place)
-        gather(p, item, first, blocks->length, block);
-    transform(job, blocks->forward, in_place ? item.x + first[0] * p->bytes : block, spectrum,
-              memory);
-    k->multiply_by(spectrum, blocks->spectra + item.filter * blocks->spectrum_bytes,
-                   blocks->forward->problem.out_span.end / 2 / k->bytes);
+        mla_gather_box(p, item, first, blocks->length, block);
+    const char *const inputs = in_place ? item.x + first[0] * p->bytes : block;
+    transform(job, blocks->forward, inputs, spectrum, memory);
+    /* The product fetches the outputs' lines, for which their copy would otherwise wait. */
+    const double total = p->kernel->multiply_spectra(
+        spectrum, blocks->spectra + item.filter * blocks->spectrum_bytes,
+        blocks->forward->problem.out_span.end / 2 / k->bytes,
+        outer || last->out_step != p->bytes ? block : item.out + index[0] * p->bytes);
+    if (blocks->gain) {
+        blocks->left[task] = is_unsafe(p, blocks, inputs, first, total, blocks->gain[item.filter]);
+        if (blocks->left[task])
+            return;
+    }
     transform(job, blocks->inverse, spectrum, block, memory);
     do {
         char *to = item.out;

@@ -219,10 +219,26 @@ static mulacc_status prepare(const mulacc_context *context, const mulacc_tensor 
     choose_method(p, params->algorithm, call->blocks.length);
     if (call->blocks.length[0])
         TRY(mla_plan_blocks(context, p, &call->blocks));
-    if (runs)
-        TRY(copy_of_taps(context, taps, p->type, conjugates && !swaps, &call->copy[0]));
-    p->taps = call->copy[0];
+    if (!runs)
+        return MULACC_OK;
+    if (call->blocks.length[0])
+        TRY(mla_guard_blocks(context, p, &call->blocks));
+    TRY(copy_of_taps(context, taps, p->type, conjugates && !swaps, &call->copy[0]));
+    set_taps(p, call->copy[0]);
     return MULACC_OK;
+}
+
+/* Computes the blocks that the guard kept from the FFT. */
+static void run_left_blocks(const mulacc_context *context, const struct call *call,
+                            const struct scratch *scratch) {
+    const int64_t count = mla_count_blocks(&call->problem, &call->blocks);
+    for (int64_t i = 0; i < count; i++) {
+        if (!call->blocks.left[i])
+            continue;
+        const struct signal_problem block = mla_block_problem(&call->problem, &call->blocks, i);
+        if (!mla_run_layers(context, &block))
+            mla_run_direct(&block, scratch);
+    }
 }
 
 static mulacc_status finish(const mulacc_context *context, const struct call *call,
@@ -230,8 +246,9 @@ static mulacc_status finish(const mulacc_context *context, const struct call *ca
     const struct signal_problem *p = &call->problem;
     const bool by_fft = call->blocks.length[0];
     const int threads = mla_context_threads(context);
-    struct scratch scratch =
-        by_fft ? mla_blocks_scratch(p, &call->blocks, threads) : mla_direct_scratch(p, threads);
+    const struct scratch direct = mla_direct_scratch(p, threads);
+    struct scratch scratch = by_fft ? mla_blocks_scratch(p, &call->blocks, threads) : direct;
+    scratch.thread_bytes = max64(scratch.thread_bytes, direct.thread_bytes); /* for left blocks */
     *choice = signal_choice(p, &scratch, by_fft);
     if (!options)
         return MULACC_OK;
@@ -239,6 +256,7 @@ static mulacc_status finish(const mulacc_context *context, const struct call *ca
     if (by_fft) {
         mla_transform_taps(p, &call->blocks, &scratch);
         mla_run_blocks(p, &call->blocks, &scratch);
+        run_left_blocks(context, call, &scratch);
     } else {
         mla_run_direct(p, &scratch);
     }

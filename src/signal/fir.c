@@ -9,9 +9,8 @@ enum { BLOCK_SIZES = 2 };
 
 struct mulacc_fir {
     struct signal_problem problem; /* but for a call's data */
-    mulacc_signal_algorithm algorithm;
     struct blocks blocks[BLOCK_SIZES];
-    int sizes;
+    int sizes; /* 0 for direct sums */
     struct allocator allocator;
     int64_t bytes;
     _Alignas(CACHE_LINE) char taps[]; /* reversed */
@@ -36,10 +35,6 @@ static mulacc_status add_spectra(const mulacc_context *context, mulacc_fir *fir)
     int64_t length[MULACC_MAX_RANK];
     p->axis[0].in = p->axis[0].out = max64(1 << 22, min64(64 * taps, INT64_C(1) << 58));
     mla_choose_blocks(p, length);
-    if (fir->algorithm == MULACC_SIGNAL_DIRECT ||
-        (fir->algorithm != MULACC_SIGNAL_FFT &&
-         mla_direct_cycles(p) < mla_blocks_cycles(p, length)))
-        return MULACC_OK;
     TRY(add_blocks(context, fir, length[0]));
     const int64_t shortest = mulacc_fft_fast_length(taps + max64(taps / 4, 256));
     return shortest && 2 * shortest <= length[0] ? add_blocks(context, fir, shortest) : MULACC_OK;
@@ -69,14 +64,14 @@ mulacc_status mulacc_fir_create(const mulacc_context *context, const mulacc_tens
                                     bytes,
                                     1,
                                     {{.taps = n, .first = 1 - n}},
-                                    .taps = fir->taps,
                                     .filters = 1},
-                        .algorithm = params.algorithm,
                         .allocator = context->allocator,
                         .bytes = (int64_t)sizeof *fir + n * bytes};
     mla_copy_elements(fir->taps + (n - 1) * bytes, -bytes, taps->data, step_along(taps, 0), n,
                       bytes);
-    const mulacc_status status = add_spectra(context, fir);
+    set_taps(&fir->problem, fir->taps);
+    const mulacc_status status =
+        params.algorithm == MULACC_SIGNAL_FFT ? add_spectra(context, fir) : MULACC_OK;
     if (status)
         mulacc_fir_destroy(fir);
     else
@@ -142,7 +137,7 @@ static const struct blocks *choose(const mulacc_context *context, const mulacc_f
     *scratch = (struct scratch){.threads = 1};
     if (!p->axis[0].out)
         return NULL;
-    double least = fir->algorithm == MULACC_SIGNAL_FFT ? INFINITY : mla_direct_cycles(p);
+    double least = INFINITY;
     for (int i = 0; i < fir->sizes; i++) {
         const double cycles = mla_blocks_cycles(p, fir->blocks[i].length);
         best = cycles < least ? &fir->blocks[i] : best;

@@ -3,6 +3,8 @@
 #ifndef MLA_SIGNAL_PROBLEM_H
 #define MLA_SIGNAL_PROBLEM_H
 
+#include <math.h>
+
 #include "signal/support.h"
 
 struct signal_axis {
@@ -27,6 +29,7 @@ struct signal_problem {
 
     const char *taps; /* dense: [filters][taps...] */
     int64_t filters;
+    bool taps_are_finite; /* so that they may meet the zeros outside x */
 };
 
 /* One item of the batch. */
@@ -51,6 +54,18 @@ static inline int64_t taps_in(const struct signal_problem *p) {
     return taps;
 }
 
+/* The reals in `count` elements. */
+static inline int64_t reals_in(const struct signal_problem *p, int64_t count) {
+    return count << is_complex(p->type);
+}
+
+/* Takes the filters, once they have been copied. */
+static inline void set_taps(struct signal_problem *p, const char *taps) {
+    p->taps = taps;
+    p->taps_are_finite =
+        isfinite(p->kernel->levels(taps, reals_in(p, p->filters * taps_in(p))).peak);
+}
+
 /* direct.c */
 
 /* Copies `count` inputs from `first` on, of the row along the last axis that starts at `row`. */
@@ -68,7 +83,21 @@ struct blocks {
     int64_t spectrum_bytes;
     char *spectra; /* of each filter; from the context's allocator */
     struct allocator allocator;
+
+    /* With a guard, a block whose FFT would harm outputs is left unwritten, and marked. */
+    double *gain; /* for each filter, a bound on what it multiplies a sample by; NULL if no guard */
+    bool *left;   /* for each block */
 };
+
+int64_t mla_count_blocks(const struct signal_problem *p, const struct blocks *blocks);
+
+/* The problem of one block's outputs, which has no batch. */
+struct signal_problem mla_block_problem(const struct signal_problem *p, const struct blocks *blocks,
+                                        int64_t block);
+
+/* Copies the box of inputs from `first` on densely. */
+void mla_gather_box(const struct signal_problem *p, struct signal_item item, const int64_t *first,
+                    const int64_t *length, char *to);
 
 /* For each run; and then once, to make the plans and spectra. Infinite if a block is too short. */
 double mla_blocks_cycles(const struct signal_problem *p, const int64_t *length);
@@ -80,6 +109,8 @@ void mla_choose_blocks(const struct signal_problem *p, int64_t length[MULACC_MAX
 /* Given the lengths, and zeros otherwise. After a failure, `blocks` still needs releasing. */
 mulacc_status mla_plan_blocks(const mulacc_context *context, const struct signal_problem *p,
                               struct blocks *blocks);
+mulacc_status mla_guard_blocks(const mulacc_context *context, const struct signal_problem *p,
+                               struct blocks *blocks);
 void mla_release_blocks(const struct blocks *blocks);
 
 /* The first fills in the spectra. Both work in the same scratch. */
@@ -89,6 +120,37 @@ void mla_transform_taps(const struct signal_problem *p, const struct blocks *blo
                         const struct scratch *scratch);
 void mla_run_blocks(const struct signal_problem *p, const struct blocks *blocks,
                     const struct scratch *scratch);
+
+/* outliers.c: an FFT spreads the rounding error of the largest samples over all of its outputs. */
+
+/* Dense elements, of which only a box holds samples. The rest are padding. */
+struct samples {
+    const char *data;
+    int rank;
+    const int64_t *length;
+    const struct range *box;
+};
+
+/* Whether some samples are not finite, or are so large that their error would drown the others.
+ * `peak` receives a bound on the magnitudes. */
+bool mla_has_outliers(const struct signal_problem *p, struct samples samples, double *peak);
+
+/* A quick test that clears most blocks of `count` elements, given a bound on their magnitudes. */
+bool mla_is_plainly_even(const struct signal_problem *p, const char *data, int64_t count,
+                         double bound);
+
+/* As mla_has_outliers, for `count` elements with no padding. */
+static inline bool has_outliers_in(const struct signal_problem *p, const char *data, int64_t count,
+                                   double *peak) {
+    return mla_has_outliers(p, (struct samples){data, 1, &count, &(struct range){0, count}}, peak);
+}
+
+/* From this magnitude on, samples of this many bytes are outliers however gradually they rise. */
+double mla_huge_magnitude(int bytes);
+
+/* layers.c: computes a problem with no batch by several FFTs, none of which meets an outlier.
+ * Returns false, with nothing written, if direct sums cost less or if there is no memory. */
+bool mla_run_layers(const mulacc_context *context, const struct signal_problem *p);
 
 static inline mulacc_choice signal_choice(const struct signal_problem *p,
                                           const struct scratch *scratch, bool by_fft) {

@@ -47,13 +47,9 @@ INLINE void copy_each(char *to, ptrdiff_t to_step, const char *from, ptrdiff_t f
         memmove(to + i * to_step, from + i * from_step, bytes);
 }
 
-void mla_copy_elements(char *to, ptrdiff_t to_step, const char *from, ptrdiff_t from_step,
-                       int64_t n, int64_t bytes) {
-    if (n <= 0)
-        return;
-    if (to_step == bytes && from_step == bytes)
-        memmove(to, from, n * bytes);
-    else if (bytes == 4)
+void mla_copy_spaced(char *to, ptrdiff_t to_step, const char *from, ptrdiff_t from_step, int64_t n,
+                     int64_t bytes) {
+    if (bytes == 4)
         copy_each(to, to_step, from, from_step, n, 4);
     else if (bytes == 8)
         copy_each(to, to_step, from, from_step, n, 8);

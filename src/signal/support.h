@@ -59,9 +59,17 @@ static inline bool next_in(int64_t *index, const struct range *range, int axes) 
     return false;
 }
 
-/* Copies n elements of 4, 8 or 16 bytes. */
-void mla_copy_elements(char *to, ptrdiff_t to_step, const char *from, ptrdiff_t from_step,
-                       int64_t n, int64_t bytes);
+/* Both copy n elements of 4, 8 or 16 bytes. The second is inline for the short rows of blocks. */
+void mla_copy_spaced(char *to, ptrdiff_t to_step, const char *from, ptrdiff_t from_step, int64_t n,
+                     int64_t bytes);
+
+static inline void mla_copy_elements(char *to, ptrdiff_t to_step, const char *from,
+                                     ptrdiff_t from_step, int64_t n, int64_t bytes) {
+    if (to_step != bytes || from_step != bytes)
+        mla_copy_spaced(to, to_step, from, from_step, n, bytes);
+    else if (n > 0)
+        memmove(to, from, n * bytes);
+}
 
 /* For the odd real that a kernel would not repay. */
 static inline double get_real(const char *from, int bytes) {

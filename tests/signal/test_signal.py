@@ -130,6 +130,14 @@ def test_correlation_along_one_axis_and_integers_into_out():
     np.testing.assert_array_equal(out, [np.correlate(row, b[0], "full") for row in a])
 
 
+def test_many_interleaved_channels_in_like_pieces():
+    x, b = random(np.float32, (24000, 37), 20)
+    expected, stream = scipy.signal.lfilter(b, np.float32(1), x, axis=0), ours.FIR(b, axis=0)
+    close(np.concatenate([stream(piece) for piece in np.split(x, 2)]), expected)
+    assert ours.lfilter(b, 1, x, axis=0, out=x) is x
+    close(x, expected)
+
+
 def test_a_filter_counts_its_bytes():
     stream = ours.FIR(np.ones(100))
     assert stream.nbytes == 800
