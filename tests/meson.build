@@ -25,7 +25,7 @@ foreach kind, made_of : {'api': [api_tests, api_recipe], 'process': [process_tes
   foreach family, sources : made_of[0]
     name = family + '-' + kind
     suite = executable(name, sources, kwargs: made_of[1])
-    test(name, suite, suite: [family, 'uncapped'], kwargs: criterion_run)
+    test(name, suite, suite: family, kwargs: criterion_run)
     foreach isa : levels[host_machine.cpu_family()]
       test(name + '-' + isa, suite, env: {'MULACC_ISA': isa}, suite: 'levels', kwargs: criterion_run)
     endforeach

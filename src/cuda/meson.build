@@ -9,7 +9,7 @@ if get_option('werror')
   cuda_flags += ['-Werror=all-warnings', '-Xcompiler=-Werror']
 endif
 hopper = ['-gencode=arch=compute_90a,code=sm_90a']
-portable = hopper + ['-gencode=arch=compute_80,code=[sm_80,compute_80]']
+portable = (get_option('lean_cuda') ? [] : hopper) + ['-gencode=arch=compute_80,code=[sm_80,compute_80]']
 
 cuda_objects = []
 foreach name : [

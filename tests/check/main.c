@@ -24,51 +24,104 @@ static bool announce(const char *family, const char *name, uint32_t needs, uint3
     return !(needs & ~features);
 }
 
-static bool check_transforms_and_blas(uint32_t features, check_options options) {
+static bool report(int count, const char *what) {
+    printf(count ? "%5d %s passed" : "FAILED", count, what);
+    return count > 0;
+}
+
+static bool end_line(bool passed) {
+    putchar('\n');
+    return passed;
+}
+
+/* A build with stand-ins has plain C for all of AVX-512 in the FFT and BLAS kernels. */
+static bool announce_vectors(const char *family, const char *name, uint32_t needs,
+                             uint32_t features) {
+    return (!REPLACED || needs & CPU_AVX512) &&
+           announce(family, name, needs, features | (REPLACED ? CPU_AVX512 : 0));
+}
+
+static bool check_transforms(uint32_t features, check_options options) {
+    bool passed = true;
+    for (const struct fft_kernel *const *kernel = mla_fft_kernels; *kernel; kernel++)
+        if (announce_vectors("fft", (*kernel)->name, (*kernel)->features, features))
+            passed &=
+                end_line(report(check_fft_kernel(*kernel, options), "transforms and signal calls"));
+    return passed;
+}
+
+/* The transforms' table serves as the list of instruction sets. */
+static bool check_all_blas(uint32_t features, check_options options) {
     bool passed = true;
     for (const struct fft_kernel *const *kernel = mla_fft_kernels; *kernel; kernel++) {
-        if ((REPLACED && !((*kernel)->features & CPU_AVX512)) ||
-            !announce("fft", (*kernel)->name, (*kernel)->features,
-                      features | (REPLACED ? CPU_AVX512 : 0)))
-            continue;
-        const int cases = check_fft_kernel(*kernel, options);
-        printf(cases ? "%5d transforms and signal calls passed\n" : "FAILED\n", cases);
-        passed &= cases > 0;
-        if ((*kernel)->type == MULACC_F64 &&
-            !(*kernel)->paired) { /* once for each instruction set */
-            announce("blas", mla_isa_name((*kernel)->features), 0, 0);
-            const int calls = check_blas((*kernel)->features, options);
-            printf(calls ? "%5d random calls passed\n" : "FAILED\n", calls);
-            passed &= calls > 0;
-        }
+        const uint32_t needs = (*kernel)->features;
+        if ((*kernel)->type == MULACC_F64 && !(*kernel)->paired &&
+            announce_vectors("blas", mla_isa_name(needs), needs, features))
+            passed &= end_line(report(check_blas(needs, options), "random calls"));
     }
     return passed;
 }
 
-static bool check_all(uint32_t features, check_options options) {
-    bool passed = check_transforms_and_blas(features, options);
-    for (const struct nn_kernel *const *kernel = mla_nn_kernels; *kernel && !REPLACED; kernel++) {
-        if (!announce("nn", (*kernel)->name, (*kernel)->features, features))
-            continue;
-        const int calls = check_nn_kernel(*kernel, options);
-        printf(calls ? "%5d random calls passed\n" : "FAILED\n", calls);
-        passed &= calls > 0;
-    }
-    features |= REPLACED;
+static bool check_networks(uint32_t features, check_options options) {
+    bool passed = true;
+    for (const struct nn_kernel *const *kernel = mla_nn_kernels; *kernel && !REPLACED; kernel++)
+        if (announce("nn", (*kernel)->name, (*kernel)->features, features))
+            passed &= end_line(report(check_nn_kernel(*kernel, options), "random calls"));
+    return passed;
+}
+
+static bool announce_product(const char *family, const struct gemm_kernel *kernel,
+                             uint32_t features) {
+    return (!REPLACED || kernel->features & REPLACED) &&
+           announce(family, kernel->name, kernel->features, features | REPLACED);
+}
+
+static bool check_products(uint32_t features, check_options options) {
+    bool passed = true;
     for (const struct gemm_kernel *const *kernel = mla_gemm_kernels; *kernel; kernel++) {
-        if ((REPLACED && !((*kernel)->features & REPLACED)) ||
-            !announce("gemm", (*kernel)->name, (*kernel)->features, features))
+        if (!announce_product("gemm", *kernel, features))
             continue;
-        const int cases = check_kernel(*kernel, options);
-        const int convolutions = cases ? check_conv_kernel(*kernel, options) : 0;
-        passed &= convolutions > 0;
-        printf(convolutions ? "%5d products and %4d convolutions passed" : "FAILED", cases,
-               convolutions);
-        if (cases && !options.quick)
+        const bool right = report(check_kernel(*kernel, options), "products");
+        if (right && !options.quick)
             printf(", %6.1f GOPS", time_kernel(*kernel));
-        putchar('\n');
+        passed &= end_line(right);
     }
     return passed;
+}
+
+static bool check_convolutions(uint32_t features, check_options options) {
+    bool passed = true;
+    for (const struct gemm_kernel *const *kernel = mla_gemm_kernels; *kernel; kernel++)
+        if (announce_product("conv", *kernel, features))
+            passed &= end_line(report(check_conv_kernel(*kernel, options), "convolutions"));
+    return passed;
+}
+
+static const struct {
+    const char *name;
+    bool (*check)(uint32_t features, check_options options);
+} families[] = {{"fft", check_transforms},
+                {"blas", check_all_blas},
+                {"nn", check_networks},
+                {"gemm", check_products},
+                {"conv", check_convolutions}};
+
+static int usage(void) {
+    fputs("usage: mulacc-check [--quick] [--no-guard-pages] [--expect-isa NAME] [--digest]\n"
+          "                    [blas|conv|fft|gemm|nn]\n",
+          stderr);
+    return EXIT_FAILURE;
+}
+
+/* `only` names one family, or is NULL for all. */
+static int check_families(const char *only, uint32_t features, check_options options) {
+    bool passed = true, known = false;
+    for (int i = 0; i < COUNT(families); i++)
+        if (!only || strcmp(only, families[i].name) == 0) {
+            known = true;
+            passed &= families[i].check(features, options);
+        }
+    return !known ? usage() : passed ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 int main(int argc, char **argv) {
@@ -85,13 +138,11 @@ int main(int argc, char **argv) {
         options.guard_pages &= option != 'g';
         only_digest |= option == 'd';
         expected = option == 'i' ? optarg : expected;
-        if (option == '?') {
-            fputs(
-                "usage: mulacc-check [--quick] [--no-guard-pages] [--expect-isa NAME] [--digest]\n",
-                stderr);
-            return EXIT_FAILURE;
-        }
+        if (option == '?')
+            return usage();
     }
+    if (argc - optind > 1)
+        return usage();
 
     setenv("MULACC_OVERSUBSCRIBE", "1", true); /* so that every machine checks the same plans */
     const mulacc_context *context = NULL;
@@ -108,5 +159,5 @@ int main(int argc, char **argv) {
         printf("%016" PRIx64 "\n", digest());
         return EXIT_SUCCESS;
     }
-    return check_all(context->cpu.features, options) ? EXIT_SUCCESS : EXIT_FAILURE;
+    return check_families(argv[optind], context->cpu.features, options);
 }

@@ -1,7 +1,10 @@
 check_sources = files('blas.c', 'conv.c', 'digest.c', 'fft.c', 'kernels.c', 'main.c', 'nn.c')
 check_recipe = {'link_with': blas_parts, 'dependencies': [support_dep, mulacc_internal_dep]}
 check = executable('mulacc-check', check_sources, kwargs: check_recipe)
-test('check', check, suite: 'check', timeout: 1800)
+# The transforms' check also runs the signal kernels.
+foreach family, suites : {'blas': [], 'conv': [], 'fft': ['signal'], 'gemm': [], 'nn': []}
+  test(family + '-check', check, args: family, suite: [family] + suites, timeout: 1800)
+endforeach
 
 # QEMU has neither VNNI nor AVX512-BF16. This build swaps those instructions for SIMDe's plain code,
 # so that the kernels around them run on any CPU with the vectors. The linker prefers its objects to

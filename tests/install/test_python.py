@@ -1,6 +1,7 @@
 """pip installs the committed tree's wheel, source archive and URL into clean environments."""
 
 import json
+import shutil
 import sys
 import zipfile
 from pathlib import Path
@@ -57,7 +58,7 @@ def test_the_wheel_holds_the_package_and_its_library_alone(dist):
 
 
 def test_the_plug_in_goes_beside_the_library(tmp_path):
-    if not (ROOT / "build/release/src/libmulacc_cuda.so").exists():
+    if not (shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")):
         pytest.skip("there is no nvcc")
     run("meson", "setup", tmp_path, "-Dpython=true", cwd=ROOT)
     places = json.loads(run("meson", "introspect", "--installed", cwd=tmp_path)).values()
