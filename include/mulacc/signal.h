@@ -44,7 +44,8 @@ typedef struct mulacc_signal_params {
  * operand.
  *
  * By either algorithm, a NaN, an infinity or a huge sample harms only the outputs that depend on
- * it, and no partial sum overflows. Blocks that hold such a sample take longer, and may allocate.
+ * it, and no partial sum overflows. Blocks that hold such a sample take longer, and may allocate. A
+ * GPU keeps this promise only with AUTO.
  */
 MULACC_API mulacc_status mulacc_signal_convolve(const mulacc_context *context,
                                                 const mulacc_tensor *a, const mulacc_tensor *b,

@@ -97,7 +97,7 @@ def _convolve(  # noqa: D417 - the public functions have no `correlates`
             meet no padding.
         method: "direct", "fft" or "auto" for the cheaper. By FFT, an output's error follows the
             largest ordinary samples near it. A NaN, an infinity or a huge sample still harms only
-            the outputs that depend on it.
+            the outputs that depend on it, except on a GPU with "fft".
         axes: Along which to convolve, by default all. The others broadcast.
         **options: Those of every signal operator.
     """

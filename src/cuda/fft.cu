@@ -3,6 +3,7 @@
 // There are no tables, so nothing is kept between calls. Each call is walked twice: to add up its
 // scratch, and then to enqueue its trips.
 #include "cuda/fft.cuh"
+#include "cuda/signal_guard.cuh"
 #include "fft/device.h"
 
 #include <functional>
@@ -53,6 +54,7 @@ class walk {
 
     void transform(const device_fft &p);
     void convolve(const device_signal &p);
+    void guard(const device_signal &p);
 
     char *scratch = nullptr;
     bool runs = false, fuses = false;
@@ -318,6 +320,12 @@ void walk::convolve(const device_signal &p) {
     }
 }
 
+void walk::guard(const device_signal &p) {
+    char *const memory = take(signal_guard::SCRATCH_BYTES / bytes);
+    if (runs && !status)
+        status = signal_guard::run(s, p, memory);
+}
+
 double elements_of(const mulacc_tensor &t) {
     return std::accumulate(t.size, t.size + t.rank, 1.0, std::multiplies<double>());
 }
@@ -368,8 +376,12 @@ mulacc_status run_signal(const device_call *call, const device_signal *p, bool r
     for (int axis = 0; axis < full.rank; axis++)
         if (p->convolved >> axis & 1)
             longest = std::max(longest, full.size[axis] = p->a.size[axis] + p->b.size[axis]);
-    const mulacc_status status = run_twice(call, full.type, elements_of(full), longest, runs,
-                                           choice, [&](walk &w) { w.convolve(*p); });
+    const mulacc_status status =
+        run_twice(call, full.type, elements_of(full), longest, runs, choice, [&](walk &w) {
+            w.convolve(*p);
+            if (p->is_guarded)
+                w.guard(*p);
+        });
     choice->method = "fft";
     return status;
 }

@@ -20,6 +20,7 @@ struct device_signal {
     uint32_t convolved;
     int64_t start[MULACC_MAX_RANK];
     bool conjugates_b;
+    bool is_guarded; /* whether outliers must harm only the outputs that depend on them */
 };
 
 #endif

@@ -192,6 +192,7 @@ static mulacc_status on_device(const mulacc_context *context, struct device_sign
     line_up(&p->a, &p->b, params, p->start);
     p->convolved = ~(uint32_t)params->batch_axes;
     p->conjugates_b = params->correlate;
+    p->is_guarded = params->algorithm != MULACC_SIGNAL_FFT;
     const struct device_call call = device_call_with(context, options);
     return context->backend->signal(&call, p, options, choice);
 }

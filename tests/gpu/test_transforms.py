@@ -122,3 +122,32 @@ def test_convolutions(run, mode, a, b, axes):
 def test_correlations(run, a, b):
     x, y = numbers(F64, *a), numbers(F64, *b)
     assert_near(run(signal.correlate, x, y), signal.correlate(x, y, method="direct"))
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize(
+    ("a", "b", "axes"),
+    [
+        ((5000,), (300,), 0),
+        ((7,), (900,), 0),
+        ((2, 40, 50), (1, 9, 6), (1, 2)),
+        ((90, 3), (9, 3), 0),
+    ],
+)
+def test_an_outlier_harms_only_the_outputs_that_depend_on_it(run, mode, a, b, axes):
+    for make, dtype in [(normal, F32), (normal, F64), (numbers, F32)]:
+        for side, value in [(0, np.nan), (1, np.inf), (0, 1e20), (1, -1e9)]:
+            operands = [make(dtype, *a), make(dtype, *b) + 0.1]
+            operands[side].flat[operands[side].size * 2 // 3] = value
+            got = run(signal.correlate, *operands, mode=mode, axes=axes)
+            expected = signal.correlate(*operands, mode, "direct", axes=axes)
+            eps = np.finfo(dtype).eps
+            for part in (np.real, np.imag):
+                np.testing.assert_allclose(part(got), part(expected), 100 * eps, 3000 * eps)
+
+
+@pytest.mark.parametrize("dtype", [F32, F64])
+def test_a_convolution_does_not_overflow_on_the_way(run, dtype):
+    top, signs = 2.0 ** (np.finfo(dtype).maxexp - 2), np.resize([1, -1], 256).astype(dtype)
+    got = run(signal.convolve, np.full(3000, top, dtype), signs)
+    np.testing.assert_allclose(got / top, np.convolve(np.ones(3000), signs), 0, 1e-4)
