@@ -32,11 +32,12 @@ bool plan_wants_set(bench_plan *plan, const char *set) {
 }
 
 const shape_row *plan_next_shape(bench_plan *plan, shape_kind kind) {
-    const shape_row *const end = plan->table.rows + plan->table.count;
-    for (plan->source = plan->source ? plan->source + 1 : plan->table.rows; plan->source < end;
-         plan->source++)
-        if (plan->source->kind == kind && plan_wants_set(plan, plan->source->set))
+    const shape_row *rows = plan->table.rows;
+    for (ptrdiff_t i = plan->source ? plan->source - rows + 1 : 0; i < plan->table.count; i++) {
+        plan->source = &rows[i];
+        if (rows[i].kind == kind && plan_wants_set(plan, rows[i].set))
             return plan->source;
+    }
     return plan->source = NULL;
 }
 

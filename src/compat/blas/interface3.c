@@ -158,6 +158,7 @@ __typeof__(CBLAS(gemmt)) CBLAS(gemmtr) __attribute__((alias(QUOTE(CBLAS(gemmt)))
 INLINE char fortran_side(const char *side) { return (char)(*side & ~32); }
 INLINE char cblas_side(CBLAS_SIDE side, bool flip) { return choice(side - CblasLeft, flip, "LR"); }
 
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): the checks are a flat table
 static void symm(struct caller caller, enum matrix_kind kind, char side, char uplo, int m, int n,
                  scalar alpha, const void *a, int lda, const void *b, int ldb, scalar beta, void *c,
                  int ldc) {

@@ -6,7 +6,6 @@
 #include "compat/fftw/shim.h"
 
 struct split {
-    enum family family;
     struct split_arrays arrays;
 
     /* The buffer's axes, outermost first, with the caller's strides. */
@@ -64,7 +63,7 @@ shim_plan *FFTW(mulacc_plan_split)(const struct request *request, struct split_a
     struct split *s = malloc(sizeof *s);
     if (!s)
         return NULL;
-    *s = (struct split){request->family, arrays, .buffer_lock = PTHREAD_MUTEX_INITIALIZER};
+    *s = (struct split){arrays, .buffer_lock = PTHREAD_MUTEX_INITIALIZER};
     struct request r = *request;
     r.sign = r.family == COMPLEX_TO_REAL ? 1 : -1; /* a caller inverts by swapping the parts */
     shim_plan *p = make_buffer(s, &r) ? FFTW(mulacc_plan)(&r) : NULL;
@@ -120,11 +119,10 @@ void FFTW(mulacc_run_split)(shim_plan *p, const struct split_arrays *arrays) {
     if (pthread_mutex_trylock(&s->buffer_lock) != 0 && !(own = mla_allocate_aligned(s->bytes)))
         pthread_mutex_lock(&s->buffer_lock);
     real *const buffer = own ? own : s->buffer;
-    if (s->family != REAL_TO_COMPLEX)
+    if (a.in_imaginary)
         copy(true, s->dim, s->rank, a.in, a.in_imaginary, buffer);
-    real *const in = s->family == REAL_TO_COMPLEX ? a.in : buffer;
-    FFTW(mulacc_run)(p, in, s->family == COMPLEX_TO_REAL ? a.out : buffer);
-    if (s->family != COMPLEX_TO_REAL)
+    FFTW(mulacc_run)(p, a.in_imaginary ? buffer : a.in, a.out_imaginary ? buffer : a.out);
+    if (a.out_imaginary)
         copy(false, s->dim, s->rank, a.out, a.out_imaginary, buffer);
     if (own)
         free(own);
