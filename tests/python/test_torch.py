@@ -123,7 +123,11 @@ def test_a_function_with_its_own_backward_trains():
             x, w = ctx.saved_tensors
             return tuple(map(torch.from_numpy, (mulacc.matmul(dy, w.T), mulacc.matmul(x.T, dy))))
 
-    assert torch.autograd.gradcheck(Product.apply, [*map(tracked, random(float, (2, 3), (3, 4)))])
+    x, w = map(tracked, random(float, (2, 3), (3, 4)))
+    ours, right = (
+        torch.autograd.grad(f(x, w).sin().sum(), (x, w)) for f in (Product.apply, torch.matmul)
+    )
+    assert all(map(torch.allclose, ours, right))
 
 
 def test_bfloat16():
