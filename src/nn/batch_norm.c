@@ -1,6 +1,7 @@
 /* Batch norm, its gradient and its folding: reductions, a little arithmetic for each channel in
  * f64, and a map. A channel whose numbers do not suit f32 takes the careful path instead. */
 #include <math.h>
+#include <string.h>
 
 #include "nn/axes.h"
 #include "nn/call.h"
@@ -94,7 +95,6 @@ static mulacc_status load(struct norm *n, const struct operand operand[PARAMETER
         read_vector(n,
                     i < PARAMETERS ? operand[i].tensor
                     : i == MIDDLE  ? operand[MEAN].tensor
-                    : i == SPREAD  ? operand[VARIANCE].tensor
                                    : NULL,
                     i == GAMMA ? 1 : 0, n->v[i]);
     }
@@ -107,14 +107,20 @@ static void sum_moments(struct norm *n, const mulacc_tensor *x, const mulacc_ten
                         REDUCE_MOMENTS, n->partial);
 }
 
-/* Whether f32 holds x with room to spare, for products and for sums of what underflows. */
-static bool is_moderate(double x) {
-    return x == 0 || (isgreater(fabs(x), 0x1p-100) && isless(fabs(x), 0x1p100));
+/* Whether |x| is from `least` up to `most`, which a NaN is not. It takes one comparison of bits. */
+INLINE bool has_size(float x, float least, float most) {
+    const union {
+        float value;
+        uint32_t bits;
+    } size = {fabsf(x)}, low = {least}, high = {most};
+    return size.bits - low.bits < high.bits - low.bits;
 }
 
-/* In training it sets MIDDLE, SPREAD, and REST to what rounding a large mean to f32 has lost. Then
- * it sets FACTOR to 1 / sqrt(variance + eps), and marks the channels for which any of that fails.
- */
+/* Whether x leaves room in f32 for products, and for sums of what underflows. */
+INLINE bool is_moderate(float x) { return has_size(x, 0x1p-100F, 0x1p100F) || x == 0; }
+
+/* Sets FACTOR to 1 / sqrt(variance + eps), and marks the careful channels. In training it also sets
+ * MIDDLE, SPREAD, and REST to what rounding a large mean to f32 has lost. */
 static void find_statistics(struct norm *n, const mulacc_tensor *x) {
     float *const *v = n->v;
     const double count = (double)n->count;
@@ -124,18 +130,20 @@ static void find_statistics(struct norm *n, const mulacc_tensor *x) {
         sum_moments(n, x, NULL);
     }
     for (int64_t c = 0; c < n->channels; c++) {
-        const double rest = n->params.training ? v[SUM][c] / count : 0;
-        double variance = v[SPREAD][c];
+        double variance = v[VARIANCE][c];
         if (n->params.training) {
+            const double rest = v[SUM][c] / count;
             variance = v[PRODUCT][c] / count - rest * rest;
             variance = isless(variance, 0) ? 0 : variance;
             v[REST][c] = (float)rest;
             v[SPREAD][c] = (float)variance;
         }
-        variance += n->params.eps;
-        v[FACTOR][c] = (float)(1 / sqrt(variance));
-        n->careful[c] = !(isgreater(variance, rest * rest + 0x1p-50) && isless(variance, 0x1p50) &&
-                          isless(fabsf(v[MIDDLE][c]), 0x1p100F));
+        const float factor = v[FACTOR][c] = (float)(1 / sqrt(variance + n->params.eps));
+        /* Squares have overflowed or underflowed, the variance has mostly cancelled, or elements
+         * may overflow as they are centred and weighted. */
+        n->careful[c] =
+            !(has_size(factor, 0x1p-25F, 0x1p25F) && has_size(v[REST][c] * factor, 0, 1) &&
+              has_size(v[MIDDLE][c], 0, 0x1p100F) && is_moderate(v[GAMMA][c]));
     }
 }
 
@@ -182,7 +190,7 @@ static void careful_channels(const void *argument, struct range channels, void *
 }
 
 static void map_channels(struct norm *n, const slots tensor, struct range channels,
-                         struct map_problem map) {
+                         struct map_problem *map) {
     mulacc_tensor view[SLOTS];
     slots part = {0};
     for (int slot = 0; slot < SLOTS; slot++) {
@@ -193,24 +201,24 @@ static void map_channels(struct norm *n, const slots tensor, struct range channe
         view[slot].size[1] = channels.end - channels.begin;
         part[slot] = &view[slot];
     }
-    mla_nn_map(&n->call, part, &map);
+    mla_nn_map(&n->call, part, map);
 }
 
 /* Applies the map to each run of channels between the careful ones, and then computes those from
  * `operands`: the output, x, and for a gradient dy. */
 static void finish_channels(struct norm *n, const slots operands, const slots tensor,
-                            const struct map_problem *map) {
-    bool any_careful = false;
+                            struct map_problem *map) {
+    if (LIKELY(!memchr(n->careful, true, n->channels))) {
+        mla_nn_map(&n->call, tensor, map);
+        return;
+    }
     for (int64_t c = 0, first = 0; c <= n->channels; c++) {
         if (c < n->channels && !n->careful[c])
             continue;
         if (first < c)
-            map_channels(n, tensor, (struct range){first, c}, *map);
-        any_careful |= c < n->channels;
+            map_channels(n, tensor, (struct range){first, c}, map);
         first = c + 1;
     }
-    if (!any_careful)
-        return;
     mla_nn_groups(operands, ~(1U << (operands[X]->rank - 2)),
                   n->call.reproducible ? LOGICAL_UNMERGED : BY_STRIDE, &n->groups);
     (void)mla_nn_share(&n->call, n->channels, n->count, 0, careful_channels, n);
@@ -239,12 +247,14 @@ mulacc_status mulacc_batch_norm(const mulacc_context *context, const mulacc_tens
     TRY(load(&n, parameter, x->rank, 1));
     find_statistics(&n, x);
     for (int64_t c = 0; c < n.channels; c++) {
-        n.careful[c] |= !is_moderate(n.v[GAMMA][c]);
         n.v[FACTOR][c] *= n.v[GAMMA][c];
         n.v[SHIFT][c] = n.v[BETA][c] - n.v[REST][c] * n.v[FACTOR][c];
-        if (n.params.training && !n.careful[c])
-            move_running_statistics(&n, c, (double)n.v[MIDDLE][c] + n.v[REST][c], n.v[SPREAD][c]);
     }
+    if (n.params.training && (n.params.mean || n.params.variance))
+        for (int64_t c = 0; c < n.channels; c++)
+            if (!n.careful[c])
+                move_running_statistics(&n, c, (double)n.v[MIDDLE][c] + n.v[REST][c],
+                                        n.v[SPREAD][c]);
     const mulacc_tensor *t = n.tensor;
     finish_channels(&n, (slots){out, x}, (slots){out, x, NULL, &t[MIDDLE], &t[FACTOR], &t[SHIFT]},
                     &(struct map_problem){.function = MAP_AFFINE});
@@ -264,7 +274,7 @@ static void find_gradients(struct norm *n, const mulacc_tensor *x, const mulacc_
         const double dweight = (v[PRODUCT][c] - (double)v[REST][c] * v[SUM][c]) * factor;
         const double slope = -gain * factor * dweight / (double)n->count;
         n->careful[c] |= !(is_moderate(v[SUM][c]) && is_moderate(v[PRODUCT][c]) &&
-                           is_moderate(gain) && is_moderate(slope));
+                           (slope == 0 || has_size((float)slope, 0x1p-100F, 0x1p100F)));
         v[PRODUCT][c] = (float)dweight;
         v[GAIN][c] = (float)gain;
         v[FACTOR][c] = (float)slope;

@@ -23,8 +23,10 @@ static void reduce_range(const void *argument, struct range chunks, void *memory
     (void)memory;
     const struct job *job = argument;
     for (int64_t i = chunks.begin; i < chunks.end; i++) {
-        const int64_t bundle = i / job->p.chunks;
-        redo_sums(job, bundle, job->kernel->reduce(&job->p, bundle, i % job->p.chunks));
+        const int64_t each = job->p.chunks, bundle = each == 1 ? i : i / each;
+        const uint64_t careful = job->kernel->reduce(&job->p, bundle, i - bundle * each);
+        if (UNLIKELY(careful))
+            redo_sums(job, bundle, careful);
     }
 }
 

@@ -40,7 +40,7 @@ def attention(
     Args:
         q: [batch, heads, queries, width].
         k: [batch or 1, key heads, keys, width]. Each key head serves adjacent heads of `q`.
-        v: [batch or 1, key heads, keys, value width]. A hidden key's value should be finite.
+        v: [batch or 1, key heads, keys, value width].
         causal: The last query sees every key, and each one before it one key fewer.
         mask: Broadcasts to [batch, heads, queries, keys]. Floats are added to the scores. Booleans
             and integers hide a key where they are 0.

@@ -197,13 +197,16 @@ INLINE uint64_t groups_where(const struct bundle *b, const packet *condition) {
     return found;
 }
 
+/* Sums have two levels, so that no chain of roundings is long. `whole_sums` adds them at the end.
+ */
 INLINE void carry_sums(const struct cursor *c, packet *recent, packet *total) {
-    if (LIKELY((c->step + 1) % CHAIN && c->step + 1 < c->b->steps.end))
-        return;
-    if (c->step + 1 < c->b->steps.end)
+    if (UNLIKELY((c->step + 1) % CHAIN == 0))
         EACH_VECTOR(j) recent->v[j] = v_carry(&total->v[j], recent->v[j]);
-    else
-        EACH_VECTOR(j) total->v[j] += recent->v[j];
+}
+
+INLINE packet whole_sums(packet recent, const packet *total) {
+    EACH_VECTOR(j) recent.v[j] += total->v[j];
+    return recent;
 }
 
 /* The sum, the greatest or the least in each place, not yet folded. */
@@ -220,7 +223,7 @@ INLINE packet accumulated(const struct bundle *b, enum fold how, bool keeps_nan)
         if (how == FOLD_SUM)
             carry_sums(&c, &recent, &total);
     }
-    return how == FOLD_SUM ? total : recent;
+    return how == FOLD_SUM ? whole_sums(recent, &total) : recent;
 }
 
 /* REDUCE_MOMENTS, not yet folded. */
@@ -239,6 +242,8 @@ INLINE void moments(const struct bundle *b, packet center, bool with_y, packet s
         carry_sums(&c, &first, &sums[0]);
         carry_sums(&c, &second, &sums[1]);
     }
+    sums[0] = whole_sums(first, &sums[0]);
+    sums[1] = whole_sums(second, &sums[1]);
 }
 
 #endif

@@ -23,7 +23,7 @@ INLINE packet sum_of_exps(const struct bundle *b, packet greatest, bool keeps) {
             written(&c, out, &buffer[1]);
         carry_sums(&c, &recent, &total);
     }
-    return folded(b, FOLD_SUM, total);
+    return folded(b, FOLD_SUM, whole_sums(recent, &total));
 }
 
 /* 2^64 exp(x) for x <= 0. The factor keeps every term that matters normal, in one step. */
@@ -52,7 +52,7 @@ INLINE packet sum_of_other_exps(const struct bundle *b, packet greatest) {
     }
     EACH_VECTOR(j) ones.v[j] = v_to_float((ivec)ones.v[j]);
     ones = folded(b, FOLD_SUM, ones);
-    total = folded(b, FOLD_SUM, total);
+    total = folded(b, FOLD_SUM, whole_sums(recent, &total));
     for (int j = 0; j < distinct(b); j++)
         total.v[j] = total.v[j] * 0x1p-64F + (ones.v[j] - 1);
     return spread(b, total);

@@ -49,25 +49,42 @@ static void write_positions(const struct bundle *b, packet found[2]) {
                     ((ivec)position[i / LANES])[i % LANES]);
 }
 
+/* Dense f32 results are stored here, since with few steps a call would take much of the time. */
+INLINE void write_results(const struct bundle *b, enum slot slot, packet result) {
+    const struct line *line = &b->g->line[slot];
+    char *to = group_address(b, slot, 0);
+    if (b->width == 1 && line->type == MULACC_F32) {
+        store_real(to, result.v[0][0]);
+    } else if (b->width == PACKET && is_plain(line)) {
+        EACH_VECTOR(j) v_store(to + j * VECTOR_BYTES, result.v[j]);
+    } else {
+        const packet in_memory = result;
+        PER_VARIANT(nn_write)((const float *)&in_memory, b->width, line, to);
+    }
+}
+
 /* Returns the sums and means that are not finite, which may only have overflowed on the way. */
 static uint64_t finish(const struct reduce_problem *p, const struct bundle *b, packet found[2]) {
     if (finds_position(p)) {
         write_positions(b, found);
         return 0;
     }
-    packet result;
-    for (int i = 0; i < (p->reduction == REDUCE_MOMENTS ? 2 : 1); i++) {
-        const enum slot slot = i ? EXTRA : OUTPUT;
-        result = folded(b, fold_of(p), found[i]);
-        for (int j = 0; p->reduction == MULACC_REDUCE_MEAN && j * LANES < b->width; j++)
-            result.v[j] /= (float)b->g->reduced.count;
-        PER_VARIANT(nn_write)
-        ((const float *)&result, b->width, &b->g->line[slot], group_address(b, slot, 0));
-    }
-    if (p->reduction != MULACC_REDUCE_SUM && p->reduction != MULACC_REDUCE_MEAN)
+    if (p->reduction != MULACC_REDUCE_SUM && p->reduction != MULACC_REDUCE_MEAN) {
+        for (int i = 0; i < (p->reduction == REDUCE_MOMENTS ? 2 : 1); i++)
+            write_results(b, i ? EXTRA : OUTPUT, folded(b, fold_of(p), found[i]));
         return 0;
-    for (int j = 0; j < distinct(b); j++)
-        result.v[j] = (vec)v_is_not_finite(result.v[j]);
+    }
+    const float count = (float)b->g->reduced.count;
+    packet result = folded(b, FOLD_SUM, *found);
+    if (!b->g->across) {
+        result.v[0] = p->reduction == MULACC_REDUCE_MEAN ? result.v[0] / count : result.v[0];
+        write_results(b, OUTPUT, result);
+        return !isfinite(result.v[0][0]);
+    }
+    if (p->reduction == MULACC_REDUCE_MEAN)
+        EACH_VECTOR(j) result.v[j] /= count;
+    write_results(b, OUTPUT, result);
+    EACH_VECTOR(j) result.v[j] = (vec)v_is_not_finite(result.v[j]);
     return groups_where(b, &result);
 }
 
