@@ -19,6 +19,7 @@ enum {
     BLOCK = 256,        /* the most rows or columns: with the panel, the sums then fit in L2 */
     ROWS_TOGETHER = 48, /* of dy, transposed at once */
     WANTED_TASKS = 64,
+    CHAIN = 64, /* boxes that are summed apart, since one long chain of additions would drift */
     MAX_SPLIT_BYTES = 4 * MIB
 };
 
@@ -31,7 +32,7 @@ struct work {
     int64_t groups, m,
         n; /* a depthwise gradient counts as one group, with all the channels as rows */
     int64_t mc, nc, row_blocks, column_blocks, blocks;
-    ptrdiff_t sums_row, sums_column, sums_bytes, dy_row, dy_offset, sums_offset;
+    ptrdiff_t sums_row, sums_column, sums_bytes, dy_row, dy_offset, recent_offset, sums_offset;
     struct scratch scratch;
 };
 
@@ -224,21 +225,32 @@ static void finish_part(const struct work *w, struct share part, char *sums) {
     }
 }
 
+static void sum_boxes(const struct work *w, struct share part, struct range boxes, char *sums,
+                      char *memory) {
+    memset(sums, 0, w->sums_bytes);
+    for (int64_t number = boxes.begin; number < boxes.end; number++) {
+        const struct box box = mla_conv_box(w->g->axis, &w->boxes, number);
+        const struct box next = mla_conv_box(w->g->axis, &w->boxes, number + 1);
+        if (w->depthwise)
+            add_depthwise_box(w, part, &box, sums, memory);
+        else
+            add_box(w, part, &box, number + 1 < boxes.end ? &next : NULL, sums, memory);
+    }
+}
+
 static void sum_task(const void *argument, int64_t task, void *memory) {
     const struct work *w = argument;
     const struct share part = part_of(w, task % w->blocks);
     const int64_t split = task / w->blocks;
     char *sums =
         w->splits > 1 ? w->scratch.shared + task * w->sums_bytes : (char *)memory + w->sums_offset;
-    memset(sums, 0, w->sums_bytes);
-    const int64_t end = (split + 1) * w->box_count / w->splits;
-    for (int64_t number = split * w->box_count / w->splits; number < end; number++) {
-        const struct box box = mla_conv_box(w->g->axis, &w->boxes, number);
-        const struct box next = mla_conv_box(w->g->axis, &w->boxes, number + 1);
-        if (w->depthwise)
-            add_depthwise_box(w, part, &box, sums, memory);
-        else
-            add_box(w, part, &box, number + 1 < end ? &next : NULL, sums, memory);
+    char *recent = (char *)memory + w->recent_offset;
+    const int64_t begin = split * w->box_count / w->splits,
+                  end = (split + 1) * w->box_count / w->splits;
+    sum_boxes(w, part, (struct range){begin, min64(end, begin + CHAIN)}, sums, memory);
+    for (int64_t first = begin + CHAIN; first < end; first += CHAIN) {
+        sum_boxes(w, part, (struct range){first, min64(end, first + CHAIN)}, recent, memory);
+        w->kernel->gemm->add(sums, w->sums_bytes, recent, 0, 1);
     }
     if (w->splits == 1)
         finish_part(w, part, sums);
@@ -285,7 +297,8 @@ static void divide(struct work *w, int threads) {
     const int64_t pixels = product_of_axes(w->boxes.box);
     w->dy_row = odd_lines(pixels * bytes);
     w->dy_offset = round_up(pixels * (w->depthwise ? strip_row : w->nc * bytes), CACHE_LINE);
-    w->sums_offset = w->dy_offset + (w->depthwise ? w->dy_offset : ROWS_TOGETHER * w->dy_row);
+    w->recent_offset = w->dy_offset + (w->depthwise ? w->dy_offset : ROWS_TOGETHER * w->dy_row);
+    w->sums_offset = w->recent_offset + (w->box_count > CHAIN * w->splits ? w->sums_bytes : 0);
     const double cost = (g->x.data ? pixels_of(g->axis) : 0) * (double)(w->groups * w->m) *
                         (double)w->n / real->lanes;
     w->scratch =

@@ -285,3 +285,11 @@ def test_the_fast_mode_takes_an_fft_for_large_kernels(x_shape, w_shape, groups):
     assert mulacc.query(layer, x)["method"] == "fft"
     close(layer(x), plain(x, w, padding=[(12, 12)] * rank, groups=groups))
     assert mulacc.query(LAYER[rank](w, padding=12, groups=groups), x)["method"] != "fft"
+
+
+def test_gradients_over_many_pixels_do_not_drift():
+    dy = np.broadcast_to(np.sqrt(np.float32([2, 3, 5, 7, 11]))[:, None], (64, 5, 2**17))
+    expected = dy[0, :, 0].astype(float) * 2**23
+    np.testing.assert_allclose(mulacc.conv_bias(dy), expected, 2e-6)
+    x = np.broadcast_to(np.float32(1), (64, 1, 2**17))
+    np.testing.assert_allclose(mulacc.conv1d_weight(x, (5, 1, 1), dy).ravel(), expected, 6e-6)
