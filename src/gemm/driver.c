@@ -105,9 +105,39 @@ static void run_panel(const struct block *b, struct panel p) {
     }
 }
 
+/* Share `part` of `parts`, cut at multiples of `unit`. */
+static struct range share_of(int64_t size, int64_t unit, int64_t part, int64_t parts) {
+    const int64_t units = div_up(size, unit), each = units / parts, extra = units % parts;
+    const int64_t begin = part * each + min64(part, extra);
+    return (struct range){begin * unit, min64(size, (begin + each + (part < extra)) * unit)};
+}
+
+/* The first row of a tile; for the tile after the last, m. The narrow method's tiles of one or two
+ * rows sum in another order than taller ones. So tasks and blocks take whole tiles of the nearly
+ * equal heights that cover all m rows, and no cut leaves a short tile that one thread would not. */
+static int64_t first_row_of(const struct gemm_problem *p, const struct gemm_plan *plan,
+                            int64_t tile) {
+    const int64_t tiles = div_up(p->m, plan->height);
+    return tile == tiles            ? p->m
+           : plan->method == NARROW ? share_of(p->m, 1, tile, tiles).begin
+                                    : tile * plan->height;
+}
+
+/* Where the block that starts at `begin` ends, if the task's rows are too many for one. */
+static int64_t end_of_block(const struct block *b, int64_t begin) {
+    const int64_t limit = begin + b->plan->mc;
+    if (b->plan->method != NARROW)
+        return limit;
+    int64_t tile = 0;
+    while (first_row_of(b->problem, b->plan, tile + 1) <= limit)
+        tile++;
+    const int64_t end = first_row_of(b->problem, b->plan, tile);
+    return end > begin ? end : limit; /* only the kernels' checker has blocks shorter than a tile */
+}
+
 static void run_block(struct block *b) {
     for (const int64_t end = b->rows.end; b->rows.begin < end; b->rows.begin = b->rows.end) {
-        b->rows.end = min64(end, b->rows.begin + b->plan->mc);
+        b->rows.end = end - b->rows.begin <= b->plan->mc ? end : end_of_block(b, b->rows.begin);
         for (struct panel p = panel_at(b, b->steps.begin, b->columns.begin); p.n > 0;
              p = panel_after(b, p))
             run_panel(b, p);
@@ -135,13 +165,6 @@ static void start_block(struct block *b, const struct gemm_problem *p, const str
                     item % p->batch_size[axis] * p->batch_stride[axis][operand];
 }
 
-/* Share `part` of `parts`, cut at multiples of `unit`. */
-static struct range share_of(int64_t size, int64_t unit, int64_t part, int64_t parts) {
-    const int64_t units = div_up(size, unit), each = units / parts, extra = units % parts;
-    const int64_t begin = part * each + min64(part, extra);
-    return (struct range){begin * unit, min64(size, (begin + each + (part < extra)) * unit)};
-}
-
 struct job {
     const struct gemm_problem *problem;
     const struct gemm_plan *plan;
@@ -160,7 +183,10 @@ static void grid_task(const void *argument, int64_t task, void *memory) {
     if (grid > 1 && b.triangle) {
         b.columns = mla_gemm_share_of_triangle(&b, task % grid);
     } else if (grid > 1) {
-        b.rows = share_of(p->m, plan->height, task % grid % plan->row_tasks, plan->row_tasks);
+        const struct range tiles =
+            share_of(div_up(p->m, plan->height), 1, task % grid % plan->row_tasks, plan->row_tasks);
+        b.rows =
+            (struct range){first_row_of(p, plan, tiles.begin), first_row_of(p, plan, tiles.end)};
         b.columns =
             share_of(p->n, column_unit(plan), task % grid / plan->row_tasks, plan->column_tasks);
     }

@@ -84,7 +84,7 @@ void PER_VARIANT(expand)(const struct strips *b, int64_t k, int64_t n, char *to,
 }
 
 /* A row of words. With few sums, successive steps go to `sets` sets of them, since one chain of
- * FMAs would be slower than memory. */
+ * FMAs would be slower than memory. The bits then depend on a tile's height: see driver.c. */
 INLINE void multiply_words(struct coding c, int rows, int sets, tile_sums sum,
                            const struct cursor *at, const struct table *table,
                            const struct group *group) {

@@ -1,0 +1,109 @@
+"""The thread count changes no bit of a network operator."""
+
+import math
+from functools import partial
+
+import numpy as np
+import pytest
+
+import mulacc
+from mulacc import nn
+from sweep import ACTIVATIONS, NARROW_FLOATS, sweep
+
+
+def floats(draw, *shape):
+    return draw.array(draw.choice(NARROW_FLOATS), *shape)
+
+
+def tensor(draw, *ranks):
+    """With enough elements for several tasks."""
+    return floats(draw, *draw.sizes(draw.choice(ranks), draw.size(70_000, 300_000)))
+
+
+def random_numbers(shape, *, context):
+    generator = nn.Philox(7)
+    x = generator.normal(size=shape, context=context)
+    return (
+        x,
+        generator.uniform(size=shape, context=context),
+        generator.dropout(x, 0.3, context=context),
+    )
+
+
+def elements(draw):
+    x = tensor(draw, 1, 2, 4)
+    y = floats(draw, *(draw.one(size, size, 1) for size in x.shape))
+    axis = draw.randrange(x.ndim)
+    places = np.array(draw.choices(range(x.shape[axis]), k=x.shape[axis]))
+    return draw.one(
+        partial(draw.one(nn.exp, nn.log, nn.sqrt, nn.copy), x),
+        partial(nn.activate, x, draw.choice(ACTIVATIONS)),
+        partial(nn.activate_gradient, x, x[::-1], draw.choice(ACTIVATIONS)),
+        partial(draw.one(nn.add, nn.multiply, nn.divide, nn.maximum), x, y),
+        partial(nn.gather, x, places, axis),
+        partial(nn.scatter, x, places, axis, out=np.zeros_like(x)),
+        partial(random_numbers, x.shape),
+    )
+
+
+def groups(draw):
+    x = tensor(draw, 1, 2, 2, 3, 4)
+    axis, options = draw.randrange(x.ndim), {"reproducible": draw.chance(0.2)}
+    axes = tuple(draw.sample(range(x.ndim), draw.randint(1, x.ndim)))
+    labels = np.full(x.shape[:axis] + x.shape[axis + 1 :], draw.randrange(x.shape[axis]))
+    return draw.one(
+        partial(draw.one(nn.sum, nn.mean), x, axes, out_dtype=np.float32, **options),
+        partial(draw.one(nn.max, nn.min, nn.argmax, nn.argmin), x, axis, **options),
+        partial(nn.top_k, x, min(x.shape[axis], draw.size(1, 50)), axis, draw.chance()),
+        partial(draw.one(nn.softmax, nn.log_softmax), x, axis, **options),
+        partial(nn.cross_entropy, x, labels, axis, gradient=True, **options),
+        partial(draw.one(nn.layer_norm, nn.rms_norm), x, x[0], axis=axis, **options),
+    )
+
+
+def batch_norm(draw):
+    x = tensor(draw, 2, 3, 4)
+    x = x.swapaxes(0, 1) if x.size == x.shape[1] else x
+    weight, options = floats(draw, x.shape[1]), {"reproducible": draw.chance(0.2)}
+    return draw.one(
+        partial(nn.batch_norm, x, None, None, weight, weight, True, **options),
+        partial(nn.batch_norm, x, weight, abs(weight), **options),
+        partial(nn.batch_norm_gradient, x, floats(draw, *x.shape), weight, **options),
+    )
+
+
+def pooling(draw):
+    x = floats(draw, *draw.sizes(draw.randint(3, 5), draw.size(20_000, 100_000)))
+    window = [draw.one(size, min(size, draw.size(1, 12))) for size in x.shape[2:]]
+    stride = [draw.size(max(1, size // 3), size + 1) for size in window]
+    how = window, stride, [draw.one(0, (size - 1) // 2) for size in window]
+    y, indices = nn.max_pool(x, *how, return_indices=True)
+    codes = mulacc.Quantized(draw.array(np.int8, *x.shape), 0.1, 3)
+    return draw.one(
+        partial(nn.max_pool, x, *how, return_indices=True),
+        partial(nn.avg_pool, x, *how, count_include_pad=draw.chance()),
+        partial(draw.one(nn.max_pool, nn.avg_pool), codes, *how),
+        partial(nn.max_pool_gradient, x.shape, y, indices, *how),
+        partial(nn.avg_pool_gradient, x.shape, y, *how),
+    )
+
+
+def attention(draw):
+    batch, heads, group = draw.one(1, 1, 2), draw.size(1, 4), draw.one(1, 1, 3)
+    queries, width, values = draw.size(1, 200), draw.size(1, 80), draw.size(1, 80)
+    work = math.prod((batch, heads, group, queries + 8, width + values + 16))
+    keys = max(1, draw.size(10**6, 10**7) // work)
+    options = {"causal": draw.chance(), "reproducible": draw.chance(0.2)}
+    if draw.chance(0.4):
+        mask = draw.array(np.float32, draw.one(queries, 1), keys, finite=True)
+        options["mask"] = draw.one(mask, mask > 0)
+    if draw.chance(0.3):
+        options["key_count"] = np.array([draw.randint(0, keys) for _ in range(batch)])
+    q = floats(draw, batch, heads * group, queries, width)
+    k, v = (floats(draw, batch, heads, keys, size) for size in (width, values))
+    return partial(nn.attention, q, k, v, **options)
+
+
+@pytest.mark.parametrize("kind", [elements, groups, batch_norm, pooling, attention])
+def test_random_calls(kind):
+    sweep(kind, 25)
