@@ -56,7 +56,7 @@ class FIR:
     ) -> None:
         """Copy the taps. The stream runs along `axis`.
 
-        Outputs are direct sums unless `method` is "fft". That is faster from about a hundred taps,
+        Outputs are direct sums unless `method` is "fft". That is much faster for long filters,
         but a NaN or the rounding error of a large sample then spreads over a block of outputs.
         """
         self._taps = _vector("taps", taps).copy()

@@ -321,7 +321,7 @@ void walk::convolve(const device_signal &p) {
 }
 
 void walk::guard(const device_signal &p) {
-    char *const memory = take(signal_guard::SCRATCH_BYTES / bytes);
+    char *const memory = take(div_up(signal_guard::SCRATCH_BYTES, bytes));
     if (runs && !status)
         status = signal_guard::run(s, p, memory);
 }

@@ -15,9 +15,10 @@ constexpr int BIAS = 1023, NON_FINITE = 2047;
 
 struct survey {
     int peak;
-    int jump;      // the upper side of an abrupt change
-    int depth;     // NON_FINITE less the lowest level
-    int has_zeros; // RUN of them in a row
+    int jump;         // the upper side of an abrupt change
+    int depth;        // NON_FINITE less the lowest level
+    int single_depth; // likewise for the least real but 0
+    int has_zeros;    // RUN of them in a row
 };
 
 // A level is the largest of RUN successive reals that are not 0. A thread scans SPAN elements, and
@@ -68,6 +69,7 @@ __device__ void scan(const mulacc_tensor &t, int parts, int64_t begin, int64_t e
                 zeros = exponent ? 0 : zeros + 1;
                 s.has_zeros |= zeros >= RUN;
                 s.peak = max(s.peak, exponent);
+                s.single_depth = max(s.single_depth, exponent ? NON_FINITE - exponent : 0);
                 level = max(level, exponent);
                 if (!exponent || ++count < run)
                     continue;
@@ -94,6 +96,7 @@ template <class Real> __global__ void survey_operands(const __grid_constant__ pr
         raise_to(&p.found[side].peak, s.peak);
         raise_to(&p.found[side].jump, s.jump);
         raise_to(&p.found[side].depth, s.depth);
+        raise_to(&p.found[side].single_depth, s.single_depth);
         raise_to(&p.found[side].has_zeros, s.has_zeros);
     }
 }
@@ -102,7 +105,7 @@ template <class Real> __device__ bool has_outliers(const survey &s) {
     const int size = s.peak - BIAS, lowest = NON_FINITE - s.depth;
     return s.peak == NON_FINITE || (s.jump && s.jump >= s.peak - 4) ||
            (size >= HARMFUL_BITS<Real> + 4 && s.peak - lowest >= HARMFUL_BITS<Real>) ||
-           (size >= 32 && s.has_zeros);
+           (size >= 32 && (s.has_zeros || s.peak - (NON_FINITE - s.single_depth) >= 32));
 }
 
 // Sums an output in f64, from the terms in which both factors are samples.

@@ -212,8 +212,9 @@ static void redo_if_overflowed(const struct signal_problem *p, const struct row 
         const struct operands meet = operands_at(p, row, tap);
         for (int64_t t = row->item.history ? 0 : range.begin; t < range.end; t++) {
             const int64_t i = at + axis->first + t;
-            const char *x = i < 0 ? row->item.history + (axis->taps - 1 + i) * p->history_step
-                                  : meet.x + i * axis->in_step;
+            const char *x = row->item.history && i < 0
+                                ? row->item.history + (axis->taps - 1 + i) * p->history_step
+                                : meet.x + i * axis->in_step;
             const char *w = meet.taps + t * p->bytes;
             const long double x_re = get_real(x, bytes), w_re = get_real(w, bytes);
             re += x_re * w_re;

@@ -23,6 +23,10 @@ struct signal_kernel {
 
     struct levels (*levels)(const char *x, int64_t n);
 
+    /* The least level but 0 of any `width` successive reals, for a width of 1 or 2. 0 if n is
+     * small. */
+    double (*least_level)(const char *x, int64_t n, int width);
+
     /* The least level of groups of 4 in an eighth of the reals, spread evenly. 0 if n is small. */
     double (*sampled_level)(const char *x, int64_t n);
 

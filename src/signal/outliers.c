@@ -14,7 +14,12 @@ static double harmful_ratio(int bytes) { return bytes == 4 ? 0x1p12 : 0x1p20; }
 /* 16-bit samples stay below this in f32, and 24-bit ones in f64. */
 double mla_huge_magnitude(int bytes) { return 16 * harmful_ratio(bytes); }
 
-/* Zeros have no scale to compare with. Beside them, samples are outliers beyond any 32-bit one. */
+/* The quick tests look at groups of reals, and miss a stretch of small samples that is shorter than
+ * a few groups. From this magnitude on, that could ruin too much. */
+static double magnitude_for_care(int bytes) { return 16 * mla_huge_magnitude(bytes); }
+
+/* Zeros have no scale to compare with. Beside them, samples are outliers beyond any 32-bit one. So
+ * are they beside a single sample that is this much smaller, which is no longer chance. */
 static const double huge_beside_zeros = 0x1p32;
 
 /* A level is the largest of RUN successive reals that are not 0. One small value is chance, but
@@ -109,22 +114,38 @@ static void scan_box(const struct signal_problem *p, struct samples samples, str
 
 bool mla_is_plainly_even(const struct signal_problem *p, const char *data, int64_t count,
                          double bound) {
-    return isless(bound / harmful_ratio(p->kernel->fft->bytes),
-                  p->kernel->sampled_level(data, reals_in(p, count)));
+    const int bytes = p->kernel->fft->bytes;
+    return isless(bound, magnitude_for_care(bytes)) &&
+           bound / harmful_ratio(bytes) < p->kernel->sampled_level(data, reals_in(p, count));
+}
+
+/* A lower bound on the levels that a scan would find, but for chance. The ends get a closer look,
+ * since a block may hold only the last few small samples before a step. */
+static double rough_least(const struct signal_kernel *kernel, const char *x, int64_t n,
+                          struct levels levels) {
+    enum { END = 32 };
+    const int bytes = kernel->fft->bytes;
+    if (n < END || levels.peak >= magnitude_for_care(bytes))
+        return kernel->least_level(x, n, 2);
+    return fmin(levels.least, fmin(kernel->least_level(x, END, 2),
+                                   kernel->least_level(x + (n - END) * bytes, END, 2)));
 }
 
 bool mla_has_outliers(const struct signal_problem *p, struct samples samples, double *peak) {
     const int bytes = p->kernel->fft->bytes;
     const int64_t reals = reals_in(p, product_of(samples.length, samples.rank));
     const struct levels levels = p->kernel->levels(samples.data, reals);
+    const bool dwarfs_zeros = levels.peak >= huge_beside_zeros;
     *peak = 2 * levels.peak;
-    if (isinf(levels.peak))
+    if (isinf(levels.peak) ||
+        (dwarfs_zeros && reals > FEW &&
+         levels.peak / huge_beside_zeros >= p->kernel->least_level(samples.data, reals, 1)))
         return true;
 
     /* The kernel's coarse levels clear nearly every block, at a small part of the scan's cost. */
     struct scan scan = {harmful_ratio(bytes), levels.peak, .least = INFINITY};
-    const bool dwarfs_zeros = levels.peak >= huge_beside_zeros;
-    if (levels.peak / scan.ratio < levels.least && !(dwarfs_zeros && levels.has_zeros))
+    if (levels.peak / scan.ratio < rough_least(p->kernel, samples.data, reals, levels) &&
+        !(dwarfs_zeros && levels.has_zeros))
         return false;
     scan_box(p, samples, &scan);
     return scan.jumps || (dwarfs_zeros && scan.most_zeros >= RUN) ||

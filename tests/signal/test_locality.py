@@ -90,6 +90,13 @@ def test_long_operands_whose_direct_sums_would_be_slow(dtype):
         assert_local(ours.convolve(a, b), a, b)
 
 
+def test_large_images_whose_direct_sums_would_be_slow():
+    x, taps = noise(np.float64, (150, 140), (110, 120))
+    x[20, 30], x[140, 5], taps[100, 100] = 1e20, -np.inf, 1e12
+    got, expected = (ours.convolve(x, taps, "same", method) for method in ("auto", "direct"))
+    np.testing.assert_allclose(got, expected, 1e-10, 1e-10)
+
+
 def test_long_complex_operands_and_every_thread_count():
     x, taps = noise(np.complex64, 9000, 7000)
     x[[100, 8000]], taps[[5000, 6900]] = [1e20j, np.inf], [1e9, np.nan]
@@ -105,6 +112,15 @@ def test_a_spike_of_modest_size_anywhere():
         a = x.copy()
         a[at] = 6e4
         assert_local(ours.fftconvolve(a, taps), a, taps)
+
+
+def test_a_step_wherever_it_falls_in_a_block(dtype):
+    x, taps = noise(dtype, 2500, 27)
+    for at, height in zip([1, 2, *range(3, 2400, 13)], itertools.cycle([1e20, 1e12])):
+        for step in (slice(at, None), slice(-at)):
+            a = x.copy()
+            a[step] = height
+            assert_local(ours.fftconvolve(a, taps), a, taps)
 
 
 def test_a_batch_a_hot_column_and_silence():

@@ -131,6 +131,17 @@ static void fir(const char *x, const char *w, int64_t taps, int spacing, char *o
 /* The exponent alone makes a NaN infinite, so a maximum cannot lose it. */
 INLINE vec level_of(vec x) { return (vec)((ivec)x & (ivec)v_splat(INFINITY)); }
 
+INLINE vec infinite_if_zero(vec level) {
+    return (vec)((ivec)level | ((level == 0) & (ivec)v_splat(INFINITY)));
+}
+
+INLINE real least_lane(vec v) {
+    real least = INFINITY;
+    for (int i = 0; i < LANES; i++)
+        least = v[i] < least ? v[i] : least;
+    return least;
+}
+
 /* A group is one lane of this many vectors, so the loop never crosses lanes. */
 enum { GROUP = 16, GROUP_BYTES = GROUP * VECTOR_BYTES };
 
@@ -151,18 +162,28 @@ static struct levels levels(const char *x, int64_t n) {
             most[j % 4] = j < 4 ? level : v_max(most[j % 4], level);
         }
         const vec level = v_max(v_max(most[0], most[1]), v_max(most[2], most[3]));
-        const ivec is_zero = level == 0;
         peak = v_max(peak, level);
-        least = v_min(least, (vec)((ivec)level | (is_zero & (ivec)v_splat(INFINITY))));
-        zeros |= is_zero;
+        least = v_min(least, infinite_if_zero(level));
+        zeros |= level == 0;
     }
-    struct levels found = {0, INFINITY, false};
+    struct levels found = {0, least_lane(least), false};
     for (int i = 0; i < LANES; i++) {
         found.peak = peak[i] > found.peak ? peak[i] : found.peak;
-        found.least = least[i] < found.least ? least[i] : found.least;
         found.has_zeros |= zeros[i] != 0;
     }
     return found;
+}
+
+static double least_level(const char *x, int64_t n, int width) {
+    const ptrdiff_t next = (ptrdiff_t)(width - 1) * REAL_BYTES;
+    const ptrdiff_t last = n * REAL_BYTES - VECTOR_BYTES - next;
+    vec least = v_splat(last < 0 ? 0 : INFINITY);
+    for (ptrdiff_t at = 0; last >= 0 && at < last + VECTOR_BYTES; at += VECTOR_BYTES) {
+        const char *from = x + min64(at, last);
+        const vec level = v_max(level_of(v_load(from)), level_of(v_load(from + next)));
+        least = v_min(least, infinite_if_zero(level));
+    }
+    return least_lane(least);
 }
 
 static double sampled_level(const char *x, int64_t n) {
@@ -184,10 +205,7 @@ static double sampled_level(const char *x, int64_t n) {
             level = v_max(level, level_of(v_load(x + min64(at, last) + j)));
         least = v_min(least, level);
     }
-    real found = INFINITY;
-    for (int i = 0; i < LANES; i++)
-        found = least[i] < found ? least[i] : found;
-    return found;
+    return least_lane(least);
 }
 
 INLINE cvec measured_product(cvec a, cvec b, vec *sum) {
@@ -305,6 +323,7 @@ const struct signal_kernel PER_VARIANT(signal) = {
     .fft = &PER_VARIANT(fft),
     .fir = fir,
     .levels = levels,
+    .least_level = least_level,
     .sampled_level = sampled_level,
     .multiply_spectra = multiply_spectra,
     .prepare_spectrum = prepare_spectrum,
