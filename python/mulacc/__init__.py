@@ -38,7 +38,7 @@ from ._conv_gradients import (
 )
 from ._conv_layers import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from ._convert import cast, choose_scales, dequantize, quantize
-from ._device import DeviceInfo, Stream, devices, synchronize
+from ._device import DeviceInfo, Stream, devices
 from ._device_array import DeviceArray
 from ._epilogue import Activation
 from ._gemm import matmul
@@ -47,7 +47,7 @@ from ._quantized import Quantized
 from ._query import query
 from ._runtime import Choice, Context, Info, info, set_num_threads
 from ._runtime import version as _version
-from ._transfer import to_device
+from ._transfer import synchronize, to_device
 
 __version__: str = _version()
 

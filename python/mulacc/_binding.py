@@ -133,11 +133,6 @@ def array_or_scalar(result: Array) -> Any:  # noqa: ANN401
     return result if result.ndim or current() is not None else result[()]
 
 
-def count_steps() -> int:
-    """Return how many the function that is being bound has made."""
-    return len(current() or ())
-
-
 def refuse(what: str, *, has_query: bool = False) -> None:
     """Raise if a function is being bound, or is being queried and has no query."""
     if any_recording() is None or (steps := current()) is None:

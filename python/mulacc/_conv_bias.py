@@ -62,6 +62,7 @@ def overwrite(where: Place, old: Bias, new: Bias) -> None:
     """Copy one bias on a GPU over another, where the graphs that use that will find it."""
     for to, source in zip(_device_parts(old), _device_parts(new), strict=True):
         if isinstance(to, DeviceArray) and isinstance(source, DeviceArray):
+            where.used.extend((to._memory, source._memory))
             low, size = to._span()
             ends = to.pointer + low, source.pointer + low
             _library.check(_library.memcpy(where.context, *ends, size, where.queue.handle))

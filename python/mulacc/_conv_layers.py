@@ -37,7 +37,7 @@ from ._conv_params import (
 )
 from ._device import place
 from ._epilogue import Activation, Term, epilogue
-from ._placing import on_any_device, settled
+from ._placing import on_any_device, parts_of, settled
 from ._quantized import Quantized
 from ._query import query
 from ._recording import any_recording
@@ -122,14 +122,15 @@ class _Layer:
         plan = self._make_plan(weights, (1, channels, *[1] * self._rank))
         if not varies:
             self._plans[""] = plan
-        self._parts = settled()
+        self._parts = parts_of(plan, _library.conv_plan_destroy_on, self.nbytes)
 
     def _own_bias(self, bias: Term | None) -> Array | Quantized | None:
         if bias is None:
             return None
-        own = copy.deepcopy(bias if isinstance(bias, Quantized) else as_array("bias", bias))
+        own = bias if isinstance(bias, Quantized) else as_array("bias", bias)
         if (where := place.get()) is not None:
-            own = to_device(own, where.gpu, stream=where.queue.owner)
+            own = to_device(own, where.gpu)
+        own = copy.deepcopy(own)
         channels = self._shape[1] * self._how.groups if self._transposed else self._shape[0]
         if len(own.shape) == 1 and own.shape[0] not in (1, channels):
             raise ValueError(

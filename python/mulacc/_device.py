@@ -4,9 +4,10 @@ import ctypes
 import functools
 import operator
 import re
+import threading
 import weakref
 from contextvars import ContextVar
-from typing import Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from . import _abi, _library
 from ._arguments import code_of
@@ -117,23 +118,43 @@ class Stream:
         return 0, self.cuda_stream
 
 
-def synchronize(device: Device = "cuda") -> None:
-    """Wait for all work on a GPU. If `device` is "cpu", this does nothing.
+class Queue:
+    """A cudaStream_t.
 
-    Raises:
-        ValueError: An operator has found a fault in its data, such as a scale that is not finite.
-        IndexError: That fault is an index out of range.
-        RuntimeError: There is no such GPU, or CUDA reported an error.
+    Attributes:
+        handle: As this thread must name it.
+        owner: The object that keeps it alive.
+        lasts: Whether that object does. Otherwise the user may destroy it once a call has returned.
     """
-    if (gpu := gpu_index(device)) is not None:
-        _library.check(_library.synchronize(default_handle(gpu), _abi.ALL_STREAMS))
+
+    __slots__ = ("handle", "lasts", "owner")
+
+    def __init__(self, handle: int, owner: object = None, *, lasts: bool = True) -> None:
+        """Use `as_queue` for a user's stream."""
+        self.handle, self.owner, self.lasts = handle, owner, lasts
+
+    @property
+    def for_any_thread(self) -> "Queue":
+        """One that is in order with it, and has the same handle in every thread."""
+        return self
 
 
-class Queue(NamedTuple):
-    """A cudaStream_t, and the object that keeps it alive."""
+class _PerThread(Queue):
+    """One thread's own default stream, which no other can name.
 
-    handle: int = 0
-    owner: object = None
+    They use the legacy default stream instead, which CUDA orders with it both ways.
+    """
+
+    def __init__(self) -> None:
+        self.owner, self.lasts = PER_THREAD_STREAM, True
+
+    @property
+    def handle(self) -> int:  # type: ignore[override]
+        return PER_THREAD_STREAM if getattr(_thread, "queue", None) is self else 0
+
+    @property
+    def for_any_thread(self) -> Queue:
+        return DEFAULT
 
 
 def as_queue(stream: object) -> Queue:
@@ -144,18 +165,49 @@ def as_queue(stream: object) -> Queue:
         handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
     if not isinstance(handle, int) or isinstance(handle, bool) or handle < 0:
         raise TypeError(f"stream is {stream!r}; it must be a CUDA stream or its handle")
-    return Queue(0 if handle == LEGACY_STREAM else operator.index(handle), stream)
+    if handle <= LEGACY_STREAM:
+        return DEFAULT
+    if handle == PER_THREAD_STREAM:
+        queue: Queue = vars(_thread).setdefault("queue", _PerThread())
+        return queue
+    # PyTorch numbers a stream that is not its own by the handle.
+    is_external = type(stream).__name__ == "ExternalStream" or (
+        getattr(stream, "stream_id", None) == handle
+    )
+    return Queue(operator.index(handle), stream, lasts=not is_external and stream is not handle)
+
+
+class StreamOptions(bytes):
+    """The mulacc_options of a call on a GPU."""
+
+    def on(self, queue: Queue) -> bytes:
+        """Return the same for another stream."""
+        options = _abi.Options.from_buffer_copy(self)
+        options.stream = queue.handle
+        return bytes(options)
 
 
 LEGACY_STREAM = 1  # another name for the default one
+PER_THREAD_STREAM = 2
+DEFAULT = Queue(0)
+_thread = threading.local()
 
 
 class Place(NamedTuple):
-    """Where a call runs."""
+    """Where a call runs.
+
+    Attributes:
+        home: The stream that the arrays which it makes belong to.
+        used: The `Memory` of each array that it has made or described so far.
+        is_captured: It is being recorded in a graph, and nothing may wait for `queue`.
+    """
 
     gpu: int
     queue: Queue
     context: ctypes.c_void_p
+    home: Queue
+    used: list[Any]
+    is_captured: bool
 
 
 # None while operators run on the CPU.

@@ -2,63 +2,37 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import operator
-import sys
-import weakref
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from . import _abi, _dlpack, _library
+from . import _dlpack, _library
 from ._arguments import Shape
-from ._device import LEGACY_STREAM, Device, Queue, as_queue, default_handle, some_gpu
+from ._device import DEFAULT, LEGACY_STREAM, Device, Queue, as_queue, place, some_gpu
 from ._dlpack import Layout, dense_strides
+from ._holding import (
+    EVERY_STREAM,
+    capture_among,
+    capture_id,
+    fence_default_streams,
+    refuse_in_capture,
+    release_finished,
+)
+from ._hosts import HOSTS
+from ._memory import Memory, enter, give_to, in_order, queues_of, wait
 from ._types import ANY_CODES, as_dtype, supported_type
 
 _TYPES = (*ANY_CODES, np.dtype(bool))
 
 
-class Memory:
-    """Bytes on a GPU. All work on them is ordered with `queue`, on which they are also freed."""
-
-    def __init__(self, gpu: int, queue: Queue, owner: object = None) -> None:
-        """Stand for what `owner` keeps alive, or for what `allocate` will give."""
-        self.gpu, self.queue, self.owner = gpu, queue, owner
-        self.context = default_handle(gpu)
-        self.last_users, self.is_empty = [queue], False
-
-    def allocate(self, size: int) -> int:
-        """Return the address of new bytes."""
-        found = ctypes.c_void_p()
-        size = min(size, 2**63)
-        _library.check(
-            _library.allocate(self.context, size, self.queue.handle, ctypes.byref(found))
-        )
-        weakref.finalize(self, _free, self.context, found, self.last_users).atexit = False
-        self.is_empty = not size
-        return found.value or 0
-
-    def settle(self) -> None:
-        """Wait for the work on them, so that any stream may read them from now on."""
-        _library.check(_library.synchronize(self.context, self.queue.handle))
-        self.share()
-
-    def share(self) -> None:
-        """Note that other streams use them, which may be gone by the time that they are freed."""
-        self.last_users[1:] = [Queue(_abi.ALL_STREAMS)]
-
-
-def _free(context: ctypes.c_void_p, memory: ctypes.c_void_p, users: list[Queue]) -> None:
-    _library.free(context, memory, users[-1].handle)
-
-
 class DeviceArray:
-    """An array on a GPU, which PyTorch and CuPy take through DLPack. `to_device` makes one.
+    """An array on a GPU. `to_device` makes one.
 
+    Other libraries take it through DLPack or `__cuda_array_interface__`.
     Indexing with integers and slices, `T`, `transpose`, `swapaxes` and `reshape` give views.
 
     Attributes:
@@ -87,8 +61,13 @@ class DeviceArray:
             raise ValueError(f"shape is {sizes}; no size may be negative")
         self.shape, self.dtype = sizes, supported_type("the array", as_dtype(dtype), _TYPES)
         self.strides = dense_strides(sizes, self.dtype.itemsize)
-        self._memory = Memory(some_gpu(device), Queue() if stream is None else as_queue(stream))
-        self.pointer = self._memory.allocate(self.nbytes)
+        if (where := place.get()) is None:
+            queue = DEFAULT if stream is None else as_queue(stream)
+            self._memory = Memory(some_gpu(device), queue)
+        else:  # An operator is making it.
+            queue, self._memory = where.queue, Memory(where.gpu, where.home)
+            where.used.append(self._memory)
+        self.pointer = self._memory.allocate(self.nbytes, queue)
 
     @staticmethod
     def _over(memory: Memory, layout: Layout) -> DeviceArray:
@@ -203,20 +182,33 @@ class DeviceArray:
         return self._view(shape, strides, offset if 0 not in shape else 0)
 
     def __setitem__(self, key: object, value: ArrayLike) -> None:
-        """Copy values from the host into a part that has no gaps."""
-        part = self[key]
-        order = sorted(range(part.ndim), key=lambda i: -part.strides[i])
-        if not part.transpose(order)._is_row_major:
-            raise ValueError(f"the part has strides {part.strides}; only a dense one can be set")
+        """Copy values from the host into a part that has no gaps. They are read at once."""
+        if self._memory.read_only:
+            raise ValueError("the array is read-only")
+        part, order = self if key is ... else self[key], None
+        if not part._is_row_major:
+            order = sorted(range(part.ndim), key=lambda i: -part.strides[i])
+            if not part.transpose(order)._is_row_major:
+                raise ValueError(
+                    f"the part has strides {part.strides}; only a dense one can be set"
+                )
         if _dlpack.is_foreign(value) and not is_on_gpu(value):
             value = _dlpack.on_host("the value", value)
-        values = np.broadcast_to(np.asarray(value, self.dtype), part.shape)
-        dense = np.ascontiguousarray(values.transpose(order))
-        self._copy(part.pointer, dense.ctypes.data, part.nbytes)
+        if (values := np.asarray(value, self.dtype)).shape != part.shape:
+            values = np.broadcast_to(values, part.shape)
+        dense = np.ascontiguousarray(values.transpose(order) if order else values)
+        with in_order(self._memory) as queue:
+            part._upload(dense, queue.handle)
 
-    def _copy(self, to: int, source: int, size: int) -> None:
-        memory = self._memory
-        _library.check(_library.memcpy(memory.context, to, source, size, memory.queue.handle))
+    def _upload(self, dense: NDArray[Any], stream: int) -> None:
+        """Fill a dense array with the bytes of another."""
+        context = self._memory.context
+        _library.check(
+            _library.upload(context, self.pointer, dense.ctypes.data, self.nbytes, stream)
+        )
+
+    def _copy(self, to: int, source: int, size: int, stream: int) -> None:
+        _library.check(_library.memcpy(self._memory.context, to, source, size, stream))
 
     def _span(self) -> tuple[int, int]:
         """Return the offset of the lowest byte, and how many there are up to the highest."""
@@ -230,10 +222,15 @@ class DeviceArray:
 
         It raises any fault that an operator has found in its data, as `mulacc.synchronize` does.
         """
-        low, size = self._span()
+        memory, (low, size) = self._memory, self._span()
         span = np.empty(size, np.uint8)
-        self._copy(span.ctypes.data, self.pointer + low, span.size)
-        _library.check(_library.synchronize(self._memory.context, self._memory.queue.handle))
+        refuse_in_capture(memory.gpu, "a copy to the host", memory.queue)
+        for other in queues_of(memory.gpu, [memory]).values() if memory.hosts else ():
+            wait(memory.context, memory.queue, other)
+        fence_default_streams()
+        self._copy(span.ctypes.data, self.pointer + low, size, memory.queue.handle)
+        _library.check(_library.synchronize(memory.context, memory.queue.handle))
+        release_finished()
         view = np.ndarray(self.shape, self.dtype, span, -low, self.strides if self.size else None)
         return view if span.size == self.nbytes else view.copy("K")
 
@@ -250,17 +247,53 @@ class DeviceArray:
         copy: bool | None = None,
     ) -> object:
         """Lend the memory to work on `stream`."""
-        memory = self._memory
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError("a mulacc.DeviceArray lends only its own memory; see .numpy()")
-        theirs = None if stream == -1 else as_queue(stream or 0).handle
-        if theirs is not None:
-            _library.check(_library.stream_wait(memory.context, theirs, memory.queue.handle))
-        if theirs != memory.queue.handle:
-            memory.share()
+        self._lend(None if stream == -1 else as_queue(stream or 0))
         return _dlpack.lend(
-            Layout(self.pointer, self.shape, self.strides, self.dtype), memory.gpu, self
+            Layout(self.pointer, self.shape, self.strides, self.dtype), self._memory.gpu, self
         )
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """Describe the memory to CuPy, Numba and others, which must keep this array alive."""
+        memory, is_captured = self._memory, self._lend(None)
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "typestr": self.dtype.str,
+            "data": (self.pointer if self.size else 0, memory.read_only),
+            "strides": None if self._is_row_major else self.strides,
+            "stream": None if is_captured else memory.queue.handle or LEGACY_STREAM,
+        }
+
+    def _lend(self, theirs: Queue | None) -> bool:
+        """Order a borrower's stream after the work so far, and say whether it is being captured.
+
+        If the stream is not known, it may be any library's current one: PyTorch and CuPy name none
+        to `__cuda_array_interface__`, and PyTorch ignores the one that they are given.
+        """
+        memory, gpu = self._memory, self._memory.gpu
+        release_finished()
+        ours = queues_of(gpu, [memory])
+        takers = {
+            host: current
+            for host in HOSTS
+            if (current := host(gpu)) and (theirs is None or theirs.handle == current.handle)
+        }
+        if graph := capture_among(gpu, [memory.queue, *([theirs] if theirs else [])]):
+            give_to(graph, [memory])
+            for queue in enter(gpu, graph, ours.values()).values():
+                wait(memory.context, graph.queue, queue)
+            return True
+        for to in [theirs] if theirs else [memory.queue, *takers.values()]:
+            for queue in ours.values():
+                wait(memory.context, to, queue)
+        memory.hosts.update(takers)
+        for reader in (takers.values() or [theirs]) if theirs else [EVERY_STREAM]:
+            if reader.handle != memory.queue.handle:
+                memory.add_reader(reader)
+        return False
 
     def __len__(self) -> int:
         """Return the size of the first axis."""
@@ -277,10 +310,13 @@ class DeviceArray:
     def __deepcopy__(self, memo: object) -> DeviceArray:
         """Return a copy with the same strides, which is ready for any stream."""
         low, size = self._span()
-        memory = Memory(self._memory.gpu, self._memory.queue)
-        start = memory.allocate(size)
-        self._copy(start, self.pointer + low, size)
-        memory.settle()
+        own = self._memory.queue
+        memory = Memory(self._memory.gpu, own if own.lasts else DEFAULT)
+        start = memory.allocate(size, memory.queue)
+        with in_order(self._memory, memory) as queue:
+            self._copy(start, self.pointer + low, size, queue.handle)
+        if not capture_id(memory.gpu, queue):
+            _library.check(_library.synchronize(memory.context, queue.handle))
         return DeviceArray._over(memory, Layout(start - low, self.shape, self.strides, self.dtype))
 
     def __reduce__(self) -> NoReturn:
@@ -295,18 +331,9 @@ def _sizes(*given: Any) -> Shape:  # noqa: ANN401
 
 def is_on_gpu(value: object) -> bool:
     """Whether it is an array of any library in a GPU's memory."""
+    if type(value) is DeviceArray:
+        return True
     where = getattr(value, "__dlpack_device__", None)
-    return where is not None and where()[0] in (_dlpack.CUDA, _dlpack.CUDA_MANAGED)
-
-
-def borrow(name: str, value: Any, *, written: bool = False) -> DeviceArray:  # noqa: ANN401
-    """Return a view of another library's array, ordered with that library's current stream."""
-    gpu, queue = value.__dlpack_device__()[1], Queue()
-    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    if torch and isinstance(value, torch.Tensor):
-        queue = as_queue(torch.cuda.current_stream(gpu))
-    elif cupy and isinstance(value, cupy.ndarray):
-        queue = as_queue(cupy.cuda.get_current_stream(gpu))
-    value = _dlpack.exportable(name, value, written=written)
-    capsule = value.__dlpack__(stream=queue.handle or LEGACY_STREAM)
-    return DeviceArray._over(Memory(gpu, queue, capsule), _dlpack.read(name, capsule))
+    if where is None:
+        return hasattr(value, "__cuda_array_interface__")
+    return where()[0] in (_dlpack.CUDA, _dlpack.CUDA_MANAGED)

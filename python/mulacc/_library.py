@@ -1,6 +1,7 @@
 """Loads libmulacc, declares its functions, and turns its statuses into exceptions."""
 
 import ctypes
+import functools
 import os
 import weakref
 from collections.abc import Callable
@@ -43,13 +44,20 @@ set_num_threads = _declare("set_num_threads", c_int32, c_int32)
 get_info = _declare("get_info", c_int32, c_void_p, c_void_p)
 get_device_count = _declare("get_device_count", c_int32, c_int32, c_void_p)
 get_device_info = _declare("get_device_info", c_int32, c_int32, c_int32, c_void_p)
+get_device_of = _declare("get_device_of", c_int32, c_int32, c_void_p, c_void_p)
 allocate = _declare("allocate", c_int32, c_void_p, c_uint64, c_void_p, c_void_p)
 free = _declare("free", c_int32, *[c_void_p] * 3)
 memcpy = _declare("memcpy", c_int32, *[c_void_p] * 3, c_uint64, c_void_p)
+upload = _declare("upload", c_int32, *[c_void_p] * 3, c_uint64, c_void_p)
 synchronize = _declare("synchronize", c_int32, c_void_p, c_void_p)
 stream_create = _declare("stream_create", c_int32, c_void_p, c_void_p)
 stream_destroy = _declare("stream_destroy", c_int32, c_void_p, c_void_p)
 stream_wait = _declare("stream_wait", c_int32, *[c_void_p] * 3)
+stream_capture_id = _declare("stream_capture_id", c_int32, *[c_void_p] * 3)
+fence_create = _declare("fence_create", c_int32, *[c_void_p] * 3)
+# These two keep the GIL: they return at once, and a thread that polls would fight others for it.
+fence_query = ctypes.PYFUNCTYPE(c_int32, *[c_void_p] * 3)(("mulacc_fence_query", _library))
+fence_destroy = ctypes.PYFUNCTYPE(c_int32, c_void_p, c_void_p)(("mulacc_fence_destroy", _library))
 graph_begin = _declare("graph_begin", c_int32, c_void_p, c_void_p)
 graph_end = _declare("graph_end", c_int32, *[c_void_p] * 3)
 graph_launch = _declare("graph_launch", c_int32, *[c_void_p] * 3)
@@ -62,6 +70,7 @@ pack = _declare("pack", c_int32, *[c_void_p] * 5)
 packed_tensor = _declare("packed_tensor", c_void_p, c_void_p)
 packed_bytes = _declare("packed_bytes", c_uint64, c_void_p)
 packed_destroy = _declare("packed_destroy", None, c_void_p)
+packed_destroy_on = _declare("packed_destroy_on", c_int32, c_void_p, c_void_p)
 conv = _with_query("conv", 7)
 conv_output_size = _declare("conv_output_size", c_int32, *[c_void_p] * 4)
 conv_plan_create = _declare("conv_plan_create", c_int32, *[c_void_p] * 6)
@@ -71,6 +80,7 @@ conv_filter_gradient = _with_query("conv_filter_gradient", 7)
 conv_bias_gradient = _with_query("conv_bias_gradient", 5)
 conv_plan_bytes = _declare("conv_plan_bytes", c_uint64, c_void_p)
 conv_plan_destroy = _declare("conv_plan_destroy", None, c_void_p)
+conv_plan_destroy_on = _declare("conv_plan_destroy_on", c_int32, c_void_p, c_void_p)
 fft_plan_create = _declare("fft_plan_create", c_int32, *[c_void_p] * 6)
 fft_plan_run = _with_query("fft_plan_run", 5)
 fft_plan_bytes = _declare("fft_plan_bytes", c_uint64, c_void_p)
@@ -109,6 +119,19 @@ random = _declare(
     "random", c_int32, c_void_p, c_void_p, c_int32, c_double, c_double, *[c_void_p] * 2
 )
 dropout = _declare("dropout", c_int32, c_void_p, c_void_p, c_double, *[c_void_p] * 3)
+
+
+_untyped = functools.cache(_library.__getitem__)
+
+
+def prepared(
+    function: Callable[..., Any], arguments: tuple[object, ...]
+) -> tuple[Callable[..., Any], tuple[object, ...]]:
+    """Return the same call with its arguments converted, which saves up to a microsecond a run."""
+    if (types := getattr(function, "argtypes", None)) is None:
+        return function, arguments
+    converted = tuple(kind.from_param(x) for kind, x in zip(types, arguments, strict=True))
+    return _untyped(function.__name__), converted
 
 
 class OutOfRangeError(IndexError, ValueError):
@@ -151,7 +174,8 @@ class Resource:
         check(create(*arguments, ctypes.byref(handle)))
         self._handle = handle
         # Not at exit, when a daemon thread may still be inside a call that uses the object.
-        weakref.finalize(self, destroy, handle).atexit = False
+        self._finalizer = weakref.finalize(self, destroy, handle)
+        self._finalizer.atexit = False
 
     def __copy__(self: _Self) -> _Self:
         """Return the same object: it is immutable, and must have one owner."""

@@ -14,7 +14,7 @@ from ._arrays import Array, DType, Output, as_array, as_output
 from ._autograd import copies_weights
 from ._device import place
 from ._indices import as_indices
-from ._placing import on_any_device, settled
+from ._placing import on_any_device, parts_of
 from ._quantized import Quantized, as_group_size, as_table
 from ._results import new_output
 from ._runtime import Context, call_options, context_handle
@@ -69,7 +69,7 @@ class Packed(_library.Resource):
         super().__init__(
             _library.pack, _library.packed_destroy, handle, tensor, bytes(params), options
         )
-        self._parts = settled()
+        self._parts = parts_of(self, _library.packed_destroy_on, self.nbytes)
         self._tensor: int = _library.packed_tensor(self._handle)
         self._shape = (w.shape[0], w.shape[1])
         self._format = stored

@@ -1,41 +1,29 @@
 """Runs an operator on the GPU that holds its operands, in order with their streams."""
 
+import ctypes
 import functools
-from collections.abc import Callable, Iterator
-from contextvars import ContextVar
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
 
-from . import _binding, _library
-from ._device import Place, Queue, Stream, as_queue, place
-from ._device_array import DeviceArray, Memory, borrow, is_on_gpu
+from . import _library
+from ._borrowing import borrow
+from ._device import DEFAULT, Place, Queue, as_queue, place
+from ._device_array import DeviceArray, is_on_gpu
+from ._dlpack import Layout
+from ._holding import capture_among, capture_id
 from ._keywords import explain, explains
+from ._memory import Memory, enter, give_to, queues_of, wait
+from ._recording import Recording, current
+from ._replay import Replay
 from ._runtime import context_handle
+from ._types import UINT8
 
 _Result = TypeVar("_Result")
 _Arguments = ParamSpec("_Arguments")
 _PLAIN = (type(None), bool, int, float, str, np.ndarray)
-
-
-class Recording:
-    """What `capture` learns of the calls that it binds, which all go on one stream of its own."""
-
-    def __init__(self) -> None:
-        """Start with none."""
-        self.stream: Stream | None = None
-        self.others: dict[int, Queue] = {}
-        self.steps = 0
-
-    def queue_on(self, first: Memory) -> Queue:
-        """Return that stream."""
-        self.stream = self.stream or Stream(first.gpu)
-        if self.stream._context is not first.context:
-            raise ValueError("the function calls operators on more than one GPU")
-        return as_queue(self.stream)
-
-
-capturing: ContextVar[Recording | None] = ContextVar("capturing", default=None)
+_WRITTEN = ("out", "workspace")
 
 
 def on_any_device(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -57,16 +45,30 @@ def on_any_device(function: Callable[_Arguments, _Result]) -> Callable[_Argument
     return explains(operator)
 
 
-def settled() -> tuple[DeviceArray, ...]:
-    """Wait for an object that a call has just made, so that any stream may read it.
+def settled() -> None:
+    """Wait for an object that a call has just filled, so that any stream may read it."""
+    if (where := place.get()) is not None and not where.is_captured:
+        _library.check(_library.synchronize(where.context, where.queue.handle))
 
-    Returns:
-        Its `_parts`: on a GPU, an empty array that says which.
+
+def parts_of(
+    made: _library.Resource, destroy_on: Callable[..., int], size: int
+) -> tuple[DeviceArray, ...]:
+    """Return the `_parts` of an object that a call has just made, once that is `settled`.
+
+    On a GPU it is an empty array that says which. That learns the streams and graphs that use the
+    object, and so takes over its destruction, which then need not wait for the whole device.
     """
     if (where := place.get()) is None:
         return ()
-    _library.check(_library.synchronize(where.context, where.queue.handle))
-    return (DeviceArray(0, device=where.gpu),)
+    memory = Memory(where.gpu, DEFAULT)
+    memory.is_empty = True
+    made._finalizer.detach()
+    memory.at_end(functools.partial(destroy_on, made._handle), size)
+    if where.is_captured:
+        where.used.append(memory)
+    settled()
+    return (DeviceArray._over(memory, Layout(0, (0,), (1,), UINT8)),)
 
 
 def no_gpu_for_stream() -> ValueError:
@@ -74,25 +76,30 @@ def no_gpu_for_stream() -> ValueError:
     return ValueError("stream is given, but no operand is on a GPU")
 
 
-def _taken(name: str, value: object) -> object:
-    own = isinstance(value, (*_PLAIN, DeviceArray))
-    return value if own or not is_on_gpu(value) else borrow(name, value, written=name == "out")
-
-
-def _memories(value: object) -> Iterator[Memory]:
+def _taken(name: str, value: object, memories: list[Memory]) -> object:
+    """Return an argument with another library's array borrowed, and add what it has on a GPU."""
     if isinstance(value, DeviceArray):
-        yield value._memory
-    elif not isinstance(value, _PLAIN):
-        for part in getattr(value, "_parts", ()):
-            yield from _memories(part)
+        memories.append(value._memory)
+    elif isinstance(value, _PLAIN):
+        pass
+    elif (parts := getattr(value, "_parts", None)) is not None:
+        for part in parts:
+            _taken(name, part, memories)
+    elif is_on_gpu(value):
+        value = borrow(name, value, written=name in _WRITTEN)
+        memories.append(value._memory)
+    return value
 
 
 def _call(
     function: Callable[..., _Result], given: tuple[object, ...], options: dict[str, Any]
 ) -> _Result:
-    args = [_taken("an operand", value) for value in given]
-    kwargs = {name: _taken(name, value) for name, value in options.items()}
-    memories = [memory for value in (*args, *kwargs.values()) for memory in _memories(value)]
+    memories: list[Memory] = []
+    args, kwargs = [_taken("an operand", value, memories) for value in given], {}
+    for name, value in options.items():
+        before, kwargs[name] = len(memories), _taken(name, value, memories)
+        if name in _WRITTEN and len(memories) > before and memories[before].read_only:
+            raise ValueError(f"{name} is read-only")
     stream, context = kwargs.pop("stream", None), options.get("context")
     if not memories:
         if stream is not None:
@@ -102,28 +109,81 @@ def _call(
         return function(*args, **kwargs)
 
     # Another library may reuse or read its arrays at any time, but only in its own stream's order.
-    first = min(memories, key=lambda x: (x.owner is None, x.is_empty))
-    noted, before = capturing.get(), _binding.count_steps()
-    queue = noted.queue_on(first) if noted else first.queue if stream is None else as_queue(stream)
-    handle = context_handle(context) or first.context
+    first = memories[0]
+    for memory in memories:
+        if memory.gpu != first.gpu:
+            raise ValueError(f"the operands are on both cuda:{first.gpu} and cuda:{memory.gpu}")
+        if first.owner is None and (memory.owner is not None or first.is_empty > memory.is_empty):
+            first = memory
+    handle = first.context if context is None else cast(ctypes.c_void_p, context_handle(context))
     if context is not None and context._gpu != first.gpu:
         raise ValueError(f"context is on {context.device}, but an operand is on cuda:{first.gpu}")
-    if strays := {memory.gpu for memory in memories} - {first.gpu}:
-        raise ValueError(f"the operands are on both cuda:{first.gpu} and cuda:{strays.pop()}")
-    others: dict[int, Queue] = {x.queue.handle: x.queue for x in memories if not x.is_empty}
+    queue = first.queue if stream is None else as_queue(stream)
+    call = functools.partial(function, *args, **kwargs)
+    if (steps := current()) is None:
+        result = _run(call, first.gpu, queue, handle, memories)
+    else:
+        result = _record(call, first.gpu, queue.for_any_thread, handle, memories, steps)
+    if (out := kwargs.get("out")) is options.get("out"):
+        return result
+    if isinstance(result, tuple):
+        return cast(_Result, tuple(options["out"] if x is out else x for x in result))
+    return cast(_Result, options["out"]) if result is out else result
+
+
+def _run(
+    call: Callable[[], _Result],
+    gpu: int,
+    queue: Queue,
+    context: ctypes.c_void_p,
+    memories: list[Memory],
+) -> _Result:
+    home, others = queue, {queue.handle: queue, **queues_of(gpu, memories)}
+    if graph := capture_among(gpu, others.values()):
+        queue, others = graph.queue, enter(gpu, graph, others.values())
+        home = DEFAULT if graph.host else queue  # A library launches its graph on any stream.
     others.pop(queue.handle, None)
-    if noted:
-        noted.others, others = noted.others | others, {}
     for other in others.values():
-        _binding.run(
-            _library.stream_wait, (first.context, queue.handle, other.handle), (queue, other)
-        )
-    token = place.set(Place(first.gpu, queue, handle))
+        wait(context, queue, other)
+    token = place.set(Place(gpu, queue, context, home, memories, graph is not None))
     try:
-        return function(*args, **kwargs)
+        return call()
     finally:
         place.reset(token)
-        if noted:
-            noted.steps += _binding.count_steps() - before
+        if graph:
+            give_to(graph, memories)
+        else:
+            _note_reader(queue, others, memories)
         for other in others.values():
-            _binding.run(_library.stream_wait, (first.context, other.handle, queue.handle), None)
+            wait(context, other, queue)
+
+
+def _record(
+    call: Callable[[], _Result],
+    gpu: int,
+    queue: Queue,
+    context: ctypes.c_void_p,
+    memories: list[Memory],
+    steps: Recording,
+) -> _Result:
+    joined = [memory.queue.for_any_thread for memory in memories if not memory.is_empty]
+    before, is_captured = len(steps), bool(capture_id(gpu, queue))
+    token = place.set(Place(gpu, queue, context, queue, memories, is_captured))
+    try:
+        return call()
+    finally:
+        place.reset(token)
+        if calls := steps[before:]:
+            del steps[before:]
+            _note_reader(queue, {x.handle: x for x in joined}, memories)
+            replay = Replay.last_in(steps, gpu)
+            replay.calls += calls
+            replay.add(calls, queue, joined, memories)
+
+
+def _note_reader(queue: Queue, joined: dict[int, Queue], memories: list[Memory]) -> None:
+    """Tell those with which a call was not ordered, such as weights, that `queue` reads them."""
+    handle = queue.handle
+    for memory in memories:
+        if (own := memory.queue.handle) != handle and own not in joined:
+            memory.add_reader(queue)

@@ -30,8 +30,8 @@ def new_output(shape: Shape, dtype: DType) -> Array:
 
 
 def _allocate(shape: Shape, dtype: DType, size: int) -> Array:
-    if (where := place.get()) is not None:
-        return cast(Array, DeviceArray(shape, dtype, where.gpu, stream=where.queue.owner))
+    if place.get() is not None:
+        return cast(Array, DeviceArray(shape, dtype))
     if size >> 59:
         check_size("the result", shape)
     memory = np.empty(size + _CACHE_LINE, np.uint8)

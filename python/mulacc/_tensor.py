@@ -15,8 +15,10 @@ from . import _abi, _library
 from ._arguments import Shape, check_limits
 from ._arrays import Array, DType, not_on_gpu
 from ._binding import converted, run
-from ._device import Place, place
+from ._device import Place, StreamOptions, place
 from ._device_array import DeviceArray
+from ._dlpack import Layout
+from ._memory import Memory, idle_queue, wait
 from ._types import ANY_CODES, FACTORS, FLOAT32, FLOATS
 
 # The axes of an array that the library sees, each counted from the last (-1) or None for a new one
@@ -97,12 +99,22 @@ def _check_cast(name: str, own: DType, dtype: DType) -> None:
 
 
 @functools.lru_cache(CACHE_ENTRIES)
-def _constant(gpu: int, value: bytes, dtype: DType) -> DeviceArray:
-    """Return one number on a GPU, ready for any stream."""
-    array = DeviceArray((), dtype, gpu)
-    array[...] = np.frombuffer(value, dtype)[0]
-    array._memory.settle()
-    return array
+def _uploaded(gpu: int, value: bytes) -> tuple[Memory, int]:
+    memory = Memory(gpu, idle_queue(gpu))
+    pointer = memory.allocate(len(value), memory.queue)
+    _library.check(_library.upload(memory.context, pointer, value, len(value), memory.queue.handle))
+    return memory, pointer
+
+
+def _constant(where: Place, value: Array) -> DeviceArray:
+    """Return one number on a GPU. It has a stream of its own, so no queued work delays it."""
+    memory, pointer = _uploaded(where.gpu, value.tobytes())
+    if where.is_captured:
+        _library.check(_library.synchronize(memory.context, memory.queue.handle))
+    elif (queue := where.queue.for_any_thread).handle not in memory.readers:
+        wait(memory.context, queue, memory.queue)
+        memory.add_reader(queue)
+    return DeviceArray._over(memory, Layout(pointer, value.shape, (0,) * value.ndim, value.dtype))
 
 
 def left_on_host(name: str, where: Place) -> ValueError:
@@ -125,7 +137,7 @@ def _describe_on_gpu(
         array = given
     elif given.size == 1 and keep is not None:
         _check_cast(name, given.dtype, dtype)
-        array = _constant(where.gpu, given.astype(dtype).tobytes(), dtype).reshape(given.shape)
+        array = _constant(where, given.astype(dtype))
     else:
         raise left_on_host(name, where)
     if array.dtype != dtype:
@@ -134,6 +146,7 @@ def _describe_on_gpu(
         array = copy_on_gpu(where, name, array, array.shape, dtype)
     if keep is not None:
         keep.append(array)
+    where.used.append(array._memory)
     layout = _layout(name, array.shape, array.strides, dtype, axes)
     return _pack_pointer(array.pointer) + cast(bytes, layout)
 
@@ -149,12 +162,12 @@ def copy_on_gpu(where: Place, name: str, x: DeviceArray, shape: Shape, dtype: DT
         sides = [_describe_on_gpu(where, name, y, y.dtype, axes, keep) for y in (source, to)]
         run(_library.convert, (where.context, *sides, stream_options(where, 0, 0, 0)), keep)
 
-    result = DeviceArray(shape, dtype, where.gpu, stream=where.queue.owner)
+    result = DeviceArray(shape, dtype)
     common = tuple(slice(min(n)) for n in zip(x.shape, shape, strict=True))
     part, to = x[common]._reals(), result[common]._reals()
     to = to[..., : part.shape[-1]]
     if to.nbytes < result.nbytes:
-        convert(_constant(where.gpu, bytes(4), FLOAT32), result._reals())
+        convert(_constant(where, np.zeros((), FLOAT32)), result._reals())
     convert(part, to)
     return result
 
@@ -165,7 +178,9 @@ _OPTIONS_SIZE = ctypes.sizeof(_abi.Options)
 
 def stream_options(where: Place | None, flags: int, workspace: int, size: int) -> bytes:
     """Return a mulacc_options."""
-    return _pack_options(_OPTIONS_SIZE, flags, where.queue.handle if where else 0, workspace, size)
+    if where is None:
+        return _pack_options(_OPTIONS_SIZE, flags, 0, workspace, size)
+    return StreamOptions(_pack_options(_OPTIONS_SIZE, flags, where.queue.handle, workspace, size))
 
 
 def describe_whole(name: str, array: Array, dtype: DType, keep: list[object]) -> bytes:

@@ -1,4 +1,4 @@
-"""Moves arrays between the host and GPUs."""
+"""Moves arrays between the host and GPUs, and waits for GPUs."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ from numpy.typing import ArrayLike
 
 from . import _binding
 from ._arrays import as_array
+from ._borrowing import borrow
 from ._device import Device, gpu_index
-from ._device_array import DeviceArray, borrow, is_on_gpu
+from ._device_array import DeviceArray, is_on_gpu
+from ._holding import capture_id, wait_for_all
 from ._quantized import Quantized
 from ._results import memory_order
 
@@ -20,7 +22,7 @@ def to_device(x: ArrayLike | Quantized, device: Device = "cuda", *, stream: obje
     """Return `x` on a device: as a `DeviceArray`, or on "cpu" as a NumPy array.
 
     A copy keeps the order of the axes in memory. What is already there is not copied, so PyTorch's
-    and CuPy's arrays give views.
+    and CuPy's arrays give views. `x` is read before this returns, even if it is pinned.
 
     Args:
         x: An array, or a `Quantized`, which stays one. Python's numbers count as float64.
@@ -52,6 +54,21 @@ def to_device(x: ArrayLike | Quantized, device: Device = "cuda", *, stream: obje
     _binding.refuse("a copy between devices")
     order = memory_order(host)
     dense = DeviceArray([host.shape[i] for i in order], host.dtype, gpu, stream=stream)
-    result = dense.transpose(np.argsort(order).tolist())
-    result[...] = host
-    return result
+    values, queue = np.ascontiguousarray(host.transpose(order), dense.dtype), dense._memory.queue
+    if capture_id(gpu, queue):
+        dense[...] = values.reshape(dense.shape)
+    else:  # This runs now, even while another stream is being captured.
+        dense._upload(values, queue.handle)
+    return dense.transpose(np.argsort(order).tolist())
+
+
+def synchronize(device: Device = "cuda") -> None:
+    """Wait for all work on a GPU. If `device` is "cpu", this does nothing.
+
+    Raises:
+        ValueError: An operator has found a fault in its data, such as a scale that is not finite.
+        IndexError: That fault is an index out of range.
+        RuntimeError: There is no such GPU, or CUDA reported an error.
+    """
+    if (gpu := gpu_index(device)) is not None:
+        wait_for_all(gpu)

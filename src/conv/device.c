@@ -177,3 +177,12 @@ mulacc_status mla_device_conv_build(const mulacc_conv_plan *drafted, const struc
         mulacc_conv_plan_destroy(plan);
     return status;
 }
+
+mulacc_status mulacc_conv_plan_destroy_on(mulacc_conv_plan *plan, void *stream) {
+    if (plan && plan->on_device.context.backend) {
+        TRY(mulacc_free(&plan->on_device.context, plan->weights, stream));
+        plan->weights = NULL;
+    }
+    mulacc_conv_plan_destroy(plan);
+    return MULACC_OK;
+}

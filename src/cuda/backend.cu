@@ -7,14 +7,6 @@ message_function *set_message;
 
 namespace {
 
-mulacc_status release(const session &s, void *memory) {
-    TRY(check_pointer(s, "memory", memory));
-    if (s.call.stream != MULACC_ALL_STREAMS)
-        return status_of(cudaFreeAsync(memory, s.stream()));
-    TRY(cudaDeviceSynchronize());
-    return status_of(cudaFreeAsync(memory, nullptr));
-}
-
 mulacc_status copy(const session &s, void *to, const void *from, uint64_t bytes) {
     return status_of(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, s.stream()));
 }
@@ -27,8 +19,10 @@ mulacc_status synchronize(const session &s) {
         "a zero point outside the range of its codes",
         "NaN, infinity or a value too large for f32; only finite values can be quantised",
         "a negative value, which an unsigned type without zero points cannot hold"};
-    TRY(s.call.stream == MULACC_ALL_STREAMS ? cudaDeviceSynchronize()
-                                            : cudaStreamSynchronize(s.stream()));
+    const bool is_all = s.call.stream == MULACC_ALL_STREAMS;
+    TRY(check_runs(s, s.stream()));
+    TRY(is_all ? cudaDeviceSynchronize() : cudaStreamSynchronize(s.stream()));
+    reclaim(s, is_all);
     int found = NO_FAULT;
     for (int i = FAULTS - 1; i > NO_FAULT; i--)
         found = __atomic_load_n(&s.on->faults[i], __ATOMIC_RELAXED) &&
@@ -50,16 +44,26 @@ mulacc_status create_stream(const session &, void **stream) {
 
 mulacc_status destroy_stream(const session &s) { return status_of(cudaStreamDestroy(s.stream())); }
 
-bool is_captured(cudaStream_t stream) {
-    cudaStreamCaptureStatus status;
-    return stream && !cudaStreamIsCapturing(stream, &status) &&
-           status != cudaStreamCaptureStatusNone;
+mulacc_status capture_id(const session &s, uint64_t *id) {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    unsigned long long found = 0;
+    const cudaError_t error = cudaStreamGetCaptureInfo(s.stream(), &status, &found);
+    if (error != cudaErrorStreamCaptureImplicit)
+        TRY(error);
+    // CUDA may number a capture 0, and gives no number for one that has been spoiled.
+    *id = error || status == cudaStreamCaptureStatusNone ? 0
+          : status == cudaStreamCaptureStatusActive      ? found + 1
+                                                         : UINT64_MAX;
+    return MULACC_OK;
 }
 
 mulacc_status wait(const session &s, void *other) {
     const auto earlier = static_cast<cudaStream_t>(other);
-    if (is_captured(earlier) != is_captured(s.stream()))
+    const stream_state first = state_of(s, earlier), second = state_of(s, s.stream());
+    if ((first == CAPTURED) != (second == CAPTURED))
         return MULACC_OK;
+    if (first == BARRED || second == BARRED)
+        return check_runs(s, first == BARRED ? earlier : s.stream());
     cudaEvent_t event;
     TRY(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
     cudaError_t error = cudaEventRecord(event, earlier);
@@ -69,12 +73,16 @@ mulacc_status wait(const session &s, void *other) {
 }
 
 mulacc_status begin_graph(const session &s) {
-    return status_of(cudaStreamBeginCapture(s.stream(), cudaStreamCaptureModeRelaxed));
+    TRY(cudaStreamBeginCapture(s.stream(), cudaStreamCaptureModeRelaxed));
+    s.on->recordings++;
+    return MULACC_OK;
 }
 
 mulacc_status end_graph(const session &s, mulacc_graph **result) {
     cudaGraph_t graph;
     cudaGraphExec_t ready;
+    if (state_of(s, s.stream()) == CAPTURED && s.on->recordings)
+        s.on->recordings--;
     TRY(cudaStreamEndCapture(s.stream(), &graph));
     const cudaError_t error = cudaGraphInstantiate(&ready, graph);
     (void)cudaGraphDestroy(graph);
@@ -100,21 +108,35 @@ mulacc_status in_session(const device_call *call, Arguments... arguments) {
     return function(s, arguments...);
 }
 
+template <auto function, class... Arguments>
+mulacc_status beside_captures(const device_call *call, Arguments... arguments) {
+    session s(call);
+    TRY(s.begin());
+    const relaxed_capture relaxed;
+    return function(s, arguments...);
+}
+
 } // namespace
 
 extern "C" MULACC_API const backend *mulacc_cuda_backend(const char *version,
                                                          message_function *report) {
     static const backend table = {count_gpus,
                                   describe_gpu,
+                                  locate,
                                   in_session<nothing>,
-                                  in_session<from_pool>,
-                                  in_session<release>,
-                                  in_session<copy>,
-                                  in_session<synchronize>,
-                                  in_session<create_stream>,
-                                  in_session<destroy_stream>,
+                                  beside_captures<allocate>,
+                                  beside_captures<release>,
+                                  beside_captures<copy>,
+                                  beside_captures<upload>,
+                                  beside_captures<synchronize>,
+                                  beside_captures<create_stream>,
+                                  beside_captures<destroy_stream>,
+                                  in_session<capture_id>,
+                                  beside_captures<create_fence>,
+                                  beside_captures<query_fence>,
+                                  beside_captures<destroy_fence>,
                                   in_session<wait>,
-                                  in_session<check_pointer>,
+                                  check_pointer,
                                   run_gemm,
                                   run_conv,
                                   run_unpack,
@@ -124,9 +146,9 @@ extern "C" MULACC_API const backend *mulacc_cuda_backend(const char *version,
                                   run_pool,
                                   run_attention,
                                   in_session<begin_graph>,
-                                  in_session<end_graph>,
+                                  beside_captures<end_graph>,
                                   in_session<launch_graph>,
-                                  in_session<destroy_graph>,
+                                  beside_captures<destroy_graph>,
                                   run_fft,
                                   run_signal};
     if (strcmp(version, MULACC_VERSION_STRING) != 0)

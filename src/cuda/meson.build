@@ -2,9 +2,12 @@
 cuda_flags = [
   '-std=c++17', '-O3', '--expt-relaxed-constexpr',
   '-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra',
-  '--compress-mode=size',
   '-I' + meson.project_source_root() / 'include', '-I' + meson.project_source_root() / 'src',
 ]
+# Drivers before 12.4 cannot read this compression, and a build for CUDA 12 must load on them.
+if not run_command(nvcc, '--version', check: true).stdout().contains('release 12.')
+  cuda_flags += '--compress-mode=size'
+endif
 if get_option('werror')
   cuda_flags += ['-Werror=all-warnings', '-Xcompiler=-Werror']
 endif
@@ -27,6 +30,7 @@ foreach name : [
   'fft_trip',
   'gemm',
   'groups',
+  'memory',
   'pipeline',
   'pool',
   'runtime',

@@ -4,26 +4,25 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
-#include <atomic>
 #include <cstring>
 #include <map>
 #include <mutex>
 
 namespace {
 
-constexpr int MOST_GPUS = 64;
-constexpr uint64_t KEPT_BYTES = uint64_t{1} << 30; // of freed memory, across a synchronisation
-
 // The runtime cannot restore a thread that had no device, nor tell a missing driver from an old
 // one.
 struct {
     decltype(&cuInit) init;
     decltype(&cuDevicePrimaryCtxRetain) retain;
+    decltype(&cuCtxGetCurrent) current;
     decltype(&cuCtxPushCurrent) push;
     decltype(&cuCtxPopCurrent) pop;
     decltype(&cuGetErrorString) error_string;
     decltype(&cuTensorMapEncodeTiled) encode;
     decltype(&cuTensorMapEncodeIm2col) encode_pixels;
+    decltype(&cuPointerGetAttributes) pointer_attributes;
+    CUresult (*record_context)(CUcontext, CUevent); // null before CUDA 12.5
     int version, count;
     CUresult started;
 } driver;
@@ -47,6 +46,9 @@ void load_driver() {
     find(library, "cuDeviceGetCount", get_count);
     find(library, "cuInit", driver.init);
     find(library, "cuDevicePrimaryCtxRetain", driver.retain);
+    find(library, "cuPointerGetAttributes", driver.pointer_attributes);
+    find(library, "cuCtxRecordEvent", driver.record_context);
+    find(library, "cuCtxGetCurrent", driver.current);
     find(library, "cuCtxPushCurrent_v2", driver.push);
     find(library, "cuCtxPopCurrent_v2", driver.pop);
     find(library, "cuGetErrorString", driver.error_string);
@@ -90,14 +92,25 @@ mulacc_status check_index(int index) {
     return MULACC_OK;
 }
 
-mulacc_status make_resources(gpu &g) {
+mulacc_status make_pool(gpu &g) {
+    int has_pools;
+    TRY(cudaDeviceGetAttribute(&has_pools, cudaDevAttrMemoryPoolsSupported, g.index));
+    if (!has_pools)
+        return MULACC_OK;
     cudaMemPoolProps properties = {};
     properties.allocType = cudaMemAllocationTypePinned;
     properties.location = {cudaMemLocationTypeDevice, g.index};
     uint64_t kept = KEPT_BYTES;
+    TRY(cudaMemPoolCreate(&g.pool, &properties));
+    return status_of(cudaMemPoolSetAttribute(g.pool, cudaMemPoolAttrReleaseThreshold, &kept));
+}
+
+mulacc_status make_resources(gpu &g) {
+    const relaxed_capture relaxed; // The first call may come while a graph is captured.
     if (!g.pool)
-        TRY(cudaMemPoolCreate(&g.pool, &properties));
-    TRY(cudaMemPoolSetAttribute(g.pool, cudaMemPoolAttrReleaseThreshold, &kept));
+        TRY(make_pool(g));
+    if (!g.idle)
+        TRY(cudaStreamCreateWithFlags(&g.idle, cudaStreamNonBlocking));
     TRY(cudaHostAlloc(&g.faults, FAULTS * sizeof(int), cudaHostAllocMapped));
     std::fill_n(g.faults, FAULTS, 0);
     return MULACC_OK;
@@ -118,15 +131,24 @@ mulacc_status open_gpu(int index) {
                     g.minor);
     TRY(driver.retain(&g.context, index));
     TRY(driver.push(g.context));
-    // The first call may come while this thread captures a graph.
-    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-    (void)cudaThreadExchangeStreamCaptureMode(&mode);
     const mulacc_status status = make_resources(g);
-    (void)cudaThreadExchangeStreamCaptureMode(&mode);
     CUcontext unused;
     (void)driver.pop(&unused);
     is_open[index] = !status;
     return status;
+}
+
+// The index is -1 for the host's memory. Unlike the runtime's call, this needs no current context.
+mulacc_status find_device(const void *data, int32_t *index, bool *is_managed) {
+    CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                   CU_POINTER_ATTRIBUTE_IS_MANAGED};
+    int type = 0, device = 0, managed = 0;
+    void *answers[] = {&type, &device, &managed};
+    TRY(driver.pointer_attributes(3, asked, answers, reinterpret_cast<CUdeviceptr>(data)));
+    *index = managed || type == CU_MEMORYTYPE_DEVICE ? device : -1;
+    *is_managed = managed;
+    return MULACC_OK;
 }
 
 } // namespace
@@ -146,30 +168,50 @@ mulacc_status describe_gpu(int32_t index, mulacc_device_info *info) {
     return MULACC_OK;
 }
 
-mulacc_status from_pool(const session &s, uint64_t bytes, void **memory) {
-    void *found;
-    const cudaError_t error = bytes >> 48
-                                  ? cudaErrorMemoryAllocation
-                                  : cudaMallocFromPoolAsync(&found, bytes, s.on->pool, s.stream());
-    if (error == cudaErrorMemoryAllocation)
-        return FAIL(MULACC_ERROR_DEVICE_MEMORY, "GPU %d has no memory for %llu bytes", s.on->index,
-                    static_cast<unsigned long long>(bytes));
-    TRY(error);
-    *memory = found;
+mulacc_status locate(const void *data, int32_t *index) {
+    bool is_managed;
+    TRY(start());
+    return find_device(data, index, &is_managed);
+}
+
+// CUDA cannot say whether any stream at all is being captured.
+stream_state state_of(const session &s, cudaStream_t stream) {
+    if (stream == MULACC_ALL_STREAMS)
+        return s.on->recordings ? BARRED : state_of(s, nullptr);
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    if (cudaStreamIsCapturing(stream, &status) == cudaErrorStreamCaptureImplicit)
+        return BARRED;
+    return status == cudaStreamCaptureStatusNone ? RUNS : CAPTURED;
+}
+
+mulacc_status check_runs(const session &s, cudaStream_t stream) {
+    if (state_of(s, stream) != RUNS)
+        return FAIL(MULACC_ERROR_UNSUPPORTED,
+                    "a graph is being captured on GPU %d, and this call would spoil it; make the "
+                    "call before or after the capture",
+                    s.on->index);
     return MULACC_OK;
 }
 
-mulacc_status check_pointer(const session &s, const char *name, const void *data) {
-    cudaPointerAttributes where;
-    TRY(cudaPointerGetAttributes(&where, data));
-    if (where.type == cudaMemoryTypeDevice && where.device != s.on->index)
+mulacc_status record_all_streams(const session &s, cudaEvent_t event) {
+    if (driver.record_context)
+        return status_of(driver.record_context(s.on->context, event));
+    return status_of(cudaDeviceSynchronize()); // An event that was never recorded counts as done.
+}
+
+mulacc_status check_pointer(const device_call *call, const char *name, const void *data) {
+    int32_t index;
+    bool is_managed;
+    TRY(start());
+    TRY(find_device(data, &index, &is_managed));
+    if (index == call->device || is_managed)
+        return MULACC_OK;
+    if (index >= 0)
         return FAIL(MULACC_ERROR_POINTER, "%s is on GPU %d, but the context is on GPU %d", name,
-                    where.device, s.on->index);
-    if (where.type != cudaMemoryTypeDevice && where.type != cudaMemoryTypeManaged)
-        return FAIL(MULACC_ERROR_POINTER,
-                    "%s is in the host's memory, at %p, but the context is on GPU %d", name, data,
-                    s.on->index);
-    return MULACC_OK;
+                    index, call->device);
+    return FAIL(MULACC_ERROR_POINTER,
+                "%s is in the host's memory, at %p, but the context is on GPU %d", name, data,
+                call->device);
 }
 
 mulacc_status status_of(cudaError_t error) {
@@ -195,7 +237,12 @@ mulacc_status session::begin() {
     TRY(check_index(call.device));
     if (!is_open[call.device])
         TRY(open_gpu(call.device));
-    TRY(driver.push(gpus[call.device].context));
+    CUcontext current;
+    TRY(driver.current(&current));
+    if (current != gpus[call.device].context) {
+        TRY(driver.push(gpus[call.device].context));
+        has_pushed = true;
+    }
     on = &gpus[call.device];
     return MULACC_OK;
 }
@@ -203,14 +250,14 @@ mulacc_status session::begin() {
 session::~session() {
     CUcontext unused;
     if (borrowed)
-        (void)cudaFreeAsync(borrowed, stream());
-    if (on)
+        give_back_scratch(*this, borrowed);
+    if (has_pushed)
         (void)driver.pop(&unused);
 }
 
 mulacc_status session::borrow(uint64_t bytes, char **memory, int alignment) {
     if (!call.workspace) {
-        TRY(from_pool(*this, bytes, &borrowed));
+        TRY(take_scratch(*this, bytes, &borrowed));
         *memory = static_cast<char *>(borrowed);
         return MULACC_OK;
     }
@@ -218,7 +265,7 @@ mulacc_status session::borrow(uint64_t bytes, char **memory, int alignment) {
         return FAIL(MULACC_ERROR_ARGUMENT, "options.workspace_bytes is %llu; this call needs %llu",
                     static_cast<unsigned long long>(call.workspace_bytes),
                     static_cast<unsigned long long>(bytes + alignment - 1));
-    TRY(check_pointer(*this, "options.workspace", call.workspace));
+    TRY(check_pointer(&call, "options.workspace", call.workspace));
     *memory = static_cast<char *>(call.workspace) +
               -reinterpret_cast<uintptr_t>(call.workspace) % alignment;
     return MULACC_OK;

@@ -5,6 +5,7 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 
 // No family's header belongs here: every file of the plug-in would be rebuilt when it changed.
@@ -29,10 +30,14 @@ enum fault { NO_FAULT, BAD_INDEX, BAD_SCALE, BAD_ZERO_POINT, NOT_FINITE, NEGATIV
 struct gpu {
     int index, major, minor, processors;
     CUcontext context;
-    cudaMemPool_t pool;
-    int *faults; // pinned on the host
+    cudaMemPool_t pool; // null if the GPU has none
+    cudaStream_t idle;  // never waits for another stream, so the host can wait for it
+    int *faults;        // pinned on the host
+    mutable std::atomic<int> recordings; // that mulacc_graph_begin has started
 };
 
+constexpr int MOST_GPUS = 64;
+constexpr uint64_t KEPT_BYTES = uint64_t{1} << 30; // of freed memory, across a synchronisation
 constexpr int SCRATCH_ALIGNMENT = 256;
 
 // Makes a call's device current until the end of the scope, and holds its scratch.
@@ -56,12 +61,43 @@ class session {
 
   private:
     void *borrowed = nullptr;
+    bool has_pushed = false;
 };
+
+// While any thread captures in CUDA's global mode, as PyTorch does, allocating or waiting even on
+// another stream spoils the capture. This permits such calls until the end of the scope.
+class relaxed_capture {
+  public:
+    relaxed_capture() { (void)cudaThreadExchangeStreamCaptureMode(&mode); }
+    relaxed_capture(const relaxed_capture &) = delete;
+    ~relaxed_capture() { (void)cudaThreadExchangeStreamCaptureMode(&mode); }
+
+  private:
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+};
+
+// Using a barred stream would spoil another's capture. That is the default stream while one that
+// synchronises with it is captured, and MULACC_ALL_STREAMS while any is.
+enum stream_state { RUNS, CAPTURED, BARRED };
+stream_state state_of(const session &s, cudaStream_t stream);
+mulacc_status check_runs(const session &s, cudaStream_t stream);
+mulacc_status record_all_streams(const session &s, cudaEvent_t event);
 
 mulacc_status count_gpus(int32_t *count);
 mulacc_status describe_gpu(int32_t index, mulacc_device_info *info);
-mulacc_status from_pool(const session &s, uint64_t bytes, void **memory);
-mulacc_status check_pointer(const session &s, const char *name, const void *data);
+mulacc_status locate(const void *data, int32_t *index);
+mulacc_status check_pointer(const device_call *call, const char *name, const void *data);
+
+mulacc_status allocate(const session &s, uint64_t bytes, void **memory);
+mulacc_status release(const session &s, void *memory);
+// Gives back the freed memory that nothing uses. `has_waited` is for all streams.
+void reclaim(const session &s, bool has_waited);
+mulacc_status take_scratch(const session &s, uint64_t bytes, void **memory);
+void give_back_scratch(const session &s, void *memory);
+mulacc_status upload(const session &s, void *to, const void *from, uint64_t bytes);
+mulacc_status create_fence(const session &s, mulacc_fence **fence);
+mulacc_status query_fence(const session &s, const mulacc_fence *fence, int32_t *reached);
+mulacc_status destroy_fence(const session &s, mulacc_fence *fence);
 
 // A map of boxes whose rows are 128 bytes, swizzled. It has four axes, the dense one first.
 mulacc_status encode_map(CUtensorMap *map, CUtensorMapDataType type, void *data,

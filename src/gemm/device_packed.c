@@ -112,6 +112,16 @@ void mla_device_release(const mulacc_packed *packed) {
     (void)mulacc_free(&whole(packed)->context, whole(packed)->memory, MULACC_ALL_STREAMS);
 }
 
+mulacc_status mulacc_packed_destroy_on(mulacc_packed *packed, void *stream) {
+    if (packed && !packed->kernel) {
+        struct device_packed *d = (void *)packed;
+        TRY(mulacc_free(&d->context, d->memory, stream));
+        d->memory = NULL;
+    }
+    mulacc_packed_destroy(packed);
+    return MULACC_OK;
+}
+
 mulacc_status mla_check_packed_place(const mulacc_context *context, const mulacc_packed *packed) {
     static const mulacc_context cpu;
     return mla_check_same_device(context, "the weights were packed",

@@ -27,14 +27,22 @@ struct device_walk;
 struct backend {
     mulacc_status (*count)(int32_t *count);
     mulacc_status (*describe)(int32_t device, mulacc_device_info *info);
+    mulacc_status (*locate)(const void *data, int32_t *device);
     mulacc_status (*open)(const struct device_call *call);
     mulacc_status (*allocate)(const struct device_call *call, uint64_t bytes, void **memory);
     mulacc_status (*release)(const struct device_call *call, void *memory);
     mulacc_status (*copy)(const struct device_call *call, void *to, const void *from,
                           uint64_t bytes);
+    mulacc_status (*upload)(const struct device_call *call, void *to, const void *from,
+                            uint64_t bytes);
     mulacc_status (*synchronize)(const struct device_call *call);
     mulacc_status (*create_stream)(const struct device_call *call, void **stream);
     mulacc_status (*destroy_stream)(const struct device_call *call);
+    mulacc_status (*capture_id)(const struct device_call *call, uint64_t *id);
+    mulacc_status (*create_fence)(const struct device_call *call, mulacc_fence **fence);
+    mulacc_status (*query_fence)(const struct device_call *call, const mulacc_fence *fence,
+                                 int32_t *reached);
+    mulacc_status (*destroy_fence)(const struct device_call *call, mulacc_fence *fence);
     mulacc_status (*wait)(const struct device_call *call, void *other);
     mulacc_status (*check_pointer)(const struct device_call *call, const char *name,
                                    const void *data);

@@ -109,6 +109,16 @@ mulacc_status mulacc_get_device_info(mulacc_device_type type, int32_t index,
     return mla_write_struct("info", info, &ours, sizeof ours);
 }
 
+mulacc_status mulacc_get_device_of(mulacc_device_type type, const void *pointer, int32_t *index) {
+    const struct backend *backend;
+    TRY(check_result("index", index));
+    TRY(find_backend("type", type, &backend));
+    if (backend)
+        return backend->locate(pointer, index);
+    *index = 0;
+    return MULACC_OK;
+}
+
 static mulacc_status begin(const mulacc_context **context, void *stream, bool may_be_all,
                            struct device_call *call) {
     TRY(mla_resolve_any_context(context));
@@ -142,8 +152,8 @@ mulacc_status mulacc_free(const mulacc_context *context, void *memory, void *str
     return MULACC_OK;
 }
 
-mulacc_status mulacc_memcpy(const mulacc_context *context, void *to, const void *from,
-                            uint64_t bytes, void *stream) {
+static mulacc_status copy(const mulacc_context *context, void *to, const void *from, uint64_t bytes,
+                          void *stream, bool reads_now) {
     struct device_call call;
     TRY(begin(&context, stream, false, &call));
     if (!bytes)
@@ -154,9 +164,20 @@ mulacc_status mulacc_memcpy(const mulacc_context *context, void *to, const void 
         return FAIL(MULACC_ERROR_ARGUMENT, "the %llu bytes at to and at from overlap",
                     (unsigned long long)bytes);
     if (context->backend)
-        return context->backend->copy(&call, to, from, bytes);
+        return (reads_now ? context->backend->upload : context->backend->copy)(&call, to, from,
+                                                                               bytes);
     memcpy(to, from, bytes);
     return MULACC_OK;
+}
+
+mulacc_status mulacc_memcpy(const mulacc_context *context, void *to, const void *from,
+                            uint64_t bytes, void *stream) {
+    return copy(context, to, from, bytes, stream, false);
+}
+
+mulacc_status mulacc_upload(const mulacc_context *context, void *to, const void *from,
+                            uint64_t bytes, void *stream) {
+    return copy(context, to, from, bytes, stream, true);
 }
 
 mulacc_status mulacc_synchronize(const mulacc_context *context, void *stream) {
@@ -186,6 +207,52 @@ mulacc_status mulacc_stream_wait(const mulacc_context *context, void *stream, vo
     TRY(begin(&context, stream, false, &call));
     TRY(mla_check_stream(context, "other", other));
     return stream == other ? MULACC_OK : context->backend->wait(&call, other);
+}
+
+mulacc_status mulacc_stream_capture_id(const mulacc_context *context, void *stream, uint64_t *id) {
+    struct device_call call;
+    TRY(begin(&context, stream, false, &call));
+    TRY(check_result("id", id));
+    if (context->backend)
+        return context->backend->capture_id(&call, id);
+    *id = 0;
+    return MULACC_OK;
+}
+
+mulacc_status mulacc_fence_create(const mulacc_context *context, void *stream,
+                                  mulacc_fence **fence) {
+    struct device_call call;
+    TRY(begin(&context, stream, true, &call));
+    TRY(check_result("fence", fence));
+    if (context->backend)
+        return context->backend->create_fence(&call, fence);
+    *fence = NULL;
+    return MULACC_OK;
+}
+
+static mulacc_status begin_with_fence(const mulacc_context **context, const mulacc_fence *fence,
+                                      struct device_call *call) {
+    TRY(begin(context, NULL, false, call));
+    return fence && !(*context)->backend
+               ? FAIL(MULACC_ERROR_ARGUMENT, "fence is not NULL, but the context is on the CPU")
+               : MULACC_OK;
+}
+
+mulacc_status mulacc_fence_query(const mulacc_context *context, const mulacc_fence *fence,
+                                 int32_t *reached) {
+    struct device_call call;
+    TRY(begin_with_fence(&context, fence, &call));
+    TRY(check_result("reached", reached));
+    if (fence)
+        return context->backend->query_fence(&call, fence, reached);
+    *reached = 1;
+    return MULACC_OK;
+}
+
+mulacc_status mulacc_fence_destroy(const mulacc_context *context, mulacc_fence *fence) {
+    struct device_call call;
+    TRY(begin_with_fence(&context, fence, &call));
+    return fence ? context->backend->destroy_fence(&call, fence) : MULACC_OK;
 }
 
 static mulacc_status begin_on_gpu(const mulacc_context **context, void *stream,

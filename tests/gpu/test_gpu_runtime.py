@@ -3,7 +3,9 @@
 import ctypes
 import gc
 import pickle
+import re
 import shutil
+import sys
 import threading
 from pathlib import Path
 
@@ -65,6 +67,26 @@ def test_the_c_example(gpu, tmp_path):
     link = "-L", LIBRARY.parent, "-lmulacc", f"-Wl,-rpath,{LIBRARY.parent}"
     run("cc", "-I", ROOT / "include", ROOT / "examples/gpu.c", *link, "-o", tmp_path / "gpu")
     assert run(tmp_path / "gpu").splitlines() == [mulacc.devices()[0]["name"], "22 28", "49 64"]
+
+
+def test_a_gpu_without_pools_on_an_early_driver(gpu, tmp_path):
+    objects, nvcc = list(LIBRARY.parent.glob("cuda/*.o")), shutil.which("nvcc")
+    if not objects or not nvcc:
+        pytest.skip("this needs nvcc and the plug-in's build folder")
+    here, alone = Path(__file__).parent, shutil.copy(LIBRARY, tmp_path)
+    shim, plug_in = here / "lesser_driver.c", tmp_path / "libmulacc_cuda.so"
+    wraps = [f"-Xlinker=--wrap={name}" for name in re.findall(r"__wrap_(\w+)", shim.read_text())]
+    run(nvcc, "-shared", "-Xcompiler=-fPIC", *wraps, shim, *objects, "-o", plug_in)
+    files = [
+        here / f"test_{name}.py" for name in ("gpu_runtime", "graphs", "streams", "transforms")
+    ]
+    chosen = (
+        "not (cpu or without_pools or without_wgmma or c_example or jax or follow or per_thread)"
+    )
+    pytest_options = "-q", "-p", "no:cacheprovider", "-k", chosen
+    assert "passed" in run(
+        sys.executable, "-m", "pytest", *pytest_options, *files, MULACC_LIBRARY=alone
+    )
 
 
 def test_views_are_numpys(gpu):
@@ -184,7 +206,7 @@ def test_pytorch(gpu):
             x, out = torch.zeros_like(w), torch.zeros_like(w)
             torch.cuda._sleep(50_000_000)
             x.normal_()
-            assert matmul(x, w.T, out=out, stream=ours).pointer == out.data_ptr()
+            assert matmul(x, w.T, out=out, stream=ours) is out
             assert torch.equal(out, x.roll(-1, 1))
             result = matmul(x[3:, :], w, stream=ours)
             address, tensor = result.pointer, torch.from_dlpack(result)

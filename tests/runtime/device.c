@@ -17,6 +17,25 @@ Test(device, the_cpu_is_the_one_device_of_its_kind) {
                    "count");
 }
 
+Test(device, the_cpu_captures_nothing_and_has_reached_every_fence) {
+    char back[6] = "";
+    mulacc_fence *fence = (void *)back;
+    uint64_t id = 1;
+    int32_t reached = 0, index = -1;
+    assert_refused(mulacc_fence_query(NULL, fence, &reached), MULACC_ERROR_ARGUMENT, "fence");
+    assert_refused(mulacc_fence_destroy(NULL, fence), MULACC_ERROR_ARGUMENT, "fence");
+    assert_refused(mulacc_upload(NULL, back, NULL, 6, NULL), MULACC_ERROR_ARGUMENT, "from");
+    assert_ok(mulacc_upload(NULL, back, "hello", 6, NULL));
+    assert_ok(mulacc_get_device_of(MULACC_DEVICE_CPU, back, &index));
+    assert_ok(mulacc_stream_capture_id(NULL, NULL, &id));
+    assert_ok(mulacc_fence_create(NULL, MULACC_ALL_STREAMS, &fence));
+    assert_ok(mulacc_fence_query(NULL, fence, &reached));
+    cr_assert(strcmp(back, "hello") == 0 && index == 0 && id == 0 && !fence && reached == 1);
+    assert_ok(mulacc_fence_destroy(NULL, fence));
+    assert_ok(mulacc_packed_destroy_on(NULL, NULL));
+    assert_ok(mulacc_conv_plan_destroy_on(NULL, NULL));
+}
+
 Test(device, memory_and_streams) {
     char *memory, back[6] = "";
     void *stream = back, *none = back;

@@ -60,6 +60,13 @@ WAYS = [
 ]
 
 
+def scribble(size):
+    """Fills with NaN whatever freed memory of about this size the default stream can get."""
+    blocks = [mulacc.DeviceArray(size // 4, F32) for _ in range(16)]
+    for block in blocks:
+        mulacc.nn.log(mulacc.nn.clamp(block, -1, -1, out=block), out=block)
+
+
 def assert_same(got, expected):
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
     np.testing.assert_array_equal(got.astype(float), expected.astype(float))

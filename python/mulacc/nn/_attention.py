@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,11 +12,13 @@ from .. import _abi, _binding, _library
 from .._arguments import Unpack, real
 from .._arrays import Array, as_array
 from .._call import Call
+from .._device_array import DeviceArray
 from .._indices import as_indices
 from .._placing import on_any_device
 from .._runtime import Workspace
 from .._types import UINT8, native
 from ._operands import Options, as_floats
+from ._pooling import max_pool
 
 _pack_params = _abi.packer(_abi.AttentionParams)
 
@@ -81,6 +84,24 @@ def _describe_mask(call: Call, mask: ArrayLike | None) -> bytes | None:
     array = as_array("mask", mask, exact=True)
     if array.dtype.kind not in "biu":
         return call.parameter("mask", array)
-    if array.dtype.itemsize > 1:
+    if array.dtype.itemsize > 1 and isinstance(array, DeviceArray):
+        array = _greatest_bytes(array)
+    elif array.dtype.itemsize > 1:
         array = _binding.converted(array, np.dtype(bool))
     return call.input("mask", array.view(UINT8))
+
+
+def _greatest_bytes(mask: DeviceArray) -> Array:
+    """Return the greatest byte of each integer, which is 0 only if that is.
+
+    Pooling is the one reduction that a GPU has for bytes.
+    """
+    if mask.ndim > 4:
+        raise ValueError(f"mask has shape {mask.shape}; it may have at most 4 axes")
+    mask = mask[tuple(slice(None if step else 1) for step in mask.strides)][
+        (None,) * (4 - mask.ndim)
+    ]
+    split = mask._view((*mask.shape, mask.dtype.itemsize), (*mask.strides, 1))
+    split.dtype = UINT8
+    greatest = max_pool(split, (1, 1, mask.dtype.itemsize)) if mask.size else split
+    return cast(Array, greatest[..., 0])
