@@ -5,10 +5,13 @@ core_dependencies = [dependency('threads'), cc.find_library('m')]
 # contain the instructions: the rest of the library runs on any CPU of the architecture.
 isa_flags = {'scalar': []}
 if host_machine.cpu_family() == 'x86_64'
+  # On Zen 3 a short loop that straddles a cache line is up to a fifth slower. Without this, the
+  # size of unrelated code decides which loops do.
+  aligned_loops = cc.get_supported_arguments('-falign-loops=64')
   isa_flags += {
     'scalar_unfused': [],
-    'avx2': ['-mavx2', '-mfma', '-mf16c'],
-    'avx512': ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl', '-mfma', '-mf16c'],
+    'avx2': ['-mavx2', '-mfma', '-mf16c'] + aligned_loops,
+    'avx512': ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl', '-mfma', '-mf16c'] + aligned_loops,
   }
 elif host_machine.cpu_family() == 'aarch64'
   isa_flags += {'neon': []}
