@@ -167,14 +167,3 @@ def test_scipys_own_tests_pass_on_the_backend(tmp_path):
     assert len(served) == 3 * len(ONE_AXIS) + 2 * len(COSINES)
     assert sum(served.values()) > 10000
     assert set(declined) <= {np.dtype(np.longdouble).name, np.dtype(np.clongdouble).name}
-
-
-def test_the_fftw_library_has_every_function_of_the_header_and_no_other(tmp_path):
-    (tmp_path / "header.c").write_text("#include <fftw3.h>\n")
-    declared = set(
-        re.findall(r"extern [^;(]*?(fftwf?_\w+) ?[(\[]", run("cc", "-E", tmp_path / "header.c"))
-    )
-    library = ROOT / "build/release/src/compat/libmulacc_fftw.so"
-    exported = set(run("nm", "-D", "--defined-only", "-j", library).split())
-    assert len(declared) > 100
-    assert exported == declared

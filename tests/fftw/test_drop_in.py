@@ -67,7 +67,7 @@ def test_every_public_name_of_fftw(suffix):
     for name in (f"libfftw3{suffix}.so.3", "libmulacc_fftw.so"):
         ours = symbols(FOLDER / name)
         assert public <= ours
-        assert all(re.match("[sd]?fftwf?_", name) for name in ours)
+        assert all(name in declared or re.match("[sd]fftw_", name) for name in ours)
 
 
 @pytest.mark.parametrize(

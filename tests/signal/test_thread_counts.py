@@ -22,8 +22,8 @@ def convolutions(draw):
 
 
 def stream(taps, x, method, *, context):
-    running = signal.FIR(taps, method=method)
-    return [running(part, context=context) for part in np.array_split(x, 2, -1)]
+    running = signal.FIR(taps, method=method, context=context)
+    return [running(part) for part in np.array_split(x, 2, -1)]
 
 
 def filters(draw):
