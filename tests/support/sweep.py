@@ -1,15 +1,24 @@
 """Seeded random calls, whose results must have the same bytes on any number of threads.
 
 SWEEP_ROUNDS=100 in the environment makes a hundred times as many calls.
+
+SWEEP_RECORD=FOLDER compares with another build and not with other thread counts. The first run
+writes a digest of each call on each ISA there, and later runs must match it.
 """
 
 import functools
+import hashlib
+import itertools
 import math
 import os
+import pickle
 import random
+import re
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 import mulacc
 
@@ -122,10 +131,32 @@ def _described(x):
     return repr(x)
 
 
+def _compare_with_record(make_call, seeds, context, folder):
+    lines = []
+    for seed, isa in itertools.product(seeds, (None, "avx2", "scalar")):
+        draw = Draw(seed)
+        draw.isa = isa
+        call = make_call(draw)
+        digest = hashlib.sha1(pickle.dumps(_bytes_of(call(context=context(threads=1, isa=isa)))))
+        lines.append((f"seed {seed}, isa {isa}: {digest.hexdigest()}", _described(call)))
+    record = folder / re.sub(r"\W", "_", os.environ["PYTEST_CURRENT_TEST"].split("::")[1])
+    if not record.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        record.write_text("".join(f"{digest}\n" for digest, _ in lines))
+        pytest.skip(f"wrote {record}")
+    pairs = zip(lines, record.read_text().splitlines(), strict=True)
+    faults = [f"{digest} {call}" for (digest, call), before in pairs if digest != before]
+    assert not faults, f"{len(faults)} calls differ from {record}:\n" + "\n".join(faults[:20])
+
+
 def sweep(make_call, calls, context=mulacc.Context):
     """Compares the thread counts on each `make_call(draw)`, a partial that lacks a `context`."""
+    seeds = range(calls * int(os.environ.get("SWEEP_ROUNDS", "1")))
+    if "SWEEP_RECORD" in os.environ:
+        _compare_with_record(make_call, seeds, context, Path(os.environ["SWEEP_RECORD"]))
+        return
     faults = []
-    for seed in range(calls * int(os.environ.get("SWEEP_ROUNDS", "1"))):
+    for seed in seeds:
         draw = Draw(seed)
         call = make_call(draw)
         first, *others = (
