@@ -7,13 +7,16 @@ from pathlib import Path
 # A folder includes only itself and those of earlier layers.
 LAYERS = [
     {"mulacc"},
+    {"base"},
     {"runtime"},
+    {"device"},
     {"simd"},
-    {"precision"},
+    {"format"},
+    {"epilogue"},
     {"gemm", "fft"},
-    {"conv", "signal", "nn"},
+    {"conv", "linalg", "signal", "nn"},
     {"compat/blas", "compat/fftw"},
-    {"cuda"},
+    {"backends/cuda"},
 ]
 LEVEL = {folder: level for level, layer in enumerate(LAYERS) for folder in layer}
 
@@ -26,7 +29,7 @@ CONFINED = [
 
 
 def folder_of(path):
-    return "/".join(path.split("/")[: 2 if path.startswith("compat/") else 1])
+    return "/".join(path.split("/")[: 2 if path.startswith(("compat/", "backends/")) else 1])
 
 
 def may_include(path, header):
@@ -35,8 +38,8 @@ def may_include(path, header):
         return False
     if "/" not in header or other == own:
         return True
-    if own == "cuda" and other != "mulacc":
-        return header in (f"{other}/device.h", "runtime/backend.h")
+    if own.startswith("backends/") and other != "mulacc":
+        return header in (f"{other}/device.h", "device/backend.h")
     return other in LEVEL and LEVEL[other] < LEVEL[own]
 
 

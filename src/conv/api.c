@@ -3,12 +3,12 @@
 
 #include <string.h>
 
+#include "base/error.h"
 #include "conv/phases.h"
 #include "conv/spectral.h"
 #include "conv/validate.h"
+#include "device/device.h"
 #include "mulacc/fft.h"
-#include "runtime/device.h"
-#include "runtime/error.h"
 #include "runtime/trace.h"
 
 static const char *const weight_names[NAMES] = PART_NAMES("w");

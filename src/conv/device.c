@@ -1,11 +1,11 @@
 /* Hands convolutions and their gradients to a GPU, and keeps a plan's weights there. */
 #include "conv/device.h"
 
+#include "base/error.h"
 #include "conv/filter_gradient.h"
 #include "conv/validate.h"
-#include "precision/convert.h"
-#include "runtime/device.h"
-#include "runtime/error.h"
+#include "device/device.h"
+#include "format/convert.h"
 
 /* `channels` is the number in a group. */
 static struct device_matrix image_of(struct image image, mulacc_type type, int64_t groups,

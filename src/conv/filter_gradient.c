@@ -9,9 +9,9 @@
 
 #include <string.h>
 
+#include "base/error.h"
 #include "conv/box.h"
-#include "gemm/select.h"
-#include "runtime/error.h"
+#include "gemm/plan/select.h"
 #include "runtime/parallel.h"
 
 enum {

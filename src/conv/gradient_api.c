@@ -1,7 +1,7 @@
 /* The exported filter and bias gradients. */
+#include "base/error.h"
 #include "conv/filter_gradient.h"
 #include "conv/validate.h"
-#include "runtime/error.h"
 #include "runtime/trace.h"
 
 static mulacc_status check_factors(const struct coded *operand, uint32_t flags,

@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "conv/box.h"
-#include "gemm/select.h"
-#include "gemm/small.h"
+#include "gemm/plan/select.h"
+#include "gemm/run/small.h"
 
 static int64_t steps_a_tap(const mulacc_conv_plan *plan) {
     return div_up(plan->geometry.cg * staged_bytes(plan), plan->real->gemm->bytes);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "conv/box.h"
-#include "gemm/select.h"
+#include "gemm/plan/select.h"
 
 enum { LONGEST_EXACT_SUM = (1 << 24) / (255 * 255) };
 

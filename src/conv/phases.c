@@ -1,10 +1,10 @@
 /* Runs a convolution phase by phase. */
 #include "conv/phases.h"
 
+#include "base/error.h"
 #include "conv/box.h"
 #include "conv/pointwise.h"
-#include "gemm/plan.h"
-#include "runtime/error.h"
+#include "gemm/plan/plan.h"
 #include "runtime/parallel.h"
 
 /* The distance between the taps of a phase. */

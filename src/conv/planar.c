@@ -1,7 +1,7 @@
 /* Too few output channels to fill a vector, as in a FIR filter or an image's last layer: the lanes
  * run along the width, over an input that is staged as padded planes. */
 #include "conv/box.h"
-#include "gemm/select.h"
+#include "gemm/plan/select.h"
 
 static const char *misfit(const mulacc_conv_plan *plan) {
     if (has_integers(plan))

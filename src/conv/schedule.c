@@ -1,6 +1,6 @@
 /* Decides how a job is cut into tasks, and where its scratch lies. */
 #include "conv/box.h"
-#include "gemm/select.h"
+#include "gemm/plan/select.h"
 
 /* With an algorithm's own share, these keep a thread's scratch under 8 MiB. */
 enum { MAX_STAGED_BYTES = 2 * MIB, MAX_SUMS_BYTES = 2 * MIB };

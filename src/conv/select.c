@@ -1,8 +1,8 @@
 /* Chooses a plan's algorithm. Outside the fast mode only the weights and parameters count, so that
  * an output's bits do not depend on the batch, and one plan is right for every image. */
+#include "base/error.h"
+#include "base/tensor.h"
 #include "conv/spectral.h"
-#include "runtime/error.h"
-#include "runtime/tensor.h"
 
 static const struct algorithm *const named[] = {[MULACC_CONV_IMPLICIT] = &mla_conv_implicit,
                                                 [MULACC_CONV_POINTWISE] = &mla_conv_pointwise,

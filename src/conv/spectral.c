@@ -8,9 +8,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/error.h"
 #include "conv/box.h"
 #include "fft/plan.h"
-#include "runtime/error.h"
 
 /* A task's spectra, and the weights' if they are many times the weights. */
 enum { MAX_SPECTRA_BYTES = 4 * MIB, MAX_WEIGHTS_BYTES = 128 * MIB };

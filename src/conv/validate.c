@@ -1,7 +1,7 @@
 /* Checks a convolution's arguments. Here shapes become axes, and tensors images. */
 #include "conv/validate.h"
 
-#include "runtime/error.h"
+#include "base/error.h"
 
 /* Padding to whole vectors, and Winograd's growth, then cannot overflow. */
 static const int64_t most_weights = INT64_C(1) << 38;

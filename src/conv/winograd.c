@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "conv/box.h"
-#include "gemm/select.h"
+#include "gemm/plan/select.h"
 
 /* One square's transformed input must fit its share of scratch. */
 enum { MAX_PLANES_BYTES = 4 * MIB, MAX_CHANNELS = 8192 };

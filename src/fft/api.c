@@ -1,10 +1,10 @@
 /* The exported transforms and their plans. */
 #include "mulacc/fft.h"
 
+#include "base/error.h"
+#include "base/tensor.h"
+#include "device/device.h"
 #include "fft/plan.h"
-#include "runtime/device.h"
-#include "runtime/error.h"
-#include "runtime/tensor.h"
 #include "runtime/trace.h"
 
 /* Up to this much scratch comes from the stack. */

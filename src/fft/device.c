@@ -1,10 +1,10 @@
 /* Hands transforms to a GPU, where a plan is only its problem. */
 #include "fft/device.h"
 
+#include "base/error.h"
+#include "base/type.h"
+#include "device/device.h"
 #include "fft/plan.h"
-#include "runtime/device.h"
-#include "runtime/error.h"
-#include "runtime/type.h"
 
 mulacc_status mla_fft_plan_on_device(const mulacc_context *context,
                                      const struct fft_problem *problem, mulacc_fft_plan **result) {

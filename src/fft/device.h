@@ -3,8 +3,8 @@
 #ifndef MLA_FFT_DEVICE_H
 #define MLA_FFT_DEVICE_H
 
+#include "device/backend.h"
 #include "mulacc/fft.h"
-#include "runtime/backend.h"
 
 /* Each kind is none, forward or inverse, and at least one tensor is complex. */
 struct device_fft {

@@ -6,8 +6,8 @@
 #ifndef MLA_FFT_KERNEL_H
 #define MLA_FFT_KERNEL_H
 
+#include "base/base.h"
 #include "mulacc/tensor.h"
-#include "runtime/base.h"
 
 enum form { LINE, LANES_FORM, FORMS };
 

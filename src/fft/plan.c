@@ -4,8 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/tensor.h"
 #include "fft/lanes.h"
-#include "runtime/tensor.h"
 
 /* What one stage does. */
 struct task {

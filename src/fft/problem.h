@@ -2,8 +2,8 @@
 #ifndef MLA_FFT_PROBLEM_H
 #define MLA_FFT_PROBLEM_H
 
+#include "base/base.h"
 #include "mulacc/fft.h"
-#include "runtime/base.h"
 
 struct fft_problem {
     mulacc_tensor in, out; /* their data is NULL */

@@ -1,10 +1,10 @@
 /* The rules for a transform's arguments. */
 #include <string.h>
 
+#include "base/error.h"
+#include "base/tensor.h"
 #include "fft/problem.h"
 #include "runtime/context.h"
-#include "runtime/error.h"
-#include "runtime/tensor.h"
 
 /* Checks a copy, whose data is at an address that no span can overflow. */
 static mulacc_status check_layout(const char *name, const mulacc_tensor *given, mulacc_tensor *t,

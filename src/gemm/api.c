@@ -1,12 +1,12 @@
 /* The exported product: validate, select, run. */
 #include "mulacc/gemm.h"
 
-#include "gemm/plan.h"
-#include "gemm/shortcut.h"
-#include "gemm/strassen.h"
+#include "base/error.h"
+#include "base/tensor.h"
+#include "gemm/methods/strassen.h"
+#include "gemm/plan/plan.h"
+#include "gemm/run/shortcut.h"
 #include "gemm/validate.h"
-#include "runtime/error.h"
-#include "runtime/tensor.h"
 #include "runtime/trace.h"
 
 struct call {

@@ -3,10 +3,10 @@
 
 #include <string.h>
 
-#include "gemm/packed.h"
+#include "base/error.h"
+#include "device/device.h"
+#include "gemm/pack/packed.h"
 #include "gemm/validate.h"
-#include "runtime/device.h"
-#include "runtime/error.h"
 
 /* What a step along a batch axis is in the units of the other strides. */
 static int64_t units_of(const struct gemm_problem *p, int view) {

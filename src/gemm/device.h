@@ -3,8 +3,8 @@
 #ifndef MLA_GEMM_DEVICE_H
 #define MLA_GEMM_DEVICE_H
 
+#include "device/backend.h"
 #include "mulacc/epilogue.h"
-#include "runtime/backend.h"
 
 struct device_matrix {
     char *data;                    /* NULL for one that is absent */

@@ -2,11 +2,11 @@
  * them best. A product takes it as any other `b`. */
 #include <string.h>
 
+#include "base/error.h"
+#include "device/device.h"
+#include "format/convert.h"
 #include "gemm/device.h"
-#include "gemm/packed.h"
-#include "precision/convert.h"
-#include "runtime/device.h"
-#include "runtime/error.h"
+#include "gemm/pack/packed.h"
 
 struct device_packed {
     mulacc_packed head;

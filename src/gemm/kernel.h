@@ -5,7 +5,7 @@
 #ifndef MLA_GEMM_KERNEL_H
 #define MLA_GEMM_KERNEL_H
 
-#include "gemm/strips.h"
+#include "gemm/pack/strips.h"
 #include "runtime/cpu.h"
 
 enum { MAX_TILE_ROWS = 8, SHORT_TILE_ROWS = 4, DOT_COLUMNS = 4, MAX_STRIP_BYTES = 256 };

@@ -4,8 +4,8 @@
 #ifndef MLA_GEMM_PROBLEM_H
 #define MLA_GEMM_PROBLEM_H
 
+#include "base/type.h"
 #include "mulacc/epilogue.h"
-#include "runtime/type.h"
 
 /* A matrix. A stride is 0 where it broadcasts, and one element along an axis of size 1. For a 4-bit
  * type that is 0 too, and strides are in half bytes. */

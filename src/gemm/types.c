@@ -1,9 +1,9 @@
 /* Which types go together in a product, and what arithmetic they mean. */
 #include <math.h>
 
-#include "gemm/packed.h"
+#include "base/error.h"
+#include "gemm/pack/packed.h"
 #include "gemm/validate.h"
-#include "runtime/error.h"
 
 mulacc_status mla_refuse_pair(const struct coded *operand, const struct gemm_problem *p, int first,
                               int second, const char *rule) {

@@ -3,9 +3,9 @@
 
 #include <math.h>
 
-#include "gemm/packed.h"
-#include "runtime/error.h"
-#include "runtime/tensor.h"
+#include "base/error.h"
+#include "base/tensor.h"
+#include "gemm/pack/packed.h"
 
 static int64_t rows_of(const mulacc_tensor *t) { return t->size[t->rank - 2]; }
 static int64_t columns_of(const mulacc_tensor *t) { return t->size[t->rank - 1]; }

@@ -2,8 +2,8 @@
 #ifndef MLA_GEMM_VALIDATE_H
 #define MLA_GEMM_VALIDATE_H
 
+#include "format/coded.h"
 #include "gemm/problem.h"
-#include "precision/coded.h"
 #include "runtime/context.h"
 
 /* `flags` are the call's. With `read_values` the scales and zero points are checked too. An empty

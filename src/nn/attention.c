@@ -7,7 +7,7 @@
 
 #include <float.h>
 
-#include "gemm/small.h"
+#include "gemm/run/small.h"
 #include "nn/careful.h"
 
 enum {

@@ -1,7 +1,7 @@
 /* Turns tensors that broadcast together into loops. */
 #include "nn/axes.h"
 
-#include "runtime/tensor.h"
+#include "base/tensor.h"
 
 static int64_t distance(const struct loop *loop, enum slot leader) {
     return loop->stride[leader] ? abs64(loop->stride[leader]) : INT64_MAX;

@@ -2,11 +2,11 @@
 #ifndef MLA_NN_CALL_H
 #define MLA_NN_CALL_H
 
+#include "base/error.h"
+#include "base/indices.h"
 #include "nn/device.h"
 #include "nn/kernel.h"
 #include "runtime/context.h"
-#include "runtime/error.h"
-#include "runtime/indices.h"
 #include "runtime/parallel.h"
 
 /* The elements of one task: several microseconds, so that two tasks repay waking a team. */

@@ -1,10 +1,10 @@
 /* Hands network operators to a GPU. */
 #include "nn/device.h"
 
+#include "device/device.h"
+#include "format/convert.h"
 #include "nn/axes.h"
 #include "nn/call.h"
-#include "precision/convert.h"
-#include "runtime/device.h"
 
 static const enum slot slot_of[DEVICE_SLOTS] = {OUTPUT, X, Y, WEIGHT, OFFSET, INDEX};
 

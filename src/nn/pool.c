@@ -1,7 +1,7 @@
 /* Pooling and its gradient: their geometry, their checks, and cutting the target into tiles. */
+#include "format/coded.h"
 #include "mulacc/conv.h"
 #include "nn/call.h"
-#include "precision/coded.h"
 
 static mulacc_status check_entry(const char *name, int i, int64_t value, int64_t least) {
     if (value < least || value > MULACC_MAX_CONV_STEP)

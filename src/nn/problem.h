@@ -2,8 +2,8 @@
 #ifndef MLA_NN_PROBLEM_H
 #define MLA_NN_PROBLEM_H
 
+#include "format/run.h"
 #include "mulacc/nn.h"
-#include "precision/run.h"
 
 /* The places of a call's operands. What each of the last five holds depends on the operation. */
 enum slot { OUTPUT, X, Y, CENTER, WEIGHT, OFFSET, EXTRA, INDEX, SLOTS };

@@ -2,7 +2,7 @@
 #ifndef MLA_ARENA_H
 #define MLA_ARENA_H
 
-#include "runtime/base.h"
+#include "base/base.h"
 
 /* One block of memory for each thread of a team. The caller is thread 0. */
 struct arenas;

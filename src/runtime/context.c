@@ -4,8 +4,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "runtime/device.h"
-#include "runtime/error.h"
+#include "base/error.h"
+#include "device/device.h"
 #include "runtime/openmp.h"
 #include "runtime/parallel.h"
 #include "runtime/process.h"

@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "runtime/base.h"
+#include "base/base.h"
 #include "runtime/cpu.h"
 
 struct allocator {

@@ -11,8 +11,8 @@
 #include <sys/auxv.h>
 #endif
 
-#include "runtime/base.h"
-#include "runtime/error.h"
+#include "base/base.h"
+#include "base/error.h"
 
 enum {
     UP_TO_AVX2 = CPU_AVX2 | CPU_AVX_VNNI,

@@ -4,7 +4,7 @@
 
 #include <sched.h>
 
-#include "runtime/base.h"
+#include "base/base.h"
 #include "runtime/team.h"
 
 /* Notices a runtime that has been loaded since the last look. */

@@ -13,8 +13,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/base.h"
 #include "mulacc/runtime.h"
-#include "runtime/base.h"
 #include "runtime/trace.h"
 
 enum {

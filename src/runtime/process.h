@@ -2,7 +2,7 @@
 #ifndef MLA_PROCESS_H
 #define MLA_PROCESS_H
 
-#include "runtime/base.h"
+#include "base/base.h"
 
 struct process {
     int machine_cpus; /* that are online */

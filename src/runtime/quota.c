@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/base.h"
+#include "base/base.h"
 
 /* Reads up to `count` numbers from a one-line file. A missing file or "max" leaves zeros. */
 static void read_numbers(const char *folder, const char *name, int64_t *numbers, int count) {

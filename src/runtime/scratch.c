@@ -1,8 +1,8 @@
 /* Temporary memory for one call: the caller's workspace, or an arena for each thread. */
 #include "runtime/scratch.h"
 
+#include "base/error.h"
 #include "runtime/arena.h"
-#include "runtime/error.h"
 
 int64_t mla_workspace_bytes(const struct scratch *scratch) {
     const int64_t bytes = scratch->shared_bytes + scratch->threads * scratch->thread_bytes;

@@ -2,8 +2,8 @@
 #ifndef MLA_SCRATCH_H
 #define MLA_SCRATCH_H
 
+#include "base/base.h"
 #include "mulacc/runtime.h"
-#include "runtime/base.h"
 
 struct scratch {
     /* What the call needs. Both sizes are multiples of CACHE_LINE. */

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/error.h"
+#include "base/error.h"
 
 enum { VARIABLES = 5, VALUE_BYTES = 160 };
 

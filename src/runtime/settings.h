@@ -2,7 +2,7 @@
 #ifndef MLA_SETTINGS_H
 #define MLA_SETTINGS_H
 
-#include "runtime/base.h"
+#include "base/base.h"
 #include "runtime/cpu.h"
 
 struct settings {

@@ -1,8 +1,8 @@
 /* The exported convolution and correlation: their rules, and the choice of a method. */
 #include <math.h>
 
+#include "device/device.h"
 #include "fft/device.h"
-#include "runtime/device.h"
 #include "runtime/trace.h"
 #include "signal/problem.h"
 

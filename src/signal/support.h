@@ -4,10 +4,10 @@
 
 #include <string.h>
 
+#include "base/error.h"
+#include "base/tensor.h"
 #include "fft/plan.h"
 #include "mulacc/signal.h"
-#include "runtime/error.h"
-#include "runtime/tensor.h"
 #include "signal/kernel.h"
 
 static inline const struct signal_kernel *kernel_for(const mulacc_context *context,

@@ -2,7 +2,7 @@
 #ifndef MLA_SIMD_LANE_ORDER_H
 #define MLA_SIMD_LANE_ORDER_H
 
-#include "runtime/base.h"
+#include "base/base.h"
 
 /* Each piece takes half of its lanes from the first vector of memory, and half from the second. */
 INLINE int element_in_lane(int lane, int lanes, int piece_lanes) {

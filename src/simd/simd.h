@@ -21,8 +21,8 @@
 
 #include <string.h>
 
+#include "base/base.h"
 #include "mulacc/tensor.h"
-#include "runtime/base.h"
 #include "runtime/cpu.h"
 
 #if REAL_BITS == 64

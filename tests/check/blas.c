@@ -5,9 +5,9 @@
 
 #include <math.h>
 
+#include "base/type.h"
 #include "mulacc/blas/cblas.h"
 #include "runtime/context.h"
-#include "runtime/type.h"
 #include "support/transform.h"
 
 extern const void *_Atomic mla_blas_schosen, *_Atomic mla_blas_dchosen, *_Atomic mla_blas_cchosen,

@@ -4,8 +4,8 @@
 
 #include <string.h>
 
+#include "base/type.h"
 #include "runtime/context.h"
-#include "runtime/type.h"
 #include "support/signals.h"
 
 int check_fft_kernel(const struct fft_kernel *kernel, check_options options) {

@@ -4,9 +4,9 @@
 
 #include <stdio.h>
 
-#include "gemm/strassen.h"
+#include "base/error.h"
+#include "gemm/methods/strassen.h"
 #include "gemm/validate.h"
-#include "runtime/error.h"
 #include "runtime/trace.h"
 
 static const struct gemm_kernel *wanted;

@@ -11,37 +11,39 @@ endforeach
 # those in the core's archive.
 if host_machine.cpu_family() == 'x86_64' and not meson.is_cross_build()
   stand_ins = []
-  foreach name : ['avx2_vnni', 'avx512_vnni', 'avx512_bf16']
-    flags = ['-DVARIANT=' + name, '-DSTAND_IN="check/stand_in.h"']
-    foreach flag : variants[name][1]
-      flags += flag in word_flags[name] ? [] : flag
-    endforeach
-    stand_ins += static_library(
-      name + '_stand_in',
-      variants[name][0],
-      c_args: flags,
-      override_options: ['optimization=1', 'debug=false'],
-      include_directories: support_include,
-      build_by_default: false,
-    )
-  endforeach
-  # Likewise for all of AVX-512, in the FFT, signal and BLAS kernels.
   plain = {}
-  foreach name : ['avx512_f32', 'avx512_f64', 'avx512_cf32', 'avx512_cf64']
-    flags = []
-    foreach flag : variants[name][1]
-      flags += flag.startswith('-D') ? flag : []
-    endforeach
-    plain += {name: ['-DPAIRED' in flags ? variants[name][0] : fft_sources + gemm_sources, flags]}
+  foreach row : kernel_rows
+    name = row['table'] + '_' + row['name']
+    if row['kind'] == 'dot' and row['dot'] != 's16'
+      flags = ['-DVARIANT=' + row['name'], '-DSTAND_IN="check/stand_in.h"']
+      foreach flag : row['flags']
+        flags += flag in isas[row['isa']]['dots'][row['dot']] ? [] : flag
+      endforeach
+      stand_ins += static_library(
+        name + '_stand_in',
+        row['sources'],
+        c_args: flags,
+        override_options: ['optimization=1', 'debug=false'],
+        include_directories: support_include,
+        build_by_default: false,
+      )
+    elif row['isa'] == 'avx512' and row['table'] in ['fft', 'gemm', 'signal'] and row['kind'] != 'dot'
+      # Likewise for all of AVX-512, in the FFT, signal and BLAS kernels.
+      flags = ['-DVARIANT=' + row['name']]
+      foreach flag : row['flags']
+        flags += flag.startswith('-D') ? flag : []
+      endforeach
+      plain += {name: [row['table'] == 'gemm' ? gemm_real : row['sources'], flags]}
+    endif
   endforeach
   foreach letter, flags : blas_type_flags
-    plain += {'avx512_' + letter: [blas_kernel_sources, flags + ['-DISA_AVX512']]}
+    plain += {'blas_' + letter: [blas_kernel_sources, flags + ['-DISA_AVX512', '-DVARIANT=avx512_' + letter]]}
   endforeach
   foreach name, recipe : plain
     stand_ins += static_library(
       name + '_stand_in',
       recipe[0],
-      c_args: recipe[1] + ['-DVARIANT=' + name, '-Wno-psabi'],
+      c_args: recipe[1] + ['-Wno-psabi'],
       override_options: ['optimization=1', 'debug=false'],
       include_directories: [include_directories('plain_avx512'), support_include],
       build_by_default: false,

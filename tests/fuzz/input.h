@@ -2,8 +2,8 @@
 #ifndef FUZZ_INPUT_H
 #define FUZZ_INPUT_H
 
+#include "base/base.h"
 #include "mulacc/mulacc.h"
-#include "runtime/base.h"
 
 void start_input(const uint8_t *data, size_t size);
 

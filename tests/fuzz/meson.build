@@ -36,6 +36,7 @@ compile += ['-fno-sanitize-recover=all', '-fno-omit-frame-pointer']
 foreach folder : ['include', 'src']
   compile += '-I' + meson.project_source_root() / folder
 endforeach
+compile += '-I' + meson.project_build_root() / 'src'
 # Inputs hold choices rather than values, so tracing comparisons would only cost time.
 guided = ['-fsanitize=fuzzer-no-link', '-fno-sanitize-coverage=trace-cmp']
 

@@ -2,8 +2,8 @@
 #ifndef FUZZ_OPERAND_H
 #define FUZZ_OPERAND_H
 
+#include "base/type.h"
 #include "input.h"
-#include "runtime/type.h"
 
 enum role {
     INPUT,

@@ -70,7 +70,7 @@ def test_the_c_example(gpu, tmp_path):
 
 
 def test_a_gpu_without_pools_on_an_early_driver(gpu, tmp_path):
-    objects, nvcc = list(LIBRARY.parent.glob("cuda/*.o")), shutil.which("nvcc")
+    objects, nvcc = list(LIBRARY.parent.glob("backends/cuda/*.o")), shutil.which("nvcc")
     if not objects or not nvcc:
         pytest.skip("this needs nvcc and the plug-in's build folder")
     here, alone = Path(__file__).parent, shutil.copy(LIBRARY, tmp_path)

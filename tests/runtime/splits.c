@@ -3,7 +3,7 @@
 
 #include "conv/validate.h"
 #include "fft/plan.h"
-#include "gemm/plan.h"
+#include "gemm/plan/plan.h"
 #include "gemm/validate.h"
 
 static const int teams[] = {16, 64, 128};

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "runtime/type.h"
+#include "base/type.h"
 
 static mulacc_tensor channels_last(const trial *t, mulacc_type type, shape s) {
     const mulacc_tensor stored =

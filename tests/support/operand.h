@@ -2,8 +2,8 @@
 #ifndef TESTS_OPERAND_H
 #define TESTS_OPERAND_H
 
+#include "base/base.h"
 #include "element.h"
-#include "runtime/base.h"
 
 /* Every test starts from the same seed. Both ends are included. */
 int64_t random_between(int64_t low, int64_t high);

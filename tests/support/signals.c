@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "runtime/type.h"
+#include "base/type.h"
 
 static mulacc_tensor input(mulacc_type type, shape extent, layout guard) {
     return signal_operand(

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "runtime/type.h"
+#include "base/type.h"
 
 static mulacc_tensor imaginary_parts(mulacc_tensor t) {
     t.data = (char *)t.data + type_bytes(real_type(t.type));

@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "runtime/base.h"
+#include "base/base.h"
 
 /* gfortran returns REAL and COMPLEX as C does. f2c widens a REAL to a double. It also stores a
  * COMPLEX through an extra first argument, and so does MKL. */

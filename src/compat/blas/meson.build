@@ -22,11 +22,11 @@ foreach letter, traits : {'s': [32, 1], 'd': [64, 1], 'c': [32, 2], 'z': [64, 2]
     gnu_symbol_visibility: 'hidden',
   )
   foreach isa, flags : isa_flags
-    if isa + '_unfused' not in isa_flags
+    if not isas[isa].get('only_reproducible', false)
       blas_parts += static_library(
         'blas_@0@_@1@'.format(isa, letter),
         blas_kernel_sources,
-        c_args: [flags, type_flags, '-DISA_' + isa.to_upper(), '-DVARIANT=@0@_@1@'.format(isa, letter)],
+        c_args: [flags, type_flags, '-DVARIANT=@0@_@1@'.format(isa, letter)],
         override_options: kernel_options,
         include_directories: private_include,
         gnu_symbol_visibility: 'hidden',

@@ -5,8 +5,8 @@
 
 #include <string.h>
 
+#include "base/base.h"
 #include "mulacc/tensor.h"
-#include "runtime/base.h"
 
 #if REAL_BITS == 64
 typedef double real;

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/type.h"
 #include "compat/fftw/shim.h"
 #include "runtime/settings.h"
-#include "runtime/type.h"
 
 struct shapes {
     mulacc_tensor in, out;

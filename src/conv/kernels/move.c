@@ -33,7 +33,7 @@ void PER_VARIANT(move)(const struct move *move) {
     move_reals(move->from, move->m, move->n, move->to, move->to_row);
 }
 #else
-#include "precision/kernels/values.h"
+#include "format/kernels/values.h"
 
 /* `count` values, and zeros to the end of their last word. */
 INLINE void store_as(enum row_type form, char *to, int count, vec x) {

@@ -2,8 +2,8 @@
 #include <float.h>
 #include <math.h>
 
+#include "format/kernels/values.h"
 #include "gemm/kernels/parts.h"
-#include "precision/kernels/values.h"
 
 typedef uint64_t pairs __attribute__((vector_size(VECTOR_BYTES)));
 

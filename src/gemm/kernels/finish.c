@@ -1,6 +1,6 @@
 /* The epilogue in full, for all that a tile does not do itself: any activation and any strides. */
 #include "gemm/kernels/parts.h"
-#include "gemm/small.h"
+#include "gemm/run/small.h"
 #include "simd/activation.h"
 #include "simd/transpose.h"
 

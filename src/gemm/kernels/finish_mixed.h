@@ -2,8 +2,8 @@
 #ifndef MLA_GEMM_KERNELS_FINISH_MIXED_H
 #define MLA_GEMM_KERNELS_FINISH_MIXED_H
 
+#include "format/kernels/values.h"
 #include "gemm/kernels/parts.h"
-#include "precision/kernels/values.h"
 
 static inline struct line line_at(const struct gemm_problem *p, const struct view *view, int which,
                                   int64_t i, int64_t j) {

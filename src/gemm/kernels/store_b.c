@@ -1,6 +1,6 @@
 /* Puts a narrow B of any strides into strips of words, as strips.h describes. */
+#include "format/kernels/values.h"
 #include "gemm/kernels/parts.h"
-#include "precision/kernels/values.h"
 
 /* Where the vector of words from column j lies in row w. */
 INLINE char *words_at(const struct strips *s, int64_t w, int64_t j) {

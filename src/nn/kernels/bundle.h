@@ -2,8 +2,8 @@
 #ifndef MLA_NN_KERNELS_BUNDLE_H
 #define MLA_NN_KERNELS_BUNDLE_H
 
+#include "base/indices.h"
 #include "nn/kernels/parts.h"
-#include "runtime/indices.h"
 
 enum { VECTORS = PACKET / LANES };
 

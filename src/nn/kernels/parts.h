@@ -4,8 +4,8 @@
 
 #include <math.h>
 
+#include "format/kernels/values.h"
 #include "nn/kernel.h"
-#include "precision/kernels/values.h"
 #include "simd/elementary.h"
 
 void PER_VARIANT(nn_read)(const struct line *line, const char *at, int64_t n, float *to);

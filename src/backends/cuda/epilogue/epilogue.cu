@@ -1,0 +1,124 @@
+// Lists an epilogue's steps, and finishes sums that were split along k.
+#include "backends/cuda/gemm/gemm.cuh"
+
+namespace {
+
+struct listing {
+    epilogue e;
+
+    step &add(const device_matrix &from, decltype(step::into_x) into_x = step::SET) {
+        return e.list[e.steps++] = {from, into_x, step::NOTHING, false, 0, 1};
+    }
+
+    void then(decltype(step::then) what, double factor = 1) {
+        step &s = e.steps && !e.list[e.steps - 1].then ? e.list[e.steps - 1] : add({});
+        s.then = what;
+        s.factor = factor;
+    }
+
+    void zero(const device_operand &o, decltype(step::into_x) into_x = step::SET) {
+        add(o.zero, into_x).zero_of =
+            is_code(o.codes.type) ? static_cast<uint8_t>(o.codes.type) : 0;
+    }
+
+    void term(const device_operand &o, double factor) {
+        if (!o.codes.data)
+            return;
+        add(o.codes);
+        if (o.zero.data)
+            zero(o, step::SUBTRACT);
+        if (o.scale.data)
+            add(o.scale, step::MULTIPLY).is_scale = true;
+        then(step::ADD_X, factor);
+    }
+
+    // sum (a - za)(b - zb) = sum a b - zb sum a - za sum b + k za zb
+    void zero_points(const device_product &p, const device_matrix sums[2]) {
+        for (int i = 0; i < 2; i++)
+            if (sums[i].data) {
+                zero(i ? p.a : p.b);
+                add(sums[i], step::MULTIPLY);
+                then(step::ADD_X, -1);
+            }
+        if (sums[0].data && sums[1].data) {
+            add(p.a.zero);
+            add(p.b.zero, step::MULTIPLY);
+            then(step::ADD_X, static_cast<double>(p.k));
+        }
+    }
+
+    void factor_scales(const device_product &p) {
+        if (p.a.scale.data)
+            add(p.a.scale).is_scale = true;
+        if (p.b.scale.data)
+            add(p.b.scale, p.a.scale.data ? step::MULTIPLY : step::SET).is_scale = true;
+        if (p.a.scale.data || p.b.scale.data)
+            then(step::TIMES_X);
+    }
+
+    void quantise(const device_operand &out) {
+        if (out.scale.data) {
+            add(out.scale).is_scale = true;
+            then(step::OVER_X);
+        }
+        then(step::ROUND);
+        if (out.zero.data) {
+            zero(out);
+            then(step::ADD_X);
+        }
+    }
+};
+
+template <class V>
+__global__ void join_kernel(const __grid_constant__ epilogue e, const V *parts, int count,
+                            int64_t pitch) {
+    await_inputs();
+    const int64_t total = e.m * pitch;
+    for (int64_t i = blockIdx.x * int64_t{blockDim.x} + threadIdx.x; i < total;
+         i += gridDim.x * int64_t{blockDim.x}) {
+        if (i % pitch >= e.n)
+            continue;
+        V sum[] = {parts[i]};
+#pragma unroll 8
+        for (int part = 1; part < count; part++)
+            sum[0] += parts[i + part * total];
+        finish(e, {i / pitch, i % pitch, {0, 0}}, sum);
+    }
+}
+
+} // namespace
+
+epilogue epilogue_of(const device_product &p, const device_matrix sums[2], int *faults) {
+    listing l = {{p.m, p.n, p.m, {}, p.out.codes, faults, p.activation, p.low, p.high, 0, 0, {}}};
+    if (sums)
+        l.zero_points(p, sums);
+    l.e.integer_steps = l.e.steps;
+    if (p.sums == MULACC_S32)
+        l.factor_scales(p);
+    if (p.alpha != 1)
+        l.then(step::TIMES_FACTOR, p.alpha);
+    l.term(p.c, p.beta);
+    l.term(p.bias, 1);
+    if (p.activation)
+        l.then(step::ACTIVATE);
+    l.term(p.addend, 1);
+    if (is_byte(p.out.codes.type))
+        l.quantise(p.out);
+    if (p.out.codes.type == MULACC_S32)
+        l.e.integer_steps = l.e.steps;
+    return l.e;
+}
+
+mulacc_status join_parts(const session &s, const epilogue &e, const device_matrix &parts,
+                         int count) {
+    const int64_t pitch = parts.row / parts.column;
+    const shape grid = {div_up(e.m * pitch, 256), 256};
+    if (parts.type == MULACC_F64)
+        return launch(s, join_kernel<double>, grid, e, reinterpret_cast<const double *>(parts.data),
+                      count, pitch);
+    if (parts.type == MULACC_S32)
+        return launch(s, join_kernel<uint32_t>, grid, e,
+                      reinterpret_cast<const uint32_t *>(parts.data), count, pitch);
+    return launch(s, join_kernel<float>, grid, e, reinterpret_cast<const float *>(parts.data),
+                  count, pitch);
+}

@@ -1,0 +1,298 @@
+// Transforms of any smooth length that fits in shared memory, in one trip through the device's.
+//
+// Each pass works in place. The first reads global memory and the last writes it, taking its
+// butterflies in the order of their outputs. A convolution turns round in the last pass and goes
+// back through the others, so nothing is ever reordered.
+#pragma once
+
+#include <utility>
+
+#include "backends/cuda/fft/butterfly.cuh"
+#include "backends/cuda/fft/fft.cuh"
+
+namespace fft {
+
+constexpr int MOST_AXES = MULACC_MAX_RANK + 2;
+
+struct alignas(16) line_start {
+    int64_t in, out, factor;
+    int in_index, out_index, turn;
+};
+
+struct pass {
+    divisor radix, later, butterflies; // `later` is the product of the radices after this
+    float short_angle;
+    double angle; // in half turns
+};
+
+// What a pass does, in this order. A plain side is complex, all in range, and has no factor.
+// With HALF, the second half of a line is out of range.
+enum {
+    READS = 1,
+    THERE = 2,
+    TWIDDLES = 4,
+    BACK = 8,
+    WRITES = 16,
+    PLAIN = 32,
+    HALF = 64,
+    ANY_ROLE = -1
+};
+
+struct problem {
+    uint8_t role[2 * MOST_PASSES];
+    int n, passes, pad, pitch; // each value of the first digit is followed by `pad` elements
+    unsigned total;
+    int rank, skip;
+    divisor lines;                // of a block
+    bool in_columns, out_columns; // adjacent threads take adjacent lines
+    double scale, turn_angle;
+    const char *spectrum;
+    port in, out;
+    pass list[MOST_PASSES];
+    struct {
+        divisor size;
+        line_start step;
+    } axis[MOST_AXES];
+};
+
+template <class T> DEVICE complex<T> at(const char *address) {
+    return *reinterpret_cast<const complex<T> *>(address);
+}
+
+DEVICE int opaque(int x) {
+    asm volatile("" : "+r"(x));
+    return x;
+}
+
+DEVICE bool has(const port &p, int index) {
+    return static_cast<unsigned>(index) < static_cast<unsigned>(p.count);
+}
+
+template <class T, int R>
+DEVICE void times_factor(const port &p, int64_t offset, int index, int apart, complex<T> (&v)[R]) {
+    const char *from = p.factor + offset + index * p.factor_stride;
+    UNROLL
+    for (int j = 0; j < R; j++, from += apart * p.factor_stride)
+        v[j] = v[j] * (has(p, index + j * apart) ? at<T>(from) : complex<T>{});
+}
+
+template <bool IS_PLAIN, class T, int R>
+DEVICE void read(const port &p, const line_start &line, int first, int apart, complex<T> (&v)[R]) {
+    const int index = line.in_index + first * p.step;
+    const char *from = p.data + line.in + index * p.stride;
+    apart *= p.step;
+    if (IS_PLAIN) {
+        UNROLL
+        for (int j = 0; j < R; j++, from += apart * p.stride)
+            v[j] = at<T>(from);
+    } else if (p.mirror) {
+        UNROLL
+        for (int j = 0; j < R; j++) {
+            const int i = index + j * apart, twin = p.mirror - i;
+            v[j] = has(p, i) ? at<T>(p.data + line.in + min(i, twin) * p.stride) : complex<T>{};
+            v[j].im = !i || i == twin ? 0 : i < twin ? v[j].im : -v[j].im;
+        }
+    } else if (p.is_real) {
+        UNROLL
+        for (int j = 0; j < R; j++, from += apart * p.stride)
+            v[j] = {has(p, index + j * apart) ? *reinterpret_cast<const T *>(from) : 0, 0};
+    } else {
+        UNROLL
+        for (int j = 0; j < R; j++, from += apart * p.stride)
+            v[j] = has(p, index + j * apart) ? at<T>(from) : complex<T>{};
+    }
+    if (!IS_PLAIN && p.factor)
+        times_factor(p, line.factor, index, apart, v);
+    if (p.conjugates) {
+        UNROLL
+        for (complex<T> &x : v)
+            x.im = -x.im;
+    }
+}
+
+// The twiddles between two trips. f32 builds them up in f64, where the angles are exact enough.
+template <class T, int R> DEVICE void turn(double angle, int first, int apart, complex<T> (&v)[R]) {
+    const complex<double> step = half_turns(angle * apart);
+    complex<double> w = half_turns(angle * first);
+    UNROLL
+    for (int j = 0; j < R; j++) {
+        v[j] = v[j] * complex<T>{static_cast<T>(w.re), static_cast<T>(w.im)};
+        w = sizeof(T) == 8 && j % 4 == 3 ? half_turns(angle * (first + (j + 1) * apart)) : w * step;
+    }
+}
+
+template <bool IS_PLAIN, class T, int R>
+DEVICE void write(const problem &g, const line_start &line, int first, int apart,
+                  complex<T> (&v)[R]) {
+    const port &p = g.out;
+    if (g.turn_angle != 0)
+        turn(g.turn_angle * line.turn, first, apart, v);
+    if (g.scale != 1 || p.conjugates) {
+        const T scale = static_cast<T>(g.scale), other = p.conjugates ? -scale : scale;
+        UNROLL
+        for (complex<T> &x : v)
+            x = {x.re * scale, x.im * other};
+    }
+    const int index = line.out_index + first * p.step, step = apart * p.step;
+    if (!IS_PLAIN && p.factor)
+        times_factor(p, 0, index, step, v);
+    const int low = max(0, line.out_index + g.skip);
+    const auto count = static_cast<unsigned>(max(p.count - low, 0));
+    const auto each = [&](auto put) {
+        char *to = p.data + line.out + index * p.stride;
+        UNROLL
+        for (int j = 0; j < R; j++, to += step * p.stride)
+            if (IS_PLAIN || static_cast<unsigned>(index - low + j * step) < count)
+                put(to, v[j]);
+    };
+    if (!IS_PLAIN && p.is_real)
+        each([](char *to, complex<T> x) { *reinterpret_cast<T *>(to) = x.re; });
+    else
+        each([](char *to, complex<T> x) { *reinterpret_cast<complex<T> *>(to) = x; });
+}
+
+// `number` counts the passes there and back. A ROLE of ANY_ROLE is read when it runs.
+template <class T, int R, int ROLE> DEVICE void run_pass(const problem &g, int number) {
+    extern __shared__ __align__(16) line_start starts[];
+    auto *memory = reinterpret_cast<complex<T> *>(starts + g.lines.by);
+    const int last = g.passes - 1, which = last - abs(number - last),
+              role = ROLE == ANY_ROLE ? g.role[number] : ROLE;
+    const bool columns = role & WRITES && !(role & READS) ? g.out_columns : g.in_columns;
+    constexpr bool IS_PLAIN = ROLE != ANY_ROLE && ROLE & PLAIN;
+    constexpr int USED = ROLE != ANY_ROLE && ROLE & HALF ? R / 2 : R;
+    const pass &p = g.list[which];
+    ROLLED
+    for (int task = threadIdx.x; task < g.lines.by * p.butterflies.by; task += blockDim.x) {
+        // Hoisted out of the loop, the multiples of these would spill.
+        const int apart = opaque(p.butterflies.by),
+                  stride = opaque(p.later.by + (which ? 0 : g.pad));
+        int rest = task;
+        const int minor = columns ? g.lines.take(rest) : p.butterflies.take(rest);
+        const int line = columns ? minor : rest, first = columns ? rest : minor;
+        if (blockIdx.x * g.lines.by + line >= g.total)
+            continue;
+        int place = first, low = first;
+        rest = first;
+        if (!(role & TWIDDLES)) {
+            place = 0;
+            ROLLED
+            for (int i = 0; i < last; i++)
+                place += g.list[i].radix.take(rest) * (g.list[i].later.by + (i ? 0 : g.pad));
+        } else if (!(role & (READS | WRITES))) {
+            low = p.later.take(rest);
+            place = rest = rest * p.later.by * R + low;
+            g.list[0].later.take(rest);
+            place += rest * g.pad;
+        }
+        complex<T> v[R], *own = memory + line * g.pitch + place;
+        if (role & READS) {
+            complex<T> some[USED];
+            read<IS_PLAIN>(g.in, starts[line], first, apart, some);
+            UNROLL
+            for (int j = 0; j < R; j++)
+                v[j] = j < USED ? some[j % USED] : complex<T>{};
+        } else {
+            UNROLL
+            for (int j = 0; j < R; j++)
+                v[j] = own[j * stride];
+        }
+        if (role & THERE)
+            butterfly(v);
+        if (role & TWIDDLES) {
+            twiddle(v, sizeof(T) == 4 ? p.short_angle * static_cast<T>(low)
+                                      : static_cast<T>(p.angle * low));
+        } else if (role & BACK) {
+            const auto *spectrum =
+                reinterpret_cast<const complex<T> *>(g.spectrum + starts[line].factor) + first;
+            UNROLL
+            for (int j = 0; j < R; j++) {
+                v[j] = v[j] * spectrum[j * apart];
+                v[j].im = -v[j].im;
+            }
+        }
+        if (role & BACK)
+            butterfly(v);
+        if (role & WRITES) {
+            complex<T> some[USED];
+            UNROLL
+            for (int j = 0; j < USED; j++)
+                some[j] = v[j];
+            write<IS_PLAIN>(g, starts[line], first, apart, some);
+        } else {
+            const int again = opaque(stride);
+            UNROLL
+            for (int j = 0; j < R; j++)
+                own[j * again] = v[j];
+        }
+    }
+}
+
+DEVICE line_start start_of(const problem &g, int line) {
+    line_start s = {0, 0, 0, g.in.first, g.out.first, 0};
+    ROLLED
+    for (int i = 0; i < g.rank; i++) {
+        const int digit = g.axis[i].size.take(line);
+        const line_start &step = g.axis[i].step;
+        s = {s.in + digit * step.in,
+             s.out + digit * step.out,
+             s.factor + digit * step.factor,
+             s.in_index + digit * step.in_index,
+             s.out_index + digit * step.out_index,
+             s.turn + digit * step.turn};
+    }
+    return s;
+}
+
+template <int... N> using numbers = std::integer_sequence<int, N...>;
+
+// The passes that one kernel holds. Each role that is known saves a fifth of the instructions. But
+// the hungriest pass decides what all the others spill, so they are in several kernels.
+template <class Radices, class Roles> struct menu;
+
+template <int... RADIX, int... ROLE> struct menu<numbers<RADIX...>, numbers<ROLE...>> {
+    static constexpr int IGNORED = ((ROLE & PLAIN) | ...) ? 0 : PLAIN;
+
+    static bool serves(const problem &g) {
+        bool all = true;
+        for (int i = 0; i < g.passes; i++)
+            all &= ((g.list[i].radix.by == RADIX) || ...);
+        for (int i = 0; g.role[i]; i++)
+            all &= (((g.role[i] & ~IGNORED) == ROLE) || ...);
+        return all;
+    }
+
+    template <class T, int R> static DEVICE bool run_role(const problem &g, int number) {
+        return (((ROLE == ANY_ROLE || (g.role[number] & ~IGNORED) == ROLE) &&
+                 (run_pass<T, R, ROLE>(g, number), true)) ||
+                ...);
+    }
+
+    template <class T> static DEVICE void run(const problem &g, int number) {
+        const int radix = g.list[g.passes - 1 - abs(number + 1 - g.passes)].radix.by;
+        (void)((radix == RADIX && run_role<T, RADIX>(g, number)) || ...);
+    }
+};
+
+// Smaller blocks that share a processor have as many registers for each thread.
+template <class T, class Menu, int THREADS>
+__global__ __launch_bounds__(THREADS) void fft_kernel(const __grid_constant__ problem g) {
+    extern __shared__ __align__(16) line_start starts[];
+    for (int i = threadIdx.x; i < g.lines.by; i += blockDim.x)
+        starts[i] = start_of(g, blockIdx.x * g.lines.by + i);
+    await_inputs();
+    ROLLED
+    for (int number = 0; g.role[number]; number++) {
+        __syncthreads();
+        Menu::template run<T>(g, number);
+    }
+}
+
+struct kernel {
+    void (*function)(problem);
+    int threads; // that a processor holds
+};
+
+// For f32 on Hopper. The function is NULL if none serves the problem.
+kernel usual_kernel(const problem &g);
+
+} // namespace fft

@@ -1,0 +1,119 @@
+// f64 and f32 products on the f64 Tensor Cores. Those are as fast as the f32 FMA units, and need
+// far fewer instructions and loads to keep them busy. So f32 is widened in registers.
+#pragma once
+
+#include "backends/cuda/gemm/gemm.cuh"
+
+// One factor's tile: 128 bytes of k by LINES, lying as the factor does. The padding spreads a
+// fragment over all the banks.
+template <class T, int LINES> struct factor_tile {
+    static constexpr int DEPTH = 128 / sizeof(T), IN_PIECE = 16 / sizeof(T);
+    static constexpr int PITCH = DEPTH + 4, TURNED_PITCH = LINES + 32 / sizeof(T);
+    static constexpr int BYTES = std::max(LINES * PITCH, (DEPTH * TURNED_PITCH)) * sizeof(T);
+
+    template <bool TURNED> static DEVICE double at(const char *tile, int line, int step) {
+        return reinterpret_cast<const T *>(
+            tile)[TURNED ? step * TURNED_PITCH + line : line * PITCH + step];
+    }
+};
+
+// 16 rows by 8 columns, and 8 steps. Hopper needs the large instruction to reach its rate.
+DEVICE void multiply_add(double (&d)[4], const double (&a)[4], const double (&b)[2]) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5,%6,%7}, "
+                 "{%8,%9}, {%0,%1,%2,%3};"
+                 : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3])
+                 : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
+#else
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
+                     : "+d"(d[i % 2 * 2]), "+d"(d[i % 2 * 2 + 1])
+                     : "d"(a[i]), "d"(b[i / 2]));
+#endif
+}
+
+// Warps are 2 down by N / 32 across.
+template <class T, int M, int N> struct double_tile {
+    static constexpr int STAGES = 4, THREADS = 2 * N, DOWN = M / 32, ACROSS = 4;
+    using A = factor_tile<T, M>;
+    using B = factor_tile<T, N>;
+    static constexpr int DEPTH = A::DEPTH, STAGE = A::BYTES + B::BYTES, SUMS_PITCH = N + 8;
+    static constexpr int BYTES = std::max<int>(STAGES * STAGE, sizeof(T) * SUMS_PITCH * M);
+
+    double sum[DOWN][ACROSS][4] = {};
+    const int row = threadIdx.x / 32 % 2 * (M / 2) + threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+    const int warp_column = threadIdx.x / 64 * 32;
+
+    template <bool TURNED>
+    DEVICE void read_a(const char *stage, int step, int j, double (&a)[4]) const {
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            a[i] = A::template at<TURNED>(stage, row + 16 * j + i % 2 * 8, step + t + i / 2 * 4);
+    }
+
+    template <bool TURNED>
+    DEVICE void read_b(const char *stage, int step, double (&b)[ACROSS][2]) const {
+        UNROLL
+        for (int j = 0; j < ACROSS; j++)
+            for (int i = 0; i < 2; i++)
+                b[j][i] = B::template at<TURNED>(
+                    stage + A::BYTES, warp_column + threadIdx.x % 32 / 4 + 8 * j, step + t + 4 * i);
+    }
+
+    // Each fragment is read while the one before it is multiplied, across the barrier too.
+    // copy(block, a, b) starts to fill the two tiles at those addresses.
+    template <bool TURNED_A, bool TURNED_B, class Copy>
+    DEVICE void multiply(char *memory, int steps, Copy copy) {
+        const auto fetch = [&](int block) {
+            const uint32_t stage = shared_address(memory) + block % STAGES * STAGE;
+            if (block * DEPTH < steps)
+                copy(block, stage, stage + A::BYTES);
+            commit_copies();
+        };
+        ROLLED
+        for (int block = 0; block < STAGES - 1; block++)
+            fetch(block);
+        await_copies<STAGES - 2>();
+        __syncthreads();
+        double x[2][4], y[2][ACROSS][2];
+        read_a<TURNED_A>(memory, 0, 0, x[0]);
+        read_b<TURNED_B>(memory, 0, y[0]);
+        ROLLED
+        for (int block = 0; block * DEPTH < steps; block++) {
+            constexpr int TURNS = DEPTH / 8 * DOWN;
+            UNROLL
+            for (int turn = 0; turn < TURNS; turn++) {
+                const int next = (turn + 1) % TURNS;
+                const char *stage = memory + (block + !next) % STAGES * STAGE;
+                if (!next) {
+                    await_copies<STAGES - 2>();
+                    __syncthreads();
+                }
+                read_a<TURNED_A>(stage, next / DOWN * 8, next % DOWN, x[next % 2]);
+                if (next % DOWN == 0)
+                    read_b<TURNED_B>(stage, next / DOWN * 8, y[next / DOWN % 2]);
+                UNROLL
+                for (int j = 0; j < ACROSS; j++)
+                    multiply_add(sum[turn % DOWN][j], x[turn % 2], y[turn / DOWN % 2][j]);
+                if (turn == 0)
+                    fetch(block + STAGES - 1);
+            }
+        }
+    }
+
+    DEVICE void write(char *memory, const epilogue &e, const place &at) const {
+        T *sums = reinterpret_cast<T *>(memory);
+        __syncthreads();
+        UNROLL
+        for (int i = 0; i < DOWN; i++)
+            for (int j = 0; j < ACROSS; j++)
+                for (int r = 0; r < 4; r++)
+                    sums[(row + 16 * i + r / 2 * 8) * SUMS_PITCH + warp_column + 8 * j + 2 * t +
+                         r % 2] = static_cast<T>(sum[i][j][r]);
+        __syncthreads();
+        const int first = threadIdx.x / N * (M / 2), column = threadIdx.x % N;
+        finish_rows<16>(e, {at.row + first, at.column + column, {at.batch[0], at.batch[1]}}, M / 2,
+                        [&](int i) { return sums[(first + i) * SUMS_PITCH + column]; });
+    }
+};

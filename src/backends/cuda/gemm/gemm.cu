@@ -1,0 +1,231 @@
+// Chooses how a product runs, and enqueues its kernels.
+#include "backends/cuda/gemm/gemm.cuh"
+
+#include <cmath>
+
+namespace {
+
+enum class method { FMA, WARPS, PIPELINE, DOUBLES, WEIGHTS };
+
+struct plan : tiling {
+    method how;
+    instruction kind;
+    factors given, f; // `f` has the staged copies
+    bool stages[2];
+    device_matrix line_sums[2], partial;
+    int64_t bytes; // of scratch; the data of what lies there is 1 + its offset, until it is placed
+};
+
+device_matrix transposed(device_matrix m) {
+    std::swap(m.row, m.column);
+    return m;
+}
+
+// Kernels store along rows, so a column-major output is computed as its transpose.
+device_product oriented(device_product p) {
+    const device_matrix &out = p.out.codes;
+    const bool weights = p.sums != MULACC_S32 && is_code(p.b.codes.type);
+    if (weights || p.m == 1 || (p.n > 1 && std::abs(out.row) >= std::abs(out.column)))
+        return p;
+    std::swap(p.m, p.n);
+    std::swap(p.a, p.b);
+    for (device_operand *o : {&p.a, &p.b, &p.out, &p.c, &p.bias, &p.addend})
+        *o = {transposed(o->codes), transposed(o->scale), transposed(o->zero)};
+    return p;
+}
+
+bool lies_well(const factor &f, int64_t k) {
+    const int64_t unit = is_nibble(f.type) ? 32 : 16, runs = f.turned ? k : f.lines;
+    const int64_t dense = f.turned ? f.row : f.column, apart = f.turned ? f.column : f.row;
+    const auto suits = [=](int64_t stride) {
+        return stride % unit == 0 && stride >= 0 && stride < int64_t{1} << 40;
+    };
+    return reinterpret_cast<uintptr_t>(f.data) % 16 == 0 && dense == bytes_of(f.type) &&
+           (runs == 1 || (apart && suits(apart))) && suits(f.batch[0]) && suits(f.batch[1]);
+}
+
+factor factor_of(const device_matrix &m, int64_t lines, int64_t k) {
+    factor f = {m, lines, false};
+    f.turned = !lies_well(f, k) && std::abs(m.row) < std::abs(m.column);
+    return f;
+}
+
+// Reserves lines of `pitch` bytes for each item in which `like` differs.
+device_matrix reserve(plan &x, const factor &like, mulacc_type type, int64_t pitch) {
+    const int64_t item = like.lines * pitch, first = distinct(like, x.f.batch, 0),
+                  units = is_nibble(type) ? 2 : 1;
+    const device_matrix m = {
+        reinterpret_cast<char *>(x.bytes + 1),
+        pitch * units,
+        bytes_of(type),
+        {like.batch[0] ? item * units : 0, like.batch[1] ? first * item * units : 0},
+        type};
+    x.bytes += round_up(item * first * distinct(like, x.f.batch, 1), SCRATCH_ALIGNMENT);
+    return m;
+}
+
+void plan_staging(const device_product &p, plan &x) {
+    for (int i = 0; i < 2; i++) {
+        factor &f = i ? x.f.b : x.f.a;
+        const bool splits = x.kind == instruction::SPLIT_TF32;
+        const bool widens = (x.how == method::DOUBLES && p.sums == MULACC_F32) || splits;
+        const mulacc_type type = widens ? MULACC_F32 : f.type;
+        const int64_t line = is_nibble(type) ? div_up(p.k, 2) : p.k * bytes_of(type);
+        const bool may_turn =
+            x.how == method::DOUBLES || (x.how == method::PIPELINE && is_half(type));
+        x.stages[i] = !lies_well(f, p.k) || (f.turned && !may_turn) || type != f.type || splits ||
+                      (x.how == method::WEIGHTS && i == 0 && line % 16);
+        if (x.stages[i])
+            f = {reserve(x, f, type,
+                         splits ? round_up(2 * line, 128) : round_up(line, line < 1024 ? 16 : 128)),
+                 f.lines, false};
+        if (p.sums == MULACC_S32 && (i ? p.a : p.b).zero.data) {
+            x.line_sums[i] = reserve(x, f, MULACC_S32, 4);
+            x.line_sums[i].column = 0;
+            x.line_sums[i] = i ? transposed(x.line_sums[i]) : x.line_sums[i];
+        }
+    }
+    if (x.kind == instruction::SPLIT_TF32)
+        x.f.k = round_up(2 * p.k, 32);
+}
+
+void plan_tiles(const device_product &p, const gpu &on, double room, plan &x) {
+    const int64_t block = 128 / bytes_of(x.f.a.type), blocks = div_up(x.f.k, block);
+    const int64_t pitch = round_up(p.n * bytes_of(p.sums), 16), items = p.batch[0] * p.batch[1];
+    const double spare = room - static_cast<double>(x.bytes) - 2 * SCRATCH_ALIGNMENT;
+    const double most_parts =
+        items > 1 ? 1 : std::clamp(spare / static_cast<double>(p.m * pitch), 1.0, 128.0);
+    static_cast<tiling &>(x) = choose_tiling(
+        on, {p.m, p.n, blocks, items, x.how == method::DOUBLES ? bytes_of(x.f.a.type) : 0, x.kind,
+             static_cast<int>(most_parts), true});
+    if (x.parts > 1) {
+        x.f.chunk = div_up(blocks, x.parts) * block;
+        x.parts = static_cast<int>(div_up(x.f.k, x.f.chunk));
+        x.partial = {reinterpret_cast<char *>(x.bytes + 1),
+                     pitch,
+                     bytes_of(p.sums),
+                     {p.m * pitch, 0},
+                     p.sums};
+        x.bytes += x.parts * p.m * pitch;
+    }
+}
+
+double bytes_held(const device_matrix &m, int64_t rows, int64_t columns, const int batch[2]) {
+    return static_cast<double>(m.row ? rows : 1) * static_cast<double>(m.column ? columns : 1) *
+           distinct(m, batch, 0) * distinct(m, batch, 1) *
+           (is_nibble(m.type) ? 0.5 : bytes_of(m.type));
+}
+
+plan choose(const device_product &p, const session &s) {
+    const gpu &on = *s.on;
+    const mulacc_type a = p.a.codes.type, b = p.b.codes.type;
+    const bool integers = p.sums == MULACC_S32, halves = a == b && is_half(a);
+    const bool exact_order = p.reproducible && !integers;
+    plan simple = {};
+    simple.how = suits_warps(p) ? method::WARPS : method::FMA;
+    simple.given = simple.f = {factor_of(p.a.codes, p.m, p.k),
+                               factor_of(transposed(p.b.codes), p.n, p.k),
+                               p.k,
+                               0,
+                               {static_cast<int>(p.batch[0]), static_cast<int>(p.batch[1])}};
+    const double tiles = static_cast<double>(div_up(p.m, 32)) *
+                         static_cast<double>(div_up(p.n, 32)) *
+                         static_cast<double>(p.batch[0] * p.batch[1]);
+    if (p.k < 16 || exact_order || p.coding.has_table || std::max({p.m, p.n, p.k}) >> 29 ||
+        tiles > 1 << 30)
+        return simple;
+
+    plan x = simple;
+    const bool hopper = s.has_wgmma();
+    // A shorter sum is so accurate in f32 that three TF32 products would double its error.
+    const bool splits = p.splits_tf32 && !p.rounds_to_tf32 && p.k >= 1024;
+    x.kind = integers           ? instruction::INTEGER
+             : p.rounds_to_tf32 ? instruction::TF32
+             : a == MULACC_F16  ? instruction::F16
+                                : instruction::BF16;
+    if (!integers && is_code(b)) {
+        x.how = method::WEIGHTS;
+    } else if (integers || halves || p.rounds_to_tf32 || (splits && hopper)) {
+        if (!hopper)
+            return simple;
+        x.how = method::PIPELINE;
+        x.kind = splits ? instruction::SPLIT_TF32 : x.kind;
+    } else if (s.has_fast_f64()) {
+        x.how = method::DOUBLES;
+    } else {
+        return simple;
+    }
+    const double room = 2 * (bytes_held(p.a.codes, p.m, p.k, x.f.batch) +
+                             bytes_held(p.b.codes, p.k, p.n, x.f.batch) +
+                             bytes_held(p.out.codes, p.m, p.n, x.f.batch));
+    plan_staging(p, x);
+    if (x.how != method::WEIGHTS)
+        plan_tiles(p, on, room, x);
+    return x.bytes && static_cast<double>(x.bytes + SCRATCH_ALIGNMENT) > room ? simple : x;
+}
+
+mulacc_choice choice_of(const plan &x) {
+    static const char *const methods[] = {"tiled", "staged", "split", "staged and split"};
+    const char *kernel = x.how == method::PIPELINE  ? PIPELINE_TILES[x.tile].name
+                         : x.how == method::DOUBLES ? DOUBLE_TILES[x.tile].name
+                         : x.how == method::WEIGHTS ? "mma_weights"
+                         : x.how == method::WARPS   ? "mma_simple"
+                                                    : "fma_simple";
+    return {sizeof(mulacc_choice), 1,
+            x.bytes ? static_cast<uint64_t>(x.bytes + SCRATCH_ALIGNMENT - 1) : 0, kernel,
+            methods[(x.stages[0] || x.stages[1]) + 2 * (x.parts > 1)]};
+}
+
+mulacc_status run(session &s, const device_product &p, plan &x) {
+    if (x.how == method::FMA || x.how == method::WARPS)
+        return run_simple(s, p, x.how == method::WARPS);
+    char *scratch = nullptr;
+    if (x.bytes)
+        TRY(s.borrow(x.bytes, &scratch));
+    const auto place_in_scratch = [=](device_matrix &m) {
+        m.data = scratch + (reinterpret_cast<uintptr_t>(m.data) - 1);
+    };
+    for (int i = 0; i < 2; i++) {
+        factor &f = i ? x.f.b : x.f.a;
+        if (x.stages[i]) {
+            place_in_scratch(f);
+            TRY(stage(s, i ? x.given.b : x.given.a, f, p.k, x.f.batch,
+                      x.kind == instruction::SPLIT_TF32));
+        }
+        if (x.line_sums[i].data) {
+            place_in_scratch(x.line_sums[i]);
+            TRY(sum_lines(s, f, x.line_sums[i].data, p.k, x.f.batch));
+        }
+    }
+    const epilogue whole = epilogue_of(p, x.line_sums, s.on->faults);
+    if (x.how == method::WEIGHTS)
+        return run_weights(s, x.f, p, whole);
+    if (x.parts > 1) {
+        place_in_scratch(x.partial);
+        x.f.batch[0] = x.parts;
+    }
+    const epilogue first = x.parts > 1 ? bare_epilogue(p.m, p.n, x.partial) : whole;
+    TRY(x.how == method::PIPELINE ? run_pipeline(s, x.f, x.kind, x.tile, x.cluster, first)
+                                  : run_doubles(s, x.f, x.tile, first));
+    return x.parts > 1 ? join_parts(s, whole, x.partial, x.parts) : MULACC_OK;
+}
+
+} // namespace
+
+mulacc_status multiply(session &s, const device_product *product, bool runs,
+                       mulacc_choice *choice) {
+    if (std::max(product->batch[0], product->batch[1]) > INT32_MAX)
+        return FAIL(MULACC_ERROR_UNSUPPORTED,
+                    "a batch axis has 2^31 items or more, which a GPU does not take");
+    const device_product p = oriented(*product);
+    plan x = choose(p, s);
+    *choice = choice_of(x);
+    return runs ? run(s, p, x) : MULACC_OK;
+}
+
+mulacc_status run_gemm(const device_call *call, const device_product *product, bool runs,
+                       mulacc_choice *choice) {
+    session s(call);
+    TRY(s.begin());
+    return multiply(s, product, runs, choice);
+}

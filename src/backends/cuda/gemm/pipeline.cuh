@@ -1,0 +1,235 @@
+// The persistent Tensor Core pipeline. One thread of the last warp group fills a ring of stages by
+// the copy engine, and each of the other groups multiplies 64 rows of the block's tiles.
+//
+// A Loader has prefetch(), bytes<M, N>() and load<M, N>(stage, barrier, tile, block, cluster,
+// rank). A Writer has prefetch(), and begin<N>(at) and write(at, begun, sums, memory) for a warp's
+// 16 rows.
+#pragma once
+
+#include "backends/cuda/gemm/hopper.cuh"
+
+// The two blocks of a cluster take tiles one above the other, and each loads half of their B.
+struct schedule {
+    int down, across; // counting a cluster's tiles as one
+    int batch[2], tiles, cluster;
+    int blocks, chunk; // of 128 bytes of k: in all, and for each item if k is split
+    instruction kind;
+    int form;
+};
+
+struct job {
+    place at;
+    int first, blocks;
+};
+
+template <int M, int N> DEVICE job job_of(const schedule &s, int index, int rank) {
+    place at;
+    tile_at<unsigned>(index, s.down, s.across, 16 >> (s.cluster - 1), s.batch, at);
+    at.row = (at.row * s.cluster + rank) * M;
+    at.column *= N;
+    const int first = s.chunk * at.batch[0];
+    return {at, first, s.chunk ? min(s.chunk, s.blocks - first) : s.blocks};
+}
+
+constexpr int WRITER_BYTES = 4 * 4096, WRITER_EXTRA = 1024; // for each warp group
+
+template <int M, int N> struct ring {
+    static constexpr int GROUPS = M / 64, STAGE = (M + N) * 128, THREADS = 128 * (GROUPS + 1);
+    static constexpr int STAGES =
+        std::min(8, (227 * 1024 - 256 - GROUPS * (WRITER_BYTES + WRITER_EXTRA)) / STAGE);
+    static constexpr int WRITERS = STAGES * STAGE, EXTRAS = WRITERS + GROUPS * WRITER_BYTES;
+    static constexpr int BARRIERS = EXTRAS + GROUPS * WRITER_EXTRA, BYTES = BARRIERS + 16 * STAGES;
+
+    uint32_t base, index = 0, parity = 0;
+
+    DEVICE uint32_t stage() const { return base + index * STAGE; }
+    DEVICE uint32_t full() const { return base + BARRIERS + 16 * index; }
+    DEVICE uint32_t empty() const { return full() + 8; }
+    DEVICE void advance() {
+        parity ^= index == STAGES - 1;
+        index = index == STAGES - 1 ? 0 : index + 1;
+    }
+};
+
+// Loads this block's share of B, whose box at a line is `corner(line)`. An odd number of slabs is
+// shared by halves.
+template <int N, class Corner>
+DEVICE void load_shared(uint32_t to, const CUtensorMap &map, uint32_t barrier, int cluster,
+                        int rank, Corner corner) {
+    UNROLL
+    for (int i = 0; i < N / 64; i++) {
+        int4 from = corner(64 * i);
+        const int half = N / 64 % 2 ? rank : 0;
+        from.y += 32 * half;
+        if (N / 64 % 2 || (i & (cluster - 1)) == rank)
+            load_box(to + i * SLAB + half * SLAB / 2, map, from, barrier, cluster > 1);
+    }
+}
+
+inline int shared_box_rows(int tile, int cluster) {
+    return PIPELINE_TILES[tile].n / 64 % 2 ? 64 / cluster : 64;
+}
+
+DEVICE void release(uint32_t empty, int cluster) {
+    if (threadIdx.x % 32 < cluster)
+        barrier_arrive(empty, threadIdx.x % 32);
+}
+
+// Empties so many stages into `sums`. `issue(a, b, block)` starts the products of one.
+template <int M, int N, class V, class Issue>
+DEVICE void consume(ring<M, N> &r, int group, int blocks, int cluster, V (&sums)[N / 2],
+                    Issue issue) {
+    uint32_t previous = 0;
+    __builtin_assume(blocks > 0); // a path around the loop would make ptxas serialise the products
+    ROLLED
+    for (int block = 0; block < blocks; block++, r.advance()) {
+        const uint64_t a = descriptor(r.stage() + group * SLAB),
+                       b = descriptor(r.stage() + M * 128);
+        barrier_wait(r.full(), r.parity);
+        begin_products();
+        issue(a, b, block);
+        commit_products();
+        await_products<1>();
+        if (block)
+            release(previous, cluster);
+        previous = r.empty();
+    }
+    await_products<0>();
+    pin(sums);
+    release(previous, cluster);
+}
+
+template <instruction KIND, int FORM, int M, int N, class V>
+DEVICE void multiply(ring<M, N> &r, int group, int blocks, int cluster, V (&sums)[N / 2]) {
+    constexpr bool MAY_TURN = KIND != instruction::INTEGER;
+    constexpr int A_STEP = MAY_TURN && FORM & 1 ? 16 * 128 : 32,
+                  B_STEP = MAY_TURN && FORM & 2 ? 16 * 128 : 32;
+    consume(r, group, blocks, cluster, sums, [&](uint64_t a, uint64_t b, int block) {
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            wgmma<KIND, FORM>(sums, a + i * A_STEP / 16, b + i * B_STEP / 16, block | i);
+    });
+}
+
+// A block is 16 leading parts and their 16 remainders. The Tensor Core's sums round toward zero, so
+// it makes only short ones, with the small terms first.
+template <int M, int N>
+DEVICE void multiply_split(ring<M, N> &r, int group, int blocks, int cluster,
+                           float (&sums)[N / 2]) {
+    constexpr int RUN = 2;
+    float part[N / 2];
+    UNROLL
+    for (float &sum : sums)
+        sum = 0;
+    ROLLED
+    for (int first = 0; first < blocks; first += RUN) {
+        const int run = min(RUN, blocks - first);
+        consume(r, group, run, cluster, part, [&](uint64_t a, uint64_t b, int block) {
+            UNROLL
+            for (int i = 0; i < 6; i++)
+                wgmma<instruction::TF32, 0>(part, a + i % 2 * 2 + (i / 2 == 0) * 4,
+                                            b + i % 2 * 2 + (i / 2 == 1) * 4, block | i);
+        });
+        UNROLL
+        for (int i = 0; i < N / 2; i++)
+            sums[i] += part[i];
+    }
+}
+
+template <instruction KIND, class... Arguments>
+DEVICE void multiply_form(int form, Arguments &...arguments) {
+    if (form == 0)
+        multiply<KIND, 0>(arguments...);
+    else if (form == 1)
+        multiply<KIND, 1>(arguments...);
+    else if (form == 2)
+        multiply<KIND, 2>(arguments...);
+    else
+        multiply<KIND, 3>(arguments...);
+}
+
+// One kernel holds every instruction's loop, since the code that writes a tile is far longer.
+template <int M, int N, class V>
+DEVICE void multiply_any(const schedule &s, ring<M, N> &r, int group, int blocks,
+                         V (&sums)[N / 2]) {
+    if constexpr (std::is_integral_v<V>)
+        multiply_form<instruction::INTEGER>(s.form, r, group, blocks, s.cluster, sums);
+    else if (s.kind == instruction::BF16)
+        multiply_form<instruction::BF16>(s.form, r, group, blocks, s.cluster, sums);
+    else if (s.kind == instruction::F16)
+        multiply_form<instruction::F16>(s.form, r, group, blocks, s.cluster, sums);
+    else if (N > 128 || s.kind == instruction::TF32)
+        multiply<instruction::TF32, 0>(r, group, blocks, s.cluster, sums);
+    else if constexpr (N <= 128)
+        multiply_split(r, group, blocks, s.cluster, sums);
+}
+
+template <int M, int N, class V, class Loader, class Writer>
+__global__ __launch_bounds__(ring<M, N>::THREADS,
+                             1) void pipeline_kernel(const __grid_constant__ schedule s,
+                                                     const __grid_constant__ Loader loader,
+                                                     const __grid_constant__ Writer writer) {
+    using Ring = ring<M, N>;
+    extern __shared__ __align__(1024) char memory[];
+    Ring r = {shared_address(memory)};
+    const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0), group = warp / 4,
+              rank = blockIdx.x & (s.cluster - 1);
+    if (warp == 0 && elected()) {
+        UNROLL
+        for (int i = 0; i < Ring::STAGES; i++) {
+            barrier_init(r.full() + 16 * i, 1);
+            barrier_init(r.empty() + 16 * i, 4 * Ring::GROUPS * s.cluster);
+        }
+        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    } else if (warp == 1 && elected()) {
+        loader.prefetch();
+        writer.prefetch();
+    }
+    int index = blockIdx.x >> (s.cluster - 1);
+    job now = job_of<M, N>(s, index, rank);
+    __syncthreads();
+    if (s.cluster > 1)
+        cluster_sync();
+
+    const auto for_each_tile = [&](auto work) {
+        await_inputs();
+        ROLLED
+        for (;; now = job_of<M, N>(s, index, rank)) {
+            work();
+            if ((index += gridDim.x >> (s.cluster - 1)) >= s.tiles)
+                break;
+        }
+    };
+    if (group == Ring::GROUPS) {
+        if constexpr (Ring::GROUPS == 2)
+            asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+        if (warp % 4 == 0 && elected()) {
+            for_each_tile([&] {
+                ROLLED
+                for (int i = 0; i < now.blocks; i++, r.advance()) {
+                    barrier_wait(r.empty(), r.parity ^ 1);
+                    barrier_expect(r.full(), loader.template bytes<M, N>());
+                    loader.template load<M, N>(r.stage(), r.full(), now.at, now.first + i,
+                                               s.cluster, rank);
+                }
+            });
+            // The other block arrives on this one's barriers until it has emptied every stage.
+            for (int i = 0; i < Ring::STAGES && s.cluster > 1; i++, r.advance())
+                barrier_wait(r.empty(), r.parity ^ 1);
+        }
+    } else {
+        if constexpr (Ring::GROUPS == 2)
+            asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+        for_each_tile([&] {
+            V sums[N / 2];
+            now.at.row += 16 * warp;
+            const auto begun = writer.template begin<N>(now.at);
+            __syncwarp();
+            multiply_any(s, r, group, now.blocks, sums);
+            writer.write(now.at, begun, sums, memory + Ring::WRITERS + warp * (WRITER_BYTES / 4),
+                         memory + Ring::EXTRAS + group * WRITER_EXTRA);
+            __syncwarp(); // which lets ptxas keep the ring in uniform registers
+        });
+        await_stores<0>();
+    }
+}

@@ -1,0 +1,349 @@
+// Float activations times 4-bit or 8-bit weights, which stay narrow until they are in registers.
+//
+// The product is transposed, so that 16 columns fill the Tensor Core's long side and as few as 8
+// rows its short one. A code less its zero point is exact in 16 bits, and a scale multiplies its
+// group's f32 sum. An f32 activation goes as three bf16 parts. So no accuracy is lost.
+//
+// The warps of a block share out k, 128 steps at a time, and never wait for each other until they
+// add up their sums.
+#include "backends/cuda/gemm/gemm.cuh"
+
+namespace {
+
+constexpr int WARPS = 8, CHUNK = 128, SLICES = CHUNK / 32;
+
+struct problem {
+    factors f;
+    device_matrix scale, zero;
+    int group_shift;
+};
+
+// Of a thread's eight steps in a slice, pair p holds steps p and p + 4, as 4-bit codes come out.
+struct pairs {
+    uint32_t pair[4];
+};
+
+template <class A> struct activations {
+    static constexpr int PARTS = sizeof(A) == 4 ? 3 : 1;
+    uint4 raw[sizeof(A) / 2];
+
+    DEVICE void read(const char *from, int steps) {
+        UNROLL
+        for (int i = 0; i < sizeof(A) / 2; i++)
+            raw[i] = 4 * i < steps ? __ldg(reinterpret_cast<const uint4 *>(from) + i) : uint4{};
+    }
+
+    DEVICE void arrange(pairs (&parts)[PARTS]) const {
+        const uint32_t *word = &raw[0].x;
+        UNROLL
+        for (int p = 0; p < 4; p++) {
+            if constexpr (PARTS == 1) {
+                parts[0].pair[p] =
+                    __byte_perm(word[p / 2], word[2 + p / 2], p % 2 ? 0x7632 : 0x5410);
+            } else {
+                uint32_t x[] = {word[p], word[p + 4]};
+                UNROLL
+                for (int part = 0; part < PARTS; part++) {
+                    parts[part].pair[p] = __byte_perm(x[0], x[1], 0x7632);
+                    for (uint32_t &rest : x)
+                        rest = isinf(__uint_as_float(rest))
+                                   ? 0
+                                   : __float_as_uint(__uint_as_float(rest) -
+                                                     __uint_as_float(rest & 0xffff0000));
+                }
+            }
+        }
+    }
+};
+
+// A code in the low bits of BASE gives a float that is a constant more than it. Signed codes have
+// their top bit flipped first.
+template <class A, int BITS> struct decoder {
+    static constexpr bool F16 = std::is_same_v<A, __half>, THROUGH_F32 = BITS == 8 && !F16;
+    static constexpr uint32_t BASE = F16           ? 0x64006400
+                                     : THROUGH_F32 ? 0x4b000000
+                                                   : 0x43004300,
+                              BOTH = THROUGH_F32 ? 1 : 0x10001;
+    uint32_t flip;
+
+    DEVICE uint32_t zero_of(int zero) const { return BASE + (zero + flip) * BOTH; }
+
+    DEVICE pairs operator()(const char *codes, uint32_t zero) const {
+        const uint2 w = BITS == 4 ? uint2{*reinterpret_cast<const uint32_t *>(codes), 0}
+                                  : *reinterpret_cast<const uint2 *>(codes);
+        pairs result;
+        UNROLL
+        for (int p = 0; p < 4; p++) {
+            if constexpr (THROUGH_F32) {
+                const auto value = [&](uint32_t word) {
+                    return __float_as_uint(
+                        __uint_as_float(__byte_perm(word ^ flip * 0x01010101, BASE, 0x7440 + p)) -
+                        __uint_as_float(zero));
+                };
+                result.pair[p] = __byte_perm(value(w.x), value(w.y), 0x7632);
+            } else {
+                uint32_t x = BITS == 4 ? w.x >> 4 * p : __byte_perm(w.x, w.y, 0x0400 + 0x0101 * p);
+                asm("lop3.b32 %0, %0, %1, %2, 0x6a;"
+                    : "+r"(x)
+                    : "n"(((1 << BITS) - 1) * BOTH), "r"(BASE + flip * BOTH)); // x & mask ^ base
+                using Two = std::conditional_t<F16, __half2, __nv_bfloat162>;
+                const Two difference =
+                    __hsub2(reinterpret_cast<const Two &>(x), reinterpret_cast<const Two &>(zero));
+                result.pair[p] = reinterpret_cast<const uint32_t &>(difference);
+            }
+        }
+        return result;
+    }
+};
+
+#define MMA(type)                                                                                  \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                     \
+        ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                               \
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                           \
+        : "r"(w[0].pair[p]), "r"(w[1].pair[p]), "r"(w[0].pair[p + 1]), "r"(w[1].pair[p + 1]),      \
+          "r"(x.pair[p]), "r"(x.pair[p + 1]))
+
+template <bool F16> DEVICE void multiply_add(float (&d)[4], const pairs (&w)[2], const pairs &x) {
+    UNROLL
+    for (int p = 0; p < 4; p += 2) {
+        if constexpr (F16)
+            MMA("f16");
+        else
+            MMA("bf16");
+    }
+}
+
+// ACROSS times 16 columns, by DOWN times 8 rows.
+template <class A, int BITS, int ACROSS, int DOWN> struct tile {
+    static constexpr int COLUMNS = 16 * ACROSS, ROWS = 8 * DOWN, IN_LANE = div_up(COLUMNS, 32);
+    static constexpr int RUN = CHUNK * BITS / 8, PITCH = RUN * 5 / 4, SUMS_PITCH = COLUMNS + 4;
+
+    struct coding {
+        float scale;
+        uint32_t zero; // as the decoder takes it
+    };
+    struct alignas(16) warp_memory {
+        char codes[2][COLUMNS * PITCH];
+        alignas(8) coding of[SLICES][32 * IN_LANE];
+    };
+    static constexpr int BYTES = WARPS * std::max<int>(sizeof(warp_memory), ROWS *SUMS_PITCH * 4);
+
+    const problem &p;
+    const place at;
+    const decoder<A, BITS> decode = {static_cast<uint32_t>(-lowest_code(p.f.b.type))};
+    const int lane = threadIdx.x % 32, g = lane / 4, t = lane % 4, k = static_cast<int>(p.f.k);
+    const int columns = static_cast<int>(min(p.f.b.lines - at.column, int64_t{COLUMNS}));
+    const bool one_group = activations<A>::PARTS == 1 && p.group_shift >= 7; // in a chunk
+    float total[ACROSS][DOWN][4] = {};
+
+    DEVICE void fetch(char *stage, int first) const {
+        constexpr int UNITS = 8 / BITS, APART = 32 / BITS;
+        const int piece = lane % BITS * 16, column = lane / BITS;
+        const int bytes = min(16, div_up(k, UNITS) - first / UNITS - piece);
+        const char *from =
+            p.f.b.data +
+            offset_of(p.f.b, {at.column + column, 0, {at.batch[0], at.batch[1]}}) / UNITS +
+            first / UNITS + piece;
+        const int64_t step = p.f.b.row * (APART / UNITS);
+        const uint32_t to = shared_address(stage) + column * PITCH + piece;
+        if (columns == COLUMNS && first + CHUNK <= k) {
+            UNROLL
+            for (int i = 0; i < COLUMNS; i += APART, from += step)
+                copy_async(to + i * PITCH, from, 16);
+        } else if (first < k) {
+            ROLLED
+            for (int i = 0; i < COLUMNS; i += APART, from += step) {
+                const bool inside = bytes > 0 && column + i < columns;
+                copy_some(to + i * PITCH, inside ? from : p.f.b.data, inside ? bytes : 0);
+            }
+        }
+        commit_copies();
+    }
+
+    struct inputs {
+        activations<A> x[SLICES][DOWN];
+        float scale[SLICES][IN_LANE];
+        int zero[SLICES][IN_LANE];
+    };
+
+    // Nothing here uses what it loads, so it does not wait.
+    template <class T, class V>
+    DEVICE void read_groups(const device_matrix &m, int first, V (&v)[SLICES][IN_LANE]) const {
+        const char *from =
+            m.data +
+            offset_of(m, {0, at.column + min(lane, columns - 1), {at.batch[0], at.batch[1]}});
+        UNROLL
+        for (int slice = 0; slice < SLICES && !(slice && one_group); slice++)
+            load_as<T>(from + (int64_t{min(first + 32 * slice, k - 1)} >> p.group_shift) * m.row,
+                       32 * m.column, div_up(columns - lane, 32), v[slice]);
+    }
+
+    DEVICE void read(int first, inputs &in) const {
+        if (p.scale.data)
+            read_groups<float>(p.scale, first, in.scale);
+        if (p.zero.data && p.zero.type == MULACC_U8)
+            read_groups<uint8_t>(p.zero, first, in.zero);
+        else if (p.zero.data && p.zero.type == MULACC_S8)
+            read_groups<int8_t>(p.zero, first, in.zero);
+        else if (p.zero.data)
+            read_groups<int32_t>(p.zero, first, in.zero);
+        const char *from = p.f.a.data +
+                           offset_of(p.f.a, {at.row + g, 0, {at.batch[0], at.batch[1]}}) +
+                           (first + 8 * t) * sizeof(A);
+        UNROLL
+        for (int i = 0; i < DOWN; i++)
+            for (int slice = 0; slice < SLICES; slice++)
+                in.x[slice][i].read(
+                    from + 8 * i * p.f.a.row + 32 * slice * sizeof(A),
+                    at.row + g + 8 * i < p.f.a.lines ? k - first - 32 * slice - 8 * t : 0);
+    }
+
+    DEVICE void share_groups(const inputs &in, warp_memory &own, int *faults) const {
+        UNROLL
+        for (int slice = 0; slice < SLICES && !(slice && one_group); slice++)
+            for (int i = 0; i < IN_LANE; i++) {
+                const coding c = {p.scale.data ? in.scale[slice][i] : 1,
+                                  decode.zero_of(p.zero.data ? in.zero[slice][i] : 0)};
+                own.of[slice][32 * i + lane] = c;
+                check_scale(c.scale, faults);
+                if (p.zero.data && static_cast<uint32_t>(in.zero[slice][i] + decode.flip) >> BITS)
+                    faults[BAD_ZERO_POINT] = 1;
+            }
+    }
+
+    // A group is at least `SPAN` slices.
+    template <int SPAN> DEVICE void multiply(const warp_memory &own, int stage, const inputs &in) {
+        UNROLL
+        for (int first = 0; first < SLICES; first += SPAN) {
+            pairs x[SPAN][DOWN][activations<A>::PARTS];
+            UNROLL
+            for (int slice = 0; slice < SPAN; slice++)
+                for (int i = 0; i < DOWN; i++)
+                    in.x[first + slice][i].arrange(x[slice][i]);
+            UNROLL
+            for (int j = 0; j < ACROSS; j++) {
+                const coding c[] = {own.of[first][16 * j + g], own.of[first][16 * j + g + 8]};
+                float sum[DOWN][4] = {};
+                UNROLL
+                for (int slice = 0; slice < SPAN; slice++) {
+                    const char *codes =
+                        own.codes[stage] + (16 * j + g) * PITCH + ((first + slice) * 4 + t) * BITS;
+                    const pairs w[] = {decode(codes, c[0].zero),
+                                       decode(codes + 8 * PITCH, c[1].zero)};
+                    UNROLL
+                    for (int i = 0; i < DOWN; i++)
+                        for (int part = activations<A>::PARTS - 1; part >= 0; part--)
+                            multiply_add<std::is_same_v<A, __half>>(sum[i], w, x[slice][i][part]);
+                }
+                UNROLL
+                for (int i = 0; i < DOWN; i++)
+                    for (int r = 0; r < 4; r++)
+                        total[j][i][r] += c[r / 2].scale * sum[i][r];
+            }
+        }
+    }
+
+    // Memory answers in order, so a chunk's small inputs are asked for just before its codes.
+    DEVICE void run(char *memory, int *faults) {
+        constexpr int STRIDE = WARPS * CHUNK;
+        warp_memory &own = reinterpret_cast<warp_memory *>(memory)[threadIdx.x / 32];
+        const int start = threadIdx.x / 32 * CHUNK;
+        inputs next = {};
+        read(start, next);
+        fetch(own.codes[0], start);
+        ROLLED
+        for (int first = start, stage = 0; first < k; first += STRIDE, stage ^= 1) {
+            const inputs in = next;
+            share_groups(in, own, faults);
+            read(first + STRIDE, next);
+            fetch(own.codes[stage ^ 1], first + STRIDE);
+            await_copies<1>();
+            __syncwarp();
+            if (one_group)
+                multiply<SLICES>(own, stage, in);
+            else
+                multiply<1>(own, stage, in);
+            __syncwarp();
+        }
+    }
+
+    DEVICE void write(char *memory, const epilogue &e) const {
+        auto &sums = *reinterpret_cast<float(*)[WARPS][ROWS][SUMS_PITCH]>(memory);
+        __syncthreads();
+        UNROLL
+        for (int j = 0; j < ACROSS; j++)
+            for (int i = 0; i < DOWN; i++)
+                for (int r = 0; r < 4; r++)
+                    sums[threadIdx.x / 32][8 * i + 2 * t + r % 2][16 * j + g + r / 2 * 8] =
+                        total[j][i][r];
+        __syncthreads();
+        ROLLED
+        for (int i = threadIdx.x; i < ROWS / 2 * COLUMNS; i += 32 * WARPS) {
+            float v[2] = {};
+            UNROLL
+            for (int warp = 0; warp < WARPS; warp++)
+                for (int r = 0; r < 2; r++)
+                    v[r] += sums[warp][i / COLUMNS * 2 + r][i % COLUMNS];
+            finish(e,
+                   {at.row + i / COLUMNS * 2, at.column + i % COLUMNS, {at.batch[0], at.batch[1]}},
+                   v);
+        }
+    }
+};
+
+template <class A, int BITS, int ACROSS, int DOWN>
+__global__ __launch_bounds__(32 * WARPS,
+                             1) void weights_kernel(const __grid_constant__ problem p,
+                                                    const __grid_constant__ epilogue e) {
+    extern __shared__ __align__(16) char memory[];
+    place at;
+    tile_at<int>(blockIdx.x, div_up(static_cast<int>(e.m), 8 * DOWN),
+                 div_up(static_cast<int>(e.n), 16 * ACROSS), 16, p.f.batch, at);
+    at.row *= 8 * DOWN;
+    at.column *= 16 * ACROSS;
+    tile<A, BITS, ACROSS, DOWN> x = {p, at};
+    await_inputs();
+    x.run(memory, e.faults);
+    x.write(memory, e);
+}
+
+template <class A, int BITS, int ACROSS, int DOWN>
+mulacc_status run_tile(const session &s, const problem &p, const epilogue &e) {
+    const int64_t tiles =
+        div_up(e.m, 8 * DOWN) * div_up(e.n, 16 * ACROSS) * p.f.batch[0] * p.f.batch[1];
+    return launch(s, weights_kernel<A, BITS, ACROSS, DOWN>,
+                  {tiles, 32 * WARPS, tile<A, BITS, ACROSS, DOWN>::BYTES}, p, e);
+}
+
+// A wide tile reads the activations less often, and a narrow one gives more blocks. Only the narrow
+// one fits the 99 KiB of shared memory that every GPU offers a block.
+template <class A, int BITS, int DOWN>
+mulacc_status run_rows(const session &s, const problem &p, const epilogue &e) {
+    constexpr int NARROW = 2, WIDE = sizeof(A) > 2 ? 3 : 24 / BITS;
+    const auto cost = [&](int across) {
+        const int64_t tiles =
+            div_up(e.m, 8 * DOWN) * div_up(e.n, 16 * across) * p.f.batch[0] * p.f.batch[1];
+        return div_up(tiles, s.on->processors) * (across + 1);
+    };
+    const bool wide = s.has_fast_f64() && cost(WIDE) < cost(NARROW);
+    return (wide ? run_tile<A, BITS, WIDE, DOWN> : run_tile<A, BITS, NARROW, DOWN>)(s, p, e);
+}
+
+template <class A, int BITS>
+mulacc_status run_bits(const session &s, const problem &p, const epilogue &e) {
+    return (e.m <= 8 ? run_rows<A, BITS, 1> : run_rows<A, BITS, 2>)(s, p, e);
+}
+
+template <class A> mulacc_status run_type(const session &s, const problem &p, const epilogue &e) {
+    return (is_nibble(p.f.b.type) ? run_bits<A, 4> : run_bits<A, 8>)(s, p, e);
+}
+
+} // namespace
+
+mulacc_status run_weights(const session &s, const factors &f, const device_product &product,
+                          const epilogue &e) {
+    const problem p = {f, product.b.scale, product.b.zero, product.coding.group_shift};
+    return (f.a.type == MULACC_BF16  ? run_type<__nv_bfloat16>
+            : f.a.type == MULACC_F16 ? run_type<__half>
+                                     : run_type<float>)(s, p, e);
+}

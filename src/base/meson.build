@@ -1,0 +1,1 @@
+core_sources += files('error.c', 'indices.c', 'overlap.c', 'tensor.c')

@@ -1,0 +1,131 @@
+/* Checking callers' tensors: types, shapes and broadcasting. */
+#include "base/tensor.h"
+
+#include <stdio.h>
+
+#include "base/error.h"
+
+/* With 8-byte elements, the sum of two spans in bytes still fits in an int64_t. */
+static const int64_t too_many_reals = INT64_C(1) << 59;
+
+struct shape_text mla_shape_text(const mulacc_tensor *tensor) {
+    struct shape_text shape = {"["};
+    size_t used = 1;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        used += snprintf(shape.text + used, sizeof shape.text - used, "%s%lld", axis ? ", " : "",
+                         (long long)tensor->size[axis]);
+    shape.text[used] = ']';
+    return shape;
+}
+
+static mulacc_status find_span(struct operand *operand) {
+    const mulacc_tensor *t = operand->tensor;
+    const int64_t too_many_elements = too_many_reals >> is_complex(t->type);
+    int64_t count = 1, below = 0, above = 0;
+    for (int axis = 0; axis < t->rank; axis++) {
+        if (__builtin_mul_overflow(count, t->size[axis], &count) || count >= too_many_elements)
+            return FAIL(MULACC_ERROR_ARGUMENT,
+                        "%s has the shape %s, which overflows the limit of 2^59 elements",
+                        operand->name, mla_shape_text(t).text);
+        int64_t reach;
+        if (__builtin_mul_overflow(t->size[axis] - 1, t->stride[axis], &reach) ||
+            reach <= above - below - too_many_elements ||
+            reach >= too_many_elements - above + below)
+            return FAIL(MULACC_ERROR_ARGUMENT,
+                        "%s.stride[%d] is %lld: with the shape %s its extent overflows the limit "
+                        "of 2^59 elements",
+                        operand->name, axis, (long long)t->stride[axis], mla_shape_text(t).text);
+        below += min64(reach, 0);
+        above += max64(reach, 0);
+    }
+    const int64_t bytes = type_bytes(t->type), to_a_byte = is_nibble(t->type) ? 2 : 1;
+    if (__builtin_add_overflow((uintptr_t)t->data, below / to_a_byte * bytes, &operand->begin) ||
+        __builtin_add_overflow((uintptr_t)t->data, (above / to_a_byte + 1) * bytes, &operand->end))
+        return FAIL(MULACC_ERROR_ARGUMENT,
+                    "%s.data is %p: with its strides the extent overflows the address space",
+                    operand->name, t->data);
+    return MULACC_OK;
+}
+
+static mulacc_status check_nibble_strides(const char *name, const mulacc_tensor *t) {
+    int adjacent = 0;
+    for (int axis = 0; axis < t->rank; axis++)
+        if (t->size[axis] > 1 && t->stride[axis] % 2 && (t->stride[axis] != 1 || adjacent++))
+            return FAIL(MULACC_ERROR_ARGUMENT,
+                        "%s.stride[%d] is %lld; in a 4-bit tensor one stride may be 1, and the "
+                        "others must be even",
+                        name, axis, (long long)t->stride[axis]);
+    return MULACC_OK;
+}
+
+static mulacc_status check_any(const char *name, const mulacc_tensor *t, struct operand *operand) {
+    *operand = (struct operand){name, t, 0, 0};
+    if (!t)
+        return FAIL(MULACC_ERROR_ARGUMENT, "%s is NULL", name);
+    if (t->type == MULACC_PACKED)
+        return FAIL(MULACC_ERROR_TYPE, "%s is packed; only the b of a product may be", name);
+    if (!type_bytes(t->type))
+        return FAIL(MULACC_ERROR_TYPE, "%s.type is %d, which is no known type", name, t->type);
+    if (t->rank < 0 || t->rank > MULACC_MAX_RANK)
+        return FAIL(MULACC_ERROR_ARGUMENT, "%s.rank is %d; it must be 0 to %d", name, t->rank,
+                    MULACC_MAX_RANK);
+    bool empty = false;
+    for (int axis = 0; axis < t->rank; axis++) {
+        if (t->size[axis] < 0)
+            return FAIL(MULACC_ERROR_ARGUMENT, "%s.size[%d] is %lld; it must not be negative", name,
+                        axis, (long long)t->size[axis]);
+        empty |= t->size[axis] == 0;
+    }
+    if (empty)
+        return MULACC_OK;
+    if (!t->data)
+        return FAIL(MULACC_ERROR_ARGUMENT, "%s.data is NULL, but its shape %s is not empty", name,
+                    mla_shape_text(t).text);
+    if (is_nibble(t->type))
+        TRY(check_nibble_strides(name, t));
+    return find_span(operand);
+}
+
+mulacc_status mla_check_tensor(const char *name, const mulacc_tensor *t, struct operand *operand) {
+    TRY(check_any(name, t, operand));
+    if (is_complex(t->type))
+        return FAIL(MULACC_ERROR_TYPE, "%s is %s, but this operator takes no complex numbers", name,
+                    type_name(t->type));
+    if (t->type == MULACC_S64)
+        return FAIL(MULACC_ERROR_TYPE, "%s is s64, which only indices may be", name);
+    return MULACC_OK;
+}
+
+mulacc_status mla_check_indices(const char *name, const mulacc_tensor *t, struct operand *operand) {
+    TRY(check_any(name, t, operand));
+    if ((t->type != MULACC_S32 && t->type != MULACC_S64) || t->quantization)
+        return FAIL(MULACC_ERROR_TYPE, "%s is %s; it must be s32 or s64, with no quantization",
+                    name, type_name(t->type));
+    return MULACC_OK;
+}
+
+mulacc_status mla_check_real_or_complex(const char *name, const mulacc_tensor *t,
+                                        struct operand *operand) {
+    TRY(check_any(name, t, operand));
+    if (real_type(t->type) != MULACC_F32 && real_type(t->type) != MULACC_F64)
+        return FAIL(MULACC_ERROR_TYPE, "%s is %s; it must be f32, f64, cf32 or cf64", name,
+                    type_name(t->type));
+    if (t->quantization)
+        return FAIL(MULACC_ERROR_TYPE, "%s is %s, so it may not have a quantization", name,
+                    type_name(t->type));
+    return MULACC_OK;
+}
+
+mulacc_status mla_check_broadcast(const struct operand *operand, const struct operand *to,
+                                  int skip) {
+    const mulacc_tensor *t = operand->tensor, *whole = to->tensor;
+    bool fits = t->rank <= whole->rank;
+    for (int axis = 0; fits && axis < t->rank - skip; axis++)
+        fits = t->size[axis] == 1 || t->size[axis] == whole->size[axis + whole->rank - t->rank];
+    if (!fits)
+        return FAIL(MULACC_ERROR_ARGUMENT, "%s has the shape %s, %s not broadcast to %s's shape %s",
+                    operand->name, mla_shape_text(t).text,
+                    skip ? "whose batch axes do" : "which does", to->name,
+                    mla_shape_text(whole).text);
+    return MULACC_OK;
+}

@@ -1,0 +1,31 @@
+core_sources += files(
+  'api.c',
+  'builder.c',
+  'complex.c',
+  'cosine.c',
+  'device.c',
+  'kernels/list.c',
+  'lanes.c',
+  'line.c',
+  'plan.c',
+  'real.c',
+  'run.c',
+  'table.c',
+  'validate.c',
+)
+
+butterflies = files('kernels/fold.c', 'kernels/odd.c', 'kernels/open.c', 'kernels/passes.c')
+fft_kinds = {
+  'real': files('kernels/move.c', 'kernels/steps.c'),
+  'paired': files('kernels/paired.c', 'kernels/whole.c'),
+}
+foreach variant : variants
+  if variant['kind'] in fft_kinds and not variant['only_reproducible']
+    sources = butterflies + fft_kinds[variant['kind']]
+    # One number in a register gains nothing from wider vectors.
+    if variant['isa'] == 'neon' or (variant['isa'] == 'avx2' and variant['kind'] == 'paired')
+      sources += files('kernels/single.c')
+    endif
+    kernel_rows += variant + {'table': 'fft', 'sources': sources}
+  endif
+endforeach

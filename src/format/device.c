@@ -1,0 +1,73 @@
+/* Hands conversions and the choice of scales to a GPU. */
+#include "format/device.h"
+
+#include <string.h>
+
+#include "base/error.h"
+#include "device/device.h"
+#include "format/convert.h"
+#include "format/walk.h"
+
+mulacc_status mla_check_parts_on_device(const mulacc_context *context, const struct coded *coded,
+                                        enum part first) {
+    for (const struct operand *p = &coded->part[first]; p < coded->part + PARTS; p++)
+        if (p->tensor && p->begin != p->end)
+            TRY(mla_check_on_device(context, p->name, p->tensor->data, p->tensor->type));
+    return MULACC_OK;
+}
+
+static void take_side(const struct walk *walk, int s, struct device_side *side) {
+    const struct run *origin = &walk->origin[s];
+    const struct line *from[] = {&origin->codes, &origin->scale, &origin->zero};
+    struct device_part *to[] = {&side->codes, &side->scale, &side->zero};
+    for (int part = 0; part < PARTS; part++) {
+        *to[part] = (struct device_part){.data = from[part]->data, .type = from[part]->type};
+        for (int i = 0; i < walk->rank; i++) {
+            to[part]->stride[i] = walk->axis[i].stride[s][part];
+            side->group_shift[i] = walk->axis[i].group_shift[s];
+        }
+    }
+    side->has_table = origin->table;
+    if (origin->table)
+        memcpy(side->table, origin->table, sizeof side->table);
+}
+
+/* Side `to` of the walk is the one that is written. */
+static struct device_walk walk_of(const struct coded *leader, const struct coded *other, int to) {
+    struct walk walk;
+    mla_walk_start(&walk, leader, other);
+    struct device_walk result = {.rank = walk.rank};
+    for (int i = 0; i < walk.rank; i++)
+        result.size[i] = walk.axis[i].size;
+    take_side(&walk, to, &result.to);
+    take_side(&walk, !to, &result.from);
+    return result;
+}
+
+static bool is_empty(const struct operand *operand) { return operand->begin == operand->end; }
+
+mulacc_status mla_device_convert(const mulacc_context *context, void *stream,
+                                 const struct coded *in, const struct coded *out) {
+    if (is_empty(out->part))
+        return MULACC_OK;
+    const struct device_call call = device_call_of(context, stream);
+    const struct device_walk walk = walk_of(out, in, 0);
+    return context->backend->convert(&call, &walk);
+}
+
+mulacc_status mla_device_choose_scales(const mulacc_context *context, void *stream,
+                                       const struct coded *in, const struct coded *quantized) {
+    if (is_empty(&quantized->part[SCALE]))
+        return MULACC_OK;
+    const struct device_call call = device_call_of(context, stream);
+    struct device_walk walk;
+    if (is_empty(in->part)) { /* There are scales but no values, so it walks the scales. */
+        struct coded cells = *quantized;
+        cells.group_shift = 0;
+        walk = walk_of(&(struct coded){.part = {quantized->part[SCALE]}}, &cells, 1);
+        walk.from.codes.data = NULL;
+    } else {
+        walk = walk_of(in, quantized, 1);
+    }
+    return context->backend->choose_scales(&call, &walk);
+}

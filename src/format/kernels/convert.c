@@ -1,0 +1,207 @@
+/* Converts runs and finds their ranges, a block of f32 values at a time. */
+#include <math.h>
+
+#include "format/kernels/values.h"
+
+static bool is_dense(const struct line *line) { return line->stride == type_bytes(line->type); }
+
+/* The loops below do so much for each element that the core cannot look far enough ahead. Those
+ * that read dense f32 where it lies prefetch as they go, which stalls less than this burst. */
+INLINE void prefetch_later_block(const struct line *line, bool in_place) {
+    if (in_place && line->type == MULACC_F32)
+        return;
+    const int64_t bytes = RUN_BLOCK * type_bits(line->type) / 8;
+    for (int64_t at = 0; at < bytes && is_dense(line); at += CACHE_LINE)
+        prefetch_l2(line->data + 2 * bytes + at);
+}
+
+/* The first n values of a run: where they lie if they are dense f32, else in `buffer`. */
+static const float *values_of(const struct run *run, int64_t n, float *buffer) {
+    if (run->codes.type == MULACC_F32 && is_dense(&run->codes))
+        return (const float *)run->codes.data;
+    PER_VARIANT(read)(run, n, buffer);
+    return buffer;
+}
+
+/* An ordinary store first reads its cache line, which for a widening conversion is two fifths of
+ * the traffic. */
+static void copy_past_cache(const char *from, int64_t bytes, char *to) {
+    int64_t at = min64(bytes, (int64_t)(-(uintptr_t)to % VECTOR_BYTES));
+    if (at)
+        memmove(to, from, at);
+    for (; at + VECTOR_BYTES <= bytes; at += VECTOR_BYTES)
+        v_stream(to + at, v_load(from + at));
+    if (at < bytes)
+        memmove(to + at, from + at, bytes - at);
+}
+
+static void copy(const struct line *from, int64_t n, const struct line *to) {
+    const int64_t bytes = type_bytes(from->type);
+    if (is_dense(from) && is_dense(to))
+        memmove(to->data, from->data, n * bytes);
+    else if (bytes == 8)
+        for (int64_t i = 0; i < n; i++)
+            memmove(to->data + i * to->stride, from->data + i * from->stride, 8);
+    else
+        for (int64_t i = 0; i < n; i++)
+            memmove(to->data + i * to->stride, from->data + i * from->stride, bytes == 4 ? 4 : 2);
+}
+
+INLINE void cast_as(mulacc_type from_type, mulacc_type to_type, const char *from, int64_t n,
+                    char *to) {
+    const int64_t in = type_bytes(from_type) * LANES, out = type_bytes(to_type) * LANES;
+    for (; n; n -= LANES, from += in, to += out) {
+        UNROLL
+        for (int line = 0; line < in; line += CACHE_LINE)
+            prefetch_l2(from + 4 * KIB + line);
+        const vec x = from_type == MULACC_F64
+                          ? v_load_f64(from, to_type != MULACC_F32)
+                          : v_load_as(from_type, from, type_bytes(from_type), LANES);
+        if (type_bits(to_type) == 32)
+            v_stream(to, (vec)encode(to_type, x));
+        else
+            v_stream_16(to, encode(to_type, x));
+    }
+}
+
+INLINE void cast_to(mulacc_type type, const struct line *from, int64_t n, char *to) {
+    if (from->type == MULACC_F64)
+        cast_as(MULACC_F64, type, from->data, n, to);
+    else if (from->type == MULACC_BF16)
+        cast_as(MULACC_BF16, type, from->data, n, to);
+    else if (from->type == MULACC_F16)
+        cast_as(MULACC_F16, type, from->data, n, to);
+    else
+        cast_as(MULACC_F32, type, from->data, n, to);
+}
+
+static void convert_blocks(const struct run *from, int64_t n, const struct run *to, bool stream) {
+    const mulacc_type type = to->codes.type;
+    const bool same = from->codes.type == type && !is_integer(type) && type != MULACC_TF32;
+    if (same && !(stream && is_dense(&from->codes) && is_dense(&to->codes))) {
+        copy(&from->codes, n, &to->codes);
+        return;
+    }
+    stream &= is_dense(&to->codes) && !is_nibble(type);
+    _Alignas(CACHE_LINE) float buffer[RUN_BLOCK];
+    _Alignas(CACHE_LINE) char staged[RUN_BLOCK * sizeof(double)];
+    for (int64_t i = 0; i < n; i += RUN_BLOCK) {
+        const int64_t count = min64(RUN_BLOCK, n - i);
+        const struct run in = run_after(*from, i);
+        struct run out = run_after(*to, i);
+        char *const target = out.codes.data;
+        const char *ready = in.codes.data;
+        if (i + RUN_BLOCK < n)
+            prefetch_later_block(&in.codes, is_integer(type));
+        if (!same) {
+            const float *values = buffer;
+            if (in.codes.type == MULACC_F64 && type != MULACC_F32 && !is_integer(type))
+                PER_VARIANT(read_f64)(&in.codes, count, true, buffer);
+            else
+                values = values_of(&in, count, buffer);
+            ready = type == MULACC_F32 ? (const char *)values : staged;
+            out.codes.data = stream ? staged : target;
+            if (!stream || type != MULACC_F32)
+                PER_VARIANT(write)(values, count, &out);
+        }
+        if (stream)
+            copy_past_cache(ready, count * type_bytes(type), target);
+    }
+    if (stream)
+        v_end_streams();
+}
+
+/* Large dense casts go in one loop: a block at a time, reading, rounding and writing would
+ * take turns. */
+static void convert(const struct run *from, int64_t n, const struct run *to, bool stream) {
+    const mulacc_type type = to->codes.type;
+    const int64_t bytes = div_up(code_bits(type), 8),
+                  gap = (int64_t)(-(uintptr_t)to->codes.data % CACHE_LINE);
+    if (!stream || n < RUN_BLOCK || !is_dense(&from->codes) || !is_dense(&to->codes) ||
+        gap % bytes || is_integer(from->codes.type) || from->codes.type == type ||
+        is_integer(type) || type == MULACC_F64) {
+        convert_blocks(from, n, to, stream);
+        return;
+    }
+    const int64_t head = gap / bytes, body = (n - head) & -LANES;
+    convert_blocks(from, head, to, false);
+    const struct run in = run_after(*from, head), out = run_after(*to, head);
+    if (type == MULACC_F32)
+        cast_to(MULACC_F32, &in.codes, body, out.codes.data);
+    else if (type == MULACC_TF32)
+        cast_to(MULACC_TF32, &in.codes, body, out.codes.data);
+    else if (type == MULACC_BF16)
+        cast_to(MULACC_BF16, &in.codes, body, out.codes.data);
+    else
+        cast_to(MULACC_F16, &in.codes, body, out.codes.data);
+    v_end_streams();
+    const struct run in_tail = run_after(in, body), out_tail = run_after(out, body);
+    convert_blocks(&in_tail, n - head - body, &out_tail, false);
+}
+
+static void widen_range(vec low, vec high, float *lowest, float *highest) {
+    for (int lane = 0; lane < LANES; lane++) {
+        *lowest = low[lane] < *lowest ? low[lane] : *lowest;
+        *highest = high[lane] > *highest ? high[lane] : *highest;
+    }
+}
+
+/* The lanes past `count` repeat the first, so that they change no range. */
+INLINE vec load_values(const float *from, int count) {
+    if (count == LANES)
+        return v_load(from);
+    return v_select(v_lane_numbers() < count, v_load_part(from, v_first(count)),
+                    v_splat(load_real(from)));
+}
+
+static bool range(const struct run *from, int64_t n, float *low, float *high, ptrdiff_t stride,
+                  int shift) {
+    _Alignas(CACHE_LINE) float buffer[RUN_BLOCK];
+    const int64_t group = stride ? INT64_C(1) << shift : n;
+    ivec not_finite = {0};
+    vec least = v_splat(INFINITY), most = -least;
+    for (int64_t first = 0; first < n; first += RUN_BLOCK) {
+        const struct run block = run_after(*from, first);
+        const int64_t end = min64(n, first + RUN_BLOCK);
+        if (end < n)
+            prefetch_later_block(&block.codes, true);
+        const float *values = values_of(&block, end - first, buffer);
+        int64_t i = first;
+        for (; !stride && i + LANES < end; i += LANES) {
+            const vec x = v_load(values + (i - first));
+            prefetch_later_values(values + (i - first));
+            not_finite |= (ivec)v_abs(x) >= 0x7f800000;
+            least = v_min(x, least);
+            most = v_max(x, most);
+        }
+        for (; i < end; i += LANES) {
+            const int count = lanes_left(n, i);
+            prefetch_later_values(values + (i - first));
+            const vec x = load_values(values + (i - first), count);
+            not_finite |= (ivec)v_abs(x) >= 0x7f800000;
+            char *lows = (char *)low + (i >> shift) * stride;
+            char *highs = (char *)high + (i >> shift) * stride;
+            if (group == 1 && stride) {
+                const vec was_low = v_load_as(MULACC_F32, lows, stride, count);
+                const vec was_high = v_load_as(MULACC_F32, highs, stride, count);
+                v_store_codes(32, lows, stride, count, (uvec)v_min(x, was_low));
+                v_store_codes(32, highs, stride, count, (uvec)v_max(x, was_high));
+                continue;
+            }
+            least = v_min(x, least);
+            most = v_max(x, most);
+            if (i + LANES >= n || (stride && !((i + LANES) & (group - 1)))) {
+                widen_range(least, most, (float *)lows, (float *)highs);
+                least = v_splat(INFINITY);
+                most = -least;
+            }
+        }
+    }
+    bool finite = true;
+    for (int lane = 0; lane < LANES; lane++)
+        finite &= !not_finite[lane];
+    return finite;
+}
+
+const struct precision_kernel PER_VARIANT(precision) = {VARIANT_NAME, ISA_FEATURES, convert,
+                                                        PER_VARIANT(transpose), range};

@@ -1,0 +1,197 @@
+/* Reads and writes runs of any type as f32 values. */
+#include "format/kernels/values.h"
+
+/* The scales or zero points of `count` elements from i on. Spare lanes get `spare`. */
+static vec entries(const struct line *line, int shift, int64_t i, int count, float spare) {
+    const char *from = line->data + (i >> shift) * line->stride;
+    const bool same = shift || !line->stride;
+    const int distinct = same ? 1 : count;
+    const vec v = line->type == MULACC_F32  ? v_load_as(MULACC_F32, from, line->stride, distinct)
+                  : line->type == MULACC_S8 ? v_load_as(MULACC_S8, from, line->stride, distinct)
+                  : line->type == MULACC_U8 ? v_load_as(MULACC_U8, from, line->stride, distinct)
+                                            : v_load_as(MULACC_S32, from, line->stride, distinct);
+    if (same)
+        return v_splat(v[0]);
+    return count == LANES ? v : v_select(v == 0, v_splat(spare), v);
+}
+
+/* A scale and a zero point, which are fetched again only where they can change. */
+struct affine {
+    vec scale, zero;
+    int64_t scale_mask, zero_mask; /* they change where i & mask is 0 */
+};
+
+INLINE struct affine affine_of(const struct run *run) {
+    const int64_t group = (INT64_C(1) << run->group_shift) - 1;
+    return (struct affine){v_splat(1), v_splat(0), run->scale.stride ? group : -1,
+                           run->zero.stride ? group : -1};
+}
+
+INLINE void affine_move(struct affine *a, const struct run *run, int64_t i, int count) {
+    if (!(i & a->scale_mask) && run->scale.data) {
+        const char *from = run->scale.data + (i >> run->group_shift) * run->scale.stride;
+        if (run->group_shift)
+            a->scale = v_splat(load_real(from));
+        else if (run->scale.stride == REAL_BYTES && count == LANES)
+            a->scale = v_load(from);
+        else
+            a->scale = entries(&run->scale, 0, i, count, 1);
+    }
+    if (!(i & a->zero_mask) && run->zero.data)
+        a->zero = entries(&run->zero, run->group_shift, i, count, 0);
+}
+
+INLINE void read_as(mulacc_type type, const struct run *from, int64_t n, float *to) {
+    const struct run run = *from;
+    const ptrdiff_t stride = run.codes.stride;
+    struct affine affine = affine_of(&run);
+    int64_t i = 0;
+    if (!is_integer(type) && stride == type_bytes(type))
+        for (; i + LANES <= n; i += LANES)
+            v_store(to + i, v_load_as(type, run.codes.data + i * type_bytes(type), stride, LANES));
+    for (; i < n; i += LANES) {
+        const int count = lanes_left(n, i);
+        const char *at = address_after(run.codes.data, type, i * stride);
+        vec v;
+        if (is_nibble(type) && run.codes.upper_half) {
+            const uvec bytes = v_load_codes(8, at, stride / 2, count);
+            v = v_to_float(is_unsigned(type) ? (ivec)bytes >> 4 : v_field(bytes, 4, 4));
+        } else {
+            v = v_load_as(type, at, stride, count);
+        }
+        if (type == MULACC_U4 && run.table) {
+            const struct table table = v_table(run.table);
+            v = v_look_up(&table, (uvec)v_to_int(v));
+        }
+        if (is_integer(type)) {
+            affine_move(&affine, &run, i, count);
+            v = (v - affine.zero) * affine.scale;
+        }
+        v_store(to + i, v);
+    }
+}
+
+void PER_VARIANT(read_f64)(const struct line *from, int64_t n, bool for_narrower, float *to) {
+    const struct line line = *from;
+    for (int64_t i = 0; i < n; i += LANES) {
+        const char *at = line.data + i * line.stride;
+        double gathered[LANES];
+        if (UNLIKELY(line.stride != sizeof(double) || i + LANES > n)) {
+            memset(gathered, 0, sizeof gathered);
+            for (int lane = 0; lane < lanes_left(n, i); lane++)
+                memcpy(&gathered[lane], at + lane * line.stride, sizeof(double));
+            at = (const char *)gathered;
+        }
+        v_store(to + i, v_load_f64(at, for_narrower));
+    }
+}
+
+void PER_VARIANT(read)(const struct run *from, int64_t n, float *to) {
+    switch (from->codes.type) {
+    case MULACC_F64:
+        PER_VARIANT(read_f64)(&from->codes, n, false, to);
+        break;
+    case MULACC_BF16:
+        read_as(MULACC_BF16, from, n, to);
+        break;
+    case MULACC_F16:
+        read_as(MULACC_F16, from, n, to);
+        break;
+    case MULACC_S8:
+        read_as(MULACC_S8, from, n, to);
+        break;
+    case MULACC_U8:
+        read_as(MULACC_U8, from, n, to);
+        break;
+    case MULACC_S4:
+        read_as(MULACC_S4, from, n, to);
+        break;
+    case MULACC_U4:
+        read_as(MULACC_U4, from, n, to);
+        break;
+    case MULACC_S32:
+        read_as(MULACC_S32, from, n, to);
+        break;
+    default:
+        read_as(MULACC_F32, from, n, to);
+    }
+}
+
+/* Of two entries that are as near, the first wins. */
+static uvec nearest_entry(const float *table, vec x) {
+    uvec best = {0};
+    vec least = v_abs(x - table[0]);
+    for (uint32_t i = 1; i < 16; i++) {
+        const vec distance = v_abs(x - table[i]);
+        best = v_choose(distance < least, (uvec){0} + i, best);
+        least = v_min(distance, least);
+    }
+    return best;
+}
+
+INLINE void write_floats(mulacc_type type, const float *from, int64_t n, struct line to) {
+    const int64_t bytes = type_bytes(type);
+    int64_t i = 0;
+    if (to.stride == bytes)
+        for (; i + LANES <= n; i += LANES)
+            v_store_codes(type_bits(type), to.data + i * bytes, bytes, LANES,
+                          encode(type, v_load(from + i)));
+    for (; i < n; i += LANES)
+        v_store_codes(type_bits(type), to.data + i * to.stride, to.stride, lanes_left(n, i),
+                      encode(type, v_load_part(from + i, v_first(lanes_left(n, i)))));
+}
+
+INLINE void write_integers(int bits, const float *from, int64_t n, const struct run *to) {
+    const struct run run = *to;
+    const vec lowest = v_splat((float)lowest_code(run.codes.type));
+    const vec highest = v_splat((float)highest_code(run.codes.type));
+    struct affine affine = affine_of(&run);
+    int64_t i = 0;
+    if (bits == 8 && run.codes.stride == 1 && !run.scale.stride && !run.zero.stride && n >= LANES) {
+        affine_move(&affine, &run, 0, LANES);
+        for (; i + LANES <= n; i += LANES) {
+            prefetch_later_values(from + i);
+            v_store_codes(
+                8, run.codes.data + i, 1, LANES,
+                v_quantise(v_load(from + i) / affine.scale, affine.zero, lowest, highest) & 0xff);
+        }
+    }
+    for (; i < n; i += LANES) {
+        const int count = lanes_left(n, i);
+        prefetch_later_values(from + i);
+        affine_move(&affine, &run, i, count);
+        const vec x = v_load_part(from + i, v_first(count)) / affine.scale;
+        const uvec codes = bits == 4 && run.table
+                               ? nearest_entry(run.table, v_without_nan(x))
+                               : v_quantise(x, affine.zero, lowest, highest) & ((1U << bits) - 1);
+        v_store_codes(bits, run.codes.data + i * run.codes.stride * bits / 8, run.codes.stride,
+                      count, codes);
+    }
+}
+
+static void write_f64(const float *from, int64_t n, struct line to) {
+    int64_t i = 0;
+    if (to.stride == sizeof(double))
+        for (; i + LANES <= n; i += LANES)
+            *(wide *)(to.data + i * 8) = __builtin_convertvector(v_load(from + i), wide);
+    for (; i < n; i++)
+        memcpy(to.data + i * to.stride, &(double){load_real(from + i)}, sizeof(double));
+}
+
+void PER_VARIANT(write)(const float *from, int64_t n, const struct run *to) {
+    const mulacc_type type = to->codes.type;
+    if (is_byte(type))
+        write_integers(8, from, n, to);
+    else if (is_nibble(type))
+        write_integers(4, from, n, to);
+    else if (type == MULACC_BF16)
+        write_floats(MULACC_BF16, from, n, to->codes);
+    else if (type == MULACC_F16)
+        write_floats(MULACC_F16, from, n, to->codes);
+    else if (type == MULACC_TF32)
+        write_floats(MULACC_TF32, from, n, to->codes);
+    else if (type == MULACC_F64)
+        write_f64(from, n, to->codes);
+    else
+        write_floats(MULACC_F32, from, n, to->codes);
+}

@@ -1,0 +1,180 @@
+/* Scales and zero points from the ranges that a tensor's values take. */
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "format/convert.h"
+#include "format/walk.h"
+#include "mulacc/convert.h"
+#include "runtime/trace.h"
+
+/* The lowest and the highest values, each dense in the shape of the scales. */
+struct ranges {
+    float *low, *high;
+    int64_t count;
+};
+
+static bool observe(const struct precision_kernel *kernel, const struct coded *in,
+                    const struct coded *quantized, struct ranges ranges) {
+    mulacc_tensor lows = *quantized->part[SCALE].tensor;
+    lows.data = ranges.low;
+    for (int64_t axis = lows.rank - 1, stride = 1; axis >= 0; stride *= lows.size[axis--])
+        lows.stride[axis] = stride;
+    struct coded cells = *quantized;
+    cells.part[CODES].tensor = cells.part[ZERO].tensor = NULL;
+    cells.part[SCALE].tensor = &lows;
+
+    struct walk walk;
+    mla_walk_start(&walk, in, &cells);
+    for (int64_t piece = 0; piece < walk.pieces; piece++) {
+        struct run run[SIDES];
+        const int64_t n = mla_walk_piece(&walk, piece, run);
+        float *low = (float *)run[1].scale.data;
+        if (!kernel->range(&run[0], n, low, low + ranges.count, run[1].scale.stride,
+                           run[1].group_shift))
+            return false;
+    }
+    return true;
+}
+
+/* The address of the element that is number i in row-major order. */
+static char *element(const mulacc_tensor *t, int64_t i) {
+    char *at = t->data;
+    for (int from_end = 0; i; i /= size_from_end(t, from_end++))
+        at += i % size_from_end(t, from_end) * broadcast_stride(t, from_end);
+    return at;
+}
+
+/* How far the codes reach: end to end with zero points, else from 0. */
+static double reach_of(const struct coded *quantized) {
+    const mulacc_type type = quantized->part[CODES].tensor->type;
+    if (!quantized->table)
+        return highest_code(type) - (quantized->part[ZERO].tensor ? lowest_code(type) : 0);
+    float reach = 0;
+    for (int i = 0; i < 16; i++) /* a loop of fmax crashes GCC 12 for AArch64 */
+        reach = fabsf(quantized->table[i]) > reach ? fabsf(quantized->table[i]) : reach;
+    return reach;
+}
+
+static void write_scales(const struct coded *quantized, struct ranges ranges) {
+    const mulacc_tensor *scales = quantized->part[SCALE].tensor;
+    const mulacc_tensor *zeros = quantized->part[ZERO].tensor;
+    const int32_t lowest = lowest_code(quantized->part[CODES].tensor->type);
+    const double reach = reach_of(quantized);
+    for (int64_t i = 0; i < ranges.count; i++) {
+        const double low = ranges.low[i], high = ranges.high[i];
+        const double size = zeros ? high - low : high > -low ? high : -low;
+        float scale = size > 0 && reach > 0 ? (float)fmin(size / reach, FLT_MAX) : 1;
+        /* A subnormal scale is too coarse to span the range, and a rounded one may overflow it. */
+        if (scale < FLT_MIN)
+            scale = FLT_MIN;
+        else if (scale * reach > FLT_MAX && !zeros)
+            scale = nextafterf(scale, 0);
+        memcpy(element(scales, i), &scale, sizeof scale);
+        if (zeros) {
+            const int32_t zero = lowest + (int32_t)fmin(roundeven(-low / scale), reach);
+            memcpy(element(zeros, i), &zero, type_bytes(zeros->type));
+        }
+    }
+}
+
+static mulacc_status fill_scales(const mulacc_context *context, const struct coded *in,
+                                 const struct coded *quantized, struct ranges ranges) {
+    memset(ranges.low, 0, 2 * ranges.count * sizeof(float));
+    if (!observe(mla_precision_kernel(context->cpu.features), in, quantized, ranges))
+        return mla_refuse_not_finite(in);
+    const mulacc_type type = quantized->part[CODES].tensor->type;
+    if (is_unsigned(type) && !quantized->part[ZERO].tensor && !quantized->table)
+        for (int64_t i = 0; i < ranges.count; i++)
+            if (ranges.low[i] < 0)
+                return FAIL(MULACC_ERROR_ARGUMENT,
+                            "%s holds %g, but %s without zero points has no negative values",
+                            in->part[CODES].name, ranges.low[i], type_name(type));
+    write_scales(quantized, ranges);
+    return MULACC_OK;
+}
+
+mulacc_status mla_choose_scales(const mulacc_context *context, const struct coded *in,
+                                const struct coded *quantized) {
+    const struct operand *scale = &quantized->part[SCALE];
+    if (scale->begin == scale->end)
+        return MULACC_OK;
+    int64_t count = 1;
+    for (int axis = 0; axis < scale->tensor->rank; axis++)
+        count *= scale->tensor->size[axis];
+    void *memory;
+    TRY(mla_allocate(context, "the ranges", 2 * count * sizeof(float), &memory));
+    const struct ranges ranges = {memory, (float *)memory + count, count};
+    const mulacc_status status = fill_scales(context, in, quantized, ranges);
+    context->allocator.release(context->allocator.user, memory);
+    return status;
+}
+
+static bool same_shape(const mulacc_tensor *x, const mulacc_tensor *y) {
+    bool same = true;
+    for (int from_end = 0; from_end < MULACC_MAX_RANK; from_end++)
+        same &= size_from_end(x, from_end) == size_from_end(y, from_end);
+    return same;
+}
+
+static mulacc_status check_written(const struct coded *in, const struct coded *quantized) {
+    const struct operand *scale = &quantized->part[SCALE], *zero = &quantized->part[ZERO];
+    const mulacc_type type = quantized->part[CODES].tensor->type;
+    if (!scale->tensor)
+        return FAIL(MULACC_ERROR_ARGUMENT, "quantized has no quantization.scale to write");
+    TRY(mla_check_self_overlap(scale));
+    TRY(mla_check_disjoint(scale, &in->part[CODES]));
+    if (!zero->tensor)
+        return MULACC_OK;
+    if (!same_shape(zero->tensor, scale->tensor))
+        return FAIL(MULACC_ERROR_ARGUMENT, "%s has the shape %s, but the scale has the shape %s",
+                    zero->name, mla_shape_text(zero->tensor).text,
+                    mla_shape_text(scale->tensor).text);
+    if (lowest_code(zero->tensor->type) > lowest_code(type) ||
+        highest_code(zero->tensor->type) < highest_code(type))
+        return FAIL(MULACC_ERROR_TYPE, "%s.type is %s, which cannot hold a zero point of %s",
+                    zero->name, type_name(zero->tensor->type), type_name(type));
+    TRY(mla_check_self_overlap(zero));
+    TRY(mla_check_disjoint(zero, scale));
+    return mla_check_disjoint(zero, &in->part[CODES]);
+}
+
+mulacc_status mulacc_choose_scales(const mulacc_context *context, const mulacc_tensor *in,
+                                   const mulacc_tensor *quantized, const mulacc_options *options) {
+    static const char *const names[][NAMES] = {PART_NAMES("x"), PART_NAMES("quantized")};
+    TRY(mla_resolve_any_context(&context));
+    const int64_t start = context->verbose ? mla_now() : 0;
+    mulacc_options ours;
+    TRY(mla_read_options(context, options, &ours));
+    struct coded from, to;
+    TRY(mla_check_coded(names[0], in, &from));
+    if (is_integer(in->type))
+        return FAIL(MULACC_ERROR_TYPE, "x.type is %s; it must be a float type",
+                    type_name(in->type));
+    if (!quantized)
+        return FAIL(MULACC_ERROR_ARGUMENT, "quantized is NULL");
+
+    /* Its elements need not exist, so one stands for them all. */
+    mulacc_tensor shape = *quantized;
+    shape.data = &shape;
+    memset(shape.stride, 0, sizeof shape.stride);
+    TRY(mla_check_coded(names[1], &shape, &to));
+    if (!is_byte(shape.type) && !is_nibble(shape.type))
+        return FAIL(MULACC_ERROR_TYPE, "quantized.type is %s; it must be s8, u8, s4 or u4",
+                    type_name(shape.type));
+    if (shape.rank != in->rank || !same_shape(in, &shape))
+        return FAIL(MULACC_ERROR_ARGUMENT, "x has the shape %s, but quantized has the shape %s",
+                    mla_shape_text(in).text, mla_shape_text(&shape).text);
+    TRY(check_written(&from, &to));
+    if (context->backend) {
+        TRY(mla_check_parts_on_device(context, &from, CODES));
+        TRY(mla_check_parts_on_device(context, &to, SCALE));
+        TRY(mla_device_choose_scales(context, ours.stream, &from, &to));
+    } else {
+        TRY(mla_choose_scales(context, &from, &to));
+    }
+    if (context->verbose)
+        mla_trace(start, 1, "choose_scales %s %s", mla_shape_text(in).text, type_name(shape.type));
+    return MULACC_OK;
+}

@@ -1,0 +1,208 @@
+/* Weights packed once: the exported functions. */
+#include "gemm/pack/packed.h"
+
+#include <string.h>
+
+#include "base/error.h"
+#include "format/convert.h"
+#include "gemm/validate.h"
+#include "runtime/parallel.h"
+#include "runtime/trace.h"
+
+struct job {
+    const mulacc_packed *packed;
+    struct factor source;
+    int64_t columns; /* of one task */
+};
+
+static void pack_task(const void *argument, int64_t task, void *memory) {
+    (void)memory;
+    const struct job *job = argument;
+    const mulacc_packed *packed = job->packed;
+    const struct gemm_kernel *kernel = packed->kernel;
+    const int64_t j = task * job->columns, k = packed->tensor.size[0];
+    const int64_t n = min64(job->columns, packed->tensor.size[1] - j);
+    const struct factor from = factor_from(job->source, 0, 0, j);
+    if (type_bits(from.type) < 32) {
+        const struct strips to = strips_at(packed->strips, 0, j / kernel->nr);
+        kernel->mixed->store_b(&from, k, n, &to);
+    } else {
+        const struct view to = view_at(packed->strips.words, 0, j / kernel->nr);
+        kernel->pack_b(&from.codes, k, n, to.data, to.row, to.column);
+    }
+}
+
+int64_t mla_lay_out_packed(mulacc_packed *packed, int group_shift, bool has_table, char *memory) {
+    const struct gemm_kernel *kernel = packed->kernel;
+    ASSUME(kernel);
+    const int64_t k = packed->tensor.size[0], n = k ? packed->tensor.size[1] : 0;
+    const mulacc_type type = packed->type;
+    if (type_bits(type) < 32) {
+        const struct strips_form form = {type,
+                                         kernel->nr,
+                                         group_shift ? group_shift : ONE_GROUP,
+                                         is_integer(type),
+                                         packed->has_zeros,
+                                         is_byte(type) && !group_shift,
+                                         has_table ? packed->table : NULL};
+        return mla_lay_out_strips(&form, n ? k : 0, n, memory, &packed->strips);
+    }
+    const int64_t step = min64(kernel->nr, round_up(n, kernel->lanes)) * kernel->bytes;
+    packed->strips = (struct strips){kernel->type, ONE_GROUP, .words = {memory, step, k * step}};
+    return div_up(n, kernel->nr) * k * step;
+}
+
+int mla_fill_packed(const mulacc_packed *packed, const struct factor *source, int threads) {
+    const int64_t k = packed->tensor.size[0], n = packed->tensor.size[1];
+    const struct scratch team = {.threads = k * n * type_bytes(packed->type) < MIB ? 1 : threads};
+    /* A task reads 1 KiB of each row of a row-major source, enough for the prefetchers. */
+    const struct job job = {packed, *source, KIB / div_up(code_bits(packed->type), 8)};
+    if (k && n)
+        mla_parallel(&team, div_up(n, job.columns), pack_task, &job);
+    return team.threads;
+}
+
+/* Packs `b` in its own type. */
+static mulacc_status pack(const mulacc_context *context, const struct coded *b, int *threads,
+                          mulacc_packed **result) {
+    const mulacc_tensor *t = b->part[CODES].tensor, *zero = b->part[ZERO].tensor;
+    const int64_t k = t->size[0], n = t->size[1], header = round_up(sizeof **result, CACHE_LINE);
+    mulacc_packed made = {
+        .tensor = {NULL, MULACC_PACKED, 2, NULL, {k, n}, {0}},
+        .kernel =
+            find_kernel(context->cpu.features, t->type == MULACC_F64 ? t->type : MULACC_F32, false),
+        .type = t->type,
+        .has_scales = b->part[SCALE].tensor,
+        .has_zeros = zero,
+        .allocator = context->allocator};
+    if (b->table)
+        memcpy(made.table, b->table, sizeof made.table);
+    made.bytes = header + mla_lay_out_packed(&made, b->group_shift, b->table, NULL);
+    void *memory;
+    TRY(mla_allocate(context, "packed weights", made.bytes, &memory));
+    mulacc_packed *packed = *result = made.tensor.data = memory;
+    *packed = made;
+    mla_lay_out_packed(packed, b->group_shift, b->table, (char *)memory + header);
+    const struct factor source = {view_of(t, k, n), view_of(b->part[SCALE].tensor, k, n),
+                                  view_of(zero, k, n), t->type, zero ? zero->type : 0};
+    *threads = mla_fill_packed(packed, &source, mla_context_threads(context));
+    return MULACC_OK;
+}
+
+/* A dense matrix of the stored type, with scales and zero points, in the same order as `like`. */
+struct copy {
+    mulacc_tensor part[PARTS];
+    struct coded coded;
+};
+
+static int64_t plan_copy(const mulacc_tensor *like, const mulacc_pack_params *params, char *memory,
+                         struct copy *copy) {
+    const mulacc_type type = params->type;
+    const int shift = params->group_size ? __builtin_ctzll(params->group_size) : 0;
+    const int64_t n = has_elements(like) ? like->size[1] : 0, k = n ? like->size[0] : 0;
+    const int parts = !is_integer(type) ? 1 : is_unsigned(type) && !params->table ? 3 : 2;
+    const bool by_columns =
+        n == 1 || (k > 1 && abs64(broadcast_stride(like, 1)) < abs64(broadcast_stride(like, 0)));
+    copy->coded = (struct coded){
+        .group_from_end = shift ? 1 : -1, .group_shift = shift, .table = params->table};
+    int64_t used = 0;
+    for (int part = 0; part < parts; part++) {
+        const mulacc_type own = part == CODES ? type : part == SCALE ? MULACC_F32 : MULACC_U8;
+        const int64_t rows = part == CODES ? k : shift ? div_up(k, params->group_size) : 1;
+        const int64_t line = round_up(by_columns ? rows : n, 2);
+        const int64_t bytes = line * (by_columns ? n : rows) / 2 * type_bits(own) / 4;
+        copy->part[part] = mulacc_strided_matrix(memory ? memory + used : NULL, own, rows, n,
+                                                 by_columns ? 1 : line, by_columns ? line : 1);
+        copy->coded.part[part] = (struct operand){"b", &copy->part[part], 0, bytes};
+        used += round_up(bytes + 1, CACHE_LINE);
+    }
+    memcpy(copy->part[CODES].size, like->size, sizeof like->size); /* even if it is empty */
+    return used;
+}
+
+static mulacc_status convert_and_pack(const mulacc_context *context, const struct coded *b,
+                                      const mulacc_pack_params *params, int *threads,
+                                      mulacc_packed **result) {
+    const mulacc_tensor *t = b->part[CODES].tensor;
+    struct copy copy;
+    void *memory;
+    TRY(mla_allocate(context, "converted weights", plan_copy(t, params, NULL, &copy), &memory));
+    plan_copy(t, params, memory, &copy);
+    mulacc_status status =
+        is_integer(params->type) ? mla_choose_scales(context, b, &copy.coded) : MULACC_OK;
+    if (status == MULACC_OK) {
+        mla_convert(context, b, &copy.coded);
+        status = pack(context, &copy.coded, threads, result);
+    }
+    context->allocator.release(context->allocator.user, memory);
+    return status;
+}
+
+static mulacc_status check_pack(const mulacc_tensor *b, mulacc_pack_params *params,
+                                struct coded *coded) {
+    TRY(mla_check_coded((const char *const[])PART_NAMES("b"), b, coded));
+    b = coded->part[CODES].tensor;
+    if (b->rank != 2)
+        return FAIL(MULACC_ERROR_ARGUMENT, "b.rank is %d; only a matrix can be packed", b->rank);
+    TRY(mla_gemm_check_along_k(coded, 1, true));
+    const mulacc_type type = params->type = params->type ? params->type : b->type;
+    if (!type_bits(type) || is_complex(type) || type == MULACC_S64)
+        return FAIL(MULACC_ERROR_TYPE, "params.type is %d, which is no known type", type);
+    if (type == MULACC_S32 || (is_integer(b->type) && type != b->type))
+        return FAIL(MULACC_ERROR_TYPE,
+                    "b.type is %s and params.type is %s; s32 cannot be packed, and other integers "
+                    "keep their type",
+                    type_name(b->type), type_name(type));
+    if ((params->group_size || params->table) && (is_integer(b->type) || !is_integer(type)))
+        return FAIL(
+            MULACC_ERROR_ARGUMENT,
+            "params.group_size and table are for quantising floats, but this packs %s as %s",
+            type_name(b->type), type_name(type));
+    TRY(mla_check_group_and_table("params", params->group_size, params->table, type));
+    /* Padding to whole strips and words then cannot overflow. */
+    if (b->size[0] && b->size[1] && b->size[0] * b->size[1] > INT64_C(1) << 50)
+        return FAIL(MULACC_ERROR_MEMORY, "no memory for packed weights of the shape %s",
+                    mla_shape_text(b).text);
+    return MULACC_OK;
+}
+
+mulacc_status mulacc_pack(const mulacc_context *context, const mulacc_tensor *b,
+                          const mulacc_pack_params *given, const mulacc_options *given_options,
+                          mulacc_packed **result) {
+    TRY(mla_resolve_any_context(&context));
+    const int64_t start = context->verbose ? mla_now() : 0;
+    TRY(check_result("packed", result));
+    mulacc_pack_params params = MULACC_PACK_PARAMS_INIT;
+    TRY(mla_read_struct("params", given, &params, sizeof params));
+    mulacc_options options;
+    TRY(mla_read_options(context, given_options, &options));
+    struct coded coded;
+    TRY(check_pack(b, &params, &coded));
+    if (!context->backend)
+        TRY(mla_check_values(mla_precision_kernel(context->cpu.features), &coded));
+    int threads = 1;
+    if (context->backend)
+        TRY(mla_device_pack(context, options.stream, &coded, &params, result));
+    else if (params.type == b->type)
+        TRY(pack(context, &coded, &threads, result));
+    else
+        TRY(convert_and_pack(context, &coded, &params, &threads, result));
+    if (context->verbose)
+        mla_trace(start, threads, "pack k=%lld n=%lld type=%s kernel=%s", (long long)b->size[0],
+                  (long long)b->size[1], type_name(params.type),
+                  (*result)->kernel ? (*result)->kernel->name : "cuda");
+    return MULACC_OK;
+}
+
+const mulacc_tensor *mulacc_packed_tensor(const mulacc_packed *packed) {
+    return packed ? &packed->tensor : NULL;
+}
+
+uint64_t mulacc_packed_bytes(const mulacc_packed *packed) { return packed ? packed->bytes : 0; }
+
+void mulacc_packed_destroy(mulacc_packed *packed) {
+    if (packed && !packed->kernel)
+        mla_device_release(packed);
+    if (packed)
+        packed->allocator.release(packed->allocator.user, packed);
+}

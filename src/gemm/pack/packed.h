@@ -1,0 +1,42 @@
+/* The inside of a packed matrix. */
+#ifndef MLA_GEMM_PACK_PACKED_H
+#define MLA_GEMM_PACK_PACKED_H
+
+#include "format/coded.h"
+#include "gemm/kernel.h"
+#include "mulacc/gemm.h"
+#include "runtime/context.h"
+
+/* One allocation: this header, then the strips, each with all k steps. A strip that is whole in k
+ * serves any blocking, and at m = 1 is read from end to end. */
+struct mulacc_packed {
+    mulacc_tensor tensor; /* its data points back here */
+    const struct gemm_kernel
+        *kernel;                /* the f32 or f64 one whose nr the strips have; NULL on a GPU */
+    struct strips strips;       /* for f32 and f64 only `words`, where a row is one step */
+    mulacc_type type;           /* of the elements, as the caller knows them */
+    bool has_scales, has_zeros; /* likewise */
+    float table[16];
+    struct allocator allocator;
+    int64_t bytes;
+};
+
+/* Returns the bytes of the strips of a `packed` that has its sizes, kernel and type, and lays them
+ * out at `memory` unless that is NULL. A `group_shift` of 0 means no groups. */
+int64_t mla_lay_out_packed(mulacc_packed *packed, int group_shift, bool has_table, char *memory);
+
+/* Returns how many of the threads it asked for. */
+int mla_fill_packed(const mulacc_packed *packed, const struct factor *source, int threads);
+
+mulacc_status mla_check_packed_place(const mulacc_context *context, const mulacc_packed *packed);
+
+/* On a GPU. The arguments have been checked, but for where they lie. */
+mulacc_status mla_device_pack(const mulacc_context *context, void *stream, const struct coded *b,
+                              const mulacc_pack_params *params, mulacc_packed **result);
+mulacc_status mla_device_unpack(const mulacc_context *context, void *stream,
+                                const mulacc_packed *packed, int axis, const mulacc_tensor *indices,
+                                const mulacc_tensor *out);
+const mulacc_tensor *mla_device_matrix(const mulacc_packed *packed);
+void mla_device_release(const mulacc_packed *packed);
+
+#endif

@@ -1,0 +1,28 @@
+/* Where the parts of stored strips lie. */
+#include "gemm/pack/strips.h"
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): the views keep `memory` to write to */
+int64_t mla_lay_out_strips(const struct strips_form *form, int64_t k, int64_t n, char *memory,
+                           struct strips *strips) {
+    const int64_t nr = form->nr, count = div_up(n, nr);
+    const int64_t words = div_up(k, word_steps(form->type));
+    const int64_t groups = div_up(k, INT64_C(1) << form->group_shift);
+    const bool zeros = form->zeros || (is_unsigned(form->type) && !form->table);
+    const int64_t scale_at = count * words * nr * 4;
+    const int64_t sums_at = scale_at + (form->scales ? count * groups * nr * 4 : 0);
+    const int64_t zero_at = sums_at + (form->sums ? count * nr * 4 : 0);
+    if (memory) {
+        const mulacc_type type = form->type == MULACC_U8                   ? MULACC_S8
+                                 : form->type == MULACC_U4 && !form->table ? MULACC_S4
+                                                                           : form->type;
+        *strips =
+            (struct strips){type,
+                            form->group_shift,
+                            {memory, nr * 4, words * nr * 4},
+                            {form->scales ? memory + scale_at : NULL, nr * 4, groups * nr * 4},
+                            {zeros ? memory + zero_at : NULL, nr, groups * nr},
+                            form->sums ? (int32_t *)(memory + sums_at) : NULL,
+                            form->table};
+    }
+    return round_up(zero_at + (zeros ? count * groups * nr : 0), CACHE_LINE);
+}

@@ -1,0 +1,150 @@
+/* Gives back rows and columns of packed weights. */
+#include <string.h>
+
+#include "base/error.h"
+#include "base/indices.h"
+#include "format/coded.h"
+#include "gemm/pack/packed.h"
+#include "runtime/trace.h"
+
+/* The scales and zero points from (i, j) on, across or down. */
+static struct run run_from(const mulacc_packed *packed, int64_t i, int64_t j, bool down) {
+    const struct strips *s = &packed->strips;
+    const int64_t nr = packed->kernel->nr, group = i >> s->group_shift;
+    const bool grouped = down && s->group_shift != ONE_GROUP;
+    struct run run = {
+        .codes.type = s->type, .group_shift = grouped ? s->group_shift : 0, .table = s->table};
+    if (s->scale.data)
+        run.scale = (struct line){view_at(s->scale, group, j / nr).data + j % nr * 4,
+                                  !down     ? 4
+                                  : grouped ? s->scale.row
+                                            : 0,
+                                  MULACC_F32, false};
+    if (s->zero.data)
+        run.zero = (struct line){view_at(s->zero, group, j / nr).data + j % nr,
+                                 !down     ? 1
+                                 : grouped ? s->zero.row
+                                           : 0,
+                                 MULACC_S8, false};
+    return run;
+}
+
+/* Whether a strip has each step's elements side by side, rather than in words. */
+static bool is_planar(mulacc_type type) { return type == MULACC_F16 || type_bits(type) >= 32; }
+
+static ptrdiff_t planar_step(const struct strips *s) {
+    return s->type == MULACC_F16 ? s->words.row / 2 : s->words.row;
+}
+
+static void give_row(const struct precision_kernel *kernel, const mulacc_packed *packed, int64_t i,
+                     struct run to) {
+    const struct strips *s = &packed->strips;
+    const int64_t nr = packed->kernel->nr, n = packed->tensor.size[1];
+    for (int64_t j = 0; j < n; j += nr) {
+        struct run from = run_from(packed, i, j, false);
+        from.codes.data = view_at(s->words, 0, j / nr).data;
+        if (is_planar(s->type)) {
+            from.codes.data += i * planar_step(s);
+            from.codes.stride = type_bytes(s->type);
+        } else {
+            const int64_t depth = word_steps(s->type), bit = i % depth * type_bits(s->type);
+            from.codes.data += i / depth * s->words.row + bit / 8;
+            from.codes.stride = is_nibble(s->type) ? 8 : 4;
+            from.codes.upper_half = bit % 8;
+        }
+        const struct run out = run_after(to, j);
+        kernel->convert(&from, min64(nr, n - j), &out, false);
+    }
+}
+
+static void give_column(const struct precision_kernel *kernel, const mulacc_packed *packed,
+                        int64_t j, struct run to) {
+    const struct strips *s = &packed->strips;
+    const int64_t nr = packed->kernel->nr, k = packed->tensor.size[0];
+    for (int64_t l = 0; l < k; l += RUN_BLOCK) {
+        const int64_t count = min64(RUN_BLOCK, k - l);
+        char *strip = view_at(s->words, 0, j / nr).data;
+        struct run from = run_from(packed, l, j, true);
+        char words[RUN_BLOCK / 2][4];
+        if (is_planar(s->type)) {
+            from.codes.data = strip + l * planar_step(s) + j % nr * type_bytes(s->type);
+            from.codes.stride = planar_step(s);
+        } else {
+            const int64_t depth = word_steps(s->type);
+            for (int64_t w = 0; w * depth < count; w++)
+                memcpy(words[w], strip + (l / depth + w) * s->words.row + j % nr * 4, 4);
+            from.codes.data = words[0];
+            from.codes.stride = type_bytes(s->type);
+        }
+        const struct run out = run_after(to, l);
+        kernel->convert(&from, count, &out, false);
+    }
+}
+
+static int64_t index_at(const mulacc_tensor *indices, int64_t i, int64_t size) {
+    if (!indices)
+        return i;
+    const int64_t index =
+        load_index((const char *)indices->data + i * broadcast_stride(indices, 0), indices->type);
+    return index < 0 ? index + size : index;
+}
+
+static mulacc_status check_indices(const mulacc_context *context, const mulacc_tensor *indices,
+                                   int64_t size, const char *what, const struct operand *out) {
+    struct operand operand;
+    TRY(mla_check_indices("indices", indices, &operand));
+    if (indices->rank != 1)
+        return FAIL(MULACC_ERROR_ARGUMENT, "indices.rank is %d; it must be 1", indices->rank);
+    TRY(mla_check_disjoint(out, &operand));
+    return context->backend ? MULACC_OK
+                            : mla_check_index_range(&operand, -size, size - 1, size, what);
+}
+
+static mulacc_status check_unpack(const mulacc_context *context, const mulacc_packed *packed,
+                                  int32_t axis, const mulacc_tensor *indices,
+                                  const mulacc_tensor *out) {
+    if (!packed)
+        return FAIL(MULACC_ERROR_ARGUMENT, "packed is NULL");
+    TRY(mla_check_packed_place(context, packed));
+    if (axis != 0 && axis != 1)
+        return FAIL(MULACC_ERROR_ARGUMENT, "axis is %d; it must be 0 for rows or 1 for columns",
+                    axis);
+    struct coded coded;
+    TRY(mla_check_coded((const char *const[])PART_NAMES("out"), out, &coded));
+    out = coded.part[CODES].tensor;
+    if (is_integer(out->type))
+        return FAIL(MULACC_ERROR_TYPE, "out.type is %s; it must be a float type",
+                    type_name(out->type));
+    if (indices)
+        TRY(check_indices(context, indices, packed->tensor.size[axis], axis ? "columns" : "rows",
+                          coded.part));
+    const int64_t count = indices ? indices->size[0] : packed->tensor.size[axis];
+    if (out->rank != 2 || out->size[0] != count || out->size[1] != packed->tensor.size[!axis])
+        return FAIL(MULACC_ERROR_ARGUMENT, "out has the shape %s; it must be [%lld, %lld]",
+                    mla_shape_text(out).text, (long long)count,
+                    (long long)packed->tensor.size[!axis]);
+    return mla_check_self_overlap(coded.part);
+}
+
+mulacc_status mulacc_unpack(const mulacc_context *context, const mulacc_packed *packed,
+                            int32_t axis, const mulacc_tensor *indices, const mulacc_tensor *out,
+                            const mulacc_options *options) {
+    TRY(mla_resolve_any_context(&context));
+    const int64_t start = context->verbose ? mla_now() : 0;
+    mulacc_options ours;
+    TRY(mla_read_options(context, options, &ours));
+    TRY(check_unpack(context, packed, axis, indices, out));
+    if (context->backend)
+        TRY(mla_device_unpack(context, ours.stream, packed, axis, indices, out));
+    const struct precision_kernel *kernel = mla_precision_kernel(context->cpu.features);
+    for (int64_t i = 0; i < out->size[0] && out->size[1] && !context->backend; i++) {
+        const struct run to = {.codes = {(char *)out->data + i * broadcast_stride(out, 1),
+                                         broadcast_stride(out, 0), out->type, false}};
+        (axis ? give_column : give_row)(kernel, packed,
+                                        index_at(indices, i, packed->tensor.size[axis]), to);
+    }
+    if (context->verbose)
+        mla_trace(start, 1, "unpack %s kernel=%s", mla_shape_text(out).text,
+                  context->backend ? "cuda" : kernel->name);
+    return MULACC_OK;
+}

@@ -1,0 +1,76 @@
+/* A 4x4x4 product takes less time than validating in full. The shortcut runs the small calls that
+ * are plainly valid, with the same result, and leaves every other call and every refusal alone.
+ *
+ * Each test is a branch of its own. Merged, they take twice the instructions. */
+#ifndef MLA_GEMM_RUN_SHORTCUT_H
+#define MLA_GEMM_RUN_SHORTCUT_H
+
+#include "gemm/run/small.h"
+#include "runtime/context.h"
+
+/* Its strides are not negative and cannot overflow. */
+INLINE bool is_simple_matrix(const mulacc_tensor *t, mulacc_type type) {
+    return LIKELY(t) && LIKELY(t->rank == 2) && LIKELY(t->type == type) &&
+           LIKELY(!t->quantization) && LIKELY(t->data) &&
+           LIKELY((uint64_t)(t->stride[0] | t->stride[1]) <= INT32_MAX);
+}
+
+INLINE struct view view_in_bytes(const mulacc_tensor *t, int64_t bytes) {
+    return (struct view){t->data, t->stride[0] * bytes, t->stride[1] * bytes};
+}
+
+INLINE bool lies_before(struct view v, int64_t m, int64_t n, int64_t bytes, const char *address) {
+    return (uintptr_t)v.data + (m - 1) * v.row + (n - 1) * v.column + bytes <= (uintptr_t)address;
+}
+
+/* Takes alpha and beta alone. */
+INLINE bool read_simple_epilogue(const mulacc_epilogue *given, struct view out, struct tile *tile) {
+    tile->plain = !given;
+    tile->terms = 0;
+    tile->out = out.data;
+    tile->out_row = out.row;
+    if (!given)
+        return true;
+    if (UNLIKELY(given->struct_size != sizeof *given))
+        return false;
+    /* A shorter struct may end at a page's end, and compilers would hoist these loads. */
+    __asm__ volatile("" : "+r"(given));
+    if (given->activation || given->alpha == 0 || given->c || given->bias || given->addend ||
+        given->alpha_imaginary != 0 || given->beta_imaginary != 0)
+        return false;
+    tile->alpha = given->alpha;
+    tile->term[0] = (struct term){out, given->beta};
+    tile->terms = given->beta != 0;
+    tile->clamp = false;
+    return true;
+}
+
+/* Returns whether it ran the product. `serial` says that there is only one thread to use. */
+INLINE bool try_shortcut(const mulacc_context *context, const mulacc_tensor *a,
+                         const mulacc_tensor *b, const mulacc_tensor *out,
+                         const mulacc_epilogue *epilogue, bool serial) {
+    if (UNLIKELY(!out) || !is_simple_matrix(out, out->type) || !is_simple_matrix(a, out->type) ||
+        !is_simple_matrix(b, out->type))
+        return false;
+    const int64_t m = a->size[0], n = b->size[1], k = a->size[1];
+    if (UNLIKELY(b->size[0] != k) || UNLIKELY(out->size[0] != m) || UNLIKELY(out->size[1] != n) ||
+        UNLIKELY(out->stride[1] != 1) || UNLIKELY(out->stride[0] < n) || !is_small(m, n, k) ||
+        (!serial && UNLIKELY(is_worth_sharing(m, n, k))))
+        return false;
+    const struct gemm_kernel *kernel = find_kernel(context->cpu.features, out->type, false);
+    if (UNLIKELY(!kernel) || UNLIKELY(out->type > MULACC_F64))
+        return false;
+
+    const int64_t bytes = kernel->bytes;
+    const struct view va = view_in_bytes(a, bytes), vb = view_in_bytes(b, bytes);
+    const struct view vo = view_in_bytes(out, bytes);
+    struct tile tile;
+    set_small_tile(&tile, kernel, m, n, k, va, vb);
+    if (!(lies_before(va, m, k, bytes, vo.data) || lies_before(vo, m, n, bytes, va.data)) ||
+        !(lies_before(vb, k, n, bytes, vo.data) || lies_before(vo, m, n, bytes, vb.data)) ||
+        !read_simple_epilogue(epilogue, vo, &tile))
+        return false;
+    return run_small(kernel, &tile, vb.column, false);
+}
+
+#endif
