@@ -53,18 +53,34 @@ static mulacc_status check_cpu_index(const char *name, int32_t index) {
                  : MULACC_OK;
 }
 
-mulacc_status mla_open_device(const mulacc_context_options *options, mulacc_context *context) {
+static mulacc_status open_device(const mulacc_context_options *options, mulacc_context *context) {
     TRY(find_backend("options.device_type", options->device_type, &context->backend));
     if (!context->backend)
         return check_cpu_index("options.device_index", options->device_index);
+    context->backend_name = "cuda";
     context->device = options->device_index;
     context->takes_shortcuts = false;
-    context->avoids_wgmma = options->disable && *options->disable;
-    if (context->avoids_wgmma && strcmp(options->disable, "wgmma") != 0)
+    context->disabled_features = options->disable && *options->disable;
+    if (context->disabled_features && strcmp(options->disable, "wgmma") != 0)
         return FAIL(MULACC_ERROR_ARGUMENT, "options.disable is \"%.40s\"; a GPU has only \"wgmma\"",
                     options->disable);
     const struct device_call call = device_call_of(context, NULL);
     return context->backend->open(&call);
+}
+
+mulacc_status mulacc_context_create(const mulacc_context_options *given, mulacc_context **context) {
+    TRY(check_result("context", context));
+    mulacc_context_options options = MULACC_CONTEXT_OPTIONS_INIT;
+    TRY(mla_read_struct("options", given, &options, sizeof options));
+    mulacc_context made;
+    TRY(mla_host_context(&options, &made));
+    TRY(open_device(&options, &made));
+
+    void *memory;
+    TRY(mla_allocate(&made, "a context", sizeof made, &memory));
+    *context = memory;
+    **context = made;
+    return MULACC_OK;
 }
 
 mulacc_status mla_check_on_device(const mulacc_context *context, const char *name, const void *data,

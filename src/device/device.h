@@ -5,19 +5,17 @@
 #include "device/backend.h"
 #include "runtime/context.h"
 
-/* Checks which device the options name, and makes it the context's. */
-mulacc_status mla_open_device(const mulacc_context_options *options, mulacc_context *context);
-
 static inline struct device_call device_call_of(const mulacc_context *context, void *stream) {
-    return (struct device_call){context->device, context->avoids_wgmma, stream, NULL, 0};
+    return (struct device_call){context->device, context->disabled_features, stream, NULL, 0};
 }
 
 /* `options` may be NULL. */
 static inline struct device_call device_call_with(const mulacc_context *context,
                                                   const mulacc_options *options) {
-    return options ? (struct device_call){context->device, context->avoids_wgmma, options->stream,
-                                          options->workspace, options->workspace_bytes}
-                   : device_call_of(context, NULL);
+    return options
+               ? (struct device_call){context->device, context->disabled_features, options->stream,
+                                      options->workspace, options->workspace_bytes}
+               : device_call_of(context, NULL);
 }
 
 /* Checks that an object that was made with the context `maker` is on this one's device. */

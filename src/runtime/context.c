@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "device/device.h"
 #include "runtime/openmp.h"
 #include "runtime/parallel.h"
 #include "runtime/process.h"
@@ -120,30 +119,21 @@ mulacc_status mla_allocate(const mulacc_context *context, const char *what, size
     return MULACC_OK;
 }
 
-mulacc_status mulacc_context_create(const mulacc_context_options *given, mulacc_context **context) {
-    TRY(check_result("context", context));
-    mulacc_context_options options = MULACC_CONTEXT_OPTIONS_INIT;
-    TRY(mla_read_struct("options", given, &options, sizeof options));
-    TRY(check_threads("options.threads", options.threads));
-    if (!options.allocate != !options.release)
+mulacc_status mla_host_context(const mulacc_context_options *options, mulacc_context *context) {
+    TRY(check_threads("options.threads", options->threads));
+    if (!options->allocate != !options->release)
         return FAIL(MULACC_ERROR_ARGUMENT, "options.allocate and options.release go together");
 
     const mulacc_context *base = NULL;
-    TRY(mla_resolve_context(&base));
-    mulacc_context made = *base;
-    made.threads = options.threads;
-    if (options.isa)
-        TRY(mla_cap_features("options.isa", options.isa, &made.cpu.features));
-    TRY(mla_open_device(&options, &made));
-    if (options.disable && !made.backend)
-        TRY(mla_disable_features("options.disable", options.disable, &made.cpu.features));
-    if (options.allocate)
-        made.allocator = (struct allocator){options.allocate, options.release, options.user};
-
-    void *memory;
-    TRY(mla_allocate(&made, "a context", sizeof made, &memory));
-    *context = memory;
-    **context = made;
+    TRY(mla_resolve_any_context(&base));
+    *context = *base;
+    context->threads = options->threads;
+    if (options->isa)
+        TRY(mla_cap_features("options.isa", options->isa, &context->cpu.features));
+    if (options->disable && options->device_type == MULACC_DEVICE_CPU)
+        TRY(mla_disable_features("options.disable", options->disable, &context->cpu.features));
+    if (options->allocate)
+        context->allocator = (struct allocator){options->allocate, options->release, options->user};
     return MULACC_OK;
 }
 
@@ -159,8 +149,8 @@ mulacc_status mulacc_get_info(const mulacc_context *context, mulacc_info *info) 
     mla_look_for_openmp();
     const mulacc_info ours = {.threads = requested_threads(context),
                               .version = MULACC_VERSION_STRING,
-                              .isa =
-                                  context->backend ? "cuda" : mla_isa_name(context->cpu.features),
+                              .isa = context->backend ? context->backend_name
+                                                      : mla_isa_name(context->cpu.features),
                               .features = settings->features,
                               .l2_bytes = context->cpu.l2_bytes};
     return mla_write_struct("info", info, &ours, sizeof ours);

@@ -20,13 +20,19 @@ struct mulacc_context {
     bool takes_shortcuts; /* small calls may skip the general path */
     struct allocator allocator;
 
-    const struct backend *backend; /* NULL on the CPU */
-    int32_t device;
-    bool avoids_wgmma;
+    /* device/ fills these in. They are all zero on the CPU. */
+    const struct backend *backend;
+    const char *backend_name;
+    int32_t device;             /* its index among the back end's devices */
+    uint32_t disabled_features; /* a bit for each of the back end's features */
 };
 
 /* NULL until a call has read the environment. */
 extern const mulacc_context *_Atomic mla_default_context;
+
+/* Checks the options that concern the host, and fills in a context on the CPU from them.
+ * mulacc_context_create, in device/, then moves it to the device that the options name. */
+mulacc_status mla_host_context(const mulacc_context_options *options, mulacc_context *context);
 
 /* Replaces NULL by the default context. */
 mulacc_status mla_resolve_any_context(const mulacc_context **context);
