@@ -46,12 +46,12 @@ static void bound_sizes(struct axis axis[AXES]) {
 /* All of a plan but its memory. */
 static mulacc_status draft(const mulacc_context *context, const mulacc_tensor *x,
                            const mulacc_tensor *w, const mulacc_conv_params *params, uint32_t flags,
-                           struct coded *weights, mulacc_conv_plan *plan) {
+                           struct quantised *weights, mulacc_conv_plan *plan) {
     mulacc_tensor input;
     struct axis axis[AXES];
     *plan = (mulacc_conv_plan){.flags = flags, .allocator = context->allocator};
     TRY(mla_conv_check_shape("x", x, &input));
-    TRY(mla_check_coded(weight_names, w, weights));
+    TRY(mla_check_quantised(weight_names, w, weights));
     TRY(mla_conv_check_geometry("w", w, params, &plan->geometry));
     TRY(mla_conv_check_input(&plan->geometry, &input, false, axis));
     bound_sizes(axis);
@@ -66,9 +66,9 @@ static mulacc_status draft(const mulacc_context *context, const mulacc_tensor *x
 }
 
 static mulacc_status build(const mulacc_context *context, const mulacc_conv_plan *drafted,
-                           const struct coded *weights, mulacc_conv_plan **plan, int *threads) {
+                           const struct quantised *weights, mulacc_conv_plan **plan, int *threads) {
     void *memory;
-    TRY(mla_check_values(mla_precision_kernel(context->cpu.features), weights));
+    TRY(mla_check_values(context, weights));
     TRY(mla_allocate(context, "a convolution's weights", drafted->bytes, &memory));
     mulacc_conv_plan *placed = mla_conv_place(drafted, memory);
     const mulacc_status status = mla_conv_plan_transforms(context, placed);
@@ -104,7 +104,7 @@ static mulacc_status use(const mulacc_context *context, const mulacc_conv_plan *
 static mulacc_status check_once(const mulacc_context *context, const mulacc_tensor *x,
                                 const mulacc_tensor *w, const mulacc_tensor *out,
                                 const mulacc_conv_params *params, const mulacc_epilogue *epilogue,
-                                const mulacc_options *options, struct coded *weights,
+                                const mulacc_options *options, struct quantised *weights,
                                 mulacc_conv_plan *plan, mulacc_choice *choice) {
     struct operand written;
     TRY(draft(context, x, w, params, options->flags, weights, plan));
@@ -121,7 +121,7 @@ mulacc_status mulacc_conv(const mulacc_context *context, const mulacc_tensor *x,
     TRY(mla_resolve_any_context(&context));
     const int64_t start = context->verbose ? mla_now() : 0;
     mulacc_options options;
-    struct coded weights;
+    struct quantised weights;
     mulacc_conv_plan drafted, *plan;
     int threads;
     TRY(mla_read_options(context, given, &options));
@@ -141,7 +141,7 @@ mulacc_status mulacc_conv_query(const mulacc_context *context, const mulacc_tens
                                 const mulacc_options *given, mulacc_choice *choice) {
     TRY(mla_resolve_any_context(&context));
     mulacc_options options;
-    struct coded weights;
+    struct quantised weights;
     mulacc_conv_plan drafted;
     mulacc_choice ours;
     TRY(mla_read_options(context, given, &options));
@@ -164,7 +164,7 @@ mulacc_status mulacc_conv_plan_create(const mulacc_context *context, const mulac
     const int64_t start = context->verbose ? mla_now() : 0;
     TRY(check_result("plan", plan));
     mulacc_options options;
-    struct coded weights;
+    struct quantised weights;
     mulacc_conv_plan drafted;
     int threads = 1;
     TRY(mla_read_options(context, given, &options));
@@ -214,10 +214,10 @@ mulacc_status mulacc_conv_plan_query(const mulacc_context *context, const mulacc
 mulacc_status mulacc_conv_plan_repack(const mulacc_context *context, mulacc_conv_plan *plan,
                                       const mulacc_tensor *w, const mulacc_options *given) {
     mulacc_options options;
-    struct coded weights;
+    struct quantised weights;
     TRY(check_plan(&context, plan, given, &options));
     const int64_t start = context->verbose ? mla_now() : 0;
-    TRY(mla_check_coded(weight_names, w, &weights));
+    TRY(mla_check_quantised(weight_names, w, &weights));
     if (w->rank != plan->w.rank || memcmp(w->size, plan->w.size, w->rank * sizeof w->size[0]) != 0)
         return FAIL(MULACC_ERROR_ARGUMENT, "w has the shape %s, but the plan was made for %s",
                     mla_shape_text(w).text, mla_shape_text(&plan->w).text);
@@ -230,7 +230,7 @@ mulacc_status mulacc_conv_plan_repack(const mulacc_context *context, mulacc_conv
     TRY(mla_conv_check_weights(&plan->geometry, &weights, plan->x_type));
     if (context->backend)
         return mla_device_conv_pack(plan, &weights, options.stream);
-    TRY(mla_check_values(mla_precision_kernel(context->cpu.features), &weights));
+    TRY(mla_check_values(context, &weights));
     trace_packing(context, plan, start, mla_conv_pack(context, plan, &weights));
     return MULACC_OK;
 }

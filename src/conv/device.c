@@ -105,7 +105,7 @@ mulacc_status mla_device_filter_gradient(const mulacc_context *context, const st
     return hand_over(context, names, &c, options, choice);
 }
 
-mulacc_status mla_device_conv_draft(const mulacc_context *context, const struct coded *w,
+mulacc_status mla_device_conv_draft(const mulacc_context *context, const struct quantised *w,
                                     mulacc_conv_plan *plan) {
     if (plan->geometry.params.algorithm > MULACC_CONV_FAST)
         return FAIL(MULACC_ERROR_UNSUPPORTED, "params.algorithm is %d, but a GPU chooses its own",
@@ -144,21 +144,21 @@ static int64_t lay_out(mulacc_conv_plan *plan) {
     return used;
 }
 
-mulacc_status mla_device_conv_pack(const mulacc_conv_plan *plan, const struct coded *w,
+mulacc_status mla_device_conv_pack(const mulacc_conv_plan *plan, const struct quantised *w,
                                    void *stream) {
     const mulacc_context *context = &plan->on_device.context;
     TRY(mla_check_parts_on_device(context, w, CODES));
     for (int part = 0; part < PARTS; part++) {
-        struct coded to = {0};
+        struct quantised to = {0};
         if (!w->part[part].tensor)
             continue;
         TRY(mla_check_tensor("w", &plan->on_device.part[part], to.part));
-        TRY(mla_device_convert(context, stream, &(struct coded){.part = {w->part[part]}}, &to));
+        TRY(mla_device_convert(context, stream, &(struct quantised){.part = {w->part[part]}}, &to));
     }
     return MULACC_OK;
 }
 
-mulacc_status mla_device_conv_build(const mulacc_conv_plan *drafted, const struct coded *w,
+mulacc_status mla_device_conv_build(const mulacc_conv_plan *drafted, const struct quantised *w,
                                     void *stream, mulacc_conv_plan **result) {
     const mulacc_context *context = &drafted->on_device.context;
     void *memory;

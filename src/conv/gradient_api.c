@@ -4,7 +4,7 @@
 #include "conv/validate.h"
 #include "runtime/trace.h"
 
-static mulacc_status check_factors(const struct coded *operand, uint32_t flags,
+static mulacc_status check_factors(const struct quantised *operand, uint32_t flags,
                                    struct gemm_problem *p) {
     for (int i = A; i <= B; i++)
         if (is_integer(p->type_of[i]))
@@ -18,7 +18,7 @@ static mulacc_status check_factors(const struct coded *operand, uint32_t flags,
 
 /* Checks the types and the epilogue, given x as A, dy as B and the gradient as OUT. */
 static mulacc_status check_output(const mulacc_context *context, const struct sum_rules *rules,
-                                  struct coded *operand, const mulacc_epilogue *epilogue,
+                                  struct quantised *operand, const mulacc_epilogue *epilogue,
                                   uint32_t flags, bool read_values, struct gemm_problem *kind) {
     mulacc_epilogue e = MULACC_EPILOGUE_INIT;
     TRY(mla_check_self_overlap(operand[OUT].part));
@@ -29,13 +29,13 @@ static mulacc_status check_output(const mulacc_context *context, const struct su
     kind->packed = NULL;
     TRY(mla_check_types(rules, operand, flags, kind));
     for (int i = OUT; i < OPERANDS && read_values && !context->backend && kind->views == VIEWS; i++)
-        TRY(mla_check_values(mla_precision_kernel(context->cpu.features), &operand[i]));
+        TRY(mla_check_values(context, &operand[i]));
     return MULACC_OK;
 }
 
 /* With `choice` this only says what it would do. */
 static mulacc_status run(const mulacc_context *context, const char *name, const struct gradient *g,
-                         const struct coded *operand, const mulacc_options *options,
+                         const struct quantised *operand, const mulacc_options *options,
                          mulacc_choice *choice) {
     const int64_t start = context->verbose ? mla_now() : 0;
     mulacc_choice ours;
@@ -74,7 +74,7 @@ static mulacc_status filter_gradient(const mulacc_context *context, const mulacc
     static const struct sum_rules rules = {{PART_NAMES("x"), PART_NAMES("dy"), PART_NAMES("dw")},
                                            check_factors};
     mulacc_options options;
-    struct coded operand[OPERANDS];
+    struct quantised operand[OPERANDS];
     struct geometry shape;
     struct gemm_problem kind;
     struct gradient g = {0};
@@ -116,7 +116,7 @@ static mulacc_status bias_gradient(const mulacc_context *context, const mulacc_t
     static const float one = 1;
     static const double wide_one = 1;
     mulacc_options options;
-    struct coded operand[OPERANDS];
+    struct quantised operand[OPERANDS];
     struct gemm_problem kind;
     TRY(mla_resolve_any_context(&context));
     TRY(mla_read_options(context, given, &options));

@@ -118,8 +118,8 @@ const struct gemm_kernel *mla_conv_word_kernel(const mulacc_conv_plan *plan, uin
 
 /* weights.c: lays a plan out in `memory`, of `plan->bytes`; and packs checked weights into one. */
 mulacc_conv_plan *mla_conv_place(const mulacc_conv_plan *plan, void *memory);
-struct coded;
-int mla_conv_pack(const mulacc_context *context, mulacc_conv_plan *plan, const struct coded *w);
+struct quantised;
+int mla_conv_pack(const mulacc_context *context, mulacc_conv_plan *plan, const struct quantised *w);
 int64_t mla_conv_header_bytes(const mulacc_conv_plan *plan);
 
 /* Copies the weights of n output channels, `w->out` apart, so that those are adjacent reals. */

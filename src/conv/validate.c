@@ -163,7 +163,7 @@ mulacc_status mla_conv_check_output(const struct geometry *g, const struct opera
 }
 
 /* Checks that scales and zero points vary along no axis but `axis`, which may be -1. */
-static mulacc_status check_entries(const struct coded *operand, int axis, const char *rule) {
+static mulacc_status check_entries(const struct quantised *operand, int axis, const char *rule) {
     const int rank = operand->part[CODES].tensor->rank;
     if (operand->group_shift)
         return FAIL(MULACC_ERROR_UNSUPPORTED, "%s has groups of scales; %s",
@@ -178,7 +178,7 @@ static mulacc_status check_entries(const struct coded *operand, int axis, const 
     return MULACC_OK;
 }
 
-mulacc_status mla_conv_check_weights(const struct geometry *g, const struct coded *w,
+mulacc_status mla_conv_check_weights(const struct geometry *g, const struct quantised *w,
                                      mulacc_type x_type) {
     const mulacc_type type = w->part[CODES].tensor->type;
     const bool floats = !is_integer(type) && !is_integer(x_type);
@@ -192,7 +192,7 @@ mulacc_status mla_conv_check_weights(const struct geometry *g, const struct code
                          "in a convolution, w's may vary only with the output channel");
 }
 
-static mulacc_status check_factors(const struct coded *operand, uint32_t flags,
+static mulacc_status check_factors(const struct quantised *operand, uint32_t flags,
                                    struct gemm_problem *p) {
     p->type = is_integer(p->type_of[A]) ? MULACC_S32 : MULACC_F32;
     p->rounds_to_tf32 =
@@ -213,7 +213,7 @@ struct image mla_conv_image(const mulacc_tensor *t, const mulacc_tensor *like) {
     return image;
 }
 
-void mla_conv_reduce(const struct coded *operand, struct gemm_problem *kind,
+void mla_conv_reduce(const struct quantised *operand, struct gemm_problem *kind,
                      struct conv_problem *p) {
     for (int i = 0; i < kind->views; i++) {
         int which = i % OPERANDS;
@@ -265,7 +265,7 @@ static mulacc_status lift_term(const mulacc_tensor **term, int rank, struct lift
 }
 
 static mulacc_status check_images(const mulacc_conv_plan *plan, const mulacc_tensor *x,
-                                  const mulacc_tensor *out, struct coded *operand,
+                                  const mulacc_tensor *out, struct quantised *operand,
                                   struct axis *axis) {
     TRY(mla_check_tensor("x", x, operand[A].part));
     TRY(mla_check_tensor("out", out, operand[OUT].part));
@@ -285,7 +285,7 @@ mulacc_status mla_conv_validate(const mulacc_context *context, const mulacc_conv
     static const struct sum_rules rules = {{PART_NAMES("x"), PART_NAMES("w"), PART_NAMES("out")},
                                            check_factors};
     const struct geometry *g = &plan->geometry;
-    struct coded operand[OPERANDS];
+    struct quantised operand[OPERANDS];
     TRY(check_images(plan, x, out, operand, p->axis));
 
     mulacc_epilogue e = MULACC_EPILOGUE_INIT;
@@ -308,7 +308,7 @@ mulacc_status mla_conv_validate(const mulacc_context *context, const mulacc_conv
     kind->packed = NULL;
     TRY(status);
     for (int i = 0; i < OPERANDS && read_values && kind->views == VIEWS; i++)
-        TRY(mla_check_values(mla_precision_kernel(context->cpu.features), &operand[i]));
+        TRY(mla_check_values(context, &operand[i]));
 
     p->groups = g->groups;
     p->cg = g->cg;

@@ -24,7 +24,7 @@ mulacc_status mla_conv_check_output(const struct geometry *g, const struct opera
                                     struct axis axis[AXES]);
 
 /* Checks the weights' type and quantization against the geometry and the type of x. */
-mulacc_status mla_conv_check_weights(const struct geometry *g, const struct coded *w,
+mulacc_status mla_conv_check_weights(const struct geometry *g, const struct quantised *w,
                                      mulacc_type x_type);
 
 /* Checks a call of a plan, which need not have its weights yet. The problem has no output if that
@@ -35,7 +35,7 @@ mulacc_status mla_conv_validate(const mulacc_context *context, const mulacc_conv
                                 struct gemm_problem *kind, struct conv_problem *p);
 
 /* Sets the problem's images from checked operands, and the types of their parts. */
-void mla_conv_reduce(const struct coded *operand, struct gemm_problem *kind,
+void mla_conv_reduce(const struct quantised *operand, struct gemm_problem *kind,
                      struct conv_problem *p);
 
 /* `t`, which may be NULL, as it broadcasts to `like`. */
@@ -43,11 +43,11 @@ struct image mla_conv_image(const mulacc_tensor *t, const mulacc_tensor *like);
 
 /* On a GPU. A draft reads the caller's weights where they lie, and a built plan has a copy. Without
  * `options` a call only says what it would do. */
-mulacc_status mla_device_conv_draft(const mulacc_context *context, const struct coded *w,
+mulacc_status mla_device_conv_draft(const mulacc_context *context, const struct quantised *w,
                                     mulacc_conv_plan *plan);
-mulacc_status mla_device_conv_build(const mulacc_conv_plan *drafted, const struct coded *w,
+mulacc_status mla_device_conv_build(const mulacc_conv_plan *drafted, const struct quantised *w,
                                     void *stream, mulacc_conv_plan **result);
-mulacc_status mla_device_conv_pack(const mulacc_conv_plan *plan, const struct coded *w,
+mulacc_status mla_device_conv_pack(const mulacc_conv_plan *plan, const struct quantised *w,
                                    void *stream);
 mulacc_status mla_device_conv(const mulacc_context *context, const mulacc_conv_plan *plan,
                               const struct conv_problem *p, const mulacc_options *options,

@@ -104,7 +104,7 @@ static void read_entries(const mulacc_context *context, const struct geometry *g
     const ptrdiff_t stride = broadcast_stride(entries, g->rank - 1 - transposed);
     for (int64_t group = 0; group < g->groups; group++) {
         char *from = (char *)entries->data + (transposed ? 0 : group * g->kg * stride);
-        mla_precision_kernel(context->cpu.features)
+        mla_conversion_kernel(context->cpu.features)
             ->convert(&(struct run){.codes = {from, stride, entries->type, false}}, g->kg,
                       &(struct run){.codes = {(char *)(to + group * g->kg), sizeof(float),
                                               MULACC_F32, false}},
@@ -131,7 +131,8 @@ static void pack_task(const void *argument, int64_t task, void *memory) {
     } while (next_index(first_tap, job->phases, AXES));
 }
 
-int mla_conv_pack(const mulacc_context *context, mulacc_conv_plan *plan, const struct coded *w) {
+int mla_conv_pack(const mulacc_context *context, mulacc_conv_plan *plan,
+                  const struct quantised *w) {
     const struct geometry *g = &plan->geometry;
     const mulacc_tensor *t = w->part[CODES].tensor;
     if (!g->cg || !g->kg) /* the scales and zero points may then be empty too */

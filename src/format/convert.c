@@ -14,7 +14,7 @@ enum {
 };
 
 struct job {
-    const struct precision_kernel *kernel;
+    const struct conversion_kernel *kernel;
     struct walk walk;
     int64_t pieces;   /* of one task */
     int64_t block[2]; /* of a transposition */
@@ -92,8 +92,9 @@ static bool plan_transposing(struct job *job) {
     return true;
 }
 
-int mla_convert(const mulacc_context *context, const struct coded *in, const struct coded *out) {
-    struct job job = {.kernel = mla_precision_kernel(context->cpu.features)};
+int mla_convert(const mulacc_context *context, const struct quantised *in,
+                const struct quantised *out) {
+    struct job job = {.kernel = mla_conversion_kernel(context->cpu.features)};
     mla_walk_start(&job.walk, out, in);
     if (!job.walk.pieces)
         return 1;
@@ -107,7 +108,7 @@ int mla_convert(const mulacc_context *context, const struct coded *in, const str
     return team.threads;
 }
 
-mulacc_status mla_refuse_not_finite(const struct coded *in) {
+mulacc_status mla_refuse_not_finite(const struct quantised *in) {
     return FAIL(MULACC_ERROR_ARGUMENT,
                 "%s holds NaN, infinity or a value too large for f32; only finite values can be "
                 "quantised",
@@ -115,9 +116,9 @@ mulacc_status mla_refuse_not_finite(const struct coded *in) {
 }
 
 static mulacc_status check_side(const char *const names[NAMES], const mulacc_tensor *t,
-                                struct coded *coded) {
-    TRY(mla_check_coded(names, t, coded));
-    if (coded->part[CODES].tensor->type == MULACC_S32)
+                                struct quantised *quantised) {
+    TRY(mla_check_quantised(names, t, quantised));
+    if (quantised->part[CODES].tensor->type == MULACC_S32)
         return FAIL(MULACC_ERROR_TYPE, "%s.type is s32, which cannot be converted", names[CODES]);
     return MULACC_OK;
 }
@@ -129,7 +130,7 @@ mulacc_status mulacc_convert(const mulacc_context *context, const mulacc_tensor 
     const int64_t start = context->verbose ? mla_now() : 0;
     mulacc_options ours;
     TRY(mla_read_options(context, options, &ours));
-    struct coded from, to;
+    struct quantised from, to;
     TRY(check_side(names[0], in, &from));
     TRY(check_side(names[1], out, &to));
     const struct operand *written = &to.part[CODES];
@@ -139,15 +140,15 @@ mulacc_status mulacc_convert(const mulacc_context *context, const mulacc_tensor 
     TRY(mla_check_parts_disjoint(written, &from));
     TRY(mla_check_parts_disjoint(written, &to));
 
-    const struct precision_kernel *kernel = mla_precision_kernel(context->cpu.features);
+    const struct conversion_kernel *kernel = mla_conversion_kernel(context->cpu.features);
     int threads = 1;
     if (context->backend) {
         TRY(mla_check_parts_on_device(context, &from, CODES));
         TRY(mla_check_parts_on_device(context, &to, CODES));
         TRY(mla_device_convert(context, ours.stream, &from, &to));
     } else {
-        TRY(mla_check_values(kernel, &from));
-        TRY(mla_check_values(kernel, &to));
+        TRY(mla_check_values(context, &from));
+        TRY(mla_check_values(context, &to));
         if (is_integer(out->type) && !is_integer(in->type) && !mla_extremes(kernel, &from).finite)
             return mla_refuse_not_finite(&from);
         threads = mla_convert(context, &from, &to);

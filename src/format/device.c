@@ -8,9 +8,9 @@
 #include "format/convert.h"
 #include "format/walk.h"
 
-mulacc_status mla_check_parts_on_device(const mulacc_context *context, const struct coded *coded,
-                                        enum part first) {
-    for (const struct operand *p = &coded->part[first]; p < coded->part + PARTS; p++)
+mulacc_status mla_check_parts_on_device(const mulacc_context *context,
+                                        const struct quantised *quantised, enum part first) {
+    for (const struct operand *p = &quantised->part[first]; p < quantised->part + PARTS; p++)
         if (p->tensor && p->begin != p->end)
             TRY(mla_check_on_device(context, p->name, p->tensor->data, p->tensor->type));
     return MULACC_OK;
@@ -33,7 +33,8 @@ static void take_side(const struct walk *walk, int s, struct device_side *side) 
 }
 
 /* Side `to` of the walk is the one that is written. */
-static struct device_walk walk_of(const struct coded *leader, const struct coded *other, int to) {
+static struct device_walk walk_of(const struct quantised *leader, const struct quantised *other,
+                                  int to) {
     struct walk walk;
     mla_walk_start(&walk, leader, other);
     struct device_walk result = {.rank = walk.rank};
@@ -47,7 +48,7 @@ static struct device_walk walk_of(const struct coded *leader, const struct coded
 static bool is_empty(const struct operand *operand) { return operand->begin == operand->end; }
 
 mulacc_status mla_device_convert(const mulacc_context *context, void *stream,
-                                 const struct coded *in, const struct coded *out) {
+                                 const struct quantised *in, const struct quantised *out) {
     if (is_empty(out->part))
         return MULACC_OK;
     const struct device_call call = device_call_of(context, stream);
@@ -56,15 +57,16 @@ mulacc_status mla_device_convert(const mulacc_context *context, void *stream,
 }
 
 mulacc_status mla_device_choose_scales(const mulacc_context *context, void *stream,
-                                       const struct coded *in, const struct coded *quantized) {
+                                       const struct quantised *in,
+                                       const struct quantised *quantized) {
     if (is_empty(&quantized->part[SCALE]))
         return MULACC_OK;
     const struct device_call call = device_call_of(context, stream);
     struct device_walk walk;
     if (is_empty(in->part)) { /* There are scales but no values, so it walks the scales. */
-        struct coded cells = *quantized;
+        struct quantised cells = *quantized;
         cells.group_shift = 0;
-        walk = walk_of(&(struct coded){.part = {quantized->part[SCALE]}}, &cells, 1);
+        walk = walk_of(&(struct quantised){.part = {quantized->part[SCALE]}}, &cells, 1);
         walk.from.codes.data = NULL;
     } else {
         walk = walk_of(in, quantized, 1);

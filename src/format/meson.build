@@ -1,8 +1,8 @@
-core_sources += files('coded.c', 'convert.c', 'device.c', 'kernels/list.c', 'scales.c', 'walk.c')
+core_sources += files('convert.c', 'device.c', 'kernels/list.c', 'quantised.c', 'scales.c', 'walk.c')
 
 format_kernels = files('kernels/convert.c', 'kernels/transpose.c', 'kernels/values.c')
 foreach variant : variants
   if variant['kind'] == 'real' and variant['bits'] == 32
-    kernel_rows += variant + {'table': 'precision', 'sources': format_kernels}
+    kernel_rows += variant + {'table': 'conversion', 'sources': format_kernels}
   endif
 endforeach

@@ -54,7 +54,7 @@ typedef void transpose_function(const struct line *from, int64_t rows, int64_t c
 typedef bool range_function(const struct run *from, int64_t n, float *low, float *high,
                             ptrdiff_t stride, int shift);
 
-struct precision_kernel {
+struct conversion_kernel {
     const char *name;
     uint32_t features;
     convert_function *convert;
@@ -63,6 +63,6 @@ struct precision_kernel {
 };
 
 /* The fastest that these features allow. All give the same bits, but for those inside a NaN. */
-const struct precision_kernel *mla_precision_kernel(uint32_t features);
+const struct conversion_kernel *mla_conversion_kernel(uint32_t features);
 
 #endif

@@ -15,13 +15,13 @@ struct ranges {
     int64_t count;
 };
 
-static bool observe(const struct precision_kernel *kernel, const struct coded *in,
-                    const struct coded *quantized, struct ranges ranges) {
+static bool observe(const struct conversion_kernel *kernel, const struct quantised *in,
+                    const struct quantised *quantized, struct ranges ranges) {
     mulacc_tensor lows = *quantized->part[SCALE].tensor;
     lows.data = ranges.low;
     for (int64_t axis = lows.rank - 1, stride = 1; axis >= 0; stride *= lows.size[axis--])
         lows.stride[axis] = stride;
-    struct coded cells = *quantized;
+    struct quantised cells = *quantized;
     cells.part[CODES].tensor = cells.part[ZERO].tensor = NULL;
     cells.part[SCALE].tensor = &lows;
 
@@ -47,7 +47,7 @@ static char *element(const mulacc_tensor *t, int64_t i) {
 }
 
 /* How far the codes reach: end to end with zero points, else from 0. */
-static double reach_of(const struct coded *quantized) {
+static double reach_of(const struct quantised *quantized) {
     const mulacc_type type = quantized->part[CODES].tensor->type;
     if (!quantized->table)
         return highest_code(type) - (quantized->part[ZERO].tensor ? lowest_code(type) : 0);
@@ -57,7 +57,7 @@ static double reach_of(const struct coded *quantized) {
     return reach;
 }
 
-static void write_scales(const struct coded *quantized, struct ranges ranges) {
+static void write_scales(const struct quantised *quantized, struct ranges ranges) {
     const mulacc_tensor *scales = quantized->part[SCALE].tensor;
     const mulacc_tensor *zeros = quantized->part[ZERO].tensor;
     const int32_t lowest = lowest_code(quantized->part[CODES].tensor->type);
@@ -79,10 +79,10 @@ static void write_scales(const struct coded *quantized, struct ranges ranges) {
     }
 }
 
-static mulacc_status fill_scales(const mulacc_context *context, const struct coded *in,
-                                 const struct coded *quantized, struct ranges ranges) {
+static mulacc_status fill_scales(const mulacc_context *context, const struct quantised *in,
+                                 const struct quantised *quantized, struct ranges ranges) {
     memset(ranges.low, 0, 2 * ranges.count * sizeof(float));
-    if (!observe(mla_precision_kernel(context->cpu.features), in, quantized, ranges))
+    if (!observe(mla_conversion_kernel(context->cpu.features), in, quantized, ranges))
         return mla_refuse_not_finite(in);
     const mulacc_type type = quantized->part[CODES].tensor->type;
     if (is_unsigned(type) && !quantized->part[ZERO].tensor && !quantized->table)
@@ -95,8 +95,8 @@ static mulacc_status fill_scales(const mulacc_context *context, const struct cod
     return MULACC_OK;
 }
 
-mulacc_status mla_choose_scales(const mulacc_context *context, const struct coded *in,
-                                const struct coded *quantized) {
+mulacc_status mla_choose_scales(const mulacc_context *context, const struct quantised *in,
+                                const struct quantised *quantized) {
     const struct operand *scale = &quantized->part[SCALE];
     if (scale->begin == scale->end)
         return MULACC_OK;
@@ -118,7 +118,7 @@ static bool same_shape(const mulacc_tensor *x, const mulacc_tensor *y) {
     return same;
 }
 
-static mulacc_status check_written(const struct coded *in, const struct coded *quantized) {
+static mulacc_status check_written(const struct quantised *in, const struct quantised *quantized) {
     const struct operand *scale = &quantized->part[SCALE], *zero = &quantized->part[ZERO];
     const mulacc_type type = quantized->part[CODES].tensor->type;
     if (!scale->tensor)
@@ -147,8 +147,8 @@ mulacc_status mulacc_choose_scales(const mulacc_context *context, const mulacc_t
     const int64_t start = context->verbose ? mla_now() : 0;
     mulacc_options ours;
     TRY(mla_read_options(context, options, &ours));
-    struct coded from, to;
-    TRY(mla_check_coded(names[0], in, &from));
+    struct quantised from, to;
+    TRY(mla_check_quantised(names[0], in, &from));
     if (is_integer(in->type))
         return FAIL(MULACC_ERROR_TYPE, "x.type is %s; it must be a float type",
                     type_name(in->type));
@@ -159,7 +159,7 @@ mulacc_status mulacc_choose_scales(const mulacc_context *context, const mulacc_t
     mulacc_tensor shape = *quantized;
     shape.data = &shape;
     memset(shape.stride, 0, sizeof shape.stride);
-    TRY(mla_check_coded(names[1], &shape, &to));
+    TRY(mla_check_quantised(names[1], &shape, &to));
     if (!is_byte(shape.type) && !is_nibble(shape.type))
         return FAIL(MULACC_ERROR_TYPE, "quantized.type is %s; it must be s8, u8, s4 or u4",
                     type_name(shape.type));

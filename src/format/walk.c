@@ -10,7 +10,7 @@ static struct line first_of(const mulacc_tensor *t) {
     return t ? (struct line){.data = t->data, .type = t->type} : (struct line){0};
 }
 
-static struct axis axis_of(const struct coded *const side[SIDES], int from_end) {
+static struct axis axis_of(const struct quantised *const side[SIDES], int from_end) {
     struct axis axis = {.size = size_from_end(side[0]->part[CODES].tensor, from_end)};
     for (int s = 0; s < SIDES && side[s]; s++) {
         for (int part = 0; part < PARTS; part++)
@@ -38,8 +38,9 @@ static bool continues(const struct axis *inner, const struct axis *outer) {
     return can;
 }
 
-void mla_walk_start(struct walk *walk, const struct coded *leader, const struct coded *other) {
-    const struct coded *const side[SIDES] = {leader, other};
+void mla_walk_start(struct walk *walk, const struct quantised *leader,
+                    const struct quantised *other) {
+    const struct quantised *const side[SIDES] = {leader, other};
     ASSUME(leader);
     for (int s = 0; s < SIDES; s++) {
         const struct operand *part = side[s] ? side[s]->part : (struct operand[PARTS]){{0}};
@@ -108,10 +109,11 @@ int64_t mla_walk_piece(const struct walk *walk, int64_t piece, struct run run[SI
     return min64(LONGEST_RUN, inner->size - first);
 }
 
-struct extremes mla_extremes(const struct precision_kernel *kernel, const struct coded *coded) {
+struct extremes mla_extremes(const struct conversion_kernel *kernel,
+                             const struct quantised *quantised) {
     struct extremes found = {INFINITY, -INFINITY, true};
     struct walk walk;
-    mla_walk_start(&walk, coded, NULL);
+    mla_walk_start(&walk, quantised, NULL);
     for (int64_t piece = 0; piece < walk.pieces && found.finite; piece++) {
         struct run run[SIDES];
         const int64_t n = mla_walk_piece(&walk, piece, run);

@@ -2,7 +2,7 @@
 #ifndef MLA_FORMAT_WALK_H
 #define MLA_FORMAT_WALK_H
 
-#include "format/coded.h"
+#include "format/quantised.h"
 
 enum { SIDES = 2 };
 
@@ -19,7 +19,8 @@ struct walk {
 };
 
 /* Follows the memory order of `leader`, which is side 0. `other` broadcasts to it, or is NULL. */
-void mla_walk_start(struct walk *walk, const struct coded *leader, const struct coded *other);
+void mla_walk_start(struct walk *walk, const struct quantised *leader,
+                    const struct quantised *other);
 
 /* Sets each side's run, and returns their length. */
 int64_t mla_walk_piece(const struct walk *walk, int64_t piece, struct run run[SIDES]);
@@ -30,6 +31,7 @@ struct extremes {
     bool finite; /* whether every value is */
 };
 
-struct extremes mla_extremes(const struct precision_kernel *kernel, const struct coded *coded);
+struct extremes mla_extremes(const struct conversion_kernel *kernel,
+                             const struct quantised *quantised);
 
 #endif

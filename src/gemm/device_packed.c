@@ -13,7 +13,7 @@ struct device_packed {
     mulacc_context context;
     mulacc_tensor part[PARTS];
     mulacc_quantization quantization;
-    struct coded coded;
+    struct quantised quantised;
     void *memory;
 };
 
@@ -22,7 +22,7 @@ static const struct device_packed *whole(const mulacc_packed *packed) {
 }
 
 /* Sets the parts' shapes and types: those of `b`, or those that quantising it gives. */
-static void shape_parts(const struct coded *b, const mulacc_pack_params *params,
+static void shape_parts(const struct quantised *b, const mulacc_pack_params *params,
                         struct device_packed *d) {
     const mulacc_tensor *t = b->part[CODES].tensor;
     const bool quantises = is_integer(params->type) && !is_integer(t->type);
@@ -44,8 +44,8 @@ static void shape_parts(const struct coded *b, const mulacc_pack_params *params,
     const int shift = group ? __builtin_ctzll(group) : b->group_shift;
     if (table)
         table = memcpy(d->head.table, table, sizeof d->head.table);
-    d->coded =
-        (struct coded){.group_from_end = shift ? 1 : -1, .group_shift = shift, .table = table};
+    d->quantised =
+        (struct quantised){.group_from_end = shift ? 1 : -1, .group_shift = shift, .table = table};
     d->quantization = (mulacc_quantization){sizeof d->quantization,
                                             0,
                                             d->part[SCALE].type ? &d->part[SCALE] : NULL,
@@ -65,30 +65,31 @@ static int64_t place_parts(struct device_packed *d) {
             part == CODES ? t->stride[1] * t->size[1] : t->size[0] * t->size[1];
         const int64_t bytes = elements * type_bits(t->type) / 8;
         t->data = d->memory ? (char *)d->memory + used : NULL;
-        d->coded.part[part] = (struct operand){"b", t->type ? t : NULL, 0, bytes};
+        d->quantised.part[part] = (struct operand){"b", t->type ? t : NULL, 0, bytes};
         used += round_up(bytes, 256);
     }
     return used;
 }
 
-static mulacc_status fill(const struct coded *b, void *stream, struct device_packed *d) {
+static mulacc_status fill(const struct quantised *b, void *stream, struct device_packed *d) {
     const mulacc_context *context = &d->context;
     d->head.bytes = place_parts(d);
     TRY(mulacc_allocate(context, d->head.bytes, stream, &d->memory));
     place_parts(d);
     if (is_integer(d->head.type) && !is_integer(b->part[CODES].tensor->type)) {
-        TRY(mla_device_choose_scales(context, stream, b, &d->coded));
-        return mla_device_convert(context, stream, b, &d->coded);
+        TRY(mla_device_choose_scales(context, stream, b, &d->quantised));
+        return mla_device_convert(context, stream, b, &d->quantised);
     }
     for (int part = 0; part < PARTS; part++)
         if (b->part[part].tensor)
-            TRY(mla_device_convert(context, stream, &(struct coded){.part = {b->part[part]}},
-                                   &(struct coded){.part = {d->coded.part[part]}}));
+            TRY(mla_device_convert(context, stream, &(struct quantised){.part = {b->part[part]}},
+                                   &(struct quantised){.part = {d->quantised.part[part]}}));
     return MULACC_OK;
 }
 
-mulacc_status mla_device_pack(const mulacc_context *context, void *stream, const struct coded *b,
-                              const mulacc_pack_params *params, mulacc_packed **result) {
+mulacc_status mla_device_pack(const mulacc_context *context, void *stream,
+                              const struct quantised *b, const mulacc_pack_params *params,
+                              mulacc_packed **result) {
     const mulacc_tensor *t = b->part[CODES].tensor;
     TRY(mla_check_parts_on_device(context, b, CODES));
     void *memory;
@@ -147,7 +148,7 @@ mulacc_status mla_device_unpack(const mulacc_context *context, void *stream,
     TRY(mla_check_on_device(context, "out", out->data, out->type));
     if (indices)
         TRY(mla_check_on_device(context, "indices", indices->data, indices->type));
-    const struct coded *from = &whole(packed)->coded;
+    const struct quantised *from = &whole(packed)->quantised;
     struct device_rows rows = {
         .from = {rows_along(from->part[CODES].tensor, axis),
                  rows_along(from->part[SCALE].tensor, axis),

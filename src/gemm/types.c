@@ -5,14 +5,14 @@
 #include "gemm/pack/packed.h"
 #include "gemm/validate.h"
 
-mulacc_status mla_refuse_pair(const struct coded *operand, const struct gemm_problem *p, int first,
-                              int second, const char *rule) {
+mulacc_status mla_refuse_pair(const struct quantised *operand, const struct gemm_problem *p,
+                              int first, int second, const char *rule) {
     return FAIL(MULACC_ERROR_TYPE, "%s.type is %s and %s.type is %s; %s",
                 operand[first].part[CODES].name, type_name(p->type_of[first]),
                 operand[second].part[CODES].name, type_name(p->type_of[second]), rule);
 }
 
-mulacc_status mla_gemm_check_along_k(const struct coded *factor, int k_from_end, bool groups) {
+mulacc_status mla_gemm_check_along_k(const struct quantised *factor, int k_from_end, bool groups) {
     const char *name = factor->part[CODES].name;
     if (factor->group_shift && !groups)
         return FAIL(MULACC_ERROR_UNSUPPORTED,
@@ -34,18 +34,18 @@ mulacc_status mla_gemm_check_along_k(const struct coded *factor, int k_from_end,
     return MULACC_OK;
 }
 
-static bool is_scaled(const struct coded *operand, const struct gemm_problem *p, int i) {
+static bool is_scaled(const struct quantised *operand, const struct gemm_problem *p, int i) {
     return operand[i].part[SCALE].tensor || (i == B && p->packed && p->packed->has_scales);
 }
 
 /* The largest magnitude of a code less its zero point. */
-static int64_t reach_of(const struct coded *operand, const struct gemm_problem *p, int i) {
+static int64_t reach_of(const struct quantised *operand, const struct gemm_problem *p, int i) {
     const bool zeros =
         operand[i].part[ZERO].tensor || (i == B && p->packed && p->packed->has_zeros);
     return zeros || p->type_of[i] == MULACC_U8 ? 255 : 128;
 }
 
-mulacc_status mla_check_sum_length(const struct coded *operand, const struct gemm_problem *p,
+mulacc_status mla_check_sum_length(const struct quantised *operand, const struct gemm_problem *p,
                                    const char *name, int64_t k) {
     const int64_t limit = INT32_MAX / (reach_of(operand, p, A) * reach_of(operand, p, B));
     if (k > limit)
@@ -57,7 +57,7 @@ mulacc_status mla_check_sum_length(const struct coded *operand, const struct gem
     return MULACC_OK;
 }
 
-static mulacc_status check_integer_factors(const struct coded *operand,
+static mulacc_status check_integer_factors(const struct quantised *operand,
                                            const struct gemm_problem *p) {
     if (!is_byte(p->type_of[A]) || !is_byte(p->type_of[B]))
         return mla_refuse_pair(operand, p, A, B,
@@ -69,7 +69,7 @@ static mulacc_status check_integer_factors(const struct coded *operand,
 
 static bool is_whole(double x) { return x == trunc(x); }
 
-static mulacc_status check_integer_epilogue(const struct coded *operand,
+static mulacc_status check_integer_epilogue(const struct quantised *operand,
                                             const struct gemm_problem *p) {
     if (p->type != MULACC_S32)
         return mla_refuse_pair(operand, p, A, OUT, "only a product of integers can give s32");
@@ -97,7 +97,7 @@ static mulacc_status check_integer_epilogue(const struct coded *operand,
     return MULACC_OK;
 }
 
-static mulacc_status check_factors(const struct coded *operand, uint32_t flags,
+static mulacc_status check_factors(const struct quantised *operand, uint32_t flags,
                                    struct gemm_problem *p) {
     const mulacc_type a = p->type_of[A], b = p->type_of[B];
     TRY(mla_gemm_check_along_k(&operand[A], 0, false));
@@ -126,7 +126,7 @@ static mulacc_status check_factors(const struct coded *operand, uint32_t flags,
 const struct sum_rules mla_gemm_rules = {{PART_NAMES("a"), PART_NAMES("b"), PART_NAMES("out")},
                                          check_factors};
 
-static mulacc_status check_mixed(const struct sum_rules *rules, struct coded *operand,
+static mulacc_status check_mixed(const struct sum_rules *rules, struct quantised *operand,
                                  uint32_t flags, struct gemm_problem *p) {
     static const char *const terms[][NAMES] = {
         PART_NAMES("epilogue.c"), PART_NAMES("epilogue.bias"), PART_NAMES("epilogue.addend")};
@@ -153,7 +153,7 @@ static mulacc_status check_mixed(const struct sum_rules *rules, struct coded *op
     return MULACC_OK;
 }
 
-mulacc_status mla_check_types(const struct sum_rules *rules, struct coded operand[OPERANDS],
+mulacc_status mla_check_types(const struct sum_rules *rules, struct quantised operand[OPERANDS],
                               uint32_t flags, struct gemm_problem *p) {
     p->type = operand[A].part[CODES].tensor->type;
     p->views = OPERANDS;

@@ -83,7 +83,7 @@ static mulacc_status check_term(const char *name, const mulacc_tensor *t, const 
     return mla_check_disjoint_or_same(out, term);
 }
 
-mulacc_status mla_check_epilogue(const mulacc_epilogue *given, struct coded operand[OPERANDS],
+mulacc_status mla_check_epilogue(const mulacc_epilogue *given, struct quantised operand[OPERANDS],
                                  struct epilogue *epilogue) {
     const struct operand *result = operand[OUT].part;
     TRY(read_activation(given, epilogue));
@@ -142,7 +142,7 @@ static void drop_factors(struct gemm_problem *p, const mulacc_tensor **tensor) {
         tensor[i + A] = tensor[i + B] = NULL;
 }
 
-static void reduce(const struct coded *operand, struct gemm_problem *p) {
+static void reduce(const struct quantised *operand, struct gemm_problem *p) {
     const mulacc_tensor *tensor[VIEWS];
     for (int i = 0; i < OPERANDS; i++)
         for (int part = 0; part * OPERANDS < p->views; part++)
@@ -181,7 +181,7 @@ static void reduce(const struct coded *operand, struct gemm_problem *p) {
 
 static mulacc_status check_operands(const mulacc_context *context, const mulacc_tensor *a,
                                     const mulacc_tensor *b, const mulacc_tensor *out,
-                                    struct coded *operand, struct gemm_problem *problem) {
+                                    struct quantised *operand, struct gemm_problem *problem) {
     struct operand *left = operand[A].part, *right = operand[B].part, *result = operand[OUT].part;
     problem->packed = NULL;
     TRY(check_matrix("a", a, left));
@@ -206,14 +206,14 @@ mulacc_status mla_gemm_validate(const mulacc_context *context, const mulacc_tens
                                 const mulacc_tensor *b, const mulacc_tensor *out,
                                 const mulacc_epilogue *given, uint32_t flags, bool read_values,
                                 struct gemm_problem *problem) {
-    struct coded operand[OPERANDS];
+    struct quantised operand[OPERANDS];
     TRY(check_operands(context, a, b, out, operand, problem));
     mulacc_epilogue epilogue = MULACC_EPILOGUE_INIT;
     TRY(mla_read_struct("epilogue", given, &epilogue, sizeof epilogue));
     TRY(mla_check_epilogue(&epilogue, operand, &problem->epilogue));
     TRY(mla_check_types(&mla_gemm_rules, operand, flags, problem));
     for (int i = 0; i < OPERANDS && read_values && problem->views == VIEWS; i++)
-        TRY(mla_check_values(mla_precision_kernel(context->cpu.features), &operand[i]));
+        TRY(mla_check_values(context, &operand[i]));
     reduce(operand, problem);
     return MULACC_OK;
 }

@@ -2,7 +2,7 @@
 #ifndef MLA_GEMM_VALIDATE_H
 #define MLA_GEMM_VALIDATE_H
 
-#include "format/coded.h"
+#include "format/quantised.h"
 #include "gemm/problem.h"
 #include "runtime/context.h"
 
@@ -32,13 +32,13 @@ mulacc_status mla_check_product_places(const mulacc_context *context,
                                        struct device_product *product);
 
 /* Checks an epilogue against operand[OUT], and sets the terms among `operand`. */
-mulacc_status mla_check_epilogue(const mulacc_epilogue *given, struct coded operand[OPERANDS],
+mulacc_status mla_check_epilogue(const mulacc_epilogue *given, struct quantised operand[OPERANDS],
                                  struct epilogue *epilogue);
 
 /* What is an operator's own in its rules for types. `check_factors` sets `p->type`. */
 struct sum_rules {
     const char *names[C][NAMES];
-    mulacc_status (*check_factors)(const struct coded *operand, uint32_t flags,
+    mulacc_status (*check_factors)(const struct quantised *operand, uint32_t flags,
                                    struct gemm_problem *p);
 };
 
@@ -46,18 +46,18 @@ extern const struct sum_rules mla_gemm_rules;
 
 /* Checks the types and each operand's quantization, and sets the members of `p` that say what the
  * arithmetic is. `p->packed` and `p->epilogue` have been set. */
-mulacc_status mla_check_types(const struct sum_rules *rules, struct coded operand[OPERANDS],
+mulacc_status mla_check_types(const struct sum_rules *rules, struct quantised operand[OPERANDS],
                               uint32_t flags, struct gemm_problem *p);
 
-mulacc_status mla_refuse_pair(const struct coded *operand, const struct gemm_problem *p, int first,
-                              int second, const char *rule);
+mulacc_status mla_refuse_pair(const struct quantised *operand, const struct gemm_problem *p,
+                              int first, int second, const char *rule);
 
 /* Checks that a sum of k products of integers fits in s32. `name` is what the message calls k. */
-mulacc_status mla_check_sum_length(const struct coded *operand, const struct gemm_problem *p,
+mulacc_status mla_check_sum_length(const struct quantised *operand, const struct gemm_problem *p,
                                    const char *name, int64_t k);
 
 /* Checks that a factor's scales and zero points vary along k only as the kernels allow. */
-mulacc_status mla_gemm_check_along_k(const struct coded *factor, int k_from_end, bool groups);
+mulacc_status mla_gemm_check_along_k(const struct quantised *factor, int k_from_end, bool groups);
 
 /* A matrix of the given size, which `t` broadcasts to. `t` may be NULL. */
 static inline struct view view_of(const mulacc_tensor *t, int64_t rows, int64_t columns) {

@@ -86,7 +86,7 @@ mulacc_status mla_nn_pool_scatter(struct nn_call *call, const struct pool_proble
 
 /* ---- On a GPU ---- */
 
-struct coded;
+struct quantised;
 
 /* It passes anything on the CPU. */
 mulacc_status mla_nn_check_places(const struct nn_call *call, const struct operand *operand,
@@ -99,7 +99,7 @@ mulacc_status mla_nn_device_groups(const struct nn_call *call, const slots tenso
                                    struct device_groups *g);
 
 mulacc_status mla_nn_device_pool(const struct nn_call *call, const struct pool_problem *p,
-                                 const struct coded *x, const struct coded *out);
+                                 const struct quantised *x, const struct quantised *out);
 mulacc_status mla_nn_device_attention(const struct nn_call *call,
                                       const struct attention_problem *p);
 

@@ -76,13 +76,14 @@ static struct device_matrix number_of(const mulacc_tensor *t) {
     return t ? (struct device_matrix){.data = t->data, .type = t->type} : (struct device_matrix){0};
 }
 
-static struct device_operand coded_operand(const struct image *image, const struct coded *coded) {
+static struct device_operand coded_operand(const struct image *image,
+                                           const struct quantised *coded) {
     return (struct device_operand){image_matrix(image), number_of(coded->part[SCALE].tensor),
                                    number_of(coded->part[ZERO].tensor)};
 }
 
 mulacc_status mla_nn_device_pool(const struct nn_call *call, const struct pool_problem *p,
-                                 const struct coded *x, const struct coded *out) {
+                                 const struct quantised *x, const struct quantised *out) {
     struct device_pool pool = {p->kind,
                                coded_operand(&p->source, x),
                                coded_operand(&p->target, out),

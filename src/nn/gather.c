@@ -3,7 +3,7 @@
 #include "nn/call.h"
 
 struct job {
-    const struct precision_kernel *kernel;
+    const struct conversion_kernel *kernel;
     struct axes axes;
     struct line line[SLOTS];
     enum slot table;
@@ -61,7 +61,7 @@ static bool ascends(const mulacc_tensor *indices) {
 
 static void copy_here(struct nn_call *call, const slots tensor, const mulacc_tensor *indices,
                       struct job *job) {
-    job->kernel = mla_precision_kernel(call->context->cpu.features);
+    job->kernel = mla_conversion_kernel(call->context->cpu.features);
     mla_nn_axes(tensor, job->table == X ? OUTPUT : X, ALL_AXES, BY_STRIDE, &job->axes);
     mla_nn_lines(tensor, &job->axes.axis[0], job->line);
     const int64_t length = job->axes.axis[0].size, rows = job->axes.count / length;

@@ -1,5 +1,5 @@
 /* Pooling and its gradient: their geometry, their checks, and cutting the target into tiles. */
-#include "format/coded.h"
+#include "format/quantised.h"
 #include "mulacc/conv.h"
 #include "nn/call.h"
 
@@ -204,8 +204,8 @@ static bool is_global(const struct pool_problem *p) {
 }
 
 static mulacc_status check_image(const struct nn_call *call, const char *const names[NAMES],
-                                 const mulacc_tensor *t, struct coded *coded) {
-    TRY(mla_check_coded(names, t, coded));
+                                 const mulacc_tensor *t, struct quantised *coded) {
+    TRY(mla_check_quantised(names, t, coded));
     if (!is_byte(t->type) && !is_short_float(t->type))
         return FAIL(MULACC_ERROR_TYPE, "%s is %s; it must be f32, bf16, f16, s8 or u8",
                     names[CODES], type_name(t->type));
@@ -217,12 +217,10 @@ static mulacc_status check_image(const struct nn_call *call, const char *const n
                         "%s has the shape %s; pooling takes one for the whole tensor",
                         entries->name, mla_shape_text(entries->tensor).text);
     }
-    return call->context->backend
-               ? MULACC_OK
-               : mla_check_values(mla_precision_kernel(call->context->cpu.features), coded);
+    return call->context->backend ? MULACC_OK : mla_check_values(call->context, coded);
 }
 
-static struct image coded_image(const struct coded *coded) {
+static struct image coded_image(const struct quantised *coded) {
     struct image image = image_of(coded->part[CODES].tensor);
     const mulacc_tensor *scale = coded->part[SCALE].tensor, *zero = coded->part[ZERO].tensor;
     if (scale)
@@ -239,7 +237,7 @@ mulacc_status mulacc_pool(const mulacc_context *context, const mulacc_tensor *x,
                           const mulacc_pool_params *params, const mulacc_options *options) {
     static const char *const names[][NAMES] = {PART_NAMES("x"), PART_NAMES("out")};
     struct nn_call call;
-    struct coded from, to;
+    struct quantised from, to;
     struct operand chosen;
     struct pool_problem p = {0};
     TRY(mla_nn_begin_anywhere(context, options, &call));

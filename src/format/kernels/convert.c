@@ -203,5 +203,5 @@ static bool range(const struct run *from, int64_t n, float *low, float *high, pt
     return finite;
 }
 
-const struct precision_kernel PER_VARIANT(precision) = {VARIANT_NAME, ISA_FEATURES, convert,
-                                                        PER_VARIANT(transpose), range};
+const struct conversion_kernel PER_VARIANT(conversion) = {VARIANT_NAME, ISA_FEATURES, convert,
+                                                          PER_VARIANT(transpose), range};

@@ -3,10 +3,10 @@
 #include "kernel_tables.h"
 #include "runtime/cpu.h"
 
-extern const struct precision_kernel PRECISION_KERNELS;
+extern const struct conversion_kernel CONVERSION_KERNELS;
 
-const struct precision_kernel *mla_precision_kernel(uint32_t features) {
-    static const struct precision_kernel *const kernels[] = {PRECISION_KERNEL_ADDRESSES};
+const struct conversion_kernel *mla_conversion_kernel(uint32_t features) {
+    static const struct conversion_kernel *const kernels[] = {CONVERSION_KERNEL_ADDRESSES};
     int i = 0;
     while (i + 1 < COUNT(kernels) && kernels[i]->features & ~features)
         i++;

@@ -63,7 +63,7 @@ int mla_fill_packed(const mulacc_packed *packed, const struct factor *source, in
 }
 
 /* Packs `b` in its own type. */
-static mulacc_status pack(const mulacc_context *context, const struct coded *b, int *threads,
+static mulacc_status pack(const mulacc_context *context, const struct quantised *b, int *threads,
                           mulacc_packed **result) {
     const mulacc_tensor *t = b->part[CODES].tensor, *zero = b->part[ZERO].tensor;
     const int64_t k = t->size[0], n = t->size[1], header = round_up(sizeof **result, CACHE_LINE);
@@ -92,7 +92,7 @@ static mulacc_status pack(const mulacc_context *context, const struct coded *b, 
 /* A dense matrix of the stored type, with scales and zero points, in the same order as `like`. */
 struct copy {
     mulacc_tensor part[PARTS];
-    struct coded coded;
+    struct quantised quantised;
 };
 
 static int64_t plan_copy(const mulacc_tensor *like, const mulacc_pack_params *params, char *memory,
@@ -103,7 +103,7 @@ static int64_t plan_copy(const mulacc_tensor *like, const mulacc_pack_params *pa
     const int parts = !is_integer(type) ? 1 : is_unsigned(type) && !params->table ? 3 : 2;
     const bool by_columns =
         n == 1 || (k > 1 && abs64(broadcast_stride(like, 1)) < abs64(broadcast_stride(like, 0)));
-    copy->coded = (struct coded){
+    copy->quantised = (struct quantised){
         .group_from_end = shift ? 1 : -1, .group_shift = shift, .table = params->table};
     int64_t used = 0;
     for (int part = 0; part < parts; part++) {
@@ -113,14 +113,14 @@ static int64_t plan_copy(const mulacc_tensor *like, const mulacc_pack_params *pa
         const int64_t bytes = line * (by_columns ? n : rows) / 2 * type_bits(own) / 4;
         copy->part[part] = mulacc_strided_matrix(memory ? memory + used : NULL, own, rows, n,
                                                  by_columns ? 1 : line, by_columns ? line : 1);
-        copy->coded.part[part] = (struct operand){"b", &copy->part[part], 0, bytes};
+        copy->quantised.part[part] = (struct operand){"b", &copy->part[part], 0, bytes};
         used += round_up(bytes + 1, CACHE_LINE);
     }
     memcpy(copy->part[CODES].size, like->size, sizeof like->size); /* even if it is empty */
     return used;
 }
 
-static mulacc_status convert_and_pack(const mulacc_context *context, const struct coded *b,
+static mulacc_status convert_and_pack(const mulacc_context *context, const struct quantised *b,
                                       const mulacc_pack_params *params, int *threads,
                                       mulacc_packed **result) {
     const mulacc_tensor *t = b->part[CODES].tensor;
@@ -129,22 +129,22 @@ static mulacc_status convert_and_pack(const mulacc_context *context, const struc
     TRY(mla_allocate(context, "converted weights", plan_copy(t, params, NULL, &copy), &memory));
     plan_copy(t, params, memory, &copy);
     mulacc_status status =
-        is_integer(params->type) ? mla_choose_scales(context, b, &copy.coded) : MULACC_OK;
+        is_integer(params->type) ? mla_choose_scales(context, b, &copy.quantised) : MULACC_OK;
     if (status == MULACC_OK) {
-        mla_convert(context, b, &copy.coded);
-        status = pack(context, &copy.coded, threads, result);
+        mla_convert(context, b, &copy.quantised);
+        status = pack(context, &copy.quantised, threads, result);
     }
     context->allocator.release(context->allocator.user, memory);
     return status;
 }
 
 static mulacc_status check_pack(const mulacc_tensor *b, mulacc_pack_params *params,
-                                struct coded *coded) {
-    TRY(mla_check_coded((const char *const[])PART_NAMES("b"), b, coded));
-    b = coded->part[CODES].tensor;
+                                struct quantised *quantised) {
+    TRY(mla_check_quantised((const char *const[])PART_NAMES("b"), b, quantised));
+    b = quantised->part[CODES].tensor;
     if (b->rank != 2)
         return FAIL(MULACC_ERROR_ARGUMENT, "b.rank is %d; only a matrix can be packed", b->rank);
-    TRY(mla_gemm_check_along_k(coded, 1, true));
+    TRY(mla_gemm_check_along_k(quantised, 1, true));
     const mulacc_type type = params->type = params->type ? params->type : b->type;
     if (!type_bits(type) || is_complex(type) || type == MULACC_S64)
         return FAIL(MULACC_ERROR_TYPE, "params.type is %d, which is no known type", type);
@@ -176,17 +176,17 @@ mulacc_status mulacc_pack(const mulacc_context *context, const mulacc_tensor *b,
     TRY(mla_read_struct("params", given, &params, sizeof params));
     mulacc_options options;
     TRY(mla_read_options(context, given_options, &options));
-    struct coded coded;
-    TRY(check_pack(b, &params, &coded));
+    struct quantised quantised;
+    TRY(check_pack(b, &params, &quantised));
     if (!context->backend)
-        TRY(mla_check_values(mla_precision_kernel(context->cpu.features), &coded));
+        TRY(mla_check_values(context, &quantised));
     int threads = 1;
     if (context->backend)
-        TRY(mla_device_pack(context, options.stream, &coded, &params, result));
+        TRY(mla_device_pack(context, options.stream, &quantised, &params, result));
     else if (params.type == b->type)
-        TRY(pack(context, &coded, &threads, result));
+        TRY(pack(context, &quantised, &threads, result));
     else
-        TRY(convert_and_pack(context, &coded, &params, &threads, result));
+        TRY(convert_and_pack(context, &quantised, &params, &threads, result));
     if (context->verbose)
         mla_trace(start, threads, "pack k=%lld n=%lld type=%s kernel=%s", (long long)b->size[0],
                   (long long)b->size[1], type_name(params.type),

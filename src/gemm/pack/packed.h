@@ -2,7 +2,7 @@
 #ifndef MLA_GEMM_PACK_PACKED_H
 #define MLA_GEMM_PACK_PACKED_H
 
-#include "format/coded.h"
+#include "format/quantised.h"
 #include "gemm/kernel.h"
 #include "mulacc/gemm.h"
 #include "runtime/context.h"
@@ -31,8 +31,9 @@ int mla_fill_packed(const mulacc_packed *packed, const struct factor *source, in
 mulacc_status mla_check_packed_place(const mulacc_context *context, const mulacc_packed *packed);
 
 /* On a GPU. The arguments have been checked, but for where they lie. */
-mulacc_status mla_device_pack(const mulacc_context *context, void *stream, const struct coded *b,
-                              const mulacc_pack_params *params, mulacc_packed **result);
+mulacc_status mla_device_pack(const mulacc_context *context, void *stream,
+                              const struct quantised *b, const mulacc_pack_params *params,
+                              mulacc_packed **result);
 mulacc_status mla_device_unpack(const mulacc_context *context, void *stream,
                                 const mulacc_packed *packed, int axis, const mulacc_tensor *indices,
                                 const mulacc_tensor *out);

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/indices.h"
-#include "format/coded.h"
+#include "format/quantised.h"
 #include "gemm/pack/packed.h"
 #include "runtime/trace.h"
 
@@ -36,7 +36,7 @@ static ptrdiff_t planar_step(const struct strips *s) {
     return s->type == MULACC_F16 ? s->words.row / 2 : s->words.row;
 }
 
-static void give_row(const struct precision_kernel *kernel, const mulacc_packed *packed, int64_t i,
+static void give_row(const struct conversion_kernel *kernel, const mulacc_packed *packed, int64_t i,
                      struct run to) {
     const struct strips *s = &packed->strips;
     const int64_t nr = packed->kernel->nr, n = packed->tensor.size[1];
@@ -57,7 +57,7 @@ static void give_row(const struct precision_kernel *kernel, const mulacc_packed 
     }
 }
 
-static void give_column(const struct precision_kernel *kernel, const mulacc_packed *packed,
+static void give_column(const struct conversion_kernel *kernel, const mulacc_packed *packed,
                         int64_t j, struct run to) {
     const struct strips *s = &packed->strips;
     const int64_t nr = packed->kernel->nr, k = packed->tensor.size[0];
@@ -109,21 +109,21 @@ static mulacc_status check_unpack(const mulacc_context *context, const mulacc_pa
     if (axis != 0 && axis != 1)
         return FAIL(MULACC_ERROR_ARGUMENT, "axis is %d; it must be 0 for rows or 1 for columns",
                     axis);
-    struct coded coded;
-    TRY(mla_check_coded((const char *const[])PART_NAMES("out"), out, &coded));
-    out = coded.part[CODES].tensor;
+    struct quantised quantised;
+    TRY(mla_check_quantised((const char *const[])PART_NAMES("out"), out, &quantised));
+    out = quantised.part[CODES].tensor;
     if (is_integer(out->type))
         return FAIL(MULACC_ERROR_TYPE, "out.type is %s; it must be a float type",
                     type_name(out->type));
     if (indices)
         TRY(check_indices(context, indices, packed->tensor.size[axis], axis ? "columns" : "rows",
-                          coded.part));
+                          quantised.part));
     const int64_t count = indices ? indices->size[0] : packed->tensor.size[axis];
     if (out->rank != 2 || out->size[0] != count || out->size[1] != packed->tensor.size[!axis])
         return FAIL(MULACC_ERROR_ARGUMENT, "out has the shape %s; it must be [%lld, %lld]",
                     mla_shape_text(out).text, (long long)count,
                     (long long)packed->tensor.size[!axis]);
-    return mla_check_self_overlap(coded.part);
+    return mla_check_self_overlap(quantised.part);
 }
 
 mulacc_status mulacc_unpack(const mulacc_context *context, const mulacc_packed *packed,
@@ -136,7 +136,7 @@ mulacc_status mulacc_unpack(const mulacc_context *context, const mulacc_packed *
     TRY(check_unpack(context, packed, axis, indices, out));
     if (context->backend)
         TRY(mla_device_unpack(context, ours.stream, packed, axis, indices, out));
-    const struct precision_kernel *kernel = mla_precision_kernel(context->cpu.features);
+    const struct conversion_kernel *kernel = mla_conversion_kernel(context->cpu.features);
     for (int64_t i = 0; i < out->size[0] && out->size[1] && !context->backend; i++) {
         const struct run to = {.codes = {(char *)out->data + i * broadcast_stride(out, 1),
                                          broadcast_stride(out, 0), out->type, false}};

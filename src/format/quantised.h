@@ -1,14 +1,14 @@
 /* Checking a tensor together with its quantization. */
-#ifndef MLA_FORMAT_CODED_H
-#define MLA_FORMAT_CODED_H
+#ifndef MLA_FORMAT_QUANTISED_H
+#define MLA_FORMAT_QUANTISED_H
 
 #include "base/tensor.h"
 #include "format/run.h"
 
 enum part { CODES, SCALE, ZERO, PARTS };
 
-/* A tensor that has passed mla_check_coded. An absent part's tensor is NULL. */
-struct coded {
+/* A tensor that has passed mla_check_quantised. An absent part's tensor is NULL. */
+struct quantised {
     struct operand part[PARTS];
     int group_from_end; /* the axis with groups, counted back from the last; -1 for none */
     int group_shift;    /* the logarithm of their size */
@@ -22,11 +22,11 @@ enum { NAMES = PARTS + 1 };
 
 /* Checks the rest of a tensor whose CODES have been checked. It reads no element but the table's.
  */
-mulacc_status mla_check_quantization(const char *const names[NAMES], struct coded *coded);
+mulacc_status mla_check_quantization(const char *const names[NAMES], struct quantised *quantised);
 
 /* Both steps. */
-mulacc_status mla_check_coded(const char *const names[NAMES], const mulacc_tensor *tensor,
-                              struct coded *coded);
+mulacc_status mla_check_quantised(const char *const names[NAMES], const mulacc_tensor *tensor,
+                                  struct quantised *quantised);
 
 /* Checks the two members that a quantization shares with the options for packing. `name` is the
  * struct's, and `type` that of the codes. */
@@ -34,9 +34,9 @@ mulacc_status mla_check_group_and_table(const char *name, int64_t group_size, co
                                         mulacc_type type);
 
 /* Checks that the output shares no memory with the scales and zero points of `in`. */
-mulacc_status mla_check_parts_disjoint(const struct operand *out, const struct coded *in);
+mulacc_status mla_check_parts_disjoint(const struct operand *out, const struct quantised *in);
 
 /* Checks the values of the scales and zero points. */
-mulacc_status mla_check_values(const struct precision_kernel *kernel, const struct coded *coded);
+mulacc_status mla_check_values(const mulacc_context *context, const struct quantised *quantised);
 
 #endif
