@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "mulacc/device.h"
 #include "runtime/openmp.h"
 #include "runtime/parallel.h"
 #include "runtime/process.h"
