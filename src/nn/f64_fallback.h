@@ -2,8 +2,8 @@
  *
  * The kernels compute in f32, and report the groups whose statistics overflow, underflow or cancel
  * there. Those are computed again by these functions, which give every CPU the same bits. */
-#ifndef MLA_NN_CAREFUL_H
-#define MLA_NN_CAREFUL_H
+#ifndef MLA_NN_F64_FALLBACK_H
+#define MLA_NN_F64_FALLBACK_H
 
 #include "nn/kernel.h"
 

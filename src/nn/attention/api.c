@@ -1,7 +1,7 @@
 /* Attention: the exported functions and their checks. */
 #include <math.h>
 
-#include "nn/attention.h"
+#include "nn/attention/attention.h"
 
 enum { RESULT, Q, K, V, MASK, KEY_COUNT, OPERANDS };
 

@@ -1,6 +1,6 @@
 /* How attention runs on the CPU. */
-#ifndef MLA_NN_ATTENTION_H
-#define MLA_NN_ATTENTION_H
+#ifndef MLA_NN_ATTENTION_ATTENTION_H
+#define MLA_NN_ATTENTION_ATTENTION_H
 
 #include "nn/call.h"
 

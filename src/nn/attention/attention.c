@@ -3,12 +3,12 @@
  * With many rows, both products are transposed: K Q^T, and V^T times the weights. Each lane is then
  * one row, so the softmax between them never crosses lanes, and K and V need no transposing. Few
  * rows would leave the lanes idle, so they take dot products with the keys where those lie. */
-#include "nn/attention.h"
+#include "nn/attention/attention.h"
 
 #include <float.h>
 
 #include "gemm/run/small.h"
-#include "nn/careful.h"
+#include "nn/f64_fallback.h"
 
 enum {
     /* The scores of a strip fit in L1, and it is a multiple of every tile's height. It decides the

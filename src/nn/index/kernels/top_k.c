@@ -1,6 +1,6 @@
 /* The best k elements of a line. A heap holds those so far, and whole blocks are passed over if
  * nothing in them beats its worst. */
-#include "nn/kernels/parts.h"
+#include "nn/kernels/common.h"
 
 enum { BLOCK = 2 * PACKET };
 

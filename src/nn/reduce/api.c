@@ -1,7 +1,7 @@
 /* Reductions. Few long groups are cut into chunks that the shape fixes, and then joined. */
 #include "nn/axes.h"
 #include "nn/call.h"
-#include "nn/careful.h"
+#include "nn/f64_fallback.h"
 
 struct job {
     const struct nn_kernel *kernel;

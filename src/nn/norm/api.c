@@ -3,7 +3,7 @@
 
 #include "nn/axes.h"
 #include "nn/call.h"
-#include "nn/careful.h"
+#include "nn/f64_fallback.h"
 
 struct job {
     const struct nn_kernel *kernel;

@@ -1,5 +1,5 @@
 /* Philox4x32-10, with a block in each lane, and the distributions that are made from its words. */
-#include "nn/kernels/parts.h"
+#include "nn/kernels/common.h"
 
 /* A round is a chain of multiplications, so several vectors of blocks go side by side. */
 enum { WORDS = 4, CHAINS = VECTOR_REGISTERS / 8, AT_ONCE = CHAINS * LANES };

@@ -1,5 +1,5 @@
 /* Softmax and the norms: statistics of a bundle, and then a pass that applies them. */
-#include "nn/kernels/bundle.h"
+#include "nn/kernels/slice_block.h"
 
 INLINE packet spread(const struct bundle *b, packet p) { return b->g->across ? p : filled(p.v[0]); }
 

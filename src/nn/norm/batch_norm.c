@@ -5,7 +5,7 @@
 
 #include "nn/axes.h"
 #include "nn/call.h"
-#include "nn/careful.h"
+#include "nn/f64_fallback.h"
 
 /* The parameters come last among a call's operands, in this order. */
 enum parameter { GAMMA, BETA, MEAN, VARIANCE, PARAMETERS };

@@ -1,5 +1,5 @@
 /* The running softmax between attention's two products. */
-#include "nn/kernels/parts.h"
+#include "nn/kernels/common.h"
 
 void PER_VARIANT(nn_read_scaled)(const struct line *line, const char *at, int64_t n, float scale,
                                  float *to) {

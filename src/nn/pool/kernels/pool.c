@@ -1,6 +1,6 @@
 /* Pooling, and an average's gradient. Each tap of the window in turn is combined into a tile of f32
  * values. The gradient gathers too, so that each element is written once. */
-#include "nn/kernels/parts.h"
+#include "nn/kernels/common.h"
 
 enum operation { MAXIMUM, MAXIMUM_AND_INDEX, SUM, SHARE };
 

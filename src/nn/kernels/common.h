@@ -1,6 +1,6 @@
 /* What the network kernels of one ISA share. */
-#ifndef MLA_NN_KERNELS_PARTS_H
-#define MLA_NN_KERNELS_PARTS_H
+#ifndef MLA_NN_KERNELS_COMMON_H
+#define MLA_NN_KERNELS_COMMON_H
 
 #include <math.h>
 

@@ -1,5 +1,5 @@
 /* The careful path, in f64. */
-#include "nn/careful.h"
+#include "nn/f64_fallback.h"
 
 #include <float.h>
 #include <math.h>

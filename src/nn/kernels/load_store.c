@@ -1,5 +1,5 @@
 /* Between lines of any type and stride, and dense f32 values. */
-#include "nn/kernels/parts.h"
+#include "nn/kernels/common.h"
 
 /* Every other one of 2 LANES - 1 elements, as pooling with a stride of 2 reads them. */
 INLINE vec load_alternate(mulacc_type type, const char *from) {

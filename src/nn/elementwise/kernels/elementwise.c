@@ -1,5 +1,5 @@
 /* Element-wise functions, a block of f32 values at a time. */
-#include "nn/kernels/parts.h"
+#include "nn/kernels/common.h"
 
 enum { BLOCK = 4 * PACKET };
 

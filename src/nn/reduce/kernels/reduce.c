@@ -1,5 +1,5 @@
 /* Reductions. A chunk of a bundle gives two packets: results, and second sums or positions. */
-#include "nn/kernels/bundle.h"
+#include "nn/kernels/slice_block.h"
 
 static bool finds_position(const struct reduce_problem *p) {
     return p->reduction == MULACC_REDUCE_ARGMAX || p->reduction == MULACC_REDUCE_ARGMIN;

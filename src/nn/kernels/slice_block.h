@@ -1,9 +1,9 @@
 /* Going through a bundle of groups a packet at a time. See `struct groups`. */
-#ifndef MLA_NN_KERNELS_BUNDLE_H
-#define MLA_NN_KERNELS_BUNDLE_H
+#ifndef MLA_NN_KERNELS_SLICE_BLOCK_H
+#define MLA_NN_KERNELS_SLICE_BLOCK_H
 
 #include "base/indices.h"
-#include "nn/kernels/parts.h"
+#include "nn/kernels/common.h"
 
 enum { VECTORS = PACKET / LANES };
 
