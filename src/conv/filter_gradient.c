@@ -115,18 +115,19 @@ static void gather_dy(const struct work *w, const struct box *box, int64_t chann
 }
 
 /* The lines of dy that a box has in `count` channels, if its pixels are evenly spaced. */
-static struct ahead lines_of_dy(const struct work *w, const struct box *box, int64_t channel,
-                                int64_t count) {
+static struct prefetch_stream lines_of_dy(const struct work *w, const struct box *box,
+                                          int64_t channel, int64_t count) {
     const struct image *dy = &w->g->dy;
     const struct pixel_run run = mla_conv_pixel_run(dy, 1, box->count);
-    return lines_of(
+    return prefetch_stream_of(
         (struct view){dy->data + offset_of(box->first, dy->step) + channel * dy->channel,
                       dy->step[run.axis], dy->channel},
         run.length, count, type_bytes(w->g->dy_type));
 }
 
 /* Likewise of x, for a panel: whole rows of the image, unless a stride skips most of them. */
-static struct ahead lines_of_x(const struct work *w, struct share part, const struct box *box) {
+static struct prefetch_stream lines_of_x(const struct work *w, struct share part,
+                                         const struct box *box) {
     const struct gradient *g = w->g;
     int64_t first[AXES], count[AXES];
     for (int a = 0; a < AXES; a++) {
@@ -144,8 +145,8 @@ static struct ahead lines_of_x(const struct work *w, struct share part, const st
     const struct view x = {g->x.data + offset_of(first, g->x.step) +
                                (part.group * g->cg + channels.begin) * g->x.channel,
                            g->x.step[run.axis], g->x.channel};
-    return lines_of(x, worth_it ? run.length : 0, channels.end - channels.begin,
-                    type_bytes(g->x_type));
+    return prefetch_stream_of(x, worth_it ? run.length : 0, channels.end - channels.begin,
+                              type_bytes(g->x_type));
 }
 
 /* `next` is the box after this one, or NULL. */
@@ -161,18 +162,18 @@ static void add_box(const struct work *w, struct share part, const struct box *b
         gather(w, box, column / g->cg, part.group * g->cg + c, count,
                memory + j / real->nr * strip + j % real->nr * real->bytes, step);
     }
-    struct tile tile = {.n = n,
-                        .steps = pixels,
-                        .a = memory + w->dy_offset,
-                        .a_row = w->dy_row,
-                        .a_step = real->bytes,
-                        .b = memory,
-                        .b_step = step,
-                        .b_strip = strip,
-                        .b_ahead = 8 * step,
-                        .partial_row = w->sums_row,
-                        .out_row = w->sums_row,
-                        .alpha = 1};
+    struct microkernel_args tile = {.n = n,
+                                    .steps = pixels,
+                                    .a = memory + w->dy_offset,
+                                    .a_row = w->dy_row,
+                                    .a_step = real->bytes,
+                                    .b = memory,
+                                    .b_step = step,
+                                    .b_micropanel = strip,
+                                    .b_prefetch = 8 * step,
+                                    .partial_row = w->sums_row,
+                                    .out_row = w->sums_row,
+                                    .alpha = 1};
     for (int64_t i = part.rows.begin; i < part.rows.end; i += tile.m) {
         tile.m = part.rows.end - i < 2 * ROWS_TOGETHER
                      ? even_block(part.rows.end - i, ROWS_TOGETHER, 1)
@@ -182,18 +183,19 @@ static void add_box(const struct work *w, struct share part, const struct box *b
         const bool last = i + tile.m == part.rows.end;
         const int64_t after = last ? part.rows.begin : i + tile.m,
                       rows = min64(ROWS_TOGETHER, part.rows.end - after);
-        struct ahead list[3];
-        tile.ahead = tile.ahead_end = list;
-        *tile.ahead_end++ = lines_of(
+        struct prefetch_stream list[3];
+        tile.streams = tile.streams_end = list;
+        *tile.streams_end++ = prefetch_stream_of(
             (struct view){sums + (after - part.rows.begin) * w->sums_row, w->sums_row, real->bytes},
             rows, n, real->bytes);
         if (!last || next)
-            *tile.ahead_end++ = lines_of_dy(w, last ? next : box, part.group * g->kg + after, rows);
+            *tile.streams_end++ =
+                lines_of_dy(w, last ? next : box, part.group * g->kg + after, rows);
         if (last && next)
-            *tile.ahead_end++ = lines_of_x(w, part, next);
+            *tile.streams_end++ = lines_of_x(w, part, next);
         pace_prefetches(&tile, real, tile.m, tile.n, tile.steps);
         tile.partial = tile.out = sums + (i - part.rows.begin) * w->sums_row;
-        real->tiles(&tile);
+        real->multiply(&tile);
     }
 }
 

@@ -50,7 +50,7 @@ static int64_t parts(const mulacc_conv_plan *plan) {
 
 static void pack_words(const mulacc_conv_plan *plan, struct filter w, const struct axis *axis,
                        int64_t n, const float *zeros, char *to, char *sums) {
-    enum { AT_ONCE = 64, MOST_LANES = MAX_STRIP_BYTES / sizeof(float) };
+    enum { AT_ONCE = 64, MOST_LANES = MAX_NR_BYTES / sizeof(float) };
     static const struct axis one_tap[AXES] = {{.taps = 1}, {.taps = 1}, {.taps = 1}, {.taps = 1}};
     _Alignas(CACHE_LINE) float values[AT_ONCE * MOST_LANES], zero[MOST_LANES] = {0};
     const int64_t nr = plan->real->gemm->nr, width = round_up(n, plan->real->gemm->lanes);
@@ -266,14 +266,14 @@ static void run_classes(const struct job *job, const struct box *box,
 }
 
 /* The cache lines of the panel from step l and column j. */
-static struct ahead lines_of_panel(const struct job *job, const char *weights, int64_t steps,
-                                   int64_t l, struct range columns) {
+static struct prefetch_stream lines_of_panel(const struct job *job, const char *weights,
+                                             int64_t steps, int64_t l, struct range columns) {
     const struct gemm_kernel *real = job->plan->real->gemm;
     const int64_t n = min64(job->schedule.nc, columns.end - columns.begin);
     const int64_t row = round_up(min64(n, real->nr), real->lanes) * real->bytes;
     const char *start = weights + columns.begin * steps * real->bytes + l * row;
     const int64_t run = div_up(min64(job->schedule.kc, steps - l) * row, CACHE_LINE);
-    return (struct ahead){start, start, steps * row, run, run, run * div_up(n, real->nr)};
+    return (struct prefetch_stream){start, start, steps * row, run, run, run * div_up(n, real->nr)};
 }
 
 static void task(const struct job *job, const struct box *box, int64_t block, char *memory) {
@@ -298,9 +298,10 @@ static void task(const struct job *job, const struct box *box, int64_t block, ch
         for (int64_t l = 0; l < t.steps; l += s->kc) {
             const bool last = l + s->kc >= t.steps;
             const struct range next = {last ? j + t.n : j, end};
-            struct ahead ahead = lines_of_panel(job, weights, t.steps, last ? 0 : l + s->kc, next);
-            t.fetch.ahead = &ahead;
-            t.fetch.ahead_end = &ahead + (next.begin < end);
+            struct prefetch_stream ahead =
+                lines_of_panel(job, weights, t.steps, last ? 0 : l + s->kc, next);
+            t.fetch.streams = &ahead;
+            t.fetch.streams_end = &ahead + (next.begin < end);
             pace_prefetches(&t.fetch, plan->real->gemm, product_of_axes(box->count), t.n,
                             min64(s->kc, t.steps - l));
             t.streams = last && s->streams;

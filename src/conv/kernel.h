@@ -59,8 +59,8 @@ struct pixel_tiles {
     int64_t first_step, steps; /* of the strips: where the segments count from, and their length */
     struct sink partial, out;  /* partial.data may be NULL */
     uint32_t zero;             /* integer sums then lose zero times ending.bias */
-    bool streams;      /* the output is aligned whole vectors, and should bypass the cache */
-    struct tile fetch; /* only for its list of memory to prefetch */
+    bool streams; /* the output is aligned whole vectors, and should bypass the cache */
+    struct microkernel_args fetch; /* only for its list of memory to prefetch */
 };
 
 /* One row of outputs, for groups that lie side by side in a vector, `per_vector` of them. The

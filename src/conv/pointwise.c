@@ -31,7 +31,7 @@ static int64_t parts(const mulacc_conv_plan *plan) {
 static void pack(const mulacc_conv_plan *plan, const struct filter *w, const struct axis *axis,
                  int64_t part, char *to) {
     const int64_t nr = plan->real->gemm->nr;
-    const struct view strips = plan->matrix.strips.words;
+    const struct view strips = plan->matrix.micropanels.words;
     const struct filter from = filter_at(*w, 0, part * nr);
     mla_conv_move_filter(plan, &from, axis, plan->geometry.cg,
                          min64(nr, plan->geometry.kg - part * nr), to + part * strips.column, 0,
@@ -39,7 +39,7 @@ static void pack(const mulacc_conv_plan *plan, const struct filter *w, const str
 }
 
 int mla_conv_pack_narrow_matrix(const mulacc_conv_plan *plan, const struct filter *w, int threads) {
-    const struct factor source = {
+    const struct operand_block source = {
         .codes = {w->data, w->in, w->out},
         .zero = {plan->has_zeros ? (char *)plan->zeros : NULL, 0, sizeof(float)},
         .type = w->type,
@@ -63,7 +63,7 @@ void mla_conv_as_product(const mulacc_conv_plan *plan, const struct conv_problem
     for (int i = 0; i < product->views; i++)
         product->view[i] =
             (struct view){p->image[i].data, p->image[i].step[run.axis], p->image[i].channel};
-    product->view[B] = plan->matrix.strips.words;
+    product->view[B] = plan->matrix.micropanels.words;
     for (int a = run.outer - 1; a >= 0; a--) {
         for (int i = 0; i < product->views; i++)
             product->batch_stride[product->batch_rank][i] = p->image[i].step[a];

@@ -282,23 +282,23 @@ static void multiply(const mulacc_conv_plan *plan, int64_t tiles, const char *fr
                     to_row = spectrum_bytes(plan, size, OUTPUTS);
     const struct fft_kernel *k =
         mla_next_fft_kernel(&(mulacc_context){.cpu = plan->spectral.cpu}, real->type, NULL);
-    struct tile tile = {.m = tiles,
-                        .n = 2 * width,
-                        .steps = cg,
-                        .a_row = spectrum_bytes(plan, size, INPUTS),
-                        .a_step = element,
-                        .b_step = width * element,
-                        .b_strip = (ptrdiff_t)real->nr * real->bytes,
-                        .b_ahead = 8 * width * element,
-                        .plain = true,
-                        .alpha = 1};
+    struct microkernel_args tile = {.m = tiles,
+                                    .n = 2 * width,
+                                    .steps = cg,
+                                    .a_row = spectrum_bytes(plan, size, INPUTS),
+                                    .a_step = element,
+                                    .b_step = width * element,
+                                    .b_micropanel = (ptrdiff_t)real->nr * real->bytes,
+                                    .b_prefetch = 8 * width * element,
+                                    .plain = true,
+                                    .alpha = 1};
     for (int64_t bin = 0, bins = bins_of(size); bin < bins; bin++, to += width * element) {
         tile.b = weights + bin * cg * width * element;
         for (int part = 0; part < 2; part++) {
             tile.a = from + bin * cg * element + (ptrdiff_t)part * real->bytes;
             tile.out = part ? imaginary : to;
             tile.out_row = part ? row_bytes(plan) : to_row;
-            real->tiles(&tile);
+            real->multiply(&tile);
         }
         for (int64_t i = 0; i < tiles; i++)
             k->add_times_i(to + i * to_row, imaginary + i * row_bytes(plan), width);

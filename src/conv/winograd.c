@@ -146,9 +146,9 @@ static void transform_outputs(const struct job *job, const struct box *box, stru
     } while (next_index(index, count, AXES));
 }
 
-static struct ahead lines_at(const char *start, int64_t bytes) {
+static struct prefetch_stream lines_at(const char *start, int64_t bytes) {
     const int64_t lines = div_up(bytes, CACHE_LINE);
-    return (struct ahead){start, start, 0, lines, lines, lines};
+    return (struct prefetch_stream){start, start, 0, lines, lines, lines};
 }
 
 static void task(const struct job *job, const struct box *box, int64_t block, char *memory) {
@@ -166,21 +166,21 @@ static void task(const struct job *job, const struct box *box, int64_t block, ch
     for (int64_t j = block * s->block; j < end; j += real->nr) {
         const int64_t n = min64(real->nr, end - j), step = round_up(n, real->lanes) * real->bytes;
         const char *weights = job->weights + j * planes * p->cg * real->bytes;
-        struct tile tile = {.m = squares,
-                            .n = step / real->bytes,
-                            .a_row = at.input_row,
-                            .a_step = real->bytes,
-                            .b_step = step,
-                            .b_ahead = 8 * step,
-                            .partial_row = at.sums_row,
-                            .out_row = at.sums_row,
-                            .alpha = 1};
+        struct microkernel_args tile = {.m = squares,
+                                        .n = step / real->bytes,
+                                        .a_row = at.input_row,
+                                        .a_step = real->bytes,
+                                        .b_step = step,
+                                        .b_prefetch = 8 * step,
+                                        .partial_row = at.sums_row,
+                                        .out_row = at.sums_row,
+                                        .alpha = 1};
         for (int64_t plane = 0; plane < planes; plane++, weights += p->cg * step) {
-            struct ahead next[] = {
+            struct prefetch_stream next[] = {
                 lines_at(weights + p->cg * step, p->cg * step),
                 lines_at(inputs + (plane + 1) % planes * at.input_plane, at.input_plane)};
-            tile.ahead = next;
-            tile.ahead_end = next + COUNT(next);
+            tile.streams = next;
+            tile.streams_end = next + COUNT(next);
             pace_prefetches(&tile, real, tile.m, tile.n, p->cg);
             tile.out = sums + plane * at.sums_plane;
             for (int64_t l = 0; l < p->cg; l += s->kc) {
@@ -189,7 +189,7 @@ static void task(const struct job *job, const struct box *box, int64_t block, ch
                 tile.b = weights + l * step;
                 tile.partial = l ? tile.out : NULL;
                 tile.plain = !l;
-                real->tiles(&tile);
+                real->multiply(&tile);
             }
         }
         const struct sink out = mla_conv_sink(job, box, j, memory);

@@ -1,26 +1,26 @@
 /* The contract between the driver and a kernel. Kernels allocate nothing and decide nothing.
  *
- * A tile is the block of sums that fits in registers: mr rows by nr columns. A strip is nr columns
- * of B, and a step is one value of k. All strides are in bytes. */
+ * A tile is the block of sums that fits in registers: mr rows by nr columns. A micro-panel is nr
+ * columns of B, and a step is one value of k. All strides are in bytes. */
 #ifndef MLA_GEMM_KERNEL_H
 #define MLA_GEMM_KERNEL_H
 
-#include "gemm/pack/strips.h"
+#include "gemm/pack/micropanels.h"
 #include "runtime/cpu.h"
 
-enum { MAX_TILE_ROWS = 8, SHORT_TILE_ROWS = 4, DOT_COLUMNS = 4, MAX_STRIP_BYTES = 256 };
+enum { MAX_TILE_ROWS = 8, SHORT_TILE_ROWS = 4, DOT_COLUMNS = 4, MAX_NR_BYTES = 256 };
 
 /* Rows of the output up to this long are ended faster without vectors. */
 enum { NARROW_ROW = 4 };
 
 /* A prefetch holds one of L1's dozen miss buffers until its line arrives. At a line a step, those
  * from memory would leave none for B. */
-enum { STEPS_A_LINE = 4 };
+enum { STEPS_PER_PREFETCH = 4 };
 
 /* Memory that later calls will need, which a tile prefetches while it computes: runs of `run`
  * lines, `stride` apart. A burst of prefetches between tiles would stall as long as the misses that
  * it is meant to hide. */
-struct ahead {
+struct prefetch_stream {
     const char *next, *run_start;
     ptrdiff_t stride;
     int64_t run, run_left;
@@ -28,16 +28,17 @@ struct ahead {
 };
 
 /* The cache lines of an m by n block. There are none unless it is contiguous one way. */
-static inline struct ahead lines_of(struct view v, int64_t m, int64_t n, int64_t bytes) {
+static inline struct prefetch_stream prefetch_stream_of(struct view v, int64_t m, int64_t n,
+                                                        int64_t bytes) {
     if (v.column != bytes && v.row != bytes)
-        return (struct ahead){.run = 1, .run_left = 1};
+        return (struct prefetch_stream){.run = 1, .run_left = 1};
     const bool by_rows = v.column == bytes;
     const ptrdiff_t stride = by_rows ? v.row : v.column;
     const bool on_lines = ((uintptr_t)v.data | (uintptr_t)stride) % CACHE_LINE == 0;
     const int64_t length = (by_rows ? n : m) * bytes, count = by_rows ? m : n;
     const int64_t runs = stride == length ? 1 : count;
     const int64_t run = div_up(stride == length ? count * length : length, CACHE_LINE) + !on_lines;
-    return (struct ahead){v.data, v.data, stride, run, run, run * runs};
+    return (struct prefetch_stream){v.data, v.data, stride, run, run, run * runs};
 }
 
 /* Something that a tile adds to its sums, times a factor. `column` is one element or 0. */
@@ -61,16 +62,16 @@ struct row_form {
         ROW_S16,   /* the codes less the zero point; each four in the order 0 2 1 3 */
         ROW_OCTETS /* s8; each eight in the order 0 2 4 6 1 3 5 7, to meet 4-bit codes */
     } type;
-    int group_shift; /* if not 0, A is float, and is quantised in groups of this size */
-    bool sums;       /* whether the notes need them */
-    ptrdiff_t notes; /* where an integer row's notes start: one, or one for each group */
+    int group_shift;     /* if not 0, A is float, and is quantised in groups of this size */
+    bool sums;           /* whether the summaries need them */
+    ptrdiff_t summaries; /* where an integer row's summaries start: one, or one for each group */
 };
 
 static inline int row_step_bytes(enum row_type type) {
     return type <= ROW_TF32 ? 4 : type == ROW_BF16 || type == ROW_S16 ? 2 : 1;
 }
 
-struct note {
+struct row_summary {
     int32_t sum; /* of the elements, as they are in the row */
     union {
         int32_t zero; /* still to be subtracted from them */
@@ -84,14 +85,14 @@ struct note {
  *
  * where a b is one chain of FMAs from zero, in the order of k. Nothing outside the rows, steps and
  * columns is touched, and `out` may be exactly `partial` or a term. */
-struct tile {
+struct microkernel_args {
     int64_t m, n, steps;
     const char *a;
     ptrdiff_t a_row, a_step;
-    const char *b; /* the columns of a strip are adjacent */
-    ptrdiff_t b_step, b_strip;
-    ptrdiff_t b_ahead;   /* how far beyond the current step to prefetch B */
-    const char *partial; /* NULL for none */
+    const char *b; /* the columns of a micro-panel are adjacent */
+    ptrdiff_t b_step, b_micropanel;
+    ptrdiff_t b_prefetch; /* how far beyond the current step to prefetch B */
+    const char *partial;  /* NULL for none */
     ptrdiff_t partial_row;
     char *out;
     ptrdiff_t out_row;
@@ -100,41 +101,43 @@ struct tile {
     double alpha;
     int terms; /* or STARTS_FROM_TERM */
     bool clamp;
-    struct ahead *ahead, *ahead_end;
-    int64_t rush; /* lines to fetch at one a step, so that the others can take STEPS_A_LINE */
+    struct prefetch_stream *streams, *streams_end;
+    int64_t
+        backlog; /* lines to fetch at one a step, so that the others can take STEPS_PER_PREFETCH */
     double low, high;
     struct term term[3];
 
     /* Only for tiles whose A comes from `convert_a`. They know no alpha, terms or clamp, and their
-     * strips are whole: b_step is nr lanes, and spare lanes and steps hold zeros. */
-    const struct strips *strips; /* B as it is stored, for its scales, zero points and sums */
+     * micro-panels are whole: b_step is nr lanes, and spare lanes and steps hold zeros. */
+    const struct micropanels
+        *micropanels; /* B as it is stored, for its scales, zero points and sums */
     const struct row_form *form;
-    bool by_strips; /* go down each strip in turn, since B is in no cache */
+    bool by_micropanels; /* go down each micro-panel in turn, since B is in no cache */
 };
 
-typedef void tile_function(struct tile *tile);
+typedef void microkernel_function(struct microkernel_args *args);
 
 /* Applies a tile's epilogue to its `partial` sums, which are contiguous one way or the other. It
  * reads no A or B, and may overwrite the tile's members for them. */
-typedef void end_function(struct tile *tile, ptrdiff_t partial_column);
+typedef void end_function(struct microkernel_args *args, ptrdiff_t partial_column);
 
-/* Copies k by n elements into strips. Lanes past n may be written, and are never read. */
+/* Copies k by n elements into micro-panels. Lanes past n may be written, and are never read. */
 typedef void pack_b_function(const struct view *b, int64_t k, int64_t n, char *to, ptrdiff_t step,
-                             ptrdiff_t strip);
+                             ptrdiff_t micropanel);
 
 /* Copies m by k elements into rows, each with room for a whole number of vectors. */
 typedef void pack_a_function(const struct view *a, int64_t m, int64_t k, char *to, ptrdiff_t row);
 
 /* Like pack_b, for a block that is contiguous one way, plus its twin. */
 typedef void pack_sum_function(const struct view *from, const struct twin *twin, int64_t k,
-                               int64_t n, char *to, ptrdiff_t step, ptrdiff_t strip);
+                               int64_t n, char *to, ptrdiff_t step, ptrdiff_t micropanel);
 
-/* Where a block is packed: as rows, or with `expand` as strips, in which a step is `row` bytes.
- * Each row of complex strips is followed by `expand` times i times itself. Nothing past the columns
- * is written. */
+/* Where a block is packed: as rows, or with `expand` as micro-panels, in which a step is `row`
+ * bytes. Each row of complex micro-panels is followed by `expand` times i times itself. Nothing
+ * past the columns is written. */
 struct destination {
     char *to;
-    ptrdiff_t row, strip;
+    ptrdiff_t row, micropanel;
     int expand; /* 0, 1 or -1 */
     bool conjugate;
     const double *factor; /* NULL, or a complex number that then multiplies each element */
@@ -159,15 +162,15 @@ typedef void add_function(char *sums, int64_t bytes, const char *part, ptrdiff_t
 
 /* Puts k by n elements of a narrow B into `to`, with those of its scales, zero points and sums that
  * `to` has room for. */
-typedef void store_b_function(const struct factor *b, int64_t k, int64_t n,
-                              const struct strips *to);
+typedef void store_b_function(const struct operand_block *b, int64_t k, int64_t n,
+                              const struct micropanels *to);
 
-/* Widens k by n stored elements into the strips that `tiles` reads, in whole words. */
-typedef void expand_function(const struct strips *b, int64_t k, int64_t n, char *to,
-                             ptrdiff_t strip);
+/* Widens k by n stored elements into the micro-panels that `tiles` reads, in whole words. */
+typedef void expand_function(const struct micropanels *b, int64_t k, int64_t n, char *to,
+                             ptrdiff_t micropanel);
 
 /* Writes m by k elements as rows, each followed by zeros up to a multiple of 16 steps. */
-typedef void convert_a_function(const struct factor *a, int64_t m, int64_t k,
+typedef void convert_a_function(const struct operand_block *a, int64_t m, int64_t k,
                                 const struct row_form *form, char *to, ptrdiff_t row);
 
 /* What an f32 kernel offers every product of mixed types on its ISA. */
@@ -190,13 +193,14 @@ struct gemm_kernel {
     mulacc_type type; /* of the factors; s8 stands for u8 too */
     int bytes, lanes, mr, nr;
 
-    tile_function *tiles;
+    microkernel_function *multiply;
 
     /* Computes partial + a b, `dot_rows` rows at a time, where A and B are both contiguous along k
-     * and `b_strip` leads from one column to the next. Each lane sums its own share of the steps.
+     * and `b_micropanel` leads from one column to the next. Each lane sums its own share of the
+     * steps.
      */
     int dot_rows;
-    tile_function *dots;
+    microkernel_function *inner_products;
 
     pack_a_function *pack_a;
     pack_b_function *pack_b;
@@ -208,10 +212,11 @@ struct gemm_kernel {
     finish_function *finish_complex;
     finish_ranges_function *finish_ranges;
 
-    enum row_type row_type;      /* that the tiles read */
-    expand_function *expand;     /* NULL if `tiles` reads B as it is stored */
-    tile_function *stored_tiles; /* widens B in registers, for few rows */
-    tile_function *group_tiles;  /* for quantised groups of A and stored B, with f32 sums */
+    enum row_type row_type;                /* that the tiles read */
+    expand_function *expand;               /* NULL if `tiles` reads B as it is stored */
+    microkernel_function *multiply_stored; /* widens B in registers, for few rows */
+    microkernel_function
+        *multiply_groups; /* for quantised groups of A and stored B, with f32 sums */
     const struct mixed_parts *mixed;
 };
 
@@ -227,7 +232,7 @@ static inline const struct gemm_kernel *find_kernel(uint32_t features, mulacc_ty
     return NULL;
 }
 
-/* A word kernel whose strips are those of `real`, or NULL. There is always one for s8. */
+/* A word kernel whose micro-panels are those of `real`, or NULL. There is always one for s8. */
 static inline const struct gemm_kernel *find_word_kernel(uint32_t features, mulacc_type type,
                                                          const struct gemm_kernel *real) {
     for (const struct gemm_kernel *const *k = mla_gemm_kernels; *k; k++)
@@ -251,16 +256,16 @@ static inline int tile_height(const struct gemm_kernel *kernel, int64_t n) {
     return n <= kernel->nr - kernel->lanes ? MAX_TILE_ROWS : kernel->mr;
 }
 
-/* Sets `rush` so that the tile's list is done by the end of a block of these sizes. */
-static inline void pace_prefetches(struct tile *t, const struct gemm_kernel *kernel, int64_t m,
-                                   int64_t n, int64_t steps) {
+/* Sets `backlog` so that the tile's list is done by the end of a block of these sizes. */
+static inline void pace_prefetches(struct microkernel_args *t, const struct gemm_kernel *kernel,
+                                   int64_t m, int64_t n, int64_t steps) {
     int64_t lines = 0;
-    for (const struct ahead *ahead = t->ahead; ahead < t->ahead_end; ahead++)
+    for (const struct prefetch_stream *ahead = t->streams; ahead < t->streams_end; ahead++)
         lines += ahead->budget;
     const int height = tile_height(kernel, n);
     const int64_t down = m <= height ? 1 : m / height,
                   across = ((n - 1) >> __builtin_ctz(kernel->nr)) + 1;
-    t->rush = (STEPS_A_LINE * lines - down * across * steps) / (STEPS_A_LINE - 1);
+    t->backlog = (STEPS_PER_PREFETCH * lines - down * across * steps) / (STEPS_PER_PREFETCH - 1);
 }
 
 #endif

@@ -7,11 +7,11 @@ core_sources += files(
   'methods/triangle.c',
   'pack/feed.c',
   'pack/packed.c',
-  'pack/strips.c',
+  'pack/micropanels.c',
   'pack/structure.c',
   'pack/unpack.c',
   'plan/select.c',
-  'plan/select_narrow.c',
+  'plan/select_low_precision.c',
   'plan/tasks.c',
   'run/driver.c',
   'run/small.c',
@@ -21,16 +21,16 @@ core_sources += files(
 
 gemm_real = files(
   'kernels/complex.c',
-  'kernels/dot.c',
+  'kernels/inner_products.c',
   'kernels/finish.c',
   'kernels/pack.c',
-  'kernels/tile.c',
+  'kernels/fma.c',
 )
 gemm_f32 = files(
   'kernels/convert_a.c',
   'kernels/finish_mixed.c',
   'kernels/finish_usual.c',
-  'kernels/narrow.c',
+  'kernels/widen.c',
   'kernels/store_b.c',
 )
 
@@ -43,7 +43,7 @@ foreach variant : variants
 endforeach
 foreach variant : variants
   if variant['kind'] == 'dot'
-    sources = files('kernels/words.c') + (variant['dot'] == 'bf16' ? [] : files('kernels/groups.c'))
+    sources = files('kernels/dot_instruction.c') + (variant['dot'] == 'bf16' ? [] : files('kernels/groups.c'))
     kernel_rows += variant + {'table': 'gemm', 'sources': sources}
   endif
 endforeach

@@ -38,7 +38,7 @@ struct epilogue {
     double alpha_imaginary, beta_imaginary;
 };
 
-/* How a factor's values follow from what is stored. */
+/* How an operand's values follow from what is stored. */
 struct operand_form {
     enum matrix_kind { GENERAL, SYMMETRIC, HERMITIAN, TRIANGULAR } kind;
     bool upper;     /* which triangle is stored, unless it is general */
@@ -46,7 +46,7 @@ struct operand_form {
     bool unit;      /* a triangular matrix's diagonal is 1, and is not read */
 };
 
-/* A second block, this many bytes after an operand. Unless `sign` is 0, a factor is the sum of
+/* A second block, this many bytes after an operand. Unless `sign` is 0, an operand is the sum of
  * itself and sign times its twin, and alpha times sign times the sums is added to the output's. */
 struct twin {
     ptrdiff_t offset;
@@ -72,7 +72,7 @@ struct gemm_problem {
     int64_t m, n, k;
     mulacc_type type; /* of the sums: f32, f64 or s32; or complex, until a plan is selected */
     bool reproducible;
-    const struct mulacc_packed *packed; /* B, if it is packed; its view is then the strips */
+    const struct mulacc_packed *packed; /* B, if it is packed; its view is then the micro-panels */
     int views;                          /* OPERANDS or VIEWS */
     struct view view[VIEWS];
     mulacc_type type_of[VIEWS];
@@ -97,7 +97,7 @@ static inline bool is_plain(const struct epilogue *e, const struct view *view) {
            !view[ADDEND].data;
 }
 
-/* Whether a factor reaches the tiles only through mla_pack_block. */
+/* Whether an operand reaches the tiles only through mla_pack_block. */
 static inline bool has_form(const struct gemm_problem *p, enum gemm_operand which) {
     return p->structure.is_complex || p->structure.form[which].kind;
 }
@@ -112,18 +112,19 @@ static inline bool has_structure(const struct gemm_problem *p) {
 }
 
 /* Whether B's elements are narrower than a lane. */
-static inline bool has_narrow_b(const struct gemm_problem *p) {
+static inline bool has_low_precision_b(const struct gemm_problem *p) {
     return type_bits(p->type_of[B]) < 32;
 }
 
-/* A block of a factor of any type. */
-struct factor {
+/* A block of an operand of any type. */
+struct operand_block {
     struct view codes, scale, zero;
     mulacc_type type, zero_type;
 };
 
-/* From (i, j) on, where i is in that group of rows. Both are even in a 4-bit factor. */
-static inline struct factor factor_from(struct factor f, int64_t i, int64_t group, int64_t j) {
+/* From (i, j) on, where i is in that group of rows. Both are even in a 4-bit operand. */
+static inline struct operand_block operand_block_from(struct operand_block f, int64_t i,
+                                                      int64_t group, int64_t j) {
     f.codes.data = address_after(f.codes.data, f.type, i * f.codes.row + j * f.codes.column);
     if (f.scale.data)
         f.scale = view_at(f.scale, group, j);
@@ -132,11 +133,12 @@ static inline struct factor factor_from(struct factor f, int64_t i, int64_t grou
     return f;
 }
 
-static inline struct factor factor_at(const struct gemm_problem *p, const struct view *view,
-                                      enum gemm_operand which, int64_t i, int64_t j) {
-    const struct factor f = {view[which], view[SCALES + which], view[ZEROS + which],
-                             p->type_of[which], p->type_of[ZEROS + which]};
-    return factor_from(f, i, which == B ? i >> p->group_shift : i, j);
+static inline struct operand_block operand_block_at(const struct gemm_problem *p,
+                                                    const struct view *view,
+                                                    enum gemm_operand which, int64_t i, int64_t j) {
+    const struct operand_block f = {view[which], view[SCALES + which], view[ZEROS + which],
+                                    p->type_of[which], p->type_of[ZEROS + which]};
+    return operand_block_from(f, i, which == B ? i >> p->group_shift : i, j);
 }
 
 #endif

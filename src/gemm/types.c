@@ -105,9 +105,9 @@ static mulacc_status check_factors(const struct quantised *operand, uint32_t fla
     if (operand[B].group_shift)
         p->group_shift = operand[B].group_shift;
     p->table = operand[B].table;
-    if (p->packed && has_narrow_b(p)) {
-        p->group_shift = p->packed->strips.group_shift;
-        p->table = p->packed->strips.table;
+    if (p->packed && has_low_precision_b(p)) {
+        p->group_shift = p->packed->micropanels.group_shift;
+        p->table = p->packed->micropanels.table;
     }
     p->type = is_integer(a) ? MULACC_S32 : MULACC_F32;
     if (is_integer(a))

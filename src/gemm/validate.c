@@ -130,8 +130,8 @@ static void set_batch(struct gemm_problem *p, const mulacc_tensor *const *tensor
     }
 }
 
-/* The sums are 0 even if alpha is not finite, and the factors are never read. */
-static void drop_factors(struct gemm_problem *p, const mulacc_tensor **tensor) {
+/* The sums are 0 even if alpha is not finite, and the operands are never read. */
+static void drop_inputs(struct gemm_problem *p, const mulacc_tensor **tensor) {
     p->epilogue.alpha = 1;
     p->epilogue.alpha_imaginary = 0;
     p->packed = NULL;
@@ -161,7 +161,7 @@ static void reduce(const struct quantised *operand, struct gemm_problem *p) {
                             ? NULL
                             : tensor[i + (c_is_out ? OUT : C)];
     if (!p->k)
-        drop_factors(p, tensor);
+        drop_inputs(p, tensor);
     for (int i = 0; i < p->views; i++) {
         const int which = i % OPERANDS;
         p->view[i] = view_of(tensor[i], which == B ? p->k : p->m, which == A ? p->k : p->n);
@@ -171,9 +171,9 @@ static void reduce(const struct quantised *operand, struct gemm_problem *p) {
     if (!p->k)
         p->view[A] = p->view[B] = (struct view){p->view[OUT].data, 0, 0};
     if (p->packed)
-        p->view[B] = p->packed->strips.words;
+        p->view[B] = p->packed->micropanels.words;
     if (p->packed && p->packed->has_scales && p->type == MULACC_S32) {
-        p->view[SCALES + B] = (struct view){p->packed->strips.scale.data, 0, sizeof(float)};
+        p->view[SCALES + B] = (struct view){p->packed->micropanels.scale.data, 0, sizeof(float)};
         p->type_of[SCALES + B] = MULACC_F32;
     }
     set_batch(p, tensor);

@@ -56,7 +56,7 @@ mulacc_status mla_refuse_pair(const struct quantised *operand, const struct gemm
 mulacc_status mla_check_sum_length(const struct quantised *operand, const struct gemm_problem *p,
                                    const char *name, int64_t k);
 
-/* Checks that a factor's scales and zero points vary along k only as the kernels allow. */
+/* Checks that an operand's scales and zero points vary along k only as the kernels allow. */
 mulacc_status mla_gemm_check_along_k(const struct quantised *factor, int k_from_end, bool groups);
 
 /* A matrix of the given size, which `t` broadcasts to. `t` may be NULL. */

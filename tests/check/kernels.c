@@ -51,7 +51,8 @@ static void shrink_blocks(const struct gemm_problem *p, struct gemm_plan *plan) 
     plan->staged |= random_between(0, 3) == 0;
     plan->pack_a |= random_between(0, 3) == 0;
     plan->keep_a = plan->pack_a && random_between(0, 1);
-    plan->pack_b |= plan->method == TILED && !p->packed && !has_narrow_b(p) && random_between(0, 1);
+    plan->pack_b |=
+        plan->method == TILED && !p->packed && !has_low_precision_b(p) && random_between(0, 1);
     plan->row_tasks = random_between(1, min64(3, div_up(p->m, plan->height)));
     plan->column_tasks = random_between(1, min64(3, div_up(p->n, column_unit(plan))));
     plan->split_chunks = p->k > plan->kc && random_between(0, 3) == 0 ? random_between(1, 4) : 0;

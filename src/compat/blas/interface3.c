@@ -32,8 +32,8 @@ INLINE bool tried_small(int m, int n, int k, scalar alpha, struct given a, struc
     const struct gemm_kernel *gemm = find_kernel(blas_context()->cpu.features, REAL_TYPE, false);
     const struct matrix left = matrix_of(b, k, n), right = matrix_of(a, m, k);
     const struct view panel = view_transposed(view_for(&right));
-    struct tile tile;
-    set_small_tile(&tile, gemm, n, m, k, view_transposed(view_for(&left)), panel);
+    struct microkernel_args tile;
+    set_operands(&tile, gemm, n, m, k, view_transposed(view_for(&left)), panel);
     tile.out = c;
     tile.out_row = (ptrdiff_t)ldc * SCALAR_BYTES;
     tile.plain = alpha == 1 && beta == 0;

@@ -32,22 +32,23 @@ static ptrdiff_t panel_bytes(const struct leaf *leaf) {
 }
 
 /* A tile for the rows from i on, and the given columns of T. */
-static struct tile tile_for(const struct leaf *leaf, int64_t i, int64_t m, struct range steps,
-                            int64_t n, const char *panel, struct view x) {
+static struct microkernel_args tile_for(const struct leaf *leaf, int64_t i, int64_t m,
+                                        struct range steps, int64_t n, const char *panel,
+                                        struct view x) {
     const ptrdiff_t step = (ptrdiff_t)leaf->gemm->nr * (ptrdiff_t)sizeof(real);
-    return (struct tile){.m = m,
-                         .n = n * PARTS,
-                         .steps = (steps.end - steps.begin) * PARTS,
-                         .a = leaf->t + i * leaf->t_row + steps.begin * SCALAR_BYTES,
-                         .a_row = leaf->t_row,
-                         .a_step = sizeof(real),
-                         .b = panel + steps.begin * PARTS * step,
-                         .b_step = step,
-                         .b_strip = strip_bytes(leaf),
-                         .out = x.data + i * x.row,
-                         .out_row = x.row,
-                         .alpha = leaf->alpha,
-                         .plain = leaf->alpha == 1};
+    return (struct microkernel_args){.m = m,
+                                     .n = n * PARTS,
+                                     .steps = (steps.end - steps.begin) * PARTS,
+                                     .a = leaf->t + i * leaf->t_row + steps.begin * SCALAR_BYTES,
+                                     .a_row = leaf->t_row,
+                                     .a_step = sizeof(real),
+                                     .b = panel + steps.begin * PARTS * step,
+                                     .b_step = step,
+                                     .b_micropanel = strip_bytes(leaf),
+                                     .out = x.data + i * x.row,
+                                     .out_row = x.row,
+                                     .alpha = leaf->alpha,
+                                     .plain = leaf->alpha == 1};
 }
 
 /* A tile on the diagonal also multiplies the zeros on T's other side, and so turns an infinity or a
@@ -75,10 +76,10 @@ static void redo_spoiled_columns(const struct leaf *leaf, int64_t n, const char 
 static void multiply_block(const struct leaf *leaf, int64_t n, const char *panel, struct view x) {
     for (int64_t i = 0, m; i < leaf->size; i += m) {
         m = min64(leaf->gemm->mr, leaf->size - i);
-        struct tile tile = tile_for(
+        struct microkernel_args tile = tile_for(
             leaf, i, m, leaf->upper ? (struct range){i, leaf->size} : (struct range){0, i + m}, n,
             panel, x);
-        leaf->gemm->tiles(&tile);
+        leaf->gemm->multiply(&tile);
     }
     redo_spoiled_columns(leaf, n, panel, x);
 }
@@ -93,14 +94,14 @@ static void solve_block(const struct leaf *leaf, int64_t n, char *panel, struct 
         const int64_t i = leaf->upper ? leaf->size - done - m : done,
                       first = leaf->upper ? i + m - 1 : i;
         if (done) {
-            struct tile tile = tile_for(
+            struct microkernel_args tile = tile_for(
                 leaf, i, m, leaf->upper ? (struct range){i + m, leaf->size} : (struct range){0, i},
                 n, panel, x);
             tile.plain = false;
             tile.alpha = -1;
             tile.terms = PARTS == 1 ? STARTS_FROM_TERM : 1; /* as this type's gemm subtracts */
             tile.term[0] = (struct term){{tile.out, x.row, sizeof(real)}, PARTS == 1 ? -1 : 1};
-            leaf->gemm->tiles(&tile);
+            leaf->gemm->multiply(&tile);
         }
         kernel()->substitute(&(struct substitution){
             (int)m, n, leaf->t + first * (leaf->t_row + SCALAR_BYTES), way * leaf->t_row,

@@ -193,7 +193,7 @@ void PER_VARIANT(column_products)(const char *x, const char *y, int64_t steps, i
         for (int64_t l = 0; l < steps; l += 4) {
             UNROLL
             for (int u = 0; u < 4; u++) {
-                const ptrdiff_t at = (l + u) * STRIP_BYTES + j * REAL_BYTES;
+                const ptrdiff_t at = (l + u) * NR_BYTES + j * REAL_BYTES;
                 if (l + u < steps)
                     sum[u] = v_fma(v_load_part(x + at, mask), v_load_part(y + at, mask), sum[u]);
             }

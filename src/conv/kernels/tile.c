@@ -64,11 +64,12 @@ INLINE void advance(ptrdiff_t *at, const char **w, int vectors, int steps) {
 }
 
 /* For tiles of the full width, which prefetch the next panel. Returns the steps that are left. */
-INLINE int64_t fetch_and_step(int rows, sums sum, struct tile *fetch, const char *const *x,
-                              ptrdiff_t *at, const char **w, int64_t steps) {
+INLINE int64_t fetch_and_step(int rows, sums sum, struct microkernel_args *fetch,
+                              const char *const *x, ptrdiff_t *at, const char **w, int64_t steps) {
     const char *line = *w;
     ptrdiff_t pace;
-    while (UNLIKELY(fetch->ahead != fetch->ahead_end) && steps && (rows < MR || fetch->rush > 0)) {
+    while (UNLIKELY(fetch->streams != fetch->streams_end) && steps &&
+           (rows < MR || fetch->backlog > 0)) {
         int64_t count = take_paced(fetch, steps, &line, &pace);
         for (steps -= count; count; count--, line += pace) {
             prefetch_l2(line);
@@ -76,15 +77,15 @@ INLINE int64_t fetch_and_step(int rows, sums sum, struct tile *fetch, const char
             advance(at, w, TILE_VECTORS, 1);
         }
     }
-    while (rows >= MR && steps >= STEPS_A_LINE) {
+    while (rows >= MR && steps >= STEPS_PER_PREFETCH) {
         line = *w;
         int64_t rounds = take_rounds(fetch, steps, &line, &pace);
-        for (steps -= rounds * STEPS_A_LINE; rounds; rounds--, line += pace) {
+        for (steps -= rounds * STEPS_PER_PREFETCH; rounds; rounds--, line += pace) {
             prefetch_l2(line);
             UNROLL
-            for (int u = 0; u < STEPS_A_LINE; u++)
+            for (int u = 0; u < STEPS_PER_PREFETCH; u++)
                 step(rows, TILE_VECTORS, sum, x, *at, *w, u);
-            advance(at, w, TILE_VECTORS, STEPS_A_LINE);
+            advance(at, w, TILE_VECTORS, STEPS_PER_PREFETCH);
         }
     }
     return steps;

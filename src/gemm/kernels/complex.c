@@ -68,12 +68,12 @@ INLINE void pack(const bool expands, struct view b, int64_t rows, int64_t column
                        v_sign_bit(v_splat((real)d.expand)), .row = d.row, .scales = d.factor};
     if (d.factor)
         w.factor = (struct twiddle){v_splat((real)d.factor[0]), v_splat((real)d.factor[1])};
-    const ptrdiff_t pitch = (1 + expands) * d.row, strip = expands ? d.strip : STRIP_BYTES;
+    const ptrdiff_t pitch = (1 + expands) * d.row, micropanel = expands ? d.micropanel : NR_BYTES;
     const bool transposes = b.row == COMPLEX_BYTES && b.column != COMPLEX_BYTES;
-    const int64_t turned = transposes ? rows / (PIECE_LANES / 2) * (PIECE_LANES / 2) : 0;
-    for (int64_t j = 0; turned && j < columns; j += LANES) {
-        char *to = d.to + 2 * j / NR * strip + 2 * j % NR * REAL_BYTES;
-        for (int64_t l = 0; l < turned; l += PIECE_LANES / 2) {
+    const int64_t transposed = transposes ? rows / (PIECE_LANES / 2) * (PIECE_LANES / 2) : 0;
+    for (int64_t j = 0; transposed && j < columns; j += LANES) {
+        char *to = d.to + 2 * j / NR * micropanel + 2 * j % NR * REAL_BYTES;
+        for (int64_t l = 0; l < transposed; l += PIECE_LANES / 2) {
             if (j + LANES <= columns)
                 write_transposed(expands, &w, view_at(b, l, j).data, b.column, to + l * pitch,
                                  LANES);
@@ -82,10 +82,10 @@ INLINE void pack(const bool expands, struct view b, int64_t rows, int64_t column
                                  (int)(columns - j));
         }
     }
-    for (int64_t l = turned; l < rows; l++)
+    for (int64_t l = transposed; l < rows; l++)
         for (int64_t j = 0; j < columns; j += LANES) {
-            char *to =
-                d.to + l * pitch + 2 * (uint64_t)j / NR * strip + 2 * (uint64_t)j % NR * REAL_BYTES;
+            char *to = d.to + l * pitch + 2 * (uint64_t)j / NR * micropanel +
+                       2 * (uint64_t)j % NR * REAL_BYTES;
             const int count = (int)min64(LANES, columns - j);
             write(expands, &w, to, count, fetch(view_at(b, l, j).data, b.column, count));
         }

@@ -66,7 +66,7 @@ static int32_t widen_bytes(const char *from, int64_t k, bool is_signed, int32_t 
 }
 
 /* A group that is not finite gets the scale NaN, which reaches every output of its row. */
-static struct note quantise(const float *x, int64_t count, bool wide, char *to) {
+static struct row_summary quantise(const float *x, int64_t count, bool wide, char *to) {
     ivec most = {0};
     for (int64_t at = 0; at < count; at += LANES) {
         const ivec size = (ivec)v_abs(v_load(x + at));
@@ -86,14 +86,14 @@ static struct note quantise(const float *x, int64_t count, bool wide, char *to) 
         sum += q;
     }
     /* Products with a scale of FLT_MIN would be subnormal, and slow. */
-    return (struct note){v_total(sum), .scale = !finite ? NAN : bits ? scale : 0};
+    return (struct row_summary){v_total(sum), .scale = !finite ? NAN : bits ? scale : 0};
 }
 
 /* `count` adjacent elements, which are the steps from l on. */
-static void convert_steps(const struct factor *a, const char *from, int64_t l, int64_t count,
+static void convert_steps(const struct operand_block *a, const char *from, int64_t l, int64_t count,
                           const struct row_form *form, char *row) {
     const struct run run = {.codes = {(char *)from, type_bytes(a->type), a->type, false}};
-    struct note *notes = (struct note *)(row + form->notes);
+    struct row_summary *summaries = (struct row_summary *)(row + form->summaries);
     const bool wide = form->type == ROW_S16, to_signed = form->type == ROW_S8;
     if (form->group_shift) {
         _Alignas(VECTOR_BYTES) float values[RUN_BLOCK];
@@ -102,7 +102,7 @@ static void convert_steps(const struct factor *a, const char *from, int64_t l, i
             const struct run rest = run_after(run, at);
             if (at % RUN_BLOCK == 0)
                 PER_VARIANT(read)(&rest, min64(RUN_BLOCK, count - at), values);
-            notes[(l + at) >> form->group_shift] = quantise(
+            summaries[(l + at) >> form->group_shift] = quantise(
                 values + at % RUN_BLOCK, min64(group, count - at), wide, row + ((l + at) << wide));
         }
     } else if (form->type <= ROW_TF32) {
@@ -110,31 +110,32 @@ static void convert_steps(const struct factor *a, const char *from, int64_t l, i
     } else if (form->type == ROW_BF16) {
         memcpy(row + 2 * l, from, 2 * count);
     } else if (wide) {
-        notes->sum += widen_bytes(from, count, a->type == MULACC_S8, notes->zero, row + 2 * l);
+        summaries->sum +=
+            widen_bytes(from, count, a->type == MULACC_S8, summaries->zero, row + 2 * l);
     } else {
         const bool flips = to_signed != (a->type == MULACC_S8);
-        notes->sum += form->sums ? move_bytes(from, count, flips, to_signed, true, row + l)
-                                 : move_bytes(from, count, flips, to_signed, false, row + l);
+        summaries->sum += form->sums ? move_bytes(from, count, flips, to_signed, true, row + l)
+                                     : move_bytes(from, count, flips, to_signed, false, row + l);
     }
 }
 
-static void start_row(const struct factor *a, int64_t i, int64_t k, const struct row_form *form,
-                      char *row) {
+static void start_row(const struct operand_block *a, int64_t i, int64_t k,
+                      const struct row_form *form, char *row) {
     const int64_t bytes = row_step_bytes(form->type);
     for (int64_t at = k * bytes & -16; at < round_up(k, PADDING) * bytes; at += 16)
         store_piece(row + at, (piece){0});
     if (!is_byte(a->type))
         return;
-    struct note note = {0};
+    struct row_summary summary = {0};
     if (a->zero.data) {
         const char *zero = view_at(a->zero, i, 0).data; /* in range, so its low byte says it all */
-        note.zero = a->type == MULACC_S8 ? (int8_t)*zero : (uint8_t)*zero;
+        summary.zero = a->type == MULACC_S8 ? (int8_t)*zero : (uint8_t)*zero;
     }
     if (form->type == ROW_U8 && a->type == MULACC_S8)
-        note.zero += 128;
+        summary.zero += 128;
     if (form->type == ROW_S8 && a->type == MULACC_U8)
-        note.zero -= 128;
-    memcpy(row + form->notes, &note, sizeof note);
+        summary.zero -= 128;
+    memcpy(row + form->summaries, &summary, sizeof summary);
 }
 
 static void end_row(int64_t k, const struct row_form *form, char *row) {
@@ -144,20 +145,21 @@ static void end_row(int64_t k, const struct row_form *form, char *row) {
         reorder(form->type, row, round_up(k, 8) * row_step_bytes(form->type));
 }
 
-/* Rows that are not contiguous are first gathered, as a strip's columns would be, and transposed.
+/* Rows that are not contiguous are first gathered, as a micro-panel's columns would be, and
+ * transposed.
  */
-static void convert_scattered(const struct factor *a, int64_t m, int64_t k,
+static void convert_scattered(const struct operand_block *a, int64_t m, int64_t k,
                               const struct row_form *form, char *to, ptrdiff_t row) {
     _Alignas(CACHE_LINE) char words[LARGEST_GROUP][VECTOR_BYTES], rows[LANES][LARGEST_GROUP * 4];
-    const struct strips strips = {.words = {words[0], VECTOR_BYTES, 0}};
+    const struct micropanels micropanels = {.words = {words[0], VECTOR_BYTES, 0}};
     const struct view by_rows = {words[0], REAL_BYTES, VECTOR_BYTES};
     const int64_t most = LARGEST_GROUP * word_steps(a->type);
     for (int64_t l = 0; l < k; l += most)
         for (int64_t i = 0; i < m; i += LANES) {
             const int64_t steps = min64(most, k - l), count = lanes_left(m, i);
-            const struct factor turned = {.codes = view_transposed(view_at(a->codes, i, l)),
-                                          .type = a->type};
-            PER_VARIANT(gather_words)(&turned, steps, count, &strips);
+            const struct operand_block transposed = {
+                .codes = view_transposed(view_at(a->codes, i, l)), .type = a->type};
+            PER_VARIANT(gather_words)(&transposed, steps, count, &micropanels);
             PER_VARIANT(pack_a)
             (&by_rows, count, div_up(steps, word_steps(a->type)), rows[0], sizeof rows[0]);
             for (int64_t r = 0; r < count; r++)
@@ -173,7 +175,7 @@ INLINE void widen_rows(mulacc_type type, struct view a, int64_t m, int64_t k, ch
             v_store(to + l * REAL_BYTES, v_load_as(type, a.data + 2 * l, 2, LANES));
 }
 
-void PER_VARIANT(convert_a)(const struct factor *a, int64_t m, int64_t k,
+void PER_VARIANT(convert_a)(const struct operand_block *a, int64_t m, int64_t k,
                             const struct row_form *form, char *to, ptrdiff_t row) {
     const bool contiguous = a->codes.column == type_bytes(a->type);
     if (contiguous && form->type == ROW_F32 && type_bits(a->type) == 16 && k % PADDING == 0) {

@@ -100,8 +100,8 @@ INLINE real fma_of(real a, real b, real c) {
 }
 
 /* One element at a time, with the bits that a tile gives. */
-INLINE void end_each(const int terms, const bool clamp, const int64_t n, const struct tile *t,
-                     ptrdiff_t partial_column) {
+INLINE void end_each(const int terms, const bool clamp, const int64_t n,
+                     const struct microkernel_args *t, ptrdiff_t partial_column) {
     const real alpha = t->plain ? 1 : (real)t->alpha, low = clamp ? (real)t->low : 0,
                high = clamp ? (real)t->high : 0;
     const ptrdiff_t partial_row = t->partial_row, out_row = t->out_row;
@@ -123,7 +123,8 @@ INLINE void end_each(const int terms, const bool clamp, const int64_t n, const s
         }
 }
 
-INLINE void end_narrow(const int terms, const struct tile *t, ptrdiff_t partial_column) {
+INLINE void end_narrow(const int terms, const struct microkernel_args *t,
+                       ptrdiff_t partial_column) {
     UNROLL
     for (int n = 1; n <= NARROW_ROW; n++)
         if (t->n == n)
@@ -132,25 +133,25 @@ INLINE void end_narrow(const int terms, const struct tile *t, ptrdiff_t partial_
 
 /* A tile of no steps loads all its rows before it stores one. Going row by row, each load would
  * wait for the masked store before it, which seems to overlap. */
-static void end_by_tiles(struct tile *t) {
+static void end_by_tiles(struct microkernel_args *t) {
     t->a = t->b = t->partial;
-    t->steps = t->a_row = t->a_step = t->b_step = t->b_strip = t->b_ahead = 0;
-    t->ahead = t->ahead_end = NULL;
+    t->steps = t->a_row = t->a_step = t->b_step = t->b_micropanel = t->b_prefetch = 0;
+    t->streams = t->streams_end = NULL;
     const bool plain = t->plain;
     if (plain) {
         t->alpha = 1;
         t->terms = 0;
         t->plain = t->clamp = false;
     }
-    PER_VARIANT(tiles)(t);
+    PER_VARIANT(multiply)(t);
     t->plain = plain;
 }
 
-static __attribute__((noinline)) void end_turned(const struct tile *whole,
+static __attribute__((noinline)) void end_turned(const struct microkernel_args *whole,
                                                  ptrdiff_t partial_column) {
     enum { TALL = 32, WIDE = 64 };
     _Alignas(VECTOR_BYTES) real turned[TALL][WIDE];
-    struct tile t = *whole;
+    struct microkernel_args t = *whole;
     t.partial = (char *)turned;
     t.partial_row = sizeof turned[0];
     for (int64_t i = 0; i < whole->m; i += TALL)
@@ -170,7 +171,7 @@ static __attribute__((noinline)) void end_turned(const struct tile *whole,
         }
 }
 
-void PER_VARIANT(end)(struct tile *t, ptrdiff_t partial_column) {
+void PER_VARIANT(end)(struct microkernel_args *t, ptrdiff_t partial_column) {
     const bool scales = t->plain || (!t->terms && !t->clamp);
     if (t->n <= NARROW_ROW && scales)
         end_narrow(0, t, partial_column);
@@ -194,7 +195,7 @@ void PER_VARIANT(finish)(const struct gemm_problem *p, const struct view *view, 
         PER_VARIANT(finish_along)(finish_rows, p, view, i, j, m, n, sums, sums_row);
         return;
     }
-    struct tile t;
+    struct microkernel_args t;
     t.partial = NULL;
     set_tile_epilogue(&t, &p->epilogue, own, turns ? j : i, turns ? i : j);
     t.m = turns ? n : m;

@@ -1,6 +1,6 @@
 /* The tile for an A that was quantised on the fly: integer sums within each group of steps, which
  * are then scaled and added in f32. */
-#include "gemm/kernels/cover.h"
+#include "gemm/kernels/tile_loops.h"
 #include "simd/dot.h"
 
 /* A is signed and has no zero point, so that B needs no sums. Where an instruction wants one side
@@ -13,7 +13,7 @@ INLINE int moved_by(bool nibbles) {
 #endif
 }
 
-INLINE void step_of_nibbles(int rows, tile_sums sum, const struct cursor *at) {
+INLINE void step_of_nibbles(int rows, accumulators sum, const struct cursor *at) {
     uvec low[TILE_VECTORS], high[TILE_VECTORS];
     UNROLL
     for (int j = 0; j < TILE_VECTORS; j++) {
@@ -31,7 +31,7 @@ INLINE void step_of_nibbles(int rows, tile_sums sum, const struct cursor *at) {
     }
 }
 
-INLINE void step_of_bytes(int rows, tile_sums sum, const struct cursor *at) {
+INLINE void step_of_bytes(int rows, accumulators sum, const struct cursor *at) {
     UNROLL
     for (int part = 0; part < 4 / DOT_STEPS; part++) {
         uvec column[TILE_VECTORS];
@@ -54,87 +54,99 @@ INLINE void step_of_bytes(int rows, tile_sums sum, const struct cursor *at) {
 }
 
 /* Each sum starts as what the zero points take from it. */
-INLINE void start_group(int rows, bool nibbles, tile_sums sum, const char *notes, ptrdiff_t a_row,
-                        const char *zero) {
+INLINE void start_group(int rows, bool nibbles, accumulators sum, const char *summaries,
+                        ptrdiff_t a_row, const char *zero) {
     if (zero) {
         UNROLL
         for (int j = 0; j < TILE_VECTORS; j++) {
             const ivec taken = -moved_by(nibbles) - zero_points(zero, j);
             UNROLL
             for (int i = 0; i < rows; i++)
-                sum[i][j] = (vec)(taken * (ivec)v_splat_word(notes + i * a_row));
+                sum[i][j] = (vec)(taken * (ivec)v_splat_word(summaries + i * a_row));
         }
         return;
     }
     UNROLL
     for (int i = 0; i < rows; i++) {
-        const ivec taken = -moved_by(nibbles) * (ivec)v_splat_word(notes + i * a_row);
+        const ivec taken = -moved_by(nibbles) * (ivec)v_splat_word(summaries + i * a_row);
         UNROLL
         for (int j = 0; j < TILE_VECTORS; j++)
             sum[i][j] = (vec)taken;
     }
 }
 
-INLINE void tile_of(int rows, bool nibbles, struct tile *t, int64_t row, int64_t strip,
-                    struct lead lead, tile_sums total) {
+INLINE void tile_of(int rows, bool nibbles, struct microkernel_args *t, int64_t row,
+                    int64_t micropanel, struct b_prefetcher prefetcher, accumulators total) {
     const int depth = nibbles ? 8 : 4;
-    const struct strips *b = t->strips;
+    const struct micropanels *b = t->micropanels;
     const ptrdiff_t a_row = t->a_row, next = b->group_shift != ONE_GROUP;
-    const char *notes = t->a + row * a_row + t->form->notes;
-    const char *scale = view_at(b->scale, 0, strip).data;
-    const char *zero = b->zero.data ? view_at(b->zero, 0, strip).data : NULL;
+    const char *summaries = t->a + row * a_row + t->form->summaries;
+    const char *scale = view_at(b->scale, 0, micropanel).data;
+    const char *zero = b->zero.data ? view_at(b->zero, 0, micropanel).data : NULL;
     const int64_t group_words = (1 << t->form->group_shift) / depth;
-    struct cursor at = cursor_at(rows, t->a + row * a_row, a_row, t->b + strip * t->b_strip);
+    struct cursor at =
+        cursor_at(rows, t->a + row * a_row, a_row, t->b + micropanel * t->b_micropanel);
     for (int64_t left = div_up(t->steps, depth); left > 0; left -= group_words) {
         const char *line = NULL;
-        for (int64_t count = t->ahead != t->ahead_end ? take_ahead(t, group_words, &line) : 0;
+        for (int64_t count = t->streams != t->streams_end ? take_prefetches(t, group_words, &line)
+                                                          : 0;
              count; count--, line += CACHE_LINE)
             prefetch_l2(line);
-        tile_sums sum;
-        start_group(rows, nibbles, sum, notes, a_row, zero);
+        accumulators sum;
+        start_group(rows, nibbles, sum, summaries, a_row, zero);
         for (int64_t words = min64(left, group_words); words; words--) {
-            lead_on(&lead);
+            prefetch_b_row(&prefetcher);
             if (nibbles)
                 step_of_nibbles(rows, sum, &at);
             else
                 step_of_bytes(rows, sum, &at);
-            cursor_advance(&at, rows, nibbles ? 8 : 16 / DOT_STEPS, STRIP_BYTES);
+            cursor_advance(&at, rows, nibbles ? 8 : 16 / DOT_STEPS, NR_BYTES);
         }
         UNROLL
         for (int j = 0; j < TILE_VECTORS; j++) {
             const vec b_scale = v_load(scale + j * VECTOR_BYTES);
             if (j * VECTOR_BYTES % CACHE_LINE == 0)
-                prefetch_l1(scale + 4 * STRIP_BYTES + j * VECTOR_BYTES);
+                prefetch_l1(scale + 4 * NR_BYTES + j * VECTOR_BYTES);
             UNROLL
             for (int i = 0; i < rows; i++) {
-                const real a_scale = load_real(notes + i * a_row + offsetof(struct note, scale));
+                const real a_scale =
+                    load_real(summaries + i * a_row + offsetof(struct row_summary, scale));
                 total[i][j] =
                     v_fma(v_to_float((ivec)sum[i][j]) * b_scale, v_splat(a_scale), total[i][j]);
             }
         }
-        notes += sizeof(struct note);
-        scale += next * STRIP_BYTES;
+        summaries += sizeof(struct row_summary);
+        scale += next * NR_BYTES;
         zero = zero ? zero + next * NR : NULL;
     }
 }
 
-INLINE void tile(int rows, struct tile *t, int64_t row, int64_t strip, struct lead lead) {
-    tile_sums total;
-    clear_sums(rows, total);
+INLINE void tile(int rows, struct microkernel_args *t, int64_t row, int64_t micropanel,
+                 struct b_prefetcher prefetcher) {
+    accumulators total;
+    clear_accumulators(rows, total);
     in_memory(total);
-    if (t->strips->type == MULACC_S4)
-        tile_of(rows, true, t, row, strip, lead, total);
+    if (t->micropanels->type == MULACC_S4)
+        tile_of(rows, true, t, row, micropanel, prefetcher, total);
     else
-        tile_of(rows, false, t, row, strip, lead, total);
-    store_sums(rows, TILE_VECTORS, false, total, t, row, strip);
+        tile_of(rows, false, t, row, micropanel, prefetcher, total);
+    store_accumulators(rows, TILE_VECTORS, false, total, t, row, micropanel);
 }
 
-static void rows_1(struct tile *t, int64_t i, int64_t j, struct lead l) { tile(1, t, i, j, l); }
-static void rows_2(struct tile *t, int64_t i, int64_t j, struct lead l) { tile(2, t, i, j, l); }
-static void rows_3(struct tile *t, int64_t i, int64_t j, struct lead l) { tile(3, t, i, j, l); }
-static void rows_4(struct tile *t, int64_t i, int64_t j, struct lead l) { tile(4, t, i, j, l); }
+static void rows_1(struct microkernel_args *t, int64_t i, int64_t j, struct b_prefetcher l) {
+    tile(1, t, i, j, l);
+}
+static void rows_2(struct microkernel_args *t, int64_t i, int64_t j, struct b_prefetcher l) {
+    tile(2, t, i, j, l);
+}
+static void rows_3(struct microkernel_args *t, int64_t i, int64_t j, struct b_prefetcher l) {
+    tile(3, t, i, j, l);
+}
+static void rows_4(struct microkernel_args *t, int64_t i, int64_t j, struct b_prefetcher l) {
+    tile(4, t, i, j, l);
+}
 
-void PER_VARIANT(group_tiles)(struct tile *t) {
-    static one_tile_function *const by_rows[SHORT_TILE_ROWS] = {rows_1, rows_2, rows_3, rows_4};
-    cover(t, by_rows, SHORT_TILE_ROWS, div_up(t->steps, word_steps(t->strips->type)));
+void PER_VARIANT(multiply_groups)(struct microkernel_args *t) {
+    static tile_kernel *const by_rows[SHORT_TILE_ROWS] = {rows_1, rows_2, rows_3, rows_4};
+    for_each_tile(t, by_rows, SHORT_TILE_ROWS, div_up(t->steps, word_steps(t->micropanels->type)));
 }

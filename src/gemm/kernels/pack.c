@@ -14,12 +14,12 @@ INLINE void copy_row(const char *from, ptrdiff_t stride, int64_t count, char *to
 }
 
 static __attribute__((noinline)) void pack_any(const struct view *view, int64_t k, int64_t n,
-                                               char *to, ptrdiff_t step, ptrdiff_t strip) {
+                                               char *to, ptrdiff_t step, ptrdiff_t micropanel) {
     const struct view b = *view;
     if (b.row == REAL_BYTES && b.column != REAL_BYTES) {
         for (int64_t j = 0; j < n; j += LANES)
             transpose_band(b.data + j * b.column, b.column, (int)min64(LANES, n - j), k,
-                           to + j / NR * strip + j % NR * REAL_BYTES, step, true);
+                           to + j / NR * micropanel + j % NR * REAL_BYTES, step, true);
         return;
     }
     for (int64_t l = 0; l < k; l++) {
@@ -27,22 +27,22 @@ static __attribute__((noinline)) void pack_any(const struct view *view, int64_t 
         char *at = to + l * step;
         int64_t left = n;
         if (b.column == REAL_BYTES)
-            for (; left >= NR; left -= NR, from += STRIP_BYTES, at += strip) {
+            for (; left >= NR; left -= NR, from += NR_BYTES, at += micropanel) {
                 UNROLL
-                for (ptrdiff_t j = 0; j < STRIP_BYTES; j += VECTOR_BYTES)
+                for (ptrdiff_t j = 0; j < NR_BYTES; j += VECTOR_BYTES)
                     v_store(at + j, v_load(from + j));
             }
-        for (; left > 0; left -= NR, from += NR * b.column, at += strip)
+        for (; left > 0; left -= NR, from += NR * b.column, at += micropanel)
             copy_row(from, b.column, min64(NR, left), at);
     }
 }
 
 void PER_VARIANT(pack_b)(const struct view *b, int64_t k, int64_t n, char *to, ptrdiff_t step,
-                         ptrdiff_t strip) {
+                         ptrdiff_t micropanel) {
     /* For the smallest products, setting up pack_any's loops would take longer than running them.
      */
     if (b->row != REAL_BYTES || n > LANES || k > LANES || k % PIECE_LANES) {
-        pack_any(b, k, n, to, step, strip);
+        pack_any(b, k, n, to, step, micropanel);
         return;
     }
     const char *from = b->data;
@@ -51,19 +51,19 @@ void PER_VARIANT(pack_b)(const struct view *b, int64_t k, int64_t n, char *to, p
         transpose_strip(from, column, (int)n, to, step, true);
 }
 
-/* Rows of A are strips of one step each, side by side. */
+/* Rows of A are micro-panels of one step each, side by side. */
 void PER_VARIANT(pack_a)(const struct view *a, int64_t m, int64_t k, char *to, ptrdiff_t row) {
-    PER_VARIANT(pack_b)(a, m, k, to, row, STRIP_BYTES);
+    PER_VARIANT(pack_b)(a, m, k, to, row, NR_BYTES);
 }
 
-/* One row, into strips. */
+/* One row, into micro-panels. */
 INLINE void add_rows(const char *from, const struct twin *twin, int64_t n, char *to,
-                     ptrdiff_t strip) {
+                     ptrdiff_t micropanel) {
     const vec sign = v_splat((real)twin->sign);
     const ptrdiff_t offset = twin->offset;
-    for (; n >= NR; n -= NR, from += STRIP_BYTES, to += strip) {
+    for (; n >= NR; n -= NR, from += NR_BYTES, to += micropanel) {
         UNROLL
-        for (ptrdiff_t j = 0; j < STRIP_BYTES; j += VECTOR_BYTES)
+        for (ptrdiff_t j = 0; j < NR_BYTES; j += VECTOR_BYTES)
             v_store(to + j, v_fma(sign, v_load(from + offset + j), v_load(from + j)));
     }
     for (; n > 0; n -= LANES, from += VECTOR_BYTES, to += VECTOR_BYTES) {
@@ -73,10 +73,10 @@ INLINE void add_rows(const char *from, const struct twin *twin, int64_t n, char 
 }
 
 void PER_VARIANT(pack_sum)(const struct view *from, const struct twin *twin, int64_t k, int64_t n,
-                           char *to, ptrdiff_t step, ptrdiff_t strip) {
+                           char *to, ptrdiff_t step, ptrdiff_t micropanel) {
     if (from->column == REAL_BYTES) {
         for (int64_t l = 0; l < k; l++)
-            add_rows(from->data + l * from->row, twin, n, to + l * step, strip);
+            add_rows(from->data + l * from->row, twin, n, to + l * step, micropanel);
         return;
     }
     enum { STEPS = 128 };
@@ -85,8 +85,8 @@ void PER_VARIANT(pack_sum)(const struct view *from, const struct twin *twin, int
         for (int64_t l = 0; l < k; l += STEPS) {
             const int64_t columns = min64(LANES, n - j), steps = min64(STEPS, k - l);
             for (int64_t i = 0; i < columns; i++)
-                add_rows(view_at(*from, l, j + i).data, twin, steps, (char *)band[i], STRIP_BYTES);
+                add_rows(view_at(*from, l, j + i).data, twin, steps, (char *)band[i], NR_BYTES);
             transpose_band((char *)band, sizeof band[0], (int)columns, steps,
-                           to + j / NR * strip + j % NR * REAL_BYTES + l * step, step, true);
+                           to + j / NR * micropanel + j % NR * REAL_BYTES + l * step, step, true);
         }
 }

@@ -2,7 +2,7 @@
 #ifndef MLA_GEMM_KERNELS_PARTS_H
 #define MLA_GEMM_KERNELS_PARTS_H
 
-#include "gemm/kernels/walk.h"
+#include "gemm/kernels/k_loop.h"
 #include "simd/simd.h"
 
 /* A tile's sums, one row of B and one element of A fill the registers: 24 + 4 + 1, or 12 + 2 + 1.
@@ -11,11 +11,11 @@ enum {
     MR = 6,
     TILE_VECTORS = VECTOR_REGISTERS / 8,
     NR = TILE_VECTORS * LANES,
-    STRIP_BYTES = TILE_VECTORS * VECTOR_BYTES,
+    NR_BYTES = TILE_VECTORS * VECTOR_BYTES,
     DOT_ROWS = VECTOR_REGISTERS * 3 / 4 / DOT_COLUMNS
 };
 
-tile_function PER_VARIANT(tiles), PER_VARIANT(dots);
+microkernel_function PER_VARIANT(multiply), PER_VARIANT(inner_products);
 end_function PER_VARIANT(end);
 pack_a_function PER_VARIANT(pack_a);
 pack_b_function PER_VARIANT(pack_b);
@@ -36,11 +36,11 @@ store_b_function PER_VARIANT(store_b);
 convert_a_function PER_VARIANT(convert_a);
 void PER_VARIANT(round_to_tf32)(char *panel, int64_t bytes);
 expand_function PER_VARIANT(expand);
-tile_function PER_VARIANT(stored_tiles);
+microkernel_function PER_VARIANT(multiply_stored);
 extern const struct mixed_parts PER_VARIANT(mixed);
 
 /* Only in integer word kernels. */
-tile_function PER_VARIANT(group_tiles);
+microkernel_function PER_VARIANT(multiply_groups);
 
 INLINE vec add_sums(bool integers, vec x, vec y) {
     typedef uint32_t wrapping __attribute__((vector_size(VECTOR_BYTES)));

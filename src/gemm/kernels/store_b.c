@@ -1,17 +1,17 @@
-/* Puts a narrow B of any strides into strips of words, as strips.h describes. */
+/* Puts a narrow B of any strides into micro-panels of words, as micropanels.h describes. */
 #include "format/kernels/values.h"
 #include "gemm/kernels/parts.h"
 
 /* Where the vector of words from column j lies in row w. */
-INLINE char *words_at(const struct strips *s, int64_t w, int64_t j) {
+INLINE char *words_at(const struct micropanels *s, int64_t w, int64_t j) {
     return view_at(s->words, w, j / NR).data + j % NR * REAL_BYTES;
 }
 
-INLINE void interleave(int bits, const struct factor *b, int64_t k, int64_t n,
-                       const struct strips *to) {
+INLINE void interleave(int bits, const struct operand_block *b, int64_t k, int64_t n,
+                       const struct micropanels *to) {
     const int depth = 32 / bits;
     const struct view from = b->codes;
-    const struct strips s = *to;
+    const struct micropanels s = *to;
     for (int64_t l = 0; l < k; l += depth)
         for (int64_t j = 0; j < n; j += LANES) {
             uvec words = {0};
@@ -28,7 +28,8 @@ INLINE void interleave(int bits, const struct factor *b, int64_t k, int64_t n,
 }
 
 /* Columns that are contiguous along k are words already, which the f32 packer can move. */
-static void transpose_words(const struct factor *b, int64_t k, int64_t n, const struct strips *to) {
+static void transpose_words(const struct operand_block *b, int64_t k, int64_t n,
+                            const struct micropanels *to) {
     const int64_t whole = k / word_steps(b->type);
     const int64_t rest_bytes = div_up(k % word_steps(b->type) * type_bits(b->type), 8);
     const struct view from = {b->codes.data, REAL_BYTES,
@@ -43,12 +44,13 @@ static void transpose_words(const struct factor *b, int64_t k, int64_t n, const 
 }
 
 /* Signs the codes, and clears what lies past k and n. Returns each column's sum of bytes. */
-INLINE uvec settle_vector(const struct factor *b, int64_t k, int count, char *at, bool flips) {
+INLINE uvec normalise_codes(const struct operand_block *b, int64_t k, int count, char *at,
+                            bool flips) {
     const int bits = type_bits(b->type), depth = word_steps(b->type);
     const uint32_t flip = !flips ? 0 : bits == 8 ? 0x80808080 : 0x88888888;
     const uvec columns = (uvec)(v_lane_numbers() < count);
     uvec sum = {0};
-    for (int64_t left = k; left > 0; left -= depth, at += STRIP_BYTES) {
+    for (int64_t left = k; left > 0; left -= depth, at += NR_BYTES) {
         const uint32_t steps = left < depth ? (1U << left * bits) - 1 : ~0U;
         const uvec words = (v_load_words(at) ^ flip) & columns & steps;
         v_store_words(at, words);
@@ -58,18 +60,18 @@ INLINE uvec settle_vector(const struct factor *b, int64_t k, int count, char *at
 }
 
 static void split_halves(char *row, int64_t words) {
-    for (; words; words--, row += STRIP_BYTES) {
+    for (; words; words--, row += NR_BYTES) {
         uvec v[TILE_VECTORS];
         memcpy(v, row, sizeof v);
         UNROLL
         for (ptrdiff_t j = 0; j < TILE_VECTORS; j++) {
             v_store_16(row + j * VECTOR_BYTES / 2, v[j] & 0xffff);
-            v_store_16(row + (STRIP_BYTES + j * VECTOR_BYTES) / 2, v[j] >> 16);
+            v_store_16(row + (NR_BYTES + j * VECTOR_BYTES) / 2, v[j] >> 16);
         }
     }
 }
 
-/* A strip's scales or zero points for one group, with `absent` where the source has none. */
+/* A micro-panel's scales or zero points for one group, with `absent` where the source has none. */
 static void read_entries(struct view from, mulacc_type type, int64_t group, int64_t j, int64_t n,
                          float absent, float to[NR]) {
     if (from.data) {
@@ -80,8 +82,8 @@ static void read_entries(struct view from, mulacc_type type, int64_t group, int6
         to[at] = at < n ? absent : 0;
 }
 
-static void settle_strip(const struct factor *b, int64_t k, int64_t j, int64_t n,
-                         const struct strips *s) {
+static void settle_micropanel(const struct operand_block *b, int64_t k, int64_t j, int64_t n,
+                              const struct micropanels *s) {
     const bool flips = s->type != b->type;
     const int32_t moved = flips ? 1 << (code_bits(b->type) - 1) : 0;
     _Alignas(VECTOR_BYTES) float zero[NR] = {0};
@@ -98,7 +100,7 @@ static void settle_strip(const struct factor *b, int64_t k, int64_t j, int64_t n
     for (int at = 0; at < NR; at += LANES) {
         if (!flips && !s->sums && at + LANES <= n && k % word_steps(b->type) == 0)
             continue;
-        const uvec sum = settle_vector(b, k, (int)(n - at), words_at(s, 0, at), flips);
+        const uvec sum = normalise_codes(b, k, (int)(n - at), words_at(s, 0, at), flips);
         if (s->sums)
             v_store_words(s->sums + at,
                           sum - (uvec)(v_to_int(v_load(zero + at)) - moved) * (uint32_t)k);
@@ -107,8 +109,8 @@ static void settle_strip(const struct factor *b, int64_t k, int64_t j, int64_t n
         split_halves(s->words.data, div_up(k, 2));
 }
 
-void PER_VARIANT(gather_words)(const struct factor *b, int64_t k, int64_t n,
-                               const struct strips *to) {
+void PER_VARIANT(gather_words)(const struct operand_block *b, int64_t k, int64_t n,
+                               const struct micropanels *to) {
     if (b->codes.row == type_bytes(b->type))
         transpose_words(b, k, n, to);
     else if (is_nibble(b->type))
@@ -121,10 +123,11 @@ void PER_VARIANT(gather_words)(const struct factor *b, int64_t k, int64_t n,
         interleave(32, b, k, n, to);
 }
 
-void PER_VARIANT(store_b)(const struct factor *b, int64_t k, int64_t n, const struct strips *to) {
+void PER_VARIANT(store_b)(const struct operand_block *b, int64_t k, int64_t n,
+                          const struct micropanels *to) {
     PER_VARIANT(gather_words)(b, k, n, to);
     for (int64_t j = 0; j < n; j += NR) {
-        const struct strips strip = strips_at(*to, 0, j / NR);
-        settle_strip(b, k, j, min64(NR, n - j), &strip);
+        const struct micropanels micropanel = micropanels_at(*to, 0, j / NR);
+        settle_micropanel(b, k, j, min64(NR, n - j), &micropanel);
     }
 }

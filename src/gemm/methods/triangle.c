@@ -33,21 +33,21 @@ void mla_gemm_finish_triangle(const struct block *b, struct range rows, struct r
 }
 
 /* Some of the panel's columns, counted from its start, for the rows that `tile` has from row i. */
-static void run_columns(const struct block *b, struct panel p, struct tile *tile, int64_t i,
-                        struct range columns, bool crossed, char *sums) {
+static void run_columns(const struct block *b, struct panel p, struct microkernel_args *args,
+                        int64_t i, struct range columns, bool crossed, char *sums) {
     const struct gemm_kernel *kernel = b->plan->kernel;
     const bool last = p.l + p.steps == b->steps.end, direct = !crossed && !b->staged;
-    const char *const panel = tile->b;
-    for (int64_t j = columns.begin; j < columns.end; j += tile->n) {
+    const char *const panel = args->b;
+    for (int64_t j = columns.begin; j < columns.end; j += args->n) {
         const int64_t within = j % kernel->nr;
-        tile->n = within ? min64(kernel->nr - within, columns.end - j) : columns.end - j;
-        tile->b = panel + j / kernel->nr * tile->b_strip + within * kernel->bytes;
-        aim_tile(b, p, tile, last && direct, i, p.j + j, sums + j * kernel->bytes);
-        b->plan->tiles(tile);
+        args->n = within ? min64(kernel->nr - within, columns.end - j) : columns.end - j;
+        args->b = panel + j / kernel->nr * args->b_micropanel + within * kernel->bytes;
+        aim_output(b, p, args, last && direct, i, p.j + j, sums + j * kernel->bytes);
+        b->plan->multiply(args);
     }
-    tile->b = panel;
+    args->b = panel;
     if (last && !direct && columns.begin < columns.end)
-        mla_gemm_finish_triangle(b, (struct range){i, i + tile->m},
+        mla_gemm_finish_triangle(b, (struct range){i, i + args->m},
                                  (struct range){p.j + columns.begin, p.j + columns.end},
                                  sums + columns.begin * kernel->bytes, b->plan->sums_row);
 }
@@ -56,15 +56,15 @@ static int64_t clamped(struct panel p, int64_t column, int64_t unit) {
     return column - p.j >= p.n ? p.n : max64(0, column - p.j) / unit * unit;
 }
 
-void mla_gemm_run_triangle(const struct block *b, struct panel p, struct tile *tile, int64_t i,
-                           char *sums) {
+void mla_gemm_run_triangle(const struct block *b, struct panel p, struct microkernel_args *args,
+                           int64_t i, char *sums) {
     const struct gemm_kernel *kernel = b->plan->kernel;
-    for (const int64_t end = i + tile->m; i < end; i += tile->m) {
+    for (const int64_t end = i + args->m; i < end; i += args->m) {
         const struct range top = columns_of(b->problem, i),
                            bottom = columns_of(b->problem, end - 1);
         const bool inside = top.end >= p.j + p.n && bottom.begin <= p.j;
-        tile->m = inside ? end - i : div_up(end - i, div_up(end - i, b->plan->height));
-        const struct range low = columns_of(b->problem, i + tile->m - 1);
+        args->m = inside ? end - i : div_up(end - i, div_up(end - i, b->plan->height));
+        const struct range low = columns_of(b->problem, i + args->m - 1);
         struct range whole = {0, p.n}, crossed;
         if (b->triangle == LOWER) {
             whole.end = clamped(p, top.end, kernel->nr);
@@ -74,10 +74,10 @@ void mla_gemm_run_triangle(const struct block *b, struct panel p, struct tile *t
             whole.begin = clamped(p, low.begin + kernel->nr - 1, kernel->nr);
             crossed = (struct range){clamped(p, top.begin, kernel->lanes), whole.begin};
         }
-        run_columns(b, p, tile, i, whole, false, sums);
-        run_columns(b, p, tile, i, crossed, true, sums);
-        tile->a += tile->m * tile->a_row;
-        sums += tile->m * b->plan->sums_row;
+        run_columns(b, p, args, i, whole, false, sums);
+        run_columns(b, p, args, i, crossed, true, sums);
+        args->a += args->m * args->a_row;
+        sums += args->m * b->plan->sums_row;
     }
 }
 

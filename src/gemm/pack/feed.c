@@ -7,23 +7,24 @@
 #include "gemm/pack/structure.h"
 
 /* A panel of packed weights. */
-static struct view packed_strips(const struct block *b, struct panel p) {
-    const int depth = has_narrow_b(b->problem) ? word_steps(b->problem->type_of[B]) : 1;
+static struct view packed_micropanels(const struct block *b, struct panel p) {
+    const int depth = has_low_precision_b(b->problem) ? word_steps(b->problem->type_of[B]) : 1;
     return view_at(b->view[B], p.l / depth, p.j / b->plan->kernel->nr);
 }
 
-/* The lines of m by n reals of a factor that has a form. Those of a symmetric one may lie anywhere.
+/* The lines of m by n reals of an operand that has a form. Those of a symmetric one may lie
+ * anywhere.
  */
-static struct ahead lines_with_form(const struct block *b, enum gemm_operand which, int64_t i,
-                                    int64_t j, int64_t m, int64_t n) {
+static struct prefetch_stream lines_with_form(const struct block *b, enum gemm_operand which,
+                                              int64_t i, int64_t j, int64_t m, int64_t n) {
     const struct structure *s = &b->problem->structure;
     const int shift = s->is_complex;
     const int64_t row = which == B ? i >> shift : i, rows = which == B ? m >> shift : m;
     const struct view v = in_elements(b->problem, b->view[which], which);
     const bool mirrored =
         s->form[which].kind && (row + rows / 2 < (j + n / 2) >> shift) != s->form[which].upper;
-    return lines_of(view_at(mirrored ? view_transposed(v) : v, row, j >> shift), rows, n >> shift,
-                    b->plan->kernel->bytes << shift);
+    return prefetch_stream_of(view_at(mirrored ? view_transposed(v) : v, row, j >> shift), rows,
+                              n >> shift, b->plan->kernel->bytes << shift);
 }
 
 /* The conjugate of A is left to the panel, whose second rows then change sign. */
@@ -43,34 +44,37 @@ static void pack_with_form(const struct block *b, enum gemm_operand which, struc
                                         .factor = s->factor[1] != 0 ? s->factor : NULL});
 }
 
-struct ahead mla_gemm_lines_of_panel(const struct block *b, struct panel p) {
+struct prefetch_stream mla_gemm_lines_of_panel(const struct block *b, struct panel p) {
     const mulacc_type type = b->problem->type_of[B];
     if (b->problem->packed) {
-        const struct view strips = packed_strips(b, p);
-        const int64_t rows = has_narrow_b(b->problem) ? div_up(p.steps, word_steps(type)) : p.steps;
-        return lines_of((struct view){strips.data, strips.column, 1},
-                        div_up(p.n, b->plan->kernel->nr), rows * strips.row, 1);
+        const struct view micropanels = packed_micropanels(b, p);
+        const int64_t rows =
+            has_low_precision_b(b->problem) ? div_up(p.steps, word_steps(type)) : p.steps;
+        return prefetch_stream_of((struct view){micropanels.data, micropanels.column, 1},
+                                  div_up(p.n, b->plan->kernel->nr), rows * micropanels.row, 1);
     }
     if (has_form(b->problem, B))
         return lines_with_form(b, B, p.l, p.j, p.steps, p.n);
     if (!is_nibble(type))
-        return lines_of(view_at(b->view[B], p.l, p.j), p.steps, p.n, type_bytes(type));
-    const struct view v = factor_at(b->problem, b->view, B, p.l, p.j).codes;
-    return v.row == 1 ? lines_of((struct view){v.data, 1, v.column / 2}, p.steps / 2, p.n, 1)
-                      : lines_of((struct view){v.data, v.row / 2, v.column}, p.steps, p.n / 2, 1);
+        return prefetch_stream_of(view_at(b->view[B], p.l, p.j), p.steps, p.n, type_bytes(type));
+    const struct view v = operand_block_at(b->problem, b->view, B, p.l, p.j).codes;
+    return v.row == 1
+               ? prefetch_stream_of((struct view){v.data, 1, v.column / 2}, p.steps / 2, p.n, 1)
+               : prefetch_stream_of((struct view){v.data, v.row / 2, v.column}, p.steps, p.n / 2,
+                                    1);
 }
 
 static struct view real_panel(const struct block *b, struct panel p) {
     const struct gemm_plan *plan = b->plan;
     const struct gemm_kernel *kernel = plan->kernel;
     const bool packed = b->problem->packed;
-    struct view from = packed ? packed_strips(b, p) : view_at(b->view[B], p.l, p.j);
+    struct view from = packed ? packed_micropanels(b, p) : view_at(b->view[B], p.l, p.j);
     if (!plan->pack_b) {
         from.column *= packed || plan->method == DOT ? 1 : kernel->nr;
         return from;
     }
-    const struct view to = {b->memory, plan->panel_step, panel_strip_bytes(plan, p.steps)};
-    const int64_t strips = div_up(p.n, kernel->nr);
+    const struct view to = {b->memory, plan->panel_step, panel_micropanel_bytes(plan, p.steps)};
+    const int64_t micropanels = div_up(p.n, kernel->nr);
     if (has_form(b->problem, B))
         pack_with_form(b, B, (struct range){p.l, p.l + p.steps}, (struct range){p.j, p.j + p.n},
                        to);
@@ -79,49 +83,51 @@ static struct view real_panel(const struct block *b, struct panel p) {
                          to.column);
     else if (!packed)
         kernel->pack_b(&from, p.steps, p.n, to.data, to.row, to.column);
-    for (int64_t strip = 0; packed && strip < strips; strip++)
-        memcpy(view_at(to, 0, strip).data, view_at(from, 0, strip).data, p.steps * to.row);
+    for (int64_t micropanel = 0; packed && micropanel < micropanels; micropanel++)
+        memcpy(view_at(to, 0, micropanel).data, view_at(from, 0, micropanel).data,
+               p.steps * to.row);
     if (b->problem->rounds_to_tf32)
-        kernel->mixed->round_to_tf32(to.data, strips * to.column);
+        kernel->mixed->round_to_tf32(to.data, micropanels * to.column);
     return to;
 }
 
-static struct view narrow_panel(const struct block *b, struct panel p, struct strips *stored) {
+static struct view narrow_panel(const struct block *b, struct panel p, struct micropanels *stored) {
     const struct gemm_plan *plan = b->plan;
     if (plan->store_b) {
-        const struct factor source = factor_at(b->problem, b->view, B, p.l, p.j);
-        mla_lay_out_strips(&plan->strips, p.steps, p.n, b->memory + plan->stored_offset, stored);
+        const struct operand_block source = operand_block_at(b->problem, b->view, B, p.l, p.j);
+        mla_lay_out_micropanels(&plan->micropanels, p.steps, p.n, b->memory + plan->stored_offset,
+                                stored);
         plan->real->mixed->store_b(&source, p.steps, p.n, stored);
     } else {
-        *stored = strips_at(b->problem->packed->strips, p.l, p.j / plan->kernel->nr);
-        stored->sums = plan->strips.sums ? stored->sums : NULL;
+        *stored = micropanels_at(b->problem->packed->micropanels, p.l, p.j / plan->kernel->nr);
+        stored->sums = plan->micropanels.sums ? stored->sums : NULL;
     }
     if (!plan->pack_b)
         return stored->words;
-    const struct view to = {b->memory, plan->panel_step, panel_strip_bytes(plan, p.steps)};
+    const struct view to = {b->memory, plan->panel_step, panel_micropanel_bytes(plan, p.steps)};
     plan->kernel->expand(stored, p.steps, p.n, to.data, to.column);
     return to;
 }
 
-void mla_gemm_load_panel(const struct block *b, struct panel p, struct strips *stored,
-                         struct tile *tile) {
+void mla_gemm_load_panel(const struct block *b, struct panel p, struct micropanels *stored,
+                         struct microkernel_args *args) {
     const struct gemm_plan *plan = b->plan;
-    const struct view strips =
-        has_narrow_b(b->problem) ? narrow_panel(b, p, stored) : real_panel(b, p);
-    tile->steps = p.steps;
-    tile->n = p.n;
-    tile->b = strips.data;
-    tile->b_step = strips.row;
-    tile->b_strip = strips.column;
-    tile->strips = stored;
-    tile->form = &plan->form;
-    tile->by_strips = plan->method == NARROW && !plan->store_b;
+    const struct view micropanels =
+        has_low_precision_b(b->problem) ? narrow_panel(b, p, stored) : real_panel(b, p);
+    args->steps = p.steps;
+    args->n = p.n;
+    args->b = micropanels.data;
+    args->b_step = micropanels.row;
+    args->b_micropanel = micropanels.column;
+    args->micropanels = stored;
+    args->form = &plan->form;
+    args->by_micropanels = plan->method == NARROW && !plan->store_b;
     /* Far enough to cover a miss: to memory for operands that are read once, else to L2. */
-    tile->b_ahead = tile->by_strips            ? 4 * KIB
-                    : plan->in_cache           ? 0
-                    : plan->method == DOT      ? KIB
-                    : plan->method == STREAMED ? 256
-                                               : 8 * strips.row;
+    args->b_prefetch = args->by_micropanels       ? 4 * KIB
+                       : plan->in_cache           ? 0
+                       : plan->method == DOT      ? KIB
+                       : plan->method == STREAMED ? 256
+                                                  : 8 * micropanels.row;
 }
 
 /* Where the rows from i on are packed for this panel. */
@@ -140,13 +146,13 @@ static bool reads_a(const struct block *b, struct panel p, int64_t i) {
 }
 
 void mla_gemm_load_rows(const struct block *b, struct panel p, int64_t i, int64_t m,
-                        struct tile *tile) {
+                        struct microkernel_args *args) {
     const struct gemm_plan *plan = b->plan;
     struct view a = view_at(b->view[A], i, p.l);
     if (plan->pack_a) {
         const struct view packed = packed_rows(b, p, i);
         if (reads_a(b, p, i) && plan->convert_a) {
-            const struct factor source = factor_at(b->problem, b->view, A, i, p.l);
+            const struct operand_block source = operand_block_at(b->problem, b->view, A, i, p.l);
             plan->real->mixed->convert_a(&source, m, p.steps, &plan->form, packed.data, packed.row);
         } else if (reads_a(b, p, i) && has_form(b->problem, A)) {
             pack_with_form(b, A, (struct range){i, i + m}, (struct range){p.l, p.l + p.steps},
@@ -159,20 +165,21 @@ void mla_gemm_load_rows(const struct block *b, struct panel p, int64_t i, int64_
         }
         a = packed;
     }
-    tile->m = m;
-    tile->a = a.data;
-    tile->a_row = a.row;
-    tile->a_step = a.column;
+    args->m = m;
+    args->a = a.data;
+    args->a_row = a.row;
+    args->a_step = a.column;
 }
 
-struct ahead *mla_gemm_list_group(const struct block *b, struct panel p, int64_t i, int64_t m,
-                                  struct ahead *list) {
+struct prefetch_stream *mla_gemm_list_group(const struct block *b, struct panel p, int64_t i,
+                                            int64_t m, struct prefetch_stream *list) {
     const int64_t bytes = b->plan->kernel->bytes;
     const mulacc_type *type = b->problem->type_of;
-    *list++ = !reads_a(b, p, i) ? lines_of(packed_rows(b, p, i), m, p.steps, step_bytes(b->plan))
-              : has_form(b->problem, A)
-                  ? lines_with_form(b, A, i, p.l, m, p.steps)
-                  : lines_of(view_at(b->view[A], i, p.l), m, p.steps, type_bytes(type[A]));
+    *list++ = !reads_a(b, p, i)
+                  ? prefetch_stream_of(packed_rows(b, p, i), m, p.steps, step_bytes(b->plan))
+              : has_form(b->problem, A) ? lines_with_form(b, A, i, p.l, m, p.steps)
+                                        : prefetch_stream_of(view_at(b->view[A], i, p.l), m,
+                                                             p.steps, type_bytes(type[A]));
     if (has_twin(b->problem, A) && reads_a(b, p, i)) {
         *list = lines_of_twin(b, A, list[-1]);
         list++;
@@ -180,10 +187,10 @@ struct ahead *mla_gemm_list_group(const struct block *b, struct panel p, int64_t
     if (b->steps.end - b->steps.begin > b->plan->kc) {
         const ptrdiff_t row = b->plan->sums_row;
         char *sums = b->memory + b->plan->sums_offset + (i - b->rows.begin) * row;
-        *list++ = lines_of((struct view){sums, row, bytes}, m, p.n, bytes);
+        *list++ = prefetch_stream_of((struct view){sums, row, bytes}, m, p.n, bytes);
     }
     if (p.l + p.steps == b->steps.end)
-        *list++ = lines_of(view_at(b->view[OUT], i, p.j), m, p.n, type_bytes(type[OUT]));
+        *list++ = prefetch_stream_of(view_at(b->view[OUT], i, p.j), m, p.n, type_bytes(type[OUT]));
     if (p.l + p.steps == b->steps.end && has_twin(b->problem, OUT)) {
         *list = lines_of_twin(b, OUT, list[-1]);
         list++;

@@ -24,17 +24,17 @@ struct panel {
 
 /* Points the tile at the panel, after packing it if the plan says so. The tile may also point at
  * `stored`. */
-void mla_gemm_load_panel(const struct block *b, struct panel p, struct strips *stored,
-                         struct tile *tile);
+void mla_gemm_load_panel(const struct block *b, struct panel p, struct micropanels *stored,
+                         struct microkernel_args *args);
 
 /* Likewise for m rows of A, from row i. */
 void mla_gemm_load_rows(const struct block *b, struct panel p, int64_t i, int64_t m,
-                        struct tile *tile);
+                        struct microkernel_args *args);
 
 /* triangle.c: the rest of run_group, for rows that the diagonal of the output may cross. The tile
  * holds the panel and the rows. */
-void mla_gemm_run_triangle(const struct block *b, struct panel p, struct tile *tile, int64_t i,
-                           char *sums);
+void mla_gemm_run_triangle(const struct block *b, struct panel p, struct microkernel_args *args,
+                           int64_t i, char *sums);
 
 /* Applies the epilogue to those of the sums that lie in the problem's triangle. */
 void mla_gemm_finish_triangle(const struct block *b, struct range rows, struct range columns,
@@ -46,36 +46,36 @@ struct range mla_gemm_rows_of_triangle(const struct block *b, struct panel p);
 struct range mla_gemm_share_of_triangle(const struct block *b, int64_t part);
 
 /* Sets where the tile adds its sums for the rows from i and the columns from j, or ends them. */
-static inline void aim_tile(const struct block *b, struct panel p, struct tile *tile, bool ends,
-                            int64_t i, int64_t j, char *sums) {
+static inline void aim_output(const struct block *b, struct panel p, struct microkernel_args *args,
+                              bool ends, int64_t i, int64_t j, char *sums) {
     const bool first = p.l == b->steps.begin;
-    tile->partial = first ? NULL : sums;
-    tile->partial_row = b->plan->sums_row;
+    args->partial = first ? NULL : sums;
+    args->partial_row = b->plan->sums_row;
     if (ends) {
-        set_tile_epilogue(tile, b->epilogue, b->view, i, j);
+        set_tile_epilogue(args, b->epilogue, b->view, i, j);
         return;
     }
-    tile->out = sums;
-    tile->out_row = b->plan->sums_row;
-    tile->plain = first;
-    tile->alpha = 1;
-    tile->terms = 0;
-    tile->clamp = false;
+    args->out = sums;
+    args->out_row = b->plan->sums_row;
+    args->plain = first;
+    args->alpha = 1;
+    args->terms = 0;
+    args->clamp = false;
 }
 
-static inline struct ahead lines_of_twin(const struct block *b, enum gemm_operand which,
-                                         struct ahead lines) {
+static inline struct prefetch_stream lines_of_twin(const struct block *b, enum gemm_operand which,
+                                                   struct prefetch_stream lines) {
     lines.next = lines.run_start += b->problem->structure.twin[which].offset;
     return lines;
 }
 
 /* The cache lines that loading a panel will read. */
-struct ahead mla_gemm_lines_of_panel(const struct block *b, struct panel p);
+struct prefetch_stream mla_gemm_lines_of_panel(const struct block *b, struct panel p);
 
 enum { MAX_GROUP_REGIONS = 5 };
 
 /* Lists what the m rows from row i will need from beyond L2, and returns the list's end. */
-struct ahead *mla_gemm_list_group(const struct block *b, struct panel p, int64_t i, int64_t m,
-                                  struct ahead *list);
+struct prefetch_stream *mla_gemm_list_group(const struct block *b, struct panel p, int64_t i,
+                                            int64_t m, struct prefetch_stream *list);
 
 #endif

@@ -11,7 +11,7 @@
 
 struct job {
     const mulacc_packed *packed;
-    struct factor source;
+    struct operand_block source;
     int64_t columns; /* of one task */
 };
 
@@ -22,12 +22,12 @@ static void pack_task(const void *argument, int64_t task, void *memory) {
     const struct gemm_kernel *kernel = packed->kernel;
     const int64_t j = task * job->columns, k = packed->tensor.size[0];
     const int64_t n = min64(job->columns, packed->tensor.size[1] - j);
-    const struct factor from = factor_from(job->source, 0, 0, j);
+    const struct operand_block from = operand_block_from(job->source, 0, 0, j);
     if (type_bits(from.type) < 32) {
-        const struct strips to = strips_at(packed->strips, 0, j / kernel->nr);
+        const struct micropanels to = micropanels_at(packed->micropanels, 0, j / kernel->nr);
         kernel->mixed->store_b(&from, k, n, &to);
     } else {
-        const struct view to = view_at(packed->strips.words, 0, j / kernel->nr);
+        const struct view to = view_at(packed->micropanels.words, 0, j / kernel->nr);
         kernel->pack_b(&from.codes, k, n, to.data, to.row, to.column);
     }
 }
@@ -38,21 +38,22 @@ int64_t mla_lay_out_packed(mulacc_packed *packed, int group_shift, bool has_tabl
     const int64_t k = packed->tensor.size[0], n = k ? packed->tensor.size[1] : 0;
     const mulacc_type type = packed->type;
     if (type_bits(type) < 32) {
-        const struct strips_form form = {type,
-                                         kernel->nr,
-                                         group_shift ? group_shift : ONE_GROUP,
-                                         is_integer(type),
-                                         packed->has_zeros,
-                                         is_byte(type) && !group_shift,
-                                         has_table ? packed->table : NULL};
-        return mla_lay_out_strips(&form, n ? k : 0, n, memory, &packed->strips);
+        const struct micropanels_form form = {type,
+                                              kernel->nr,
+                                              group_shift ? group_shift : ONE_GROUP,
+                                              is_integer(type),
+                                              packed->has_zeros,
+                                              is_byte(type) && !group_shift,
+                                              has_table ? packed->table : NULL};
+        return mla_lay_out_micropanels(&form, n ? k : 0, n, memory, &packed->micropanels);
     }
     const int64_t step = min64(kernel->nr, round_up(n, kernel->lanes)) * kernel->bytes;
-    packed->strips = (struct strips){kernel->type, ONE_GROUP, .words = {memory, step, k * step}};
+    packed->micropanels =
+        (struct micropanels){kernel->type, ONE_GROUP, .words = {memory, step, k * step}};
     return div_up(n, kernel->nr) * k * step;
 }
 
-int mla_fill_packed(const mulacc_packed *packed, const struct factor *source, int threads) {
+int mla_fill_packed(const mulacc_packed *packed, const struct operand_block *source, int threads) {
     const int64_t k = packed->tensor.size[0], n = packed->tensor.size[1];
     const struct scratch team = {.threads = k * n * type_bytes(packed->type) < MIB ? 1 : threads};
     /* A task reads 1 KiB of each row of a row-major source, enough for the prefetchers. */
@@ -83,8 +84,8 @@ static mulacc_status pack(const mulacc_context *context, const struct quantised 
     mulacc_packed *packed = *result = made.tensor.data = memory;
     *packed = made;
     mla_lay_out_packed(packed, b->group_shift, b->table, (char *)memory + header);
-    const struct factor source = {view_of(t, k, n), view_of(b->part[SCALE].tensor, k, n),
-                                  view_of(zero, k, n), t->type, zero ? zero->type : 0};
+    const struct operand_block source = {view_of(t, k, n), view_of(b->part[SCALE].tensor, k, n),
+                                         view_of(zero, k, n), t->type, zero ? zero->type : 0};
     *threads = mla_fill_packed(packed, &source, mla_context_threads(context));
     return MULACC_OK;
 }
@@ -159,7 +160,7 @@ static mulacc_status check_pack(const mulacc_tensor *b, mulacc_pack_params *para
             "params.group_size and table are for quantising floats, but this packs %s as %s",
             type_name(b->type), type_name(type));
     TRY(mla_check_group_and_table("params", params->group_size, params->table, type));
-    /* Padding to whole strips and words then cannot overflow. */
+    /* Padding to whole micro-panels and words then cannot overflow. */
     if (b->size[0] && b->size[1] && b->size[0] * b->size[1] > INT64_C(1) << 50)
         return FAIL(MULACC_ERROR_MEMORY, "no memory for packed weights of the shape %s",
                     mla_shape_text(b).text);

@@ -24,7 +24,7 @@ static char *place_of(const struct source *s, int64_t i, int64_t j) {
     if (!s->to.expand)
         return s->to.to + (i - s->first_row) * s->to.row + across * s->kernel->bytes;
     return s->to.to + ((i - s->first_row) << s->is_complex) * s->to.row +
-           across / nr * s->to.strip + across % nr * s->kernel->bytes;
+           across / nr * s->to.micropanel + across % nr * s->kernel->bytes;
 }
 
 static void copy(const struct source *s, struct view from, bool conjugate, struct range rows,
@@ -36,7 +36,7 @@ static void copy(const struct source *s, struct view from, bool conjugate, struc
     if (s->is_complex)
         s->kernel->pack_complex(&from, m, n, &to);
     else if (to.expand)
-        s->kernel->pack_b(&from, m, n, to.to, to.row, to.strip);
+        s->kernel->pack_b(&from, m, n, to.to, to.row, to.micropanel);
     else
         s->kernel->pack_a(&from, m, n, to.to, to.row);
 }
@@ -155,12 +155,13 @@ bool mla_gemm_as_real(struct gemm_problem *p, const struct gemm_kernel *kernel) 
     const double k = (double)p->k;
     /* Turning swaps the terms of each imaginary part. Small products are left alone, so that their
      * bits do not depend on their shape, which LAPACK's QR iterations expect. */
-    const bool turns = max64(max64(p->m, p->n), p->k) > 64 && !p->reproducible && !s->triangle &&
-                       !s->form[A].kind && !s->form[B].kind &&
-                       complex_cost(kernel, (double)p->n, p->m, k, view_transposed(p->view[B]),
-                                    view_transposed(p->view[OUT])) <
-                           complex_cost(kernel, (double)p->m, p->n, k, p->view[A], p->view[OUT]);
-    if (turns) {
+    const bool transposes =
+        max64(max64(p->m, p->n), p->k) > 64 && !p->reproducible && !s->triangle &&
+        !s->form[A].kind && !s->form[B].kind &&
+        complex_cost(kernel, (double)p->n, p->m, k, view_transposed(p->view[B]),
+                     view_transposed(p->view[OUT])) <
+            complex_cost(kernel, (double)p->m, p->n, k, p->view[A], p->view[OUT]);
+    if (transposes) {
         mla_gemm_transpose(p);
         *s = (struct structure){.form = {s->form[B], s->form[A]}};
     }
@@ -181,5 +182,5 @@ bool mla_gemm_as_real(struct gemm_problem *p, const struct gemm_kernel *kernel) 
         p->type_of[i] = p->type;
         p->mixed_epilogue |= i > OUT && p->view[i].data && !p->view[i].column;
     }
-    return turns;
+    return transposes;
 }

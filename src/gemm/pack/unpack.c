@@ -9,7 +9,7 @@
 
 /* The scales and zero points from (i, j) on, across or down. */
 static struct run run_from(const mulacc_packed *packed, int64_t i, int64_t j, bool down) {
-    const struct strips *s = &packed->strips;
+    const struct micropanels *s = &packed->micropanels;
     const int64_t nr = packed->kernel->nr, group = i >> s->group_shift;
     const bool grouped = down && s->group_shift != ONE_GROUP;
     struct run run = {
@@ -29,16 +29,16 @@ static struct run run_from(const mulacc_packed *packed, int64_t i, int64_t j, bo
     return run;
 }
 
-/* Whether a strip has each step's elements side by side, rather than in words. */
+/* Whether a micro-panel has each step's elements side by side, rather than in words. */
 static bool is_planar(mulacc_type type) { return type == MULACC_F16 || type_bits(type) >= 32; }
 
-static ptrdiff_t planar_step(const struct strips *s) {
+static ptrdiff_t planar_step(const struct micropanels *s) {
     return s->type == MULACC_F16 ? s->words.row / 2 : s->words.row;
 }
 
 static void give_row(const struct conversion_kernel *kernel, const mulacc_packed *packed, int64_t i,
                      struct run to) {
-    const struct strips *s = &packed->strips;
+    const struct micropanels *s = &packed->micropanels;
     const int64_t nr = packed->kernel->nr, n = packed->tensor.size[1];
     for (int64_t j = 0; j < n; j += nr) {
         struct run from = run_from(packed, i, j, false);
@@ -59,20 +59,20 @@ static void give_row(const struct conversion_kernel *kernel, const mulacc_packed
 
 static void give_column(const struct conversion_kernel *kernel, const mulacc_packed *packed,
                         int64_t j, struct run to) {
-    const struct strips *s = &packed->strips;
+    const struct micropanels *s = &packed->micropanels;
     const int64_t nr = packed->kernel->nr, k = packed->tensor.size[0];
     for (int64_t l = 0; l < k; l += RUN_BLOCK) {
         const int64_t count = min64(RUN_BLOCK, k - l);
-        char *strip = view_at(s->words, 0, j / nr).data;
+        char *micropanel = view_at(s->words, 0, j / nr).data;
         struct run from = run_from(packed, l, j, true);
         char words[RUN_BLOCK / 2][4];
         if (is_planar(s->type)) {
-            from.codes.data = strip + l * planar_step(s) + j % nr * type_bytes(s->type);
+            from.codes.data = micropanel + l * planar_step(s) + j % nr * type_bytes(s->type);
             from.codes.stride = planar_step(s);
         } else {
             const int64_t depth = word_steps(s->type);
             for (int64_t w = 0; w * depth < count; w++)
-                memcpy(words[w], strip + (l / depth + w) * s->words.row + j % nr * 4, 4);
+                memcpy(words[w], micropanel + (l / depth + w) * s->words.row + j % nr * 4, 4);
             from.codes.data = words[0];
             from.codes.stride = type_bytes(s->type);
         }

@@ -22,13 +22,13 @@ struct orientation {
     struct view a, b, out;
 };
 
-INLINE struct orientation turn(struct orientation o) {
+INLINE struct orientation transposed_product(struct orientation o) {
     return (struct orientation){
         o.n, o.m, o.k, view_transposed(o.b), view_transposed(o.a), view_transposed(o.out)};
 }
 
 struct way {
-    bool dots, turned;
+    bool dots, transposed;
     double cost;
 };
 
@@ -37,7 +37,8 @@ INLINE double vectors_of(int64_t count, const struct gemm_kernel *kernel) {
 }
 
 /* Of bringing the sums to an output whose rows are not contiguous. */
-INLINE double turning_cost(const struct orientation *o, const struct gemm_kernel *kernel) {
+INLINE double transposed_output_cost(const struct orientation *o,
+                                     const struct gemm_kernel *kernel) {
     const double m = (double)o->m, n = (double)o->n;
     if (o->out.column == kernel->bytes)
         return 0;
@@ -76,15 +77,15 @@ INLINE struct way best_as_given(const struct orientation *o, const struct gemm_k
         if (cost < best.cost)
             best = (struct way){.dots = true, .cost = cost};
     }
-    best.cost += turning_cost(o, kernel);
+    best.cost += transposed_output_cost(o, kernel);
     return best;
 }
 
 INLINE struct way best_way(const struct orientation *o, const struct gemm_kernel *kernel,
                            bool ordered) {
-    const struct orientation turned = turn(*o);
+    const struct orientation transposed = transposed_product(*o);
     const struct way given = best_as_given(o, kernel, ordered);
-    const struct way other = best_as_given(&turned, kernel, ordered);
+    const struct way other = best_as_given(&transposed, kernel, ordered);
     return other.cost < given.cost ? (struct way){other.dots, true, other.cost} : given;
 }
 

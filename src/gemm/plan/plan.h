@@ -17,7 +17,7 @@ enum gemm_method {
 struct gemm_plan {
     const struct gemm_kernel *kernel;
     const struct gemm_kernel *real; /* the same, or the f32 kernel that serves a word kernel */
-    tile_function *tiles;
+    microkernel_function *multiply;
     finish_function *finish;
     add_function *add;
     enum gemm_method method;
@@ -34,9 +34,9 @@ struct gemm_plan {
     int64_t group;       /* rows that are packed, or finished, together */
     bool pack_a, pack_b; /* packing a narrow B means expanding it */
     bool convert_a;      /* the tiles read A in `form`, and packing brings it to that */
-    bool store_b;        /* a narrow B is first put in strips */
+    bool store_b;        /* a narrow B is first put in micro-panels */
     struct row_form form;
-    struct strips_form strips;
+    struct micropanels_form micropanels;
     bool keep_a; /* all mc packed rows stay, for the later columns */
     bool staged; /* the sums go through scratch and `finish`, since a tile cannot end them */
     bool prefetch;
@@ -46,7 +46,7 @@ struct gemm_plan {
      * instead, that many at a time. */
     int64_t row_tasks, column_tasks, split_chunks;
 
-    /* A thread's scratch holds a panel, then stored strips, packed rows of A, and sums. */
+    /* A thread's scratch holds a panel, then stored micro-panels, packed rows of A, and sums. */
     ptrdiff_t panel_step, stored_offset, a_offset, a_row, sums_offset, sums_row;
     struct scratch scratch;
 };
@@ -61,8 +61,8 @@ static inline int64_t step_bytes(const struct gemm_plan *plan) {
     return plan->convert_a ? row_step_bytes(plan->form.type) : plan->kernel->bytes;
 }
 
-/* Of a strip in a packed panel. An expanded one is in whole words. */
-static inline ptrdiff_t panel_strip_bytes(const struct gemm_plan *plan, int64_t steps) {
+/* Of a micro-panel in a packed panel. An expanded one is in whole words. */
+static inline ptrdiff_t panel_micropanel_bytes(const struct gemm_plan *plan, int64_t steps) {
     if (!plan->convert_a)
         return steps * plan->panel_step;
     return round_up(steps, 8) * step_bytes(plan) / 4 * plan->panel_step;

@@ -31,13 +31,13 @@ static bool needs_no_plan(const struct gemm_problem *p, const struct gemm_plan *
     if (plan->convert_a || !is_small(p->m, p->n, p->k) || !tile_can_finish(p, kernel->bytes) ||
         (p->reproducible && p->k > REPRODUCIBLE_KC))
         return false;
-    struct tile tile;
-    set_small_tile(&tile, kernel, p->m, p->n, p->k, p->view[A], p->view[B]);
-    tile.out = p->view[OUT].data;
-    tile.out_row = p->view[OUT].row;
-    tile.terms = 0;
-    return suits_tiles(kernel, &tile, p->view[B].column) ||
-           mla_gemm_small_fits(kernel, &tile, p->view[B].column, p->reproducible);
+    struct microkernel_args args;
+    set_operands(&args, kernel, p->m, p->n, p->k, p->view[A], p->view[B]);
+    args.out = p->view[OUT].data;
+    args.out_row = p->view[OUT].row;
+    args.terms = 0;
+    return suits_microkernel(kernel, &args, p->view[B].column) ||
+           mla_gemm_small_fits(kernel, &args, p->view[B].column, p->reproducible);
 }
 
 /* Chooses the method and the orientation, and returns the cost of one item of the batch. */
@@ -57,8 +57,8 @@ static double choose_method(struct gemm_problem *p, int threads, struct gemm_pla
     const struct orientation given = {p->m, p->n, p->k, v[A], v[B], v[OUT]};
     const struct way way = plan->convert_a ? best_as_given(&given, kernel, p->reproducible)
                                            : best_way(&given, kernel, p->reproducible);
-    plan->swapped = way.turned;
-    if (way.turned)
+    plan->swapped = way.transposed;
+    if (way.transposed)
         mla_gemm_transpose(p);
     if (way.dots)
         plan->method = DOT;
@@ -81,7 +81,7 @@ enum { MANY_ROWS = 64 };
  * more to the strides. */
 static bool reads_b_in_place(const struct gemm_problem *p, const struct gemm_kernel *kernel) {
     const int64_t bytes = kernel->bytes;
-    return p->m <= (kernel->nr * bytes == MAX_STRIP_BYTES ? MANY_ROWS : MANY_ROWS / 2) &&
+    return p->m <= (kernel->nr * bytes == MAX_NR_BYTES ? MANY_ROWS : MANY_ROWS / 2) &&
            p->view[B].column == bytes && p->n * bytes >= KIB && !p->reproducible && !p->packed &&
            !has_structure(p) && !is_small(p->m, p->n, p->k);
 }
@@ -178,7 +178,7 @@ static double choose_for_real(struct gemm_problem *p, const struct cpu *cpu, int
     plan->convert_a = p->rounds_to_tf32 || p->type_of[A] != p->type_of[B];
     plan->form.type = p->rounds_to_tf32 ? ROW_TF32 : ROW_F32;
     const double cost = choose_method(p, threads, plan);
-    plan->tiles = plan->method == DOT ? plan->kernel->dots : plan->kernel->tiles;
+    plan->multiply = plan->method == DOT ? plan->kernel->inner_products : plan->kernel->multiply;
     if (plan->method != SMALL)
         choose_blocks(p, cpu->l2_bytes, plan);
     return cost;
@@ -186,7 +186,7 @@ static double choose_for_real(struct gemm_problem *p, const struct cpu *cpu, int
 
 /* With few columns, the lanes are better spent on the rows. An unpacked B may then trade places
  * with an A of its kind. So may one whose output is column-major. */
-static bool is_better_turned(const struct gemm_problem *p, int nr) {
+static bool is_better_transposed(const struct gemm_problem *p, int nr) {
     const int64_t out_bytes = type_bytes(p->type_of[OUT]);
     if (p->packed || is_integer(p->type_of[A]) != is_integer(p->type_of[B]))
         return false;
@@ -206,12 +206,13 @@ void mla_gemm_select(struct gemm_problem *p, const struct cpu *cpu, int threads,
     plan->kernel = plan->real = real;
     plan->add = real->add;
     plan->finish = finish_for(real, p);
-    if ((has_narrow_b(p) || type_bits(p->type_of[A]) < 32) && is_better_turned(p, real->nr)) {
+    if ((has_low_precision_b(p) || type_bits(p->type_of[A]) < 32) &&
+        is_better_transposed(p, real->nr)) {
         plan->swapped = true;
         mla_gemm_transpose(p);
     }
-    const double cost = has_narrow_b(p) ? mla_gemm_choose_for_narrow(p, cpu, plan)
-                                        : choose_for_real(p, cpu, threads, plan);
+    const double cost = has_low_precision_b(p) ? mla_gemm_select_low_precision(p, cpu, plan)
+                                               : choose_for_real(p, cpu, threads, plan);
     mla_gemm_choose_tasks(p, cost, threads, plan);
     if (plan->method == SMALL)
         return;

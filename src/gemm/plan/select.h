@@ -57,8 +57,8 @@ void mla_gemm_transpose(struct gemm_problem *p);
 
 /* Chooses the kernel, the method and the blocks for a narrow B, given `plan->real`. Returns the
  * cost of one item of the batch. */
-double mla_gemm_choose_for_narrow(struct gemm_problem *p, const struct cpu *cpu,
-                                  struct gemm_plan *plan);
+double mla_gemm_select_low_precision(struct gemm_problem *p, const struct cpu *cpu,
+                                     struct gemm_plan *plan);
 
 void mla_gemm_choose_tasks(const struct gemm_problem *p, double item_cost, int threads,
                            struct gemm_plan *plan);

@@ -7,30 +7,30 @@ enum { MAX_SUMS_BYTES = 2 * MIB, MAX_KEPT_BYTES = 4 * MIB, MAX_SPLIT_BYTES = 2 *
 enum { MAX_ROWS = 1024 };
 
 /* Of a cache line's trip from one core to another. */
-static const double contest_cost = 200;
+static const double false_sharing_cost = 200;
 
 /* Picks the grid with the least work in its largest task. Cutting rows repeats the packing of B,
  * and cutting columns repeats the reading of A. Returns that work as a share of the whole. */
 static double choose_grid(const struct gemm_problem *p, int64_t tasks, struct gemm_plan *plan) {
     const int64_t unit = column_unit(plan);
-    const int64_t tiles = div_up(p->m, plan->height), strips = div_up(p->n, unit);
+    const int64_t tiles = div_up(p->m, plan->height), micropanels = div_up(p->n, unit);
     double per_column = plan->pack_b ? move_cost(p->view[B], plan->kernel) + 2 : 2;
-    if (has_narrow_b(p))
+    if (has_low_precision_b(p))
         per_column = (plan->store_b ? transpose_cost : 0) + copy_cost + 2;
     const bool a_in_rows = p->view[A].column == type_bytes(p->type_of[A]);
     double per_row = !plan->pack_a ? 2 : a_in_rows ? copy_cost + 2 : 3 * transpose_cost;
     /* A cut across the output's contiguous axis has two cores fetch the lines at both its ends. */
-    const double contested = contest_cost * plan->kernel->lanes / (double)(p->k + 4);
-    *(p->view[OUT].column == type_bytes(p->type_of[OUT]) ? &per_row : &per_column) += contested;
+    const double false_sharing = false_sharing_cost * plan->kernel->lanes / (double)(p->k + 4);
+    *(p->view[OUT].column == type_bytes(p->type_of[OUT]) ? &per_row : &per_column) += false_sharing;
     if (p->structure.triangle) { /* cut by area */
-        plan->column_tasks = min64(tasks, strips);
+        plan->column_tasks = min64(tasks, micropanels);
         return 1 / (double)plan->column_tasks;
     }
     double best = 0;
     for (int64_t down = 1; down <= min64(tasks, tiles); down++) {
-        const int64_t across = min64(tasks / down, strips);
+        const int64_t across = min64(tasks / down, micropanels);
         const double m = (double)min64(p->m, div_up(tiles, down) * plan->height);
-        const double n = (double)min64(p->n, div_up(strips, across) * unit);
+        const double n = (double)min64(p->n, div_up(micropanels, across) * unit);
         const double work = (m + per_column) * (n + per_row);
         if (down == 1 || work < best) {
             best = work;
@@ -76,16 +76,16 @@ void mla_gemm_choose_tasks(const struct gemm_problem *p, double item_cost, int t
         plan->scratch.threads = threads;
 }
 
-static ptrdiff_t notes_offset(const struct gemm_plan *plan) {
+static ptrdiff_t summaries_offset(const struct gemm_plan *plan) {
     return round_up(plan->kc * step_bytes(plan), CACHE_LINE);
 }
 
 static ptrdiff_t packed_row_bytes(const struct gemm_problem *p, const struct gemm_plan *plan) {
-    const int64_t notes = plan->form.group_shift       ? (plan->kc >> plan->form.group_shift) + 1
-                          : plan->form.type > ROW_BF16 ? 1
-                                                       : 0;
-    return odd_lines(notes_offset(plan) + (p->structure.form[A].kind ? CACHE_LINE : 0) +
-                     notes * (int64_t)sizeof(struct note));
+    const int64_t summaries = plan->form.group_shift ? (plan->kc >> plan->form.group_shift) + 1
+                              : plan->form.type > ROW_BF16 ? 1
+                                                           : 0;
+    return odd_lines(summaries_offset(plan) + (p->structure.form[A].kind ? CACHE_LINE : 0) +
+                     summaries * (int64_t)sizeof(struct row_summary));
 }
 
 /* Blocks of rows bound the scratch, and let the A that every panel reads stay in L3. */
@@ -113,16 +113,18 @@ void mla_gemm_lay_out(const struct gemm_problem *p, struct gemm_plan *plan) {
     const struct gemm_kernel *kernel = plan->kernel;
     const int64_t bytes = kernel->bytes, group = min64(p->m, plan->group + plan->height);
     const int64_t width =
-        has_narrow_b(p) ? kernel->nr : (p->n + kernel->lanes - 1) & -kernel->lanes;
+        has_low_precision_b(p) ? kernel->nr : (p->n + kernel->lanes - 1) & -kernel->lanes;
     plan->panel_step = min64(kernel->nr, width) * bytes;
     plan->stored_offset =
         plan->pack_b
-            ? round_up(div_up(plan->nc, kernel->nr) * panel_strip_bytes(plan, plan->kc), CACHE_LINE)
+            ? round_up(div_up(plan->nc, kernel->nr) * panel_micropanel_bytes(plan, plan->kc),
+                       CACHE_LINE)
             : 0;
     plan->a_offset =
         plan->stored_offset +
-        (plan->store_b ? mla_lay_out_strips(&plan->strips, plan->kc, plan->nc, NULL, NULL) : 0);
-    plan->form.notes = notes_offset(plan);
+        (plan->store_b ? mla_lay_out_micropanels(&plan->micropanels, plan->kc, plan->nc, NULL, NULL)
+                       : 0);
+    plan->form.summaries = summaries_offset(plan);
     plan->a_row = packed_row_bytes(p, plan);
     plan->sums_row = odd_lines(plan->nc * bytes);
     const int64_t chunks = plan->split_chunks ? 1 : div_up(p->k, plan->kc);

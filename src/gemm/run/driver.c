@@ -29,30 +29,30 @@ static void add_to_twin(const struct block *b, int64_t i, int64_t j, int64_t m, 
     const struct twin twin = b->problem->structure.twin[OUT];
     struct view out = view_at(b->view[OUT], i, j);
     out.data += twin.offset;
-    struct tile tile = {.m = m,
-                        .n = n,
-                        .partial = sums,
-                        .partial_row = b->plan->sums_row,
-                        .out = out.data,
-                        .out_row = out.row,
-                        .alpha = b->epilogue->alpha * twin.sign,
-                        .terms = 1,
-                        .term = {{out, 1}}};
-    b->plan->kernel->end(&tile, b->plan->kernel->bytes);
+    struct microkernel_args args = {.m = m,
+                                    .n = n,
+                                    .partial = sums,
+                                    .partial_row = b->plan->sums_row,
+                                    .out = out.data,
+                                    .out_row = out.row,
+                                    .alpha = b->epilogue->alpha * twin.sign,
+                                    .terms = 1,
+                                    .term = {{out, 1}}};
+    b->plan->kernel->end(&args, b->plan->kernel->bytes);
 }
 
 /* Multiplies m rows of A, from row i, into the panel that the tile holds. */
-static void run_group(const struct block *b, struct panel p, struct tile *tile, int64_t i,
-                      int64_t m, char *sums) {
+static void run_group(const struct block *b, struct panel p, struct microkernel_args *args,
+                      int64_t i, int64_t m, char *sums) {
     const struct gemm_plan *plan = b->plan;
     const bool last = p.l + p.steps == b->steps.end;
-    mla_gemm_load_rows(b, p, i, m, tile);
+    mla_gemm_load_rows(b, p, i, m, args);
     if (UNLIKELY(b->triangle)) {
-        mla_gemm_run_triangle(b, p, tile, i, sums);
+        mla_gemm_run_triangle(b, p, args, i, sums);
         return;
     }
-    aim_tile(b, p, tile, last && !b->staged, i, p.j, sums);
-    plan->tiles(tile);
+    aim_output(b, p, args, last && !b->staged, i, p.j, sums);
+    plan->multiply(args);
     if (last && b->staged)
         plan->finish(b->problem, b->view, i, p.j, m, p.n, sums, plan->sums_row);
     if (last && has_twin(b->problem, OUT))
@@ -64,15 +64,15 @@ static void run_panel(const struct block *b, struct panel p) {
     const struct range rows = b->triangle ? mla_gemm_rows_of_triangle(b, p) : b->rows;
     if (rows.begin >= rows.end)
         return;
-    struct tile tile;
-    struct strips stored;
-    mla_gemm_load_panel(b, p, &stored, &tile);
+    struct microkernel_args args;
+    struct micropanels stored;
+    mla_gemm_load_panel(b, p, &stored, &args);
 
     /* The next panel is fetched evenly over the last rows: any earlier and it would crowd L2. */
     const struct panel next = panel_after(b, p);
-    struct ahead list[2 + MAX_GROUP_REGIONS];
-    struct ahead *const for_group = list + 2, *const for_panel =
-                                                  for_group - 1 - has_twin(b->problem, B);
+    struct prefetch_stream list[2 + MAX_GROUP_REGIONS];
+    struct prefetch_stream *const for_group = list + 2, *const for_panel =
+                                                            for_group - 1 - has_twin(b->problem, B);
     int64_t fetch_from = rows.end, lines_a_row = 0, lines_left = 0;
     if (plan->prefetch && next.n > 0) {
         list[1] = mla_gemm_lines_of_panel(b, next);
@@ -86,22 +86,22 @@ static void run_panel(const struct block *b, struct panel p) {
     const bool keeps_sums = b->steps.end - b->steps.begin > plan->kc;
     for (int64_t i = rows.begin, m; i < rows.end; i += m) {
         m = group_rows(plan, b->rows.end - i);
-        tile.ahead = tile.ahead_end = for_group;
+        args.streams = args.streams_end = for_group;
         if (i + m > fetch_from && lines_a_row) {
             const int64_t share = min64(lines_left, m * lines_a_row);
             list[0].budget += share;
             list[1].budget += share;
             lines_left -= share;
-            tile.ahead = for_panel;
+            args.streams = for_panel;
         }
         if (plan->prefetch && i + m < rows.end)
-            tile.ahead_end =
+            args.streams_end =
                 mla_gemm_list_group(b, p, i + m, group_rows(plan, b->rows.end - i - m), for_group);
         if (plan->prefetch)
-            pace_prefetches(&tile, plan->kernel, m, p.n, p.steps);
+            pace_prefetches(&args, plan->kernel, m, p.n, p.steps);
         const ptrdiff_t sums =
             plan->sums_offset + (keeps_sums ? i - b->rows.begin : 0) * plan->sums_row;
-        run_group(b, p, &tile, i, m, b->memory ? b->memory + sums : NULL);
+        run_group(b, p, &args, i, m, b->memory ? b->memory + sums : NULL);
     }
 }
 
@@ -202,10 +202,10 @@ static void small_task(const void *argument, int64_t task, void *memory) {
     for (int64_t item = items.begin; item < items.end; item++) {
         struct block b;
         start_block(&b, p, job->plan, item);
-        struct tile tile;
-        set_small_tile(&tile, job->plan->kernel, p->m, p->n, p->k, b.view[A], b.view[B]);
-        set_tile_epilogue(&tile, b.epilogue, b.view, 0, 0);
-        run_small(job->plan->kernel, &tile, b.view[B].column, p->reproducible);
+        struct microkernel_args args;
+        set_operands(&args, job->plan->kernel, p->m, p->n, p->k, b.view[A], b.view[B]);
+        set_tile_epilogue(&args, b.epilogue, b.view, 0, 0);
+        run_small(job->plan->kernel, &args, b.view[B].column, p->reproducible);
     }
 }
 

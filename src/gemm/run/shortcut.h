@@ -24,11 +24,12 @@ INLINE bool lies_before(struct view v, int64_t m, int64_t n, int64_t bytes, cons
 }
 
 /* Takes alpha and beta alone. */
-INLINE bool read_simple_epilogue(const mulacc_epilogue *given, struct view out, struct tile *tile) {
-    tile->plain = !given;
-    tile->terms = 0;
-    tile->out = out.data;
-    tile->out_row = out.row;
+INLINE bool read_simple_epilogue(const mulacc_epilogue *given, struct view out,
+                                 struct microkernel_args *args) {
+    args->plain = !given;
+    args->terms = 0;
+    args->out = out.data;
+    args->out_row = out.row;
     if (!given)
         return true;
     if (UNLIKELY(given->struct_size != sizeof *given))
@@ -38,10 +39,10 @@ INLINE bool read_simple_epilogue(const mulacc_epilogue *given, struct view out, 
     if (given->activation || given->alpha == 0 || given->c || given->bias || given->addend ||
         given->alpha_imaginary != 0 || given->beta_imaginary != 0)
         return false;
-    tile->alpha = given->alpha;
-    tile->term[0] = (struct term){out, given->beta};
-    tile->terms = given->beta != 0;
-    tile->clamp = false;
+    args->alpha = given->alpha;
+    args->term[0] = (struct term){out, given->beta};
+    args->terms = given->beta != 0;
+    args->clamp = false;
     return true;
 }
 
@@ -64,13 +65,13 @@ INLINE bool try_shortcut(const mulacc_context *context, const mulacc_tensor *a,
     const int64_t bytes = kernel->bytes;
     const struct view va = view_in_bytes(a, bytes), vb = view_in_bytes(b, bytes);
     const struct view vo = view_in_bytes(out, bytes);
-    struct tile tile;
-    set_small_tile(&tile, kernel, m, n, k, va, vb);
+    struct microkernel_args args;
+    set_operands(&args, kernel, m, n, k, va, vb);
     if (!(lies_before(va, m, k, bytes, vo.data) || lies_before(vo, m, n, bytes, va.data)) ||
         !(lies_before(vb, k, n, bytes, vo.data) || lies_before(vo, m, n, bytes, vb.data)) ||
-        !read_simple_epilogue(epilogue, vo, &tile))
+        !read_simple_epilogue(epilogue, vo, &args))
         return false;
-    return run_small(kernel, &tile, vb.column, false);
+    return run_small(kernel, &args, vb.column, false);
 }
 
 #endif

@@ -3,10 +3,10 @@
 
 #include "gemm/plan/cost.h"
 
-enum { PANEL_BYTES = SMALL_SIZE * MAX_STRIP_BYTES, SUMS_BYTES = 16 * KIB };
+enum { PANEL_BYTES = SMALL_SIZE * MAX_NR_BYTES, SUMS_BYTES = 16 * KIB };
 
 /* An axis of size 1 is contiguous, whatever stride the caller gave. Returns B's between columns. */
-INLINE ptrdiff_t tidy(struct tile *t, int64_t bytes, ptrdiff_t b_column) {
+INLINE ptrdiff_t tidy(struct microkernel_args *t, int64_t bytes, ptrdiff_t b_column) {
     if (t->m == 1)
         t->a_row = t->out_row = bytes;
     if (t->steps == 1)
@@ -14,7 +14,8 @@ INLINE ptrdiff_t tidy(struct tile *t, int64_t bytes, ptrdiff_t b_column) {
     return t->n == 1 ? bytes : b_column;
 }
 
-INLINE struct orientation orientation_of(const struct tile *t, int64_t bytes, ptrdiff_t b_column) {
+INLINE struct orientation orientation_of(const struct microkernel_args *t, int64_t bytes,
+                                         ptrdiff_t b_column) {
     return (struct orientation){t->m,
                                 t->n,
                                 t->steps,
@@ -35,42 +36,42 @@ INLINE bool choose(const struct gemm_kernel *kernel, struct orientation *o, bool
                    struct way *way) {
     const bool shared = is_worth_sharing(o->m, o->n, o->k);
     *way = best_way(o, kernel, ordered || shared);
-    if (way->turned)
-        *o = turn(*o);
+    if (way->transposed)
+        *o = transposed_product(*o);
     return fits(o, kernel, way->dots);
 }
 
 /* Moves the output and the terms of `tile` on by i rows and j columns. */
-INLINE void move_output(struct tile *tile, int64_t i, int64_t j, int64_t bytes) {
-    tile->out += i * tile->out_row + j * bytes;
-    for (int term = 0; term < abs64(tile->terms); term++)
-        tile->term[term].view = view_at(tile->term[term].view, i, j);
+INLINE void move_output(struct microkernel_args *args, int64_t i, int64_t j, int64_t bytes) {
+    args->out += i * args->out_row + j * bytes;
+    for (int term = 0; term < abs64(args->terms); term++)
+        args->term[term].view = view_at(args->term[term].view, i, j);
 }
 
 /* A column that is contiguous in the output and in every term is as good as a row. */
-INLINE bool turn_output(struct tile *tile, int64_t bytes) {
-    bool can = tile->n == 1 && tile->out_row == bytes;
-    for (int term = 0; can && term < abs64(tile->terms); term++)
-        can = tile->m == 1 || tile->term[term].view.row == bytes || !tile->term[term].view.row;
-    for (int term = 0; can && tile->m > 1 && term < abs64(tile->terms); term++)
-        tile->term[term].view = view_transposed(tile->term[term].view);
+INLINE bool transpose_output(struct microkernel_args *args, int64_t bytes) {
+    bool can = args->n == 1 && args->out_row == bytes;
+    for (int term = 0; can && term < abs64(args->terms); term++)
+        can = args->m == 1 || args->term[term].view.row == bytes || !args->term[term].view.row;
+    for (int term = 0; can && args->m > 1 && term < abs64(args->terms); term++)
+        args->term[term].view = view_transposed(args->term[term].view);
     return can;
 }
 
 /* Points the tile at n columns of B from j on, after packing them if they are not contiguous. */
 INLINE void load_columns(const struct gemm_kernel *kernel, const struct orientation *o, bool dots,
-                         int64_t j, int64_t n, char *panel, struct tile *tile) {
+                         int64_t j, int64_t n, char *panel, struct microkernel_args *args) {
     const struct view b = view_at(o->b, 0, j);
-    tile->n = n;
-    tile->b = b.data;
-    tile->b_step = b.row;
-    tile->b_strip = dots ? b.column : kernel->nr * (ptrdiff_t)kernel->bytes;
+    args->n = n;
+    args->b = b.data;
+    args->b_step = b.row;
+    args->b_micropanel = dots ? b.column : kernel->nr * (ptrdiff_t)kernel->bytes;
     if (dots || b.column == kernel->bytes)
         return;
-    tile->b = panel;
-    tile->b_step = min64(kernel->nr, (n + kernel->lanes - 1) & -kernel->lanes) * kernel->bytes;
-    tile->b_strip = o->k * tile->b_step;
-    kernel->pack_b(&b, o->k, n, panel, tile->b_step, tile->b_strip);
+    args->b = panel;
+    args->b_step = min64(kernel->nr, (n + kernel->lanes - 1) & -kernel->lanes) * kernel->bytes;
+    args->b_micropanel = o->k * args->b_step;
+    kernel->pack_b(&b, o->k, n, panel, args->b_step, args->b_micropanel);
 }
 
 /* As many columns as the panel holds. */
@@ -85,39 +86,39 @@ INLINE int64_t columns_together(const struct gemm_kernel *kernel, const struct o
 
 /* For sums that the kernel cannot end itself. `tile` has the epilogue. */
 static void run_staged(const struct gemm_kernel *kernel, const struct orientation *o, bool dots,
-                       bool turned, char *panel, struct tile *tile) {
+                       bool transposed, char *panel, struct microkernel_args *args) {
     _Alignas(CACHE_LINE) char sums[SUMS_BYTES];
     const int64_t bytes = kernel->bytes, tall = min64(o->m, 32);
     const int64_t wide = min64(columns_together(kernel, o, dots), o->m <= 4 ? 512 : 64);
-    struct tile part;
-    set_small_tile(&part, kernel, 0, 0, o->k, o->a, o->b);
+    struct microkernel_args part;
+    set_operands(&part, kernel, 0, 0, o->k, o->a, o->b);
     part.plain = true;
     part.out = sums;
-    tile->partial = sums;
+    args->partial = sums;
     for (int64_t j = 0; j < o->n; j += wide) {
         load_columns(kernel, o, dots, j, min64(wide, o->n - j), panel, &part);
         part.out_row = part.n * bytes;
         for (int64_t i = 0; i < o->m; i += tall) {
             part.m = min64(tall, o->m - i);
             part.a = view_at(o->a, i, 0).data;
-            (dots ? kernel->dots : kernel->tiles)(&part);
-            tile->m = turned ? part.n : part.m;
-            tile->n = turned ? part.m : part.n;
-            tile->partial_row = turned ? bytes : part.out_row;
-            move_output(tile, turned ? j : i, turned ? i : j, bytes);
-            kernel->end(tile, turned ? part.out_row : bytes);
-            move_output(tile, turned ? -j : -i, turned ? -i : -j, bytes);
+            (dots ? kernel->inner_products : kernel->multiply)(&part);
+            args->m = transposed ? part.n : part.m;
+            args->n = transposed ? part.m : part.n;
+            args->partial_row = transposed ? bytes : part.out_row;
+            move_output(args, transposed ? j : i, transposed ? i : j, bytes);
+            kernel->end(args, transposed ? part.out_row : bytes);
+            move_output(args, transposed ? -j : -i, transposed ? -i : -j, bytes);
         }
     }
-    tile->partial = NULL;
+    args->partial = NULL;
 }
 
 static __attribute__((noinline)) bool run_best_way(const struct gemm_kernel *kernel,
-                                                   struct tile *tile, ptrdiff_t b_column,
-                                                   bool ordered) {
+                                                   struct microkernel_args *args,
+                                                   ptrdiff_t b_column, bool ordered) {
     _Alignas(CACHE_LINE) char panel[PANEL_BYTES];
     const int64_t bytes = kernel->bytes;
-    struct orientation o = orientation_of(tile, bytes, b_column);
+    struct orientation o = orientation_of(args, bytes, b_column);
     struct way way;
     if (!choose(kernel, &o, ordered, &way))
         return false;
@@ -126,20 +127,20 @@ static __attribute__((noinline)) bool run_best_way(const struct gemm_kernel *ker
         kernel->pack_a(&o.a, o.m, o.k, panel, rows.row);
         o.a = rows;
     }
-    const bool turned = way.turned && !turn_output(tile, bytes);
-    if (turned || (way.dots && !tile->plain)) {
-        if (tile->terms == STARTS_FROM_TERM) { /* which then comes last */
-            tile->terms = 1;
-            tile->term[0].factor *= tile->alpha;
+    const bool transposed = way.transposed && !transpose_output(args, bytes);
+    if (transposed || (way.dots && !args->plain)) {
+        if (args->terms == STARTS_FROM_TERM) { /* which then comes last */
+            args->terms = 1;
+            args->term[0].factor *= args->alpha;
         }
-        run_staged(kernel, &o, way.dots, turned, panel, tile);
+        run_staged(kernel, &o, way.dots, transposed, panel, args);
         return true;
     }
-    set_small_tile(tile, kernel, o.m, o.n, o.k, o.a, o.b);
+    set_operands(args, kernel, o.m, o.n, o.k, o.a, o.b);
     const int64_t wide = columns_together(kernel, &o, way.dots);
-    for (int64_t j = 0;; j += wide, move_output(tile, 0, wide, bytes)) {
-        load_columns(kernel, &o, way.dots, j, min64(wide, o.n - j), panel, tile);
-        (way.dots ? kernel->dots : kernel->tiles)(tile);
+    for (int64_t j = 0;; j += wide, move_output(args, 0, wide, bytes)) {
+        load_columns(kernel, &o, way.dots, j, min64(wide, o.n - j), panel, args);
+        (way.dots ? kernel->inner_products : kernel->multiply)(args);
         if (j + wide >= o.n)
             return true;
     }
@@ -147,23 +148,26 @@ static __attribute__((noinline)) bool run_best_way(const struct gemm_kernel *ker
 
 /* ---- Products so brief that comparing the ways would take a third of their time ---- */
 
-enum { FEW_DOTS = 32, SHORT_STRIP = 16 };
+enum { FEW_DOTS = 32, SHORT_MICROPANEL = 16 };
 
-INLINE bool is_few_dots(const struct gemm_kernel *kernel, const struct tile *t, bool ordered) {
-    return !ordered && t->m * t->n <= FEW_DOTS && t->steps > 2 * (int64_t)SHORT_STRIP &&
+INLINE bool is_few_dots(const struct gemm_kernel *kernel, const struct microkernel_args *t,
+                        bool ordered) {
+    return !ordered && t->m * t->n <= FEW_DOTS && t->steps > 2 * (int64_t)SHORT_MICROPANEL &&
            t->a_step == kernel->bytes && t->b_step == kernel->bytes && t->m <= t->n + 2 &&
            t->terms != STARTS_FROM_TERM;
 }
 
-INLINE bool is_one_short_strip(const struct gemm_kernel *kernel, const struct tile *t) {
-    return t->steps <= SHORT_STRIP && t->n <= kernel->nr && t->m <= 16 && t->n > 1 &&
+INLINE bool is_one_short_micropanel(const struct gemm_kernel *kernel,
+                                    const struct microkernel_args *t) {
+    return t->steps <= SHORT_MICROPANEL && t->n <= kernel->nr && t->m <= 16 && t->n > 1 &&
            4 * t->m > t->n;
 }
 
-static void run_few_dots(const struct gemm_kernel *kernel, struct tile *t, ptrdiff_t b_column) {
-    t->b_strip = b_column;
+static void run_few_dots(const struct gemm_kernel *kernel, struct microkernel_args *t,
+                         ptrdiff_t b_column) {
+    t->b_micropanel = b_column;
     if (t->plain) {
-        kernel->dots(t);
+        kernel->inner_products(t);
         return;
     }
     _Alignas(CACHE_LINE) char sums[FEW_DOTS * sizeof(double)];
@@ -171,7 +175,7 @@ static void run_few_dots(const struct gemm_kernel *kernel, struct tile *t, ptrdi
     const ptrdiff_t out_row = t->out_row;
     t->out = sums;
     t->partial_row = t->out_row = t->n * kernel->bytes;
-    kernel->dots(t);
+    kernel->inner_products(t);
     t->partial = sums;
     t->out = out;
     t->out_row = out_row;
@@ -179,32 +183,33 @@ static void run_few_dots(const struct gemm_kernel *kernel, struct tile *t, ptrdi
     t->partial = NULL;
 }
 
-static void run_short_strip(const struct gemm_kernel *kernel, struct tile *t, ptrdiff_t b_column) {
-    _Alignas(CACHE_LINE) char strip[SHORT_STRIP * MAX_STRIP_BYTES];
-    kernel->pack_b(&(struct view){(char *)t->b, t->b_step, b_column}, t->steps, t->n, strip,
-                   t->b_strip, 0);
-    t->b = strip;
-    t->b_step = t->b_strip;
-    kernel->tiles(t);
+static void run_short_micropanel(const struct gemm_kernel *kernel, struct microkernel_args *t,
+                                 ptrdiff_t b_column) {
+    _Alignas(CACHE_LINE) char micropanel[SHORT_MICROPANEL * MAX_NR_BYTES];
+    kernel->pack_b(&(struct view){(char *)t->b, t->b_step, b_column}, t->steps, t->n, micropanel,
+                   t->b_micropanel, 0);
+    t->b = micropanel;
+    t->b_step = t->b_micropanel;
+    kernel->multiply(t);
     t->b = NULL;
 }
 
-bool mla_gemm_run_small(const struct gemm_kernel *kernel, struct tile *tile, ptrdiff_t b_column,
-                        bool ordered) {
-    b_column = tidy(tile, kernel->bytes, b_column);
-    if (is_one_short_strip(kernel, tile))
-        run_short_strip(kernel, tile, b_column);
-    else if (is_few_dots(kernel, tile, ordered))
-        run_few_dots(kernel, tile, b_column);
+bool mla_gemm_run_small(const struct gemm_kernel *kernel, struct microkernel_args *args,
+                        ptrdiff_t b_column, bool ordered) {
+    b_column = tidy(args, kernel->bytes, b_column);
+    if (is_one_short_micropanel(kernel, args))
+        run_short_micropanel(kernel, args, b_column);
+    else if (is_few_dots(kernel, args, ordered))
+        run_few_dots(kernel, args, b_column);
     else
-        return run_best_way(kernel, tile, b_column, ordered);
+        return run_best_way(kernel, args, b_column, ordered);
     return true;
 }
 
-bool mla_gemm_small_fits(const struct gemm_kernel *kernel, struct tile *tile, ptrdiff_t b_column,
-                         bool ordered) {
-    b_column = tidy(tile, kernel->bytes, b_column);
-    struct orientation o = orientation_of(tile, kernel->bytes, b_column);
-    return is_one_short_strip(kernel, tile) || is_few_dots(kernel, tile, ordered) ||
+bool mla_gemm_small_fits(const struct gemm_kernel *kernel, struct microkernel_args *args,
+                         ptrdiff_t b_column, bool ordered) {
+    b_column = tidy(args, kernel->bytes, b_column);
+    struct orientation o = orientation_of(args, kernel->bytes, b_column);
+    return is_one_short_micropanel(kernel, args) || is_few_dots(kernel, args, ordered) ||
            choose(kernel, &o, ordered, &(struct way){0});
 }

@@ -4,7 +4,7 @@
 
 #include "gemm/kernel.h"
 
-/* Three f64 matrices of this size fit in L2, and a strip of B in L1. */
+/* Three f64 matrices of this size fit in L2, and a micro-panel of B in L1. */
 enum { SMALL_SIZE = 128 };
 
 /* Rounding errors grow with the length of a chain of FMAs, so longer ones are cut. */
@@ -36,64 +36,64 @@ static inline bool tile_can_finish(const struct gemm_problem *p, int bytes) {
 }
 
 /* Sets the part of a tile that applies the epilogue to the output from (i, j) on. */
-INLINE void set_tile_epilogue(struct tile *tile, const struct epilogue *e, const struct view *view,
-                              int64_t i, int64_t j) {
-    tile->alpha = e->alpha;
-    tile->terms = 0;
+INLINE void set_tile_epilogue(struct microkernel_args *args, const struct epilogue *e,
+                              const struct view *view, int64_t i, int64_t j) {
+    args->alpha = e->alpha;
+    args->terms = 0;
     UNROLL
     for (int operand = C; operand <= ADDEND; operand++)
         if (view[operand].data)
-            tile->term[tile->terms++] =
+            args->term[args->terms++] =
                 (struct term){view_at(view[operand], i, j), operand == C ? e->beta : 1};
-    tile->clamp = e->activation == MULACC_CLAMP;
-    tile->plain = !tile->partial && is_plain(e, view);
-    tile->low = e->low;
-    tile->high = e->high;
-    tile->out = view_at(view[OUT], i, j).data;
-    tile->out_row = view[OUT].row;
+    args->clamp = e->activation == MULACC_CLAMP;
+    args->plain = !args->partial && is_plain(e, view);
+    args->low = e->low;
+    args->high = e->high;
+    args->out = view_at(view[OUT], i, j).data;
+    args->out_row = view[OUT].row;
 }
 
 /* Sets all of a tile but its epilogue. */
-INLINE void set_small_tile(struct tile *tile, const struct gemm_kernel *kernel, int64_t m,
-                           int64_t n, int64_t k, struct view a, struct view b) {
-    tile->m = m;
-    tile->n = n;
-    tile->steps = k;
-    tile->a = a.data;
-    tile->a_row = a.row;
-    tile->a_step = a.column;
-    tile->b = b.data;
-    tile->b_step = b.row;
-    tile->b_strip = (ptrdiff_t)kernel->nr * kernel->bytes;
-    tile->b_ahead = 0;
-    tile->partial = NULL;
-    tile->ahead = tile->ahead_end = NULL;
+INLINE void set_operands(struct microkernel_args *args, const struct gemm_kernel *kernel, int64_t m,
+                         int64_t n, int64_t k, struct view a, struct view b) {
+    args->m = m;
+    args->n = n;
+    args->steps = k;
+    args->a = a.data;
+    args->a_row = a.row;
+    args->a_step = a.column;
+    args->b = b.data;
+    args->b_step = b.row;
+    args->b_micropanel = (ptrdiff_t)kernel->nr * kernel->bytes;
+    args->b_prefetch = 0;
+    args->partial = NULL;
+    args->streams = args->streams_end = NULL;
 }
 
 /* Runs a small tile whose B has this stride between columns, in the way that suits its shape, or
  * returns false if that needs a plan. Each sum is one chain of FMAs if `ordered` says so, or if the
  * product is worth sharing: a plan for threads then gives the same bits. */
-bool mla_gemm_run_small(const struct gemm_kernel *kernel, struct tile *tile, ptrdiff_t b_column,
-                        bool ordered);
+bool mla_gemm_run_small(const struct gemm_kernel *kernel, struct microkernel_args *args,
+                        ptrdiff_t b_column, bool ordered);
 
 /* What that would return. */
-bool mla_gemm_small_fits(const struct gemm_kernel *kernel, struct tile *tile, ptrdiff_t b_column,
-                         bool ordered);
+bool mla_gemm_small_fits(const struct gemm_kernel *kernel, struct microkernel_args *args,
+                         ptrdiff_t b_column, bool ordered);
 
 /* Whether no other way can win by as much as it takes to compare them. */
-INLINE bool suits_tiles(const struct gemm_kernel *kernel, const struct tile *t,
-                        ptrdiff_t b_column) {
+INLINE bool suits_microkernel(const struct gemm_kernel *kernel, const struct microkernel_args *t,
+                              ptrdiff_t b_column) {
     return (LIKELY(b_column == kernel->bytes) || t->n == 1) &&
            (LIKELY(t->m * t->steps <= 64) ||
             (t->steps <= LONGEST_KC &&
              t->n >= (t->m * t->steps <= 1024 ? kernel->lanes : 2 * kernel->lanes)));
 }
 
-INLINE bool run_small(const struct gemm_kernel *kernel, struct tile *tile, ptrdiff_t b_column,
-                      bool ordered) {
-    if (!suits_tiles(kernel, tile, b_column))
-        return mla_gemm_run_small(kernel, tile, b_column, ordered);
-    kernel->tiles(tile);
+INLINE bool run_small(const struct gemm_kernel *kernel, struct microkernel_args *args,
+                      ptrdiff_t b_column, bool ordered) {
+    if (!suits_microkernel(kernel, args, b_column))
+        return mla_gemm_run_small(kernel, args, b_column, ordered);
+    kernel->multiply(args);
     return true;
 }
 

@@ -170,10 +170,10 @@ static struct view block_of(const struct task *t, const struct heads *h, struct 
 }
 
 /* out = a b, or with `adds` out + a b. */
-static struct tile product(const struct task *t, int64_t m, int64_t n, int64_t k, struct view a,
-                           struct view b, struct view out, bool adds) {
-    struct tile tile;
-    set_small_tile(&tile, t->gemm, m, n, k, a, b);
+static struct microkernel_args product(const struct task *t, int64_t m, int64_t n, int64_t k,
+                                       struct view a, struct view b, struct view out, bool adds) {
+    struct microkernel_args tile;
+    set_operands(&tile, t->gemm, m, n, k, a, b);
     tile.out = out.data;
     tile.partial = adds ? out.data : NULL;
     tile.out_row = tile.partial_row = out.row;
@@ -246,16 +246,17 @@ static void attend_strip(const struct task *t, int64_t row, struct range keys, s
         t->gemm->pack_b(&(struct view){(char *)r->rows, FLOAT, KEY_BLOCK * FLOAT}, count, rows,
                         (char *)r->mask, nr * FLOAT, 0);
     float *sums = r->sums + row * p->value_width;
-    struct tile tile = product(t, count, rows, p->width, k, dense(r->queries + row * p->width, nr),
-                               dense(r->scores, nr), false);
-    t->gemm->tiles(&tile);
+    struct microkernel_args tile =
+        product(t, count, rows, p->width, k, dense(r->queries + row * p->width, nr),
+                dense(r->scores, nr), false);
+    t->gemm->multiply(&tile);
     t->kernel->weigh_queries(&(struct weighing){
         r->scores, sums, r->greatest + row, r->total + row, p->mask.line.data ? r->mask : NULL,
         count, p->value_width, r->visible[row] < keys.end ? r->visible + row : NULL,
         (int32_t)keys.begin, rows, nr});
     tile = product(t, p->value_width, rows, count, view_transposed(v), dense(r->scores, nr),
                    dense(sums, nr), true);
-    t->gemm->tiles(&tile);
+    t->gemm->multiply(&tile);
 }
 
 /* Takes the task's rows through one segment of the keys, and writes them after the last. */
@@ -327,11 +328,11 @@ static void score_few(const struct task *t, struct range keys) {
         for (int64_t i = 0; i < AT_ONCE && k.data != (char *)t->r.keys; i++)
             for (int64_t at = 0; at < width * FLOAT; at += CACHE_LINE)
                 __builtin_prefetch(k.data + (key + AHEAD + i) * k.row + at, 0, 2);
-        struct tile tile = product(t, t->rows, min64(AT_ONCE, count - key), width,
-                                   dense(t->r.queries, pitch_of(width)), view_at(k, key, 0),
-                                   dense(t->r.scores + key, KEY_BLOCK), false);
-        tile.b_strip = k.row;
-        t->gemm->dots(&tile);
+        struct microkernel_args tile = product(
+            t, t->rows, min64(AT_ONCE, count - key), width, dense(t->r.queries, pitch_of(width)),
+            view_at(k, key, 0), dense(t->r.scores + key, KEY_BLOCK), false);
+        tile.b_micropanel = k.row;
+        t->gemm->inner_products(&tile);
     }
 }
 
@@ -358,9 +359,10 @@ static void attend_few(const struct task *t, struct range segment, float *sums) 
                 r->visible + row, (int32_t)first, 0, 0});
         }
         const struct view v = block_of(t, &p->v, keys, p->value_width, true, r->values);
-        struct tile tile = product(t, t->rows, p->value_width, count, dense(r->scores, KEY_BLOCK),
-                                   v, dense(sums, pitch), true);
-        t->gemm->tiles(&tile);
+        struct microkernel_args tile =
+            product(t, t->rows, p->value_width, count, dense(r->scores, KEY_BLOCK), v,
+                    dense(sums, pitch), true);
+        t->gemm->multiply(&tile);
     }
 }
 

@@ -36,7 +36,7 @@ INLINE void solve_columns(const struct substitution *s, const int vectors, const
             store((scalar *)b + v * ELEMENTS, count, x[i][v]);
             v_store(panel + v * VECTOR_BYTES, x[i][v]);
             if (PARTS == 2)
-                v_store(panel + STRIP_BYTES + v * VECTOR_BYTES, v_negate(v_swap(x[i][v]), 0));
+                v_store(panel + NR_BYTES + v * VECTOR_BYTES, v_negate(v_swap(x[i][v]), 0));
         }
     }
 }
@@ -46,12 +46,10 @@ void PER_VARIANT(blas_substitute)(const struct substitution *job) {
     const ptrdiff_t end = s.n * SCALAR_BYTES, block = (ptrdiff_t)WIDE * VECTOR_BYTES;
     ptrdiff_t at = 0;
     for (; at + block <= end; at += block)
-        solve_columns(&s, WIDE, 0, s.b + at,
-                      s.panel + at / STRIP_BYTES * s.strip + at % STRIP_BYTES);
+        solve_columns(&s, WIDE, 0, s.b + at, s.panel + at / NR_BYTES * s.strip + at % NR_BYTES);
     for (; at < end; at += VECTOR_BYTES) {
         const int count = (int)min64(LANES, (end - at) / REAL_BYTES);
         ASSUME(count > 0);
-        solve_columns(&s, 1, count, s.b + at,
-                      s.panel + at / STRIP_BYTES * s.strip + at % STRIP_BYTES);
+        solve_columns(&s, 1, count, s.b + at, s.panel + at / NR_BYTES * s.strip + at % NR_BYTES);
     }
 }

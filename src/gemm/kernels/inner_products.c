@@ -43,22 +43,24 @@ INLINE void store_sums(piece sum, int64_t count, const char *partial, char *out)
 }
 
 /* The `columns` from `first` on. Past n, it repeats the last one. */
-INLINE void block_of_dots(int rows, int columns, const struct tile *t, int64_t row, int64_t first) {
+INLINE void block_of_dots(int rows, int columns, const struct microkernel_args *t, int64_t row,
+                          int64_t first) {
     const char *a = t->a + row * t->a_row, *b[DOT_COLUMNS];
     const ptrdiff_t bytes = t->steps * REAL_BYTES, a_row = t->a_row;
     const int64_t count = columns < DOT_COLUMNS ? columns : t->n - first;
     sums sum;
     UNROLL
     for (int j = 0; j < columns; j++) {
-        b[j] = t->b + (first + (j < DOT_COLUMNS - 1 ? j : min64(j, count - 1))) * t->b_strip;
+        b[j] = t->b + (first + (j < DOT_COLUMNS - 1 ? j : min64(j, count - 1))) * t->b_micropanel;
         UNROLL
         for (int i = 0; i < rows; i++)
             sum[i][j] = (vec){0};
     }
 
     ptrdiff_t at = 0;
-    if (columns == DOT_COLUMNS && t->b_ahead) {
-        const ptrdiff_t lead = min64(t->b_ahead, bytes), to_next = DOT_COLUMNS * t->b_strip - bytes;
+    if (columns == DOT_COLUMNS && t->b_prefetch) {
+        const ptrdiff_t lead = min64(t->b_prefetch, bytes),
+                        to_next = DOT_COLUMNS * t->b_micropanel - bytes;
         while (at + CACHE_LINE <= bytes) {
             const ptrdiff_t ahead = at + lead < bytes ? at + lead : at + lead + to_next;
             UNROLL
@@ -98,7 +100,7 @@ INLINE void block_of_dots(int rows, int columns, const struct tile *t, int64_t r
     }
 }
 
-INLINE void rows_of_dots(int rows, const struct tile *t, int64_t row, int64_t end) {
+INLINE void rows_of_dots(int rows, const struct microkernel_args *t, int64_t row, int64_t end) {
     const int64_t n = t->n;
     const int height = rows <= DOT_ROWS ? rows : DOT_ROWS;
     for (; rows <= DOT_ROWS && row < end; row += rows) {
@@ -112,14 +114,26 @@ INLINE void rows_of_dots(int rows, const struct tile *t, int64_t row, int64_t en
     }
 }
 
-static void rows_1(struct tile *t, int64_t row, int64_t end) { rows_of_dots(1, t, row, end); }
-static void rows_2(struct tile *t, int64_t row, int64_t end) { rows_of_dots(2, t, row, end); }
-static void rows_3(struct tile *t, int64_t row, int64_t end) { rows_of_dots(3, t, row, end); }
-static void rows_4(struct tile *t, int64_t row, int64_t end) { rows_of_dots(4, t, row, end); }
-static void rows_5(struct tile *t, int64_t row, int64_t end) { rows_of_dots(5, t, row, end); }
-static void rows_6(struct tile *t, int64_t row, int64_t end) { rows_of_dots(6, t, row, end); }
+static void rows_1(struct microkernel_args *t, int64_t row, int64_t end) {
+    rows_of_dots(1, t, row, end);
+}
+static void rows_2(struct microkernel_args *t, int64_t row, int64_t end) {
+    rows_of_dots(2, t, row, end);
+}
+static void rows_3(struct microkernel_args *t, int64_t row, int64_t end) {
+    rows_of_dots(3, t, row, end);
+}
+static void rows_4(struct microkernel_args *t, int64_t row, int64_t end) {
+    rows_of_dots(4, t, row, end);
+}
+static void rows_5(struct microkernel_args *t, int64_t row, int64_t end) {
+    rows_of_dots(5, t, row, end);
+}
+static void rows_6(struct microkernel_args *t, int64_t row, int64_t end) {
+    rows_of_dots(6, t, row, end);
+}
 
-void PER_VARIANT(dots)(struct tile *t) {
+void PER_VARIANT(inner_products)(struct microkernel_args *t) {
     static rows_function *const by_rows[] = {rows_1, rows_2, rows_3, rows_4, rows_5, rows_6};
     split_rows(t, by_rows, DOT_ROWS);
 }

@@ -1,9 +1,9 @@
-/* Where the parts of stored strips lie. */
-#include "gemm/pack/strips.h"
+/* Where the parts of stored micro-panels lie. */
+#include "gemm/pack/micropanels.h"
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): the views keep `memory` to write to */
-int64_t mla_lay_out_strips(const struct strips_form *form, int64_t k, int64_t n, char *memory,
-                           struct strips *strips) {
+int64_t mla_lay_out_micropanels(const struct micropanels_form *form, int64_t k, int64_t n,
+                                char *memory, struct micropanels *micropanels) {
     const int64_t nr = form->nr, count = div_up(n, nr);
     const int64_t words = div_up(k, word_steps(form->type));
     const int64_t groups = div_up(k, INT64_C(1) << form->group_shift);
@@ -15,14 +15,14 @@ int64_t mla_lay_out_strips(const struct strips_form *form, int64_t k, int64_t n,
         const mulacc_type type = form->type == MULACC_U8                   ? MULACC_S8
                                  : form->type == MULACC_U4 && !form->table ? MULACC_S4
                                                                            : form->type;
-        *strips =
-            (struct strips){type,
-                            form->group_shift,
-                            {memory, nr * 4, words * nr * 4},
-                            {form->scales ? memory + scale_at : NULL, nr * 4, groups * nr * 4},
-                            {zeros ? memory + zero_at : NULL, nr, groups * nr},
-                            form->sums ? (int32_t *)(memory + sums_at) : NULL,
-                            form->table};
+        *micropanels =
+            (struct micropanels){type,
+                                 form->group_shift,
+                                 {memory, nr * 4, words * nr * 4},
+                                 {form->scales ? memory + scale_at : NULL, nr * 4, groups * nr * 4},
+                                 {zeros ? memory + zero_at : NULL, nr, groups * nr},
+                                 form->sums ? (int32_t *)(memory + sums_at) : NULL,
+                                 form->table};
     }
     return round_up(zero_at + (zeros ? count * groups * nr : 0), CACHE_LINE);
 }

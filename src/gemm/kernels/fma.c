@@ -28,10 +28,10 @@ INLINE void store_column(struct shape s, char *row, int j, vec v) {
 }
 
 /* The step that is `u` after the cursor's. */
-INLINE void step(struct shape s, sums sum, const struct cursor *at, int u, ptrdiff_t b_ahead) {
+INLINE void step(struct shape s, sums sum, const struct cursor *at, int u, ptrdiff_t b_prefetch) {
     const char *b = at->b + u * s.vectors * VECTOR_BYTES;
     const char *ahead =
-        s.lean || __builtin_constant_p(b_ahead) ? b + b_ahead : in_register(b + b_ahead);
+        s.lean || __builtin_constant_p(b_prefetch) ? b + b_prefetch : in_register(b + b_prefetch);
     vec column[TILE_VECTORS];
     UNROLL
     for (int j = 0; j < s.vectors; j++) {
@@ -57,50 +57,52 @@ INLINE void step(struct shape s, sums sum, const struct cursor *at, int u, ptrdi
 /* The loop that large products live in. With constant strides it needs no address arithmetic, for
  * which a core that issues four instructions a cycle has no slots to spare. Returns the steps that
  * are left. */
-INLINE int64_t run_rounds(struct shape s, sums sum, struct tile *t, struct cursor *at,
+INLINE int64_t run_rounds(struct shape s, sums sum, struct microkernel_args *t, struct cursor *at,
                           int64_t steps) {
     const ptrdiff_t b_step = (ptrdiff_t)s.vectors * VECTOR_BYTES;
     s.last = b_step - VECTOR_BYTES;
-    while (steps >= STEPS_A_LINE) {
+    while (steps >= STEPS_PER_PREFETCH) {
         const char *line = at->b;
         ptrdiff_t pace;
         const int64_t rounds = take_rounds(t, steps, &line, &pace);
-        steps -= rounds * STEPS_A_LINE;
-        for (const char *const end = at->b + rounds * STEPS_A_LINE * b_step; at->b != end;
+        steps -= rounds * STEPS_PER_PREFETCH;
+        for (const char *const end = at->b + rounds * STEPS_PER_PREFETCH * b_step; at->b != end;
              line += pace) {
             __asm__("" : "+r"(at->a_row)); /* or GCC keeps each offset in a register */
             prefetch_l2(line);
             UNROLL
-            for (int u = 0; u < STEPS_A_LINE; u++)
+            for (int u = 0; u < STEPS_PER_PREFETCH; u++)
                 step(s, sum, at, u, 8 * b_step);
-            cursor_advance(at, s.rows, STEPS_A_LINE * REAL_BYTES, STEPS_A_LINE * b_step);
+            cursor_advance(at, s.rows, STEPS_PER_PREFETCH * REAL_BYTES,
+                           STEPS_PER_PREFETCH * b_step);
         }
     }
     return steps;
 }
 
-INLINE void multiply(struct shape s, sums sum, struct tile *t, const char *a, const char *b) {
-    const ptrdiff_t a_step = t->a_step, b_step = t->b_step, b_ahead = t->b_ahead;
+INLINE void multiply(struct shape s, sums sum, struct microkernel_args *t, const char *a,
+                     const char *b) {
+    const ptrdiff_t a_step = t->a_step, b_step = t->b_step, b_prefetch = t->b_prefetch;
     struct cursor at = cursor_at(s.rows, a, t->a_row, b);
     int64_t steps = t->steps;
     const bool in_rounds = !s.lean && s.rows == (s.vectors == TILE_VECTORS ? MR : MAX_TILE_ROWS) &&
                            a_step == REAL_BYTES && b_step == (ptrdiff_t)s.vectors * VECTOR_BYTES &&
                            (s.vectors == 1 || s.last == b_step - VECTOR_BYTES);
 
-    while (!s.lean && t->ahead != t->ahead_end && steps && (!in_rounds || t->rush > 0)) {
+    while (!s.lean && t->streams != t->streams_end && steps && (!in_rounds || t->backlog > 0)) {
         const char *line;
         ptrdiff_t pace;
         int64_t count = take_paced(t, steps, &line, &pace);
         for (steps -= count; count; count--, line += pace) {
             prefetch_l2(line);
-            step(s, sum, &at, 0, b_ahead);
+            step(s, sum, &at, 0, b_prefetch);
             cursor_advance(&at, s.rows, a_step, b_step);
         }
     }
     if (in_rounds)
         steps = run_rounds(s, sum, t, &at, steps);
     for (; steps; steps--) {
-        step(s, sum, &at, 0, b_ahead);
+        step(s, sum, &at, 0, b_prefetch);
         cursor_advance(&at, s.rows, a_step, b_step);
     }
 }
@@ -128,7 +130,7 @@ INLINE void add_term(struct shape s, sums sum, const struct term *term, int64_t 
     }
 }
 
-INLINE void apply_epilogue(struct shape s, sums sum, const struct tile *t, int64_t row,
+INLINE void apply_epilogue(struct shape s, sums sum, const struct microkernel_args *t, int64_t row,
                            ptrdiff_t offset) {
     if (!s.lean && t->partial) {
         const char *from = t->partial + row * t->partial_row + offset;
@@ -164,7 +166,8 @@ INLINE void apply_epilogue(struct shape s, sums sum, const struct tile *t, int64
 }
 
 /* One tile, from `row` down and `offset` bytes along the rows of the output. */
-INLINE void tile(struct shape s, struct tile *t, int64_t row, const char *b, ptrdiff_t offset) {
+INLINE void tile(struct shape s, struct microkernel_args *t, int64_t row, const char *b,
+                 ptrdiff_t offset) {
     sums sum;
     UNROLL
     for (int i = 0; i < s.rows; i++) {
@@ -188,12 +191,12 @@ INLINE void tile(struct shape s, struct tile *t, int64_t row, const char *b, ptr
     }
 }
 
-INLINE void row_of_tiles(int rows, bool lean, struct tile *t, int64_t row) {
+INLINE void row_of_tiles(int rows, bool lean, struct microkernel_args *t, int64_t row) {
     const char *b = t->b;
     ptrdiff_t offset = 0;
     int64_t n = t->n;
     if (rows <= MR)
-        for (; n > NR - LANES; n -= NR, b += t->b_strip, offset += STRIP_BYTES) {
+        for (; n > NR - LANES; n -= NR, b += t->b_micropanel, offset += NR_BYTES) {
             const ptrdiff_t last = (min64(n, NR) - LANES) * REAL_BYTES;
             tile((struct shape){rows, TILE_VECTORS, last, 0, lean}, t, row, b, offset);
         }
@@ -206,66 +209,67 @@ INLINE void row_of_tiles(int rows, bool lean, struct tile *t, int64_t row) {
         tile((struct shape){rows, 1, 0, v_first((int)n), lean}, t, row, b, offset);
 }
 
-INLINE void rows_of_tiles(int rows, bool lean, struct tile *t, int64_t row, int64_t end) {
+INLINE void rows_of_tiles(int rows, bool lean, struct microkernel_args *t, int64_t row,
+                          int64_t end) {
     do
         row_of_tiles(rows, lean, t, row);
     while (rows >= MR && (row += rows) < end);
 }
 
-static void rows_1(struct tile *t, int64_t row, int64_t end) {
+static void rows_1(struct microkernel_args *t, int64_t row, int64_t end) {
     rows_of_tiles(1, false, t, row, end);
 }
-static void rows_2(struct tile *t, int64_t row, int64_t end) {
+static void rows_2(struct microkernel_args *t, int64_t row, int64_t end) {
     rows_of_tiles(2, false, t, row, end);
 }
-static void rows_3(struct tile *t, int64_t row, int64_t end) {
+static void rows_3(struct microkernel_args *t, int64_t row, int64_t end) {
     rows_of_tiles(3, false, t, row, end);
 }
-static void rows_4(struct tile *t, int64_t row, int64_t end) {
+static void rows_4(struct microkernel_args *t, int64_t row, int64_t end) {
     rows_of_tiles(4, false, t, row, end);
 }
-static void rows_5(struct tile *t, int64_t row, int64_t end) {
+static void rows_5(struct microkernel_args *t, int64_t row, int64_t end) {
     rows_of_tiles(5, false, t, row, end);
 }
-static void rows_6(struct tile *t, int64_t row, int64_t end) {
+static void rows_6(struct microkernel_args *t, int64_t row, int64_t end) {
     rows_of_tiles(6, false, t, row, end);
 }
-static void rows_7(struct tile *t, int64_t row, int64_t end) {
+static void rows_7(struct microkernel_args *t, int64_t row, int64_t end) {
     rows_of_tiles(7, false, t, row, end);
 }
-static void rows_8(struct tile *t, int64_t row, int64_t end) {
+static void rows_8(struct microkernel_args *t, int64_t row, int64_t end) {
     rows_of_tiles(8, false, t, row, end);
 }
 
-static void lean_1(struct tile *t, int64_t row, int64_t end) {
+static void lean_1(struct microkernel_args *t, int64_t row, int64_t end) {
     rows_of_tiles(1, true, t, row, end);
 }
-static void lean_2(struct tile *t, int64_t row, int64_t end) {
+static void lean_2(struct microkernel_args *t, int64_t row, int64_t end) {
     rows_of_tiles(2, true, t, row, end);
 }
-static void lean_3(struct tile *t, int64_t row, int64_t end) {
+static void lean_3(struct microkernel_args *t, int64_t row, int64_t end) {
     rows_of_tiles(3, true, t, row, end);
 }
-static void lean_4(struct tile *t, int64_t row, int64_t end) {
+static void lean_4(struct microkernel_args *t, int64_t row, int64_t end) {
     rows_of_tiles(4, true, t, row, end);
 }
-static void lean_5(struct tile *t, int64_t row, int64_t end) {
+static void lean_5(struct microkernel_args *t, int64_t row, int64_t end) {
     rows_of_tiles(5, true, t, row, end);
 }
-static void lean_6(struct tile *t, int64_t row, int64_t end) {
+static void lean_6(struct microkernel_args *t, int64_t row, int64_t end) {
     rows_of_tiles(6, true, t, row, end);
 }
-static void lean_7(struct tile *t, int64_t row, int64_t end) {
+static void lean_7(struct microkernel_args *t, int64_t row, int64_t end) {
     rows_of_tiles(7, true, t, row, end);
 }
-static void lean_8(struct tile *t, int64_t row, int64_t end) {
+static void lean_8(struct microkernel_args *t, int64_t row, int64_t end) {
     rows_of_tiles(8, true, t, row, end);
 }
 
 /* Whether there is nothing to prefetch, and no epilogue but alpha and beta. Such tiles have code of
  * their own: when they are short or wait for L2, the tests and idle prefetches cost a quarter. */
-INLINE bool is_lean(const struct tile *t) {
-    return !t->b_ahead && t->ahead == t->ahead_end &&
+INLINE bool is_lean(const struct microkernel_args *t) {
+    return !t->b_prefetch && t->streams == t->streams_end &&
            (t->plain ||
             (!t->partial && !t->clamp && (!t->terms || (t->terms == 1 && t->term->view.column))));
 }
@@ -273,13 +277,13 @@ INLINE bool is_lean(const struct tile *t) {
 /* Vectors of half the width give the same bits. They cross fewer cache lines, and some CPUs issue
  * twice as many. */
 #if defined(__AVX512F__) && REAL_BITS == 64
-#define NARROWER mla_tiles_avx2_f64
+#define NARROWER mla_multiply_avx2_f64
 #elif defined(__AVX512F__)
-#define NARROWER mla_tiles_avx2_f32
+#define NARROWER mla_multiply_avx2_f32
 #endif
-tile_function mla_tiles_avx2_f32, mla_tiles_avx2_f64;
+microkernel_function mla_multiply_avx2_f32, mla_multiply_avx2_f64;
 
-void PER_VARIANT(tiles)(struct tile *t) {
+void PER_VARIANT(multiply)(struct microkernel_args *t) {
     static rows_function *const functions[][MAX_TILE_ROWS] = {
         {rows_1, rows_2, rows_3, rows_4, rows_5, rows_6, rows_7, rows_8},
         {lean_1, lean_2, lean_3, lean_4, lean_5, lean_6, lean_7, lean_8}};
@@ -305,9 +309,9 @@ const struct gemm_kernel PER_VARIANT(gemm) = {
     .lanes = LANES,
     .mr = MR,
     .nr = NR,
-    .tiles = PER_VARIANT(tiles),
+    .multiply = PER_VARIANT(multiply),
     .dot_rows = DOT_ROWS,
-    .dots = PER_VARIANT(dots),
+    .inner_products = PER_VARIANT(inner_products),
     .pack_a = PER_VARIANT(pack_a),
     .pack_b = PER_VARIANT(pack_b),
     .pack_sum = PER_VARIANT(pack_sum),
@@ -320,7 +324,7 @@ const struct gemm_kernel PER_VARIANT(gemm) = {
 #if REAL_BITS == 32
     .row_type = ROW_F32,
     .expand = PER_VARIANT(expand),
-    .stored_tiles = PER_VARIANT(stored_tiles),
+    .multiply_stored = PER_VARIANT(multiply_stored),
     .mixed = &PER_VARIANT(mixed),
 #endif
 };

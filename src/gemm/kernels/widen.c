@@ -1,7 +1,7 @@
 /* f32 arithmetic on a B that is stored narrow. For many rows a panel is expanded once. For a few,
  * each code is widened in a register as it comes from memory, and a group's scale multiplies the
  * group's sum. */
-#include "gemm/kernels/cover.h"
+#include "gemm/kernels/tile_loops.h"
 
 /* Constants wherever these functions are inlined. */
 struct coding {
@@ -16,7 +16,7 @@ static const float signed_nibbles[16] = {0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5,
 INLINE vec decode(struct coding c, const char *row, int j, int d, const struct table *table,
                   vec zero) {
     if (c.type == MULACC_F16)
-        return v_load_f16(row + (d * STRIP_BYTES + j * VECTOR_BYTES) / 2);
+        return v_load_f16(row + (d * NR_BYTES + j * VECTOR_BYTES) / 2);
     const uvec words = v_load_words(row + j * VECTOR_BYTES);
     if (c.type == MULACC_BF16)
         return (vec)(d ? words & 0xffff0000 : words << 16);
@@ -27,36 +27,37 @@ INLINE vec decode(struct coding c, const char *row, int j, int d, const struct t
     return c.zeros ? code - zero : code;
 }
 
-/* One group of one strip. */
+/* One group of one micro-panel. */
 struct group {
     const char *scale;
     vec zero[TILE_VECTORS];
 };
 
-INLINE void enter_group(struct coding c, const struct strips *b, int64_t number, int64_t strip,
-                        struct group *group) {
-    group->scale = is_integer(c.type) ? view_at(b->scale, number, strip).data : NULL;
+INLINE void enter_group(struct coding c, const struct micropanels *b, int64_t number,
+                        int64_t micropanel, struct group *group) {
+    group->scale = is_integer(c.type) ? view_at(b->scale, number, micropanel).data : NULL;
     UNROLL
     for (int j = 0; j < TILE_VECTORS; j++)
-        group->zero[j] =
-            c.zeros ? v_to_float(zero_points(view_at(b->zero, number, strip).data, j)) : (vec){0};
+        group->zero[j] = c.zeros
+                             ? v_to_float(zero_points(view_at(b->zero, number, micropanel).data, j))
+                             : (vec){0};
 }
 
-INLINE void expand_strips(struct coding c, const struct strips *b, int64_t k, int64_t n, char *to,
-                          ptrdiff_t to_strip) {
+INLINE void expand_micropanels(struct coding c, const struct micropanels *b, int64_t k, int64_t n,
+                               char *to, ptrdiff_t to_micropanel) {
     const int depth = word_steps(c.type);
     const struct table table = v_table(b->table ? b->table : signed_nibbles);
-    for (int64_t strip = 0; strip * NR < n; strip++) {
-        const char *from = view_at(b->words, 0, strip).data;
-        char *at = to + strip * to_strip;
+    for (int64_t micropanel = 0; micropanel * NR < n; micropanel++) {
+        const char *from = view_at(b->words, 0, micropanel).data;
+        char *at = to + micropanel * to_micropanel;
         for (int64_t l = 0, number = 0; l < k; number++) {
             struct group group;
-            enter_group(c, b, number, strip, &group);
+            enter_group(c, b, number, micropanel, &group);
             vec scale[TILE_VECTORS] = {{0}};
             if (group.scale)
                 memcpy(scale, group.scale, sizeof scale);
             for (const int64_t end = min64(k, l + (INT64_C(1) << b->group_shift)); l < end;
-                 l += depth, from += STRIP_BYTES) {
+                 l += depth, from += NR_BYTES) {
                 UNROLL
                 for (int d = 0; d < depth; d++) {
                     UNROLL
@@ -70,22 +71,23 @@ INLINE void expand_strips(struct coding c, const struct strips *b, int64_t k, in
     }
 }
 
-void PER_VARIANT(expand)(const struct strips *b, int64_t k, int64_t n, char *to, ptrdiff_t strip) {
+void PER_VARIANT(expand)(const struct micropanels *b, int64_t k, int64_t n, char *to,
+                         ptrdiff_t micropanel) {
     if (b->type == MULACC_BF16)
-        expand_strips((struct coding){MULACC_BF16, false}, b, k, n, to, strip);
+        expand_micropanels((struct coding){MULACC_BF16, false}, b, k, n, to, micropanel);
     else if (b->type == MULACC_F16)
-        expand_strips((struct coding){MULACC_F16, false}, b, k, n, to, strip);
+        expand_micropanels((struct coding){MULACC_F16, false}, b, k, n, to, micropanel);
     else if (b->type == MULACC_U4)
-        expand_strips((struct coding){MULACC_U4, false}, b, k, n, to, strip);
+        expand_micropanels((struct coding){MULACC_U4, false}, b, k, n, to, micropanel);
     else if (b->type == MULACC_S8)
-        expand_strips((struct coding){MULACC_S8, b->zero.data}, b, k, n, to, strip);
+        expand_micropanels((struct coding){MULACC_S8, b->zero.data}, b, k, n, to, micropanel);
     else
-        expand_strips((struct coding){MULACC_S4, b->zero.data}, b, k, n, to, strip);
+        expand_micropanels((struct coding){MULACC_S4, b->zero.data}, b, k, n, to, micropanel);
 }
 
 /* A row of words. With few sums, successive steps go to `sets` sets of them, since one chain of
  * FMAs would be slower than memory. The bits then depend on a tile's height: see driver.c. */
-INLINE void multiply_words(struct coding c, int rows, int sets, tile_sums sum,
+INLINE void multiply_words(struct coding c, int rows, int sets, accumulators sum,
                            const struct cursor *at, const struct table *table,
                            const struct group *group) {
     UNROLL
@@ -105,29 +107,30 @@ INLINE void multiply_words(struct coding c, int rows, int sets, tile_sums sum,
     }
 }
 
-INLINE void tile_of(struct coding c, int rows, struct tile *t, int64_t row, int64_t strip,
-                    struct lead lead, tile_sums total) {
+INLINE void tile_of(struct coding c, int rows, struct microkernel_args *t, int64_t row,
+                    int64_t micropanel, struct b_prefetcher prefetcher, accumulators total) {
     const int depth = word_steps(c.type),
               wanted = (8 + rows * TILE_VECTORS - 1) / (rows * TILE_VECTORS);
     const int sets = rows > 2 ? 1 : wanted < depth ? wanted : depth;
-    const struct strips *b = t->strips;
+    const struct micropanels *b = t->micropanels;
     const struct table table = v_table(b->table ? b->table : signed_nibbles);
     const int64_t group_words = (INT64_C(1) << b->group_shift) / depth;
-    struct cursor at = cursor_at(rows, t->a + row * t->a_row, t->a_row, t->b + strip * t->b_strip);
+    struct cursor at =
+        cursor_at(rows, t->a + row * t->a_row, t->a_row, t->b + micropanel * t->b_micropanel);
     for (int64_t left = div_up(t->steps, depth), number = 0; left > 0; left -= group_words) {
         struct group group;
-        enter_group(c, b, number++, strip, &group);
+        enter_group(c, b, number++, micropanel, &group);
         if (is_integer(c.type)) {
             UNROLL
-            for (int line = 0; line < STRIP_LINES; line++)
-                prefetch_l1(group.scale + 4 * STRIP_BYTES + line * CACHE_LINE);
+            for (int line = 0; line < MICROPANEL_LINES; line++)
+                prefetch_l1(group.scale + 4 * NR_BYTES + line * CACHE_LINE);
         }
-        tile_sums sum;
-        clear_sums(rows * sets, sum);
+        accumulators sum;
+        clear_accumulators(rows * sets, sum);
         for (int64_t words = min64(left, group_words); words; words--) {
-            lead_on(&lead);
+            prefetch_b_row(&prefetcher);
             multiply_words(c, rows, sets, sum, &at, &table, &group);
-            cursor_advance(&at, rows, depth * REAL_BYTES, STRIP_BYTES);
+            cursor_advance(&at, rows, depth * REAL_BYTES, NR_BYTES);
         }
         UNROLL
         for (int j = 0; j < TILE_VECTORS; j++) {
@@ -143,35 +146,44 @@ INLINE void tile_of(struct coding c, int rows, struct tile *t, int64_t row, int6
     }
 }
 
-INLINE void tile(int rows, struct tile *t, int64_t row, int64_t strip, struct lead lead) {
-    const mulacc_type type = t->strips->type;
-    const bool zeros = t->strips->zero.data;
-    tile_sums total;
-    clear_sums(rows, total);
+INLINE void tile(int rows, struct microkernel_args *t, int64_t row, int64_t micropanel,
+                 struct b_prefetcher prefetcher) {
+    const mulacc_type type = t->micropanels->type;
+    const bool zeros = t->micropanels->zero.data;
+    accumulators total;
+    clear_accumulators(rows, total);
     in_memory(total);
     if (type == MULACC_BF16)
-        tile_of((struct coding){MULACC_BF16, false}, rows, t, row, strip, lead, total);
+        tile_of((struct coding){MULACC_BF16, false}, rows, t, row, micropanel, prefetcher, total);
     else if (type == MULACC_F16)
-        tile_of((struct coding){MULACC_F16, false}, rows, t, row, strip, lead, total);
+        tile_of((struct coding){MULACC_F16, false}, rows, t, row, micropanel, prefetcher, total);
     else if (type == MULACC_S8 && zeros)
-        tile_of((struct coding){MULACC_S8, true}, rows, t, row, strip, lead, total);
+        tile_of((struct coding){MULACC_S8, true}, rows, t, row, micropanel, prefetcher, total);
     else if (type == MULACC_S8)
-        tile_of((struct coding){MULACC_S8, false}, rows, t, row, strip, lead, total);
+        tile_of((struct coding){MULACC_S8, false}, rows, t, row, micropanel, prefetcher, total);
     else if (zeros)
-        tile_of((struct coding){MULACC_S4, true}, rows, t, row, strip, lead, total);
+        tile_of((struct coding){MULACC_S4, true}, rows, t, row, micropanel, prefetcher, total);
     else if (type == MULACC_U4 || LANES == 16)
-        tile_of((struct coding){MULACC_U4, false}, rows, t, row, strip, lead, total);
+        tile_of((struct coding){MULACC_U4, false}, rows, t, row, micropanel, prefetcher, total);
     else
-        tile_of((struct coding){MULACC_S4, false}, rows, t, row, strip, lead, total);
-    store_sums(rows, TILE_VECTORS, false, total, t, row, strip);
+        tile_of((struct coding){MULACC_S4, false}, rows, t, row, micropanel, prefetcher, total);
+    store_accumulators(rows, TILE_VECTORS, false, total, t, row, micropanel);
 }
 
-static void rows_1(struct tile *t, int64_t i, int64_t j, struct lead l) { tile(1, t, i, j, l); }
-static void rows_2(struct tile *t, int64_t i, int64_t j, struct lead l) { tile(2, t, i, j, l); }
-static void rows_3(struct tile *t, int64_t i, int64_t j, struct lead l) { tile(3, t, i, j, l); }
-static void rows_4(struct tile *t, int64_t i, int64_t j, struct lead l) { tile(4, t, i, j, l); }
+static void rows_1(struct microkernel_args *t, int64_t i, int64_t j, struct b_prefetcher l) {
+    tile(1, t, i, j, l);
+}
+static void rows_2(struct microkernel_args *t, int64_t i, int64_t j, struct b_prefetcher l) {
+    tile(2, t, i, j, l);
+}
+static void rows_3(struct microkernel_args *t, int64_t i, int64_t j, struct b_prefetcher l) {
+    tile(3, t, i, j, l);
+}
+static void rows_4(struct microkernel_args *t, int64_t i, int64_t j, struct b_prefetcher l) {
+    tile(4, t, i, j, l);
+}
 
-void PER_VARIANT(stored_tiles)(struct tile *t) {
-    static one_tile_function *const by_rows[SHORT_TILE_ROWS] = {rows_1, rows_2, rows_3, rows_4};
-    cover(t, by_rows, SHORT_TILE_ROWS, div_up(t->steps, word_steps(t->strips->type)));
+void PER_VARIANT(multiply_stored)(struct microkernel_args *t) {
+    static tile_kernel *const by_rows[SHORT_TILE_ROWS] = {rows_1, rows_2, rows_3, rows_4};
+    for_each_tile(t, by_rows, SHORT_TILE_ROWS, div_up(t->steps, word_steps(t->micropanels->type)));
 }

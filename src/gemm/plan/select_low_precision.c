@@ -35,17 +35,18 @@ static void choose_forms(const struct gemm_problem *p, struct gemm_plan *plan) {
     const bool b_zeros = p->packed ? p->packed->has_zeros : p->view[ZEROS + B].data != NULL;
     const bool a_zeros = p->view[ZEROS + A].data || (a == MULACC_U8) != (form->type == ROW_U8);
     form->sums = b_zeros || b == MULACC_U8;
-    plan->strips = (struct strips_form){.type = b,
-                                        .nr = plan->kernel->nr,
-                                        .group_shift = p->group_shift,
-                                        .scales = is_integer(b) && !exact,
-                                        .zeros = b_zeros,
-                                        .sums = exact && a_zeros && form->type != ROW_S16,
-                                        .table = p->table};
+    plan->micropanels = (struct micropanels_form){.type = b,
+                                                  .nr = plan->kernel->nr,
+                                                  .group_shift = p->group_shift,
+                                                  .scales = is_integer(b) && !exact,
+                                                  .zeros = b_zeros,
+                                                  .sums = exact && a_zeros && form->type != ROW_S16,
+                                                  .table = p->table};
     plan->store_b = !p->packed;
     plan->pack_b = plan->method == TILED && plan->kernel->expand && !p->quantizes_a;
 
-    /* The f32 tile takes any strides, and a word tile whole words, unless it needs the notes. */
+    /* The f32 tile takes any strides, and a word tile whole words, unless it needs the summaries.
+     */
     const bool in_rows = p->view[A].column == type_bytes(a);
     const bool as_it_is = a == MULACC_F32          ? plan->pack_b
                           : form->type == ROW_BF16 ? p->k % 2 == 0
@@ -80,16 +81,16 @@ static void choose_panel(const struct gemm_problem *p, int64_t l2_bytes, struct 
     plan->nc = even_block(p->n, max64(nr, most_nc & -nr), nr);
 }
 
-double mla_gemm_choose_for_narrow(struct gemm_problem *p, const struct cpu *cpu,
-                                  struct gemm_plan *plan) {
+double mla_gemm_select_low_precision(struct gemm_problem *p, const struct cpu *cpu,
+                                     struct gemm_plan *plan) {
     const struct gemm_kernel *kernel = plan->kernel = choose_kernel(p, cpu->features, plan->real);
     plan->height = p->quantizes_a ? SHORT_TILE_ROWS : kernel->mr;
     plan->method = p->m <= few_rows(p, plan) ? NARROW : TILED;
-    plan->tiles = p->quantizes_a           ? kernel->group_tiles
-                  : plan->method == NARROW ? kernel->stored_tiles
-                                           : kernel->tiles;
+    plan->multiply = p->quantizes_a           ? kernel->multiply_groups
+                     : plan->method == NARROW ? kernel->multiply_stored
+                                              : kernel->multiply;
     plan->add = p->type == MULACC_S32 ? kernel->add : plan->real->add;
-    const bool is_f32_tile = plan->tiles == plan->real->tiles;
+    const bool is_f32_tile = plan->multiply == plan->real->multiply;
     if (kernel == plan->real)
         plan->height = is_f32_tile ? tile_height(kernel, p->n) : SHORT_TILE_ROWS;
     plan->staged = is_f32_tile ? !tile_can_finish(p, kernel->bytes) : !sums_are_output(p);
