@@ -24,11 +24,14 @@ static double run_row(gbench_state *state, const void *data) {
 
     match game = {0};
     score scores[MAX_CONTENDERS];
-    row->family->open(row, &game);
+    (plan->options->baseline ? baseline_open : row->family->open)(row, &game);
     report_start(row, &game);
     const int rounds = play_match(&game, plan->options->seconds, scores);
     report_finish(state, row, &game, scores, rounds);
-    row->family->close(&game);
+    if (plan->options->baseline)
+        baseline_close(row);
+    else
+        row->family->close(&game);
     return scores[0].seconds;
 }
 
@@ -64,6 +67,8 @@ int main(int argc, char **argv) {
     parse_options(argc, argv, &options);
     plan_create(&plan, &options, FAMILIES, COUNT(FAMILIES));
     peers_load(&options, plan.peers);
+    if (options.baseline)
+        baseline_load(options.baseline);
     report_setup(&plan);
 
     int status = 0;

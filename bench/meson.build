@@ -58,6 +58,7 @@ mulacc_bench = executable(
   'gemm/cases.c',
   'gemm/operands.c',
   'gemm/shapes.c',
+  'harness/build.c',
   'harness/gbench.cpp',
   'harness/onednn.c',
   'harness/options.c',
@@ -98,7 +99,7 @@ faulty_peer = shared_module('faulty-peer', 'tests/faulty_peer.c')
 test(
   'mulacc-bench',
   find_program('python3'),
-  args: [files('tests/check_bench.py'), mulacc_bench, faulty_peer],
+  args: [files('tests/check_bench.py'), mulacc_bench, faulty_peer, libmulacc],
   suite: 'bench',
   timeout: 600,
 )

@@ -1,7 +1,6 @@
 /* Times a routine through the Fortran interface, whose arguments are all pointers. */
 #include "cases.h"
 
-#include "bench_config.h"
 #include "harness/support.h"
 
 #include <ctype.h>
@@ -139,30 +138,30 @@ static void fill_arguments(blas_case *c) {
 }
 
 static void open_case(const bench_row *row, match *game) {
-    static blas_case c;
-    static blas_call calls[MAX_CONTENDERS];
-    static peer ours = {.path = OWN_BLAS, .name = "mulacc"};
+    blas_case *c = resize(NULL, 1, sizeof *c);
+    blas_call *calls = resize(NULL, MAX_CONTENDERS, sizeof *calls);
+    peer ours = {.path = mulacc.blas_path};
     const bench_options *options = row->plan->options;
     const blas_row *r = row->shape;
-    c = (blas_case){*r, 1, options->offset,
-                    .reals = (int64_t)r->n * (r->routine->level > 1 ? r->n : 1) * r->parts};
-    const size_t bytes = (c.reals + 1) * r->bytes;
+    *c = (blas_case){*r, 1, options->offset,
+                     .reals = (int64_t)r->n * (r->routine->level > 1 ? r->n : 1) * r->parts};
+    const size_t bytes = (c->reals + 1) * r->bytes;
     for (int i = 0; i < 3; i++)
-        c.array[i] = buffer_create(bytes, c.offset);
-    c.start = resize(NULL, bytes, 1);
-    c.expected = resize(NULL, bytes, 1);
+        c->array[i] = buffer_create(bytes, c->offset);
+    c->start = resize(NULL, bytes, 1);
+    c->expected = resize(NULL, bytes, 1);
     uint64_t seed = 1;
     const bool triangular =
         r->symbol[1] == 't'; /* near the identity, so that repeating it stays in range */
-    for (int64_t i = 0; i <= c.reals; i++) {
-        put(&c, c.start, i, random_real(&seed));
-        put(&c, c.array[0], i,
+    for (int64_t i = 0; i <= c->reals; i++) {
+        put(c, c->start, i, random_real(&seed));
+        put(c, c->array[0], i,
             triangular ? (i % ((r->n + 1) * r->parts) == 0) + random_real(&seed) / r->n
                        : random_real(&seed));
     }
-    fill_arguments(&c);
+    fill_arguments(c);
 
-    if (!ours.library && !(ours.library = dlopen(ours.path, RTLD_NOW | RTLD_LOCAL)))
+    if (!(ours.library = dlopen(ours.path, RTLD_NOW | RTLD_LOCAL)))
         fail("cannot load mulacc's BLAS: %s", dlerror());
     ((void (*)(int))peer_function(&ours, "mulacc_blas_set_num_threads"))(row->threads);
     *game = (match){.flops = r->routine->flops * pow(r->n, r->routine->level) * r->parts * r->parts,
@@ -170,12 +169,12 @@ static void open_case(const bench_row *row, match *game) {
                     .check = check};
     for (int i = -1; i < options->peer_count; i++, game->count++) {
         const peer *library = i < 0 ? &ours : &row->plan->peers[i];
-        calls[i + 1] = (blas_call){&c, peer_function(library, r->symbol)};
-        game->contenders[i + 1] = (contender){library->name, run, &calls[i + 1]};
+        calls[i + 1] = (blas_call){c, peer_function(library, r->symbol)};
+        game->contenders[i + 1] = (contender){i < 0 ? "mulacc" : library->name, run, &calls[i + 1]};
     }
     reset(calls, true);
     run(&calls[1], 1);
-    memcpy(c.expected, c.array[2], c.reals * r->bytes);
+    memcpy(c->expected, c->array[2], c->reals * r->bytes);
 }
 
 static void close_case(match *game) {
@@ -184,6 +183,8 @@ static void close_case(match *game) {
         buffer_destroy(c->array[i], c->offset);
     free(c->start);
     free(c->expected);
+    free(c);
+    free(game->contenders[0].data);
 }
 
 /* Vectors and matrices of about 16 KiB, 256 KiB and 64 MiB: in L1, in L2, and in no cache. */

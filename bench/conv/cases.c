@@ -146,10 +146,10 @@ static void run_mulacc(void *state, int copy) {
     const problem *p = state;
     const mulacc_tensor *t = p->tensor;
     if (p->result == W)
-        require_ok(mulacc_conv_filter_gradient(p->context, &t[X], &t[Y], &t[W], &p->params, NULL,
+        require_ok(mulacc.conv_filter_gradient(p->context, &t[X], &t[Y], &t[W], &p->params, NULL,
                                                &p->options));
     else
-        require_ok(mulacc_conv_plan_run(p->context, p->plan, &t[X + Y - p->result], &t[p->result],
+        require_ok(mulacc.conv_plan_run(p->context, p->plan, &t[X + Y - p->result], &t[p->result],
                                         NULL, NULL));
 }
 
@@ -231,16 +231,16 @@ static void create_problem(problem *p, const bench_row *row, conv_form form, int
     }
     p->context = context_with_threads(threads);
     if (p->result != W)
-        require_ok(mulacc_conv_plan_create(p->context, &p->tensor[X + Y - p->result], &p->tensor[W],
+        require_ok(mulacc.conv_plan_create(p->context, &p->tensor[X + Y - p->result], &p->tensor[W],
                                            &p->params, &p->options, &p->plan));
 }
 
 static void note_choice(const problem *p, match *game) {
     const mulacc_tensor *t = p->tensor;
     mulacc_choice choice = MULACC_CHOICE_INIT;
-    require_ok(p->plan ? mulacc_conv_plan_query(p->context, p->plan, &t[X + Y - p->result],
+    require_ok(p->plan ? mulacc.conv_plan_query(p->context, p->plan, &t[X + Y - p->result],
                                                 &t[p->result], NULL, NULL, &choice)
-                       : mulacc_conv_filter_gradient_query(p->context, &t[X], &t[Y], &t[W],
+                       : mulacc.conv_filter_gradient_query(p->context, &t[X], &t[Y], &t[W],
                                                            &p->params, NULL, &p->options, &choice));
     snprintf(game->note, sizeof game->note, "%s x%d", choice.method, choice.threads);
 }
@@ -287,8 +287,8 @@ static void close_case(match *game) {
     for (int i = shared->problem_count; i < game->count; i++)
         shared->players[i].entrant.destroy(shared->players[i].entrant.state);
     for (problem *p = shared->problems; p < shared->problems + shared->problem_count; p++) {
-        mulacc_conv_plan_destroy(p->plan);
-        mulacc_context_destroy(p->context);
+        mulacc.conv_plan_destroy(p->plan);
+        mulacc.context_destroy(p->context);
         for (int i = 0; i < 3; i++)
             buffer_destroy(p->tensor[i].data, shared->offset);
         if (p->scales.data)

@@ -31,9 +31,9 @@ static void offer(bench_plan *plan, const char *set, const char *stem, const int
     const bool runs = mulacc_conv_output_size(&x, &w, &l.params, l.out) == MULACC_OK;
     if (!runs && plan->source)
         fail("line %d of '%s': the layer %s cannot run: %s", plan->source->line, plan->source->path,
-             stem, mulacc_error_message());
+             stem, mulacc.error_message());
     if (!runs)
-        fail("the layer %s cannot run: %s", stem, mulacc_error_message());
+        fail("the layer %s cannot run: %s", stem, mulacc.error_message());
     double inputs = 1, weights = 1, outputs = 1;
     for (int axis = 0; axis < 4; axis++) {
         inputs *= (double)l.x[axis];

@@ -40,7 +40,7 @@ static void run(void *data, int64_t calls) {
     const convert_call *call = data;
     const convert_case *c = call->shared;
     for (; calls && !call->copies; calls--)
-        require_ok(mulacc_convert(c->context, &c->in, &c->out, NULL));
+        require_ok(mulacc.convert(c->context, &c->in, &c->out, NULL));
     for (; calls; calls--) {
 #pragma omp parallel for num_threads(c->threads)
         for (int i = 0; i < c->threads; i++) {
@@ -74,7 +74,7 @@ static verdict check(void *data, bool whole, int64_t calls) {
         one.data = c->to + probe_at(i) * element_bytes(one.type);
         one.size[0] = 1;
         const mulacc_tensor back = mulacc_vector(&value, MULACC_F32, 1);
-        require_ok(mulacc_convert(NULL, &one, &back, NULL));
+        require_ok(mulacc.convert(NULL, &one, &back, NULL));
         result.right &= value == value_at(probe_at(i));
     }
     return result;
@@ -88,31 +88,33 @@ static mulacc_tensor array(convert_case *c, void *data, mulacc_type type) {
 
 static void open_case(const bench_row *row, match *game) {
     static const float scale = 0.25F;
-    static convert_case c;
-    static convert_call calls[] = {{&c, false}, {&c, true}};
+    convert_case *c = resize(NULL, 1, sizeof *c);
+    convert_call *calls = resize(NULL, 2, sizeof *calls);
+    calls[0] = (convert_call){c, false};
+    calls[1] = (convert_call){c, true};
     const mulacc_type *types = row->shape;
     const int offset = row->plan->options->offset;
-    c = (convert_case){.scale = mulacc_vector(&scale, MULACC_F32, 1),
-                       .quantization = MULACC_QUANTIZATION_INIT,
-                       .threads = row->threads,
-                       .offset = offset,
-                       .copied = ELEMENTS / 2 *
-                                 (size_t)(element_bytes(types[0]) + element_bytes(types[1])),
-                       .from = buffer_create(ELEMENTS * sizeof(double), offset),
-                       .to = buffer_create(ELEMENTS * sizeof(double), offset)};
-    c.quantization.scale = &c.scale;
-    c.in = array(&c, c.from, types[0]);
-    c.out = array(&c, c.to, types[1]);
-    c.context = context_with_threads(row->threads);
+    *c = (convert_case){.scale = mulacc_vector(&scale, MULACC_F32, 1),
+                        .quantization = MULACC_QUANTIZATION_INIT,
+                        .threads = row->threads,
+                        .offset = offset,
+                        .copied = ELEMENTS / 2 *
+                                  (size_t)(element_bytes(types[0]) + element_bytes(types[1])),
+                        .from = buffer_create(ELEMENTS * sizeof(double), offset),
+                        .to = buffer_create(ELEMENTS * sizeof(double), offset)};
+    c->quantization.scale = &c->scale;
+    c->in = array(c, c->from, types[0]);
+    c->out = array(c, c->to, types[1]);
+    c->context = context_with_threads(row->threads);
 
-    memset(c.from, 1, c.copied);
+    memset(c->from, 1, c->copied);
     for (int64_t i = 0; i < ELEMENTS; i++)
-        memcpy(c.to + i * sizeof(float), &(float){value_at(i)}, sizeof(float));
-    const mulacc_tensor values = mulacc_vector(c.to, MULACC_F32, ELEMENTS);
-    require_ok(mulacc_convert(NULL, &values, &c.in, NULL));
+        memcpy(c->to + i * sizeof(float), &(float){value_at(i)}, sizeof(float));
+    const mulacc_tensor values = mulacc_vector(c->to, MULACC_F32, ELEMENTS);
+    require_ok(mulacc.convert(NULL, &values, &c->in, NULL));
     *game = (match){.contenders = {{"mulacc", run, &calls[0]}, {"memcpy", run, &calls[1]}},
                     .count = 2,
-                    .flops = 2.0 * (double)c.copied,
+                    .flops = 2.0 * (double)c->copied,
                     .unit = "GB/s",
                     .reset = reset,
                     .check = check};
@@ -122,7 +124,9 @@ static void close_case(match *game) {
     convert_case *c = ((convert_call *)game->contenders[0].data)->shared;
     buffer_destroy(c->from, c->offset);
     buffer_destroy(c->to, c->offset);
-    mulacc_context_destroy(c->context);
+    mulacc.context_destroy(c->context);
+    free(c);
+    free(game->contenders[0].data);
 }
 
 static void offer(bench_plan *plan) {

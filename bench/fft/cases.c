@@ -34,7 +34,7 @@ static void run_ours(void *data, int64_t calls) {
     const fft_case *c = call->shared;
     mulacc_status status = MULACC_OK;
     for (; calls; calls--)
-        status |= mulacc_fft_plan_run(call->context, c->plan, c->in, c->out, NULL);
+        status |= mulacc.fft_plan_run(call->context, c->plan, c->in, c->out, NULL);
     require_ok(status);
 }
 
@@ -120,73 +120,77 @@ static void plan_ours(fft_case *c, match *game) {
     for (int axis = 1; axis <= c->t.rank; axis++)
         params.kind[axis] = c->t.kind == C2R ? MULACC_FFT_INVERSE : MULACC_FFT_FORWARD;
     const double start = seconds_now();
-    require_ok(mulacc_fft_plan_create(c->context, &in, &out, &params, NULL, &c->plan));
+    require_ok(mulacc.fft_plan_create(c->context, &in, &out, &params, NULL, &c->plan));
     const double planning = seconds_now() - start;
     mulacc_choice choice = MULACC_CHOICE_INIT;
-    require_ok(mulacc_fft_plan_query(c->context, c->plan, NULL, NULL, NULL, &choice));
+    require_ok(mulacc.fft_plan_query(c->context, c->plan, NULL, NULL, NULL, &choice));
     const double data =
         (double)((c->in_reals > c->out_reals ? c->in_reals : c->out_reals) * c->t.bytes);
     snprintf(game->note, sizeof game->note, "%s %s; planned in %.2f ms; memory %.1fx",
              choice.kernel, choice.method, 1e3 * planning,
-             (double)(mulacc_fft_plan_bytes(c->plan) + choice.workspace_bytes) / data);
+             (double)(mulacc.fft_plan_bytes(c->plan) + choice.workspace_bytes) / data);
 }
 
 static void open_case(const bench_row *row, match *game) {
-    static fft_case c;
-    static fft_call calls[MAX_CONTENDERS];
+    fft_case *c = resize(NULL, 1, sizeof *c);
+    fft_call *calls = resize(NULL, MAX_CONTENDERS, sizeof *calls);
     const transform *t = row->shape;
     const bench_options *options = row->plan->options;
     if (options->offset % t->bytes)
         fail("--offset is %d, but must be a multiple of the %d bytes of a real", options->offset,
              t->bytes);
-    c = (fft_case){*t, .offset = options->offset,
-                   .in_reals = t->in_elements * t->batch * (t->kind == R2C ? 1 : 2),
-                   .out_reals = t->out_elements * t->batch * (t->kind == C2R ? 1 : 2)};
-    c.original = resize(NULL, c.in_reals, t->bytes);
-    c.in = buffer_create(c.in_reals * t->bytes, c.offset);
-    c.out = buffer_create(c.out_reals * t->bytes, c.offset);
-    c.expected = resize(NULL, c.out_reals, sizeof *c.expected);
-    make_data(&c);
-    c.context = context_with_threads(row->threads);
-    c.serial = context_with_threads(1);
+    *c = (fft_case){*t, .offset = options->offset,
+                    .in_reals = t->in_elements * t->batch * (t->kind == R2C ? 1 : 2),
+                    .out_reals = t->out_elements * t->batch * (t->kind == C2R ? 1 : 2)};
+    c->original = resize(NULL, c->in_reals, t->bytes);
+    c->in = buffer_create(c->in_reals * t->bytes, c->offset);
+    c->out = buffer_create(c->out_reals * t->bytes, c->offset);
+    c->expected = resize(NULL, c->out_reals, sizeof *c->expected);
+    make_data(c);
+    c->context = context_with_threads(row->threads);
+    c->serial = context_with_threads(1);
 
     const double points = (double)t->points;
-    calls[0] = (fft_call){.shared = &c, .context = c.context};
+    calls[0] = (fft_call){.shared = c, .context = c->context};
     *game = (match){.contenders = {{"mulacc", run_ours, calls}},
                     .count = 1,
                     .flops = (t->kind == C2C ? 5 : 2.5) * points * fmax(1, log2(points)) * t->batch,
                     .reset = reset,
                     .check = check};
-    plan_ours(&c, game);
+    plan_ours(c, game);
     if (options->mode == MODE_THREADS) {
-        calls[1] = (fft_call){.shared = &c, .context = c.serial};
+        calls[1] = (fft_call){.shared = c, .context = c->serial};
         game->contenders[game->count++] = (contender){"mulacc-serial", run_ours, &calls[1]};
         return;
     }
+    if (options->baseline) /* FFTW would plan for seconds, and then not be timed. */
+        return;
     for (int i = -1; i < options->peer_count && game->count < MAX_CONTENDERS; i++) {
         const peer *rival = i < 0 ? system_fftw(t->bytes) : &row->plan->peers[i];
         if (i >= 0 && !dlsym(rival->library, "fftw_plan_many_dft"))
             continue;
         fft_call *call = &calls[game->count];
-        *call =
-            (fft_call){&c, NULL, fftw_prepare(rival, t, t->bytes, row->threads, true, c.in, c.out)};
+        *call = (fft_call){c, NULL,
+                           fftw_prepare(rival, t, t->bytes, row->threads, true, c->in, c->out)};
         game->contenders[game->count++] = (contender){rival->name, run_theirs, call};
     }
 }
 
 static void close_case(match *game) {
-    const fft_call *calls = game->contenders[0].data;
+    fft_call *calls = game->contenders[0].data;
     fft_case *c = calls->shared;
     for (int i = 1; i < game->count; i++)
         if (calls[i].fftw.plan)
             calls[i].fftw.destroy(calls[i].fftw.plan);
-    mulacc_fft_plan_destroy(c->plan);
-    mulacc_context_destroy(c->context);
-    mulacc_context_destroy(c->serial);
+    mulacc.fft_plan_destroy(c->plan);
+    mulacc.context_destroy(c->context);
+    mulacc.context_destroy(c->serial);
     buffer_destroy(c->in, c->offset);
     buffer_destroy(c->out, c->offset);
     free(c->original);
     free(c->expected);
+    free(c);
+    free(calls);
 }
 
 static void offer(bench_plan *plan) {

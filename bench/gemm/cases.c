@@ -44,9 +44,9 @@ static void run_mulacc(void *data, int64_t calls) {
     const mulacc_epilogue *epilogue = epilogue_of(call);
     const mulacc_options *options = options_of(call);
     for (int64_t i = 0; i < calls; i++)
-        if (mulacc_gemm(call->context, &shared->operands.a, call->b, &shared->operands.c, epilogue,
+        if (mulacc.gemm(call->context, &shared->operands.a, call->b, &shared->operands.c, epilogue,
                         options) != MULACC_OK)
-            fail("%s", mulacc_error_message());
+            fail("%s", mulacc.error_message());
 }
 
 static void run_cblas(void *data, int64_t calls) {
@@ -98,8 +98,8 @@ static gemm_call *enter(match *game, gemm_case *shared, const char *name,
 static void enter_contenders(match *game, gemm_case *shared, const bench_plan *plan) {
     const gemm_operands *operands = &shared->operands;
     if (plan->options->mode == MODE_PACKED) {
-        require_ok(mulacc_pack(shared->context, &operands->b, NULL, NULL, &shared->packed));
-        enter(game, shared, "mulacc-packed", run_mulacc)->b = mulacc_packed_tensor(shared->packed);
+        require_ok(mulacc.pack(shared->context, &operands->b, NULL, NULL, &shared->packed));
+        enter(game, shared, "mulacc-packed", run_mulacc)->b = mulacc.packed_tensor(shared->packed);
     } else if (plan->options->mode == MODE_EPILOGUE) {
         gemm_call *fused = enter(game, shared, "mulacc-bias-relu", run_mulacc);
         fused->epilogue.bias = &operands->bias;
@@ -121,7 +121,7 @@ static void enter_contenders(match *game, gemm_case *shared, const bench_plan *p
 static void note_choice(match *game, const gemm_case *shared) {
     const gemm_call *subject = &shared->calls[0];
     mulacc_choice choice = MULACC_CHOICE_INIT;
-    require_ok(mulacc_gemm_query(shared->context, &shared->operands.a, subject->b,
+    require_ok(mulacc.gemm_query(shared->context, &shared->operands.a, subject->b,
                                  &shared->operands.c, epilogue_of(subject), options_of(subject),
                                  &choice));
     snprintf(game->note, sizeof game->note, "%s x%d", choice.method, choice.threads);
@@ -147,9 +147,9 @@ static void open_case(const bench_row *row, match *game) {
 
 static void close_case(match *game) {
     gemm_case *shared = ((gemm_call *)game->contenders[0].data)->shared;
-    mulacc_packed_destroy(shared->packed);
-    mulacc_context_destroy(shared->context);
-    mulacc_context_destroy(shared->serial);
+    mulacc.packed_destroy(shared->packed);
+    mulacc.context_destroy(shared->context);
+    mulacc.context_destroy(shared->serial);
     operands_destroy(&shared->operands);
     free(shared);
 }

@@ -39,6 +39,7 @@ enum {
     KEY_BATCH,
     KEY_SEED,
     KEY_PEER,
+    KEY_BASELINE,
     KEY_OPENBLAS_CORE,
     KEY_BETA,
     KEY_REPRODUCIBLE,
@@ -95,6 +96,8 @@ static const struct argp_option OPTIONS[] = {
      "A shared library with cblas_sgemm and cblas_dgemm, or oneDNN 3. Repeatable "
      "(default " DEFAULT_PEER ")",
      0},
+    {"baseline", KEY_BASELINE, "PATH", 0,
+     "The src/libmulacc.so of another build, to time in place of every rival", 0},
     {"openblas-core", KEY_OPENBLAS_CORE, "NAME", 0,
      "Make OpenBLAS use this kernel, such as Haswell. MULACC_ISA caps mulacc", 0},
     {NULL, 0, NULL, 0, "The call:", 3},
@@ -221,6 +224,8 @@ static void fill_defaults(bench_options *options) {
     if (options->strassen &&
         (options->precisions || options->mode != MODE_PEERS || options->peer_count == MAX_PEERS))
         fail("--strassen takes no --mode or --precision, and at most %d peers", MAX_PEERS - 1);
+    if (options->baseline && options->peer_count)
+        fail("--baseline replaces every rival, so it takes no --peer");
     if (options->precisions)
         options->mode = MODE_PRECISION;
     else if (options->mode != MODE_PEERS && (options->peer_count || options->openblas_core))
@@ -293,6 +298,9 @@ static error_t parse_option(int key, char *text, struct argp_state *state) {
         break;
     case KEY_PEER:
         add_peer(options, text);
+        break;
+    case KEY_BASELINE:
+        options->baseline = text;
         break;
     case KEY_OPENBLAS_CORE:
         options->openblas_core = text;

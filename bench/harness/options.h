@@ -51,6 +51,7 @@ typedef struct bench_options {
     const char *peers[MAX_PEERS]; /* only in MODE_PEERS and MODE_PRECISION */
     int peer_count;
     const char *openblas_core;
+    const char *baseline; /* the libmulacc.so that replaces every rival, or NULL */
 
     double beta;
     bool reproducible, strassen;

@@ -57,6 +57,8 @@ void report_setup(const bench_plan *plan) {
         snprintf(text, sizeof text, "%s (%s)", rival->description, rival->path);
         state_fact(rival->name, text);
     }
+    if (options->baseline)
+        state_fact("baseline", options->baseline);
     snprintf(text, sizeof text, "beta %g, reproducible %s, offset %d bytes, %g s a row",
              options->beta, options->reproducible ? "on" : "off", options->offset,
              options->seconds);

@@ -17,7 +17,7 @@ void fail(const char *format, ...) {
 
 void require_ok(mulacc_status status) {
     if (status != MULACC_OK)
-        fail("%s", mulacc_error_message());
+        fail("%s", mulacc.error_message());
 }
 
 void *resize(void *array, size_t count, size_t element_bytes) {
@@ -46,7 +46,7 @@ mulacc_context *context_with_threads(int threads) {
     mulacc_context_options limits = MULACC_CONTEXT_OPTIONS_INIT;
     limits.threads = threads;
     mulacc_context *context = NULL;
-    require_ok(mulacc_context_create(&limits, &context));
+    require_ok(mulacc.context_create(&limits, &context));
     return context;
 }
 

@@ -3,7 +3,7 @@
 #ifndef BENCH_SUPPORT_H
 #define BENCH_SUPPORT_H
 
-#include <mulacc/mulacc.h>
+#include "build.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 

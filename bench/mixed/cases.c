@@ -70,14 +70,14 @@ struct mixed_case {
 
 static void run_mulacc(void *state, int copy) {
     const player *p = state;
-    require_ok(mulacc_gemm(p->shared->context, &p->product.a, mulacc_packed_tensor(p->packed[copy]),
+    require_ok(mulacc.gemm(p->shared->context, &p->product.a, mulacc.packed_tensor(p->packed[copy]),
                            &p->product.out, NULL, &p->options));
 }
 
 static void destroy_mulacc(void *state) {
     const player *p = state;
     for (int i = 0; i < p->product.copies; i++)
-        mulacc_packed_destroy(p->packed[i]);
+        mulacc.packed_destroy(p->packed[i]);
     free(p->packed);
 }
 
@@ -133,7 +133,7 @@ static mulacc_tensor lowered(const mulacc_tensor *original, mulacc_type type) {
     quantization.zero = type == MULACC_U8 ? &zeros : NULL;
     mulacc_tensor coded = copy;
     coded.quantization = type == MULACC_U8 || type == MULACC_S8 ? &quantization : NULL;
-    require_ok(mulacc_convert(NULL, original, &coded, NULL));
+    require_ok(mulacc.convert(NULL, original, &coded, NULL));
     return copy;
 }
 
@@ -149,8 +149,8 @@ static void find_held_sums(mixed_case *shared, const mulacc_packed *packed) {
         mulacc_tensor from = shared->a;
         from.data = (char *)from.data + index / shape.n * from.stride[0] * element_bytes(from.type);
         from.size[0] = 1;
-        require_ok(mulacc_convert(NULL, &from, &to_row, NULL));
-        require_ok(mulacc_unpack(NULL, packed, 1, &indices, &to_column, NULL));
+        require_ok(mulacc.convert(NULL, &from, &to_row, NULL));
+        require_ok(mulacc.unpack(NULL, packed, 1, &indices, &to_column, NULL));
         shared->held[i] = (held_sum){0};
         for (int l = 0; l < shape.k; l++) {
             shared->held[i].sum += (double)row[l] * column[l];
@@ -185,7 +185,7 @@ static void enter_mulacc(match *game, player *p, const char *name) {
     how.table = p->precision->table;
     p->packed = resize(NULL, p->product.copies, sizeof(void *));
     for (int i = 0; i < p->product.copies; i++)
-        require_ok(mulacc_pack(p->shared->context, &p->product.b, &how, NULL, &p->packed[i]));
+        require_ok(mulacc.pack(p->shared->context, &p->product.b, &how, NULL, &p->packed[i]));
     p->entrant = (entrant){p, run_mulacc, destroy_mulacc};
     game->contenders[game->count++] = (contender){name, run, p};
 }
@@ -218,8 +218,8 @@ static void open_case(const bench_row *row, match *game) {
     }
 
     mulacc_choice choice = MULACC_CHOICE_INIT;
-    require_ok(mulacc_gemm_query(shared->context, &shared->a,
-                                 mulacc_packed_tensor(subject->packed[0]), &subject->product.out,
+    require_ok(mulacc.gemm_query(shared->context, &shared->a,
+                                 mulacc.packed_tensor(subject->packed[0]), &subject->product.out,
                                  NULL, &subject->options, &choice));
     snprintf(game->note, sizeof game->note, "%s %s x%d", choice.kernel, choice.method,
              choice.threads);
@@ -231,7 +231,7 @@ static void close_case(match *game) {
         shared->players[i].entrant.destroy(shared->players[i].entrant.state);
     buffer_destroy(shared->a.data, 0);
     buffer_destroy(shared->b.data, 0);
-    mulacc_context_destroy(shared->context);
+    mulacc.context_destroy(shared->context);
     operands_destroy(&shared->operands);
     free(shared);
 }

@@ -1,16 +1,17 @@
-"""Run mulacc-bench as a user would. Usage: check_bench.py BENCH FAULTY_PEER."""
+"""Run mulacc-bench as a user would. Usage: check_bench.py BENCH FAULTY_PEER LIBRARY."""
 
 import json
 import math
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-BENCH, FAULTY_PEER = (str(Path(path).resolve()) for path in sys.argv[1:])
+BENCH, FAULTY_PEER, LIBRARY = (str(Path(path).resolve()) for path in sys.argv[1:])
 QUICK = ("--threads", "1", "--time", "0")
 RESULTS = Path("results.json")
 
@@ -35,6 +36,9 @@ REFUSALS = [
     (["--mode", "epilogue", "--beta", "1"], "takes no --beta"),
     (["--peer", "./absent.so"], "cannot load the peer './absent.so'"),
     (["--peer", FAULTY_PEER, "lapack"], "has no cblas_dgemm"),
+    (["--baseline", "./absent.so"], "cannot load the baseline './absent.so'"),
+    (["--baseline", FAULTY_PEER], "has no mulacc_context_create"),
+    (["--baseline", LIBRARY, "--peer", FAULTY_PEER], "takes no --peer"),
     (["--openblas-core", "Abacus"], "no such kernel"),
     (["--json", "absent/results.json"], "cannot write the --json file"),
     (["--precision", "int3"], "--precision has 'int3'"),
@@ -177,6 +181,18 @@ def check_transforms() -> None:
     assert "c2c, r2c or c2r" in run("--fft", "dct,8", status=2)
 
 
+def check_baseline() -> None:
+    baseline = ("--baseline", "./" + shutil.copy(LIBRARY, "copy.so"))
+    layer = ("--layer", "2,8,9,11,20,3,2,2,1,1,0,1,2,2")
+    run(*baseline, "--shape", "9x8x7", "--fft", "r2c,45", *layer)
+    rows = list(read_rows().values())
+    run(*baseline, "--shape", "9x80x64", "--precision", "w-int4")
+    rows += read_rows().values()
+    assert len(rows) == 4
+    assert all(row["baseline.error"] == row["mulacc.error"] for row in rows)
+    assert all(row["baseline.ratio"] > 0 for row in rows)
+
+
 def listed(text: str, *arguments: str, status: int = 0) -> str:
     Path("own.csv").write_bytes(text.encode())
     return run("--list", "--shapes", "own.csv", *arguments, status=status)
@@ -239,6 +255,7 @@ if __name__ == "__main__":
         check_precisions()
         check_convolutions()
         check_transforms()
+        check_baseline()
         check_shape_files()
         check_inherited_kernel_is_ignored()
         check_wrong_results_fail()
