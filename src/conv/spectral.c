@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 #include "conv/box.h"
-#include "fft/plan.h"
+#include "fft/fft.h"
 
 /* A task's spectra, and the weights' if they are many times the weights. */
 enum { MAX_SPECTRA_BYTES = 4 * MIB, MAX_WEIGHTS_BYTES = 128 * MIB };
@@ -177,7 +177,7 @@ mulacc_status mla_conv_plan_transforms(const mulacc_context *context, mulacc_con
     for (int side = INPUTS; plan->algorithm == &mla_conv_fft && side <= WEIGHTS; side++) {
         const struct fft_problem problem = transform_of(plan, side);
         TRY(mla_fft_plan(context, &problem, &plan->spectral.fft[side]));
-        plan->bytes += plan->spectral.fft[side]->pool.bytes;
+        plan->bytes += plan->spectral.fft[side]->storage.bytes;
     }
     return MULACC_OK;
 }

@@ -109,7 +109,8 @@ mulacc_status mulacc_fft_plan_run(const mulacc_context *context, const mulacc_ff
         return run_on_stack(plan, x, out);
     const struct loop *loop = plan->stage->loop;
     const struct step *step = plan->stage->program.step;
-    step->run(step, &(struct places){(char *)x, out, NULL, NULL, loop->size, loop->in, loop->out},
+    step->run(step,
+              &(struct step_memory){(char *)x, out, NULL, NULL, loop->size, loop->in, loop->out},
               (struct range){0, 1});
     return MULACC_OK;
 }
@@ -126,11 +127,13 @@ mulacc_status mulacc_fft_plan_query(const mulacc_context *context, const mulacc_
     return mla_write_struct("choice", choice, &ours, sizeof ours);
 }
 
-uint64_t mulacc_fft_plan_bytes(const mulacc_fft_plan *plan) { return plan ? plan->pool.bytes : 0; }
+uint64_t mulacc_fft_plan_bytes(const mulacc_fft_plan *plan) {
+    return plan ? plan->storage.bytes : 0;
+}
 
 void mulacc_fft_plan_destroy(mulacc_fft_plan *plan) {
     if (plan)
-        mla_pool_release(plan->pool);
+        mla_fft_release(plan->storage);
 }
 
 /* Makes a plan only if it could run on these tensors' data. */

@@ -1,22 +1,22 @@
-/* A program's memory: the pool of its tables, and the buffers between its steps. */
+/* Allocates a program's tables, and assigns the buffers between its steps. */
 #include "fft/builder.h"
 
-void *mla_pool_allocate(struct builder *b, int64_t bytes) {
+void *mla_fft_allocate(struct builder *b, int64_t bytes) {
     void *memory;
     bytes = CACHE_LINE + round_up(bytes, CACHE_LINE);
-    if (!b->pool || b->status ||
+    if (!b->storage || b->status ||
         (b->status = mla_allocate(b->context, "an FFT plan", bytes, &memory)))
         return NULL;
-    *(void **)memory = b->pool->newest;
-    b->pool->newest = memory;
-    b->pool->bytes += bytes;
+    *(void **)memory = b->storage->newest;
+    b->storage->newest = memory;
+    b->storage->bytes += bytes;
     return (char *)memory + CACHE_LINE;
 }
 
-void mla_pool_release(struct pool pool) {
-    for (void *memory = pool.newest, *older; memory; memory = older) {
+void mla_fft_release(struct fft_storage storage) {
+    for (void *memory = storage.newest, *older; memory; memory = older) {
         older = *(void **)memory;
-        pool.allocator.release(pool.allocator.user, memory);
+        storage.allocator.release(storage.allocator.user, memory);
     }
 }
 

@@ -1,14 +1,17 @@
-/* Putting together the steps of a transform along one axis. */
+/* Puts together the steps of a transform along one axis, and estimates what they cost.
+ *
+ * Every cost in the planner is in vector instructions. Where a comment does not derive one, it is
+ * an estimate, which `./dev bench sweep_fft` has checked on AMD's Zen 3 and Intel's Skylake-SP. */
 #ifndef MLA_FFT_BUILDER_H
 #define MLA_FFT_BUILDER_H
 
-#include "fft/kernel.h"
-#include "mulacc/fft.h"
-#include "runtime/context.h"
+#include "fft/fft.h"
 
-/* A strided copy, two mixes and Bluestein's seven steps, and the way back. */
+/* The longest program is a real-to-real transform by Bluestein's algorithm, which has seven steps,
+ * between strided copies and twiddle passes. */
 enum { MAX_STEPS = 13 };
 
+/* Calling a step through its pointer and setting up its loops costs this much. */
 enum { STEP_CALL_COST = 30 };
 
 /* What step.from and step.to name. In lanes, the program starts in the first buffer. */
@@ -25,25 +28,18 @@ struct program {
     struct step step[MAX_STEPS];
 };
 
-/* Allocations that are released together. */
-struct pool {
-    struct allocator allocator;
-    void *newest;
-    int64_t bytes;
-};
-
-/* Without a pool, or once an allocation has failed, it only adds up the cost. */
+/* Without storage, or once an allocation has failed, it only adds up the cost. */
 struct builder {
     const mulacc_context *context;
-    struct pool *pool;
+    struct fft_storage *storage;
     mulacc_status status;
     const struct fft_kernel *kernel; /* in a line, the widest that may be used */
     struct program *program;
 };
 
 /* builder.c */
-void *mla_pool_allocate(struct builder *b, int64_t bytes);
-void mla_pool_release(struct pool pool);
+void *mla_fft_allocate(struct builder *b, int64_t bytes);
+void mla_fft_release(struct fft_storage storage);
 
 /* `cost` is for each element of `out_reals`, in a vector. The step may be changed further. */
 struct step *mla_add_step(struct builder *b, step_function *run, int64_t out_reals, bool in_place,
@@ -55,23 +51,13 @@ void mla_assign_buffers(struct program *program, int64_t in_reals, int64_t out_r
 /* Runs all the steps on one line, or one vector of them. `buffer` has an entry for each name. */
 static inline void run_program(const struct program *program, char *const buffer[4], char *carry,
                                char *local) {
-    struct places at = {.carry = carry, .local = local, .lines = 1};
+    struct step_memory at = {.carry = carry, .local = local, .lines = 1};
     for (const struct step *step = program->step, *end = step + program->count; step < end;
          step++) {
         at.in = buffer[step->from];
         at.out = buffer[step->to];
         step->run(step, &at, (struct range){0, step->units});
     }
-}
-
-/* The next kernel after `after`, which may be NULL, that the context allows for this type. */
-const struct fft_kernel *mla_next_fft_kernel(const mulacc_context *context, mulacc_type type,
-                                             const struct fft_kernel *after);
-
-/* The time of one of the kernel's instructions. Most CPUs issue fewer of the widest a cycle. */
-static inline double weight_of(const struct fft_kernel *kernel) {
-    const int bytes = kernel->lanes * kernel->bytes << kernel->paired;
-    return bytes == 64 ? 1.5 : bytes == 32 || kernel->features ? 1 : 1.15;
 }
 
 static inline ptrdiff_t cvec_bytes(const struct fft_kernel *kernel) {
@@ -85,7 +71,8 @@ static inline const struct form_steps *steps_of(const struct builder *b) {
 /* complex.c: appends the transform of n complex numbers, whose exponent has the sign `sign`. */
 void mla_add_complex(struct builder *b, int64_t n, int sign, double scale);
 
-/* The same, and its cost, by butterflies alone. The cost is infinite if n has a large factor. */
+/* Appends that transform by butterflies alone. Its cost is infinite if n has a large prime factor.
+ */
 void mla_add_direct(struct builder *b, int64_t n, int sign, double scale);
 double mla_direct_cost(const struct builder *b, int64_t n);
 
@@ -93,15 +80,16 @@ double mla_direct_cost(const struct builder *b, int64_t n);
 void mla_add_real_to_complex(struct builder *b, int64_t n, int sign, double scale);
 void mla_add_complex_to_real(struct builder *b, int64_t n, int sign, double scale);
 
-/* Appends a step of `count` braids. */
-void mla_add_mix(struct builder *b, const struct braid *braids, int count, int64_t out_reals);
+/* Appends one step that makes `count` twiddle passes. */
+void mla_add_twiddle_passes(struct builder *b, const struct twiddle_pass *passes, int count,
+                            int64_t out_reals);
 
-static inline struct braid copy_of(int64_t count, struct strand from, struct strand to) {
-    return (struct braid){count, {from}, {to}, NULL};
+static inline struct twiddle_pass copy_of(int64_t count, struct sequence from, struct sequence to) {
+    return (struct twiddle_pass){count, {from}, {to}, NULL};
 }
 
-static inline struct braid zeros_at(int64_t count, int64_t at, int64_t step) {
-    return copy_of(count, (struct strand){0}, (struct strand){at, step, 1});
+static inline struct twiddle_pass zeros_at(int64_t count, int64_t at, int64_t step) {
+    return copy_of(count, (struct sequence){0}, (struct sequence){at, step, 1});
 }
 
 /* cosine.c: appends a transform from n reals to n reals. */

@@ -5,11 +5,18 @@
 #include "fft/line.h"
 #include "fft/table.h"
 
-/* Costs for each real of a step's output. */
-static const double multiply_cost = 7;
+/* These costs are for each vector of reals that a step writes. A line is permuted one element at a
+ * time, and lanes a vector at a time. */
+static const double multiply_cost = 7, permute_element_cost = 2.5, permute_vector_cost = 4;
+
+/* Rader's and Bluestein's algorithms call three steps beside their two transforms. */
+enum { EXTRA_STEPS_COST = 100 };
+
+/* Butterflies of the fast radices cost less than this for each real and level, and always win. */
+enum { FAST_LEVEL_COST = 8 };
 
 static double permute_cost(const struct builder *b) {
-    return b->program->form == LINE ? 2.5 * b->kernel->lanes : 4;
+    return b->program->form == LINE ? permute_element_cost * b->kernel->lanes : permute_vector_cost;
 }
 
 double mla_direct_cost(const struct builder *b, int64_t n) {
@@ -23,18 +30,18 @@ void mla_add_direct(struct builder *b, int64_t n, int sign, double scale) {
     (b->program->form == LINE ? mla_add_line_fft : mla_add_lane_fft)(b, n, sign, scale);
 }
 
-/* What is convolved with, in doubles for the time of planning. */
+/* The sequence that the input is convolved with. It is kept in doubles, and only while planning. */
 struct filter {
-    struct pool pool;
+    struct fft_storage storage;
     struct builder builder;
     struct program program;
     struct table table;
 };
 
 static bool open_filter(struct builder *b, struct filter *f, int64_t m, int64_t order) {
-    f->pool = (struct pool){b->context->allocator, NULL, 0};
+    f->storage = (struct fft_storage){b->context->allocator, NULL, 0};
     f->builder = (struct builder){.context = b->context,
-                                  .pool = b->pool ? &f->pool : NULL,
+                                  .storage = b->storage ? &f->storage : NULL,
                                   .status = b->status,
                                   .kernel = mla_next_fft_kernel(b->context, MULACC_F64, NULL),
                                   .program = &f->program};
@@ -50,7 +57,7 @@ static struct number *transform_filter(struct filter *f) {
         return NULL;
     mla_add_direct(&f->builder, f->table.count, -1, 1);
     mla_assign_buffers(p, 2 * f->table.count, 2 * f->table.count);
-    char *scratch = mla_pool_allocate(&f->builder, p->buffer_bytes[0] + p->local_bytes);
+    char *scratch = mla_fft_allocate(&f->builder, p->buffer_bytes[0] + p->local_bytes);
     if (!scratch)
         return NULL;
     run_program(p, (char *[]){scratch, NULL, f->table.data, f->table.data}, NULL,
@@ -60,11 +67,11 @@ static struct number *transform_filter(struct filter *f) {
 
 static void close_filter(struct builder *b, struct filter *f) {
     b->status = b->status ? b->status : f->builder.status;
-    mla_pool_release(f->pool);
+    mla_fft_release(f->storage);
 }
 
-/* Two transforms with `multiply` between. Unless the second is the inverse, the convolution comes
- * out backwards. */
+/* Appends two transforms with `multiply` between. Unless the second is the inverse, the convolution
+ * comes out backwards. */
 static void add_convolution(struct builder *b, int64_t m, step_function *multiply,
                             const char *spectrum, double scale, bool inverse) {
     mla_add_direct(b, m, -1, 1);
@@ -83,6 +90,7 @@ static double convolution_cost(const struct builder *b, int64_t m) {
 /* ---- Bluestein: j k = (j^2 + k^2 - (k - j)^2) / 2, so the sum is a convolution with a chirp ----
  */
 
+/* Tries a power of two times each of a few smooth odd numbers, up to three times n. */
 static int64_t bluestein_length(const struct builder *b, int64_t n, double *cost) {
     static const int odd_parts[] = {1, 3, 5, 7, 9, 15, 25, 27, 45, 75, 135};
     int64_t best = 0;
@@ -161,7 +169,7 @@ static bool is_prime(int64_t n) {
     return n > 1;
 }
 
-/* n - 1 has no large factor. */
+/* Returns a primitive root of the prime n. No factor of n - 1 may exceed LARGEST_RADIX. */
 static int64_t generator_of(int64_t n) {
     for (int64_t g = 2;; g++) {
         bool generates = true;
@@ -196,7 +204,7 @@ static const char *rader_spectrum(struct builder *b, int64_t n, const int32_t *p
 
 static void add_rader(struct builder *b, int64_t n, int sign, double scale) {
     const int64_t m = n - 1;
-    int32_t *power = mla_pool_allocate(b, 2 * m * (int64_t)sizeof *power);
+    int32_t *power = mla_fft_allocate(b, 2 * m * (int64_t)sizeof *power);
     int32_t *logarithm = power ? power + m : NULL;
     const int64_t g = power ? generator_of(n) : 0;
     for (int64_t q = 0, value = 1; power && q < m; q++, value = value * g % n) {
@@ -216,18 +224,16 @@ static void add_rader(struct builder *b, int64_t n, int sign, double scale) {
 }
 
 void mla_add_complex(struct builder *b, int64_t n, int sign, double scale) {
-    enum { STEPS = 100 };
     const double reals =
         2 * weight_of(b->kernel) * (double)n / (b->program->form == LINE ? b->kernel->lanes : 1);
     const double direct = mla_direct_cost(b, n);
     double rader = INFINITY, bluestein = INFINITY;
     int64_t m = 0;
-    /* Butterflies of the fast radices always win, and cost less than this. */
-    if (n > LARGEST_FAST_RADIX && direct > reals * 8 * log2((double)n)) {
+    if (n > LARGEST_FAST_RADIX && direct > reals * FAST_LEVEL_COST * log2((double)n)) {
         m = bluestein_length(b, n, &bluestein);
-        bluestein += STEPS + 2 * multiply_cost * reals;
+        bluestein += EXTRA_STEPS_COST + 2 * multiply_cost * reals;
         if (n <= INT32_MAX && is_prime(n))
-            rader = STEPS + convolution_cost(b, n - 1) + 2 * permute_cost(b) * reals;
+            rader = EXTRA_STEPS_COST + convolution_cost(b, n - 1) + 2 * permute_cost(b) * reals;
     }
     if (direct <= rader && direct <= bluestein)
         mla_add_direct(b, n, sign, scale);

@@ -12,10 +12,10 @@ mulacc_status mla_fft_plan_on_device(const mulacc_context *context,
         return FAIL(MULACC_ERROR_UNSUPPORTED, "x and out are both real; cosine, sine and "
                                               "halfcomplex transforms run only on the CPU");
     mulacc_fft_plan made = {
-        .pool.allocator = context->allocator, .problem = *problem, .maker = *context};
+        .storage.allocator = context->allocator, .problem = *problem, .maker = *context};
     TRY(mla_device_fft(context, &made, NULL, NULL, NULL, &(mulacc_choice){0}));
-    struct builder builder = {.context = context, .pool = &made.pool};
-    mulacc_fft_plan *plan = mla_pool_allocate(&builder, sizeof made);
+    struct builder builder = {.context = context, .storage = &made.storage};
+    mulacc_fft_plan *plan = mla_fft_allocate(&builder, sizeof made);
     if (!plan)
         return builder.status;
     *plan = made;

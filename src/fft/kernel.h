@@ -11,32 +11,34 @@
 
 enum form { LINE, LANES_FORM, FORMS };
 
-/* Radices up to the first have straight-line code if FAST_RADICES has their bit. Odd ones up to the
- * second take time in proportion to the radix. */
+/* A fast radix has a butterfly in straight-line code: 1 to 16, and 20. Other odd radices up to
+ * LARGEST_RADIX share a generic butterfly, whose time for each element grows with the radix. */
 enum { LARGEST_FAST_RADIX = 20, LARGEST_RADIX = 127, FAST_RADICES = 0x11fffe };
 
 static inline bool is_fast_radix(int radix) {
     return radix <= LARGEST_FAST_RADIX && FAST_RADICES >> radix & 1;
 }
 
-/* Whether a kernel has an `open` for this radix: those that fill most of their vectors. */
-static inline bool can_open_with(int radix, int lanes) {
+/* Tells whether `transposing_pass` has this radix. It has those that fill three quarters of their
+ * vectors. */
+static inline bool has_transposing_pass(int radix, int lanes) {
     return is_fast_radix(radix) && radix >= lanes &&
            (lanes <= 4 || 4 * (int64_t)radix >= 3 * round_up(radix, lanes));
 }
 
-/* Whether a paired kernel's `whole` has a line of n rows and m columns. */
-static inline bool can_do_whole(int64_t n, int64_t m, int lanes) {
+/* Tells whether a paired kernel's `resident` has a line of n rows and m columns. It has the powers
+ * of two that fill at most 64 vectors. */
+static inline bool can_be_resident(int64_t n, int64_t m, int lanes) {
     return n >= lanes && !(n & (n - 1)) && (m == n || m == 2 * n) && m <= LARGEST_FAST_RADIX &&
            n * m <= 64 * (int64_t)lanes;
 }
 
-enum single_kind { FORWARDS, BACKWARDS, FROM_REALS, TO_REALS };
+enum codelet_kind { FORWARDS, BACKWARDS, FROM_REALS, TO_REALS };
 
-/* Whether a kernel's `single` has a line of n. Above 16 those are lengths that split badly among
- * the lanes of a vector, and for reals only those that cannot be halved, or whose half is too
+/* Tells whether there is a codelet for a line of n. Above 16 those are lengths that split badly
+ * among the lanes of a vector, and for reals only those that cannot be halved, or whose half is too
  * short. */
-INLINE bool has_single(enum single_kind kind, int64_t n) {
+INLINE bool has_codelet(enum codelet_kind kind, int64_t n) {
     return n <= 16 || n == 18 || n == 20 || n == 21 || n == 25 ||
            (kind <= BACKWARDS && (n == 22 || (n >= 24 && n <= 28) || n == 30));
 }
@@ -74,40 +76,44 @@ struct walk {
 typedef void pass_function(const struct pass *pass, char *buffer, const struct walk *walk,
                            char *rows, int64_t width);
 
-/* A whole transform in lanes. */
+/* These passes make a whole transform in lanes. */
 struct lane_fft {
     int64_t length;
     int count;
     const struct pass *pass;
 };
 
-/* Real number i of a strand is factor * x[at + i * step]. */
-struct strand {
+/* A strided sequence of reals, whose number i is factor * x[at + i * step]. */
+struct sequence {
     int64_t at, step;
     double factor;
 };
 
-/* Copies from[0] to to[0], or writes zeros if from[0]'s factor is 0. With `roots` it multiplies
- * them by the complex numbers (from[0], from[1]), and writes to[1] and then to[0]. */
-struct braid {
+/* A twiddle pass rearranges the data before or after a Fourier transform, which makes the real,
+ * cosine and sine transforms. It multiplies `roots` by the complex numbers (from[0], from[1]), and
+ * writes to[1] and then to[0]. Without `roots` it copies from[0] to to[0], or writes zeros if
+ * from[0]'s factor is 0. */
+struct twiddle_pass {
     int64_t count;
-    struct strand from[2], to[2];
+    struct sequence from[2], to[2];
     const char *roots;
 };
 
 struct step;
 
-/* `carry` is room for a complex element, and lasts from step to step. `local` is the thread's. */
-struct places {
+/* The memory that a step works on. `carry` has room for a complex element, and lasts from step to
+ * step. `local` is the thread's own scratch. */
+struct step_memory {
     char *in, *out, *carry, *local;
 
-    /* More than one line only for a step that takes many. */
+    /* Only a step that `takes_many` gets more than one line. */
     int64_t lines;
     ptrdiff_t in_apart, out_apart;
 };
 
 /* Does some of the step's units, which are independent of each other. */
-typedef void step_function(const struct step *step, const struct places *at, struct range units);
+typedef void step_function(const struct step *step, const struct step_memory *at,
+                           struct range units);
 
 struct step {
     step_function *run;
@@ -131,6 +137,8 @@ struct step {
 /* Steps that work element by element have a unit for about this many. */
 enum { UNIT_ELEMENTS = 4096 };
 
+/* `matrix` has lines up to LARGEST_MATRIX. A carry holds one complex element of the widest lanes.
+ */
 enum { LARGEST_MATRIX = 64, CARRY_BYTES = 128 };
 
 /* Moves `count` lines, 1 to `lanes`, between the caller's memory and the form of lanes. Unused
@@ -152,8 +160,8 @@ struct form_steps {
     /* out = in * table, for n elements, and then zeros up to m. */
     step_function *multiply;
 
-    /* Does the n braids in `table`. */
-    step_function *mix;
+    /* Makes the n twiddle passes in `table`. */
+    step_function *twiddle_passes;
 
     /* Rader's algorithm for n + 1 elements. `table` is the order to read in, or the weights. */
     step_function *rader_in, *rader_multiply, *rader_out;
@@ -166,61 +174,74 @@ struct fft_kernel {
     bool paired;                 /* see simd/complex.h; it then has no other steps than the folds */
     int lanes, bytes, registers; /* in complex numbers, of one real, and in complex vectors */
 
-    pass_function *pass[4], *odd_pass[4]; /* by pass_kind */
+    pass_function *pass[4], *generic_pass[4]; /* by pass_kind */
 
     /* A line is a matrix of n rows and m columns. This transforms its columns in one pass,
      * multiplies them by the split twiddles [vectors of columns][n - 1] in `table`, and transposes
      * them into blocks of m complex vectors, `pitch` apart. A unit is a vector of columns. Where
      * lanes do not divide n or m, the last vector overlaps the one before, and shares its unit. */
-    step_function *open;
+    step_function *transposing_pass;
 
-    /* The same, and then the rest of the transform, with nothing stored between. Its table is
-     * small, so it has each twiddle's real part twice and then its imaginary part twice, a vector
-     * of each. */
-    step_function *whole;
+    /* This does that pass and then the rest of the transform, with the line resident in registers.
+     * Its table is small, so it has each twiddle's real part twice and then its imaginary part
+     * twice, a vector of each. */
+    step_function *resident;
 
-    /* The same for a vector of columns, from `column` on, that `buffer` holds transformed. Row i's
-     * twiddle is the product of the vector table[i] and the number second_table[vector][i]. */
-    void (*turn)(const struct step *step, const char *buffer, int64_t column, char *out);
+    /* This multiplies and transposes as `transposing_pass` does, for the vector of columns from
+     * `column` on, which `buffer` holds transformed. Row i's twiddle is the product of the vector
+     * table[i] and the number second_table[vector][i]. */
+    void (*twiddle_and_transpose)(const struct step *step, const char *buffer, int64_t column,
+                                  char *out);
 
-    /* Whole lines of the length n, by single_kind. Only one kernel of a CPU has them.
-     * `table` has the factors of an element's two parts, and then the roots of order n. */
-    step_function *const *single;
+    /* A codelet transforms whole lines of the length n. They are indexed by their kind. Only one
+     * kernel of a CPU has them. `table` has the factors of an element's two parts, and then the
+     * roots of order n. */
+    step_function *const *codelet;
 
-    /* A line of n complex numbers times the matrix in `table`: [vectors][n], split. */
+    /* This multiplies a line of n complex numbers by the matrix in `table`: [vectors][n], split. */
     step_function *matrix;
 
-    /* For an odd number n of reals: to complex numbers, back, and from half a spectrum to all of
-     * it. */
+    /* For an odd number n of reals, these make them complex, take the real parts, and extend half a
+     * spectrum to all of it. */
     step_function *widen, *narrow, *mirror;
 
-    /* From and to n elements of m reals each, which are `pitch` apart. */
+    /* These copy from and to n elements of m reals each, which are `pitch` apart. */
     step_function *gather_line, *scatter_line;
 
     struct form_steps steps[FORMS];
     move_function *gather, *scatter;
 
-    /* For convolutions, on n interleaved numbers: a *= b, and a += i b. */
+    /* Convolutions use these, which compute a *= b and a += i b on n interleaved numbers. */
     void (*multiply_by)(char *a, const char *b, int64_t n);
     void (*add_times_i)(char *a, const char *b, int64_t n);
 };
 
-/* Fastest first, and NULL at the end. */
+/* The table has the fastest kernels first, and ends with NULL. */
 extern const struct fft_kernel *const mla_fft_kernels[];
 
-/* The first of the vector number `index` among those that cover `count` things. */
+/* Returns the time of one of the kernel's instructions, relative to AVX2's. Skylake-SP issues two
+ * 512-bit instructions a cycle where it issues three narrower ones, and the portable kernel has no
+ * FMA. */
+static inline double weight_of(const struct fft_kernel *kernel) {
+    const int bytes = kernel->lanes * kernel->bytes << kernel->paired;
+    const double avx512 = 1.5, portable = 1.15;
+    return bytes == 64 ? avx512 : bytes == 32 || kernel->features ? 1 : portable;
+}
+
+/* Returns where vector number `index` starts, among those that cover `count` elements. The last one
+ * overlaps the one before, so that it is full. */
 static inline int64_t vector_start(int64_t index, int lanes, int64_t count) {
     return min64(index * lanes, count - lanes);
 }
 
-/* The vectors in these units, when they cover `count` things. */
+/* Returns the vectors of these units. An overlapping last vector belongs to the unit before it. */
 static inline struct range vectors_in(struct range units, int lanes, int64_t count) {
     return (struct range){
         units.begin, units.end + ((units.end + 1) * lanes > count && units.end * lanes < count)};
 }
 
-/* The share of `count` things that falls to these units of a step. Each starts on a multiple of 16.
- */
+/* Returns the share of `count` elements that falls to these units of a step. Each share starts on a
+ * multiple of 16, the most lanes that a vector has. */
 static inline struct range share_of(const struct step *step, struct range units, int64_t count) {
     if (units.end - units.begin == step->units)
         return (struct range){0, count};

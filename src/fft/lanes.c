@@ -5,20 +5,29 @@
 
 #include "fft/table.h"
 
+/* No length exceeds 2^40, and every current core has at least this much L1. */
 enum { MAX_PASSES = 40, L1_BYTES = 32 * KIB };
 
+/* A pass costs this much more for each cache line when its buffer lies in L2, or beyond. */
+static const double l2_line_cost = 1.5, memory_line_cost = 8;
+
+/* Primes up to this one are fast radices. */
+enum { LARGEST_FAST_PRIME = 13, LEAST_GENERIC_PRIME = 17 };
+
 double mla_pass_cost(const struct fft_kernel *kernel, int radix) {
+    /* These count the instructions of each butterfly, by radix. Only paired kernels shuffle. */
     static const uint8_t arithmetic[] = {0,  0,  2,  6,  8,  16, 18, 30, 26, 44, 42,
                                          70, 48, 96, 74, 78, 72, 0,  0,  0,  104};
     static const uint8_t shuffles[] = {0, 0, 0, 1, 1,  2,  2, 3, 5, 10, 4,
                                        5, 7, 6, 6, 11, 17, 0, 0, 0, 13};
-    enum { MEMORY = 2, LOOP = 8, SPILL = 3 };
+    /* Each register is loaded and stored once, and a spilled one once more. */
+    enum { MEMORY = 2, LOOP = 8, SPILL = 3, TWIDDLE = 4, GENERIC_OVERHEAD = 8, RADIX_5_STALL = 2 };
     const int vectors = kernel->paired ? 1 : 2;
     if (!is_fast_radix(radix))
-        return (0.5 + 0.5 * vectors) * radix + 8 * vectors;
+        return (0.5 + 0.5 * vectors) * radix + GENERIC_OVERHEAD * vectors;
     const int spilled = (int)max64(0, radix - kernel->registers + kernel->paired * 2);
-    const int twiddles = 4 * (radix - 1);
-    const double latency = !kernel->paired && radix % 5 == 0 ? 2 : 0;
+    const int twiddles = TWIDDLE * (radix - 1);
+    const double latency = !kernel->paired && radix % 5 == 0 ? RADIX_5_STALL : 0;
     return MEMORY * vectors + latency +
            (double)(vectors * (arithmetic[radix] + SPILL * spilled) + twiddles +
                     kernel->paired * shuffles[radix] + LOOP) /
@@ -31,11 +40,14 @@ struct radices {
     double cost;
 };
 
-/* Each pass costs `extra` more. NOLINTNEXTLINE(misc-no-recursion): one level a pass */
+/* Searches the factorisations of n by branch and bound. Each pass costs `extra` more.
+ * NOLINTNEXTLINE(misc-no-recursion): there is one level a pass. */
 static void search(const struct fft_kernel *kernel, int64_t n, int largest, double extra,
                    struct radices *now, struct radices *best) {
-    const double so_far = now->cost,
-                 least = (kernel->paired ? 2.6 : 4.2) + extra / 4; /* for each factor of 2 */
+    /* Each factor of 2 is taken to cost at least this much, which is about a quarter of a pass of
+     * radix 16. */
+    const double least = (kernel->paired ? 2.6 : 4.2) + extra / 4;
+    const double so_far = now->cost;
     if (so_far + least * (63 - __builtin_clzll(n)) >= best->cost)
         return;
     if (n == 1)
@@ -52,17 +64,17 @@ static void search(const struct fft_kernel *kernel, int64_t n, int largest, doub
 
 static struct radices choose(const struct builder *b, const struct fft_kernel *kernel, int64_t n) {
     const int64_t bytes = n * max64(CACHE_LINE, cvec_bytes(kernel));
-    const double extra = (double)cvec_bytes(kernel) / 64 *
+    const double extra = (double)cvec_bytes(kernel) / CACHE_LINE *
                          (bytes <= L1_BYTES                   ? 0
-                          : bytes <= b->context->cpu.l2_bytes ? 1.5
-                                                              : 8);
+                          : bytes <= b->context->cpu.l2_bytes ? l2_line_cost
+                                                              : memory_line_cost);
     struct radices now = {0}, best = {.cost = INFINITY};
     int64_t rough = n;
-    for (int prime = 2; prime <= 13; prime++)
+    for (int prime = 2; prime <= LARGEST_FAST_PRIME; prime++)
         while (rough % prime == 0)
             rough /= prime;
     n /= rough;
-    for (int prime = 17; rough > 1; prime += 2) {
+    for (int prime = LEAST_GENERIC_PRIME; rough > 1; prime += 2) {
         if (prime > LARGEST_RADIX)
             return best;
         for (; rough % prime == 0; rough /= prime) {
@@ -75,6 +87,7 @@ static struct radices choose(const struct builder *b, const struct fft_kernel *k
 }
 
 double mla_lane_fft_cost(const struct builder *b, const struct fft_kernel *kernel, int64_t n) {
+    /* Each pass is a call, and the last pass has no twiddles. */
     enum { CALL = 25 };
     const struct radices r = choose(b, kernel, n);
     const double last_twiddles = r.count ? 3.5 : 0;
@@ -82,9 +95,10 @@ double mla_lane_fft_cost(const struct builder *b, const struct fft_kernel *kerne
     return r.cost - last_twiddles + longer_chains + (double)CALL * (r.count + !r.count) / (double)n;
 }
 
-/* Where each butterfly of the last pass starts: its number with the digits reversed. */
+/* Lists where each butterfly of the last pass starts, which is its number with the digits reversed.
+ */
 static const int32_t *last_order(struct builder *b, const struct pass *pass, int count) {
-    int32_t *order = mla_pool_allocate(b, pass[count - 1].blocks * (int64_t)sizeof *order);
+    int32_t *order = mla_fft_allocate(b, pass[count - 1].blocks * (int64_t)sizeof *order);
     if (order)
         order[0] = 0;
     for (const struct pass *p = pass; order && p < pass + count - 1; p++)
@@ -113,12 +127,12 @@ static void write_tables(struct builder *b, struct pass *p, bool last) {
 /* The smallest radix goes first, where the rows are furthest apart and collide in the cache. */
 struct lane_fft mla_plan_lane_fft(struct builder *b, const struct fft_kernel *kernel, int64_t n,
                                   bool in_columns, double scale) {
-    if (!b->pool)
+    if (!b->storage)
         return (struct lane_fft){n, 0, NULL};
     struct radices r = choose(b, kernel, n);
     while (r.count < 1 + in_columns)
         r.radix[r.count++] = 1;
-    struct pass *pass = mla_pool_allocate(b, r.count * (int64_t)sizeof *pass);
+    struct pass *pass = mla_fft_allocate(b, r.count * (int64_t)sizeof *pass);
     if (!pass)
         return (struct lane_fft){n, 0, NULL};
     int64_t blocks = 1;
@@ -134,7 +148,7 @@ struct lane_fft mla_plan_lane_fft(struct builder *b, const struct fft_kernel *ke
     return (struct lane_fft){n, r.count, pass};
 }
 
-static void run_step(const struct step *step, const struct places *at, struct range units) {
+static void run_step(const struct step *step, const struct step_memory *at, struct range units) {
     (void)units;
     finish_lane_fft(step->kernel, &step->fft, 0, at->in, LAST_OWN_PASS, &step->walk, at->out, 1);
 }
@@ -146,14 +160,15 @@ void mla_add_lane_fft(struct builder *b, int64_t n, int sign, double scale) {
     step->fft = mla_plan_lane_fft(b, b->kernel, n, false, scale);
 }
 
-/* Rows as wide as leave the buffers in L1. But an array that is far beyond L2 needs long rows, for
- * the hardware to prefetch; software prefetches gain nothing. */
+/* Rows are as wide as leaves the buffers in half of L1. But an array that is far beyond L2 needs
+ * long rows, for the hardware to prefetch; software prefetches gain nothing. */
 struct walk mla_column_walk(const struct builder *b, const struct fft_kernel *kernel, int64_t n,
                             ptrdiff_t pitch, int64_t total_bytes) {
     const int64_t bytes = cvec_bytes(kernel), l2 = b->context->cpu.l2_bytes;
-    int64_t row = min64(256, L1_BYTES / 2 / n);
+    enum { L1_ROW = 4 * CACHE_LINE, L2_ROW = 2 * CACHE_LINE, MEMORY_ROW = 16 * CACHE_LINE };
+    int64_t row = min64(L1_ROW, L1_BYTES / 2 / n);
     if (total_bytes > l2 / 2)
-        row = max64(row, min64(total_bytes > l2 ? KIB : 128, l2 / 2 / n));
+        row = max64(row, min64(total_bytes > l2 ? MEMORY_ROW : L2_ROW, l2 / 2 / n));
     return (struct walk){.pitch = pitch,
                          .across = bytes,
                          .buffer_pitch = odd_lines(n * bytes),

@@ -4,8 +4,8 @@
 
 #include "fft/builder.h"
 
-/* For each complex vector, before weight_of. The first is infinite if n has a large prime factor.
- */
+/* These costs are for each complex vector, before weight_of. A transform's is infinite if n has a
+ * large prime factor. */
 double mla_lane_fft_cost(const struct builder *b, const struct fft_kernel *kernel, int64_t n);
 double mla_pass_cost(const struct fft_kernel *kernel, int radix);
 
@@ -13,13 +13,13 @@ double mla_pass_cost(const struct fft_kernel *kernel, int radix);
 struct lane_fft mla_plan_lane_fft(struct builder *b, const struct fft_kernel *kernel, int64_t n,
                                   bool in_columns, double scale);
 
-/* Appends it as a step. */
+/* Appends such a transform as a step.  */
 void mla_add_lane_fft(struct builder *b, int64_t n, int sign, double scale);
 
 static inline void run_pass(const struct fft_kernel *kernel, enum pass_kind kind,
                             const struct pass *pass, char *buffer, const struct walk *walk,
                             char *rows, int64_t width) {
-    (pass->roots ? kernel->odd_pass : kernel->pass)[kind](pass, buffer, walk, rows, width);
+    (pass->roots ? kernel->generic_pass : kernel->pass)[kind](pass, buffer, walk, rows, width);
 }
 
 /* Runs the passes from `first` on, for `width` buffers. */
@@ -42,7 +42,8 @@ static inline struct walk directed(struct walk walk, int64_t n, int sign) {
     return walk;
 }
 
-/* How to walk n rows of interleaved columns, `pitch` apart, in an array of `total_bytes`. */
+/* Chooses how to walk n rows of interleaved columns, `pitch` apart, in an array of `total_bytes`.
+ */
 struct walk mla_column_walk(const struct builder *b, const struct fft_kernel *kernel, int64_t n,
                             ptrdiff_t pitch, int64_t total_bytes);
 

@@ -4,12 +4,13 @@
 
 #include "fft/builder.h"
 
-/* Infinite if n has no split that fills a vector both ways. */
+/* The cost is infinite if n has no split that fills a vector both ways. */
 double mla_line_fft_cost(const struct builder *b, int64_t n);
 void mla_add_line_fft(struct builder *b, int64_t length, int sign, double scale);
 
-/* The same for a short line of any kind, in one step. The cost is infinite if there is none. */
-void mla_add_single(struct builder *b, enum single_kind kind, int64_t n, int sign, double scale);
-double mla_single_cost(const struct builder *b, enum single_kind kind, int64_t n);
+/* A codelet transforms a short line of any kind in one step. Its cost is infinite if there is none.
+ */
+void mla_add_codelet(struct builder *b, enum codelet_kind kind, int64_t n, int sign, double scale);
+double mla_codelet_cost(const struct builder *b, enum codelet_kind kind, int64_t n);
 
 #endif

@@ -14,17 +14,17 @@ core_sources += files(
   'validate.c',
 )
 
-butterflies = files('kernels/fold.c', 'kernels/odd.c', 'kernels/open.c', 'kernels/passes.c')
+butterflies = files('kernels/fold.c', 'kernels/generic_radix.c', 'kernels/transpose.c', 'kernels/passes.c')
 fft_kinds = {
-  'real': files('kernels/move.c', 'kernels/steps.c'),
-  'paired': files('kernels/paired.c', 'kernels/whole.c'),
+  'real': files('kernels/gather.c', 'kernels/steps.c'),
+  'paired': files('kernels/paired.c', 'kernels/resident.c'),
 }
 foreach variant : variants
   if variant['kind'] in fft_kinds and not variant['only_reproducible']
     sources = butterflies + fft_kinds[variant['kind']]
     # One number in a register gains nothing from wider vectors.
     if variant['isa'] == 'neon' or (variant['isa'] == 'avx2' and variant['kind'] == 'paired')
-      sources += files('kernels/single.c')
+      sources += files('kernels/codelet.c')
     endif
     kernel_rows += variant + {'table': 'fft', 'sources': sources}
   endif

@@ -7,7 +7,20 @@
 #include "base/tensor.h"
 #include "fft/lanes.h"
 
-/* What one stage does. */
+/* Short lines go through each step in groups that fill this much of L1, if a group has enough. */
+enum { GROUP_BYTES = 8 * KIB, LEAST_GROUP = 8 };
+
+/* The lines of a group share up to this much of the cost of their steps' calls. */
+enum { SHARED_CALLS_COST = 150 };
+
+/* Only a line that fits L1 is prefetched whole. */
+enum { PREFETCHED_LINE_BYTES = 32 * KIB };
+
+/* Lanes may not take much more memory than their lines do: this much, and twice the bytes of a few
+ * lines, but never more than the last. */
+enum { FREE_LANES_BYTES = 60 * KIB, COUNTED_LINES = 64, MOST_LANES_BYTES = 7 * MIB };
+
+/* This is the transform that one stage applies to each of its lines. */
 struct task {
     mulacc_fft_kind kind;
     int64_t n;
@@ -21,7 +34,7 @@ static ptrdiff_t byte_stride(const mulacc_tensor *t, int axis) {
 
 static ptrdiff_t distance_of(struct loop loop) { return abs64(loop.in) / 2 + abs64(loop.out) / 2; }
 
-/* The other axes, nearest first, with those joined that continue each other. */
+/* Lists the other axes, smallest stride first, and merges those that continue each other. */
 static void find_loops(struct stage *s, const mulacc_tensor *in, const mulacc_tensor *out,
                        int axis) {
     int count = 0;
@@ -64,8 +77,12 @@ static void add_transform(struct builder *b, const struct stage *s, const struct
         mla_add_complex(b, t->n, sign, t->scale);
 }
 
-/* Of moving one real that lies apart from the last, in vector instructions. */
-static double stray_cost(const struct lines *l) { return abs64(l->along) < CACHE_LINE ? 3 : 12; }
+/* Returns the cost of moving one real of a strided line, which is more if each takes a cache line.
+ */
+static double stray_cost(const struct lines *l) {
+    enum { SAME_LINE = 3, OWN_LINE = 12 };
+    return abs64(l->along) < CACHE_LINE ? SAME_LINE : OWN_LINE;
+}
 
 static bool is_dense(const struct lines *l, const struct fft_kernel *k) {
     return l->along == (ptrdiff_t)l->parts * k->bytes;
@@ -81,7 +98,7 @@ static void add_strided_copy(struct builder *b, const struct lines *l, bool gath
     step->pitch = l->along;
 }
 
-/* Whether one call of one step does any number of lines, with no scratch. */
+/* Tells whether one call of one step does any number of lines, with no scratch. */
 static bool is_one_call(const struct program *p) {
     return p->form == LINE && p->count == 1 && p->step->takes_many;
 }
@@ -100,22 +117,27 @@ static void build_line(struct builder *b, struct stage *s, const struct task *t)
 
     /* Short lines go through each step together, which shares its call and overlaps their
      * latencies. Rader's algorithm has only one carry. */
-    const int64_t fit = 8 * KIB /
-                        max64(s->out.length * s->out.parts * p->kernel->bytes,
-                              p->buffer_bytes[0] + p->buffer_bytes[1]);
-    if (!p->carries && fit >= 8)
+    const int64_t fit = GROUP_BYTES / max64(s->out.length * s->out.parts * p->kernel->bytes,
+                                            p->buffer_bytes[0] + p->buffer_bytes[1]);
+    if (!p->carries && fit >= LEAST_GROUP)
         s->together = max64(1, min64(fit, s->loop[0].size));
-    const double shared = is_one_call(p) ? STEP_CALL_COST : fmin(p->cost / 2, 150);
+    const double shared = is_one_call(p) ? STEP_CALL_COST : fmin(p->cost / 2, SHARED_CALLS_COST);
     p->cost -= (1 - 1 / (double)s->together) * shared;
 }
 
+/* Returns the cost of gathering `count` lines into lanes, or of scattering them. Dense lines are
+ * transposed in log2(lanes) levels of shuffles, adjacent lines are loaded as they lie, and any
+ * others move one real at a time. */
 static double move_cost(const struct lines *l, const struct fft_kernel *k, int64_t count) {
+    enum { CALL = 40, DENSE = 3, ADJACENT = 5, STRIDED = 2 };
+    const double per_level = 1.5;
     const ptrdiff_t element = (ptrdiff_t)l->parts * k->bytes;
     const double each = l->along == element && l->length * l->parts >= k->lanes
-                            ? 3 + 1.5 * __builtin_ctz(k->lanes)
-                        : l->apart == element ? 5
-                                              : 2 + stray_cost(l) * (double)min64(count, k->lanes);
-    return 40 + weight_of(k) * each * (double)(l->length * l->parts);
+                            ? DENSE + per_level * __builtin_ctz(k->lanes)
+                        : l->apart == element
+                            ? ADJACENT
+                            : STRIDED + stray_cost(l) * (double)min64(count, k->lanes);
+    return CALL + weight_of(k) * each * (double)(l->length * l->parts);
 }
 
 static bool is_in_columns(const struct stage *s, const struct fft_kernel *k) {
@@ -133,14 +155,16 @@ static void build_columns(struct builder *b, struct stage *s, const struct task 
     s->out_walk = directed(mla_column_walk(b, k, t->n, s->out.along, total), t->n,
                            t->kind == MULACC_FFT_FORWARD ? -1 : 1);
     const int64_t width = max64(1, min64(s->in_walk.width, vectors));
-    const double ragged = s->loop[0].size % k->lanes ? 60.0 / (double)(vectors + 1) : 0;
+    /* A last vector that is not full is copied in and out, and split registers are zipped twice. */
+    const double padding_cost = 60, zip_cost = 6;
+    const double ragged = s->loop[0].size % k->lanes ? padding_cost / (double)(vectors + 1) : 0;
     s->together = width * k->lanes;
     s->program = (struct program){
         .form = LANES_FORM,
         .kernel = k,
         .method = "mixed radix",
         .cost = weight_of(k) * (double)t->n *
-                (mla_lane_fft_cost(b, k, t->n) + (k->paired ? 0 : 6) + ragged),
+                (mla_lane_fft_cost(b, k, t->n) + (k->paired ? 0 : zip_cost) + ragged),
         .buffer_bytes = {width * s->in_walk.buffer_pitch, ragged ? s->in_walk.buffer_pitch : 0}};
     s->columns = mla_plan_lane_fft(b, k, t->n, true, t->scale);
 }
@@ -182,15 +206,15 @@ static void build(struct builder *b, struct stage *s, const struct task *t, stru
     const int64_t copies = way.how == BY_LINE ? s->together : 1;
     const int64_t line_bytes = s->out.length * s->out.parts * k->bytes;
     s->prefetches = way.how == BY_LINE && is_dense(&s->in, k) && is_dense(&s->out, k) &&
-                    line_bytes <= 32 * KIB &&
+                    line_bytes <= PREFETCHED_LINE_BYTES &&
                     first.size * others > b->context->cpu.l2_bytes / line_bytes;
     s->units = div_up(first.size, s->together) * others;
     s->buffer_bytes =
         CARRY_BYTES + copies * (s->program.buffer_bytes[0] + s->program.buffer_bytes[1]);
 
-    /* Lanes may not take much more memory than their lines do. */
-    const int64_t allowed = 60 * KIB + min64(first.size * others, 64) * line_bytes * 2;
-    if (way.how == BY_LINE || s->buffer_bytes <= min64(allowed, 7 * MIB))
+    const int64_t allowed =
+        FREE_LANES_BYTES + min64(first.size * others, COUNTED_LINES) * line_bytes * 2;
+    if (way.how == BY_LINE || s->buffer_bytes <= min64(allowed, MOST_LANES_BYTES))
         s->cost = s->program.cost * (double)(div_up(first.size, lanes) * others);
 }
 
@@ -203,17 +227,18 @@ static void plan_stage(struct builder *b, struct stage *s, const struct task *t)
              k = mla_next_fft_kernel(b->context, k->type, k)) {
             const struct way way = {i < 0 ? BY_LINE : i % 2 ? BY_LANES : BY_COLUMNS, i / 2, k};
             const int64_t lines = s->loop[way.loop].size;
+            /* One long line gains nothing from lanes, nor many lines from narrow vectors. */
             if (way.how != BY_LINE &&
                 ((lines == 1 && t->n > LARGEST_RADIX) ||
                  (k->lanes < widest->lanes && !k->paired && lines >= 4 * (int64_t)widest->lanes)))
-                continue; /* it cannot win */
+                continue;
             struct stage trial = *s;
             build(&(struct builder){.context = b->context}, &trial, t, way);
             if (trial.cost < least) {
                 least = trial.cost;
                 best = way;
             }
-            if (way.how == BY_LINE) /* its steps choose among the kernels themselves */
+            if (way.how == BY_LINE) /* Its steps choose among the kernels themselves. */
                 break;
         }
     build(b, s, t, best);
@@ -237,7 +262,7 @@ static int order_axes(const struct fft_problem *p, int axes[MULACC_MAX_RANK]) {
     return count;
 }
 
-/* A dense array with its axes in the same order in memory. Returns its size in bytes. */
+/* Makes the tensor dense, with its axes in the same order in memory, and returns its bytes. */
 static int64_t make_dense(mulacc_tensor *t) {
     const mulacc_tensor like = *t;
     int64_t elements = 1;
@@ -254,7 +279,7 @@ static int64_t make_dense(mulacc_tensor *t) {
     return round_up(elements * type_bytes(t->type), CACHE_LINE);
 }
 
-/* Without a pool, `stages` is one stage, which each overwrites. */
+/* A builder without storage only estimates, and `stages` then has room for one stage alone. */
 static void plan_stages(struct builder *b, mulacc_fft_plan *plan, struct stage *stages) {
     const struct fft_problem *p = &plan->problem;
     int axes[MULACC_MAX_RANK];
@@ -266,7 +291,7 @@ static void plan_stages(struct builder *b, mulacc_fft_plan *plan, struct stage *
     plan->staging_bytes = staged ? make_dense(&array[STAGING_ARRAY]) : 0;
 
     for (int i = 0, from = IN_ARRAY; i < count && !b->status; i++) {
-        struct stage *s = b->pool ? &stages[i] : stages;
+        struct stage *s = b->storage ? &stages[i] : stages;
         const int axis = axes[i], to = staged && i < count - 1 ? STAGING_ARRAY : OUT_ARRAY;
         *s = (struct stage){.from = from,
                             .to = to,
@@ -284,6 +309,8 @@ static void plan_stages(struct builder *b, mulacc_fft_plan *plan, struct stage *
     }
 }
 
+const char *mla_fft_method(const mulacc_fft_plan *plan) { return plan->stage->program.method; }
+
 int64_t mla_fft_serial_bytes(const struct cpu *cpu, const struct fft_problem *p) {
     const mulacc_context context = {.cpu = *cpu};
     struct builder b = {.context = &context,
@@ -296,25 +323,26 @@ int64_t mla_fft_serial_bytes(const struct cpu *cpu, const struct fft_problem *p)
 
 mulacc_status mla_fft_plan(const mulacc_context *context, const struct fft_problem *p,
                            mulacc_fft_plan **result) {
-    struct pool pool = {context->allocator, NULL, 0};
+    struct fft_storage storage = {context->allocator, NULL, 0};
     struct builder b = {.context = context,
-                        .pool = &pool,
+                        .storage = &storage,
                         .kernel = mla_next_fft_kernel(context, real_type(p->in.type), NULL)};
     const int count = order_axes(p, (int[MULACC_MAX_RANK]){0});
     mulacc_fft_plan *plan =
-        mla_pool_allocate(&b, (int64_t)(sizeof *plan + count * sizeof plan->stage[0]));
+        mla_fft_allocate(&b, (int64_t)(sizeof *plan + count * sizeof plan->stage[0]));
     if (!plan)
         return b.status;
-    *plan = (mulacc_fft_plan){.features = b.kernel->features, .problem = *p};
+    *plan = (mulacc_fft_plan){
+        .features = b.kernel->features, .problem = *p, .stage = (struct stage *)(plan + 1)};
     plan_stages(&b, plan, plan->stage);
     if (b.status) {
-        mla_pool_release(pool);
+        mla_fft_release(storage);
         return b.status;
     }
     const struct stage *s = plan->stage;
     plan->is_one_call =
         plan->count == 1 && s->loops == 1 && is_one_call(&s->program) && !s->prefetches;
-    plan->pool = pool;
+    plan->storage = storage;
     *result = plan;
     return MULACC_OK;
 }

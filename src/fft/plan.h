@@ -1,12 +1,11 @@
-/* A plan: one stage for each transformed axis. */
+/* The stages of a plan. Each transforms all the lines along one axis. */
 #ifndef MLA_FFT_PLAN_H
 #define MLA_FFT_PLAN_H
 
 #include "fft/builder.h"
-#include "fft/problem.h"
-#include "runtime/scratch.h"
 
-/* The least cost that repays a team. */
+/* A plan that costs less than this many vector instructions, which is some 10 microseconds, does
+ * not repay waking a team. */
 enum { PARALLEL_COST = 50000 };
 
 /* The arrays that stages read and write. */
@@ -18,7 +17,7 @@ struct loop {
     ptrdiff_t in, out;
 };
 
-/* A unit is `together` lines that are neighbours along the first loop. */
+/* Threads share a stage in units. A unit is `together` lines that are neighbours along loop[0]. */
 struct stage {
     struct program program;
     int from, to;
@@ -27,7 +26,7 @@ struct stage {
     int loops;
     int64_t together, units;
     double cost;
-    bool prefetches; /* each line, while the one before is transformed */
+    bool prefetches; /* Each line is prefetched while the one before is transformed. */
 
     /* Adjacent complex columns go straight into the first pass and out of the last. The program
      * then has no steps, and the second buffer holds a last vector that is not full. */
@@ -37,39 +36,12 @@ struct stage {
     int64_t buffer_bytes; /* the program's two buffers and its carry */
 };
 
-/* When a team shares one line. A task takes a whole walk's width, unless that leaves threads idle.
- */
+/* Returns the number of tasks for a step of one line that a team shares. A task takes a whole
+ * walk's width, unless that leaves threads idle. Four tasks a thread even out unequal cores. */
 static inline int64_t tasks_of_step(const struct step *step, int threads) {
     const int64_t wide = div_up(step->units, max64(1, step->walk.width));
     return min64(max64(wide, min64(step->units, threads)), 4 * (int64_t)threads);
 }
-
-struct mulacc_fft_plan {
-    struct pool pool;
-    mulacc_context maker; /* if it is on a GPU */
-    uint32_t features;
-    struct fft_problem problem;
-    int64_t staging_bytes, serial_bytes;
-    double cost;
-    bool is_one_call; /* of its only step */
-    int count;
-    struct stage stage[];
-};
-
-/* plan.c */
-mulacc_status mla_fft_plan(const mulacc_context *context, const struct fft_problem *problem,
-                           mulacc_fft_plan **result);
-
-/* What that plan's would be. */
-int64_t mla_fft_serial_bytes(const struct cpu *cpu, const struct fft_problem *problem);
-
-/* run.c: what a run on at most `threads` threads needs; and the run, in scratch that has that. */
-struct scratch mla_fft_scratch(const mulacc_fft_plan *plan, int threads);
-void mla_fft_run(const mulacc_fft_plan *plan, const void *in, void *out,
-                 const struct scratch *team);
-
-/* The same on this thread, in `serial_bytes` of aligned memory. */
-void mla_fft_run_serially(const mulacc_fft_plan *plan, const void *in, void *out, char *memory);
 
 /* On a GPU. Without `options` a run only says what it would do. */
 mulacc_status mla_fft_plan_on_device(const mulacc_context *context,

@@ -5,9 +5,16 @@
 #include "fft/plan.h"
 #include "runtime/parallel.h"
 
-/* In vector instructions, of which a microsecond has some 5000. Handing a line to another core
- * costs about as much as a pass, so one line needs more work to gain. */
+/* These costs are in vector instructions, of which a microsecond has some 5000. Handing a line to
+ * another core costs about as much as a pass, so one line needs more work to gain. */
 enum { TASK_COST = 100000, PARALLEL_LINE_COST = 600000 };
+
+/* Up to this many tasks a thread even out unequal cores. The least shared cost makes LEAST_TASKS.
+ */
+enum { MOST_TASKS_A_THREAD = 8, LEAST_TASKS = 3 };
+
+/* A team shares a line whose buffers are larger than this, so that each thread needs none. */
+enum { MOST_THREAD_BUFFER_BYTES = 4 * MIB };
 
 enum sharing { SERIAL, BY_LINES, BY_STEPS };
 
@@ -21,7 +28,7 @@ static enum sharing sharing_of(const struct stage *s, int threads) {
         2 * s->units <= threads ||
         (s->units < 2 * (int64_t)threads && s->units % threads && s->program.cost >= 4 * least);
     if (s->program.form == LINE && s->program.cost >= least &&
-        (few || s->buffer_bytes > 4 * (int64_t)MIB))
+        (few || s->buffer_bytes > MOST_THREAD_BUFFER_BYTES))
         return BY_STEPS;
     return s->units > 1 ? BY_LINES : SERIAL;
 }
@@ -43,10 +50,10 @@ struct job {
     char *in, *out;
     int64_t tasks;
 
-    /* Only when the steps are shared. */
+    /* The rest is set only when the team shares the steps of one line. */
     const struct scratch *team;
     const struct step *step;
-    struct places places;
+    struct step_memory step_memory;
 };
 
 static struct range range_of(int64_t task, int64_t tasks, int64_t units) {
@@ -57,7 +64,7 @@ static struct range range_of(int64_t task, int64_t tasks, int64_t units) {
 
 static void step_task(const void *data, int64_t task, void *memory) {
     const struct job *job = data;
-    struct places at = job->places;
+    struct step_memory at = job->step_memory;
     at.local = memory;
     job->step->run(job->step, &at, range_of(task, job->tasks, job->step->units));
 }
@@ -68,7 +75,7 @@ static void share_steps(const struct program *p, char *const buffer[4], char *ca
         const struct job job = {
             .tasks = tasks_of_step(step, team->threads),
             .step = step,
-            .places = {buffer[step->from], buffer[step->to], carry, NULL, .lines = 1}};
+            .step_memory = {buffer[step->from], buffer[step->to], carry, NULL, .lines = 1}};
         mla_parallel(team, job.tasks, step_task, &job);
     }
 }
@@ -108,8 +115,9 @@ static void run_lines(const struct stage *s, char *const buffer[4], char *local,
     const ptrdiff_t apart[4] = {p->buffer_bytes[0], p->buffer_bytes[1], s->loop[0].in,
                                 s->loop[0].out};
     for (const struct step *step = p->step; step < p->step + p->count; step++) {
-        struct places at = {buffer[step->from],           buffer[step->to],  NULL,           local,
-                            step->takes_many ? count : 1, apart[step->from], apart[step->to]};
+        struct step_memory at = {
+            buffer[step->from],           buffer[step->to],  NULL,           local,
+            step->takes_many ? count : 1, apart[step->from], apart[step->to]};
         for (int64_t done = 0; done < count; done += at.lines) {
             at.in = buffer[step->from] + done * at.in_apart;
             at.out = buffer[step->to] + done * at.out_apart;
@@ -177,8 +185,8 @@ static struct job job_of(const struct stage *s, const void *in, void *out, char 
 void mla_fft_run_serially(const mulacc_fft_plan *plan, const void *in, void *out, char *memory) {
     const struct stage *s = plan->stage;
     char *const buffers = memory + plan->staging_bytes;
-    if (plan->count == 1 && s->loop[0].size == 1 &&
-        s->program.form == LINE) { /* with no division */
+    /* A lone short line cannot afford the divisions of run_units. */
+    if (plan->count == 1 && s->loop[0].size == 1 && s->program.form == LINE) {
         char *const first = buffers + CARRY_BYTES;
         run_program(&s->program,
                     (char *[]){first, first + s->program.buffer_bytes[0], (char *)in, out}, buffers,
@@ -198,9 +206,10 @@ void mla_fft_run(const mulacc_fft_plan *plan, const void *in, void *out,
         const enum sharing sharing = sharing_of(s, team->threads);
         struct job job = job_of(s, in, out, team->shared);
         job.team = sharing == BY_STEPS ? team : NULL;
-        const int64_t each = min64(8, 1 + (int64_t)(s->cost / TASK_COST) / team->threads);
-        job.tasks =
-            min64(min64(s->units, each * team->threads), (int64_t)(s->cost / PARALLEL_COST * 3));
+        const int64_t each =
+            min64(MOST_TASKS_A_THREAD, 1 + (int64_t)(s->cost / TASK_COST) / team->threads);
+        job.tasks = min64(min64(s->units, each * team->threads),
+                          (int64_t)(s->cost / PARALLEL_COST * LEAST_TASKS));
         if (sharing == BY_LINES)
             mla_parallel(team, job.tasks, lines_task, &job);
         else

@@ -16,8 +16,8 @@ static bool prepare_roots(struct builder *b, struct table *t) {
     while (INT64_C(16) << 2 * t->shift <= t->order)
         t->shift++;
     const int64_t fine = INT64_C(1) << t->shift, coarse = (t->order >> t->shift) + 1;
-    struct builder temporary = {.context = b->context, .pool = &t->scaffold};
-    t->fine = mla_pool_allocate(&temporary, (fine + 2 * coarse) * (int64_t)sizeof *t->fine);
+    struct builder temporary = {.context = b->context, .storage = &t->scaffold};
+    t->fine = mla_fft_allocate(&temporary, (fine + 2 * coarse) * (int64_t)sizeof *t->fine);
     if ((b->status = temporary.status) || !t->fine)
         return false;
     t->coarse = t->fine + fine;
@@ -40,7 +40,7 @@ bool mla_table_open(struct builder *b, struct table *t, int64_t count, int64_t o
                         .order = order,
                         .scaffold = {.allocator = b->context->allocator}};
     /* Whole vectors, and one number more: the paired kernels load them from one real further on. */
-    t->data = mla_pool_allocate(b, (round_up(count + 1, WIDEST_LANES) + 1) * 2 * t->bytes);
+    t->data = mla_fft_allocate(b, (round_up(count + 1, WIDEST_LANES) + 1) * 2 * t->bytes);
     if (t->data && order && !prepare_roots(b, t))
         t->data = NULL;
     return t->data;
@@ -89,7 +89,7 @@ INLINE void split(char *data, int64_t count, int lanes, const int bytes) {
 }
 
 const char *mla_table_close(struct table *t, const struct fft_kernel *split_for) {
-    mla_pool_release(t->scaffold);
+    mla_fft_release(t->scaffold);
     if (!t->data || !split_for || split_for->paired)
         return t->data;
     while (t->count % split_for->lanes)

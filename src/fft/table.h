@@ -15,7 +15,7 @@ struct table {
 
     int64_t order;
     int shift;
-    struct pool scaffold;
+    struct fft_storage scaffold;
     struct number *fine, *coarse;
 };
 

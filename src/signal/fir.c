@@ -25,7 +25,7 @@ static mulacc_status add_blocks(const mulacc_context *context, mulacc_fir *fir, 
     mla_transform_taps(&fir->problem, blocks, &scratch);
     mla_trim_scratch();
     fir->bytes +=
-        blocks->spectrum_bytes + blocks->forward->pool.bytes + blocks->inverse->pool.bytes;
+        blocks->spectrum_bytes + blocks->forward->storage.bytes + blocks->inverse->storage.bytes;
     return MULACC_OK;
 }
 

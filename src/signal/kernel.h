@@ -2,7 +2,7 @@
 #ifndef MLA_SIGNAL_KERNEL_H
 #define MLA_SIGNAL_KERNEL_H
 
-#include "fft/kernel.h"
+#include "fft/fft.h"
 
 /* Magnitudes, each rounded down to a power of two. A NaN counts as infinite and a subnormal as 0.
  * A group is some 16 reals that lie near each other, and its level is that of its largest. */

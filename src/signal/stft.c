@@ -126,7 +126,7 @@ static mulacc_status transform(const mulacc_context *context, const mulacc_tenso
     const mulacc_choice ours = {.threads = scratch.threads,
                                 .workspace_bytes = mla_workspace_bytes(&scratch),
                                 .kernel = f.kernel->fft->name,
-                                .method = f.plan[0] ? f.plan[0]->stage->program.method : "none"};
+                                .method = f.plan[0] ? mla_fft_method(f.plan[0]) : "none"};
     if (choice)
         *choice = ours;
     else if (!status && !empty)

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/tensor.h"
-#include "fft/plan.h"
+#include "fft/fft.h"
 #include "mulacc/signal.h"
 #include "signal/kernel.h"
 

@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-#include "fft/plan.h"
+#include "fft/fft.h"
 
 #if REAL_BITS == 64
 typedef double real;

@@ -1,16 +1,16 @@
 /* Forward transforms of up to 20 complex vectors, in registers.
  *
- * The including file defines `struct ends`, and `get` and `put`, which bring each input and take
- * each output. They are called as late and as early as can be, so that few registers spill. */
+ * The including file defines `struct butterfly_io`, and `get` and `put`, which bring each input and
+ * take each output. They are called as late and as early as can be, so that few registers spill. */
 #ifndef MLA_FFT_BUTTERFLY_H
 #define MLA_FFT_BUTTERFLY_H
 
 #include "fft/kernel.h"
 #include "simd/complex.h"
 
-struct ends;
-INLINE cvec get(struct ends *ends, int index);
-INLINE void put(struct ends *ends, int index, cvec value);
+struct butterfly_io;
+INLINE cvec get(struct butterfly_io *io, int index);
+INLINE void put(struct butterfly_io *io, int index, cvec value);
 
 /* cos and sin of 2 pi k / p, for k from 1 to p / 2. */
 static const long double odd_roots[14][6][2] = {
@@ -85,25 +85,25 @@ static const long double sixteenths[4][2] = {{0.92387953251128675613L, -0.414213
  * cosines go into the additions, as FMAs. */
 INLINE void twiddled_dft_4(cvec *x, const int e) {
     long double cosines[4];
-    int turns[4];
+    int quarters[4];
     UNROLL
     for (int j = 1; j < 4; j++) {
         const int f = (j * e + 1) % 4;
         if (f != 1)
             x[j] = c_add_times(x[j], (real)sixteenths[f][1], 1, x[j]);
         cosines[j] = sixteenths[f][0];
-        turns[j] = (j * e + 1) / 4;
+        quarters[j] = (j * e + 1) / 4;
     }
     const real one = (real)cosines[1], two = (real)cosines[2],
                three = (real)(cosines[3] / cosines[1]);
-    const cvec a = c_add_times(x[0], two, turns[2], x[2]),
-               b = c_add_times(x[0], -two, turns[2], x[2]);
-    const cvec c = c_add_times(x[1], three, turns[3] - turns[1], x[3]);
-    const cvec d = c_add_times(x[1], -three, turns[3] - turns[1], x[3]);
-    x[0] = c_add_times(a, one, turns[1], c);
-    x[1] = c_add_times(b, one, turns[1] + 1, d);
-    x[2] = c_add_times(a, -one, turns[1], c);
-    x[3] = c_add_times(b, -one, turns[1] + 1, d);
+    const cvec a = c_add_times(x[0], two, quarters[2], x[2]),
+               b = c_add_times(x[0], -two, quarters[2], x[2]);
+    const cvec c = c_add_times(x[1], three, quarters[3] - quarters[1], x[3]);
+    const cvec d = c_add_times(x[1], -three, quarters[3] - quarters[1], x[3]);
+    x[0] = c_add_times(a, one, quarters[1], c);
+    x[1] = c_add_times(b, one, quarters[1] + 1, d);
+    x[2] = c_add_times(a, -one, quarters[1], c);
+    x[3] = c_add_times(b, -one, quarters[1] + 1, d);
 }
 
 INLINE void small_dft(const int n, cvec *x) {
@@ -120,7 +120,7 @@ INLINE void small_dft(const int n, cvec *x) {
 
 /* A radix of a * b is b transforms of length a, and then a of length b. Coprime factors need no
  * twiddles between: `unit`, which is 1 modulo a and 0 modulo b, then places the outputs. */
-INLINE void butterfly(const int radix, struct ends *ends) {
+INLINE void butterfly(const int radix, struct butterfly_io *io) {
     static const struct {
         int a, unit;
     } splits[LARGEST_FAST_RADIX + 1] = {
@@ -133,7 +133,7 @@ INLINE void butterfly(const int radix, struct ends *ends) {
         cvec x[5];
         UNROLL
         for (int j = 0; j < a; j++)
-            x[j] = get(ends, unit ? (j * b + i * a) % radix : j * b + i);
+            x[j] = get(io, unit ? (j * b + i * a) % radix : j * b + i);
         small_dft(a, x);
         UNROLL
         for (int k = 0; k < a; k++)
@@ -153,29 +153,29 @@ INLINE void butterfly(const int radix, struct ends *ends) {
             small_dft(b, x);
         UNROLL
         for (int q = 0; q < b; q++)
-            put(ends, unit ? (k * unit + q * (radix + 1 - unit)) % radix : k + a * q, x[q]);
+            put(io, unit ? (k * unit + q * (radix + 1 - unit)) % radix : k + a * q, x[q]);
     }
 }
 
-/* Rows a fixed distance apart. Left alone, the compiler would keep a pointer for each, and spill
- * them; a pointer for each four is all that x86's addressing needs. */
-struct comb {
+/* These rows are a fixed distance apart. Left alone, the compiler would keep a pointer for each,
+ * and spill them; a pointer for each four is all that x86's addressing needs. */
+struct row_pointers {
     char *base[LARGEST_FAST_RADIX / 4];
     ptrdiff_t step, wrap; /* the second is added to row 0 */
 };
 
-INLINE struct comb comb_at(const int radix, char *base, ptrdiff_t step, ptrdiff_t wrap) {
-    struct comb comb = {.step = step, .wrap = wrap};
+INLINE struct row_pointers rows_at(const int radix, char *base, ptrdiff_t step, ptrdiff_t wrap) {
+    struct row_pointers rows = {.step = step, .wrap = wrap};
     UNROLL
     for (int i = 0; 4 * i < radix; i++, base += 4 * step) {
         __asm__("" : "+r"(base));
-        comb.base[i] = base;
+        rows.base[i] = base;
     }
-    return comb;
+    return rows;
 }
 
-INLINE char *tooth(const struct comb *comb, const int index) {
-    return comb->base[index / 4] + (index ? index % 4 * comb->step : comb->wrap);
+INLINE char *row_at(const struct row_pointers *rows, const int index) {
+    return rows->base[index / 4] + (index ? index % 4 * rows->step : rows->wrap);
 }
 
 #endif

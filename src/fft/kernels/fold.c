@@ -24,7 +24,8 @@ INLINE void store_pair(char *out, int64_t n, int64_t k, struct pair x) {
 }
 
 /* Needs n / 2 >= CLANES. The last vector overlaps the one before, so it is read first. */
-static void combine_line(const struct step *step, const struct places *at, struct range units) {
+static void combine_line(const struct step *step, const struct step_memory *at,
+                         struct range units) {
     const int64_t n = step->n, half = n / 2, vectors = div_up(half, CLANES);
     const struct range share = share_of(step, units, half);
     const char *const in = at->in, *const table = step->table;
@@ -38,7 +39,7 @@ static void combine_line(const struct step *step, const struct places *at, struc
     store_pair(out, n, last, tail);
 }
 
-void PER_VARIANT(fft_unfold_line)(const struct step *step, const struct places *at,
+void PER_VARIANT(fft_unfold_line)(const struct step *step, const struct step_memory *at,
                                   struct range units) {
     combine_line(step, at, units);
     if (units.begin)
@@ -51,7 +52,7 @@ void PER_VARIANT(fft_unfold_line)(const struct step *step, const struct places *
     store_real(top + REAL_BYTES, 0);
 }
 
-void PER_VARIANT(fft_fold_line)(const struct step *step, const struct places *at,
+void PER_VARIANT(fft_fold_line)(const struct step *step, const struct step_memory *at,
                                 struct range units) {
     if (!units.begin) {
         const real bottom = load_real(at->in), top = load_real(at->in + step->n * COMPLEX_BYTES);
@@ -62,7 +63,7 @@ void PER_VARIANT(fft_fold_line)(const struct step *step, const struct places *at
 }
 
 #ifndef PAIRED
-static void combine_lanes(const struct step *step, const struct places *at) {
+static void combine_lanes(const struct step *step, const struct step_memory *at) {
     const char *twiddle = step->table, *const in = at->in;
     char *const out = at->out;
     for (ptrdiff_t low = CVEC_BYTES, high = (step->n - 1) * CVEC_BYTES; low <= high;
@@ -74,7 +75,7 @@ static void combine_lanes(const struct step *step, const struct places *at) {
     }
 }
 
-void PER_VARIANT(fft_unfold_lanes)(const struct step *step, const struct places *at,
+void PER_VARIANT(fft_unfold_lanes)(const struct step *step, const struct step_memory *at,
                                    struct range units) {
     (void)units;
     const cvec x = c_load_own(at->in);
@@ -83,7 +84,7 @@ void PER_VARIANT(fft_unfold_lanes)(const struct step *step, const struct places 
     combine_lanes(step, at);
 }
 
-void PER_VARIANT(fft_fold_lanes)(const struct step *step, const struct places *at,
+void PER_VARIANT(fft_fold_lanes)(const struct step *step, const struct step_memory *at,
                                  struct range units) {
     (void)units;
     const vec bottom = v_load(at->in), top = v_load(at->in + step->n * CVEC_BYTES);

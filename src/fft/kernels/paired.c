@@ -11,12 +11,12 @@ const struct fft_kernel PER_VARIANT(fft) = {
     .registers = VECTOR_REGISTERS,
     .pass = {PER_VARIANT(fft_first), PER_VARIANT(fft_inner), PER_VARIANT(fft_last),
              PER_VARIANT(fft_last)},
-    .odd_pass = {PER_VARIANT(fft_odd_first), PER_VARIANT(fft_odd_inner), PER_VARIANT(fft_odd_last),
-                 PER_VARIANT(fft_odd_last)},
-    .open = PER_VARIANT(fft_open),
-    .whole = PER_VARIANT(fft_whole),
+    .generic_pass = {PER_VARIANT(fft_generic_first), PER_VARIANT(fft_generic_inner),
+                     PER_VARIANT(fft_generic_last), PER_VARIANT(fft_generic_last)},
+    .transposing_pass = PER_VARIANT(fft_transposing_pass),
+    .resident = PER_VARIANT(fft_resident),
 #ifdef ISA_AVX2
-    .single = PER_VARIANT(fft_single),
+    .codelet = PER_VARIANT(fft_codelets),
 #endif
-    .turn = PER_VARIANT(fft_turn),
+    .twiddle_and_transpose = PER_VARIANT(fft_twiddle_and_transpose),
     .steps[LINE] = {.unfold = PER_VARIANT(fft_unfold_line), .fold = PER_VARIANT(fft_fold_line)}};

@@ -7,15 +7,16 @@
 
 pass_function PER_VARIANT(fft_first), PER_VARIANT(fft_inner), PER_VARIANT(fft_last),
     PER_VARIANT(fft_last_own);
-pass_function PER_VARIANT(fft_odd_first), PER_VARIANT(fft_odd_inner), PER_VARIANT(fft_odd_last),
-    PER_VARIANT(fft_odd_last_own);
-step_function PER_VARIANT(fft_open), PER_VARIANT(fft_whole), PER_VARIANT(fft_gather_line),
-    PER_VARIANT(fft_scatter_line);
-extern step_function *const PER_VARIANT(fft_single)[];
+pass_function PER_VARIANT(fft_generic_first), PER_VARIANT(fft_generic_inner),
+    PER_VARIANT(fft_generic_last), PER_VARIANT(fft_generic_last_own);
+step_function PER_VARIANT(fft_transposing_pass), PER_VARIANT(fft_resident),
+    PER_VARIANT(fft_gather_line), PER_VARIANT(fft_scatter_line);
+extern step_function *const PER_VARIANT(fft_codelets)[];
 step_function PER_VARIANT(fft_widen), PER_VARIANT(fft_narrow), PER_VARIANT(fft_mirror);
 step_function PER_VARIANT(fft_unfold_line), PER_VARIANT(fft_fold_line),
     PER_VARIANT(fft_unfold_lanes), PER_VARIANT(fft_fold_lanes);
-void PER_VARIANT(fft_turn)(const struct step *step, const char *buffer, int64_t column, char *out);
+void PER_VARIANT(fft_twiddle_and_transpose)(const struct step *step, const char *buffer,
+                                            int64_t column, char *out);
 move_function PER_VARIANT(fft_gather), PER_VARIANT(fft_scatter);
 
 #endif

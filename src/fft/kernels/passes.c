@@ -1,64 +1,65 @@
 /* The passes of the fast radices. */
-#include "fft/kernels/sweep.h"
+#include "fft/kernels/pass_loops.h"
 
-INLINE void transform(int radix, const char *roots, struct ends *ends) {
+INLINE void transform(int radix, const char *roots, struct butterfly_io *io) {
     (void)roots;
-    butterfly(radix, ends);
+    butterfly(radix, io);
 }
 
 INLINE void by_radix(const enum pass_kind kind, const struct pass *pass, char *buffer,
                      const struct walk *walk, char *rows, int64_t width) {
     switch (pass->radix) {
     case 1:
-        sweep(kind, 1, 1, pass, buffer, walk, rows, width);
+        pass_loops(kind, 1, 1, pass, buffer, walk, rows, width);
         break;
     case 2:
-        sweep(kind, 2, 2, pass, buffer, walk, rows, width);
+        pass_loops(kind, 2, 2, pass, buffer, walk, rows, width);
         break;
     case 3:
-        sweep(kind, 3, 3, pass, buffer, walk, rows, width);
+        pass_loops(kind, 3, 3, pass, buffer, walk, rows, width);
         break;
     case 4:
-        sweep(kind, 4, 4, pass, buffer, walk, rows, width);
+        pass_loops(kind, 4, 4, pass, buffer, walk, rows, width);
         break;
     case 5:
-        sweep(kind, 5, 5, pass, buffer, walk, rows, width);
+        pass_loops(kind, 5, 5, pass, buffer, walk, rows, width);
         break;
     case 6:
-        sweep(kind, 6, 6, pass, buffer, walk, rows, width);
+        pass_loops(kind, 6, 6, pass, buffer, walk, rows, width);
         break;
     case 7:
-        sweep(kind, 7, 7, pass, buffer, walk, rows, width);
+        pass_loops(kind, 7, 7, pass, buffer, walk, rows, width);
         break;
     case 8:
-        sweep(kind, 8, 8, pass, buffer, walk, rows, width);
+        pass_loops(kind, 8, 8, pass, buffer, walk, rows, width);
         break;
     case 9:
-        sweep(kind, 9, 9, pass, buffer, walk, rows, width);
+        pass_loops(kind, 9, 9, pass, buffer, walk, rows, width);
         break;
     case 10:
-        sweep(kind, 10, 10, pass, buffer, walk, rows, width);
+        pass_loops(kind, 10, 10, pass, buffer, walk, rows, width);
         break;
     case 11:
-        sweep(kind, 11, 11, pass, buffer, walk, rows, width);
+        pass_loops(kind, 11, 11, pass, buffer, walk, rows, width);
         break;
     case 12:
-        sweep(kind, 12, 12, pass, buffer, walk, rows, width);
+        pass_loops(kind, 12, 12, pass, buffer, walk, rows, width);
         break;
     case 13:
-        sweep(kind, 13, 13, pass, buffer, walk, rows, width);
+        pass_loops(kind, 13, 13, pass, buffer, walk, rows, width);
         break;
     case 14:
-        sweep(kind, 14, 14, pass, buffer, walk, rows, width);
+        pass_loops(kind, 14, 14, pass, buffer, walk, rows, width);
         break;
     case 15:
-        sweep(kind, 15, 15, pass, buffer, walk, rows, width);
+        pass_loops(kind, 15, 15, pass, buffer, walk, rows, width);
         break;
     case 16:
-        sweep(kind, 16, 16, pass, buffer, walk, rows, width);
+        pass_loops(kind, 16, 16, pass, buffer, walk, rows, width);
         break;
     default:
-        sweep(kind, 20, 20, pass, buffer, walk, rows, width);
+        ASSUME(pass->radix == 20);
+        pass_loops(kind, 20, 20, pass, buffer, walk, rows, width);
     }
 }
 

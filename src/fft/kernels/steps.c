@@ -1,7 +1,7 @@
 /* The steps that go element by element, in both forms, and the descriptor of this variant. */
 #include "fft/kernels/parts.h"
 
-/* A real element. In a line, only the first lane counts. */
+/* Returns the size of a real element. In a line, only the first lane counts. */
 INLINE ptrdiff_t real_bytes(const enum form form) {
     return form == LINE ? REAL_BYTES : VECTOR_BYTES;
 }
@@ -10,7 +10,8 @@ INLINE void copy_complex(const enum form form, char *to, const char *from) {
     memcpy(to, from, 2 * real_bytes(form));
 }
 
-static void multiply_line(const struct step *step, const struct places *at, struct range units) {
+static void multiply_line(const struct step *step, const struct step_memory *at,
+                          struct range units) {
     const struct range share = share_of(step, units, step->m);
     const char *const in = at->in, *const table = step->table;
     char *const out = at->out;
@@ -27,7 +28,8 @@ static void multiply_line(const struct step *step, const struct places *at, stru
         memset(out + i, 0, share.end * COMPLEX_BYTES - i);
 }
 
-static void multiply_lanes(const struct step *step, const struct places *at, struct range units) {
+static void multiply_lanes(const struct step *step, const struct step_memory *at,
+                           struct range units) {
     (void)units;
     const char *const in = at->in, *const table = step->table;
     char *const out = at->out;
@@ -38,19 +40,20 @@ static void multiply_lanes(const struct step *step, const struct places *at, str
     memset(out + n * CVEC_BYTES, 0, (step->m - n) * CVEC_BYTES);
 }
 
-/* A strand, on its way. */
+/* A cursor walks a sequence. */
 struct cursor {
     char *at;
     ptrdiff_t step;
     real factor;
 };
 
-INLINE struct cursor cursor_on(const enum form form, struct strand s, char *data, int64_t first) {
+INLINE struct cursor cursor_on(const enum form form, struct sequence s, char *data, int64_t first) {
     return (struct cursor){data + (s.at + first * s.step) * real_bytes(form),
                            s.step * real_bytes(form), (real)s.factor};
 }
 
-INLINE void copy_strand(const enum form form, struct cursor from, struct cursor to, int64_t count) {
+INLINE void copy_sequence(const enum form form, struct cursor from, struct cursor to,
+                          int64_t count) {
     const real factor = from.factor * to.factor;
     for (; count && factor == 0; count--, to.at += to.step)
         memset(to.at, 0, real_bytes(form));
@@ -79,17 +82,17 @@ INLINE void rotate(const enum form form, const struct cursor c[4], const char *r
     }
 }
 
-INLINE void mix(const enum form form, const struct step *step, const struct places *at,
-                struct range units) {
-    for (const struct braid *braid = step->table, *end = braid + step->n; braid < end; braid++) {
-        const struct range share = share_of(step, units, braid->count);
-        struct cursor c[4] = {cursor_on(form, braid->from[0], at->in, share.begin),
-                              cursor_on(form, braid->from[1], at->in, share.begin),
-                              cursor_on(form, braid->to[0], at->out, share.begin),
-                              cursor_on(form, braid->to[1], at->out, share.begin)};
-        const char *const roots = braid->roots;
+INLINE void twiddle_passes(const enum form form, const struct step *step,
+                           const struct step_memory *at, struct range units) {
+    for (const struct twiddle_pass *pass = step->table, *end = pass + step->n; pass < end; pass++) {
+        const struct range share = share_of(step, units, pass->count);
+        struct cursor c[4] = {cursor_on(form, pass->from[0], at->in, share.begin),
+                              cursor_on(form, pass->from[1], at->in, share.begin),
+                              cursor_on(form, pass->to[0], at->out, share.begin),
+                              cursor_on(form, pass->to[1], at->out, share.begin)};
+        const char *const roots = pass->roots;
         if (!roots)
-            copy_strand(form, c[0], c[2], share.end - share.begin);
+            copy_sequence(form, c[0], c[2], share.end - share.begin);
         for (int64_t i = share.begin; roots && i < share.end; i++) {
             rotate(form, c, roots + i * COMPLEX_BYTES);
             UNROLL
@@ -99,12 +102,14 @@ INLINE void mix(const enum form form, const struct step *step, const struct plac
     }
 }
 
-static void mix_line(const struct step *step, const struct places *at, struct range units) {
-    mix(LINE, step, at, units);
+static void twiddle_line(const struct step *step, const struct step_memory *at,
+                         struct range units) {
+    twiddle_passes(LINE, step, at, units);
 }
 
-static void mix_lanes(const struct step *step, const struct places *at, struct range units) {
-    mix(LANES_FORM, step, at, units);
+static void twiddle_lanes(const struct step *step, const struct step_memory *at,
+                          struct range units) {
+    twiddle_passes(LANES_FORM, step, at, units);
 }
 
 INLINE void permute(const enum form form, const struct step *step, const char *in, char *out,
@@ -123,7 +128,7 @@ INLINE void permute(const enum form form, const struct step *step, const char *i
 }
 
 /* Element 0 takes no part in Rader's convolution, and waits in `carry`. */
-INLINE void rader_in(const enum form form, const struct step *step, const struct places *at,
+INLINE void rader_in(const enum form form, const struct step *step, const struct step_memory *at,
                      struct range units) {
     if (!units.begin)
         copy_complex(form, at->carry, at->in);
@@ -132,8 +137,8 @@ INLINE void rader_in(const enum form form, const struct step *step, const struct
 
 /* Adding element 0 to the product's first element adds it to every output but the first, which is
  * the sum of all. */
-INLINE void rader_multiply(const enum form form, const struct step *step, const struct places *at,
-                           struct range units) {
+INLINE void rader_multiply(const enum form form, const struct step *step,
+                           const struct step_memory *at, struct range units) {
     const int lanes = form == LINE ? 1 : LANES;
     real sum[2 * LANES];
     if (!units.begin)
@@ -146,41 +151,45 @@ INLINE void rader_multiply(const enum form form, const struct step *step, const 
     }
 }
 
-INLINE void rader_out(const enum form form, const struct step *step, const struct places *at,
+INLINE void rader_out(const enum form form, const struct step *step, const struct step_memory *at,
                       struct range units) {
     if (!units.begin)
         copy_complex(form, at->out, at->carry);
     permute(form, step, at->in, at->out + 2 * real_bytes(form), units);
 }
 
-static void rader_in_line(const struct step *step, const struct places *at, struct range units) {
+static void rader_in_line(const struct step *step, const struct step_memory *at,
+                          struct range units) {
     rader_in(LINE, step, at, units);
 }
 
-static void rader_in_lanes(const struct step *step, const struct places *at, struct range units) {
+static void rader_in_lanes(const struct step *step, const struct step_memory *at,
+                           struct range units) {
     rader_in(LANES_FORM, step, at, units);
 }
 
-static void rader_multiply_line(const struct step *step, const struct places *at,
+static void rader_multiply_line(const struct step *step, const struct step_memory *at,
                                 struct range units) {
     rader_multiply(LINE, step, at, units);
 }
 
-static void rader_multiply_lanes(const struct step *step, const struct places *at,
+static void rader_multiply_lanes(const struct step *step, const struct step_memory *at,
                                  struct range units) {
     rader_multiply(LANES_FORM, step, at, units);
 }
 
-static void rader_out_line(const struct step *step, const struct places *at, struct range units) {
+static void rader_out_line(const struct step *step, const struct step_memory *at,
+                           struct range units) {
     rader_out(LINE, step, at, units);
 }
 
-static void rader_out_lanes(const struct step *step, const struct places *at, struct range units) {
+static void rader_out_lanes(const struct step *step, const struct step_memory *at,
+                            struct range units) {
     rader_out(LANES_FORM, step, at, units);
 }
 
-/* Four sums a vector, for the latency of an FMA and for accuracy. */
-static void matrix(const struct step *step, const struct places *at, struct range units) {
+/* Each vector has four accumulators, for the latency of an FMA and for accuracy. */
+static void matrix(const struct step *step, const struct step_memory *at, struct range units) {
     (void)units;
     const int64_t n = step->n;
     const char *entry = step->table;
@@ -225,12 +234,12 @@ const struct fft_kernel PER_VARIANT(fft) = {
     .registers = VECTOR_REGISTERS / 2,
     .pass = {PER_VARIANT(fft_first), PER_VARIANT(fft_inner), PER_VARIANT(fft_last),
              PER_VARIANT(fft_last_own)},
-    .odd_pass = {PER_VARIANT(fft_odd_first), PER_VARIANT(fft_odd_inner), PER_VARIANT(fft_odd_last),
-                 PER_VARIANT(fft_odd_last_own)},
-    .open = PER_VARIANT(fft_open),
-    .turn = PER_VARIANT(fft_turn),
+    .generic_pass = {PER_VARIANT(fft_generic_first), PER_VARIANT(fft_generic_inner),
+                     PER_VARIANT(fft_generic_last), PER_VARIANT(fft_generic_last_own)},
+    .transposing_pass = PER_VARIANT(fft_transposing_pass),
+    .twiddle_and_transpose = PER_VARIANT(fft_twiddle_and_transpose),
 #ifdef ISA_NEON
-    .single = PER_VARIANT(fft_single),
+    .codelet = PER_VARIANT(fft_codelets),
 #endif
     .matrix = matrix,
     .widen = PER_VARIANT(fft_widen),
@@ -238,10 +247,10 @@ const struct fft_kernel PER_VARIANT(fft) = {
     .mirror = PER_VARIANT(fft_mirror),
     .gather_line = PER_VARIANT(fft_gather_line),
     .scatter_line = PER_VARIANT(fft_scatter_line),
-    .steps = {{PER_VARIANT(fft_unfold_line), PER_VARIANT(fft_fold_line), multiply_line, mix_line,
-               rader_in_line, rader_multiply_line, rader_out_line},
+    .steps = {{PER_VARIANT(fft_unfold_line), PER_VARIANT(fft_fold_line), multiply_line,
+               twiddle_line, rader_in_line, rader_multiply_line, rader_out_line},
               {PER_VARIANT(fft_unfold_lanes), PER_VARIANT(fft_fold_lanes), multiply_lanes,
-               mix_lanes, rader_in_lanes, rader_multiply_lanes, rader_out_lanes}},
+               twiddle_lanes, rader_in_lanes, rader_multiply_lanes, rader_out_lanes}},
     .multiply_by = multiply_by,
     .add_times_i = add_times_i,
     .gather = PER_VARIANT(fft_gather),

@@ -103,7 +103,7 @@ INLINE void copy_line(const int parts, const char *from, ptrdiff_t from_step, ch
         memcpy(to + i * to_step, from + i * from_step, (size_t)parts * REAL_BYTES);
 }
 
-INLINE void move_line(const struct step *step, const struct places *at, struct range units,
+INLINE void move_line(const struct step *step, const struct step_memory *at, struct range units,
                       ptrdiff_t from_step, ptrdiff_t to_step) {
     const struct range share = share_of(step, units, step->n);
     if (step->m == 1)
@@ -112,17 +112,18 @@ INLINE void move_line(const struct step *step, const struct places *at, struct r
         copy_line(2, at->in, from_step, at->out, to_step, share);
 }
 
-void PER_VARIANT(fft_gather_line)(const struct step *step, const struct places *at,
+void PER_VARIANT(fft_gather_line)(const struct step *step, const struct step_memory *at,
                                   struct range units) {
     move_line(step, at, units, step->pitch, step->m * REAL_BYTES);
 }
 
-void PER_VARIANT(fft_scatter_line)(const struct step *step, const struct places *at,
+void PER_VARIANT(fft_scatter_line)(const struct step *step, const struct step_memory *at,
                                    struct range units) {
     move_line(step, at, units, step->m * REAL_BYTES, step->pitch);
 }
 
-void PER_VARIANT(fft_widen)(const struct step *step, const struct places *at, struct range units) {
+void PER_VARIANT(fft_widen)(const struct step *step, const struct step_memory *at,
+                            struct range units) {
     const struct range share = share_of(step, units, step->n);
     const char *const in = at->in;
     char *const out = at->out;
@@ -134,7 +135,8 @@ void PER_VARIANT(fft_widen)(const struct step *step, const struct places *at, st
     }
 }
 
-void PER_VARIANT(fft_narrow)(const struct step *step, const struct places *at, struct range units) {
+void PER_VARIANT(fft_narrow)(const struct step *step, const struct step_memory *at,
+                             struct range units) {
     const struct range share = share_of(step, units, step->n);
     const char *const in = at->in;
     char *const out = at->out;
@@ -145,7 +147,8 @@ void PER_VARIANT(fft_narrow)(const struct step *step, const struct places *at, s
     }
 }
 
-void PER_VARIANT(fft_mirror)(const struct step *step, const struct places *at, struct range units) {
+void PER_VARIANT(fft_mirror)(const struct step *step, const struct step_memory *at,
+                             struct range units) {
     const int64_t n = step->n;
     const struct range share = share_of(step, units, n / 2);
     const char *const in = at->in;

@@ -1,16 +1,17 @@
-/* Lines too short to fill vectors, each in straight-line code with one number in a register. */
+/* Codelets transform lines that are too short to fill vectors, in straight-line code with one
+ * number in a register. */
 #define SINGLE_NUMBER
 #include "fft/kernels/butterfly.h"
 #include "fft/kernels/parts.h"
 
 /* The inverse of a complex line is its transform backwards. A real one's is the conjugate, which
- * `turn` makes as it scales. */
+ * the sign of the imaginary part of `scale` makes. */
 struct line {
-    enum single_kind kind;
+    enum codelet_kind kind;
     int n;
     const char *in;
     char *out;
-    cvec turn;
+    cvec scale;
 };
 
 INLINE cvec input(const struct line *l, ptrdiff_t j) {
@@ -19,47 +20,47 @@ INLINE cvec input(const struct line *l, ptrdiff_t j) {
     if (l->kind == FROM_REALS)
         return c_number(load_real(l->in + j * REAL_BYTES), 0);
     if (2 * j % l->n == 0)
-        return c_number(load_real(l->in + j * COMPLEX_BYTES) * l->turn[0], 0);
-    return 2 * j < l->n ? c_load(l->in + j * COMPLEX_BYTES) * l->turn
-                        : c_load(l->in + (l->n - j) * COMPLEX_BYTES) * (l->turn * c_number(1, -1));
+        return c_number(load_real(l->in + j * COMPLEX_BYTES) * l->scale[0], 0);
+    return 2 * j < l->n ? c_load(l->in + j * COMPLEX_BYTES) * l->scale
+                        : c_load(l->in + (l->n - j) * COMPLEX_BYTES) * (l->scale * c_number(1, -1));
 }
 
 INLINE void output(const struct line *l, ptrdiff_t k, cvec x) {
     char *const out = l->out;
     if (l->kind <= BACKWARDS)
-        c_store(out + (l->kind == BACKWARDS && k ? l->n - k : k) * COMPLEX_BYTES, x * l->turn);
+        c_store(out + (l->kind == BACKWARDS && k ? l->n - k : k) * COMPLEX_BYTES, x * l->scale);
     else if (l->kind == TO_REALS)
         store_real(out + k * REAL_BYTES, x[0]);
     else if (2 * k <= l->n)
         c_store(out + k * COMPLEX_BYTES,
-                2 * k % l->n ? x * l->turn : c_number(x[0] * l->turn[0], 0));
+                2 * k % l->n ? x * l->scale : c_number(x[0] * l->scale[0], 0));
 }
 
 /* A butterfly on the whole line, or on row `row` of `a` that the line's columns have become.
  * Coprime factors need no twiddles between: output k is then at k modulo a and k modulo b. */
-struct ends {
+struct butterfly_io {
     const struct line *line;
     const cvec *held;
     int a, row;
 };
 
-INLINE cvec get(struct ends *ends, int index) {
-    return ends->a == 1 ? input(ends->line, index) : ends->held[index];
+INLINE cvec get(struct butterfly_io *io, int index) {
+    return io->a == 1 ? input(io->line, index) : io->held[index];
 }
 
-INLINE void put(struct ends *ends, int index, cvec value) {
-    const int a = ends->a, b = ends->line->n / a;
-    int k = ends->row + a * index;
+INLINE void put(struct butterfly_io *io, int index, cvec value) {
+    const int a = io->a, b = io->line->n / a;
+    int k = io->row + a * index;
     UNROLL
     for (int times = 0; times < 4; times++)
-        if (b % a && times < a && (index + times * b) % a == ends->row)
+        if (b % a && times < a && (index + times * b) % a == io->row)
             k = index + times * b;
-    output(ends->line, k, value);
+    output(io->line, k, value);
 }
 
 INLINE void transform(const int n, const struct line *line, const char *roots) {
     if (n <= 16 || n == 20) {
-        butterfly(n, &(struct ends){line, NULL, 1, 0});
+        butterfly(n, &(struct butterfly_io){line, NULL, 1, 0});
         return;
     }
     const int a = n == 25 ? 5 : n % 2 || n % 8 == 0 ? 3 : n & -n, b = n / a;
@@ -80,12 +81,12 @@ INLINE void transform(const int n, const struct line *line, const char *roots) {
     }
     UNROLL
     for (int j = 0; j < a; j++)
-        butterfly(b, &(struct ends){line, grid[j], a, j});
+        butterfly(b, &(struct butterfly_io){line, grid[j], a, j});
 }
 
-INLINE void lines(const enum single_kind kind, const int n, const struct step *step,
-                  const struct places *at) {
-    if (!has_single(kind, n))
+INLINE void lines(const enum codelet_kind kind, const int n, const struct step *step,
+                  const struct step_memory *at) {
+    if (!has_codelet(kind, n))
         return;
     const char *const table = step->table;
     const ptrdiff_t in_apart = at->in_apart, out_apart = at->out_apart;
@@ -98,8 +99,8 @@ INLINE void lines(const enum single_kind kind, const int n, const struct step *s
     } while (--left);
 }
 
-INLINE void by_length(const enum single_kind kind, const struct step *step,
-                      const struct places *at) {
+INLINE void by_length(const enum codelet_kind kind, const struct step *step,
+                      const struct step_memory *at) {
     switch (step->n) {
     case 1:
         lines(kind, 1, step, at);
@@ -177,28 +178,29 @@ INLINE void by_length(const enum single_kind kind, const struct step *step,
         lines(kind, 28, step, at);
         break;
     default:
+        ASSUME(step->n == 30);
         lines(kind, 30, step, at);
     }
 }
 
-static void forwards(const struct step *step, const struct places *at, struct range units) {
+static void forwards(const struct step *step, const struct step_memory *at, struct range units) {
     (void)units;
     by_length(FORWARDS, step, at);
 }
 
-static void backwards(const struct step *step, const struct places *at, struct range units) {
+static void backwards(const struct step *step, const struct step_memory *at, struct range units) {
     (void)units;
     by_length(BACKWARDS, step, at);
 }
 
-static void from_reals(const struct step *step, const struct places *at, struct range units) {
+static void from_reals(const struct step *step, const struct step_memory *at, struct range units) {
     (void)units;
     by_length(FROM_REALS, step, at);
 }
 
-static void to_reals(const struct step *step, const struct places *at, struct range units) {
+static void to_reals(const struct step *step, const struct step_memory *at, struct range units) {
     (void)units;
     by_length(TO_REALS, step, at);
 }
 
-step_function *const PER_VARIANT(fft_single)[] = {forwards, backwards, from_reals, to_reals};
+step_function *const PER_VARIANT(fft_codelets)[] = {forwards, backwards, from_reals, to_reals};

@@ -1,9 +1,10 @@
-/* The middle of one line's transform, where its lanes turn from columns into rows. */
+/* The middle of one line's transform, where it is transposed: each lane holds a column before, and
+ * a row after. */
 #include "fft/kernels/butterfly.h"
 #include "fft/kernels/parts.h"
 
 /* Stores CLANES rows of a vector of columns as one vector for each column. */
-INLINE void store_turned(const cvec rows[CLANES], char *to) {
+INLINE void store_transposed(const cvec rows[CLANES], char *to) {
     cvec x[CLANES];
     UNROLL
     for (int i = 0; i < CLANES; i++)
@@ -14,23 +15,23 @@ INLINE void store_turned(const cvec rows[CLANES], char *to) {
         c_store_own(to + lane_element(i) * CVEC_BYTES, x[i]);
 }
 
-struct ends {
-    struct comb in;
+struct butterfly_io {
+    struct row_pointers in;
     const char *twiddles;
     vec scale;
     cvec *rows;
 };
 
-INLINE cvec get(struct ends *ends, int index) { return c_load(tooth(&ends->in, index)); }
+INLINE cvec get(struct butterfly_io *io, int index) { return c_load(row_at(&io->in, index)); }
 
-INLINE void put(struct ends *ends, int index, cvec value) {
-    ends->rows[index] = index ? c_mul(value, c_twiddles(ends->twiddles + (index - 1) * CVEC_BYTES))
-                              : c_scale(value, ends->scale);
+INLINE void put(struct butterfly_io *io, int index, cvec value) {
+    io->rows[index] = index ? c_mul(value, c_twiddles(io->twiddles + (index - 1) * CVEC_BYTES))
+                            : c_scale(value, io->scale);
 }
 
-INLINE void open_with(const int radix, const struct step *step, const struct places *at,
-                      struct range units) {
-    if (!can_open_with(radix, CLANES))
+INLINE void pass_of_radix(const int radix, const struct step *step, const struct step_memory *at,
+                          struct range units) {
+    if (!has_transposing_pass(radix, CLANES))
         return;
     const int64_t m = step->m;
     const ptrdiff_t pitch = step->pitch, row = step->walk.pitch, wrap = step->walk.wrap;
@@ -38,73 +39,76 @@ INLINE void open_with(const int radix, const struct step *step, const struct pla
     const char *const table = step->table;
     char *in = at->in - wrap, *out = at->out;
     cvec rows[LARGEST_FAST_RADIX];
-    struct ends ends = {.scale = v_splat((real)step->scale), .rows = rows};
+    struct butterfly_io io = {.scale = v_splat((real)step->scale), .rows = rows};
     for (int64_t left = at->lines; left; left--, in += at->in_apart, out += at->out_apart)
         for (int64_t v = vectors.begin; v < vectors.end; v++) {
             const int64_t column = vector_start(v, CLANES, m);
-            ends.in = comb_at(radix, in + column * COMPLEX_BYTES, row, wrap);
-            ends.twiddles = table + v * (radix - 1) * CVEC_BYTES;
-            butterfly(radix, &ends);
+            io.in = rows_at(radix, in + column * COMPLEX_BYTES, row, wrap);
+            io.twiddles = table + v * (radix - 1) * CVEC_BYTES;
+            butterfly(radix, &io);
             UNROLL
             for (int block = 0; block * CLANES < radix; block++)
-                store_turned(rows + vector_start(block, CLANES, radix),
-                             out + block * pitch + column * CVEC_BYTES);
+                store_transposed(rows + vector_start(block, CLANES, radix),
+                                 out + block * pitch + column * CVEC_BYTES);
         }
 }
 
-void PER_VARIANT(fft_open)(const struct step *step, const struct places *at, struct range units) {
+void PER_VARIANT(fft_transposing_pass)(const struct step *step, const struct step_memory *at,
+                                       struct range units) {
     switch (step->n) {
     case 2:
-        open_with(2, step, at, units);
+        pass_of_radix(2, step, at, units);
         break;
     case 3:
-        open_with(3, step, at, units);
+        pass_of_radix(3, step, at, units);
         break;
     case 4:
-        open_with(4, step, at, units);
+        pass_of_radix(4, step, at, units);
         break;
     case 5:
-        open_with(5, step, at, units);
+        pass_of_radix(5, step, at, units);
         break;
     case 6:
-        open_with(6, step, at, units);
+        pass_of_radix(6, step, at, units);
         break;
     case 7:
-        open_with(7, step, at, units);
+        pass_of_radix(7, step, at, units);
         break;
     case 8:
-        open_with(8, step, at, units);
+        pass_of_radix(8, step, at, units);
         break;
     case 9:
-        open_with(9, step, at, units);
+        pass_of_radix(9, step, at, units);
         break;
     case 10:
-        open_with(10, step, at, units);
+        pass_of_radix(10, step, at, units);
         break;
     case 11:
-        open_with(11, step, at, units);
+        pass_of_radix(11, step, at, units);
         break;
     case 12:
-        open_with(12, step, at, units);
+        pass_of_radix(12, step, at, units);
         break;
     case 13:
-        open_with(13, step, at, units);
+        pass_of_radix(13, step, at, units);
         break;
     case 14:
-        open_with(14, step, at, units);
+        pass_of_radix(14, step, at, units);
         break;
     case 15:
-        open_with(15, step, at, units);
+        pass_of_radix(15, step, at, units);
         break;
     case 16:
-        open_with(16, step, at, units);
+        pass_of_radix(16, step, at, units);
         break;
     default:
-        open_with(20, step, at, units);
+        ASSUME(step->n == 20);
+        pass_of_radix(20, step, at, units);
     }
 }
 
-void PER_VARIANT(fft_turn)(const struct step *step, const char *buffer, int64_t column, char *out) {
+void PER_VARIANT(fft_twiddle_and_transpose)(const struct step *step, const char *buffer,
+                                            int64_t column, char *out) {
     const int64_t n = step->n;
     const ptrdiff_t pitch = step->pitch;
     const char *const across = step->table;
@@ -119,6 +123,6 @@ void PER_VARIANT(fft_turn)(const struct step *step, const char *buffer, int64_t 
             rows[i] = c_mul(c_mul(c_load_own(buffer + (first + i) * CVEC_BYTES),
                                   c_twiddles(across + (first + i) * CVEC_BYTES)),
                             c_twiddle(along + (first + i) * COMPLEX_BYTES));
-        store_turned(rows, out);
+        store_transposed(rows, out);
     }
 }
