@@ -6,7 +6,8 @@
 #include "runtime/parallel.h"
 #include "signal/problem.h"
 
-/* The shortest block that gives all of an axis's outputs: zeros at its two ends may overlap. */
+/* Returns the shortest block that gives all of an axis's outputs: zeros at its two ends may
+ * overlap. */
 static int64_t whole_length(const struct signal_problem *p, const struct signal_axis *axis) {
     const int64_t window = axis->out + axis->taps - 1;
     if (p->history)
@@ -25,16 +26,30 @@ static int64_t tasks_of(const struct signal_problem *p, const int64_t *length) {
     return tasks;
 }
 
+/* The cycles here and in direct.c choose between the two methods, and among block lengths. They are
+ * estimates, which bench/python_signal.py has checked on AMD's Zen 3. */
+enum { BLOCK_CYCLES = 300, ROW_CYCLES = 100 };
+
+/* These are for each vector of a block: a level of its two transforms, the copies and the product
+ * along an axis, and the misses once the block and its spectrum leave L1 and L2. */
+enum { LEVEL_CYCLES = 2, AXIS_CYCLES = 6, L2_CYCLES = 4, MEMORY_CYCLES = 16 };
+enum { L1_BLOCK_BYTES = 16 * KIB, L2_BLOCK_BYTES = 256 * KIB };
+
+/* Planning an axis both ways takes this long, and then each twiddle. Very long transforms keep only
+ * the factors of their twiddles. */
+enum { PLAN_CYCLES = 100000, TWIDDLE_CYCLES = 80, MOST_TWIDDLES = 1 << 17 };
+
 static double block_cycles(const struct signal_problem *p, const int64_t *length) {
     const struct fft_kernel *k = p->kernel->fft;
     double bytes = (double)p->bytes;
     for (int a = 0; a < p->rank; a++)
         bytes *= (double)length[a];
-    const double beyond_caches = (bytes > 16 * KIB ? 4 : 0) + (bytes > 256 * KIB ? 16 : 0);
+    const double beyond_caches =
+        (bytes > L1_BLOCK_BYTES ? L2_CYCLES : 0) + (bytes > L2_BLOCK_BYTES ? MEMORY_CYCLES : 0);
     const double rows = bytes / (double)(p->bytes * length[p->rank - 1]);
-    return 300 + 100 * rows +
+    return BLOCK_CYCLES + ROW_CYCLES * rows +
            bytes / (k->bytes * k->lanes) * weight_of(k) *
-               (2 * log2(bytes) + 6 * p->rank + beyond_caches);
+               (LEVEL_CYCLES * log2(bytes) + AXIS_CYCLES * p->rank + beyond_caches);
 }
 
 double mla_blocks_cycles(const struct signal_problem *p, const int64_t *length) {
@@ -46,11 +61,12 @@ double mla_blocks_cycles(const struct signal_problem *p, const int64_t *length) 
 
 double mla_blocks_setup_cycles(const struct signal_problem *p, const int64_t *length) {
     double cycles = (double)p->filters * block_cycles(p, length);
-    for (int a = 0; a < p->rank; a++) /* planning, and the twiddles */
-        cycles += 1e5 + 80 * (double)min64(length[a], 1 << 17);
+    for (int a = 0; a < p->rank; a++)
+        cycles += PLAN_CYCLES + TWIDDLE_CYCLES * (double)min64(length[a], MOST_TWIDDLES);
     return cycles;
 }
 
+/* Tries one axis at a time, with each power of two from 16 and one and a half times it. */
 void mla_choose_blocks(const struct signal_problem *p, int64_t length[MULACC_MAX_RANK]) {
     int64_t whole[MULACC_MAX_RANK] = {0};
     for (int a = 0; a < p->rank; a++) {
@@ -127,7 +143,7 @@ void mla_release_blocks(const struct blocks *blocks) {
 /* Large blocks go one at a time, and the threads share each transform. */
 static bool shares_transforms(const struct blocks *blocks) { return blocks->spectrum_bytes > MIB; }
 
-/* A block and its spectrum, and then what the transforms need. */
+/* Scratch holds a block and its spectrum, and then what the transforms need. */
 struct scratch mla_blocks_scratch(const struct signal_problem *p, const struct blocks *blocks,
                                   int threads) {
     const int64_t own = 2 * blocks->spectrum_bytes;

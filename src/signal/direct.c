@@ -6,7 +6,7 @@
 #include "runtime/parallel.h"
 #include "signal/problem.h"
 
-/* A piece's sums, inputs and taps then stay in L1. Outputs are whole blocks of every kernel. */
+/* A piece's outputs, inputs and taps then stay in L1. Outputs are whole blocks of every kernel. */
 enum { PIECE_BYTES = 5 * KIB, SHORTEST_PIECE_BYTES = PIECE_BYTES / 4, TAPS_BYTES = 4 * KIB };
 
 /* A task of this many bytes of outputs times taps takes some 30000 cycles with AVX2, which hides
@@ -69,18 +69,21 @@ static struct job job_of(const struct signal_problem *p) {
 }
 
 double mla_direct_cycles(const struct signal_problem *p) {
+    /* A call of the kernel computes some vectors even for one output. It loads and stores each
+     * once, and issues two FMAs a cycle at nine tenths of the peak. */
+    const double call = 60, least_vectors = 6, load_and_store = 2, per_tap = 0.55;
     const struct signal_axis *last = &p->axis[p->rank - 1];
     const struct fft_kernel *k = p->kernel->fft;
     const double pieces = (double)div_up(last->out, PIECE_BYTES / p->bytes);
     const double piece = (double)last->out / pieces;
-    const double vectors =
-        fmax(6, piece * (double)p->bytes / k->bytes / k->lanes) * (1 + is_complex(p->type));
+    const double vectors = fmax(least_vectors, piece * (double)p->bytes / k->bytes / k->lanes) *
+                           (1 + is_complex(p->type));
     const double taps =
         p->history ? (double)last->taps : fmin((double)last->taps, (double)last->in + piece);
     double rows = (double)rows_of(p) * pieces;
     for (int a = 0; a < p->rank - 1; a++)
         rows *= (double)min64(p->axis[a].taps, p->axis[a].in);
-    return rows * (60 + vectors * (2 + 0.55 * taps) * weight_of(k));
+    return rows * (call + vectors * (load_and_store + per_tap * taps) * weight_of(k));
 }
 
 struct scratch mla_direct_scratch(const struct signal_problem *p, int threads) {

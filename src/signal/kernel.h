@@ -12,7 +12,6 @@ struct levels {
     bool has_zeros; /* whether some group is all zeros */
 };
 
-/* Each goes with an FFT kernel. */
 struct signal_kernel {
     const struct fft_kernel *fft;
 
@@ -23,19 +22,20 @@ struct signal_kernel {
 
     struct levels (*levels)(const char *x, int64_t n);
 
-    /* The least level but 0 of any `width` successive reals, for a width of 1 or 2. 0 if n is
-     * small. */
+    /* Returns the least level but 0 of any `width` successive reals, for a width of 1 or 2. If n is
+     * small, it returns 0. */
     double (*least_level)(const char *x, int64_t n, int width);
 
-    /* The least level of groups of 4 in an eighth of the reals, spread evenly. 0 if n is small. */
+    /* Returns the least level of groups of 4 in an eighth of the reals, spread evenly. If n is
+     * small, it returns 0. */
     double (*sampled_level)(const char *x, int64_t n);
 
     /* Scales the two parts of n complex numbers, and lays them out as the next function's `b`. */
     void (*prepare_spectrum)(char *a, int64_t n, double re, double im);
 
     /* a *= b, for n complex numbers. Returns the sum of the magnitudes of a's reals before. It also
-     * prefetches as many bytes from `ahead`, which may be any address. */
-    double (*multiply_spectra)(char *a, const char *b, int64_t n, const char *ahead);
+     * prefetches as many bytes from `next`, which may be any address. */
+    double (*multiply_spectra)(char *a, const char *b, int64_t n, const char *next);
 
     /* out = a * b, or out += a * b. */
     void (*multiply)(const char *a, const char *b, char *out, int64_t n, bool adds);
@@ -43,12 +43,14 @@ struct signal_kernel {
     /* a /= b where b > least, and a = 0 elsewhere. Both have room for whole vectors. */
     void (*divide)(char *a, const char *b, double least, int64_t n);
 
-    /* The polynomial with `count` coefficients, `step` bytes apart, at n numbers. For reals, and
-     * for complex numbers. */
+    /* These evaluate the polynomial with `count` coefficients, `step` bytes apart, at n numbers.
+     * The first is for reals, and the second for complex numbers. */
     void (*horner[2])(const char *c, ptrdiff_t step, int64_t count, const char *x, char *out,
                       int64_t n);
 };
 
+/* Every FFT kernel with separate real and imaginary registers has a signal kernel. For any other,
+ * this returns NULL. */
 const struct signal_kernel *mla_signal_kernel(const struct fft_kernel *fft);
 
 #endif

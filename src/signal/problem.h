@@ -54,7 +54,7 @@ static inline int64_t taps_in(const struct signal_problem *p) {
     return taps;
 }
 
-/* The reals in `count` elements. */
+/* Returns the number of reals in `count` elements. */
 static inline int64_t reals_in(const struct signal_problem *p, int64_t count) {
     return count << is_complex(p->type);
 }
@@ -91,7 +91,7 @@ struct blocks {
 
 int64_t mla_count_blocks(const struct signal_problem *p, const struct blocks *blocks);
 
-/* The problem of one block's outputs, which has no batch. */
+/* Returns the problem of one block's outputs, which has no batch. */
 struct signal_problem mla_block_problem(const struct signal_problem *p, const struct blocks *blocks,
                                         int64_t block);
 
@@ -99,14 +99,16 @@ struct signal_problem mla_block_problem(const struct signal_problem *p, const st
 void mla_gather_box(const struct signal_problem *p, struct signal_item item, const int64_t *first,
                     const int64_t *length, char *to);
 
-/* For each run; and then once, to make the plans and spectra. Infinite if a block is too short. */
+/* The first estimates each run, and is infinite if a block is too short. The second estimates the
+ * making of the plans and spectra, which happens once. */
 double mla_blocks_cycles(const struct signal_problem *p, const int64_t *length);
 double mla_blocks_setup_cycles(const struct signal_problem *p, const int64_t *length);
 
-/* The cheapest, setup included. */
+/* Chooses the cheapest block lengths, with their setup included. */
 void mla_choose_blocks(const struct signal_problem *p, int64_t length[MULACC_MAX_RANK]);
 
-/* Given the lengths, and zeros otherwise. After a failure, `blocks` still needs releasing. */
+/* On entry `blocks` has its lengths, and zeros otherwise. After a failure, `blocks` still needs
+ * releasing. */
 mulacc_status mla_plan_blocks(const mulacc_context *context, const struct signal_problem *p,
                               struct blocks *blocks);
 mulacc_status mla_guard_blocks(const mulacc_context *context, const struct signal_problem *p,
@@ -131,8 +133,8 @@ struct samples {
     const struct range *box;
 };
 
-/* Whether some samples are not finite, or are so large that their error would drown the others.
- * `peak` receives a bound on the magnitudes. */
+/* Tells whether some samples are not finite, or are so large that their error would drown the
+ * others. `peak` receives a bound on the magnitudes. */
 bool mla_has_outliers(const struct signal_problem *p, struct samples samples, double *peak);
 
 /* A quick test that clears most blocks of `count` elements, given a bound on their magnitudes. */

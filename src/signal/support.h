@@ -71,7 +71,7 @@ static inline void mla_copy_elements(char *to, ptrdiff_t to_step, const char *fr
         memmove(to, from, n * bytes);
 }
 
-/* For the odd real that a kernel would not repay. */
+/* These read and write one real, where calling a kernel would not pay. */
 static inline double get_real(const char *from, int bytes) {
     float narrow;
     double wide;
@@ -85,9 +85,11 @@ static inline void set_real(char *to, int bytes, double value) {
         memcpy(to, &value, 8);
 }
 
-/* Whether this many cycles of work repay a team. */
+/* Returns the threads for this many cycles of work. Waking a team takes a few microseconds, so work
+ * of under 20 microseconds at 3 GHz stays on the caller. */
 static inline int team_for(double cycles, int64_t tasks, int threads) {
-    return cycles > 6e4 && tasks > 1 ? threads : 1;
+    const double least_cycles = 6e4;
+    return cycles > least_cycles && tasks > 1 ? threads : 1;
 }
 
 #endif

@@ -6,8 +6,8 @@ extern const struct signal_kernel SIGNAL_KERNELS;
 
 const struct signal_kernel *mla_signal_kernel(const struct fft_kernel *fft) {
     static const struct signal_kernel *const kernels[] = {SIGNAL_KERNEL_ADDRESSES};
-    int i = 0;
-    while (i + 1 < COUNT(kernels) && kernels[i]->fft != fft)
-        i++;
-    return kernels[i];
+    for (int i = 0; i < COUNT(kernels); i++)
+        if (kernels[i]->fft == fft)
+            return kernels[i];
+    return NULL;
 }

@@ -213,11 +213,11 @@ INLINE cvec measured_product(cvec a, cvec b, vec *sum) {
     return c_mul(a, (struct twiddle){b.re, b.im});
 }
 
-static double multiply_spectra(char *a, const char *b, int64_t n, const char *ahead) {
+static double multiply_spectra(char *a, const char *b, int64_t n, const char *next) {
     vec sum = {0};
-    for (; n >= LANES; n -= LANES, a += CVEC_BYTES, b += CVEC_BYTES, ahead += CVEC_BYTES) {
+    for (; n >= LANES; n -= LANES, a += CVEC_BYTES, b += CVEC_BYTES, next += CVEC_BYTES) {
         for (ptrdiff_t at = 0; at < CVEC_BYTES; at += CACHE_LINE)
-            prefetch_l2(ahead + at);
+            prefetch_l2(next + at);
         c_store(a, measured_product(c_load(a), c_load_own(b), &sum));
     }
     if (n)
