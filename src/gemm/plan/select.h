@@ -2,28 +2,14 @@
 #ifndef MLA_GEMM_PLAN_SELECT_H
 #define MLA_GEMM_PLAN_SELECT_H
 
+#include "gemm/plan/blocking.h"
 #include "gemm/plan/cost.h"
 #include "gemm/plan/plan.h"
 
 enum {
-    /* The longest chunk under `reproducible`. The same on every CPU, since it decides the bits. */
-    REPRODUCIBLE_KC = 512,
     /* The part of the smallest L1 that the rows of dot products may take while B passes through. */
     L1_BYTES_FOR_A = 24 * KIB
 };
-
-/* Waking a team and waiting for it takes 1 to 3 microseconds, and more for a large one. */
-static const double team_cost = 16000, team_cost_a_thread = 1000;
-
-static inline bool repays_a_team(double cost, int threads) {
-    return threads > 1 && cost >= team_cost + team_cost_a_thread * threads;
-}
-
-/* The size of equal blocks, a multiple of `unit` and at most about `most`, that cover `size`. */
-static inline int64_t even_block(int64_t size, int64_t most, int64_t unit) {
-    const int64_t block = size <= most ? size : div_up(size, div_up(size, most));
-    return (block + unit - 1) & -unit;
-}
 
 /* Transposing, on the way in or out, wants whole vectors of rows. */
 static inline int64_t rows_together(const struct gemm_problem *p, int height, bool pack_a) {
