@@ -1,9 +1,15 @@
 # Installs the Python package, with the shared library inside it.
 python = import('python').find_installation(pure: false)
 
+# install_subdir takes no pattern, so each folder's cache of bytecode is left out by its path.
+package = meson.current_source_dir() / 'mulacc'
+caches = ['__pycache__']
+foreach folder : run_command(python, '-c', 'import os, sys; print(*os.listdir(sys.argv[1]))', package, check: true).stdout().split()
+  caches += folder / '__pycache__'
+endforeach
 install_subdir(
   'mulacc',
-  exclude_directories: ['__pycache__', 'nn/__pycache__'],
+  exclude_directories: caches,
   install_dir: python.get_install_dir(),
   install_tag: 'python-runtime',
 )

@@ -9,25 +9,12 @@ Wherever an array is asked for, a PyTorch tensor or any other with DLPack will d
 Every function may be called from many threads at once, and releases the GIL while it computes.
 """
 
-from . import (  # noqa: F401 - _threadpoolctl registers itself
-    _dynamo,
-    _keywords,
-    _threadpoolctl,
-    fft,
-    nn,
-    signal,
-)
-from ._binding import Bound, bind
-from ._capture import capture
-from ._conv import (
-    conv1d,
-    conv2d,
-    conv3d,
-    conv_transpose1d,
-    conv_transpose2d,
-    conv_transpose3d,
-)
-from ._conv_gradients import (
+from . import _pickles, fft, nn, signal
+from ._base.signature_errors import explain_all as _explain_all
+from ._bind.bound import Bound, bind
+from ._bind.capture import capture
+from ._conv import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
+from ._conv.gradients import (
     conv1d_input,
     conv1d_weight,
     conv2d_input,
@@ -36,17 +23,19 @@ from ._conv_gradients import (
     conv3d_weight,
     conv_bias,
 )
-from ._conv_layers import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
-from ._convert import cast, choose_scales, dequantize, quantize
-from ._device import DeviceInfo, Stream, devices
-from ._device_array import DeviceArray
-from ._epilogue import Activation
-from ._gemm import matmul
-from ._packed import Packed, pack
-from ._quantized import Quantized
-from ._query import query
-from ._runtime import Choice, Context, Info, info, set_num_threads
-from ._runtime import version as _version
+from ._conv.layers import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+from ._devices.context import Context, Info, info, set_num_threads
+from ._devices.context import version as _version
+from ._devices.device_array import DeviceArray
+from ._devices.discovery import DeviceInfo, devices
+from ._devices.streams import Stream
+from ._epilogue.terms import Activation
+from ._format.convert import cast, choose_scales, dequantize, quantize
+from ._format.quantized import Quantized
+from ._gemm import Packed, matmul, pack
+from ._interop import dynamo as _dynamo
+from ._interop import threadpoolctl as _threadpoolctl  # noqa: F401 - importing it registers it
+from ._recording.query import Choice, query
 from ._transfer import synchronize, to_device
 
 __version__: str = _version()
@@ -100,5 +89,6 @@ __all__ = [
     "to_device",
 ]
 
-_keywords.explain_all()
+_explain_all()
+_pickles.register_names()
 _dynamo.hide_package()

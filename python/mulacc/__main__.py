@@ -8,8 +8,9 @@ from collections.abc import Iterator
 import ml_dtypes
 import numpy as np
 
-from . import _bench, _library, conv2d, devices, fft, info, matmul, nn, pack, query
-from ._runtime import Choice
+from . import _bench, conv2d, devices, fft, info, matmul, nn, pack, query
+from ._ffi import library
+from ._recording.query import Choice
 from .signal import convolve
 
 
@@ -33,7 +34,7 @@ def _show_info() -> None:
     gpus = [f"{gpu['device']} {gpu['name']}" for gpu in devices()]
     lines = {
         "version": found["version"],
-        "library": _library.PATH,
+        "library": library.PATH,
         "CPU features": " ".join(found["features"]),
         "instruction set": found["isa"],
         "threads": found["threads"],

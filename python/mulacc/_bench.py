@@ -13,7 +13,7 @@ import numpy as np
 import threadpoolctl
 
 from . import Conv2d, fft, info, matmul, nn, pack, set_num_threads, signal
-from ._arrays import Array
+from ._arrays.inputs import Array
 
 # A turn outlasts the time for which the last side's idle threads keep spinning, about 0.1 s.
 ROUNDS, TURN_SECONDS = 2, 0.2

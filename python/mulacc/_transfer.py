@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _binding
-from ._arrays import as_array
-from ._borrowing import borrow
-from ._device import Device, gpu_index
-from ._device_array import DeviceArray, is_on_gpu
-from ._holding import capture_id, wait_for_all
-from ._quantized import Quantized
-from ._results import memory_order
+from ._arrays.inputs import as_array
+from ._arrays.results import memory_order
+from ._devices.device_array import DeviceArray, is_on_gpu
+from ._devices.discovery import Device, gpu_index
+from ._devices.foreign_arrays import borrow
+from ._devices.keep_alive import capture_id, wait_for_all
+from ._format.quantized import Quantized
+from ._recording import recorder
 
 
 def to_device(x: ArrayLike | Quantized, device: Device = "cuda", *, stream: object = None) -> Any:  # noqa: ANN401
@@ -46,12 +46,12 @@ def to_device(x: ArrayLike | Quantized, device: Device = "cuda", *, stream: obje
         there = x if isinstance(x, DeviceArray) else borrow("x", x)
         if there._memory.gpu == gpu:
             return there
-        _binding.refuse("a copy between devices")
+        recorder.refuse("a copy between devices")
         x = there.numpy()
     host = as_array("x", x)
     if gpu is None:
         return host
-    _binding.refuse("a copy between devices")
+    recorder.refuse("a copy between devices")
     order = memory_order(host)
     dense = DeviceArray([host.shape[i] for i in order], host.dtype, gpu, stream=stream)
     values, queue = np.ascontiguousarray(host.transpose(order), dense.dtype), dense._memory.queue

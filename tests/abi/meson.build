@@ -11,3 +11,5 @@ endforeach
 if cc.get_id() == 'gcc' and get_option('b_sanitize') == 'none'
   test('abi', find_program('python3'), args: [files('check.py'), libmulacc], suite: 'abi', timeout: 300)
 endif
+
+subdir('headers')

@@ -2,7 +2,7 @@ check_sources = files('blas.c', 'conv.c', 'digest.c', 'fft.c', 'kernels.c', 'mai
 check_recipe = {'link_with': blas_parts, 'dependencies': [support_dep, mulacc_internal_dep]}
 check = executable('mulacc-check', check_sources, kwargs: check_recipe)
 # The transforms' check also runs the signal kernels.
-foreach family, suites : {'blas': [], 'conv': [], 'fft': ['signal'], 'gemm': [], 'nn': []}
+foreach family, suites : {'blas': ['compat'], 'conv': [], 'fft': ['signal'], 'gemm': [], 'nn': []}
   test(family + '-check', check, args: family, suite: [family] + suites, timeout: 1800)
 endforeach
 

@@ -1,7 +1,6 @@
 """The Python example, the guide's code and the package's docstring run and are right."""
 
 import doctest
-import inspect
 import re
 import sys
 from pathlib import Path
@@ -25,9 +24,10 @@ def test_documentation():
     pages = [ROOT / "README.md"]
     pages += [page for page in (ROOT / "docs").glob("*.md") if ">>>" in page.read_text()]
     guides = [doctest.testfile(str(page), module_relative=False) for page in pages]
-    sources = [m for name, m in sys.modules.items() if name.split(".")[0] == "mulacc"]
-    shown = [doctest.testmod(m) for m in sources if ">>>" in inspect.getsource(m)]
-    assert len(shown) > 4
+    shown = [doctest.testmod(m) for m in (mulacc, mulacc.fft, mulacc.nn, mulacc.signal)]
+    sources = Path(mulacc.__file__).parent.rglob("*.py")
+    prompts = sum(source.read_text().count(">>> ") for source in sources)
+    assert sum(results.attempted for results in shown) == prompts
     for results in (*guides, *shown):
         assert results.attempted
         assert not results.failed

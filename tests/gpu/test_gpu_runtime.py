@@ -14,23 +14,24 @@ import pytest
 
 import mulacc
 from backend import BF16, F16, F32, assert_same, lying, normal, whole
-from mulacc import _abi, _library, matmul, to_device
+from mulacc import matmul, to_device
+from mulacc._ffi import abi, library
 from support import ROOT, run, run_python
 
-LIBRARY = Path(_library.PATH)
+LIBRARY = Path(library.PATH)
 STATUS_OF_A_CONTEXT = """
 import ctypes
-from mulacc import _abi, _library
-options = _abi.ContextOptions(ctypes.sizeof(_abi.ContextOptions), _abi.DEVICE_CUDA)
-print(_library.context_create(ctypes.byref(options), ctypes.byref(ctypes.c_void_p())))
-print(_library.error_message().decode())
+from mulacc._ffi import abi, library
+options = abi.ContextOptions(ctypes.sizeof(abi.ContextOptions), abi.DEVICE_CUDA)
+print(library.context_create(ctypes.byref(options), ctypes.byref(ctypes.c_void_p())))
+print(library.error_message().decode())
 """
 
 
 def test_without_the_plug_in(tmp_path):
     alone = shutil.copy(LIBRARY, tmp_path)
     status, message = run_python(STATUS_OF_A_CONTEXT, MULACC_LIBRARY=alone).splitlines()
-    assert int(status) == _abi.ERROR_NO_BACKEND
+    assert int(status) == abi.ERROR_NO_BACKEND
     assert "libmulacc_cuda.so" in message
 
 
@@ -38,10 +39,10 @@ def test_without_a_driver_or_a_visible_gpu():
     if not LIBRARY.with_name("libmulacc_cuda.so").exists():
         pytest.skip("no GPU: the plug-in was not built")
     status, message = run_python(STATUS_OF_A_CONTEXT, CUDA_VISIBLE_DEVICES="").splitlines()
-    assert ("driver" in message, "no GPU" in message) == (True, int(status) == _abi.ERROR_NO_DEVICE)
+    assert ("driver" in message, "no GPU" in message) == (True, int(status) == abi.ERROR_NO_DEVICE)
     assert int(status) in (
-        _abi.ERROR_NO_DEVICE,
-        *([] if mulacc.devices() else [_abi.ERROR_NO_DRIVER]),
+        abi.ERROR_NO_DEVICE,
+        *([] if mulacc.devices() else [abi.ERROR_NO_DRIVER]),
     )
 
 

@@ -12,7 +12,8 @@ import pytest
 
 import mulacc
 from backend import F16, F32, assert_same, scribble, whole
-from mulacc import _library, fft, matmul, nn, to_device
+from mulacc import fft, matmul, nn, to_device
+from mulacc._ffi import abi, library
 from operators import CASES, assert_agree, parts
 
 N = 64
@@ -242,21 +243,21 @@ def test_another_thread_works_meanwhile(torch):
 def test_the_c_functions_while_mulacc_records(gpu):
     context, own = gpu.context._handle, mulacc.Stream()
     stream, (memory, earlier, graph) = own.cuda_stream, (ctypes.c_void_p() for _ in range(3))
-    out, values, every = mulacc.DeviceArray(N, stream=own), whole(F32, N), mulacc._abi.ALL_STREAMS
-    _library.check(_library.allocate(context, 4 * N, None, ctypes.byref(earlier)))
-    _library.check(_library.graph_begin(context, stream))
+    out, values, every = mulacc.DeviceArray(N, stream=own), whole(F32, N), abi.ALL_STREAMS
+    library.check(library.allocate(context, 4 * N, None, ctypes.byref(earlier)))
+    library.check(library.graph_begin(context, stream))
     statuses = [
-        _library.allocate(context, 4 * N, stream, ctypes.byref(memory)),
-        _library.upload(context, memory, values.tobytes(), 4 * N, stream),
-        _library.memcpy(context, out.pointer, memory, 4 * N, stream),
-        _library.free(context, memory, stream),
-        _library.free(context, earlier, every),
-        *(_library.synchronize(context, x) for x in (stream, every)),
-        _library.graph_end(context, stream, ctypes.byref(graph)),
+        library.allocate(context, 4 * N, stream, ctypes.byref(memory)),
+        library.upload(context, memory, values.tobytes(), 4 * N, stream),
+        library.memcpy(context, out.pointer, memory, 4 * N, stream),
+        library.free(context, memory, stream),
+        library.free(context, earlier, every),
+        *(library.synchronize(context, x) for x in (stream, every)),
+        library.graph_end(context, stream, ctypes.byref(graph)),
     ]
-    assert statuses == [0] * 5 + [mulacc._abi.ERROR_UNSUPPORTED] * 2 + [0]
+    assert statuses == [0] * 5 + [abi.ERROR_UNSUPPORTED] * 2 + [0]
     mulacc.synchronize()
     scribble(4 * N)
-    _library.check(_library.graph_launch(context, graph, stream))
-    _library.check(_library.graph_destroy(context, graph))
+    library.check(library.graph_launch(context, graph, stream))
+    library.check(library.graph_destroy(context, graph))
     assert_same(out.numpy(), values)

@@ -7,7 +7,8 @@ import pytest
 
 import mulacc
 from backend import F32, F64, lying, normal
-from mulacc import _abi, _library, fft, signal
+from mulacc import fft, signal
+from mulacc._ffi import abi, library
 
 
 @pytest.fixture(params=["cpu", "cuda"])
@@ -77,22 +78,20 @@ def test_many_axes_padding_and_casts(run, way):
 @pytest.mark.parametrize("n", [4096, 1009, 1 << 16])
 def test_in_place_with_the_plans_workspace(backend, n):
     x, plan, context = numbers(F32, 3, n), ctypes.c_void_p(), backend.context._handle
-    there, layout = backend.put(x), bytes(_abi.Tensor(None, _abi.CF32, 2, None, (3, n), (n, 1)))
-    _library.check(
-        _library.fft_plan_create(context, layout, layout, None, None, ctypes.byref(plan))
-    )
-    choice, query = _abi.Choice(ctypes.sizeof(_abi.Choice)), _library.QUERIES["mulacc_fft_plan_run"]
-    _library.check(query(context, plan, None, None, None, ctypes.byref(choice)))
+    there, layout = backend.put(x), bytes(abi.Tensor(None, abi.CF32, 2, None, (3, n), (n, 1)))
+    library.check(library.fft_plan_create(context, layout, layout, None, None, ctypes.byref(plan)))
+    choice, query = abi.Choice(ctypes.sizeof(abi.Choice)), library.QUERIES["mulacc_fft_plan_run"]
+    library.check(query(context, plan, None, None, None, ctypes.byref(choice)))
     size = choice.workspace_bytes
     assert not backend.is_gpu or n == 1009 or size <= x.nbytes + 15
     workspace = backend.put(np.zeros(size + 1, np.uint8))
     data, scratch = (y.pointer if backend.is_gpu else y.ctypes.data for y in (there, workspace))
-    options = bytes(_abi.Options(ctypes.sizeof(_abi.Options), 0, None, scratch + 1, size))
-    _library.check(_library.fft_plan_run(context, plan, data, data, options))
+    options = bytes(abi.Options(ctypes.sizeof(abi.Options), 0, None, scratch + 1, size))
+    library.check(library.fft_plan_run(context, plan, data, data, options))
     assert_near(mulacc.to_device(there, "cpu"), np.fft.fft(x.astype(complex)))
     if backend.is_gpu:
-        assert _library.fft_plan_run(None, plan, data, data, None) == _abi.ERROR_POINTER
-    _library.fft_plan_destroy(plan)
+        assert library.fft_plan_run(None, plan, data, data, None) == abi.ERROR_POINTER
+    library.fft_plan_destroy(plan)
 
 
 @pytest.mark.parametrize("mode", ["full", "same", "valid"])

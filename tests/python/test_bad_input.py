@@ -7,7 +7,7 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import mulacc
-from mulacc import _abi, _library
+from mulacc._ffi import abi, library
 from support import byte_swapped, odd_strides
 
 
@@ -139,6 +139,6 @@ def test_packed_copy_too_large_for_memory():
 
 
 def test_the_librarys_type_error_is_a_type_error():
-    tensor = bytes(_abi.Tensor(type=99, rank=2))
+    tensor = bytes(abi.Tensor(type=99, rank=2))
     with pytest.raises(TypeError, match="99"):
-        _library.check(_library.gemm(None, tensor, tensor, tensor, None, None))
+        library.check(library.gemm(None, tensor, tensor, tensor, None, None))

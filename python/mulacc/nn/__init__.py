@@ -22,7 +22,7 @@ Raises:
     ValueError: Shapes do not match, or an option has a bad value. Nothing has been written.
 """
 
-from .._help import share_help
+from .._base.variants import share_help
 from ._attention import attention
 from ._elementwise import (
     activate,

@@ -8,19 +8,20 @@ from typing import cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _abi, _binding, _library
-from .._arguments import Unpack, real
-from .._arrays import Array, as_array
-from .._call import Call
-from .._device_array import DeviceArray
-from .._indices import as_indices
-from .._placing import on_any_device
-from .._runtime import Workspace
-from .._types import UINT8, native
+from .._arrays import copies
+from .._arrays.call import Call
+from .._arrays.indices import as_indices
+from .._arrays.inputs import Array, as_array
+from .._arrays.options import Workspace
+from .._base.arguments import Unpack, real
+from .._base.dtypes import UINT8, native
+from .._devices.device_array import DeviceArray
+from .._devices.dispatch import on_any_device
+from .._ffi import abi, library
 from ._operands import Options, as_floats
 from ._pooling import max_pool
 
-_pack_params = _abi.packer(_abi.AttentionParams)
+_pack_params = abi.packer(abi.AttentionParams)
 
 
 @on_any_device
@@ -56,16 +57,16 @@ def attention(
     call = Call(workspace=workspace, **options)
     q, k, v = as_floats("q", q), as_floats("k", k), as_floats("v", v)
     shape = (*q.shape[:-1], *v.shape[-1:])
-    if len(shape) == 4 and (shape[3] > _abi.MAX_ATTENTION_WIDTH or shape[2] >> 31):
+    if len(shape) == 4 and (shape[3] > abi.MAX_ATTENTION_WIDTH or shape[2] >> 31):
         raise ValueError(
             f"the result has shape {shape}; the limits are a width of "
-            f"{_abi.MAX_ATTENTION_WIDTH} and fewer than 2^31 queries"
+            f"{abi.MAX_ATTENTION_WIDTH} and fewer than 2^31 queries"
         )
     count = (
         None if key_count is None else call.input("key_count", as_indices("key_count", key_count))
     )
     params = _pack_params(
-        ctypes.sizeof(_abi.AttentionParams),
+        ctypes.sizeof(abi.AttentionParams),
         bool(causal),
         # To the library 0 means the default, and this is 0 in float32.
         0 if scale is None else real("scale", scale) or 1e-300,
@@ -74,7 +75,7 @@ def attention(
     )
     result = call.result(shape, native(q), q)
     tensors = call.input("q", q), call.input("k", k), call.input("v", v), call.output(result)
-    call.run(_library.attention, *tensors, params)
+    call.run(library.attention, *tensors, params)
     return call.returned(result)
 
 
@@ -87,7 +88,7 @@ def _describe_mask(call: Call, mask: ArrayLike | None) -> bytes | None:
     if array.dtype.itemsize > 1 and isinstance(array, DeviceArray):
         array = _greatest_bytes(array)
     elif array.dtype.itemsize > 1:
-        array = _binding.converted(array, np.dtype(bool))
+        array = copies.converted(array, np.dtype(bool))
     return call.input("mask", array.view(UINT8))
 
 

@@ -7,13 +7,13 @@ from collections.abc import Callable
 
 from numpy.typing import ArrayLike
 
-from .. import _abi, _library
-from .._arguments import Unpack, broadcast, code_of
-from .._arrays import Array, as_output
-from .._call import Call
-from .._epilogue import ACTIVATIONS, Activation, bounds
-from .._placing import on_any_device
-from .._types import FLOAT32, native
+from .._arrays.call import Call
+from .._arrays.inputs import Array, as_output
+from .._base.arguments import Unpack, broadcast, code_of
+from .._base.dtypes import FLOAT32, native
+from .._devices.dispatch import on_any_device
+from .._epilogue.terms import ACTIVATIONS, Activation, bounds
+from .._ffi import abi, library
 from ._operands import Options, as_floats
 
 
@@ -44,7 +44,7 @@ def _activation(
     activation: Activation | None, clamp: tuple[float, float] | None
 ) -> tuple[object, ...]:
     code = code_of("activation", activation, ACTIVATIONS)
-    if clamp is None and code != _abi.CLAMP:
+    if clamp is None and code != abi.CLAMP:
         return code, None
     return code, (ctypes.c_double * 2)(*bounds(activation, clamp))
 
@@ -57,7 +57,7 @@ def activate(
     **options: Unpack[Options],
 ) -> Array:
     """Return the `activation` of `x`, with the names, the `clamp` and the bits of `matmul`."""
-    return _map(_library.activate, _activation(activation, clamp), options, x=x)
+    return _map(library.activate, _activation(activation, clamp), options, x=x)
 
 
 def activate_gradient(
@@ -71,7 +71,7 @@ def activate_gradient(
 
     The slope of "relu" and "clamp" is 0 at their corners, so for those `x` may be their output.
     """
-    return _map(_library.activate_gradient, _activation(activation, clamp), options, x=x, dy=dy)
+    return _map(library.activate_gradient, _activation(activation, clamp), options, x=x, dy=dy)
 
 
 @on_any_device
@@ -83,7 +83,7 @@ def clamp(x: ArrayLike, low: float, high: float, **options: Unpack[Options]) -> 
 @on_any_device
 def copy(x: ArrayLike, **options: Unpack[Options]) -> Array:
     """Copy `x`, with a cast if `out` or `out_dtype` is of another type."""
-    return _map(_library.convert, (), options, x=x)
+    return _map(library.convert, (), options, x=x)
 
 
 @on_any_device
@@ -125,52 +125,52 @@ def tanh(x: ArrayLike, **options: Unpack[Options]) -> Array:
 @on_any_device
 def exp(x: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return the exponential of `x`."""
-    return _map(_library.unary, (_abi.EXP,), options, x=x)
+    return _map(library.unary, (abi.EXP,), options, x=x)
 
 
 @on_any_device
 def log(x: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return the natural logarithm of `x`."""
-    return _map(_library.unary, (_abi.LOG,), options, x=x)
+    return _map(library.unary, (abi.LOG,), options, x=x)
 
 
 @on_any_device
 def sqrt(x: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return the square root of `x`."""
-    return _map(_library.unary, (_abi.SQRT,), options, x=x)
+    return _map(library.unary, (abi.SQRT,), options, x=x)
 
 
 @on_any_device
 def add(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return `a + b`."""
-    return _map(_library.binary, (_abi.ADD,), options, a=a, b=b)
+    return _map(library.binary, (abi.ADD,), options, a=a, b=b)
 
 
 @on_any_device
 def subtract(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return `a - b`."""
-    return _map(_library.binary, (_abi.SUBTRACT,), options, a=a, b=b)
+    return _map(library.binary, (abi.SUBTRACT,), options, a=a, b=b)
 
 
 @on_any_device
 def multiply(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return `a * b`."""
-    return _map(_library.binary, (_abi.MULTIPLY,), options, a=a, b=b)
+    return _map(library.binary, (abi.MULTIPLY,), options, a=a, b=b)
 
 
 @on_any_device
 def divide(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return `a / b`."""
-    return _map(_library.binary, (_abi.DIVIDE,), options, a=a, b=b)
+    return _map(library.binary, (abi.DIVIDE,), options, a=a, b=b)
 
 
 @on_any_device
 def maximum(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return the greater of `a` and `b`, or NaN if either is."""
-    return _map(_library.binary, (_abi.MAXIMUM,), options, a=a, b=b)
+    return _map(library.binary, (abi.MAXIMUM,), options, a=a, b=b)
 
 
 @on_any_device
 def minimum(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return the lesser of `a` and `b`, or NaN if either is."""
-    return _map(_library.binary, (_abi.MINIMUM,), options, a=a, b=b)
+    return _map(library.binary, (abi.MINIMUM,), options, a=a, b=b)

@@ -8,24 +8,19 @@ from typing import Literal
 
 from numpy.typing import ArrayLike
 
-from .. import _abi, _binding, _library
-from .._arguments import (
-    Unpack,
-    axis_index,
-    check_limits,
-    real,
-)
-from .._arrays import Array, as_output
-from .._call import Call
-from .._indices import as_indices
-from .._placing import on_any_device
-from .._results import new_output
-from .._types import FLOAT32, FLOAT64, NARROW_FLOATS, native, supported_type
+from .._arrays.call import Call
+from .._arrays.indices import as_indices
+from .._arrays.inputs import Array, as_output
+from .._arrays.results import array_or_scalar, new_output
+from .._base.arguments import Unpack, axis_index, check_limits, real
+from .._base.dtypes import FLOAT32, FLOAT64, NARROW_FLOATS, native, supported_type
+from .._devices.dispatch import on_any_device
+from .._ffi import abi, library
 from . import _selection
 from ._operands import Options, as_floats
 
-_pack_norm = _abi.packer(_abi.NormParams)
-_pack_batch_norm = _abi.packer(_abi.BatchNormParams)
+_pack_norm = abi.packer(abi.NormParams)
+_pack_batch_norm = abi.packer(abi.BatchNormParams)
 
 
 def _softmax(function: Callable[..., int], x: ArrayLike, axis: int, options: Options) -> Array:
@@ -38,13 +33,13 @@ def _softmax(function: Callable[..., int], x: ArrayLike, axis: int, options: Opt
 @on_any_device
 def softmax(x: ArrayLike, axis: int = -1, **options: Unpack[Options]) -> Array:
     """Return `exp(x) / sum(exp(x))` along `axis`, without overflow."""
-    return _softmax(_library.softmax, x, axis, options)
+    return _softmax(library.softmax, x, axis, options)
 
 
 @on_any_device
 def log_softmax(x: ArrayLike, axis: int = -1, **options: Unpack[Options]) -> Array:
     """Return `x - log(sum(exp(x)))` along `axis`, without overflow."""
-    return _softmax(_library.log_softmax, x, axis, options)
+    return _softmax(library.log_softmax, x, axis, options)
 
 
 def cross_entropy(
@@ -77,13 +72,13 @@ def cross_entropy(
     losses = new_output(chosen.shape, FLOAT32)
     dx = call.result(x.shape, native(x), x) if gradient else None
     count = max(chosen.size, 1) if reduction == "mean" else 1
-    params = _abi.CrossEntropyParams(
-        ctypes.sizeof(_abi.CrossEntropyParams),
+    params = abi.CrossEntropyParams(
+        ctypes.sizeof(abi.CrossEntropyParams),
         axis=axis_index(axis, x.ndim),
         dx_scale=real("gradient_scale", gradient_scale) / count,
     )
     call.run(
-        _library.cross_entropy,
+        library.cross_entropy,
         call.input("x", x),
         call.input("labels", chosen),
         call.output(losses),
@@ -92,7 +87,7 @@ def cross_entropy(
     )
     options["out"] = options["out_dtype"] = None
     loss: Array = (
-        _binding.array_or_scalar(losses)
+        array_or_scalar(losses)
         if reduction == "none"
         else (_selection.mean if reduction == "mean" else _selection.sum)(losses, **options)
     )
@@ -110,7 +105,7 @@ def _norm(
 ) -> Array:
     call, x = Call(**options), as_floats("x", x)
     params = _pack_norm(
-        ctypes.sizeof(_abi.NormParams),
+        ctypes.sizeof(abi.NormParams),
         axis_index(axis, x.ndim),
         real("eps", eps),
         call.pointer(call.parameter("weight", weight)),
@@ -135,7 +130,7 @@ def layer_norm(
 
     The statistics are over `axis` and all after it. `weight` and `bias` broadcast to `x`.
     """
-    return _norm(_library.layer_norm, x, weight, bias, eps, axis, options)
+    return _norm(library.layer_norm, x, weight, bias, eps, axis, options)
 
 
 @on_any_device
@@ -149,7 +144,7 @@ def rms_norm(
     **options: Unpack[Options],
 ) -> Array:
     """Return `x / sqrt(mean(x**2) + eps) * weight + bias`, with the arguments of `layer_norm`."""
-    return _norm(_library.rms_norm, x, weight, bias, eps, axis, options)
+    return _norm(library.rms_norm, x, weight, bias, eps, axis, options)
 
 
 def _batch_params(
@@ -170,7 +165,7 @@ def _batch_params(
         else:
             pointers.append(call.pointer(call.parameter(name, value)))
     numbers = bool(training), real("eps", eps), real("momentum", momentum)
-    return _pack_batch_norm(ctypes.sizeof(_abi.BatchNormParams), *numbers, *pointers)
+    return _pack_batch_norm(ctypes.sizeof(abi.BatchNormParams), *numbers, *pointers)
 
 
 def batch_norm(
@@ -196,7 +191,7 @@ def batch_norm(
         call, training, eps, momentum, weight=weight, bias=bias, mean=mean, variance=variance
     )
     result = call.result(x.shape, native(x), x)
-    call.run(_library.batch_norm, call.input("x", x), call.output(result), params)
+    call.run(library.batch_norm, call.input("x", x), call.output(result), params)
     return call.returned(result)
 
 
@@ -224,7 +219,7 @@ def batch_norm_gradient(
     dweight, dbias = (new_output(x.shape[1:2], FLOAT32) for _ in range(2))
     outputs = map(call.output, (dx, dweight, dbias))
     call.run(
-        _library.batch_norm_gradient, call.input("x", x), call.input("dy", dy), *outputs, params
+        library.batch_norm_gradient, call.input("x", x), call.input("dy", dy), *outputs, params
     )
     return call.returned(dx), dweight, dbias
 
@@ -250,5 +245,5 @@ def fold_batch_norm(
     )
     folded, shift = call.result(w.shape, native(w), w), new_output(w.shape[:1], FLOAT32)
     inputs = call.input("w", w), call.parameter("layer_bias", layer_bias)
-    call.run(_library.fold_batch_norm, *inputs, call.output(folded), call.output(shift), params)
+    call.run(library.fold_batch_norm, *inputs, call.output(folded), call.output(shift), params)
     return call.returned(folded), shift

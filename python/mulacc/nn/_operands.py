@@ -5,10 +5,10 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .._arguments import check_size
-from .._arrays import Array, Output, as_array
-from .._runtime import Context
-from .._types import FLOAT32, NARROW_FLOATS, supported_type
+from .._arrays.inputs import Array, Output, as_array
+from .._base.arguments import check_size
+from .._base.dtypes import FLOAT32, NARROW_FLOATS, supported_type
+from .._devices.context import Context
 
 
 class Options(TypedDict, total=False):

@@ -8,18 +8,19 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from .. import _abi, _binding, _library
-from .._arguments import Shape, Unpack, as_shape, check_size
-from .._arrays import Array, as_array
-from .._call import Call
-from .._conv_params import Sizes, paddings, sizes
-from .._epilogue import Term
-from .._indices import as_indices
-from .._placing import on_any_device
-from .._quantized import Quantized
-from .._results import new_like
-from .._tensor import shape_only
-from .._types import BYTES, FLOAT32, INT32, NARROW_FLOATS, native, supported_type
+from .._arrays import copies
+from .._arrays.call import Call
+from .._arrays.indices import as_indices
+from .._arrays.inputs import Array, as_array
+from .._arrays.results import new_like
+from .._arrays.tensor import shape_only
+from .._base.arguments import Shape, Unpack, as_shape, check_size
+from .._base.dtypes import BYTES, FLOAT32, INT32, NARROW_FLOATS, native, supported_type
+from .._conv.params import Sizes, paddings, sizes
+from .._devices.dispatch import on_any_device
+from .._epilogue.terms import Term
+from .._ffi import abi, library
+from .._format.quantized import Quantized
 from ._operands import Options, as_floats
 
 Padding = int | Sequence[int | Sequence[int]]
@@ -47,11 +48,11 @@ def _params(
     windows = () if window is None else sizes("window", window, rank, 1)
     strides = () if stride is None else sizes("stride", stride, rank, 1)
     arrays = windows, strides, sizes("dilation", dilation, rank, 1), *paddings(padding, rank)
-    return bytes(_abi.PoolParams(ctypes.sizeof(_abi.PoolParams), kind, *arrays))
+    return bytes(abi.PoolParams(ctypes.sizeof(abi.PoolParams), kind, *arrays))
 
 
 def _average(count_include_pad: bool) -> int:
-    return _abi.POOL_AVERAGE_PADDED if count_include_pad else _abi.POOL_AVERAGE
+    return abi.POOL_AVERAGE_PADDED if count_include_pad else abi.POOL_AVERAGE
 
 
 def _as_image(x: Term) -> Array | Quantized:
@@ -73,7 +74,7 @@ def _pool(
 ) -> Any:  # noqa: ANN401 - as the arguments say
     call, axes = Call(**options), tuple(range(-len(x.shape), 0))
     size = (ctypes.c_int64 * len(axes))()
-    _library.check(_library.pool_output_size(shape_only(x.shape), params, bool(ceil_mode), size))
+    library.check(library.pool_output_size(shape_only(x.shape), params, bool(ceil_mode), size))
     elements = x.codes if isinstance(x, Quantized) else x
     result = call.result(tuple(size), native(elements), elements, _TYPES)
     returned: Array | Quantized = call.returned(result)
@@ -90,7 +91,7 @@ def _pool(
     source = x._describe("x", axes, call.keep) if isinstance(x, Quantized) else call.input("x", x)
     indices = new_like(elements, result.shape, INT32) if return_indices else None
     call.run(
-        _library.pool, source, target, None if indices is None else call.output(indices), params
+        library.pool, source, target, None if indices is None else call.output(indices), params
     )
     return returned if indices is None else (returned, indices)
 
@@ -120,7 +121,7 @@ def max_pool(
         **options: `out_scale` and `out_zero_point` make an 8-bit result a `Quantized` with those.
     """
     image = _as_image(x)
-    params = _params(_abi.POOL_MAX, image.shape, window, stride, padding, dilation)
+    params = _params(abi.POOL_MAX, image.shape, window, stride, padding, dilation)
     return _pool(image, params, ceil_mode, return_indices, **options)
 
 
@@ -161,9 +162,9 @@ def _gradient(
     call, dy = Call(**options), as_floats("dy", dy)
     dx = call.result(shape, native(dy), dy)
     if indices is not None and indices.dtype != INT32:
-        indices = _binding.converted(indices, INT32)
+        indices = copies.converted(indices, INT32)
     chosen = None if indices is None else call.input("indices", indices)
-    call.run(_library.pool_gradient, call.input("dy", dy), chosen, call.output(dx), params)
+    call.run(library.pool_gradient, call.input("dy", dy), chosen, call.output(dx), params)
     return call.returned(dx)
 
 
@@ -182,7 +183,7 @@ def max_pool_gradient(
     `dy` is the gradient of its result, and `indices` what it returned beside that.
     """
     shape = as_shape("input_size", input_size)
-    params = _params(_abi.POOL_MAX, shape, window, stride, padding, dilation)
+    params = _params(abi.POOL_MAX, shape, window, stride, padding, dilation)
     return _gradient(shape, dy, as_indices("indices", indices), params, options)
 
 

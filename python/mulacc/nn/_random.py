@@ -9,11 +9,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _abi, _binding, _library
-from .._arguments import Unpack, as_shape, real
-from .._arrays import Array
-from .._call import Call
-from .._types import FLOAT32, INT32, native
+from .._arrays.call import Call
+from .._arrays.inputs import Array
+from .._base.arguments import Unpack, as_shape, real
+from .._base.dtypes import FLOAT32, INT32, native
+from .._ffi import abi, library
+from .._recording import recorder
 from ._operands import Options, as_floats
 
 _UINT32 = np.dtype(np.uint32)
@@ -34,17 +35,17 @@ class Philox:
     offset: int = 0
 
     def _run(self, call: Call, function: Callable[..., int], result: Array, *own: object) -> None:
-        _binding.refuse("Philox")
+        recorder.refuse("Philox")
         state = [operator.index(x) for x in (self.seed, self.sequence, self.offset)]
         if not all(0 <= x < 2**64 for x in state):
             raise ValueError(f"the generator is {self}; each number must be from 0 to 2**64 - 1")
-        call.run(function, bytes(_abi.Philox(*state)), *own, call.output(result))
+        call.run(function, bytes(abi.Philox(*state)), *own, call.output(result))
         self.offset = (state[2] + (result.size + 3) // 4) % 2**64
 
     def _draw(self, size: int | Sequence[int], options: Options, *own: object) -> Array:
         call = Call(**options)
         result = call.result(as_shape("size", size), FLOAT32)
-        self._run(call, _library.random, result, *own)
+        self._run(call, library.random, result, *own)
         return call.returned(result)
 
     def bits(self, size: int | Sequence[int], **options: Unpack[Options]) -> Array:
@@ -52,7 +53,7 @@ class Philox:
         call = Call(**options)
         result = call.result(as_shape("size", size), _UINT32, None, (_UINT32,))
         words = result.view(INT32.newbyteorder(result.dtype.byteorder))
-        self._run(call, _library.random, words, _abi.RANDOM_BITS, 0, 0)
+        self._run(call, library.random, words, abi.RANDOM_BITS, 0, 0)
         return call.returned(result)
 
     def uniform(
@@ -63,7 +64,7 @@ class Philox:
         **options: Unpack[Options],
     ) -> Array:
         """Return floats from `low` up to but not including `high`, in the shape `size`."""
-        return self._draw(size, options, _abi.RANDOM_UNIFORM, real("low", low), real("high", high))
+        return self._draw(size, options, abi.RANDOM_UNIFORM, real("low", low), real("high", high))
 
     def normal(
         self,
@@ -73,7 +74,7 @@ class Philox:
         **options: Unpack[Options],
     ) -> Array:
         """Return normal floats with this `mean` and `std`, in the shape `size`."""
-        return self._draw(size, options, _abi.RANDOM_NORMAL, real("mean", mean), real("std", std))
+        return self._draw(size, options, abi.RANDOM_NORMAL, real("mean", mean), real("std", std))
 
     def dropout(self, x: ArrayLike, p: float = 0.5, **options: Unpack[Options]) -> Array:
         """Return `x * 0` with the probability `p`, and otherwise `x / (1 - p)`.
@@ -82,5 +83,5 @@ class Philox:
         """
         call, x = Call(**options), as_floats("x", x)
         result = call.result(x.shape, native(x), x)
-        self._run(call, _library.dropout, result, real("p", p), call.input("x", x))
+        self._run(call, library.dropout, result, real("p", p), call.input("x", x))
         return call.returned(result)

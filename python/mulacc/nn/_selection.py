@@ -7,15 +7,15 @@ import operator
 
 from numpy.typing import ArrayLike
 
-from .. import _abi, _library
-from .._arguments import Axis, Unpack, axis_index, distinct_axes
-from .._arrays import Array, Output, as_output
-from .._call import Call
-from .._indices import as_indices
-from .._placing import on_any_device
-from .._results import new_output
-from .._runtime import Context
-from .._types import INDICES, INT64, NARROW_FLOATS, native, supported_type
+from .._arrays.call import Call
+from .._arrays.indices import as_indices
+from .._arrays.inputs import Array, Output, as_output
+from .._arrays.results import new_output
+from .._base.arguments import Axis, Unpack, axis_index, distinct_axes
+from .._base.dtypes import INDICES, INT64, NARROW_FLOATS, native, supported_type
+from .._devices.context import Context
+from .._devices.dispatch import on_any_device
+from .._ffi import abi, library
 from ._operands import Options, as_floats
 
 
@@ -23,7 +23,7 @@ def _reduce(code: int, x: ArrayLike, axis: Axis, keepdims: bool, options: Option
     call, x = Call(**options), as_floats("x", x)
     axes = distinct_axes("axis", axis, x.ndim)
     shape = tuple(1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes)
-    if code in (_abi.REDUCE_ARGMAX, _abi.REDUCE_ARGMIN):
+    if code in (abi.REDUCE_ARGMAX, abi.REDUCE_ARGMIN):
         if math.prod([x.shape[i] for i in axes]) > 2**31:
             raise ValueError(f"x has shape {x.shape}; the limit is 2^31 elements along {axes}")
         result = call.result(shape, INT64, x, INDICES)
@@ -34,7 +34,7 @@ def _reduce(code: int, x: ArrayLike, axis: Axis, keepdims: bool, options: Option
         if keepdims
         else result[(*(None if i in axes else slice(None) for i in range(x.ndim)), ...)]
     )
-    call.run(_library.reduce, code, call.input("x", x), call.output(kept))
+    call.run(library.reduce, code, call.input("x", x), call.output(kept))
     return call.returned(result)
 
 
@@ -46,7 +46,7 @@ def sum(
 
     With `keepdims`, those axes stay, with the size 1.
     """
-    return _reduce(_abi.REDUCE_SUM, x, axis, keepdims, options)
+    return _reduce(abi.REDUCE_SUM, x, axis, keepdims, options)
 
 
 @on_any_device
@@ -54,7 +54,7 @@ def mean(
     x: ArrayLike, axis: Axis = None, *, keepdims: bool = False, **options: Unpack[Options]
 ) -> Array:
     """Return the mean, as `sum` does the sum."""
-    return _reduce(_abi.REDUCE_MEAN, x, axis, keepdims, options)
+    return _reduce(abi.REDUCE_MEAN, x, axis, keepdims, options)
 
 
 @on_any_device
@@ -62,7 +62,7 @@ def max(
     x: ArrayLike, axis: Axis = None, *, keepdims: bool = False, **options: Unpack[Options]
 ) -> Array:
     """Return the greatest element, as `sum` does the sum, or NaN if there is one."""
-    return _reduce(_abi.REDUCE_MAX, x, axis, keepdims, options)
+    return _reduce(abi.REDUCE_MAX, x, axis, keepdims, options)
 
 
 @on_any_device
@@ -70,7 +70,7 @@ def min(
     x: ArrayLike, axis: Axis = None, *, keepdims: bool = False, **options: Unpack[Options]
 ) -> Array:
     """Return the least element, as `sum` does the sum, or NaN if there is one."""
-    return _reduce(_abi.REDUCE_MIN, x, axis, keepdims, options)
+    return _reduce(abi.REDUCE_MIN, x, axis, keepdims, options)
 
 
 @on_any_device
@@ -81,7 +81,7 @@ def argmax(
 
     Over several axes, the index is row-major.
     """
-    return _reduce(_abi.REDUCE_ARGMAX, x, axis, keepdims, options)
+    return _reduce(abi.REDUCE_ARGMAX, x, axis, keepdims, options)
 
 
 @on_any_device
@@ -89,7 +89,7 @@ def argmin(
     x: ArrayLike, axis: Axis = None, *, keepdims: bool = False, **options: Unpack[Options]
 ) -> Array:
     """Return the index of the first NaN or least element, as `argmax` does."""
-    return _reduce(_abi.REDUCE_ARGMIN, x, axis, keepdims, options)
+    return _reduce(abi.REDUCE_ARGMIN, x, axis, keepdims, options)
 
 
 @on_any_device
@@ -105,12 +105,12 @@ def top_k(
     axis = axis_index(axis, x.ndim)
     if not 0 <= operator.index(k) <= x.shape[axis]:
         raise ValueError(f"k is {k}, but axis {axis} of x has {x.shape[axis]} elements")
-    if k > _abi.MAX_TOP_K or x.shape[axis] >> 31:
+    if k > abi.MAX_TOP_K or x.shape[axis] >> 31:
         raise ValueError(f"k is {k} of {x.shape[axis]}; the limit is 2^20 of fewer than 2^31")
     shape = (*x.shape[:axis], k, *x.shape[axis + 1 :])
     values, indices = call.result(shape, native(x)), new_output(shape, INT64)
     outputs = call.output(values), call.output(indices)
-    call.run(_library.top_k, call.input("x", x), axis, bool(largest), *outputs)
+    call.run(library.top_k, call.input("x", x), axis, bool(largest), *outputs)
     return call.returned(values), indices
 
 
@@ -125,7 +125,7 @@ def gather(x: ArrayLike, indices: ArrayLike, axis: int = 0, **options: Unpack[Op
     axis = axis_index(axis, x.ndim)
     result = call.result((*x.shape[:axis], *chosen.shape, *x.shape[axis + 1 :]), native(x))
     tensors = call.input("indices", chosen), call.output(result)
-    call.run(_library.gather, call.input("x", x), axis, *tensors)
+    call.run(library.gather, call.input("x", x), axis, *tensors)
     return call.returned(result)
 
 
@@ -150,7 +150,7 @@ def scatter(
     call, table = Call(out=out, reproducible=reproducible, context=context), as_output(out, None)
     supported_type("out", table.dtype, NARROW_FLOATS)
     call.run(
-        _library.scatter,
+        library.scatter,
         call.input("x", as_floats("x", x)),
         axis_index(axis, table.ndim),
         call.input("indices", as_indices("indices", indices)),

@@ -1,0 +1,44 @@
+"""Copies and casts that a bound call repeats, for arrays that the library cannot use in place."""
+
+import numpy as np
+
+from .._devices.streams import place
+from .._recording.recorder import any_recording, current, note_result, run
+from .inputs import Array, DType
+
+
+def copy(to: Array, source: Array) -> None:
+    """Copy with a cast, as a step between calls of the library."""
+    if any_recording() is not None:
+        note_result(to)
+    run(np.copyto, (to, source, "unsafe"), None)
+
+
+def converted(array: Array, dtype: DType) -> Array:
+    """Return `array.astype(dtype)`, as such a step."""
+    result = np.empty_like(array, dtype)
+    copy(result, array)
+    return result
+
+
+def follow(made: Array, source: Array, given: object) -> Array:
+    """Return `made`, a cast of the array `source` that a bound call is to repeat.
+
+    `given` is what the user passed for `source`. Numbers and lists cannot change.
+    """
+    is_bound = current() is not None and place.get() is None
+    if is_bound and made is not source and hasattr(given, "__dlpack__"):
+        copy(made, source)
+    return made
+
+
+def stand_in(out: Array, dtype: DType, *, with_contents: bool) -> Array:
+    """Return an array to compute into, and then copy to an `out` that the library cannot write."""
+    check_distinct(out)
+    return converted(out, dtype) if with_contents else np.empty_like(out, dtype)
+
+
+def check_distinct(out: Array) -> None:
+    """Refuse a broadcast `out`, as the library would if it saw more than the stand-in."""
+    if out.size and any(n > 1 and not step for n, step in zip(out.shape, out.strides, strict=True)):
+        raise ValueError(f"out has strides {out.strides}; a zero stride makes elements overlap")

@@ -1,0 +1,1 @@
+"""What every family needs and that touches no array: types, arguments and signatures."""

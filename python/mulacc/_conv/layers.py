@@ -1,0 +1,352 @@
+"""Convolutions whose weights are packed once and used for many calls."""
+
+from __future__ import annotations
+
+import copy
+import math
+import weakref
+from collections.abc import Iterable
+from typing import ClassVar, NoReturn, TypedDict
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .._arrays.inputs import Array, DType, as_array
+from .._arrays.options import Tf32, call_options, flags_of
+from .._arrays.tensor import shape_only
+from .._base.arguments import Shape, Unpack
+from .._base.dtypes import FLOAT32, FLOAT64, FLOATS, OPERAND_TYPES, as_dtype, supported_type
+from .._devices.context import Context, context_handle
+from .._devices.dispatch import on_any_device, parts_of, wait_until_filled
+from .._devices.streams import place
+from .._epilogue.terms import Activation, Term, epilogue
+from .._epilogue.type_rules import Form
+from .._ffi import abi, library
+from .._format.quantized import Quantized
+from .._interop.autograd import copies_weights
+from .._recording import recorder
+from .._recording.query import query
+from .._recording.recorder import any_recording
+from .._transfer import to_device
+from .bound_bias import BoundEpilogue, fits_in, overwrite
+from .call import (
+    CallOptions,
+    Operand,
+    Options,
+    PreparedCall,
+    as_operand,
+    convolve,
+    image_axes,
+    prepare,
+)
+from .params import Algorithm, Padding, Sizes, algorithm_code, output_shape, params_of, settings
+
+# How many input shapes a fast layer remembers the algorithm for.
+_REMEMBERED_SHAPES = 64
+
+
+class _Layer:
+    _rank: ClassVar[int]
+    _transposed: ClassVar[bool] = False
+    _bound: Iterable[BoundEpilogue] = ()  # A layer gets its own when it is first bound.
+
+    @copies_weights
+    @on_any_device
+    def __init__(
+        self,
+        w: Term,
+        bias: Term | None = None,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        activation: Activation | None = None,
+        fast: bool = False,
+        *,
+        output_padding: Sizes = 0,
+        clamp: tuple[float, float] | None = None,
+        algorithm: Algorithm | None = None,
+        reproducible: bool = False,
+        tf32: Tf32 = False,
+        input_dtype: DTypeLike | None = None,
+        context: Context | None = None,
+        stream: object = None,
+    ) -> None:
+        """Copy and pack the weights and the bias. The arguments are as in `conv2d`.
+
+        Inputs may have any batch, sizes and strides. Float inputs must fit in `input_dtype`, which
+        by default is that of `w`. On a GPU this waits for `stream`.
+        """
+        recorder.refuse("packing")
+        self._how = settings(
+            self._rank,
+            stride,
+            padding,
+            dilation,
+            groups,
+            output_padding,
+            transposed=self._transposed,
+        )
+        weights = as_operand("w", w)
+        own = supported_type("w", weights.dtype, OPERAND_TYPES)
+        wanted = own if input_dtype is None else as_dtype(input_dtype)
+        self._x_type = supported_type("the input", wanted, OPERAND_TYPES)
+        self._w_type = FLOAT64 if self._x_type == FLOAT64 and own in FLOATS else own
+        self._shape, self._form = weights.value.shape, Form("packed", weights.form.scaled)
+        code = algorithm_code(fast, algorithm)
+        self._params = params_of(self._how, self._shape, code)
+        self._activation, self._clamp = activation, clamp
+        self._flags, self._context = flags_of(reproducible, tf32), context
+        # Refuse an unknown activation now, and not at the first call.
+        epilogue(FLOAT32, (), activation, clamp, 1.0, 0.0, None, None, None, [])
+        self._bias = self._own_bias(bias)
+
+        # The fast mode's algorithm depends on the input's size, so it packs as it goes.
+        varies = (
+            code in (abi.CONV_FAST, abi.CONV_FFT)
+            and math.prod(self._shape[2:]) >= 9
+            and own in FLOATS
+            and place.get() is None
+        )
+        # Already in its type: a call that is being bound or queried would put off the cast.
+        self._weights = as_operand("w", np.array(weights.value, self._w_type)) if varies else None
+        self._plans: dict[str, library.Resource] = {}
+        self._by_shape: dict[Shape, library.Resource] = {}
+        channels = self._shape[0] if self._transposed else self._shape[1] * self._how.groups
+        plan = self._make_plan(weights, (1, channels, *[1] * self._rank))
+        if not varies:
+            self._plans[""] = plan
+        self._parts = parts_of(plan, library.conv_plan_destroy_on, self.nbytes)
+
+    def _own_bias(self, bias: Term | None) -> Array | Quantized | None:
+        if bias is None:
+            return None
+        own = bias if isinstance(bias, Quantized) else as_array("bias", bias)
+        if (where := place.get()) is not None:
+            own = to_device(own, where.gpu)
+        own = copy.deepcopy(own)
+        channels = self._shape[1] * self._how.groups if self._transposed else self._shape[0]
+        if len(own.shape) == 1 and own.shape[0] not in (1, channels):
+            raise ValueError(
+                f"bias has shape {own.shape}, but there are {channels} output channels"
+            )
+        return own
+
+    def _describe_weights(self, weights: Operand, keep: list[object]) -> bytes:
+        return weights.describe("w", self._w_type, tuple(range(-self._rank - 2, 0)), keep)
+
+    def _make_plan(self, weights: Operand, x_shape: Shape) -> library.Resource:
+        keep: list[object] = []
+        return library.Resource(
+            library.conv_plan_create,
+            library.conv_plan_destroy,
+            context_handle(self._context),
+            shape_only((1, *x_shape)[-self._rank - 2 :], OPERAND_TYPES[self._x_type]),
+            self._describe_weights(weights, keep),
+            self._params,
+            call_options(self._flags, None, keep),
+        )
+
+    def _plan_for(self, x: Operand) -> library.Resource:
+        if self._weights is None:
+            return self._plans[""]
+        shape = x.value.shape
+        if (plan := self._by_shape.get(shape)) is None:
+            w = self._weights.value
+            like = np.broadcast_to(np.zeros((), self._x_type), shape)
+            reproducible = bool(self._flags & abi.REPRODUCIBLE)
+            how: Options = {"fast": True, "reproducible": reproducible, "context": self._context}
+            method = query(convolve, like, w, None, self._how, **how)["method"]
+            plan = self._plans.get(method) or self._make_plan(self._weights, shape)
+            # Of two threads that packed at once, both must keep the plan that `update` will find.
+            plan = self._plans.setdefault(method, plan)
+            if len(self._by_shape) >= _REMEMBERED_SHAPES:
+                self._by_shape.clear()
+            self._by_shape[shape] = plan
+        return plan
+
+    @on_any_device
+    def __call__(self, x: Term, **options: Unpack[CallOptions]) -> Array:
+        """Return the convolution of `x`, in its memory layout.
+
+        The options are `out`, `out_dtype`, `alpha`, `beta`, `c`, `addend`, `out_scale`,
+        `out_zero_point`, `context`, `workspace` and `stream`, as in `conv2d`. By default the
+        context is the layer's.
+        """
+        if options.get("context") is None:
+            options["context"] = self._context
+        floats = self._x_type in FLOATS
+        image = as_operand("x", x, self._x_type if floats else None)
+        if floats and image.dtype != self._x_type:
+            given = supported_type("x", image.dtype, FLOATS)
+            if given != self._x_type and given.itemsize >= self._x_type.itemsize:
+                raise TypeError(
+                    f"x has dtype {given}, but the layer was made for {self._x_type}; "
+                    "cast x, or make the layer with input_dtype"
+                )
+            image = image._replace(dtype=self._x_type)
+        shape, rank = output_shape(image.value.shape, self._shape, self._how), self._rank
+        # fmt: off
+        e = prepare(
+            ("x", "w"), image, self._w_type, self._form, shape, rank, bias=self._bias,
+            activation=self._activation, clamp=self._clamp, **options,
+        )
+        # fmt: on
+        tensor = image.describe("x", e.types.a, image_axes(len(shape), rank), e.keep)
+        e.keep.append(self)
+        if any_recording() is not None:
+            e = self._following_bias(e)
+        return e.run(library.conv_plan_run, self._plan_for(image)._handle, tensor, e.out)
+
+    def _following_bias(self, e: PreparedCall) -> PreparedCall:
+        """Return the same call with an epilogue that `update` can find while the call is bound."""
+        own = BoundEpilogue(e)
+        e.keep.append(own)
+        vars(self).setdefault("_bound", weakref.WeakSet()).add(own)
+        return e._replace(epilogue=own.address)
+
+    @copies_weights
+    @on_any_device
+    def update(self, w: Term, bias: Term | None = None, *, stream: object = None) -> None:
+        """Replace the weights by a `w` of the same shape and type, and the `bias` if one is given.
+
+        Bound calls of the layer follow. No other thread may be calling it. On a GPU this waits for
+        `stream`.
+
+        Raises:
+            TypeError: `w` is of another type.
+            ValueError: `w` or `bias` has another shape. Or a layer on a GPU has bound calls, and
+                `bias` is not of the shape and type of the one that they hold.
+        """
+        recorder.refuse("packing")
+        weights = as_operand("w", w)
+        if weights.value.shape != self._shape:
+            raise ValueError(
+                f"w has shape {weights.value.shape}, but the layer's have {self._shape}"
+            )
+        given = supported_type("w", weights.dtype, OPERAND_TYPES)
+        if given != self._w_type and not (given in FLOATS and self._w_type in FLOATS):
+            raise TypeError(f"w has dtype {given}, but the layer's have {self._w_type}")
+        new_bias, where = self._own_bias(bias), place.get()
+        # A CUDA graph holds the bias's address, so on a GPU the new one goes in the same place.
+        in_place = where is not None and fits_in(self._bias, new_bias)
+        if where is not None and new_bias is not None and not in_place and self._bound:
+            raise ValueError(
+                f"bias is {new_bias}, but the layer's bound calls hold {self._bias}; on a GPU, "
+                "give one of the same shape and type, or drop those calls first"
+            )
+        changes = (
+            [] if new_bias is None or in_place else [(x, x.describe(new_bias)) for x in self._bound]
+        )
+        keep: list[object] = []
+        tensor = self._describe_weights(weights, keep)
+        for plan in self._plans.values():
+            context = context_handle(self._context)
+            library.check(
+                library.conv_plan_repack(context, plan._handle, tensor, call_options(0, None, keep))
+            )
+        if self._weights is not None:
+            np.copyto(self._weights.value, weights.value, "unsafe")  # type: ignore[arg-type]
+        if where is not None and in_place:
+            overwrite(where, self._bias, new_bias)
+        elif new_bias is not None:
+            self._bias = new_bias
+        for bound, described in changes:
+            bound.point_at(*described)
+        wait_until_filled()
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the weights."""
+        return self._w_type
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the weights, in every form that the layer holds."""
+        kept = 0 if self._weights is None else math.prod(self._shape) * self._weights.dtype.itemsize
+        return kept + sum(library.conv_plan_bytes(plan._handle) for plan in self._plans.values())
+
+    def __repr__(self) -> str:
+        """Show the weights' shape and type."""
+        return f"<mulacc.{type(self).__name__} shape={self._shape} dtype={self.dtype}>"
+
+    def __reduce__(self) -> NoReturn:
+        """Refuse to be pickled or copied."""
+        raise TypeError(
+            f"a mulacc.{type(self).__name__} cannot be pickled or copied, as its layout belongs to "
+            "this device; make another from the weights"
+        )
+
+
+class _TransposedOptions(TypedDict, total=False):
+    clamp: tuple[float, float] | None
+    algorithm: Algorithm | None
+    reproducible: bool
+    tf32: Tf32
+    input_dtype: DTypeLike | None
+    context: Context | None
+    stream: object
+
+
+class _TransposedLayer(_Layer):
+    _transposed = True
+
+    def __init__(
+        self,
+        w: Term,
+        bias: Term | None = None,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        dilation: Sizes = 1,
+        activation: Activation | None = None,
+        fast: bool = False,
+        **options: Unpack[_TransposedOptions],
+    ) -> None:
+        """Copy and pack the weights and the bias.
+
+        The arguments are as in `conv_transpose2d`, and the rest as in `Conv2d`.
+        """
+        # fmt: off
+        super().__init__(
+            w, bias, stride, padding, dilation, groups, activation, fast,
+            output_padding=output_padding, **options,
+        )
+        # fmt: on
+
+
+class Conv1d(_Layer):
+    """`conv1d` with its weights packed once. Many threads may call it at once."""
+
+    _rank = 1
+
+
+class Conv2d(_Layer):
+    """`conv2d` with its weights packed once. Many threads may call it at once."""
+
+    _rank = 2
+
+
+class Conv3d(_Layer):
+    """`conv3d` with its weights packed once. Many threads may call it at once."""
+
+    _rank = 3
+
+
+class ConvTranspose1d(_TransposedLayer):
+    """`conv_transpose1d` with its weights packed once. Many threads may call it at once."""
+
+    _rank = 1
+
+
+class ConvTranspose2d(_TransposedLayer):
+    """`conv_transpose2d` with its weights packed once. Many threads may call it at once."""
+
+    _rank = 2
+
+
+class ConvTranspose3d(_TransposedLayer):
+    """`conv_transpose3d` with its weights packed once. Many threads may call it at once."""
+
+    _rank = 3

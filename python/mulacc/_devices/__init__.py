@@ -1,0 +1,1 @@
+"""Contexts, devices, their streams and their memory, and running a call where its operands are."""

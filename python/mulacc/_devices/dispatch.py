@@ -1,0 +1,189 @@
+"""Runs an operator on the GPU that holds its operands, in order with their streams."""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, cast
+
+import numpy as np
+
+from .._base.dtypes import UINT8
+from .._base.signature_errors import explain, explains
+from .._ffi import library
+from .._interop.dlpack import Layout
+from .._recording.recorder import Recording, current
+from .context import context_handle
+from .device_array import DeviceArray, is_on_gpu
+from .foreign_arrays import borrow
+from .keep_alive import capture_among, capture_id
+from .memory import Memory, enter, give_to, queues_of, wait
+from .replay import Replay
+from .streams import DEFAULT, Place, Queue, as_queue, place
+
+_Result = TypeVar("_Result")
+_Arguments = ParamSpec("_Arguments")
+_PLAIN = (type(None), bool, int, float, str, np.ndarray)
+_WRITTEN = ("out", "workspace")
+
+
+def on_any_device(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Let an operator take arrays on a GPU, and a `stream`, which it is not passed.
+
+    While it runs there, `place` is set, and every other library's array has become a `DeviceArray`.
+    """
+
+    @functools.wraps(function)
+    def operator(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        try:
+            if args and type(args[0]) is np.ndarray and "stream" not in kwargs:
+                return function(*args, **kwargs)
+            return _call(function, args, kwargs)
+        except TypeError:
+            explain(function, args, kwargs)
+            raise
+
+    return explains(operator)
+
+
+def wait_until_filled() -> None:
+    """Wait for an object that a call has just filled, so that any stream may read it."""
+    if (where := place.get()) is not None and not where.is_captured:
+        library.check(library.synchronize(where.context, where.queue.handle))
+
+
+def parts_of(
+    made: library.Resource, destroy_on: Callable[..., int], size: int
+) -> tuple[DeviceArray, ...]:
+    """Return the `_parts` of an object that a call has just made, once that is `wait_until_filled`.
+
+    On a GPU it is an empty array that says which. That learns the streams and graphs that use the
+    object, and so takes over its destruction, which then need not wait for the whole device.
+    """
+    if (where := place.get()) is None:
+        return ()
+    memory = Memory(where.gpu, DEFAULT)
+    memory.is_empty = True
+    made._finalizer.detach()
+    memory.at_end(functools.partial(destroy_on, made._handle), size)
+    if where.is_captured:
+        where.used.append(memory)
+    wait_until_filled()
+    return (DeviceArray._over(memory, Layout(0, (0,), (1,), UINT8)),)
+
+
+def no_gpu_for_stream() -> ValueError:
+    """Return the error for a `stream` in a call that runs on the CPU."""
+    return ValueError("stream is given, but no operand is on a GPU")
+
+
+def _taken(name: str, value: object, memories: list[Memory]) -> object:
+    """Return an argument with another library's array borrowed, and add what it has on a GPU."""
+    if isinstance(value, DeviceArray):
+        memories.append(value._memory)
+    elif isinstance(value, _PLAIN):
+        pass
+    elif (parts := getattr(value, "_parts", None)) is not None:
+        for part in parts:
+            _taken(name, part, memories)
+    elif is_on_gpu(value):
+        value = borrow(name, value, written=name in _WRITTEN)
+        memories.append(value._memory)
+    return value
+
+
+def _call(
+    function: Callable[..., _Result], given: tuple[object, ...], options: dict[str, Any]
+) -> _Result:
+    memories: list[Memory] = []
+    args, kwargs = [_taken("an operand", value, memories) for value in given], {}
+    for name, value in options.items():
+        before, kwargs[name] = len(memories), _taken(name, value, memories)
+        if name in _WRITTEN and len(memories) > before and memories[before].read_only:
+            raise ValueError(f"{name} is read-only")
+    stream, context = kwargs.pop("stream", None), options.get("context")
+    if not memories:
+        if stream is not None:
+            raise no_gpu_for_stream()
+        return function(*args, **kwargs)
+    if place.get() is not None:  # One operator calls another.
+        return function(*args, **kwargs)
+
+    # Another library may reuse or read its arrays at any time, but only in its own stream's order.
+    first = memories[0]
+    for memory in memories:
+        if memory.gpu != first.gpu:
+            raise ValueError(f"the operands are on both cuda:{first.gpu} and cuda:{memory.gpu}")
+        if first.owner is None and (memory.owner is not None or first.is_empty > memory.is_empty):
+            first = memory
+    handle = first.context if context is None else cast(ctypes.c_void_p, context_handle(context))
+    if context is not None and context._gpu != first.gpu:
+        raise ValueError(f"context is on {context.device}, but an operand is on cuda:{first.gpu}")
+    queue = first.queue if stream is None else as_queue(stream)
+    call = functools.partial(function, *args, **kwargs)
+    if (steps := current()) is None:
+        result = _run(call, first.gpu, queue, handle, memories)
+    else:
+        result = _record(call, first.gpu, queue.for_any_thread, handle, memories, steps)
+    if (out := kwargs.get("out")) is options.get("out"):
+        return result
+    if isinstance(result, tuple):
+        return cast(_Result, tuple(options["out"] if x is out else x for x in result))
+    return cast(_Result, options["out"]) if result is out else result
+
+
+def _run(
+    call: Callable[[], _Result],
+    gpu: int,
+    queue: Queue,
+    context: ctypes.c_void_p,
+    memories: list[Memory],
+) -> _Result:
+    home, others = queue, {queue.handle: queue, **queues_of(gpu, memories)}
+    if graph := capture_among(gpu, others.values()):
+        queue, others = graph.queue, enter(gpu, graph, others.values())
+        home = DEFAULT if graph.host else queue  # A library launches its graph on any stream.
+    others.pop(queue.handle, None)
+    for other in others.values():
+        wait(context, queue, other)
+    token = place.set(Place(gpu, queue, context, home, memories, graph is not None))
+    try:
+        return call()
+    finally:
+        place.reset(token)
+        if graph:
+            give_to(graph, memories)
+        else:
+            _note_reader(queue, others, memories)
+        for other in others.values():
+            wait(context, other, queue)
+
+
+def _record(
+    call: Callable[[], _Result],
+    gpu: int,
+    queue: Queue,
+    context: ctypes.c_void_p,
+    memories: list[Memory],
+    steps: Recording,
+) -> _Result:
+    joined = [memory.queue.for_any_thread for memory in memories if not memory.is_empty]
+    before, is_captured = len(steps), bool(capture_id(gpu, queue))
+    token = place.set(Place(gpu, queue, context, queue, memories, is_captured))
+    try:
+        return call()
+    finally:
+        place.reset(token)
+        if calls := steps[before:]:
+            del steps[before:]
+            _note_reader(queue, {x.handle: x for x in joined}, memories)
+            replay = Replay.last_in(steps, gpu)
+            replay.calls += calls
+            replay.add(calls, queue, joined, memories)
+
+
+def _note_reader(queue: Queue, joined: dict[int, Queue], memories: list[Memory]) -> None:
+    """Tell those with which a call was not ordered, such as weights, that `queue` reads them."""
+    handle = queue.handle
+    for memory in memories:
+        if (own := memory.queue.handle) != handle and own not in joined:
+            memory.add_reader(queue)

@@ -1,0 +1,82 @@
+"""The types in which a product or a convolution takes its operands and gives its result."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .._arrays.inputs import DType
+from .._base.dtypes import (
+    COMPLEX64,
+    COMPLEX128,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INT32,
+    OPERAND_TYPES,
+    TYPE_CODES,
+    as_dtype,
+    inexact_type,
+    is_tf32,
+    supported_type,
+)
+
+
+class Form(NamedTuple):
+    """What matters about a factor besides its shape and type."""
+
+    fixed: str = ""  # "packed" or "quantized" if it cannot be cast
+    scaled: bool = False
+
+
+class Types(NamedTuple):
+    """Of the operands as the library sees them, and of the result."""
+
+    a: DType
+    b: DType
+    written: DType
+    result: DType
+
+
+def product_types(
+    names: tuple[str, str], a: DType, b: DType, out: DType | None, a_form: Form, b_form: Form
+) -> Types:
+    """Check the types of two factors and, if it is given, of the result."""
+    left, right = names
+    if "c" in (a.kind, b.kind) and not a_form.fixed and not b_form.fixed and left == "a":
+        given = [inexact_type(left, a), inexact_type(right, b)]
+        if out is not None:
+            given.append(supported_type("out", out, (COMPLEX64, COMPLEX128)))
+        common = np.result_type(*given)
+        return Types(common, common, common, common if out is None else out)
+    a, b = supported_type(left, a, OPERAND_TYPES), supported_type(right, b, OPERAND_TYPES)
+    result = None if out is None else supported_type("out", out, TYPE_CODES)
+    if a not in FLOATS:
+        if b in FLOATS:
+            raise TypeError(
+                f"{left} has dtype {a} and {right} has dtype {b}; "
+                f"an integer {left} needs an integer {right}"
+            )
+        natural = FLOAT32 if a_form.scaled or b_form.scaled else INT32
+    elif b not in FLOATS or a == b:
+        natural = a
+    else:
+        natural = FLOAT64 if FLOAT64 in (a, b) else FLOAT32
+    result = natural if result is None else result
+    out = result if out is None else out
+    if FLOAT64 not in (natural, result) and b != FLOAT64:
+        return Types(a, b, result, out)
+    culprit = left if a == FLOAT64 else right if b == FLOAT64 else "out"
+    if b_form.fixed and b != FLOAT64:
+        raise TypeError(
+            f"{right} is {b_form.fixed} as {b}, but {culprit} is float64; "
+            f"cast that, or use a float64 {right}"
+        )
+    if a not in FLOATS or result not in FLOATS:
+        raise TypeError(f"{culprit} is float64, which does not go with an integer {left} or result")
+    return Types(FLOAT64, FLOAT64, FLOAT64, out)
+
+
+def as_result_type(out_dtype: DTypeLike) -> DType:
+    """Return the type of the array that holds a result of this type."""
+    return FLOAT32 if is_tf32(out_dtype) else as_dtype(out_dtype)

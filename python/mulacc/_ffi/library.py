@@ -1,0 +1,186 @@
+"""Loads libmulacc, declares its functions, and turns its statuses into exceptions."""
+
+import ctypes
+import functools
+import os
+import weakref
+from collections.abc import Callable
+from ctypes import c_char_p, c_double, c_int32, c_int64, c_uint64, c_void_p
+from importlib import resources
+from typing import Any, TypeVar
+
+from . import abi
+
+PATH = os.path.abspath(
+    os.environ.get("MULACC_LIBRARY") or str(resources.files("mulacc") / "libmulacc.so")
+)
+# CDLL, unlike PyDLL, releases the GIL for each call.
+_library = ctypes.CDLL(PATH)
+
+
+def _declare(name: str, result: type | None, *arguments: type) -> Callable[..., Any]:
+    function = _library[f"mulacc_{name}"]
+    function.restype = result
+    function.argtypes = arguments
+    return function
+
+
+# The query of each function that has one, by that function's name.
+QUERIES: dict[str, Callable[..., int]] = {}
+
+
+def _with_query(name: str, pointers: int) -> Callable[..., Any]:
+    function = _declare(name, c_int32, *[c_void_p] * pointers)
+    query = name.removesuffix("_run") + "_query"
+    QUERIES[function.__name__] = _declare(query, c_int32, *[c_void_p] * (pointers + 1))
+    return function
+
+
+version = _declare("version", c_int32)
+error_message = _declare("error_message", c_char_p)
+context_create = _declare("context_create", c_int32, c_void_p, c_void_p)
+context_destroy = _declare("context_destroy", None, c_void_p)
+set_num_threads = _declare("set_num_threads", c_int32, c_int32)
+get_info = _declare("get_info", c_int32, c_void_p, c_void_p)
+get_device_count = _declare("get_device_count", c_int32, c_int32, c_void_p)
+get_device_info = _declare("get_device_info", c_int32, c_int32, c_int32, c_void_p)
+get_device_of = _declare("get_device_of", c_int32, c_int32, c_void_p, c_void_p)
+allocate = _declare("allocate", c_int32, c_void_p, c_uint64, c_void_p, c_void_p)
+free = _declare("free", c_int32, *[c_void_p] * 3)
+memcpy = _declare("memcpy", c_int32, *[c_void_p] * 3, c_uint64, c_void_p)
+upload = _declare("upload", c_int32, *[c_void_p] * 3, c_uint64, c_void_p)
+synchronize = _declare("synchronize", c_int32, c_void_p, c_void_p)
+stream_create = _declare("stream_create", c_int32, c_void_p, c_void_p)
+stream_destroy = _declare("stream_destroy", c_int32, c_void_p, c_void_p)
+stream_wait = _declare("stream_wait", c_int32, *[c_void_p] * 3)
+stream_capture_id = _declare("stream_capture_id", c_int32, *[c_void_p] * 3)
+fence_create = _declare("fence_create", c_int32, *[c_void_p] * 3)
+# These two keep the GIL: they return at once, and a thread that polls would fight others for it.
+fence_query = ctypes.PYFUNCTYPE(c_int32, *[c_void_p] * 3)(("mulacc_fence_query", _library))
+fence_destroy = ctypes.PYFUNCTYPE(c_int32, c_void_p, c_void_p)(("mulacc_fence_destroy", _library))
+graph_begin = _declare("graph_begin", c_int32, c_void_p, c_void_p)
+graph_end = _declare("graph_end", c_int32, *[c_void_p] * 3)
+graph_launch = _declare("graph_launch", c_int32, *[c_void_p] * 3)
+graph_destroy = _declare("graph_destroy", c_int32, c_void_p, c_void_p)
+gemm = _with_query("gemm", 6)
+convert = _declare("convert", c_int32, *[c_void_p] * 4)
+choose_scales = _declare("choose_scales", c_int32, *[c_void_p] * 4)
+unpack = _declare("unpack", c_int32, c_void_p, c_void_p, c_int32, *[c_void_p] * 3)
+pack = _declare("pack", c_int32, *[c_void_p] * 5)
+packed_tensor = _declare("packed_tensor", c_void_p, c_void_p)
+packed_bytes = _declare("packed_bytes", c_uint64, c_void_p)
+packed_destroy = _declare("packed_destroy", None, c_void_p)
+packed_destroy_on = _declare("packed_destroy_on", c_int32, c_void_p, c_void_p)
+conv = _with_query("conv", 7)
+conv_output_size = _declare("conv_output_size", c_int32, *[c_void_p] * 4)
+conv_plan_create = _declare("conv_plan_create", c_int32, *[c_void_p] * 6)
+conv_plan_run = _with_query("conv_plan_run", 6)
+conv_plan_repack = _declare("conv_plan_repack", c_int32, *[c_void_p] * 4)
+conv_filter_gradient = _with_query("conv_filter_gradient", 7)
+conv_bias_gradient = _with_query("conv_bias_gradient", 5)
+conv_plan_bytes = _declare("conv_plan_bytes", c_uint64, c_void_p)
+conv_plan_destroy = _declare("conv_plan_destroy", None, c_void_p)
+conv_plan_destroy_on = _declare("conv_plan_destroy_on", c_int32, c_void_p, c_void_p)
+fft_plan_create = _declare("fft_plan_create", c_int32, *[c_void_p] * 6)
+fft_plan_run = _with_query("fft_plan_run", 5)
+fft_plan_bytes = _declare("fft_plan_bytes", c_uint64, c_void_p)
+fft_plan_destroy = _declare("fft_plan_destroy", None, c_void_p)
+fft_fast_length = _declare("fft_fast_length", c_int64, c_int64)
+signal_convolve = _with_query("signal_convolve", 6)
+fir_create = _declare("fir_create", c_int32, *[c_void_p] * 5)
+fir_run = _with_query("fir_run", 6)
+fir_bytes = _declare("fir_bytes", c_uint64, c_void_p)
+fir_destroy = _declare("fir_destroy", None, c_void_p)
+stft = _with_query("stft", 6)
+istft = _with_query("istft", 6)
+polyval = _declare("polyval", c_int32, *[c_void_p] * 5)
+unary = _declare("unary", c_int32, c_void_p, c_int32, *[c_void_p] * 3)
+binary = _declare("binary", c_int32, c_void_p, c_int32, *[c_void_p] * 4)
+activate = _declare("activate", c_int32, c_void_p, c_int32, *[c_void_p] * 4)
+activate_gradient = _declare("activate_gradient", c_int32, c_void_p, c_int32, *[c_void_p] * 5)
+reduce = _declare("reduce", c_int32, c_void_p, c_int32, *[c_void_p] * 3)
+_along_axis = c_void_p, c_void_p, c_int32
+top_k = _declare("top_k", c_int32, *_along_axis, c_int32, *[c_void_p] * 3)
+gather = _declare("gather", c_int32, *_along_axis, *[c_void_p] * 3)
+scatter = _declare("scatter", c_int32, *_along_axis, *[c_void_p] * 3)
+softmax = _declare("softmax", c_int32, *_along_axis, *[c_void_p] * 2)
+log_softmax = _declare("log_softmax", c_int32, *_along_axis, *[c_void_p] * 2)
+cross_entropy = _declare("cross_entropy", c_int32, *[c_void_p] * 7)
+layer_norm = _declare("layer_norm", c_int32, *[c_void_p] * 5)
+rms_norm = _declare("rms_norm", c_int32, *[c_void_p] * 5)
+batch_norm = _declare("batch_norm", c_int32, *[c_void_p] * 5)
+batch_norm_gradient = _declare("batch_norm_gradient", c_int32, *[c_void_p] * 8)
+fold_batch_norm = _declare("fold_batch_norm", c_int32, *[c_void_p] * 7)
+pool_output_size = _declare("pool_output_size", c_int32, c_void_p, c_void_p, c_int32, c_void_p)
+pool = _declare("pool", c_int32, *[c_void_p] * 6)
+pool_gradient = _declare("pool_gradient", c_int32, *[c_void_p] * 6)
+attention = _with_query("attention", 7)
+random = _declare(
+    "random", c_int32, c_void_p, c_void_p, c_int32, c_double, c_double, *[c_void_p] * 2
+)
+dropout = _declare("dropout", c_int32, c_void_p, c_void_p, c_double, *[c_void_p] * 3)
+
+
+_untyped = functools.cache(_library.__getitem__)
+
+
+def prepared(
+    function: Callable[..., Any], arguments: tuple[object, ...]
+) -> tuple[Callable[..., Any], tuple[object, ...]]:
+    """Return the same call with its arguments converted, which saves up to a microsecond a run."""
+    if (types := getattr(function, "argtypes", None)) is None:
+        return function, arguments
+    converted = tuple(kind.from_param(x) for kind, x in zip(types, arguments, strict=True))
+    return _untyped(function.__name__), converted
+
+
+class OutOfRangeError(IndexError, ValueError):
+    """An element of an array of indices is out of range."""
+
+
+class UnsupportedError(ValueError, NotImplementedError):
+    """Arguments that are each valid, but that the library cannot serve together."""
+
+
+_EXCEPTIONS: dict[int, type[Exception]] = {
+    abi.ERROR_ARGUMENT: ValueError,
+    abi.ERROR_TYPE: TypeError,
+    abi.ERROR_UNSUPPORTED: UnsupportedError,
+    abi.ERROR_MEMORY: MemoryError,
+    abi.ERROR_ENVIRONMENT: ValueError,
+    abi.ERROR_INDEX: OutOfRangeError,
+    abi.ERROR_POINTER: ValueError,
+    abi.ERROR_DEVICE_MEMORY: MemoryError,
+}
+
+
+def check(status: int) -> None:
+    """Raise the library's message if `status`, from this thread's latest call, is a failure."""
+    if status:
+        raise _EXCEPTIONS.get(status, RuntimeError)(error_message().decode(errors="replace"))
+
+
+_Self = TypeVar("_Self")
+
+
+class Resource:
+    """An immutable object of the C library, destroyed when its last reference goes."""
+
+    def __init__(
+        self, create: Callable[..., int], destroy: Callable[..., None], *arguments: object
+    ) -> None:
+        """Call `create` with `arguments` and the place for the new object."""
+        handle = c_void_p()
+        check(create(*arguments, ctypes.byref(handle)))
+        self._handle = handle
+        # Not at exit, when a daemon thread may still be inside a call that uses the object.
+        self._finalizer = weakref.finalize(self, destroy, handle)
+        self._finalizer.atexit = False
+
+    def __copy__(self: _Self) -> _Self:
+        """Return the same object: it is immutable, and must have one owner."""
+        return self
+
+    def __deepcopy__(self: _Self, memo: object) -> _Self:
+        """Return the same object, as `__copy__` does."""
+        return self

@@ -1,0 +1,1 @@
+"""Quantised arrays, and conversions between formats."""

@@ -1,0 +1,241 @@
+"""Weights packed once and used for many products."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from .._arrays import copies
+from .._arrays.indices import as_indices
+from .._arrays.inputs import Array, DType, Output, as_array, as_output
+from .._arrays.options import call_options
+from .._arrays.results import new_output
+from .._arrays.tensor import Axes, address, describe, stream_options
+from .._base.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    OPERAND_TYPES,
+    Format,
+    as_dtype,
+    as_format,
+    supported_type,
+)
+from .._devices.context import Context, context_handle
+from .._devices.dispatch import on_any_device, parts_of
+from .._devices.streams import place
+from .._ffi import abi, library
+from .._format.quantized import Quantized, as_group_size, as_table
+from .._interop.autograd import copies_weights
+from .._recording import recorder
+
+
+class Packed(library.Resource):
+    """A [k, n] matrix in the order that the kernels read. `pack` makes one.
+
+    It is immutable, holds no reference to the original, and may be used by many threads at once.
+    """
+
+    def __init__(
+        self,
+        w: Array | Quantized,
+        stored: Format | None,
+        group_size: int,
+        table: Array | None,
+        context: Context | None,
+    ) -> None:
+        """Use `pack` instead."""
+        recorder.refuse("packing")
+        if len(w.shape) != 2:
+            raise ValueError(f"w has shape {w.shape}; it must be a [k, n] matrix")
+        keep: list[object] = []
+        if isinstance(w, Quantized):
+            own, tensor = w._format, w._describe("w", (-2, -1), keep)
+        else:
+            own = as_format(supported_type("w", w.dtype, OPERAND_TYPES))
+            tensor = describe("w", w, own.dtype, (-2, -1), keep)
+        stored = stored or own
+        if table is not None and stored.code == abi.S4:
+            stored = as_format("uint4")
+        where = place.get()
+        params = abi.PackParams(
+            ctypes.sizeof(abi.PackParams),
+            type=stored.code,
+            group_size=group_size,
+            table=None if table is None else address(table),
+        )
+        handle, options = context_handle(context), stream_options(where, 0, 0, 0)
+        super().__init__(
+            library.pack, library.packed_destroy, handle, tensor, bytes(params), options
+        )
+        self._parts = parts_of(self, library.packed_destroy_on, self.nbytes)
+        self._tensor: int = library.packed_tensor(self._handle)
+        self._shape = (w.shape[0], w.shape[1])
+        self._format = stored
+        self._numpy_type = stored.carrier
+        self._scaled: bool = (
+            w._scaled if isinstance(w, Quantized) else own.dtype in FLOATS and stored.is_integer
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(k, n)."""
+        return self._shape
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the stored elements."""
+        return self._format.dtype
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of memory that this object holds."""
+        return int(library.packed_bytes(self._handle))
+
+    @on_any_device
+    def rows(
+        self,
+        indices: ArrayLike | None = None,
+        *,
+        out: Output | None = None,
+        out_dtype: DTypeLike | None = None,
+        context: Context | None = None,
+        stream: object = None,
+    ) -> Any:  # noqa: ANN401
+        """Return `w[indices]`, or all of `w`, with the values that are stored.
+
+        Args:
+            indices: Integers in any shape; negative ones count from the end.
+            out: Where to write the result.
+            out_dtype: A float type; by default that of `out`, else float32, or float64 for float64
+                weights.
+            context: Limits the threads for this call.
+            stream: For operands on a GPU, where to enqueue the work; by default theirs.
+
+        Raises:
+            IndexError: An index is out of range.
+        """
+        return self._unpack(0, indices, out_dtype, out, context)
+
+    @on_any_device
+    def columns(
+        self,
+        indices: ArrayLike | None = None,
+        *,
+        out: Output | None = None,
+        out_dtype: DTypeLike | None = None,
+        context: Context | None = None,
+        stream: object = None,
+    ) -> Any:  # noqa: ANN401
+        """Return `w.T[indices]`, as `rows` does: embeddings, if `w` is their table's `.T`."""
+        return self._unpack(1, indices, out_dtype, out, context)
+
+    def _unpack(
+        self,
+        axis: int,
+        indices: ArrayLike | None,
+        dtype: DTypeLike | None,
+        out: Output | None,
+        context: Context | None,
+    ) -> Output:
+        size, length = self._shape[axis], self._shape[1 - axis]
+        chosen = None if indices is None else as_indices("indices", indices)
+        shape = (size, length) if chosen is None else (*chosen.shape, length)
+        wanted = None if dtype is None else as_dtype(dtype)
+        if out is None:
+            natural = FLOAT64 if self.dtype == FLOAT64 else FLOAT32
+            result = new_output(shape, natural if wanted is None else wanted)
+        elif (result := as_output(out, wanted)).shape != shape:
+            raise ValueError(f"out has shape {result.shape}; it must be {shape}")
+        out_type = supported_type("the result", result.dtype, FLOATS)
+        direct = not _has_gaps(result) and result.dtype == out_type
+        written = result if direct else np.empty(result.shape, out_type)
+        if not direct:
+            copies.check_distinct(result)
+        if chosen is not None and _has_gaps(chosen):
+            chosen, scattered = np.empty(chosen.shape, chosen.dtype), chosen
+            copies.copy(chosen, scattered)
+        keep: list[object] = [self, context]
+        arguments = (
+            None
+            if chosen is None
+            else describe("indices", chosen.reshape(-1), chosen.dtype, (-1,), keep),
+            describe(
+                "out", written.reshape(math.prod(shape[:-1]), length), out_type, (-2, -1), keep
+            ),
+            call_options(0, None, keep),
+        )
+        recorder.run(
+            library.unpack, (context_handle(context), self._handle, axis, *arguments), keep
+        )
+        if not direct:
+            copies.copy(result, written)
+        return result if out is None else out
+
+    def _describe(self, name: str, axes: Axes, keep: list[object]) -> int:
+        keep.append(self)
+        return self._tensor
+
+    def __repr__(self) -> str:
+        """Show the shape and the type."""
+        return f"<mulacc.Packed shape={self.shape} dtype={self.dtype}>"
+
+    def __array__(self, *arguments: object, **options: object) -> NoReturn:
+        """Refuse to stand for an array, where NumPy would wrap it as one opaque element."""
+        raise TypeError("a mulacc.Packed is not an array; it can only be b in mulacc.matmul")
+
+    def __reduce__(self) -> NoReturn:
+        """Refuse to be pickled."""
+        raise TypeError(
+            "a mulacc.Packed cannot be pickled, as its layout belongs to this device; "
+            "send the matrix and pack it again"
+        )
+
+
+def _has_gaps(array: Array) -> bool:
+    """Whether `reshape` might copy it. On a GPU that raises instead."""
+    return isinstance(array, np.ndarray) and not array.flags.c_contiguous
+
+
+@copies_weights
+@on_any_device
+def pack(
+    w: ArrayLike | Quantized,
+    dtype: DTypeLike | None = None,
+    *,
+    group_size: int | None = None,
+    table: ArrayLike | None = None,
+    context: Context | None = None,
+    stream: object = None,
+) -> Packed:
+    """Copy a [k, n] matrix into the order that the kernels read, to pass to `matmul` as `b`.
+
+    One packed matrix serves any number of rows in `a`.
+
+    Args:
+        w: A matrix with any strides, of a type that `matmul` takes. For weights stored as [n, k],
+            pass `w.T`. Integers and `Quantized` values are stored as they are.
+        dtype: How to store floats, by default as they are: a float type such as "bf16" or "f16";
+            "int8" or "int4", with symmetric scales; or "uint8" or "uint4", with zero points too.
+        group_size: When quantising, how many elements of a column share a scale: 32, 64 or 128,
+            or by default all of them.
+        table: When quantising to 4 bits, the 16 values that the codes stand for, such as NF4's.
+        context: The instruction set to pack for. A context with a lower cap refuses the result.
+        stream: For a `w` on a GPU, on which to pack it. The call waits for that stream.
+
+    Raises:
+        TypeError: `w` or `dtype` is of another type.
+        ValueError: `w` is not a matrix, or is to be quantised and is not finite; or an option has a
+            bad value.
+    """
+    return Packed(
+        w if isinstance(w, Quantized) else as_array("w", w),
+        None if dtype is None else as_format(dtype),
+        as_group_size(group_size),
+        as_table(table),
+        context,
+    )

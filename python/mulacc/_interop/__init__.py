@@ -1,0 +1,1 @@
+"""What it takes to work beside PyTorch, JAX, CuPy and threadpoolctl."""

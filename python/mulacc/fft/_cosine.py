@@ -1,0 +1,71 @@
+"""Cosine and sine transforms with the names and arguments of scipy.fft."""
+
+from __future__ import annotations
+
+import operator
+
+from numpy.typing import ArrayLike
+
+from .._arrays.inputs import Array
+from .._base.arguments import Unpack
+from .._base.variants import variant
+from .._ffi import abi
+from ._call import Options, Sizes, as_sizes, one_length, run
+from ._plan import Norm, Transform
+
+_Family = tuple[int, bool]  # the kind of type 1, and whether it is the inverse
+
+
+def _how(family: _Family, type: int, norm: Norm, orthogonalize: bool | None) -> Transform:
+    if type not in (1, 2, 3, 4):
+        raise ValueError(f"type is {type!r}; it must be 1, 2, 3 or 4")
+    first, inverse = family
+    number = 5 - type if inverse and type in (2, 3) else type
+    orthogonal = norm == "ortho" if orthogonalize is None else bool(orthogonalize)
+    return Transform("real", "real", (first + int(number) - 1,), inverse, orthogonal)
+
+
+def _one(
+    family: _Family,
+    x: ArrayLike,
+    type: int = 2,
+    n: int | None = None,
+    axis: int = -1,
+    norm: Norm = None,
+    overwrite_x: bool = False,
+    workers: int | None = None,
+    orthogonalize: bool | None = None,
+    **options: Unpack[Options],
+) -> Array:
+    how, s = _how(family, type, norm, orthogonalize), None if n is None else one_length(n)
+    return run(how, x, s, (operator.index(axis),), norm, workers, None, options)
+
+
+def _many(
+    family: _Family,
+    x: ArrayLike,
+    type: int = 2,
+    s: Sizes = None,
+    axes: Sizes = None,
+    norm: Norm = None,
+    overwrite_x: bool = False,
+    workers: int | None = None,
+    orthogonalize: bool | None = None,
+    **options: Unpack[Options],
+) -> Array:
+    how = _how(family, type, norm, orthogonalize)
+    return run(how, x, as_sizes("s", s), as_sizes("axes", axes), norm, workers, None, options)
+
+
+_DCT, _IDCT = (abi.FFT_DCT1, False), (abi.FFT_DCT1, True)
+_DST, _IDST = (abi.FFT_DST1, False), (abi.FFT_DST1, True)
+
+dct = variant("dct", _one, _DCT, "Return the discrete cosine transform of `type` 1, 2, 3 or 4.")
+dst = variant("dst", _one, _DST, "Return the discrete sine transform of `type` 1, 2, 3 or 4.")
+idct = variant("idct", _one, _IDCT, "Undo the `dct` of this `type`.")
+idst = variant("idst", _one, _IDST, "Undo the `dst` of this `type`.")
+
+dctn = variant("dctn", _many, _DCT, "As `dct`, over `axes`, by default all.")
+dstn = variant("dstn", _many, _DST, "As `dst`, over `axes`, by default all.")
+idctn = variant("idctn", _many, _IDCT, "Undo the `dctn` of this `type`.")
+idstn = variant("idstn", _many, _IDST, "Undo the `dstn` of this `type`.")

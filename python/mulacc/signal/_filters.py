@@ -1,0 +1,210 @@
+"""FIR filters and polynomials."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+from typing import NoReturn, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._arrays.call import Call, SignalOptions
+from .._arrays.inputs import Array, DType, Output, as_array
+from .._arrays.results import new_output
+from .._arrays.tensor import describe, describe_whole
+from .._base.arguments import Unpack, axis_index, check_limits, code_of
+from .._base.dtypes import common_inexact_type
+from .._devices.context import Context, context_handle
+from .._ffi import abi, library
+from .._interop.autograd import copies_weights
+from .._recording import recorder
+from ._convolve import METHODS, Method, oaconvolve
+
+
+def _vector(name: str, value: ArrayLike) -> Array:
+    vector = np.atleast_1d(as_array(name, value))
+    if vector.ndim != 1 or not vector.size:
+        raise ValueError(f"{name} has shape {vector.shape}; it must be a vector that is not empty")
+    return vector
+
+
+def _new_filter(
+    taps: Array, dtype: DType, method: int, context: Context | None
+) -> library.Resource:
+    keep: list[object] = []
+    return library.Resource(
+        library.fir_create,
+        library.fir_destroy,
+        context_handle(context),
+        describe_whole("taps", taps, dtype, keep),
+        bytes(abi.FirParams(ctypes.sizeof(abi.FirParams), method)),
+        None,
+    )
+
+
+class FIR:
+    """A filter for a stream in pieces of any length. It serves one thread at a time."""
+
+    @copies_weights
+    def __init__(
+        self,
+        taps: ArrayLike,
+        axis: int = -1,
+        *,
+        method: Method = "auto",
+        context: Context | None = None,
+    ) -> None:
+        """Copy the taps. The stream runs along `axis`.
+
+        Outputs are direct sums unless `method` is "fft". That is much faster for long filters,
+        but a NaN or the rounding error of a large sample then spreads over a block of outputs.
+        """
+        self._taps = _vector("taps", taps).copy()
+        common_inexact_type(taps=self._taps)
+        context_handle(context)
+        self._axis, self._context = operator.index(axis), context
+        self._method = code_of("method", method, METHODS)
+        self._filters: dict[DType, library.Resource] = {}
+        self._state: Array | None = None
+        self._checked: tuple[object, ...] = ()  # the last piece's shape and type
+
+    def _filter_for(self, dtype: DType) -> library.Resource:
+        if dtype not in self._filters:
+            self._filters[dtype] = _new_filter(self._taps, dtype, self._method, self._context)
+        return self._filters[dtype]
+
+    def __call__(self, x: ArrayLike, **options: Unpack[SignalOptions]) -> Array:
+        """Return the outputs for the next piece, in the precision of the first piece.
+
+        The options are those of `mulacc.signal`. By default the context is the filter's.
+        """
+        recorder.refuse("a filter", has_query=True)
+        if not options and type(x) is np.ndarray and (x.shape, x.dtype) == self._checked:
+            return self._again(x)
+        options["context"] = options.get("context") or self._context
+        call, array = Call(**options), as_array("x", x)
+        check_limits("x", array.shape)
+        axis = axis_index(self._axis, array.ndim)
+        state, piece = self._state, array.swapaxes(axis, -1)
+        if state is None:
+            dtype = common_inexact_type(x=array)
+            dtype = np.result_type(dtype, np.complex64) if self._taps.dtype.kind == "c" else dtype
+            state = np.zeros((*piece.shape[:-1], len(self._taps) - 1), dtype)
+        elif not np.can_cast(common_inexact_type(x=array, stream=state), state.dtype):
+            raise TypeError(f"x has dtype {array.dtype}, but the stream began as {state.dtype}")
+        elif state.shape[:-1] != piece.shape[:-1]:
+            raise ValueError(
+                f"x has shape {array.shape}, but the stream's other axes are {state.shape[:-1]}"
+            )
+        result = call.result(array.shape, state.dtype, None, (state.dtype,))
+        tensors = call.input("x", piece, state.dtype), call.output(state)
+        handle = self._filter_for(state.dtype)._handle
+        call.run(library.fir_run, handle, *tensors, call.output(result.swapaxes(axis, -1)))
+        self._state, self._checked = state, (array.shape, array.dtype)
+        return call.returned(result)
+
+    def _again(self, x: Array) -> Array:
+        """Filter a piece like the last. Checking a short one takes far longer than its sums."""
+        state = cast(Array, self._state)
+        dtype, axes, keep = state.dtype, tuple(range(-x.ndim, 0)), list[object]()
+        result = new_output(x.shape, dtype)
+        arguments = (
+            context_handle(self._context),
+            self._filters[dtype]._handle,
+            describe("x", x.swapaxes(self._axis, -1), dtype, axes, keep),
+            describe("state", state, dtype, axes, keep),
+            describe("out", result.swapaxes(self._axis, -1), dtype, axes, keep),
+            None,
+        )
+        recorder.run(library.fir_run, arguments, keep)
+        return result
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the taps, in every form that the filter holds, and of the stream's state."""
+        forms: int = sum(library.fir_bytes(each._handle) for each in self._filters.values())
+        return self._taps.nbytes + forms + (0 if self._state is None else self._state.nbytes)
+
+    def reset(self) -> None:
+        """Start a new stream, after silence."""
+        self._state, self._checked = None, ()
+
+    def __reduce__(self) -> NoReturn:
+        """Refuse, as a shallow copy would share the stream."""
+        raise TypeError("a FIR cannot be pickled or copied; make another from the taps")
+
+
+def lfilter(
+    b: ArrayLike,
+    a: ArrayLike,
+    x: ArrayLike,
+    axis: int = -1,
+    zi: ArrayLike | None = None,
+    *,
+    method: Method = "auto",
+    **options: Unpack[SignalOptions],
+) -> Array | tuple[Array, Array]:
+    """Return `x` filtered by the taps `b / a`, as scipy.signal.lfilter does if `a` is one number.
+
+    With `zi`, which has len(b) - 1 elements along `axis`, it also returns the next call's `zi`.
+    Outputs are direct sums unless `method` is "fft", which is as in `convolve`.
+    """
+    recorder.refuse("a filter", has_query=True)
+    taps, divisor, signal = _vector("b", b), _vector("a", a), as_array("x", x)
+    check_limits("x", signal.shape)
+    call = Call(**options)
+    if divisor.size > 1 or divisor[0] == 0:
+        raise ValueError(
+            f"a is {divisor}; it must be one number, not 0, as only FIR filters are offered"
+        )
+    axis = axis_index(axis, signal.ndim)
+    start = None if zi is None else as_array("zi", zi)
+    if start is not None and (start.ndim != signal.ndim or start.shape[axis] != len(taps) - 1):
+        raise ValueError(
+            f"zi has shape {start.shape}; it needs {len(taps) - 1} along axis {axis} of x"
+        )
+    start = None if start is None else start.swapaxes(axis, -1)
+    dtype = common_inexact_type(b=taps, x=signal, zi=signal if start is None else start)
+    dtype = np.result_type(dtype, divisor.item())
+    method = "direct" if code_of("method", method, METHODS) != abi.SIGNAL_FFT else method
+    rows, n = signal.swapaxes(axis, -1), signal.shape[axis]
+    taps = taps.astype(dtype) / divisor.item()
+    if start is None and method == "direct":
+        stream = _new_filter(taps, dtype, abi.SIGNAL_DIRECT, options.get("context"))
+        if call.out is None:  # Time is then the dense axis, which is the fastest to write.
+            result = new_output(rows.shape, dtype).swapaxes(axis, -1)
+        else:
+            result = call.result(signal.shape, dtype, None, (dtype,))
+        # The other methods finish before they write `out`, so here too it may be `x`.
+        rows = rows.copy() if np.may_share_memory(result, rows) else rows
+        tensors = call.input("x", rows, dtype), None, call.output(result.swapaxes(axis, -1))
+        call.run(library.fir_run, stream._handle, *tensors)
+        return call.returned(result)
+    options.pop("out", None)
+    if n:
+        kernel = taps.reshape(*[1] * (rows.ndim - 1), -1)
+        full = oaconvolve(rows, kernel, axes=-1, method=method, **options)
+    else:
+        full = np.zeros((*rows.shape[:-1], len(taps) - 1), dtype)
+    if start is None:
+        return call.deliver(full[..., :n].swapaxes(axis, -1))
+    full[..., : len(taps) - 1] += start
+    return call.deliver(full[..., :n].swapaxes(axis, -1)), full[..., n:].swapaxes(axis, -1).copy()
+
+
+def polyval(
+    p: ArrayLike, x: ArrayLike, *, out: Output | None = None, context: Context | None = None
+) -> Array:
+    """Return `p[0] * x**(n-1) + ... + p[n-1]`, as np.polyval does, but always in floats.
+
+    `out` may be exactly `x`. It needs no workspace.
+    """
+    coefficients, points = as_array("p", p), as_array("x", x)
+    if coefficients.ndim != 1:
+        raise ValueError(f"p has shape {coefficients.shape}; it must be a vector")
+    call, dtype = Call(out=out, context=context), common_inexact_type(p=coefficients, x=points)
+    result = call.result(points.shape, dtype, points, (dtype,))
+    tensors = call.input("p", coefficients, dtype), call.input("x", points, dtype)
+    call.run(library.polyval, *tensors, call.output(result))
+    return call.returned(result)

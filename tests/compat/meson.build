@@ -1,0 +1,2 @@
+subdir('blas')
+subdir('fftw')
