@@ -1,4 +1,4 @@
-"""The package's copy of the C structs and constants, held against the compiler."""
+"""The Python package's copy of the C ABI equals the headers, name for name in both directions."""
 
 import ctypes
 import re
@@ -6,43 +6,82 @@ import re
 import numpy as np
 import pytest
 
+from headers import Member, abi_of, preprocessed
 from mulacc._arrays import tensor
-from mulacc._ffi import abi
-
-STRUCTS = [x for x in vars(abi).values() if type(x) is type(ctypes.Structure)]
-
-# What _Generic needs to tell a member's type. Pointers are held to their size alone.
-C_TYPES = {
-    ctypes.c_int32: "int32_t",
-    ctypes.c_uint32: "uint32_t",
-    ctypes.c_int64: "int64_t",
-    ctypes.c_uint64: "uint64_t",
-    ctypes.c_double: "double",
-    ctypes.c_char_p: "const char *",
-    ctypes.c_int32 * abi.MAX_RANK: "int32_t *",
-    ctypes.c_char * 256: "char *",
-    ctypes.c_int64 * 3: "int64_t *",
-    ctypes.c_int64 * abi.MAX_RANK: "int64_t *",
-}
+from mulacc._ffi import abi, library
 
 
-@pytest.mark.parametrize("struct", STRUCTS)
-def test_struct_matches_c(struct, c_values):
-    name = "mulacc" + re.sub("([A-Z])", r"_\1", struct.__name__).lower()
-    ours = {f"sizeof({name})": ctypes.sizeof(struct)}
-    for member, member_type in struct._fields_:
-        access = f"(({name} *)0)->{member}"
-        ours[f"offsetof({name}, {member})"] = getattr(struct, member).offset
-        ours[f"sizeof({access})"] = ctypes.sizeof(member_type)
-        if member_type is not ctypes.c_void_p:
-            ours[f"_Generic({access}, {C_TYPES[member_type]}: 1, default: 0)"] = 1
-    assert c_values(ours) == ours
+def address(function):
+    return ctypes.cast(function, ctypes.c_void_p).value
 
 
-def test_constants_match_c(c_values):
-    ours = {f"MULACC_{name}": value for name, value in vars(abi).items() if name.isupper()}
-    assert "MULACC_RELU" in ours
-    assert c_values(ours) == ours
+def python_abi():
+    """The table that `abi_of` makes, from mulacc._ffi."""
+    table = {f"MULACC_{name}": value for name, value in vars(abi).items() if name.isupper()}
+    for struct in (x for x in vars(abi).values() if type(x) is type(ctypes.Structure)):
+        name = "mulacc" + re.sub("([A-Z])", r"_\1", struct.__name__).lower()
+        table[name] = ctypes.sizeof(struct)
+        for member, kind in struct._fields_:
+            field = getattr(struct, member)
+            table[f"{name}.{member}"] = Member(field.offset, field.size, kind)
+    functions = {f"mulacc_{name}": x for name, x in vars(library).items()}
+    functions |= {query.__name__: query for query in library.QUERIES.values()}
+    shared_object = ctypes.CDLL(library.PATH)
+    for name, function in functions.items():
+        if isinstance(function, ctypes._CFuncPtr):
+            assert address(function) == address(shared_object[name]), f"{name} is another function"
+            table[f"{name}()"] = function.restype, *function.argtypes
+    return table
+
+
+def differences(text):
+    """What C and Python each say of every name on which they differ."""
+    c, python = abi_of(text), python_abi()
+    # The package reports the version of the library that it has loaded, and keeps none of its own.
+    names = {name for name in c | python if not name.startswith("MULACC_VERSION")}
+    pairs = {name: (c.get(name, "nothing"), python.get(name, "nothing")) for name in sorted(names)}
+    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def test_python_has_exactly_what_the_headers_have():
+    found = differences(preprocessed())
+    lines = [f"{name}: C has {c}, but Python has {python}" for name, (c, python) in found.items()]
+    shown = re.sub(r"<class '[\w.]*\.(\w+)'>", r"\1", "\n".join(lines))
+    assert not found, f"python/mulacc/_ffi differs from include/mulacc:\n{shown}"
+
+
+# An edit of the headers, and the names that must then differ.
+FAULTS = [
+    (r"\Z", "enum { MULACC_NEW = 5 };\n", "MULACC_NEW"),
+    (r"\Z", "#define MULACC_NEW_MACRO (1 << 3)\n", "MULACC_NEW_MACRO"),
+    (r"\Z", "struct mulacc_new { float x; };\n", "mulacc_new mulacc_new.x"),
+    (r"\Z", "void mulacc_new(void);\n", "mulacc_new()"),
+    ("MULACC_RELU = 1", "MULACC_RELU = 99", "MULACC_RELU"),
+    ("MULACC_STFT_ODD = 2,", "", "MULACC_STFT_ODD"),
+    (r"void mulacc_fir_destroy\(.*;", "", "mulacc_fir_destroy()"),
+    ("int32_t correlate", "uint32_t correlate", "mulacc_signal_params.correlate"),
+    ("double dx_scale", "int64_t dx_scale", "mulacc_cross_entropy_params.dx_scale"),
+    ("major, minor", "minor, major", "mulacc_device_info.major mulacc_device_info.minor"),
+    (r"name\[256\]", "name[255]", "mulacc_device_info.name"),
+    ("int64_t hop", "int64_t step", "mulacc_stft_params.hop mulacc_stft_params.step"),
+    ("} mulacc_fir_params;", "int32_t more; \\g<0>", "mulacc_fir_params mulacc_fir_params.more"),
+    (
+        r"mulacc_set_num_threads\(int32_t",
+        "mulacc_set_num_threads(int64_t",
+        "mulacc_set_num_threads()",
+    ),
+    ("uint64_t mulacc_fir_bytes", "uint32_t mulacc_fir_bytes", "mulacc_fir_bytes()"),
+    (r"mulacc_stft_query\(", "\\g<0>void *more, ", "mulacc_stft_query()"),
+    (r"mulacc_fence_query\(", "\\g<0>double more, ", "mulacc_fence_query()"),
+]
+
+
+def test_each_planted_fault_is_found():
+    text = preprocessed()
+    for pattern, replacement, _ in FAULTS:
+        text, count = re.subn(pattern, replacement, text)
+        assert count == 1, pattern
+    assert differences(text).keys() == {name for *_, names in FAULTS for name in names.split()}
 
 
 @pytest.mark.parametrize("struct", [abi.Epilogue, abi.Options])

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import mulacc
+from headers import c_values
 from support import assert_product, random, run_python
 
 
@@ -130,8 +131,8 @@ def test_fork_after_a_threaded_product():
 
 
 @pytest.mark.parametrize("activation", [None, "gelu", "gelu_tanh", "silu", "sigmoid", "tanh"])
-def test_no_false_floating_point_flags(activation, dtype, c_values):
-    (flags,) = c_values(["FE_INVALID | FE_OVERFLOW | FE_DIVBYZERO"]).values()
+def test_no_false_floating_point_flags(activation, dtype):
+    (flags,) = c_values(["FE_INVALID | FE_OVERFLOW | FE_DIVBYZERO"], "#include <fenv.h>").values()
     libm = ctypes.CDLL("libm.so.6")
 
     def raised(x):

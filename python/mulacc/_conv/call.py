@@ -13,10 +13,10 @@ from .._arrays.results import new_like, new_output
 from .._arrays.tensor import CACHE_ENTRIES, Axes, describe
 from .._base.arguments import Shape
 from .._devices.context import Context, context_handle
-from .._epilogue.output import describe_result
 from .._epilogue.terms import Activation, Term, default_beta, epilogue
 from .._epilogue.type_rules import Form, Types, as_result_type, product_types
 from .._ffi import library
+from .._format.output import describe_result
 from .._format.quantized import Quantized
 from .._recording import recorder
 from .params import Algorithm, Settings, algorithm_code, output_shape, params_of

@@ -1,1 +1,1 @@
-"""What products and convolutions share: the rules for types, the output and the epilogue."""
+"""What products and convolutions share: the rules for their types, and the epilogue."""

@@ -1,4 +1,8 @@
-"""The structs and constants of the C headers. A test holds each against the C compiler."""
+"""Every struct and constant of the C headers.
+
+tests/abi/test_binding.py compares this module and `library` with the headers in both directions, so
+a name that is added to either side alone fails it.
+"""
 
 import ctypes
 import struct
@@ -6,7 +10,8 @@ from collections.abc import Callable
 from ctypes import c_char_p, c_double, c_int32, c_int64, c_uint32, c_uint64, c_void_p
 from typing import Any
 
-# Each constant is the C one without its MULACC_ prefix.
+# Each constant is the C one without its MULACC_ prefix, and each class is the struct that it names.
+OK = 0
 ERROR_ARGUMENT = 1
 ERROR_TYPE = 2
 ERROR_UNSUPPORTED = 3
@@ -18,6 +23,8 @@ ERROR_NO_DRIVER = 8
 ERROR_NO_DEVICE = 9
 ERROR_POINTER = 10
 ERROR_DEVICE_MEMORY = 11
+ERROR_FORKED = 12
+ERROR_DEVICE = 13
 
 DEVICE_CPU = 0
 DEVICE_CUDA = 1
@@ -36,6 +43,7 @@ U4 = 10
 CF32 = 11
 CF64 = 12
 S64 = 13
+PACKED = 64
 
 IDENTITY = 0
 RELU = 1
@@ -58,10 +66,17 @@ CONV_WINOGRAD_4 = 8
 CONV_FFT = 9
 MAX_CONV_STEP = 1 << 24
 
+FFT_NONE = 0
 FFT_FORWARD = 1
 FFT_INVERSE = 2
 FFT_DCT1 = 3
+FFT_DCT2 = 4
+FFT_DCT3 = 5
+FFT_DCT4 = 6
 FFT_DST1 = 7
+FFT_DST2 = 8
+FFT_DST3 = 9
+FFT_DST4 = 10
 FFT_HARTLEY = 11
 MAX_FFT_LOG2 = 36
 

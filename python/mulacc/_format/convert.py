@@ -17,9 +17,9 @@ from .._base.arguments import Shape, axis_index, check_size
 from .._base.dtypes import FLOAT32, FLOATS, UINT4, Format, as_format, supported_type
 from .._devices.context import Context, context_handle
 from .._devices.dispatch import on_any_device
-from .._epilogue.output import describe_result
 from .._ffi import abi, library
 from .._recording import recorder
+from .output import describe_result
 from .quantized import Quantized, as_group_size
 
 

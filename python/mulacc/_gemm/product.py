@@ -14,10 +14,10 @@ from .._arrays.tensor import describe
 from .._base.dtypes import FLOAT32, FLOAT64
 from .._devices.context import Context, context_handle
 from .._devices.dispatch import on_any_device
-from .._epilogue.output import describe_result
 from .._epilogue.terms import Activation, Term, default_beta, epilogue
 from .._epilogue.type_rules import Form, as_result_type
 from .._ffi import library
+from .._format.output import describe_result
 from .._format.quantized import Quantized
 from .._recording import recorder
 from .packed import Packed

@@ -1,4 +1,4 @@
-"""Describes the output of a product, a convolution or a conversion to the library."""
+"""Describes an output to the library, with its TF32 rounding or its scales if it has any."""
 
 from numpy.typing import ArrayLike
 
@@ -7,7 +7,7 @@ from .._arrays.inputs import Array, DType
 from .._arrays.tensor import Axes, describe, with_type
 from .._base.dtypes import BYTES, FLOAT32, is_tf32
 from .._ffi import abi
-from .._format.quantized import Quantized
+from .quantized import Quantized
 
 
 def describe_result(
