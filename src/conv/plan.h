@@ -4,6 +4,7 @@
 #define MLA_CONV_PLAN_H
 
 #include "conv/kernel.h"
+#include "format/quantised.h"
 #include "gemm/pack/packed.h"
 #include "mulacc/conv.h"
 #include "runtime/scratch.h"

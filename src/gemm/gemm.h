@@ -19,7 +19,6 @@
 #include "gemm/plan/blocking.h"  /* rules for blocks and teams */
 #include "gemm/plan/plan.h"      /* plans, selection and running */
 #include "gemm/run/small.h"      /* small products */
-#include "gemm/validate.h"       /* the rules for types */
 
 /* Makes the problem out = a b, where `out` is m by n and all three have the same real or complex
  * type. Every member is then set, and the caller may change `structure` or `reproducible`. If k is

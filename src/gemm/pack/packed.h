@@ -2,7 +2,6 @@
 #ifndef MLA_GEMM_PACK_PACKED_H
 #define MLA_GEMM_PACK_PACKED_H
 
-#include "format/quantised.h"
 #include "gemm/kernel.h"
 #include "mulacc/gemm.h"
 #include "runtime/context.h"
@@ -29,6 +28,8 @@ int64_t mla_lay_out_packed(mulacc_packed *packed, int group_shift, bool has_tabl
 int mla_fill_packed(const mulacc_packed *packed, const struct operand_block *source, int threads);
 
 mulacc_status mla_check_packed_place(const mulacc_context *context, const mulacc_packed *packed);
+
+struct quantised;
 
 /* On a GPU. The arguments have been checked, but for where they lie. */
 mulacc_status mla_device_pack(const mulacc_context *context, void *stream,
