@@ -31,6 +31,17 @@ def test_each_family_gets_a_plot_and_the_headline_takes_the_fastest_rival(tmp_pa
     assert [text.get_text() for text in axes.texts] == ["4.00", "0.50"]
 
 
+def test_what_the_benchmark_of_1_0_wrote_is_plotted_whole(tmp_path):
+    stored = Path(__file__).with_name("results-1.0.json")
+    done = plot(tmp_path, stored.read_text())
+    assert done.returncode == 0, done.stderr
+    drawn = {path.stem for path in tmp_path.glob("plots/*.png")}
+    assert drawn == {"gemm", "conv", "fft", "headline"}
+    rows = runpy.run_path(str(SCRIPT))["read_rows"](stored)
+    assert len(rows) == len(json.loads(stored.read_text())["benchmarks"])
+    assert rows[0] == ("tiny", 1, {"openblas-0.3.21": 2.8841448200900359})
+
+
 WRONG = {"name": "mid/a/threads:1", "error_occurred": True, "error_message": "a wrong result"}
 
 

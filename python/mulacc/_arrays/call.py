@@ -28,7 +28,7 @@ class SignalOptions(TypedDict, total=False):
 
 
 class Call:
-    """Describes operands, and holds them until the library has used them."""
+    """One call of an operator. It describes the operands, and keeps them alive until it has run."""
 
     def __init__(
         self,
@@ -52,11 +52,11 @@ class Call:
         self._stand_ins: list[tuple[Array, Array]] = []
 
     def input(self, name: str, array: Array, dtype: DType | None = None) -> bytes:
-        """Return the struct of an array whose type has been checked, or of it as a `dtype`."""
+        """Return the mulacc_tensor of an input whose type is checked, cast to `dtype` if given."""
         return describe_whole(name, array, native(array) if dtype is None else dtype, self.keep)
 
     def parameter(self, name: str, value: ArrayLike | None) -> bytes | None:
-        """Return the struct of real numbers of any type, which become floats."""
+        """Return the mulacc_tensor of weights or a bias, cast to float32 unless narrower."""
         if value is None:
             return None
         array = as_array(name, value)
@@ -74,7 +74,10 @@ class Call:
         like: Array | None = None,
         choices: tuple[DType, ...] = NARROW_FLOATS,
     ) -> Array:
-        """Return `out`, or else a new array in the memory order of `like`, by default a `dtype`."""
+        """Return `out`, or else a new array in the memory order of `like`.
+
+        A new array has the type `out_dtype`, or else `dtype`. Either must be one of the `choices`.
+        """
         if len(shape) > abi.MAX_RANK:
             check_limits("the result", shape)
         if self.out is None:
@@ -89,7 +92,7 @@ class Call:
         return out
 
     def output(self, array: Array, dtype: DType | None = None, *, is_read: bool = False) -> bytes:
-        """Return the struct of an array to write, or of a stand-in for it."""
+        """Return the mulacc_tensor of an output, or of a temporary that `run` copies to it."""
         dtype, axes = dtype or native(array), tuple(range(-array.ndim, 0))
         if array.ndim > abi.MAX_RANK:
             check_limits("out", array.shape)
@@ -108,7 +111,7 @@ class Call:
             copies.copy(array, written)
 
     def returned(self, result: Array) -> Array:
-        """Return what the user expects for a result."""
+        """Return what the operator returns: the user's own `out`, the new array, or a scalar."""
         return cast(Array, array_or_scalar(result) if self.out is None else self.out)
 
     def deliver(self, result: Array) -> Array:

@@ -8,23 +8,24 @@ from .inputs import Array, DType
 
 
 def copy(to: Array, source: Array) -> None:
-    """Copy with a cast, as a step between calls of the library."""
+    """Copy `source` into `to` with any cast that it takes, as a step that can be recorded."""
     if any_recording() is not None:
         note_result(to)
     run(np.copyto, (to, source, "unsafe"), None)
 
 
 def converted(array: Array, dtype: DType) -> Array:
-    """Return `array.astype(dtype)`, as such a step."""
+    """Return `array.astype(dtype)`, as a step that can be recorded."""
     result = np.empty_like(array, dtype)
     copy(result, array)
     return result
 
 
 def follow(made: Array, source: Array, given: object) -> Array:
-    """Return `made`, a cast of the array `source` that a bound call is to repeat.
+    """Return `made`, which is a cast of `source`, and have a bound call repeat that cast.
 
-    `given` is what the user passed for `source`. Numbers and lists cannot change.
+    `given` is what the user passed for `source`. A number or a list is read once, so for those
+    nothing is recorded.
     """
     is_bound = current() is not None and place.get() is None
     if is_bound and made is not source and hasattr(given, "__dlpack__"):
@@ -33,12 +34,12 @@ def follow(made: Array, source: Array, given: object) -> Array:
 
 
 def stand_in(out: Array, dtype: DType, *, with_contents: bool) -> Array:
-    """Return an array to compute into, and then copy to an `out` that the library cannot write."""
+    """Return a temporary for the library to write, when it cannot write `out` where that lies."""
     check_distinct(out)
     return converted(out, dtype) if with_contents else np.empty_like(out, dtype)
 
 
 def check_distinct(out: Array) -> None:
-    """Refuse a broadcast `out`, as the library would if it saw more than the stand-in."""
+    """Refuse a broadcast `out`. The library cannot, since it sees only the temporary."""
     if out.size and any(n > 1 and not step for n, step in zip(out.shape, out.strides, strict=True)):
         raise ValueError(f"out has strides {out.strides}; a zero stride makes elements overlap")

@@ -20,7 +20,7 @@ class Lendable(Protocol):
     """An array of any library that has DLPack."""
 
     def __dlpack_device__(self) -> tuple[Any, Any]:
-        """Say where it is."""
+        """Return DLPack's type and index of the device that holds the array."""
 
 
 Output = Array | Lendable
@@ -69,7 +69,7 @@ def not_on_gpu(name: str) -> TypeError:
 
 
 def _holds_python_numbers(array: Array) -> bool:
-    if array.dtype == object:  # as integers beyond 64 bits make it
+    if array.dtype == object:  # NumPy holds integers of over 64 bits as objects.
         return all(isinstance(x, numbers.Real) for x in array.flat)
     return array.dtype.kind in "biu" or array.dtype == float
 

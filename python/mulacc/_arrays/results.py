@@ -52,7 +52,7 @@ def new_in_order(shape: Shape, dtype: DType, order: list[int]) -> Array:
 
 @functools.lru_cache(CACHE_ENTRIES)
 def _order_like(x: Shape, strides: Shape, result: Shape) -> tuple[Shape, Shape]:
-    """Return the result's shape in the memory order of `x`, and the axes that turn it back.
+    """Return the result's shape in the memory order of `x`, and the transpose that undoes that.
 
     An axis of size 1 counts too, since a single channel can be first or last.
     """

@@ -19,7 +19,12 @@ else:  # Only annotations use it, so any generic type will do.
     Unpack = type
 
 Shape = tuple[int, ...]
-Axis = int | Sequence[int] | None  # one, several or all
+Axis = int | Sequence[int] | None  # None stands for all axes.
+
+
+def is_instance(value: object, module: str, name: str) -> bool:
+    """Whether `value` is a `module.name`. This imports nothing: until then there can be none."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def real(name: str, value: object) -> float:
@@ -37,7 +42,7 @@ def axis_index(axis: int, rank: int) -> int:
 
 
 def distinct_axes(name: str, axes: Axis, rank: int) -> Shape:
-    """Return `axis_index` of one axis, of several, or for None of all."""
+    """Return the `axis_index` of each axis that is named, or of every axis for None."""
     if axes is None:
         return tuple(range(rank))
     found = tuple([axis_index(axis, rank) for axis in whole_numbers(name, axes)])
@@ -76,7 +81,7 @@ def broadcast(*shapes: Shape) -> Shape:
 
 
 def code_of(name: str, value: object, codes: Mapping[Any, int]) -> int:
-    """Return the library's number for one of the words that an argument can be."""
+    """Return the C constant for an argument that must be one of the keys of `codes`."""
     try:
         return codes[value]
     except (KeyError, TypeError):
@@ -85,13 +90,13 @@ def code_of(name: str, value: object, codes: Mapping[Any, int]) -> int:
 
 
 def check_limits(name: str, shape: Shape) -> None:
-    """Refuse an array that the library would, before any work is done for it."""
+    """Refuse a shape with too many axes or elements, before anything is allocated for it."""
     if len(shape) > abi.MAX_RANK:
         raise ValueError(f"{name} has shape {shape}; the limit is {abi.MAX_RANK} axes")
     check_size(name, shape)
 
 
 def check_size(name: str, shape: Shape) -> None:
-    """As `check_limits`, with any number of axes."""
+    """Refuse a shape with too many elements, whatever its number of axes."""
     if math.prod(shape) >> 59:
         raise ValueError(f"{name} has shape {shape}, which overflows the limit of 2^59 elements")

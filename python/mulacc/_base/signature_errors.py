@@ -1,6 +1,6 @@
 """Makes a call that does not fit a public function's signature say so in that function's terms.
 
-Python names whichever private function ends up with the stray argument. The check here runs only
+Python names whichever private function ends up with the wrong argument. The check here runs only
 after a call has failed, so it costs the others nothing.
 """
 
@@ -24,17 +24,17 @@ def explains(wrapper: _Function) -> _Function:
 
 
 def explain(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """Raise if these arguments, which gave a TypeError, do not fit a public function."""
+    """After a TypeError, raise a clearer one if the arguments do not fit the signature."""
     if (name := _public_name(function, args)) is None:
         return
     signature = inspect.signature(function)
     known = _keywords(function, signature)
-    if known is not None and (strays := [x for x in kwargs if x not in known]):
-        near = difflib.get_close_matches(strays[0].lower(), known, 1)
-        near = near or [x for x in known if strays[0] in x.split("_")]
+    if known is not None and (unknown := [x for x in kwargs if x not in known]):
+        near = difflib.get_close_matches(unknown[0].lower(), known, 1)
+        near = near or [x for x in known if unknown[0] in x.split("_")]
         advice = f"Did you mean {near[0]!r}?" if near else f"It takes {', '.join(known) or 'none'}"
         raise TypeError(
-            f"{name}() got an unexpected keyword argument {strays[0]!r}. {advice}"
+            f"{name}() got an unexpected keyword argument {unknown[0]!r}. {advice}"
         ) from None
     try:
         signature.bind(*args, **kwargs)
@@ -43,6 +43,7 @@ def explain(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[st
 
 
 def _public_name(function: Callable[..., Any], args: tuple[Any, ...]) -> str | None:
+    """Return the dotted name by which users call a function, or None if it is private."""
     name, is_method = function.__name__, "." in function.__qualname__
     for module in map(sys.modules.__getitem__, PUBLIC_MODULES):
         if not is_method:
@@ -56,7 +57,7 @@ def _public_name(function: Callable[..., Any], args: tuple[Any, ...]) -> str | N
 
 
 def _keywords(function: Callable[..., Any], signature: inspect.Signature) -> list[str] | None:
-    """Return those that it takes, or None if it passes any on."""
+    """Return the keywords that a function takes, or None if it passes unknown ones on."""
     found = []
     for name, parameter in signature.parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
@@ -82,7 +83,7 @@ def _explaining(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _members(module: ModuleType) -> Iterator[tuple[object, str]]:
-    """Yield the places of a module's public functions, and of its classes' public methods."""
+    """Yield the holder and the name of each public function of a module, and of each method."""
     for name in module.__all__:
         yield module, name
         for owner in getattr(getattr(module, name), "__mro__", ()):

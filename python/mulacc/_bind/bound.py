@@ -6,7 +6,7 @@ from typing import Generic, ParamSpec, TypeVar
 from .._ffi import library
 from .._interop.autograd import tell_autograd
 from .._recording.recorder import Recording, Step, any_recording, current
-from .tracer import watched
+from .tracer import traced
 
 _Result = TypeVar("_Result")
 _Arguments = ParamSpec("_Arguments")
@@ -20,7 +20,7 @@ class Bound(Generic[_Result]):
     """
 
     def __init__(self, steps: list[Step], result: _Result, recorded: Recording) -> None:
-        """Use `bind` instead. The `steps` are those that were `recorded`, or have their effect."""
+        """Use `bind` instead. `steps` are the `recorded` ones, or a graph launch in their place."""
         self._steps, self._recorded = steps, recorded
         self._run = list(steps)
         if recorded.tracked or recorded.written:
@@ -74,5 +74,5 @@ def bind(
     steps = Recording()
     if (outer := current()) is not None:
         steps.results.include(outer.results)
-    result = steps.record(lambda: watched(steps, lambda: function(*args, **kwargs)))
+    result = steps.record(lambda: traced(steps, lambda: function(*args, **kwargs)))
     return Bound(steps, result, steps)

@@ -15,19 +15,19 @@ from typing import Any, NamedTuple
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _VERSION = sys.version_info[:2]
 
-# Offsets in PyFrameObject and _PyInterpreterFrame, from CPython's frameobject.h (3.10),
+# These are offsets in PyFrameObject and _PyInterpreterFrame, from CPython's frameobject.h (3.10),
 # pycore_frame.h (3.11 to 3.13) and pycore_interpframe_structs.h.
 _OLD_STACK, _OLD_DEPTH = 8 * _WORD, 10 * _WORD
 _INNER_FRAME = object.__basicsize__ + _WORD
 _TOP, _LOCALS = 8 * _WORD, 8 * _WORD + 8
-# From 3.14 on, a slot's low bits are a tag. The higher one marks what is no object.
+# From 3.14 on, a slot's low bits are a tag. The higher bit marks a slot that holds no object.
 _TAG, _NO_OBJECT = 3, 2
 _ENDS = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
 _ALWAYS_JUMP = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
 
 
 class Instruction(NamedTuple):
-    """One of a function's, with the number of values that it takes if it leaves one."""
+    """A bytecode instruction. `operands` counts the values that it pops, if it pushes one."""
 
     name: str
     argument: str
@@ -36,7 +36,7 @@ class Instruction(NamedTuple):
 
 @functools.lru_cache(256)
 def instructions(code: CodeType) -> dict[int, Instruction]:
-    """Return them by the offset at which each starts, which may be that of a prefix."""
+    """Return a function's instructions by their offsets, which include any EXTENDED_ARG prefix."""
     found, start = {}, None
     for each in dis.get_instructions(code):
         start = each.offset if start is None else start
@@ -50,7 +50,7 @@ def instructions(code: CodeType) -> dict[int, Instruction]:
 
 @functools.lru_cache(256)
 def _heights(code: CodeType) -> dict[int, int]:
-    """Return the slots in use at each offset. In 3.12 and 3.13 a running frame does not say."""
+    """Return the stack's height at each offset, which a running frame lacks in 3.12 and 3.13."""
     bytecode: Any = dis.Bytecode(code)
     listed = list(bytecode)
     position = {each.offset: i for i, each in enumerate(listed)}
@@ -80,6 +80,7 @@ def _word(address: int) -> int:
 
 
 def _addresses(frame: FrameType, count: int) -> list[int]:
+    """Return the addresses of the objects in the last `count` slots of the value stack."""
     if _VERSION == (3, 10):
         depth = ctypes.c_int.from_address(id(frame) + _OLD_DEPTH).value
         top = _word(id(frame) + _OLD_STACK) + _WORD * depth

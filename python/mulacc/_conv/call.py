@@ -23,7 +23,7 @@ from .params import Algorithm, Settings, algorithm_code, output_shape, params_of
 
 
 class CallOptions(TypedDict, total=False):
-    """What may change from one call of a layer to the next. See `conv2d`."""
+    """The options that may change from one call of a layer to the next. See `conv2d`."""
 
     out: Output | None
     out_dtype: DTypeLike | None
@@ -50,14 +50,14 @@ class Options(CallOptions, total=False):
 
 
 class Operand(NamedTuple):
-    """`x` or `w`, and what the rules for types ask of it."""
+    """The image or the weights, with what the rules for types need to know."""
 
     value: Array | Quantized
     dtype: DType
     form: Form = Form()
 
     def describe(self, name: str, dtype: DType, axes: Axes, keep: list[object]) -> bytes:
-        """Return the struct for it as a `dtype`."""
+        """Return the operand's mulacc_tensor, after any cast to `dtype`."""
         if isinstance(self.value, Quantized):
             return self.value._describe(name, axes, keep)
         return describe(name, self.value, dtype, axes, keep)
@@ -80,14 +80,26 @@ _cached_types = functools.lru_cache(CACHE_ENTRIES)(product_types)
 
 
 class PreparedCall(NamedTuple):
-    """All of a call but its factors. `keep` holds what the structs point at."""
+    """The output, epilogue and options of a call, ready for C.
+
+    Attributes:
+        types: The types in which the library is to see the operands.
+        returned: What the user gets back: their own `out`, or else `result`.
+        result: The result as a plain array.
+        written: The array that the library writes, which is `result` or a temporary for it.
+        out: The mulacc_tensor of `written`.
+        epilogue: The mulacc_epilogue, or its address.
+        options: The mulacc_options, or None for the defaults.
+        context: The user's context, if any.
+        keep: The objects that the structs point at.
+    """
 
     types: Types
     returned: Any
     result: Array
     written: Array
     out: bytes
-    epilogue: Any  # the struct, or its address
+    epilogue: Any
     options: bytes | None
     context: Context | None
     keep: list[object]
@@ -125,9 +137,9 @@ def prepare(
     out_zero_point: ArrayLike | None = None,
     context: Context | None = None,
     workspace: Workspace | None = None,
-    stream: object = None,  # `on_any_device` has taken it
+    stream: object = None,  # `on_any_device` has already used it.
 ) -> PreparedCall:
-    """Check a call, and describe all of it but the factors.
+    """Check a call, and describe all of it but the image and the weights.
 
     The result is an image with `rank` sizes, or with None a gradient of the weights or the bias.
     """

@@ -69,7 +69,7 @@ def _transposed(
     dilation: Sizes = 1,
     **options: Unpack[Options],
 ) -> Array:
-    """As `conv2d`, but each input is spread over outputs, with the weights as its factors.
+    """As `conv2d`, but each input element is multiplied by the kernel and added to the output.
 
     `w` is [channels, output channels / groups, kernel size...], and may be `Quantized` along
     axis 1. `padding` is cut from the result. `output_padding` lengthens its end, by less than the

@@ -31,7 +31,7 @@ _ALGORITHMS: dict[Algorithm, int] = {
 
 
 class Settings(NamedTuple):
-    """Each tuple has an entry for each of the `rank` axes of the kernel."""
+    """A convolution's strides, dilations and padding, with an entry for each of `rank` axes."""
 
     rank: int
     groups: int
@@ -39,12 +39,12 @@ class Settings(NamedTuple):
     dilation: Shape
     before: Shape
     after: Shape
-    same: bool  # the padding is still to be worked out from the kernel
+    same: bool  # The padding is "same", and is still to be worked out from the kernel.
     transposed: bool
-    spare: Shape  # the output padding
+    spare: Shape
 
     def resolved(self, w: Shape) -> "Settings":
-        """Return these settings with "same" turned into numbers, for weights of this shape."""
+        """Return this geometry with "same" turned into numbers, for weights of this shape."""
         if len(w) != self.rank + 2:
             raise ValueError(
                 f"w has shape {w}; a {self.rank}-D convolution needs {self.rank + 2} axes"
@@ -148,7 +148,8 @@ def params_of(how: Settings, w: Shape, algorithm: int = abi.CONV_DEFAULT) -> byt
 def output_shape(x: Shape, w: Shape, how: Settings) -> Shape:
     """Check the shapes, and return the result's. It has a batch if `x` does."""
     how = how.resolved(w)
-    uncut = tuple(map(min, how.after, how.spare))  # Without it, the size could be negative.
+    # Output padding first cancels padding, since the size without it could be negative.
+    uncut = tuple(map(min, how.after, how.spare))
     after, spare = (tuple(map(operator.sub, x, uncut)) for x in (how.after, how.spare))
     params = params_of(how._replace(after=after), w)
     if len(x) not in (how.rank + 1, how.rank + 2):

@@ -1,4 +1,4 @@
-"""Builds mulacc_epilogue structs: what happens to each sum on its way to the output."""
+"""Builds mulacc_epilogue structs: what happens to each accumulator on its way to the output."""
 
 import ctypes
 import numbers

@@ -23,14 +23,19 @@ from .._base.dtypes import (
 
 
 class Form(NamedTuple):
-    """What matters about a factor besides its shape and type."""
+    """What the rules need to know of an operand besides its type.
 
-    fixed: str = ""  # "packed" or "quantized" if it cannot be cast
+    Attributes:
+        fixed: "packed" or "quantized" if the operand cannot be cast, and otherwise empty.
+        scaled: Whether it has scales, which make an integer product's result a float.
+    """
+
+    fixed: str = ""
     scaled: bool = False
 
 
 class Types(NamedTuple):
-    """Of the operands as the library sees them, and of the result."""
+    """The types in which the library reads and writes, and that of the user's result."""
 
     a: DType
     b: DType
@@ -41,7 +46,7 @@ class Types(NamedTuple):
 def product_types(
     names: tuple[str, str], a: DType, b: DType, out: DType | None, a_form: Form, b_form: Form
 ) -> Types:
-    """Check the types of two factors and, if it is given, of the result."""
+    """Check the types of two operands and of the result, if that is given, and promote them."""
     left, right = names
     if "c" in (a.kind, b.kind) and not a_form.fixed and not b_form.fixed and left == "a":
         given = [inexact_type(left, a), inexact_type(right, b)]

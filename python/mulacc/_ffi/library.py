@@ -19,17 +19,19 @@ _library = ctypes.CDLL(PATH)
 
 
 def _declare(name: str, result: type | None, *arguments: type) -> Callable[..., Any]:
+    """Return the function mulacc_`name`. A status is a c_int32, and any pointer a c_void_p."""
     function = _library[f"mulacc_{name}"]
     function.restype = result
     function.argtypes = arguments
     return function
 
 
-# The query of each function that has one, by that function's name.
+# This maps the C name of each function that takes a workspace to its `_query` function.
 QUERIES: dict[str, Callable[..., int]] = {}
 
 
 def _with_query(name: str, pointers: int) -> Callable[..., Any]:
+    """Declare a function whose arguments are all pointers, and add its query to `QUERIES`."""
     function = _declare(name, c_int32, *[c_void_p] * pointers)
     query = name.removesuffix("_run") + "_query"
     QUERIES[function.__name__] = _declare(query, c_int32, *[c_void_p] * (pointers + 1))
@@ -122,6 +124,7 @@ random = _declare(
 dropout = _declare("dropout", c_int32, c_void_p, c_void_p, c_double, *[c_void_p] * 3)
 
 
+# This gives a second object for a function, which has no `argtypes` and so converts nothing.
 _untyped = functools.cache(_library.__getitem__)
 
 
@@ -140,7 +143,7 @@ class OutOfRangeError(IndexError, ValueError):
 
 
 class UnsupportedError(ValueError, NotImplementedError):
-    """Arguments that are each valid, but that the library cannot serve together."""
+    """The arguments are each valid, but the library cannot serve them together."""
 
 
 _EXCEPTIONS: dict[int, type[Exception]] = {
@@ -170,11 +173,11 @@ class Resource:
     def __init__(
         self, create: Callable[..., int], destroy: Callable[..., None], *arguments: object
     ) -> None:
-        """Call `create` with `arguments` and the place for the new object."""
+        """Call `create` with `arguments` and then the address that receives the handle."""
         handle = c_void_p()
         check(create(*arguments, ctypes.byref(handle)))
         self._handle = handle
-        # Not at exit, when a daemon thread may still be inside a call that uses the object.
+        # It is not destroyed at exit, when a daemon thread may still be in a call that uses it.
         self._finalizer = weakref.finalize(self, destroy, handle)
         self._finalizer.atexit = False
 

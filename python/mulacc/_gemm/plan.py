@@ -11,13 +11,21 @@ from .._ffi import abi
 
 
 class Plan(NamedTuple):
-    """What the shapes and types of a call decide."""
+    """All that follows from the shapes and types of a call, which is cached.
 
-    shape: Shape  # of the result
+    Attributes:
+        shape: The result's shape.
+        types: The types in which the library is to see the operands.
+        a_axes: The axes of `a` that the library sees.
+        b_axes: The axes of `b` that it sees.
+        out_axes: The axes that it sees of the result, and of arrays that broadcast against that.
+    """
+
+    shape: Shape
     types: Types
     a_axes: Axes
     b_axes: Axes
-    out_axes: Axes  # also those of the arrays that broadcast against the result
+    out_axes: Axes
 
 
 @functools.lru_cache(CACHE_ENTRIES)
@@ -41,7 +49,7 @@ def plan(
     m_axis = -len(core) if len(a) > 1 else None
     n_axis = -1 if len(b) > 1 else None
 
-    # Batch axes, counted from the last. Those of size 1 are dropped if there are too many.
+    # Batch axes are counted from the last, and those of size 1 are dropped if there are too many.
     kept = list(range(-len(batch), 0))
     if len(kept) + 2 > abi.MAX_RANK:
         kept = [axis for axis in kept if batch[axis] != 1]
@@ -73,7 +81,7 @@ def _result_shape(a: Shape, b: Shape, out: Shape | None) -> tuple[Shape, Shape]:
     core = a[-2:-1] + b[1:][-1:]
     if out is None:
         return batch, core
-    # As in NumPy, the batch of the factors may broadcast to a larger one in `out`.
+    # As in NumPy, the batch of the operands may broadcast to a larger one in `out`.
     out_batch = out[: max(len(out) - len(core), 0)]
     if out != out_batch + core or _broadcast(batch, out_batch) != out_batch:
         raise ValueError(f"out has shape {out}, but the product has shape {batch + core}")

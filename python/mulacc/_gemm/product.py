@@ -61,9 +61,9 @@ def matmul(
     `c`, `bias` and `addend` broadcast against the result, and may be `Quantized`. Each may be
     `out` itself, but may not overlap it in any other way.
 
-    Sums are float64 if `a`, `b` or the result is, exact int32 for two integer factors, and else
-    float32. The result is rounded once. If `a` or `b` is complex, all operands are made complex,
-    and there is no activation.
+    The accumulators are float64 if `a`, `b` or the result is, exact int32 if `a` and `b` are
+    integers, and else float32. The result is rounded once. If `a` or `b` is complex, all operands
+    are made complex, and there is no activation.
 
     Args:
         a: [..., m, k] or [k]: float64, float32, float16, bfloat16, int8, uint8, or `Quantized` to
@@ -72,7 +72,7 @@ def matmul(
             With a float `a` it may be quantised to 4 bits, or in groups along k.
         out: Where to write the result. It may not share an element with `a` or `b`.
         out_dtype: The result's type; by default that of `out`, else the float type that holds
-            both factors'. Two integer factors give int32, or float32 if one has scales. "tf32"
+            `a` and `b`. Two integer operands give int32, or float32 if one has scales. "tf32"
             gives float32 with 10 bits of fraction.
         bias: Added before the activation; a vector is one value a column.
         activation: "relu", "clamp", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh" or "identity".
@@ -86,7 +86,7 @@ def matmul(
         out_scale: For an int8 or uint8 result, which is `round(y / out_scale) + out_zero_point`,
             saturated. Both broadcast against it.
         out_zero_point: See `out_scale`.
-        tf32: Round two float32 factors to TF32 first, as a GPU's Tensor Cores do. With "split",
+        tf32: Round float32 `a` and `b` to TF32 first, as a GPU's Tensor Cores do. With "split",
             a GPU may use three TF32 products, for at most twice the error of float32.
         quantize_a: With an integer `b`, quantise a float `a` to 8 bits and multiply integers.
         conjugate_a: Use the conjugate of a complex `a`, with no copy.

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
+from .._base.arguments import is_instance
 from .._recording.recorder import current
 
 _Result = TypeVar("_Result")
@@ -16,12 +17,12 @@ class GradientError(ValueError):
 
 
 def is_tensor(value: object) -> bool:
-    """Whether it is PyTorch's. If that has not been imported, nothing is."""
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+    """Whether `value` is a PyTorch tensor."""
+    return is_instance(value, "torch", "Tensor")
 
 
 def released(name: str, tensor: Any, *, written: bool) -> Any:  # noqa: ANN401
-    """Return a tensor that DLPack will lend, if no derivative is lost by that."""
+    """Return the tensor in a form that DLPack exports, or raise if a derivative would be lost."""
     torch, steps = sys.modules["torch"], current()
     if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise GradientError(

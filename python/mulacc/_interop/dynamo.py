@@ -35,14 +35,14 @@ def _mark_functions() -> None:
     # PyTorch before 2.7 lacks these names, and must still import.
     with contextlib.suppress(AttributeError):
         frames = sys.modules["torch"]._C._dynamo.eval_frame
-        # Neither these frames nor any that they call are compiled.
+        # The two actions say to compile neither a function's own frame nor any that it calls.
         skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
         for function in functions:
             frames.set_code_exec_strategy(function.__code__, skip)
 
 
 class _ImportWatcher:
-    """A finder of modules that finds none, but learns when Dynamo is being imported."""
+    """An entry of `sys.meta_path` that finds no module, but notices the import of Dynamo."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if name == _DYNAMO:

@@ -28,10 +28,10 @@ _Arguments = ParamSpec("_Arguments")
 
 
 class _Answered(Exception):
-    """Leaves the operator before it does anything with a result that was never computed."""
+    """Carries the answer out of the operator, before that uses a result that was never computed."""
 
 
-class _Asking(Recording):
+class _QueryRecording(Recording):
     """A recording that keeps no step, and ends at the first that has a query."""
 
     is_query = True
@@ -66,7 +66,7 @@ def query(
             raise what they would in the call.
     """
     try:
-        _Asking().record(lambda: function(*args, **kwargs))
+        _QueryRecording().record(lambda: function(*args, **kwargs))
     except _Answered as answer:
         (choice,) = answer.args
     else:

@@ -8,25 +8,26 @@ from typing import Any, TypeVar
 from .._ffi import library
 from .footprints import Results
 
-# A function that returns a status, its arguments, and all that those point at.
+# A step is a function that returns a status, its arguments, and an object that keeps alive all that
+# the arguments point at.
 Step = tuple[Callable[..., int | None], tuple[object, ...], object]
 _Result = TypeVar("_Result")
 
 
 class Recording(list[Step]):
-    """The steps that one call of a function has made so far.
+    """The steps that a function has asked for so far, while it is being bound or queried.
 
     Attributes:
-        thread: The one that is making the call, or None once that is over.
+        thread: The identity of the thread that is recording, or None once it has finished.
         results: The arrays that the steps write.
         written: The PyTorch tensors among them, whose versions each run must advance.
-        tracked: The PyTorch tensors that they use and that require a gradient, by argument.
+        tracked: The PyTorch tensors that require a gradient, each with its argument's name.
     """
 
     is_query = False
 
     def __init__(self) -> None:
-        """Start with none."""
+        """Start with no step."""
         super().__init__()
         self.thread: int | None = None
         self.results = Results()
@@ -91,7 +92,7 @@ def refuse_result(step: str, array: object) -> None:
 
 
 def run(function: Callable[..., int | None], arguments: tuple[object, ...], held: object) -> None:
-    """Call a function of the library. `held` has all that the arguments point at."""
+    """Call a function of the library, or record the call. `held` keeps its arguments valid."""
     if any_recording() is not None and (steps := current()) is not None:
         steps.append((function, arguments, held))
     elif status := function(*arguments):
@@ -99,7 +100,7 @@ def run(function: Callable[..., int | None], arguments: tuple[object, ...], held
 
 
 def refuse(what: str, *, has_query: bool = False) -> None:
-    """Raise if a function is being bound, or is being queried and has no query."""
+    """Refuse to bind `what`, and unless it `has_query`, to query it. Otherwise do nothing."""
     if any_recording() is None or (steps := current()) is None:
         return
     if not steps.is_query:

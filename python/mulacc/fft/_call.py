@@ -1,4 +1,4 @@
-"""From an array and SciPy's arguments to a run of the right plan."""
+"""Finds or makes the plan for an array and SciPy's arguments, and runs it."""
 
 import functools
 import operator
@@ -26,7 +26,7 @@ from ._cache import plans, remember
 from ._plan import Norm, Plan, Transform, normalisation
 
 Sizes = int | Iterable[int] | None
-_Request = tuple[Transform, Shape | None, Shape | None, Norm]  # with `s` and `axes`
+_Request = tuple[Transform, Shape | None, Shape | None, Norm]  # The shapes are `s` and `axes`.
 
 
 class Options(SignalOptions, total=False):
@@ -51,7 +51,7 @@ def as_sizes(name: str, given: Sizes) -> Shape | None:
 
 
 def run(
-    how: Transform,
+    spec: Transform,
     x: ArrayLike,
     s: Shape | None,
     axes: Shape | None,
@@ -60,16 +60,16 @@ def run(
     plan: None,
     options: Options,
 ) -> Array:
-    """Return the transform. A plain array with no option and a cached plan goes the short way."""
+    """Return the transform. A plain array with no option and a cached plan takes a fast path."""
     if plan is not None:
         raise NotImplementedError("plan must be None; mulacc makes and caches its own")
     threads = None if workers is None else _context_for(workers)
     if type(x) is np.ndarray and not options:
-        if cached := plans.get((how, x.shape, x.strides, x.dtype, s, axes, norm)):
+        if cached := plans.get((spec, x.shape, x.strides, x.dtype, s, axes, norm)):
             return cached.run(x, threads)
     elif threads and options.get("context") is not None:
         raise ValueError("workers and context both limit the threads; give one")
-    return _transform(x, (how, s, axes, norm), threads, **options)
+    return _transform(x, (spec, s, axes, norm), threads, **options)
 
 
 @on_any_device
@@ -105,8 +105,8 @@ def _compute(
     context: Context | None,
     workspace: Workspace | None,
 ) -> Array:
-    (how, s, axes, norm), where = request, place.get()
-    key: tuple[object, ...] = how, x.shape, x.strides, x.dtype, s, axes, norm
+    (spec, s, axes, norm), where = request, place.get()
+    key: tuple[object, ...] = spec, x.shape, x.strides, x.dtype, s, axes, norm
     kernels = context._kernels if context else ()
     if out is not None or scale != 1 or kernels or where:
         layout = None if out is None else (out.shape, out.strides, out.dtype)
@@ -114,15 +114,15 @@ def _compute(
     if (plan := plans.get(key)) is not None:
         return plan.run_fully(x, out, context, workspace)
 
-    lengths, axes = _resolve(x.shape, how, s, axes)
-    dtype, factor = inexact_type("x", x.dtype), scale * normalisation(how, lengths, norm)
+    lengths, axes = _resolve(x.shape, spec, s, axes)
+    dtype, factor = inexact_type("x", x.dtype), scale * normalisation(spec, lengths, norm)
     if not axes:
-        if how.takes != how.gives or out is not None or scale != 1:
+        if spec.takes != spec.gives or out is not None or scale != 1:
             raise ValueError("axes is empty; this transform needs at least one")
         if where is None:
             return converted(x, dtype)
         return cast(Array, copy_on_gpu(where, "x", cast(DeviceArray, x), x.shape, dtype))
-    if how[:2] == ("real", "real") and dtype.kind == "c":
+    if spec[:2] == ("real", "real") and dtype.kind == "c":
         if out is None:
             sizes = dict(enumerate(x.shape)) | dict(zip(axes, lengths, strict=True))
             out = new_output(tuple(sizes.values()), dtype)
@@ -130,12 +130,12 @@ def _compute(
         for part, to in ((x.real, out.real), (x.imag, out.imag)):
             _compute(request, part, to, scale, context, workspace)
         return out
-    plan = remember(key, Plan(how, x, out, lengths, axes, factor, context))
+    plan = remember(key, Plan(spec, x, out, lengths, axes, factor, context))
     return plan.run_fully(x, out, context, workspace)
 
 
 def _resolve(
-    shape: Shape, how: Transform, s: Shape | None, axes: Shape | None
+    shape: Shape, spec: Transform, s: Shape | None, axes: Shape | None
 ) -> tuple[Shape, Shape]:
     """Return the lengths and the axes, by SciPy's rules."""
     rank = len(shape)
@@ -147,9 +147,9 @@ def _resolve(
     if s is not None and len(s) != len(axes):
         raise ValueError(f"s is {s} and axes is {axes}; they must have the same length")
     lengths = [shape[a] if n == -1 else n for a, n in zip(axes, s or [-1] * len(axes), strict=True)]
-    if how.takes == "half" and s is None and axes:
+    if spec.takes == "half" and s is None and axes:
         lengths[-1] = 2 * (lengths[-1] - 1)
-    if min(lengths, default=2) < (least := 2 if how.kinds == (abi.FFT_DCT1,) else 1):
+    if min(lengths, default=2) < (least := 2 if spec.kinds == (abi.FFT_DCT1,) else 1):
         raise ValueError(
             f"the lengths along axes {axes} are {lengths}; each must be at least {least}"
         )
@@ -158,6 +158,7 @@ def _resolve(
 
 @functools.lru_cache(16, typed=True)
 def _context_for(workers: int) -> Context:
+    """Return a context for SciPy's `workers`, which if negative counts back from the CPUs."""
     cpus = os.cpu_count() or 1
     # Programs, and SciPy's tests, match these phrases.
     if operator.index(workers) == 0:

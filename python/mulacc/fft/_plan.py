@@ -28,12 +28,20 @@ _COPIED_BYTES = 16 << 10
 
 
 class Transform(NamedTuple):
-    """What to do, whatever the array."""
+    """A kind of transform, apart from any array.
 
-    takes: Literal["complex", "real", "half"]  # "half" is a real signal's spectrum
+    Attributes:
+        takes: The input's domain. "half" is the non-redundant half of a real signal's spectrum.
+        gives: The output's domain.
+        kinds: The C constant for all the axes, or one for each.
+        inverse: Whether `norm` counts it as the backward direction.
+        orthogonal: Whether a cosine or sine transform is scaled to be orthogonal.
+    """
+
+    takes: Literal["complex", "real", "half"]
     gives: Literal["complex", "real", "half"]
-    kinds: Shape  # one for all the axes, or one for each
-    inverse: bool  # for the meaning of `norm`
+    kinds: Shape
+    inverse: bool
     orthogonal: bool = False
 
 
@@ -42,7 +50,7 @@ class Plan(library.Resource):
 
     def __init__(
         self,
-        how: Transform,
+        spec: Transform,
         x: Array,
         out: Array | None,
         lengths: Shape,
@@ -52,10 +60,10 @@ class Plan(library.Resource):
     ) -> None:
         """Plan for arrays laid out as these are. The last of `axes` may be the halved one."""
         precision = inexact_type("x", x.dtype)
-        if how.takes == "real" and precision.kind == "c":
+        if spec.takes == "real" and precision.kind == "c":
             raise TypeError(f"x has dtype {x.dtype}; for this transform it must be real")
         self.in_type, self.out_type = (
-            (real_of if side == "real" else complex_of)(precision) for side in how[:2]
+            (real_of if side == "real" else complex_of)(precision) for side in spec[:2]
         )
         whole = list(x.shape)
         for axis, n in zip(axes, lengths, strict=True):
@@ -64,8 +72,8 @@ class Plan(library.Resource):
             raise ValueError(f"the shape {tuple(whole)} overflows the limit of 2^58 elements")
         half = whole.copy()
         half[axes[-1]] = lengths[-1] // 2 + 1
-        self.in_shape = tuple(half if how.takes == "half" else whole)
-        self.out_shape = tuple(half if how.gives == "half" else whole)
+        self.in_shape = tuple(half if spec.takes == "half" else whole)
+        self.out_shape = tuple(half if spec.gives == "half" else whole)
         if out is not None:
             supported_type("out", out.dtype, (self.out_type,))
             if out.shape != self.out_shape:
@@ -85,8 +93,8 @@ class Plan(library.Resource):
                 f"x has shape {x.shape}; at most {abi.MAX_RANK} axes may be transformed or have "
                 "a size other than 1"
             )
-        params = abi.FftParams(ctypes.sizeof(abi.FftParams), how.orthogonal, scale=scale)
-        params.kind[len(order) - len(axes) : len(order)] = (how.kinds * len(axes))[: len(axes)]
+        params = abi.FftParams(ctypes.sizeof(abi.FftParams), spec.orthogonal, scale=scale)
+        params.kind[len(order) - len(axes) : len(order)] = (spec.kinds * len(axes))[: len(axes)]
         super().__init__(
             library.fft_plan_create,
             library.fft_plan_destroy,
@@ -99,7 +107,7 @@ class Plan(library.Resource):
         self.nbytes: int = library.fft_plan_bytes(self._handle)
 
     def run(self, x: Array, context: Context | None) -> Array:
-        """Return what `run_fully` would on the CPU, with no `out` or `workspace`, but sooner."""
+        """Return the transform of a host array. This is `run_fully`'s fast path for no options."""
         x = x if self.reads_x else self._copy_of(x)
         out = new_output(self.out_shape, self.out_type)
         arguments = context and context._handle, self._handle, address(x), address(out), None
@@ -141,18 +149,19 @@ def _usable(array: Array, dtype: DType) -> bool:
 
 
 def _layout(dtype: DType, shape: Shape, like: Array | None, order: list[int]) -> bytes:
+    """Return a mulacc_tensor without data, with the strides of `like` or else dense ones."""
     strides = dense_strides(shape, dtype.itemsize) if like is None else like.strides
     sizes = tuple(shape[axis] for axis in order)
     steps = tuple(strides[axis] // dtype.itemsize for axis in order)
     return bytes(abi.Tensor(None, ANY_CODES[dtype], len(order), None, sizes, steps))
 
 
-def normalisation(how: Transform, lengths: Shape, norm: Norm) -> float:
+def normalisation(spec: Transform, lengths: Shape, norm: Norm) -> float:
     """Return the factor that `norm` stands for."""
     power = code_of("norm", norm, {None: 0, "backward": 0, "ortho": 1, "forward": 2})
-    ends = {abi.FFT_DCT1: -1, abi.FFT_DST1: 1}.get(how.kinds[0], 0)
-    factor = 1 if how.kinds[0] <= abi.FFT_INVERSE else 2
+    ends = {abi.FFT_DCT1: -1, abi.FFT_DST1: 1}.get(spec.kinds[0], 0)
+    factor = 1 if spec.kinds[0] <= abi.FFT_INVERSE else 2
     points = max(1, math.prod(factor * (n + ends) for n in lengths))
     if power == 1:
         return 1 / math.sqrt(points)
-    return 1 / points if bool(power) != how.inverse else 1
+    return 1 / points if bool(power) != spec.inverse else 1

@@ -12,7 +12,7 @@ from .._devices.context import info
 from .._devices.device_array import is_on_gpu
 from . import _cosine, _fourier
 
-# Each of our transforms by name, with the position of `workers` among its arguments.
+# This maps each transform's name to the function and the position of its `workers` argument.
 _TRANSFORMS: dict[str, tuple[Callable[..., object], int]] = {
     name: (function, position)
     for module, position in ((_fourier, 5), (_cosine, 6))

@@ -17,7 +17,8 @@ A bad type raises TypeError, and any other bad argument ValueError.
 
 from .._base.variants import share_help
 from ._convolve import choose_conv_method, convolve, correlate, fftconvolve, oaconvolve
-from ._filters import FIR, lfilter, polyval
+from ._filters import FIR, lfilter
+from ._polynomial import polyval
 from ._stft import istft, stft
 
 __all__ = [

@@ -36,6 +36,7 @@ def _in_floats(
     correlates: bool,
     options: SignalOptions,
 ) -> Array:
+    """Call mulacc_signal_convolve, with both arrays cast to their common float type."""
     if a.ndim != b.ndim:
         raise ValueError(f"in1 has shape {a.shape} and in2 has {b.shape}; their ranks differ")
     check_limits("in1", a.shape)
@@ -61,6 +62,7 @@ def _in_floats(
 
 
 def _norms(x: Array) -> list[float]:
+    """Return the 1-norm, the 2-norm and the maximum norm."""
     return [
         float(np.linalg.norm(x.astype(float).ravel(), p)) if x.size else 0 for p in (1, 2, np.inf)
     ]

@@ -1,4 +1,4 @@
-"""FIR filters and polynomials."""
+"""FIR filters, for whole signals and for streams."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._arrays.call import Call, SignalOptions
-from .._arrays.inputs import Array, DType, Output, as_array
+from .._arrays.inputs import Array, DType, as_array
 from .._arrays.results import new_output
 from .._arrays.tensor import describe, describe_whole
 from .._base.arguments import Unpack, axis_index, check_limits, code_of
@@ -67,7 +67,7 @@ class FIR:
         self._method = code_of("method", method, METHODS)
         self._filters: dict[DType, library.Resource] = {}
         self._state: Array | None = None
-        self._checked: tuple[object, ...] = ()  # the last piece's shape and type
+        self._checked: tuple[object, ...] = ()  # This is the last piece's shape and type.
 
     def _filter_for(self, dtype: DType) -> library.Resource:
         if dtype not in self._filters:
@@ -81,7 +81,7 @@ class FIR:
         """
         recorder.refuse("a filter", has_query=True)
         if not options and type(x) is np.ndarray and (x.shape, x.dtype) == self._checked:
-            return self._again(x)
+            return self._run_unchecked(x)
         options["context"] = options.get("context") or self._context
         call, array = Call(**options), as_array("x", x)
         check_limits("x", array.shape)
@@ -104,8 +104,8 @@ class FIR:
         self._state, self._checked = state, (array.shape, array.dtype)
         return call.returned(result)
 
-    def _again(self, x: Array) -> Array:
-        """Filter a piece like the last. Checking a short one takes far longer than its sums."""
+    def _run_unchecked(self, x: Array) -> Array:
+        """Filter a piece like the last. Checking a short one takes far longer than filtering it."""
         state = cast(Array, self._state)
         dtype, axes, keep = state.dtype, tuple(range(-x.ndim, 0)), list[object]()
         result = new_output(x.shape, dtype)
@@ -191,20 +191,3 @@ def lfilter(
         return call.deliver(full[..., :n].swapaxes(axis, -1))
     full[..., : len(taps) - 1] += start
     return call.deliver(full[..., :n].swapaxes(axis, -1)), full[..., n:].swapaxes(axis, -1).copy()
-
-
-def polyval(
-    p: ArrayLike, x: ArrayLike, *, out: Output | None = None, context: Context | None = None
-) -> Array:
-    """Return `p[0] * x**(n-1) + ... + p[n-1]`, as np.polyval does, but always in floats.
-
-    `out` may be exactly `x`. It needs no workspace.
-    """
-    coefficients, points = as_array("p", p), as_array("x", x)
-    if coefficients.ndim != 1:
-        raise ValueError(f"p has shape {coefficients.shape}; it must be a vector")
-    call, dtype = Call(out=out, context=context), common_inexact_type(p=coefficients, x=points)
-    result = call.result(points.shape, dtype, points, (dtype,))
-    tensors = call.input("p", coefficients, dtype), call.input("x", points, dtype)
-    call.run(library.polyval, *tensors, call.output(result))
-    return call.returned(result)

@@ -22,7 +22,7 @@ from .._recording import recorder
 Window = str | ArrayLike
 Scaling = Literal["spectrum", "psd"]
 
-_CALLER = 3  # A warning's stack level, past the wrapper that every public function has.
+_CALLER = 3  # This stack level points a warning past the wrapper that public functions have.
 _WINDOWS: dict[str, Callable[[int], Array]] = {
     "hann": np.hanning,
     "hamming": np.hamming,
@@ -76,7 +76,7 @@ def _params(
     pad: int | None,
     scale: float | None,
 ) -> abi.StftParams:
-    """Return the forward transform's."""
+    """Return the mulacc_stft_params of the forward transform."""
     n = len(weights)
     overlap = n // 2 if noverlap is None else operator.index(noverlap)
     length = n if nfft is None else operator.index(nfft)
