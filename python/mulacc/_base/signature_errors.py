@@ -4,7 +4,6 @@ Python names whichever private function ends up with the wrong argument. The che
 after a call has failed, so it costs the others nothing.
 """
 
-import difflib
 import functools
 import inspect
 import sys
@@ -30,6 +29,8 @@ def explain(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[st
     signature = inspect.signature(function)
     known = _keywords(function, signature)
     if known is not None and (unknown := [x for x in kwargs if x not in known]):
+        import difflib  # Only this error needs it, and it would lengthen `import mulacc`.
+
         near = difflib.get_close_matches(unknown[0].lower(), known, 1)
         near = near or [x for x in known if unknown[0] in x.split("_")]
         advice = f"Did you mean {near[0]!r}?" if near else f"It takes {', '.join(known) or 'none'}"

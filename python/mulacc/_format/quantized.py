@@ -210,6 +210,12 @@ class Quantized:
         tensor.quantization = ctypes.addressof(how)
         return bytes(tensor)
 
+    def __copy__(self) -> Quantized:
+        """Return a view of the same arrays, in less time than a copy of the pickled state takes."""
+        view = object.__new__(type(self))
+        vars(view).update(vars(self))
+        return view
+
     def __getstate__(self) -> dict[str, object]:
         """Return what is pickled. The keys are a stored format; `_format` is the number in C."""
         return vars(self) | {"_format": self._format.code}
