@@ -39,7 +39,7 @@ def may_include(path, header):
     if "/" not in header or other == own:
         return True
     if own.startswith("backends/") and other != "mulacc":
-        return header in (f"{other}/device.h", "device/backend.h")
+        return header in (f"{other}/device.h", "device/backend.h", "base/elementwise.h")
     return other in LEVEL and LEVEL[other] < LEVEL[own]
 
 

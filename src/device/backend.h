@@ -16,6 +16,7 @@ struct device_call {
 /* Each family's device.h defines its problems. */
 struct device_attention;
 struct device_conv;
+struct device_elementwise;
 struct device_fft;
 struct device_groups;
 struct device_pool;
@@ -55,6 +56,8 @@ struct backend {
     mulacc_status (*unpack)(const struct device_call *call, const struct device_rows *rows);
     mulacc_status (*convert)(const struct device_call *call, const struct device_walk *walk);
     mulacc_status (*choose_scales)(const struct device_call *call, const struct device_walk *walk);
+    mulacc_status (*elementwise)(const struct device_call *call,
+                                 const struct device_elementwise *elementwise);
     mulacc_status (*groups)(const struct device_call *call, const struct device_groups *groups);
     mulacc_status (*pool)(const struct device_call *call, const struct device_pool *pool);
     mulacc_status (*attention)(const struct device_call *call,

@@ -3,33 +3,41 @@
 
 #include "runtime/trace.h"
 
-mulacc_status mla_nn_begin(const mulacc_context *context, const mulacc_options *options,
-                           struct nn_call *call) {
-    TRY(mla_resolve_context(&context));
-    return mla_nn_begin_anywhere(context, options, call);
+/* The fastest kernel that the CPU can run and that suits the call, or NULL. */
+static const struct nn_kernel *find_kernel(uint32_t features, bool reproducible) {
+    const struct nn_kernel *const *k = mla_nn_kernels;
+    while (*k && ((*k)->features & ~features || (reproducible && !(*k)->reproducible)))
+        k++;
+    return *k;
 }
 
-mulacc_status mla_nn_begin_anywhere(const mulacc_context *context, const mulacc_options *options,
-                                    struct nn_call *call) {
+mulacc_status mla_nn_begin(const char *name, const mulacc_context *context,
+                           const mulacc_options *options, struct nn_call *call) {
+    TRY(mla_resolve_context(&context));
+    return mla_nn_begin_anywhere(name, context, options, call);
+}
+
+mulacc_status mla_nn_begin_anywhere(const char *name, const mulacc_context *context,
+                                    const mulacc_options *options, struct nn_call *call) {
     TRY(mla_resolve_any_context(&context));
+    call->name = name;
     call->context = context;
     call->start = context->verbose ? mla_now() : 0;
     call->threads = 1;
     TRY(mla_read_options(context, options, &call->options));
     call->reproducible = call->options.flags & MULACC_REPRODUCIBLE;
-    const struct nn_kernel *const *k = mla_nn_kernels;
-    while (k[1] &&
-           ((*k)->features & ~context->cpu.features || (call->reproducible && !(*k)->reproducible)))
-        k++;
-    call->kernel = *k;
+    call->kernel = find_kernel(context->cpu.features, call->reproducible);
+    if (!call->kernel)
+        return FAIL(MULACC_ERROR_UNSUPPORTED, "this build has no kernel for %s on this CPU", name);
     return MULACC_OK;
 }
 
-mulacc_status mla_nn_end(const struct nn_call *call, const char *name, const mulacc_tensor *x) {
+mulacc_status mla_nn_end(const struct nn_call *call, const mulacc_tensor *x) {
     mla_trim_scratch();
     if (call->context->verbose)
-        mla_trace(call->start, call->threads, "%s %s %s kernel=%s", name, mla_shape_text(x).text,
-                  type_name(x->type), call->context->backend ? "cuda" : call->kernel->name);
+        mla_trace(call->start, call->threads, "%s %s %s kernel=%s", call->name,
+                  mla_shape_text(x).text, type_name(x->type),
+                  call->context->backend ? "cuda" : call->kernel->name);
     return MULACC_OK;
 }
 

@@ -13,6 +13,7 @@
 enum { TASK_ELEMENTS = 32 * KIB };
 
 struct nn_call {
+    const char *name; /* of the operator, for messages and the trace */
     const mulacc_context *context;
     mulacc_options options;
     const struct nn_kernel *kernel;
@@ -21,15 +22,15 @@ struct nn_call {
     int64_t start;
 };
 
-mulacc_status mla_nn_begin(const mulacc_context *context, const mulacc_options *options,
-                           struct nn_call *call);
+mulacc_status mla_nn_begin(const char *name, const mulacc_context *context,
+                           const mulacc_options *options, struct nn_call *call);
 
 /* The same, for an operator that a GPU has too. */
-mulacc_status mla_nn_begin_anywhere(const mulacc_context *context, const mulacc_options *options,
-                                    struct nn_call *call);
+mulacc_status mla_nn_begin_anywhere(const char *name, const mulacc_context *context,
+                                    const mulacc_options *options, struct nn_call *call);
 
 /* Traces the call, and returns MULACC_OK. */
-mulacc_status mla_nn_end(const struct nn_call *call, const char *name, const mulacc_tensor *x);
+mulacc_status mla_nn_end(const struct nn_call *call, const mulacc_tensor *x);
 
 /* Memory from the thread's arena, until the call ends. */
 mulacc_status mla_nn_borrow(int64_t bytes, float **memory);
@@ -71,9 +72,6 @@ static inline mulacc_tensor scalar_of(const float *value) {
 
 /* ---- Operations that others are built on. Their operands have been checked. ---- */
 
-/* `p` needs only its function and constants. */
-void mla_nn_map(struct nn_call *call, const slots tensor, struct map_problem *p);
-
 enum { MOST_CHUNKS = 256, PARTIAL_BYTES = MOST_CHUNKS * 2 * PACKET * sizeof(float) };
 
 /* Reduces X along the axes on which OUTPUT has the size 1. `partial` is PARTIAL_BYTES, or NULL to
@@ -91,6 +89,10 @@ struct quantised;
 /* It passes anything on the CPU. */
 mulacc_status mla_nn_check_places(const struct nn_call *call, const struct operand *operand,
                                   int count);
+
+/* `function` is the public constant of a row of base/elementwise.h. An absent input is 0. */
+mulacc_status mla_nn_device_elementwise(const struct nn_call *call, const slots tensor,
+                                        int32_t function, float low, float high);
 
 /* `g` needs only its function and constants. `within` is the axes of X that a group covers. */
 mulacc_status mla_nn_device_map(const struct nn_call *call, const slots tensor, enum slot leader,

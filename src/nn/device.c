@@ -51,6 +51,19 @@ static mulacc_status hand_over(const struct nn_call *call, const slots tensor,
     return call->context->backend->groups(&where, g);
 }
 
+mulacc_status mla_nn_device_elementwise(const struct nn_call *call, const slots tensor,
+                                        int32_t function, float low, float high) {
+    struct device_elementwise e = {.function = function, .low = low, .high = high};
+    TRY(loops_of(tensor, OUTPUT, ALL_AXES, BY_STRIDE, &e.loops));
+    for (int slot = 0; slot < COUNT(e.data); slot++) {
+        const mulacc_tensor *t = tensor[slot_of[slot]];
+        e.data[slot] = t ? t->data : NULL;
+        e.type[slot] = t ? t->type : 0;
+    }
+    const struct device_call where = device_call_with(call->context, &call->options);
+    return call->context->backend->elementwise(&where, &e);
+}
+
 mulacc_status mla_nn_device_map(const struct nn_call *call, const slots tensor, enum slot leader,
                                 struct device_groups *g) {
     TRY(loops_of(tensor, leader, ALL_AXES, BY_STRIDE, &g->across));

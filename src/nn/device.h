@@ -2,6 +2,7 @@
 #ifndef MLA_NN_DEVICE_H
 #define MLA_NN_DEVICE_H
 
+#include "base/elementwise.h"
 #include "gemm/device.h"
 #include "mulacc/nn.h"
 
@@ -13,7 +14,16 @@ struct device_loops {
     int64_t stride[MULACC_MAX_RANK][DEVICE_SLOTS];
 };
 
-/* Besides activations, unary and binary functions, and reductions. */
+/* OUT = function(X, Y) at each position. An input whose data is NULL is 0. */
+struct device_elementwise {
+    int32_t function; /* the public constant of a row of base/elementwise.h */
+    char *data[AT_Y + 1];
+    mulacc_type type[AT_Y + 1];
+    struct device_loops loops;
+    float low, high; /* the bounds of a clamp or of ReLU */
+};
+
+/* The functions of `device_groups`, besides the public reductions. */
 enum {
     DEVICE_GATHER = -1,  /* of X */
     DEVICE_SCATTER = -2, /* to OUT; the offsets of Y number the indices */
@@ -25,13 +35,12 @@ enum {
     DEVICE_LEAST = -8
 };
 
-/* Without `within`, which then has the count 0, it goes element by element. */
+/* Gather and scatter have no `within`, which then has the count 0. */
 struct device_groups {
     int32_t function;
     char *data[DEVICE_SLOTS];
     mulacc_type type[DEVICE_SLOTS];
     struct device_loops across, within;
-    float low, high;
     double eps;
     int64_t entries, entry_stride; /* of the indexed axis */
     int64_t count, count_stride;   /* of a scatter's indices; or the k of top-k */

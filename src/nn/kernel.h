@@ -4,6 +4,9 @@
 
 #include "nn/problem.h"
 
+struct elementwise_problem;
+struct random_input;
+
 /* Attention keeps, for each query, the greatest score so far and the sum of exp(score - greatest).
  * These functions take in one more block of scores, and replace each by its weight. They rescale
  * the `width` sums of weighted values to match. */
@@ -30,7 +33,7 @@ struct nn_kernel {
     void (*read)(const struct line *line, const char *at, int64_t n, float *to);
     void (*write)(const float *from, int64_t n, const struct line *line, char *at);
 
-    void (*map)(const struct map_problem *p, struct range positions);
+    void (*elementwise)(const struct elementwise_problem *p, struct range positions);
 
     /* These return a bit for each of the groups that needs the careful path. A reduction writes
      * all its results even so. `normalize` then writes none, since its output may be its input; it

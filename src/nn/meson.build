@@ -5,6 +5,8 @@ core_sources += files(
   'call.c',
   'device.c',
   'elementwise/api.c',
+  'elementwise/random.c',
+  'elementwise/run.c',
   'f64_fallback.c',
   'index/gather_scatter.c',
   'index/top_k.c',

@@ -5,6 +5,9 @@
 #include "format/run.h"
 #include "mulacc/nn.h"
 
+/* A switch over a kind of operator must name every one, even if it has a default. */
+#pragma GCC diagnostic error "-Wswitch-enum"
+
 /* The places of a call's operands. What each of the last five holds depends on the operation. */
 enum slot { OUTPUT, X, Y, CENTER, WEIGHT, OFFSET, EXTRA, INDEX, SLOTS };
 
@@ -33,24 +36,6 @@ static inline void axes_move(const struct axes *axes, int first, int64_t index,
         index = rest;
     }
 }
-
-enum {
-    MAP_AFFINE = -1, /* (X - CENTER) WEIGHT + OFFSET, and for a gradient + Y EXTRA */
-    MAP_DROPOUT = -2 /* INDEX numbers the elements, as it does for a distribution */
-};
-
-/* OUTPUT = function(X, Y), element by element. */
-struct map_problem {
-    struct axes axes;
-    struct line line[SLOTS]; /* along the first axis */
-
-    int function;  /* an activation but ReLU, a unary or binary one, a distribution, or MAP_* */
-    bool gradient; /* of an activation, times Y */
-    float a, b;    /* the bounds of a clamp; the offset and factor of a distribution */
-    float ceiling; /* of a uniform distribution */
-    uint32_t keep; /* dropout multiplies by b the elements whose word is at least this */
-    mulacc_philox philox;
-};
 
 /* A group is the elements that one statistic covers. Kernels take them a packet at a time, with a
  * partial result for each of the packet's places. A packet holds either consecutive elements of one

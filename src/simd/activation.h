@@ -5,7 +5,7 @@
 #ifndef MLA_SIMD_ACTIVATION_H
 #define MLA_SIMD_ACTIVATION_H
 
-#include "mulacc/epilogue.h"
+#include "base/elementwise.h"
 #include "simd/simd.h"
 
 #if REAL_BITS == 64
@@ -119,23 +119,16 @@ INLINE vec v_normal_distribution(vec x) {
 
 INLINE vec v_gelu(vec x) { return v_max(v_splat(-normal_limit), x) * v_normal_distribution(x); }
 
-/* ReLU is a clamp by the time it reaches a kernel. */
+#define RETURN_VECTOR(NAME, vector, ...)                                                           \
+    case MULACC_##NAME:                                                                            \
+        return vector;
+
+/* `activation` has passed is_activation. Only a clamp and ReLU read the bounds. */
 INLINE vec v_activate(vec x, mulacc_activation activation, vec low, vec high) {
     switch (activation) {
-    case MULACC_CLAMP:
-        return v_clamp(x, low, high);
-    case MULACC_GELU:
-        return v_gelu(x);
-    case MULACC_GELU_TANH:
-        return v_gelu_tanh(x);
-    case MULACC_SILU:
-        return v_silu(x);
-    case MULACC_SIGMOID:
-        return v_sigmoid(x);
-    case MULACC_TANH:
-        return v_tanh(x);
+        EACH_ACTIVATION(RETURN_VECTOR) /* NOLINT(bugprone-branch-clone): ReLU is a clamp */
     default:
-        return x;
+        __builtin_unreachable();
     }
 }
 

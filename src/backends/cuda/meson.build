@@ -42,6 +42,7 @@ foreach name : [
   'gemm/tiling',
   'gemm/weights',
   'nn/attention',
+  'nn/elementwise',
   'nn/groups',
   'nn/pool',
   'runtime/memory',

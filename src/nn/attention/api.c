@@ -81,7 +81,7 @@ static mulacc_status prepare(const mulacc_context *context, const mulacc_tensor 
                              const mulacc_tensor *out, const mulacc_attention_params *given,
                              const mulacc_options *options, struct attention *a) {
     mulacc_attention_params params = MULACC_ATTENTION_PARAMS_INIT;
-    TRY(mla_nn_begin_anywhere(context, options, &a->call));
+    TRY(mla_nn_begin_anywhere("attention", context, options, &a->call));
     TRY(mla_read_struct("params", given, &params, sizeof params));
     TRY(mla_nn_check_float("q", q, &a->operand[Q]));
     TRY(mla_nn_check_float("k", k, &a->operand[K]));
@@ -132,7 +132,7 @@ mulacc_status mulacc_attention(const mulacc_context *context, const mulacc_tenso
         mla_attention_run(&a.p, &a.plan);
     }
     a.call.threads = a.plan.scratch.threads;
-    return mla_nn_end(&a.call, "attention", q);
+    return mla_nn_end(&a.call, q);
 }
 
 mulacc_status mulacc_attention_query(const mulacc_context *context, const mulacc_tensor *q,

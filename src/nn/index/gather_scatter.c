@@ -92,7 +92,7 @@ static mulacc_status copy(const mulacc_context *context, const mulacc_tensor *x,
                           const mulacc_options *options, enum slot table) {
     struct nn_call call;
     struct operand operand[3];
-    TRY(mla_nn_begin_anywhere(context, options, &call));
+    TRY(mla_nn_begin_anywhere(table == X ? "gather" : "scatter", context, options, &call));
     TRY(mla_nn_check_float("x", x, &operand[X]));
     TRY(mla_nn_check_float("out", out, &operand[OUTPUT]));
     TRY(mla_check_indices("indices", indices, &operand[2]));
@@ -128,7 +128,7 @@ static mulacc_status copy(const mulacc_context *context, const mulacc_tensor *x,
         TRY(copy_on_device(&call, tensor, axis, indices, &job));
     else if (!is_empty(&operand[other]))
         copy_here(&call, tensor, indices, &job);
-    return mla_nn_end(&call, table == X ? "gather" : "scatter", x);
+    return mla_nn_end(&call, x);
 }
 
 mulacc_status mulacc_gather(const mulacc_context *context, const mulacc_tensor *x, int32_t axis,

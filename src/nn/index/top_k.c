@@ -40,7 +40,7 @@ mulacc_status mulacc_top_k(const mulacc_context *context, const mulacc_tensor *x
     enum { VALUES, INDICES, INPUT, OPERANDS };
     struct nn_call call;
     struct operand operand[OPERANDS];
-    TRY(mla_nn_begin_anywhere(context, options, &call));
+    TRY(mla_nn_begin_anywhere("top_k", context, options, &call));
     TRY(mla_nn_check_float("x", x, &operand[INPUT]));
     TRY(mla_nn_check_float("values", values, &operand[VALUES]));
     TRY(mla_check_indices("indices", indices, &operand[INDICES]));
@@ -77,5 +77,5 @@ mulacc_status mulacc_top_k(const mulacc_context *context, const mulacc_tensor *x
         TRY(mla_nn_share(&call, job.others.count, n + 256 * k, k * (int64_t)sizeof(int64_t),
                          select_range, &job));
     }
-    return mla_nn_end(&call, "top_k", x);
+    return mla_nn_end(&call, x);
 }

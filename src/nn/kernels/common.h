@@ -10,7 +10,7 @@
 
 void PER_VARIANT(nn_read)(const struct line *line, const char *at, int64_t n, float *to);
 void PER_VARIANT(nn_write)(const float *from, int64_t n, const struct line *line, char *at);
-void PER_VARIANT(nn_map)(const struct map_problem *p, struct range positions);
+void PER_VARIANT(nn_elementwise)(const struct elementwise_problem *p, struct range positions);
 uint64_t PER_VARIANT(nn_reduce)(const struct reduce_problem *p, int64_t bundle, int64_t chunk);
 uint64_t PER_VARIANT(nn_join_chunks)(const struct reduce_problem *p, int64_t bundle);
 uint64_t PER_VARIANT(nn_normalize)(const struct normalize_problem *p, struct range groups);
@@ -28,8 +28,8 @@ bool PER_VARIANT(nn_settle)(float *part, int64_t width);
 
 /* The values, or dropout's factors, of the n elements numbered first, first + stride... `to` has
  * room for a whole number of packets. */
-void PER_VARIANT(nn_draw)(const struct map_problem *p, int64_t first, int64_t stride, int64_t n,
-                          float *to);
+void PER_VARIANT(nn_draw)(const struct random_input *random, int64_t first, int64_t stride,
+                          int64_t n, float *to);
 
 /* Whether a line's elements can be used as they lie. */
 INLINE bool is_plain(const struct line *line) {

@@ -67,7 +67,8 @@ static mulacc_status softmax(const mulacc_context *context, const mulacc_tensor 
                              enum normalization kind) {
     struct nn_call call;
     struct operand operand[2];
-    TRY(mla_nn_begin_anywhere(context, options, &call));
+    TRY(mla_nn_begin_anywhere(kind == SOFTMAX ? "softmax" : "log_softmax", context, options,
+                              &call));
     TRY(mla_nn_check_float("x", x, &operand[X]));
     TRY(mla_nn_check_float("out", out, &operand[OUTPUT]));
     TRY(mla_nn_check_axis(&operand[X], &axis));
@@ -76,7 +77,7 @@ static mulacc_status softmax(const mulacc_context *context, const mulacc_tensor 
     TRY(mla_nn_check_places(&call, operand, 2));
     if (!is_empty(&operand[X]))
         TRY(normalize(&call, (slots){out, x}, 1U << (x->rank - 1 - axis), kind, 1));
-    return mla_nn_end(&call, kind == SOFTMAX ? "softmax" : "log_softmax", x);
+    return mla_nn_end(&call, x);
 }
 
 mulacc_status mulacc_softmax(const mulacc_context *context, const mulacc_tensor *x, int32_t axis,
@@ -99,7 +100,7 @@ mulacc_status mulacc_cross_entropy(const mulacc_context *context, const mulacc_t
     struct nn_call call;
     struct operand operand[OPERANDS];
     mulacc_cross_entropy_params params = MULACC_CROSS_ENTROPY_PARAMS_INIT;
-    TRY(mla_nn_begin(context, options, &call));
+    TRY(mla_nn_begin("cross_entropy", context, options, &call));
     TRY(mla_read_struct("params", given, &params, sizeof params));
     TRY(mla_nn_check_float("x", x, &operand[SCORES]));
     TRY(mla_check_indices("labels", labels, &operand[LABELS]));
@@ -124,7 +125,7 @@ mulacc_status mulacc_cross_entropy(const mulacc_context *context, const mulacc_t
     if (!is_empty(&operand[SCORES]))
         TRY(normalize(&call, (slots){dx, x, [EXTRA] = &losses, [INDEX] = &chosen},
                       1U << (x->rank - 1 - axis), CROSS_ENTROPY, params.dx_scale));
-    return mla_nn_end(&call, "cross_entropy", x);
+    return mla_nn_end(&call, x);
 }
 
 static mulacc_status norm(const mulacc_context *context, const mulacc_tensor *x,
@@ -133,7 +134,8 @@ static mulacc_status norm(const mulacc_context *context, const mulacc_tensor *x,
     struct nn_call call;
     struct operand operand[4];
     mulacc_norm_params params = MULACC_NORM_PARAMS_INIT;
-    TRY(mla_nn_begin_anywhere(context, options, &call));
+    TRY(mla_nn_begin_anywhere(kind == LAYER_NORM ? "layer_norm" : "rms_norm", context, options,
+                              &call));
     TRY(mla_read_struct("params", given, &params, sizeof params));
     TRY(mla_nn_check_float("x", x, &operand[X]));
     TRY(mla_nn_check_float("out", out, &operand[OUTPUT]));
@@ -152,7 +154,7 @@ static mulacc_status norm(const mulacc_context *context, const mulacc_tensor *x,
     if (!is_empty(&operand[X]))
         TRY(normalize(&call, (slots){out, x, [WEIGHT] = params.weight, [OFFSET] = params.bias},
                       (1U << (x->rank - params.axis)) - 1, kind, params.eps));
-    return mla_nn_end(&call, kind == LAYER_NORM ? "layer_norm" : "rms_norm", x);
+    return mla_nn_end(&call, x);
 }
 
 mulacc_status mulacc_layer_norm(const mulacc_context *context, const mulacc_tensor *x,

@@ -5,6 +5,7 @@
 
 #include "nn/axes.h"
 #include "nn/call.h"
+#include "nn/elementwise/elementwise.h"
 #include "nn/f64_fallback.h"
 
 /* The parameters come last among a call's operands, in this order. */
@@ -25,10 +26,11 @@ struct norm {
     mulacc_tensor tensor[VECTORS]; /* each broadcasts along the channels of x */
 };
 
-static mulacc_status begin(const mulacc_context *context, const mulacc_batch_norm_params *given,
-                           const mulacc_options *options, const struct operand *x, int axis,
-                           struct operand operand[PARAMETERS], struct norm *n) {
-    TRY(mla_nn_begin(context, options, &n->call));
+static mulacc_status begin(const char *name, const mulacc_context *context,
+                           const mulacc_batch_norm_params *given, const mulacc_options *options,
+                           const struct operand *x, int axis, struct operand operand[PARAMETERS],
+                           struct norm *n) {
+    TRY(mla_nn_begin(name, context, options, &n->call));
     mulacc_batch_norm_params *p = &n->params;
     *p = (mulacc_batch_norm_params)MULACC_BATCH_NORM_PARAMS_INIT;
     TRY(mla_read_struct("params", given, p, sizeof *p));
@@ -190,7 +192,7 @@ static void careful_channels(const void *argument, struct range channels, void *
 }
 
 static void map_channels(struct norm *n, const slots tensor, struct range channels,
-                         struct map_problem *map) {
+                         struct elementwise_problem *map) {
     mulacc_tensor view[SLOTS];
     slots part = {0};
     for (int slot = 0; slot < SLOTS; slot++) {
@@ -201,15 +203,15 @@ static void map_channels(struct norm *n, const slots tensor, struct range channe
         view[slot].size[1] = channels.end - channels.begin;
         part[slot] = &view[slot];
     }
-    mla_nn_map(&n->call, part, map);
+    mla_nn_elementwise(&n->call, part, map);
 }
 
 /* Applies the map to each run of channels between the careful ones, and then computes those from
  * `operands`: the output, x, and for a gradient dy. */
 static void finish_channels(struct norm *n, const slots operands, const slots tensor,
-                            struct map_problem *map) {
+                            struct elementwise_problem *map) {
     if (LIKELY(!memchr(n->careful, true, n->channels))) {
-        mla_nn_map(&n->call, tensor, map);
+        mla_nn_elementwise(&n->call, tensor, map);
         return;
     }
     for (int64_t c = 0, first = 0; c <= n->channels; c++) {
@@ -224,11 +226,6 @@ static void finish_channels(struct norm *n, const slots operands, const slots te
     (void)mla_nn_share(&n->call, n->channels, n->count, 0, careful_channels, n);
 }
 
-static mulacc_status end(const struct norm *n, const char *name, const mulacc_tensor *x) {
-    mla_trim_scratch();
-    return mla_nn_end(&n->call, name, x);
-}
-
 mulacc_status mulacc_batch_norm(const mulacc_context *context, const mulacc_tensor *x,
                                 const mulacc_tensor *out, const mulacc_batch_norm_params *params,
                                 const mulacc_options *options) {
@@ -236,14 +233,14 @@ mulacc_status mulacc_batch_norm(const mulacc_context *context, const mulacc_tens
     struct operand operand[2 + PARAMETERS], *parameter = operand + 2;
     TRY(mla_nn_check_float("x", x, &operand[X]));
     TRY(mla_nn_check_float("out", out, &operand[OUTPUT]));
-    TRY(begin(context, params, options, &operand[X], 1, parameter, &n));
+    TRY(begin("batch_norm", context, params, options, &operand[X], 1, parameter, &n));
     TRY(mla_nn_check_shape(&operand[OUTPUT], x));
     TRY(mla_nn_check_apart(operand, COUNT(operand), 1, 1));
     const struct operand moved[] = {parameter[MEAN], parameter[VARIANCE], operand[X],
                                     parameter[GAMMA], parameter[BETA]};
     TRY(mla_nn_check_apart(moved, COUNT(moved), n.params.training ? 2 : 0, 0));
     if (!n.count)
-        return end(&n, "batch_norm", x);
+        return mla_nn_end(&n.call, x);
     TRY(load(&n, parameter, x->rank, 1));
     find_statistics(&n, x);
     for (int64_t c = 0; c < n.channels; c++) {
@@ -257,10 +254,10 @@ mulacc_status mulacc_batch_norm(const mulacc_context *context, const mulacc_tens
                                         n.v[SPREAD][c]);
     const mulacc_tensor *t = n.tensor;
     finish_channels(&n, (slots){out, x}, (slots){out, x, NULL, &t[MIDDLE], &t[FACTOR], &t[SHIFT]},
-                    &(struct map_problem){.function = MAP_AFFINE});
+                    &(struct elementwise_problem){.op = OP_AFFINE});
     for (int i = MEAN; n.params.training && i <= VARIANCE; i++)
         write_vector(&n, n.v[i], parameter[i].tensor);
-    return end(&n, "batch_norm", x);
+    return mla_nn_end(&n.call, x);
 }
 
 /* Leaves the weight's gradient in PRODUCT, and the bias's in SUM. */
@@ -284,10 +281,10 @@ static void find_gradients(struct norm *n, const mulacc_tensor *x, const mulacc_
     if (n->params.training)
         finish_channels(n, (slots){dx, x, dy},
                         (slots){dx, x, dy, &t[MIDDLE], &t[FACTOR], &t[SHIFT], &t[GAIN]},
-                        &(struct map_problem){.function = MAP_AFFINE, .gradient = true});
+                        &(struct elementwise_problem){.op = OP_AFFINE_PLUS_Y});
     else
         finish_channels(n, (slots){dx, x, dy}, (slots){dx, dy, &t[GAIN]},
-                        &(struct map_problem){.function = MULACC_MULTIPLY});
+                        &(struct elementwise_problem){.op = OP_MULTIPLY});
 }
 
 mulacc_status mulacc_batch_norm_gradient(const mulacc_context *context, const mulacc_tensor *x,
@@ -303,7 +300,8 @@ mulacc_status mulacc_batch_norm_gradient(const mulacc_context *context, const mu
     TRY(mla_nn_check_float("dx", dx, &operand[DX]));
     TRY(mla_nn_check_optional("dweight", dweight, &operand[DWEIGHT]));
     TRY(mla_nn_check_optional("dbias", dbias, &operand[DBIAS]));
-    TRY(begin(context, params, options, &operand[INPUT], 1, operand + OWN, &n));
+    TRY(begin("batch_norm_gradient", context, params, options, &operand[INPUT], 1, operand + OWN,
+              &n));
     for (int i = 0; i < OWN; i++)
         TRY(mla_nn_check_shape(&operand[i], i == DWEIGHT || i == DBIAS ? &n.shape : x));
     TRY(mla_nn_check_apart(operand, COUNT(operand), 3, 2));
@@ -314,7 +312,7 @@ mulacc_status mulacc_batch_norm_gradient(const mulacc_context *context, const mu
         write_vector(&n, n.v[PRODUCT], dweight);
         write_vector(&n, n.v[SUM], dbias);
     }
-    return end(&n, "batch_norm_gradient", x);
+    return mla_nn_end(&n.call, x);
 }
 
 mulacc_status mulacc_fold_batch_norm(const mulacc_context *context, const mulacc_tensor *w,
@@ -329,7 +327,7 @@ mulacc_status mulacc_fold_batch_norm(const mulacc_context *context, const mulacc
     TRY(mla_nn_check_optional("the layer's bias", bias, &operand[OLD_BIAS]));
     TRY(mla_nn_check_float("w_out", w_out, &operand[NEW_W]));
     TRY(mla_nn_check_float("bias_out", bias_out, &operand[NEW_BIAS]));
-    TRY(begin(context, params, options, &operand[OLD_W], 0, operand + OWN, &n));
+    TRY(begin("fold_batch_norm", context, params, options, &operand[OLD_W], 0, operand + OWN, &n));
     if (n.params.training)
         return FAIL(MULACC_ERROR_ARGUMENT, "training is 1; only fixed statistics can be folded");
     for (int i = 0; i < OWN; i++)
@@ -347,9 +345,9 @@ mulacc_status mulacc_fold_batch_norm(const mulacc_context *context, const mulacc
                 (float)(((double)n.v[SHIFT][c] - n.v[MEAN][c]) * n.v[FACTOR][c] + n.v[BETA][c]);
         }
         if (n.count)
-            mla_nn_map(&n.call, (slots){w_out, w, &n.tensor[FACTOR]},
-                       &(struct map_problem){.function = MULACC_MULTIPLY});
+            mla_nn_elementwise(&n.call, (slots){w_out, w, &n.tensor[FACTOR]},
+                               &(struct elementwise_problem){.op = OP_MULTIPLY});
         write_vector(&n, n.v[SHIFT], bias_out);
     }
-    return end(&n, "fold_batch_norm", w);
+    return mla_nn_end(&n.call, w);
 }

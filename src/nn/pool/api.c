@@ -2,6 +2,7 @@
 #include "format/quantised.h"
 #include "mulacc/conv.h"
 #include "nn/call.h"
+#include "nn/elementwise/elementwise.h"
 
 static mulacc_status check_entry(const char *name, int i, int64_t value, int64_t least) {
     if (value < least || value > MULACC_MAX_CONV_STEP)
@@ -240,7 +241,7 @@ mulacc_status mulacc_pool(const mulacc_context *context, const mulacc_tensor *x,
     struct quantised from, to;
     struct operand chosen;
     struct pool_problem p = {0};
-    TRY(mla_nn_begin_anywhere(context, options, &call));
+    TRY(mla_nn_begin_anywhere("pool", context, options, &call));
     TRY(check_image(&call, names[0], x, &from));
     TRY(check_image(&call, names[1], out, &to));
     TRY(check_pooled(from.part, to.part, indices, params, &chosen, &p));
@@ -250,7 +251,7 @@ mulacc_status mulacc_pool(const mulacc_context *context, const mulacc_tensor *x,
     TRY(mla_nn_check_apart(operand, COUNT(operand), 2, 0));
     TRY(mla_nn_check_places(&call, operand, COUNT(operand)));
     if (is_empty(from.part))
-        return mla_nn_end(&call, "pool", x);
+        return mla_nn_end(&call, x);
     if (is_global(&p) && !indices && !is_byte(x->type) && !is_byte(out->type)) {
         TRY(mla_nn_reduce(&call, (slots){out, x},
                           p.kind == MULACC_POOL_MAX ? MULACC_REDUCE_MAX : MULACC_REDUCE_MEAN,
@@ -267,7 +268,7 @@ mulacc_status mulacc_pool(const mulacc_context *context, const mulacc_tensor *x,
             p.source.scale = p.target.scale = 1;
         run_tiles(&call, &p);
     }
-    return mla_nn_end(&call, "pool", x);
+    return mla_nn_end(&call, x);
 }
 
 mulacc_status mulacc_pool_gradient(const mulacc_context *context, const mulacc_tensor *dy,
@@ -277,18 +278,18 @@ mulacc_status mulacc_pool_gradient(const mulacc_context *context, const mulacc_t
     struct nn_call call;
     struct operand operand[3];
     struct pool_problem p = {.gradient = true};
-    TRY(mla_nn_begin(context, options, &call));
+    TRY(mla_nn_begin("pool_gradient", context, options, &call));
     TRY(mla_nn_check_float("dy", dy, &operand[X]));
     TRY(mla_nn_check_float("dx", dx, &operand[OUTPUT]));
     TRY(check_pooled(&operand[OUTPUT], &operand[X], indices, params, &operand[2], &p));
     TRY(mla_nn_check_apart(operand, 3, 1, 0));
     if (is_empty(&operand[OUTPUT]))
-        return mla_nn_end(&call, "pool_gradient", dx);
+        return mla_nn_end(&call, dx);
     if (is_global(&p) && !indices) {
         const float size = (float)(p.axis[0].in * p.axis[1].in * p.axis[2].in);
         const mulacc_tensor divisor = scalar_of(&size);
-        mla_nn_map(&call, (slots){dx, dy, &divisor},
-                   &(struct map_problem){.function = MULACC_DIVIDE});
+        mla_nn_elementwise(&call, (slots){dx, dy, &divisor},
+                           &(struct elementwise_problem){.op = OP_DIVIDE});
     } else {
         p.source = image_of(dy);
         p.target = image_of(dx);
@@ -297,5 +298,5 @@ mulacc_status mulacc_pool_gradient(const mulacc_context *context, const mulacc_t
         else
             run_tiles(&call, &p);
     }
-    return mla_nn_end(&call, "pool_gradient", dx);
+    return mla_nn_end(&call, dx);
 }

@@ -1,6 +1,7 @@
 /* Reductions. Few long groups are cut into chunks that the shape fixes, and then joined. */
 #include "nn/axes.h"
 #include "nn/call.h"
+#include "nn/elementwise/elementwise.h"
 #include "nn/f64_fallback.h"
 
 struct job {
@@ -70,7 +71,7 @@ mulacc_status mulacc_reduce(const mulacc_context *context, mulacc_reduction redu
                             const mulacc_options *options) {
     struct nn_call call;
     struct operand operand[2];
-    TRY(mla_nn_begin_anywhere(context, options, &call));
+    TRY(mla_nn_begin_anywhere("reduce", context, options, &call));
     if (reduction < MULACC_REDUCE_SUM || reduction > MULACC_REDUCE_ARGMIN)
         return FAIL(MULACC_ERROR_ARGUMENT, "reduction is %d, which is no known reduction",
                     reduction);
@@ -98,11 +99,11 @@ mulacc_status mulacc_reduce(const mulacc_context *context, mulacc_reduction redu
     if (!is_empty(&operand[X])) {
         TRY(mla_nn_reduce(&call, (slots){out, x}, reduction, NULL));
     } else if (!is_empty(&operand[OUTPUT]) && call.context->backend) {
-        TRY(mla_nn_device_map(&call, (slots){out}, OUTPUT,
-                              &(struct device_groups){.function = MULACC_REDUCE_SUM}));
+        TRY(mla_nn_device_elementwise(&call, (slots){out}, MULACC_IDENTITY, 0, 0));
     } else if (!is_empty(&operand[OUTPUT])) {
         const mulacc_tensor zero = scalar_of(&(float){0});
-        mla_nn_map(&call, (slots){out, &zero}, &(struct map_problem){.function = MULACC_IDENTITY});
+        mla_nn_elementwise(&call, (slots){out, &zero},
+                           &(struct elementwise_problem){.op = OP_IDENTITY});
     }
-    return mla_nn_end(&call, "reduce", x);
+    return mla_nn_end(&call, x);
 }

@@ -4,7 +4,7 @@
 // kernel holds one copy of the code that loads each type, and absent operands cost nothing.
 #pragma once
 
-#include "backends/cuda/runtime/values.cuh"
+#include "backends/cuda/epilogue/activation.cuh"
 #include "gemm/device.h"
 
 struct place {
@@ -47,29 +47,6 @@ inline epilogue bare_epilogue(int64_t m, int64_t n, const device_matrix &out) {
     return {m, n, m, {}, out, nullptr, 0, 0, 0, 0, 0, {}};
 }
 
-template <class V> DEVICE V sigmoid(V x) {
-    const V small = exp(-fabs(x));
-    return (x < 0 ? small : 1) / (1 + small);
-}
-
-// The floor on x gives the limit 0 at -infinity.
-template <class V> __device__ __noinline__ V curve(mulacc_activation activation, V x) {
-    if (activation == MULACC_TANH)
-        return tanh(x);
-    x = x < -1000 ? -1000 : x;
-    if (activation == MULACC_GELU)
-        return x * normcdf(x);
-    const V cubic =
-        x * (static_cast<V>(1.5957691216057308) + static_cast<V>(0.07135481627260025) * x * x);
-    return (activation == MULACC_SIGMOID ? 1 : x) *
-           sigmoid(activation == MULACC_GELU_TANH ? cubic : x);
-}
-
-// Keeps NaN.
-template <class V> DEVICE V clamped(V x, V low, V high) {
-    return x < low ? low : x > high ? high : x;
-}
-
 template <class V, int R>
 DEVICE void change(const epilogue &e, const step &s, const V (&x)[R], V (&y)[R]) {
     constexpr bool real = std::is_floating_point_v<V>;
@@ -89,7 +66,7 @@ DEVICE void change(const epilogue &e, const step &s, const V (&x)[R], V (&y)[R])
         each([=](V, V b) { return static_cast<V>(clamped(static_cast<Signed>(b), low, high)); });
     } else if constexpr (real) {
         if (s.then == step::ACTIVATE)
-            each([&](V, V b) { return curve(e.activation, b); });
+            each([&](V, V b) { return general_activation(e.activation, b); });
         else if (s.then == step::TIMES_X)
             each([](V a, V b) { return b * a; });
         else if (std::is_same_v<V, float> && s.then == step::OVER_X)

@@ -1,35 +1,9 @@
-// Network operators that go element by element, or group by group.
-#include "backends/cuda/epilogue/epilogue.cuh"
-#include "nn/device.h"
+// Gather and scatter, and the operators that reduce a group: reductions, top-k, softmax, the norms.
+#include "backends/cuda/nn/loops.cuh"
 
 namespace {
 
-constexpr int THREADS = 256, EACH = 4;
-
-struct offsets {
-    int64_t of[DEVICE_SLOTS];
-};
-
-struct loops {
-    device_loops given;
-    divisor size[MULACC_MAX_RANK];
-
-    explicit loops(const device_loops &l) : given(l) {
-        for (int i = 0; i < l.rank; i++)
-            size[i] = divisor(l.size[i]);
-    }
-
-    DEVICE offsets at(int number, offsets from = {}) const {
-        ROLLED
-        for (int i = 0; i < given.rank; i++) {
-            const int digit = size[i].take(number);
-            UNROLL
-            for (int slot = 0; slot < DEVICE_SLOTS; slot++)
-                from.of[slot] += digit * given.stride[i][slot];
-        }
-        return from;
-    }
-};
+constexpr int THREADS = 256;
 
 struct problem {
     device_groups g;
@@ -57,53 +31,6 @@ struct problem {
         return index < 0 ? index + g.entries : index;
     }
 };
-
-DEVICE float apply(const device_groups &g, float x, float y) {
-    switch (g.function) {
-    case MULACC_IDENTITY:
-        return x;
-    case MULACC_CLAMP:
-        return clamped(x, g.low, g.high);
-    case MULACC_EXP:
-        return expf(x);
-    case MULACC_LOG:
-        return logf(x);
-    case MULACC_SQRT:
-        return sqrtf(x);
-    case MULACC_ADD:
-        return x + y;
-    case MULACC_SUBTRACT:
-        return x - y;
-    case MULACC_MULTIPLY:
-        return x * y;
-    case MULACC_DIVIDE:
-        return x / y;
-    case MULACC_MAXIMUM:
-        return isnan(x) || x > y ? x : y;
-    case MULACC_MINIMUM:
-        return isnan(x) || x < y ? x : y;
-    case MULACC_REDUCE_SUM:
-        return 0; // of no elements
-    default:
-        return curve(g.function, x);
-    }
-}
-
-__global__ void map_kernel(const __grid_constant__ problem p) {
-    await_inputs();
-    const int64_t first = blockIdx.x * int64_t{EACH * THREADS} + threadIdx.x;
-    offsets at[EACH];
-    float x[EACH] = {}, y[EACH] = {};
-    UNROLL
-    for (int i = 0; i < EACH && first + i * THREADS < p.g.across.count; i++) {
-        at[i] = p.across.at(static_cast<int>(first) + i * THREADS);
-        x[i] = p.g.data[AT_X] ? p.read(AT_X, at[i]) : 0;
-        y[i] = p.g.data[AT_Y] ? p.read(AT_Y, at[i]) : 0;
-    }
-    UNROLL
-    for (int i = 0; i < EACH && first + i * THREADS < p.g.across.count; i++)
-        p.write(at[i], apply(p.g, x[i], y[i]));
-}
 
 // Of a scatter's equal indices only the last writes. Indices that ascend need no search for it.
 __global__ void indexed_kernel(const __grid_constant__ problem p) {
@@ -224,6 +151,12 @@ DEVICE void norm(const team &t, bool centres) {
     });
 }
 
+DEVICE void sum_or_mean(const team &t, bool mean) {
+    const double total = t.sum([](unsigned, float x) { return x; });
+    if (!threadIdx.x)
+        t.p.write(t.origin, static_cast<float>(mean ? total / t.p.g.within.count : total));
+}
+
 DEVICE void select(const team &t) {
     const problem &p = t.p;
     const int function = p.g.function;
@@ -250,18 +183,29 @@ __global__ __launch_bounds__(1024) void groups_kernel(const __grid_constant__ pr
     for (int64_t number = blockIdx.x * int64_t{blockDim.y} + threadIdx.y; number < p.g.across.count;
          number += gridDim.x * int64_t{blockDim.y}) {
         const team t = {p, p.across.at(static_cast<int>(number))};
-        if (function == DEVICE_SOFTMAX || function == DEVICE_LOG_SOFTMAX) {
+        switch (function) {
+        case DEVICE_SOFTMAX:
+        case DEVICE_LOG_SOFTMAX:
             softmax(t, function == DEVICE_LOG_SOFTMAX);
-        } else if (function == DEVICE_LAYER_NORM || function == DEVICE_RMS_NORM) {
+            break;
+        case DEVICE_LAYER_NORM:
+        case DEVICE_RMS_NORM:
             norm(t, function == DEVICE_LAYER_NORM);
-        } else if (function == MULACC_REDUCE_SUM || function == MULACC_REDUCE_MEAN) {
-            const double total = t.sum([](unsigned, float x) { return x; });
-            if (!threadIdx.x)
-                p.write(t.origin,
-                        static_cast<float>(function == MULACC_REDUCE_MEAN ? total / p.g.within.count
-                                                                          : total));
-        } else {
+            break;
+        case MULACC_REDUCE_SUM:
+        case MULACC_REDUCE_MEAN:
+            sum_or_mean(t, function == MULACC_REDUCE_MEAN);
+            break;
+        case MULACC_REDUCE_MAX:
+        case MULACC_REDUCE_MIN:
+        case MULACC_REDUCE_ARGMAX:
+        case MULACC_REDUCE_ARGMIN:
+        case DEVICE_GREATEST:
+        case DEVICE_LEAST:
             select(t);
+            break;
+        default: // run_groups has refused it
+            __trap();
         }
     }
 }
@@ -284,13 +228,29 @@ mulacc_status run_groups(const device_call *call, const device_groups *groups) {
     TRY(s.begin());
     const problem p = {*groups, loops(groups->across), loops(groups->within), s.on->faults};
     const int64_t count = groups->across.count;
-    if (groups->within.count) {
-        const int size = team_size(*groups), teams = div_up(THREADS, size);
-        return launch(s, groups_kernel, {div_up(count, teams), size, 0, 1, teams}, p);
-    }
-    if (groups->function == DEVICE_GATHER || groups->function == DEVICE_SCATTER)
+    switch (groups->function) {
+    case DEVICE_GATHER:
+    case DEVICE_SCATTER:
         return launch(s, indexed_kernel,
                       {std::min<int64_t>(div_up(count, THREADS), 16 * s.on->processors), THREADS},
                       p);
-    return launch(s, map_kernel, {div_up(count, EACH * THREADS), THREADS}, p);
+    case DEVICE_SOFTMAX:
+    case DEVICE_LOG_SOFTMAX:
+    case DEVICE_LAYER_NORM:
+    case DEVICE_RMS_NORM:
+    case DEVICE_GREATEST:
+    case DEVICE_LEAST:
+    case MULACC_REDUCE_SUM:
+    case MULACC_REDUCE_MEAN:
+    case MULACC_REDUCE_MAX:
+    case MULACC_REDUCE_MIN:
+    case MULACC_REDUCE_ARGMAX:
+    case MULACC_REDUCE_ARGMIN: {
+        const int size = team_size(*groups), teams = div_up(THREADS, size);
+        return launch(s, groups_kernel, {div_up(count, teams), size, 0, 1, teams}, p);
+    }
+    default:
+        return FAIL(MULACC_ERROR_UNSUPPORTED, "the CUDA back end has no reduction %d",
+                    groups->function);
+    }
 }

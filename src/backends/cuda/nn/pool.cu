@@ -94,6 +94,14 @@ mulacc_status run_pool(const device_call *call, const device_pool *pool) {
                        std::abs(pool->x.codes.column) < std::abs(pool->x.codes.row),
                        pool->batch * pool->channels * a[0].out * a[1].out * a[2].out,
                        s.on->faults};
-    return launch(s, pool->kind == MULACC_POOL_MAX ? pool_kernel<true> : pool_kernel<false>,
-                  {div_up(g.count, THREADS), THREADS}, g);
+    const int64_t blocks = div_up(g.count, THREADS);
+    switch (pool->kind) {
+    case MULACC_POOL_MAX:
+        return launch(s, pool_kernel<true>, {blocks, THREADS}, g);
+    case MULACC_POOL_AVERAGE:
+    case MULACC_POOL_AVERAGE_PADDED:
+        return launch(s, pool_kernel<false>, {blocks, THREADS}, g);
+    default:
+        return FAIL(MULACC_ERROR_UNSUPPORTED, "the CUDA back end has no pooling %d", pool->kind);
+    }
 }

@@ -161,6 +161,7 @@ mulacc_status run_gemm(const device_call *call, const device_product *product, b
                        mulacc_choice *choice);
 mulacc_status run_conv(const device_call *call, const device_conv *conv, bool runs,
                        mulacc_choice *choice);
+mulacc_status run_elementwise(const device_call *call, const device_elementwise *elementwise);
 mulacc_status run_groups(const device_call *call, const device_groups *groups);
 mulacc_status run_pool(const device_call *call, const device_pool *pool);
 mulacc_status run_attention(const device_call *call, const device_attention *attention);

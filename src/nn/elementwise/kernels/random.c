@@ -1,9 +1,11 @@
 /* Philox4x32-10, with a block in each lane, and the distributions that are made from its words. */
+#include "nn/elementwise/elementwise.h"
 #include "nn/kernels/common.h"
 
 /* A round is a chain of multiplications, so several vectors of blocks go side by side. */
 enum { WORDS = 4, CHAINS = VECTOR_REGISTERS / 8, AT_ONCE = CHAINS * LANES };
 
+/* The multipliers and the increments of the key are those of Salmon and others (SC 2011). */
 INLINE void philox(const mulacc_philox *state, uvec word[CHAINS][WORDS]) {
     uint32_t key[2] = {(uint32_t)state->seed, (uint32_t)(state->seed >> 32)};
     for (int round = 0; round < 10; round++, key[0] += 0x9E3779B9, key[1] += 0xBB67AE85) {
@@ -20,35 +22,48 @@ INLINE void philox(const mulacc_philox *state, uvec word[CHAINS][WORDS]) {
     }
 }
 
-INLINE void shape_words(const struct map_problem *p, const uvec word[WORDS], vec value[WORDS]) {
-    const vec a = v_splat(p->a), b = v_splat(p->b);
-    if (p->function == MULACC_RANDOM_NORMAL) {
-        for (int i = 0; i < WORDS; i += 2) {
-            const vec uniform = (v_to_float((ivec)(word[i] >> 1)) + 0.5F) * 0x1p-31F;
-            const vec radius = b * v_sqrt(v_log(uniform) * -2);
-            vec sine, cosine;
-            v_sine_and_cosine(word[i + 1], &sine, &cosine);
-            value[i] = v_fma(radius, cosine, a);
-            value[i + 1] = v_fma(radius, sine, a);
-        }
-        return;
+/* Box and Muller's transform turns each pair of words into two normal values. */
+INLINE void box_muller(const uvec word[WORDS], vec mean, vec deviation, vec value[WORDS]) {
+    for (int i = 0; i < WORDS; i += 2) {
+        const vec uniform = (v_to_float((ivec)(word[i] >> 1)) + 0.5F) * 0x1p-31F;
+        const vec radius = deviation * v_sqrt(v_log(uniform) * -2);
+        vec sine, cosine;
+        v_sine_and_cosine(word[i + 1], &sine, &cosine);
+        value[i] = v_fma(radius, cosine, mean);
+        value[i + 1] = v_fma(radius, sine, mean);
     }
-    UNROLL
-    for (int i = 0; i < WORDS; i++) {
-        if (p->function == MULACC_RANDOM_UNIFORM)
-            value[i] = v_min(v_fma(v_to_float((ivec)(word[i] >> 8)) * 0x1p-24F, b, a),
-                             v_splat(p->ceiling));
-        else if (p->function == MAP_DROPOUT)
-            value[i] = (vec)((ivec)b & (word[i] >= p->keep));
-        else
+}
+
+INLINE void words_to_values(const struct random_input *random, const uvec word[WORDS],
+                            vec value[WORDS]) {
+    const vec offset = v_splat(random->offset), scale = v_splat(random->scale);
+    switch (random->distribution) {
+    case RANDOM_BITS:
+        UNROLL
+        for (int i = 0; i < WORDS; i++)
             value[i] = (vec)word[i];
+        break;
+    case RANDOM_UNIFORM:
+        UNROLL
+        for (int i = 0; i < WORDS; i++)
+            value[i] = v_min(v_fma(v_to_float((ivec)(word[i] >> 8)) * 0x1p-24F, scale, offset),
+                             v_splat(random->ceiling));
+        break;
+    case RANDOM_NORMAL:
+        box_muller(word, offset, scale, value);
+        break;
+    case RANDOM_DROPOUT:
+        UNROLL
+        for (int i = 0; i < WORDS; i++)
+            value[i] = (vec)((ivec)scale & (word[i] >= random->threshold));
+        break;
     }
 }
 
 /* The four values of each of the blocks that are `low` and `high` past the offset. */
-static void draw_blocks(const struct map_problem *p, const uvec low[CHAINS],
+static void draw_blocks(const struct random_input *random, const uvec low[CHAINS],
                         const uvec high[CHAINS], vec value[CHAINS][WORDS]) {
-    const mulacc_philox *state = &p->philox;
+    const mulacc_philox *state = &random->philox;
     uvec word[CHAINS][WORDS];
     UNROLL
     for (int c = 0; c < CHAINS; c++) {
@@ -62,12 +77,13 @@ static void draw_blocks(const struct map_problem *p, const uvec low[CHAINS],
     for (int c = 0; c < CHAINS; c++) {
         uvec words[WORDS];
         memcpy(words, value[c], sizeof words);
-        shape_words(p, words, value[c]);
+        words_to_values(random, words, value[c]);
     }
 }
 
 /* Whole blocks in order. Numbering the lanes so, a transposition in pieces lines their words up. */
-static void draw_consecutive(const struct map_problem *p, uint64_t block, int64_t n, float *to) {
+static void draw_consecutive(const struct random_input *random, uint64_t block, int64_t n,
+                             float *to) {
     const uvec lane = (uvec)v_lane_numbers(), place = lane % WORDS * PIECES + lane / WORDS;
     for (int64_t i = 0; i < n; i += WORDS * AT_ONCE, block += AT_ONCE) {
         uvec low[CHAINS], high[CHAINS];
@@ -76,7 +92,7 @@ static void draw_consecutive(const struct map_problem *p, uint64_t block, int64_
             low[c] = place + c * LANES + (uint32_t)block;
             high[c] = (uint32_t)(block >> 32) - (uvec)(low[c] < (uint32_t)block);
         }
-        draw_blocks(p, low, high, value);
+        draw_blocks(random, low, high, value);
         for (int c = 0; c < CHAINS && i + c * WORDS * LANES < n; c++) {
             v_transpose_in_pieces(value[c]);
             memcpy(to + i + c * WORDS * LANES, value[c], sizeof value[c]);
@@ -85,8 +101,8 @@ static void draw_consecutive(const struct map_problem *p, uint64_t block, int64_
 }
 
 /* Each element takes one word of a block of its own. */
-static void draw_scattered(const struct map_problem *p, uint64_t number, uint64_t stride, int64_t n,
-                           float *to) {
+static void draw_scattered(const struct random_input *random, uint64_t number, uint64_t stride,
+                           int64_t n, float *to) {
     for (int64_t i = 0; i < n; i += AT_ONCE) {
         uvec low[CHAINS], high[CHAINS], which[CHAINS];
         vec value[CHAINS][WORDS];
@@ -95,7 +111,7 @@ static void draw_scattered(const struct map_problem *p, uint64_t number, uint64_
             high[j / LANES][j % LANES] = (uint32_t)(number / WORDS >> 32);
             which[j / LANES][j % LANES] = number % WORDS;
         }
-        draw_blocks(p, low, high, value);
+        draw_blocks(random, low, high, value);
         for (int c = 0; c < CHAINS; c++)
             v_store(to + i + c * LANES,
                     v_select(which[c] < 2, v_select(which[c] == 0, value[c][0], value[c][1]),
@@ -103,10 +119,10 @@ static void draw_scattered(const struct map_problem *p, uint64_t number, uint64_
     }
 }
 
-void PER_VARIANT(nn_draw)(const struct map_problem *p, int64_t first, int64_t stride, int64_t n,
-                          float *to) {
+void PER_VARIANT(nn_draw)(const struct random_input *random, int64_t first, int64_t stride,
+                          int64_t n, float *to) {
     if (stride == 1 && first % WORDS == 0)
-        draw_consecutive(p, first / WORDS, n, to);
+        draw_consecutive(random, first / WORDS, n, to);
     else
-        draw_scattered(p, first, stride, n, to);
+        draw_scattered(random, first, stride, n, to);
 }
