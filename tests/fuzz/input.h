@@ -3,6 +3,7 @@
 #define FUZZ_INPUT_H
 
 #include "base/base.h"
+#include "base/elementwise.h"
 #include "mulacc/mulacc.h"
 
 void start_input(const uint8_t *data, size_t size);
@@ -42,5 +43,9 @@ struct shape part_of(struct shape whole, unsigned fixed);
 
 /* The same axis, perhaps counted from the end. */
 int32_t axis_code(int axis, int rank);
+
+/* The constant of any row of a list in base/elementwise.h. */
+#define ROW_CONSTANT(NAME, ...) MULACC_##NAME,
+#define ANY_ROW(EACH) ONE_OF(int32_t, EACH(ROW_CONSTANT))
 
 #endif

@@ -26,19 +26,19 @@ static struct shape spliced(struct shape shape, int axis, struct shape others) {
     return all;
 }
 
-static void map(void) {
+static void elementwise(void) {
     const struct shape shape = any_shape(0, MULACC_MAX_RANK);
     const mulacc_tensor *a = floats(part_of(shape, 0)), *b = floats(part_of(shape, 0));
     const mulacc_tensor *out = output_or(a, any_type(), shape);
-    const mulacc_activation activation = code(pick(8));
+    const mulacc_activation activation = code(ANY_ROW(EACH_ACTIVATION));
     const double limits[] = {real(-1), real(6)};
     const double *clamp =
         (activation == MULACC_CLAMP) != perturbs() ? copy_of(limits, sizeof limits) : NULL;
     const int which = pick(4);
     if (which == 0)
-        (void)RUN(0, mulacc_unary, code(MULACC_EXP + pick(3)), a, out);
+        (void)RUN(0, mulacc_unary, code(ANY_ROW(EACH_UNARY)), a, out);
     else if (which == 1)
-        (void)RUN(0, mulacc_binary, code(MULACC_ADD + pick(6)), a, b, out);
+        (void)RUN(0, mulacc_binary, code(ANY_ROW(EACH_BINARY)), a, b, out);
     else if (which == 2)
         (void)RUN(0, mulacc_activate, activation, clamp, a, out);
     else
@@ -237,7 +237,7 @@ static void draw(void) {
 void fuzz_nn(void) {
     typedef void (*operation)(void);
     start_calls(MULACC_REPRODUCIBLE);
-    ONE_OF(operation, map, reduce, top_k, index_into, softmax, norm, batch_norm, pool, pool,
+    ONE_OF(operation, elementwise, reduce, top_k, index_into, softmax, norm, batch_norm, pool, pool,
            attention, attention, draw)
     ();
 }

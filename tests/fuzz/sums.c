@@ -50,7 +50,9 @@ struct ending any_ending(mulacc_type type, struct shape shape, int vector_axis) 
     e.alpha_imaginary = real(is_complex(type) * pick(2));
     e.beta_imaginary = real(is_complex(type) * pick(2));
     if (!one_in(4)) {
-        e.activation = code(is_complex(type) ? 0 : pick(type == MULACC_S32 ? 3 : 8));
+        e.activation = code(is_complex(type)     ? 0
+                            : type == MULACC_S32 ? ANY_ROW(EACH_CLAMP_ACTIVATION)
+                                                 : ANY_ROW(EACH_ACTIVATION));
         e.clamp_min = real(-2);
         e.clamp_max = real(6);
         e.c = any_term(out, type, shape, vector_axis);

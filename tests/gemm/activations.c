@@ -54,10 +54,10 @@ static int check_activation(mulacc_activation activation, mulacc_tensor x) {
 Test(activations, finite_inputs_are_accurate_and_raise_no_flag) {
     for (int t = 0; t < FLOAT_TYPES; t++) {
         mulacc_tensor x = finite_inputs(float_types[t]);
-        for (mulacc_activation activation = 0; activation <= MULACC_TANH; activation++) {
-            int flags = check_activation(activation, x);
+        for (int i = 0; i < COUNT(all_activations); i++) {
+            int flags = check_activation(all_activations[i], x);
             cr_expect(flags == 0, "%s activation %d raised flags %#x", element_of(x.type)->name,
-                      activation, flags);
+                      all_activations[i], flags);
         }
     }
 }
@@ -68,6 +68,7 @@ Test(activations, nan_stays_and_infinities_give_the_limits) {
     for (int i = 0; i < COUNT(x); i++)
         x[i] = special[i % COUNT(special)];
     for (int t = 0; t < FLOAT_TYPES; t++)
-        for (mulacc_activation activation = 0; activation <= MULACC_TANH; activation++)
-            check_activation(activation, operand_from(float_types[t], SHAPE(1, COUNT(x)), x));
+        for (int i = 0; i < COUNT(all_activations); i++)
+            check_activation(all_activations[i],
+                             operand_from(float_types[t], SHAPE(1, COUNT(x)), x));
 }

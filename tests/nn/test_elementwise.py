@@ -7,16 +7,16 @@ import pytest
 import scipy.stats
 
 import mulacc
+from elementwise import ACTIVATIONS, BINARY, BOUNDS, GENERAL_ACTIVATIONS, REFERENCES, UNARY
 from mulacc import nn
 from nn_support import CONTEXTS, FLOATS, assert_close, assert_same_bits, layouts, variations, wide
-from support import ACTIVATIONS, random
+from support import random
 
-NAMES = [name for name in ACTIVATIONS if name]
 SPECIAL = np.float32([0, -0.0, np.inf, -np.inf, np.nan, 1e-45, 1e-39, -1, 1, 3e38, 88.7, -103])
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize("name", ["add", "subtract", "multiply", "divide", "maximum", "minimum"])
+@pytest.mark.parametrize("name", BINARY)
 def test_arithmetic_is_rounded_once(name, dtype):
     for shapes in [
         ((), ()),
@@ -28,7 +28,7 @@ def test_arithmetic_is_rounded_once(name, dtype):
     ]:
         a, b = random(dtype, *shapes)
         with np.errstate(over="ignore"):
-            expected = getattr(np, name)(a.astype(np.float32), b.astype(np.float32)).astype(dtype)
+            expected = REFERENCES[name](a.astype(np.float32), b.astype(np.float32)).astype(dtype)
         for x, y, context in variations(a, b):
             assert_same_bits(getattr(nn, name)(x, y, context=context), expected)
 
@@ -37,37 +37,40 @@ def test_arithmetic_is_rounded_once(name, dtype):
 def test_special_values(context):
     a, b = SPECIAL[:, None], SPECIAL
     with np.errstate(all="ignore"):
-        for name in ("add", "divide", "maximum", "minimum"):
+        for name in BINARY:
             np.testing.assert_array_equal(
-                getattr(nn, name)(a, b, context=context), getattr(np, name)(a, b)
+                getattr(nn, name)(a, b, context=context), REFERENCES[name](a, b)
             )
 
 
 @pytest.mark.parametrize("context", CONTEXTS, ids=repr)
-@pytest.mark.parametrize("name", ["exp", "log", "sqrt"])
+@pytest.mark.parametrize("name", UNARY)
 def test_functions_over_all_exponents(name, context):
     x = np.concatenate(
         [np.arange(0, 2**32, 9973, np.uint64).astype(np.uint32).view(np.float32), SPECIAL]
     )
     with np.errstate(all="ignore"):
-        expected = getattr(np, name)(wide(x))
+        expected = REFERENCES[name](wide(x))
     expected[expected > np.finfo(np.float32).max] = np.inf
     assert_close(getattr(nn, name)(x, context=context), expected, units=2)
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ACTIVATIONS)
 def test_activations_and_their_gradients(name, dtype):
     x, dy = random(dtype, (33, 50), (33, 50))
     x = (x * 3).astype(dtype)
-    function, h = ACTIVATIONS[name], 1e-6
+    function, h = REFERENCES[name], 1e-6
+    bounds = BOUNDS if name == "clamp" else None
     slope = (function(wide(x) + h) - function(wide(x) - h)) / (2 * h)
+    if bounds:  # a difference is no guide at a corner
+        slope[np.isin(wide(x), bounds)] = 0
     for a, b, context in variations(x, dy):
-        assert_close(nn.activate(a, name, context=context), function(wide(x)), 1)
-        assert_close(nn.activate_gradient(a, b, name, context=context), slope * wide(dy), 4)
+        assert_close(nn.activate(a, name, bounds, context=context), function(wide(x)), 1)
+        assert_close(nn.activate_gradient(a, b, name, bounds, context=context), slope * wide(dy), 4)
 
 
-@pytest.mark.parametrize("name", NAMES[1:])
+@pytest.mark.parametrize("name", ["relu", *GENERAL_ACTIVATIONS])
 def test_activation_has_the_epilogues_bits(name):
     (x,) = random(np.float32, (50, 1))
     assert_same_bits(getattr(nn, name)(x), mulacc.matmul(x, np.float32([[1]]), activation=name))

@@ -7,6 +7,7 @@ from typing import NamedTuple, get_type_hints
 import numpy as np
 
 import mulacc
+from elementwise import BINARY, OF_ONE_ARRAY
 from mulacc import fft, nn, signal
 
 # An operand whose first axis is this long has a batch, which may have any other length.
@@ -164,8 +165,8 @@ _add("signal.polyval", _floats(4), _x)
 for _name, _given in (("signal.stft", _floats(BATCH, 40)), ("signal.istft", _complex(BATCH, 4, 9))):
     _add(_name, _given, _floats(6), call=lambda f, x, window, **k: f(x, 1, window, **k)[::-1])
 
-_add(_each("nn", "copy exp gelu gelu_tanh log relu sigmoid silu sqrt tanh softmax log_softmax"), _x)
-_add(_each("nn", "add subtract multiply divide maximum minimum"), _x, _y)
+_add(_each("nn", " ".join([*OF_ONE_ARRAY, "softmax", "log_softmax"])), _x)
+_add(_each("nn", " ".join(BINARY)), _x, _y)
 _add(_each("nn", "sum mean max min argmax argmin"), _x, call=_then(1))
 _add("nn.activate", _x, call=_then("silu"))
 _add("nn.activate_gradient", _x, _y, call=_then("silu"))

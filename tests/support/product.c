@@ -71,7 +71,7 @@ void add_random_epilogue(product *p, bool in_place) {
     static const double factors[] = {0, 1, 1, -1, 0.3, -1.7};
     p->alpha = factors[random_between(1, COUNT(factors) - 1)];
     p->beta = factors[random_between(0, COUNT(factors) - 1)];
-    p->activation = random_between(MULACC_IDENTITY, MULACC_TANH);
+    p->activation = all_activations[random_between(0, COUNT(all_activations) - 1)];
     p->clamp_min = -0.25;
     p->clamp_max = 0.75;
     p->c = random_term(&p->out, in_place);

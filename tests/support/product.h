@@ -2,9 +2,14 @@
 #ifndef TESTS_PRODUCT_H
 #define TESTS_PRODUCT_H
 
+#include "base/elementwise.h"
 #include "operand.h"
 
 #include <stdio.h>
+
+/* The rows of the table, so that a new activation meets every test, and needs a reference. */
+#define CONSTANT_OF_ROW(NAME, ...) MULACC_##NAME,
+static const mulacc_activation all_activations[] = {EACH_ACTIVATION(CONSTANT_OF_ROW)};
 
 typedef struct {
     const mulacc_context *context;

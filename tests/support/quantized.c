@@ -127,7 +127,8 @@ void add_mixed_epilogue(product *p) {
     const bool exact = p->out.type == MULACC_S32;
     p->alpha = ONE_OF(1, 1, -3, 2) * (exact ? 1 : 0.3);
     p->beta = ONE_OF(0, 1, -2);
-    p->activation = random_between(MULACC_IDENTITY, exact ? MULACC_CLAMP : MULACC_TANH);
+    p->activation = exact ? random_between(MULACC_IDENTITY, MULACC_CLAMP)
+                          : all_activations[random_between(0, COUNT(all_activations) - 1)];
     p->clamp_min = exact ? -5000 : -0.25;
     p->clamp_max = exact ? INFINITY : 0.75;
     p->c = random_mixed_term(p);

@@ -5,6 +5,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <stdlib.h>
 
 /* A unit in the last place is up to two roundoffs. */
 enum { ACTIVATION_ROUNDOFFS = 8, EPILOGUE_ROUNDOFFS = 4 };
@@ -28,6 +29,8 @@ static long double activate(const product *p, long double x) {
     if (isnan(x))
         return x;
     switch (p->activation) {
+    case MULACC_IDENTITY:
+        return x;
     case MULACC_RELU:
         return fmaxl(x, 0);
     case MULACC_CLAMP:
@@ -43,7 +46,8 @@ static long double activate(const product *p, long double x) {
     case MULACC_TANH:
         return tanhl(x);
     default:
-        return x;
+        fprintf(stderr, "%s has no reference for activation %d\n", __FILE__, p->activation);
+        abort();
     }
 }
 

@@ -21,11 +21,12 @@ import numpy as np
 import pytest
 
 import mulacc
+from elementwise import GENERAL_ACTIVATIONS
 
 THREADS = (1, 2, 3, 7, 64)
 BF16 = ml_dtypes.bfloat16
 NARROW_FLOATS = (np.float32, BF16, np.float16)
-ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh")
+ACTIVATIONS = ("relu", *GENERAL_ACTIVATIONS)
 POOL = 2**20
 
 

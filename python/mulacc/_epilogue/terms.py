@@ -2,7 +2,7 @@
 
 import ctypes
 import numbers
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,15 +20,7 @@ Term = ArrayLike | Quantized
 Activation = Literal["identity", "relu", "clamp", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh"]
 
 ACTIVATIONS: dict[Activation | None, int] = {
-    None: abi.IDENTITY,
-    "identity": abi.IDENTITY,
-    "relu": abi.RELU,
-    "clamp": abi.CLAMP,
-    "gelu": abi.GELU,
-    "gelu_tanh": abi.GELU_TANH,
-    "silu": abi.SILU,
-    "sigmoid": abi.SIGMOID,
-    "tanh": abi.TANH,
+    name: getattr(abi, (name or "identity").upper()) for name in (None, *get_args(Activation))
 }
 
 _pack_epilogue = abi.packer(abi.Epilogue)

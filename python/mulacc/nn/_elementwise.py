@@ -17,9 +17,10 @@ from .._ffi import abi, library
 from ._operands import Options, as_floats
 
 
-def _map(
+def _apply(
     function: Callable[..., int], codes: tuple[object, ...], options: Options, **given: ArrayLike
 ) -> Array:
+    """Call a C function with `codes`, then the `given` inputs, then an output of their shape."""
     call = Call(**options)
     inputs = {name: as_floats(name, value) for name, value in given.items()}
     shapes = {name: x.shape for name, x in inputs.items()}
@@ -40,7 +41,7 @@ def _map(
     return call.returned(result)
 
 
-def _activation(
+def _activation_arguments(
     activation: Activation | None, clamp: tuple[float, float] | None
 ) -> tuple[object, ...]:
     code = code_of("activation", activation, ACTIVATIONS)
@@ -57,7 +58,7 @@ def activate(
     **options: Unpack[Options],
 ) -> Array:
     """Return the `activation` of `x`, with the names, the `clamp` and the bits of `matmul`."""
-    return _map(library.activate, _activation(activation, clamp), options, x=x)
+    return _apply(library.activate, _activation_arguments(activation, clamp), options, x=x)
 
 
 def activate_gradient(
@@ -71,7 +72,9 @@ def activate_gradient(
 
     The slope of "relu" and "clamp" is 0 at their corners, so for those `x` may be their output.
     """
-    return _map(library.activate_gradient, _activation(activation, clamp), options, x=x, dy=dy)
+    return _apply(
+        library.activate_gradient, _activation_arguments(activation, clamp), options, x=x, dy=dy
+    )
 
 
 @on_any_device
@@ -83,7 +86,7 @@ def clamp(x: ArrayLike, low: float, high: float, **options: Unpack[Options]) -> 
 @on_any_device
 def copy(x: ArrayLike, **options: Unpack[Options]) -> Array:
     """Copy `x`, with a cast if `out` or `out_dtype` is of another type."""
-    return _map(library.convert, (), options, x=x)
+    return _apply(library.convert, (), options, x=x)
 
 
 @on_any_device
@@ -125,52 +128,52 @@ def tanh(x: ArrayLike, **options: Unpack[Options]) -> Array:
 @on_any_device
 def exp(x: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return the exponential of `x`."""
-    return _map(library.unary, (abi.EXP,), options, x=x)
+    return _apply(library.unary, (abi.EXP,), options, x=x)
 
 
 @on_any_device
 def log(x: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return the natural logarithm of `x`."""
-    return _map(library.unary, (abi.LOG,), options, x=x)
+    return _apply(library.unary, (abi.LOG,), options, x=x)
 
 
 @on_any_device
 def sqrt(x: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return the square root of `x`."""
-    return _map(library.unary, (abi.SQRT,), options, x=x)
+    return _apply(library.unary, (abi.SQRT,), options, x=x)
 
 
 @on_any_device
 def add(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return `a + b`."""
-    return _map(library.binary, (abi.ADD,), options, a=a, b=b)
+    return _apply(library.binary, (abi.ADD,), options, a=a, b=b)
 
 
 @on_any_device
 def subtract(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return `a - b`."""
-    return _map(library.binary, (abi.SUBTRACT,), options, a=a, b=b)
+    return _apply(library.binary, (abi.SUBTRACT,), options, a=a, b=b)
 
 
 @on_any_device
 def multiply(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return `a * b`."""
-    return _map(library.binary, (abi.MULTIPLY,), options, a=a, b=b)
+    return _apply(library.binary, (abi.MULTIPLY,), options, a=a, b=b)
 
 
 @on_any_device
 def divide(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return `a / b`."""
-    return _map(library.binary, (abi.DIVIDE,), options, a=a, b=b)
+    return _apply(library.binary, (abi.DIVIDE,), options, a=a, b=b)
 
 
 @on_any_device
 def maximum(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return the greater of `a` and `b`, or NaN if either is."""
-    return _map(library.binary, (abi.MAXIMUM,), options, a=a, b=b)
+    return _apply(library.binary, (abi.MAXIMUM,), options, a=a, b=b)
 
 
 @on_any_device
 def minimum(a: ArrayLike, b: ArrayLike, **options: Unpack[Options]) -> Array:
     """Return the lesser of `a` and `b`, or NaN if either is."""
-    return _map(library.binary, (abi.MINIMUM,), options, a=a, b=b)
+    return _apply(library.binary, (abi.MINIMUM,), options, a=a, b=b)
