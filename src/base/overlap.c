@@ -82,10 +82,10 @@ mulacc_status mla_check_self_overlap(const struct operand *out) {
 static void add_bytes_of(struct sum *sum, const mulacc_tensor *t) {
     for (int axis = 0; axis < t->rank; axis++) {
         const int64_t step = step_of(t, axis), most = t->size[axis] - 1;
-        if (!is_nibble(t->type))
-            add_term(sum, step, most);
+        if (step == 1) /* Adjacent elements may share a byte. */
+            add_term(sum, 1, stride_in_bytes(t->type, most));
         else
-            add_term(sum, div_up(step, 2), step == 1 ? most / 2 : most);
+            add_term(sum, stride_in_bytes(t->type, step), most);
     }
     add_term(sum, 1, type_bytes(t->type) - 1);
 }

@@ -38,19 +38,23 @@ static mulacc_status find_span(struct operand *operand) {
         below += min64(reach, 0);
         above += max64(reach, 0);
     }
-    const int64_t bytes = type_bytes(t->type), to_a_byte = is_nibble(t->type) ? 2 : 1;
-    if (__builtin_add_overflow((uintptr_t)t->data, below / to_a_byte * bytes, &operand->begin) ||
-        __builtin_add_overflow((uintptr_t)t->data, (above / to_a_byte + 1) * bytes, &operand->end))
+    const int64_t bytes = type_bytes(t->type);
+    const int64_t first = stride_in_bytes(t->type, below * bytes),
+                  last = stride_in_bytes(t->type, above * bytes);
+    if (__builtin_add_overflow((uintptr_t)t->data, first, &operand->begin) ||
+        __builtin_add_overflow((uintptr_t)t->data, last + bytes, &operand->end))
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "%s.data is %p: with its strides the extent overflows the address space",
                     operand->name, t->data);
     return MULACC_OK;
 }
 
-static mulacc_status check_nibble_strides(const char *name, const mulacc_tensor *t) {
+/* One axis may go through the elements of a byte. Every other must move by whole bytes. */
+static mulacc_status check_sub_byte_strides(const char *name, const mulacc_tensor *t) {
     int adjacent = 0;
     for (int axis = 0; axis < t->rank; axis++)
-        if (t->size[axis] > 1 && t->stride[axis] % 2 && (t->stride[axis] != 1 || adjacent++))
+        if (t->size[axis] > 1 && t->stride[axis] % elements_per_byte(t->type) &&
+            (t->stride[axis] != 1 || adjacent++))
             return FAIL(MULACC_ERROR_ARGUMENT,
                         "%s.stride[%d] is %lld; in a 4-bit tensor one stride may be 1, and the "
                         "others must be even",
@@ -81,8 +85,8 @@ static mulacc_status check_any(const char *name, const mulacc_tensor *t, struct 
     if (!t->data)
         return FAIL(MULACC_ERROR_ARGUMENT, "%s.data is NULL, but its shape %s is not empty", name,
                     mla_shape_text(t).text);
-    if (is_nibble(t->type))
-        TRY(check_nibble_strides(name, t));
+    if (is_sub_byte(t->type))
+        TRY(check_sub_byte_strides(name, t));
     return find_span(operand);
 }
 

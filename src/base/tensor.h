@@ -39,8 +39,8 @@ static inline bool has_elements(const mulacc_tensor *tensor) {
     return true;
 }
 
-/* The stride along the axis `from_end` before the last, in bytes, or for a 4-bit type in half
- * bytes. It is 0 where the tensor broadcasts, and in place of an empty tensor's long one. */
+/* The stride along the axis `from_end` before the last, in bytes, or for a sub-byte type in
+ * elements. It is 0 where the tensor broadcasts, and in place of an empty tensor's long one. */
 static inline int64_t broadcast_stride(const mulacc_tensor *tensor, int from_end) {
     const int axis = tensor->rank - 1 - from_end;
     if (axis < 0 || tensor->size[axis] <= 1)

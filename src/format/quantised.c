@@ -13,10 +13,10 @@ mulacc_status mla_check_group_and_table(const char *name, int64_t group_size, co
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "%s.group_size is %lld; it must be 32, 64 or 128, or 0 for no groups", name,
                     (long long)group_size);
-    if (table && type != MULACC_U4)
+    if (table && !takes_table(type))
         return FAIL(MULACC_ERROR_TYPE, "%s.table is set, but it is for u4, not %s", name,
                     type_name(type));
-    for (int i = 0; table && i < 16; i++)
+    for (int i = 0; table && i < TABLE_ENTRIES; i++)
         if (!isfinite(table[i]))
             return FAIL(MULACC_ERROR_ARGUMENT, "%s.table[%d] is %g; it must be finite", name, i,
                         table[i]);

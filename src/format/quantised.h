@@ -3,7 +3,7 @@
 #define MLA_FORMAT_QUANTISED_H
 
 #include "base/tensor.h"
-#include "format/run.h"
+#include "format/kernel.h"
 
 enum part { CODES, SCALE, ZERO, PARTS };
 

@@ -52,7 +52,7 @@ static double reach_of(const struct quantised *quantized) {
     if (!quantized->table)
         return highest_code(type) - (quantized->part[ZERO].tensor ? lowest_code(type) : 0);
     float reach = 0;
-    for (int i = 0; i < 16; i++) /* a loop of fmax crashes GCC 12 for AArch64 */
+    for (int i = 0; i < TABLE_ENTRIES; i++) /* a loop of fmax crashes GCC 12 for AArch64 */
         reach = fabsf(quantized->table[i]) > reach ? fabsf(quantized->table[i]) : reach;
     return reach;
 }
@@ -160,7 +160,7 @@ mulacc_status mulacc_choose_scales(const mulacc_context *context, const mulacc_t
     shape.data = &shape;
     memset(shape.stride, 0, sizeof shape.stride);
     TRY(mla_check_quantised(names[1], &shape, &to));
-    if (!is_byte(shape.type) && !is_nibble(shape.type))
+    if (!is_integer(shape.type) || type_bits(shape.type) > 8)
         return FAIL(MULACC_ERROR_TYPE, "quantized.type is %s; it must be s8, u8, s4 or u4",
                     type_name(shape.type));
     if (shape.rank != in->rank || !same_shape(in, &shape))

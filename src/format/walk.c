@@ -79,8 +79,8 @@ void mla_walk_start(struct walk *walk, const struct quantised *leader,
 static void place(struct line *line, ptrdiff_t offset, ptrdiff_t stride) {
     if (!line->data)
         return;
-    line->upper_half = is_nibble(line->type) && offset % 2;
-    line->data = address_after(line->data, line->type, offset - line->upper_half);
+    line->first_bit = (uint64_t)offset * type_bits(line->type) % 8;
+    line->data = address_after(line->data, line->type, offset);
     line->stride = stride;
 }
 

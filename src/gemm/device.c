@@ -10,7 +10,7 @@
 
 /* What a step along a batch axis is in the units of the other strides. */
 static int64_t units_of(const struct gemm_problem *p, int view) {
-    return view == B && is_nibble(p->type_of[B]) ? 2 : 1;
+    return view == B ? elements_per_byte(p->type_of[B]) : 1;
 }
 
 static struct device_matrix matrix_of(const struct gemm_problem *p, int i) {

@@ -137,7 +137,7 @@ static mulacc_status check_mixed(const struct sum_rules *rules, struct quantised
             continue;
         if ((p->type_of[i] == MULACC_F64) != (p->type_of[A] == MULACC_F64))
             return mla_refuse_pair(operand, p, A, i, "f64 goes only with f64");
-        if (i != B && is_nibble(p->type_of[i]))
+        if (i != B && is_sub_byte(p->type_of[i]))
             return FAIL(MULACC_ERROR_TYPE,
                         "%s.type is %s; only the b of a product may have a 4-bit type",
                         operand[i].part[CODES].name, type_name(p->type_of[i]));

@@ -122,7 +122,7 @@ static void set_batch(struct gemm_problem *p, const mulacc_tensor *const *tensor
         ptrdiff_t *stride = p->batch_stride[p->batch_rank];
         for (int i = 0; i < p->views; i++)
             stride[i] = tensor[i] ? broadcast_stride(tensor[i], from_end) : 0;
-        stride[B] /= is_nibble(p->type_of[B]) ? 2 : 1;
+        stride[B] = stride_in_bytes(p->type_of[B], stride[B]);
         if (size > 1 && !fold_into_rows(p, stride, size)) {
             p->batch_size[p->batch_rank++] = size;
             p->batch *= size;

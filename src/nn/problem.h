@@ -2,7 +2,7 @@
 #ifndef MLA_NN_PROBLEM_H
 #define MLA_NN_PROBLEM_H
 
-#include "format/run.h"
+#include "format/kernel.h"
 #include "mulacc/nn.h"
 
 /* A switch over a kind of operator must name every one, even if it has a default. */

@@ -15,7 +15,7 @@ INLINE void prefetch_later_block(const struct line *line, bool in_place) {
         prefetch_l2(line->data + 2 * bytes + at);
 }
 
-/* The first n values of a run: where they lie if they are dense f32, else in `buffer`. */
+/* Returns a run's first n values: where they lie if they are dense f32, else in `buffer`. */
 static const float *values_of(const struct run *run, int64_t n, float *buffer) {
     if (run->codes.type == MULACC_F32 && is_dense(&run->codes))
         return (const float *)run->codes.data;
@@ -23,8 +23,8 @@ static const float *values_of(const struct run *run, int64_t n, float *buffer) {
     return buffer;
 }
 
-/* An ordinary store first reads its cache line, which for a widening conversion is two fifths of
- * the traffic. */
+/* Copies with non-temporal stores. An ordinary store first reads its cache line, which for a
+ * widening conversion is two fifths of the traffic. */
 static void copy_past_cache(const char *from, int64_t bytes, char *to) {
     int64_t at = min64(bytes, (int64_t)(-(uintptr_t)to % VECTOR_BYTES));
     if (at)
@@ -47,13 +47,14 @@ static void copy(const struct line *from, int64_t n, const struct line *to) {
             memmove(to->data + i * to->stride, from->data + i * from->stride, bytes == 4 ? 4 : 2);
 }
 
+/* Casts whole vectors between float types, with non-temporal stores to an aligned `to`. */
 INLINE void cast_as(mulacc_type from_type, mulacc_type to_type, const char *from, int64_t n,
                     char *to) {
     const int64_t in = type_bytes(from_type) * LANES, out = type_bytes(to_type) * LANES;
     for (; n; n -= LANES, from += in, to += out) {
         UNROLL
         for (int line = 0; line < in; line += CACHE_LINE)
-            prefetch_l2(from + 4 * KIB + line);
+            prefetch_l2(from + PREFETCH_BYTES + line);
         const vec x = from_type == MULACC_F64
                           ? v_load_f64(from, to_type != MULACC_F32)
                           : v_load_as(from_type, from, type_bytes(from_type), LANES);
@@ -75,14 +76,16 @@ INLINE void cast_to(mulacc_type type, const struct line *from, int64_t n, char *
         cast_as(MULACC_F32, type, from->data, n, to);
 }
 
-static void convert_blocks(const struct run *from, int64_t n, const struct run *to, bool stream) {
+/* Converts any run, through a buffer of f32 values. */
+static void convert_blocks(const struct run *from, int64_t n, const struct run *to,
+                           bool non_temporal) {
     const mulacc_type type = to->codes.type;
     const bool same = from->codes.type == type && !is_integer(type) && type != MULACC_TF32;
-    if (same && !(stream && is_dense(&from->codes) && is_dense(&to->codes))) {
+    if (same && !(non_temporal && is_dense(&from->codes) && is_dense(&to->codes))) {
         copy(&from->codes, n, &to->codes);
         return;
     }
-    stream &= is_dense(&to->codes) && !is_nibble(type);
+    non_temporal &= is_dense(&to->codes) && !is_sub_byte(type);
     _Alignas(CACHE_LINE) float buffer[RUN_BLOCK];
     _Alignas(CACHE_LINE) char staged[RUN_BLOCK * sizeof(double)];
     for (int64_t i = 0; i < n; i += RUN_BLOCK) {
@@ -100,32 +103,33 @@ static void convert_blocks(const struct run *from, int64_t n, const struct run *
             else
                 values = values_of(&in, count, buffer);
             ready = type == MULACC_F32 ? (const char *)values : staged;
-            out.codes.data = stream ? staged : target;
-            if (!stream || type != MULACC_F32)
+            out.codes.data = non_temporal ? staged : target;
+            if (!non_temporal || type != MULACC_F32)
                 PER_VARIANT(write)(values, count, &out);
         }
-        if (stream)
+        if (non_temporal)
             copy_past_cache(ready, count * type_bytes(type), target);
     }
-    if (stream)
+    if (non_temporal)
         v_end_streams();
 }
 
-/* Large dense casts go in one loop: a block at a time, reading, rounding and writing would
- * take turns. */
-static void convert(const struct run *from, int64_t n, const struct run *to, bool stream) {
+/* The aligned body of a large dense cast goes in one loop. Through a buffer, its reads and its
+ * writes would wait for each other instead of overlapping. */
+static void convert(const struct run *from, int64_t n, const struct run *to, bool non_temporal) {
     const mulacc_type type = to->codes.type;
     const int64_t bytes = div_up(code_bits(type), 8),
                   gap = (int64_t)(-(uintptr_t)to->codes.data % CACHE_LINE);
-    if (!stream || n < RUN_BLOCK || !is_dense(&from->codes) || !is_dense(&to->codes) ||
+    if (!non_temporal || n < RUN_BLOCK || !is_dense(&from->codes) || !is_dense(&to->codes) ||
         gap % bytes || is_integer(from->codes.type) || from->codes.type == type ||
         is_integer(type) || type == MULACC_F64) {
-        convert_blocks(from, n, to, stream);
+        convert_blocks(from, n, to, non_temporal);
         return;
     }
     const int64_t head = gap / bytes, body = (n - head) & -LANES;
     convert_blocks(from, head, to, false);
     const struct run in = run_after(*from, head), out = run_after(*to, head);
+    ASSUME(is_short_float(type) || type == MULACC_TF32);
     if (type == MULACC_F32)
         cast_to(MULACC_F32, &in.codes, body, out.codes.data);
     else if (type == MULACC_TF32)
@@ -154,6 +158,8 @@ INLINE vec load_values(const float *from, int count) {
                     v_splat(load_real(from)));
 }
 
+INLINE ivec is_not_finite(vec x) { return (ivec)v_abs(x) >= (ivec)v_splat(INFINITY); }
+
 static bool range(const struct run *from, int64_t n, float *low, float *high, ptrdiff_t stride,
                   int shift) {
     _Alignas(CACHE_LINE) float buffer[RUN_BLOCK];
@@ -170,7 +176,7 @@ static bool range(const struct run *from, int64_t n, float *low, float *high, pt
         for (; !stride && i + LANES < end; i += LANES) {
             const vec x = v_load(values + (i - first));
             prefetch_later_values(values + (i - first));
-            not_finite |= (ivec)v_abs(x) >= 0x7f800000;
+            not_finite |= is_not_finite(x);
             least = v_min(x, least);
             most = v_max(x, most);
         }
@@ -178,7 +184,7 @@ static bool range(const struct run *from, int64_t n, float *low, float *high, pt
             const int count = lanes_left(n, i);
             prefetch_later_values(values + (i - first));
             const vec x = load_values(values + (i - first), count);
-            not_finite |= (ivec)v_abs(x) >= 0x7f800000;
+            not_finite |= is_not_finite(x);
             char *lows = (char *)low + (i >> shift) * stride;
             char *highs = (char *)high + (i >> shift) * stride;
             if (group == 1 && stride) {
@@ -203,5 +209,12 @@ static bool range(const struct run *from, int64_t n, float *low, float *high, pt
     return finite;
 }
 
-const struct conversion_kernel PER_VARIANT(conversion) = {VARIANT_NAME, ISA_FEATURES, convert,
-                                                          PER_VARIANT(transpose), range};
+const struct conversion_kernel PER_VARIANT(conversion) = {
+    .name = VARIANT_NAME,
+    .features = ISA_FEATURES,
+    .convert = convert,
+    .transpose = PER_VARIANT(transpose),
+    .range = range,
+    .decode_values = PER_VARIANT(decode_values),
+    .decode_levels = PER_VARIANT(decode_levels),
+};

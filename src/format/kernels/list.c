@@ -1,14 +1,15 @@
-/* The table of conversion kernels. Its rows are in meson.build. */
-#include "format/run.h"
+/* The table of conversion kernels, which dispatch and the tests both walk. Its rows are in
+ * meson.build. */
+#include "format/kernel.h"
 #include "kernel_tables.h"
-#include "runtime/cpu.h"
 
 extern const struct conversion_kernel CONVERSION_KERNELS;
+const struct conversion_kernel *const mla_conversion_kernels[] = {CONVERSION_KERNEL_ADDRESSES,
+                                                                  NULL};
 
 const struct conversion_kernel *mla_conversion_kernel(uint32_t features) {
-    static const struct conversion_kernel *const kernels[] = {CONVERSION_KERNEL_ADDRESSES};
-    int i = 0;
-    while (i + 1 < COUNT(kernels) && kernels[i]->features & ~features)
-        i++;
-    return kernels[i];
+    for (const struct conversion_kernel *const *kernel = mla_conversion_kernels; *kernel; kernel++)
+        if (!((*kernel)->features & ~features))
+            return *kernel;
+    return NULL;
 }

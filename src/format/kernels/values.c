@@ -1,7 +1,7 @@
 /* Reads and writes runs of any type as f32 values. */
 #include "format/kernels/values.h"
 
-/* The scales or zero points of `count` elements from i on. Spare lanes get `spare`. */
+/* Returns the scales or zero points of `count` elements from i on. Spare lanes get `spare`. */
 static vec entries(const struct line *line, int shift, int64_t i, int count, float spare) {
     const char *from = line->data + (i >> shift) * line->stride;
     const bool same = shift || !line->stride;
@@ -53,13 +53,13 @@ INLINE void read_as(mulacc_type type, const struct run *from, int64_t n, float *
         const int count = lanes_left(n, i);
         const char *at = address_after(run.codes.data, type, i * stride);
         vec v;
-        if (is_nibble(type) && run.codes.upper_half) {
+        if (type_bits(type) == 4 && run.codes.first_bit) {
             const uvec bytes = v_load_codes(8, at, stride / 2, count);
             v = v_to_float(is_unsigned(type) ? (ivec)bytes >> 4 : v_field(bytes, 4, 4));
         } else {
             v = v_load_as(type, at, stride, count);
         }
-        if (type == MULACC_U4 && run.table) {
+        if (takes_table(type) && run.table) {
             const struct table table = v_table(run.table);
             v = v_look_up(&table, (uvec)v_to_int(v));
         }
@@ -112,16 +112,20 @@ void PER_VARIANT(read)(const struct run *from, int64_t n, float *to) {
     case MULACC_S32:
         read_as(MULACC_S32, from, n, to);
         break;
-    default:
+    case MULACC_F32:
+    case MULACC_TF32:
         read_as(MULACC_F32, from, n, to);
+        break;
+    default:
+        ASSUME(false);
     }
 }
 
-/* Of two entries that are as near, the first wins. */
+/* Returns the index of the table's nearest entry. Of two that are as near, the first wins. */
 static uvec nearest_entry(const float *table, vec x) {
     uvec best = {0};
     vec least = v_abs(x - table[0]);
-    for (uint32_t i = 1; i < 16; i++) {
+    for (uint32_t i = 1; i < TABLE_ENTRIES; i++) {
         const vec distance = v_abs(x - table[i]);
         best = v_choose(distance < least, (uvec){0} + i, best);
         least = v_min(distance, least);
@@ -179,19 +183,31 @@ static void write_f64(const float *from, int64_t n, struct line to) {
 }
 
 void PER_VARIANT(write)(const float *from, int64_t n, const struct run *to) {
-    const mulacc_type type = to->codes.type;
-    if (is_byte(type))
-        write_integers(8, from, n, to);
-    else if (is_nibble(type))
-        write_integers(4, from, n, to);
-    else if (type == MULACC_BF16)
-        write_floats(MULACC_BF16, from, n, to->codes);
-    else if (type == MULACC_F16)
-        write_floats(MULACC_F16, from, n, to->codes);
-    else if (type == MULACC_TF32)
-        write_floats(MULACC_TF32, from, n, to->codes);
-    else if (type == MULACC_F64)
+    switch (to->codes.type) {
+    case MULACC_F64:
         write_f64(from, n, to->codes);
-    else
+        break;
+    case MULACC_F32:
         write_floats(MULACC_F32, from, n, to->codes);
+        break;
+    case MULACC_TF32:
+        write_floats(MULACC_TF32, from, n, to->codes);
+        break;
+    case MULACC_BF16:
+        write_floats(MULACC_BF16, from, n, to->codes);
+        break;
+    case MULACC_F16:
+        write_floats(MULACC_F16, from, n, to->codes);
+        break;
+    case MULACC_S8:
+    case MULACC_U8:
+        write_integers(8, from, n, to);
+        break;
+    case MULACC_S4:
+    case MULACC_U4:
+        write_integers(4, from, n, to);
+        break;
+    default:
+        ASSUME(false);
+    }
 }

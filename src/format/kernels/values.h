@@ -1,25 +1,32 @@
-/* Between codes and f32 values: for one vector, and for runs. */
+/* Converts between stored elements and f32 values, a vector or a run at a time. The kernels of
+ * other families include this to read and write operands of any type. */
 #ifndef MLA_FORMAT_KERNELS_VALUES_H
 #define MLA_FORMAT_KERNELS_VALUES_H
 
-#include "format/run.h"
+#include "format/kernel.h"
 #include "simd/narrow.h"
 
 read_function PER_VARIANT(read);
 write_function PER_VARIANT(write);
 transpose_function PER_VARIANT(transpose);
+decode_values_function PER_VARIANT(decode_values);
+decode_levels_function PER_VARIANT(decode_levels);
 
-/* With `for_narrower`, it gives f32 values that round to tf32, bf16 or f16 as the f64 ones would.
- */
+/* Reads f64 as f32. With `for_narrower`, the f32 values round to tf32, bf16 or f16 as the f64 ones
+ * would have. */
 void PER_VARIANT(read_f64)(const struct line *from, int64_t n, bool for_narrower, float *to);
 
+/* The hardware's prefetchers stop at the end of a page, so loops over long inputs fetch one page
+ * ahead. It is an estimate, not fitted to any CPU. */
+enum { PREFETCH_BYTES = 4 * KIB };
+
 INLINE void prefetch_later_values(const float *values) {
-    prefetch_l2((const char *)values + 4 * KIB);
+    prefetch_l2((const char *)values + PREFETCH_BYTES);
 }
 
 INLINE int lanes_left(int64_t n, int64_t i) { return (int)min64(LANES, n - i); }
 
-/* Up to LANES elements of a constant type, as they are: no scale, zero point or table. */
+/* Loads up to LANES elements of a constant type, with no scale, zero point or table applied. */
 INLINE vec v_load_as(mulacc_type type, const char *from, ptrdiff_t stride, int count) {
     if (type == MULACC_F16 && LIKELY(stride == 2 && count == LANES))
         return v_load_f16(from);
@@ -59,12 +66,12 @@ INLINE vec v_load_f64(const char *from, bool for_narrower) {
 
 INLINE vec v_without_nan(vec x) { return (vec)((ivec)x & ((ivec)v_abs(x) <= 0x7f800000)); }
 
-/* saturate(round_even(x) + zero), where NaN counts as 0. */
+/* Returns saturate(round_even(x) + zero), where NaN counts as 0. */
 INLINE uvec v_quantise(vec x, vec zero, vec lowest, vec highest) {
     return (uvec)v_to_int(v_round(v_clamp(v_without_nan(x), lowest - zero, highest - zero)) + zero);
 }
 
-/* The codes of a float type of up to 32 bits. */
+/* Rounds to a float type of up to 32 bits, and returns its bits in the low end of each lane. */
 INLINE uvec encode(mulacc_type type, vec x) {
     if (type == MULACC_BF16)
         return v_to_bf16(x);

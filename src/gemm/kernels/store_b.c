@@ -32,8 +32,7 @@ static void transpose_words(const struct operand_block *b, int64_t k, int64_t n,
                             const struct micropanels *to) {
     const int64_t whole = k / word_steps(b->type);
     const int64_t rest_bytes = div_up(k % word_steps(b->type) * type_bits(b->type), 8);
-    const struct view from = {b->codes.data, REAL_BYTES,
-                              b->codes.column / (is_nibble(b->type) ? 2 : 1)};
+    const struct view from = {b->codes.data, REAL_BYTES, stride_in_bytes(b->type, b->codes.column)};
     if (whole)
         PER_VARIANT(pack_b)(&from, whole, n, to->words.data, to->words.row, to->words.column);
     for (int64_t j = 0; rest_bytes && j < n; j++) {
@@ -113,7 +112,7 @@ void PER_VARIANT(gather_words)(const struct operand_block *b, int64_t k, int64_t
                                const struct micropanels *to) {
     if (b->codes.row == type_bytes(b->type))
         transpose_words(b, k, n, to);
-    else if (is_nibble(b->type))
+    else if (type_bits(b->type) == 4)
         interleave(4, b, k, n, to);
     else if (is_byte(b->type))
         interleave(8, b, k, n, to);

@@ -55,13 +55,14 @@ struct prefetch_stream mla_gemm_lines_of_panel(const struct block *b, struct pan
     }
     if (has_form(b->problem, B))
         return lines_with_form(b, B, p.l, p.j, p.steps, p.n);
-    if (!is_nibble(type))
+    if (!is_sub_byte(type))
         return prefetch_stream_of(view_at(b->view[B], p.l, p.j), p.steps, p.n, type_bytes(type));
     const struct view v = operand_block_at(b->problem, b->view, B, p.l, p.j).codes;
-    return v.row == 1
-               ? prefetch_stream_of((struct view){v.data, 1, v.column / 2}, p.steps / 2, p.n, 1)
-               : prefetch_stream_of((struct view){v.data, v.row / 2, v.column}, p.steps, p.n / 2,
-                                    1);
+    if (v.row == 1)
+        return prefetch_stream_of((struct view){v.data, 1, stride_in_bytes(type, v.column)},
+                                  stride_in_bytes(type, p.steps), p.n, 1);
+    return prefetch_stream_of((struct view){v.data, stride_in_bytes(type, v.row), v.column},
+                              p.steps, stride_in_bytes(type, p.n), 1);
 }
 
 static struct view real_panel(const struct block *b, struct panel p) {

@@ -12,9 +12,7 @@ int64_t mla_lay_out_micropanels(const struct micropanels_form *form, int64_t k, 
     const int64_t sums_at = scale_at + (form->scales ? count * groups * nr * 4 : 0);
     const int64_t zero_at = sums_at + (form->sums ? count * nr * 4 : 0);
     if (memory) {
-        const mulacc_type type = form->type == MULACC_U8                   ? MULACC_S8
-                                 : form->type == MULACC_U4 && !form->table ? MULACC_S4
-                                                                           : form->type;
+        const mulacc_type type = form->table ? form->type : signed_type(form->type);
         *micropanels =
             (struct micropanels){type,
                                  form->group_shift,

@@ -49,8 +49,8 @@ static void give_row(const struct conversion_kernel *kernel, const mulacc_packed
         } else {
             const int64_t depth = word_steps(s->type), bit = i % depth * type_bits(s->type);
             from.codes.data += i / depth * s->words.row + bit / 8;
-            from.codes.stride = is_nibble(s->type) ? 8 : 4;
-            from.codes.upper_half = bit % 8;
+            from.codes.stride = 4 * elements_per_byte(s->type);
+            from.codes.first_bit = bit % 8;
         }
         const struct run out = run_after(to, j);
         kernel->convert(&from, min64(nr, n - j), &out, false);

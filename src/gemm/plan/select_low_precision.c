@@ -29,7 +29,7 @@ static void choose_forms(const struct gemm_problem *p, struct gemm_plan *plan) {
     struct row_form *form = &plan->form;
     form->type = plan->kernel->row_type;
     if (p->quantizes_a) {
-        form->type = is_nibble(b) ? ROW_OCTETS : form->type == ROW_S16 ? ROW_S16 : ROW_S8;
+        form->type = word_steps(b) == 8 ? ROW_OCTETS : form->type == ROW_S16 ? ROW_S16 : ROW_S8;
         form->group_shift = (int)min64(p->group_shift, 7);
     }
     const bool b_zeros = p->packed ? p->packed->has_zeros : p->view[ZEROS + B].data != NULL;
