@@ -2,7 +2,10 @@
 #ifndef TESTS_CHECK_H
 #define TESTS_CHECK_H
 
+#include <math.h>
+
 #include "fft/kernel.h"
+#include "format/kernel.h"
 #include "gemm/kernel.h"
 #include "nn/kernel.h"
 #include "support/quantized.h"
@@ -11,6 +14,11 @@ typedef struct {
     bool quick;       /* a sample of the cases, for emulators */
     bool guard_pages; /* if not, margins of NaN */
 } check_options;
+
+/* Zeros of different signs differ, and all NaNs are the same. */
+static inline bool is_same_number(double x, double y) {
+    return isnan(x) ? isnan(y) : x == y && !signbit(x) == !signbit(y);
+}
 
 /* Prints each fault, and returns the number of cases that ran, or 0 after a fault. */
 int check_kernel(const struct gemm_kernel *kernel, check_options given);
@@ -23,6 +31,10 @@ int check_fft_kernel(const struct fft_kernel *kernel, check_options options);
 
 /* The same for a network kernel. */
 int check_nn_kernel(const struct nn_kernel *kernel, check_options options);
+
+/* The same for a conversion kernel's functions on runs, and for those on block formats. */
+int check_conversion_kernel(const struct conversion_kernel *kernel, check_options options);
+int check_block_decoding(const struct conversion_kernel *kernel, check_options options);
 
 /* The same for BLAS, on the kernels that these features allow. */
 int check_blas(uint32_t features, check_options options);

@@ -70,6 +70,21 @@ static bool check_networks(uint32_t features, check_options options) {
     return passed;
 }
 
+static bool check_conversions(uint32_t features, check_options options) {
+    const struct conversion_kernel *portable = mla_conversion_kernel(0);
+    bool passed = portable && !portable->features;
+    if (!passed)
+        puts("no conversion kernel serves a CPU without features");
+    for (const struct conversion_kernel *const *kernel = mla_conversion_kernels;
+         *kernel && !REPLACED; kernel++) {
+        if (announce("cast", (*kernel)->name, (*kernel)->features, features))
+            passed &= end_line(report(check_conversion_kernel(*kernel, options), "conversions"));
+        if (announce("gguf", (*kernel)->name, (*kernel)->features, features))
+            passed &= end_line(report(check_block_decoding(*kernel, options), "micro-panels"));
+    }
+    return passed;
+}
+
 static bool announce_product(const char *family, const struct gemm_kernel *kernel,
                              uint32_t features) {
     return (!REPLACED || kernel->features & REPLACED) &&
@@ -100,15 +115,13 @@ static bool check_convolutions(uint32_t features, check_options options) {
 static const struct {
     const char *name;
     bool (*check)(uint32_t features, check_options options);
-} families[] = {{"fft", check_transforms},
-                {"blas", check_all_blas},
-                {"nn", check_networks},
-                {"gemm", check_products},
-                {"conv", check_convolutions}};
+} families[] = {{"fft", check_transforms}, {"format", check_conversions},
+                {"blas", check_all_blas},  {"nn", check_networks},
+                {"gemm", check_products},  {"conv", check_convolutions}};
 
 static int usage(void) {
     fputs("usage: mulacc-check [--quick] [--no-guard-pages] [--expect-isa NAME] [--digest]\n"
-          "                    [blas|conv|fft|gemm|nn]\n",
+          "                    [blas|conv|fft|format|gemm|nn]\n",
           stderr);
     return EXIT_FAILURE;
 }

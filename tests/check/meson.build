@@ -1,8 +1,8 @@
-check_sources = files('blas.c', 'conv.c', 'digest.c', 'fft.c', 'kernels.c', 'main.c', 'nn.c')
+check_sources = files('blas.c', 'blocks.c', 'conv.c', 'conversion.c', 'digest.c', 'fft.c', 'kernels.c', 'main.c', 'nn.c')
 check_recipe = {'link_with': blas_parts, 'dependencies': [support_dep, mulacc_internal_dep]}
 check = executable('mulacc-check', check_sources, kwargs: check_recipe)
 # The transforms' check also runs the signal kernels.
-foreach family, suites : {'blas': ['compat'], 'conv': [], 'fft': ['signal'], 'gemm': [], 'nn': []}
+foreach family, suites : {'blas': ['compat'], 'conv': [], 'fft': ['signal'], 'format': [], 'gemm': [], 'nn': []}
   test(family + '-check', check, args: family, suite: [family] + suites, timeout: 1800)
 endforeach
 
