@@ -82,6 +82,7 @@ def refusal(name, *arguments):
     return done.stderr
 
 
+@pytest.mark.slow
 def test_classify(tmp_path):
     m = Model()
     layers = {"conv1": (8, 3, 7), "layer1.0.conv1": (8, 8, 3), "layer1.0.conv2": (8, 8, 3)}
@@ -194,6 +195,7 @@ def test_generate(tmp_path):
     assert "120 in all" in refusal("generate.py", "hey", "--model", folder, "--tokens", "118")
 
 
+@pytest.mark.slow
 def test_speech(tmp_path):
     m, width = Model(), 32
     m.add("conv1", width, 20, 3, bias=width)
@@ -235,6 +237,7 @@ def test_speech(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_train():
     bf16, f32 = map(float, re.findall(r"([\d.]+)%", script("train.py", "--epochs", "4")))
     assert bf16 >= 97

@@ -56,10 +56,13 @@ def test_cosine_arguments(name, kind, dtype):
     agree(name, signal(dtype, 9001).real, kind)
 
 
-@pytest.mark.parametrize("name", ["fft", "rfft", "irfft"])
-def test_accuracy_at_every_length(name, dtype):
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [("fft", 5), ("rfft", 5), ("irfft", 5), pytest.param("fft", 1, marks=pytest.mark.slow)],
+)
+def test_accuracy_at_every_length(name, step, dtype):
     lengths = [*range(2, 2049), 4096, 6561, 10007, 44100, 48000, 65536, 65537, 1 << 20]
-    for n in lengths if name == "fft" else lengths[::5]:
+    for n in lengths[::step]:
         x = signal(dtype, (max(1, 600 // n), n), name)
         exact = getattr(scipy.fft, name)(x.astype(np.result_type(x, np.longdouble)), n)
         ours = np.stack([getattr(mulacc.fft, name)(row, n) for row in x])
@@ -155,6 +158,7 @@ def test_the_cache_is_bounded():
     assert mulacc.fft.cache_info() == {"plans": 0, "bytes": 0}
 
 
+@pytest.mark.slow
 def test_scipys_own_tests_pass_on_the_backend(tmp_path):
     folder, counts = Path(scipy.fft.__file__).parent / "tests", tmp_path / "counts.json"
     files = [folder / f"test_{name}.py" for name in ("basic", "real_transforms", "multithreading")]

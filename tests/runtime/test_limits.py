@@ -142,6 +142,7 @@ print(json.dumps([most, fft.cache_info()]))
 """
 
 
+@pytest.mark.slow
 def test_memory_stays_under_its_cap_over_5000_shapes_and_lengths():
     growth, cache = capped(MANY_SHAPES)
     assert 0 < cache["plans"] <= 256

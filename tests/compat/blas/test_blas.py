@@ -36,7 +36,9 @@ def level_3_calls(letter, a, b, c):
         yield kind + "r2k", uplo, option, n, k, alpha, a, ld, b, ld, second, c, ld
 
 
-@pytest.mark.parametrize("letter", TYPES)
+@pytest.mark.parametrize(
+    "letter", [*"dc", *(pytest.param(x, marks=pytest.mark.slow) for x in "sz")]
+)
 def test_level_3_at_700(letter):
     a, b, start = numbers(letter, *[(701, 701)] * 3)
     a = a / 60 + np.eye(701, dtype=a.dtype)
