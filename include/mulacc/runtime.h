@@ -58,6 +58,22 @@ enum { MULACC_DEVICE_CPU = 0, MULACC_DEVICE_CUDA = 1 };
 
 enum { MULACC_MAX_THREADS = 1024 };
 
+/* Lends the program's own threads to a call, through mulacc_context_options.run_team.
+ *
+ * It should have each of `threads` threads call work(job, i), with its own i from 0 to threads - 1.
+ * The calls never wait for each other, so it may make them in any order, on any threads, the
+ * calling one included. It may leave out any or all: once it returns, the calling thread does what
+ * is left. It may also return at once, with the calls still queued. The library then waits only for
+ * those that have begun, and one that begins after the operator has returned does nothing. The
+ * results have the same bits in every case.
+ *
+ * It runs on the thread that called the operator, perhaps several times in one call, and so on
+ * several threads at once if they share the context. If one of the pool's own tasks calls an
+ * operator, it runs inside that task; a pool that does not allow that should then just return.
+ * It must return normally, and on the same thread. */
+typedef void mulacc_team_work(void *job, int32_t thread);
+typedef void mulacc_run_team(void *pool, int32_t threads, mulacc_team_work *work, void *job);
+
 typedef struct mulacc_context_options {
     uint32_t struct_size;
     mulacc_device_type device_type; /* see device.h for GPUs */
@@ -79,10 +95,17 @@ typedef struct mulacc_context_options {
      * separated by spaces or commas. Disabling one also disables those that build on it.
      * On a GPU, "wgmma" leaves the kernels that any from sm_80 on can run. */
     const char *disable;
+
+    /* The program's own thread pool. With `run_team`, calls on this context start no thread and use
+     * no OpenMP. Set `threads` to the pool's size, counting the caller if it helps. `pool` is
+     * handed to `run_team`, and must stay usable while calls are made. A GPU's context ignores
+     * both. */
+    mulacc_run_team *run_team;
+    void *pool;
 } mulacc_context_options;
 
 #define MULACC_CONTEXT_OPTIONS_INIT                                                                \
-    { sizeof(mulacc_context_options), 0, 0, 0, NULL, NULL, NULL, NULL, NULL }
+    { sizeof(mulacc_context_options), 0, 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL }
 
 /* `options` may be NULL. Objects made with a context may outlive it. */
 MULACC_API mulacc_status mulacc_context_create(const mulacc_context_options *options,

@@ -19,7 +19,6 @@ void mla_set_message(const char *format, ...) {
     va_end(arguments);
 }
 
-/* No struct has grown since version 1.0. Once one does, its earlier sizes must pass too. */
 static mulacc_status check_size(const char *name, const unsigned char *theirs, size_t size) {
     uint32_t given;
     memcpy(&given, theirs, sizeof given);
@@ -41,6 +40,14 @@ mulacc_status mla_read_struct(const char *name, const void *theirs, void *ours, 
         memcpy(ours, theirs, size);
     }
     return MULACC_OK;
+}
+
+mulacc_status mla_read_grown_struct(const char *name, const void *theirs, void *ours,
+                                    size_t first_size, size_t size) {
+    uint32_t given = 0;
+    if (theirs)
+        memcpy(&given, theirs, sizeof given);
+    return mla_read_struct(name, theirs, ours, given == first_size ? first_size : size);
 }
 
 mulacc_status mla_write_struct(const char *name, void *theirs, const void *ours, size_t size) {

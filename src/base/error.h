@@ -26,6 +26,10 @@ static inline mulacc_status check_result(const char *name, const void *result) {
 /* Copies the caller's struct over `ours`, which holds the defaults. `theirs` may be NULL. */
 mulacc_status mla_read_struct(const char *name, const void *theirs, void *ours, size_t size);
 
+/* The same, for a struct that had only `first_size` bytes in an earlier release. */
+mulacc_status mla_read_grown_struct(const char *name, const void *theirs, void *ours,
+                                    size_t first_size, size_t size);
+
 /* Fills in the caller's struct from `ours`, and keeps its struct_size. */
 mulacc_status mla_write_struct(const char *name, void *theirs, const void *ours, size_t size);
 

@@ -1,1 +1,1 @@
-core_sources += files('error.c', 'indices.c', 'overlap.c', 'tensor.c')
+core_sources += files('axes.c', 'error.c', 'indices.c', 'overlap.c', 'tensor.c')

@@ -323,10 +323,10 @@ mulacc_status mla_conv_filter_gradient(const mulacc_context *context, const stru
                               .method = w.depthwise ? "depthwise" : "gathered"};
     if (!options || !has_output)
         return MULACC_OK;
-    TRY(mla_acquire_scratch(&w.scratch, options));
+    TRY(mla_acquire_scratch(context, &w.scratch, options));
     mla_parallel(&w.scratch, w.splits * w.blocks, sum_task, &w);
     if (w.splits > 1)
         mla_parallel(&w.scratch, w.blocks, total_task, &w);
-    mla_trim_scratch();
+    mla_release_scratch(&w.scratch);
     return MULACC_OK;
 }

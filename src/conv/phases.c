@@ -200,9 +200,9 @@ static mulacc_status run_product(const mulacc_context *context, const mulacc_con
     choice->workspace_bytes = mla_workspace_bytes(&how.scratch);
     choice->kernel = how.kernel->name;
     if (options) {
-        TRY(mla_acquire_scratch(&how.scratch, options));
+        TRY(mla_acquire_scratch(context, &how.scratch, options));
         mla_gemm_run(&product, &how);
-        mla_trim_scratch();
+        mla_release_scratch(&how.scratch);
     }
     return MULACC_OK;
 }
@@ -221,9 +221,9 @@ mulacc_status mla_conv_run(const mulacc_context *context, const mulacc_conv_plan
     choice->threads = v.scratch.threads;
     choice->workspace_bytes = mla_workspace_bytes(&v.scratch);
     if (options) {
-        TRY(mla_acquire_scratch(&v.scratch, options));
+        TRY(mla_acquire_scratch(context, &v.scratch, options));
         run_phases(&v);
-        mla_trim_scratch();
+        mla_release_scratch(&v.scratch);
     }
     return MULACC_OK;
 }

@@ -38,13 +38,14 @@ static void pack(const mulacc_conv_plan *plan, const struct filter *w, const str
                          strips.row);
 }
 
-int mla_conv_pack_narrow_matrix(const mulacc_conv_plan *plan, const struct filter *w, int threads) {
+int mla_conv_pack_narrow_matrix(const mulacc_conv_plan *plan, const struct filter *w,
+                                const mulacc_context *context) {
     const struct operand_block source = {
         .codes = {w->data, w->in, w->out},
         .zero = {plan->has_zeros ? (char *)plan->zeros : NULL, 0, sizeof(float)},
         .type = w->type,
         .zero_type = MULACC_F32};
-    return mla_fill_packed(&plan->matrix, &source, threads);
+    return mla_fill_packed(&plan->matrix, &source, context);
 }
 
 void mla_conv_as_product(const mulacc_conv_plan *plan, const struct conv_problem *p,

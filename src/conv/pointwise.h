@@ -5,7 +5,8 @@
 #include "conv/plan.h"
 
 /* Returns how many of the threads it asked for. */
-int mla_conv_pack_narrow_matrix(const mulacc_conv_plan *plan, const struct filter *w, int threads);
+int mla_conv_pack_narrow_matrix(const mulacc_conv_plan *plan, const struct filter *w,
+                                const mulacc_context *context);
 
 void mla_conv_as_product(const mulacc_conv_plan *plan, const struct conv_problem *p,
                          struct gemm_problem *product);

@@ -151,10 +151,10 @@ int mla_conv_pack(const mulacc_context *context, mulacc_conv_plan *plan,
                            plan->w.type},
                           {0}};
     if (plan->algorithm == &mla_conv_pointwise && type_bits(plan->matrix.type) < 32)
-        return mla_conv_pack_narrow_matrix(plan, &job.w, mla_context_threads(context));
+        return mla_conv_pack_narrow_matrix(plan, &job.w, context);
     mla_conv_count_phases(g, job.phases);
-    const struct scratch team = {.threads =
-                                     plan->bytes < 128 * KIB ? 1 : mla_context_threads(context)};
+    const struct scratch team =
+        team_of(context, plan->bytes < 128 * KIB ? 1 : mla_context_threads(context));
     mla_parallel(&team, plan->algorithm->parts(plan), pack_task, &job);
     return team.threads;
 }

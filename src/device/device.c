@@ -70,8 +70,8 @@ static mulacc_status open_device(const mulacc_context_options *options, mulacc_c
 
 mulacc_status mulacc_context_create(const mulacc_context_options *given, mulacc_context **context) {
     TRY(check_result("context", context));
-    mulacc_context_options options = MULACC_CONTEXT_OPTIONS_INIT;
-    TRY(mla_read_struct("options", given, &options, sizeof options));
+    mulacc_context_options options;
+    TRY(mla_read_context_options(given, &options));
     mulacc_context made;
     TRY(mla_host_context(&options, &made));
     TRY(open_device(&options, &made));

@@ -55,10 +55,10 @@ static mulacc_status run_here(const mulacc_context *context, const mulacc_fft_pl
     *choice = choice_of(plan, &scratch);
     if (!options)
         return MULACC_OK;
-    TRY(mla_acquire_scratch(&scratch, options));
+    TRY(mla_acquire_scratch(context, &scratch, options));
     if (plan->count)
         mla_fft_run(plan, x, out, &scratch);
-    mla_trim_scratch();
+    mla_release_scratch(&scratch);
     return MULACC_OK;
 }
 

@@ -103,7 +103,7 @@ int mla_convert(const mulacc_context *context, const struct quantised *in,
     job.pieces = div_up(TASK_ELEMENTS, job.walk.longest);
     job.stream = run_bytes >= 8 * KIB && job.walk.pieces >= STREAM_BYTES / run_bytes;
     const int64_t tasks = div_up(job.walk.pieces, job.pieces);
-    const struct scratch team = {.threads = tasks > 1 ? mla_context_threads(context) : 1};
+    const struct scratch team = team_of(context, tasks > 1 ? mla_context_threads(context) : 1);
     mla_parallel(&team, tasks, transposes ? transpose_task : convert_task, &job);
     return team.threads;
 }

@@ -61,12 +61,12 @@ any_product(const mulacc_context *context, const mulacc_tensor *a, const mulacc_
     TRY(prepare(context, a, b, out, epilogue, options, true, &call));
     const bool runs_here = call.problem.batch && !context->backend;
     if (runs_here) {
-        TRY(mla_acquire_scratch(&call.plan.scratch, &call.options));
+        TRY(mla_acquire_scratch(context, &call.plan.scratch, &call.options));
         if (call.plan.method == STRASSEN)
             mla_strassen_run(&call.problem, &context->cpu, call.threads, &call.plan);
         else
             mla_gemm_run(&call.problem, &call.plan);
-        mla_trim_scratch();
+        mla_release_scratch(&call.plan.scratch);
     }
     if (context->verbose) {
         const mulacc_choice choice = choice_of(context, &call);

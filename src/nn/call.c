@@ -33,20 +33,10 @@ mulacc_status mla_nn_begin_anywhere(const char *name, const mulacc_context *cont
 }
 
 mulacc_status mla_nn_end(const struct nn_call *call, const mulacc_tensor *x) {
-    mla_trim_scratch();
     if (call->context->verbose)
         mla_trace(call->start, call->threads, "%s %s %s kernel=%s", call->name,
                   mla_shape_text(x).text, type_name(x->type),
                   call->context->backend ? "cuda" : call->kernel->name);
-    return MULACC_OK;
-}
-
-static const mulacc_options no_workspace = MULACC_OPTIONS_INIT;
-
-mulacc_status mla_nn_borrow(int64_t bytes, float **memory) {
-    struct scratch scratch = {.threads = 1, .shared_bytes = round_up(bytes, CACHE_LINE)};
-    TRY(mla_acquire_scratch(&scratch, &no_workspace));
-    *memory = (float *)scratch.shared;
     return MULACC_OK;
 }
 
@@ -67,9 +57,10 @@ mulacc_status mla_nn_share(struct nn_call *call, int64_t count, int64_t elements
     struct scratch team = {.threads =
                                count >= 2 * shared.each ? mla_context_threads(call->context) : 1,
                            .thread_bytes = round_up(thread_bytes, CACHE_LINE)};
-    TRY(mla_acquire_scratch(&team, &no_workspace));
+    TRY(mla_acquire_scratch(call->context, &team, NULL));
     call->threads = team.threads > call->threads ? team.threads : call->threads;
     mla_parallel(&team, div_up(count, shared.each), run_range, &shared);
+    mla_release_scratch(&team);
     return MULACC_OK;
 }
 

@@ -32,9 +32,6 @@ mulacc_status mla_nn_begin_anywhere(const char *name, const mulacc_context *cont
 /* Traces the call, and returns MULACC_OK. */
 mulacc_status mla_nn_end(const struct nn_call *call, const mulacc_tensor *x);
 
-/* Memory from the thread's arena, until the call ends. */
-mulacc_status mla_nn_borrow(int64_t bytes, float **memory);
-
 /* Calls `run` on ranges that cover `count` units of work, each of about `elements`. */
 typedef void range_task(const void *job, struct range units, void *memory);
 mulacc_status mla_nn_share(struct nn_call *call, int64_t count, int64_t elements,

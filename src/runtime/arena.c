@@ -1,14 +1,15 @@
 /* The memory that outlives a call so that the next need not allocate.
  *
- * Each calling thread owns a set of small arenas. Large ones are shared by the process: a call
- * borrows a set and then returns it to the idle list, which has a budget. So memory follows the
- * number of calls that run at once, not the number of threads that have ever made one. */
+ * Each acquisition of scratch borrows a whole set of arenas, which is why acquisitions nest. Sets
+ * of small arenas belong to the calling thread, which has one for each level of nesting that it has
+ * reached. Large ones are shared by the process, and wait in an idle list that has a budget. So
+ * memory follows the number of calls that run at once, not the number of threads that have ever
+ * made one. */
 #include "runtime/arena.h"
 
-#include <pthread.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
+#include "runtime/os/os.h"
 #include "runtime/process.h"
 #include "runtime/scratch.h"
 
@@ -26,7 +27,8 @@ struct arena {
 };
 
 struct arenas {
-    struct arenas *older; /* in the idle list */
+    struct arenas *older; /* in the idle list, or in its thread's list */
+    bool is_large;
     const void *last_user;
     int64_t idle_bytes;
     int threads;
@@ -34,8 +36,8 @@ struct arenas {
 };
 
 static _Thread_local struct {
-    struct arenas *small, *borrowed;
-    bool watched; /* for its exit */
+    struct arenas *small; /* the sets that are not in use, the most recently returned first */
+    bool watched;         /* whether end_thread will run when the thread exits */
 } own;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -49,20 +51,20 @@ void *mla_allocate_aligned(size_t size) {
     const int64_t alignment = size >= HUGE_PAGE ? HUGE_PAGE : CACHE_LINE;
     void *memory = aligned_alloc(alignment, round_up((int64_t)size, alignment));
     if (memory && size >= HUGE_PAGE) /* only whole pages, so that no unused tail becomes resident */
-        (void)madvise(memory, size / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+        mla_os_prefer_huge_pages(memory, size / HUGE_PAGE * HUGE_PAGE);
     return memory;
 }
 
 /* Left to itself, malloc would keep the pages in the heap of the thread that asked for them. */
 static void free_arena(struct arena *arena) {
     if (arena->bytes >= HUGE_PAGE)
-        (void)madvise(arena->memory, arena->bytes, MADV_DONTNEED);
+        mla_os_discard_pages(arena->memory, arena->bytes);
     free(arena->memory);
     *arena = (struct arena){0};
 }
 
 static void free_arenas(struct arenas *arenas) {
-    for (int thread = 0; arenas && thread < arenas->threads; thread++)
+    for (int thread = 0; thread < arenas->threads; thread++)
         free_arena(&arenas->arena[thread]);
     free(arenas);
 }
@@ -101,10 +103,12 @@ static struct arenas *take_excess(int64_t budget) {
 
 static void end_thread(void *unused) {
     (void)unused;
-    free_arenas(own.small);
-    free_arenas(own.borrowed);
-    free_arenas(take_idle(false));
-    own.small = own.borrowed = NULL;
+    for (struct arenas *arenas; (arenas = own.small);) {
+        own.small = arenas->older;
+        free_arenas(arenas);
+    }
+    for (struct arenas *arenas; (arenas = take_idle(false));)
+        free_arenas(arenas);
     own.watched = false;
 }
 
@@ -113,7 +117,7 @@ static void after_fork(void) { pthread_mutex_unlock(&lock); }
 
 static void initialise(void) {
     have_key = pthread_key_create(&exit_key, end_thread) == 0 &&
-               pthread_atfork(before_fork, after_fork, after_fork) == 0;
+               mla_os_at_fork(before_fork, after_fork, after_fork);
 }
 
 static bool watch_for_exit(void) {
@@ -126,14 +130,16 @@ static bool watch_for_exit(void) {
 struct arenas *mla_take_arenas(int threads, int64_t bytes) {
     if (!own.watched && !watch_for_exit())
         return NULL;
-    if (!own.borrowed && bytes > SMALL_ARENA)
-        own.borrowed = take_idle(true);
-    struct arenas **set = own.borrowed || bytes > SMALL_ARENA ? &own.borrowed : &own.small;
-    if (!*set && !(*set = calloc(1, sizeof **set)))
+    const bool is_large = bytes > SMALL_ARENA;
+    struct arenas *arenas = is_large ? take_idle(true) : own.small;
+    if (arenas && !is_large)
+        own.small = arenas->older;
+    if (!arenas && !(arenas = calloc(1, sizeof *arenas)))
         return NULL;
-    if (threads > (*set)->threads)
-        (*set)->threads = threads;
-    return *set;
+    arenas->is_large = is_large;
+    if (threads > arenas->threads)
+        arenas->threads = threads;
+    return arenas;
 }
 
 static __attribute__((noinline)) char *grow(struct arena *arena, int64_t bytes) {
@@ -150,15 +156,12 @@ static __attribute__((noinline)) char *grow(struct arena *arena, int64_t bytes) 
 }
 
 char *mla_arena(struct arenas *arenas, int thread, int64_t bytes) {
+    ASSUME(thread < arenas->threads);
     struct arena *arena = &arenas->arena[thread];
     return bytes <= arena->bytes ? arena->memory : grow(arena, bytes);
 }
 
-void mla_return_arenas(void) {
-    struct arenas *arenas = own.borrowed;
-    if (!arenas)
-        return;
-    own.borrowed = NULL;
+static __attribute__((noinline)) void return_to_idle(struct arenas *arenas) {
     const int64_t budget = LARGEST_KEPT + (int64_t)KEPT_PER_CPU * mla_process()->machine_cpus;
     arenas->last_user = &own;
     arenas->idle_bytes = 0;
@@ -177,4 +180,13 @@ void mla_return_arenas(void) {
     pthread_mutex_unlock(&lock);
     for (struct arenas *excess; over_budget && (excess = take_excess(budget));)
         free_arenas(excess);
+}
+
+void mla_return_arenas(struct arenas *arenas) {
+    if (arenas->is_large) {
+        return_to_idle(arenas);
+    } else {
+        arenas->older = own.small;
+        own.small = arenas;
+    }
 }

@@ -9,7 +9,6 @@
 #include "runtime/openmp.h"
 #include "runtime/parallel.h"
 #include "runtime/process.h"
-#include "runtime/quota.h"
 #include "runtime/scratch.h"
 #include "runtime/settings.h"
 
@@ -32,12 +31,12 @@ static void default_release(void *user, void *memory) {
 
 static void set_thread_limits(void) {
     const struct team_settings *team = &mla_team_settings;
-    const int quota = mla_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup");
+    const int quota = mla_os_cpu_quota("");
     threads_without_openmp =
         team->openmp_threads ? team->openmp_threads : mla_process()->initial_cpus;
     most_by_default = (int)min64(quota, MULACC_MAX_THREADS);
     most_threads =
-        team->oversubscribes ? MULACC_MAX_THREADS : (int)min64(quota, mla_process()->machine_cpus);
+        team->oversubscribes ? MULACC_MAX_THREADS : (int)min64(quota, settings->cpu.cpus);
 }
 
 static void make_default_context(void) {
@@ -72,7 +71,7 @@ mulacc_status mla_resolve_context(const mulacc_context **context) {
 }
 
 static int requested_threads(const mulacc_context *context) {
-    if (mla_inside_openmp_region())
+    if (!context->run_team && mla_inside_openmp_region())
         return 1;
     if (context->threads)
         return context->threads;
@@ -92,7 +91,7 @@ int mla_context_threads(const mulacc_context *context) {
 /* A plan for two runs about as fast on one, and its call finds out when the thread is unpinned. */
 int mla_call_threads(const mulacc_context *context, const mulacc_options *options) {
     const int threads = mla_context_threads(context);
-    if (threads <= 2 || !options || options->workspace)
+    if (threads <= 2 || !options || options->workspace || context->run_team)
         return threads;
     return (int)min64(threads, max64(2, mla_callers_cpus()));
 }
@@ -120,15 +119,27 @@ mulacc_status mla_allocate(const mulacc_context *context, const char *what, size
     return MULACC_OK;
 }
 
+mulacc_status mla_read_context_options(const mulacc_context_options *theirs,
+                                       mulacc_context_options *ours) {
+    *ours = (mulacc_context_options)MULACC_CONTEXT_OPTIONS_INIT;
+    return mla_read_grown_struct("options", theirs, ours,
+                                 offsetof(mulacc_context_options, run_team), sizeof *ours);
+}
+
 mulacc_status mla_host_context(const mulacc_context_options *options, mulacc_context *context) {
     TRY(check_threads("options.threads", options->threads));
     if (!options->allocate != !options->release)
         return FAIL(MULACC_ERROR_ARGUMENT, "options.allocate and options.release go together");
+    if (options->pool && !options->run_team)
+        return FAIL(MULACC_ERROR_ARGUMENT, "options.pool is %p, but options.run_team is NULL",
+                    options->pool);
 
     const mulacc_context *base = NULL;
     TRY(mla_resolve_any_context(&base));
     *context = *base;
     context->threads = options->threads;
+    context->run_team = options->run_team;
+    context->pool = options->pool;
     if (options->isa)
         TRY(mla_cap_features("options.isa", options->isa, &context->cpu.features));
     if (options->disable && options->device_type == MULACC_DEVICE_CPU)

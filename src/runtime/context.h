@@ -19,6 +19,8 @@ struct mulacc_context {
     bool verbose;
     bool takes_shortcuts; /* small calls may skip the general path */
     struct allocator allocator;
+    mulacc_run_team *run_team; /* NULL unless the host lends its thread pool */
+    void *pool;
 
     /* device/ fills these in. They are all zero on the CPU. */
     const struct backend *backend;
@@ -29,6 +31,10 @@ struct mulacc_context {
 
 /* NULL until a call has read the environment. */
 extern const mulacc_context *_Atomic mla_default_context;
+
+/* Copies the caller's options, of any version, or gives the defaults for NULL. */
+mulacc_status mla_read_context_options(const mulacc_context_options *theirs,
+                                       mulacc_context_options *ours);
 
 /* Checks the options that concern the host, and fills in a context on the CPU from them.
  * mulacc_context_create, in device/, then moves it to the device that the options name. */
@@ -44,8 +50,8 @@ mulacc_status mla_resolve_context(const mulacc_context **context);
  * but no more than the CPUs that the process could ever have. */
 int mla_context_threads(const mulacc_context *context);
 
-/* The same, or fewer while this thread is pinned to fewer CPUs. A query passes NULL options. It and
- * a call with a workspace ignore pinning, so that the size from one always suits the other. */
+/* The same, or fewer while the team would be pinned to fewer CPUs. A query passes NULL options. It
+ * and a call with a workspace ignore pinning, so that the size from one always suits the other. */
 int mla_call_threads(const mulacc_context *context, const mulacc_options *options);
 
 /* Memory for an object, on a cache line. `what` names it in the message. */

@@ -4,15 +4,13 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
-#include <unistd.h>
 #if defined(__x86_64__)
 #include <cpuid.h>
-#elif defined(__aarch64__)
-#include <sys/auxv.h>
 #endif
 
-#include "base/base.h"
 #include "base/error.h"
+#include "runtime/os/os.h"
+#include "runtime/process.h"
 
 enum {
     UP_TO_AVX2 = CPU_AVX2 | CPU_AVX_VNNI,
@@ -33,7 +31,7 @@ static const struct {
 /* In the order of their bits, each with the features that build on it. */
 static const struct {
     const char *name;
-    uint32_t bears;
+    uint32_t dependants;
 } known[] = {{"avx2", UP_TO_AVX2 | FROM_AVX512},
              {"avx512", FROM_AVX512},
              {"neon", FROM_NEON},
@@ -76,22 +74,26 @@ static uint32_t detect_features(void) {
     if (r.leaf1_ecx & OSXSAVE)
         __asm__ volatile("xgetbv" : "=a"(r.xcr0) : "c"(0) : "rdx");
     return mla_x86_features(&r);
-#elif defined(__aarch64__)
-    const unsigned long first = getauxval(AT_HWCAP), second = getauxval(AT_HWCAP2);
-    if (!(first & HWCAP_ASIMD))
-        return 0;
-    return CPU_NEON | (first & HWCAP_ASIMDDP ? CPU_DOTPROD : 0) |
-           (second & HWCAP2_I8MM ? CPU_I8MM : 0) | (second & HWCAP2_BF16 ? CPU_NEON_BF16 : 0);
 #else
-    return 0;
+    return mla_os_cpu_features();
 #endif
 }
 
+/* Arm reports no L2 size, and its servers have 1 MiB or more. A size above 2 MiB is shared between
+ * cores or made up by a hypervisor; that limit also keeps scratch within its bound. No CPU with
+ * AVX2 has less than 256 KiB. */
+enum { ASSUMED_L2 = MIB, SMALLEST_L2 = 256 * KIB, LARGEST_L2 = 2 * MIB };
+
 struct cpu mla_detect_cpu(void) {
-    /* Arm reports no size, and its servers have 1 MiB or more. A size above 2 MiB is shared between
-     * cores or made up by a hypervisor; the limit also keeps scratch within its bound. */
-    const int64_t l2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
-    return (struct cpu){detect_features(), l2 > 0 ? min64(max64(l2, 256 * KIB), 2 * MIB) : MIB};
+    const struct caches caches = mla_os_caches("");
+    const int cpus = mla_process()->machine_cpus;
+    return (struct cpu){
+        .features = detect_features(),
+        .l2_bytes =
+            caches.l2_bytes ? min64(max64(caches.l2_bytes, SMALLEST_L2), LARGEST_L2) : ASSUMED_L2,
+        .l3_bytes = caches.l3_bytes,
+        .cpus = cpus,
+        .cpus_per_l3 = caches.cpus_per_l3 > 0 ? (int)min64(caches.cpus_per_l3, cpus) : cpus};
 }
 
 mulacc_status mla_cap_features(const char *source, const char *name, uint32_t *features) {
@@ -119,16 +121,16 @@ mulacc_status mla_disable_features(const char *source, const char *names, uint32
             return FAIL(MULACC_ERROR_ARGUMENT, "%s has \"%.*s\"; the features are: %s", source,
                         (int)min64((int64_t)length, 64), names, all);
         }
-        *features &= ~(1U << bit | known[bit].bears);
+        *features &= ~(1U << bit | known[bit].dependants);
     }
     return MULACC_OK;
 }
 
 const char *mla_isa_name(uint32_t features) {
-    int i = 0;
-    while (!has_all(features, levels[i].needs))
-        i++;
-    return levels[i].name;
+    for (int i = 0; i < COUNT(levels); i++)
+        if (has_all(features, levels[i].needs) && has_all(levels[i].allows, features))
+            return levels[i].name;
+    return "unknown";
 }
 
 void mla_list_features(uint32_t features, char *text, size_t size) {

@@ -1,6 +1,6 @@
 /* What the CPU offers, and the named levels that cap it. */
-#ifndef MLA_CPU_H
-#define MLA_CPU_H
+#ifndef MLA_RUNTIME_CPU_H
+#define MLA_RUNTIME_CPU_H
 
 #include "mulacc/runtime.h"
 
@@ -17,9 +17,14 @@ enum {
     CPU_NEON_BF16 = 1 << 9,
 };
 
+/* A machine, as selection sees it. Selection takes this as an argument and asks the system nothing,
+ * so that a test can describe any machine. */
 struct cpu {
     uint32_t features;
-    int64_t l2_bytes;
+    int64_t l2_bytes; /* of one core */
+    int64_t l3_bytes; /* of one L3, or 0 if the system reports none */
+    int cpus;         /* that are online; each hardware thread counts */
+    int cpus_per_l3;  /* all of them if the system does not say */
 };
 
 /* The registers that x86 detection reads. They are a struct so that tests can describe any CPU. */
@@ -38,7 +43,10 @@ mulacc_status mla_cap_features(const char *source, const char *name, uint32_t *f
 /* Removes the features in the list `names`, and those that build on them. */
 mulacc_status mla_disable_features(const char *source, const char *names, uint32_t *features);
 
+/* The level that these features make up, or "unknown" if they fit none. */
 const char *mla_isa_name(uint32_t features);
+
+/* Writes the features' names, separated by spaces. */
 void mla_list_features(uint32_t features, char *text, size_t size);
 
 #endif

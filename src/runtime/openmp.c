@@ -2,21 +2,14 @@
  *
  * Its workers spin between regions without yielding, so threads of our own would fight them for
  * the cores. Sharing the team avoids that, but libgomp has three hazards, and where one applies the
- * caller uses the pool instead: it waits for ever for threads that a fork left behind, it ends the
- * process if a thread cannot start, and its barriers stall whenever a thread lacks a core. */
+ * caller uses its own pool instead: it waits for ever for threads that a fork left behind, it ends
+ * the process if a thread cannot start, and its barriers stall whenever a thread lacks a core. */
 #include "runtime/openmp.h"
 
-#include <dlfcn.h>
-#include <link.h>
-#include <pthread.h>
-#include <stdatomic.h>
 #include <string.h>
-#include <sys/auxv.h>
 
-#include "mulacc/runtime.h"
-#include "runtime/process.h"
+#include "runtime/executor.h"
 #include "runtime/settings.h"
-#include "runtime/trace.h"
 
 /* LLVM's and Intel's runtimes also have GCC's entry point. */
 static struct runtime {
@@ -44,28 +37,22 @@ static _Thread_local struct {
 static pthread_mutex_t walk_lock = PTHREAD_MUTEX_INITIALIZER;
 
 struct walk {
-    uint64_t known_loads, loads;
-    bool past_loader;
-    int runtimes, early_runtimes;
+    uint64_t loads;
+    int runtimes, early_runtimes; /* An early one came with the executable. */
 };
 
-/* The executable's own libraries precede the dynamic loader in the list. */
-static int visit(struct dl_phdr_info *object, size_t size, void *argument) {
-    (void)size;
+static void count_runtime(const char *path, bool at_start, void *argument) {
     struct walk *walk = argument;
-    walk->loads = object->dlpi_adds;
-    walk->past_loader |= object->dlpi_addr && object->dlpi_addr == getauxval(AT_BASE);
-    const char *path = object->dlpi_name;
     if (strstr(path, "libgomp") || strstr(path, "libomp") || strstr(path, "libiomp")) {
         walk->runtimes++;
-        walk->early_runtimes += !walk->past_loader;
+        walk->early_runtimes += at_start;
     }
-    return walk->loads == walk->known_loads;
 }
 
-static struct walk walk_objects(uint64_t known_loads) {
-    struct walk walk = {.known_loads = known_loads};
-    dl_iterate_phdr(visit, &walk);
+/* Counts no runtime if nothing was loaded since the walk that gave `known_loads`. */
+static struct walk walk_libraries(uint64_t known_loads) {
+    struct walk walk = {0};
+    walk.loads = mla_os_visit_libraries(known_loads, count_runtime, &walk);
     return walk;
 }
 
@@ -73,18 +60,14 @@ static struct walk walk_objects(uint64_t known_loads) {
  * serve only those wheels, so they are not the host's. */
 static void *open_runtime(void) {
     static const char *const names[] = {"libgomp.so.1", "libomp.so.5", "libomp.so", "libiomp5.so"};
-    const void *global = dlsym(RTLD_DEFAULT, "GOMP_parallel");
-    Dl_info object;
-    void *library = NULL;
-    if (global && dladdr(global, &object))
-        library = dlopen(object.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+    void *library = mla_os_open_definer("GOMP_parallel");
     for (int i = 0; !library && i < COUNT(names); i++)
-        library = dlopen(names[i], RTLD_LAZY | RTLD_NOLOAD);
+        library = mla_os_open_loaded(names[i]);
     return library;
 }
 
 static bool look_up(void *library, const char *name, void *function) {
-    void *address = dlsym(library, name);
+    void *address = mla_os_symbol(library, name);
     memcpy(function, &address, sizeof address);
     return address;
 }
@@ -102,17 +85,17 @@ static bool read_runtime(void *library, struct runtime *r) {
            look_up(library, "omp_get_place_proc_ids", &r->place_cpus);
 }
 
-/* The walk comes first because dlopen and dlsym wait for any library that is being loaded, whose
+/* The walk comes first because the loader waits for any library that is being loaded, whose
  * constructor might be waiting for this thread. */
 void mla_look_for_openmp(void) {
     static _Atomic uint64_t known_loads;
     if (found)
         return;
     pthread_mutex_lock(&walk_lock);
-    const struct walk walk = walk_objects(known_loads);
+    const struct walk walk = walk_libraries(known_loads);
     pthread_mutex_unlock(&walk_lock);
     struct runtime candidate = {.is_the_programs = walk.early_runtimes};
-    void *library = walk.loads != walk.known_loads && walk.runtimes ? open_runtime() : NULL;
+    void *library = walk.runtimes ? open_runtime() : NULL;
     if (library && read_runtime(library, &candidate)) {
         pthread_mutex_lock(&walk_lock);
         if (!found)
@@ -127,16 +110,17 @@ bool mla_inside_openmp_region(void) { return found && runtime.in_parallel(); }
 
 int mla_openmp_threads(void) { return found ? runtime.max_threads() : 0; }
 
-void mla_add_openmp_places(cpu_set_t *cpus) {
+void mla_add_openmp_places(struct cpu_mask *cpus) {
     const int places = found && runtime.binding() ? runtime.places() : 0;
     for (int place = 0; place < places; place++) {
-        int cpu[CPU_SETSIZE];
+        int cpu[MASK_CPUS];
         const int size = runtime.place_size(place);
-        if (size > CPU_SETSIZE)
+        if (size > MASK_CPUS)
             continue;
         runtime.place_cpus(place, cpu);
         for (int i = 0; i < size; i++)
-            CPU_SET(cpu[i], cpus);
+            if (cpu[i] >= 0 && cpu[i] < MASK_CPUS)
+                cpus->word[cpu[i] / 64] |= (uint64_t)1 << cpu[i] % 64;
     }
 }
 
@@ -153,7 +137,7 @@ static void before_fork(void) {
         team.ends_early = !runtime.is_the_programs;
     }
     pthread_mutex_lock(&walk_lock);
-    child_may_await_lost_threads = !ended && (found || walk_objects(0).runtimes);
+    child_may_await_lost_threads = !ended && (found || walk_libraries(0).runtimes);
 }
 
 static void in_parent(void) { pthread_mutex_unlock(&walk_lock); }
@@ -167,8 +151,8 @@ static void in_child(void) {
 /* No handler saw the forks that came before the library was loaded. */
 __attribute__((constructor)) static void on_load(void) {
     mla_look_for_openmp();
-    may_await_lost_threads = walk_objects(0).runtimes && mla_may_be_forked_copy();
-    pthread_atfork(before_fork, in_parent, in_child);
+    may_await_lost_threads = walk_libraries(0).runtimes && mla_os_may_be_forked_copy();
+    (void)mla_os_at_fork(before_fork, in_parent, in_child);
 }
 
 /* ---- Starting a team ---- */
@@ -204,18 +188,19 @@ static void do_nothing(void *unused) { (void)unused; }
 /* Ending a team loses its threadprivate variables, so one that a program started for itself is left
  * alone at a fork. Its child could not have used OpenMP without this library either. */
 static bool start_team(int threads) {
-    const int before = mla_count_threads();
+    const int before = mla_os_count_threads();
     if (!threads_can_start(threads - 1))
         return false;
     runtime.parallel(do_nothing, NULL, threads, 0);
     if (!team.size)
-        team.ends_early = !runtime.is_the_programs || !before || mla_count_threads() > before;
+        team.ends_early = !runtime.is_the_programs || !before || mla_os_count_threads() > before;
     team.size = threads;
     return true;
 }
 
 /* ---- Running ---- */
 
+/* These are estimates from the scheduler's time scales, not fitted to a CPU. */
 enum {
     /* Waking a thread takes much less, and a wait for the scheduler's next tick takes more. */
     SHORTEST_STALL_NS = 1000000,

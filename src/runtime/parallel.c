@@ -1,13 +1,12 @@
-/* The one threading primitive: run independent tasks, on the host's OpenMP team or on our pool. */
+/* The one threading primitive: run independent tasks, on the executor that suits the call. */
 #include "runtime/parallel.h"
 
 #include <fenv.h>
-#include <stdatomic.h>
 
+#include "runtime/context.h"
+#include "runtime/executor.h"
 #include "runtime/openmp.h"
-#include "runtime/pool.h"
 #include "runtime/settings.h"
-#include "runtime/trace.h"
 
 /* A program may pin a thread or load OpenMP at any time. Looking takes under a microsecond. */
 enum { LOOK_AGAIN_NS = 2000000 };
@@ -16,19 +15,17 @@ static _Thread_local struct {
     int64_t next_look;
     int cpu_count; /* 0 if unknown */
     bool leads_a_team;
-    cpu_set_t cpus;
+    struct cpu_mask cpus;
 } caller;
 
 int mla_callers_cpus(void) { return caller.cpu_count ? caller.cpu_count : MULACC_MAX_THREADS; }
 
 static void look_around(void) {
     mla_look_for_openmp();
-    if (sched_getaffinity(0, sizeof caller.cpus, &caller.cpus) == 0)
+    if (mla_os_affinity(&caller.cpus))
         mla_add_openmp_places(&caller.cpus);
-    caller.cpu_count = mla_team_settings.oversubscribes ? 0 : CPU_COUNT(&caller.cpus);
+    caller.cpu_count = mla_team_settings.oversubscribes ? 0 : count_cpus(&caller.cpus);
 }
-
-enum { WORD_BITS = 64 };
 
 /* Each thread starts with the task of its own number, so that a repeated call finds its data in
  * that core's cache. The others come from a counter. */
@@ -37,16 +34,12 @@ struct tasks {
     task_function *run;
     const void *job;
     int64_t count;
-    int reserved;
+    int reserved; /* how many tasks are kept for the thread of their number */
+    bool on_host_pool;
     femode_t mode; /* the caller's rounding, flushing of subnormals and traps, but not its flags */
     _Alignas(CACHE_LINE) _Atomic int64_t next;
-    _Atomic uint64_t taken[MULACC_MAX_THREADS / WORD_BITS]; /* a bit for each reserved task */
+    struct thread_flags taken; /* of the reserved tasks */
 };
-
-static bool take_reserved(struct tasks *tasks, int task) {
-    const uint64_t bit = (uint64_t)1 << task % WORD_BITS;
-    return !(atomic_fetch_or(&tasks->taken[task / WORD_BITS], bit) & bit);
-}
 
 /* Returns -1 if none is left. The last are those of threads that are late, or found no memory. */
 static int64_t take_another(struct tasks *tasks) {
@@ -55,12 +48,12 @@ static int64_t take_another(struct tasks *tasks) {
         if (task < tasks->count)
             return task;
     }
-    for (int first = 0; first < tasks->reserved; first += WORD_BITS)
-        for (uint64_t left; (left = ~tasks->taken[first / WORD_BITS]);) {
+    for (int first = 0; first < tasks->reserved; first += 64)
+        for (uint64_t left; (left = ~tasks->taken.word[first / 64]);) {
             const int task = first + __builtin_ctzll(left);
             if (task >= tasks->reserved)
                 break;
-            if (take_reserved(tasks, task))
+            if (claim_flag(&tasks->taken, task))
                 return task;
         }
     return -1;
@@ -71,17 +64,18 @@ static bool work(void *argument, int thread) {
     char *memory;
     if (thread >= tasks->reserved || !mla_thread_scratch(tasks->scratch, thread, &memory))
         return false;
-    int64_t task = thread == 0 || take_reserved(tasks, thread) ? thread : take_another(tasks);
+    int64_t task = thread == 0 || claim_flag(&tasks->taken, thread) ? thread : take_another(tasks);
     if (task < 0)
         return false;
+    const bool sets_mode = thread || tasks->on_host_pool;
     femode_t own_mode;
-    if (thread) {
+    if (sets_mode) {
         fegetmode(&own_mode);
         fesetmode(&tasks->mode);
     }
     for (; task >= 0; task = take_another(tasks))
         tasks->run(tasks->job, task, memory);
-    if (thread)
+    if (sets_mode)
         fesetmode(&own_mode);
     return true;
 }
@@ -94,25 +88,36 @@ static void run_alone(const struct scratch *scratch, int64_t count, task_functio
         run(job, task, memory);
 }
 
-static __attribute__((noinline)) void run_together(const struct scratch *scratch, int64_t count,
-                                                   task_function *run, const void *job) {
-    ASSUME(!caller.leads_a_team);
-    const int64_t now = mla_now();
+/* How many threads the call may have, if it is to choose the executor itself. */
+static int threads_available(int64_t now) {
     if (now >= caller.next_look) {
         caller.next_look = now + LOOK_AGAIN_NS;
         look_around();
     }
-    const int threads = (int)min64(scratch->threads, mla_callers_cpus());
-    if (threads == 1 || mla_inside_openmp_region()) {
+    return mla_inside_openmp_region() ? 1 : mla_callers_cpus();
+}
+
+static __attribute__((noinline)) void run_together(const struct scratch *scratch, int64_t count,
+                                                   task_function *run, const void *job) {
+    /* The host's threads have their own CPUs, and may be those of an OpenMP region. */
+    const bool on_host_pool = scratch->context && scratch->context->run_team;
+    const int64_t now = mla_now();
+    const int threads =
+        on_host_pool ? scratch->threads : (int)min64(scratch->threads, threads_available(now));
+    /* A pool that steals work may give a waiting caller a task that calls the library again. */
+    if (threads == 1 || caller.leads_a_team) {
         run_alone(scratch, count, run, job);
         return;
     }
     const int reserved = (int)min64(threads, count);
-    struct tasks tasks = {scratch, run, job, count, reserved, .next = reserved, .taken = {1}};
+    struct tasks tasks = {scratch,          run,           job, count, reserved, on_host_pool,
+                          .next = reserved, .taken = {{1}}};
     fegetmode(&tasks.mode);
     caller.leads_a_team = true;
-    if (!mla_run_on_openmp(threads, now, work, &tasks))
-        mla_run_on_pool(reserved, &caller.cpus, work, &tasks);
+    if (on_host_pool)
+        mla_run_on_host_pool(scratch->context, reserved, work, &tasks);
+    else if (!mla_run_on_openmp(threads, now, work, &tasks))
+        mla_run_on_own_pool(reserved, &caller.cpus, work, &tasks);
     caller.leads_a_team = false;
 }
 

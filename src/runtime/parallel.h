@@ -1,15 +1,15 @@
 /* The one threading primitive: run independent tasks. */
-#ifndef MLA_PARALLEL_H
-#define MLA_PARALLEL_H
+#ifndef MLA_RUNTIME_PARALLEL_H
+#define MLA_RUNTIME_PARALLEL_H
 
 #include "runtime/scratch.h"
 
-/* `memory` is the running thread's scratch. A task never waits for another, acquires no scratch,
- * and starts no tasks on a team. */
+/* `memory` is the running thread's scratch. A task never waits for another. It may call an
+ * operator only for one thread, with a part of `memory` as the workspace. */
 typedef void task_function(const void *job, int64_t task, void *memory);
 
 /* Runs tasks 0 to count - 1 in any order, on at most scratch->threads threads, each in the caller's
- * floating-point mode. `scratch` has been acquired, unless it asks for no memory. */
+ * floating-point mode. `scratch` has been acquired, or comes from team_of. */
 void mla_parallel(const struct scratch *scratch, int64_t count, task_function *run,
                   const void *job);
 

@@ -1,8 +1,6 @@
 /* What the process was like when the library was loaded into it. */
-#ifndef MLA_PROCESS_H
-#define MLA_PROCESS_H
-
-#include "base/base.h"
+#ifndef MLA_RUNTIME_PROCESS_H
+#define MLA_RUNTIME_PROCESS_H
 
 struct process {
     int machine_cpus; /* that are online */
@@ -10,11 +8,5 @@ struct process {
 };
 
 const struct process *mla_process(void);
-
-/* False only if the system says that this process has run exec since it was last forked. */
-bool mla_may_be_forked_copy(void);
-
-/* The number of threads in the process, or 0 if the system does not say. */
-int mla_count_threads(void);
 
 #endif

@@ -3,13 +3,6 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <time.h>
-
-int64_t mla_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
 
 void mla_trace(int64_t start, int threads, const char *format, ...) {
     const double microseconds = (double)(mla_now() - start) / 1000;

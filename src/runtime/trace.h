@@ -2,12 +2,9 @@
 #ifndef MLA_TRACE_H
 #define MLA_TRACE_H
 
-#include <stdint.h>
+#include "runtime/os/os.h"
 
-/* Nanoseconds on a steady clock. */
-int64_t mla_now(void);
-
-/* Prints the description, the thread count and the time since `start` to stderr. */
+/* Prints the description, the thread count and the time since `start`, from mla_now, to stderr. */
 void mla_trace(int64_t start, int threads, const char *format, ...)
     __attribute__((cold, format(printf, 3, 4)));
 

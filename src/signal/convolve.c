@@ -253,7 +253,7 @@ static mulacc_status finish(const mulacc_context *context, const struct call *ca
     *choice = signal_choice(p, &scratch, by_fft);
     if (!options)
         return MULACC_OK;
-    TRY(mla_acquire_scratch(&scratch, options));
+    TRY(mla_acquire_scratch(context, &scratch, options));
     if (by_fft) {
         mla_transform_taps(p, &call->blocks, &scratch);
         mla_run_blocks(p, &call->blocks, &scratch);
@@ -261,7 +261,7 @@ static mulacc_status finish(const mulacc_context *context, const struct call *ca
     } else {
         mla_run_direct(p, &scratch);
     }
-    mla_trim_scratch();
+    mla_release_scratch(&scratch);
     return MULACC_OK;
 }
 

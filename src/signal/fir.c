@@ -21,9 +21,9 @@ static mulacc_status add_blocks(const mulacc_context *context, mulacc_fir *fir, 
     blocks->length[0] = length;
     TRY(mla_plan_blocks(context, &fir->problem, blocks));
     struct scratch scratch = mla_blocks_scratch(&fir->problem, blocks, 1);
-    TRY(mla_acquire_scratch(&scratch, &(mulacc_options)MULACC_OPTIONS_INIT));
+    TRY(mla_acquire_scratch(context, &scratch, NULL));
     mla_transform_taps(&fir->problem, blocks, &scratch);
-    mla_trim_scratch();
+    mla_release_scratch(&scratch);
     fir->bytes +=
         blocks->spectrum_bytes + blocks->forward->storage.bytes + blocks->inverse->storage.bytes;
     return MULACC_OK;
@@ -171,14 +171,14 @@ mulacc_status mulacc_fir_run(const mulacc_context *context, const mulacc_fir *fi
     const int64_t start = context->verbose ? mla_now() : 0;
     TRY(mla_fft_read_options(context, given, &options));
     const struct blocks *blocks = choose(context, fir, &p, &scratch);
-    TRY(mla_acquire_scratch(&scratch, &options));
+    TRY(mla_acquire_scratch(context, &scratch, &options));
     if (blocks)
         mla_run_blocks(&p, blocks, &scratch);
     else if (p.axis[0].out)
         mla_run_direct(&p, &scratch);
     if (p.history)
         update_state(&p);
-    mla_trim_scratch();
+    mla_release_scratch(&scratch);
     if (context->verbose)
         mla_trace(start, scratch.threads, "fir %s with %lld taps kernel=%s method=%s",
                   mla_shape_text(x).text, (long long)p.axis[0].taps, p.kernel->fft->name,

@@ -228,18 +228,16 @@ bool mla_run_layers(const mulacc_context *context, const struct signal_problem *
     if (w.cycles_left < USUAL_CONVOLUTIONS * (double)(parts * parts) * w.cycles_each)
         return false;
 
-    /* The call's own scratch is in use, so the transforms get a workspace from the allocator. */
-    void *memory = NULL;
     bool is_done = false;
     if (!mla_plan_blocks(context, &w.real, &w.blocks)) {
         w.scratch = mla_blocks_scratch(&w.real, &w.blocks, mla_context_threads(context));
         const int64_t own = (elements + (1 + parts) * w.outputs) * w.real.bytes + inputs * p->bytes;
-        mulacc_options options = MULACC_OPTIONS_INIT;
-        options.workspace_bytes = mla_workspace_bytes(&w.scratch);
-        if (!mla_allocate(context, "layers", own + options.workspace_bytes, &memory)) {
-            options.workspace = (char *)memory + own;
-            is_done = !mla_acquire_scratch(&w.scratch, &options) && run(&w, first, length, memory);
-            context->allocator.release(context->allocator.user, memory);
+        struct scratch arrays = {.threads = 1, .shared_bytes = round_up(own, CACHE_LINE)};
+        if (mla_acquire_scratch(context, &arrays, NULL) == MULACC_OK) {
+            is_done = mla_acquire_scratch(context, &w.scratch, NULL) == MULACC_OK &&
+                      run(&w, first, length, (double *)arrays.shared);
+            mla_release_scratch(&w.scratch);
+            mla_release_scratch(&arrays);
         }
     }
     mla_release_blocks(&w.blocks);

@@ -88,8 +88,8 @@ mulacc_status mulacc_polyval(const mulacc_context *context, const mulacc_tensor 
     job.pieces = div_up(job.length, PIECE_BYTES / job.bytes);
     const int64_t rows = product_of(job.rows.size, job.rows.rank);
     const double cycles = (double)(rows * job.length * job.bytes) * (double)(c->size[0] + 4) / 48;
-    const struct scratch team = {
-        .threads = team_for(cycles, rows * job.pieces, mla_context_threads(context))};
+    const struct scratch team =
+        team_of(context, team_for(cycles, rows * job.pieces, mla_context_threads(context)));
     mla_parallel(&team, rows * job.pieces, run_task, &job);
     if (context->verbose)
         mla_trace(start, team.threads, "polyval %s at %s kernel=%s", mla_shape_text(c).text,

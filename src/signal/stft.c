@@ -91,8 +91,13 @@ static mulacc_status run(const mulacc_context *context, const mulacc_tensor *win
                          struct frames *f, struct scratch *scratch, const mulacc_options *options) {
     const int part = f->kernel->fft->bytes;
     void *copy;
-    TRY(mla_acquire_scratch(scratch, options));
-    TRY(mla_allocate(context, "a copy of the window", f->window_length * f->bytes, &copy));
+    TRY(mla_acquire_scratch(context, scratch, options));
+    const mulacc_status status =
+        mla_allocate(context, "a copy of the window", f->window_length * f->bytes, &copy);
+    if (status != MULACC_OK) {
+        mla_release_scratch(scratch);
+        return status;
+    }
     f->window = copy;
     for (ptrdiff_t at = 0; at < f->bytes; at += part)
         mla_copy_elements((char *)copy + at, f->bytes, window->data, step_along(window, 0),
@@ -102,7 +107,7 @@ static mulacc_status run(const mulacc_context *context, const mulacc_tensor *win
             fmax(f->least_weight, 1e-10 * pow(get_real(f->window + i * f->bytes, part), 2));
     mla_run_frames(f, scratch);
     context->allocator.release(context->allocator.user, copy);
-    mla_trim_scratch();
+    mla_release_scratch(scratch);
     return MULACC_OK;
 }
 

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import unittest
 from pathlib import Path
+from xml.etree import ElementTree
 
 HERE = Path(__file__).resolve().parent
 INCLUDE = HERE.parents[1] / "include"
@@ -33,6 +34,18 @@ def dump_abi(path):
     portable = ["--no-architecture", "--no-corpus-path", "--no-comp-dir-path", "--no-elf-needed"]
     short = ["--exported-interfaces-only", "--no-show-locs", "--no-parameter-names"]
     output("abidw", *public, *portable, *short, "--short-locs", "--out-file", path, LIBRARY)
+
+
+def members(path):
+    return {
+        (
+            struct.get("name"),
+            member.find("var-decl").get("name"),
+            member.get("layout-offset-in-bits"),
+        )
+        for struct in ElementTree.parse(path).iter("class-decl")
+        for member in struct.iter("data-member")
+    }
 
 
 class Library(unittest.TestCase):
@@ -67,7 +80,15 @@ class Library(unittest.TestCase):
         dump_abi(current := self.folder / "current.abi")
         self.assertIn("name='mulacc_epilogue' size-in-bits", current.read_text())
         for release in RELEASES:
-            output("abidiff", "--no-added-syms", "--harmless", release / "libmulacc.abi", current)
+            rules = ["--no-added-syms", "--harmless", "--suppressions", HERE / "grown.abignore"]
+            output("abidiff", *rules, release / "libmulacc.abi", current)
+
+    def test_members_are_where_they_were_released(self):
+        dump_abi(current := self.folder / "current.abi")
+        for release in RELEASES:
+            released = members(release / "libmulacc.abi")
+            self.assertIn(("mulacc_context_options", "threads", "96"), released)
+            self.assertEqual(released - members(current), set())
 
     def values(self, include, names):
         prints = "".join(f'printf("{name} %lld\\n", (long long){name});' for name in names)

@@ -80,7 +80,7 @@ static mulacc_status run_planned(const product *p, bool shrink) {
     call.workspace_bytes = mla_workspace_bytes(&plan.scratch);
     call.workspace = guarded_memory(call.workspace_bytes + (options.guard_pages ? 0 : CACHE_LINE),
                                     options.guard_pages);
-    TRY(mla_acquire_scratch(&plan.scratch, &call));
+    TRY(mla_acquire_scratch(&context, &plan.scratch, &call));
     if (strassen)
         mla_strassen_run(&problem, &context.cpu, 1, &plan);
     else

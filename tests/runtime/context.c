@@ -154,6 +154,7 @@ Test(context, bad_input) {
         {{.isa = "sse9"}, MULACC_ERROR_ARGUMENT, "avx512"},
         {{.allocate = allocate}, MULACC_ERROR_ARGUMENT, "release"},
         {{.release = release}, MULACC_ERROR_ARGUMENT, "allocate"},
+        {{.pool = &(int){0}}, MULACC_ERROR_ARGUMENT, "run_team"},
     };
     for (int i = 0; i < COUNT(table); i++) {
         mulacc_context_options options = table[i].options;

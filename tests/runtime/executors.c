@@ -48,9 +48,9 @@ Test(executors, run_each_task_once_with_scratch_of_its_own) {
                                   .thread_bytes = round % 9 ? CACHE_LINE : MIB};
         const int count = (int)random_between(0, round % 2 ? 8 : MOST_TASKS);
         tally t = {0}, *job = &t;
-        assert_ok(mla_acquire_scratch(&scratch, &(mulacc_options){0}));
+        assert_ok(mla_acquire_scratch(NULL, &scratch, NULL));
         mla_parallel(&scratch, count, count_run, &job);
-        mla_trim_scratch();
+        mla_release_scratch(&scratch);
         bool right = !t.clashes;
         for (int task = 0; task < MOST_TASKS; task++)
             right &= t.runs[task] == (task < count);

@@ -1,14 +1,16 @@
 /* What the library would decide on machines other than this one. */
 #include "support/assertions.h"
 
+#include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "gemm/kernel.h"
-#include "runtime/quota.h"
+#include "runtime/os/os.h"
 
 /* Nothing in the registers says who made the CPU. */
 Test(machines, x86_features_need_the_cpu_and_the_operating_system) {
@@ -43,16 +45,47 @@ Test(machines, the_bf16_instruction_is_left_alone_where_it_is_slow) {
 }
 #endif
 
+Test(machines, features_that_fit_no_level_are_not_called_scalar) {
+    cr_assert_str_eq(mla_isa_name(0), "scalar");
+    cr_assert_str_eq(mla_isa_name(CPU_AVX2 | CPU_AVX_VNNI), "avx2");
+    cr_assert_str_eq(mla_isa_name(CPU_NEON | CPU_I8MM), "neon");
+    cr_assert_str_eq(mla_isa_name(CPU_DOTPROD), "unknown");
+    cr_assert_str_eq(mla_isa_name(1U << 31), "unknown");
+}
+
+/* The tests of system files run in a folder that stands for the root. */
+static char root[] = "/tmp/mulacc-root-XXXXXX";
+
+static void enter_root(void) { cr_assert(mkdtemp(root) && chdir(root) == 0); }
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    (void)status, (void)kind, (void)place;
+    return remove(path);
+}
+
+static void remove_root(void) { cr_expect(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS) == 0); }
+
+TestSuite(system_files, .init = enter_root, .fini = remove_root);
+
 static void write_file(const char *path, const char *text) {
+    char folder[PATH_MAX];
+    for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        snprintf(folder, sizeof folder, "%.*s", (int)(slash - path), path);
+        mkdir(folder, 0700);
+    }
     FILE *file = fopen(path, "w");
     cr_assert(file && fputs(text, file) >= 0 && fclose(file) == 0);
 }
 
-Test(machines, container_quota) {
-    char folder[] = "/tmp/mulacc-quota-XXXXXX";
-    cr_assert(mkdtemp(folder) && chdir(folder) == 0 && mkdir("job", 0700) == 0 &&
-              mkdir("cpu", 0700) == 0);
-    write_file("groups", "0::/job\n");
+Test(system_files, give_the_l3_and_the_cpus_that_share_it) {
+    cr_expect(mla_os_caches(".").l3_bytes == 0 && mla_os_caches(".").cpus_per_l3 == 0);
+    write_file("sys/devices/system/cpu/cpu0/cache/index3/size", "32768K\n");
+    write_file("sys/devices/system/cpu/cpu0/cache/index3/shared_cpu_list", "0-7,9,64-71\n");
+    cr_expect(mla_os_caches(".").l3_bytes == 32 * MIB && mla_os_caches(".").cpus_per_l3 == 17);
+}
+
+Test(system_files, give_the_containers_quota) {
+    write_file("proc/self/cgroup", "0::/job\n");
     const struct {
         const char *own, *parents;
         int cpus;
@@ -61,22 +94,16 @@ Test(machines, container_quota) {
                  {"max 100000\n", "max 100000\n", INT_MAX},
                  {"800000 100000\n", "250000 100000\n", 3}};
     for (int i = 0; i < COUNT(table); i++) {
-        write_file("job/cpu.max", table[i].own);
-        write_file("cpu.max", table[i].parents);
-        cr_expect(mla_cpu_quota("groups", ".") == table[i].cpus, "row %d", i);
+        write_file("sys/fs/cgroup/job/cpu.max", table[i].own);
+        write_file("sys/fs/cgroup/cpu.max", table[i].parents);
+        cr_expect(mla_os_cpu_quota(".") == table[i].cpus, "row %d", i);
     }
 
-    write_file("groups", "5:memory:/\n4:cpu,cpuacct:/docker/1f\n");
-    write_file("cpu/cpu.cfs_period_us", "100000\n");
-    write_file("cpu/cpu.cfs_quota_us", "400000\n");
-    cr_expect(mla_cpu_quota("groups", ".") == 4);
-    write_file("cpu/cpu.cfs_quota_us", "-1\n");
-    cr_expect(mla_cpu_quota("groups", ".") == INT_MAX);
-    cr_expect(mla_cpu_quota("absent", ".") == INT_MAX);
-
-    const char *made[] = {
-        "groups", "cpu.max", "job/cpu.max", "job", "cpu/cpu.cfs_period_us", "cpu/cpu.cfs_quota_us",
-        "cpu",    folder};
-    for (int i = 0; i < COUNT(made); i++)
-        cr_expect(remove(made[i]) == 0);
+    write_file("proc/self/cgroup", "5:memory:/\n4:cpu,cpuacct:/docker/1f\n");
+    write_file("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
+    write_file("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "400000\n");
+    cr_expect(mla_os_cpu_quota(".") == 4);
+    write_file("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
+    cr_expect(mla_os_cpu_quota(".") == INT_MAX);
+    cr_expect(mla_os_cpu_quota("absent") == INT_MAX);
 }

@@ -96,6 +96,14 @@ Test(struct_size, context_options) {
     check_rules(with_context_options, &(mulacc_context_options)MULACC_CONTEXT_OPTIONS_INIT);
 }
 
+Test(struct_size, context_options_from_before_they_had_a_pool) {
+    const mulacc_context_options options = MULACC_CONTEXT_OPTIONS_INIT;
+    const uint32_t first_size = offsetof(mulacc_context_options, run_team);
+    assert_ok(with_context_options(resized(&options, first_size)));
+    assert_refused(with_context_options(resized(&options, first_size + sizeof(void *))),
+                   MULACC_ERROR_ARGUMENT, "struct_size");
+}
+
 Test(struct_size, pack_params) {
     check_rules(with_pack_params, &(mulacc_pack_params)MULACC_PACK_PARAMS_INIT);
 }

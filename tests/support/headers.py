@@ -78,6 +78,9 @@ class Declarations(c_ast.NodeVisitor):
     def visit_FuncDef(self, node):
         """Skips a static inline function, which the library does not export."""
 
+    def visit_ParamList(self, node):
+        """Skips the parameters of a function's type, which are no variables."""
+
     def visit_Decl(self, node):
         if isinstance(node.type, c_ast.FuncDecl):
             self.functions[node.name] = node.type

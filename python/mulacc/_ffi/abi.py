@@ -352,6 +352,8 @@ class ContextOptions(ctypes.Structure):
         ("release", c_void_p),
         ("user", c_void_p),
         ("disable", c_char_p),
+        ("run_team", c_void_p),
+        ("pool", c_void_p),
     )
 
 

@@ -8,9 +8,9 @@
  * programs too. */
 #include "compat/blas/callers.h"
 
-#include <dlfcn.h>
-#include <link.h>
 #include <string.h>
+
+#include "runtime/os/os.h"
 
 _Atomic uint64_t mla_blas_sites[1 << SITE_PAIRS_LOG2][2];
 
@@ -38,59 +38,35 @@ enum finding { NO_BLAS, GFORTRAN_BLAS, F2C_BLAS, OUR_BLAS };
 
 /* Looks in a loaded library, and in those that it links. */
 static enum finding examine(const char *path, const char *name, enum result_kind kind) {
-    void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+    void *library = mla_os_open_loaded(path);
     if (!library)
         return NO_BLAS;
-    void *routine = dlsym(library, name);
+    void *routine = mla_os_symbol(library, name);
     enum finding found = NO_BLAS;
-    if (routine && dlsym(library, "mulacc_blas_get_version"))
+    if (routine && mla_os_symbol(library, "mulacc_blas_get_version"))
         found = OUR_BLAS;
     else if (routine)
         found = (kind == COMPLEX_RESULT ? stores_a_complex_result(routine)
                                         : widens_a_real_result(routine, name))
                     ? F2C_BLAS
                     : GFORTRAN_BLAS;
-    dlclose(library);
-    return found;
-}
-
-/* The program's own handle would find a preloaded library first, so this goes through the list of
- * those that it links. */
-static enum finding examine_program(const char *name, enum result_kind kind) {
-    void *handle = dlopen(NULL, RTLD_LAZY);
-    struct link_map *program = NULL;
-    if (!handle || dlinfo(handle, RTLD_DI_LINKMAP, (void *)&program) != 0 || !program->l_ld)
-        return NO_BLAS;
-    uintptr_t names = 0;
-    for (const ElfW(Dyn) *entry = program->l_ld; entry->d_tag != DT_NULL; entry++)
-        if (entry->d_tag == DT_STRTAB) /* glibc has relocated it, and musl has not */
-            names = entry->d_un.d_ptr + (entry->d_un.d_ptr < program->l_addr ? program->l_addr : 0);
-    enum finding found = NO_BLAS;
-    for (const ElfW(Dyn) *entry = program->l_ld; entry->d_tag != DT_NULL; entry++) {
-        if (entry->d_tag != DT_NEEDED)
-            continue;
-        /* NOLINTNEXTLINE(performance-no-int-to-ptr): ELF keeps addresses as integers */
-        const enum finding next = examine((const char *)names + entry->d_un.d_val, name, kind);
-        found = found == NO_BLAS || next == OUR_BLAS ? next : found;
-    }
-    dlclose(handle);
+    mla_os_close(library);
     return found;
 }
 
 struct search {
-    uintptr_t address;
-    const char *path; /* empty for the program */
+    const char *routine;
+    enum result_kind kind;
+    enum finding found;
 };
 
-static int find_object(struct dl_phdr_info *object, size_t size, void *data) {
-    (void)size;
+/* The first BLAS that the program links decides, unless it also links ours. Asking the program
+ * itself for the routine would find a preloaded library first. */
+static void examine_dependency(const char *name, void *data) {
     struct search *search = data;
-    for (const ElfW(Phdr) *p = object->dlpi_phdr; p < object->dlpi_phdr + object->dlpi_phnum; p++)
-        if (p->p_type == PT_LOAD && search->address - object->dlpi_addr - p->p_vaddr < p->p_memsz) {
-            search->path = object->dlpi_name;
-            return 1;
-        }
-    return 0;
+    const enum finding next = examine(name, search->routine, search->kind);
+    if (search->found == NO_BLAS || next == OUR_BLAS)
+        search->found = next;
 }
 
 bool mla_blas_follows_f2c(const void *site, const char *routine, enum result_kind kind) {
@@ -101,12 +77,11 @@ bool mla_blas_follows_f2c(const void *site, const char *routine, enum result_kin
         if ((known | 1) == (key | 1))
             return known & 1;
     }
-    struct search search = {(uintptr_t)site, ""};
-    dl_iterate_phdr(find_object, &search);
-    enum finding found = search.path[0] ? examine(search.path, routine, kind) : NO_BLAS;
-    if (found == NO_BLAS) /* a library may rely on the program to bring its BLAS */
-        found = examine_program(routine, kind);
-    (void)dlerror(); /* the failed look-ups are not the caller's */
-    slots[1] = atomic_exchange(&slots[0], key | (found == F2C_BLAS));
-    return found == F2C_BLAS;
+    const char *library = mla_os_library_at(site);
+    struct search search = {routine, kind, library ? examine(library, routine, kind) : NO_BLAS};
+    if (search.found == NO_BLAS) /* A library may rely on the program to bring its BLAS. */
+        mla_os_visit_dependencies(examine_dependency, &search);
+    (void)mla_os_loader_error(); /* The failed look-ups are not the caller's. */
+    slots[1] = atomic_exchange(&slots[0], key | (search.found == F2C_BLAS));
+    return search.found == F2C_BLAS;
 }

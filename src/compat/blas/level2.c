@@ -170,5 +170,5 @@ void PER_TYPE(full_hermitian_product)(scalar alpha, const struct matrix *a, stru
         (rows.end - rows.begin, 1, false,
          (struct vector){job.sums + part * job.pitch + rows.begin, 1}, from(y, rows.begin));
     }
-    mla_blas_give_back(took_reserve);
+    mla_blas_give_back(&team, took_reserve);
 }

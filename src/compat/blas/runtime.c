@@ -68,19 +68,19 @@ static pthread_mutex_t reserve_lock = PTHREAD_MUTEX_INITIALIZER;
 static void take_reserve(struct scratch *scratch) {
     pthread_mutex_lock(&reserve_lock);
     scratch->threads = 1;
-    mla_acquire_scratch(scratch,
+    mla_acquire_scratch(NULL, scratch,
                         &(mulacc_options){.workspace = reserve, .workspace_bytes = sizeof reserve});
 }
 
 bool mla_blas_acquire(struct scratch *scratch) {
-    if (mla_acquire_scratch(scratch, &(mulacc_options){0}) == MULACC_OK)
+    if (mla_acquire_scratch(NULL, scratch, NULL) == MULACC_OK)
         return false;
     take_reserve(scratch);
     return true;
 }
 
-void mla_blas_give_back(bool took_reserve) {
-    mla_trim_scratch();
+void mla_blas_give_back(const struct scratch *scratch, bool took_reserve) {
+    mla_release_scratch(scratch);
     if (took_reserve)
         pthread_mutex_unlock(&reserve_lock);
 }
@@ -94,7 +94,7 @@ void mla_blas_multiply(struct gemm_problem *problem) {
     mla_gemm_select(problem, &context->cpu, threads, &plan);
     const bool took_reserve = mla_blas_acquire(&plan.scratch);
     mla_gemm_run(problem, &plan);
-    mla_blas_give_back(took_reserve);
+    mla_blas_give_back(&plan.scratch, took_reserve);
     if (!is_quiet()) {
         used.threads = (int)max64(used.threads, plan.scratch.threads);
         used.kernel = plan.kernel->name;

@@ -25,7 +25,7 @@ static inline struct scratch team_for_bytes(int64_t bytes) {
  * of RESERVE_BYTES. Give back what it returns. */
 enum { RESERVE_BYTES = 10 * MIB };
 bool mla_blas_acquire(struct scratch *scratch);
-void mla_blas_give_back(bool took_reserve);
+void mla_blas_give_back(const struct scratch *scratch, bool took_reserve);
 
 /* Selects and runs a product. */
 void mla_blas_multiply(struct gemm_problem *problem);

@@ -210,7 +210,7 @@ static void run_leaf(bool solve, bool right, real alpha, const struct matrix *a,
     }
     leaf.t = team.shared;
     mla_parallel(&team, div_up(sides, leaf.width), leaf_task, &leaf);
-    mla_blas_give_back(took_reserve);
+    mla_blas_give_back(&team, took_reserve);
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): each level halves the size */

@@ -6,15 +6,13 @@
  * its own and every entry is well formed. So lists with one heading are merged, and any others are
  * kept apart, behind them. */
 #include <ctype.h>
-#include <fcntl.h>
 #include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "compat/fftw/shim.h"
+#include "runtime/os/os.h"
 
 #if REAL_BITS == 64
 #define TAG "fftw_wisdom"
@@ -257,53 +255,10 @@ static char *export_text(void) {
 
 MULACC_API char *FFTW(export_wisdom_to_string)(void) { return export_text(); }
 
-static bool write_all(int file, const char *text) {
-    for (ssize_t written; *text; text += written)
-        if ((written = write(file, text, strlen(text))) <= 0)
-            return false;
-    return true;
-}
-
-/* The space is reserved first, so a full disk is found before the old text is touched. */
-static bool overwrite(int file, const char *text) {
-    const off_t length = (off_t)strlen(text);
-    return posix_fallocate(file, 0, length) == 0 && write_all(file, text) &&
-           ftruncate(file, length) == 0;
-}
-
-/* Writes a new file beside the old one, and renames it. So a failure or a crash leaves the old one
- * whole, and the ranks of a parallel job may all export at once. A file that has other names or
- * another owner, or whose folder is closed to us, can only be overwritten. */
-static bool replace(const char *path, int file, const struct stat *old, const char *text) {
-    char *target = realpath(path, NULL), *name = NULL;
-    if (!target || old->st_nlink > 1 || asprintf(&name, "%s.XXXXXX", target) < 0)
-        name = NULL;
-    const int fresh = name ? mkostemp(name, O_CLOEXEC) : -1;
-    const bool renames = fresh >= 0 && fchown(fresh, old->st_uid, old->st_gid) == 0 &&
-                         fchmod(fresh, old->st_mode & ALLPERMS) == 0;
-    const bool written = renames && write_all(fresh, text) && fsync(fresh) == 0;
-    const bool renamed = written && rename(name, target) == 0;
-    if (fresh >= 0) {
-        close(fresh);
-        if (!renamed)
-            unlink(name);
-    }
-    free(name);
-    free(target);
-    /* A file that is itself a mount point, as in a container, refuses only the renaming. */
-    return renamed || (renames == written && overwrite(file, text));
-}
-
 /* FFTW would replace the file by what it has learnt. With nothing to put there, we leave it. */
 MULACC_API int FFTW(export_wisdom_to_filename)(const char *path) {
     char *text = export_text();
-    const int file = text ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC, DEFFILEMODE) : -1;
-    struct stat old;
-    bool exported = file >= 0 && fstat(file, &old) == 0;
-    if (exported && (!S_ISREG(old.st_mode) || old.st_size == 0))
-        exported = write_all(file, text);
-    else if (exported && strcmp(text, NO_WISDOM "\n") != 0)
-        exported = replace(path, file, &old, text);
+    const bool exported = text && mla_os_write_file(path, text, strcmp(text, NO_WISDOM "\n") != 0);
     free(text);
-    return file >= 0 && close(file) == 0 && exported;
+    return exported;
 }

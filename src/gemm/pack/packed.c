@@ -53,9 +53,11 @@ int64_t mla_lay_out_packed(mulacc_packed *packed, int group_shift, bool has_tabl
     return div_up(n, kernel->nr) * k * step;
 }
 
-int mla_fill_packed(const mulacc_packed *packed, const struct operand_block *source, int threads) {
+int mla_fill_packed(const mulacc_packed *packed, const struct operand_block *source,
+                    const mulacc_context *context) {
     const int64_t k = packed->tensor.size[0], n = packed->tensor.size[1];
-    const struct scratch team = {.threads = k * n * type_bytes(packed->type) < MIB ? 1 : threads};
+    const struct scratch team =
+        team_of(context, k * n * type_bytes(packed->type) < MIB ? 1 : mla_context_threads(context));
     /* A task reads 1 KiB of each row of a row-major source, enough for the prefetchers. */
     const struct job job = {packed, *source, KIB / div_up(code_bits(packed->type), 8)};
     if (k && n)
@@ -86,7 +88,7 @@ static mulacc_status pack(const mulacc_context *context, const struct quantised 
     mla_lay_out_packed(packed, b->group_shift, b->table, (char *)memory + header);
     const struct operand_block source = {view_of(t, k, n), view_of(b->part[SCALE].tensor, k, n),
                                          view_of(zero, k, n), t->type, zero ? zero->type : 0};
-    *threads = mla_fill_packed(packed, &source, mla_context_threads(context));
+    *threads = mla_fill_packed(packed, &source, context);
     return MULACC_OK;
 }
 

@@ -25,7 +25,8 @@ struct mulacc_packed {
 int64_t mla_lay_out_packed(mulacc_packed *packed, int group_shift, bool has_table, char *memory);
 
 /* Returns how many of the threads it asked for. */
-int mla_fill_packed(const mulacc_packed *packed, const struct operand_block *source, int threads);
+int mla_fill_packed(const mulacc_packed *packed, const struct operand_block *source,
+                    const mulacc_context *context);
 
 mulacc_status mla_check_packed_place(const mulacc_context *context, const mulacc_packed *packed);
 

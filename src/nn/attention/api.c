@@ -128,8 +128,9 @@ mulacc_status mulacc_attention(const mulacc_context *context, const mulacc_tenso
         TRY(mla_check_index_range(&a.operand[KEY_COUNT], 0, k->size[2], k->size[2], "keys"));
     }
     if (a.plan.parts) {
-        TRY(mla_acquire_scratch(&a.plan.scratch, &a.call.options));
+        TRY(mla_acquire_scratch(a.call.context, &a.plan.scratch, &a.call.options));
         mla_attention_run(&a.p, &a.plan);
+        mla_release_scratch(&a.plan.scratch);
     }
     a.call.threads = a.plan.scratch.threads;
     return mla_nn_end(&a.call, q);

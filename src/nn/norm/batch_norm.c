@@ -17,6 +17,7 @@ enum { MIDDLE = PARAMETERS, REST, SPREAD, SUM, PRODUCT, FACTOR, SHIFT, GAIN, VEC
 
 struct norm {
     struct nn_call call;
+    struct scratch scratch;
     mulacc_batch_norm_params params;
     mulacc_tensor shape; /* of a vector */
     int64_t channels, count;
@@ -86,7 +87,10 @@ static mulacc_status load(struct norm *n, const struct operand operand[PARAMETER
     if (pitch > INT64_MAX / 128)
         return FAIL(MULACC_ERROR_MEMORY, "no memory for %lld channels", (long long)n->channels);
     const int64_t float_bytes = PARTIAL_BYTES + VECTORS * pitch * (int64_t)sizeof(float);
-    TRY(mla_nn_borrow(float_bytes + pitch * (int64_t)sizeof(bool), &n->partial));
+    n->scratch =
+        (struct scratch){.threads = 1, .shared_bytes = round_up(float_bytes + pitch, CACHE_LINE)};
+    TRY(mla_acquire_scratch(n->call.context, &n->scratch, NULL));
+    n->partial = (float *)n->scratch.shared;
     n->careful = (bool *)((char *)n->partial + float_bytes);
     for (int i = 0; i < VECTORS; i++) {
         n->v[i] = n->partial + PARTIAL_BYTES / sizeof(float) + i * pitch;
@@ -257,6 +261,7 @@ mulacc_status mulacc_batch_norm(const mulacc_context *context, const mulacc_tens
                     &(struct elementwise_problem){.op = OP_AFFINE});
     for (int i = MEAN; n.params.training && i <= VARIANCE; i++)
         write_vector(&n, n.v[i], parameter[i].tensor);
+    mla_release_scratch(&n.scratch);
     return mla_nn_end(&n.call, x);
 }
 
@@ -311,6 +316,7 @@ mulacc_status mulacc_batch_norm_gradient(const mulacc_context *context, const mu
             find_gradients(&n, x, dy, dx);
         write_vector(&n, n.v[PRODUCT], dweight);
         write_vector(&n, n.v[SUM], dbias);
+        mla_release_scratch(&n.scratch);
     }
     return mla_nn_end(&n.call, x);
 }
@@ -348,6 +354,7 @@ mulacc_status mulacc_fold_batch_norm(const mulacc_context *context, const mulacc
             mla_nn_elementwise(&n.call, (slots){w_out, w, &n.tensor[FACTOR]},
                                &(struct elementwise_problem){.op = OP_MULTIPLY});
         write_vector(&n, n.v[SHIFT], bias_out);
+        mla_release_scratch(&n.scratch);
     }
     return mla_nn_end(&n.call, w);
 }

@@ -57,12 +57,16 @@ mulacc_status mla_nn_reduce(struct nn_call *call, const slots tensor, mulacc_red
     const int64_t most_chunks = fixed ? 1 : max64(1, MOST_CHUNKS / g->bundles);
     p->chunk_steps = max64(TASK_ELEMENTS / PACKET, div_up(g->steps, most_chunks));
     p->chunks = div_up(g->steps, p->chunk_steps);
-    if (p->chunks > 1 && !partial)
-        TRY(mla_nn_borrow(PARTIAL_BYTES, &p->partial));
+    struct scratch scratch = {.threads = 1, .shared_bytes = PARTIAL_BYTES};
+    if (p->chunks > 1 && !partial) {
+        TRY(mla_acquire_scratch(call->context, &scratch, NULL));
+        p->partial = (float *)scratch.shared;
+    }
     (void)mla_nn_share(call, g->bundles * p->chunks, min64(g->steps, p->chunk_steps) * PACKET, 0,
                        reduce_range, &job);
     for (int64_t bundle = 0; p->chunks > 1 && bundle < g->bundles; bundle++)
         redo_sums(&job, bundle, call->kernel->join_chunks(p, bundle));
+    mla_release_scratch(&scratch);
     return MULACC_OK;
 }
 
