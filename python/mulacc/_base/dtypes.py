@@ -60,9 +60,19 @@ class Format(NamedTuple):
         return self.dtype not in FLOATS
 
     @property
-    def is_nibble(self) -> bool:
+    def is_sub_byte(self) -> bool:
         """Whether two elements share a byte."""
         return self.dtype != self.carrier
+
+    @property
+    def is_quantization_target(self) -> bool:
+        """Whether floats can be quantised to it."""
+        return self.carrier in (INT8, UINT8)
+
+    @property
+    def with_table(self) -> "Format":
+        """The format to use instead when the codes are the indices of a table."""
+        return _FORMATS[UINT4] if self.is_sub_byte else self
 
 
 _FORMATS = {dtype: Format(code, dtype, dtype) for dtype, code in TYPE_CODES.items()} | {

@@ -14,10 +14,10 @@ from .._arrays.options import call_options
 from .._arrays.results import memory_order, new_in_order, new_output
 from .._arrays.tensor import Axes, all_axes, describe
 from .._base.arguments import Shape, axis_index, check_size
-from .._base.dtypes import FLOAT32, FLOATS, UINT4, Format, as_format, supported_type
+from .._base.dtypes import FLOAT32, FLOATS, Format, as_format, supported_type
 from .._devices.context import Context, context_handle
 from .._devices.dispatch import on_any_device
-from .._ffi import abi, library
+from .._ffi import library
 from .._recording import recorder
 from .output import describe_result
 from .quantized import Quantized, as_group_size
@@ -127,7 +127,7 @@ def quantize(
         q._allocate(memory_order(x._data if isinstance(x, Quantized) else x))
     else:
         q._data, q._paired = as_output(out, None), None
-        if q._format.is_nibble or q._data.dtype != q.dtype:
+        if q._format.is_sub_byte or q._data.dtype != q.dtype:
             raise TypeError(f"out has dtype {q._data.dtype}; it must be dtype, and that 8 bits")
         if q._data.shape != x.shape:
             raise ValueError(f"out has shape {q._data.shape}, but x has shape {x.shape}")
@@ -193,9 +193,9 @@ def _floats(x: ArrayLike) -> Array:
 
 def _integer_format(dtype: DTypeLike, table: ArrayLike | None) -> Format:
     form = as_format(dtype)
-    if form.code not in (abi.S8, abi.U8, abi.S4, abi.U4):
+    if not form.is_quantization_target:
         raise TypeError(f"dtype is {dtype!r}; it must be int8, uint8, int4 or uint4")
-    return as_format(UINT4) if form.is_nibble and table is not None else form
+    return form if table is None else form.with_table
 
 
 def _describe(x: Array | Quantized, axes: Axes, keep: list[object]) -> bytes:

@@ -71,10 +71,10 @@ class Quantized:
         form = as_format(array.dtype if dtype is None else dtype)
         if not form.is_integer:
             raise TypeError(f"the codes have dtype {form.dtype}; they must be integers")
-        if array.dtype != form.carrier or form.is_nibble:
+        if array.dtype != form.carrier or form.is_sub_byte:
             array = _integers("codes", array, form.dtype).astype(form.carrier)
         self._start(array.shape, form, scale, zero_point, axis, group_size, table)
-        if form.is_nibble:
+        if form.is_sub_byte:
             self._allocate(memory_order(array))
             self._join_nibbles(array)
         else:
@@ -117,11 +117,11 @@ class Quantized:
     def _allocate(self, order: list[int]) -> None:
         """Make room for codes whose axes lie in memory in this order."""
         shape = list(self.shape)
-        self._paired = order[-1] if order and self._format.is_nibble else None
+        self._paired = order[-1] if order and self._format.is_sub_byte else None
         if self._paired is not None:
             shape[self._paired] = (shape[self._paired] + 1) // 2
         self._data = new_in_order(tuple(shape), self._format.carrier, order)
-        if self._format.is_nibble and isinstance(self._data, np.ndarray):
+        if self._format.is_sub_byte and isinstance(self._data, np.ndarray):
             self._data[...] = 0
 
     def _join_nibbles(self, codes: Array) -> None:
@@ -135,7 +135,7 @@ class Quantized:
     @property
     def codes(self) -> Array:
         """The codes, one an element. 4-bit ones are copied into NumPy's int8 or uint8."""
-        if not self._format.is_nibble:
+        if not self._format.is_sub_byte:
             return self._data
         refuse_result("unpacking 4-bit codes", self._data)
         data = self._data.numpy() if isinstance(self._data, DeviceArray) else self._data
@@ -168,7 +168,7 @@ class Quantized:
             for x in (self.scale, self.zero_point)
         )
         view.axis = None if self.axis is None else rank - 1 - self.axis
-        if self._format.is_nibble and self._paired is not None:
+        if self._format.is_sub_byte and self._paired is not None:
             view._paired = rank - 1 - self._paired
         return view
 
@@ -192,7 +192,7 @@ class Quantized:
             describe(name, self._data, self._format.carrier, axes, keep)
         )
         tensor.type = self._format.code
-        for i, axis in enumerate(seen if self._format.is_nibble else ()):
+        for i, axis in enumerate(seen if self._format.is_sub_byte else ()):
             if axis is not None:
                 tensor.size[i] = self.shape[axis]
                 tensor.stride[i] = 1 if axis + rank == self._paired else 2 * tensor.stride[i]

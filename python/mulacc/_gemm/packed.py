@@ -59,8 +59,8 @@ class Packed(library.Resource):
             own = as_format(supported_type("w", w.dtype, OPERAND_TYPES))
             tensor = describe("w", w, own.dtype, (-2, -1), keep)
         stored = stored or own
-        if table is not None and stored.code == abi.S4:
-            stored = as_format("uint4")
+        if table is not None:
+            stored = stored.with_table
         where = place.get()
         params = abi.PackParams(
             ctypes.sizeof(abi.PackParams),
