@@ -1,4 +1,4 @@
-/* Conversion: the exported function and its loop. */
+/* mulacc_convert: checks its tensors, and shares their runs out among threads. */
 #include "format/convert.h"
 
 #include "base/error.h"
@@ -7,104 +7,116 @@
 #include "runtime/parallel.h"
 #include "runtime/trace.h"
 
+/* These are estimates, not fitted to any CPU. */
 enum {
-    TASK_ELEMENTS = 64 * KIB, /* some ten microseconds */
-    /* A larger output would push itself and much else out of a core's share of the last cache. */
-    STREAM_BYTES = 8 * MIB
+    /* A task of this size takes some ten microseconds, which repays waking a thread. */
+    TASK_ELEMENTS = 64 * KIB,
+    /* An output this large would push itself and much else out of a core's share of the last
+     * cache, so it is written with non-temporal stores. */
+    NON_TEMPORAL_BYTES = 8 * MIB,
+    /* Each run of such stores ends in a fence, which a shorter run would not repay. */
+    NON_TEMPORAL_RUN_BYTES = 8 * KIB,
+    /* The side of a transposition's blocks. An f32 one and its copy fill an L1 of 32 KiB. */
+    TRANSPOSE_SIDE = 64
 };
+
+/* The output leads the walk. */
+enum { TO, FROM };
 
 struct job {
     const struct conversion_kernel *kernel;
     struct walk walk;
-    int64_t pieces;   /* of one task */
-    int64_t block[2]; /* of a transposition */
-    bool stream;
+    int64_t pieces, pieces_a_task; /* A piece is a run of the walk, or a block to transpose. */
+    int64_t block[2];              /* The sizes of such a block, along the first two loops. */
+    bool non_temporal;
 };
 
 static void convert_task(const void *argument, int64_t task, void *memory) {
     (void)memory;
     const struct job *job = argument;
-    const int64_t end = min64(job->walk.pieces, (task + 1) * job->pieces);
-    for (int64_t piece = task * job->pieces; piece < end; piece++) {
+    const int64_t end = min64(job->pieces, (task + 1) * job->pieces_a_task);
+    for (int64_t piece = task * job->pieces_a_task; piece < end; piece++) {
         struct run run[SIDES];
-        const int64_t n = mla_walk_piece(&job->walk, piece, run);
-        job->kernel->convert(&run[1], n, &run[0], job->stream);
+        const int64_t n = mla_walk_run(&job->walk, piece, run);
+        job->kernel->convert(&run[FROM], n, &run[TO], job->non_temporal);
     }
 }
 
-/* Part `index` of a length that is cut into blocks, the last of which takes what is left over. */
+/* The last block of a length takes in what is left over, so that none is too short to transpose. */
+static int64_t blocks_in(int64_t length, int64_t block) { return max64(1, length / block); }
+
 static struct range block_of(int64_t length, int64_t block, int64_t index) {
     return (struct range){index * block, index + 1 < length / block ? (index + 1) * block : length};
 }
 
-static int64_t blocks_in(const struct axis *axis, int64_t block) {
-    return max64(1, axis->size / block);
-}
-
-/* The output is dense along the first axis of the walk, and the input along the second. */
+/* The output is dense along the walk's first loop, and the input along the second. */
 static void transpose_task(const void *argument, int64_t task, void *memory) {
     (void)memory;
     const struct job *job = argument;
-    const struct axis *axis = job->walk.axis;
-    const int64_t end = min64(job->walk.pieces, (task + 1) * job->pieces);
-    for (int64_t piece = task * job->pieces; piece < end; piece++) {
-        struct line line[SIDES] = {job->walk.origin[0].codes, job->walk.origin[1].codes};
-        struct range part[2] = {{0}};
-        for (int64_t i = 0, rest = piece; i < job->walk.rank; i++) {
-            const int64_t block = i < 2 ? job->block[i] : 1, count = blocks_in(&axis[i], block);
-            const struct range range = block_of(axis[i].size, block, rest % count);
-            rest /= count;
+    const struct walk *walk = &job->walk;
+    const int64_t end = min64(job->pieces, (task + 1) * job->pieces_a_task);
+    for (int64_t piece = task * job->pieces_a_task; piece < end; piece++) {
+        struct line line[SIDES] = {walk->origin[TO].codes, walk->origin[FROM].codes};
+        int64_t size[2] = {0}, rest = piece;
+        for (int i = 0; i < walk->axes.rank; i++) {
+            const int64_t length = walk->axes.axis[i].size, block = i < 2 ? job->block[i] : 1;
+            const struct range range = block_of(length, block, rest % blocks_in(length, block));
+            rest /= blocks_in(length, block);
             for (int s = 0; s < SIDES; s++)
-                line[s].data += range.begin * axis[i].stride[s][CODES];
+                line[s].data += range.begin * walk_stride(walk, i, s, CODES);
             if (i < 2)
-                part[i] = range;
+                size[i] = range.end - range.begin;
         }
-        line[0].stride = axis[1].stride[0][CODES];
-        line[1].stride = axis[0].stride[1][CODES];
-        job->kernel->transpose(&line[1], part[1].end - part[1].begin, part[0].end - part[0].begin,
-                               &line[0]);
+        line[TO].stride = walk_stride(walk, 1, TO, CODES);
+        line[FROM].stride = walk_stride(walk, 0, FROM, CODES);
+        job->kernel->transpose(&line[FROM], size[1], size[0], &line[TO]);
     }
 }
 
-/* Cuts the walk into blocks for transpose_task instead, if it suits that. */
-static bool plan_transposing(struct job *job) {
+/* If the two sides are dense along different loops, cuts the job into blocks for transpose_task and
+ * returns the elements in one. Else returns 0. */
+static int64_t plan_transposing(struct job *job) {
     struct walk *walk = &job->walk;
-    const mulacc_type to = walk->origin[0].codes.type, from = walk->origin[1].codes.type;
+    struct loop *loop = walk->axes.axis;
+    const mulacc_type to = walk->origin[TO].codes.type, from = walk->origin[FROM].codes.type;
     const int64_t least = from == MULACC_F32 && to == MULACC_F32 ? 2 : TRANSPOSE_LEAST;
     int dense = 1;
-    while (dense < walk->rank && walk->axis[dense].stride[1][CODES] != type_bytes(from))
+    while (dense < walk->axes.rank && walk_stride(walk, dense, FROM, CODES) != type_bytes(from))
         dense++;
-    if (!is_short_float(from) || !is_short_float(to) || dense == walk->rank ||
-        walk->axis[0].stride[0][CODES] != type_bytes(to) ||
-        abs64(walk->axis[0].stride[1][CODES]) <= type_bytes(from) ||
-        min64(walk->axis[0].size, walk->axis[dense].size) < least)
-        return false;
-    const struct axis second = walk->axis[dense];
-    walk->axis[dense] = walk->axis[1];
-    walk->axis[1] = second;
-    walk->pieces = 1;
-    for (int i = 0; i < walk->rank; i++) {
-        if (i < 2) /* about 64 by 64, which stays in L1 */
-            job->block[i] = round_up(64 * 64 / min64(64, walk->axis[!i].size), TRANSPOSE_LEAST);
-        walk->pieces *= blocks_in(&walk->axis[i], i < 2 ? job->block[i] : 1);
+    if (!is_short_float(from) || !is_short_float(to) || dense == walk->axes.rank ||
+        walk_stride(walk, 0, TO, CODES) != type_bytes(to) ||
+        abs64(walk_stride(walk, 0, FROM, CODES)) <= type_bytes(from) ||
+        min64(loop[0].size, loop[dense].size) < least)
+        return 0;
+    const struct loop second = loop[dense];
+    loop[dense] = loop[1];
+    loop[1] = second;
+    job->pieces = 1;
+    for (int i = 0; i < walk->axes.rank; i++) {
+        if (i < 2) /* If one side of the matrix is short, blocks are longer along the other. */
+            job->block[i] =
+                round_up(TRANSPOSE_SIDE * TRANSPOSE_SIDE / min64(TRANSPOSE_SIDE, loop[!i].size),
+                         TRANSPOSE_LEAST);
+        job->pieces *= blocks_in(loop[i].size, i < 2 ? job->block[i] : 1);
     }
-    walk->longest = min64(job->block[0], walk->axis[0].size) * min64(job->block[1], second.size);
-    return true;
+    return min64(job->block[0], loop[0].size) * min64(job->block[1], loop[1].size);
 }
 
 int mla_convert(const mulacc_context *context, const struct quantised *in,
                 const struct quantised *out) {
     struct job job = {.kernel = mla_conversion_kernel(context->cpu.features)};
     mla_walk_start(&job.walk, out, in);
-    if (!job.walk.pieces)
+    job.pieces = job.walk.runs;
+    if (!job.pieces)
         return 1;
-    const bool transposes = plan_transposing(&job);
     const int64_t run_bytes = job.walk.longest * type_bytes(out->part[CODES].tensor->type);
-    job.pieces = div_up(TASK_ELEMENTS, job.walk.longest);
-    job.stream = run_bytes >= 8 * KIB && job.walk.pieces >= STREAM_BYTES / run_bytes;
-    const int64_t tasks = div_up(job.walk.pieces, job.pieces);
+    job.non_temporal =
+        run_bytes >= NON_TEMPORAL_RUN_BYTES && job.pieces >= NON_TEMPORAL_BYTES / run_bytes;
+    const int64_t in_a_block = plan_transposing(&job);
+    job.pieces_a_task = div_up(TASK_ELEMENTS, in_a_block ? in_a_block : job.walk.longest);
+    const int64_t tasks = div_up(job.pieces, job.pieces_a_task);
     const struct scratch team = team_of(context, tasks > 1 ? mla_context_threads(context) : 1);
-    mla_parallel(&team, tasks, transposes ? transpose_task : convert_task, &job);
+    mla_parallel(&team, tasks, in_a_block ? transpose_task : convert_task, &job);
     return team.threads;
 }
 

@@ -22,9 +22,9 @@ static void take_side(const struct walk *walk, int s, struct device_side *side) 
     struct device_part *to[] = {&side->codes, &side->scale, &side->zero};
     for (int part = 0; part < PARTS; part++) {
         *to[part] = (struct device_part){.data = from[part]->data, .type = from[part]->type};
-        for (int i = 0; i < walk->rank; i++) {
-            to[part]->stride[i] = walk->axis[i].stride[s][part];
-            side->group_shift[i] = walk->axis[i].group_shift[s];
+        for (int i = 0; i < walk->axes.rank; i++) {
+            to[part]->stride[i] = walk_stride(walk, i, s, part);
+            side->group_shift[i] = walk_group_shift(walk, i, s);
         }
     }
     side->has_table = origin->table;
@@ -37,9 +37,9 @@ static struct device_walk walk_of(const struct quantised *leader, const struct q
                                   int to) {
     struct walk walk;
     mla_walk_start(&walk, leader, other);
-    struct device_walk result = {.rank = walk.rank};
-    for (int i = 0; i < walk.rank; i++)
-        result.size[i] = walk.axis[i].size;
+    struct device_walk result = {.rank = walk.axes.rank};
+    for (int i = 0; i < walk.axes.rank; i++)
+        result.size[i] = walk.axes.axis[i].size;
     take_side(&walk, to, &result.to);
     take_side(&walk, !to, &result.from);
     return result;

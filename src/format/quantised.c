@@ -1,4 +1,4 @@
-/* Checking a tensor together with its quantization. */
+/* Checks a tensor together with its quantization. */
 #include "format/quantised.h"
 
 #include <math.h>

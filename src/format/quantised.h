@@ -1,4 +1,4 @@
-/* Checking a tensor together with its quantization. */
+/* A tensor together with its scales, zero points and table, and the checks that make one. */
 #ifndef MLA_FORMAT_QUANTISED_H
 #define MLA_FORMAT_QUANTISED_H
 
@@ -7,7 +7,8 @@
 
 enum part { CODES, SCALE, ZERO, PARTS };
 
-/* A tensor that has passed mla_check_quantised. An absent part's tensor is NULL. */
+/* A tensor that has passed mla_check_quantised. An absent part's tensor is NULL, so a float tensor
+ * has only CODES, which are then its elements. */
 struct quantised {
     struct operand part[PARTS];
     int group_from_end; /* the axis with groups, counted back from the last; -1 for none */
@@ -24,7 +25,7 @@ enum { NAMES = PARTS + 1 };
  */
 mulacc_status mla_check_quantization(const char *const names[NAMES], struct quantised *quantised);
 
-/* Both steps. */
+/* Checks the codes, and then the quantization. */
 mulacc_status mla_check_quantised(const char *const names[NAMES], const mulacc_tensor *tensor,
                                   struct quantised *quantised);
 
@@ -36,7 +37,7 @@ mulacc_status mla_check_group_and_table(const char *name, int64_t group_size, co
 /* Checks that the output shares no memory with the scales and zero points of `in`. */
 mulacc_status mla_check_parts_disjoint(const struct operand *out, const struct quantised *in);
 
-/* Checks the values of the scales and zero points. */
+/* Checks the values of the scales and zero points, which must be in the host's memory. */
 mulacc_status mla_check_values(const mulacc_context *context, const struct quantised *quantised);
 
 #endif

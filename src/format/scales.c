@@ -1,4 +1,5 @@
-/* Scales and zero points from the ranges that a tensor's values take. */
+/* mulacc_choose_scales: finds the ranges of a tensor's values, and scales and zero points to fit.
+ */
 #include <float.h>
 #include <math.h>
 #include <string.h>
@@ -9,14 +10,17 @@
 #include "mulacc/convert.h"
 #include "runtime/trace.h"
 
-/* The lowest and the highest values, each dense in the shape of the scales. */
+/* The lowest and the highest value that each scale must cover. Each array is dense, in the shape of
+ * the scales, and `high` follows `low`. */
 struct ranges {
     float *low, *high;
     int64_t count;
 };
 
-static bool observe(const struct conversion_kernel *kernel, const struct quantised *in,
-                    const struct quantised *quantized, struct ranges ranges) {
+/* Widens the ranges to take in the values of `in`, and returns whether all are finite. The walk
+ * treats `low` as the scales, so that each run arrives with its own ranges. */
+static bool find_ranges(const struct conversion_kernel *kernel, const struct quantised *in,
+                        const struct quantised *quantized, struct ranges ranges) {
     mulacc_tensor lows = *quantized->part[SCALE].tensor;
     lows.data = ranges.low;
     for (int64_t axis = lows.rank - 1, stride = 1; axis >= 0; stride *= lows.size[axis--])
@@ -27,9 +31,9 @@ static bool observe(const struct conversion_kernel *kernel, const struct quantis
 
     struct walk walk;
     mla_walk_start(&walk, in, &cells);
-    for (int64_t piece = 0; piece < walk.pieces; piece++) {
+    for (int64_t number = 0; number < walk.runs; number++) {
         struct run run[SIDES];
-        const int64_t n = mla_walk_piece(&walk, piece, run);
+        const int64_t n = mla_walk_run(&walk, number, run);
         float *low = (float *)run[1].scale.data;
         if (!kernel->range(&run[0], n, low, low + ranges.count, run[1].scale.stride,
                            run[1].group_shift))
@@ -38,7 +42,7 @@ static bool observe(const struct conversion_kernel *kernel, const struct quantis
     return true;
 }
 
-/* The address of the element that is number i in row-major order. */
+/* Returns the address of the element that is number i in row-major order. */
 static char *element(const mulacc_tensor *t, int64_t i) {
     char *at = t->data;
     for (int from_end = 0; i; i /= size_from_end(t, from_end++))
@@ -46,7 +50,8 @@ static char *element(const mulacc_tensor *t, int64_t i) {
     return at;
 }
 
-/* How far the codes reach: end to end with zero points, else from 0. */
+/* Returns the span that a scale of 1 covers: from the lowest code to the highest with zero points,
+ * and else from 0 to the highest code, or to the largest magnitude in the table. */
 static double reach_of(const struct quantised *quantized) {
     const mulacc_type type = quantized->part[CODES].tensor->type;
     if (!quantized->table)
@@ -82,7 +87,7 @@ static void write_scales(const struct quantised *quantized, struct ranges ranges
 static mulacc_status fill_scales(const mulacc_context *context, const struct quantised *in,
                                  const struct quantised *quantized, struct ranges ranges) {
     memset(ranges.low, 0, 2 * ranges.count * sizeof(float));
-    if (!observe(mla_conversion_kernel(context->cpu.features), in, quantized, ranges))
+    if (!find_ranges(mla_conversion_kernel(context->cpu.features), in, quantized, ranges))
         return mla_refuse_not_finite(in);
     const mulacc_type type = quantized->part[CODES].tensor->type;
     if (is_unsigned(type) && !quantized->part[ZERO].tensor && !quantized->table)
@@ -118,6 +123,7 @@ static bool same_shape(const mulacc_tensor *x, const mulacc_tensor *y) {
     return same;
 }
 
+/* Checks that the scales and zero points can be written. */
 static mulacc_status check_written(const struct quantised *in, const struct quantised *quantized) {
     const struct operand *scale = &quantized->part[SCALE], *zero = &quantized->part[ZERO];
     const mulacc_type type = quantized->part[CODES].tensor->type;
@@ -155,7 +161,7 @@ mulacc_status mulacc_choose_scales(const mulacc_context *context, const mulacc_t
     if (!quantized)
         return FAIL(MULACC_ERROR_ARGUMENT, "quantized is NULL");
 
-    /* Its elements need not exist, so one stands for them all. */
+    /* The codes need not exist, so the checks get a stand-in with one element at every index. */
     mulacc_tensor shape = *quantized;
     shape.data = &shape;
     memset(shape.stride, 0, sizeof shape.stride);

@@ -1,112 +1,71 @@
-/* Cuts two tensors of any rank and strides into matching runs. */
+/* Cuts two quantised tensors of any rank and strides into matching runs. */
 #include "format/walk.h"
 
 #include <math.h>
 
-/* A multiple of RUN_BLOCK that makes the divisions which find a run negligible. */
+/* A multiple of RUN_BLOCK, and so of every group, that is long enough to make the divisions which
+ * find a run negligible. The factor is an estimate. */
 enum { LONGEST_RUN = 32 * RUN_BLOCK };
 
 static struct line first_of(const mulacc_tensor *t) {
     return t ? (struct line){.data = t->data, .type = t->type} : (struct line){0};
 }
 
-static struct axis axis_of(const struct quantised *const side[SIDES], int from_end) {
-    struct axis axis = {.size = size_from_end(side[0]->part[CODES].tensor, from_end)};
-    for (int s = 0; s < SIDES && side[s]; s++) {
-        for (int part = 0; part < PARTS; part++)
-            if (side[s]->part[part].tensor)
-                axis.stride[s][part] = broadcast_stride(side[s]->part[part].tensor, from_end);
-        if (side[s]->group_from_end == from_end)
-            axis.group_shift[s] = side[s]->group_shift;
-    }
-    return axis;
-}
-
-/* Runs go along the smallest stride, so two elements of the leader that share a byte share a run.
- */
-static int64_t order_of(const struct axis *axis) {
-    return axis->stride[0][CODES] ? abs64(axis->stride[0][CODES]) : INT64_MAX;
-}
-
-static bool continues(const struct axis *inner, const struct axis *outer) {
-    bool can = true;
-    for (int s = 0; s < SIDES; s++) {
-        can &= !inner->group_shift[s] && !outer->group_shift[s];
-        for (int part = 0; part < PARTS; part++)
-            can &= outer->stride[s][part] == inner->stride[s][part] * inner->size;
-    }
-    return can;
-}
-
 void mla_walk_start(struct walk *walk, const struct quantised *leader,
                     const struct quantised *other) {
-    const struct quantised *const side[SIDES] = {leader, other};
-    ASSUME(leader);
+    static const struct quantised absent;
+    const mulacc_tensor *tensor[AXES_OPERANDS] = {0};
+    unsigned grouped = 0;
     for (int s = 0; s < SIDES; s++) {
-        const struct operand *part = side[s] ? side[s]->part : (struct operand[PARTS]){{0}};
-        walk->origin[s] =
-            (struct run){first_of(part[CODES].tensor), first_of(part[SCALE].tensor),
-                         first_of(part[ZERO].tensor), 0, side[s] ? side[s]->table : NULL};
+        const struct quantised *side = s == 0 ? leader : other ? other : &absent;
+        const mulacc_tensor **own = &tensor[s * PARTS];
+        for (int part = 0; part < PARTS; part++)
+            own[part] = side->part[part].tensor;
+        walk->origin[s] = (struct run){first_of(own[CODES]), first_of(own[SCALE]),
+                                       first_of(own[ZERO]), side->group_shift, side->table};
+        walk->group_from_end[s] = side->group_from_end;
+        grouped |= side->group_shift ? 1U << side->group_from_end : 0;
     }
-    walk->pieces = 0;
+    walk->runs = walk->axes.rank = 0;
     if (leader->part[CODES].begin == leader->part[CODES].end)
         return;
 
-    int rank = 0;
-    walk->axis[0] = (struct axis){.size = 1};
-    for (int from_end = 0; from_end < leader->part[CODES].tensor->rank; from_end++) {
-        const struct axis axis = axis_of(side, from_end);
-        if (axis.size == 1)
-            continue;
-        int at = rank++;
-        for (; at && order_of(&axis) < order_of(&walk->axis[at - 1]); at--)
-            walk->axis[at] = walk->axis[at - 1];
-        walk->axis[at] = axis;
-    }
-    walk->rank = 1;
-    for (int i = 1; i < rank; i++) {
-        if (continues(&walk->axis[walk->rank - 1], &walk->axis[i]))
-            walk->axis[walk->rank - 1].size *= walk->axis[i].size;
-        else
-            walk->axis[walk->rank++] = walk->axis[i];
-    }
-    walk->longest = min64(walk->axis[0].size, LONGEST_RUN);
-    walk->pieces = div_up(walk->axis[0].size, LONGEST_RUN);
-    for (int i = 1; i < walk->rank; i++)
-        walk->pieces *= walk->axis[i].size;
+    /* Runs go along the smallest stride, so the leader's elements that share a byte share a run. */
+    mla_find_axes(tensor, CODES, ALL_AXES, BY_STRIDE, grouped, &walk->axes);
+    const int64_t length = walk->axes.axis[0].size;
+    walk->longest = min64(length, LONGEST_RUN);
+    walk->runs = div_up(length, LONGEST_RUN);
+    for (int i = 1; i < walk->axes.rank; i++)
+        walk->runs *= walk->axes.axis[i].size;
 }
 
-static void place(struct line *line, ptrdiff_t offset, ptrdiff_t stride) {
+/* Moves a line from the origin to where the loops have these indices. */
+static void place(const struct walk *walk, const int64_t *index, int side, enum part part,
+                  struct line *line) {
     if (!line->data)
         return;
+    ptrdiff_t offset = 0;
+    for (int i = 0; i < walk->axes.rank; i++)
+        offset += (index[i] >> (part == CODES ? 0 : walk_group_shift(walk, i, side))) *
+                  walk_stride(walk, i, side, part);
     line->first_bit = (uint64_t)offset * type_bits(line->type) % 8;
     line->data = address_after(line->data, line->type, offset);
-    line->stride = stride;
+    line->stride = walk_stride(walk, 0, side, part);
 }
 
-int64_t mla_walk_piece(const struct walk *walk, int64_t piece, struct run run[SIDES]) {
-    const struct axis *inner = &walk->axis[0];
-    const int64_t in_a_row = div_up(inner->size, LONGEST_RUN);
-    const int64_t first = piece % in_a_row * LONGEST_RUN;
-    ptrdiff_t offset[SIDES][PARTS] = {{0}};
-    piece /= in_a_row;
-    for (int i = 0; i < walk->rank; i++) {
-        const struct axis *axis = &walk->axis[i];
-        const int64_t index = i ? piece % axis->size : first;
-        piece = i ? piece / axis->size : piece;
-        for (int s = 0; s < SIDES; s++)
-            for (int part = 0; part < PARTS; part++)
-                offset[s][part] +=
-                    (part == CODES ? index : index >> axis->group_shift[s]) * axis->stride[s][part];
-    }
+int64_t mla_walk_run(const struct walk *walk, int64_t number, struct run run[SIDES]) {
+    ASSUME(number >= 0 && number < walk->runs);
+    const int64_t length = walk->axes.axis[0].size, in_a_row = div_up(length, LONGEST_RUN);
+    int64_t index[MULACC_MAX_RANK] = {number % in_a_row * LONGEST_RUN};
+    axes_indices(&walk->axes, 1, number / in_a_row, index);
     for (int s = 0; s < SIDES; s++) {
         run[s] = walk->origin[s];
-        run[s].group_shift = inner->group_shift[s];
-        place(&run[s].codes, offset[s][CODES], inner->stride[s][CODES]);
-        place(&run[s].scale, offset[s][SCALE], inner->stride[s][SCALE]);
-        place(&run[s].zero, offset[s][ZERO], inner->stride[s][ZERO]);
+        run[s].group_shift = walk_group_shift(walk, 0, s);
+        place(walk, index, s, CODES, &run[s].codes);
+        place(walk, index, s, SCALE, &run[s].scale);
+        place(walk, index, s, ZERO, &run[s].zero);
     }
-    return min64(LONGEST_RUN, inner->size - first);
+    return min64(LONGEST_RUN, length - index[0]);
 }
 
 struct extremes mla_extremes(const struct conversion_kernel *kernel,
@@ -114,9 +73,9 @@ struct extremes mla_extremes(const struct conversion_kernel *kernel,
     struct extremes found = {INFINITY, -INFINITY, true};
     struct walk walk;
     mla_walk_start(&walk, quantised, NULL);
-    for (int64_t piece = 0; piece < walk.pieces && found.finite; piece++) {
+    for (int64_t number = 0; number < walk.runs && found.finite; number++) {
         struct run run[SIDES];
-        const int64_t n = mla_walk_piece(&walk, piece, run);
+        const int64_t n = mla_walk_run(&walk, number, run);
         found.finite = kernel->range(&run[0], n, &found.low, &found.high, 0, 0);
     }
     return found;
