@@ -19,7 +19,7 @@ from .._ffi import library
 from .._format.output import describe_result
 from .._format.quantized import Quantized
 from .._recording import recorder
-from .params import Algorithm, Settings, algorithm_code, output_shape, params_of
+from .params import Algorithm, Geometry, algorithm_code, output_shape, params_of
 
 
 class CallOptions(TypedDict, total=False):
@@ -184,7 +184,7 @@ def convolve(
     x: Term,
     w: Term,
     bias: Term | None,
-    how: Settings,
+    geometry: Geometry,
     *,
     fast: bool = False,
     algorithm: Algorithm | None = None,
@@ -192,11 +192,11 @@ def convolve(
 ) -> Array:
     """Call mulacc_conv."""
     image, weights = as_operand("x", x), as_operand("w", w)
-    params = params_of(how, weights.value.shape, algorithm_code(fast, algorithm))
-    shape = output_shape(image.value.shape, weights.value.shape, how)
-    e = prepare(("x", "w"), image, *weights[1:], shape, how.rank, bias=bias, **options)
+    params = params_of(geometry, weights.value.shape, algorithm_code(fast, algorithm))
+    shape = output_shape(image.value.shape, weights.value.shape, geometry)
+    call = prepare(("x", "w"), image, *weights[1:], shape, geometry.rank, bias=bias, **options)
     tensors = (
-        image.describe("x", e.types.a, image_axes(len(shape), how.rank), e.keep),
-        weights.describe("w", e.types.b, tuple(range(-how.rank - 2, 0)), e.keep),
+        image.describe("x", call.types.a, image_axes(len(shape), geometry.rank), call.keep),
+        weights.describe("w", call.types.b, tuple(range(-geometry.rank - 2, 0)), call.keep),
     )
-    return e.run(library.conv, *tensors, e.out, params)
+    return call.run(library.conv, *tensors, call.out, params)

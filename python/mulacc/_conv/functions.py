@@ -8,7 +8,7 @@ from .._base.variants import variant
 from .._devices.dispatch import on_any_device
 from .._epilogue.terms import Term
 from .call import Options, convolve
-from .params import Padding, Sizes, settings
+from .params import Padding, Sizes, geometry_of
 
 
 def _forward(  # noqa: D417 - the public functions have no `rank`
@@ -54,7 +54,7 @@ def _forward(  # noqa: D417 - the public functions have no `rank`
         TypeError: An operand has another dtype, or the dtypes do not go together.
         ValueError: Shapes do not match, or an option has a bad value. Nothing has been written.
     """
-    return convolve(x, w, bias, settings(rank, stride, padding, dilation, groups), **options)
+    return convolve(x, w, bias, geometry_of(rank, stride, padding, dilation, groups), **options)
 
 
 def _transposed(
@@ -75,8 +75,8 @@ def _transposed(
     axis 1. `padding` is cut from the result. `output_padding` lengthens its end, by less than the
     larger of the stride and the dilation.
     """
-    how = settings(rank, stride, padding, dilation, groups, output_padding, transposed=True)
-    return convolve(x, w, bias, how, **options)
+    geometry = geometry_of(rank, stride, padding, dilation, groups, output_padding, transposed=True)
+    return convolve(x, w, bias, geometry, **options)
 
 
 conv1d = on_any_device(variant("conv1d", _forward, 1))

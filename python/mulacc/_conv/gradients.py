@@ -18,7 +18,7 @@ from .._epilogue.terms import Activation, Term
 from .._epilogue.type_rules import Form
 from .._ffi import library
 from .call import CallOptions, Operand, Options, convolve, image_axes, prepare
-from .params import Padding, Settings, Sizes, algorithm_code, output_shape, params_of, settings
+from .params import Geometry, Padding, Sizes, algorithm_code, geometry_of, output_shape, params_of
 
 
 class GradientOptions(CallOptions, total=False):
@@ -37,8 +37,8 @@ def _floats(name: str, value: ArrayLike) -> Array:
     return array
 
 
-def _check_shapes(x: Shape, w: Shape, dy: Shape, how: Settings) -> None:
-    if dy != (forward := output_shape(x, w, how)):
+def _check_shapes(x: Shape, w: Shape, dy: Shape, geometry: Geometry) -> None:
+    if dy != (forward := output_shape(x, w, geometry)):
         raise ValueError(f"dy has shape {dy}, but the convolution gives {forward}")
 
 
@@ -59,13 +59,15 @@ def _input(
     the options and the errors are those of `conv2d`.
     """
     shape, w, dy = as_shape("input_size", input_size), _floats("w", w), _floats("dy", dy)
-    how = settings(rank, stride, padding, dilation, groups)
-    _check_shapes(shape, w.shape, dy.shape, how)
-    how = how.resolved(w.shape)
-    extents = (d * (taps - 1) + 1 for d, taps in zip(how.dilation, w.shape[2:], strict=True))
-    padded = map(sum, zip(shape[-rank:], how.before, how.after, strict=True))
-    spare = tuple(map(operator.mod, map(operator.sub, padded, extents), how.stride))
-    return convolve(dy, w, None, how._replace(transposed=True, spare=spare), **options)
+    geometry = geometry_of(rank, stride, padding, dilation, groups)
+    _check_shapes(shape, w.shape, dy.shape, geometry)
+    geometry = geometry.resolved(w.shape)
+    extents = (d * (taps - 1) + 1 for d, taps in zip(geometry.dilation, w.shape[2:], strict=True))
+    padded = map(sum, zip(shape[-rank:], geometry.before, geometry.after, strict=True))
+    output_padding = tuple(map(operator.mod, map(operator.sub, padded, extents), geometry.stride))
+    return convolve(
+        dy, w, None, geometry._replace(transposed=True, output_padding=output_padding), **options
+    )
 
 
 def _weight(
@@ -91,12 +93,15 @@ def _weight(
     `context`, `workspace` and `stream`, as in `matmul`. With `beta=1` it adds to `out`.
     """
     shape, x, dy = as_shape("weight_size", weight_size), _floats("x", x), _floats("dy", dy)
-    how = settings(rank, stride, padding, dilation, groups)
-    _check_shapes(x.shape, shape, dy.shape, how)
-    e = prepare(("x", "dy"), Operand(x, x.dtype), dy.dtype, Form(), shape, None, **options)
-    axes, params = image_axes(x.ndim, rank), params_of(how, shape, algorithm_code(fast, None))
-    images = describe("x", x, e.types.a, axes, e.keep), describe("dy", dy, e.types.b, axes, e.keep)
-    return e.run(library.conv_filter_gradient, *images, e.out, params)
+    geometry = geometry_of(rank, stride, padding, dilation, groups)
+    _check_shapes(x.shape, shape, dy.shape, geometry)
+    call = prepare(("x", "dy"), Operand(x, x.dtype), dy.dtype, Form(), shape, None, **options)
+    axes, params = image_axes(x.ndim, rank), params_of(geometry, shape, algorithm_code(fast, None))
+    images = (
+        describe("x", x, call.types.a, axes, call.keep),
+        describe("dy", dy, call.types.b, axes, call.keep),
+    )
+    return call.run(library.conv_filter_gradient, *images, call.out, params)
 
 
 conv1d_input = on_any_device(variant("conv1d_input", _input, 1))
@@ -118,5 +123,7 @@ def conv_bias(dy: ArrayLike, **options: Unpack[GradientOptions]) -> Array:
     if not 2 <= dy.ndim <= 5:
         raise ValueError(f"dy has shape {dy.shape}; it must be [batch, channels, up to 3 sizes]")
     channels = dy.shape[1:2]
-    e = prepare(("dy", "dy"), Operand(dy, dy.dtype), dy.dtype, Form(), channels, None, **options)
-    return e.run(library.conv_bias_gradient, describe_whole("dy", dy, e.types.a, e.keep), e.out)
+    call = prepare(("dy", "dy"), Operand(dy, dy.dtype), dy.dtype, Form(), channels, None, **options)
+    return call.run(
+        library.conv_bias_gradient, describe_whole("dy", dy, call.types.a, call.keep), call.out
+    )

@@ -39,7 +39,7 @@ from .call import (
     image_axes,
     prepare,
 )
-from .params import Algorithm, Padding, Sizes, algorithm_code, output_shape, params_of, settings
+from .params import Algorithm, Padding, Sizes, algorithm_code, geometry_of, output_shape, params_of
 
 # How many input shapes a fast layer remembers the algorithm for.
 _REMEMBERED_SHAPES = 64
@@ -78,7 +78,7 @@ class _Layer:
         by default is that of `w`. On a GPU this waits for `stream`.
         """
         recorder.refuse("packing")
-        self._how = settings(
+        self._geometry = geometry_of(
             self._rank,
             stride,
             padding,
@@ -94,7 +94,7 @@ class _Layer:
         self._w_type = FLOAT64 if self._x_type == FLOAT64 and own in FLOATS else own
         self._shape, self._form = weights.value.shape, Form("packed", weights.form.scaled)
         code = algorithm_code(fast, algorithm)
-        self._params = params_of(self._how, self._shape, code)
+        self._params = params_of(self._geometry, self._shape, code)
         self._activation, self._clamp = activation, clamp
         self._flags, self._context = flags_of(reproducible, tf32), context
         # Refuse an unknown activation now, and not at the first call.
@@ -112,7 +112,7 @@ class _Layer:
         self._weights = as_operand("w", np.array(weights.value, self._w_type)) if varies else None
         self._plans: dict[str, library.Resource] = {}
         self._by_shape: dict[Shape, library.Resource] = {}
-        channels = self._shape[0] if self._transposed else self._shape[1] * self._how.groups
+        channels = self._shape[0] if self._transposed else self._shape[1] * self._geometry.groups
         plan = self._make_plan(weights, (1, channels, *[1] * self._rank))
         if not varies:
             self._plans[""] = plan
@@ -125,7 +125,7 @@ class _Layer:
         if (where := place.get()) is not None:
             own = to_device(own, where.gpu)
         own = copy.deepcopy(own)
-        channels = self._shape[1] * self._how.groups if self._transposed else self._shape[0]
+        channels = self._shape[1] * self._geometry.groups if self._transposed else self._shape[0]
         if len(own.shape) == 1 and own.shape[0] not in (1, channels):
             raise ValueError(
                 f"bias has shape {own.shape}, but there are {channels} output channels"
@@ -155,8 +155,8 @@ class _Layer:
             w = self._weights.value
             like = np.broadcast_to(np.zeros((), self._x_type), shape)
             reproducible = bool(self._flags & abi.REPRODUCIBLE)
-            how: Options = {"fast": True, "reproducible": reproducible, "context": self._context}
-            method = query(convolve, like, w, None, self._how, **how)["method"]
+            asked: Options = {"fast": True, "reproducible": reproducible, "context": self._context}
+            method = query(convolve, like, w, None, self._geometry, **asked)["method"]
             plan = self._plans.get(method) or self._make_plan(self._weights, shape)
             # Of two threads that packed at once, both must keep the plan that `update` will find.
             plan = self._plans.setdefault(method, plan)
@@ -185,25 +185,25 @@ class _Layer:
                     "cast x, or make the layer with input_dtype"
                 )
             image = image._replace(dtype=self._x_type)
-        shape, rank = output_shape(image.value.shape, self._shape, self._how), self._rank
+        shape, rank = output_shape(image.value.shape, self._shape, self._geometry), self._rank
         # fmt: off
-        e = prepare(
+        call = prepare(
             ("x", "w"), image, self._w_type, self._form, shape, rank, bias=self._bias,
             activation=self._activation, clamp=self._clamp, **options,
         )
         # fmt: on
-        tensor = image.describe("x", e.types.a, image_axes(len(shape), rank), e.keep)
-        e.keep.append(self)
+        tensor = image.describe("x", call.types.a, image_axes(len(shape), rank), call.keep)
+        call.keep.append(self)
         if any_recording() is not None:
-            e = self._following_bias(e)
-        return e.run(library.conv_plan_run, self._plan_for(image)._handle, tensor, e.out)
+            call = self._following_bias(call)
+        return call.run(library.conv_plan_run, self._plan_for(image)._handle, tensor, call.out)
 
-    def _following_bias(self, e: PreparedCall) -> PreparedCall:
+    def _following_bias(self, call: PreparedCall) -> PreparedCall:
         """Return the same call with an epilogue that `update` can find while the call is bound."""
-        own = BoundEpilogue(e)
-        e.keep.append(own)
+        own = BoundEpilogue(call)
+        call.keep.append(own)
         vars(self).setdefault("_bound", weakref.WeakSet()).add(own)
-        return e._replace(epilogue=own.address)
+        return call._replace(epilogue=own.address)
 
     @copies_weights
     @on_any_device

@@ -30,7 +30,7 @@ _ALGORITHMS: dict[Algorithm, int] = {
 }
 
 
-class Settings(NamedTuple):
+class Geometry(NamedTuple):
     """A convolution's strides, dilations and padding, with an entry for each of `rank` axes."""
 
     rank: int
@@ -41,9 +41,9 @@ class Settings(NamedTuple):
     after: Shape
     same: bool  # The padding is "same", and is still to be worked out from the kernel.
     transposed: bool
-    spare: Shape
+    output_padding: Shape
 
-    def resolved(self, w: Shape) -> "Settings":
+    def resolved(self, w: Shape) -> "Geometry":
         """Return this geometry with "same" turned into numbers, for weights of this shape."""
         if len(w) != self.rank + 2:
             raise ValueError(
@@ -56,7 +56,7 @@ class Settings(NamedTuple):
         return self._replace(before=before, after=after, same=False)
 
 
-def settings(
+def geometry_of(
     rank: int,
     stride: Sizes,
     padding: Padding,
@@ -65,16 +65,16 @@ def settings(
     output_padding: Sizes = 0,
     *,
     transposed: bool = False,
-) -> Settings:
+) -> Geometry:
     """Check the arguments, and give each an entry for each axis."""
     strides, dilations = sizes("stride", stride, rank, 1), sizes("dilation", dilation, rank, 1)
-    spare = sizes("output_padding", output_padding, rank, 0)
-    if any(spare) and (
+    extra = sizes("output_padding", output_padding, rank, 0)
+    if any(extra) and (
         not transposed
-        or any(x >= max(s, d) for x, s, d in zip(spare, strides, dilations, strict=True))
+        or any(x >= max(s, d) for x, s, d in zip(extra, strides, dilations, strict=True))
     ):
         raise ValueError(
-            f"output_padding is {spare}; it is for a transposed convolution, and must be less than "
+            f"output_padding is {extra}; it is for a transposed convolution, and must be less than "
             f"the stride {strides} or the dilation {dilations}"
         )
     same = False
@@ -87,7 +87,7 @@ def settings(
         padding = 0
     before, after = paddings(padding, rank)
     groups = _whole("groups", groups, 1)
-    return Settings(rank, groups, strides, dilations, before, after, same, transposed, spare)
+    return Geometry(rank, groups, strides, dilations, before, after, same, transposed, extra)
 
 
 def _whole(name: str, value: Any, least: int) -> int:  # noqa: ANN401 - whatever the user gave
@@ -137,27 +137,32 @@ def algorithm_code(fast: bool, algorithm: Algorithm | None) -> int:
 
 
 @functools.lru_cache(CACHE_ENTRIES)
-def params_of(how: Settings, w: Shape, algorithm: int = abi.CONV_DEFAULT) -> bytes:
+def params_of(geometry: Geometry, w: Shape, algorithm: int = abi.CONV_DEFAULT) -> bytes:
     """Return the mulacc_conv_params for weights of this shape."""
-    how = how.resolved(w)
-    size, arrays = ctypes.sizeof(abi.ConvParams), (how.stride, how.dilation, how.before, how.after)
-    return bytes(abi.ConvParams(size, algorithm, how.transposed, how.groups, *arrays))
+    geometry = geometry.resolved(w)
+    size, arrays = (
+        ctypes.sizeof(abi.ConvParams),
+        (geometry.stride, geometry.dilation, geometry.before, geometry.after),
+    )
+    return bytes(abi.ConvParams(size, algorithm, geometry.transposed, geometry.groups, *arrays))
 
 
 @functools.lru_cache(CACHE_ENTRIES)
-def output_shape(x: Shape, w: Shape, how: Settings) -> Shape:
+def output_shape(x: Shape, w: Shape, geometry: Geometry) -> Shape:
     """Check the shapes, and return the result's. It has a batch if `x` does."""
-    how = how.resolved(w)
+    geometry = geometry.resolved(w)
     # Output padding first cancels padding, since the size without it could be negative.
-    uncut = tuple(map(min, how.after, how.spare))
-    after, spare = (tuple(map(operator.sub, x, uncut)) for x in (how.after, how.spare))
-    params = params_of(how._replace(after=after), w)
-    if len(x) not in (how.rank + 1, how.rank + 2):
+    uncut = tuple(map(min, geometry.after, geometry.output_padding))
+    after, output_padding = (
+        tuple(map(operator.sub, x, uncut)) for x in (geometry.after, geometry.output_padding)
+    )
+    params = params_of(geometry._replace(after=after), w)
+    if len(x) not in (geometry.rank + 1, geometry.rank + 2):
         raise ValueError(
-            f"x has shape {x}; a {how.rank}-D convolution needs {how.rank + 2} axes, "
+            f"x has shape {x}; a {geometry.rank}-D convolution needs {geometry.rank + 2} axes, "
             "or one fewer without a batch"
         )
     size = (ctypes.c_int64 * len(w))()
     batched = (1, *x)[-len(w) :]
     library.check(library.conv_output_size(shape_only(batched), shape_only(w), params, size))
-    return (*size[:2], *map(operator.add, size[2:], spare))[-len(x) :]
+    return (*size[:2], *map(operator.add, size[2:], output_padding))[-len(x) :]
