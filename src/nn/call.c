@@ -14,11 +14,11 @@ static const struct nn_kernel *find_kernel(uint32_t features, bool reproducible)
 mulacc_status mla_nn_begin(const char *name, const mulacc_context *context,
                            const mulacc_options *options, struct nn_call *call) {
     TRY(mla_resolve_context(&context));
-    return mla_nn_begin_anywhere(name, context, options, call);
+    return mla_nn_begin_on_any_device(name, context, options, call);
 }
 
-mulacc_status mla_nn_begin_anywhere(const char *name, const mulacc_context *context,
-                                    const mulacc_options *options, struct nn_call *call) {
+mulacc_status mla_nn_begin_on_any_device(const char *name, const mulacc_context *context,
+                                         const mulacc_options *options, struct nn_call *call) {
     TRY(mla_resolve_any_context(&context));
     call->name = name;
     call->context = context;
@@ -51,8 +51,8 @@ static void run_range(const void *argument, int64_t task, void *memory) {
     s->run(s->job, (struct range){task * s->each, min64(s->count, (task + 1) * s->each)}, memory);
 }
 
-mulacc_status mla_nn_share(struct nn_call *call, int64_t count, int64_t elements,
-                           int64_t thread_bytes, range_task *run, const void *job) {
+mulacc_status mla_nn_parallel_for(struct nn_call *call, int64_t count, int64_t elements,
+                                  int64_t thread_bytes, range_task *run, const void *job) {
     const struct shared_job shared = {run, job, count, div_up(TASK_ELEMENTS, max64(elements, 1))};
     struct scratch team = {.threads =
                                count >= 2 * shared.each ? mla_context_threads(call->context) : 1,
@@ -98,8 +98,8 @@ mulacc_status mla_nn_check_axis(const struct operand *x, int32_t *axis) {
     return MULACC_OK;
 }
 
-mulacc_status mla_nn_check_apart(const struct operand *operand, int count, int outputs,
-                                 int in_place) {
+mulacc_status mla_nn_check_overlap(const struct operand *operand, int count, int outputs,
+                                   int in_place) {
     for (int out = 0; out < outputs; out++) {
         if (!operand[out].tensor)
             continue;

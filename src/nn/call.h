@@ -9,7 +9,8 @@
 #include "runtime/context.h"
 #include "runtime/parallel.h"
 
-/* The elements of one task: several microseconds, so that two tasks repay waking a team. */
+/* The elements of one task. They take several microseconds, so that two tasks repay waking a team.
+ * It is an estimate. */
 enum { TASK_ELEMENTS = 32 * KIB };
 
 struct nn_call {
@@ -18,47 +19,51 @@ struct nn_call {
     mulacc_options options;
     const struct nn_kernel *kernel;
     bool reproducible;
-    int threads; /* the most that it has asked for */
-    int64_t start;
+    int threads;   /* the largest team that it has asked for, which the trace reports */
+    int64_t start; /* the time, if the call is traced */
 };
 
+/* Checks the context and the options, and chooses the kernel. It refuses any device but the CPU. */
 mulacc_status mla_nn_begin(const char *name, const mulacc_context *context,
                            const mulacc_options *options, struct nn_call *call);
 
-/* The same, for an operator that a GPU has too. */
-mulacc_status mla_nn_begin_anywhere(const char *name, const mulacc_context *context,
-                                    const mulacc_options *options, struct nn_call *call);
+/* The same, for an operator that a back end may have too. */
+mulacc_status mla_nn_begin_on_any_device(const char *name, const mulacc_context *context,
+                                         const mulacc_options *options, struct nn_call *call);
 
 /* Traces the call, and returns MULACC_OK. */
 mulacc_status mla_nn_end(const struct nn_call *call, const mulacc_tensor *x);
 
-/* Calls `run` on ranges that cover `count` units of work, each of about `elements`. */
+/* Calls `run`, on the context's threads, with ranges that cover `count` units of work. A unit costs
+ * as much as about `elements` elements. Each thread gets `thread_bytes` of scratch, and the call
+ * can fail only if that is not 0. */
 typedef void range_task(const void *job, struct range units, void *memory);
-mulacc_status mla_nn_share(struct nn_call *call, int64_t count, int64_t elements,
-                           int64_t thread_bytes, range_task *run, const void *job);
+mulacc_status mla_nn_parallel_for(struct nn_call *call, int64_t count, int64_t elements,
+                                  int64_t thread_bytes, range_task *run, const void *job);
 
-/* For f32, bf16 and f16. */
+/* Checks a tensor that must be f32, bf16 or f16, and describes it in `operand`. */
 mulacc_status mla_nn_check_float(const char *name, const mulacc_tensor *t, struct operand *operand);
 
 /* The same, but a NULL tensor passes and stays NULL. */
 mulacc_status mla_nn_check_optional(const char *name, const mulacc_tensor *t,
                                     struct operand *operand);
 
+/* Checks that the operand, if it is present, has the sizes of `shape`. */
 mulacc_status mla_nn_check_shape(const struct operand *operand, const mulacc_tensor *shape);
 
-/* Makes `axis` count from the start. */
+/* Checks `axis`, and makes it count from the start. */
 mulacc_status mla_nn_check_axis(const struct operand *x, int32_t *axis);
 
 /* Checks that the first `outputs` of the operands overlap nothing. The first may be exactly each of
  * the `in_place` operands that follow the outputs. */
-mulacc_status mla_nn_check_apart(const struct operand *operand, int count, int outputs,
-                                 int in_place);
+mulacc_status mla_nn_check_overlap(const struct operand *operand, int count, int outputs,
+                                   int in_place);
 
 static inline bool is_empty(const struct operand *operand) {
     return operand->begin == operand->end;
 }
 
-/* In bytes, and 0 along an axis of size 1. */
+/* The stride in bytes, which is 0 along an axis of size 1. */
 static inline ptrdiff_t stride_of(const mulacc_tensor *t, int axis) {
     return broadcast_stride(t, t->rank - 1 - axis);
 }
@@ -67,23 +72,13 @@ static inline mulacc_tensor scalar_of(const float *value) {
     return (mulacc_tensor){.data = (void *)value, .type = MULACC_F32};
 }
 
-/* ---- Operations that others are built on. Their operands have been checked. ---- */
+/* ---- On a device ---- */
 
-enum { MOST_CHUNKS = 256, PARTIAL_BYTES = MOST_CHUNKS * 2 * PACKET * sizeof(float) };
-
-/* Reduces X along the axes on which OUTPUT has the size 1. `partial` is PARTIAL_BYTES, or NULL to
- * borrow them, and only then can this fail. */
-mulacc_status mla_nn_reduce(struct nn_call *call, const slots tensor, mulacc_reduction reduction,
-                            float *partial);
-
-/* The gradient of a maximum. */
-mulacc_status mla_nn_pool_scatter(struct nn_call *call, const struct pool_problem *p);
-
-/* ---- On a GPU ---- */
-
+struct attention_problem;
+struct pool_problem;
 struct quantised;
 
-/* It passes anything on the CPU. */
+/* Checks that the operands are in the memory of the context's device. On the CPU, all pass. */
 mulacc_status mla_nn_check_places(const struct nn_call *call, const struct operand *operand,
                                   int count);
 
@@ -91,7 +86,9 @@ mulacc_status mla_nn_check_places(const struct nn_call *call, const struct opera
 mulacc_status mla_nn_device_elementwise(const struct nn_call *call, const slots tensor,
                                         int32_t function, float low, float high);
 
-/* `g` needs only its function and constants. `within` is the axes of X that a group covers. */
+/* The caller sets only the function and the constants of `g`. The first goes element by element
+ * over the leader. The second goes over the slices, or groups, that cover the axes `within` of X.
+ */
 mulacc_status mla_nn_device_map(const struct nn_call *call, const slots tensor, enum slot leader,
                                 struct device_groups *g);
 mulacc_status mla_nn_device_groups(const struct nn_call *call, const slots tensor, unsigned within,

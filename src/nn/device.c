@@ -3,8 +3,9 @@
 
 #include "device/device.h"
 #include "format/convert.h"
-#include "nn/axes.h"
+#include "nn/attention/problem.h"
 #include "nn/call.h"
+#include "nn/pool/problem.h"
 
 static const enum slot slot_of[DEVICE_SLOTS] = {OUTPUT, X, Y, WEIGHT, OFFSET, INDEX};
 
@@ -24,10 +25,10 @@ mulacc_status mla_nn_check_places(const struct nn_call *call, const struct opera
     return MULACC_OK;
 }
 
-static mulacc_status loops_of(const slots tensor, enum slot leader, unsigned set, enum order order,
-                              struct device_loops *loops) {
+static mulacc_status loops_of(const slots tensor, enum slot leader, unsigned set,
+                              enum axis_order order, struct device_loops *loops) {
     struct axes axes;
-    mla_nn_axes(tensor, leader, set, order, &axes);
+    mla_find_axes(tensor, leader, set, order, 0, &axes);
     TRY(check_count((double)axes.count));
     loops->rank = axes.rank;
     loops->count = (int32_t)axes.count;

@@ -1,38 +1,33 @@
-/* The careful path: one group in f64, whose range holds any sum of squares or products of f32.
+/* Passes over one slice in f64, whose range holds any sum of squares or products of f32 values.
  *
- * The kernels compute in f32, and report the groups whose statistics overflow, underflow or cancel
- * there. Those are computed again by these functions, which give every CPU the same bits. */
+ * The kernels compute in f32, and report the slices whose statistics overflow, underflow or cancel
+ * there. Those are computed again by these functions. They are plain C, compiled once, so they give
+ * every CPU the same bits. */
 #ifndef MLA_NN_F64_FALLBACK_H
 #define MLA_NN_F64_FALLBACK_H
 
 #include "nn/kernel.h"
+#include "nn/slices.h"
 
-struct group {
+struct slice {
     const struct nn_kernel *kernel;
     const struct axes *loops;
-    struct line line[SLOTS]; /* along the first loop, from the group's first element */
+    struct line line[SLOTS]; /* along the innermost loop, from the slice's first element */
 };
 
-struct group mla_nn_group_at(const struct nn_kernel *kernel, const struct groups *g, int64_t index);
+/* `index` is a position of the kept loops. */
+struct slice mla_nn_slice_at(const struct nn_kernel *kernel, const struct slices *slices,
+                             int64_t index);
 
-double mla_nn_careful_sum(const struct group *g, enum slot slot);
+double mla_nn_f64_sum(const struct slice *slice, enum slot slot);
 
 /* The sum of (X - center) Y, or without `with_y` of (X - center)^2. */
-double mla_nn_careful_moment(const struct group *g, double center, bool with_y);
+double mla_nn_f64_moment(const struct slice *slice, double center, bool with_y);
 
-/* OUTPUT = ((X - center) factor + shift + Y gain) WEIGHT + OFFSET, less the absent operands. */
-struct affine_map {
-    double center, factor, shift, gain;
+/* OUTPUT = ((X - center) scale + shift + Y y_scale) WEIGHT + OFFSET, less the absent operands. */
+struct affine {
+    double center, scale, shift, y_scale;
 };
-void mla_nn_careful_map(const struct group *g, struct affine_map map);
-
-/* One query of attention, and the first `keys` of its head. Hidden values are not read. */
-struct query {
-    const char *q, *k, *v, *mask;
-    char *out;
-    int64_t keys;
-};
-void mla_nn_careful_attention(const struct nn_kernel *kernel, const struct attention_problem *p,
-                              const struct query *query);
+void mla_nn_f64_affine(const struct slice *slice, struct affine affine);
 
 #endif

@@ -1,7 +1,10 @@
 core_sources += files(
   'attention/api.c',
-  'attention/attention.c',
-  'axes.c',
+  'attention/f64_fallback.c',
+  'attention/few_rows.c',
+  'attention/many_rows.c',
+  'attention/plan.c',
+  'attention/task.c',
   'call.c',
   'device.c',
   'elementwise/api.c',
@@ -13,9 +16,15 @@ core_sources += files(
   'kernels/list.c',
   'norm/api.c',
   'norm/batch_norm.c',
+  'norm/batch_norm_api.c',
+  'norm/run.c',
   'pool/api.c',
+  'pool/geometry.c',
   'pool/max_gradient.c',
+  'pool/run.c',
   'reduce/api.c',
+  'reduce/run.c',
+  'slices.c',
 )
 
 nn_kernels = files(
@@ -23,6 +32,7 @@ nn_kernels = files(
   'elementwise/kernels/elementwise.c',
   'elementwise/kernels/random.c',
   'index/kernels/top_k.c',
+  'kernels/descriptor.c',
   'kernels/load_store.c',
   'norm/kernels/normalize.c',
   'pool/kernels/pool.c',

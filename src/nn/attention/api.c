@@ -1,7 +1,7 @@
 /* Attention: the exported functions and their checks. */
 #include <math.h>
 
-#include "nn/attention/attention.h"
+#include "nn/attention/plan.h"
 
 enum { RESULT, Q, K, V, MASK, KEY_COUNT, OPERANDS };
 
@@ -76,12 +76,14 @@ static struct heads heads_of(const mulacc_tensor *t) {
              : (struct heads){0};
 }
 
+/* Checks a call, and plans it if it is for the CPU. An empty output leaves a plan with no splits.
+ */
 static mulacc_status prepare(const mulacc_context *context, const mulacc_tensor *q,
                              const mulacc_tensor *k, const mulacc_tensor *v,
                              const mulacc_tensor *out, const mulacc_attention_params *given,
                              const mulacc_options *options, struct attention *a) {
     mulacc_attention_params params = MULACC_ATTENTION_PARAMS_INIT;
-    TRY(mla_nn_begin_anywhere("attention", context, options, &a->call));
+    TRY(mla_nn_begin_on_any_device("attention", context, options, &a->call));
     TRY(mla_read_struct("params", given, &params, sizeof params));
     TRY(mla_nn_check_float("q", q, &a->operand[Q]));
     TRY(mla_nn_check_float("k", k, &a->operand[K]));
@@ -89,7 +91,7 @@ static mulacc_status prepare(const mulacc_context *context, const mulacc_tensor 
     TRY(mla_nn_check_float("out", out, &a->operand[RESULT]));
     TRY(check_shapes(a->operand));
     TRY(check_params(&params, a->operand));
-    TRY(mla_nn_check_apart(a->operand, OPERANDS, 1, 0));
+    TRY(mla_nn_check_overlap(a->operand, OPERANDS, 1, 0));
     a->plan = (struct attention_plan){.scratch.threads = 1};
     if (is_empty(&a->operand[RESULT]))
         return MULACC_OK;
@@ -127,9 +129,9 @@ mulacc_status mulacc_attention(const mulacc_context *context, const mulacc_tenso
     } else if (a.operand[KEY_COUNT].tensor) {
         TRY(mla_check_index_range(&a.operand[KEY_COUNT], 0, k->size[2], k->size[2], "keys"));
     }
-    if (a.plan.parts) {
+    if (a.plan.splits) {
         TRY(mla_acquire_scratch(a.call.context, &a.plan.scratch, &a.call.options));
-        mla_attention_run(&a.p, &a.plan);
+        (a.plan.few_rows ? mla_attention_few_rows : mla_attention_many_rows)(&a.p, &a.plan);
         mla_release_scratch(&a.plan.scratch);
     }
     a.call.threads = a.plan.scratch.threads;
@@ -146,7 +148,7 @@ mulacc_status mulacc_attention_query(const mulacc_context *context, const mulacc
     const mulacc_choice ours = {.threads = a.plan.scratch.threads,
                                 .workspace_bytes = mla_workspace_bytes(&a.plan.scratch),
                                 .kernel = a.call.kernel->name,
-                                .method = !a.plan.parts     ? "empty"
+                                .method = !a.plan.splits    ? "empty"
                                           : a.plan.few_rows ? "dots"
                                                             : "tiled"};
     const mulacc_choice on_device = {.threads = 1, .kernel = "fma_rows", .method = "dots"};

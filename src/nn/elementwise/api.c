@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "nn/call.h"
-#include "nn/elementwise/elementwise.h"
+#include "nn/elementwise/problem.h"
 
 /* Only a back end compiles the scalar column, but a build without one must notice a gap too. */
 #define HAS_SCALAR(NAME, vector, scalar)                                                           \
@@ -21,7 +21,7 @@ static mulacc_status check_and_run(struct nn_call *call, const char *const names
         TRY(mla_nn_check_float(names[count], tensor[count], &operand[count]));
         TRY(mla_check_broadcast(&operand[count], &operand[OUTPUT], 0));
     }
-    TRY(mla_nn_check_apart(operand, count, 1, 2));
+    TRY(mla_nn_check_overlap(operand, count, 1, 2));
     if (is_empty(&operand[OUTPUT]))
         return mla_nn_end(call, tensor[OUTPUT]);
     if (call->context->backend) {
@@ -37,7 +37,7 @@ mulacc_status mulacc_unary(const mulacc_context *context, mulacc_unary_function 
                            const mulacc_tensor *x, const mulacc_tensor *out,
                            const mulacc_options *options) {
     struct nn_call call;
-    TRY(mla_nn_begin_anywhere("unary", context, options, &call));
+    TRY(mla_nn_begin_on_any_device("unary", context, options, &call));
     switch (function) {
         EACH_UNARY(CASE_OF_ROW)
         return check_and_run(&call, (const char *[]){"out", "x", NULL}, (slots){out, x},
@@ -52,7 +52,7 @@ mulacc_status mulacc_binary(const mulacc_context *context, mulacc_binary_functio
                             const mulacc_tensor *a, const mulacc_tensor *b,
                             const mulacc_tensor *out, const mulacc_options *options) {
     struct nn_call call;
-    TRY(mla_nn_begin_anywhere("binary", context, options, &call));
+    TRY(mla_nn_begin_on_any_device("binary", context, options, &call));
     switch (function) {
         EACH_BINARY(CASE_OF_ROW)
         return check_and_run(&call, (const char *[]){"out", "a", "b"}, (slots){out, a, b},
@@ -86,7 +86,7 @@ mulacc_status mulacc_activate(const mulacc_context *context, mulacc_activation a
                               const mulacc_options *options) {
     struct nn_call call;
     struct elementwise_problem p = {0};
-    TRY(mla_nn_begin_anywhere("activate", context, options, &call));
+    TRY(mla_nn_begin_on_any_device("activate", context, options, &call));
     TRY(read_activation(activation, clamp, &p));
     p.op = activation;
     return check_and_run(&call, (const char *[]){"out", "x", NULL}, (slots){out, x}, &p);

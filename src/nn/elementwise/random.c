@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "nn/call.h"
-#include "nn/elementwise/elementwise.h"
+#include "nn/elementwise/problem.h"
 
 /* The significant bits of bf16 and f16, and what FLT_MIN_EXP is for f16. */
 enum { BF16_MANT_DIG = 8, F16_MANT_DIG = 11, F16_MIN_EXP = -13 };
@@ -105,7 +105,7 @@ mulacc_status mulacc_dropout(const mulacc_context *context, const mulacc_philox 
     TRY(mla_nn_check_float("out", out, &operand[OUTPUT]));
     TRY(mla_nn_check_float("x", x, &operand[X]));
     TRY(mla_check_broadcast(&operand[X], &operand[OUTPUT], 0));
-    TRY(mla_nn_check_apart(operand, 2, 1, 1));
+    TRY(mla_nn_check_overlap(operand, 2, 1, 1));
     const struct random_input mask = {.distribution = RANDOM_DROPOUT,
                                       .scale = p < 1 ? (float)(1 / (1 - p)) : 0,
                                       .threshold = p < 1 ? (uint32_t)(p * 0x1p32) : 0,

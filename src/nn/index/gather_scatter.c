@@ -1,24 +1,27 @@
 /* Gather and scatter: copies in which one side, the table, is reached through indices. */
-#include "nn/axes.h"
 #include "nn/call.h"
+
+/* Starting a row takes about as long as copying this many elements. It is an estimate. */
+enum { ROW_COST = 64 };
 
 struct job {
     const struct conversion_kernel *kernel;
     struct axes axes;
     struct line line[SLOTS];
-    enum slot table;
+    enum slot table;  /* X for a gather, and OUTPUT for a scatter */
     int64_t size;     /* of the table's indexed axis */
-    ptrdiff_t stride; /* likewise */
+    ptrdiff_t stride; /* along that axis */
 };
 
-/* Copies a row in runs of n elements that have the same index. `bytes` is 0 if they need a kernel.
- */
+/* Copies a row in runs of n elements that have the same index. `bytes` is the size of a run if
+ * memcpy can move it, and 0 if it needs converting or is strided. */
 INLINE void copy_row(const struct job *job, const ptrdiff_t offset[SLOTS], int64_t n,
                      size_t bytes) {
-    const struct line x = job->line[X], out = job->line[OUTPUT], chosen = job->line[INDEX];
+    const struct line x = job->line[X], out = job->line[OUTPUT], index_view = job->line[INDEX];
     const ptrdiff_t x_step = job->table == X ? job->stride : 0, out_step = job->stride - x_step;
     for (int64_t i = 0, length = job->axes.axis[0].size, size = job->size; i < length; i += n) {
-        int64_t index = load_index(chosen.data + offset[INDEX] + i * chosen.stride, chosen.type);
+        int64_t index =
+            load_index(index_view.data + offset[INDEX] + i * index_view.stride, index_view.type);
         index += index < 0 ? size : 0;
         char *from = x.data + offset[X] + i * x.stride + index * x_step;
         char *to = out.data + offset[OUTPUT] + i * out.stride + index * out_step;
@@ -59,14 +62,14 @@ static bool ascends(const mulacc_tensor *indices) {
     return true;
 }
 
-static void copy_here(struct nn_call *call, const slots tensor, const mulacc_tensor *indices,
-                      struct job *job) {
+static void copy_on_cpu(struct nn_call *call, const slots tensor, const mulacc_tensor *indices,
+                        struct job *job) {
     job->kernel = mla_conversion_kernel(call->context->cpu.features);
-    mla_nn_axes(tensor, job->table == X ? OUTPUT : X, ALL_AXES, BY_STRIDE, &job->axes);
-    mla_nn_lines(tensor, &job->axes.axis[0], job->line);
+    mla_find_axes(tensor, job->table == X ? OUTPUT : X, ALL_AXES, BY_STRIDE, 0, &job->axes);
+    lines_along(tensor, &job->axes.axis[0], job->line);
     const int64_t length = job->axes.axis[0].size, rows = job->axes.count / length;
     if (job->table == X || ascends(indices))
-        (void)mla_nn_share(call, rows, length + PACKET, 0, copy_rows, job);
+        (void)mla_nn_parallel_for(call, rows, length + ROW_COST, 0, copy_rows, job);
     else /* in order, so that the last of equal indices wins */
         copy_rows(job, (struct range){0, rows}, NULL);
 }
@@ -92,7 +95,7 @@ static mulacc_status copy(const mulacc_context *context, const mulacc_tensor *x,
                           const mulacc_options *options, enum slot table) {
     struct nn_call call;
     struct operand operand[3];
-    TRY(mla_nn_begin_anywhere(table == X ? "gather" : "scatter", context, options, &call));
+    TRY(mla_nn_begin_on_any_device(table == X ? "gather" : "scatter", context, options, &call));
     TRY(mla_nn_check_float("x", x, &operand[X]));
     TRY(mla_nn_check_float("out", out, &operand[OUTPUT]));
     TRY(mla_check_indices("indices", indices, &operand[2]));
@@ -105,29 +108,29 @@ static mulacc_status copy(const mulacc_context *context, const mulacc_tensor *x,
                     table == OUTPUT ? "it must be a vector" : "the result may have at most 8 axes");
 
     /* Views of the table and of the indices with the shape of the other side. */
-    mulacc_tensor entries = {t->data, t->type, rank, NULL, {0}, {0}}, chosen = entries;
-    chosen.data = indices->data;
-    chosen.type = indices->type;
+    mulacc_tensor entries = {t->data, t->type, rank, NULL, {0}, {0}}, index_view = entries;
+    index_view.data = indices->data;
+    index_view.type = indices->type;
     for (int i = 0; i < rank; i++) {
         const bool indexed = i >= axis && i < axis + indices->rank;
         const int own = indexed ? i - axis : i < axis ? i : i - indices->rank + 1;
-        entries.size[i] = chosen.size[i] = (indexed ? indices : t)->size[own];
-        (indexed ? &chosen : &entries)->stride[i] = (indexed ? indices : t)->stride[own];
+        entries.size[i] = index_view.size[i] = (indexed ? indices : t)->size[own];
+        (indexed ? &index_view : &entries)->stride[i] = (indexed ? indices : t)->stride[own];
     }
     const enum slot other = table == X ? OUTPUT : X;
     TRY(mla_nn_check_shape(&operand[other], &entries));
-    TRY(mla_nn_check_apart(operand, 3, 1, 0));
+    TRY(mla_nn_check_overlap(operand, 3, 1, 0));
     const int64_t size = t->size[axis];
     TRY(call.context->backend
             ? mla_nn_check_places(&call, operand, 3)
             : mla_check_index_range(&operand[2], -size, size - 1, size, "entries"));
-    slots tensor = {out, x, [INDEX] = &chosen};
+    slots tensor = {out, x, [INDEX] = &index_view};
     tensor[table] = &entries;
     struct job job = {.table = table, .size = size, .stride = stride_of(t, axis)};
     if (!is_empty(&operand[other]) && call.context->backend)
         TRY(copy_on_device(&call, tensor, axis, indices, &job));
     else if (!is_empty(&operand[other]))
-        copy_here(&call, tensor, indices, &job);
+        copy_on_cpu(&call, tensor, indices, &job);
     return mla_nn_end(&call, x);
 }
 

@@ -1,10 +1,12 @@
-/* The greatest or least elements of each line. */
-#include "nn/axes.h"
+/* Top-k: the greatest or least elements of each slice along an axis. */
 #include "nn/call.h"
+
+/* Selecting an element takes about as long as scanning this many. It is an estimate. */
+enum { SELECTION_COST = 256 };
 
 struct job {
     const struct nn_kernel *kernel;
-    struct axes others;
+    struct axes others; /* the loops over the slices */
     struct line line[SLOTS];
     int64_t n, k;
     bool smallest;
@@ -40,7 +42,7 @@ mulacc_status mulacc_top_k(const mulacc_context *context, const mulacc_tensor *x
     enum { VALUES, INDICES, INPUT, OPERANDS };
     struct nn_call call;
     struct operand operand[OPERANDS];
-    TRY(mla_nn_begin_anywhere("top_k", context, options, &call));
+    TRY(mla_nn_begin_on_any_device("top_k", context, options, &call));
     TRY(mla_nn_check_float("x", x, &operand[INPUT]));
     TRY(mla_nn_check_float("values", values, &operand[VALUES]));
     TRY(mla_check_indices("indices", indices, &operand[INDICES]));
@@ -57,7 +59,7 @@ mulacc_status mulacc_top_k(const mulacc_context *context, const mulacc_tensor *x
                     "k is %lld and axis %d has %lld elements; k must be at most that many and at "
                     "most %d, and they fewer than 2^31",
                     (long long)k, axis, (long long)n, MULACC_MAX_TOP_K);
-    TRY(mla_nn_check_apart(operand, OPERANDS, 2, 0));
+    TRY(mla_nn_check_overlap(operand, OPERANDS, 2, 0));
     TRY(mla_nn_check_places(&call, operand, OPERANDS));
     if (call.context->backend && k > MOST_ON_DEVICE)
         return FAIL(MULACC_ERROR_UNSUPPORTED, "k is %lld; on a GPU it must be at most %d",
@@ -71,11 +73,11 @@ mulacc_status mulacc_top_k(const mulacc_context *context, const mulacc_tensor *x
                                     .count = k}));
     } else if (!is_empty(&operand[VALUES])) {
         struct job job = {.kernel = call.kernel, .n = n, .k = k, .smallest = !largest};
-        mla_nn_axes(tensor, X, along, LOGICAL, &job.others);
-        mla_nn_lines(tensor, &job.others.axis[0], job.line);
-        mla_nn_axes(tensor, X, ~along, BY_STRIDE, &job.others);
-        TRY(mla_nn_share(&call, job.others.count, n + 256 * k, k * (int64_t)sizeof(int64_t),
-                         select_range, &job));
+        mla_find_axes(tensor, X, along, LOGICAL, 0, &job.others);
+        lines_along(tensor, &job.others.axis[0], job.line);
+        mla_find_axes(tensor, X, ~along, BY_STRIDE, 0, &job.others);
+        TRY(mla_nn_parallel_for(&call, job.others.count, n + SELECTION_COST * k,
+                                k * (int64_t)sizeof(int64_t), select_range, &job));
     }
     return mla_nn_end(&call, x);
 }

@@ -1,7 +1,10 @@
-/* Between lines of any type and stride, and dense f32 values. */
+/* Converts between lines of any type and stride, and dense f32 values. */
 #include "nn/kernels/common.h"
 
-/* Every other one of 2 LANES - 1 elements, as pooling with a stride of 2 reads them. */
+/* A line of more elements is taken to come from memory, and is prefetched. It is an estimate. */
+enum { LONG_LINE = KIB };
+
+/* Loads every other one of 2 LANES - 1 elements, as pooling with a stride of 2 reads them. */
 INLINE vec load_alternate(mulacc_type type, const char *from) {
     const int64_t bytes = type_bytes(type);
     const ivec twice = v_lane_numbers() * 2;
@@ -15,13 +18,13 @@ INLINE vec load_whole(mulacc_type type, int apart, const char *from) {
     return apart == 2 ? load_alternate(type, from) : v_load_as(type, from, type_bytes(type), LANES);
 }
 
-/* For n >= LANES elements that are 1 or 2 apart. The last vector overlaps the one before it. */
+/* Reads n >= LANES elements that are 1 or 2 apart. The last vector overlaps the one before it. */
 INLINE void read_near(mulacc_type type, int apart, const char *at, int64_t n, float *to) {
     const ptrdiff_t stride = apart * type_bytes(type);
     int64_t i = 0;
     for (; i + LANES <= n; i += LANES) {
-        if (n > KIB)
-            prefetch_l2(at + i * stride + 4 * KIB);
+        if (n > LONG_LINE)
+            prefetch_l2(at + i * stride + PREFETCH_BYTES);
         v_store(to + i, load_whole(type, apart, at + i * stride));
     }
     if (i < n) {
@@ -52,6 +55,8 @@ INLINE void read_as(mulacc_type type, const char *at, ptrdiff_t stride, int64_t 
 }
 
 void PER_VARIANT(nn_read)(const struct line *line, const char *at, int64_t n, float *to) {
+    ASSUME(n > 0 &&
+           (is_byte(line->type) || type_bytes(line->type) == 4 || is_short_float(line->type)));
     if (line->type == MULACC_BF16)
         read_as(MULACC_BF16, at, line->stride, n, to);
     else if (line->type == MULACC_F16)
@@ -80,6 +85,7 @@ INLINE void write_as(mulacc_type type, const float *from, int64_t n, char *at, p
 }
 
 void PER_VARIANT(nn_write)(const float *from, int64_t n, const struct line *line, char *at) {
+    ASSUME(n > 0 && (type_bytes(line->type) == 4 || is_short_float(line->type)));
     if (line->type == MULACC_BF16)
         write_as(MULACC_BF16, from, n, at, line->stride);
     else if (line->type == MULACC_F16)
@@ -87,23 +93,3 @@ void PER_VARIANT(nn_write)(const float *from, int64_t n, const struct line *line
     else
         write_as(MULACC_F32, from, n, at, line->stride);
 }
-
-const struct nn_kernel PER_VARIANT(nn) = {
-    .name = VARIANT_NAME,
-    .features = ISA_FEATURES,
-    .reproducible = FUSED,
-    .read = PER_VARIANT(nn_read),
-    .write = PER_VARIANT(nn_write),
-    .elementwise = PER_VARIANT(nn_elementwise),
-    .reduce = PER_VARIANT(nn_reduce),
-    .join_chunks = PER_VARIANT(nn_join_chunks),
-    .normalize = PER_VARIANT(nn_normalize),
-    .top_k = PER_VARIANT(nn_top_k),
-    .pool = PER_VARIANT(nn_pool),
-    .read_scaled = PER_VARIANT(nn_read_scaled),
-    .read_mask = PER_VARIANT(nn_read_mask),
-    .weigh_queries = PER_VARIANT(nn_weigh_queries),
-    .weigh_one = PER_VARIANT(nn_weigh_one),
-    .join_parts = PER_VARIANT(nn_join_parts),
-    .settle = PER_VARIANT(nn_settle),
-};

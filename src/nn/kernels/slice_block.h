@@ -1,9 +1,10 @@
-/* Going through a bundle of groups a packet at a time. See `struct groups`. */
+/* Goes through a block of slices a packet at a time. nn/slices.h defines those words. */
 #ifndef MLA_NN_KERNELS_SLICE_BLOCK_H
 #define MLA_NN_KERNELS_SLICE_BLOCK_H
 
 #include "base/indices.h"
 #include "nn/kernels/common.h"
+#include "nn/slices.h"
 
 enum { VECTORS = PACKET / LANES };
 
@@ -11,7 +12,8 @@ typedef struct {
     vec v[VECTORS];
 } packet;
 
-/* Sixteen vectors would not stay in registers anyway. */
+/* A loop over the vectors of a packet. With 128-bit registers it is not unrolled, since sixteen
+ * vectors would not stay in registers anyway. */
 #if VECTOR_BYTES > 16
 #define EACH_VECTOR(j)                                                                             \
     UNROLL for (int j = 0; j < VECTORS; j++) /* NOLINT(bugprone-macro-parentheses) */
@@ -19,42 +21,46 @@ typedef struct {
 #define EACH_VECTOR(j) for (int j = 0; j < VECTORS; j++) /* NOLINT(bugprone-macro-parentheses) */
 #endif
 
-struct bundle {
-    const struct groups *g;
-    ptrdiff_t origin[SLOTS];
-    int width; /* the number of its groups */
+struct slice_block {
+    const struct slices *slices;
+    ptrdiff_t origin[SLOTS]; /* the offsets of its first element */
+    int width;               /* the number of its slices */
     struct range steps;
 };
 
-INLINE struct bundle bundle_of(const struct groups *g, struct range groups) {
-    struct bundle b = {.g = g, .width = (int)(groups.end - groups.begin), .steps = {0, g->steps}};
-    axes_move(&g->kept, 0, groups.begin, b.origin);
+INLINE struct slice_block slice_block_of(const struct slices *s, struct range slices) {
+    ASSUME(slices.begin < slices.end && slices.end - slices.begin <= (s->across ? PACKET : 1));
+    struct slice_block b = {
+        .slices = s, .width = (int)(slices.end - slices.begin), .steps = {0, s->steps}};
+    axes_move(&s->kept, 0, slices.begin, b.origin);
     return b;
 }
 
+/* The state of an EACH_STEP loop. `within` counts the steps of the current segment. */
 struct cursor {
-    const struct bundle *b;
+    const struct slice_block *b;
     const ptrdiff_t *offset; /* of the segment */
     int64_t step, segment, within;
     int count; /* of the elements in this packet */
 };
 
-INLINE int elements_at(const struct bundle *b, int64_t within) {
-    return b->g->across ? b->width
-                        : (int)min64(PACKET, b->g->reduced.axis[0].size - within * PACKET);
+INLINE int elements_at(const struct slice_block *b, int64_t within) {
+    return b->slices->across
+               ? b->width
+               : (int)min64(PACKET, b->slices->reduced.axis[0].size - within * PACKET);
 }
 
 INLINE void enter_segment(struct cursor *c, ptrdiff_t offset[SLOTS]) {
     memcpy(offset, c->b->origin, sizeof c->b->origin);
-    axes_move(&c->b->g->reduced, 1, c->segment, offset);
+    axes_move(&c->b->slices->reduced, 1, c->segment, offset);
     c->offset = offset;
 }
 
-INLINE struct cursor first_step(const struct bundle *b, ptrdiff_t offset[SLOTS]) {
+INLINE struct cursor first_step(const struct slice_block *b, ptrdiff_t offset[SLOTS]) {
     struct cursor c = {b, b->origin, b->steps.begin, 0, 0, 0};
     if (c.step) {
-        c.segment = c.step / b->g->segment_steps;
-        c.within = c.step % b->g->segment_steps;
+        c.segment = c.step / b->slices->segment_steps;
+        c.within = c.step % b->slices->segment_steps;
         enter_segment(&c, offset);
     }
     c.count = elements_at(b, c.within);
@@ -62,7 +68,7 @@ INLINE struct cursor first_step(const struct bundle *b, ptrdiff_t offset[SLOTS])
 }
 
 INLINE void next_step(struct cursor *c, ptrdiff_t offset[SLOTS]) {
-    if (++c->step < c->b->steps.end && UNLIKELY(++c->within == c->b->g->segment_steps)) {
+    if (++c->step < c->b->steps.end && UNLIKELY(++c->within == c->b->slices->segment_steps)) {
         c->segment++;
         c->within = 0;
         enter_segment(c, offset);
@@ -77,25 +83,25 @@ INLINE void next_step(struct cursor *c, ptrdiff_t offset[SLOTS]) {
          next_step(&c, c##_offset))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* Where each element of the packet lies within its group. */
+/* Returns where each element of vector j of the packet lies within its slice. */
 INLINE ivec positions(const struct cursor *c, int j) {
-    const struct groups *g = c->b->g;
-    const int64_t first = c->segment * g->reduced.axis[0].size + c->within * PACKET + j * LANES;
-    return g->across ? (ivec){0} + (int32_t)c->step
+    const struct slices *s = c->b->slices;
+    const int64_t first = c->segment * s->reduced.axis[0].size + c->within * PACKET + j * LANES;
+    return s->across ? (ivec){0} + (int32_t)c->step
                      : (ivec)((uvec)v_lane_numbers() + (uint32_t)first);
 }
 
 INLINE char *step_address(const struct cursor *c, enum slot slot) {
-    const struct groups *g = c->b->g;
-    return g->line[slot].data + c->offset[slot] + c->within * g->step_stride[slot];
+    const struct slices *s = c->b->slices;
+    return s->line[slot].data + c->offset[slot] + c->within * s->step_stride[slot];
 }
 
-/* The spare places of a group get `fill`, which must change no result. Spare groups repeat the
- * first, so that they raise no flag that it does not. */
-static void read_packet(const struct groups *g, enum slot slot, const char *at, int count,
+/* Reads a packet of `count` elements. Along a slice, the spare lanes get `fill`, which must change
+ * no result. Across slices they repeat the first, so that they raise no flag that it does not. */
+static void read_packet(const struct slices *s, enum slot slot, const char *at, int count,
                         float fill, packet *to) {
-    if (is_plain(&g->line[slot])) {
-        const vec spare = v_splat(g->across ? load_real(at) : fill);
+    if (is_dense_32(&s->line[slot])) {
+        const vec spare = v_splat(s->across ? load_real(at) : fill);
         EACH_VECTOR(j) {
             const int left = count - j * LANES;
             to->v[j] = left >= LANES ? v_load(at + j * VECTOR_BYTES)
@@ -106,8 +112,8 @@ static void read_packet(const struct groups *g, enum slot slot, const char *at, 
         }
         return;
     }
-    PER_VARIANT(nn_read)(&g->line[slot], at, count, (float *)to);
-    const vec spare = v_splat(g->across ? to->v[0][0] : fill);
+    PER_VARIANT(nn_read)(&s->line[slot], at, count, (float *)to);
+    const vec spare = v_splat(s->across ? to->v[0][0] : fill);
     for (int j = count / LANES; j < VECTORS; j++)
         to->v[j] = j * LANES < count
                        ? v_select(v_lane_numbers() < count - j * LANES, to->v[j], spare)
@@ -118,43 +124,48 @@ INLINE bool is_dense_bf16(const struct line *line) {
     return line->type == MULACC_BF16 && line->stride == 2;
 }
 
+/* The steps by which a pass across slices prefetches. It is an estimate. */
+enum { PREFETCH_STEPS = 8 };
+
+/* Returns the step's packet of an operand: where it lies if that may be, and else in `buffer`. */
 INLINE const float *read_step(const struct cursor *c, enum slot slot, float fill, packet *buffer) {
-    const struct groups *g = c->b->g;
+    const struct slices *s = c->b->slices;
     const char *at = step_address(c, slot);
-    if (g->across) /* no hardware prefetcher follows strides of a page or more */
+    if (s->across) /* no hardware prefetcher follows strides of a page or more */
         for (ptrdiff_t line = 0; line < PACKET * REAL_BYTES; line += CACHE_LINE)
-            prefetch_l1(at + 8 * g->step_stride[slot] + line);
-    if (LIKELY(is_plain(&g->line[slot]) && c->count == PACKET))
+            prefetch_l1(at + PREFETCH_STEPS * s->step_stride[slot] + line);
+    if (LIKELY(is_dense_32(&s->line[slot]) && c->count == PACKET))
         return (const float *)at;
-    if (c->count == PACKET && is_dense_bf16(&g->line[slot]))
+    if (c->count == PACKET && is_dense_bf16(&s->line[slot]))
         EACH_VECTOR(j) buffer->v[j] = v_load_as(MULACC_BF16, at + j * LANES * 2, 2, LANES);
     else
-        read_packet(g, slot, at, c->count, fill, buffer);
+        read_packet(s, slot, at, c->count, fill, buffer);
     return (const float *)buffer;
 }
 
-/* Where to store the step's output, before calling `written`. */
-INLINE float *target(const struct cursor *c, packet *buffer) {
-    return LIKELY(is_plain(&c->b->g->line[OUTPUT]) && c->count == PACKET)
+/* Returns where to store the step's output, before calling write_step. */
+INLINE float *output_buffer(const struct cursor *c, packet *buffer) {
+    return LIKELY(is_dense_32(&c->b->slices->line[OUTPUT]) && c->count == PACKET)
                ? (float *)step_address(c, OUTPUT)
                : (float *)buffer;
 }
 
-INLINE void written(const struct cursor *c, const float *values, const packet *buffer) {
+INLINE void write_step(const struct cursor *c, const float *values, const packet *buffer) {
     if (LIKELY(values != (const float *)buffer))
         return;
-    if (c->count == PACKET && is_dense_bf16(&c->b->g->line[OUTPUT]))
+    const struct line *line = &c->b->slices->line[OUTPUT];
+    if (c->count == PACKET && is_dense_bf16(line))
         EACH_VECTOR(j) v_store_16(step_address(c, OUTPUT) + j * LANES * 2, v_to_bf16(buffer->v[j]));
     else
-        PER_VARIANT(nn_write)(values, c->count, &c->b->g->line[OUTPUT], step_address(c, OUTPUT));
+        PER_VARIANT(nn_write)(values, c->count, line, step_address(c, OUTPUT));
 }
 
-/* For an operand with one element a group. */
-INLINE char *group_address(const struct bundle *b, enum slot slot, int group) {
-    return b->g->line[slot].data + b->origin[slot] + group * b->g->line[slot].stride;
+/* Returns the first element of one of the block's slices. */
+INLINE char *slice_address(const struct slice_block *b, enum slot slot, int slice) {
+    return b->slices->line[slot].data + b->origin[slot] + slice * b->slices->line[slot].stride;
 }
 
-INLINE packet filled(vec x) {
+INLINE packet packet_of(vec x) {
     packet p;
     EACH_VECTOR(j) p.v[j] = x;
     return p;
@@ -162,32 +173,40 @@ INLINE packet filled(vec x) {
 
 enum fold { FOLD_SUM, FOLD_MAX, FOLD_MIN };
 
-INLINE vec combined(enum fold how, vec a, vec b) {
-    return how == FOLD_SUM ? a + b : how == FOLD_MAX ? v_maximum(a, b) : v_minimum(a, b);
+INLINE vec combine(enum fold how, vec a, vec b) {
+    switch (how) {
+    case FOLD_SUM:
+        return a + b;
+    case FOLD_MAX:
+        return v_maximum(a, b);
+    case FOLD_MIN:
+        return v_minimum(a, b);
+    }
+    __builtin_unreachable();
 }
 
-/* Gives each place its group's result. Within a group, the packet is halved until one is left. */
-INLINE packet folded(const struct bundle *b, enum fold how, packet p) {
-    if (b->g->across)
+/* Gives each lane the result of its slice. Along a slice, the lanes are combined as a tree. */
+INLINE packet fold_lanes(const struct slice_block *b, enum fold how, packet p) {
+    if (b->slices->across)
         return p;
     UNROLL
     for (int half = VECTORS / 2; half; half /= 2) {
         UNROLL
         for (int j = 0; j < half; j++)
-            p.v[j] = combined(how, p.v[j], p.v[j + half]);
+            p.v[j] = combine(how, p.v[j], p.v[j + half]);
     }
     UNROLL
     for (int half = LANES / 2; half; half /= 2)
-        p.v[0] = combined(how, p.v[0], v_permute(p.v[0], v_lane_numbers() ^ half));
-    return filled(how == FOLD_SUM ? p.v[0] : v_splat(p.v[0][0]));
+        p.v[0] = combine(how, p.v[0], v_permute(p.v[0], v_lane_numbers() ^ half));
+    return packet_of(how == FOLD_SUM ? p.v[0] : v_splat(p.v[0][0]));
 }
 
-/* Within one group every vector of a statistic is the same, so only the first is worked out. */
-INLINE int distinct(const struct bundle *b) { return b->g->across ? VECTORS : 1; }
+/* Along a slice, every vector of a statistic is the same, so only the first is worked out. */
+INLINE int distinct_vectors(const struct slice_block *b) { return b->slices->across ? VECTORS : 1; }
 
-/* A bit for each group in whose place the folded `condition` holds. */
-INLINE uint64_t groups_where(const struct bundle *b, const packet *condition) {
-    if (!b->g->across)
+/* Returns a bit for each slice in whose lane `condition` holds. */
+INLINE uint64_t slices_where(const struct slice_block *b, const packet *condition) {
+    if (!b->slices->across)
         return ((ivec)condition->v[0])[0] != 0;
     ivec any = {0};
     EACH_VECTOR(j) any |= (ivec)condition->v[j];
@@ -197,38 +216,37 @@ INLINE uint64_t groups_where(const struct bundle *b, const packet *condition) {
     return found;
 }
 
-/* Sums have two levels, so that no chain of roundings is long. `whole_sums` adds them at the end.
- */
+/* Sums have two levels, so that no chain of roundings is long. add_levels joins them. */
 INLINE void carry_sums(const struct cursor *c, packet *recent, packet *total) {
     if (UNLIKELY((c->step + 1) % CHAIN == 0))
         EACH_VECTOR(j) recent->v[j] = v_carry(&total->v[j], recent->v[j]);
 }
 
-INLINE packet whole_sums(packet recent, const packet *total) {
+INLINE packet add_levels(packet recent, const packet *total) {
     EACH_VECTOR(j) recent.v[j] += total->v[j];
     return recent;
 }
 
-/* The sum, the greatest or the least in each place, not yet folded. */
-INLINE packet accumulated(const struct bundle *b, enum fold how, bool keeps_nan) {
-    const float nothing = how == FOLD_SUM ? 0 : how == FOLD_MAX ? -INFINITY : INFINITY;
-    packet recent = filled(v_splat(nothing)), total = recent, buffer;
+/* Returns the sum, the maximum or the minimum of X in each lane. The lanes are not yet folded. */
+INLINE packet accumulate(const struct slice_block *b, enum fold how, bool keeps_nan) {
+    const float neutral = how == FOLD_SUM ? 0 : how == FOLD_MAX ? -INFINITY : INFINITY;
+    packet recent = packet_of(v_splat(neutral)), total = recent, buffer;
     EACH_STEP(c, b) {
-        const float *x = read_step(&c, X, nothing, &buffer);
+        const float *x = read_step(&c, X, neutral, &buffer);
         EACH_VECTOR(j) {
             const vec v = v_load(x + j * LANES);
             recent.v[j] = how == FOLD_MAX && !keeps_nan ? v_max(v, recent.v[j])
-                                                        : combined(how, v, recent.v[j]);
+                                                        : combine(how, v, recent.v[j]);
         }
         if (how == FOLD_SUM)
             carry_sums(&c, &recent, &total);
     }
-    return how == FOLD_SUM ? whole_sums(recent, &total) : recent;
+    return how == FOLD_SUM ? add_levels(recent, &total) : recent;
 }
 
-/* REDUCE_MOMENTS, not yet folded. */
-INLINE void moments(const struct bundle *b, packet center, bool with_y, packet sums[2]) {
-    packet first = filled(v_splat(0)), second = first, buffer[2];
+/* With d = X - center, and y = Y or else d, sums y and y d in each lane. */
+INLINE void moments(const struct slice_block *b, packet center, bool with_y, packet sums[2]) {
+    packet first = packet_of(v_splat(0)), second = first, buffer[2];
     sums[0] = sums[1] = first;
     EACH_STEP(c, b) {
         const float *x = read_step(&c, X, center.v[0][0], &buffer[0]);
@@ -242,8 +260,8 @@ INLINE void moments(const struct bundle *b, packet center, bool with_y, packet s
         carry_sums(&c, &first, &sums[0]);
         carry_sums(&c, &second, &sums[1]);
     }
-    sums[0] = whole_sums(first, &sums[0]);
-    sums[1] = whole_sums(second, &sums[1]);
+    sums[0] = add_levels(first, &sums[0]);
+    sums[1] = add_levels(second, &sums[1]);
 }
 
 #endif

@@ -1,120 +1,95 @@
-/* Batch norm, its gradient and its folding: reductions, a little arithmetic for each channel in
- * f64, and a map. A channel whose numbers do not suit f32 takes the careful path instead. */
+/* Batch norm, its gradient and its folding. Each is some reductions, a little arithmetic for each
+ * channel in f64, and one element-wise pass. A channel whose numbers do not suit f32 is left out of
+ * that pass, and computed in f64 from the start. */
+#include "nn/norm/batch_norm.h"
+
 #include <math.h>
 #include <string.h>
 
-#include "nn/axes.h"
-#include "nn/call.h"
-#include "nn/elementwise/elementwise.h"
+#include "nn/elementwise/problem.h"
 #include "nn/f64_fallback.h"
+#include "nn/reduce/problem.h"
 
-/* The parameters come last among a call's operands, in this order. */
-enum parameter { GAMMA, BETA, MEAN, VARIANCE, PARAMETERS };
-
-/* Vectors of f32 with an element for each channel. They start with the parameters. MIDDLE + REST is
- * the mean that normalises, and SPREAD the variance. */
-enum { MIDDLE = PARAMETERS, REST, SPREAD, SUM, PRODUCT, FACTOR, SHIFT, GAIN, VECTORS };
-
-struct norm {
-    struct nn_call call;
-    struct scratch scratch;
-    mulacc_batch_norm_params params;
-    mulacc_tensor shape; /* of a vector */
-    int64_t channels, count;
-    float *partial, *v[VECTORS];
-    bool *careful;                 /* for each channel */
-    struct groups groups;          /* set only if some channel is careful */
-    mulacc_tensor tensor[VECTORS]; /* each broadcasts along the channels of x */
+/* The vectors of f32 that have an element for each channel. */
+enum vector {
+    GAMMA, /* the first four are copies of the parameters */
+    BETA,
+    RUNNING_MEAN,
+    RUNNING_VARIANCE,
+    MEAN_HIGH, /* the mean that normalises, rounded to f32 */
+    MEAN_LOW,  /* what that rounding has lost */
+    BATCH_VARIANCE,
+    FIRST_MOMENT, /* the results of REDUCE_MOMENTS, and at last the gradients of BETA and GAMMA */
+    SECOND_MOMENT,
+    SCALE, /* the last pass is (x - MEAN_HIGH) SCALE + SHIFT + dy DY_SCALE */
+    SHIFT,
+    DY_SCALE,
+    VECTORS
 };
 
-static mulacc_status begin(const char *name, const mulacc_context *context,
-                           const mulacc_batch_norm_params *given, const mulacc_options *options,
-                           const struct operand *x, int axis, struct operand operand[PARAMETERS],
-                           struct norm *n) {
-    TRY(mla_nn_begin(name, context, options, &n->call));
-    mulacc_batch_norm_params *p = &n->params;
-    *p = (mulacc_batch_norm_params)MULACC_BATCH_NORM_PARAMS_INIT;
-    TRY(mla_read_struct("params", given, p, sizeof *p));
-    if (x->tensor->rank <= axis)
-        return FAIL(MULACC_ERROR_ARGUMENT,
-                    "%s has the shape %s, which lacks the channels on axis %d", x->name,
-                    mla_shape_text(x->tensor).text, axis);
-    if (p->training != 0 && p->training != 1)
-        return FAIL(MULACC_ERROR_ARGUMENT, "training is %d; it must be 0 or 1", p->training);
-    if (!isfinite(p->eps) || p->eps < 0)
-        return FAIL(MULACC_ERROR_ARGUMENT, "eps is %g; it must be finite and not negative", p->eps);
-    if (!isgreaterequal(p->momentum, 0) || p->momentum > 1)
-        return FAIL(MULACC_ERROR_ARGUMENT, "momentum is %g; it must be from 0 to 1", p->momentum);
-    if (!p->training && (!p->mean || !p->variance))
-        return FAIL(MULACC_ERROR_ARGUMENT, "%s is missing; only training can do without it",
-                    p->mean ? "variance" : "mean");
-    n->channels = x->tensor->size[axis];
-    n->shape = mulacc_vector(NULL, MULACC_F32, n->channels);
-    static const char *const names[] = {"weight", "bias", "mean", "variance"};
-    const mulacc_tensor *const tensors[] = {p->weight, p->bias, p->mean, p->variance};
-    for (int i = 0; i < PARAMETERS; i++) {
-        TRY(mla_nn_check_optional(names[i], tensors[i], &operand[i]));
-        TRY(mla_nn_check_shape(&operand[i], &n->shape));
-    }
-    n->count = !is_empty(x);
-    for (int i = 0; i < x->tensor->rank; i++)
-        n->count *= i == axis ? 1 : x->tensor->size[i];
-    if (p->training && n->count == 1)
-        return FAIL(MULACC_ERROR_ARGUMENT,
-                    "%s has the shape %s; training needs more than one element a channel", x->name,
-                    mla_shape_text(x->tensor).text);
-    return MULACC_OK;
-}
+struct state {
+    struct batch_norm_problem *p;
+    struct scratch scratch;
+    float *partial, *v[VECTORS];
+    mulacc_tensor tensor[VECTORS]; /* views of `v` that broadcast against x */
+    bool *needs_f64;               /* for each channel */
+    struct slices slices;          /* the channels; it is set only if one needs f64 */
+};
 
-static void read_vector(const struct norm *n, const mulacc_tensor *t, float absent, float *to) {
+/* Without a tensor, every element gets the value `absent`. */
+static void read_vector(const struct state *s, const mulacc_tensor *t, float absent, float *to) {
     const mulacc_tensor scalar = scalar_of(&absent);
     t = t ? t : &scalar;
-    n->call.kernel->read(&(struct line){.stride = broadcast_stride(t, 0), .type = t->type}, t->data,
-                         n->channels, to);
+    s->p->call.kernel->read(&(struct line){.stride = broadcast_stride(t, 0), .type = t->type},
+                            t->data, s->p->channels, to);
 }
 
-static void write_vector(const struct norm *n, const float *from, const mulacc_tensor *t) {
+static void write_vector(const struct state *s, const float *from, const mulacc_tensor *t) {
     if (t)
-        n->call.kernel->write(from, n->channels,
-                              &(struct line){.stride = broadcast_stride(t, 0), .type = t->type},
-                              t->data);
+        s->p->call.kernel->write(from, s->p->channels,
+                                 &(struct line){.stride = broadcast_stride(t, 0), .type = t->type},
+                                 t->data);
 }
 
-/* Makes the vectors, for at least one channel on this axis of a tensor of this rank. */
-static mulacc_status load(struct norm *n, const struct operand operand[PARAMETERS], int rank,
-                          int axis) {
-    const int64_t pitch = round_up(n->channels, PACKET);
-    if (pitch > INT64_MAX / 128)
-        return FAIL(MULACC_ERROR_MEMORY, "no memory for %lld channels", (long long)n->channels);
-    const int64_t float_bytes = PARTIAL_BYTES + VECTORS * pitch * (int64_t)sizeof(float);
-    n->scratch =
-        (struct scratch){.threads = 1, .shared_bytes = round_up(float_bytes + pitch, CACHE_LINE)};
-    TRY(mla_acquire_scratch(n->call.context, &n->scratch, NULL));
-    n->partial = (float *)n->scratch.shared;
-    n->careful = (bool *)((char *)n->partial + float_bytes);
+/* Acquires the scratch, which the caller releases, and fills the vectors. The channels are this
+ * axis of a tensor of this rank. */
+static mulacc_status start(struct batch_norm_problem *p, int rank, int axis, struct state *s) {
+    ASSUME(p->channels > 0 && axis < rank);
+    const int64_t pitch = round_up(p->channels, PACKET);
+    const int64_t channel_bytes = VECTORS * sizeof(float) + sizeof(bool);
+    if (pitch > INT64_MAX / 2 / channel_bytes)
+        return FAIL(MULACC_ERROR_MEMORY, "no memory for %lld channels", (long long)p->channels);
+    s->p = p;
+    s->scratch =
+        (struct scratch){.threads = 1, .shared_bytes = PARTIAL_BYTES + pitch * channel_bytes};
+    TRY(mla_acquire_scratch(p->call.context, &s->scratch, NULL));
+    s->partial = (float *)s->scratch.shared;
+    float *vectors = s->partial + PARTIAL_BYTES / sizeof(float);
+    s->needs_f64 = (bool *)(vectors + VECTORS * pitch);
+    const mulacc_tensor *const given[VECTORS] = {[GAMMA] = p->params.weight,
+                                                 [BETA] = p->params.bias,
+                                                 [RUNNING_MEAN] = p->params.mean,
+                                                 [RUNNING_VARIANCE] = p->params.variance,
+                                                 [MEAN_HIGH] = p->params.mean};
     for (int i = 0; i < VECTORS; i++) {
-        n->v[i] = n->partial + PARTIAL_BYTES / sizeof(float) + i * pitch;
-        n->tensor[i] =
-            (mulacc_tensor){n->v[i], MULACC_F32, rank, NULL, {1, 1, 1, 1, 1, 1, 1, 1}, {0}};
-        n->tensor[i].size[axis] = n->channels;
-        n->tensor[i].stride[axis] = 1;
-        read_vector(n,
-                    i < PARAMETERS ? operand[i].tensor
-                    : i == MIDDLE  ? operand[MEAN].tensor
-                                   : NULL,
-                    i == GAMMA ? 1 : 0, n->v[i]);
+        s->v[i] = vectors + i * pitch;
+        s->tensor[i] =
+            (mulacc_tensor){s->v[i], MULACC_F32, rank, NULL, {1, 1, 1, 1, 1, 1, 1, 1}, {0}};
+        s->tensor[i].size[axis] = p->channels;
+        s->tensor[i].stride[axis] = 1;
+        read_vector(s, given[i], i == GAMMA ? 1 : 0, s->v[i]);
     }
     return MULACC_OK;
 }
 
-static void sum_moments(struct norm *n, const mulacc_tensor *x, const mulacc_tensor *y) {
-    const mulacc_tensor *t = n->tensor;
-    (void)mla_nn_reduce(&n->call, (slots){&t[SUM], x, y, &t[MIDDLE], [EXTRA] = &t[PRODUCT]},
-                        REDUCE_MOMENTS, n->partial);
+static void sum_moments(struct state *s, const mulacc_tensor *x, const mulacc_tensor *y) {
+    const mulacc_tensor *t = s->tensor;
+    const slots tensor = {&t[FIRST_MOMENT], x, y, &t[MEAN_HIGH], [EXTRA] = &t[SECOND_MOMENT]};
+    (void)mla_nn_reduce(&s->p->call, tensor, REDUCE_MOMENTS, s->partial);
 }
 
 /* Whether |x| is from `least` up to `most`, which a NaN is not. It takes one comparison of bits. */
-INLINE bool has_size(float x, float least, float most) {
+INLINE bool has_magnitude(float x, float least, float most) {
     const union {
         float value;
         uint32_t bits;
@@ -122,81 +97,88 @@ INLINE bool has_size(float x, float least, float most) {
     return size.bits - low.bits < high.bits - low.bits;
 }
 
-/* Whether x leaves room in f32 for products, and for sums of what underflows. */
-INLINE bool is_moderate(float x) { return has_size(x, 0x1p-100F, 0x1p100F) || x == 0; }
+/* The normal numbers of f32 lie between 2^-126 and 2^128. So a value within a factor of 2^100 of 1,
+ * times an inverse deviation within 2^25 of 1, neither overflows nor underflows. */
+static const float value_range = 0x1p100F, inverse_deviation_range = 0x1p25F;
 
-/* Sets FACTOR to 1 / sqrt(variance + eps), and marks the careful channels. In training it also sets
- * MIDDLE, SPREAD, and REST to what rounding a large mean to f32 has lost. */
-static void find_statistics(struct norm *n, const mulacc_tensor *x) {
-    float *const *v = n->v;
-    const double count = (double)n->count;
-    if (n->params.training) {
-        (void)mla_nn_reduce(&n->call, (slots){&n->tensor[MIDDLE], x}, MULACC_REDUCE_MEAN,
-                            n->partial);
-        sum_moments(n, x, NULL);
+INLINE bool is_within(float x, float range) { return has_magnitude(x, 1 / range, range); }
+INLINE bool is_moderate(float x) { return is_within(x, value_range) || x == 0; }
+
+/* Sets SCALE to 1 / sqrt(variance + eps), and marks the channels that need f64. In training it also
+ * sets MEAN_HIGH, MEAN_LOW and BATCH_VARIANCE. */
+static void find_statistics(struct state *s, const mulacc_tensor *x) {
+    struct batch_norm_problem *p = s->p;
+    float *const *v = s->v;
+    const double count = (double)p->count;
+    if (p->params.training) {
+        (void)mla_nn_reduce(&p->call, (slots){&s->tensor[MEAN_HIGH], x}, REDUCE_MEAN, s->partial);
+        sum_moments(s, x, NULL);
     }
-    for (int64_t c = 0; c < n->channels; c++) {
-        double variance = v[VARIANCE][c];
-        if (n->params.training) {
-            const double rest = v[SUM][c] / count;
-            variance = v[PRODUCT][c] / count - rest * rest;
+    for (int64_t c = 0; c < p->channels; c++) {
+        double variance = v[RUNNING_VARIANCE][c];
+        if (p->params.training) {
+            const double low = v[FIRST_MOMENT][c] / count;
+            variance = v[SECOND_MOMENT][c] / count - low * low;
             variance = isless(variance, 0) ? 0 : variance;
-            v[REST][c] = (float)rest;
-            v[SPREAD][c] = (float)variance;
+            v[MEAN_LOW][c] = (float)low;
+            v[BATCH_VARIANCE][c] = (float)variance;
         }
-        const float factor = v[FACTOR][c] = (float)(1 / sqrt(variance + n->params.eps));
-        /* Squares have overflowed or underflowed, the variance has mostly cancelled, or elements
-         * may overflow as they are centred and weighted. */
-        n->careful[c] =
-            !(has_size(factor, 0x1p-25F, 0x1p25F) && has_size(v[REST][c] * factor, 0, 1) &&
-              has_size(v[MIDDLE][c], 0, 0x1p100F) && is_moderate(v[GAMMA][c]));
+        const float scale = v[SCALE][c] = (float)(1 / sqrt(variance + p->params.eps));
+        /* Squares may have overflowed or underflowed, the variance may have mostly cancelled, or
+         * elements may overflow as they are centred and weighted. */
+        s->needs_f64[c] =
+            !(is_within(scale, inverse_deviation_range) &&
+              has_magnitude(v[MEAN_LOW][c] * scale, 0, 1) &&
+              has_magnitude(v[MEAN_HIGH][c], 0, value_range) && is_moderate(v[GAMMA][c]));
     }
 }
 
-static void move_running_statistics(const struct norm *n, int64_t c, double mean, double variance) {
-    const double count = (double)n->count, momentum = n->params.momentum;
-    float *const *v = n->v;
-    v[MEAN][c] = (float)((1 - momentum) * v[MEAN][c] + momentum * mean);
-    v[VARIANCE][c] =
-        (float)((1 - momentum) * v[VARIANCE][c] + momentum * variance * count / (count - 1));
+static void update_running_statistics(const struct state *s, int64_t c, double mean,
+                                      double variance) {
+    const double count = (double)s->p->count, momentum = s->p->params.momentum;
+    float *const *v = s->v;
+    v[RUNNING_MEAN][c] = (float)((1 - momentum) * v[RUNNING_MEAN][c] + momentum * mean);
+    v[RUNNING_VARIANCE][c] = (float)((1 - momentum) * v[RUNNING_VARIANCE][c] +
+                                     momentum * variance * count / (count - 1));
 }
 
-/* The whole of the forward pass for a channel, or of the gradient if there is a Y. */
-static void run_carefully(const struct norm *n, int64_t c) {
-    struct group g = mla_nn_group_at(n->call.kernel, &n->groups, c);
-    float *const *v = n->v;
-    const bool training = n->params.training;
-    const double count = (double)n->count;
-    const double mean = training ? mla_nn_careful_sum(&g, X) / count : v[MEAN][c];
+/* Computes the whole of the forward pass for a channel, or of the gradient if there is a Y. */
+static void channel_in_f64(const struct state *s, int64_t c) {
+    const struct batch_norm_problem *p = s->p;
+    struct slice slice = mla_nn_slice_at(p->call.kernel, &s->slices, c);
+    float *const *v = s->v;
+    const bool training = p->params.training;
+    const double count = (double)p->count;
+    const double mean = training ? mla_nn_f64_sum(&slice, X) / count : v[RUNNING_MEAN][c];
     const double variance =
-        training ? mla_nn_careful_moment(&g, mean, false) / count : v[VARIANCE][c];
-    const double factor = 1 / sqrt(variance + n->params.eps), gain = factor * v[GAMMA][c];
-    if (!g.line[Y].data) {
+        training ? mla_nn_f64_moment(&slice, mean, false) / count : v[RUNNING_VARIANCE][c];
+    const double scale = 1 / sqrt(variance + p->params.eps), gain = scale * v[GAMMA][c];
+    if (!slice.line[Y].data) {
         if (training)
-            move_running_statistics(n, c, mean, variance);
-        mla_nn_careful_map(&g, (struct affine_map){mean, gain, v[BETA][c], 0});
+            update_running_statistics(s, c, mean, variance);
+        mla_nn_f64_affine(&slice, (struct affine){mean, gain, v[BETA][c], 0});
         return;
     }
-    const double dbias = mla_nn_careful_sum(&g, Y);
-    const double dweight = mla_nn_careful_moment(&g, mean, true) * factor;
-    v[SUM][c] = (float)dbias;
-    v[PRODUCT][c] = (float)dweight;
-    if (!training)
-        g.line[X].data = NULL;
-    mla_nn_careful_map(&g, (struct affine_map){mean, -gain * factor * dweight / count,
-                                               training ? -gain * dbias / count : 0, gain});
+    const double dbias = mla_nn_f64_sum(&slice, Y);
+    const double dweight = mla_nn_f64_moment(&slice, mean, true) * scale;
+    v[FIRST_MOMENT][c] = (float)dbias;
+    v[SECOND_MOMENT][c] = (float)dweight;
+    if (!training) /* with fixed statistics, dx does not depend on x */
+        slice.line[X].data = NULL;
+    mla_nn_f64_affine(&slice, (struct affine){mean, -gain * scale * dweight / count,
+                                              training ? -gain * dbias / count : 0, gain});
 }
 
-static void careful_channels(const void *argument, struct range channels, void *memory) {
+static void marked_channels_in_f64(const void *argument, struct range channels, void *memory) {
     (void)memory;
-    const struct norm *n = argument;
+    const struct state *s = argument;
     for (int64_t c = channels.begin; c < channels.end; c++)
-        if (n->careful[c])
-            run_carefully(n, c);
+        if (s->needs_f64[c])
+            channel_in_f64(s, c);
 }
 
-static void map_channels(struct norm *n, const slots tensor, struct range channels,
-                         struct elementwise_problem *map) {
+static void apply_to_channels(struct nn_call *call, enum elementwise_op op, const slots tensor,
+                              struct range channels) {
     mulacc_tensor view[SLOTS];
     slots part = {0};
     for (int slot = 0; slot < SLOTS; slot++) {
@@ -207,154 +189,117 @@ static void map_channels(struct norm *n, const slots tensor, struct range channe
         view[slot].size[1] = channels.end - channels.begin;
         part[slot] = &view[slot];
     }
-    mla_nn_elementwise(&n->call, part, map);
+    mla_nn_elementwise(call, part, &(struct elementwise_problem){.op = op});
 }
 
-/* Applies the map to each run of channels between the careful ones, and then computes those from
- * `operands`: the output, x, and for a gradient dy. */
-static void finish_channels(struct norm *n, const slots operands, const slots tensor,
-                            struct elementwise_problem *map) {
-    if (LIKELY(!memchr(n->careful, true, n->channels))) {
-        mla_nn_elementwise(&n->call, tensor, map);
+/* Applies `op` to `tensor` on each run of channels between those that need f64. It then computes
+ * those from `operands`, which are the output, x, and for a gradient dy. */
+static void last_pass(struct state *s, enum elementwise_op op, const slots tensor,
+                      const slots operands) {
+    struct nn_call *call = &s->p->call;
+    const int64_t channels = s->p->channels;
+    if (LIKELY(!memchr(s->needs_f64, true, channels))) {
+        mla_nn_elementwise(call, tensor, &(struct elementwise_problem){.op = op});
         return;
     }
-    for (int64_t c = 0, first = 0; c <= n->channels; c++) {
-        if (c < n->channels && !n->careful[c])
+    for (int64_t c = 0, first = 0; c <= channels; c++) {
+        if (c < channels && !s->needs_f64[c])
             continue;
         if (first < c)
-            map_channels(n, tensor, (struct range){first, c}, map);
+            apply_to_channels(call, op, tensor, (struct range){first, c});
         first = c + 1;
     }
-    mla_nn_groups(operands, ~(1U << (operands[X]->rank - 2)),
-                  n->call.reproducible ? LOGICAL_UNMERGED : BY_STRIDE, &n->groups);
-    (void)mla_nn_share(&n->call, n->channels, n->count, 0, careful_channels, n);
+    const unsigned channel_axis = 1U << (operands[X]->rank - 2);
+    mla_nn_slices(operands, ~channel_axis, call->reproducible ? LOGICAL_UNMERGED : BY_STRIDE,
+                  &s->slices);
+    (void)mla_nn_parallel_for(call, channels, s->p->count, 0, marked_channels_in_f64, s);
 }
 
-mulacc_status mulacc_batch_norm(const mulacc_context *context, const mulacc_tensor *x,
-                                const mulacc_tensor *out, const mulacc_batch_norm_params *params,
-                                const mulacc_options *options) {
-    struct norm n;
-    struct operand operand[2 + PARAMETERS], *parameter = operand + 2;
-    TRY(mla_nn_check_float("x", x, &operand[X]));
-    TRY(mla_nn_check_float("out", out, &operand[OUTPUT]));
-    TRY(begin("batch_norm", context, params, options, &operand[X], 1, parameter, &n));
-    TRY(mla_nn_check_shape(&operand[OUTPUT], x));
-    TRY(mla_nn_check_apart(operand, COUNT(operand), 1, 1));
-    const struct operand moved[] = {parameter[MEAN], parameter[VARIANCE], operand[X],
-                                    parameter[GAMMA], parameter[BETA]};
-    TRY(mla_nn_check_apart(moved, COUNT(moved), n.params.training ? 2 : 0, 0));
-    if (!n.count)
-        return mla_nn_end(&n.call, x);
-    TRY(load(&n, parameter, x->rank, 1));
-    find_statistics(&n, x);
-    for (int64_t c = 0; c < n.channels; c++) {
-        n.v[FACTOR][c] *= n.v[GAMMA][c];
-        n.v[SHIFT][c] = n.v[BETA][c] - n.v[REST][c] * n.v[FACTOR][c];
+mulacc_status mla_batch_norm(struct batch_norm_problem *p, const mulacc_tensor *x,
+                             const mulacc_tensor *out) {
+    ASSUME(p->count > 0);
+    struct state s;
+    TRY(start(p, x->rank, 1, &s));
+    float *const *v = s.v;
+    const mulacc_tensor *t = s.tensor;
+    find_statistics(&s, x);
+    for (int64_t c = 0; c < p->channels; c++) {
+        v[SCALE][c] *= v[GAMMA][c];
+        v[SHIFT][c] = v[BETA][c] - v[MEAN_LOW][c] * v[SCALE][c];
     }
-    if (n.params.training && (n.params.mean || n.params.variance))
-        for (int64_t c = 0; c < n.channels; c++)
-            if (!n.careful[c])
-                move_running_statistics(&n, c, (double)n.v[MIDDLE][c] + n.v[REST][c],
-                                        n.v[SPREAD][c]);
-    const mulacc_tensor *t = n.tensor;
-    finish_channels(&n, (slots){out, x}, (slots){out, x, NULL, &t[MIDDLE], &t[FACTOR], &t[SHIFT]},
-                    &(struct elementwise_problem){.op = OP_AFFINE});
-    for (int i = MEAN; n.params.training && i <= VARIANCE; i++)
-        write_vector(&n, n.v[i], parameter[i].tensor);
-    mla_release_scratch(&n.scratch);
-    return mla_nn_end(&n.call, x);
+    if (p->params.training && (p->params.mean || p->params.variance))
+        for (int64_t c = 0; c < p->channels; c++)
+            if (!s.needs_f64[c])
+                update_running_statistics(&s, c, (double)v[MEAN_HIGH][c] + v[MEAN_LOW][c],
+                                          v[BATCH_VARIANCE][c]);
+    last_pass(&s, OP_AFFINE, (slots){out, x, NULL, &t[MEAN_HIGH], &t[SCALE], &t[SHIFT]},
+              (slots){out, x});
+    if (p->params.training) {
+        write_vector(&s, v[RUNNING_MEAN], p->params.mean);
+        write_vector(&s, v[RUNNING_VARIANCE], p->params.variance);
+    }
+    mla_release_scratch(&s.scratch);
+    return MULACC_OK;
 }
 
-/* Leaves the weight's gradient in PRODUCT, and the bias's in SUM. */
-static void find_gradients(struct norm *n, const mulacc_tensor *x, const mulacc_tensor *dy,
+/* Writes dx, and leaves the bias's gradient in FIRST_MOMENT and the weight's in SECOND_MOMENT. */
+static void find_gradients(struct state *s, const mulacc_tensor *x, const mulacc_tensor *dy,
                            const mulacc_tensor *dx) {
-    float *const *v = n->v;
-    find_statistics(n, x);
-    sum_moments(n, x, dy);
-    for (int64_t c = 0; c < n->channels; c++) {
-        const double factor = v[FACTOR][c], gain = factor * v[GAMMA][c];
-        const double dweight = (v[PRODUCT][c] - (double)v[REST][c] * v[SUM][c]) * factor;
-        const double slope = -gain * factor * dweight / (double)n->count;
-        n->careful[c] |= !(is_moderate(v[SUM][c]) && is_moderate(v[PRODUCT][c]) &&
-                           (slope == 0 || has_size((float)slope, 0x1p-100F, 0x1p100F)));
-        v[PRODUCT][c] = (float)dweight;
-        v[GAIN][c] = (float)gain;
-        v[FACTOR][c] = (float)slope;
-        v[SHIFT][c] = (float)(-gain * v[SUM][c] / (double)n->count - v[REST][c] * slope);
+    float *const *v = s->v;
+    const mulacc_tensor *t = s->tensor;
+    const double count = (double)s->p->count;
+    find_statistics(s, x);
+    sum_moments(s, x, dy);
+    for (int64_t c = 0; c < s->p->channels; c++) {
+        const double scale = v[SCALE][c], gain = scale * v[GAMMA][c], dbias = v[FIRST_MOMENT][c];
+        const double dweight = (v[SECOND_MOMENT][c] - v[MEAN_LOW][c] * dbias) * scale;
+        const double slope = -gain * scale * dweight / count;
+        s->needs_f64[c] |= !(is_moderate(v[FIRST_MOMENT][c]) && is_moderate(v[SECOND_MOMENT][c]) &&
+                             (slope == 0 || is_within((float)slope, value_range)));
+        v[SECOND_MOMENT][c] = (float)dweight;
+        v[DY_SCALE][c] = (float)gain;
+        v[SCALE][c] = (float)slope;
+        v[SHIFT][c] = (float)(-gain * dbias / count - v[MEAN_LOW][c] * slope);
     }
-    const mulacc_tensor *t = n->tensor;
-    if (n->params.training)
-        finish_channels(n, (slots){dx, x, dy},
-                        (slots){dx, x, dy, &t[MIDDLE], &t[FACTOR], &t[SHIFT], &t[GAIN]},
-                        &(struct elementwise_problem){.op = OP_AFFINE_PLUS_Y});
+    if (s->p->params.training)
+        last_pass(s, OP_AFFINE_PLUS_Y,
+                  (slots){dx, x, dy, &t[MEAN_HIGH], &t[SCALE], &t[SHIFT], &t[DY_SCALE]},
+                  (slots){dx, x, dy});
     else
-        finish_channels(n, (slots){dx, x, dy}, (slots){dx, dy, &t[GAIN]},
-                        &(struct elementwise_problem){.op = OP_MULTIPLY});
+        last_pass(s, OP_MULTIPLY, (slots){dx, dy, &t[DY_SCALE]}, (slots){dx, x, dy});
 }
 
-mulacc_status mulacc_batch_norm_gradient(const mulacc_context *context, const mulacc_tensor *x,
-                                         const mulacc_tensor *dy, const mulacc_tensor *dx,
-                                         const mulacc_tensor *dweight, const mulacc_tensor *dbias,
-                                         const mulacc_batch_norm_params *params,
-                                         const mulacc_options *options) {
-    enum { DX, DWEIGHT, DBIAS, INPUT, DY, OWN };
-    struct norm n;
-    struct operand operand[OWN + PARAMETERS];
-    TRY(mla_nn_check_float("x", x, &operand[INPUT]));
-    TRY(mla_nn_check_float("dy", dy, &operand[DY]));
-    TRY(mla_nn_check_float("dx", dx, &operand[DX]));
-    TRY(mla_nn_check_optional("dweight", dweight, &operand[DWEIGHT]));
-    TRY(mla_nn_check_optional("dbias", dbias, &operand[DBIAS]));
-    TRY(begin("batch_norm_gradient", context, params, options, &operand[INPUT], 1, operand + OWN,
-              &n));
-    for (int i = 0; i < OWN; i++)
-        TRY(mla_nn_check_shape(&operand[i], i == DWEIGHT || i == DBIAS ? &n.shape : x));
-    TRY(mla_nn_check_apart(operand, COUNT(operand), 3, 2));
-    if (n.channels) {
-        TRY(load(&n, operand + OWN, x->rank, 1));
-        if (n.count)
-            find_gradients(&n, x, dy, dx);
-        write_vector(&n, n.v[PRODUCT], dweight);
-        write_vector(&n, n.v[SUM], dbias);
-        mla_release_scratch(&n.scratch);
-    }
-    return mla_nn_end(&n.call, x);
+mulacc_status mla_batch_norm_gradient(struct batch_norm_problem *p, const mulacc_tensor *x,
+                                      const mulacc_tensor *dy, const mulacc_tensor *dx,
+                                      const mulacc_tensor *dweight, const mulacc_tensor *dbias) {
+    struct state s;
+    TRY(start(p, x->rank, 1, &s));
+    if (p->count)
+        find_gradients(&s, x, dy, dx);
+    write_vector(&s, s.v[SECOND_MOMENT], dweight);
+    write_vector(&s, s.v[FIRST_MOMENT], dbias);
+    mla_release_scratch(&s.scratch);
+    return MULACC_OK;
 }
 
-mulacc_status mulacc_fold_batch_norm(const mulacc_context *context, const mulacc_tensor *w,
-                                     const mulacc_tensor *bias, const mulacc_tensor *w_out,
-                                     const mulacc_tensor *bias_out,
-                                     const mulacc_batch_norm_params *params,
-                                     const mulacc_options *options) {
-    enum { NEW_W, NEW_BIAS, OLD_W, OLD_BIAS, OWN };
-    struct norm n;
-    struct operand operand[OWN + PARAMETERS];
-    TRY(mla_nn_check_float("w", w, &operand[OLD_W]));
-    TRY(mla_nn_check_optional("the layer's bias", bias, &operand[OLD_BIAS]));
-    TRY(mla_nn_check_float("w_out", w_out, &operand[NEW_W]));
-    TRY(mla_nn_check_float("bias_out", bias_out, &operand[NEW_BIAS]));
-    TRY(begin("fold_batch_norm", context, params, options, &operand[OLD_W], 0, operand + OWN, &n));
-    if (n.params.training)
-        return FAIL(MULACC_ERROR_ARGUMENT, "training is 1; only fixed statistics can be folded");
-    for (int i = 0; i < OWN; i++)
-        TRY(mla_nn_check_shape(&operand[i], i == NEW_W || i == OLD_W ? w : &n.shape));
-    TRY(mla_nn_check_apart(operand, COUNT(operand), 1, 2));
-    TRY(mla_check_disjoint(&operand[NEW_BIAS], &operand[OLD_W]));
-    TRY(mla_nn_check_apart(operand + NEW_BIAS, COUNT(operand) - 1, 1, 2));
-    if (n.channels) {
-        TRY(load(&n, operand + OWN, w->rank, 0));
-        find_statistics(&n, w);
-        read_vector(&n, bias, 0, n.v[SHIFT]);
-        for (int64_t c = 0; c < n.channels; c++) {
-            n.v[FACTOR][c] *= n.v[GAMMA][c];
-            n.v[SHIFT][c] =
-                (float)(((double)n.v[SHIFT][c] - n.v[MEAN][c]) * n.v[FACTOR][c] + n.v[BETA][c]);
-        }
-        if (n.count)
-            mla_nn_elementwise(&n.call, (slots){w_out, w, &n.tensor[FACTOR]},
-                               &(struct elementwise_problem){.op = OP_MULTIPLY});
-        write_vector(&n, n.v[SHIFT], bias_out);
-        mla_release_scratch(&n.scratch);
+mulacc_status mla_fold_batch_norm(struct batch_norm_problem *p, const mulacc_tensor *w,
+                                  const mulacc_tensor *bias, const mulacc_tensor *w_out,
+                                  const mulacc_tensor *bias_out) {
+    ASSUME(!p->params.training);
+    struct state s;
+    TRY(start(p, w->rank, 0, &s));
+    float *const *v = s.v;
+    find_statistics(&s, w);
+    read_vector(&s, bias, 0, v[SHIFT]);
+    for (int64_t c = 0; c < p->channels; c++) {
+        v[SCALE][c] *= v[GAMMA][c];
+        v[SHIFT][c] =
+            (float)(((double)v[SHIFT][c] - v[RUNNING_MEAN][c]) * v[SCALE][c] + v[BETA][c]);
     }
-    return mla_nn_end(&n.call, w);
+    if (p->count)
+        mla_nn_elementwise(&p->call, (slots){w_out, w, &s.tensor[SCALE]},
+                           &(struct elementwise_problem){.op = OP_MULTIPLY});
+    write_vector(&s, v[SHIFT], bias_out);
+    mla_release_scratch(&s.scratch);
+    return MULACC_OK;
 }

@@ -1,18 +1,30 @@
-/* The gradient of max pooling. A task adds each gradient to its index in a slab of f32 sums, some
- * positions by some channels, and then writes the slab. */
+/* The gradient of max pooling. A task adds each gradient to its index in a slab of f32
+ * accumulators, some positions by some channels, and then writes the slab. */
 #include "nn/call.h"
+#include "nn/pool/problem.h"
 
-enum { SLAB = 32 * KIB, BAND = 64 };
+/* These are estimates, and were not fitted on a particular CPU. */
+enum {
+    SLAB = 32 * KIB, /* the usual number of accumulators in a slab, which then fits in L2 */
+    BAND = 64,       /* the most channels in a slab, when they are last in memory */
+    /* Neighbouring slabs both read the outputs whose windows cross their border. To keep that a
+     * small part of the work, a slab may grow to LEAST_ROWS rows, up to one of these sizes. */
+    LEAST_ROWS = 4,
+    LARGEST_SLAB = 32 * SLAB,
+    LARGEST_F64_SLAB = 8 * SLAB
+};
 
 struct job {
     const struct nn_kernel *kernel;
     const struct pool_problem *p;
-    int first_axis; /* the first with more than one position */
-    int64_t band, bands, slab, slabs, plane;
-    bool long_sums; /* so many windows overlap that the slab is summed in f64 first */
+    int first_axis;      /* the first with more than one position */
+    int64_t plane;       /* the positions of one channel of dx */
+    int64_t band, bands; /* the channels of a slab, and how many such bands cover all */
+    int64_t slab, slabs; /* the same for positions */
+    bool long_sums;      /* so many windows overlap that the slab is summed in f64 first */
 };
 
-/* The outputs, in row-major order, whose windows may reach these positions. */
+/* Returns the outputs, in row-major order, whose windows may reach these positions. */
 static struct range outputs_near(const struct job *job, struct range positions) {
     const struct pool_axis *a = &job->p->axis[job->first_axis];
     const int64_t inner = job->plane / a->in, extent = (a->window - 1) * a->dilation;
@@ -24,7 +36,8 @@ static struct range outputs_near(const struct job *job, struct range positions) 
     return (struct range){begin * outputs, end * outputs};
 }
 
-/* Where a position lies in a channel. `run` is cut to the positions that follow it evenly. */
+/* Returns where a position lies in a channel. `run` is cut to the positions that follow it at one
+ * stride. */
 static ptrdiff_t locate(const struct image *image, int64_t height, int64_t width, int64_t position,
                         int64_t *run) {
     if ((height == 1 || image->stride[1] == width * image->stride[2]) && width > 1 &&
@@ -42,8 +55,8 @@ static char *channel_of(const struct image *image, int64_t item, int64_t channel
     return image->data + item * image->item + channel * image->channel;
 }
 
-INLINE void add_up(const struct job *job, int64_t item, struct range channels,
-                   struct range positions, bool long_sums, void *sums) {
+INLINE void scatter_add(const struct job *job, int64_t item, struct range channels,
+                        struct range positions, bool long_sums, void *sums) {
     const struct pool_problem *p = job->p;
     const struct range outputs = outputs_near(job, positions);
     const int64_t band = channels.end - channels.begin, height = p->axis[1].out,
@@ -51,19 +64,19 @@ INLINE void add_up(const struct job *job, int64_t item, struct range channels,
     const struct line line = {.stride = band > 1 ? p->source.channel : p->source.stride[2],
                               .type = p->source.type};
     const ptrdiff_t index_step = band > 1 ? p->indices.channel : p->indices.stride[2];
-    _Alignas(CACHE_LINE) float dy[POOL_POSITIONS];
+    _Alignas(CACHE_LINE) float dy[POOL_TILE_ROW];
     for (int64_t output = outputs.begin, run; output < outputs.end; output += run) {
-        run = min64(POOL_POSITIONS, outputs.end - output);
+        run = min64(POOL_TILE_ROW, outputs.end - output);
         const char *from = channel_of(&p->source, item, channels.begin) +
                            locate(&p->source, height, width, output, &run);
-        const char *chosen = channel_of(&p->indices, item, channels.begin) +
-                             locate(&p->indices, height, width, output, &run);
+        const char *indices = channel_of(&p->indices, item, channels.begin) +
+                              locate(&p->indices, height, width, output, &run);
         for (int64_t j = 0; j < (band > 1 ? run : 1); j++) {
             const int64_t n = band > 1 ? band : run;
             job->kernel->read(&line, from + j * p->source.stride[2], n, dy);
             for (int64_t i = 0; i < n; i++) {
                 const int64_t at =
-                    load_index(chosen + j * p->indices.stride[2] + i * index_step, MULACC_S32);
+                    load_index(indices + j * p->indices.stride[2] + i * index_step, MULACC_S32);
                 if (at < positions.begin || at >= positions.end)
                     continue;
                 const int64_t place = (at - positions.begin) * band + (band > 1 ? i : 0);
@@ -83,12 +96,12 @@ static void sum_slab(const struct job *job, int64_t item, struct range channels,
     float *sums = memory;
     if (!job->long_sums) {
         memset(sums, 0, count * sizeof *sums);
-        add_up(job, item, channels, positions, false, sums);
+        scatter_add(job, item, channels, positions, false, sums);
         return;
     }
     double *wide = (double *)memory + div_up(job->slab * job->band, 2);
     memset(wide, 0, count * sizeof *wide);
-    add_up(job, item, channels, positions, true, wide);
+    scatter_add(job, item, channels, positions, true, wide);
     for (int64_t i = 0; i < count; i++)
         sums[i] = (float)wide[i];
 }
@@ -121,7 +134,8 @@ static void scatter_slabs(const void *argument, struct range slabs, void *memory
     }
 }
 
-mulacc_status mla_nn_pool_scatter(struct nn_call *call, const struct pool_problem *p) {
+mulacc_status mla_pool_max_gradient(struct nn_call *call, const struct pool_problem *p) {
+    ASSUME(p->gradient && p->kind == POOL_MAX && p->indices.type == MULACC_S32);
     struct job job = {
         .kernel = call->kernel, .p = p, .plane = p->axis[0].in * p->axis[1].in * p->axis[2].in};
     while (job.first_axis + 1 < POOL_AXES &&
@@ -132,11 +146,11 @@ mulacc_status mla_nn_pool_scatter(struct nn_call *call, const struct pool_proble
     const bool channels_last = abs64(p->target.channel) < abs64(p->target.stride[2]);
     job.band = channels_last ? max64(1, min64(min64(BAND, p->channels), SLAB / row)) : 1;
     job.long_sums = terms_of_a_sum(p) > CHAIN;
-    const int64_t most = (job.long_sums ? 8 : 32) * SLAB / job.band;
-    job.slab = min64(job.plane, min64(max64(SLAB / job.band / row, 4) * row, most));
+    const int64_t most = (job.long_sums ? LARGEST_F64_SLAB : LARGEST_SLAB) / job.band;
+    job.slab = min64(job.plane, min64(max64(SLAB / job.band / row, LEAST_ROWS) * row, most));
     job.bands = div_up(p->channels, job.band);
     job.slabs = div_up(job.plane, job.slab);
     const int64_t bytes = sizeof(float) + (job.long_sums ? sizeof(double) : 0);
-    return mla_nn_share(call, p->batch * job.bands * job.slabs, job.slab * job.band,
-                        round_up(job.slab * job.band, 2) * bytes, scatter_slabs, &job);
+    return mla_nn_parallel_for(call, p->batch * job.bands * job.slabs, job.slab * job.band,
+                               round_up(job.slab * job.band, 2) * bytes, scatter_slabs, &job);
 }

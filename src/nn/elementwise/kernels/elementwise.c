@@ -1,9 +1,7 @@
 /* The element-wise kernel. Each operator has one loop over dense f32 values. Operands of another
  * type or stride reach it through buffers, a block at a time. */
-#include "nn/elementwise/elementwise.h"
-
 #include "nn/elementwise/kernels/derivatives.h"
-#include "nn/kernels/common.h"
+#include "nn/elementwise/kernels/random.h"
 
 /* The elements of a buffer. Those of all slots together take 8 KiB, which leaves room in L1. */
 enum { BLOCK = 4 * PACKET };
@@ -106,7 +104,7 @@ static void compute_row(const struct elementwise_problem *p, const ptrdiff_t off
             b.in[line[X].data ? Y : X] = buffer[INDEX];
         }
         char *out = line[OUTPUT].data + offset[OUTPUT] + i * line[OUTPUT].stride;
-        const bool is_direct = is_plain(&line[OUTPUT]) && b.n % LANES == 0;
+        const bool is_direct = is_dense_32(&line[OUTPUT]) && b.n % LANES == 0;
         b.out = is_direct ? (float *)out : buffer[OUTPUT];
         compute_block(p->op, &b);
         if (!is_direct)
@@ -119,9 +117,8 @@ void PER_VARIANT(nn_elementwise)(const struct elementwise_problem *p, struct ran
     const int64_t length = p->axes.axis[0].size;
     bool needs_buffers = p->random;
     for (int slot = 0; slot < INDEX; slot++)
-        needs_buffers |= p->line[slot].data && !is_plain(&p->line[slot]);
-    /* `left` counts the rows until the second axis wraps. Only then do the offsets take divisions.
-     */
+        needs_buffers |= p->line[slot].data && !is_dense_32(&p->line[slot]);
+    /* `left` counts the rows until the second loop wraps. Only then do offsets take divisions. */
     ptrdiff_t offset[SLOTS];
     for (int64_t row = positions.begin / length, left = 0; row * length < positions.end;
          row++, left--) {

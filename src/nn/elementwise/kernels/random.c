@@ -1,6 +1,5 @@
 /* Philox4x32-10, with a block in each lane, and the distributions that are made from its words. */
-#include "nn/elementwise/elementwise.h"
-#include "nn/kernels/common.h"
+#include "nn/elementwise/kernels/random.h"
 
 /* A round is a chain of multiplications, so several vectors of blocks go side by side. */
 enum { WORDS = 4, CHAINS = VECTOR_REGISTERS / 8, AT_ONCE = CHAINS * LANES };
@@ -60,7 +59,8 @@ INLINE void words_to_values(const struct random_input *random, const uvec word[W
     }
 }
 
-/* The four values of each of the blocks that are `low` and `high` past the offset. */
+/* Draws the four values of each block. `low` and `high` are the halves of its 64-bit distance from
+ * the generator's offset. */
 static void draw_blocks(const struct random_input *random, const uvec low[CHAINS],
                         const uvec high[CHAINS], vec value[CHAINS][WORDS]) {
     const mulacc_philox *state = &random->philox;
@@ -81,7 +81,8 @@ static void draw_blocks(const struct random_input *random, const uvec low[CHAINS
     }
 }
 
-/* Whole blocks in order. Numbering the lanes so, a transposition in pieces lines their words up. */
+/* Draws whole blocks in order. The lanes are numbered so that transposing within each 128-bit piece
+ * puts the words in order. */
 static void draw_consecutive(const struct random_input *random, uint64_t block, int64_t n,
                              float *to) {
     const uvec lane = (uvec)v_lane_numbers(), place = lane % WORDS * PIECES + lane / WORDS;

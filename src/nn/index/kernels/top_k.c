@@ -5,7 +5,7 @@
 enum { BLOCK = 2 * PACKET };
 
 /* Puts `entry` in the place `at` of a heap whose least entry is first, or somewhere below it. */
-static void sink(int64_t *heap, int64_t count, int64_t at, int64_t entry) {
+static void sift_down(int64_t *heap, int64_t count, int64_t at, int64_t entry) {
     for (int64_t child; (child = 2 * at + 1) < count; at = child) {
         child += child + 1 < count && heap[child + 1] < heap[child];
         if (entry <= heap[child])
@@ -17,6 +17,8 @@ static void sink(int64_t *heap, int64_t count, int64_t at, int64_t entry) {
 
 void PER_VARIANT(nn_top_k)(const struct line *line, const char *at, int64_t n, bool smallest,
                            int64_t k, int64_t *best) {
+    ASSUME(k > 0 && k <= n && n <= INT32_MAX);
+    /* An entry is an element's rank above its ~index, so the first of equal elements wins. */
     const int64_t high_word = INT64_C(1) << 32;
     _Alignas(CACHE_LINE) float buffer[BLOCK];
     _Alignas(CACHE_LINE) int32_t ranks[BLOCK];
@@ -37,12 +39,12 @@ void PER_VARIANT(nn_top_k)(const struct line *line, const char *at, int64_t n, b
         for (int64_t i = 0; i < count; i++) {
             const int64_t entry = ranks[i] * high_word + (uint32_t) ~(first + i);
             if (entry > best[0])
-                sink(best, k, 0, entry);
+                sift_down(best, k, 0, entry);
         }
     }
     for (int64_t count = k - 1; count > 0; count--) {
         const int64_t last = best[count];
         best[count] = best[0];
-        sink(best, count, 0, last);
+        sift_down(best, count, 0, last);
     }
 }

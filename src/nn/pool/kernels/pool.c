@@ -1,19 +1,21 @@
 /* Pooling, and an average's gradient. Each tap of the window in turn is combined into a tile of f32
  * values. The gradient gathers too, so that each element is written once. */
 #include "nn/kernels/common.h"
+#include "nn/pool/problem.h"
 
-enum operation { MAXIMUM, MAXIMUM_AND_INDEX, SUM, SHARE };
+/* How a tap joins the tile. SUM_OF_SHARES divides each term by its position's `divisor` first. */
+enum operation { MAXIMUM, MAXIMUM_AND_INDEX, SUM, SUM_OF_SHARES };
 
-/* A tile is rows of vectors: a row for each position, or for each channel. */
-struct tile {
+/* The state of a tile. It is rows of vectors, with a row for each position or for each channel. */
+struct accumulators {
     _Alignas(CACHE_LINE) float value[POOL_TILE + PACKET];
     _Alignas(CACHE_LINE) int32_t index[POOL_TILE + PACKET];
     _Alignas(CACHE_LINE) float carried[POOL_TILE + PACKET]; /* the second level of long sums */
     /* For each position: its number within the channel, or the size of its window. */
     _Alignas(CACHE_LINE) union {
-        int32_t number[POOL_POSITIONS + PACKET];
-        float size[POOL_POSITIONS + PACKET];
-    } side;
+        int32_t number[POOL_TILE_ROW + PACKET];
+        float divisor[POOL_TILE_ROW + PACKET];
+    } per_position;
     const struct pool_problem *p;
     int64_t channels, positions, pitch, size;
     uint64_t last_tap;            /* counted through the whole window */
@@ -21,21 +23,30 @@ struct tile {
     enum operation operation;
 };
 
-/* How many elements an average divides by, along one axis. */
-static int64_t window_size(const struct pool_axis *a, mulacc_pooling kind, int64_t output) {
+/* Returns how many elements an average divides by, along one axis. */
+static int64_t window_size(const struct pool_axis *a, enum pooling kind, int64_t output) {
     const int64_t begin = output * a->stride - a->before, end = begin + a->window;
-    return kind == MULACC_POOL_AVERAGE ? min64(end, a->in) - max64(begin, 0)
-                                       : min64(end, a->in + a->after) - begin;
+    switch (kind) {
+    case POOL_AVERAGE:
+        return min64(end, a->in) - max64(begin, 0);
+    case POOL_AVERAGE_PADDED:
+        return min64(end, a->in + a->after) - begin;
+    case POOL_MAX:
+        break;
+    }
+    __builtin_unreachable();
 }
 
-static double window_volume(const struct pool_axis *axis, mulacc_pooling kind,
+/* The same over all axes, for the output that is `further` along the row from `output`. */
+static double window_volume(const struct pool_axis *axis, enum pooling kind,
                             const int64_t output[POOL_AXES], int64_t further) {
     return (double)window_size(&axis[0], kind, output[0]) *
            (double)window_size(&axis[1], kind, output[1]) *
            (double)window_size(&axis[2], kind, output[2] + further);
 }
 
-static void window_sizes(const struct pool_axis *axis, mulacc_pooling kind,
+/* Sets the divisors of `count` outputs along a row, and pads them to whole vectors with 1. */
+static void window_sizes(const struct pool_axis *axis, enum pooling kind,
                          const int64_t output[POOL_AXES], int64_t count, float *size) {
     const float others = (float)window_size(&axis[0], kind, output[0]) *
                          (float)window_size(&axis[1], kind, output[1]);
@@ -43,16 +54,19 @@ static void window_sizes(const struct pool_axis *axis, mulacc_pooling kind,
         size[i] = i < count ? others * (float)window_size(&axis[2], kind, output[2] + i) : 1;
 }
 
-static void set_numbers(struct tile *t, const int64_t input[POOL_AXES], int64_t step,
+/* Numbers `count` inputs, `step` apart along a row, by their row-major position in the channel. */
+static void set_numbers(struct accumulators *t, const int64_t input[POOL_AXES], int64_t step,
                         int64_t count) {
     const int64_t first = (input[0] * t->p->axis[1].in + input[1]) * t->p->axis[2].in + input[2];
     for (int64_t i = 0; i < count; i += LANES)
-        v_store_words(t->side.number + i,
+        v_store_words(t->per_position.number + i,
                       ((uvec)v_lane_numbers() + (uint32_t)i) * (uint32_t)step + (uint32_t)first);
 }
 
-INLINE vec side_of(const struct tile *t, bool along_channels, int64_t row, int64_t i) {
-    return along_channels ? v_splat(load_real(t->side.size + row)) : v_load(t->side.size + i);
+/* Returns the numbers or the divisors for the vector at element i of a row of the tile. */
+INLINE vec of_position(const struct accumulators *t, bool along_channels, int64_t row, int64_t i) {
+    return along_channels ? v_splat(load_real(t->per_position.divisor + row))
+                          : v_load(t->per_position.divisor + i);
 }
 
 INLINE struct line line_of(const struct pool_problem *p, const struct image *image, int64_t step) {
@@ -69,9 +83,9 @@ INLINE ptrdiff_t offset_of(const struct image *image, const int64_t place[POOL_A
 }
 
 /* Combines the source, from `place` on and `step` apart, into these positions of the tile. */
-INLINE void combine(enum operation operation, struct tile *t, struct range positions,
+INLINE void combine(enum operation operation, struct accumulators *t, struct range positions,
                     const int64_t place[POOL_AXES], int64_t step) {
-    _Alignas(CACHE_LINE) float buffer[2][POOL_POSITIONS];
+    _Alignas(CACHE_LINE) float buffer[POOL_TILE_ROW];
     const struct pool_problem *p = t->p;
     const bool along_channels = p->along_channels;
     const int64_t count = positions.end - positions.begin, pitch = t->pitch;
@@ -82,22 +96,30 @@ INLINE void combine(enum operation operation, struct tile *t, struct range posit
     const ptrdiff_t source_row = row_stride(p, &p->source, step);
     int64_t at = positions.begin * (along_channels ? pitch : 1);
     for (int64_t row = 0; row < rows; row++, at += pitch) {
-        const float *x = values_at(&line, source + row * source_row, n, buffer[0]);
+        const float *x = values_at(&line, source + row * source_row, n, buffer);
         for (int64_t i = 0; i < n; i += LANES) {
             const vec old = v_load(t->value + at + i), v = v_load(x + i);
-            vec result;
-            if (operation == MAXIMUM) {
+            vec result = old;
+            switch (operation) {
+            case MAXIMUM:
                 result = v_maximum(v, old);
-            } else if (operation == MAXIMUM_AND_INDEX) {
+                break;
+            case MAXIMUM_AND_INDEX: {
                 const vec index = v_load(t->index + at + i);
                 const ivec better =
                     (v_lane_numbers() < (int)(n - i)) &
                     ((v_rank(v, INT32_MAX) > v_rank(old, INT32_MAX)) | ((ivec)index < 0));
                 result = v_select(better, v, old);
                 v_store(t->index + at + i,
-                        v_select(better, side_of(t, along_channels, row, i), index));
-            } else {
-                result = old + (operation == SHARE ? v / side_of(t, along_channels, row, i) : v);
+                        v_select(better, of_position(t, along_channels, row, i), index));
+                break;
+            }
+            case SUM:
+                result = old + v;
+                break;
+            case SUM_OF_SHARES:
+                result = old + v / of_position(t, along_channels, row, i);
+                break;
             }
             v_store(t->value + at + i,
                     LIKELY(i + LANES <= n)
@@ -134,7 +156,7 @@ INLINE bool find_tap(const struct pool_problem *p, int axis, int64_t first, int6
 }
 
 /* Sums are carried at fixed taps of the window, so an output's bits do not depend on its tile. */
-static void reach_tap(struct tile *t, uint64_t tap) {
+static void carry_at_tap(struct accumulators *t, uint64_t tap) {
     if ((tap ^ t->last_tap) >= (uint64_t)t->p->chain)
         for (int64_t i = 0; i < t->size; i += LANES) {
             vec total = v_load(t->carried + i);
@@ -144,8 +166,9 @@ static void reach_tap(struct tile *t, uint64_t tap) {
     t->last_tap = tap;
 }
 
-static void combine_row(struct tile *t, const int64_t first[POOL_AXES], int64_t place[POOL_AXES],
-                        uint64_t taps_before) {
+/* Combines the taps of one row of the window into the tile. */
+static void combine_row(struct accumulators *t, const int64_t first[POOL_AXES],
+                        int64_t place[POOL_AXES], uint64_t taps_before) {
     const struct pool_problem *p = t->p;
     const int64_t step = p->gradient ? 1 : p->axis[2].stride;
     const int64_t size = p->gradient ? p->axis[2].out : p->axis[2].in;
@@ -154,28 +177,33 @@ static void combine_row(struct tile *t, const int64_t first[POOL_AXES], int64_t 
                                  min64(t->positions, div_up(size - start, step))};
         place[2] = start + in.begin * step;
         if (UNLIKELY(p->chain))
-            reach_tap(t, taps_before + tap);
-        if (t->operation == MAXIMUM) {
+            carry_at_tap(t, taps_before + tap);
+        switch (t->operation) {
+        case MAXIMUM:
             combine(MAXIMUM, t, in, place, step);
-        } else if (t->operation == SUM) {
-            combine(SUM, t, in, place, step);
-        } else if (t->operation == MAXIMUM_AND_INDEX) {
+            break;
+        case MAXIMUM_AND_INDEX:
             set_numbers(t, place, step, in.end - in.begin);
             combine(MAXIMUM_AND_INDEX, t, in, place, step);
-        } else {
+            break;
+        case SUM:
+            combine(SUM, t, in, place, step);
+            break;
+        case SUM_OF_SHARES:
             if (p->gradient)
-                window_sizes(p->axis, p->kind, place, in.end - in.begin, t->side.size);
-            combine(SHARE, t, in, place, step);
+                window_sizes(p->axis, p->kind, place, in.end - in.begin, t->per_position.divisor);
+            combine(SUM_OF_SHARES, t, in, place, step);
+            break;
         }
     }
 }
 
 /* Combines every tap into the tile. Long sums of codes stay in two levels, which are exact. */
-static void combine_window(struct tile *t, const int64_t first[POOL_AXES]) {
+static void combine_window(struct accumulators *t, const int64_t first[POOL_AXES]) {
     const struct pool_problem *p = t->p;
-    const vec nothing = v_splat(p->kind == MULACC_POOL_MAX ? -INFINITY : 0);
+    const vec neutral = v_splat(is_average(p->kind) ? 0 : -INFINITY);
     for (int64_t i = 0; i <= t->size; i += LANES) {
-        v_store(t->value + i, nothing);
+        v_store(t->value + i, neutral);
         if (t->operation == MAXIMUM_AND_INDEX)
             v_store_words(t->index + i, ~(uvec){0});
     }
@@ -183,37 +211,38 @@ static void combine_window(struct tile *t, const int64_t first[POOL_AXES]) {
         memset(t->carried, 0, t->size * sizeof *t->carried);
     t->last_tap = 0;
     int64_t place[POOL_AXES];
-    for (int64_t deep = 0; find_tap(p, 0, first[0], 1, &deep, &place[0]); deep++)
-        for (int64_t down = 0; find_tap(p, 1, first[1], 1, &down, &place[1]); down++)
+    for (int64_t depth_tap = 0; find_tap(p, 0, first[0], 1, &depth_tap, &place[0]); depth_tap++)
+        for (int64_t height_tap = 0; find_tap(p, 1, first[1], 1, &height_tap, &place[1]);
+             height_tap++)
             combine_row(t, first, place,
-                        ((uint64_t)deep * p->axis[1].window + down) * p->axis[2].window);
+                        ((uint64_t)depth_tap * p->axis[1].window + height_tap) * p->axis[2].window);
     for (int64_t i = 0; p->chain && !is_byte(p->source.type) && i < t->size; i += LANES)
         v_store(t->value + i, v_load(t->carried + i) + v_load(t->value + i));
 }
 
-/* Turns sums or maxima of codes into values. Padding is worth 0, not the code 0. Returns whether
- * every value is finite. */
-static bool finish_tile(struct tile *t, const int64_t first[POOL_AXES]) {
+/* Divides sums by their windows' sizes, and dequantises. Padding is worth 0, not the code 0.
+ * Returns whether every value is finite. */
+static bool finish_tile(struct accumulators *t, const int64_t first[POOL_AXES]) {
     const struct pool_problem *p = t->p;
-    const bool along_channels = p->along_channels, sums = p->kind != MULACC_POOL_MAX,
-               coded = is_byte(p->source.type);
+    const bool along_channels = p->along_channels, averages = is_average(p->kind),
+               quantised = is_byte(p->source.type);
     const float zero = p->source.zero, scale = p->source.scale;
-    float inside[POOL_POSITIONS + PACKET];
-    if (sums && coded)
-        window_sizes(p->axis, MULACC_POOL_AVERAGE, first, t->positions, inside);
-    if (sums)
-        window_sizes(p->axis, p->kind, first, t->positions, t->side.size);
+    float inside[POOL_TILE_ROW + PACKET];
+    if (averages && quantised)
+        window_sizes(p->axis, POOL_AVERAGE, first, t->positions, inside);
+    if (averages)
+        window_sizes(p->axis, p->kind, first, t->positions, t->per_position.divisor);
     ivec not_finite = {0};
     for (int64_t row = 0, pitch = t->pitch, size = t->size; row * pitch < size; row++) {
         float *x = t->value + row * pitch;
         for (int64_t i = 0; i < pitch; i += LANES) {
             vec v = v_load(x + i), codes = v_splat(1);
-            if (sums && coded)
+            if (averages && quantised)
                 codes = along_channels ? v_splat(inside[row]) : v_load(inside + i);
-            if (coded)
+            if (quantised)
                 v -= codes * zero;
-            if (sums)
-                v /= side_of(t, along_channels, row, i);
+            if (averages)
+                v /= of_position(t, along_channels, row, i);
             not_finite |= v_is_not_finite(v);
             v_store(x + i, v * scale);
         }
@@ -223,10 +252,10 @@ static bool finish_tile(struct tile *t, const int64_t first[POOL_AXES]) {
 
 /* The same for long sums of codes, in f64. A value that will become a code is moved onto that code,
  * since f32 could put it on the wrong side of halfway. */
-static void finish_long_codes(struct tile *t, const int64_t first[POOL_AXES]) {
+static void finish_long_codes(struct accumulators *t, const int64_t first[POOL_AXES]) {
     const struct pool_problem *p = t->p;
     for (int64_t position = 0; position < t->positions; position++) {
-        const double inside = window_volume(p->axis, MULACC_POOL_AVERAGE, first, position);
+        const double inside = window_volume(p->axis, POOL_AVERAGE, first, position);
         const double size = window_volume(p->axis, p->kind, first, position);
         for (int64_t channel = 0; channel < t->channels; channel++) {
             const int64_t at =
@@ -240,14 +269,14 @@ static void finish_long_codes(struct tile *t, const int64_t first[POOL_AXES]) {
 
 /* A sum may overflow although its mean is finite. This sums the tile again with each term divided
  * by a power of two that leaves room for all, and replaces the means that are not finite. */
-__attribute__((noinline)) static void redo_overflows(struct tile *t,
+__attribute__((noinline)) static void redo_overflows(struct accumulators *t,
                                                      const int64_t first[POOL_AXES]) {
     _Alignas(CACHE_LINE) float means[POOL_TILE + PACKET];
     memcpy(means, t->value, t->size * sizeof *means);
     const float headroom = ldexpf(4, ilogb(terms_of_a_sum(t->p)));
-    for (int i = 0; i < POOL_POSITIONS + PACKET; i++)
-        t->side.size[i] = headroom;
-    t->operation = SHARE;
+    for (int i = 0; i < POOL_TILE_ROW + PACKET; i++)
+        t->per_position.divisor[i] = headroom;
+    t->operation = SUM_OF_SHARES;
     combine_window(t, first);
     finish_tile(t, first);
     for (int64_t i = 0; i < t->size; i += LANES) {
@@ -257,7 +286,8 @@ __attribute__((noinline)) static void redo_overflows(struct tile *t,
     }
 }
 
-static void write_tile(struct tile *t, char *to, const int64_t first[POOL_AXES], int64_t step) {
+static void write_tile(struct accumulators *t, char *to, const int64_t first[POOL_AXES],
+                       int64_t step) {
     const struct pool_problem *p = t->p;
     const struct image *target = &p->target;
     const int64_t rows = p->along_channels ? t->positions : t->channels;
@@ -276,21 +306,32 @@ static void write_tile(struct tile *t, char *to, const int64_t first[POOL_AXES],
             PER_VARIANT(write)(x, n, &run);
         else
             PER_VARIANT(nn_write)(x, n, &run.codes, run.codes.data);
-        if (t->operation == MAXIMUM_AND_INDEX)
-            PER_VARIANT(nn_write)
-        ((const float *)t->index + row * t->pitch, n, &indices,
-         (char *)t->indices + offset_of(&p->indices, first) + row * row_stride(p, &p->indices, 1));
+        if (t->operation == MAXIMUM_AND_INDEX) {
+            char *at = (char *)t->indices + offset_of(&p->indices, first) +
+                       row * row_stride(p, &p->indices, 1);
+            PER_VARIANT(nn_write)((const float *)t->index + row * t->pitch, n, &indices, at);
+        }
     }
 }
 
-void PER_VARIANT(nn_pool)(const struct pool_problem *p, int64_t item, int64_t channel,
-                          const int64_t first[POOL_AXES], int64_t step, int64_t positions) {
-    const bool maximum = p->kind == MULACC_POOL_MAX;
-    struct tile t;
+static enum operation operation_of(const struct pool_problem *p) {
+    switch (p->kind) {
+    case POOL_MAX:
+        return p->indices.data ? MAXIMUM_AND_INDEX : MAXIMUM;
+    case POOL_AVERAGE:
+    case POOL_AVERAGE_PADDED:
+        return p->gradient ? SUM_OF_SHARES : SUM;
+    }
+    __builtin_unreachable();
+}
+
+void PER_VARIANT(nn_pool)(const struct pool_problem *p, const struct pool_tile *tile) {
+    const int64_t item = tile->item, channel = tile->channel, positions = tile->positions;
+    const int64_t *first = tile->first;
+    ASSUME(positions > 0 && positions <= p->tile_positions && channel < p->channels);
+    struct accumulators t;
     t.p = p;
-    t.operation = p->gradient       ? SHARE
-                  : p->indices.data ? MAXIMUM_AND_INDEX
-                                    : (maximum ? MAXIMUM : SUM);
+    t.operation = operation_of(p);
     t.channels = min64(p->tile_channels, p->channels - channel);
     t.positions = positions;
     t.pitch = round_up(p->along_channels ? t.channels : positions, LANES);
@@ -299,6 +340,7 @@ void PER_VARIANT(nn_pool)(const struct pool_problem *p, int64_t item, int64_t ch
                     ? p->indices.data + item * p->indices.item + channel * p->indices.channel
                     : NULL;
     t.size = t.pitch * (p->along_channels ? positions : t.channels);
+    ASSUME(t.pitch <= POOL_TILE_ROW && t.size <= POOL_TILE);
     combine_window(&t, first);
     if (is_byte(p->source.type) && p->chain)
         finish_long_codes(&t, first);
@@ -307,5 +349,5 @@ void PER_VARIANT(nn_pool)(const struct pool_problem *p, int64_t item, int64_t ch
     else if (t.operation == SUM && UNLIKELY(!finish_tile(&t, first)))
         redo_overflows(&t, first);
     write_tile(&t, p->target.data + item * p->target.item + channel * p->target.channel, first,
-               step);
+               tile->step);
 }

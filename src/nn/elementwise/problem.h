@@ -1,7 +1,6 @@
-/* A validated element-wise call on the CPU, which the other operators also use for their last pass.
- */
-#ifndef MLA_NN_ELEMENTWISE_ELEMENTWISE_H
-#define MLA_NN_ELEMENTWISE_ELEMENTWISE_H
+/* A validated element-wise call on the CPU. Other operators make one for their last pass. */
+#ifndef MLA_NN_ELEMENTWISE_PROBLEM_H
+#define MLA_NN_ELEMENTWISE_PROBLEM_H
 
 #include "base/elementwise.h"
 #include "nn/problem.h"
