@@ -10,15 +10,18 @@ from numpy.typing import ArrayLike
 
 from ._arrays.inputs import as_array
 from ._arrays.results import memory_order
-from ._devices.device_array import DeviceArray, is_on_gpu
-from ._devices.discovery import Device, gpu_index
+from ._devices.device_array import DeviceArray
+from ._devices.discovery import Device, find_gpu
 from ._devices.foreign_arrays import borrow
 from ._devices.keep_alive import capture_id, wait_for_all
+from ._devices.registry import DEFAULT_GPU, backend_of
 from ._format.quantized import Quantized
 from ._recording import recorder
 
 
-def to_device(x: ArrayLike | Quantized, device: Device = "cuda", *, stream: object = None) -> Any:  # noqa: ANN401
+def to_device(
+    x: ArrayLike | Quantized, device: Device = DEFAULT_GPU, *, stream: object = None
+) -> Any:  # noqa: ANN401
     """Return `x` on a device: as a `DeviceArray`, or on "cpu" as a NumPy array.
 
     A copy keeps the order of the axes in memory. What is already there is not copied, so PyTorch's
@@ -41,9 +44,9 @@ def to_device(x: ArrayLike | Quantized, device: Device = "cuda", *, stream: obje
             for part in x._parts[1:]
         )
         return moved
-    gpu = gpu_index(device)
-    if is_on_gpu(x):
-        there = x if isinstance(x, DeviceArray) else borrow("x", x)
+    gpu = find_gpu(device)
+    if backend := backend_of(x):
+        there = x if isinstance(x, DeviceArray) else borrow(backend, "x", x)
         if there._memory.gpu == gpu:
             return there
         recorder.refuse("a copy between devices")
@@ -53,7 +56,7 @@ def to_device(x: ArrayLike | Quantized, device: Device = "cuda", *, stream: obje
         return host
     recorder.refuse("a copy between devices")
     order = memory_order(host)
-    dense = DeviceArray([host.shape[i] for i in order], host.dtype, gpu, stream=stream)
+    dense = DeviceArray([host.shape[i] for i in order], host.dtype, device, stream=stream)
     values, queue = np.ascontiguousarray(host.transpose(order), dense.dtype), dense._memory.queue
     if capture_id(gpu, queue):
         dense[...] = values.reshape(dense.shape)
@@ -62,13 +65,13 @@ def to_device(x: ArrayLike | Quantized, device: Device = "cuda", *, stream: obje
     return dense.transpose(np.argsort(order).tolist())
 
 
-def synchronize(device: Device = "cuda") -> None:
+def synchronize(device: Device = DEFAULT_GPU) -> None:
     """Wait for all work on a GPU. If `device` is "cpu", this does nothing.
 
     Raises:
         ValueError: An operator has found a fault in its data, such as a scale that is not finite.
         IndexError: That fault is an index out of range.
-        RuntimeError: There is no such GPU, or CUDA reported an error.
+        RuntimeError: There is no such GPU, or its driver reported an error.
     """
-    if (gpu := gpu_index(device)) is not None:
+    if (gpu := find_gpu(device)) is not None:
         wait_for_all(gpu)

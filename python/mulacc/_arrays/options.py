@@ -48,7 +48,7 @@ def call_options(flags: int, workspace: Workspace | None, keep: list[object]) ->
         if workspace is None:
             return stream_options(where, flags, 0, 0)
         if not isinstance(workspace, DeviceArray) or not workspace._is_row_major:
-            raise TypeError(f"workspace must be a contiguous array on cuda:{where.gpu}")
+            raise TypeError(f"workspace must be a contiguous array on {where.gpu}")
         return stream_options(where, flags, workspace.pointer, workspace.nbytes)
     if workspace is None:
         return stream_options(None, flags, 0, 0) if flags else None

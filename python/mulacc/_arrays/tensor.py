@@ -14,6 +14,7 @@ import numpy as np
 from .._base.arguments import Shape, check_limits
 from .._base.dtypes import ANY_CODES, FLOAT32, FLOATS, OPERAND_TYPES
 from .._devices.device_array import DeviceArray
+from .._devices.discovery import Gpu
 from .._devices.memory import Memory, idle_queue, wait
 from .._devices.streams import Place, StreamOptions, place
 from .._ffi import abi, library
@@ -100,7 +101,7 @@ def _check_cast(name: str, own: DType, dtype: DType) -> None:
 
 
 @functools.lru_cache(CACHE_ENTRIES)
-def _uploaded(gpu: int, value: bytes) -> tuple[Memory, int]:
+def _uploaded(gpu: Gpu, value: bytes) -> tuple[Memory, int]:
     memory = Memory(gpu, idle_queue(gpu))
     pointer = memory.allocate(len(value), memory.queue)
     library.check(library.upload(memory.context, pointer, value, len(value), memory.queue.handle))
@@ -121,8 +122,7 @@ def _constant(where: Place, value: Array) -> DeviceArray:
 def left_on_host(name: str, where: Place) -> ValueError:
     """Return the error for an array on the host in a call that runs on a GPU."""
     return ValueError(
-        f"{name} is in the host's memory, but the call runs on cuda:{where.gpu}; "
-        "see mulacc.to_device"
+        f"{name} is in the host's memory, but the call runs on {where.gpu}; see mulacc.to_device"
     )
 
 

@@ -1,4 +1,4 @@
-"""Records operator calls in a CUDA graph."""
+"""Records operator calls in a graph."""
 
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
@@ -14,7 +14,7 @@ _Arguments = ParamSpec("_Arguments")
 def capture(
     function: Callable[_Arguments, _Result], /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
 ) -> Bound[_Result]:
-    """As `bind`, but operators on a GPU become one CUDA graph, which each run launches.
+    """As `bind`, but operators on a GPU become one graph, which each run launches.
 
     A run is ordered with other work as a bound call's is. On the CPU this is the same as `bind`.
 

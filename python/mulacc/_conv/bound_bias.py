@@ -43,7 +43,7 @@ def _device_parts(bias: Bias) -> Iterable[object]:
 
 
 def _form(bias: Bias) -> list[object]:
-    """Return all that a CUDA graph remembers of a bias, but for its addresses."""
+    """Return all that a graph remembers of a bias, but for its addresses."""
     form: list[object] = [
         (x.shape, x.strides, x.dtype) if isinstance(x, DeviceArray) else None
         for x in _device_parts(bias)

@@ -123,7 +123,7 @@ class _Layer:
             return None
         own = bias if isinstance(bias, Quantized) else as_array("bias", bias)
         if (where := place.get()) is not None:
-            own = to_device(own, where.gpu)
+            own = to_device(own, str(where.gpu))
         own = copy.deepcopy(own)
         channels = self._shape[1] * self._geometry.groups if self._transposed else self._shape[0]
         if len(own.shape) == 1 and own.shape[0] not in (1, channels):
@@ -228,7 +228,7 @@ class _Layer:
         if given != self._w_type and not (given in FLOATS and self._w_type in FLOATS):
             raise TypeError(f"w has dtype {given}, but the layer's have {self._w_type}")
         new_bias, where = self._own_bias(bias), place.get()
-        # A CUDA graph holds the bias's address, so on a GPU the new one goes in the same place.
+        # A graph holds the bias's address, so on a GPU the new one goes in the same place.
         in_place = where is not None and fits_in(self._bias, new_bias)
         if where is not None and new_bias is not None and not in_place and self._bound:
             raise ValueError(

@@ -6,7 +6,7 @@ import operator
 from typing import TypedDict
 
 from .._ffi import abi, library
-from .discovery import Device, gpu_index
+from .discovery import Device, find_gpu
 from .streams import place
 
 
@@ -51,16 +51,16 @@ class Context(library.Resource):
 
         Raises:
             ValueError: An argument has a bad value.
-            RuntimeError: There is no such GPU, no driver, or no CUDA plug-in.
+            RuntimeError: There is no such GPU, no driver, or no plug-in for it.
         """
         self._threads = _thread_count(threads)
-        self._isa, self._disable, self._gpu = isa, disable, gpu_index(device)
+        self._isa, self._disable, self._gpu = isa, disable, find_gpu(device)
         # Contexts that agree in this can share plans. The default one has ().
         self._kernels = (isa, disable, self._gpu) if isa or disable or self._gpu is not None else ()
         options = abi.ContextOptions(
             ctypes.sizeof(abi.ContextOptions),
-            device_type=abi.DEVICE_CPU if self._gpu is None else abi.DEVICE_CUDA,
-            device_index=self._gpu or 0,
+            device_type=abi.DEVICE_CPU if self._gpu is None else self._gpu.backend.device_type,
+            device_index=0 if self._gpu is None else self._gpu.number,
             threads=self._threads,
             isa=_c_string("isa", isa),
             disable=_c_string("disable", disable),
@@ -70,7 +70,7 @@ class Context(library.Resource):
     @property
     def device(self) -> str:
         """Where it runs operators: "cpu", or such as "cuda:0"."""
-        return "cpu" if self._gpu is None else f"cuda:{self._gpu}"
+        return "cpu" if self._gpu is None else str(self._gpu)
 
     def __repr__(self) -> str:
         """Show the call that makes an equal context."""

@@ -15,8 +15,8 @@ from .._base.dtypes import ANY_CODES, as_dtype, supported_type
 from .._ffi import library
 from .._interop import dlpack
 from .._interop.dlpack import Layout, dense_strides
+from .backend import DEFAULT, Queue
 from .discovery import Device, some_gpu
-from .host_streams import HOSTS
 from .keep_alive import (
     EVERY_STREAM,
     capture_among,
@@ -26,12 +26,13 @@ from .keep_alive import (
     release_finished,
 )
 from .memory import Memory, enter, give_to, in_order, queues_of, wait
-from .streams import DEFAULT, LEGACY_STREAM, Queue, as_queue, place
+from .registry import DEFAULT_GPU, ArrayProtocols, backend_of
+from .streams import as_queue, place
 
 _TYPES = (*ANY_CODES, np.dtype(bool))
 
 
-class DeviceArray:
+class DeviceArray(ArrayProtocols):
     """An array on a GPU. `to_device` makes one.
 
     Other libraries take it through DLPack or `__cuda_array_interface__`.
@@ -48,7 +49,7 @@ class DeviceArray:
         self,
         shape: int | Sequence[int],
         dtype: DTypeLike = "f32",
-        device: Device = "cuda",
+        device: Device = DEFAULT_GPU,
         *,
         stream: object = None,
     ) -> None:
@@ -64,8 +65,9 @@ class DeviceArray:
         self.shape, self.dtype = sizes, supported_type("the array", as_dtype(dtype), _TYPES)
         self.strides = dense_strides(sizes, self.dtype.itemsize)
         if (where := place.get()) is None:
-            queue = DEFAULT if stream is None else as_queue(stream)
-            self._memory = Memory(some_gpu(device), queue)
+            gpu = some_gpu(device)
+            queue = DEFAULT if stream is None else as_queue(gpu, stream)
+            self._memory = Memory(gpu, queue)
         else:  # An operator is making it.
             queue, self._memory = where.queue, Memory(where.gpu, where.home)
             where.used.append(self._memory)
@@ -94,7 +96,7 @@ class DeviceArray:
     @property
     def device(self) -> str:
         """Such as "cuda:0"."""
-        return f"cuda:{self._memory.gpu}"
+        return str(self._memory.gpu)
 
     @property
     def ndim(self) -> int:
@@ -225,7 +227,7 @@ class DeviceArray:
         memory, (low, size) = self._memory, self._span()
         span = np.empty(size, np.uint8)
         refuse_in_capture(memory.gpu, "a copy to the host", memory.queue)
-        for other in queues_of(memory.gpu, [memory]).values() if memory.hosts else ():
+        for other in queues_of(memory.gpu, [memory]).values() if memory.frameworks else ():
             wait(memory.context, memory.queue, other)
         fence_default_streams()
         self._copy(span.ctypes.data, self.pointer + low, size, memory.queue.handle)
@@ -236,7 +238,8 @@ class DeviceArray:
 
     def __dlpack_device__(self) -> tuple[int, int]:
         """Say where it is, as DLPack does."""
-        return dlpack.CUDA, self._memory.gpu
+        gpu = self._memory.gpu
+        return gpu.backend.dlpack_types[0], gpu.number
 
     def __dlpack__(
         self,
@@ -249,23 +252,12 @@ class DeviceArray:
         """Lend the memory to work on `stream`."""
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError("a mulacc.DeviceArray lends only its own memory; see .numpy()")
-        self._lend(None if stream == -1 else as_queue(stream or 0))
+        self._lend(None if stream == -1 else as_queue(self._memory.gpu, stream or 0))
         return dlpack.lend(
-            Layout(self.pointer, self.shape, self.strides, self.dtype), self._memory.gpu, self
+            Layout(self.pointer, self.shape, self.strides, self.dtype),
+            self.__dlpack_device__(),
+            self,
         )
-
-    @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
-        """Describe the memory to CuPy, Numba and others, which must keep this array alive."""
-        memory, is_captured = self._memory, self._lend(None)
-        return {
-            "version": 3,
-            "shape": self.shape,
-            "typestr": self.dtype.str,
-            "data": (self.pointer if self.size else 0, memory.read_only),
-            "strides": None if self._is_row_major else self.strides,
-            "stream": None if is_captured else memory.queue.handle or LEGACY_STREAM,
-        }
 
     def _lend(self, theirs: Queue | None) -> bool:
         """Order a borrower's stream after the work so far, and say whether it is being captured.
@@ -277,9 +269,10 @@ class DeviceArray:
         release_finished()
         ours = queues_of(gpu, [memory])
         takers = {
-            host: current
-            for host in HOSTS
-            if (current := host(gpu)) and (theirs is None or theirs.handle == current.handle)
+            framework: current
+            for framework in gpu.backend.frameworks
+            if (current := framework(gpu.number))
+            and (theirs is None or theirs.handle == current.handle)
         }
         if graph := capture_among(gpu, [memory.queue, *([theirs] if theirs else [])]):
             give_to(graph, [memory])
@@ -289,7 +282,7 @@ class DeviceArray:
         for to in [theirs] if theirs else [memory.queue, *takers.values()]:
             for queue in ours.values():
                 wait(memory.context, to, queue)
-        memory.hosts.update(takers)
+        memory.frameworks.update(takers)
         for reader in (takers.values() or [theirs]) if theirs else [EVERY_STREAM]:
             if reader.handle != memory.queue.handle:
                 memory.add_reader(reader)
@@ -331,9 +324,4 @@ def _sizes(*given: Any) -> Shape:  # noqa: ANN401
 
 def is_on_gpu(value: object) -> bool:
     """Whether it is an array of any library in a GPU's memory."""
-    if type(value) is DeviceArray:
-        return True
-    where = getattr(value, "__dlpack_device__", None)
-    if where is None:
-        return hasattr(value, "__cuda_array_interface__")
-    return where()[0] in (dlpack.CUDA, dlpack.CUDA_MANAGED)
+    return type(value) is DeviceArray or backend_of(value) is not None

@@ -12,13 +12,16 @@ from .._base.signature_errors import explain, explains
 from .._ffi import library
 from .._interop.dlpack import Layout
 from .._recording.recorder import Recording, current
+from .backend import DEFAULT, Queue
 from .context import context_handle
-from .device_array import DeviceArray, is_on_gpu
+from .device_array import DeviceArray
+from .discovery import Gpu
 from .foreign_arrays import borrow
 from .keep_alive import capture_among, capture_id
 from .memory import Memory, enter, give_to, queues_of, wait
+from .registry import backend_of
 from .replay import Replay
-from .streams import DEFAULT, Place, Queue, as_queue, place
+from .streams import Place, as_queue, place
 
 _Result = TypeVar("_Result")
 _Arguments = ParamSpec("_Arguments")
@@ -85,8 +88,8 @@ def _taken(name: str, value: object, memories: list[Memory]) -> object:
     elif (parts := getattr(value, "_parts", None)) is not None:
         for part in parts:
             _taken(name, part, memories)
-    elif is_on_gpu(value):
-        value = borrow(name, value, written=name in _WRITTEN)
+    elif backend := backend_of(value):
+        value = borrow(backend, name, value, written=name in _WRITTEN)
         memories.append(value._memory)
     return value
 
@@ -112,13 +115,13 @@ def _call(
     first = memories[0]
     for memory in memories:
         if memory.gpu != first.gpu:
-            raise ValueError(f"the operands are on both cuda:{first.gpu} and cuda:{memory.gpu}")
+            raise ValueError(f"the operands are on both {first.gpu} and {memory.gpu}")
         if first.owner is None and (memory.owner is not None or first.is_empty > memory.is_empty):
             first = memory
     handle = first.context if context is None else cast(ctypes.c_void_p, context_handle(context))
     if context is not None and context._gpu != first.gpu:
-        raise ValueError(f"context is on {context.device}, but an operand is on cuda:{first.gpu}")
-    queue = first.queue if stream is None else as_queue(stream)
+        raise ValueError(f"context is on {context.device}, but an operand is on {first.gpu}")
+    queue = first.queue if stream is None else as_queue(first.gpu, stream)
     call = functools.partial(function, *args, **kwargs)
     if (steps := current()) is None:
         result = _run(call, first.gpu, queue, handle, memories)
@@ -133,7 +136,7 @@ def _call(
 
 def _run(
     call: Callable[[], _Result],
-    gpu: int,
+    gpu: Gpu,
     queue: Queue,
     context: ctypes.c_void_p,
     memories: list[Memory],
@@ -141,7 +144,7 @@ def _run(
     home, others = queue, {queue.handle: queue, **queues_of(gpu, memories)}
     if graph := capture_among(gpu, others.values()):
         queue, others = graph.queue, enter(gpu, graph, others.values())
-        home = DEFAULT if graph.host else queue  # A library launches its graph on any stream.
+        home = DEFAULT if graph.framework else queue  # A library launches its graph on any stream.
     others.pop(queue.handle, None)
     for other in others.values():
         wait(context, queue, other)
@@ -160,7 +163,7 @@ def _run(
 
 def _record(
     call: Callable[[], _Result],
-    gpu: int,
+    gpu: Gpu,
     queue: Queue,
     context: ctypes.c_void_p,
     memories: list[Memory],

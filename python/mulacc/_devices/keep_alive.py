@@ -1,7 +1,7 @@
 """Keeps objects alive while a GPU may still use their memory, without making the host wait.
 
-An object is held behind a fence, which a thread of this module's polls. A callback from CUDA would
-need the GIL, and so could deadlock with a thread that holds it and waits for the GPU.
+An object is held behind a fence, which a thread of this module's polls. A callback from the driver
+would need the GIL, and so could deadlock with a thread that holds it and waits for the GPU.
 """
 
 import contextlib
@@ -14,9 +14,8 @@ from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
 from .._ffi import abi, library
-from .discovery import default_handle
-from .host_streams import HOSTS, Host
-from .streams import DEFAULT, Queue
+from .backend import DEFAULT, Framework, Queue
+from .discovery import Gpu, default_handle
 
 _Item = TypeVar("_Item")
 EVERY_STREAM = Queue(abi.ALL_STREAMS, lasts=False)
@@ -27,7 +26,7 @@ _BATCH_BYTES, _LEAST_BYTES = 256 << 20, 64 << 10
 
 
 class _Held(NamedTuple):
-    gpu: int
+    gpu: Gpu
     key: int  # the stream's handle, or the capture's number
     fence: ctypes.c_void_p
     objects: object
@@ -38,21 +37,21 @@ class Graph:
 
     Attributes:
         queue: The stream that is being captured.
-        host: The library whose current stream that is, if any, and on whose streams it will run.
+        framework: The one whose current stream that is, if any. The graph will run on its streams.
     """
 
-    def __init__(self, queue: Queue, host: Host | None, kept: list[object]) -> None:
+    def __init__(self, queue: Queue, framework: Framework | None, kept: list[object]) -> None:
         """Use `capture_among` instead."""
-        self.queue, self.host, self.kept = queue, host, kept
+        self.queue, self.framework, self.kept = queue, framework, kept
 
 
 # Finalizers come here at any moment, even from inside these functions, so there is no lock.
 _behind_work: deque[_Held] = deque()
 _behind_graphs: deque[_Held] = deque()
-_kept: dict[tuple[int, int], tuple[Queue, list[object]]] = {}
-_unfenced: defaultdict[int, deque[object]] = defaultdict(deque)
-_unfenced_on_default: deque[tuple[int, object]] = deque()
-_unfenced_bytes: defaultdict[int, int] = defaultdict(int)
+_kept: dict[tuple[Gpu, int], tuple[Queue, list[object]]] = {}
+_unfenced: defaultdict[Gpu, deque[object]] = defaultdict(deque)
+_unfenced_on_default: deque[tuple[Gpu, object]] = deque()
+_unfenced_bytes: defaultdict[Gpu, int] = defaultdict(int)
 _news: queues.SimpleQueue[None] = queues.SimpleQueue()
 _has_watcher = threading.Lock()
 _WATCHER = "mulacc-release"
@@ -60,7 +59,7 @@ _WATCHER = "mulacc-release"
 _ask_capture, _ = library.prepared(library.stream_capture_id, (None,) * 3)
 
 
-def capture_id(gpu: int, queue: Queue) -> int:
+def capture_id(gpu: Gpu, queue: Queue) -> int:
     """Return the number of the capture that a stream is part of, or 0."""
     if not (handle := queue.handle):
         return 0
@@ -70,13 +69,13 @@ def capture_id(gpu: int, queue: Queue) -> int:
     return found.value
 
 
-def capture_among(gpu: int, own: Iterable[Queue]) -> Graph | None:
+def capture_among(gpu: Gpu, own: Iterable[Queue]) -> Graph | None:
     """Return the capture of a library's current stream, or else of the first of `own` with one."""
     idle = []
-    for host in HOSTS:
-        if (queue := host(gpu)) and queue.handle:
+    for framework in gpu.backend.frameworks:
+        if (queue := framework(gpu.number)) and queue.handle:
             if number := capture_id(gpu, queue):
-                return Graph(queue, host, _kept_by(gpu, queue, number))
+                return Graph(queue, framework, _kept_by(gpu, queue, number))
             idle.append(queue.handle)
     for queue in own:
         if queue.handle and queue.handle not in idle:
@@ -86,7 +85,7 @@ def capture_among(gpu: int, own: Iterable[Queue]) -> Graph | None:
     return None
 
 
-def _kept_by(gpu: int, queue: Queue, number: int) -> list[object]:
+def _kept_by(gpu: Gpu, queue: Queue, number: int) -> list[object]:
     if (known := _kept.get((gpu, number))) is not None:
         return known[1]
     release_finished(graphs=True)  # A new graph often replaces one that was just dropped.
@@ -96,13 +95,13 @@ def _kept_by(gpu: int, queue: Queue, number: int) -> list[object]:
     return kept
 
 
-def _fence(gpu: int, queue: Queue) -> ctypes.c_void_p:
+def _fence(gpu: Gpu, queue: Queue) -> ctypes.c_void_p:
     fence = ctypes.c_void_p()
     library.check(library.fence_create(default_handle(gpu), queue.handle, ctypes.byref(fence)))
     return fence
 
 
-def hold(gpu: int, queue: Queue, objects: object, size: int) -> None:
+def hold(gpu: Gpu, queue: Queue, objects: object, size: int) -> None:
     """Keep `objects`, of `size` bytes, until the work that is now on `queue` is done."""
     if queue.for_any_thread is DEFAULT:  # Each operand of JAX's comes here, so they share fences.
         _unfenced_on_default.append((gpu, objects))
@@ -130,7 +129,7 @@ def fence_default_streams() -> None:
     """Place the fences that `hold` has put off, so that a wait for the stream will pass them."""
     if not _unfenced_on_default:
         return
-    batches: defaultdict[int, list[object]] = defaultdict(list)
+    batches: defaultdict[Gpu, list[object]] = defaultdict(list)
     for gpu, objects in _take_all(_unfenced_on_default):
         batches[gpu].append(objects)
     for gpu, batch in batches.items():
@@ -140,12 +139,12 @@ def fence_default_streams() -> None:
             _unfenced_on_default.extend((gpu, objects) for objects in batch)
 
 
-def _may_be_capturing(gpu: int) -> bool:
+def _may_be_capturing(gpu: Gpu) -> bool:
     joined = [queue for (on, _), (queue, _) in _kept.copy().items() if on == gpu and queue.lasts]
     return threading.current_thread().name == _WATCHER or bool(capture_among(gpu, joined))
 
 
-def _take_unfenced(gpu: int) -> list[object]:
+def _take_unfenced(gpu: Gpu) -> list[object]:
     _unfenced_bytes[gpu] = 0
     return _take_all(_unfenced[gpu])
 
@@ -158,7 +157,7 @@ def _take_all(waiting: deque[_Item]) -> list[_Item]:
     return taken
 
 
-def wait_for_all(gpu: int) -> None:
+def wait_for_all(gpu: Gpu) -> None:
     """Wait for all work on a GPU, and let go of what was held for it."""
     refuse_in_capture(gpu, "waiting for the GPU")
     for _ in range(2):  # What the first round lets go may have had other users.
@@ -173,11 +172,11 @@ def wait_for_all(gpu: int) -> None:
             return
 
 
-def refuse_in_capture(gpu: int, what: str, *own: Queue) -> None:
+def refuse_in_capture(gpu: Gpu, what: str, *own: Queue) -> None:
     """Raise if a graph is being captured, which is then still intact."""
     if capture_among(gpu, own):
         raise library.UnsupportedError(
-            f"{what} cannot be captured in a CUDA graph; do it before or after the capture"
+            f"{what} cannot be captured in a graph; do it before or after the capture"
         )
 
 

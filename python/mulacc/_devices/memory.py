@@ -9,10 +9,10 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 
 from .._ffi import abi, library
-from .discovery import default_handle
-from .host_streams import Host
+from .backend import Framework, Queue
+from .discovery import Gpu, default_handle
 from .keep_alive import EVERY_STREAM, Graph, capture_among, capture_id, hold, wait_for_all
-from .streams import Queue, Stream, as_queue
+from .streams import Stream, as_queue
 
 # Each reader is kept alive, and a program may make a stream for every request.
 _MOST_READERS = 16
@@ -23,7 +23,7 @@ class Memory:
 
     Attributes:
         queue: The stream with which work on them is ordered, and on which they are freed.
-        hosts: The libraries that share them, with whose current streams work is ordered too.
+        frameworks: The libraries that share them, with whose current streams work is ordered too.
         readers: The streams that use them in no such order, and that freeing must wait for.
         owner: What keeps them alive, if they are another library's.
         is_empty: There are none to order work on, though there may be an object to free.
@@ -31,11 +31,11 @@ class Memory:
 
     is_empty = read_only = False
 
-    def __init__(self, gpu: int, queue: Queue, owner: object = None) -> None:
+    def __init__(self, gpu: Gpu, queue: Queue, owner: object = None) -> None:
         """Stand for what `owner` keeps alive, or for what `allocate` will give."""
         self.gpu, self.queue, self.owner = gpu, queue, owner
         self.context = default_handle(gpu)
-        self.hosts: set[Host] = set()
+        self.frameworks: set[Framework] = set()
         self.readers: dict[int, Queue] = {}
 
     def allocate(self, size: int, queue: Queue) -> int:
@@ -55,7 +55,7 @@ class Memory:
 
     def at_end(self, free: Callable[[int], object] | None, size: int) -> None:
         """Once this is dropped and unused, call `free` with a stream, and let the owner go."""
-        users = self.gpu, self.queue, self.hosts, self.readers
+        users = self.gpu, self.queue, self.frameworks, self.readers
         weakref.finalize(self, _retire, free, self.owner, size, *users).atexit = False
 
     def add_reader(self, queue: Queue) -> None:
@@ -74,13 +74,13 @@ def _retire(
     free: Callable[[int], object] | None,
     owner: object,
     size: int,
-    gpu: int,
+    gpu: Gpu,
     queue: Queue,
-    hosts: set[Host],
+    frameworks: set[Framework],
     readers: dict[int, Queue],
 ) -> None:
-    for host in hosts:
-        if (current := host(gpu)) and current.handle != queue.handle:
+    for framework in frameworks:
+        if (current := framework(gpu.number)) and current.handle != queue.handle:
             readers[current.handle] = current
     readers.pop(queue.handle, None)
     if free and not readers:
@@ -94,32 +94,32 @@ def _retire(
             hold(gpu, user, owner, size)
 
 
-def _free_unused(free: Callable[[int], object], gpu: int) -> None:
+def _free_unused(free: Callable[[int], object], gpu: Gpu) -> None:
     with contextlib.suppress(RuntimeError):
         free(idle_queue(gpu).handle)
 
 
-_idle_queues: dict[int, Queue] = {}
+_idle_queues: dict[Gpu, Queue] = {}
 
 
-def idle_queue(gpu: int) -> Queue:
+def idle_queue(gpu: Gpu) -> Queue:
     """Return a stream that never waits for another."""
-    return _idle_queues.get(gpu) or _idle_queues.setdefault(gpu, as_queue(Stream(gpu)))
+    return _idle_queues.get(gpu) or _idle_queues.setdefault(gpu, as_queue(gpu, Stream(str(gpu))))
 
 
-def queues_of(gpu: int, memories: Iterable[Memory]) -> dict[int, Queue]:
+def queues_of(gpu: Gpu, memories: Iterable[Memory]) -> dict[int, Queue]:
     """Return the streams with which work on `memories` must now be ordered, by their handles."""
     found = {}
     for memory in memories:
         if not memory.is_empty:
             found[memory.queue.handle] = memory.queue
-            for host in memory.hosts:
-                if current := host(gpu):
+            for framework in memory.frameworks:
+                if current := framework(gpu.number):
                     found[current.handle] = current
     return found
 
 
-def enter(gpu: int, graph: Graph, queues: Iterable[Queue]) -> dict[int, Queue]:
+def enter(gpu: Gpu, graph: Graph, queues: Iterable[Queue]) -> dict[int, Queue]:
     """Return those of `queues` that are being captured, and wait for the work on the others.
 
     A graph cannot wait for work outside it, so that must be done before the graph can be launched.
@@ -130,9 +130,10 @@ def enter(gpu: int, graph: Graph, queues: Iterable[Queue]) -> dict[int, Queue]:
             continue
         if capture_id(gpu, queue):
             captured[queue.handle] = queue
-        elif (status := library.synchronize(default_handle(gpu), queue.handle)) != (
-            abi.ERROR_UNSUPPORTED  # CUDA has itself ordered the captured stream with this one.
-        ):
+            continue
+        # This is refused if the driver has itself ordered the captured stream with this one.
+        status = library.synchronize(default_handle(gpu), queue.handle)
+        if status != abi.ERROR_UNSUPPORTED:
             library.check(status)
     return captured
 
@@ -140,9 +141,9 @@ def enter(gpu: int, graph: Graph, queues: Iterable[Queue]) -> dict[int, Queue]:
 def give_to(graph: Graph, memories: list[Memory]) -> None:
     """Keep `memories` for a graph, and order later work on them with the streams that launch it."""
     graph.kept += memories
-    if graph.host:
+    if graph.framework:
         for memory in memories:
-            memory.hosts.add(graph.host)
+            memory.frameworks.add(graph.framework)
 
 
 def wait(context: ctypes.c_void_p, queue: Queue, other: Queue) -> None:

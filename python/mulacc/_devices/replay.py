@@ -7,11 +7,11 @@ import weakref
 
 from .._ffi import library
 from .._recording.recorder import Recording, Step
-from .discovery import default_handle
-from .host_streams import HOSTS, Host, cupy_queue, torch_queue
+from .backend import Framework, Queue
+from .discovery import Gpu, default_handle
 from .keep_alive import Graph, capture_among
 from .memory import Memory, enter, give_to
-from .streams import Queue, Stream, StreamOptions, as_queue
+from .streams import Stream, StreamOptions, as_queue
 
 
 class Replay:
@@ -23,10 +23,10 @@ class Replay:
         queues: The streams that the steps run on.
         joined: Those, and the streams of the operands.
         memories: All that the calls use.
-        hosts: The libraries that share some of it.
+        frameworks: The libraries that share some of it.
     """
 
-    def __init__(self, gpu: int, recording: Recording | None = None) -> None:
+    def __init__(self, gpu: Gpu, recording: Recording | None = None) -> None:
         """Start with no call. Only that `recording` may add some."""
         self.gpu, self.context = gpu, default_handle(gpu)
         self.recording = None if recording is None else weakref.ref(recording)
@@ -35,7 +35,7 @@ class Replay:
         self.queues: dict[int, Queue] = {}
         self.joined: dict[int, Queue] = {}
         self.memories: list[Memory] = []
-        self.hosts: set[Host] = set()
+        self.frameworks: set[Framework] = set()
         self._number = ctypes.c_uint64()
         self._latest: tuple[object, list[Step], list[Step]] = None, [], []
 
@@ -45,7 +45,7 @@ class Replay:
         return step[2] if isinstance(step[2], Replay) else None
 
     @staticmethod
-    def last_in(recording: Recording, gpu: int) -> Replay:
+    def last_in(recording: Recording, gpu: Gpu) -> Replay:
         """Return the one to which a recording's next call on that GPU belongs."""
         last = Replay.of(recording[-1]) if recording else None
         if last and last.gpu == gpu and last.recording and last.recording() is recording:
@@ -62,12 +62,12 @@ class Replay:
         self.queues[queue.handle] = queue
         self.joined |= {x.handle: x for x in (queue, *others)}
         self.memories += memories
-        self.hosts.update(*(memory.hosts for memory in memories))
+        self.frameworks.update(*(memory.frameworks for memory in memories))
 
     def run(self) -> None:
         """Enqueue the calls."""
         # Working out the order takes longer than a launch, so it is kept until a stream changes.
-        currents = torch_queue(self.gpu), cupy_queue(self.gpu)
+        currents = [framework(self.gpu.number) for framework in self.gpu.backend.frameworks]
         if currents != self._latest[0]:
             self._latest = currents, *self._arrange()
         _, questions, steps = self._latest
@@ -85,8 +85,9 @@ class Replay:
         # A stream that the user has made current counts even if no operand is that library's.
         currents = {
             current.handle
-            for host in self.hosts.union(HOSTS)
-            if (current := host(self.gpu)) and (current.handle or host in self.hosts)
+            for framework in self.frameworks.union(self.gpu.backend.frameworks)
+            if (current := framework(self.gpu.number))
+            and (current.handle or framework in self.frameworks)
         }
         questions: list[Step] = [
             (library.stream_capture_id, (self.context, x, ctypes.byref(self._number)), None)
@@ -108,8 +109,8 @@ class Replay:
         others = enter(self.gpu, graph, self.joined.values())
         graph.kept.append(self)
         give_to(graph, self.memories)
-        if graph.host:
-            self.hosts.add(graph.host)
+        if graph.framework:
+            self.frameworks.add(graph.framework)
             self._latest = None, [], []
         _run(self._between([(graph.queue.handle, x) for x in others], self._calls_on(graph.queue)))
 
@@ -122,15 +123,16 @@ class Replay:
 
     @staticmethod
     def as_graph(parts: list[Replay]) -> Replay:
-        """Return one that launches a CUDA graph of the `parts`, which are on one GPU."""
-        whole, stream, graph = Replay(parts[0].gpu), Stream(parts[0].gpu), ctypes.c_void_p()
+        """Return one that launches a graph of the `parts`, which are on one GPU."""
+        gpu = parts[0].gpu
+        whole, stream, graph = Replay(gpu), Stream(str(gpu)), ctypes.c_void_p()
         whole.calls = [call for part in parts for call in part.calls]
-        calls = whole._calls_on(as_queue(stream))
-        library.check(library.graph_begin(whole.context, stream.cuda_stream))
+        calls = whole._calls_on(as_queue(gpu, stream))
+        library.check(library.graph_begin(whole.context, stream._handle))
         try:
             _run(calls)
         finally:
-            status = library.graph_end(whole.context, stream.cuda_stream, ctypes.byref(graph))
+            status = library.graph_end(whole.context, stream._handle, ctypes.byref(graph))
             weakref.finalize(whole, library.graph_destroy, whole.context, graph).atexit = False
         library.check(status)
         queue = next(iter(parts[0].queues.values()))

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from .._recording.recorder import current
 from . import autograd
 
-CUDA, CUDA_MANAGED = 2, 13
-_HOST = (1, 3, 11)  # plain memory, and that which CUDA or ROCm has pinned
+_HOST = (1, 3, 11)  # plain memory, and that which a GPU's driver has pinned
 _READ_ONLY, _COPIED = 1, 2
 
 _TYPES: dict[tuple[int, int], np.dtype[Any]] = {  # by DLPack's code and bits
@@ -91,14 +90,23 @@ def is_foreign(value: object) -> bool:
     return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray | np.generic)
 
 
+def is_immutable(value: object) -> bool:
+    """Whether it is JAX's array. JAX lends capsules without a version, which cannot say so."""
+    return isinstance(value, getattr(sys.modules.get("jax"), "Array", ()))
+
+
+def not_lent(name: str, error: Exception) -> TypeError:
+    """Return the error for an array whose library would not make a capsule of it."""
+    return TypeError(f"{name} cannot be used through DLPack: {error}")
+
+
 def exportable(name: str, value: Any, *, written: bool) -> Any:  # noqa: ANN401
     """Return a PyTorch tensor without what DLPack cannot say of it, and anything else as it is.
 
     PyTorch refuses to lend one that needs a gradient or is lazily conjugated, and lends one that is
     lazily negated with the wrong sign.
     """
-    if written and isinstance(value, getattr(sys.modules.get("jax"), "Array", ())):
-        # JAX lends capsules without a version, which cannot say so.
+    if written and is_immutable(value):
         raise ValueError(f"{name} is read-only, as every JAX array is")
     marks = _lazy_marks(value)
     if marks and written:
@@ -150,7 +158,7 @@ def _view(name: str, value: Any) -> NDArray[Any]:  # noqa: ANN401
         except TypeError:  # from before DLPack 1.0
             capsule = value.__dlpack__()
     except (BufferError, RuntimeError) as error:
-        raise TypeError(f"{name} cannot be used through DLPack: {error}") from None
+        raise not_lent(name, error) from None
     if _is_named(capsule, b"dltensor_versioned"):
         managed = _Versioned.from_address(_inside(capsule, b"dltensor_versioned"))
         layout, read_only = _layout(name, managed.tensor), managed.flags & (_READ_ONLY | _COPIED)
@@ -187,7 +195,7 @@ class _Holder(np.ndarray):
     held: object
 
 
-def lend(layout: Layout, gpu: int, owner: object) -> object:
+def lend(layout: Layout, device: tuple[int, int], owner: object) -> object:
     """Return a capsule that keeps `owner` alive.
 
     It is NumPy's, rewritten: a deleter in Python could not run while an exception is pending.
@@ -199,6 +207,6 @@ def lend(layout: Layout, gpu: int, owner: object) -> object:
     holder.held = owner, shape, strides
     capsule = holder.__dlpack__()
     ctypes.cast(_inside(capsule, b"dltensor"), POINTER(_Tensor))[0] = _Tensor(
-        layout.pointer, CUDA, gpu, rank, _CODES[dtype], 8 * dtype.itemsize, 1, shape, strides, 0
+        layout.pointer, *device, rank, _CODES[dtype], 8 * dtype.itemsize, 1, shape, strides, 0
     )
     return capsule
