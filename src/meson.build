@@ -39,11 +39,12 @@ configure_file(output: 'kernel_tables.h', configuration: kernel_tables)
 # See gemm/run/shortcut.h.
 no_merged_tests = cc.get_id() == 'gcc' ? ['--param=logical-op-non-short-circuit=0'] : []
 
+has_test_backend = get_option('tests') and not meson.is_cross_build()
 is_installed = not get_option('python')
 core = static_library(
   'mulacc',
   core_sources,
-  c_args: no_merged_tests,
+  c_args: no_merged_tests + (has_test_backend ? ['-DWITH_TEST_BACKEND'] : []),
   # The ABI test reads the types from the debug information.
   override_options: ['optimization=2'] + (get_option('tests') ? ['debug=true'] : []),
   include_directories: private_include,
@@ -65,17 +66,39 @@ libmulacc = shared_library(
   install: is_installed,
 )
 
+# What every back end's plug-in links: the handshake, and the plans that back ends share.
+plug_in_support = static_library(
+  'plug_in_support',
+  'conv/device_plan.c',
+  'device/plug_in.c',
+  'fft/device_plan.c',
+  include_directories: private_include,
+  gnu_symbol_visibility: 'hidden',
+  build_by_default: false,
+)
+
+# Plug-ins are linked here, because the library opens them from its own folder.
 subdir('backends/cuda')
-# A plug-in is built here, because the library opens it from its own folder.
 if has_nvcc
   custom_target(
-    input: cuda_objects,
+    input: [cuda_objects, plug_in_support],
     output: 'libmulacc_cuda.so',
     command: [nvcc, hopper, '-shared', '-Xlinker=--exclude-libs=ALL,-z,nodelete', '@INPUT@', '-o', '@OUTPUT@'],
     build_by_default: true,
     install: true,
     install_dir: get_option('python') ? import('python').find_installation(pure: false).get_install_dir() / 'mulacc' : get_option('libdir'),
     install_tag: get_option('python') ? 'python-runtime' : 'runtime',
+  )
+endif
+if has_test_backend
+  subdir('backends/test')
+  shared_library(
+    'mulacc_test',
+    test_backend_sources,
+    include_directories: private_include,
+    link_with: [plug_in_support, libmulacc],
+    dependencies: core_dependencies,
+    gnu_symbol_visibility: 'hidden',
   )
 endif
 

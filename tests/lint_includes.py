@@ -1,8 +1,11 @@
 """Check the layers of docs/architecture.md: who includes whom, and who may use what."""
 
+import ast
 import re
 import sys
 from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
 
 # A folder includes only itself and those of earlier layers.
 LAYERS = [
@@ -16,14 +19,23 @@ LAYERS = [
     {"gemm", "fft"},
     {"conv", "linalg", "signal", "nn"},
     {"compat/blas", "compat/fftw"},
-    {"backends/cuda"},
+    {f"backends/{folder.name}" for folder in (ROOT / "src/backends").iterdir()},
 ]
 LEVEL = {folder: level for level, layer in enumerate(LAYERS) for folder in layer}
+
+# Besides each family's device.h. A plug-in does not link the library, so these call nothing in it.
+FOR_BACKENDS = {"device/backend.h", "device/operand.h"} | {
+    f"base/{name}.h" for name in ("base", "elementwise", "error", "type")
+}
+CUDA_WORDS = r"(?i)cuda|nvcc|nvidia|wgmma"
+# The last two hold the public constant, and the names of PyTorch's methods.
+PYTHON_WITH_CUDA = {"_devices/cuda.py", "_devices/registry.py", "_ffi/abi.py", "_bind/callees.py"}
 
 # What is confined, how to spot it, and the paths that may have it.
 CONFINED = [
     ("intrinsics", r"intrin\.h|arm_neon\.h|\b_mm\d*_\w+\(|\bv\w+q_[fsu]\d+\(", r"^simd/|/kernels/"),
     ("OpenMP", r"<omp\.h>|#\s*pragma omp|\b(omp|GOMP)_[a-z]", r"^runtime/openmp\.c$"),
+    ("CUDA", CUDA_WORDS, r"^mulacc/|^backends/cuda/|^device/registry\.c$"),
     ("getenv", r"getenv\(", r"^runtime/settings\.c$"),
 ]
 
@@ -39,7 +51,7 @@ def may_include(path, header):
     if "/" not in header or other == own:
         return True
     if own.startswith("backends/") and other != "mulacc":
-        return header in (f"{other}/device.h", "device/backend.h", "base/elementwise.h")
+        return header == f"{other}/device.h" or header in FOR_BACKENDS
     return other in LEVEL and LEVEL[other] < LEVEL[own]
 
 
@@ -58,15 +70,31 @@ def faults(path, text):
                 yield f"{path}:{number}: {what} belongs only in paths that match {where}"
 
 
+def python_faults(path, text):
+    """Docstrings are the users' reference, and so may name CUDA."""
+    docstrings = {
+        number
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+        for number in range(node.lineno, node.end_lineno + 1)
+    }
+    for number, line in enumerate(text.splitlines(), 1):
+        if re.search(CUDA_WORDS, line) and number not in docstrings:
+            yield f"python/mulacc/{path}:{number}: CUDA belongs only in _devices/cuda.py"
+
+
 def main():
-    root = Path(__file__).resolve().parents[1]
     found = [
         fault
-        for top in (root / "include", root / "src")
+        for top in (ROOT / "include", ROOT / "src")
         for path in sorted(top.rglob("*"))
         if path.suffix in (".c", ".h", ".cu", ".cuh")
         for fault in faults(str(path.relative_to(top)), path.read_text())
     ]
+    package = ROOT / "python/mulacc"
+    for path in sorted(package.rglob("*.py")):
+        if (name := str(path.relative_to(package))) not in PYTHON_WITH_CUDA:
+            found += python_faults(name, path.read_text())
     sys.exit("\n".join(found) or 0)
 
 

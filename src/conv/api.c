@@ -153,7 +153,7 @@ static void trace_packing(const mulacc_context *context, const mulacc_conv_plan 
                           int64_t start, int threads) {
     if (context->verbose)
         mla_trace(start, threads, "conv pack %s kernel=%s method=%s", mla_shape_text(&plan->w).text,
-                  context->backend ? "cuda" : plan->kernel->gemm->name,
+                  context->backend ? context->backend_name : plan->kernel->gemm->name,
                   context->backend ? "copy" : plan->algorithm->name);
 }
 

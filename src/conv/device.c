@@ -1,4 +1,5 @@
-/* Hands convolutions and their gradients to a GPU, and keeps a plan's weights there. */
+/* Hands convolutions and their gradients to a back end, and keeps a plan's weights on its device.
+ */
 #include "conv/device.h"
 
 #include "base/error.h"
@@ -49,7 +50,7 @@ static void describe(const struct axis *axis, const struct gemm_problem *kind,
     for (int a = 0; a < AXES; a++)
         c->axis[WIDTH - a] = (struct device_axis){axis[a].in,     axis[a].out,      axis[a].taps,
                                                   axis[a].stride, axis[a].dilation, axis[a].pad};
-    mla_describe_sums(kind, &c->product);
+    mla_describe_epilogue(kind, &c->product);
 }
 
 static mulacc_status hand_over(const mulacc_context *context, const char *const names[C][NAMES],
@@ -61,8 +62,8 @@ static mulacc_status hand_over(const mulacc_context *context, const char *const 
     }
     if (options)
         TRY(mla_check_product_places(context, names, &c->product));
-    const struct device_call call = device_call_with(context, options);
-    return context->backend->conv(&call, c, options, choice);
+    return mla_device_run(context, c->is_gradient ? BACKEND_FILTER_GRADIENT : BACKEND_CONV,
+                          mla_product_types(&c->product), c, options, choice);
 }
 
 mulacc_status mla_device_conv(const mulacc_context *context, const mulacc_conv_plan *plan,
@@ -108,8 +109,8 @@ mulacc_status mla_device_filter_gradient(const mulacc_context *context, const st
 mulacc_status mla_device_conv_draft(const mulacc_context *context, const struct quantised *w,
                                     mulacc_conv_plan *plan) {
     if (plan->geometry.params.algorithm > MULACC_CONV_FAST)
-        return FAIL(MULACC_ERROR_UNSUPPORTED, "params.algorithm is %d, but a GPU chooses its own",
-                    plan->geometry.params.algorithm);
+        return mla_require_cpu(context, "convolution with a forced params.algorithm");
+    TRY(mla_check_served(context, BACKEND_CONV, TYPE_BIT(plan->x_type) | TYPE_BIT(plan->w.type)));
     plan->on_device.context = *context;
     for (int part = 0; part < PARTS; part++)
         if (w->part[part].tensor)
@@ -117,31 +118,20 @@ mulacc_status mla_device_conv_draft(const mulacc_context *context, const struct 
     return MULACC_OK;
 }
 
-/* The input channels are dense, then the taps, then the output channels. Scales and zero points
- * have one entry for each index of that last axis. Returns the bytes, and places the parts if it
- * can. */
-static int64_t lay_out(mulacc_conv_plan *plan) {
-    const int rank = plan->w.rank, outputs = plan->geometry.params.transposed;
-    int64_t used = 0;
-    for (int part = 0; part < PARTS; part++) {
-        mulacc_tensor *t = &plan->on_device.part[part];
-        if (!t->type)
-            continue;
-        const mulacc_type type = part == CODES   ? plan->w.type
-                                 : part == SCALE ? MULACC_F32
-                                                 : MULACC_S32;
-        *t = (mulacc_tensor){
-            plan->weights ? plan->weights + used : NULL, type, rank, NULL, {0}, {0}};
-        int64_t count = 1;
-        for (int i = 0; i < rank; i++) {
-            const int axis = !i ? !outputs : i + 1 < rank ? rank - i : outputs;
-            t->size[axis] = part == CODES || axis == outputs ? plan->w.size[axis] : 1;
-            t->stride[axis] = count;
-            count *= t->size[axis];
-        }
-        used += round_up(count * type_bytes(type), 256);
-    }
-    return used;
+/* Replaces the caller's weights by the shapes of the plan's own. The back end lays out the filter.
+ * Scales and zero points are dense, with one entry for each output channel. */
+static void lay_out(mulacc_conv_plan *plan) {
+    const bool transposed = plan->geometry.params.transposed;
+    mulacc_tensor *part = plan->on_device.part;
+    part[CODES] = mulacc_dense(NULL, plan->w.type, plan->w.rank, plan->w.size);
+    plan->on_device.context.backend->lay_out_filter(&part[CODES], transposed);
+    int64_t size[MULACC_MAX_RANK];
+    for (int axis = 0; axis < plan->w.rank; axis++)
+        size[axis] = axis == transposed ? plan->w.size[axis] : 1;
+    if (part[SCALE].type)
+        part[SCALE] = mulacc_dense(NULL, MULACC_F32, plan->w.rank, size);
+    if (part[ZERO].type)
+        part[ZERO] = mulacc_dense(NULL, MULACC_S32, plan->w.rank, size);
 }
 
 mulacc_status mla_device_conv_pack(const mulacc_conv_plan *plan, const struct quantised *w,
@@ -165,10 +155,11 @@ mulacc_status mla_device_conv_build(const mulacc_conv_plan *drafted, const struc
     TRY(mla_allocate(context, "a convolution's plan", sizeof **result, &memory));
     mulacc_conv_plan *plan = memory;
     *plan = *drafted;
-    plan->bytes = lay_out(plan);
+    lay_out(plan);
+    plan->bytes = mla_place_weights(context, plan->on_device.part, PARTS, NULL);
     mulacc_status status = mulacc_allocate(context, plan->bytes, stream, (void **)&plan->weights);
     if (status == MULACC_OK) {
-        lay_out(plan);
+        mla_place_weights(context, plan->on_device.part, PARTS, plan->weights);
         status = mla_device_conv_pack(plan, w, stream);
     }
     if (status == MULACC_OK)

@@ -1,81 +1,150 @@
-/* The table through which the library calls a plug-in for another device. It is C and C++. */
+/* The contract between the library and a back end, which is a plug-in that serves one kind of
+ * device. It is C and C++. docs/dev/adding-a-back-end.md is the guide.
+ *
+ * The library has checked every argument that it can before it calls a back end. A function that
+ * fails sets the thread's message and has enqueued nothing, unless the device itself has failed.
+ * Any function may be called from many threads at once. */
 #ifndef MLA_DEVICE_BACKEND_H
 #define MLA_DEVICE_BACKEND_H
 
 #include <stdbool.h>
 
 #include "mulacc/device.h"
+#include "mulacc/tensor.h"
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Where and how one call runs. */
 struct device_call {
+    const char *backend_name;
     int32_t device;
-    bool avoids_wgmma;
+    uint32_t missing_features; /* which the device lacks, or the context has disabled */
+    bool runs;                 /* false in a query */
     void *stream, *workspace;
     uint64_t workspace_bytes;
 };
 
-/* Each family's device.h defines its problems. */
-struct device_attention;
-struct device_conv;
-struct device_elementwise;
-struct device_fft;
-struct device_groups;
-struct device_pool;
-struct device_product;
-struct device_rows;
-struct device_signal;
-struct device_walk;
+/* ---- Operators ---- */
+
+/* The struct of each problem is in its family's device.h. */
+enum backend_operator {
+    BACKEND_GEMM,            /* device_product */
+    BACKEND_UNPACK,          /* device_rows */
+    BACKEND_CONVERT,         /* device_walk */
+    BACKEND_CHOOSE_SCALES,   /* device_walk */
+    BACKEND_CONV,            /* device_conv, forward or transposed */
+    BACKEND_FILTER_GRADIENT, /* device_conv */
+    BACKEND_FFT,             /* device_fft */
+    BACKEND_SIGNAL,          /* device_signal */
+    BACKEND_ELEMENTWISE,     /* device_elementwise */
+    BACKEND_REDUCE,          /* device_groups, as are the next five */
+    BACKEND_TOP_K,
+    BACKEND_GATHER,
+    BACKEND_SCATTER,
+    BACKEND_SOFTMAX,
+    BACKEND_NORM,
+    BACKEND_POOL,      /* device_pool */
+    BACKEND_ATTENTION, /* device_attention */
+    BACKEND_OPERATORS
+};
+
+/* A set of element types has a bit for each. */
+typedef uint64_t type_set;
+#define TYPE_BIT(type) ((type_set)1 << (type))
+
+/* An operator that a back end has. A call takes the first row for its operator that has the types
+ * of all its operands, scales, zero points, masks and indices aside, and whose features are not
+ * missing. If there is none, the library refuses the call by name. */
+struct backend_row {
+    enum backend_operator serves;
+    type_set types;
+    uint32_t features;
+
+    /* Enqueues the work on the call's stream, and must not keep `problem`. An operator that can use
+     * a workspace, or has a choice of kernels, overwrites `choice`. In a query it does only that;
+     * the others are never queried. No output is empty, and in a run every pointer has passed
+     * `check_pointer`, but for the workspace. */
+    mulacc_status (*run)(const struct device_call *call, const void *problem,
+                         mulacc_choice *choice);
+};
+
+/* ---- The table ---- */
+
+enum { DEVICE_BATCH_AXES = 4 };
 
 struct backend {
+    /* The names that mulacc_context_options.disable may list, separated by spaces. The first has
+     * the bit 1, the second the bit 2, and so on. */
+    const char *features;
+
+    const struct backend_row *rows;
+    int row_count;
+
+    /* How many batch axes a product may have, from 1 to DEVICE_BATCH_AXES. The library loops over
+     * any more. */
+    int batch_axes;
+
+    /* These set the strides in which weights are kept, given the type and the sizes: those of a
+     * packed [k, n] matrix, and those of a plan's filter. The axes may be in any order, with gaps,
+     * but each stride is positive and spans the smaller ones. Each is needed only with a row for
+     * its operator. */
+    void (*lay_out_matrix)(mulacc_tensor *b);
+    void (*lay_out_filter)(mulacc_tensor *w, bool transposed);
+    int weights_alignment; /* of their codes, scales and zero points within one allocation */
+
+    /* The rest serve the functions of mulacc/device.h, and have their contracts. */
     mulacc_status (*count)(int32_t *count);
     mulacc_status (*describe)(int32_t device, mulacc_device_info *info);
     mulacc_status (*locate)(const void *data, int32_t *device);
-    mulacc_status (*open)(const struct device_call *call);
+
+    /* Prepares a device for a new context, and adds the features that it lacks to `missing`. */
+    mulacc_status (*open)(const struct device_call *call, uint32_t *missing);
+    /* Fails with MULACC_ERROR_POINTER unless `data` is in the memory of the call's device. */
+    mulacc_status (*check_pointer)(const struct device_call *call, const char *name,
+                                   const void *data);
+
     mulacc_status (*allocate)(const struct device_call *call, uint64_t bytes, void **memory);
     mulacc_status (*release)(const struct device_call *call, void *memory);
     mulacc_status (*copy)(const struct device_call *call, void *to, const void *from,
                           uint64_t bytes);
     mulacc_status (*upload)(const struct device_call *call, void *to, const void *from,
                             uint64_t bytes);
-    mulacc_status (*synchronize)(const struct device_call *call);
+
     mulacc_status (*create_stream)(const struct device_call *call, void **stream);
     mulacc_status (*destroy_stream)(const struct device_call *call);
-    mulacc_status (*capture_id)(const struct device_call *call, uint64_t *id);
+    mulacc_status (*synchronize)(const struct device_call *call);
+    mulacc_status (*wait)(const struct device_call *call, void *other);
+
     mulacc_status (*create_fence)(const struct device_call *call, mulacc_fence **fence);
     mulacc_status (*query_fence)(const struct device_call *call, const mulacc_fence *fence,
                                  int32_t *reached);
     mulacc_status (*destroy_fence)(const struct device_call *call, mulacc_fence *fence);
-    mulacc_status (*wait)(const struct device_call *call, void *other);
-    mulacc_status (*check_pointer)(const struct device_call *call, const char *name,
-                                   const void *data);
 
-    /* Without `runs`, an operator only fills in the choice. */
-    mulacc_status (*gemm)(const struct device_call *call, const struct device_product *product,
-                          bool runs, mulacc_choice *choice);
-    mulacc_status (*conv)(const struct device_call *call, const struct device_conv *conv, bool runs,
-                          mulacc_choice *choice);
-    mulacc_status (*unpack)(const struct device_call *call, const struct device_rows *rows);
-    mulacc_status (*convert)(const struct device_call *call, const struct device_walk *walk);
-    mulacc_status (*choose_scales)(const struct device_call *call, const struct device_walk *walk);
-    mulacc_status (*elementwise)(const struct device_call *call,
-                                 const struct device_elementwise *elementwise);
-    mulacc_status (*groups)(const struct device_call *call, const struct device_groups *groups);
-    mulacc_status (*pool)(const struct device_call *call, const struct device_pool *pool);
-    mulacc_status (*attention)(const struct device_call *call,
-                               const struct device_attention *attention);
-
+    /* A back end without graphs leaves these five NULL. One that has them only on some devices
+     * names the features that they need. */
     mulacc_status (*begin_graph)(const struct device_call *call);
     mulacc_status (*end_graph)(const struct device_call *call, mulacc_graph **graph);
     mulacc_status (*launch_graph)(const struct device_call *call, mulacc_graph *graph);
     mulacc_status (*destroy_graph)(const struct device_call *call, mulacc_graph *graph);
-
-    mulacc_status (*fft)(const struct device_call *call, const struct device_fft *fft, bool runs,
-                         mulacc_choice *choice);
-    mulacc_status (*signal)(const struct device_call *call, const struct device_signal *signal,
-                            bool runs, mulacc_choice *choice);
+    mulacc_status (*capture_id)(const struct device_call *call, uint64_t *id);
+    uint32_t graph_features;
 };
 
-/* The plug-in's one export. It gives NULL unless it has this version. */
+/* ---- Connecting ---- */
+
 typedef void message_function(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* A plug-in's one export is `mulacc_backend`. It returns the table if mla_connect agrees. */
 typedef const struct backend *backend_entry(const char *version, message_function *set_message);
 
+/* These two are in plug_in.c, for plug-ins. The first says whether the library has the plug-in's
+ * own version, and if so makes the second set the library's message. */
+bool mla_connect(const char *version, message_function *set_message);
+message_function mla_set_message; /* NOLINT(readability-redundant-declaration) */
+
+#ifdef __cplusplus
+}
+#endif
 #endif

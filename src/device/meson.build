@@ -1,1 +1,1 @@
-core_sources += files('device.c')
+core_sources += files('api.c', 'device.c', 'registry.c')

@@ -1,4 +1,4 @@
-/* Hands transforms to a GPU, where a plan is only its problem. */
+/* Hands transforms to a back end, where a plan is only its problem. */
 #include "fft/device.h"
 
 #include "base/error.h"
@@ -9,8 +9,7 @@
 mulacc_status mla_fft_plan_on_device(const mulacc_context *context,
                                      const struct fft_problem *problem, mulacc_fft_plan **result) {
     if (!is_complex(problem->in.type) && !is_complex(problem->out.type))
-        return FAIL(MULACC_ERROR_UNSUPPORTED, "x and out are both real; cosine, sine and "
-                                              "halfcomplex transforms run only on the CPU");
+        return mla_require_cpu(context, "cosine, sine, Hartley or halfcomplex transform");
     mulacc_fft_plan made = {
         .storage.allocator = context->allocator, .problem = *problem, .maker = *context};
     TRY(mla_device_fft(context, &made, NULL, NULL, NULL, &(mulacc_choice){0}));
@@ -38,6 +37,6 @@ mulacc_status mla_device_fft(const mulacc_context *context, const mulacc_fft_pla
     struct device_fft fft = {p->in, p->out, p->params, p->halved};
     fft.in.data = options ? (void *)in : NULL;
     fft.out.data = options ? out : p->in_place_fits ? NULL : &fft;
-    const struct device_call call = device_call_with(context, options);
-    return context->backend->fft(&call, &fft, options, choice);
+    return mla_device_run(context, BACKEND_FFT, TYPE_BIT(p->in.type) | TYPE_BIT(p->out.type), &fft,
+                          options, choice);
 }

@@ -1,12 +1,19 @@
-/* Validated transforms and convolutions of signals, as a plug-in takes them. It is C and C++. No
- * output is empty, and no tensor has a quantization. */
+/* Validated transforms and convolutions of signals as a back end takes them, and their
+ * decomposition into passes over the device's memory. It is C and C++.
+ *
+ * No output is empty, and no tensor has a quantization. */
 #ifndef MLA_FFT_DEVICE_H
 #define MLA_FFT_DEVICE_H
 
 #include "device/backend.h"
 #include "mulacc/fft.h"
 
-/* Each kind is none, forward or inverse, and at least one tensor is complex. */
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Each kind is none, forward or inverse, and at least one tensor is complex. In a query the two
+ * `data` only tell, by being equal, that the transform is in place. */
 struct device_fft {
     mulacc_tensor in, out;
     mulacc_fft_params params;
@@ -23,4 +30,106 @@ struct device_signal {
     bool is_guarded; /* whether outliers must harm only the outputs that depend on them */
 };
 
+/* ---- Global passes ----
+ *
+ * A global pass reads the device's memory once, transforms a batch of lines that each fit on chip,
+ * and writes once. A back end that has this one kernel gets every length and rank, real transforms
+ * and convolutions from device_plan.c. Strides are in bytes. */
+
+/* The input or the output of a pass. Element j of a line has the index first + j step, plus what
+ * the line's place in the batch adds. It lies at data + index * stride if 0 <= index < count.
+ * Otherwise it reads as zero, and is not written.
+ *
+ * Reading multiplies by multiplier[index] and then conjugates. Writing conjugates and then
+ * multiplies. */
+struct pass_operand {
+    char *data;
+    int64_t stride;
+    int count;
+    bool is_real, conjugates;
+    /* If it is not 0, the input is the first half of a Hermitian sequence of this length. */
+    int mirror;
+    const char *multiplier; /* NULL for none */
+    int64_t multiplier_stride;
+    int first, step;
+};
+
+/* An axis of a pass's batch, and what one step along it adds: to the addresses of the input, of
+ * the output, and of the input's multiplier or the spectrum; to the two indices; and to the line's
+ * twiddle index. */
+struct pass_axis {
+    int64_t size, in, out, multiplier;
+    int in_index, out_index, twiddle;
+};
+
+/* A tensor's other axes, one for a convolution along none, and two for a split transform. */
+enum { MOST_PASS_AXES = MULACC_MAX_RANK + 2 };
+
+struct pass_batch {
+    int rank;
+    struct pass_axis axis[MOST_PASS_AXES];
+};
+
+/* Forward transforms of the length n, which has no prime factor over 13. */
+struct global_pass {
+    struct pass_operand in, out;
+    struct pass_batch batch;
+    int n;
+    bool is_double;
+    double scale; /* of the results */
+
+    /* If it is not 0, output k of a line is multiplied by
+     * exp(-2 pi i k twiddle index / twiddle_period). */
+    int64_t twiddle_period;
+
+    /* If it is not NULL, a line's transform is multiplied by this dense line, conjugated, and
+     * transformed again. The first `skip` results are not written. */
+    const char *spectrum;
+    int skip;
+};
+
+/* The two dense sequences of Bluestein's algorithm. chirp[j] is exp(-pi i j^2 / n) for j < n, or
+ * with `inverse` its conjugate. `wrapped` is the conjugate of the chirp from -n to n, with the
+ * indices taken modulo `length`, and zeros between. */
+struct chirp {
+    char *chirp, *wrapped;
+    int n, length;
+    bool inverse, is_double;
+};
+
+/* A back end's limits for one precision, and its kernels. The functions enqueue their work. */
+struct fft_engine {
+    const char *kernel;    /* the name for mulacc_choice */
+    int64_t most_elements; /* of an operand, under 2^31 */
+    int longest_axis;      /* at most 2^28, since padding can make a line four times as long */
+    int longest_pass;
+    int longest_split_pass; /* for a transform that needs several; from 16 to longest_pass */
+    int shortest_block;     /* of overlap-save; a power of two, at most longest_pass */
+    int largest_radix;      /* within a pass, at least 13; it only serves to estimate costs */
+    int guard_bytes;        /* of scratch */
+
+    void *user;
+    mulacc_status (*borrow)(void *user, int64_t bytes, int alignment, char **scratch);
+    mulacc_status (*run_pass)(void *user, const struct global_pass *pass);
+    mulacc_status (*fill_chirp)(void *user, const struct chirp *chirp);
+    /* Follows the passes of a guarded convolution, and mends the outputs that an outlier spoiled.
+     * If it is NULL, guarded convolutions are refused. */
+    mulacc_status (*guard)(void *user, const struct device_signal *signal, char *scratch);
+};
+
+/* These have the contract of an operator in device/backend.h. */
+mulacc_status mla_fft_by_passes(const struct device_call *call, const struct fft_engine *engine,
+                                const struct device_fft *fft, mulacc_choice *choice);
+mulacc_status mla_signal_by_passes(const struct device_call *call, const struct fft_engine *engine,
+                                   const struct device_signal *signal, mulacc_choice *choice);
+
+enum { MOST_FACTORS = 8 };
+
+/* Finds the fewest factors of n that are each at most `most`, as even as they can be and the
+ * largest first. Returns how many they are, or 0 if there are none. */
+int mla_even_factors(int64_t n, int most, int factor[MOST_FACTORS]);
+
+#ifdef __cplusplus
+}
+#endif
 #endif

@@ -168,6 +168,6 @@ mulacc_status mulacc_convert(const mulacc_context *context, const mulacc_tensor 
     if (context->verbose)
         mla_trace(start, threads, "convert %s %s to %s kernel=%s", mla_shape_text(out).text,
                   type_name(in->type), type_name(out->type),
-                  context->backend ? "cuda" : kernel->name);
+                  context->backend ? context->backend_name : kernel->name);
     return MULACC_OK;
 }

@@ -1,4 +1,4 @@
-/* Hands conversions and the choice of scales to a GPU. */
+/* Hands conversions and the choice of scales to a back end. */
 #include "format/device.h"
 
 #include <string.h>
@@ -45,15 +45,20 @@ static struct device_walk walk_of(const struct quantised *leader, const struct q
     return result;
 }
 
+static mulacc_status hand_over(const mulacc_context *context, enum backend_operator which,
+                               void *stream, const struct device_walk *walk) {
+    const type_set types = TYPE_BIT(walk->to.codes.type) | TYPE_BIT(walk->from.codes.type);
+    return mla_device_run(context, which, types, walk, &(mulacc_options){.stream = stream}, NULL);
+}
+
 static bool is_empty(const struct operand *operand) { return operand->begin == operand->end; }
 
 mulacc_status mla_device_convert(const mulacc_context *context, void *stream,
                                  const struct quantised *in, const struct quantised *out) {
     if (is_empty(out->part))
         return MULACC_OK;
-    const struct device_call call = device_call_of(context, stream);
     const struct device_walk walk = walk_of(out, in, 0);
-    return context->backend->convert(&call, &walk);
+    return hand_over(context, BACKEND_CONVERT, stream, &walk);
 }
 
 mulacc_status mla_device_choose_scales(const mulacc_context *context, void *stream,
@@ -61,7 +66,6 @@ mulacc_status mla_device_choose_scales(const mulacc_context *context, void *stre
                                        const struct quantised *quantized) {
     if (is_empty(&quantized->part[SCALE]))
         return MULACC_OK;
-    const struct device_call call = device_call_of(context, stream);
     struct device_walk walk;
     if (is_empty(in->part)) { /* There are scales but no values, so it walks the scales. */
         struct quantised cells = *quantized;
@@ -71,5 +75,6 @@ mulacc_status mla_device_choose_scales(const mulacc_context *context, void *stre
     } else {
         walk = walk_of(in, quantized, 1);
     }
-    return context->backend->choose_scales(&call, &walk);
+    walk.to.codes.data = NULL;
+    return hand_over(context, BACKEND_CHOOSE_SCALES, stream, &walk);
 }

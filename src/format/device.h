@@ -1,4 +1,4 @@
-/* Two quantised tensors of one shape, as a plug-in takes them. It is C and C++. Strides are in
+/* Two quantised tensors of one shape, as a back end takes them. It is C and C++. Strides are in
  * bytes, or for a sub-byte type in elements. */
 #ifndef MLA_FORMAT_DEVICE_H
 #define MLA_FORMAT_DEVICE_H

@@ -1,4 +1,4 @@
-/* Hands a product to a GPU. */
+/* Hands a product to a back end. */
 #include "gemm/device.h"
 
 #include <string.h>
@@ -8,12 +8,15 @@
 #include "gemm/pack/packed.h"
 #include "gemm/validate.h"
 
-/* What a step along a batch axis is in the units of the other strides. */
+_Static_assert((int)ONE_GROUP == (int)DEVICE_ONE_GROUP, "a problem's shift is passed on as it is");
+
+/* A problem's batch strides are in bytes. This turns them into the units of its other strides. */
 static int64_t units_of(const struct gemm_problem *p, int view) {
     return view == B ? elements_per_byte(p->type_of[B]) : 1;
 }
 
-static struct device_matrix matrix_of(const struct gemm_problem *p, int i) {
+/* Returns view `i` with the first `axes` of its batch. */
+static struct device_matrix matrix_of(const struct gemm_problem *p, int i, int axes) {
     if (i >= p->views || !p->view[i].data)
         return (struct device_matrix){0};
     const int which = i % OPERANDS;
@@ -24,7 +27,7 @@ static struct device_matrix matrix_of(const struct gemm_problem *p, int i) {
                               i > OUT && one_column ? 0 : p->view[i].column,
                               {0},
                               p->type_of[i]};
-    for (int axis = 0; axis < 2 && axis < p->batch_rank; axis++)
+    for (int axis = 0; axis < axes && axis < p->batch_rank; axis++)
         m.batch[axis] = p->batch_stride[axis][i] * units_of(p, i);
     return m;
 }
@@ -36,9 +39,9 @@ struct device_matrix *mla_device_view(struct device_product *product, int i) {
     return i < SCALES ? &o->codes : i < ZEROS ? &o->scale : &o->zero;
 }
 
-void mla_describe_sums(const struct gemm_problem *p, struct device_product *product) {
+void mla_describe_epilogue(const struct gemm_problem *p, struct device_product *product) {
     const struct epilogue *e = &p->epilogue;
-    *product = (struct device_product){.sums = p->type,
+    *product = (struct device_product){.accumulator = p->type,
                                        .activation = e->activation,
                                        .alpha = e->alpha,
                                        .beta = e->beta,
@@ -48,21 +51,22 @@ void mla_describe_sums(const struct gemm_problem *p, struct device_product *prod
                                        .rounds_to_tf32 = p->rounds_to_tf32};
 }
 
-static void describe(const struct gemm_problem *p, uint32_t flags, struct device_product *product) {
-    mla_describe_sums(p, product);
+static void describe(const struct gemm_problem *p, uint32_t flags, int axes,
+                     struct device_product *product) {
+    mla_describe_epilogue(p, product);
     product->m = p->m;
     product->n = p->n;
     product->k = p->k;
-    for (int axis = 0; axis < 2; axis++)
-        product->batch[axis] = axis < p->batch_rank ? p->batch_size[axis] : 1;
+    for (int axis = 0; axis < DEVICE_BATCH_AXES; axis++)
+        product->batch[axis] = axis < axes && axis < p->batch_rank ? p->batch_size[axis] : 1;
     product->splits_tf32 =
         flags & MULACC_SPLIT_TF32 && p->type_of[A] == MULACC_F32 && p->type_of[B] == MULACC_F32;
-    product->coding =
-        (struct device_coding){.group_shift = p->group_shift, .has_table = p->k && p->table};
-    if (product->coding.has_table)
-        memcpy(product->coding.table, p->table, sizeof product->coding.table);
+    product->quantization =
+        (struct device_quantization){.group_shift = p->group_shift, .has_table = p->k && p->table};
+    if (product->quantization.has_table)
+        memcpy(product->quantization.table, p->table, sizeof product->quantization.table);
     for (int i = 0; i < VIEWS; i++)
-        *mla_device_view(product, i) = matrix_of(p, i);
+        *mla_device_view(product, i) = matrix_of(p, i, axes);
 }
 
 mulacc_status mla_check_product_places(const mulacc_context *context,
@@ -81,12 +85,18 @@ mulacc_status mla_check_product_places(const mulacc_context *context,
     return MULACC_OK;
 }
 
-/* The plug-in takes two batch axes. This moves to item `index` of any others. */
-static void move_to_item(const struct gemm_problem *p, int64_t index,
+type_set mla_product_types(const struct device_product *product) {
+    const type_set inputs = types_of(&product->a.codes) | types_of(&product->b.codes);
+    return (product->k ? inputs : 0) | types_of(&product->out.codes) | types_of(&product->c.codes) |
+           types_of(&product->bias.codes) | types_of(&product->addend.codes);
+}
+
+/* Moves to item `index` of the batch axes after the first `axes`, which the back end loops over. */
+static void move_to_item(const struct gemm_problem *p, int axes, int64_t index,
                          struct device_product *product) {
     for (int i = 0; i < p->views; i++) {
         char *data = p->view[i].data;
-        for (int64_t axis = 2, rest = index; data && axis < p->batch_rank;
+        for (int64_t axis = axes, rest = index; data && axis < p->batch_rank;
              rest /= p->batch_size[axis++])
             data += rest % p->batch_size[axis] * p->batch_stride[axis][i];
         mla_device_view(product, i)->data = data;
@@ -95,26 +105,28 @@ static void move_to_item(const struct gemm_problem *p, int64_t index,
 
 mulacc_status mla_device_gemm(const mulacc_context *context, const struct gemm_problem *p,
                               const mulacc_options *options, bool runs, mulacc_choice *choice) {
+    /* A device_product cannot describe these two. */
     if (is_complex(p->type))
-        return FAIL(MULACC_ERROR_UNSUPPORTED, "a.type is %s; complex products run only on the CPU",
-                    type_name(p->type));
+        return mla_require_cpu(context, "complex matrix product");
     if (p->quantizes_a)
-        return FAIL(MULACC_ERROR_UNSUPPORTED,
-                    "options.flags has MULACC_QUANTIZE_A, which only the CPU offers");
-    const struct device_call call = device_call_with(context, options);
+        return mla_require_cpu(context, "matrix product with MULACC_QUANTIZE_A");
+    const int axes = context->backend->batch_axes;
     struct device_product product;
-    describe(p, options->flags, &product);
+    describe(p, options->flags, axes, &product);
+    const type_set types = mla_product_types(&product);
     if (runs)
         TRY(mla_check_product_places(context, mla_gemm_rules.names, &product));
-    const int64_t items = p->batch / product.batch[0] / product.batch[1];
+    int64_t items = 1;
+    for (int axis = axes; axis < p->batch_rank; axis++)
+        items *= p->batch_size[axis];
 
-    /* Items may differ in alignment, and so in their need for
-     * workspace. It is found before the first one is written. */
+    /* Items may differ in alignment, and so in their need for workspace. The greatest need is found
+     * before the first item is written. */
     *choice = (mulacc_choice){0};
     for (int64_t i = 0; i < items && (!runs || (items > 1 && options->workspace)); i++) {
         mulacc_choice own;
-        move_to_item(p, i, &product);
-        TRY(context->backend->gemm(&call, &product, false, &own));
+        move_to_item(p, axes, i, &product);
+        TRY(mla_device_run(context, BACKEND_GEMM, types, &product, NULL, &own));
         *choice = own.workspace_bytes >= choice->workspace_bytes ? own : *choice;
     }
     if (runs && options->workspace && options->workspace_bytes < choice->workspace_bytes)
@@ -122,8 +134,8 @@ mulacc_status mla_device_gemm(const mulacc_context *context, const struct gemm_p
                     (unsigned long long)options->workspace_bytes,
                     (unsigned long long)choice->workspace_bytes);
     for (int64_t i = 0; i < items && runs; i++) {
-        move_to_item(p, i, &product);
-        TRY(context->backend->gemm(&call, &product, true, choice));
+        move_to_item(p, axes, i, &product);
+        TRY(mla_device_run(context, BACKEND_GEMM, types, &product, options, choice));
     }
     return MULACC_OK;
 }

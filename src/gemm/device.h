@@ -1,46 +1,41 @@
-/* Validated products, as a plug-in takes them. It is C and C++. Strides are in bytes, or for a
- * 4-bit type in half bytes, and are 0 where an operand broadcasts. */
+/* Validated products, as a back end takes them. It is C and C++. */
 #ifndef MLA_GEMM_DEVICE_H
 #define MLA_GEMM_DEVICE_H
 
-#include "device/backend.h"
+#include "device/operand.h"
 #include "mulacc/epilogue.h"
 
-struct device_matrix {
-    char *data;                    /* NULL for one that is absent */
-    int64_t row, column, batch[4]; /* a product uses two */
-    mulacc_type type;
-};
+/* A shift that puts every row in group 0. */
+enum { DEVICE_ONE_GROUP = 62 };
 
-struct device_operand {
-    struct device_matrix codes, scale, zero;
-};
-
-/* Row l of b has the scales and zero points of row l >> group_shift. */
-struct device_coding {
+/* Row l of the weights has the scales and zero points of row l >> group_shift. With a table, the
+ * value of a code is scale * table[code]. */
+struct device_quantization {
     int32_t group_shift;
     bool has_table;
     float table[16];
 };
 
-/* The output is not empty. With k = 0, `a` and `b` mean nothing. */
+/* out = activation(alpha a b + beta c + bias) + addend. With k = 0, `a` and `b` mean nothing. Past
+ * the back end's `batch_axes`, each size of the batch is 1. */
 struct device_product {
-    int64_t m, n, k, batch[2];
+    int64_t m, n, k, batch[DEVICE_BATCH_AXES];
     struct device_operand a, b, out, c, bias, addend;
-    struct device_coding coding;
-    mulacc_type sums;             /* f32, f64 or s32 */
-    mulacc_activation activation; /* ReLU has become a clamp */
+    struct device_quantization quantization; /* of b */
+    mulacc_type accumulator;                 /* f32, f64 or s32 */
+    mulacc_activation activation;            /* ReLU has become a clamp from `low` to `high` */
     double alpha, beta, low, high;
     bool reproducible, rounds_to_tf32, splits_tf32;
 };
 
-/* Row i of `out` gets the values of row indices[i] of `from`, or without indices of row i. */
+/* Row i of `out` gets the values of row indices[i] of `from`, or without indices of row i. An index
+ * may count back from `limit`, and one that is out of range is a fault. */
 struct device_rows {
     struct device_operand from;
-    struct device_coding coding;
-    bool groups_in_rows;
+    struct device_quantization quantization;
+    bool groups_in_rows; /* `from` is transposed, so a group is adjacent columns */
     struct device_matrix indices, out;
-    int64_t rows, columns, limit; /* of the indices */
+    int64_t rows, columns, limit;
 };
 
 #endif

@@ -1,5 +1,5 @@
-/* Weights packed on a GPU: a plain matrix whose columns are dense and aligned, as the kernels like
- * them best. A product takes it as any other `b`. */
+/* Weights packed on a device. They are a plain matrix, with the strides that the back end reads
+ * best, so a product takes them as any other `b`. */
 #include <string.h>
 
 #include "base/error.h"
@@ -28,10 +28,8 @@ static void shape_parts(const struct quantised *b, const mulacc_pack_params *par
     const bool quantises = is_integer(params->type) && !is_integer(t->type);
     const int64_t k = t->size[0], n = t->size[1], group = quantises ? params->group_size : 0;
     const float *table = quantises ? params->table : b->table;
-    const int64_t line = div_up(k * type_bits(params->type), 8);
-    d->part[CODES] =
-        mulacc_strided_matrix(NULL, params->type, k, n, 1,
-                              round_up(line, line < KIB ? 16 : 128) * 8 / code_bits(params->type));
+    d->part[CODES] = mulacc_matrix(NULL, params->type, k, n);
+    d->context.backend->lay_out_matrix(&d->part[CODES]);
     for (int part = SCALE; part <= ZERO; part++) {
         const mulacc_tensor *own = b->part[part].tensor;
         if (own)
@@ -56,26 +54,14 @@ static void shape_parts(const struct quantised *b, const mulacc_pack_params *par
         d->quantization.scale || d->quantization.zero || table ? &d->quantization : NULL;
 }
 
-/* Returns the bytes of the parts, which it places in the memory if there is any. */
-static int64_t place_parts(struct device_packed *d) {
-    int64_t used = 0;
-    for (int part = 0; part < PARTS; part++) {
-        mulacc_tensor *t = &d->part[part];
-        const int64_t elements =
-            part == CODES ? t->stride[1] * t->size[1] : t->size[0] * t->size[1];
-        const int64_t bytes = elements * type_bits(t->type) / 8;
-        t->data = d->memory ? (char *)d->memory + used : NULL;
-        d->quantised.part[part] = (struct operand){"b", t->type ? t : NULL, 0, bytes};
-        used += round_up(bytes, 256);
-    }
-    return used;
-}
-
 static mulacc_status fill(const struct quantised *b, void *stream, struct device_packed *d) {
     const mulacc_context *context = &d->context;
-    d->head.bytes = place_parts(d);
+    d->head.bytes = mla_place_weights(context, d->part, PARTS, NULL);
     TRY(mulacc_allocate(context, d->head.bytes, stream, &d->memory));
-    place_parts(d);
+    mla_place_weights(context, d->part, PARTS, d->memory);
+    for (int part = 0; part < PARTS; part++)
+        if (d->part[part].type)
+            TRY(mla_check_tensor("b", &d->part[part], &d->quantised.part[part]));
     if (is_integer(d->head.type) && !is_integer(b->part[CODES].tensor->type)) {
         TRY(mla_device_choose_scales(context, stream, b, &d->quantised));
         return mla_device_convert(context, stream, b, &d->quantised);
@@ -91,6 +77,7 @@ mulacc_status mla_device_pack(const mulacc_context *context, void *stream,
                               const struct quantised *b, const mulacc_pack_params *params,
                               mulacc_packed **result) {
     const mulacc_tensor *t = b->part[CODES].tensor;
+    TRY(mla_check_served(context, BACKEND_GEMM, TYPE_BIT(params->type)));
     TRY(mla_check_parts_on_device(context, b, CODES));
     void *memory;
     TRY(mla_allocate(context, "packed weights", sizeof(struct device_packed), &memory));
@@ -153,14 +140,14 @@ mulacc_status mla_device_unpack(const mulacc_context *context, void *stream,
         .from = {rows_along(from->part[CODES].tensor, axis),
                  rows_along(from->part[SCALE].tensor, axis),
                  rows_along(from->part[ZERO].tensor, axis)},
-        .coding = {.group_shift = from->group_shift, .has_table = from->table},
+        .quantization = {.group_shift = from->group_shift, .has_table = from->table},
         .groups_in_rows = axis,
         .indices = rows_along(indices, 1),
         .out = rows_along(out, 0),
         .rows = out->size[0],
         .columns = out->size[1],
         .limit = packed->tensor.size[axis]};
-    memcpy(rows.coding.table, packed->table, sizeof rows.coding.table);
-    const struct device_call call = device_call_of(context, stream);
-    return context->backend->unpack(&call, &rows);
+    memcpy(rows.quantization.table, packed->table, sizeof rows.quantization.table);
+    return mla_device_run(context, BACKEND_UNPACK, TYPE_BIT(packed->type) | TYPE_BIT(out->type),
+                          &rows, &(mulacc_options){.stream = stream}, NULL);
 }

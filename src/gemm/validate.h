@@ -22,11 +22,14 @@ mulacc_status mla_device_gemm(const mulacc_context *context, const struct gemm_p
 struct device_product;
 
 /* Sets what a product says of its arithmetic, and clears the rest. */
-void mla_describe_sums(const struct gemm_problem *p, struct device_product *product);
+void mla_describe_epilogue(const struct gemm_problem *p, struct device_product *product);
 
 struct device_matrix *mla_device_view(struct device_product *product, int i);
 
-/* Checks that the operands are on the context's GPU. */
+/* Returns the type_set of the operands that are read or written. */
+uint64_t mla_product_types(const struct device_product *product);
+
+/* Checks that the operands are on the context's device. */
 mulacc_status mla_check_product_places(const mulacc_context *context,
                                        const char *const names[C][NAMES],
                                        struct device_product *product);

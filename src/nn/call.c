@@ -13,7 +13,7 @@ static const struct nn_kernel *find_kernel(uint32_t features, bool reproducible)
 
 mulacc_status mla_nn_begin(const char *name, const mulacc_context *context,
                            const mulacc_options *options, struct nn_call *call) {
-    TRY(mla_resolve_context(&context));
+    TRY(mla_require_cpu(context, name));
     return mla_nn_begin_on_any_device(name, context, options, call);
 }
 
@@ -36,7 +36,7 @@ mulacc_status mla_nn_end(const struct nn_call *call, const mulacc_tensor *x) {
     if (call->context->verbose)
         mla_trace(call->start, call->threads, "%s %s %s kernel=%s", call->name,
                   mla_shape_text(x).text, type_name(x->type),
-                  call->context->backend ? "cuda" : call->kernel->name);
+                  call->context->backend ? call->context->backend_name : call->kernel->name);
     return MULACC_OK;
 }
 

@@ -96,7 +96,8 @@ mulacc_status mla_nn_device_groups(const struct nn_call *call, const slots tenso
 
 mulacc_status mla_nn_device_pool(const struct nn_call *call, const struct pool_problem *p,
                                  const struct quantised *x, const struct quantised *out);
-mulacc_status mla_nn_device_attention(const struct nn_call *call,
-                                      const struct attention_problem *p);
+/* With `choice` it only says what it would do. */
+mulacc_status mla_nn_device_attention(const struct nn_call *call, const struct attention_problem *p,
+                                      mulacc_choice *choice);
 
 #endif

@@ -1,4 +1,4 @@
-/* Hands network operators to a GPU. */
+/* Hands network operators to a back end. */
 #include "nn/device.h"
 
 #include "device/device.h"
@@ -8,13 +8,6 @@
 #include "nn/pool/problem.h"
 
 static const enum slot slot_of[DEVICE_SLOTS] = {OUTPUT, X, Y, WEIGHT, OFFSET, INDEX};
-
-static mulacc_status check_count(double count) {
-    if (count > INT32_MAX)
-        return FAIL(MULACC_ERROR_UNSUPPORTED,
-                    "the call covers %.0f elements; on a GPU they must be fewer than 2^31", count);
-    return MULACC_OK;
-}
 
 mulacc_status mla_nn_check_places(const struct nn_call *call, const struct operand *operand,
                                   int count) {
@@ -29,7 +22,10 @@ static mulacc_status loops_of(const slots tensor, enum slot leader, unsigned set
                               enum axis_order order, struct device_loops *loops) {
     struct axes axes;
     mla_find_axes(tensor, leader, set, order, 0, &axes);
-    TRY(check_count((double)axes.count));
+    if (axes.count > INT32_MAX)
+        return FAIL(MULACC_ERROR_UNSUPPORTED,
+                    "the call covers %lld elements; on a GPU they must be fewer than 2^31",
+                    (long long)axes.count);
     loops->rank = axes.rank;
     loops->count = (int32_t)axes.count;
     for (int i = 0; i < axes.rank; i++) {
@@ -40,6 +36,35 @@ static mulacc_status loops_of(const slots tensor, enum slot leader, unsigned set
     return MULACC_OK;
 }
 
+/* Indices, which are s32 or s64, are no operator's choice. */
+static type_set value_types(const mulacc_type *type, int count) {
+    type_set types = 0;
+    for (int slot = 0; slot < count; slot++)
+        types |= type[slot] ? TYPE_BIT(type[slot]) : 0;
+    return types & ~(TYPE_BIT(MULACC_S32) | TYPE_BIT(MULACC_S64));
+}
+
+static enum backend_operator operator_of(int32_t function) {
+    switch (function) {
+    case DEVICE_GATHER:
+        return BACKEND_GATHER;
+    case DEVICE_SCATTER:
+        return BACKEND_SCATTER;
+    case DEVICE_SOFTMAX:
+    case DEVICE_LOG_SOFTMAX:
+        return BACKEND_SOFTMAX;
+    case DEVICE_LAYER_NORM:
+    case DEVICE_RMS_NORM:
+        return BACKEND_NORM;
+    case DEVICE_GREATEST:
+    case DEVICE_LEAST:
+        return BACKEND_TOP_K;
+    default:
+        ASSUME(function >= MULACC_REDUCE_SUM);
+        return BACKEND_REDUCE;
+    }
+}
+
 static mulacc_status hand_over(const struct nn_call *call, const slots tensor,
                                struct device_groups *g) {
     for (int slot = 0; slot < DEVICE_SLOTS; slot++) {
@@ -48,8 +73,8 @@ static mulacc_status hand_over(const struct nn_call *call, const slots tensor,
         g->type[slot] = t ? t->type : 0;
     }
     g->reproducible = call->reproducible;
-    const struct device_call where = device_call_with(call->context, &call->options);
-    return call->context->backend->groups(&where, g);
+    return mla_device_run(call->context, operator_of(g->function),
+                          value_types(g->type, COUNT(g->type)), g, &call->options, NULL);
 }
 
 mulacc_status mla_nn_device_elementwise(const struct nn_call *call, const slots tensor,
@@ -61,8 +86,8 @@ mulacc_status mla_nn_device_elementwise(const struct nn_call *call, const slots 
         e.data[slot] = t ? t->data : NULL;
         e.type[slot] = t ? t->type : 0;
     }
-    const struct device_call where = device_call_with(call->context, &call->options);
-    return call->context->backend->elementwise(&where, &e);
+    return mla_device_run(call->context, BACKEND_ELEMENTWISE, value_types(e.type, COUNT(e.type)),
+                          &e, &call->options, NULL);
 }
 
 mulacc_status mla_nn_device_map(const struct nn_call *call, const slots tensor, enum slot leader,
@@ -90,40 +115,36 @@ static struct device_matrix number_of(const mulacc_tensor *t) {
     return t ? (struct device_matrix){.data = t->data, .type = t->type} : (struct device_matrix){0};
 }
 
-static struct device_operand coded_operand(const struct image *image,
-                                           const struct quantised *coded) {
-    return (struct device_operand){image_matrix(image), number_of(coded->part[SCALE].tensor),
-                                   number_of(coded->part[ZERO].tensor)};
+static struct device_operand operand_of(const struct image *image, const struct quantised *q) {
+    return (struct device_operand){image_matrix(image), number_of(q->part[SCALE].tensor),
+                                   number_of(q->part[ZERO].tensor)};
 }
 
 mulacc_status mla_nn_device_pool(const struct nn_call *call, const struct pool_problem *p,
                                  const struct quantised *x, const struct quantised *out) {
     struct device_pool pool = {p->kind,
-                               coded_operand(&p->source, x),
-                               coded_operand(&p->target, out),
+                               operand_of(&p->source, x),
+                               operand_of(&p->target, out),
                                image_matrix(&p->indices),
                                p->batch,
                                p->channels,
                                {{0}}};
-    double inputs = (double)(p->batch * p->channels), outputs = inputs;
     for (int i = 0; i < POOL_AXES; i++) {
         const struct pool_axis *a = &p->axis[POOL_AXES - 1 - i];
         _Static_assert(sizeof *a == sizeof pool.axis[i], "they have the same members");
         memcpy(&pool.axis[i], a, sizeof *a);
-        inputs *= (double)a->in;
-        outputs *= (double)a->out;
     }
-    TRY(check_count(inputs > outputs ? inputs : outputs));
-    const struct device_call where = device_call_with(call->context, &call->options);
-    return call->context->backend->pool(&where, &pool);
+    return mla_device_run(call->context, BACKEND_POOL,
+                          TYPE_BIT(p->source.type) | TYPE_BIT(p->target.type), &pool,
+                          &call->options, NULL);
 }
 
 static struct device_matrix heads_matrix(struct heads h) {
     return (struct device_matrix){h.line.data, h.row, h.line.stride, {h.head, h.item}, h.line.type};
 }
 
-mulacc_status mla_nn_device_attention(const struct nn_call *call,
-                                      const struct attention_problem *p) {
+mulacc_status mla_nn_device_attention(const struct nn_call *call, const struct attention_problem *p,
+                                      mulacc_choice *choice) {
     const struct device_attention attention = {
         heads_matrix(p->q),
         heads_matrix(p->k),
@@ -140,6 +161,8 @@ mulacc_status mla_nn_device_attention(const struct nn_call *call,
         p->value_width,
         p->scale,
         p->causal};
-    const struct device_call where = device_call_with(call->context, &call->options);
-    return call->context->backend->attention(&where, &attention);
+    const mulacc_type type[] = {attention.q.type, attention.k.type, attention.v.type,
+                                attention.out.type};
+    return mla_device_run(call->context, BACKEND_ATTENTION, value_types(type, COUNT(type)),
+                          &attention, choice ? NULL : &call->options, choice);
 }

@@ -1,9 +1,9 @@
-/* Validated network operators, as a plug-in takes them. It is C and C++. Strides are in bytes. */
+/* Validated network operators, as a back end takes them. It is C and C++. Strides are in bytes. */
 #ifndef MLA_NN_DEVICE_H
 #define MLA_NN_DEVICE_H
 
 #include "base/elementwise.h"
-#include "gemm/device.h"
+#include "device/operand.h"
 #include "mulacc/nn.h"
 
 enum { AT_OUT, AT_X, AT_Y, AT_WEIGHT, AT_BIAS, AT_INDEX, DEVICE_SLOTS };

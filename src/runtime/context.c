@@ -62,11 +62,16 @@ mulacc_status mla_resolve_any_context(const mulacc_context **context) {
     return MULACC_OK;
 }
 
-mulacc_status mla_resolve_context(const mulacc_context **context) {
-    if (*context && (*context)->backend)
+mulacc_status mla_require_cpu(const mulacc_context *context, const char *what) {
+    if (context && context->backend)
         return FAIL(MULACC_ERROR_UNSUPPORTED,
-                    "the context is on GPU %d, but this operator runs only on the CPU",
-                    (*context)->device);
+                    "the %s back end has no %s, which runs only on the CPU", context->backend_name,
+                    what);
+    return MULACC_OK;
+}
+
+mulacc_status mla_resolve_context(const mulacc_context **context) {
+    TRY(mla_require_cpu(*context, "such operator"));
     return mla_resolve_any_context(context);
 }
 

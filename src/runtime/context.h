@@ -46,6 +46,9 @@ mulacc_status mla_resolve_any_context(const mulacc_context **context);
 /* The same, for an operator that only the CPU has. */
 mulacc_status mla_resolve_context(const mulacc_context **context);
 
+/* Refuses by name what no back end is offered, unless the context is on the CPU or NULL. */
+mulacc_status mla_require_cpu(const mulacc_context *context, const char *what);
+
 /* The size of the team that a parallel call from this thread should plan for: what was asked for,
  * but no more than the CPUs that the process could ever have. */
 int mla_context_threads(const mulacc_context *context);

@@ -182,8 +182,7 @@ static mulacc_status on_device(const mulacc_context *context, struct device_sign
                                const mulacc_signal_params *params, const mulacc_options *options,
                                mulacc_choice *choice) {
     if (params->algorithm == MULACC_SIGNAL_DIRECT)
-        return FAIL(MULACC_ERROR_UNSUPPORTED,
-                    "params.algorithm is direct, but a GPU has only the FFT");
+        return mla_require_cpu(context, "direct convolution of signals");
     if (options) {
         TRY(mla_check_on_device(context, "a", p->a.data, p->a.type));
         TRY(mla_check_on_device(context, "b", p->b.data, p->b.type));
@@ -193,8 +192,7 @@ static mulacc_status on_device(const mulacc_context *context, struct device_sign
     p->convolved = ~(uint32_t)params->batch_axes;
     p->conjugates_b = params->correlate;
     p->is_guarded = params->algorithm != MULACC_SIGNAL_FFT;
-    const struct device_call call = device_call_with(context, options);
-    return context->backend->signal(&call, p, options, choice);
+    return mla_device_run(context, BACKEND_SIGNAL, TYPE_BIT(p->out.type), p, options, choice);
 }
 
 /* Convolution commutes, so either operand can be the taps. */

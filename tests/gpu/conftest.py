@@ -1,64 +1,58 @@
-"""The back ends on which these tests run. The default CPU context is their reference."""
+"""The back ends on which these tests run: each that the package knows, and the test back end.
 
-import os
+The default CPU context is their reference. A back end may be partial, so a test ends in a skip when
+one refuses a call by name. A new back end needs no edit here.
+"""
+
+import re
 
 import pytest
 
 import mulacc
-from backend import Backend, need_gpu
+from backend import GPUS, Backend, need_gpu
+from mulacc._ffi.library import UnsupportedError
+
+# These have all that the suite calls, so a refusal by one of them is a failure.
+COMPLETE = {"cuda"}
+# Some back ends run it again with a feature disabled.
+VARIANTS = {"cuda_without_wgmma": {"device": "cuda", "disable": "wgmma"}}
 
 
-@pytest.fixture(params=["cpu", "cuda", "cuda_without_wgmma"])
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except UnsupportedError as error:
+        refusal = re.match(r"the (\w+) back end has no ", str(error))
+        if refusal and refusal[1] not in COMPLETE:
+            pytest.skip(str(error))
+        raise
+
+
+def checked(context):
+    """Afterwards, work that is still queued runs, and must find no fault such as freed memory."""
+    yield Backend(context)
+    mulacc.synchronize(context.device)
+
+
+@pytest.fixture(params=["cpu", *GPUS, *VARIANTS])
 def backend(request):
-    if request.param == "cpu":
-        return Backend(mulacc.Context(isa="scalar"))
-    return Backend(need_gpu(disable=None if request.param == "cuda" else "wgmma"))
+    name = request.param
+    yield from checked(
+        mulacc.Context(isa="scalar")
+        if name == "cpu"
+        else need_gpu(**VARIANTS.get(name, {"device": name}))
+    )
+
+
+@pytest.fixture(params=GPUS)
+def gpu(request):
+    yield from checked(need_gpu(request.param))
 
 
 @pytest.fixture
-def gpu():
-    return Backend(need_gpu())
-
-
-@pytest.fixture
-def torch(gpu):
-    module = pytest.importorskip("torch")
-    if not module.cuda.is_available():
-        pytest.skip("this PyTorch has no CUDA")
-    yield module
-    mulacc.synchronize()
-
-
-@pytest.fixture
-def cupy(gpu):
-    return pytest.importorskip("cupy")
-
-
-@pytest.fixture
-def jax(gpu):
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    module = pytest.importorskip("jax")
-    if module.default_backend() != "gpu":
-        pytest.skip("this JAX has no CUDA")
-    return module
-
-
-@pytest.fixture
-def occupy(torch):
-    """Queues a long kernel, and returns a function that says whether it is still running.
-
-    CUDA may wait for the device when it first loads a kernel, so tests run theirs once beforehand.
-    """
-
-    def queue_work(stream=None):
-        handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", None))
-        stream = torch.cuda.ExternalStream(handle) if handle else torch.cuda.current_stream()
-        with torch.cuda.stream(stream):
-            torch.cuda._sleep(300_000_000)
-            torch.cuda._sleep(300_000_000)
-        done = stream.record_event()
-        if done.query():
-            pytest.skip("launches wait here, as under a sanitizer")
-        return lambda: not done.query()
-
-    return queue_work
+def large_gpu(gpu):
+    """For tests of the kernels that fill a real GPU, or that reach past 32 bits of its memory."""
+    if gpu.info["processors"] < 16 or gpu.info["memory_bytes"] < 16 << 30:
+        pytest.skip("this needs a large GPU")
+    return gpu

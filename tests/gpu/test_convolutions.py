@@ -101,15 +101,17 @@ def test_random_shapes(backend, kind):
 @pytest.mark.parametrize(
     ("channels", "outputs", "taps"), [(64, 64, 3), (64, 256, 1), (128, 384, 3)]
 )
-def test_sizes_that_fill_a_gpu(gpu, channels, outputs, taps):
+def test_sizes_that_fill_a_gpu(large_gpu, channels, outputs, taps):
     x, w = (
         channels_last(whole(BF16, *s))
         for s in ((24, channels, 28, 28), (outputs, channels, taps, taps))
     )
     dy = channels_last(whole(BF16, 24, outputs, 28, 28))
-    gpu.check(mulacc.conv2d, x, w, whole(F32, outputs), padding="same", c=dy, activation="relu")
-    gpu.check(mulacc.conv2d_input, x.shape, w, dy, padding=taps // 2)
-    gpu.check(mulacc.conv2d_weight, x, w.shape, dy, padding=taps // 2, out_dtype=F32)
+    large_gpu.check(
+        mulacc.conv2d, x, w, whole(F32, outputs), padding="same", c=dy, activation="relu"
+    )
+    large_gpu.check(mulacc.conv2d_input, x.shape, w, dy, padding=taps // 2)
+    large_gpu.check(mulacc.conv2d_weight, x, w.shape, dy, padding=taps // 2, out_dtype=F32)
 
 
 @pytest.mark.parametrize("dtype", [BF16, F16, F32])

@@ -38,6 +38,11 @@ def assert_near(got, expected, share):
     )
 
 
+def assert_prints_the_same(command, gpu):
+    if not gpu.device.startswith("test"):  # Only this process knows that back end.
+        assert run(*command, "--device", gpu.device) == run(*command)
+
+
 def test_resnet(gpu, tmp_path):
     from PIL import Image
 
@@ -70,10 +75,10 @@ def test_resnet(gpu, tmp_path):
         )
     image = classify.read_photo(photos[0], how)
     for precision, share in {"f32": 1e-5, "bf16": 0.01, "int8": 0.01}.items():
-        here, there = (classify.ResNet(folder, precision, [image], x) for x in ("cpu", "cuda"))
+        here, there = (classify.ResNet(folder, precision, [image], x) for x in ("cpu", gpu.device))
         assert_near(mulacc.capture(there, there.put(image))(), here(image), share)
     command = sys.executable, ROOT / "examples/classify.py", *photos, "--model", folder
-    assert run(*command, "--device", "cuda") == run(*command)
+    assert_prints_the_same(command, gpu)
 
 
 def test_gpt2(gpu, tmp_path):
@@ -103,7 +108,7 @@ def test_gpt2(gpu, tmp_path):
     inputs = np.random.default_rng(0).integers(0, 26, limit), np.arange(limit), np.array(limit)
     # Only the CPU quantises the activations.
     for precision, share in {"f32": 1e-5, "bf16": 0.02, "int8": 0.04, "int4": 0.04}.items():
-        here, there = (generate.GPT2(folder, precision, device=x) for x in ("cpu", "cuda"))
+        here, there = (generate.GPT2(folder, precision, device=x) for x in ("cpu", gpu.device))
         assert_near(
             there.logits(*map(there.put, inputs), limit), here.logits(*inputs, limit), share
         )
@@ -118,4 +123,4 @@ def test_gpt2(gpu, tmp_path):
         "--tokens",
         "87",
     )
-    assert run(*command, "--device", "cuda") == run(*command)
+    assert_prints_the_same(command, gpu)

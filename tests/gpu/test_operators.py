@@ -7,21 +7,9 @@ import pytest
 
 import mulacc
 from backend import BF16, F16, F32, WAYS, assert_same, lying, normal, whole
+from elementwise import BINARY, OF_ONE_ARRAY
 from mulacc import nn
 
-UNARY = [
-    nn.copy,
-    nn.relu,
-    nn.gelu,
-    nn.gelu_tanh,
-    nn.silu,
-    nn.sigmoid,
-    nn.tanh,
-    nn.exp,
-    nn.log,
-    nn.sqrt,
-]
-BINARY = [nn.add, nn.subtract, nn.multiply, nn.divide, nn.maximum, nn.minimum]
 GROUPS = [
     ((3, 5, 7), 1),
     ((40, 300), -1),
@@ -43,10 +31,10 @@ def assert_near(backend, function, *operands, **options):
 def test_element_by_element(backend, dtype):
     x, y = normal(dtype, 3, 33, 70), normal(F32, 33, 1)
     x[0, 0, :4], y[5] = (np.nan, np.inf, -np.inf, 0), np.nan
-    for function, way in zip(UNARY, itertools.cycle(WAYS)):
-        assert_near(backend, function, lying(x, way))
-    for function, way in zip(BINARY, WAYS, strict=False):
-        backend.check(function, x, y, out=lying(x, way))
+    for name, way in zip(OF_ONE_ARRAY, itertools.cycle(WAYS)):
+        assert_near(backend, getattr(nn, name), lying(x, way))
+    for name, way in zip(BINARY, itertools.cycle(WAYS)):
+        backend.check(getattr(nn, name), x, y, out=lying(x, way))
     backend.check(nn.clamp, x, -0.5, 1, out=x)
     backend.check(nn.multiply, 3, x)
 

@@ -57,11 +57,11 @@ LARGE = [(2040, 4090, 270), (2040, 3070, 200), (1400, 1530, 200), (1000, 1000, 1
 
 
 @pytest.mark.parametrize(("m", "n", "k"), LARGE)
-def test_sizes_that_fill_a_gpu(gpu, kind, m, n, k):
+def test_sizes_that_fill_a_gpu(large_gpu, kind, m, n, k):
     a_type, b_type, out_type, options = kind
     ways = "padded", ("padded", "columns padded")[k // 10 % 2], "padded"
     a, b, out = map(lying, (whole(a_type, m, k), whole(b_type, k, n), stale(out_type, m, n)), ways)
-    gpu.check(matmul, a, b, out=out, **options)
+    large_gpu.check(matmul, a, b, out=out, **options)
 
 
 @pytest.mark.parametrize(
@@ -272,13 +272,13 @@ def test_the_workspace_is_as_the_query_says(backend, kind):
 
 
 @pytest.mark.parametrize("dtype", [BF16, F32, S8])
-def test_offsets_past_32_bits(gpu, dtype):
+def test_offsets_past_32_bits(large_gpu, dtype):
     a, b, step = whole(dtype, 3, 64), whole(dtype, 64, 48), (1 << 31) + 64
     out_type = S32 if dtype == S8 else F32
-    far = mulacc.DeviceArray((3, step // dtype.itemsize), dtype)[:, :64]
-    out = mulacc.DeviceArray((3, step // 4), out_type)[:, :48]
+    far = mulacc.DeviceArray((3, step // dtype.itemsize), dtype, large_gpu.device)[:, :64]
+    out = mulacc.DeviceArray((3, step // 4), out_type, large_gpu.device)[:, :48]
     for i in range(3):
         far[i] = a[i]
     for options in ({}, {"reproducible": True}):
-        matmul(far, gpu.put(b), out=out, **options)
+        matmul(far, large_gpu.put(b), out=out, **options)
         assert_same(np.stack([row.numpy() for row in out]), matmul(a, b, out_dtype=out_type))

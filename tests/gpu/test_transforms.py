@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 import mulacc
-from backend import F32, F64, lying, normal
+from backend import F32, F64, GPUS, Backend, lying, need_gpu, normal
 from mulacc import fft, signal
 from mulacc._ffi import abi, library
 
 
-@pytest.fixture(params=["cpu", "cuda"])
+@pytest.fixture(params=["cpu", *GPUS])
 def run(request):
     """Calls a function that has no `context`."""
-    put = request.getfixturevalue("gpu").put if request.param == "cuda" else lambda x: x
+    put = (lambda x: x) if request.param == "cpu" else Backend(need_gpu(request.param)).put
     return lambda f, *operands, **options: mulacc.to_device(
         f(*map(put, operands), **options), "cpu"
     )
@@ -54,7 +54,7 @@ def test_long_lengths(run, dtype, n):
     check_length(run, dtype, n, 3)
 
 
-def test_three_trips_and_a_large_batch(run):
+def test_three_passes_and_a_large_batch(run):
     x = numbers(F64, 3 << 19)
     assert_near(run(fft.fft, x), np.fft.fft(x))
     assert_near(run(fft.irfft, x, n=len(x)), np.fft.irfft(x, len(x)))
@@ -118,9 +118,10 @@ def test_convolutions(run, mode, a, b, axes):
 
 
 @pytest.mark.parametrize(("a", "b"), [((500,), (20,)), ((20,), (500,)), ((30, 9), (4, 12))])
-def test_correlations(run, a, b):
+@pytest.mark.parametrize("method", ["auto", "fft"])
+def test_correlations(run, a, b, method):
     x, y = numbers(F64, *a), numbers(F64, *b)
-    assert_near(run(signal.correlate, x, y), signal.correlate(x, y, method="direct"))
+    assert_near(run(signal.correlate, x, y, method=method), signal.correlate(x, y, method="direct"))
 
 
 @pytest.mark.parametrize("mode", ["full", "same", "valid"])

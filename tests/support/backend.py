@@ -7,18 +7,29 @@ import numpy as np
 import pytest
 
 import mulacc
+from mulacc._devices import backend, registry
 
 BF16, F16, F32, F64 = map(np.dtype, (ml_dtypes.bfloat16, np.float16, np.float32, np.float64))
 TABLE = np.float32(np.arange(16) ** 2 - 60)
 
 
-def need_gpu(**options):
-    """A context on the first GPU, or a skip that says why there is none."""
-    if not mulacc.devices():
+# The number is TEST_DEVICE in src/device/registry.h, and 12 is DLPack's code for an extension.
+registry.register(backend.Backend("test", 1000, (12,)))
+GPUS = list(registry.BACKENDS)
+
+
+def need_gpu(device="cuda", **options):
+    """A context on a back end's first GPU, or a skip that says why there is none."""
+    try:
+        is_there = mulacc.devices(device_type=device)
+    except ValueError:
+        pytest.skip(f"this library was built without the {device} back end")
+    if not is_there:
         with pytest.raises(RuntimeError) as reason:
-            mulacc.Context(device="cuda")
-        pytest.skip(f"no GPU: {reason.value}")
-    return mulacc.Context(device="cuda", **options)
+            mulacc.Context(device=device)
+        # A library that knows the test back end was built with it.
+        (pytest.fail if device == "test" else pytest.skip)(f"no GPU: {reason.value}")
+    return mulacc.Context(device=device, **options)
 
 
 def whole(dtype, *shape, limit=3):
@@ -60,9 +71,9 @@ WAYS = [
 ]
 
 
-def scribble(size):
+def scribble(size, device="cuda"):
     """Fills with NaN whatever freed memory of about this size the default stream can get."""
-    blocks = [mulacc.DeviceArray(size // 4, F32) for _ in range(16)]
+    blocks = [mulacc.DeviceArray(size // 4, F32, device) for _ in range(16)]
     for block in blocks:
         mulacc.nn.log(mulacc.nn.clamp(block, -1, -1, out=block), out=block)
 
@@ -85,6 +96,14 @@ def _bytes(x):
 class Backend:
     def __init__(self, context):
         self.context, self.is_gpu = context, context.device != "cpu"
+        self.device = context.device
+
+    @property
+    def info(self):
+        return mulacc.devices(device_type=self.device.partition(":")[0])[0]
+
+    def stream(self):
+        return mulacc.Stream(self.device)
 
     def put(self, x, copies=None):
         """A copy of `x`, and of all the memory around it, on the back end."""
@@ -97,7 +116,7 @@ class Backend:
             return x
         owner = _owner(x)
         if id(owner) not in copies:
-            copies[id(owner)] = mulacc.to_device(_bytes(owner).copy(), self.context.device)
+            copies[id(owner)] = mulacc.to_device(_bytes(owner).copy(), self.device)
         memory, offset = copies[id(owner)], x.ctypes.data - owner.ctypes.data if x.size else 0
         if not self.is_gpu:
             return np.ndarray(x.shape, x.dtype, memory, offset, x.strides)

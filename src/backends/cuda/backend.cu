@@ -1,9 +1,7 @@
 // The plug-in's table, and those of its entries that serve memory, streams and graphs.
 #include "backends/cuda/runtime/runtime.cuh"
 
-#include <cstring>
-
-message_function *set_message;
+#include <iterator>
 
 namespace {
 
@@ -99,8 +97,13 @@ mulacc_status destroy_graph(const session &, mulacc_graph *graph) {
     return status_of(cudaGraphExecDestroy(reinterpret_cast<cudaGraphExec_t>(graph)));
 }
 
-mulacc_status nothing(const session &) { return MULACC_OK; }
+// Beginning a session has opened the GPU.
+mulacc_status open_device(const session &s, uint32_t *missing) {
+    *missing |= s.has_wgmma() ? 0 : FEATURE_WGMMA;
+    return MULACC_OK;
+}
 
+// Makes an entry of the table from a function that takes a session.
 template <auto function, class... Arguments>
 mulacc_status in_session(const device_call *call, Arguments... arguments) {
     session s(call);
@@ -108,6 +111,7 @@ mulacc_status in_session(const device_call *call, Arguments... arguments) {
     return function(s, arguments...);
 }
 
+// Likewise, for a function that must not spoil a capture that another thread has under way.
 template <auto function, class... Arguments>
 mulacc_status beside_captures(const device_call *call, Arguments... arguments) {
     session s(call);
@@ -116,44 +120,79 @@ mulacc_status beside_captures(const device_call *call, Arguments... arguments) {
     return function(s, arguments...);
 }
 
+template <class Problem, operator_function<Problem> *function>
+mulacc_status serve(const device_call *call, const void *problem, mulacc_choice *choice) {
+    session s(call);
+    TRY(s.begin());
+    return function(s, *static_cast<const Problem *>(problem), choice);
+}
+
+constexpr type_set SHORT_FLOATS =
+    TYPE_BIT(MULACC_F32) | TYPE_BIT(MULACC_BF16) | TYPE_BIT(MULACC_F16);
+constexpr type_set BYTES = TYPE_BIT(MULACC_S8) | TYPE_BIT(MULACC_U8);
+constexpr type_set REAL_TYPES = SHORT_FLOATS | BYTES | TYPE_BIT(MULACC_TF32) |
+                                TYPE_BIT(MULACC_F64) | TYPE_BIT(MULACC_S32) | TYPE_BIT(MULACC_S4) |
+                                TYPE_BIT(MULACC_U4);
+constexpr type_set FFT_TYPES =
+    TYPE_BIT(MULACC_F32) | TYPE_BIT(MULACC_F64) | TYPE_BIT(MULACC_CF32) | TYPE_BIT(MULACC_CF64);
+
+const backend_row rows[] = {
+    {BACKEND_GEMM, REAL_TYPES, 0, serve<device_product, run_gemm>},
+    {BACKEND_UNPACK, REAL_TYPES, 0, serve<device_rows, run_unpack>},
+    {BACKEND_CONVERT, REAL_TYPES, 0, serve<device_walk, run_convert>},
+    {BACKEND_CHOOSE_SCALES, REAL_TYPES, 0, serve<device_walk, run_choose_scales>},
+    {BACKEND_CONV, REAL_TYPES, 0, serve<device_conv, run_conv>},
+    {BACKEND_FILTER_GRADIENT, REAL_TYPES, 0, serve<device_conv, run_conv>},
+    {BACKEND_FFT, FFT_TYPES, 0, serve<device_fft, run_fft>},
+    {BACKEND_SIGNAL, FFT_TYPES, 0, serve<device_signal, run_signal>},
+    {BACKEND_ELEMENTWISE, SHORT_FLOATS, 0, serve<device_elementwise, run_elementwise>},
+    {BACKEND_REDUCE, SHORT_FLOATS, 0, serve<device_groups, run_groups>},
+    {BACKEND_TOP_K, SHORT_FLOATS, 0, serve<device_groups, run_groups>},
+    {BACKEND_GATHER, SHORT_FLOATS, 0, serve<device_groups, run_indexed>},
+    {BACKEND_SCATTER, SHORT_FLOATS, 0, serve<device_groups, run_indexed>},
+    {BACKEND_SOFTMAX, SHORT_FLOATS, 0, serve<device_groups, run_groups>},
+    {BACKEND_NORM, SHORT_FLOATS, 0, serve<device_groups, run_groups>},
+    {BACKEND_POOL, SHORT_FLOATS | BYTES, 0, serve<device_pool, run_pool>},
+    {BACKEND_ATTENTION, SHORT_FLOATS, 0, serve<device_attention, run_attention>},
+};
+
+backend make_table() {
+    backend b = {};
+    b.features = "wgmma";
+    b.rows = rows;
+    b.row_count = static_cast<int>(std::size(rows));
+    b.batch_axes = 2; // A tensor map has four axes, of which the matrix takes two.
+    b.lay_out_matrix = lay_out_matrix;
+    b.lay_out_filter = lay_out_filter;
+    b.weights_alignment = SCRATCH_ALIGNMENT;
+    b.count = count_gpus;
+    b.describe = describe_gpu;
+    b.locate = locate;
+    b.open = in_session<open_device>;
+    b.check_pointer = check_pointer;
+    b.allocate = beside_captures<allocate>;
+    b.release = beside_captures<release>;
+    b.copy = beside_captures<copy>;
+    b.upload = beside_captures<upload>;
+    b.create_stream = beside_captures<create_stream>;
+    b.destroy_stream = beside_captures<destroy_stream>;
+    b.synchronize = beside_captures<synchronize>;
+    b.wait = in_session<wait>;
+    b.create_fence = beside_captures<create_fence>;
+    b.query_fence = beside_captures<query_fence>;
+    b.destroy_fence = beside_captures<destroy_fence>;
+    b.begin_graph = in_session<begin_graph>;
+    b.end_graph = beside_captures<end_graph>;
+    b.launch_graph = in_session<launch_graph>;
+    b.destroy_graph = beside_captures<destroy_graph>;
+    b.capture_id = in_session<capture_id>;
+    return b;
+}
+
 } // namespace
 
-extern "C" MULACC_API const backend *mulacc_cuda_backend(const char *version,
-                                                         message_function *report) {
-    static const backend table = {count_gpus,
-                                  describe_gpu,
-                                  locate,
-                                  in_session<nothing>,
-                                  beside_captures<allocate>,
-                                  beside_captures<release>,
-                                  beside_captures<copy>,
-                                  beside_captures<upload>,
-                                  beside_captures<synchronize>,
-                                  beside_captures<create_stream>,
-                                  beside_captures<destroy_stream>,
-                                  in_session<capture_id>,
-                                  beside_captures<create_fence>,
-                                  beside_captures<query_fence>,
-                                  beside_captures<destroy_fence>,
-                                  in_session<wait>,
-                                  check_pointer,
-                                  run_gemm,
-                                  run_conv,
-                                  run_unpack,
-                                  run_convert,
-                                  run_choose_scales,
-                                  run_elementwise,
-                                  run_groups,
-                                  run_pool,
-                                  run_attention,
-                                  in_session<begin_graph>,
-                                  beside_captures<end_graph>,
-                                  in_session<launch_graph>,
-                                  beside_captures<destroy_graph>,
-                                  run_fft,
-                                  run_signal};
-    if (strcmp(version, MULACC_VERSION_STRING) != 0)
-        return nullptr;
-    set_message = report;
-    return &table;
+extern "C" MULACC_API const backend *mulacc_backend(const char *version,
+                                                    message_function *set_message) {
+    static const backend table = make_table();
+    return mla_connect(version, set_message) ? &table : nullptr;
 }

@@ -193,7 +193,7 @@ mulacc_status mulacc_pack(const mulacc_context *context, const mulacc_tensor *b,
     if (context->verbose)
         mla_trace(start, threads, "pack k=%lld n=%lld type=%s kernel=%s", (long long)b->size[0],
                   (long long)b->size[1], type_name(params.type),
-                  (*result)->kernel ? (*result)->kernel->name : "cuda");
+                  (*result)->kernel ? (*result)->kernel->name : context->backend_name);
     return MULACC_OK;
 }
 

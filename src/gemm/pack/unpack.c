@@ -145,6 +145,6 @@ mulacc_status mulacc_unpack(const mulacc_context *context, const mulacc_packed *
     }
     if (context->verbose)
         mla_trace(start, 1, "unpack %s kernel=%s", mla_shape_text(out).text,
-                  context->backend ? "cuda" : kernel->name);
+                  context->backend ? context->backend_name : kernel->name);
     return MULACC_OK;
 }

@@ -125,7 +125,7 @@ mulacc_status mulacc_attention(const mulacc_context *context, const mulacc_tenso
     if (a.call.context->backend) {
         TRY(mla_nn_check_places(&a.call, a.operand, OPERANDS));
         if (!is_empty(&a.operand[RESULT]))
-            TRY(mla_nn_device_attention(&a.call, &a.p));
+            TRY(mla_nn_device_attention(&a.call, &a.p, NULL));
     } else if (a.operand[KEY_COUNT].tensor) {
         TRY(mla_check_index_range(&a.operand[KEY_COUNT], 0, k->size[2], k->size[2], "keys"));
     }
@@ -145,13 +145,13 @@ mulacc_status mulacc_attention_query(const mulacc_context *context, const mulacc
                                      const mulacc_options *options, mulacc_choice *choice) {
     struct attention a;
     TRY(prepare(context, q, k, v, out, params, options, &a));
-    const mulacc_choice ours = {.threads = a.plan.scratch.threads,
-                                .workspace_bytes = mla_workspace_bytes(&a.plan.scratch),
-                                .kernel = a.call.kernel->name,
-                                .method = !a.plan.splits    ? "empty"
-                                          : a.plan.few_rows ? "dots"
-                                                            : "tiled"};
-    const mulacc_choice on_device = {.threads = 1, .kernel = "fma_rows", .method = "dots"};
-    return mla_write_struct("choice", choice, a.call.context->backend ? &on_device : &ours,
-                            sizeof ours);
+    mulacc_choice ours = {.threads = a.plan.scratch.threads,
+                          .workspace_bytes = mla_workspace_bytes(&a.plan.scratch),
+                          .kernel = a.call.kernel->name,
+                          .method = !a.plan.splits    ? "empty"
+                                    : a.plan.few_rows ? "dots"
+                                                      : "tiled"};
+    if (a.call.context->backend && !is_empty(&a.operand[RESULT]))
+        TRY(mla_nn_device_attention(&a.call, &a.p, &ours));
+    return mla_write_struct("choice", choice, &ours, sizeof ours);
 }

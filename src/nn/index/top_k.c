@@ -33,9 +33,6 @@ static void select_range(const void *argument, struct range lines, void *memory)
     }
 }
 
-/* A GPU goes through the elements once for each that it selects. */
-enum { MOST_ON_DEVICE = 1024 };
-
 mulacc_status mulacc_top_k(const mulacc_context *context, const mulacc_tensor *x, int32_t axis,
                            int32_t largest, const mulacc_tensor *values,
                            const mulacc_tensor *indices, const mulacc_options *options) {
@@ -61,9 +58,6 @@ mulacc_status mulacc_top_k(const mulacc_context *context, const mulacc_tensor *x
                     (long long)k, axis, (long long)n, MULACC_MAX_TOP_K);
     TRY(mla_nn_check_overlap(operand, OPERANDS, 2, 0));
     TRY(mla_nn_check_places(&call, operand, OPERANDS));
-    if (call.context->backend && k > MOST_ON_DEVICE)
-        return FAIL(MULACC_ERROR_UNSUPPORTED, "k is %lld; on a GPU it must be at most %d",
-                    (long long)k, MOST_ON_DEVICE);
     const slots tensor = {values, x, [INDEX] = indices};
     const unsigned along = 1U << (x->rank - 1 - axis);
     if (!is_empty(&operand[VALUES]) && call.context->backend) {

@@ -7,14 +7,6 @@
 
 enum { WIDTH, HEIGHT, DEPTH_AXIS, ITEM, AXES };
 
-// An image's stride along an axis, or a filter's along its taps.
-inline int64_t &step_of(device_matrix &image, int axis) {
-    return axis ? image.batch[axis] : image.row;
-}
-inline int64_t step_of(const device_matrix &image, int axis) {
-    return axis ? image.batch[axis] : image.row;
-}
-
 inline int64_t pixels_of(const device_conv &c) {
     return c.axis[0].out * c.axis[1].out * c.axis[2].out * c.axis[3].out;
 }
@@ -22,8 +14,8 @@ inline int64_t taps_of(const device_conv &c) {
     return c.axis[0].taps * c.axis[1].taps * c.axis[2].taps;
 }
 
-// How a gradient's pixels are split, and where its partial sums go: a row for each output channel,
-// with batch axes for the part and the group.
+// This says how a gradient's pixels are split, and where its partial sums go: a row for each output
+// channel, with batch axes for the part and the group.
 struct split {
     int parts;
     int64_t chunk;
@@ -32,27 +24,28 @@ struct split {
     device_matrix partial;
 };
 
-// Which taps of a whole filter a phase of a transposed convolution uses.
+// These are the taps of the whole filter that a phase of a transposed convolution uses.
 struct tap_choice {
     int first, step[2], all;
 };
 
 // For these, `p` is NULL unless it is the gradient.
 
-// Two axes, with dense and aligned channels. The filter's taps lie evenly, from `whole` on.
+// Takes two axes, with dense and aligned channels. The filter's taps lie evenly, from `whole` on.
 mulacc_status run_conv_pipeline(const session &s, const device_conv &c, const device_matrix &whole,
                                 tap_choice taps, instruction kind, tiling how, const split *p,
                                 const epilogue &e);
 
-// With `doubles`, f32 or f64 whose channels are dense and come in whole 16 bytes. Else anything.
+// With `doubles` it takes f32 or f64, whose channels are dense and come in whole 16 bytes.
+// Otherwise it takes anything.
 mulacc_status run_gathered(const session &s, const device_conv &c, bool doubles, const split *p,
                            const epilogue &e);
 
-// For groups of a few channels. Its epilogue has lines that are the width.
+// These serve groups of a few channels. The epilogue's lines are the width.
 mulacc_status run_direct(const session &s, const device_conv &c, const epilogue &e);
 mulacc_status run_direct_gradient(const session &s, const device_conv &c, const split &p);
 
-mulacc_status join_gradient(const session &s, const device_conv &c, const split &p);
+mulacc_status reduce_split_gradient(const session &s, const device_conv &c, const split &p);
 
 // Fills a dense array of six axes, whose first comes in whole 8 bytes. Where the source ends, or
 // has not begun, the elements are the zero point.

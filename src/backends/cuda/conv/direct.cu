@@ -1,5 +1,5 @@
-// Convolution's kernels that need no tile: depthwise and narrow groups, copies, and the last step
-// of a filter's gradient.
+// These are convolution's kernels that need no tile: depthwise and narrow groups, copies, and the
+// last step of a filter's gradient.
 #include "backends/cuda/conv/gather.cuh"
 
 namespace {
@@ -54,7 +54,7 @@ __global__ __launch_bounds__(THREADS) void direct_kernel(const __grid_constant__
     const device_matrix &x = d.x.codes, &w = d.w.codes;
     const V x_zero = zero_of<V>(d.x, at, e.faults), w_zero = zero_of<V>(d.w, at, e.faults);
     const auto &[across, down, deep] = d.axis;
-    V sums[EACH] = {};
+    V acc[EACH] = {};
     for (int td = 0; td < deep.taps; td++)
         for (int th = 0; th < down.taps; th++) {
             const int z = at.batch[2] * deep.stride + td * deep.dilation - deep.pad;
@@ -73,32 +73,32 @@ __global__ __launch_bounds__(THREADS) void direct_kernel(const __grid_constant__
                     for (int i = 0; i < EACH; i++, offset += across.stride * x.row)
                         if (static_cast<unsigned>(first + i * across.stride) <
                             static_cast<unsigned>(across.in))
-                            sums[i] += (element<V, T>(x.data, x.type, offset) - x_zero) * weight;
+                            acc[i] += (element<V, T>(x.data, x.type, offset) - x_zero) * weight;
                 }
         }
     using Sum = std::conditional_t<std::is_integral_v<V>, uint32_t, V>;
-    finish(e, at, reinterpret_cast<Sum(&)[EACH]>(sums));
+    apply_epilogue(e, at, reinterpret_cast<Sum(&)[EACH]>(acc));
 }
 
 // A thread has one part of one weight's sum.
 template <class V>
-__global__ void reduce_kernel(const __grid_constant__ gathering g, device_matrix partial,
-                              int64_t count) {
+__global__ void direct_gradient_kernel(const __grid_constant__ gathering g, device_matrix partial,
+                                       int64_t count) {
     await_inputs();
     if (thread_number() >= count)
         return;
-    const gathered &dy = g.factor[0], &x = g.factor[1];
+    const gathered &dy = g.operand[0], &x = g.operand[1];
     const int64_t weight = thread_number() / g.batch[1], line = weight / x.line.count;
     const place at = {
         line % dy.line.count,
         weight % x.line.count,
         {static_cast<int>(line / dy.line.count), static_cast<int>(thread_number() % g.batch[1])}};
-    const spot channel = dy.line(static_cast<int>(at.row)),
-               tap = x.line(static_cast<int>(at.column));
+    const coordinates channel = dy.line(static_cast<int>(at.row)),
+                      tap = x.line(static_cast<int>(at.column));
     V sum = 0;
 #pragma unroll 4
     for (int i = g.begin(at); i < g.end(at); i++) {
-        const spot pixel = x.step(i);
+        const coordinates pixel = x.step(i);
         if (x.has(tap, pixel))
             sum += load_one<V>(dy.data, dy.type,
                                at.batch[1] * dy.group + channel.offset + dy.step(i).offset) *
@@ -109,14 +109,15 @@ __global__ void reduce_kernel(const __grid_constant__ gathering g, device_matrix
     *reinterpret_cast<V *>(partial.data + offset_of(partial, at)) = sum;
 }
 
-struct joining {
+struct split_gradient {
     split p;
     divisor cg, taps[3], kg;
     int64_t count;
 };
 
 template <class V>
-__global__ void join_kernel(const __grid_constant__ joining j, const __grid_constant__ epilogue e) {
+__global__ void split_gradient_kernel(const __grid_constant__ split_gradient j,
+                                      const __grid_constant__ epilogue e) {
     await_inputs();
     if (thread_number() >= j.count)
         return;
@@ -134,7 +135,7 @@ __global__ void join_kernel(const __grid_constant__ joining j, const __grid_cons
 #pragma unroll 16
     for (int part = 0; part < j.p.parts; part++)
         sum[0] += *reinterpret_cast<const V *>(from + part * j.p.partial.batch[0]);
-    finish(e, at, sum);
+    apply_epilogue(e, at, sum);
 }
 
 struct copying {
@@ -195,31 +196,36 @@ mulacc_status run_direct(const session &s, const device_conv &c, const epilogue 
                      static_cast<int>(a.dilation), static_cast<int>(a.pad)};
     }
     const mulacc_type type = p.a.codes.type == p.b.codes.type ? p.a.codes.type : 0;
-    const auto kernel = p.sums == MULACC_F64   ? direct_kernel<double, double>
-                        : p.sums == MULACC_S32 ? direct_kernel<int, void>
-                        : type == MULACC_BF16  ? direct_kernel<float, __nv_bfloat16>
-                        : type == MULACC_F16   ? direct_kernel<float, __half>
-                        : type == MULACC_F32   ? direct_kernel<float, float>
-                                               : direct_kernel<float, void>;
+    const auto kernel = p.accumulator == MULACC_F64   ? direct_kernel<double, double>
+                        : p.accumulator == MULACC_S32 ? direct_kernel<int, void>
+                        : type == MULACC_BF16         ? direct_kernel<float, __nv_bfloat16>
+                        : type == MULACC_F16          ? direct_kernel<float, __half>
+                        : type == MULACC_F32          ? direct_kernel<float, float>
+                                                      : direct_kernel<float, void>;
     return launch(s, kernel, {div_up(d.count, THREADS), THREADS}, d, e);
 }
 
 mulacc_status run_direct_gradient(const session &s, const device_conv &c, const split &p) {
     const int64_t count = c.groups * c.kg * p.columns * p.parts;
-    return launch(s, c.product.sums == MULACC_F64 ? reduce_kernel<double> : reduce_kernel<float>,
+    return launch(s,
+                  c.product.accumulator == MULACC_F64 ? direct_gradient_kernel<double>
+                                                      : direct_gradient_kernel<float>,
                   {div_up(count, THREADS), THREADS}, gathering_of(c, &p), p.partial, count);
 }
 
-mulacc_status join_gradient(const session &s, const device_conv &c, const split &p) {
+mulacc_status reduce_split_gradient(const session &s, const device_conv &c, const split &p) {
     device_product product = c.product;
     product.m = c.kg;
     product.n = c.cg;
-    const joining j = {p,
-                       divisor(c.cg),
-                       {divisor(c.axis[0].taps), divisor(c.axis[1].taps), divisor(c.axis[2].taps)},
-                       divisor(c.kg),
-                       c.groups * c.kg * c.cg * taps_of(c)};
-    return launch(s, product.sums == MULACC_F64 ? join_kernel<double> : join_kernel<float>,
+    const split_gradient j = {
+        p,
+        divisor(c.cg),
+        {divisor(c.axis[0].taps), divisor(c.axis[1].taps), divisor(c.axis[2].taps)},
+        divisor(c.kg),
+        c.groups * c.kg * c.cg * taps_of(c)};
+    return launch(s,
+                  product.accumulator == MULACC_F64 ? split_gradient_kernel<double>
+                                                    : split_gradient_kernel<float>,
                   {div_up(j.count, THREADS), THREADS}, j,
                   epilogue_of(product, nullptr, s.on->faults));
 }

@@ -1,10 +1,10 @@
-// A convolution as a product of two matrices whose elements are found by adding what their row and
-// their column stand for.
+// Sees a convolution as a product of two matrices that are never stored. A line and a step each map
+// to an offset and to coordinates in the image, and adding the two finds an element.
 #pragma once
 
 #include "backends/cuda/conv/conv.cuh"
 
-struct spot {
+struct coordinates {
     int64_t offset;
     int at[3]; // in the image
 };
@@ -15,8 +15,8 @@ struct index_map {
     int64_t stride[5];
     int move[3], origin[3], count;
 
-    DEVICE spot operator()(int number) const {
-        spot s = {0, {number < count ? origin[0] : -(1 << 30), origin[1], origin[2]}};
+    DEVICE coordinates operator()(int number) const {
+        coordinates s = {0, {number < count ? origin[0] : -(1 << 30), origin[1], origin[2]}};
         s.offset = size[0].take(number) * stride[0];
         UNROLL
         for (int i = 0; i < 3; i++) {
@@ -32,13 +32,13 @@ struct index_map {
 struct gathered {
     const char *data;
     mulacc_type type;
-    bool turned; // adjacent lines are nearer than adjacent steps
+    bool mn_major; // adjacent lines are nearer than adjacent steps
     index_map line, step;
     unsigned limit[3];
     int64_t group;
     device_matrix zero;
 
-    DEVICE bool has(const spot &x, const spot &y) const {
+    DEVICE bool has(const coordinates &x, const coordinates &y) const {
         bool inside = true;
         UNROLL
         for (int i = 0; i < 3; i++)
@@ -48,7 +48,7 @@ struct gathered {
 };
 
 struct gathering {
-    gathered factor[2];
+    gathered operand[2];
     int k, chunk, batch[2]; // with a chunk, the batch is parts and groups; else only groups
     bool rounds;
 
@@ -61,25 +61,26 @@ inline index_map channels_map(int64_t count, int64_t stride) {
     return {{divisor(count)}, {stride}, {}, {}, static_cast<int>(count)};
 }
 
-// Of the output's pixels, or with `moves` of the inputs where their windows start.
+// Maps the output's pixels, or with `moves` the inputs where their windows start.
 inline index_map pixels_map(const device_conv &c, const device_matrix &image, bool moves) {
-    index_map m = {{}, {0, 0, 0, 0, step_of(image, ITEM)}, {}, {}, static_cast<int>(pixels_of(c))};
+    index_map m = {
+        {}, {0, 0, 0, 0, image_stride(&image, ITEM)}, {}, {}, static_cast<int>(pixels_of(c))};
     for (int i = 0; i < 3; i++) {
         m.size[i + 1] = divisor(c.axis[i].out);
-        m.stride[i + 1] = step_of(image, i) * (moves ? c.axis[i].stride : 1);
+        m.stride[i + 1] = image_stride(&image, i) * (moves ? c.axis[i].stride : 1);
         m.move[i] = moves ? static_cast<int>(c.axis[i].stride) : 0;
         m.origin[i] = moves ? static_cast<int>(-c.axis[i].pad) : 0;
     }
     return m;
 }
 
-// Of a window's channels and taps, in the input or in the filter.
+// Maps a window's channels and taps, in the input or in the filter.
 inline index_map window_map(const device_conv &c, const device_matrix &m, bool is_input) {
     index_map w = channels_map(c.cg, is_input ? m.column : m.row);
     w.count = static_cast<int>(c.cg * taps_of(c));
     for (int i = 0; i < 3; i++) {
         w.size[i + 1] = divisor(c.axis[i].taps);
-        w.stride[i + 1] = is_input ? step_of(m, i) * c.axis[i].dilation : m.batch[i + 1];
+        w.stride[i + 1] = is_input ? image_stride(&m, i) * c.axis[i].dilation : m.batch[i + 1];
         w.move[i] = is_input ? static_cast<int>(c.axis[i].dilation) : 0;
     }
     return w;
@@ -96,7 +97,7 @@ inline gathering gathering_of(const device_conv &c, const split *p) {
                       x.batch[0],
                       c.product.a.zero};
     for (int i = 0; i < 3; i++) {
-        input.data -= x.data ? c.axis[i].pad * step_of(x, i) : 0;
+        input.data -= x.data ? c.axis[i].pad * image_stride(&x, i) : 0;
         input.limit[i] = static_cast<unsigned>(c.axis[i].in);
     }
     const gathered second = {other.data,
@@ -115,7 +116,7 @@ inline gathering gathering_of(const device_conv &c, const split *p) {
                 {groups, 1},
                 c.product.rounds_to_tf32};
     std::swap(input.line, input.step);
-    input.turned = !input.turned;
+    input.mn_major = !input.mn_major;
     return {{second, input},
             input.step.count,
             static_cast<int>(p->chunk),

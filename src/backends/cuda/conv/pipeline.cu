@@ -1,4 +1,4 @@
-// Convolutions on the pipeline. The copy engine gathers each tap's pixels itself.
+// Runs convolutions on the wgmma pipeline. TMA's im2col mode gathers each tap's pixels.
 #include "backends/cuda/conv/conv.cuh"
 #include "backends/cuda/gemm/pipeline_launch.cuh"
 
@@ -12,7 +12,7 @@ struct image_loader {
     int stride[2], dilation[2], pad[2];
     tap_choice taps;
     int depth, cg, last_block;
-    bool turned, is_gradient;
+    bool mn_major, is_gradient;
 
     DEVICE void prefetch() const {
         prefetch_map(image);
@@ -51,8 +51,8 @@ struct image_loader {
         for (int i = 0; i < M / 64; i++)
             in_filter = load_window(stage + i * SLAB, barrier, at.batch[0], row + 64 * i, block);
         load_shared<N>(stage + M * 128, other, barrier, cluster, rank, [&](int line) {
-            return turned ? int4{column + line, in_filter.x, in_filter.y, at.batch[0]}
-                          : int4{in_filter.x, column + line, in_filter.y, at.batch[0]};
+            return mn_major ? int4{column + line, in_filter.x, in_filter.y, at.batch[0]}
+                            : int4{in_filter.x, column + line, in_filter.y, at.batch[0]};
         });
     }
 };
@@ -66,7 +66,7 @@ mulacc_status map_image(const device_conv &c, bool rounds, image_loader &l) {
         const int which = i < 2 ? i : ITEM;
         const device_axis &a = c.axis[which];
         size[i + 1] = a.in;
-        stride[i] = a.in > 1 ? step_of(x, which) : 16;
+        stride[i] = a.in > 1 ? image_stride(&x, which) : 16;
         if (which == ITEM)
             break;
         step[i + 1] = l.stride[i] = static_cast<int>(a.stride);
@@ -95,7 +95,7 @@ mulacc_status run_conv_pipeline(const session &s, const device_conv &c, const de
     l.cg = static_cast<int>(c.cg);
     l.last_block = static_cast<int>(l.blocks.by * taps_of(c) - 1);
     l.is_gradient = p;
-    l.turned = p || whole.row != bytes_of(type);
+    l.mn_major = p || whole.row != bytes_of(type);
     TRY(map_image(c, kind == instruction::TF32, l));
     if (p) {
         const int batch[] = {1, groups};
@@ -115,15 +115,15 @@ mulacc_status run_conv_pipeline(const session &s, const device_conv &c, const de
     }
     const int batch[] = {taps.all, groups};
     const device_matrix filter = {whole.data,
-                                  l.turned ? whole.row : whole.column,
+                                  l.mn_major ? whole.row : whole.column,
                                   bytes_of(type),
                                   {whole.batch[1], whole.batch[0]},
                                   type};
-    TRY(map_of(&l.other, filter, l.turned ? c.cg : c.kg, l.turned ? c.kg : c.cg, batch,
+    TRY(map_of(&l.other, filter, l.mn_major ? c.cg : c.kg, l.mn_major ? c.kg : c.cg, batch,
                kind == instruction::TF32, shared_box_rows(how.tile, how.cluster)));
     const int form = kind == instruction::INTEGER
                          ? (type == MULACC_U8) + 2 * (whole.type == MULACC_U8)
-                         : 2 * l.turned;
+                         : 2 * l.mn_major;
     return run_tiles(s, {0, 0, {groups, 1}, 0, how.cluster, l.last_block + 1, 0, kind, form},
                      how.tile, l, e);
 }

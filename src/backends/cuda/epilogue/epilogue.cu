@@ -1,4 +1,4 @@
-// Lists an epilogue's steps, and finishes sums that were split along k.
+// Lists an epilogue's steps, and applies it to products that were split along k.
 #include "backends/cuda/gemm/gemm.cuh"
 
 namespace {
@@ -10,10 +10,10 @@ struct listing {
         return e.list[e.steps++] = {from, into_x, step::NOTHING, false, 0, 1};
     }
 
-    void then(decltype(step::then) what, double factor = 1) {
+    void then(decltype(step::then) what, double coefficient = 1) {
         step &s = e.steps && !e.list[e.steps - 1].then ? e.list[e.steps - 1] : add({});
         s.then = what;
-        s.factor = factor;
+        s.coefficient = coefficient;
     }
 
     void zero(const device_operand &o, decltype(step::into_x) into_x = step::SET) {
@@ -21,7 +21,7 @@ struct listing {
             is_code(o.codes.type) ? static_cast<uint8_t>(o.codes.type) : 0;
     }
 
-    void term(const device_operand &o, double factor) {
+    void term(const device_operand &o, double coefficient) {
         if (!o.codes.data)
             return;
         add(o.codes);
@@ -29,25 +29,25 @@ struct listing {
             zero(o, step::SUBTRACT);
         if (o.scale.data)
             add(o.scale, step::MULTIPLY).is_scale = true;
-        then(step::ADD_X, factor);
+        then(step::ADD_X, coefficient);
     }
 
     // sum (a - za)(b - zb) = sum a b - zb sum a - za sum b + k za zb
-    void zero_points(const device_product &p, const device_matrix sums[2]) {
+    void zero_points(const device_product &p, const device_matrix line_sums[2]) {
         for (int i = 0; i < 2; i++)
-            if (sums[i].data) {
+            if (line_sums[i].data) {
                 zero(i ? p.a : p.b);
-                add(sums[i], step::MULTIPLY);
+                add(line_sums[i], step::MULTIPLY);
                 then(step::ADD_X, -1);
             }
-        if (sums[0].data && sums[1].data) {
+        if (line_sums[0].data && line_sums[1].data) {
             add(p.a.zero);
             add(p.b.zero, step::MULTIPLY);
             then(step::ADD_X, static_cast<double>(p.k));
         }
     }
 
-    void factor_scales(const device_product &p) {
+    void operand_scales(const device_product &p) {
         if (p.a.scale.data)
             add(p.a.scale).is_scale = true;
         if (p.b.scale.data)
@@ -70,8 +70,8 @@ struct listing {
 };
 
 template <class V>
-__global__ void join_kernel(const __grid_constant__ epilogue e, const V *parts, int count,
-                            int64_t pitch) {
+__global__ void split_k_kernel(const __grid_constant__ epilogue e, const V *parts, int count,
+                               int64_t pitch) {
     await_inputs();
     const int64_t total = e.m * pitch;
     for (int64_t i = blockIdx.x * int64_t{blockDim.x} + threadIdx.x; i < total;
@@ -82,21 +82,21 @@ __global__ void join_kernel(const __grid_constant__ epilogue e, const V *parts, 
 #pragma unroll 8
         for (int part = 1; part < count; part++)
             sum[0] += parts[i + part * total];
-        finish(e, {i / pitch, i % pitch, {0, 0}}, sum);
+        apply_epilogue(e, {i / pitch, i % pitch, {0, 0}}, sum);
     }
 }
 
 } // namespace
 
-epilogue epilogue_of(const device_product &p, const device_matrix sums[2], int *faults) {
+epilogue epilogue_of(const device_product &p, const device_matrix line_sums[2], int *faults) {
     listing l = {{p.m, p.n, p.m, {}, p.out.codes, faults, p.activation, p.low, p.high, 0, 0, {}}};
-    if (sums)
-        l.zero_points(p, sums);
+    if (line_sums)
+        l.zero_points(p, line_sums);
     l.e.integer_steps = l.e.steps;
-    if (p.sums == MULACC_S32)
-        l.factor_scales(p);
+    if (p.accumulator == MULACC_S32)
+        l.operand_scales(p);
     if (p.alpha != 1)
-        l.then(step::TIMES_FACTOR, p.alpha);
+        l.then(step::TIMES_COEFFICIENT, p.alpha);
     l.term(p.c, p.beta);
     l.term(p.bias, 1);
     if (p.activation)
@@ -109,16 +109,16 @@ epilogue epilogue_of(const device_product &p, const device_matrix sums[2], int *
     return l.e;
 }
 
-mulacc_status join_parts(const session &s, const epilogue &e, const device_matrix &parts,
-                         int count) {
+mulacc_status reduce_split_k(const session &s, const epilogue &e, const device_matrix &parts,
+                             int count) {
     const int64_t pitch = parts.row / parts.column;
     const shape grid = {div_up(e.m * pitch, 256), 256};
     if (parts.type == MULACC_F64)
-        return launch(s, join_kernel<double>, grid, e, reinterpret_cast<const double *>(parts.data),
-                      count, pitch);
+        return launch(s, split_k_kernel<double>, grid, e,
+                      reinterpret_cast<const double *>(parts.data), count, pitch);
     if (parts.type == MULACC_S32)
-        return launch(s, join_kernel<uint32_t>, grid, e,
+        return launch(s, split_k_kernel<uint32_t>, grid, e,
                       reinterpret_cast<const uint32_t *>(parts.data), count, pitch);
-    return launch(s, join_kernel<float>, grid, e, reinterpret_cast<const float *>(parts.data),
+    return launch(s, split_k_kernel<float>, grid, e, reinterpret_cast<const float *>(parts.data),
                   count, pitch);
 }

@@ -1,4 +1,4 @@
-// The whole epilogue, for any types and strides.
+// Applies the whole epilogue, for any types and strides.
 //
 // The host lists the steps that a call needs, and a thread runs them on part of one column. So a
 // kernel holds one copy of the code that loads each type, and absent operands cost nothing.
@@ -21,10 +21,10 @@ DEVICE int64_t offset_of(const device_matrix &m, const place &at) {
 struct step {
     device_matrix from;
     enum : uint8_t { SET, SUBTRACT, MULTIPLY } into_x;
-    enum : uint8_t { NOTHING, ADD_X, TIMES_X, OVER_X, TIMES_FACTOR, ACTIVATE, ROUND } then;
+    enum : uint8_t { NOTHING, ADD_X, TIMES_X, OVER_X, TIMES_COEFFICIENT, ACTIVATE, ROUND } then;
     bool is_scale;
-    uint8_t zero_of; // the type of the codes, if it loads zero points
-    double factor;   // of ADD_X too
+    uint8_t zero_of;    // the type of the codes, if it loads zero points
+    double coefficient; // of ADD_X too
 };
 
 struct epilogue {
@@ -35,15 +35,15 @@ struct epilogue {
     int *faults;
     mulacc_activation activation;
     double low, high;
-    int integer_steps, steps; // integer sums become f32 after the first of them
+    int integer_steps, steps; // Integer accumulators become f32 after the first so many.
     step list[24];
 };
 
-// `sums` are those of A's rows and of B's columns, where the other factor has zero points.
-epilogue epilogue_of(const device_product &p, const device_matrix sums[2], int *faults);
+// `line_sums` are the sums of A's rows and of B's columns, where the other operand has zero points.
+epilogue epilogue_of(const device_product &p, const device_matrix line_sums[2], int *faults);
 
-// One that only stores the sums.
-inline epilogue bare_epilogue(int64_t m, int64_t n, const device_matrix &out) {
+// Returns an epilogue that only stores the accumulators.
+inline epilogue identity_epilogue(int64_t m, int64_t n, const device_matrix &out) {
     return {m, n, m, {}, out, nullptr, 0, 0, 0, 0, 0, {}};
 }
 
@@ -51,16 +51,16 @@ template <class V, int R>
 DEVICE void change(const epilogue &e, const step &s, const V (&x)[R], V (&y)[R]) {
     constexpr bool real = std::is_floating_point_v<V>;
     using Signed = std::conditional_t<real, V, int32_t>; // the conversion saturates
-    const V factor = static_cast<V>(static_cast<Signed>(s.factor));
+    const V coefficient = static_cast<V>(static_cast<Signed>(s.coefficient));
     const auto each = [&](auto function) {
         UNROLL
         for (int i = 0; i < R; i++)
             y[i] = function(x[i], y[i]);
     };
     if (s.then == step::ADD_X) {
-        each([=](V a, V b) { return factor * a + b; });
-    } else if (s.then == step::TIMES_FACTOR) {
-        each([=](V, V b) { return b * factor; });
+        each([=](V a, V b) { return coefficient * a + b; });
+    } else if (s.then == step::TIMES_COEFFICIENT) {
+        each([=](V, V b) { return b * coefficient; });
     } else if (s.then == step::ACTIVATE && e.activation == MULACC_CLAMP) {
         const auto low = static_cast<Signed>(e.low), high = static_cast<Signed>(e.high);
         each([=](V, V b) { return static_cast<V>(clamped(static_cast<Signed>(b), low, high)); });
@@ -120,31 +120,32 @@ DEVICE void run_steps(const epilogue &e, int first, int end, const place &at, in
     }
 }
 
-// Finishes the sums of R rows from `at` down, or of as many as the line has, or `most`. V is float,
-// double or uint32_t.
+// Applies the epilogue and stores the results, for R rows from `at` down, or for as many as the
+// line has, or `most`. V is float, double or uint32_t.
 template <class V, int R>
-DEVICE void finish(const epilogue &e, const place &at, V (&sums)[R], int most = R) {
+DEVICE void apply_epilogue(const epilogue &e, const place &at, V (&acc)[R], int most = R) {
     if (at.row >= e.line || at.column >= e.n)
         return;
     const int rows = static_cast<int>(min(e.line - at.row, static_cast<int64_t>(most)));
     char *to = e.out.data + offset_of(e.out, at);
-    run_steps(e, 0, std::is_integral_v<V> ? e.integer_steps : e.steps, at, rows, sums);
+    run_steps(e, 0, std::is_integral_v<V> ? e.integer_steps : e.steps, at, rows, acc);
     if constexpr (std::is_integral_v<V>) {
         if (e.out.type != MULACC_S32) {
             float y[R];
             UNROLL
             for (int i = 0; i < R; i++)
-                y[i] = static_cast<float>(static_cast<int32_t>(sums[i]));
+                y[i] = static_cast<float>(static_cast<int32_t>(acc[i]));
             run_steps(e, e.integer_steps, e.steps, at, rows, y);
             return store(to, e.out.type, e.out.row, rows, y);
         }
     }
-    store(to, e.out.type, e.out.row, rows, sums);
+    store(to, e.out.type, e.out.row, rows, acc);
 }
 
-// Finishes `count` rows that may run on from line to line, R at a time. sum(i) is that of row i.
+// Does the same for `count` rows that may run on from line to line, R at a time. sum(i) is the
+// accumulator of row i.
 template <int R, class Sum>
-DEVICE void finish_rows(const epilogue &e, const place &start, int count, Sum sum) {
+DEVICE void apply_epilogue_to_rows(const epilogue &e, const place &start, int count, Sum sum) {
     ROLLED
     for (int first = 0; first < count && start.row + first < e.m;) {
         place at = start;
@@ -161,7 +162,7 @@ DEVICE void finish_rows(const epilogue &e, const place &start, int count, Sum su
         UNROLL
         for (int i = 0; i < R; i++)
             some[i] = sum(min(first + i, count - 1));
-        finish(e, at, some, rows);
+        apply_epilogue(e, at, some, rows);
         first += rows;
     }
 }

@@ -1,4 +1,5 @@
-// Complex arithmetic, and forward transforms of up to 16 numbers in registers.
+// Complex arithmetic, and the codelets, which are forward transforms of up to 16 numbers in
+// registers.
 #pragma once
 
 #include "backends/cuda/runtime/values.cuh"
@@ -14,7 +15,7 @@ template <class T> struct alignas(2 * sizeof(T)) complex {
     DEVICE complex operator*(T x) const { return {re * x, im * x}; }
 };
 
-// exp(-pi i x)
+// Returns exp(-pi i x).
 template <class T> DEVICE complex<T> half_turns(T x) {
     complex<T> w;
     if constexpr (std::is_same_v<T, float>)
@@ -24,7 +25,7 @@ template <class T> DEVICE complex<T> half_turns(T x) {
     return w;
 }
 
-// The same for |x| <= 1 / 4, by the two series, which saves f32 half the instructions.
+// Returns the same for |x| <= 1 / 4, by the two series, which saves f32 half the instructions.
 template <class T> DEVICE complex<T> few_half_turns(T x) {
     if constexpr (std::is_same_v<T, float>) {
         const float y = x * x;
@@ -40,7 +41,7 @@ template <class T> DEVICE complex<T> few_half_turns(T x) {
     }
 }
 
-// sin(2 pi k / n), from the first quadrant's series.
+// Returns sin(2 pi k / n), from the first quadrant's series.
 __host__ __device__ constexpr double sine_of(int k, int n) {
     k %= n;
     if (2 * k > n)
@@ -69,7 +70,7 @@ __host__ __device__ constexpr int first_factor(int n) {
     return n > 4 && n % 4 == 0 ? 4 : n % 2 == 0 ? 2 : n % 3 == 0 ? 3 : n;
 }
 
-template <int N, class T> DEVICE void butterfly(complex<T> (&v)[N]) {
+template <int N, class T> DEVICE void codelet(complex<T> (&v)[N]) {
     constexpr int P = first_factor(N), Q = N / P;
     [[maybe_unused]] constexpr roots<T, N> w;
     if constexpr (N == 2) {
@@ -84,7 +85,7 @@ template <int N, class T> DEVICE void butterfly(complex<T> (&v)[N]) {
             UNROLL
             for (int p = 0; p < P; p++)
                 column[p] = v[p * Q + q];
-            butterfly(column);
+            codelet(column);
             UNROLL
             for (int p = 0; p < P; p++) {
                 const complex<T> x = column[p];
@@ -95,7 +96,7 @@ template <int N, class T> DEVICE void butterfly(complex<T> (&v)[N]) {
         }
         UNROLL
         for (int p = 0; p < P; p++) {
-            butterfly(rows[p]);
+            codelet(rows[p]);
             UNROLL
             for (int q = 0; q < Q; q++)
                 v[p + P * q] = rows[p][q];

@@ -1,8 +1,9 @@
-// Transforms of any smooth length that fits in shared memory, in one trip through the device's.
+// The kernel of a global pass: transforms of any smooth length that fits in shared memory.
 //
-// Each pass works in place. The first reads global memory and the last writes it, taking its
-// butterflies in the order of their outputs. A convolution turns round in the last pass and goes
-// back through the others, so nothing is ever reordered.
+// It is a radix pass for each factor of the length, which applies one codelet and its twiddles in
+// place. The first reads global memory and the last writes it, taking its butterflies in the order
+// of their outputs. A convolution multiplies by the spectrum in the last pass and goes back through
+// the others, so nothing is ever reordered.
 #pragma once
 
 #include <utility>
@@ -12,11 +13,9 @@
 
 namespace fft {
 
-constexpr int MOST_AXES = MULACC_MAX_RANK + 2;
-
 struct alignas(16) line_start {
-    int64_t in, out, factor;
-    int in_index, out_index, turn;
+    int64_t in, out, multiplier;
+    int in_index, out_index, twiddle;
 };
 
 struct pass {
@@ -25,13 +24,13 @@ struct pass {
     double angle; // in half turns
 };
 
-// What a pass does, in this order. A plain side is complex, all in range, and has no factor.
-// With HALF, the second half of a line is out of range.
+// These say what a radix pass does, in this order. A plain side is complex, all in range, and has
+// no multiplier. With HALF, the second half of a line is out of range.
 enum {
     READS = 1,
-    THERE = 2,
+    FORWARD = 2,
     TWIDDLES = 4,
-    BACK = 8,
+    BACKWARD = 8,
     WRITES = 16,
     PLAIN = 32,
     HALF = 64,
@@ -39,20 +38,20 @@ enum {
 };
 
 struct problem {
-    uint8_t role[2 * MOST_PASSES];
+    uint8_t role[2 * MOST_FACTORS];
     int n, passes, pad, pitch; // each value of the first digit is followed by `pad` elements
     unsigned total;
     int rank, skip;
     divisor lines;                // of a block
     bool in_columns, out_columns; // adjacent threads take adjacent lines
-    double scale, turn_angle;
+    double scale, twiddle_angle;
     const char *spectrum;
-    port in, out;
-    pass list[MOST_PASSES];
+    pass_operand in, out;
+    pass list[MOST_FACTORS];
     struct {
         divisor size;
         line_start step;
-    } axis[MOST_AXES];
+    } axis[MOST_PASS_AXES];
 };
 
 template <class T> DEVICE complex<T> at(const char *address) {
@@ -64,20 +63,22 @@ DEVICE int opaque(int x) {
     return x;
 }
 
-DEVICE bool has(const port &p, int index) {
+DEVICE bool has(const pass_operand &p, int index) {
     return static_cast<unsigned>(index) < static_cast<unsigned>(p.count);
 }
 
 template <class T, int R>
-DEVICE void times_factor(const port &p, int64_t offset, int index, int apart, complex<T> (&v)[R]) {
-    const char *from = p.factor + offset + index * p.factor_stride;
+DEVICE void times_multiplier(const pass_operand &p, int64_t offset, int index, int apart,
+                             complex<T> (&v)[R]) {
+    const char *from = p.multiplier + offset + index * p.multiplier_stride;
     UNROLL
-    for (int j = 0; j < R; j++, from += apart * p.factor_stride)
+    for (int j = 0; j < R; j++, from += apart * p.multiplier_stride)
         v[j] = v[j] * (has(p, index + j * apart) ? at<T>(from) : complex<T>{});
 }
 
 template <bool IS_PLAIN, class T, int R>
-DEVICE void read(const port &p, const line_start &line, int first, int apart, complex<T> (&v)[R]) {
+DEVICE void read(const pass_operand &p, const line_start &line, int first, int apart,
+                 complex<T> (&v)[R]) {
     const int index = line.in_index + first * p.step;
     const char *from = p.data + line.in + index * p.stride;
     apart *= p.step;
@@ -101,8 +102,8 @@ DEVICE void read(const port &p, const line_start &line, int first, int apart, co
         for (int j = 0; j < R; j++, from += apart * p.stride)
             v[j] = has(p, index + j * apart) ? at<T>(from) : complex<T>{};
     }
-    if (!IS_PLAIN && p.factor)
-        times_factor(p, line.factor, index, apart, v);
+    if (!IS_PLAIN && p.multiplier)
+        times_multiplier(p, line.multiplier, index, apart, v);
     if (p.conjugates) {
         UNROLL
         for (complex<T> &x : v)
@@ -110,8 +111,10 @@ DEVICE void read(const port &p, const line_start &line, int first, int apart, co
     }
 }
 
-// The twiddles between two trips. f32 builds them up in f64, where the angles are exact enough.
-template <class T, int R> DEVICE void turn(double angle, int first, int apart, complex<T> (&v)[R]) {
+// The twiddle pass between two global passes. f32 builds them up in f64, where the angles are exact
+// enough.
+template <class T, int R>
+DEVICE void twiddle_pass(double angle, int first, int apart, complex<T> (&v)[R]) {
     const complex<double> step = half_turns(angle * apart);
     complex<double> w = half_turns(angle * first);
     UNROLL
@@ -124,9 +127,9 @@ template <class T, int R> DEVICE void turn(double angle, int first, int apart, c
 template <bool IS_PLAIN, class T, int R>
 DEVICE void write(const problem &g, const line_start &line, int first, int apart,
                   complex<T> (&v)[R]) {
-    const port &p = g.out;
-    if (g.turn_angle != 0)
-        turn(g.turn_angle * line.turn, first, apart, v);
+    const pass_operand &p = g.out;
+    if (g.twiddle_angle != 0)
+        twiddle_pass(g.twiddle_angle * line.twiddle, first, apart, v);
     if (g.scale != 1 || p.conjugates) {
         const T scale = static_cast<T>(g.scale), other = p.conjugates ? -scale : scale;
         UNROLL
@@ -134,8 +137,8 @@ DEVICE void write(const problem &g, const line_start &line, int first, int apart
             x = {x.re * scale, x.im * other};
     }
     const int index = line.out_index + first * p.step, step = apart * p.step;
-    if (!IS_PLAIN && p.factor)
-        times_factor(p, 0, index, step, v);
+    if (!IS_PLAIN && p.multiplier)
+        times_multiplier(p, 0, index, step, v);
     const int low = max(0, line.out_index + g.skip);
     const auto count = static_cast<unsigned>(max(p.count - low, 0));
     const auto each = [&](auto put) {
@@ -151,7 +154,7 @@ DEVICE void write(const problem &g, const line_start &line, int first, int apart
         each([](char *to, complex<T> x) { *reinterpret_cast<complex<T> *>(to) = x; });
 }
 
-// `number` counts the passes there and back. A ROLE of ANY_ROLE is read when it runs.
+// `number` counts the passes, forward and then backward. A ROLE of ANY_ROLE is read when it runs.
 template <class T, int R, int ROLE> DEVICE void run_pass(const problem &g, int number) {
     extern __shared__ __align__(16) line_start starts[];
     auto *memory = reinterpret_cast<complex<T> *>(starts + g.lines.by);
@@ -196,22 +199,22 @@ template <class T, int R, int ROLE> DEVICE void run_pass(const problem &g, int n
             for (int j = 0; j < R; j++)
                 v[j] = own[j * stride];
         }
-        if (role & THERE)
-            butterfly(v);
+        if (role & FORWARD)
+            codelet(v);
         if (role & TWIDDLES) {
             twiddle(v, sizeof(T) == 4 ? p.short_angle * static_cast<T>(low)
                                       : static_cast<T>(p.angle * low));
-        } else if (role & BACK) {
+        } else if (role & BACKWARD) {
             const auto *spectrum =
-                reinterpret_cast<const complex<T> *>(g.spectrum + starts[line].factor) + first;
+                reinterpret_cast<const complex<T> *>(g.spectrum + starts[line].multiplier) + first;
             UNROLL
             for (int j = 0; j < R; j++) {
                 v[j] = v[j] * spectrum[j * apart];
                 v[j].im = -v[j].im;
             }
         }
-        if (role & BACK)
-            butterfly(v);
+        if (role & BACKWARD)
+            codelet(v);
         if (role & WRITES) {
             complex<T> some[USED];
             UNROLL
@@ -235,21 +238,22 @@ DEVICE line_start start_of(const problem &g, int line) {
         const line_start &step = g.axis[i].step;
         s = {s.in + digit * step.in,
              s.out + digit * step.out,
-             s.factor + digit * step.factor,
+             s.multiplier + digit * step.multiplier,
              s.in_index + digit * step.in_index,
              s.out_index + digit * step.out_index,
-             s.turn + digit * step.turn};
+             s.twiddle + digit * step.twiddle};
     }
     return s;
 }
 
 template <int... N> using numbers = std::integer_sequence<int, N...>;
 
-// The passes that one kernel holds. Each role that is known saves a fifth of the instructions. But
-// the hungriest pass decides what all the others spill, so they are in several kernels.
-template <class Radices, class Roles> struct menu;
+// This lists the radix passes that one kernel holds. Each role that is known saves a fifth of the
+// instructions. But the hungriest pass decides what all the others spill, so they are in several
+// kernels.
+template <class Radices, class Roles> struct pass_set;
 
-template <int... RADIX, int... ROLE> struct menu<numbers<RADIX...>, numbers<ROLE...>> {
+template <int... RADIX, int... ROLE> struct pass_set<numbers<RADIX...>, numbers<ROLE...>> {
     static constexpr int IGNORED = ((ROLE & PLAIN) | ...) ? 0 : PLAIN;
 
     static bool serves(const problem &g) {
@@ -273,7 +277,7 @@ template <int... RADIX, int... ROLE> struct menu<numbers<RADIX...>, numbers<ROLE
     }
 };
 
-// Smaller blocks that share a processor have as many registers for each thread.
+// Smaller blocks that share an SM have as many registers for each thread.
 template <class T, class Menu, int THREADS>
 __global__ __launch_bounds__(THREADS) void fft_kernel(const __grid_constant__ problem g) {
     extern __shared__ __align__(16) line_start starts[];
@@ -289,10 +293,10 @@ __global__ __launch_bounds__(THREADS) void fft_kernel(const __grid_constant__ pr
 
 struct kernel {
     void (*function)(problem);
-    int threads; // that a processor holds
+    int threads; // that an SM holds
 };
 
-// For f32 on Hopper. The function is NULL if none serves the problem.
-kernel usual_kernel(const problem &g);
+// Finds a kernel for f32 on Hopper. The function is NULL if none serves the problem.
+kernel specialised_kernel(const problem &g);
 
 } // namespace fft

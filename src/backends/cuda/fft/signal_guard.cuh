@@ -15,10 +15,10 @@ constexpr int BIAS = 1023, NON_FINITE = 2047;
 
 struct survey {
     int peak;
-    int jump;         // the upper side of an abrupt change
-    int depth;        // NON_FINITE less the lowest level
-    int single_depth; // likewise for the least real but 0
-    int has_zeros;    // RUN of them in a row
+    int jump;        // the upper side of an abrupt change
+    int depth;       // NON_FINITE less the lowest level
+    int least_depth; // likewise for the least real but 0
+    int has_zeros;   // RUN of them in a row
 };
 
 // A level is the largest of RUN successive reals that are not 0. A thread scans SPAN elements, and
@@ -36,7 +36,7 @@ struct problem {
     survey *found;   // for a and b
 };
 
-// The offset of an element that is numbered in row-major order. Sizes are below 2^31.
+// Returns the offset of an element that is numbered in row-major order. Sizes are below 2^31.
 __device__ inline int64_t locate(const mulacc_tensor &t, unsigned number, int *index) {
     int64_t offset = 0;
     for (int axis = t.rank - 1; axis >= 0; axis--) {
@@ -69,7 +69,7 @@ __device__ void scan(const mulacc_tensor &t, int parts, int64_t begin, int64_t e
                 zeros = exponent ? 0 : zeros + 1;
                 s.has_zeros |= zeros >= RUN;
                 s.peak = max(s.peak, exponent);
-                s.single_depth = max(s.single_depth, exponent ? NON_FINITE - exponent : 0);
+                s.least_depth = max(s.least_depth, exponent ? NON_FINITE - exponent : 0);
                 level = max(level, exponent);
                 if (!exponent || ++count < run)
                     continue;
@@ -96,7 +96,7 @@ template <class Real> __global__ void survey_operands(const __grid_constant__ pr
         raise_to(&p.found[side].peak, s.peak);
         raise_to(&p.found[side].jump, s.jump);
         raise_to(&p.found[side].depth, s.depth);
-        raise_to(&p.found[side].single_depth, s.single_depth);
+        raise_to(&p.found[side].least_depth, s.least_depth);
         raise_to(&p.found[side].has_zeros, s.has_zeros);
     }
 }
@@ -105,10 +105,10 @@ template <class Real> __device__ bool has_outliers(const survey &s) {
     const int size = s.peak - BIAS, lowest = NON_FINITE - s.depth;
     return s.peak == NON_FINITE || (s.jump && s.jump >= s.peak - 4) ||
            (size >= HARMFUL_BITS<Real> + 4 && s.peak - lowest >= HARMFUL_BITS<Real>) ||
-           (size >= 32 && (s.has_zeros || s.peak - (NON_FINITE - s.single_depth) >= 32));
+           (size >= 32 && (s.has_zeros || s.peak - (NON_FINITE - s.least_depth) >= 32));
 }
 
-// Sums an output in f64, from the terms in which both factors are samples.
+// Sums an output in f64, from the terms in which both operands have a sample.
 template <class Real> __device__ void sum_output(const problem &p, unsigned number, double scale) {
     const device_signal &g = p.given;
     int at[MULACC_MAX_RANK], length[MULACC_MAX_RANK];
@@ -197,7 +197,7 @@ inline mulacc_status run(const session &s, const device_signal &given, char *scr
     TRY(cudaMemsetAsync(scratch, 0, SCRATCH_BYTES, s.stream()));
     TRY(launch(s, is_double ? survey_operands<double> : survey_operands<float>,
                {div_up(std::max(p.count[0], p.count[1]), SPAN * THREADS), THREADS}, p));
-    const int64_t blocks = std::min<int64_t>(div_up(p.count[2], THREADS), 4 * s.on->processors);
+    const int64_t blocks = std::min<int64_t>(div_up(p.count[2], THREADS), 4 * s.on->sm_count);
     return launch(s, is_double ? redo_if_spoiled<double> : redo_if_spoiled<float>,
                   {blocks, THREADS}, p);
 }

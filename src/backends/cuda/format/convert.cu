@@ -1,4 +1,4 @@
-// Casts, quantisation and its scales, and the rows of packed weights.
+// Casts and quantises, chooses scales, and reads the rows of packed weights.
 #include "backends/cuda/epilogue/epilogue.cuh"
 #include "format/device.h"
 
@@ -6,7 +6,7 @@ namespace {
 
 constexpr int THREADS = 256, EACH = 8;
 
-// Offsets of codes, scales and zero points.
+// These are the offsets of codes, scales and zero points.
 struct offsets {
     int64_t codes, scale, zero;
 
@@ -77,8 +77,8 @@ template <class T> DEVICE void store_vector(char *to, const float (&v)[EACH]) {
     *reinterpret_cast<decltype(all) *>(to) = all;
 }
 
-DEVICE void load_coding(const device_side &side, const offsets &at, int count, float (&scale)[EACH],
-                        float (&zero)[EACH], int *faults) {
+DEVICE void load_scales_and_zeros(const device_side &side, const offsets &at, int count,
+                                  float (&scale)[EACH], float (&zero)[EACH], int *faults) {
     const bool grouped = side.group_shift[0];
     UNROLL
     for (int i = 0; i < EACH; i++) {
@@ -120,7 +120,7 @@ DEVICE void read(const device_side &side, const offsets &at, int count, bool for
     if (!is_code(codes.type))
         return;
     float scale[EACH], zero[EACH];
-    load_coding(side, at, count, scale, zero, faults);
+    load_scales_and_zeros(side, at, count, scale, zero, faults);
     UNROLL
     for (int i = 0; i < EACH; i++)
         v[i] = scale[i] * (side.has_table ? side.table[static_cast<int>(v[i])] : v[i] - zero[i]);
@@ -169,7 +169,7 @@ __global__ __launch_bounds__(THREADS) void convert_kernel(const __grid_constant_
         read(w.from, p.from, p.count, is_half(out.type) || out.type == MULACC_TF32, v, faults);
         if (is_code(out.type)) {
             float scale[EACH], zero[EACH];
-            load_coding(w.to, p.to, p.count, scale, zero, faults);
+            load_scales_and_zeros(w.to, p.to, p.count, scale, zero, faults);
             UNROLL
             for (int i = 0; i < EACH; i++) {
                 if (!isfinite(v[i]) && !is_code(w.from.codes.type))
@@ -280,9 +280,9 @@ __global__ void rows_kernel(const __grid_constant__ device_rows r, int *faults) 
         double wide[] = {
             load_one<double>(from.codes.data, from.codes.type, offset_of(from.codes, at))};
         if (is_code(from.codes.type)) {
-            (r.groups_in_rows ? at.column : at.row) >>= r.coding.group_shift;
-            float x = r.coding.has_table ? r.coding.table[static_cast<int>(wide[0])]
-                                         : static_cast<float>(wide[0]);
+            (r.groups_in_rows ? at.column : at.row) >>= r.quantization.group_shift;
+            float x = r.quantization.has_table ? r.quantization.table[static_cast<int>(wide[0])]
+                                               : static_cast<float>(wide[0]);
             x -= from.zero.data
                      ? load_one<float>(from.zero.data, from.zero.type, offset_of(from.zero, at))
                      : 0;
@@ -309,41 +309,35 @@ double reach_of(const device_side &side) {
 
 } // namespace
 
-mulacc_status run_convert(const device_call *call, const device_walk *walk) {
-    session s(call);
-    TRY(s.begin());
-    return launch(s, convert_kernel, {div_up(pieces_of(*walk), THREADS), THREADS}, *walk,
+mulacc_status run_convert(session &s, const device_walk &walk, mulacc_choice *) {
+    return launch(s, convert_kernel, {div_up(pieces_of(walk), THREADS), THREADS}, walk,
                   s.on->faults);
 }
 
-mulacc_status run_choose_scales(const device_call *call, const device_walk *walk) {
-    session s(call);
-    TRY(s.begin());
-    device_walk ranges = *walk, scales = *walk;
+mulacc_status run_choose_scales(session &s, const device_walk &walk, mulacc_choice *) {
+    device_walk ranges = walk, scales = walk;
     int64_t count = 1;
-    for (int axis = 0; axis < walk->rank; axis++) {
-        const bool varies = walk->to.scale.stride[axis];
+    for (int axis = 0; axis < walk.rank; axis++) {
+        const bool varies = walk.to.scale.stride[axis];
         ranges.to.scale.stride[axis] = varies ? count * sizeof(float2) : 0;
         count *= scales.size[axis] =
-            varies ? div_up(walk->size[axis], int64_t{1} << walk->to.group_shift[axis]) : 1;
+            varies ? div_up(walk.size[axis], int64_t{1} << walk.to.group_shift[axis]) : 1;
         scales.to.group_shift[axis] = 0;
     }
     char *cells;
     TRY(s.borrow(count * sizeof(float2), &cells));
     ranges.to.scale.data = cells;
     TRY(cudaMemsetAsync(cells, 0, count * sizeof(float2), s.stream()));
-    if (walk->from.codes.data)
-        TRY(launch(
-            s, range_kernel,
-            {std::min<int64_t>(div_up(pieces_of(ranges), THREADS), 16 * s.on->processors), THREADS},
-            ranges, s.on->faults));
+    if (walk.from.codes.data)
+        TRY(launch(s, range_kernel,
+                   {std::min<int64_t>(div_up(pieces_of(ranges), THREADS), s.most_useful_blocks()),
+                    THREADS},
+                   ranges, s.on->faults));
     return launch(s, scales_kernel, {div_up(count, THREADS), THREADS}, scales,
-                  reinterpret_cast<const float2 *>(cells), count, reach_of(walk->to), s.on->faults);
+                  reinterpret_cast<const float2 *>(cells), count, reach_of(walk.to), s.on->faults);
 }
 
-mulacc_status run_unpack(const device_call *call, const device_rows *rows) {
-    session s(call);
-    TRY(s.begin());
-    return launch(s, rows_kernel, {div_up(rows->rows * rows->columns, THREADS), THREADS}, *rows,
+mulacc_status run_unpack(session &s, const device_rows &rows, mulacc_choice *) {
+    return launch(s, rows_kernel, {div_up(rows.rows * rows.columns, THREADS), THREADS}, rows,
                   s.on->faults);
 }

@@ -1,22 +1,24 @@
-// Products of matrices on the f64 Tensor Cores.
+// Multiplies matrices on the f64 Tensor Cores.
 #include "backends/cuda/gemm/doubles.cuh"
 
 namespace {
 
-// A thread copies a piece of each of several runs.
-template <class T, int LINES, int THREADS> struct feed {
-    using F = factor_tile<T, LINES>;
+// Copies an operand's tiles to shared memory. A run is a dense line of a tile, in whichever
+// direction that is, and a thread copies 16 bytes of each of several runs.
+template <class T, int LINES, int THREADS> struct tile_loader {
+    using F = operand_tile<T, LINES>;
     static constexpr int DEPTH = F::DEPTH, IN_PIECE = F::IN_PIECE;
 
     const char *from;
     int64_t next_run, next_block;
     int to, to_next_run, run, runs_apart, element, lines;
-    bool turned;
+    bool mn_major;
 
-    DEVICE feed(const factor &f, const place &at, bool is_turned) : turned(is_turned) {
-        const int in_run = (turned ? LINES : DEPTH) / IN_PIECE,
-                  pitch = (turned ? F::TURNED_PITCH : F::PITCH) * sizeof(T);
-        const int64_t apart = turned ? f.column : f.row;
+    DEVICE tile_loader(const operand &f, const place &at, bool is_mn_major)
+        : mn_major(is_mn_major) {
+        const int in_run = (mn_major ? LINES : DEPTH) / IN_PIECE,
+                  pitch = (mn_major ? F::MN_MAJOR_PITCH : F::PITCH) * sizeof(T);
+        const int64_t apart = mn_major ? f.column : f.row;
         run = threadIdx.x / in_run;
         runs_apart = THREADS / in_run;
         element = threadIdx.x % in_run * IN_PIECE;
@@ -36,10 +38,10 @@ template <class T, int LINES, int THREADS> struct feed {
     }
 
     DEVICE void copy(uint32_t tile, int steps, const char *anywhere) {
-        const int bytes = max(0, min(IN_PIECE, (turned ? lines : steps) - element)) * sizeof(T);
+        const int bytes = max(0, min(IN_PIECE, (mn_major ? lines : steps) - element)) * sizeof(T);
         UNROLL
         for (int i = 0; i < LINES * 8 / THREADS; i++) {
-            const bool inside = bytes && run + i * runs_apart < (turned ? steps : lines);
+            const bool inside = bytes && run + i * runs_apart < (mn_major ? steps : lines);
             copy_some(tile + to + i * to_next_run, inside ? from + i * next_run : anywhere,
                       inside ? bytes : 0);
         }
@@ -47,26 +49,26 @@ template <class T, int LINES, int THREADS> struct feed {
     }
 };
 
-template <bool TURNED_A, bool TURNED_B, class T, int M, int N>
-DEVICE void multiply(double_tile<T, M, N> &x, char *memory, const factors &f, const place &at,
+template <bool A_MN_MAJOR, bool B_MN_MAJOR, class T, int M, int N>
+DEVICE void multiply(double_tile<T, M, N> &x, char *memory, const operands &f, const place &at,
                      int64_t first, int steps) {
-    feed<T, M, 2 * N> a(f.a, {at.row, first, {at.batch[0], at.batch[1]}}, TURNED_A);
-    feed<T, N, 2 * N> b(f.b, {at.column, first, {at.batch[0], at.batch[1]}}, TURNED_B);
+    tile_loader<T, M, 2 * N> a(f.a, {at.row, first, {at.batch[0], at.batch[1]}}, A_MN_MAJOR);
+    tile_loader<T, N, 2 * N> b(f.b, {at.column, first, {at.batch[0], at.batch[1]}}, B_MN_MAJOR);
     const int whole_blocks = a.lines >= M && b.lines >= N ? steps / a.DEPTH : 0;
-    x.template multiply<TURNED_A, TURNED_B>(memory, steps,
-                                            [&](int block, uint32_t to_a, uint32_t to_b) {
-                                                if (block < whole_blocks) {
-                                                    a.copy_whole(to_a);
-                                                    b.copy_whole(to_b);
-                                                } else {
-                                                    a.copy(to_a, steps - block * a.DEPTH, f.a.data);
-                                                    b.copy(to_b, steps - block * a.DEPTH, f.b.data);
-                                                }
-                                            });
+    x.template multiply<A_MN_MAJOR, B_MN_MAJOR>(
+        memory, steps, [&](int block, uint32_t to_a, uint32_t to_b) {
+            if (block < whole_blocks) {
+                a.copy_whole(to_a);
+                b.copy_whole(to_b);
+            } else {
+                a.copy(to_a, steps - block * a.DEPTH, f.a.data);
+                b.copy(to_b, steps - block * a.DEPTH, f.b.data);
+            }
+        });
 }
 
 template <class T, int M, int N>
-__global__ __launch_bounds__(2 * N) void doubles_kernel(const __grid_constant__ factors f,
+__global__ __launch_bounds__(2 * N) void doubles_kernel(const __grid_constant__ operands f,
                                                         const __grid_constant__ epilogue e) {
     extern __shared__ __align__(16) char memory[];
     place at;
@@ -78,11 +80,11 @@ __global__ __launch_bounds__(2 * N) void doubles_kernel(const __grid_constant__ 
     const int steps = static_cast<int>(f.chunk ? min(f.chunk, f.k - first) : f.k);
     double_tile<T, M, N> x;
     await_inputs();
-    if (f.a.turned && f.b.turned)
+    if (f.a.mn_major && f.b.mn_major)
         multiply<true, true>(x, memory, f, at, first, steps);
-    else if (f.a.turned)
+    else if (f.a.mn_major)
         multiply<true, false>(x, memory, f, at, first, steps);
-    else if (f.b.turned)
+    else if (f.b.mn_major)
         multiply<false, true>(x, memory, f, at, first, steps);
     else
         multiply<false, false>(x, memory, f, at, first, steps);
@@ -90,7 +92,7 @@ __global__ __launch_bounds__(2 * N) void doubles_kernel(const __grid_constant__ 
 }
 
 template <class T, int NUMBER>
-mulacc_status run_tile(const session &s, const factors &f, const epilogue &e) {
+mulacc_status run_tile(const session &s, const operands &f, const epilogue &e) {
     constexpr int M = DOUBLE_TILES[NUMBER].m, N = DOUBLE_TILES[NUMBER].n;
     return launch(s, doubles_kernel<T, M, N>,
                   {div_up(e.m, M) * div_up(e.n, N) * f.batch[0] * f.batch[1], 2 * N,
@@ -99,12 +101,12 @@ mulacc_status run_tile(const session &s, const factors &f, const epilogue &e) {
 }
 
 template <class T>
-mulacc_status run_type(const session &s, const factors &f, int number, const epilogue &e) {
+mulacc_status run_type(const session &s, const operands &f, int number, const epilogue &e) {
     return (number == 0 ? run_tile<T, 0> : number == 1 ? run_tile<T, 1> : run_tile<T, 2>)(s, f, e);
 }
 
 } // namespace
 
-mulacc_status run_doubles(const session &s, const factors &f, int tile, const epilogue &e) {
+mulacc_status run_doubles(const session &s, const operands &f, int tile, const epilogue &e) {
     return (f.a.type == MULACC_F64 ? run_type<double> : run_type<float>)(s, f, tile, e);
 }

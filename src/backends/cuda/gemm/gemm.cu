@@ -5,12 +5,21 @@
 
 namespace {
 
-enum class method { FMA, WARPS, PIPELINE, DOUBLES, WEIGHTS };
+// A shorter k leaves the fast kernels' stages mostly empty. This is an estimate.
+constexpr int SHORTEST_FAST_K = 16;
+// A shorter sum is so accurate in f32 that three TF32 products would double its error.
+constexpr int SHORTEST_SPLIT_TF32_K = 1024;
+// The fast kernels count lines, steps and tiles in 32 bits, with room for padding and splitting.
+constexpr int64_t FAST_SIZE_LIMIT = 1 << 29, MOST_FAST_TILES = 1 << 30, SMALLEST_TILE_SIDE = 32;
+// k is split into at most about one part for each of an H100's SMs.
+constexpr double MOST_PARTS = 128;
+
+enum class method { FMA, WMMA, PIPELINE, DOUBLES, WEIGHTS };
 
 struct plan : tiling {
     method how;
     instruction kind;
-    factors given, f; // `f` has the staged copies
+    operands given, f; // `f` has the staged copies
     bool stages[2];
     device_matrix line_sums[2], partial;
     int64_t bytes; // of scratch; the data of what lies there is 1 + its offset, until it is placed
@@ -24,7 +33,7 @@ device_matrix transposed(device_matrix m) {
 // Kernels store along rows, so a column-major output is computed as its transpose.
 device_product oriented(device_product p) {
     const device_matrix &out = p.out.codes;
-    const bool weights = p.sums != MULACC_S32 && is_code(p.b.codes.type);
+    const bool weights = p.accumulator != MULACC_S32 && is_code(p.b.codes.type);
     if (weights || p.m == 1 || (p.n > 1 && std::abs(out.row) >= std::abs(out.column)))
         return p;
     std::swap(p.m, p.n);
@@ -34,26 +43,31 @@ device_product oriented(device_product p) {
     return p;
 }
 
-bool lies_well(const factor &f, int64_t k) {
-    const int64_t unit = is_nibble(f.type) ? 32 : 16, runs = f.turned ? k : f.lines;
-    const int64_t dense = f.turned ? f.row : f.column, apart = f.turned ? f.column : f.row;
+// Whether TMA and 16-byte loads can read it where it lies.
+bool is_vectorisable(const operand &f, int64_t k) {
+    const int64_t unit = 16 * elements_per_byte(f.type), runs = f.mn_major ? k : f.lines;
+    const int64_t dense = f.mn_major ? f.row : f.column, apart = f.mn_major ? f.column : f.row;
     const auto suits = [=](int64_t stride) {
-        return stride % unit == 0 && stride >= 0 && stride < int64_t{1} << 40;
+        return stride % unit == 0 && stride >= 0 && stride < TMA_STRIDE_LIMIT;
     };
     return reinterpret_cast<uintptr_t>(f.data) % 16 == 0 && dense == bytes_of(f.type) &&
            (runs == 1 || (apart && suits(apart))) && suits(f.batch[0]) && suits(f.batch[1]);
 }
 
-factor factor_of(const device_matrix &m, int64_t lines, int64_t k) {
-    factor f = {m, lines, false};
-    f.turned = !lies_well(f, k) && std::abs(m.row) < std::abs(m.column);
+operand operand_of(const device_matrix &m, int64_t lines, int64_t k) {
+    operand f = {m, lines, false};
+    f.mn_major = !is_vectorisable(f, k) && std::abs(m.row) < std::abs(m.column);
     return f;
 }
 
+// TMA needs lines on 16-byte boundaries. Lines of 1 KiB or more start on a cache line, which wastes
+// at most an eighth.
+int64_t pitch_for(int64_t line_bytes) { return round_up(line_bytes, line_bytes < 1024 ? 16 : 128); }
+
 // Reserves lines of `pitch` bytes for each item in which `like` differs.
-device_matrix reserve(plan &x, const factor &like, mulacc_type type, int64_t pitch) {
+device_matrix reserve(plan &x, const operand &like, mulacc_type type, int64_t pitch) {
     const int64_t item = like.lines * pitch, first = distinct(like, x.f.batch, 0),
-                  units = is_nibble(type) ? 2 : 1;
+                  units = elements_per_byte(type);
     const device_matrix m = {
         reinterpret_cast<char *>(x.bytes + 1),
         pitch * units,
@@ -64,22 +78,22 @@ device_matrix reserve(plan &x, const factor &like, mulacc_type type, int64_t pit
     return m;
 }
 
+// Decides which operands are copied first, and reserves scratch for those and for line sums.
 void plan_staging(const device_product &p, plan &x) {
     for (int i = 0; i < 2; i++) {
-        factor &f = i ? x.f.b : x.f.a;
+        operand &f = i ? x.f.b : x.f.a;
         const bool splits = x.kind == instruction::SPLIT_TF32;
-        const bool widens = (x.how == method::DOUBLES && p.sums == MULACC_F32) || splits;
+        const bool widens = (x.how == method::DOUBLES && p.accumulator == MULACC_F32) || splits;
         const mulacc_type type = widens ? MULACC_F32 : f.type;
-        const int64_t line = is_nibble(type) ? div_up(p.k, 2) : p.k * bytes_of(type);
-        const bool may_turn =
+        const int64_t line = div_up(p.k * bits_of(type), 8);
+        const bool takes_mn_major =
             x.how == method::DOUBLES || (x.how == method::PIPELINE && is_half(type));
-        x.stages[i] = !lies_well(f, p.k) || (f.turned && !may_turn) || type != f.type || splits ||
-                      (x.how == method::WEIGHTS && i == 0 && line % 16);
+        x.stages[i] = !is_vectorisable(f, p.k) || (f.mn_major && !takes_mn_major) ||
+                      type != f.type || splits || (x.how == method::WEIGHTS && i == 0 && line % 16);
         if (x.stages[i])
-            f = {reserve(x, f, type,
-                         splits ? round_up(2 * line, 128) : round_up(line, line < 1024 ? 16 : 128)),
-                 f.lines, false};
-        if (p.sums == MULACC_S32 && (i ? p.a : p.b).zero.data) {
+            f = {reserve(x, f, type, splits ? round_up(2 * line, 128) : pitch_for(line)), f.lines,
+                 false};
+        if (p.accumulator == MULACC_S32 && (i ? p.a : p.b).zero.data) {
             x.line_sums[i] = reserve(x, f, MULACC_S32, 4);
             x.line_sums[i].column = 0;
             x.line_sums[i] = i ? transposed(x.line_sums[i]) : x.line_sums[i];
@@ -89,12 +103,14 @@ void plan_staging(const device_product &p, plan &x) {
         x.f.k = round_up(2 * p.k, 32);
 }
 
+// Chooses the tile, and splits k if that pays and the parts fit in `room` bytes.
 void plan_tiles(const device_product &p, const gpu &on, double room, plan &x) {
     const int64_t block = 128 / bytes_of(x.f.a.type), blocks = div_up(x.f.k, block);
-    const int64_t pitch = round_up(p.n * bytes_of(p.sums), 16), items = p.batch[0] * p.batch[1];
+    const int64_t pitch = round_up(p.n * bytes_of(p.accumulator), 16),
+                  items = p.batch[0] * p.batch[1];
     const double spare = room - static_cast<double>(x.bytes) - 2 * SCRATCH_ALIGNMENT;
     const double most_parts =
-        items > 1 ? 1 : std::clamp(spare / static_cast<double>(p.m * pitch), 1.0, 128.0);
+        items > 1 ? 1 : std::clamp(spare / static_cast<double>(p.m * pitch), 1.0, MOST_PARTS);
     static_cast<tiling &>(x) = choose_tiling(
         on, {p.m, p.n, blocks, items, x.how == method::DOUBLES ? bytes_of(x.f.a.type) : 0, x.kind,
              static_cast<int>(most_parts), true});
@@ -103,42 +119,40 @@ void plan_tiles(const device_product &p, const gpu &on, double room, plan &x) {
         x.parts = static_cast<int>(div_up(x.f.k, x.f.chunk));
         x.partial = {reinterpret_cast<char *>(x.bytes + 1),
                      pitch,
-                     bytes_of(p.sums),
+                     bytes_of(p.accumulator),
                      {p.m * pitch, 0},
-                     p.sums};
+                     p.accumulator};
         x.bytes += x.parts * p.m * pitch;
     }
 }
 
 double bytes_held(const device_matrix &m, int64_t rows, int64_t columns, const int batch[2]) {
     return static_cast<double>(m.row ? rows : 1) * static_cast<double>(m.column ? columns : 1) *
-           distinct(m, batch, 0) * distinct(m, batch, 1) *
-           (is_nibble(m.type) ? 0.5 : bytes_of(m.type));
+           distinct(m, batch, 0) * distinct(m, batch, 1) * (bits_of(m.type) / 8.0);
 }
 
 plan choose(const device_product &p, const session &s) {
     const gpu &on = *s.on;
     const mulacc_type a = p.a.codes.type, b = p.b.codes.type;
-    const bool integers = p.sums == MULACC_S32, halves = a == b && is_half(a);
+    const bool integers = p.accumulator == MULACC_S32, halves = a == b && is_half(a);
     const bool exact_order = p.reproducible && !integers;
     plan simple = {};
-    simple.how = suits_warps(p) ? method::WARPS : method::FMA;
-    simple.given = simple.f = {factor_of(p.a.codes, p.m, p.k),
-                               factor_of(transposed(p.b.codes), p.n, p.k),
+    simple.how = suits_wmma(p) ? method::WMMA : method::FMA;
+    simple.given = simple.f = {operand_of(p.a.codes, p.m, p.k),
+                               operand_of(transposed(p.b.codes), p.n, p.k),
                                p.k,
                                0,
                                {static_cast<int>(p.batch[0]), static_cast<int>(p.batch[1])}};
-    const double tiles = static_cast<double>(div_up(p.m, 32)) *
-                         static_cast<double>(div_up(p.n, 32)) *
+    const double tiles = static_cast<double>(div_up(p.m, SMALLEST_TILE_SIDE)) *
+                         static_cast<double>(div_up(p.n, SMALLEST_TILE_SIDE)) *
                          static_cast<double>(p.batch[0] * p.batch[1]);
-    if (p.k < 16 || exact_order || p.coding.has_table || std::max({p.m, p.n, p.k}) >> 29 ||
-        tiles > 1 << 30)
+    if (p.k < SHORTEST_FAST_K || exact_order || p.quantization.has_table ||
+        std::max({p.m, p.n, p.k}) >= FAST_SIZE_LIMIT || tiles > MOST_FAST_TILES)
         return simple;
 
     plan x = simple;
     const bool hopper = s.has_wgmma();
-    // A shorter sum is so accurate in f32 that three TF32 products would double its error.
-    const bool splits = p.splits_tf32 && !p.rounds_to_tf32 && p.k >= 1024;
+    const bool splits = p.splits_tf32 && !p.rounds_to_tf32 && p.k >= SHORTEST_SPLIT_TF32_K;
     x.kind = integers           ? instruction::INTEGER
              : p.rounds_to_tf32 ? instruction::TF32
              : a == MULACC_F16  ? instruction::F16
@@ -155,6 +169,7 @@ plan choose(const device_product &p, const session &s) {
     } else {
         return simple;
     }
+    // The docs promise a workspace of at most twice the operands' size.
     const double room = 2 * (bytes_held(p.a.codes, p.m, p.k, x.f.batch) +
                              bytes_held(p.b.codes, p.k, p.n, x.f.batch) +
                              bytes_held(p.out.codes, p.m, p.n, x.f.batch));
@@ -169,7 +184,7 @@ mulacc_choice choice_of(const plan &x) {
     const char *kernel = x.how == method::PIPELINE  ? PIPELINE_TILES[x.tile].name
                          : x.how == method::DOUBLES ? DOUBLE_TILES[x.tile].name
                          : x.how == method::WEIGHTS ? "mma_weights"
-                         : x.how == method::WARPS   ? "mma_simple"
+                         : x.how == method::WMMA    ? "mma_simple"
                                                     : "fma_simple";
     return {sizeof(mulacc_choice), 1,
             x.bytes ? static_cast<uint64_t>(x.bytes + SCRATCH_ALIGNMENT - 1) : 0, kernel,
@@ -177,8 +192,8 @@ mulacc_choice choice_of(const plan &x) {
 }
 
 mulacc_status run(session &s, const device_product &p, plan &x) {
-    if (x.how == method::FMA || x.how == method::WARPS)
-        return run_simple(s, p, x.how == method::WARPS);
+    if (x.how == method::FMA || x.how == method::WMMA)
+        return run_simple(s, p, x.how == method::WMMA);
     char *scratch = nullptr;
     if (x.bytes)
         TRY(s.borrow(x.bytes, &scratch));
@@ -186,7 +201,7 @@ mulacc_status run(session &s, const device_product &p, plan &x) {
         m.data = scratch + (reinterpret_cast<uintptr_t>(m.data) - 1);
     };
     for (int i = 0; i < 2; i++) {
-        factor &f = i ? x.f.b : x.f.a;
+        operand &f = i ? x.f.b : x.f.a;
         if (x.stages[i]) {
             place_in_scratch(f);
             TRY(stage(s, i ? x.given.b : x.given.a, f, p.k, x.f.batch,
@@ -204,28 +219,27 @@ mulacc_status run(session &s, const device_product &p, plan &x) {
         place_in_scratch(x.partial);
         x.f.batch[0] = x.parts;
     }
-    const epilogue first = x.parts > 1 ? bare_epilogue(p.m, p.n, x.partial) : whole;
+    const epilogue first = x.parts > 1 ? identity_epilogue(p.m, p.n, x.partial) : whole;
     TRY(x.how == method::PIPELINE ? run_pipeline(s, x.f, x.kind, x.tile, x.cluster, first)
                                   : run_doubles(s, x.f, x.tile, first));
-    return x.parts > 1 ? join_parts(s, whole, x.partial, x.parts) : MULACC_OK;
+    return x.parts > 1 ? reduce_split_k(s, whole, x.partial, x.parts) : MULACC_OK;
 }
 
 } // namespace
 
-mulacc_status multiply(session &s, const device_product *product, bool runs,
-                       mulacc_choice *choice) {
-    if (std::max(product->batch[0], product->batch[1]) > INT32_MAX)
-        return FAIL(MULACC_ERROR_UNSUPPORTED,
-                    "a batch axis has 2^31 items or more, which a GPU does not take");
-    const device_product p = oriented(*product);
-    plan x = choose(p, s);
-    *choice = choice_of(x);
-    return runs ? run(s, p, x) : MULACC_OK;
+// Columns are dense and aligned, which is how the fast kernels read B without staging it.
+void lay_out_matrix(mulacc_tensor *b) {
+    const int bits = bits_of(b->type);
+    b->stride[0] = 1;
+    b->stride[1] = pitch_for(div_up(b->size[0] * bits, 8)) * 8 / bits;
 }
 
-mulacc_status run_gemm(const device_call *call, const device_product *product, bool runs,
-                       mulacc_choice *choice) {
-    session s(call);
-    TRY(s.begin());
-    return multiply(s, product, runs, choice);
+mulacc_status run_gemm(session &s, const device_product &product, mulacc_choice *choice) {
+    if (std::max(product.batch[0], product.batch[1]) > INT32_MAX)
+        return FAIL(MULACC_ERROR_UNSUPPORTED,
+                    "on the cuda back end, a batch axis must have under 2^31 items");
+    const device_product p = oriented(product);
+    plan x = choose(p, s);
+    *choice = choice_of(x);
+    return s.call.runs ? run(s, p, x) : MULACC_OK;
 }

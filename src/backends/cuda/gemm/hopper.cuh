@@ -1,4 +1,4 @@
-// Hopper's instructions: barriers in shared memory, the copy engine, and warp-group products.
+// Wraps Hopper's instructions: mbarriers, TMA (the Tensor Memory Accelerator), and wgmma.
 #pragma once
 
 #include "backends/cuda/gemm/gemm.cuh"
@@ -12,7 +12,7 @@ DEVICE void barrier_expect(uint32_t barrier, int bytes) {
                  : "memory");
 }
 
-// On the barrier at this address in one block of the cluster.
+// Arrives on the barrier at this address in one block of the cluster.
 DEVICE void barrier_arrive(uint32_t barrier, uint32_t block) {
     asm volatile("{.reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
                  "mbarrier.arrive.shared::cluster.b64 _, [remote];}" ::"r"(barrier),
@@ -27,7 +27,8 @@ DEVICE void barrier_wait(uint32_t barrier, uint32_t parity) {
                  : "memory");
 }
 
-// One thread of the warp. The compiler then knows that it is one, and drops its loops over lanes.
+// Is true in one thread of the warp. The compiler then knows that it is one, and drops its loops
+// over lanes.
 DEVICE bool elected() {
     int is;
     asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p;}" : "=r"(is));
@@ -59,7 +60,7 @@ DEVICE void load_box(uint32_t to, const CUtensorMap &map, int4 at, uint32_t barr
                      : "memory");
 }
 
-// 64 pixels from `at` on, each moved by `tap`.
+// Loads 64 pixels from `at` on, each moved by `tap`.
 DEVICE void load_pixels(uint32_t to, const CUtensorMap &map, int4 at, int2 tap, uint32_t barrier) {
     asm volatile(
         "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
@@ -76,32 +77,34 @@ DEVICE void store_box(const CUtensorMap &map, int4 at, uint32_t from) {
                  : "memory");
 }
 
-// Until no more than this many of the thread's stores are still reading shared memory.
+// Waits until no more than this many of the thread's stores are still reading shared memory.
 template <int PENDING> DEVICE void await_stores() {
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
 }
 
-// Lets the copy engine see this thread's stores to shared memory.
+// Lets TMA see this thread's stores to shared memory.
 DEVICE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// A slab is 64 swizzled rows of 128 bytes: 64 lines of a factor, or if it is turned 64 steps.
+// A slab is 64 swizzled rows of 128 bytes: 64 lines of a k-major operand, or 64 steps of an
+// MN-major one.
 constexpr int SLAB = 64 * 128;
 
-// Groups of eight rows are 1024 bytes apart, and a turned factor's next 64 lines a slab further on.
+// Makes wgmma's descriptor of a slab. Groups of eight rows are 1024 bytes apart, and an MN-major
+// operand's next 64 lines are a slab further on.
 DEVICE uint64_t descriptor(uint32_t slab) {
     return ((slab & 0x3ffff) >> 4 | (SLAB >> 4) << 16) | uint64_t{1024 >> 4 | 1 << 30} << 32;
 }
 
-DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-template <int PENDING> DEVICE void await_products() {
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int PENDING> DEVICE void wgmma_wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
-// Stops the compiler from moving uses of the sums across a wait.
-template <class V, int COUNT> DEVICE void pin(V (&sums)[COUNT]) {
+// Stops the compiler from moving uses of the accumulators across a wait.
+template <class V, int COUNT> DEVICE void pin(V (&acc)[COUNT]) {
     UNROLL
-    for (V &sum : sums) {
+    for (V &sum : acc) {
         if constexpr (std::is_integral_v<V>)
             asm volatile("" : "+r"(sum)::"memory");
         else
@@ -109,7 +112,7 @@ template <class V, int COUNT> DEVICE void pin(V (&sums)[COUNT]) {
     }
 }
 
-// The sums come last among the operands, so that their numbers do not depend on how many they are.
+// The accumulators come last in the asm's list, so their numbers do not depend on their count.
 // clang-format off
 #define NAMES_32 "%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34"
 #define NAMES_64 NAMES_32 ",%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65,%66"
@@ -117,14 +120,14 @@ template <class V, int COUNT> DEVICE void pin(V (&sums)[COUNT]) {
 #define NAMES_128 NAMES_96 ",%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129,%130"
 #define EIGHT(c, i) c(d[i]), c(d[i + 1]), c(d[i + 2]), c(d[i + 3]), c(d[i + 4]), c(d[i + 5]), c(d[i + 6]), c(d[i + 7])
 #define THIRTY_TWO(c, i) EIGHT(c, i), EIGHT(c, i + 8), EIGHT(c, i + 16), EIGHT(c, i + 24)
-#define SUMS_32(c) THIRTY_TWO(c, 0)
-#define SUMS_64(c) SUMS_32(c), THIRTY_TWO(c, 32)
-#define SUMS_96(c) SUMS_64(c), THIRTY_TWO(c, 64)
-#define SUMS_128(c) SUMS_96(c), THIRTY_TWO(c, 96)
+#define ACC_32(c) THIRTY_TWO(c, 0)
+#define ACC_64(c) ACC_32(c), THIRTY_TWO(c, 32)
+#define ACC_96(c) ACC_64(c), THIRTY_TWO(c, 64)
+#define ACC_128(c) ACC_96(c), THIRTY_TWO(c, 96)
 #define WGMMA(n, count, c, types, tail)                                                            \
     asm volatile("{.reg .pred adds; setp.ne.b32 adds, %2, 0;"                                      \
                  "wgmma.mma_async.sync.aligned.m64n" #n types " {" NAMES_##count "}, %0, %1, adds" tail ";}" \
-                 : "+l"(a), "+l"(b), "+r"(adds), SUMS_##count(c))
+                 : "+l"(a), "+l"(b), "+r"(adds), ACC_##count(c))
 #define ANY_WGMMA(c, types, tail)                                                                  \
     do {                                                                                           \
         if constexpr (COUNT == 32) WGMMA(64, 32, c, types, tail);                                  \
@@ -134,7 +137,7 @@ template <class V, int COUNT> DEVICE void pin(V (&sums)[COUNT]) {
     } while (0)
 
 // d = a b, or with `adds` d + a b, for 64 rows and 32 bytes of k. Bits 0 and 1 of FORM say of A and
-// of B that a 16-bit factor is turned, or that an integer one is unsigned.
+// of B that a 16-bit operand is MN-major, or that an integer one is unsigned.
 template <instruction KIND, int FORM, class V, int COUNT>
 DEVICE void wgmma(V (&d)[COUNT], uint64_t a, uint64_t b, int adds) {
     if constexpr (KIND == instruction::INTEGER) {

@@ -1,4 +1,4 @@
-// Products of matrices on the pipeline.
+// Multiplies matrices on the wgmma pipeline.
 #include "backends/cuda/gemm/pipeline_launch.cuh"
 
 namespace {
@@ -6,11 +6,11 @@ namespace {
 struct matrix_loader {
     CUtensorMap map[2];
     struct {
-        bool turned;
+        bool mn_major;
         int in_batch[2]; // 0 along an axis where it broadcasts
     } side[2];
     int depth;  // of a block, in elements
-    int a_rows; // of a box; the rest of a slab gives sums that are never written
+    int a_rows; // of a box; the rest of a slab gives results that are never written
 
     template <int M, int N> DEVICE int bytes() const { return (M / 64 * a_rows + N) * 128; }
 
@@ -20,8 +20,8 @@ struct matrix_loader {
     }
 
     DEVICE int4 corner(int which, int64_t line, int block, const place &at) const {
-        const int2 own = side[which].turned ? int2{static_cast<int>(line), block * depth}
-                                            : int2{block * depth, static_cast<int>(line)};
+        const int2 own = side[which].mn_major ? int2{static_cast<int>(line), block * depth}
+                                              : int2{block * depth, static_cast<int>(line)};
         return {own.x, own.y, at.batch[0] * side[which].in_batch[0],
                 at.batch[1] * side[which].in_batch[1]};
     }
@@ -40,13 +40,13 @@ struct matrix_loader {
 
 } // namespace
 
-mulacc_status run_pipeline(const session &s, const factors &f, instruction kind, int tile,
+mulacc_status run_pipeline(const session &s, const operands &f, instruction kind, int tile,
                            int cluster, const epilogue &e) {
     const bool integers = kind == instruction::INTEGER;
     matrix_loader loader = {};
     loader.depth = 128 / bytes_of(f.a.type);
     loader.a_rows =
-        f.a.turned ? 64 : static_cast<int>(std::min<int64_t>(round_up(f.a.lines, 8), 64));
+        f.a.mn_major ? 64 : static_cast<int>(std::min<int64_t>(round_up(f.a.lines, 8), 64));
     schedule plan = {0,
                      0,
                      {f.batch[0], f.batch[1]},
@@ -57,12 +57,13 @@ mulacc_status run_pipeline(const session &s, const factors &f, instruction kind,
                      kind,
                      0};
     for (int i = 0; i < 2; i++) {
-        factor m = i ? f.b : f.a;
-        loader.side[i] = {m.turned, {m.batch[0] != 0, m.batch[1] != 0}};
-        plan.form |= (integers ? m.type == MULACC_U8 : m.turned) << i;
-        m.row = m.turned ? m.column : m.row;
-        TRY(map_of(&loader.map[i], m, m.turned ? f.k : m.lines, m.turned ? m.lines : f.k, f.batch,
-                   kind == instruction::TF32, i ? shared_box_rows(tile, cluster) : loader.a_rows));
+        operand m = i ? f.b : f.a;
+        loader.side[i] = {m.mn_major, {m.batch[0] != 0, m.batch[1] != 0}};
+        plan.form |= (integers ? m.type == MULACC_U8 : m.mn_major) << i;
+        m.row = m.mn_major ? m.column : m.row;
+        TRY(map_of(&loader.map[i], m, m.mn_major ? f.k : m.lines, m.mn_major ? m.lines : f.k,
+                   f.batch, kind == instruction::TF32,
+                   i ? shared_box_rows(tile, cluster) : loader.a_rows));
     }
     return run_tiles(s, plan, tile, loader, e);
 }

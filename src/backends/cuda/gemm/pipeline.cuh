@@ -1,8 +1,8 @@
-// The persistent Tensor Core pipeline. One thread of the last warp group fills a ring of stages by
-// the copy engine, and each of the other groups multiplies 64 rows of the block's tiles.
+// This is the persistent, warp-specialised wgmma kernel. One thread of the last warp group fills a
+// ring of stages by TMA, and each of the other groups multiplies 64 rows of the block's tiles.
 //
 // A Loader has prefetch(), bytes<M, N>() and load<M, N>(stage, barrier, tile, block, cluster,
-// rank). A Writer has prefetch(), and begin<N>(at) and write(at, begun, sums, memory) for a warp's
+// rank). A Writer has prefetch(), and begin<N>(at) and write(at, begun, acc, memory) for a warp's
 // 16 rows.
 #pragma once
 
@@ -33,6 +33,9 @@ template <int M, int N> DEVICE job job_of(const schedule &s, int index, int rank
 
 constexpr int WRITER_BYTES = 4 * 4096, WRITER_EXTRA = 1024; // for each warp group
 
+// The ring of stages in shared memory, and one thread's position in it. A stage holds one block of
+// k for A and for B. It has one barrier that says it is full and one that says it is empty. The
+// ring takes what is left of the 227 KiB that Hopper gives a thread block.
 template <int M, int N> struct ring {
     static constexpr int GROUPS = M / 64, STAGE = (M + N) * 128, THREADS = 128 * (GROUPS + 1);
     static constexpr int STAGES =
@@ -70,14 +73,15 @@ inline int shared_box_rows(int tile, int cluster) {
     return PIPELINE_TILES[tile].n / 64 % 2 ? 64 / cluster : 64;
 }
 
+// Tells the producer in each block of the cluster that this warp has finished with a stage.
 DEVICE void release(uint32_t empty, int cluster) {
     if (threadIdx.x % 32 < cluster)
         barrier_arrive(empty, threadIdx.x % 32);
 }
 
-// Empties so many stages into `sums`. `issue(a, b, block)` starts the products of one.
+// Consumes so many stages into `acc`. `issue(a, b, block)` starts the products of one.
 template <int M, int N, class V, class Issue>
-DEVICE void consume(ring<M, N> &r, int group, int blocks, int cluster, V (&sums)[N / 2],
+DEVICE void consume(ring<M, N> &r, int group, int blocks, int cluster, V (&acc)[N / 2],
                     Issue issue) {
     uint32_t previous = 0;
     __builtin_assume(blocks > 0); // a path around the loop would make ptxas serialise the products
@@ -86,40 +90,39 @@ DEVICE void consume(ring<M, N> &r, int group, int blocks, int cluster, V (&sums)
         const uint64_t a = descriptor(r.stage() + group * SLAB),
                        b = descriptor(r.stage() + M * 128);
         barrier_wait(r.full(), r.parity);
-        begin_products();
+        wgmma_fence();
         issue(a, b, block);
-        commit_products();
-        await_products<1>();
+        wgmma_commit();
+        wgmma_wait<1>();
         if (block)
             release(previous, cluster);
         previous = r.empty();
     }
-    await_products<0>();
-    pin(sums);
+    wgmma_wait<0>();
+    pin(acc);
     release(previous, cluster);
 }
 
 template <instruction KIND, int FORM, int M, int N, class V>
-DEVICE void multiply(ring<M, N> &r, int group, int blocks, int cluster, V (&sums)[N / 2]) {
-    constexpr bool MAY_TURN = KIND != instruction::INTEGER;
-    constexpr int A_STEP = MAY_TURN && FORM & 1 ? 16 * 128 : 32,
-                  B_STEP = MAY_TURN && FORM & 2 ? 16 * 128 : 32;
-    consume(r, group, blocks, cluster, sums, [&](uint64_t a, uint64_t b, int block) {
+DEVICE void multiply(ring<M, N> &r, int group, int blocks, int cluster, V (&acc)[N / 2]) {
+    constexpr bool TAKES_MN_MAJOR = KIND != instruction::INTEGER;
+    constexpr int A_STEP = TAKES_MN_MAJOR && FORM & 1 ? 16 * 128 : 32,
+                  B_STEP = TAKES_MN_MAJOR && FORM & 2 ? 16 * 128 : 32;
+    consume(r, group, blocks, cluster, acc, [&](uint64_t a, uint64_t b, int block) {
         UNROLL
         for (int i = 0; i < 4; i++)
-            wgmma<KIND, FORM>(sums, a + i * A_STEP / 16, b + i * B_STEP / 16, block | i);
+            wgmma<KIND, FORM>(acc, a + i * A_STEP / 16, b + i * B_STEP / 16, block | i);
     });
 }
 
-// A block is 16 leading parts and their 16 remainders. The Tensor Core's sums round toward zero, so
-// it makes only short ones, with the small terms first.
+// A block is 16 leading parts and their 16 remainders. The Tensor Core rounds toward zero as it
+// accumulates, so it is given only short runs, with the small terms first.
 template <int M, int N>
-DEVICE void multiply_split(ring<M, N> &r, int group, int blocks, int cluster,
-                           float (&sums)[N / 2]) {
+DEVICE void multiply_split(ring<M, N> &r, int group, int blocks, int cluster, float (&acc)[N / 2]) {
     constexpr int RUN = 2;
     float part[N / 2];
     UNROLL
-    for (float &sum : sums)
+    for (float &sum : acc)
         sum = 0;
     ROLLED
     for (int first = 0; first < blocks; first += RUN) {
@@ -132,7 +135,7 @@ DEVICE void multiply_split(ring<M, N> &r, int group, int blocks, int cluster,
         });
         UNROLL
         for (int i = 0; i < N / 2; i++)
-            sums[i] += part[i];
+            acc[i] += part[i];
     }
 }
 
@@ -150,18 +153,17 @@ DEVICE void multiply_form(int form, Arguments &...arguments) {
 
 // One kernel holds every instruction's loop, since the code that writes a tile is far longer.
 template <int M, int N, class V>
-DEVICE void multiply_any(const schedule &s, ring<M, N> &r, int group, int blocks,
-                         V (&sums)[N / 2]) {
+DEVICE void multiply_any(const schedule &s, ring<M, N> &r, int group, int blocks, V (&acc)[N / 2]) {
     if constexpr (std::is_integral_v<V>)
-        multiply_form<instruction::INTEGER>(s.form, r, group, blocks, s.cluster, sums);
+        multiply_form<instruction::INTEGER>(s.form, r, group, blocks, s.cluster, acc);
     else if (s.kind == instruction::BF16)
-        multiply_form<instruction::BF16>(s.form, r, group, blocks, s.cluster, sums);
+        multiply_form<instruction::BF16>(s.form, r, group, blocks, s.cluster, acc);
     else if (s.kind == instruction::F16)
-        multiply_form<instruction::F16>(s.form, r, group, blocks, s.cluster, sums);
+        multiply_form<instruction::F16>(s.form, r, group, blocks, s.cluster, acc);
     else if (N > 128 || s.kind == instruction::TF32)
-        multiply<instruction::TF32, 0>(r, group, blocks, s.cluster, sums);
+        multiply<instruction::TF32, 0>(r, group, blocks, s.cluster, acc);
     else if constexpr (N <= 128)
-        multiply_split(r, group, blocks, s.cluster, sums);
+        multiply_split(r, group, blocks, s.cluster, acc);
 }
 
 template <int M, int N, class V, class Loader, class Writer>
@@ -221,12 +223,12 @@ __global__ __launch_bounds__(ring<M, N>::THREADS,
         if constexpr (Ring::GROUPS == 2)
             asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
         for_each_tile([&] {
-            V sums[N / 2];
+            V acc[N / 2];
             now.at.row += 16 * warp;
             const auto begun = writer.template begin<N>(now.at);
             __syncwarp();
-            multiply_any(s, r, group, now.blocks, sums);
-            writer.write(now.at, begun, sums, memory + Ring::WRITERS + warp * (WRITER_BYTES / 4),
+            multiply_any(s, r, group, now.blocks, acc);
+            writer.write(now.at, begun, acc, memory + Ring::WRITERS + warp * (WRITER_BYTES / 4),
                          memory + Ring::EXTRAS + group * WRITER_EXTRA);
             __syncwarp(); // which lets ptxas keep the ring in uniform registers
         });

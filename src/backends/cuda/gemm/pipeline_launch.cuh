@@ -1,4 +1,4 @@
-// The host's side of the pipeline, for any loader.
+// Launches the wgmma pipeline, for any loader.
 #pragma once
 
 #include "backends/cuda/gemm/pipeline.cuh"
@@ -26,18 +26,19 @@ inline mulacc_status map_of(CUtensorMap *map, const device_matrix &m, int64_t ro
     return encode_map(map, map_type(m.type, rounds), m.data, size, stride, 128 / bytes, box_rows);
 }
 
-inline bool takes_boxes(const epilogue &e, const device_matrix &out) {
+inline bool suits_tma(const epilogue &e, const device_matrix &out) {
     const auto suits = [](int64_t stride) {
-        return stride % 16 == 0 && stride >= 0 && stride < int64_t{1} << 40;
+        return stride % 16 == 0 && stride >= 0 && stride < TMA_STRIDE_LIMIT;
     };
     return reinterpret_cast<uintptr_t>(out.data) % 16 == 0 && out.column == bytes_of(out.type) &&
            e.n * out.column % 16 == 0 && (e.m == 1 || suits(out.row)) && suits(out.batch[0]) &&
            suits(out.batch[1]);
 }
 
-// Reads the steps back, to see whether they are the usual ones.
-inline void find_usual(tile_writer &w, bool integers) {
-    // Fits of degree 7 or less, within a relative 5e-5 up to x = 3 and an absolute 2e-7 beyond.
+// Reads the epilogue's steps back, to see whether the writer can apply them all in registers.
+inline void find_fused_steps(tile_writer &w, bool integers) {
+    // These polynomials give GELU, in its two forms, within a relative 5e-5 up to x = 3 and an
+    // absolute 2e-7 beyond.
     static const float tails[][8] = {{0, 0, -0.000365083224F, 0.00625891408F, -0.0496651209F,
                                       -0.462238514F, -1.15002301F, -1.00006111F},
                                      {-2.38952108e-05F, 0.000766148885F, -0.00748755413F,
@@ -46,15 +47,15 @@ inline void find_usual(tile_writer &w, bool integers) {
     const epilogue &e = w.e;
     const step *s = e.list, *end = s + e.steps;
     const auto is_float = [](mulacc_type type) { return type == MULACC_F32 || is_half(type); };
-    w.alpha = s < end && !s->from.data && s->then == step::TIMES_FACTOR
-                  ? static_cast<float>((s++)->factor)
+    w.alpha = s < end && !s->from.data && s->then == step::TIMES_COEFFICIENT
+                  ? static_cast<float>((s++)->coefficient)
                   : 1;
     if (s < end && s->then == step::ADD_X && s->into_x == step::SET && is_half(e.out.type) &&
-        s->from.type == e.out.type && s->from.row && takes_boxes(e, s->from)) {
-        w.beta = static_cast<float>(s->factor);
+        s->from.type == e.out.type && s->from.row && suits_tma(e, s->from)) {
+        w.beta = static_cast<float>(s->coefficient);
         w.c = (s++)->from;
     }
-    if (s < end && s->then == step::ADD_X && s->factor == 1 && is_float(s->from.type) &&
+    if (s < end && s->then == step::ADD_X && s->coefficient == 1 && is_float(s->from.type) &&
         !s->from.row != !s->from.column && s->into_x == step::SET)
         w.bias = (s++)->from;
     const bool gelu = e.activation == MULACC_GELU || e.activation == MULACC_GELU_TANH;
@@ -66,8 +67,9 @@ inline void find_usual(tile_writer &w, bool integers) {
     w.activation = static_cast<uint8_t>(e.activation);
     w.low = static_cast<float>(e.low);
     w.high = static_cast<float>(e.high);
-    w.usual = e.line == e.m && takes_boxes(e, e.out) &&
-              (integers ? !e.steps && e.out.type == MULACC_S32 : s == end && is_float(e.out.type));
+    w.is_fused =
+        e.line == e.m && suits_tma(e, e.out) &&
+        (integers ? !e.steps && e.out.type == MULACC_S32 : s == end && is_float(e.out.type));
 }
 
 template <int NUMBER, class V, class Loader>
@@ -77,7 +79,7 @@ mulacc_status run_tile(const session &s, schedule plan, const Loader &loader,
     plan.down = static_cast<int>(div_up(writer.e.m, M * plan.cluster));
     plan.across = static_cast<int>(div_up(writer.e.n, N));
     plan.tiles = plan.down * plan.across * plan.batch[0] * plan.batch[1];
-    const int blocks = std::min(plan.tiles, s.on->processors / plan.cluster) * plan.cluster;
+    const int blocks = std::min(plan.tiles, s.on->sm_count / plan.cluster) * plan.cluster;
     return launch(s, pipeline_kernel<M, N, V, Loader, tile_writer>,
                   {blocks, ring<M, N>::THREADS, ring<M, N>::BYTES, plan.cluster}, plan, loader,
                   writer);
@@ -95,8 +97,8 @@ mulacc_status run_tiles(const session &s, const schedule &plan, int tile, const 
     const bool integers = plan.kind == instruction::INTEGER;
     tile_writer writer = {};
     writer.e = e;
-    find_usual(writer, integers);
-    if (writer.usual)
+    find_fused_steps(writer, integers);
+    if (writer.is_fused)
         TRY(map_of(&writer.map, e.out, e.m, e.n, plan.batch, false, 16));
     return (integers ? whole[tile / 2] : floats[tile])(s, plan, loader, writer);
 }

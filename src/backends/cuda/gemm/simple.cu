@@ -1,4 +1,4 @@
-// Products of matrices with any types, strides and alignment.
+// Multiplies matrices of any types, strides and alignment, on the tile of simple.cuh.
 #include "backends/cuda/gemm/simple.cuh"
 
 using namespace simple;
@@ -6,25 +6,25 @@ using namespace simple;
 namespace {
 
 struct problem {
-    device_operand factor[2]; // each with a row for each line along k
+    device_operand operand[2]; // Each has a row for each of its lines.
     int64_t lines[2], k;
     int batch[2];
-    device_coding coding;
+    device_quantization quantization;
     bool rounds;
 };
 
-// Calls put(line, step, value) for a tile of one factor. Past its edges the values are 0.
+// Calls put(line, step, value) for a tile of one operand. Past its edges the values are 0.
 template <class V, class Put>
 DEVICE void read_tile(const problem &p, int which, place at, int *faults, Put put) {
-    const device_operand &f = p.factor[which];
-    const bool turned = llabs(f.codes.row) < llabs(f.codes.column);
-    const int line = turned ? threadIdx.x % SIDE : threadIdx.x / DEPTH * EACH;
-    const int step = turned ? threadIdx.x / SIDE * EACH : threadIdx.x % DEPTH;
+    const device_operand &f = p.operand[which];
+    const bool mn_major = llabs(f.codes.row) < llabs(f.codes.column);
+    const int line = mn_major ? threadIdx.x % SIDE : threadIdx.x / DEPTH * EACH;
+    const int step = mn_major ? threadIdx.x / SIDE * EACH : threadIdx.x % DEPTH;
     at.row += line;
     at.column += step;
     const int64_t lines = p.lines[which] - at.row, steps = p.k - at.column;
     const int count =
-        lines > 0 && steps > 0 ? static_cast<int>(min(turned ? steps : lines, int64_t{EACH})) : 0;
+        lines > 0 && steps > 0 ? static_cast<int>(min(mn_major ? steps : lines, int64_t{EACH})) : 0;
     V v[EACH];
     ROLLED
     for (int part = 0; part < (std::is_same_v<V, double>  ? 1
@@ -37,13 +37,13 @@ DEVICE void read_tile(const problem &p, int which, place at, int *faults, Put pu
             continue;
         V x[EACH];
         place own = at;
-        own.column = part == 0 ? at.column : which ? at.column >> p.coding.group_shift : 0;
-        load(m.data, m.type, offset_of(m, own), !turned ? m.row : part ? 0 : m.column, count, x);
+        own.column = part == 0 ? at.column : which ? at.column >> p.quantization.group_shift : 0;
+        load(m.data, m.type, offset_of(m, own), !mn_major ? m.row : part ? 0 : m.column, count, x);
         UNROLL
         for (int i = 0; i < EACH; i++) {
             if (part == 0)
-                v[i] = which && p.coding.has_table
-                           ? static_cast<V>(p.coding.table[static_cast<int>(x[i])])
+                v[i] = which && p.quantization.has_table
+                           ? static_cast<V>(p.quantization.table[static_cast<int>(x[i])])
                            : x[i];
             else
                 v[i] = part == 1 ? v[i] - x[i] : v[i] * x[i];
@@ -57,7 +57,7 @@ DEVICE void read_tile(const problem &p, int which, place at, int *faults, Put pu
     for (int i = 0; i < EACH; i++) {
         if constexpr (std::is_same_v<V, float>)
             v[i] = i < count && p.rounds ? to_tf32(v[i]) : v[i];
-        put(line + (turned ? 0 : i), step + (turned ? i : 0), i < count ? v[i] : 0);
+        put(line + (mn_major ? 0 : i), step + (mn_major ? i : 0), i < count ? v[i] : 0);
     }
 }
 
@@ -83,10 +83,13 @@ __global__ __launch_bounds__(THREADS, 2) void simple_kernel(const __grid_constan
 } // namespace
 
 mulacc_status run_simple(const session &s, const device_product &p, bool tensor_cores) {
-    problem g = {{p.a, p.b}, {p.m, p.n},
-                 p.k,        {static_cast<int>(p.batch[0]), static_cast<int>(p.batch[1])},
-                 p.coding,   p.rounds_to_tf32};
-    for (device_matrix *m : {&g.factor[1].codes, &g.factor[1].scale, &g.factor[1].zero})
+    problem g = {{p.a, p.b},
+                 {p.m, p.n},
+                 p.k,
+                 {static_cast<int>(p.batch[0]), static_cast<int>(p.batch[1])},
+                 p.quantization,
+                 p.rounds_to_tf32};
+    for (device_matrix *m : {&g.operand[1].codes, &g.operand[1].scale, &g.operand[1].zero})
         std::swap(m->row, m->column);
     const auto kernel = by_method(p, tensor_cores, [](auto *method) {
         return simple_kernel<std::remove_pointer_t<decltype(method)>>;

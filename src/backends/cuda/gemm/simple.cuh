@@ -1,5 +1,5 @@
-// A tile for any GPU from sm_80 on. Elements come one at a time through shared memory, to plain
-// FMAs or to a warp's Tensor Core.
+// This tile runs on any GPU from sm_80 on. Elements come one at a time through shared memory, to
+// plain FMAs or to a warp's Tensor Core.
 #pragma once
 
 #include <mma.h>
@@ -16,12 +16,12 @@ constexpr int SIDE = 64, DEPTH = 32, THREADS = 256, EACH = SIDE * DEPTH / THREAD
 // Chains of FMAs are cut at multiples of this, whatever else the call holds.
 constexpr int CHAIN = 512;
 
-// A thread sums ROWS rows of one column.
+// A thread accumulates ROWS rows of one column.
 template <class V> struct with_fma {
     using value = V;
     union memory {
         alignas(16) V tile[2][DEPTH][SIDE + 16 / sizeof(V)];
-        V sums[SIDE][SIDE];
+        V acc[SIDE][SIDE];
         DEVICE void put(int which, int line, int step, V x) { tile[which][step][line] = x; }
     };
     V chain[ROWS] = {}, total[ROWS] = {};
@@ -43,30 +43,30 @@ template <class V> struct with_fma {
         }
     }
 
-    DEVICE void end(memory &m) {
+    DEVICE void store_accumulators(memory &m) {
         __syncthreads();
         UNROLL
         for (int i = 0; i < ROWS; i++)
-            m.sums[threadIdx.x / SIDE * ROWS + i][threadIdx.x % SIDE] = total[i] + chain[i];
+            m.acc[threadIdx.x / SIDE * ROWS + i][threadIdx.x % SIDE] = total[i] + chain[i];
     }
 };
 
-// A warp sums 16 rows by 32 columns. Each instruction's steps are a matrix of their own, which
-// keeps it as aligned as wmma asks.
-template <class T, class Fragment, class V, int K> struct with_warps {
+// A warp accumulates 16 rows by 32 columns. Each instruction's steps are a matrix of their own,
+// which keeps it as aligned as wmma asks.
+template <class T, class Fragment, class V, int K> struct with_wmma {
     using value = V;
     union memory {
         alignas(32) T tile[2][DEPTH / K][SIDE][K];
-        V sums[SIDE][SIDE + 4];
+        V acc[SIDE][SIDE + 4];
         DEVICE void put(int which, int line, int step, V x) {
             tile[which][step / K][line][step % K] = static_cast<T>(x);
         }
     };
-    wmma::fragment<wmma::accumulator, 16, 16, K, V> sums[2];
+    wmma::fragment<wmma::accumulator, 16, 16, K, V> acc[2];
     const int row = threadIdx.x / 64 * 16, column = threadIdx.x / 32 % 2 * 32;
 
-    DEVICE with_warps() {
-        for (auto &sum : sums)
+    DEVICE with_wmma() {
+        for (auto &sum : acc)
             wmma::fill_fragment(sum, 0);
     }
 
@@ -79,21 +79,21 @@ template <class T, class Fragment, class V, int K> struct with_warps {
             UNROLL
             for (int j = 0; j < 2; j++) {
                 wmma::load_matrix_sync(b, m.tile[1][part][column + 16 * j], K);
-                wmma::mma_sync(sums[j], a, b, sums[j]);
+                wmma::mma_sync(acc[j], a, b, acc[j]);
             }
         }
     }
 
-    DEVICE void end(memory &m) {
+    DEVICE void store_accumulators(memory &m) {
         __syncthreads();
         for (int j = 0; j < 2; j++)
-            wmma::store_matrix_sync(&m.sums[row][column + 16 * j], sums[j], SIDE + 4,
+            wmma::store_matrix_sync(&m.acc[row][column + 16 * j], acc[j], SIDE + 4,
                                     wmma::mem_row_major);
         __syncthreads();
     }
 };
 
-// `at` counts tiles. read(which, first, put) calls put(line, step, value) for one factor's tile.
+// `at` counts tiles. read(which, first, put) calls put(line, step, value) for one operand's tile.
 template <class Method, class Read>
 DEVICE void simple_tile(typename Method::memory &memory, const epilogue &e, const place &at,
                         int64_t begin, int64_t end, Read read) {
@@ -107,12 +107,12 @@ DEVICE void simple_tile(typename Method::memory &memory, const epilogue &e, cons
         __syncthreads();
         method.multiply(memory, first + DEPTH);
     }
-    method.end(memory);
+    method.store_accumulators(memory);
     const int row = threadIdx.x / SIDE * ROWS, column = threadIdx.x % SIDE;
-    finish_rows<ROWS / 2>(
+    apply_epilogue_to_rows<ROWS / 2>(
         e, {at.row * SIDE + row, at.column * SIDE + column, {at.batch[0], at.batch[1]}}, ROWS,
         [&](int i) -> std::conditional_t<std::is_integral_v<V>, uint32_t, V> {
-            return memory.sums[row + i][column];
+            return memory.acc[row + i][column];
         });
 }
 
@@ -121,15 +121,15 @@ template <class Pick> auto by_method(const device_product &p, bool tensor_cores,
     using std::add_pointer_t;
     const mulacc_type a = p.a.codes.type;
     if (!tensor_cores)
-        return p.sums == MULACC_F64   ? pick(add_pointer_t<with_fma<double>>{})
-               : p.sums == MULACC_F32 ? pick(add_pointer_t<with_fma<float>>{})
-                                      : pick(add_pointer_t<with_fma<int>>{});
+        return p.accumulator == MULACC_F64   ? pick(add_pointer_t<with_fma<double>>{})
+               : p.accumulator == MULACC_F32 ? pick(add_pointer_t<with_fma<float>>{})
+                                             : pick(add_pointer_t<with_fma<int>>{});
     return a == MULACC_BF16
-               ? pick(add_pointer_t<with_warps<__nv_bfloat16, __nv_bfloat16, float, 16>>{})
-           : a == MULACC_F16 ? pick(add_pointer_t<with_warps<__half, __half, float, 16>>{})
+               ? pick(add_pointer_t<with_wmma<__nv_bfloat16, __nv_bfloat16, float, 16>>{})
+           : a == MULACC_F16 ? pick(add_pointer_t<with_wmma<__half, __half, float, 16>>{})
            : a == MULACC_F32
-               ? pick(add_pointer_t<with_warps<float, wmma::precision::tf32, float, 8>>{})
-               : pick(add_pointer_t<with_warps<signed char, signed char, int, 16>>{});
+               ? pick(add_pointer_t<with_wmma<float, wmma::precision::tf32, float, 8>>{})
+               : pick(add_pointer_t<with_wmma<signed char, signed char, int, 16>>{});
 }
 
 } // namespace simple

@@ -1,4 +1,4 @@
-// Brings factors into the form that the fast kernels read.
+// Copies operands into the form that the fast kernels read.
 #include "backends/cuda/gemm/gemm.cuh"
 
 namespace {
@@ -6,7 +6,7 @@ namespace {
 constexpr int SIDE = 64, THREADS = 256, EACH = SIDE * SIDE / THREADS;
 
 struct staging {
-    factor from, to;
+    operand from, to;
     int64_t k;
     int batch[2];
 };
@@ -29,12 +29,13 @@ __global__ __launch_bounds__(THREADS) void stage_kernel(const __grid_constant__ 
         at.column *= SIDE;
         const int lines = static_cast<int>(min(g.from.lines - at.row, int64_t{SIDE}));
         const int steps = static_cast<int>(min(g.k - at.column, int64_t{SIDE}));
-        const bool turned = g.from.turned;
+        const bool mn_major = g.from.mn_major;
         const int lane = threadIdx.x % SIDE, first = threadIdx.x / SIDE * EACH;
-        const int count = lane < (turned ? lines : steps) ? (turned ? steps : lines) - first : 0;
-        const int64_t apart = turned ? g.from.column : g.from.row;
+        const int count =
+            lane < (mn_major ? lines : steps) ? (mn_major ? steps : lines) - first : 0;
+        const int64_t apart = mn_major ? g.from.column : g.from.row;
         const int64_t offset =
-            offset_of(g.from, at) + lane * (turned ? g.from.row : g.from.column) + first * apart;
+            offset_of(g.from, at) + lane * (mn_major ? g.from.row : g.from.column) + first * apart;
         std::conditional_t<FORM == form::COPY, V, float> v[EACH];
         if (count > 0) {
             if constexpr (FORM == form::COPY)
@@ -50,7 +51,7 @@ __global__ __launch_bounds__(THREADS) void stage_kernel(const __grid_constant__ 
                 bits = FORM == form::COPY      ? static_cast<V>(v[i])
                        : FORM == form::NIBBLES ? static_cast<int>(v[i]) & 15
                                                : __float_as_uint(static_cast<float>(v[i]));
-            (turned ? tile[lane][first + i] : tile[first + i][lane]) = bits;
+            (mn_major ? tile[lane][first + i] : tile[first + i][lane]) = bits;
         }
         __syncthreads();
         char *to = g.to.data + offset_of(g.to, {at.row, 0, {at.batch[0], at.batch[1]}}) /
@@ -85,7 +86,7 @@ __global__ __launch_bounds__(THREADS) void stage_kernel(const __grid_constant__ 
     }
 }
 
-// A warp for each line.
+// Each warp sums the codes of one line.
 __global__ void sum_kernel(const __grid_constant__ staging g) {
     await_inputs();
     const int64_t total = g.from.lines * g.batch[0] * g.batch[1];
@@ -112,13 +113,13 @@ __global__ void sum_kernel(const __grid_constant__ staging g) {
     }
 }
 
-staging staging_of(const factor &from, const factor &to, int64_t k, const int batch[2]) {
+staging staging_of(const operand &from, const operand &to, int64_t k, const int batch[2]) {
     return {from, to, k, {distinct(from, batch, 0), distinct(from, batch, 1)}};
 }
 
 } // namespace
 
-mulacc_status stage(const session &s, const factor &from, const factor &to, int64_t k,
+mulacc_status stage(const session &s, const operand &from, const operand &to, int64_t k,
                     const int batch[2], bool splits) {
     const staging g = staging_of(from, to, k, batch);
     const int bytes = bytes_of(from.type);
@@ -134,7 +135,7 @@ mulacc_status stage(const session &s, const factor &from, const factor &to, int6
                   g);
 }
 
-mulacc_status sum_lines(const session &s, const factor &from, char *to, int64_t k,
+mulacc_status sum_lines(const session &s, const operand &from, char *to, int64_t k,
                         const int batch[2]) {
     staging g = staging_of(from, {}, k, batch);
     g.to.data = to;

@@ -6,26 +6,48 @@
 
 namespace {
 
-double cycles(const workload &w, tile_size tile, int cluster, int parts, int processors) {
+// These two are in bytes a cycle, and were fitted on an H100. The second is each SM's share of L2's
+// bandwidth when all are loading.
+constexpr double SM_BANDWIDTH = 52, L2_BANDWIDTH_PER_SM = 38;
+
+// An SM's Tensor Cores do 2048 16-bit multiply-adds a cycle, and a block is 64 such steps.
+constexpr double WGMMA_OUTPUTS_PER_CYCLE = 32;
+// A split block holds half as many steps, and takes three products for each.
+constexpr double SPLIT_TF32_COST = 1.5;
+
+// The rest are estimates for an H100, in cycles unless they say otherwise.
+constexpr double SHARED_READ_PER_LINE = 1.3; // This holds back the narrow wgmma tiles.
+constexpr double F64_OVERHEAD_ROWS = 12;     // An f64 tile is as slow as if it had these rows more.
+constexpr double OUTPUTS_WRITTEN_PER_CYCLE = 15;
+constexpr double REDUCTION_LAUNCH = 2700, OUTPUTS_REDUCED_PER_CYCLE = 250;
+// Sharing B within a cluster costs a little time at the start, and saves power from then on. So it
+// only wins a tie, and only in a long run.
+constexpr double CLUSTER_START = 70, CLUSTER_BONUS = 1, LONG_RUN_BLOCKS = 16;
+constexpr int FEWEST_BLOCKS_IN_A_PART = 4;
+
+double cycles(const workload &w, tile_size tile, int cluster, int parts, int sm_count) {
     const auto tiles = static_cast<double>(round_up(div_up(w.m, tile.m), cluster) *
                                            div_up(w.n, tile.n) * w.items * parts);
     const auto blocks = static_cast<double>(div_up(w.blocks, parts));
     const double outputs = tile.m * tile.n,
                  lines = static_cast<double>(std::min<int64_t>(tile.m, w.m));
-    // The narrow wgmma tiles are held back by their reads of shared memory.
-    const double multiplying = w.double_bytes ? outputs / w.double_bytes * (1 + 12.0 / tile.m)
-                                              : std::max(outputs / 32, 1.3 * (tile.m + tile.n)) *
-                                                    (w.kind == instruction::SPLIT_TF32 ? 1.5 : 1);
-    // Bytes a cycle, as fitted on an H100: 52 into one processor, and 38 for each out of L2.
+    const double multiplying = w.double_bytes
+                                   ? outputs / w.double_bytes * (1 + F64_OVERHEAD_ROWS / tile.m)
+                                   : std::max(outputs / WGMMA_OUTPUTS_PER_CYCLE,
+                                              SHARED_READ_PER_LINE * (tile.m + tile.n)) *
+                                         (w.kind == instruction::SPLIT_TF32 ? SPLIT_TF32_COST : 1);
     const double loading =
-        128 * std::max((lines + tile.n) / 52,
-                       (lines + tile.n / cluster) * std::min(tiles / processors, 1.0) / 38);
-    const double writing = outputs / 15 * (parts > 1 ? 2 : 1);
-    const double joining = parts == 1 ? 0 : 2700 + parts * static_cast<double>(w.m * w.n) / 250;
-    // Sharing B costs a little time at the start, and saves power from then on.
-    const double sharing = cluster == 1 ? 0 : tiles > 2 * processors && blocks > 16 ? -1 : 70;
-    return std::ceil(tiles / processors) * (blocks * std::max(multiplying, loading) + writing) +
-           joining + sharing;
+        128 * std::max((lines + tile.n) / SM_BANDWIDTH, (lines + tile.n / cluster) *
+                                                            std::min(tiles / sm_count, 1.0) /
+                                                            L2_BANDWIDTH_PER_SM);
+    const double writing = outputs / OUTPUTS_WRITTEN_PER_CYCLE * (parts > 1 ? 2 : 1);
+    const double reducing = parts == 1 ? 0
+                                       : REDUCTION_LAUNCH + parts * static_cast<double>(w.m * w.n) /
+                                                                OUTPUTS_REDUCED_PER_CYCLE;
+    const bool is_long = tiles > 2 * sm_count && blocks > LONG_RUN_BLOCKS;
+    const double sharing = cluster == 1 ? 0 : is_long ? -CLUSTER_BONUS : CLUSTER_START;
+    return std::ceil(tiles / sm_count) * (blocks * std::max(multiplying, loading) + writing) +
+           reducing + sharing;
 }
 
 } // namespace
@@ -40,12 +62,14 @@ tiling choose_tiling(const gpu &on, const workload &w) {
         if ((w.kind == instruction::INTEGER && i % 2) ||
             (w.kind == instruction::SPLIT_TF32 && tile.n > 128))
             continue;
-        const bool few = div_up(w.m, tile.m) * div_up(w.n, tile.n) * w.items <= 2 * on.processors;
-        const int64_t most_parts = few ? std::clamp<int64_t>(w.blocks / 4, 1, w.most_parts) : 1;
+        // Splitting k is tried only for up to two waves of tiles, in steps of about an eighth.
+        const bool few = div_up(w.m, tile.m) * div_up(w.n, tile.n) * w.items <= 2 * on.sm_count;
+        const int64_t most_parts =
+            few ? std::clamp<int64_t>(w.blocks / FEWEST_BLOCKS_IN_A_PART, 1, w.most_parts) : 1;
         const int clusters = w.may_cluster && !w.double_bytes && w.m > tile.m ? 2 : 1;
         for (int parts = 1; parts <= most_parts; parts += 1 + parts / 8)
             for (int cluster = 1; cluster <= clusters; cluster++)
-                if (const double cost = cycles(w, tile, cluster, parts, on.processors);
+                if (const double cost = cycles(w, tile, cluster, parts, on.sm_count);
                     cost < least) {
                     least = cost;
                     best = {i, cluster, parts};

@@ -1,11 +1,12 @@
-// Float activations times 4-bit or 8-bit weights, which stay narrow until they are in registers.
+// Multiplies float activations by 4-bit or 8-bit weights, which stay narrow until they are in
+// registers.
 //
 // The product is transposed, so that 16 columns fill the Tensor Core's long side and as few as 8
 // rows its short one. A code less its zero point is exact in 16 bits, and a scale multiplies its
 // group's f32 sum. An f32 activation goes as three bf16 parts. So no accuracy is lost.
 //
 // The warps of a block share out k, 128 steps at a time, and never wait for each other until they
-// add up their sums.
+// add up their accumulators.
 #include "backends/cuda/gemm/gemm.cuh"
 
 namespace {
@@ -13,7 +14,7 @@ namespace {
 constexpr int WARPS = 8, CHUNK = 128, SLICES = CHUNK / 32;
 
 struct problem {
-    factors f;
+    operands f;
     device_matrix scale, zero;
     int group_shift;
 };
@@ -113,20 +114,20 @@ template <bool F16> DEVICE void multiply_add(float (&d)[4], const pairs (&w)[2],
     }
 }
 
-// ACROSS times 16 columns, by DOWN times 8 rows.
+// A thread block's tile is ACROSS times 16 columns, by DOWN times 8 rows.
 template <class A, int BITS, int ACROSS, int DOWN> struct tile {
     static constexpr int COLUMNS = 16 * ACROSS, ROWS = 8 * DOWN, IN_LANE = div_up(COLUMNS, 32);
-    static constexpr int RUN = CHUNK * BITS / 8, PITCH = RUN * 5 / 4, SUMS_PITCH = COLUMNS + 4;
+    static constexpr int RUN = CHUNK * BITS / 8, PITCH = RUN * 5 / 4, ACC_PITCH = COLUMNS + 4;
 
-    struct coding {
+    struct scale_and_zero {
         float scale;
         uint32_t zero; // as the decoder takes it
     };
     struct alignas(16) warp_memory {
         char codes[2][COLUMNS * PITCH];
-        alignas(8) coding of[SLICES][32 * IN_LANE];
+        alignas(8) scale_and_zero of[SLICES][32 * IN_LANE];
     };
-    static constexpr int BYTES = WARPS * std::max<int>(sizeof(warp_memory), ROWS *SUMS_PITCH * 4);
+    static constexpr int BYTES = WARPS * std::max<int>(sizeof(warp_memory), ROWS *ACC_PITCH * 4);
 
     const problem &p;
     const place at;
@@ -202,8 +203,8 @@ template <class A, int BITS, int ACROSS, int DOWN> struct tile {
         UNROLL
         for (int slice = 0; slice < SLICES && !(slice && one_group); slice++)
             for (int i = 0; i < IN_LANE; i++) {
-                const coding c = {p.scale.data ? in.scale[slice][i] : 1,
-                                  decode.zero_of(p.zero.data ? in.zero[slice][i] : 0)};
+                const scale_and_zero c = {p.scale.data ? in.scale[slice][i] : 1,
+                                          decode.zero_of(p.zero.data ? in.zero[slice][i] : 0)};
                 own.of[slice][32 * i + lane] = c;
                 check_scale(c.scale, faults);
                 if (p.zero.data && static_cast<uint32_t>(in.zero[slice][i] + decode.flip) >> BITS)
@@ -222,7 +223,8 @@ template <class A, int BITS, int ACROSS, int DOWN> struct tile {
                     in.x[first + slice][i].arrange(x[slice][i]);
             UNROLL
             for (int j = 0; j < ACROSS; j++) {
-                const coding c[] = {own.of[first][16 * j + g], own.of[first][16 * j + g + 8]};
+                const scale_and_zero c[] = {own.of[first][16 * j + g],
+                                            own.of[first][16 * j + g + 8]};
                 float sum[DOWN][4] = {};
                 UNROLL
                 for (int slice = 0; slice < SPAN; slice++) {
@@ -268,13 +270,13 @@ template <class A, int BITS, int ACROSS, int DOWN> struct tile {
     }
 
     DEVICE void write(char *memory, const epilogue &e) const {
-        auto &sums = *reinterpret_cast<float(*)[WARPS][ROWS][SUMS_PITCH]>(memory);
+        auto &acc = *reinterpret_cast<float(*)[WARPS][ROWS][ACC_PITCH]>(memory);
         __syncthreads();
         UNROLL
         for (int j = 0; j < ACROSS; j++)
             for (int i = 0; i < DOWN; i++)
                 for (int r = 0; r < 4; r++)
-                    sums[threadIdx.x / 32][8 * i + 2 * t + r % 2][16 * j + g + r / 2 * 8] =
+                    acc[threadIdx.x / 32][8 * i + 2 * t + r % 2][16 * j + g + r / 2 * 8] =
                         total[j][i][r];
         __syncthreads();
         ROLLED
@@ -283,10 +285,10 @@ template <class A, int BITS, int ACROSS, int DOWN> struct tile {
             UNROLL
             for (int warp = 0; warp < WARPS; warp++)
                 for (int r = 0; r < 2; r++)
-                    v[r] += sums[warp][i / COLUMNS * 2 + r][i % COLUMNS];
-            finish(e,
-                   {at.row + i / COLUMNS * 2, at.column + i % COLUMNS, {at.batch[0], at.batch[1]}},
-                   v);
+                    v[r] += acc[warp][i / COLUMNS * 2 + r][i % COLUMNS];
+            apply_epilogue(
+                e, {at.row + i / COLUMNS * 2, at.column + i % COLUMNS, {at.batch[0], at.batch[1]}},
+                v);
         }
     }
 };
@@ -323,7 +325,7 @@ mulacc_status run_rows(const session &s, const problem &p, const epilogue &e) {
     const auto cost = [&](int across) {
         const int64_t tiles =
             div_up(e.m, 8 * DOWN) * div_up(e.n, 16 * across) * p.f.batch[0] * p.f.batch[1];
-        return div_up(tiles, s.on->processors) * (across + 1);
+        return div_up(tiles, s.on->sm_count) * (across + 1);
     };
     const bool wide = s.has_fast_f64() && cost(WIDE) < cost(NARROW);
     return (wide ? run_tile<A, BITS, WIDE, DOWN> : run_tile<A, BITS, NARROW, DOWN>)(s, p, e);
@@ -340,9 +342,9 @@ template <class A> mulacc_status run_type(const session &s, const problem &p, co
 
 } // namespace
 
-mulacc_status run_weights(const session &s, const factors &f, const device_product &product,
+mulacc_status run_weights(const session &s, const operands &f, const device_product &product,
                           const epilogue &e) {
-    const problem p = {f, product.b.scale, product.b.zero, product.coding.group_shift};
+    const problem p = {f, product.b.scale, product.b.zero, product.quantization.group_shift};
     return (f.a.type == MULACC_BF16  ? run_type<__nv_bfloat16>
             : f.a.type == MULACC_F16 ? run_type<__half>
                                      : run_type<float>)(s, p, e);

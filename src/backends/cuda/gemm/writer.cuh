@@ -1,5 +1,6 @@
 // Writes the pipeline's tiles. Each warp has 16 rows, and sends them through shared memory 128
-// bytes wide at a time: to the copy engine if the epilogue is a usual one, and else to `finish`.
+// bytes wide at a time: to TMA if the epilogue was fused in registers, and else to
+// `apply_epilogue`.
 //
 // Of each 8 columns, a thread has two adjacent ones in row lane / 4, and the same two 8 rows down.
 #pragma once
@@ -10,25 +11,25 @@ struct tile_writer {
     static constexpr int TERMS = 8;
 
     CUtensorMap map;
-    // What a usual epilogue reads is together, since each line of the parameters is a cache miss.
+    // What a fused epilogue reads is together, since each line of the parameters is a cache miss.
     // It has at most alpha, a float bias along one axis and a clamp; for 16 bits also C or a GELU.
-    bool usual;
+    bool is_fused;
     uint8_t type, activation;
     float alpha, low, high;
     device_matrix bias, c;
     float beta;
-    float tail[TERMS]; // log2 of GELU's factor at -x, highest power first
+    float tail[TERMS]; // log2 of GELU's gate at -x, highest power first
     epilogue e;
 
     DEVICE void prefetch() const {
-        if (usual)
+        if (is_fused)
             prefetch_map(map);
     }
 
-    // The bits of two of the biases. Nothing uses them yet, so the products hide the wait.
+    // Loads the bits of two of the biases. Nothing uses them yet, so the products hide the wait.
     template <int N> DEVICE uint2 begin(const place &at) const {
         uint32_t v[2] = {};
-        if (usual && c.data) {
+        if (is_fused && c.data) {
             const place line = {at.row + threadIdx.x % 16,
                                 at.column + threadIdx.x % 32 / 16 * 64,
                                 {at.batch[0], at.batch[1]}};
@@ -38,7 +39,7 @@ struct tile_writer {
                     asm volatile(
                         "prefetch.global.L2 [%0];" ::"l"(c.data + offset_of(c, line) + 2 * i));
         }
-        if (usual && bias.data) {
+        if (is_fused && bias.data) {
             const int64_t first =
                 bias.row ? at.row + threadIdx.x % 32 / 4 : at.column + threadIdx.x % 128;
             const int64_t size = bias.row ? e.m : e.n, apart = bias.row ? 8 : 128,
@@ -60,7 +61,7 @@ struct tile_writer {
     }
 
     template <int COUNT>
-    DEVICE void add_bias(float2 begun, float (&sums)[COUNT], float *shared) const {
+    DEVICE void add_bias(float2 begun, float (&acc)[COUNT], float *shared) const {
         if (bias.column) {
             group_sync(threadIdx.x / 128);
             shared[threadIdx.x % 128] = begun.x;
@@ -70,18 +71,18 @@ struct tile_writer {
             for (int i = 0; i < COUNT; i += 2) {
                 const float2 pair =
                     reinterpret_cast<const float2 *>(shared)[i / 4 * 4 + threadIdx.x % 4];
-                sums[i] = fmaf(sums[i], alpha, pair.x);
-                sums[i + 1] = fmaf(sums[i + 1], alpha, pair.y);
+                acc[i] = fmaf(acc[i], alpha, pair.x);
+                acc[i + 1] = fmaf(acc[i + 1], alpha, pair.y);
             }
         } else {
             UNROLL
             for (int i = 0; i < COUNT; i++)
-                sums[i] = fmaf(sums[i], alpha, i & 2 ? begun.y : begun.x);
+                acc[i] = fmaf(acc[i], alpha, i & 2 ? begun.y : begun.x);
         }
     }
 
     // C has the output's 16-bit type.
-    template <int COUNT> DEVICE void add_c(const place &at, float (&sums)[COUNT]) const {
+    template <int COUNT> DEVICE void add_c(const place &at, float (&acc)[COUNT]) const {
         constexpr int AT_ONCE = COUNT % 64 ? COUNT / 2 : 32;
         const place own = {at.row + threadIdx.x % 32 / 4,
                            at.column + threadIdx.x % 4 * 2,
@@ -105,13 +106,13 @@ struct tile_writer {
                     type == MULACC_F16
                         ? __half22float2(reinterpret_cast<const __half2 &>(bits))
                         : float2{__uint_as_float(bits << 16), __uint_as_float(bits & 0xffff0000)};
-                sums[2 * i] = fmaf(beta, x.x, sums[2 * i]);
-                sums[2 * i + 1] = fmaf(beta, x.y, sums[2 * i + 1]);
+                acc[2 * i] = fmaf(beta, x.x, acc[2 * i]);
+                acc[2 * i + 1] = fmaf(beta, x.y, acc[2 * i + 1]);
             }
         }
     }
 
-    // max(x, 0) - |x| factor(-|x|), with one special-function instruction.
+    // Computes max(x, 0) - |x| gate(-|x|), with one special-function instruction.
     DEVICE float gelu(float x) const {
         const float size = fminf(fabsf(x), 32);
         float power = tail[0], positive;
@@ -123,36 +124,36 @@ struct tile_writer {
         return fmaf(-size, power, positive);
     }
 
-    template <int COUNT> DEVICE void activate(float (&sums)[COUNT]) const {
+    template <int COUNT> DEVICE void activate(float (&acc)[COUNT]) const {
         if (activation == MULACC_CLAMP) {
             UNROLL
-            for (float &x : sums)
+            for (float &x : acc)
                 asm("max.NaN.f32 %0, %0, %1; min.NaN.f32 %0, %0, %2;"
                     : "+f"(x)
                     : "f"(low), "f"(high));
         }
     }
 
-    // Puts 32 columns of 32-bit values in a box, swizzled as the copy engine reads it.
-    template <class V> static DEVICE void put_words(const V *sums, char *box) {
+    // Puts 32 columns of 32-bit values in a box, swizzled as TMA reads it.
+    template <class V> static DEVICE void put_words(const V *acc, char *box) {
         const int row = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
         using Two = std::conditional_t<std::is_integral_v<V>, uint2, float2>;
         UNROLL
         for (int i = 0; i < 8; i++)
             *reinterpret_cast<Two *>(box + (row + i % 2 * 8) * 128 +
                                      ((i / 2 * 2 + t / 2) ^ row) * 16 +
-                                     t % 2 * 8) = {sums[2 * i], sums[2 * i + 1]};
+                                     t % 2 * 8) = {acc[2 * i], acc[2 * i + 1]};
     }
 
-    // Likewise 64 columns of 16-bit values.
-    template <bool F16, bool GELU> DEVICE void put_halves(const float *sums, char *box) const {
+    // Does the same for 64 columns of 16-bit values.
+    template <bool F16, bool GELU> DEVICE void put_halves(const float *acc, char *box) const {
         const int lane = threadIdx.x % 32;
         UNROLL
         for (int j = 0; j < 4; j++) {
             uint32_t two[4];
             UNROLL
             for (int i = 0; i < 4; i++) {
-                const float *x = sums + 8 * j + 2 * i;
+                const float *x = acc + 8 * j + 2 * i;
                 const float first = GELU ? gelu(x[0]) : x[0], second = GELU ? gelu(x[1]) : x[1];
                 if constexpr (F16)
                     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(two[i]) : "f"(second), "f"(first));
@@ -190,19 +191,18 @@ struct tile_writer {
     }
 
     template <bool F16, int COUNT>
-    DEVICE void send_halves(const place &at, const float (&sums)[COUNT], char *memory) const {
+    DEVICE void send_halves(const place &at, const float (&acc)[COUNT], char *memory) const {
         if (activation > MULACC_CLAMP)
-            send<64, COUNT>(at, memory, [&](int first, char *box) {
-                put_halves<F16, true>(sums + first, box);
-            });
+            send<64, COUNT>(at, memory,
+                            [&](int first, char *box) { put_halves<F16, true>(acc + first, box); });
         else
             send<64, COUNT>(at, memory, [&](int first, char *box) {
-                put_halves<F16, false>(sums + first, box);
+                put_halves<F16, false>(acc + first, box);
             });
     }
 
     template <class V, int COUNT>
-    DEVICE void write_any(const place &at, const V (&sums)[COUNT], char *box) const {
+    DEVICE void write_any(const place &at, const V (&acc)[COUNT], char *box) const {
         const int lane = threadIdx.x % 32;
         ROLLED
         for (int part = 0; part < COUNT / 16 && at.row < e.m && at.column + 32 * part < e.n;
@@ -211,35 +211,35 @@ struct tile_writer {
             UNROLL
             for (int i = 0; i < COUNT / 16; i++)
                 if (i == part)
-                    put_words(sums + 16 * i, box);
+                    put_words(acc + 16 * i, box);
             __syncwarp();
-            constexpr int AT_ONCE = COUNT > 96 ? 8 : 16; // with 128 sums, more would spill
-            finish_rows<AT_ONCE>(e,
-                                 {at.row, at.column + 32 * part + lane, {at.batch[0], at.batch[1]}},
-                                 16, [&](int i) {
-                                     return *reinterpret_cast<const V *>(
-                                         box + i * 128 + (lane / 4 ^ i % 8) * 16 + lane % 4 * 4);
-                                 });
+            constexpr int AT_ONCE = COUNT > 96 ? 8 : 16; // with 128 accumulators, more would spill
+            apply_epilogue_to_rows<AT_ONCE>(
+                e, {at.row, at.column + 32 * part + lane, {at.batch[0], at.batch[1]}}, 16,
+                [&](int i) {
+                    return *reinterpret_cast<const V *>(box + i * 128 + (lane / 4 ^ i % 8) * 16 +
+                                                        lane % 4 * 4);
+                });
         }
     }
 
     template <class V, int COUNT>
-    DEVICE void write(const place &at, uint2 begun, V (&sums)[COUNT], char *memory,
+    DEVICE void write(const place &at, uint2 begun, V (&acc)[COUNT], char *memory,
                       char *extra) const {
-        if (!usual)
-            return write_any(at, sums, memory);
+        if (!is_fused)
+            return write_any(at, acc, memory);
         if constexpr (!std::is_integral_v<V>) {
             if (bias.data || alpha != 1)
-                add_bias({bias_of(begun.x), bias_of(begun.y)}, sums,
+                add_bias({bias_of(begun.x), bias_of(begun.y)}, acc,
                          reinterpret_cast<float *>(extra));
             if (c.data)
-                add_c(at, sums);
-            activate(sums);
+                add_c(at, acc);
+            activate(acc);
             if (type == MULACC_BF16)
-                return send_halves<false>(at, sums, memory);
+                return send_halves<false>(at, acc, memory);
             if (type == MULACC_F16)
-                return send_halves<true>(at, sums, memory);
+                return send_halves<true>(at, acc, memory);
         }
-        send<32, COUNT>(at, memory, [&](int first, char *box) { put_words(sums + first, box); });
+        send<32, COUNT>(at, memory, [&](int first, char *box) { put_words(acc + first, box); });
     }
 };

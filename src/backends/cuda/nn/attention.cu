@@ -1,5 +1,5 @@
-// Attention in f32, with a block for each query. Its warps take turns at 32 keys, and each keeps
-// its greatest score and total so far. So a row's bits do not depend on the other rows.
+// Computes attention in f32, with a block for each query. Its warps take 32 keys at a time, and
+// each keeps its greatest score and total so far. So a row's bits do not depend on the other rows.
 #include "backends/cuda/epilogue/epilogue.cuh"
 #include "nn/device.h"
 
@@ -7,7 +7,8 @@ namespace {
 
 constexpr int WARPS = 8, THREADS = 32 * WARPS, AT_ONCE = 16;
 
-// The warps' sums join the block's after this many keys, so that no chain of roundings is long.
+// The warps' accumulators are added to the block's after this many keys, so that no chain of
+// roundings is long.
 constexpr int SEGMENT = 64 * THREADS;
 
 DEVICE float across_warp(float x, bool greatest) {
@@ -18,7 +19,7 @@ DEVICE float across_warp(float x, bool greatest) {
     return x;
 }
 
-// The sum of `count` elements, `step` apart, each times its weight.
+// Returns the sum of `count` elements, `step` apart, each times its weight.
 DEVICE float weighed(const device_matrix &m, int64_t offset, int64_t step, int count,
                      const float *weights) {
     float sum = 0;
@@ -43,7 +44,7 @@ DEVICE int keys_seen(const device_attention &p, const place &at, int *faults) {
     return static_cast<int>(p.causal ? max(keys - (p.queries - 1 - at.row), int64_t{0}) : keys);
 }
 
-// What to add to a score: -infinity if the key is hidden.
+// Returns what to add to a score: -infinity if the key is hidden.
 DEVICE float mask_of(const device_attention &p, const place &at, int64_t key) {
     const float mask = p.mask.data ? load_one<float>(p.mask.data, p.mask.type,
                                                      offset_of(p.mask, at) + key * p.mask.column)
@@ -56,7 +57,7 @@ struct row {
     const device_attention &p;
     place at, head;
     int keys, width, values;
-    float *joined, *sums, *query; // `sums` has `values` for each warp
+    float *joined, *acc, *query; // `acc` has `values` for each warp
 
     DEVICE void write(int i, float value) const {
         const float y[] = {value};
@@ -69,13 +70,13 @@ struct running {
     float greatest = -FLT_MAX, total = 0;
 };
 
-// A warp's share of the segment of keys from `begin` on.
+// Does a warp's share of the segment of keys from `begin` on.
 DEVICE running attend(const row &r, int64_t begin) {
     __shared__ float weights[WARPS][32];
     const device_attention &p = r.p;
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
     const int end = static_cast<int>(min(begin + SEGMENT, int64_t{r.keys}));
-    float *own = r.sums + warp * r.values;
+    float *own = r.acc + warp * r.values;
     for (int i = lane; i < r.values; i += 32)
         own[i] = 0;
     running so_far;
@@ -101,8 +102,8 @@ DEVICE running attend(const row &r, int64_t begin) {
     return so_far;
 }
 
-// Adds each warp's sums to `joined`, which with `before` covers the earlier segments. Only a thread
-// that has an element of `joined` gets the total.
+// Adds each warp's accumulators to `joined`, which with `before` covers the earlier segments. Only
+// a thread that has an element of `joined` gets the total.
 DEVICE running join_warps(const row &r, running own, running before) {
     __shared__ float greatests[WARPS], totals[WARPS];
     if (threadIdx.x % 32 == 0) {
@@ -115,7 +116,7 @@ DEVICE running join_warps(const row &r, running own, running before) {
         float sum = 0, total = 0;
         for (int warp = 0; warp < WARPS; warp++) {
             const float kept = expf(greatests[warp] - now.greatest);
-            sum = fmaf(r.sums[warp * r.values + i], kept, sum);
+            sum = fmaf(r.acc[warp * r.values + i], kept, sum);
             total = fmaf(totals[warp], kept, total);
         }
         const float kept = expf(before.greatest - now.greatest);
@@ -129,9 +130,9 @@ DEVICE running join_warps(const row &r, running own, running before) {
 DEVICE void attend_in_f64(const row &r) {
     __shared__ double scores[THREADS];
     const device_attention &p = r.p;
-    double *sums = reinterpret_cast<double *>(r.joined), greatest = -DBL_MAX, total = 0;
+    double *acc = reinterpret_cast<double *>(r.joined), greatest = -DBL_MAX, total = 0;
     for (int i = threadIdx.x; i < r.values; i += THREADS)
-        sums[i] = 0;
+        acc[i] = 0;
     for (int64_t first = 0; first < r.keys; first += THREADS) {
         const int64_t key = first + threadIdx.x;
         double score = key < r.keys ? mask_of(p, r.at, key) : -INFINITY;
@@ -159,12 +160,12 @@ DEVICE void attend_in_f64(const row &r) {
             total = total * kept + weight;
             ROLLED
             for (int i = threadIdx.x; i < r.values; i += THREADS)
-                sums[i] = sums[i] * kept +
-                          weight * load_one<float>(p.v.data, p.v.type, offset + i * p.v.column);
+                acc[i] = acc[i] * kept +
+                         weight * load_one<float>(p.v.data, p.v.type, offset + i * p.v.column);
         }
     }
     for (int i = threadIdx.x; i < r.values; i += THREADS)
-        r.write(i, total == 0 ? 0 : static_cast<float>(sums[i] / total));
+        r.write(i, total == 0 ? 0 : static_cast<float>(acc[i] / total));
 }
 
 __global__
@@ -172,7 +173,7 @@ __launch_bounds__(THREADS) void attention_kernel(const __grid_constant__ device_
                                                  int *faults) {
     extern __shared__ double memory[];
     const int width = static_cast<int>(p.width), values = static_cast<int>(p.value_width);
-    float *joined = reinterpret_cast<float *>(memory), *sums = joined + values;
+    float *joined = reinterpret_cast<float *>(memory), *acc = joined + values;
     await_inputs();
     for (int64_t number = blockIdx.x; number < p.batch * p.heads * p.queries; number += gridDim.x) {
         const place at = {number % p.queries,
@@ -181,7 +182,7 @@ __launch_bounds__(THREADS) void attention_kernel(const __grid_constant__ device_
                            static_cast<int>(number / p.queries / p.heads)}};
         const place head = {0, 0, {at.batch[0] / static_cast<int>(p.group), at.batch[1]}};
         const row r = {p,      at,     head, keys_seen(p, at, faults), width,
-                       values, joined, sums, sums + WARPS * values};
+                       values, joined, acc,  acc + WARPS * values};
         __syncthreads();
         for (int i = threadIdx.x; i < width; i += THREADS)
             r.query[i] = load_one<float>(p.q.data, p.q.type, offset_of(p.q, at) + i * p.q.column);
@@ -206,13 +207,14 @@ __launch_bounds__(THREADS) void attention_kernel(const __grid_constant__ device_
 
 } // namespace
 
-mulacc_status run_attention(const device_call *call, const device_attention *p) {
-    session s(call);
-    TRY(s.begin());
-    if (std::max(p->batch, p->heads) > INT32_MAX)
+mulacc_status run_attention(session &s, const device_attention &p, mulacc_choice *choice) {
+    if (std::max(p.batch, p.heads) > INT32_MAX)
         return FAIL(MULACC_ERROR_UNSUPPORTED,
-                    "on a GPU, the batch and the heads must be fewer than 2^31");
-    const int bytes = static_cast<int>(sizeof(float) * (p->width + (WARPS + 1) * p->value_width));
-    return launch(s, attention_kernel, {p->batch * p->heads * p->queries, THREADS, bytes}, *p,
+                    "on the cuda back end, the batch and the heads must be fewer than 2^31");
+    *choice = {sizeof *choice, 1, 0, "fma_rows", "dots"};
+    if (!s.call.runs)
+        return MULACC_OK;
+    const int bytes = static_cast<int>(sizeof(float) * (p.width + (WARPS + 1) * p.value_width));
+    return launch(s, attention_kernel, {p.batch * p.heads * p.queries, THREADS, bytes}, p,
                   s.on->faults);
 }

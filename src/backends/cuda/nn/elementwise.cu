@@ -49,17 +49,15 @@ __global__ void elementwise_kernel(const __grid_constant__ problem p) {
 
 } // namespace
 
-mulacc_status run_elementwise(const device_call *call, const device_elementwise *elementwise) {
-    switch (elementwise->function) {
+mulacc_status run_elementwise(session &s, const device_elementwise &elementwise, mulacc_choice *) {
+    switch (elementwise.function) {
         EACH_ELEMENTWISE(CASE_OF_ROW)
         break;
     default:
-        return FAIL(MULACC_ERROR_UNSUPPORTED, "the CUDA back end has no element-wise function %d",
-                    elementwise->function);
+        return FAIL(MULACC_ERROR_UNSUPPORTED, "the cuda back end has no element-wise function %d",
+                    elementwise.function);
     }
-    session s(call);
-    TRY(s.begin());
-    const int64_t count = elementwise->loops.count;
+    const int64_t count = elementwise.loops.count;
     return launch(s, elementwise_kernel, {div_up(count, PER_THREAD * THREADS), THREADS},
-                  problem{*elementwise, loops(elementwise->loops)});
+                  problem{elementwise, loops(elementwise.loops)});
 }

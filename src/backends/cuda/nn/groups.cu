@@ -5,6 +5,9 @@ namespace {
 
 constexpr int THREADS = 256;
 
+// Top-k goes through a group once for each element that it selects.
+constexpr int LARGEST_K = 1024;
+
 struct problem {
     device_groups g;
     loops across, within;
@@ -88,7 +91,7 @@ struct team {
         return x;
     }
 
-    // In f64, so that a long group or a large mean loses nothing.
+    // It sums in f64, so that a long group or a large mean loses nothing.
     template <class Term> DEVICE double sum(Term term) const {
         double total = 0;
         for_each([&](unsigned i, const offsets &, float x) { total += term(i, x); });
@@ -115,8 +118,8 @@ struct team {
         return p.read(AT_X, p.within.at(place_of(key), origin));
     }
 
-    // Every thread has read what it needs of an input that may be the output.
-    DEVICE void settle() const {
+    // Waits until every thread has read what it needs of an input that may be the output.
+    DEVICE void sync() const {
         if (blockDim.x > 32)
             __syncthreads();
         else if (blockDim.x > 1)
@@ -133,7 +136,7 @@ DEVICE void softmax(const team &t, bool logarithm) {
         return expf(x - greatest) - (static_cast<int>(i) == team::place_of(key) ? 1.0F : 0.0F);
     }));
     const float total = logarithm ? log1pf(others) : 1 + others;
-    t.settle();
+    t.sync();
     t.for_each([&](unsigned, const offsets &at, float x) {
         t.p.write(at, logarithm ? x - greatest - total : expf(x - greatest) / total);
     });
@@ -142,12 +145,12 @@ DEVICE void softmax(const team &t, bool logarithm) {
 DEVICE void norm(const team &t, bool centres) {
     const device_groups &g = t.p.g;
     const double mean = centres ? t.sum([](unsigned, float x) { return x; }) / g.within.count : 0;
-    const double factor = rsqrt(
+    const double inverse_deviation = rsqrt(
         t.sum([=](unsigned, float x) { return (x - mean) * (x - mean); }) / g.within.count + g.eps);
     t.for_each([&](unsigned, const offsets &at, float x) {
         const float weight = g.data[AT_WEIGHT] ? t.p.read(AT_WEIGHT, at) : 1,
                     bias = g.data[AT_BIAS] ? t.p.read(AT_BIAS, at) : 0;
-        t.p.write(at, fmaf(static_cast<float>((x - mean) * factor), weight, bias));
+        t.p.write(at, fmaf(static_cast<float>((x - mean) * inverse_deviation), weight, bias));
     });
 }
 
@@ -210,47 +213,63 @@ __global__ __launch_bounds__(1024) void groups_kernel(const __grid_constant__ pr
     }
 }
 
-// Under `reproducible` it depends on the size of a group alone.
+// These thresholds are estimates. A warp takes a short group, and a middling one if there are
+// enough groups to fill the GPU with warps.
+constexpr int WARP = 32, LARGEST_BLOCK = 1024;
+constexpr int SHORT_GROUP = 256, MIDDLING_GROUP = 4096, MANY_GROUPS = 1024;
+// Where adjacent groups are nearer in memory than a group's elements, and this many times as
+// numerous, each thread takes its own, so that a warp's loads coalesce.
+constexpr int GROUPS_PER_ELEMENT = 16;
+
+// Returns how many threads share a group. Under `reproducible` that depends on its size alone.
 int team_size(const device_groups &g) {
     const int64_t count = g.within.count, groups = g.across.count;
     if (g.reproducible)
-        return count <= 256 ? 32 : 1024;
+        return count <= SHORT_GROUP ? WARP : LARGEST_BLOCK;
     if (std::abs(g.across.stride[0][AT_X]) < std::abs(g.within.stride[0][AT_X]) &&
-        groups >= 16 * count)
+        groups >= GROUPS_PER_ELEMENT * count)
         return 1;
-    return count <= 256 || (count <= 4096 && groups >= 1024) ? 32 : 1024;
+    return count <= SHORT_GROUP || (count <= MIDDLING_GROUP && groups >= MANY_GROUPS)
+               ? WARP
+               : LARGEST_BLOCK;
+}
+
+problem problem_of(const session &s, const device_groups &g) {
+    return {g, loops(g.across), loops(g.within), s.on->faults};
 }
 
 } // namespace
 
-mulacc_status run_groups(const device_call *call, const device_groups *groups) {
-    session s(call);
-    TRY(s.begin());
-    const problem p = {*groups, loops(groups->across), loops(groups->within), s.on->faults};
-    const int64_t count = groups->across.count;
-    switch (groups->function) {
-    case DEVICE_GATHER:
-    case DEVICE_SCATTER:
-        return launch(s, indexed_kernel,
-                      {std::min<int64_t>(div_up(count, THREADS), 16 * s.on->processors), THREADS},
-                      p);
+mulacc_status run_indexed(session &s, const device_groups &g, mulacc_choice *) {
+    const int64_t blocks =
+        std::min<int64_t>(div_up(int64_t{g.across.count}, THREADS), s.most_useful_blocks());
+    return launch(s, indexed_kernel, {blocks, THREADS}, problem_of(s, g));
+}
+
+mulacc_status run_groups(session &s, const device_groups &g, mulacc_choice *) {
+    switch (g.function) {
+    case DEVICE_GREATEST:
+    case DEVICE_LEAST:
+        if (g.count > LARGEST_K)
+            return FAIL(MULACC_ERROR_UNSUPPORTED,
+                        "k is %lld; on the cuda back end it must be at most %d",
+                        static_cast<long long>(g.count), LARGEST_K);
+        break;
     case DEVICE_SOFTMAX:
     case DEVICE_LOG_SOFTMAX:
     case DEVICE_LAYER_NORM:
     case DEVICE_RMS_NORM:
-    case DEVICE_GREATEST:
-    case DEVICE_LEAST:
     case MULACC_REDUCE_SUM:
     case MULACC_REDUCE_MEAN:
     case MULACC_REDUCE_MAX:
     case MULACC_REDUCE_MIN:
     case MULACC_REDUCE_ARGMAX:
-    case MULACC_REDUCE_ARGMIN: {
-        const int size = team_size(*groups), teams = div_up(THREADS, size);
-        return launch(s, groups_kernel, {div_up(count, teams), size, 0, 1, teams}, p);
-    }
+    case MULACC_REDUCE_ARGMIN:
+        break;
     default:
-        return FAIL(MULACC_ERROR_UNSUPPORTED, "the CUDA back end has no reduction %d",
-                    groups->function);
+        return FAIL(MULACC_ERROR_UNSUPPORTED, "the cuda back end has no reduction %d", g.function);
     }
+    const int size = team_size(g), teams = div_up(THREADS, size);
+    return launch(s, groups_kernel, {div_up(int64_t{g.across.count}, teams), size, 0, 1, teams},
+                  problem_of(s, g));
 }

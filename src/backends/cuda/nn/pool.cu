@@ -1,4 +1,4 @@
-// Pooling, with a thread for each output.
+// Pools, with a thread for each output.
 #include "backends/cuda/epilogue/epilogue.cuh"
 #include "nn/device.h"
 
@@ -14,13 +14,13 @@ struct problem {
     int *faults;
 };
 
-// The scale and the zero point.
-DEVICE float2 coding_of(const device_operand &o, int *faults) {
-    const float2 coding = {o.scale.data ? load_one<float>(o.scale.data, MULACC_F32, 0) : 1,
-                           o.zero.data ? load_one<float>(o.zero.data, o.zero.type, 0) : 0};
-    check_scale(coding.x, faults);
-    check_zero(coding.y, o.codes.type, faults);
-    return coding;
+// Returns the scale and the zero point.
+DEVICE float2 scale_and_zero_of(const device_operand &o, int *faults) {
+    const float2 both = {o.scale.data ? load_one<float>(o.scale.data, MULACC_F32, 0) : 1,
+                         o.zero.data ? load_one<float>(o.zero.data, o.zero.type, 0) : 0};
+    check_scale(both.x, faults);
+    check_zero(both.y, o.codes.type, faults);
+    return both;
 }
 
 // An average is summed in f64, which is exact for codes, and neither drifts nor overflows.
@@ -47,7 +47,7 @@ template <bool MAXIMUM> __global__ void pool_kernel(const __grid_constant__ prob
             p.kind == MULACC_POOL_AVERAGE ? end[i] - first[i] : min(past, a.in + a.after) - begin);
     }
     channel = g.channels_last ? channel : g.channels.take(rest);
-    const float2 from = coding_of(p.x, g.faults), to = coding_of(p.out, g.faults);
+    const float2 from = scale_and_zero_of(p.x, g.faults), to = scale_and_zero_of(p.out, g.faults);
     float y[] = {-INFINITY};
     double sum = 0;
     int where = -1;
@@ -84,24 +84,30 @@ template <bool MAXIMUM> __global__ void pool_kernel(const __grid_constant__ prob
 
 } // namespace
 
-mulacc_status run_pool(const device_call *call, const device_pool *pool) {
-    session s(call);
-    TRY(s.begin());
-    const auto &a = pool->axis;
-    const problem g = {*pool,
-                       divisor(pool->channels),
+mulacc_status run_pool(session &s, const device_pool &pool, mulacc_choice *) {
+    const auto &a = pool.axis;
+    double inputs = static_cast<double>(pool.batch * pool.channels), outputs = inputs;
+    for (const auto &axis : a) {
+        inputs *= static_cast<double>(axis.in);
+        outputs *= static_cast<double>(axis.out);
+    }
+    if (std::max(inputs, outputs) > INT32_MAX)
+        return FAIL(MULACC_ERROR_UNSUPPORTED,
+                    "on the cuda back end, a pooling's operands must have under 2^31 elements");
+    const problem g = {pool,
+                       divisor(pool.channels),
                        {divisor(a[0].out), divisor(a[1].out), divisor(a[2].out)},
-                       std::abs(pool->x.codes.column) < std::abs(pool->x.codes.row),
-                       pool->batch * pool->channels * a[0].out * a[1].out * a[2].out,
+                       std::abs(pool.x.codes.column) < std::abs(pool.x.codes.row),
+                       pool.batch * pool.channels * a[0].out * a[1].out * a[2].out,
                        s.on->faults};
     const int64_t blocks = div_up(g.count, THREADS);
-    switch (pool->kind) {
+    switch (pool.kind) {
     case MULACC_POOL_MAX:
         return launch(s, pool_kernel<true>, {blocks, THREADS}, g);
     case MULACC_POOL_AVERAGE:
     case MULACC_POOL_AVERAGE_PADDED:
         return launch(s, pool_kernel<false>, {blocks, THREADS}, g);
     default:
-        return FAIL(MULACC_ERROR_UNSUPPORTED, "the CUDA back end has no pooling %d", pool->kind);
+        return FAIL(MULACC_ERROR_UNSUPPORTED, "the CUDA back end has no pooling %d", pool.kind);
     }
 }

@@ -124,7 +124,7 @@ mulacc_status open_gpu(int index) {
     g.index = index;
     TRY(cudaDeviceGetAttribute(&g.major, cudaDevAttrComputeCapabilityMajor, index));
     TRY(cudaDeviceGetAttribute(&g.minor, cudaDevAttrComputeCapabilityMinor, index));
-    TRY(cudaDeviceGetAttribute(&g.processors, cudaDevAttrMultiProcessorCount, index));
+    TRY(cudaDeviceGetAttribute(&g.sm_count, cudaDevAttrMultiProcessorCount, index));
     if (g.major < 8)
         return FAIL(MULACC_ERROR_UNSUPPORTED,
                     "GPU %d has the compute capability %d.%d; mulacc needs 8.0", index, g.major,

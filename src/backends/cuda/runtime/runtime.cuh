@@ -11,9 +11,7 @@
 // No family's header belongs here: every file of the plug-in would be rebuilt when it changed.
 #include "device/backend.h"
 
-extern message_function *set_message;
-
-#define FAIL(status, ...) (set_message(__VA_ARGS__), mulacc_status{status})
+#define FAIL(status, ...) (mla_set_message(__VA_ARGS__), mulacc_status{status})
 #define TRY(call)                                                                                  \
     do {                                                                                           \
         if (const mulacc_status try_status = status_of(call))                                      \
@@ -28,7 +26,7 @@ mulacc_status status_of(CUresult error);
 enum fault { NO_FAULT, BAD_INDEX, BAD_SCALE, BAD_ZERO_POINT, NOT_FINITE, NEGATIVE, FAULTS };
 
 struct gpu {
-    int index, major, minor, processors;
+    int index, major, minor, sm_count;
     CUcontext context;
     cudaMemPool_t pool; // null if the GPU has none
     cudaStream_t idle;  // never waits for another stream, so the host can wait for it
@@ -36,9 +34,13 @@ struct gpu {
     mutable std::atomic<int> recordings; // that mulacc_graph_begin has started
 };
 
+// The bits of the table's `features`.
+enum { FEATURE_WGMMA = 1 };
+
 constexpr int MOST_GPUS = 64;
-constexpr uint64_t KEPT_BYTES = uint64_t{1} << 30; // of freed memory, across a synchronisation
-constexpr int SCRATCH_ALIGNMENT = 256;
+constexpr uint64_t KEPT_BYTES = uint64_t{1} << 30;     // of freed memory, across a synchronisation
+constexpr int SCRATCH_ALIGNMENT = 256;                 // as cudaMalloc aligns
+constexpr int64_t TMA_STRIDE_LIMIT = int64_t{1} << 40; // A tensor map's strides are under this.
 
 // Makes a call's device current until the end of the scope, and holds its scratch.
 class session {
@@ -47,14 +49,16 @@ class session {
     session(const session &) = delete;
     ~session();
     mulacc_status begin();
-    // The workspace if there is one. It can be called once.
+    // Gives the workspace if there is one, and else new memory. It can be called once.
     mulacc_status borrow(uint64_t bytes, char **memory, int alignment = SCRATCH_ALIGNMENT);
     cudaStream_t stream() const { return static_cast<cudaStream_t>(call.stream); }
 
-    bool has_wgmma() const { return on->major == 9 && !call.avoids_wgmma; }
-    bool has_fast_f64() const {
-        return on->minor == 0 && on->major <= 10;
-    } // and over 128 KiB of shared memory
+    bool has_wgmma() const { return on->major == 9 && !(call.missing_features & FEATURE_WGMMA); }
+    // For kernels whose blocks of 256 threads loop over the work. An SM holds at most 8 of them, so
+    // this is two waves.
+    int most_useful_blocks() const { return 16 * on->sm_count; }
+    // The data-centre GPUs have fast f64 Tensor Cores, and over 128 KiB of shared memory too.
+    bool has_fast_f64() const { return on->minor == 0 && on->major <= 10; }
 
     const device_call &call;
     const gpu *on = nullptr;
@@ -99,13 +103,14 @@ mulacc_status create_fence(const session &s, mulacc_fence **fence);
 mulacc_status query_fence(const session &s, const mulacc_fence *fence, int32_t *reached);
 mulacc_status destroy_fence(const session &s, mulacc_fence *fence);
 
-// A map of boxes whose rows are 128 bytes, swizzled. It has four axes, the dense one first.
+// Makes a TMA map of boxes whose rows are 128 bytes, swizzled. It has four axes, the dense one
+// first.
 mulacc_status encode_map(CUtensorMap *map, CUtensorMapDataType type, void *data,
                          const cuuint64_t size[4], const cuuint64_t stride[3], unsigned box_columns,
                          unsigned box_rows);
 
-// A map of an image's channels, width, height and batch. A box is 64 pixels of 128 bytes, which
-// step through the part between the two corners.
+// Makes an im2col map of an image's channels, width, height and batch. A box is 64 pixels of 128
+// bytes, which step through the part between the two corners.
 mulacc_status encode_pixel_map(CUtensorMap *map, CUtensorMapDataType type, void *data,
                                const cuuint64_t size[4], const cuuint64_t stride[3],
                                unsigned box_channels, const int lower[2], const int upper[2],
@@ -124,6 +129,7 @@ struct shape {
 template <class... Parameters, class... Arguments>
 mulacc_status launch(const session &s, void (*kernel)(Parameters...), shape grid,
                      const Arguments &...arguments) {
+    // A kernel must opt in to more than 48 KiB, of which its static arrays may take a part.
     if (grid.shared_bytes > 32 * 1024)
         TRY(allow_shared_memory(s, reinterpret_cast<const void *>(kernel), grid.shared_bytes));
     cudaLaunchAttribute attributes[2] = {};
@@ -157,18 +163,32 @@ template <class A, class B> __host__ __device__ constexpr A round_up(A a, B b) {
     return div_up(a, b) * b;
 }
 
-mulacc_status run_gemm(const device_call *call, const device_product *product, bool runs,
-                       mulacc_choice *choice);
-mulacc_status run_conv(const device_call *call, const device_conv *conv, bool runs,
-                       mulacc_choice *choice);
-mulacc_status run_elementwise(const device_call *call, const device_elementwise *elementwise);
-mulacc_status run_groups(const device_call *call, const device_groups *groups);
-mulacc_status run_pool(const device_call *call, const device_pool *pool);
-mulacc_status run_attention(const device_call *call, const device_attention *attention);
-mulacc_status run_fft(const device_call *call, const device_fft *fft, bool runs,
-                      mulacc_choice *choice);
-mulacc_status run_signal(const device_call *call, const device_signal *signal, bool runs,
-                         mulacc_choice *choice);
-mulacc_status run_unpack(const device_call *call, const device_rows *rows);
-mulacc_status run_convert(const device_call *call, const device_walk *walk);
-mulacc_status run_choose_scales(const device_call *call, const device_walk *walk);
+// ---- What backend.cu puts in the table. Each family's device.h defines its problems. ----
+
+void lay_out_matrix(mulacc_tensor *b);
+void lay_out_filter(mulacc_tensor *w, bool transposed);
+
+template <class Problem>
+using operator_function = mulacc_status(session &s, const Problem &problem, mulacc_choice *choice);
+
+struct device_attention;
+struct device_conv;
+struct device_elementwise;
+struct device_fft;
+struct device_groups;
+struct device_pool;
+struct device_product;
+struct device_rows;
+struct device_signal;
+struct device_walk;
+
+operator_function<device_product> run_gemm;
+operator_function<device_rows> run_unpack;
+operator_function<device_walk> run_convert, run_choose_scales;
+operator_function<device_conv> run_conv;
+operator_function<device_fft> run_fft;
+operator_function<device_signal> run_signal;
+operator_function<device_elementwise> run_elementwise;
+operator_function<device_groups> run_groups, run_indexed;
+operator_function<device_pool> run_pool;
+operator_function<device_attention> run_attention;

@@ -1,4 +1,4 @@
-// Between elements of any type in global memory and values in registers.
+// Moves elements of any type between global memory and values in registers.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -27,10 +27,13 @@ __host__ __device__ inline bool is_code(mulacc_type type) {
     return is_nibble(type) || is_byte(type);
 }
 
-// The stride between adjacent elements.
+// Returns the stride between adjacent elements.
 __host__ __device__ inline int bytes_of(mulacc_type type) {
     return is_code(type) ? 1 : is_half(type) ? 2 : type == MULACC_F64 || type == MULACC_S64 ? 8 : 4;
 }
+
+inline int bits_of(mulacc_type type) { return is_nibble(type) ? 4 : 8 * bytes_of(type); }
+inline int elements_per_byte(mulacc_type type) { return is_nibble(type) ? 2 : 1; }
 
 __host__ __device__ inline float lowest_code(mulacc_type type) {
     return type == MULACC_S8 ? -128 : type == MULACC_S4 ? -8 : 0;
@@ -39,7 +42,7 @@ __host__ __device__ inline float highest_code(mulacc_type type) {
     return lowest_code(type) + (is_nibble(type) ? 15 : 255);
 }
 
-// To nearest even. A NaN stays one.
+// Rounds to nearest even. A NaN stays one.
 DEVICE float to_tf32(float x) {
     const uint32_t bits = __float_as_uint(x);
     return __uint_as_float((isnan(x) ? bits | 0x400000 : bits + 0xfff + (bits >> 13 & 1)) &
@@ -60,7 +63,8 @@ DEVICE void load_as(const char *from, int64_t step, int count, V (&v)[R]) {
         v[i] = value_of<V>(*reinterpret_cast<const T *>(from));
 }
 
-// `count` elements, `step` apart. The rest of `v` repeats the last. Only an f64 V may read f64.
+// Loads `count` elements, `step` apart. The rest of `v` repeats the last. Only an f64 V may read
+// f64.
 template <class V, int R>
 DEVICE void load(const char *data, mulacc_type type, int64_t offset, int64_t step, int count,
                  V (&v)[R]) {
@@ -132,19 +136,19 @@ DEVICE void check_zero(float zero, mulacc_type codes, int *faults) {
 
 // Divides a number under 2^31 by multiplying.
 struct divisor {
-    uint32_t by = 1, factor = 0, shift = 0;
+    uint32_t by = 1, magic = 0, shift = 0;
 
     divisor() = default;
     explicit divisor(int64_t number) : by(static_cast<uint32_t>(std::max<int64_t>(number, 1))) {
         while (uint64_t{1} << shift < by)
             shift++;
-        factor = static_cast<uint32_t>((((uint64_t{1} << shift) - by) << 32) / by + 1);
+        magic = static_cast<uint32_t>((((uint64_t{1} << shift) - by) << 32) / by + 1);
     }
 
     // Returns the remainder, and leaves the quotient.
     DEVICE int take(int &number) const {
         const uint32_t whole = number;
-        number = static_cast<int>((__umulhi(whole, factor) + whole) >> shift);
+        number = static_cast<int>((__umulhi(whole, magic) + whole) >> shift);
         return static_cast<int>(whole - number * by);
     }
 };
@@ -159,7 +163,8 @@ DEVICE void copy_async(uint32_t to, const char *from, int bytes) {
                  : "memory");
 }
 
-// The same for 0 to 16 bytes. The instruction could do that, but would count as reading all 16.
+// Does the same for 0 to 16 bytes. The instruction could do that, but would count as reading
+// all 16.
 DEVICE void copy_some(uint32_t to, const char *from, int bytes) {
     if (bytes % 16 == 0)
         return copy_async(to, from, bytes);

@@ -1,8 +1,7 @@
-"""A GPU's arrays, streams and errors, and other libraries' arrays."""
+"""The CUDA plug-in and its driver, and the plainest calls with other libraries' arrays."""
 
 import ctypes
 import gc
-import pickle
 import re
 import shutil
 import sys
@@ -13,7 +12,7 @@ import numpy as np
 import pytest
 
 import mulacc
-from backend import BF16, F16, F32, assert_same, lying, normal, whole
+from backend import BF16, F32, whole
 from mulacc import matmul, to_device
 from mulacc._ffi import abi, library
 from support import ROOT, run, run_python
@@ -46,22 +45,9 @@ def test_without_a_driver_or_a_visible_gpu():
     )
 
 
-def test_bad_names():
-    for name in ("gpu", "cuda:", "cuda:-1", "cuda:0 1"):
-        with pytest.raises(ValueError, match="device is"):
-            mulacc.Context(device=name)
-    with pytest.raises(ValueError, match="no operand is on a GPU"):
-        matmul(np.ones(2), np.ones(2), stream=0)
-    with pytest.raises(ValueError, match="tf32 is 'yes'"):
-        matmul(np.ones(2), np.ones(2), tf32="yes")
-
-
 def test_devices(gpu):
-    first = mulacc.devices()[0]
-    assert first["device"] == gpu.context.device == pickle.loads(pickle.dumps(gpu.context)).device
-    assert first["capability"] >= (8, 0)
-    with pytest.raises(RuntimeError, match="index is 999"):
-        mulacc.Context(device="cuda:999")
+    assert mulacc.devices()[0]["capability"] >= (8, 0)
+    assert to_device([1.0]).device == mulacc.Context(device=0).device == "cuda:0"
 
 
 def test_the_c_example(gpu, tmp_path):
@@ -77,9 +63,20 @@ def test_a_gpu_without_pools_on_an_early_driver(gpu, tmp_path):
     here, alone = Path(__file__).parent, shutil.copy(LIBRARY, tmp_path)
     shim, plug_in = here / "lesser_driver.c", tmp_path / "libmulacc_cuda.so"
     wraps = [f"-Xlinker=--wrap={name}" for name in re.findall(r"__wrap_(\w+)", shim.read_text())]
-    run(nvcc, "-shared", "-Xcompiler=-fPIC", *wraps, shim, *objects, "-o", plug_in)
+    run(
+        nvcc,
+        "-shared",
+        "-Xcompiler=-fPIC",
+        *wraps,
+        shim,
+        *objects,
+        LIBRARY.with_name("libplug_in_support.a"),
+        "-o",
+        plug_in,
+    )
     files = [
-        here / f"test_{name}.py" for name in ("gpu_runtime", "graphs", "streams", "transforms")
+        *(here / f"test_{name}.py" for name in ("driver", "graphs", "streams")),
+        *(here.parent / f"test_{name}.py" for name in ("devices", "ordering", "transforms")),
     ]
     chosen = (
         "not (cpu or without_pools or without_wgmma or c_example or jax or follow or per_thread)"
@@ -88,61 +85,6 @@ def test_a_gpu_without_pools_on_an_early_driver(gpu, tmp_path):
     assert "passed" in run(
         sys.executable, "-m", "pytest", *pytest_options, *files, MULACC_LIBRARY=alone
     )
-
-
-def test_views_are_numpys(gpu):
-    x = normal(F32, 4, 6, 5)
-    there = to_device(x)
-    for key in np.s_[1], np.s_[..., ::-2], np.s_[:, None, -1, 1:4], np.s_[3:1], np.s_[1, 2, 3, ...]:
-        assert_same(there[key].numpy(), x[key])
-    assert_same(there.transpose(1, -1, 0).numpy(), x.transpose(1, -1, 0))
-    assert_same(there.reshape(-1, 10).T.numpy(), x.reshape(-1, 10).T)
-    there[2], x[2] = 7, 7
-    assert_same(there.numpy(), x)
-    for other in (x.T, lying(x, "scattered"), x.astype(">f4"), np.broadcast_to(x[0], x.shape)):
-        assert np.array_equal(to_device(other).numpy(), other)
-    for error, action in [
-        (IndexError, lambda: there[4]),
-        (TypeError, lambda: there[[0, 1]]),
-        (TypeError, lambda: np.asarray(there)),
-        (ValueError, lambda: there.T.reshape(-1)),
-        (ValueError, lambda: there.__setitem__(np.s_[:, 0], 1)),
-    ]:
-        with pytest.raises(error):
-            action()
-
-
-def test_nothing_runs_on_the_wrong_device(gpu):
-    x = np.ones((4, 4), F32)
-    there, image = to_device(x), x[None, None]
-    for error, message, action in [
-        (ValueError, "a is in the host's memory", lambda: matmul(x, x, context=gpu.context)),
-        (ValueError, "b is in the host's memory", lambda: matmul(there, x)),
-        (TypeError, "b is on a GPU", lambda: matmul(x, there)),
-        (TypeError, "out is on a GPU", lambda: matmul(x, x, out=there)),
-        (ValueError, "context is on cpu", lambda: matmul(there, there, context=mulacc.Context())),
-        (ValueError, "packed on the CPU", lambda: matmul(there, mulacc.pack(x))),
-        (ValueError, "packed on GPU 0", lambda: matmul(x, mulacc.pack(there))),
-        (TypeError, "is on a GPU", lambda: matmul(x, mulacc.quantize(there))),
-        (
-            NotImplementedError,
-            "only on the CPU",
-            lambda: mulacc.nn.batch_norm(image, x[0], x[0], context=gpu.context),
-        ),
-        (NotImplementedError, "only on the CPU", lambda: mulacc.fft.dct(there)),
-        (TypeError, "only on the CPU", lambda: mulacc.nn.batch_norm(there, there[0], there[0])),
-        (NotImplementedError, "complex", lambda: matmul(*[to_device(x.astype(complex))] * 2)),
-        (
-            NotImplementedError,
-            "QUANTIZE_A",
-            lambda: matmul(there, mulacc.quantize(there), quantize_a=True),
-        ),
-        (MemoryError, "GPU 0 has no memory", lambda: mulacc.DeviceArray(1 << 40)),
-        (ValueError, "aligned", lambda: matmul(there._view((2, 2), (16, 4), 1), there[:2])),
-    ]:
-        with pytest.raises(error, match=message):
-            action()
-    assert_same(matmul(there, there).numpy(), x @ x)
 
 
 def test_a_forked_child_is_refused(gpu):
@@ -179,23 +121,6 @@ def test_threads_on_their_own_streams_keep_their_current_context(gpu):
         thread.join()
     assert [current for _, current in results] == [None] * 4
     assert (np.array([products for products, _ in results]) == matmul(a, w)).all()
-
-
-def test_a_chain_across_streams_and_bound(gpu):
-    shift = np.roll(np.eye(2048, dtype=F16), 1, 1)
-    x, w = whole(F16, 2048, 2048), to_device(shift)
-    streams = [mulacc.Stream(), None, mulacc.Stream()]
-
-    def chain(y):
-        for stream in streams * 3:
-            y = matmul(y, w, stream=stream)
-        return y
-
-    there = to_device(x)
-    assert_same(chain(there).numpy(), np.roll(x, 9, 1))
-    bound = mulacc.bind(chain, there)
-    there[...] = -x
-    assert_same(bound().numpy(), np.roll(-x, 9, 1))
 
 
 def test_pytorch(gpu):

@@ -1,0 +1,89 @@
+/* The test back end's products, and the rows of packed weights. */
+#include "backends/test/runtime.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "gemm/device.h"
+#include "mulacc/convert.h"
+#include "mulacc/gemm.h"
+
+/* `q` may be NULL. Its groups are along the rows, or else the columns. */
+static const mulacc_tensor *host_operand(struct host_operand *h, const struct device_operand *o,
+                                         const int64_t *batch, int64_t rows, int64_t columns,
+                                         const struct device_quantization *q, bool along_rows) {
+    h->codes = mla_host_matrix(&o->codes, batch, rows, columns);
+    h->scale = mla_host_matrix(&o->scale, batch, rows, columns);
+    h->zero = mla_host_matrix(&o->zero, batch, rows, columns);
+    return mla_attach_quantization(h, h->codes.rank - 1 - along_rows,
+                                   q && q->group_shift != DEVICE_ONE_GROUP ? q->group_shift : 0,
+                                   q && q->has_table ? q->table : NULL);
+}
+
+static mulacc_status multiply(const void *arguments) {
+    const struct device_product *p = arguments;
+    const mulacc_type empty = p->accumulator == MULACC_S32 ? MULACC_S8 : p->accumulator;
+    struct host_operand a = {.codes = mulacc_matrix(NULL, empty, p->m, 0)},
+                        b = {.codes = mulacc_matrix(NULL, empty, 0, p->n)}, out, c, bias, addend;
+    if (p->k) {
+        host_operand(&a, &p->a, p->batch, p->m, p->k, NULL, false);
+        host_operand(&b, &p->b, p->batch, p->k, p->n, &p->quantization, true);
+    }
+    host_operand(&out, &p->out, p->batch, p->m, p->n, NULL, false);
+    const mulacc_epilogue epilogue = {
+        .struct_size = sizeof epilogue,
+        .activation = p->activation,
+        .alpha = p->alpha,
+        .beta = p->c.codes.data ? p->beta : 0,
+        .c = host_operand(&c, &p->c, p->batch, p->m, p->n, NULL, false),
+        .bias = host_operand(&bias, &p->bias, p->batch, p->m, p->n, NULL, false),
+        .addend = host_operand(&addend, &p->addend, p->batch, p->m, p->n, NULL, false),
+        .clamp_min = p->low,
+        .clamp_max = p->high};
+    const mulacc_options options = {.struct_size = sizeof options,
+                                    .flags = (p->reproducible ? MULACC_REPRODUCIBLE : 0) |
+                                             (p->rounds_to_tf32 ? MULACC_ROUND_TO_TF32 : 0)};
+    return mulacc_gemm(NULL, &a.codes, &b.codes, &out.codes, &epilogue, &options);
+}
+
+mulacc_status mla_test_gemm(const struct device_call *call, const void *problem,
+                            mulacc_choice *choice) {
+    (void)choice;
+    return mla_enqueue(call, multiply, problem, sizeof(struct device_product));
+}
+
+/* `values` is the whole matrix, dense and in the output's type. */
+static mulacc_status pick_rows(const struct device_rows *r, const char *values) {
+    const int64_t bytes = type_bytes(r->out.type);
+    const char *indices = mla_on_host(r->indices.data);
+    char *out = mla_on_host(r->out.data);
+    for (int64_t i = 0; i < r->rows && out; i++) {
+        int64_t row = indices ? mla_read_integer(indices + i * r->indices.row, r->indices.type) : i;
+        if (row < -r->limit || row >= r->limit)
+            return FAIL(MULACC_ERROR_INDEX, "the index %lld is out of range", (long long)row);
+        row += row < 0 ? r->limit : 0;
+        for (int64_t j = 0; j < r->columns; j++)
+            memcpy(out + i * r->out.row + j * r->out.column,
+                   values + (row * r->columns + j) * bytes, bytes);
+    }
+    return MULACC_OK;
+}
+
+static mulacc_status unpack(const void *arguments) {
+    const struct device_rows *r = arguments;
+    struct host_operand from;
+    host_operand(&from, &r->from, NULL, r->limit, r->columns, &r->quantization, !r->groups_in_rows);
+    char *values = malloc(max64(r->limit * r->columns * type_bytes(r->out.type), 1));
+    const mulacc_tensor whole = mulacc_matrix(values, r->out.type, r->limit, r->columns);
+    mulacc_status status = mulacc_convert(NULL, &from.codes, &whole, NULL);
+    if (!status)
+        status = pick_rows(r, values);
+    free(values);
+    return status;
+}
+
+mulacc_status mla_test_unpack(const struct device_call *call, const void *problem,
+                              mulacc_choice *choice) {
+    (void)choice;
+    return mla_enqueue(call, unpack, problem, sizeof(struct device_rows));
+}

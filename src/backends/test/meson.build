@@ -1,0 +1,12 @@
+# The test back end is never installed, and only a library that is built with it knows its name.
+test_backend_sources = files(
+  'backend.c',
+  'conv.c',
+  'fft.c',
+  'format.c',
+  'gemm.c',
+  'memory.c',
+  'nn.c',
+  'operands.c',
+  'streams.c',
+)

@@ -1,0 +1,1 @@
+api_tests += {'gpu': files('test_backend.c')}
