@@ -79,6 +79,7 @@ static void compute_row(const struct elementwise_problem *p, const ptrdiff_t off
                         int64_t first, int64_t end, int64_t longest) {
     _Alignas(CACHE_LINE) float buffer[SLOTS][BLOCK];
     const struct line *line = p->line;
+    const bool draws = p->random;
     const int last_input = line[CENTER].data ? EXTRA : Y;
     struct block b = {.in = {[X] = buffer[X],
                              [Y] = buffer[Y],
@@ -91,14 +92,14 @@ static void compute_row(const struct elementwise_problem *p, const ptrdiff_t off
     for (int64_t i = first; i < end; i += b.n) {
         /* Whole vectors need no buffer, so the remainder is a block of its own. */
         b.n = min64(longest, end - i);
-        b.n = b.n > LANES && !p->random ? b.n & -LANES : b.n;
+        b.n = b.n > LANES && !draws ? b.n & -LANES : b.n;
         /* An input that is broadcast along the row stays in its buffer from the first block on. */
         for (int slot = X; slot <= last_input; slot++)
             if (line[slot].data && (line[slot].stride || i == first))
                 b.in[slot] =
                     values_at(&line[slot], line[slot].data + offset[slot] + i * line[slot].stride,
                               b.n, buffer[slot]);
-        if (p->random) {
+        if (draws) {
             const int64_t number = offset[INDEX] + i * line[INDEX].stride;
             PER_VARIANT(nn_draw)(p->random, number, line[INDEX].stride, b.n, buffer[INDEX]);
             b.in[line[X].data ? Y : X] = buffer[INDEX];

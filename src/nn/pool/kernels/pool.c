@@ -23,35 +23,38 @@ struct accumulators {
     enum operation operation;
 };
 
-/* Returns how many elements an average divides by, along one axis. */
-static int64_t window_size(const struct pool_axis *a, enum pooling kind, int64_t output) {
-    const int64_t begin = output * a->stride - a->before, end = begin + a->window;
+static bool counts_padding(enum pooling kind) {
     switch (kind) {
-    case POOL_AVERAGE:
-        return min64(end, a->in) - max64(begin, 0);
-    case POOL_AVERAGE_PADDED:
-        return min64(end, a->in + a->after) - begin;
     case POOL_MAX:
-        break;
+    case POOL_AVERAGE:
+        return false;
+    case POOL_AVERAGE_PADDED:
+        return true;
     }
     __builtin_unreachable();
 }
 
+/* Returns how many elements an average divides by, along one axis. */
+static int64_t window_size(const struct pool_axis *a, bool padded, int64_t output) {
+    const int64_t begin = output * a->stride - a->before, end = begin + a->window;
+    return padded ? min64(end, a->in + a->after) - begin : min64(end, a->in) - max64(begin, 0);
+}
+
 /* The same over all axes, for the output that is `further` along the row from `output`. */
-static double window_volume(const struct pool_axis *axis, enum pooling kind,
+static double window_volume(const struct pool_axis *axis, bool padded,
                             const int64_t output[POOL_AXES], int64_t further) {
-    return (double)window_size(&axis[0], kind, output[0]) *
-           (double)window_size(&axis[1], kind, output[1]) *
-           (double)window_size(&axis[2], kind, output[2] + further);
+    return (double)window_size(&axis[0], padded, output[0]) *
+           (double)window_size(&axis[1], padded, output[1]) *
+           (double)window_size(&axis[2], padded, output[2] + further);
 }
 
 /* Sets the divisors of `count` outputs along a row, and pads them to whole vectors with 1. */
-static void window_sizes(const struct pool_axis *axis, enum pooling kind,
-                         const int64_t output[POOL_AXES], int64_t count, float *size) {
-    const float others = (float)window_size(&axis[0], kind, output[0]) *
-                         (float)window_size(&axis[1], kind, output[1]);
+static void window_sizes(const struct pool_axis *axis, bool padded, const int64_t output[POOL_AXES],
+                         int64_t count, float *size) {
+    const float others = (float)window_size(&axis[0], padded, output[0]) *
+                         (float)window_size(&axis[1], padded, output[1]);
     for (int64_t i = 0; i < round_up(count, LANES); i++)
-        size[i] = i < count ? others * (float)window_size(&axis[2], kind, output[2] + i) : 1;
+        size[i] = i < count ? others * (float)window_size(&axis[2], padded, output[2] + i) : 1;
 }
 
 /* Numbers `count` inputs, `step` apart along a row, by their row-major position in the channel. */
@@ -191,7 +194,8 @@ static void combine_row(struct accumulators *t, const int64_t first[POOL_AXES],
             break;
         case SUM_OF_SHARES:
             if (p->gradient)
-                window_sizes(p->axis, p->kind, place, in.end - in.begin, t->per_position.divisor);
+                window_sizes(p->axis, counts_padding(p->kind), place, in.end - in.begin,
+                             t->per_position.divisor);
             combine(SUM_OF_SHARES, t, in, place, step);
             break;
         }
@@ -221,17 +225,17 @@ static void combine_window(struct accumulators *t, const int64_t first[POOL_AXES
 }
 
 /* Divides sums by their windows' sizes, and dequantises. Padding is worth 0, not the code 0.
- * Returns whether every value is finite. */
-static bool finish_tile(struct accumulators *t, const int64_t first[POOL_AXES]) {
+ * Returns whether every value is finite. A maximum of floats needs neither step. */
+INLINE bool finish_tile(bool quantised, struct accumulators *t, const int64_t first[POOL_AXES]) {
     const struct pool_problem *p = t->p;
-    const bool along_channels = p->along_channels, averages = is_average(p->kind),
-               quantised = is_byte(p->source.type);
+    const bool along_channels = p->along_channels, averages = !quantised || is_average(p->kind);
     const float zero = p->source.zero, scale = p->source.scale;
     float inside[POOL_TILE_ROW + PACKET];
     if (averages && quantised)
-        window_sizes(p->axis, POOL_AVERAGE, first, t->positions, inside);
+        window_sizes(p->axis, false, first, t->positions, inside);
     if (averages)
-        window_sizes(p->axis, p->kind, first, t->positions, t->per_position.divisor);
+        window_sizes(p->axis, counts_padding(p->kind), first, t->positions,
+                     t->per_position.divisor);
     ivec not_finite = {0};
     for (int64_t row = 0, pitch = t->pitch, size = t->size; row * pitch < size; row++) {
         float *x = t->value + row * pitch;
@@ -255,8 +259,8 @@ static bool finish_tile(struct accumulators *t, const int64_t first[POOL_AXES]) 
 static void finish_long_codes(struct accumulators *t, const int64_t first[POOL_AXES]) {
     const struct pool_problem *p = t->p;
     for (int64_t position = 0; position < t->positions; position++) {
-        const double inside = window_volume(p->axis, POOL_AVERAGE, first, position);
-        const double size = window_volume(p->axis, p->kind, first, position);
+        const double inside = window_volume(p->axis, false, first, position);
+        const double size = window_volume(p->axis, counts_padding(p->kind), first, position);
         for (int64_t channel = 0; channel < t->channels; channel++) {
             const int64_t at =
                 p->along_channels ? position * t->pitch + channel : channel * t->pitch + position;
@@ -278,7 +282,7 @@ __attribute__((noinline)) static void redo_overflows(struct accumulators *t,
         t->per_position.divisor[i] = headroom;
     t->operation = SUM_OF_SHARES;
     combine_window(t, first);
-    finish_tile(t, first);
+    finish_tile(false, t, first);
     for (int64_t i = 0; i < t->size; i += LANES) {
         const vec mean = v_load(means + i);
         v_store(t->value + i,
@@ -345,8 +349,8 @@ void PER_VARIANT(nn_pool)(const struct pool_problem *p, const struct pool_tile *
     if (is_byte(p->source.type) && p->chain)
         finish_long_codes(&t, first);
     else if (is_byte(p->source.type))
-        finish_tile(&t, first);
-    else if (t.operation == SUM && UNLIKELY(!finish_tile(&t, first)))
+        finish_tile(true, &t, first);
+    else if (t.operation == SUM && UNLIKELY(!finish_tile(false, &t, first)))
         redo_overflows(&t, first);
     write_tile(&t, p->target.data + item * p->target.item + channel * p->target.channel, first,
                tile->step);
