@@ -81,7 +81,8 @@ plug_in_support = static_library(
 subdir('backends/cuda')
 if has_nvcc
   custom_target(
-    input: [cuda_objects, plug_in_support],
+    # nvcc cannot read the thin archive that meson makes.
+    input: [cuda_objects, plug_in_support.extract_all_objects(recursive: false)],
     output: 'libmulacc_cuda.so',
     command: [nvcc, hopper, '-shared', '-Xlinker=--exclude-libs=ALL,-z,nodelete', '@INPUT@', '-o', '@OUTPUT@'],
     build_by_default: true,

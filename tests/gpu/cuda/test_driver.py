@@ -63,17 +63,8 @@ def test_a_gpu_without_pools_on_an_early_driver(gpu, tmp_path):
     here, alone = Path(__file__).parent, shutil.copy(LIBRARY, tmp_path)
     shim, plug_in = here / "lesser_driver.c", tmp_path / "libmulacc_cuda.so"
     wraps = [f"-Xlinker=--wrap={name}" for name in re.findall(r"__wrap_(\w+)", shim.read_text())]
-    run(
-        nvcc,
-        "-shared",
-        "-Xcompiler=-fPIC",
-        *wraps,
-        shim,
-        *objects,
-        LIBRARY.with_name("libplug_in_support.a"),
-        "-o",
-        plug_in,
-    )
+    objects += LIBRARY.parent.glob("libplug_in_support.a.p/*.o")
+    run(nvcc, "-shared", "-Xcompiler=-fPIC", *wraps, shim, *objects, "-o", plug_in)
     files = [
         *(here / f"test_{name}.py" for name in ("driver", "graphs", "streams")),
         *(here.parent / f"test_{name}.py" for name in ("devices", "ordering", "transforms")),
