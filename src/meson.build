@@ -7,7 +7,7 @@ subdir('simd')
 # define the descriptor mla_TABLE_NAME, which joins the `table`.
 core_sources = []
 kernel_rows = []
-foreach folder : ['base', 'runtime', 'device', 'format', 'gemm', 'fft', 'conv', 'signal', 'nn']
+foreach folder : ['base', 'runtime', 'device', 'format', 'epilogue', 'gemm', 'fft', 'conv', 'signal', 'nn']
   subdir(folder)
 endforeach
 

@@ -170,7 +170,7 @@ void mla_conv_finish(const struct conv_kernel *real, const struct conv_problem *
     memcpy(image, p->image, kind->views * sizeof image[0]);
     image[A] = sums;
     struct pixel_run run = mla_conv_pixel_run(image, kind->views, box->count);
-    finish_function *finish = finish_for(real->gemm, kind);
+    epilogue_pass *finish = finish_for(real->gemm, kind);
     const bool by_pixels = sums.channel == real->gemm->bytes;
     if (!by_pixels && run.axis != WIDTH)
         run = (struct pixel_run){WIDTH, WIDTH, 1};
@@ -187,10 +187,12 @@ void mla_conv_finish(const struct conv_kernel *real, const struct conv_problem *
             view[i] = by_pixels ? view[i] : view_transposed(view[i]);
         }
         const char *from = sums.data + offset_of(index, sums.step);
-        if (by_pixels)
-            finish(kind, view, 0, 0, run.length, count, from, sums.step[run.axis]);
-        else
-            finish(kind, view, 0, 0, count, run.length, from, sums.channel);
+        const struct epilogue_call call = epilogue_call_of(kind, view);
+        finish(&call,
+               &(struct accumulators){.m = by_pixels ? run.length : count,
+                                      .n = by_pixels ? count : run.length,
+                                      .data = from,
+                                      .row = by_pixels ? sums.step[run.axis] : sums.channel});
     } while (next_index(index, box->count, run.outer));
 }
 

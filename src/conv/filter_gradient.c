@@ -173,7 +173,7 @@ static void add_box(const struct work *w, struct share part, const struct box *b
                                     .b_prefetch = 8 * step,
                                     .partial_row = w->sums_row,
                                     .out_row = w->sums_row,
-                                    .alpha = 1};
+                                    .epilogue.alpha = 1};
     for (int64_t i = part.rows.begin; i < part.rows.end; i += tile.m) {
         tile.m = part.rows.end - i < 2 * ROWS_TOGETHER
                      ? even_block(part.rows.end - i, ROWS_TOGETHER, 1)

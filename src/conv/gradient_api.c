@@ -20,12 +20,10 @@ static mulacc_status check_factors(const struct quantised *operand, uint32_t fla
 static mulacc_status check_output(const mulacc_context *context, const struct sum_rules *rules,
                                   struct quantised *operand, const mulacc_epilogue *epilogue,
                                   uint32_t flags, bool read_values, struct gemm_problem *kind) {
-    mulacc_epilogue e = MULACC_EPILOGUE_INIT;
     TRY(mla_check_self_overlap(operand[OUT].part));
     TRY(mla_check_disjoint(operand[OUT].part, operand[A].part));
     TRY(mla_check_disjoint(operand[OUT].part, operand[B].part));
-    TRY(mla_read_struct("epilogue", epilogue, &e, sizeof e));
-    TRY(mla_check_epilogue(&e, operand, &kind->epilogue));
+    TRY(mla_check_epilogue(epilogue, operand, &kind->epilogue));
     kind->packed = NULL;
     TRY(mla_check_types(rules, operand, flags, kind));
     for (int i = OUT; i < OPERANDS && read_values && !context->backend && kind->views == VIEWS; i++)

@@ -290,8 +290,8 @@ static void multiply(const mulacc_conv_plan *plan, int64_t tiles, const char *fr
                                     .b_step = width * element,
                                     .b_micropanel = (ptrdiff_t)real->nr * real->bytes,
                                     .b_prefetch = 8 * width * element,
-                                    .plain = true,
-                                    .alpha = 1};
+                                    .epilogue.plain = true,
+                                    .epilogue.alpha = 1};
     for (int64_t bin = 0, bins = bins_of(size); bin < bins; bin++, to += width * element) {
         tile.b = weights + bin * cg * width * element;
         for (int part = 0; part < 2; part++) {

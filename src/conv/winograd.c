@@ -174,7 +174,7 @@ static void task(const struct job *job, const struct box *box, int64_t block, ch
                                         .b_prefetch = 8 * step,
                                         .partial_row = at.sums_row,
                                         .out_row = at.sums_row,
-                                        .alpha = 1};
+                                        .epilogue.alpha = 1};
         for (int64_t plane = 0; plane < planes; plane++, weights += p->cg * step) {
             struct prefetch_stream next[] = {
                 lines_at(weights + p->cg * step, p->cg * step),
@@ -188,7 +188,7 @@ static void task(const struct job *job, const struct box *box, int64_t block, ch
                 tile.a = inputs + plane * at.input_plane + l * real->bytes;
                 tile.b = weights + l * step;
                 tile.partial = l ? tile.out : NULL;
-                tile.plain = !l;
+                tile.epilogue.plain = !l;
                 real->multiply(&tile);
             }
         }

@@ -10,9 +10,6 @@
 
 enum { MAX_TILE_ROWS = 8, SHORT_TILE_ROWS = 4, DOT_COLUMNS = 4, MAX_NR_BYTES = 256 };
 
-/* Rows of the output up to this long are ended faster without vectors. */
-enum { NARROW_ROW = 4 };
-
 /* A prefetch holds one of L1's dozen miss buffers until its line arrives. At a line a step, those
  * from memory would leave none for B. */
 enum { STEPS_PER_PREFETCH = 4 };
@@ -40,12 +37,6 @@ static inline struct prefetch_stream prefetch_stream_of(struct view v, int64_t m
     const int64_t run = div_up(stride == length ? count * length : length, CACHE_LINE) + !on_lines;
     return (struct prefetch_stream){v.data, v.data, stride, run, run, run * runs};
 }
-
-/* Something that a tile adds to its sums, times a factor. `column` is one element or 0. */
-struct term {
-    struct view view;
-    double factor;
-};
 
 /* In place of a count of terms: each chain starts from the first term, and nothing is added after.
  * Only a real kernel's `tiles` offers this. */
@@ -97,15 +88,10 @@ struct microkernel_args {
     char *out;
     ptrdiff_t out_row;
 
-    bool plain; /* out = a b; says at once what `partial` and the members below do */
-    double alpha;
-    int terms; /* or STARTS_FROM_TERM */
-    bool clamp;
+    struct fused_epilogue epilogue; /* if it is plain, `partial` is not read */
     struct prefetch_stream *streams, *streams_end;
     int64_t
         backlog; /* lines to fetch at one a step, so that the others can take STEPS_PER_PREFETCH */
-    double low, high;
-    struct term term[3];
 
     /* Only for tiles whose A comes from `convert_a`. They know no alpha, terms or clamp, and their
      * micro-panels are whole: b_step is nr lanes, and spare lanes and steps hold zeros. */
@@ -116,10 +102,6 @@ struct microkernel_args {
 };
 
 typedef void microkernel_function(struct microkernel_args *args);
-
-/* Applies a tile's epilogue to its `partial` sums, which are contiguous one way or the other. It
- * reads no A or B, and may overwrite the tile's members for them. */
-typedef void end_function(struct microkernel_args *args, ptrdiff_t partial_column);
 
 /* Copies k by n elements into micro-panels. Lanes past n may be written, and are never read. */
 typedef void pack_b_function(const struct view *b, int64_t k, int64_t n, char *to, ptrdiff_t step,
@@ -146,16 +128,6 @@ struct destination {
 typedef void pack_complex_function(const struct view *from, int64_t rows, int64_t columns,
                                    const struct destination *to);
 
-/* The whole epilogue, for any strides: from the m by n `sums` to the block at (i, j) of the output.
- * It gives the same bits as a tile would. */
-typedef void finish_function(const struct gemm_problem *p, const struct view *view, int64_t i,
-                             int64_t j, int64_t m, int64_t n, const char *sums, ptrdiff_t sums_row);
-
-/* out = alpha sums + beta out, or without beta alpha sums, on columns[i] of each of m rows. */
-typedef void finish_ranges_function(const struct epilogue *e, struct view out, int64_t m,
-                                    const struct range *columns, const char *sums,
-                                    ptrdiff_t sums_row);
-
 /* Adds `parts` arrays, `stride` apart, to `sums` in order. Each is `bytes` long. */
 typedef void add_function(char *sums, int64_t bytes, const char *part, ptrdiff_t stride,
                           int64_t parts);
@@ -178,8 +150,6 @@ struct mixed_parts {
     store_b_function *store_b;
     convert_a_function *convert_a;
     void (*round_to_tf32)(char *panel, int64_t bytes);
-    finish_function *finish;          /* to any output but s32 */
-    finish_function *finish_integers; /* to s32 */
 };
 
 /* A kernel for bf16 or s8 is a word kernel: each of its lanes multiplies a word of several steps at
@@ -205,12 +175,9 @@ struct gemm_kernel {
     pack_a_function *pack_a;
     pack_b_function *pack_b;
     pack_sum_function *pack_sum;
-    end_function *end;
-    finish_function *finish;
+    const struct epilogue_kernel *epilogue;
     add_function *add;
     pack_complex_function *pack_complex;
-    finish_function *finish_complex;
-    finish_ranges_function *finish_ranges;
 
     enum row_type row_type;                /* that the tiles read */
     expand_function *expand;               /* NULL if `tiles` reads B as it is stored */
@@ -242,13 +209,17 @@ static inline const struct gemm_kernel *find_word_kernel(uint32_t features, mula
     return NULL;
 }
 
-static inline finish_function *finish_for(const struct gemm_kernel *real,
-                                          const struct gemm_problem *p) {
-    if (p->structure.is_complex)
-        return real->finish_complex;
-    return p->type_of[OUT] == MULACC_S32 ? real->mixed->finish_integers
-           : p->mixed_epilogue           ? real->mixed->finish
-                                         : real->finish;
+static inline epilogue_pass *finish_for(const struct gemm_kernel *real,
+                                        const struct gemm_problem *p) {
+    return epilogue_pass_for(real->epilogue, p->structure.is_complex, p->mixed_epilogue,
+                             p->type_of[OUT]);
+}
+
+/* Applies the epilogue of `args` to its `partial` accumulators, which are contiguous one way. */
+INLINE void write_partial(const struct gemm_kernel *kernel, const struct microkernel_args *args,
+                          ptrdiff_t partial_column) {
+    const struct view partial = {(char *)args->partial, args->partial_row, partial_column};
+    kernel->epilogue->fused(&args->epilogue, args->m, args->n, &partial, args->out, args->out_row);
 }
 
 /* The rows in a tile, for a block of n columns. */

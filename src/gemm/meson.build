@@ -22,14 +22,11 @@ core_sources += files(
 gemm_real = files(
   'kernels/complex.c',
   'kernels/inner_products.c',
-  'kernels/finish.c',
   'kernels/pack.c',
   'kernels/fma.c',
 )
 gemm_f32 = files(
   'kernels/convert_a.c',
-  'kernels/finish_mixed.c',
-  'kernels/finish_usual.c',
   'kernels/widen.c',
   'kernels/store_b.c',
 )

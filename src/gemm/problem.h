@@ -4,39 +4,10 @@
 #ifndef MLA_GEMM_PROBLEM_H
 #define MLA_GEMM_PROBLEM_H
 
-#include "base/type.h"
-#include "mulacc/epilogue.h"
-
-/* A matrix. A stride is 0 where it broadcasts, and one element along an axis of size 1. For a 4-bit
- * type that is 0 too, and strides are in half bytes. */
-struct view {
-    char *data; /* NULL for an operand that is absent */
-    ptrdiff_t row, column;
-};
-
-static inline struct view view_at(struct view v, int64_t i, int64_t j) {
-    return (struct view){v.data + i * v.row + j * v.column, v.row, v.column};
-}
-
-static inline struct view view_transposed(struct view v) {
-    return (struct view){v.data, v.column, v.row};
-}
-
-/* Those from OUT on have the output's shape. */
-enum gemm_operand { A, B, OUT, C, BIAS, ADDEND, OPERANDS };
-
-/* A product of mixed types has more views: each operand's scales, and then its zero points. */
-enum { SCALES = OPERANDS, ZEROS = 2 * OPERANDS, VIEWS = 3 * OPERANDS };
+#include "epilogue/epilogue.h"
 
 /* A shift that puts every step in group 0. */
 enum { ONE_GROUP = 62 };
-
-/* The numbers in an epilogue. ReLU has become a clamp. */
-struct epilogue {
-    double alpha, beta, low, high;
-    mulacc_activation activation;
-    double alpha_imaginary, beta_imaginary;
-};
 
 /* How an operand's values follow from what is stored. */
 struct operand_form {
@@ -91,10 +62,10 @@ struct gemm_problem {
     ptrdiff_t batch_stride[MAX_BATCH_RANK][VIEWS];
 };
 
-/* Whether the output is just the sums, if it has their type. */
-static inline bool is_plain(const struct epilogue *e, const struct view *view) {
-    return e->alpha == 1 && e->activation == MULACC_IDENTITY && !view[C].data && !view[BIAS].data &&
-           !view[ADDEND].data;
+/* What an epilogue pass needs of the problem, for one item of the batch. */
+static inline struct epilogue_call epilogue_call_of(const struct gemm_problem *p,
+                                                    const struct view *view) {
+    return (struct epilogue_call){&p->epilogue, view, p->type_of, p->views, p->type};
 }
 
 /* Whether an operand reaches the tiles only through mla_pack_block. */

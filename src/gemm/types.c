@@ -1,6 +1,4 @@
 /* Which types go together in a product, and what arithmetic they mean. */
-#include <math.h>
-
 #include "base/error.h"
 #include "gemm/pack/packed.h"
 #include "gemm/validate.h"
@@ -67,8 +65,6 @@ static mulacc_status check_integer_factors(const struct quantised *operand,
     return mla_check_sum_length(operand, p, "k", size_from_end(operand[A].part[CODES].tensor, 0));
 }
 
-static bool is_whole(double x) { return x == trunc(x); }
-
 static mulacc_status check_integer_epilogue(const struct quantised *operand,
                                             const struct gemm_problem *p) {
     if (p->type != MULACC_S32)
@@ -82,19 +78,7 @@ static mulacc_status check_integer_epilogue(const struct quantised *operand,
         if (i > OUT && p->type_of[i] && p->type_of[i] != MULACC_S32)
             return mla_refuse_pair(operand, p, OUT, i, "the terms of an s32 output must be s32");
     }
-    const struct epilogue *e = &p->epilogue;
-    if (!is_whole(e->alpha) || !is_whole(e->beta) ||
-        fmax(fabs(e->alpha), fabs(e->beta)) > INT32_MAX)
-        return FAIL(MULACC_ERROR_ARGUMENT,
-                    "epilogue.alpha is %g and beta is %g; for an s32 output they must be whole "
-                    "numbers that fit in s32",
-                    e->alpha, e->beta);
-    if (e->activation > MULACC_CLAMP || !is_whole(e->low) || !is_whole(e->high))
-        return FAIL(
-            MULACC_ERROR_ARGUMENT,
-            "for an s32 output, epilogue.activation must be none, ReLU, or a clamp to whole "
-            "numbers");
-    return MULACC_OK;
+    return mla_check_s32_epilogue(&p->epilogue);
 }
 
 static mulacc_status check_factors(const struct quantised *operand, uint32_t flags,
@@ -128,11 +112,9 @@ const struct sum_rules mla_gemm_rules = {{PART_NAMES("a"), PART_NAMES("b"), PART
 
 static mulacc_status check_mixed(const struct sum_rules *rules, struct quantised *operand,
                                  uint32_t flags, struct gemm_problem *p) {
-    static const char *const terms[][NAMES] = {
-        PART_NAMES("epilogue.c"), PART_NAMES("epilogue.bias"), PART_NAMES("epilogue.addend")};
     p->views = VIEWS;
     for (int i = 0; i < OPERANDS; i++) {
-        TRY(mla_check_quantization(i < C ? rules->names[i] : terms[i - C], &operand[i]));
+        TRY(mla_check_quantization(i < C ? rules->names[i] : mla_term_names[i - C], &operand[i]));
         if (!p->type_of[i])
             continue;
         if ((p->type_of[i] == MULACC_F64) != (p->type_of[A] == MULACC_F64))

@@ -1,8 +1,6 @@
 /* Checks a product's arguments and reduces them to a problem. Here types become byte strides. */
 #include "gemm/validate.h"
 
-#include <math.h>
-
 #include "base/error.h"
 #include "base/tensor.h"
 #include "gemm/pack/packed.h"
@@ -51,54 +49,6 @@ static mulacc_status check_shapes(const struct operand *left, const struct opera
                     mla_shape_text(out).text, (long long)rows_of(a), (long long)columns_of(b));
     TRY(mla_check_broadcast(left, result, 2));
     return mla_check_broadcast(right, result, 2);
-}
-
-static mulacc_status read_activation(const mulacc_epilogue *given, struct epilogue *e) {
-    *e = (struct epilogue){
-        given->alpha,           given->beta,          0, INFINITY, given->activation,
-        given->alpha_imaginary, given->beta_imaginary};
-    if (given->activation < MULACC_IDENTITY || given->activation > MULACC_TANH)
-        return FAIL(MULACC_ERROR_ARGUMENT,
-                    "epilogue.activation is %d, which is no known activation", given->activation);
-    if (given->activation == MULACC_RELU)
-        e->activation = MULACC_CLAMP;
-    if (given->activation == MULACC_CLAMP) {
-        if (!islessequal(given->clamp_min, given->clamp_max))
-            return FAIL(MULACC_ERROR_ARGUMENT,
-                        "epilogue.clamp_min is %g and clamp_max is %g; min must be at most max",
-                        given->clamp_min, given->clamp_max);
-        e->low = given->clamp_min;
-        e->high = given->clamp_max;
-    }
-    return MULACC_OK;
-}
-
-static mulacc_status check_term(const char *name, const mulacc_tensor *t, const struct operand *out,
-                                struct operand *term) {
-    term->tensor = NULL;
-    if (!t)
-        return MULACC_OK;
-    TRY(check_operand(name, t, term));
-    TRY(mla_check_broadcast(term, out, 0));
-    return mla_check_disjoint_or_same(out, term);
-}
-
-mulacc_status mla_check_epilogue(const mulacc_epilogue *given, struct quantised operand[OPERANDS],
-                                 struct epilogue *epilogue) {
-    const struct operand *result = operand[OUT].part;
-    TRY(read_activation(given, epilogue));
-    if (is_complex(result->tensor->type) && given->activation)
-        return FAIL(MULACC_ERROR_UNSUPPORTED, "epilogue.activation is %d, but out is complex",
-                    given->activation);
-    if (!is_complex(result->tensor->type) &&
-        (given->alpha_imaginary != 0 || given->beta_imaginary != 0))
-        return FAIL(
-            MULACC_ERROR_ARGUMENT,
-            "epilogue.alpha_imaginary is %g and beta_imaginary is %g, but out is not complex",
-            given->alpha_imaginary, given->beta_imaginary);
-    TRY(check_term("epilogue.c", given->c, result, operand[C].part));
-    TRY(check_term("epilogue.bias", given->bias, result, operand[BIAS].part));
-    return check_term("epilogue.addend", given->addend, result, operand[ADDEND].part);
 }
 
 /* An axis over which B stays the same, and along which the others' rows run on, becomes more rows:
@@ -208,9 +158,7 @@ mulacc_status mla_gemm_validate(const mulacc_context *context, const mulacc_tens
                                 struct gemm_problem *problem) {
     struct quantised operand[OPERANDS];
     TRY(check_operands(context, a, b, out, operand, problem));
-    mulacc_epilogue epilogue = MULACC_EPILOGUE_INIT;
-    TRY(mla_read_struct("epilogue", given, &epilogue, sizeof epilogue));
-    TRY(mla_check_epilogue(&epilogue, operand, &problem->epilogue));
+    TRY(mla_check_epilogue(given, operand, &problem->epilogue));
     TRY(mla_check_types(&mla_gemm_rules, operand, flags, problem));
     for (int i = 0; i < OPERANDS && read_values && problem->views == VIEWS; i++)
         TRY(mla_check_values(context, &operand[i]));

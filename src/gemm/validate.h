@@ -2,7 +2,7 @@
 #ifndef MLA_GEMM_VALIDATE_H
 #define MLA_GEMM_VALIDATE_H
 
-#include "format/quantised.h"
+#include "epilogue/validate.h"
 #include "gemm/problem.h"
 #include "runtime/context.h"
 
@@ -33,10 +33,6 @@ uint64_t mla_product_types(const struct device_product *product);
 mulacc_status mla_check_product_places(const mulacc_context *context,
                                        const char *const names[C][NAMES],
                                        struct device_product *product);
-
-/* Checks an epilogue against operand[OUT], and sets the terms among `operand`. */
-mulacc_status mla_check_epilogue(const mulacc_epilogue *given, struct quantised operand[OPERANDS],
-                                 struct epilogue *epilogue);
 
 /* What is an operator's own in its rules for types. `check_factors` sets `p->type`. */
 struct sum_rules {

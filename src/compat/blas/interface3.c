@@ -36,16 +36,16 @@ INLINE bool tried_small(int m, int n, int k, scalar alpha, struct given a, struc
     set_operands(&tile, gemm, n, m, k, view_transposed(view_for(&left)), panel);
     tile.out = c;
     tile.out_row = (ptrdiff_t)ldc * SCALAR_BYTES;
-    tile.plain = alpha == 1 && beta == 0;
-    tile.alpha = real_part(alpha);
-    tile.terms = beta != 0;
-    tile.term[0] = (struct term){{c, tile.out_row, SCALAR_BYTES}, real_part(beta)};
-    tile.clamp = false;
+    tile.epilogue.plain = alpha == 1 && beta == 0;
+    tile.epilogue.alpha = real_part(alpha);
+    tile.epilogue.terms = beta != 0;
+    tile.epilogue.term[0] = (struct term){{c, tile.out_row, SCALAR_BYTES}, real_part(beta)};
+    tile.epilogue.clamp = false;
     /* C - A B subtracts from C term by term, as trsm does. A solve that is split into blocks then
      * rounds as a whole one, which matters when it is ill-conditioned. */
     if (alpha == -1 && beta != 0 && !is_worth_sharing(n, m, k)) {
-        tile.terms = STARTS_FROM_TERM;
-        tile.term[0].factor = -real_part(beta);
+        tile.epilogue.terms = STARTS_FROM_TERM;
+        tile.epilogue.term[0].factor = -real_part(beta);
     }
     /* LAPACK's eigensolvers update more or fewer columns as eigenvectors are wanted or not, and
      * expect the same eigenvalues. So short sums have one order, whatever the shape. */

@@ -47,8 +47,8 @@ static struct microkernel_args tile_for(const struct leaf *leaf, int64_t i, int6
                                      .b_micropanel = strip_bytes(leaf),
                                      .out = x.data + i * x.row,
                                      .out_row = x.row,
-                                     .alpha = leaf->alpha,
-                                     .plain = leaf->alpha == 1};
+                                     .epilogue.alpha = leaf->alpha,
+                                     .epilogue.plain = leaf->alpha == 1};
 }
 
 /* A tile on the diagonal also multiplies the zeros on T's other side, and so turns an infinity or a
@@ -97,10 +97,12 @@ static void solve_block(const struct leaf *leaf, int64_t n, char *panel, struct 
             struct microkernel_args tile = tile_for(
                 leaf, i, m, leaf->upper ? (struct range){i + m, leaf->size} : (struct range){0, i},
                 n, panel, x);
-            tile.plain = false;
-            tile.alpha = -1;
-            tile.terms = PARTS == 1 ? STARTS_FROM_TERM : 1; /* as this type's gemm subtracts */
-            tile.term[0] = (struct term){{tile.out, x.row, sizeof(real)}, PARTS == 1 ? -1 : 1};
+            tile.epilogue.plain = false;
+            tile.epilogue.alpha = -1;
+            tile.epilogue.terms =
+                PARTS == 1 ? STARTS_FROM_TERM : 1; /* as this type's gemm subtracts */
+            tile.epilogue.term[0] =
+                (struct term){{tile.out, x.row, sizeof(real)}, PARTS == 1 ? -1 : 1};
             leaf->gemm->multiply(&tile);
         }
         kernel()->substitute(&(struct substitution){

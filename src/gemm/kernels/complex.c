@@ -98,33 +98,3 @@ void PER_VARIANT(pack_complex)(const struct view *from, int64_t rows, int64_t co
     else
         pack(false, *from, rows, columns, *to);
 }
-
-/* With a real factor, this gives the tile's bits, and leaves an infinity's other part alone. */
-INLINE cvec plus_scaled(cvec sum, cvec x, double re, double im) {
-    sum = c_add_scaled(sum, v_splat((real)re), x);
-    return im == 0 ? sum : c_add_scaled(sum, v_splat((real)im), (cvec){-x.im, x.re});
-}
-
-void PER_VARIANT(finish_complex)(const struct gemm_problem *p, const struct view *view,
-                                 int64_t first_row, int64_t first_column, int64_t m, int64_t n,
-                                 const char *sums, ptrdiff_t sums_row) {
-    const struct epilogue e = p->epilogue;
-    for (int64_t i = first_row; i < first_row + m; i++, sums += sums_row)
-        for (int64_t done = 0; done < n; done += 2 * (int64_t)LANES) {
-            const int count = (int)min64(LANES, (n - done) / 2);
-            cvec y = c_scale(fetch(sums + done * REAL_BYTES, COMPLEX_BYTES, count),
-                             v_splat((real)e.alpha));
-            for (int term = C; term <= ADDEND; term++) {
-                if (!view[term].data)
-                    continue;
-                const cvec x = fetch(view_at(view[term], i, first_column + done).data,
-                                     2 * view[term].column, count);
-                y = term == C ? plus_scaled(y, x, e.beta, e.beta_imaginary) : c_add(y, x);
-            }
-            const struct view out = view_at(view[OUT], i, first_column + done);
-            char dense[CVEC_BYTES];
-            store_some(out.column == REAL_BYTES ? out.data : dense, count, y);
-            for (ptrdiff_t j = 0; out.column != REAL_BYTES && j < count; j++)
-                memcpy(out.data + 2 * j * out.column, dense + j * COMPLEX_BYTES, COMPLEX_BYTES);
-        }
-}

@@ -195,3 +195,6 @@ void PER_VARIANT(convert_a)(const struct operand_block *a, int64_t m, int64_t k,
     for (int64_t i = 0; i < m; i++)
         end_row(k, form, to + i * row);
 }
+
+const struct mixed_parts PER_VARIANT(mixed) = {PER_VARIANT(store_b), PER_VARIANT(convert_a),
+                                               PER_VARIANT(round_to_tf32)};

@@ -141,10 +141,10 @@ INLINE void apply_epilogue(struct shape s, sums sum, const struct microkernel_ar
                 sum[i][j] += load_column(s, from, j);
         }
     }
-    if (t->alpha != 1) {
+    if (t->epilogue.alpha != 1) {
         /* Adding -0 changes nothing. Adding +0 keeps x - x from becoming -0 by a change of sign. */
-        const vec alpha = v_splat((real)t->alpha);
-        const vec zero = v_splat(!s.lean && t->terms == STARTS_FROM_TERM ? 0 : (real)-0.0);
+        const vec alpha = v_splat((real)t->epilogue.alpha);
+        const vec zero = v_splat(!s.lean && t->epilogue.terms == STARTS_FROM_TERM ? 0 : (real)-0.0);
         UNROLL
         for (int i = 0; i < s.rows; i++) {
             UNROLL
@@ -152,10 +152,10 @@ INLINE void apply_epilogue(struct shape s, sums sum, const struct microkernel_ar
                 sum[i][j] = v_fma(sum[i][j], alpha, zero);
         }
     }
-    for (int term = 0; term < t->terms && (!s.lean || !term); term++)
-        add_term(s, sum, &t->term[term], row, offset);
-    if (!s.lean && t->clamp) {
-        const vec low = v_splat((real)t->low), high = v_splat((real)t->high);
+    for (int term = 0; term < t->epilogue.terms && (!s.lean || !term); term++)
+        add_term(s, sum, &t->epilogue.term[term], row, offset);
+    if (!s.lean && t->epilogue.clamp) {
+        const vec low = v_splat((real)t->epilogue.low), high = v_splat((real)t->epilogue.high);
         UNROLL
         for (int i = 0; i < s.rows; i++) {
             UNROLL
@@ -175,10 +175,10 @@ INLINE void tile(struct shape s, struct microkernel_args *t, int64_t row, const 
         for (int j = 0; j < s.vectors; j++)
             sum[i][j] = (vec){0};
     }
-    if (!s.lean && !t->plain && UNLIKELY(t->terms == STARTS_FROM_TERM))
-        add_term(s, sum, t->term, row, offset);
+    if (!s.lean && !t->epilogue.plain && UNLIKELY(t->epilogue.terms == STARTS_FROM_TERM))
+        add_term(s, sum, t->epilogue.term, row, offset);
     multiply(s, sum, t, t->a + row * t->a_row, b);
-    if (!t->plain)
+    if (!t->epilogue.plain)
         apply_epilogue(s, sum, t, row, offset);
 
     const ptrdiff_t out_row = t->out_row;
@@ -270,8 +270,9 @@ static void lean_8(struct microkernel_args *t, int64_t row, int64_t end) {
  * their own: when they are short or wait for L2, the tests and idle prefetches cost a quarter. */
 INLINE bool is_lean(const struct microkernel_args *t) {
     return !t->b_prefetch && t->streams == t->streams_end &&
-           (t->plain ||
-            (!t->partial && !t->clamp && (!t->terms || (t->terms == 1 && t->term->view.column))));
+           (t->epilogue.plain ||
+            (!t->partial && !t->epilogue.clamp &&
+             (!t->epilogue.terms || (t->epilogue.terms == 1 && t->epilogue.term->view.column))));
 }
 
 /* Vectors of half the width give the same bits. They cross fewer cache lines, and some CPUs issue
@@ -315,12 +316,9 @@ const struct gemm_kernel PER_VARIANT(gemm) = {
     .pack_a = PER_VARIANT(pack_a),
     .pack_b = PER_VARIANT(pack_b),
     .pack_sum = PER_VARIANT(pack_sum),
-    .end = PER_VARIANT(end),
-    .finish = PER_VARIANT(finish),
+    .epilogue = &PER_VARIANT(epilogue),
     .add = PER_VARIANT(add),
-    .finish_ranges = PER_VARIANT(finish_ranges),
     .pack_complex = PER_VARIANT(pack_complex),
-    .finish_complex = PER_VARIANT(finish_complex),
 #if REAL_BITS == 32
     .row_type = ROW_F32,
     .expand = PER_VARIANT(expand),

@@ -90,3 +90,8 @@ void PER_VARIANT(pack_sum)(const struct view *from, const struct twin *twin, int
                            to + j / NR * micropanel + j % NR * REAL_BYTES + l * step, step, true);
         }
 }
+
+void PER_VARIANT(add)(char *sums, int64_t bytes, const char *part, ptrdiff_t stride,
+                      int64_t parts) {
+    add_parts(false, sums, bytes, part, stride, parts);
+}

@@ -16,19 +16,12 @@ enum {
 };
 
 microkernel_function PER_VARIANT(multiply), PER_VARIANT(inner_products);
-end_function PER_VARIANT(end);
 pack_a_function PER_VARIANT(pack_a);
 pack_b_function PER_VARIANT(pack_b);
 pack_sum_function PER_VARIANT(pack_sum);
 pack_complex_function PER_VARIANT(pack_complex);
-finish_function PER_VARIANT(finish), PER_VARIANT(finish_complex);
-finish_ranges_function PER_VARIANT(finish_ranges);
+extern const struct epilogue_kernel PER_VARIANT(epilogue);
 add_function PER_VARIANT(add);
-
-/* Runs `by_rows` in the direction in which the output is contiguous. */
-void PER_VARIANT(finish_along)(finish_function *by_rows, const struct gemm_problem *p,
-                               const struct view *view, int64_t i, int64_t j, int64_t m, int64_t n,
-                               const char *sums, ptrdiff_t sums_row);
 
 /* Only in f32 variants. gather_words is the part of store_b that moves the codes, of any width. */
 store_b_function PER_VARIANT(gather_words);

@@ -23,12 +23,12 @@ void mla_gemm_finish_triangle(const struct block *b, struct range rows, struct r
                                     min64(all.end, columns.end) - columns.begin};
         }
         if (!b->problem->mixed_epilogue)
-            b->plan->kernel->finish_ranges(b->epilogue, view_at(b->view[OUT], i, columns.begin), m,
-                                           own, sums, sums_row);
+            b->plan->kernel->epilogue->ragged(b->epilogue, view_at(b->view[OUT], i, columns.begin),
+                                              m, own, sums, sums_row);
         else if (own->begin < own->end)
-            b->plan->finish(b->problem, b->view, i, columns.begin + own->begin, 1,
-                            own->end - own->begin, sums + own->begin * b->plan->kernel->bytes,
-                            sums_row);
+            finish_block(
+                b, (struct accumulators){i, columns.begin + own->begin, 1, own->end - own->begin,
+                                         sums + own->begin * b->plan->kernel->bytes, sums_row});
     }
 }
 

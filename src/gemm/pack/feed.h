@@ -36,6 +36,12 @@ void mla_gemm_load_rows(const struct block *b, struct panel p, int64_t i, int64_
 void mla_gemm_run_triangle(const struct block *b, struct panel p, struct microkernel_args *args,
                            int64_t i, char *sums);
 
+/* Applies the epilogue to accumulators in scratch. */
+static inline void finish_block(const struct block *b, struct accumulators accumulators) {
+    const struct epilogue_call call = epilogue_call_of(b->problem, b->view);
+    b->plan->finish(&call, &accumulators);
+}
+
 /* Applies the epilogue to those of the sums that lie in the problem's triangle. */
 void mla_gemm_finish_triangle(const struct block *b, struct range rows, struct range columns,
                               const char *sums, ptrdiff_t sums_row);
@@ -57,10 +63,10 @@ static inline void aim_output(const struct block *b, struct panel p, struct micr
     }
     args->out = sums;
     args->out_row = b->plan->sums_row;
-    args->plain = first;
-    args->alpha = 1;
-    args->terms = 0;
-    args->clamp = false;
+    args->epilogue.plain = first;
+    args->epilogue.alpha = 1;
+    args->epilogue.terms = 0;
+    args->epilogue.clamp = false;
 }
 
 static inline struct prefetch_stream lines_of_twin(const struct block *b, enum gemm_operand which,

@@ -18,7 +18,7 @@ struct gemm_plan {
     const struct gemm_kernel *kernel;
     const struct gemm_kernel *real; /* the same, or the f32 kernel that serves a word kernel */
     microkernel_function *multiply;
-    finish_function *finish;
+    epilogue_pass *finish;
     add_function *add;
     enum gemm_method method;
     bool swapped; /* the problem was replaced by its transpose, to which all of this applies */

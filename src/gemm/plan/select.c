@@ -35,7 +35,7 @@ static bool needs_no_plan(const struct gemm_problem *p, const struct gemm_plan *
     set_operands(&args, kernel, p->m, p->n, p->k, p->view[A], p->view[B]);
     args.out = p->view[OUT].data;
     args.out_row = p->view[OUT].row;
-    args.terms = 0;
+    args.epilogue.terms = 0;
     return suits_microkernel(kernel, &args, p->view[B].column) ||
            mla_gemm_small_fits(kernel, &args, p->view[B].column, p->reproducible);
 }

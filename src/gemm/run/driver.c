@@ -29,16 +29,15 @@ static void add_to_twin(const struct block *b, int64_t i, int64_t j, int64_t m, 
     const struct twin twin = b->problem->structure.twin[OUT];
     struct view out = view_at(b->view[OUT], i, j);
     out.data += twin.offset;
-    struct microkernel_args args = {.m = m,
-                                    .n = n,
-                                    .partial = sums,
-                                    .partial_row = b->plan->sums_row,
-                                    .out = out.data,
-                                    .out_row = out.row,
-                                    .alpha = b->epilogue->alpha * twin.sign,
-                                    .terms = 1,
-                                    .term = {{out, 1}}};
-    b->plan->kernel->end(&args, b->plan->kernel->bytes);
+    struct microkernel_args args = {
+        .m = m,
+        .n = n,
+        .partial = sums,
+        .partial_row = b->plan->sums_row,
+        .out = out.data,
+        .out_row = out.row,
+        .epilogue = {.alpha = b->epilogue->alpha * twin.sign, .terms = 1, .term = {{out, 1}}}};
+    write_partial(b->plan->kernel, &args, b->plan->kernel->bytes);
 }
 
 /* Multiplies m rows of A, from row i, into the panel that the tile holds. */
@@ -54,7 +53,7 @@ static void run_group(const struct block *b, struct panel p, struct microkernel_
     aim_output(b, p, args, last && !b->staged, i, p.j, sums);
     plan->multiply(args);
     if (last && b->staged)
-        plan->finish(b->problem, b->view, i, p.j, m, p.n, sums, plan->sums_row);
+        finish_block(b, (struct accumulators){i, p.j, m, p.n, sums, plan->sums_row});
     if (last && has_twin(b->problem, OUT))
         add_to_twin(b, i, p.j, m, p.n, sums);
 }
@@ -245,7 +244,7 @@ static void run_split(struct job *job) {
     if (b.triangle)
         mla_gemm_finish_triangle(&b, b.rows, b.columns, total, row);
     else
-        plan->finish(p, b.view, 0, 0, p->m, p->n, total, row);
+        finish_block(&b, (struct accumulators){0, 0, p->m, p->n, total, row});
 }
 
 void mla_gemm_run(const struct gemm_problem *problem, const struct gemm_plan *plan) {

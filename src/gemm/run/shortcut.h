@@ -26,8 +26,8 @@ INLINE bool lies_before(struct view v, int64_t m, int64_t n, int64_t bytes, cons
 /* Takes alpha and beta alone. */
 INLINE bool read_simple_epilogue(const mulacc_epilogue *given, struct view out,
                                  struct microkernel_args *args) {
-    args->plain = !given;
-    args->terms = 0;
+    args->epilogue.plain = !given;
+    args->epilogue.terms = 0;
     args->out = out.data;
     args->out_row = out.row;
     if (!given)
@@ -39,10 +39,10 @@ INLINE bool read_simple_epilogue(const mulacc_epilogue *given, struct view out,
     if (given->activation || given->alpha == 0 || given->c || given->bias || given->addend ||
         given->alpha_imaginary != 0 || given->beta_imaginary != 0)
         return false;
-    args->alpha = given->alpha;
-    args->term[0] = (struct term){out, given->beta};
-    args->terms = given->beta != 0;
-    args->clamp = false;
+    args->epilogue.alpha = given->alpha;
+    args->epilogue.term[0] = (struct term){out, given->beta};
+    args->epilogue.terms = given->beta != 0;
+    args->epilogue.clamp = false;
     return true;
 }
 

@@ -44,17 +44,18 @@ INLINE bool choose(const struct gemm_kernel *kernel, struct orientation *o, bool
 /* Moves the output and the terms of `tile` on by i rows and j columns. */
 INLINE void move_output(struct microkernel_args *args, int64_t i, int64_t j, int64_t bytes) {
     args->out += i * args->out_row + j * bytes;
-    for (int term = 0; term < abs64(args->terms); term++)
-        args->term[term].view = view_at(args->term[term].view, i, j);
+    for (int term = 0; term < abs64(args->epilogue.terms); term++)
+        args->epilogue.term[term].view = view_at(args->epilogue.term[term].view, i, j);
 }
 
 /* A column that is contiguous in the output and in every term is as good as a row. */
 INLINE bool transpose_output(struct microkernel_args *args, int64_t bytes) {
     bool can = args->n == 1 && args->out_row == bytes;
-    for (int term = 0; can && term < abs64(args->terms); term++)
-        can = args->m == 1 || args->term[term].view.row == bytes || !args->term[term].view.row;
-    for (int term = 0; can && args->m > 1 && term < abs64(args->terms); term++)
-        args->term[term].view = view_transposed(args->term[term].view);
+    for (int term = 0; can && term < abs64(args->epilogue.terms); term++)
+        can = args->m == 1 || args->epilogue.term[term].view.row == bytes ||
+              !args->epilogue.term[term].view.row;
+    for (int term = 0; can && args->m > 1 && term < abs64(args->epilogue.terms); term++)
+        args->epilogue.term[term].view = view_transposed(args->epilogue.term[term].view);
     return can;
 }
 
@@ -92,7 +93,7 @@ static void run_staged(const struct gemm_kernel *kernel, const struct orientatio
     const int64_t wide = min64(columns_together(kernel, o, dots), o->m <= 4 ? 512 : 64);
     struct microkernel_args part;
     set_operands(&part, kernel, 0, 0, o->k, o->a, o->b);
-    part.plain = true;
+    part.epilogue.plain = true;
     part.out = sums;
     args->partial = sums;
     for (int64_t j = 0; j < o->n; j += wide) {
@@ -106,7 +107,7 @@ static void run_staged(const struct gemm_kernel *kernel, const struct orientatio
             args->n = transposed ? part.m : part.n;
             args->partial_row = transposed ? bytes : part.out_row;
             move_output(args, transposed ? j : i, transposed ? i : j, bytes);
-            kernel->end(args, transposed ? part.out_row : bytes);
+            write_partial(kernel, args, transposed ? part.out_row : bytes);
             move_output(args, transposed ? -j : -i, transposed ? -i : -j, bytes);
         }
     }
@@ -128,10 +129,10 @@ static __attribute__((noinline)) bool run_best_way(const struct gemm_kernel *ker
         o.a = rows;
     }
     const bool transposed = way.transposed && !transpose_output(args, bytes);
-    if (transposed || (way.dots && !args->plain)) {
-        if (args->terms == STARTS_FROM_TERM) { /* which then comes last */
-            args->terms = 1;
-            args->term[0].factor *= args->alpha;
+    if (transposed || (way.dots && !args->epilogue.plain)) {
+        if (args->epilogue.terms == STARTS_FROM_TERM) { /* which then comes last */
+            args->epilogue.terms = 1;
+            args->epilogue.term[0].factor *= args->epilogue.alpha;
         }
         run_staged(kernel, &o, way.dots, transposed, panel, args);
         return true;
@@ -154,7 +155,7 @@ INLINE bool is_few_dots(const struct gemm_kernel *kernel, const struct microkern
                         bool ordered) {
     return !ordered && t->m * t->n <= FEW_DOTS && t->steps > 2 * (int64_t)SHORT_MICROPANEL &&
            t->a_step == kernel->bytes && t->b_step == kernel->bytes && t->m <= t->n + 2 &&
-           t->terms != STARTS_FROM_TERM;
+           t->epilogue.terms != STARTS_FROM_TERM;
 }
 
 INLINE bool is_one_short_micropanel(const struct gemm_kernel *kernel,
@@ -166,7 +167,7 @@ INLINE bool is_one_short_micropanel(const struct gemm_kernel *kernel,
 static void run_few_dots(const struct gemm_kernel *kernel, struct microkernel_args *t,
                          ptrdiff_t b_column) {
     t->b_micropanel = b_column;
-    if (t->plain) {
+    if (t->epilogue.plain) {
         kernel->inner_products(t);
         return;
     }
@@ -179,7 +180,7 @@ static void run_few_dots(const struct gemm_kernel *kernel, struct microkernel_ar
     t->partial = sums;
     t->out = out;
     t->out_row = out_row;
-    kernel->end(t, kernel->bytes);
+    write_partial(kernel, t, kernel->bytes);
     t->partial = NULL;
 }
 

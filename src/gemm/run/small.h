@@ -21,34 +21,15 @@ INLINE bool is_small(int64_t m, int64_t n, int64_t k) {
     return LIKELY(sizes < SMALL_SIZE) || (sizes < 1 << 16 && !is_worth_sharing(m, n, k));
 }
 
-/* Whether a tile can apply the epilogue to these views, if they have the type of the sums. */
-static inline bool tile_can_end(const struct epilogue *e, const struct view *view, int bytes) {
-    bool can = view[OUT].column == bytes && (e->activation == MULACC_IDENTITY ||
-                                             (e->activation == MULACC_CLAMP && !view[ADDEND].data));
-    for (int operand = C; operand <= ADDEND; operand++)
-        can &= !view[operand].data || !view[operand].column || view[operand].column == bytes;
-    return can;
-}
-
 static inline bool tile_can_finish(const struct gemm_problem *p, int bytes) {
-    return p->type != MULACC_S32 && !p->mixed_epilogue &&
-           tile_can_end(&p->epilogue, p->view, bytes);
+    return p->type != MULACC_S32 && !p->mixed_epilogue && is_fusable(&p->epilogue, p->view, bytes);
 }
 
 /* Sets the part of a tile that applies the epilogue to the output from (i, j) on. */
 INLINE void set_tile_epilogue(struct microkernel_args *args, const struct epilogue *e,
                               const struct view *view, int64_t i, int64_t j) {
-    args->alpha = e->alpha;
-    args->terms = 0;
-    UNROLL
-    for (int operand = C; operand <= ADDEND; operand++)
-        if (view[operand].data)
-            args->term[args->terms++] =
-                (struct term){view_at(view[operand], i, j), operand == C ? e->beta : 1};
-    args->clamp = e->activation == MULACC_CLAMP;
-    args->plain = !args->partial && is_plain(e, view);
-    args->low = e->low;
-    args->high = e->high;
+    fuse_epilogue(&args->epilogue, e, view, i, j);
+    args->epilogue.plain &= !args->partial;
     args->out = view_at(view[OUT], i, j).data;
     args->out_row = view[OUT].row;
 }

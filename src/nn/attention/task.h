@@ -64,10 +64,10 @@ static inline struct microkernel_args product(const struct task *t, int64_t m, i
     args.out = out.data;
     args.partial = adds ? out.data : NULL;
     args.out_row = args.partial_row = out.row;
-    args.plain = !adds;
-    args.alpha = 1;
-    args.terms = 0;
-    args.clamp = false;
+    args.epilogue.plain = !adds;
+    args.epilogue.alpha = 1;
+    args.epilogue.terms = 0;
+    args.epilogue.clamp = false;
     return args;
 }
 

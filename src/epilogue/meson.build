@@ -1,0 +1,10 @@
+core_sources += files('validate.c')
+
+epilogue_real = files('kernels/complex.c', 'kernels/fused.c', 'kernels/real.c')
+epilogue_f32 = files('kernels/integer.c', 'kernels/mixed.c', 'kernels/mixed_dense.c')
+foreach variant : variants
+  if variant['kind'] == 'real'
+    sources = epilogue_real + (variant['bits'] == 32 ? epilogue_f32 : [])
+    kernel_rows += variant + {'table': 'epilogue', 'sources': sources}
+  endif
+endforeach
