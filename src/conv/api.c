@@ -4,8 +4,6 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "conv/phases.h"
-#include "conv/spectral.h"
 #include "conv/validate.h"
 #include "device/device.h"
 #include "mulacc/fft.h"
@@ -43,7 +41,7 @@ static void bound_sizes(struct axis axis[AXES]) {
         axis[a].out = max64(1, min64(axis[a].out, left));
 }
 
-/* All of a plan but its memory. */
+/* Makes all of a plan but its memory. */
 static mulacc_status draft(const mulacc_context *context, const mulacc_tensor *x,
                            const mulacc_tensor *w, const mulacc_conv_params *params, uint32_t flags,
                            struct quantised *weights, mulacc_conv_plan *plan) {
@@ -71,7 +69,8 @@ static mulacc_status build(const mulacc_context *context, const mulacc_conv_plan
     TRY(mla_check_values(context, weights));
     TRY(mla_allocate(context, "a convolution's weights", drafted->bytes, &memory));
     mulacc_conv_plan *placed = mla_conv_place(drafted, memory);
-    const mulacc_status status = mla_conv_plan_transforms(context, placed);
+    const mulacc_status status =
+        placed->algorithm->init ? placed->algorithm->init(context, placed) : MULACC_OK;
     if (status) {
         mulacc_conv_plan_destroy(placed);
         return status;
@@ -153,7 +152,7 @@ static void trace_packing(const mulacc_context *context, const mulacc_conv_plan 
                           int64_t start, int threads) {
     if (context->verbose)
         mla_trace(start, threads, "conv pack %s kernel=%s method=%s", mla_shape_text(&plan->w).text,
-                  context->backend ? context->backend_name : plan->kernel->gemm->name,
+                  context->backend ? context->backend_name : plan->kernel->name,
                   context->backend ? "copy" : plan->algorithm->name);
 }
 
@@ -181,10 +180,10 @@ static mulacc_status check_plan(const mulacc_context **context, const mulacc_con
     if (!plan)
         return FAIL(MULACC_ERROR_ARGUMENT, "plan is NULL");
     TRY(mla_check_same_device(*context, "the plan was made", &plan->on_device.context));
-    if (plan->kernel && plan->kernel->gemm->features & ~(*context)->cpu.features)
+    if (plan->kernel && plan->kernel->features & ~(*context)->cpu.features)
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "the plan was made for %s, which the context does not allow",
-                    plan->kernel->gemm->name);
+                    plan->kernel->name);
     TRY(mla_read_options(*context, given, options));
     if (options->flags & ~plan->flags)
         return FAIL(MULACC_ERROR_ARGUMENT, "options.flags is 0x%x, but the plan was made with 0x%x",
@@ -242,7 +241,7 @@ void mulacc_conv_plan_destroy(mulacc_conv_plan *plan) {
         return;
     if (plan->on_device.context.backend)
         (void)mulacc_free(&plan->on_device.context, plan->weights, MULACC_ALL_STREAMS);
-    for (int i = 0; i < COUNT(plan->spectral.fft); i++)
-        mulacc_fft_plan_destroy(plan->spectral.fft[i]);
+    for (int i = 0; i < COUNT(plan->fft.plans); i++)
+        mulacc_fft_plan_destroy(plan->fft.plans[i]);
     plan->allocator.release(plan->allocator.user, plan);
 }

@@ -1,27 +1,34 @@
 core_sources += files(
+  'algorithms/depthwise.c',
+  'algorithms/fft.c',
+  'algorithms/implicit.c',
+  'algorithms/planar.c',
+  'algorithms/pointwise.c',
+  'algorithms/winograd.c',
   'api.c',
-  'box.c',
   'device.c',
   'filter_gradient.c',
   'gradient_api.c',
-  'implicit.c',
   'kernels/list.c',
-  'lanes.c',
+  'output.c',
   'phases.c',
-  'planar.c',
-  'pointwise.c',
+  'run.c',
   'schedule.c',
   'select.c',
-  'spectral.c',
+  'staging.c',
   'validate.c',
   'weights.c',
-  'winograd.c',
 )
 
-conv_real = files('kernels/lanes.c', 'kernels/move.c', 'kernels/planar.c', 'kernels/winograd.c')
+conv_base = files(
+  'kernels/depthwise.c',
+  'kernels/planar.c',
+  'kernels/reorder.c',
+  'kernels/winograd.c',
+)
 foreach variant : variants
   if variant['kind'] != 'paired'
-    sources = files('kernels/tile.c') + (variant['kind'] == 'real' ? conv_real : [])
+    sources = files('kernels/implicit.c') + (variant['kind'] == 'real' ? conv_base : [])
     kernel_rows += variant + {'table': 'conv', 'sources': sources}
   endif
 endforeach

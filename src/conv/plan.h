@@ -1,11 +1,10 @@
-/* A plan, which is what the weights and parameters decide, and a schedule, which is what one call
- * adds. */
+/* A plan is what the weights and the parameters decide. A schedule is what one call's image and
+ * threads add. An algorithm supplies the steps that make and run both. */
 #ifndef MLA_CONV_PLAN_H
 #define MLA_CONV_PLAN_H
 
 #include "conv/kernel.h"
 #include "format/quantised.h"
-#include "gemm/pack/packed.h"
 #include "mulacc/conv.h"
 #include "runtime/scratch.h"
 
@@ -18,65 +17,70 @@ struct geometry {
     int64_t groups, cg, kg;
 };
 
-struct spectral {
-    int64_t tile[AXES], fft_bytes;
+/* What convolution by FFT keeps in a plan. */
+struct fft_convolution {
+    int64_t tile[AXES]; /* The lengths of the transforms. */
+    int64_t scratch_bytes;
     struct cpu cpu;
-    struct mulacc_fft_plan *fft[3]; /* allocations of their own, or NULL */
+    struct mulacc_fft_plan *plans[3]; /* Each is an allocation of its own, or NULL. */
 };
 
-/* One allocation: this header, the scales and zero points, and the weights. */
+/* One allocation holds this header, the scales and zero points, and the packed weights. */
 struct mulacc_conv_plan {
     struct geometry geometry;
-    mulacc_tensor w; /* only its type and shape */
+    mulacc_tensor w; /* Only its type and shape are set. */
     mulacc_type x_type;
     bool has_scales, has_zeros;
     uint32_t flags;
 
     const struct algorithm *algorithm;
-    const struct conv_kernel *kernel, *real; /* the second is the first, or serves a word kernel */
-    enum row_type form;                      /* in which the kernel reads x */
-    int64_t tap_bytes;                       /* of the packed weights, which grow with the taps */
-    mulacc_packed matrix;                    /* for plain GEMM */
-    struct spectral spectral;                /* for FFT */
+    const struct conv_kernel *base;   /* for f32 or f64 */
+    const struct conv_kernel *kernel; /* The one that multiplies: `base`, or a dot kernel. */
+    enum input_form form;             /* in which `kernel` reads x */
+    int64_t tap_bytes;                /* The packed weights take this much for each tap. */
+    mulacc_packed matrix;             /* only for the pointwise algorithm */
+    struct fft_convolution fft;       /* only for the FFT algorithm */
 
     float *scales, *zeros; /* of each output channel, if w is integer */
     char *weights;
     struct allocator allocator;
     int64_t bytes;
 
-    /* On a GPU there is no algorithm or kernel, and `weights` is an allocation there. */
+    /* On a device there is no algorithm or kernel, and `weights` is an allocation there. */
     struct {
         mulacc_context context;
-        mulacc_tensor part[PARTS]; /* of the type 0 if absent */
+        mulacc_tensor part[PARTS]; /* An absent part has the type 0. */
     } on_device;
 };
 
-/* A task is one box of outputs in a bundle of blocks of channels. Only kc and `padded` can change a
- * bit of the result, and neither depends on the thread count. */
+/* A task is one region of output pixels in a bundle of blocks of channels. Only kc and `padded` can
+ * change a bit of the result, and neither depends on the thread count. */
 struct schedule {
-    int64_t box[AXES], boxes[AXES];
-    int64_t unit[AXES];    /* boxes, and what is staged for them, are multiples of this */
-    int64_t block, blocks; /* output channels, or whole groups, in a block; and blocks */
-    int64_t bundle;        /* blocks in a task: narrow ones would share the output's cache lines */
-    int64_t kc, nc;        /* a panel of weights */
-    bool direct;           /* the kernel applies the epilogue and writes the output */
-    bool streams;          /* and does so past the cache */
+    int64_t region[AXES], regions[AXES]; /* The size of one, and how many there are. */
+    int64_t unit[AXES];    /* Regions, and what is staged for them, are multiples of this. */
+    int64_t block, blocks; /* The output channels, or whole groups, in one; and how many. */
+    int64_t bundle;        /* The blocks in a task. Narrow ones apart would share cache lines. */
+    int64_t kc, nc;        /* The steps and the channels of a panel of weights. */
+    bool fused;            /* The kernel applies the epilogue and writes the output. */
+    bool nontemporal;      /* It does so past the cache. */
 
-    /* The input of a box is first copied to the start of scratch, unless the kernel can read it
-     * where it lies. Along each axis that is one window of adjacent pixels, or a window for each
-     * tap. */
-    int64_t staged_channels; /* 0 for no copy */
-    bool padded;             /* the padding is written too, and the kernel need not skip it */
-    bool in_planes;          /* else the channels are adjacent */
+    /* A region's input is first staged, which means copied to the start of scratch, unless the
+     * kernel can read it where it lies. Along each axis the copy is one window of adjacent pixels,
+     * or a window for each tap where that is smaller. */
+    int64_t staged_channels; /* 0 means no copy. */
+    bool padded;             /* The padding is written too, so the kernel need not skip it. */
+    bool in_planes;          /* Each channel is a plane. Otherwise the channels are adjacent. */
     bool per_tap[AXES];
     ptrdiff_t pitch[AXES], window[AXES], plane;
 
-    ptrdiff_t sums_offset, sums_row, extra_offset;
+    /* After the staged input come a row of accumulators for each pixel, and then whatever else the
+     * algorithm needs. */
+    ptrdiff_t acc_offset, acc_row, extra_offset;
     struct scratch scratch;
 };
 
 static inline int64_t tasks_of(const struct schedule *s) {
-    return product_of_axes(s->boxes) * div_up(s->blocks, s->bundle);
+    return product_of_axes(s->regions) * div_up(s->blocks, s->bundle);
 }
 
 /* A forward convolution, which may be one phase of a transposed one. */
@@ -87,46 +91,87 @@ struct job {
     struct schedule schedule;
 };
 
+/* Each file of algorithms/ defines one or two of these. A plan calls the members in this order. */
 struct algorithm {
     const char *name;
 
-    /* NULL if it can run the plan's geometry and types, or else the rule that they break. */
-    const char *(*misfit)(const mulacc_conv_plan *plan);
+    /* Returns NULL if it can run the plan's geometry and types, or else the rule that they break.
+     */
+    const char *(*why_unfit)(const mulacc_conv_plan *plan);
 
-    /* Sets tap_bytes, and the kernel and the form if they are not the real ones. */
-    void (*prepare)(mulacc_conv_plan *plan, uint32_t features);
+    /* Sets tap_bytes, and `kernel` and `form` if it takes a dot kernel. It allocates nothing. */
+    mulacc_status (*prepare)(mulacc_conv_plan *plan, uint32_t features);
 
-    /* Packs part number `part` of a kernel with these taps, of which there are `parts(plan)`. */
+    /* Optional. Sets up what else it keeps in a plan, once that has its memory. */
+    mulacc_status (*init)(const mulacc_context *context, mulacc_conv_plan *plan);
+
+    /* Packs part number `part` of a filter with these taps. There are `parts(plan)` of them, and
+     * they may be packed on different threads. */
     int64_t (*parts)(const mulacc_conv_plan *plan);
     void (*pack)(const mulacc_conv_plan *plan, const struct filter *w, const struct axis *axis,
                  int64_t part, char *to);
 
-    /* Fills in the job's schedule, which starts as zeros. A pure function. */
+    /* Fills in the job's schedule, which starts as zeros. It is a pure function. */
     void (*schedule)(struct job *job, const struct cpu *cpu, int threads);
-    void (*task)(const struct job *job, const struct box *box, int64_t block, char *memory);
+    void (*task)(const struct job *job, const struct region *region, int64_t block, char *memory);
+
+    /* In place of those two, an algorithm may run the whole call, as mla_conv_run describes. */
+    mulacc_status (*run)(const mulacc_context *context, const mulacc_conv_plan *plan,
+                         const struct conv_problem *p, const mulacc_options *options,
+                         mulacc_choice *choice);
 };
 
 extern const struct algorithm mla_conv_implicit, mla_conv_pointwise, mla_conv_depthwise,
     mla_conv_grouped, mla_conv_planar, mla_conv_winograd_2, mla_conv_winograd_4, mla_conv_fft;
 
-/* select.c: sets the algorithm and what goes with it, and `bytes`. `axis` has the sizes of a likely
- * call. */
+/* ---- select.c ---- */
+
+/* Sets the algorithm, what goes with it, and `bytes`. `axis` has the sizes of a likely call. */
 mulacc_status mla_conv_select(mulacc_conv_plan *plan, const struct axis *axis,
                               const struct cpu *cpu);
 
-/* The kernel that multiplies the plan's types a word at a time, or NULL. */
-const struct gemm_kernel *mla_conv_word_kernel(const mulacc_conv_plan *plan, uint32_t features);
+/* Finds the dot kernel for the plan's types. It gives NULL for floats that have none, and fails for
+ * integers. `only_s16` is as for mla_conv_find_dot_kernel. */
+mulacc_status mla_conv_dot_kernel(const mulacc_conv_plan *plan, uint32_t features, bool only_s16,
+                                  const struct conv_kernel **kernel);
 
-/* weights.c: lays a plan out in `memory`, of `plan->bytes`; and packs checked weights into one. */
-mulacc_conv_plan *mla_conv_place(const mulacc_conv_plan *plan, void *memory);
-struct quantised;
-int mla_conv_pack(const mulacc_context *context, mulacc_conv_plan *plan, const struct quantised *w);
+/* ---- run.c ---- */
+
+/* Runs the problem, or with `options` NULL only says what that would do. */
+mulacc_status mla_conv_run(const mulacc_context *context, const mulacc_conv_plan *plan,
+                           const struct conv_problem *p, const mulacc_options *options,
+                           mulacc_choice *choice);
+
+/* ---- weights.c ---- */
+
 int64_t mla_conv_header_bytes(const mulacc_conv_plan *plan);
 
+/* Copies a plan to `memory`, of `plan->bytes`, and lays out its arrays there. */
+mulacc_conv_plan *mla_conv_place(const mulacc_conv_plan *plan, void *memory);
+
+/* Packs checked weights into a placed plan. Returns how many threads it asked for. */
+int mla_conv_pack(const mulacc_context *context, mulacc_conv_plan *plan, const struct quantised *w);
+
 /* Copies the weights of n output channels, `w->out` apart, so that those are adjacent reals. */
-void mla_conv_move_filter(const mulacc_conv_plan *plan, const struct filter *w,
-                          const struct axis *axis, int64_t inputs, int64_t n, char *to,
-                          ptrdiff_t tap_pitch, ptrdiff_t input_pitch);
+void mla_conv_reorder_filter(const mulacc_conv_plan *plan, const struct filter *w,
+                             const struct axis *axis, int64_t inputs, int64_t n, char *to,
+                             ptrdiff_t tap_pitch, ptrdiff_t input_pitch);
+
+/* ---- algorithms/ ---- */
+
+/* If Winograd's weights do not stay in L2, a region has this many tiles, to hide their reading. It
+ * is an estimate. */
+enum { WINOGRAD_REGION_TILES = 64 };
+
+/* Packs a pointwise plan's weights if they stay narrower than f32, in place of `pack`. Returns how
+ * many threads it asked for. */
+int mla_conv_pack_low_precision(const mulacc_context *context, const mulacc_conv_plan *plan,
+                                const struct filter *w);
+
+/* Sets the FFT's tile for an image of these sizes. Returns the cost, in the time of one vector FMA.
+ */
+double mla_conv_choose_fft_tile(mulacc_conv_plan *plan, const struct axis *axis,
+                                const struct cpu *cpu);
 
 static inline struct filter filter_at(struct filter w, int64_t group, int64_t out) {
     w.data += group * w.group + out * w.out;
@@ -135,9 +180,13 @@ static inline struct filter filter_at(struct filter w, int64_t group, int64_t ou
 
 static inline bool has_integers(const mulacc_conv_plan *plan) { return is_integer(plan->w.type); }
 
-/* Of one element of staged input. */
+static inline bool uses_dot_kernel(const mulacc_conv_plan *plan) {
+    return plan->kernel != plan->base;
+}
+
+/* The size of one element of staged input. */
 static inline int64_t staged_bytes(const mulacc_conv_plan *plan) {
-    return plan->kernel == plan->real ? plan->real->gemm->bytes : row_step_bytes(plan->form);
+    return uses_dot_kernel(plan) ? form_bytes(plan->form) : plan->base->bytes;
 }
 
 #endif

@@ -1,11 +1,11 @@
 /* A validated convolution, reduced to pointers and byte strides.
  *
- * A pixel is a position along the four axes. A tap is a position in the kernel. A group has cg
+ * A pixel is a position along the four axes. A tap is a position in the filter. A group has cg
  * input channels and kg output channels. */
 #ifndef MLA_CONV_PROBLEM_H
 #define MLA_CONV_PROBLEM_H
 
-#include "gemm/problem.h"
+#include "gemm/gemm.h"
 
 /* The batch is an axis with one tap. Axes that a tensor lacks have the size 1. */
 enum { BATCH, DEPTH, HEIGHT, WIDTH, AXES };
@@ -15,12 +15,14 @@ struct axis {
     int64_t in, out, taps, stride, dilation, pad;
 };
 
-/* A stride is 0 where it broadcasts, but one element along a lone channel. */
+/* A tensor of pixels and channels. A stride is 0 where it broadcasts, but one element along a lone
+ * channel. */
 struct image {
     char *data; /* NULL for an operand that is absent */
     ptrdiff_t step[AXES], channel;
 };
 
+/* The weights, with strides between groups, output channels, input channels and taps. */
 struct filter {
     char *data;
     ptrdiff_t group, out, in, tap[AXES];
@@ -31,13 +33,17 @@ struct conv_problem {
     struct axis axis[AXES];
     int64_t groups, cg, kg;
 
-    /* Numbered as a product's views, with x as A. Those from `kind->views` on are not set. */
+    /* These are numbered as a product's views, with x as A. Those from `kind->views` on are not
+     * set. */
     struct image image[VIEWS];
-    const struct gemm_problem *kind; /* only its types, flags and epilogue */
+
+    /* The kind of arithmetic, in the terms of a product. Only the types, the flags and the epilogue
+     * are set. */
+    const struct gemm_problem *kind;
 };
 
-/* A block of pixels. */
-struct box {
+/* A rectangular block of output pixels. */
+struct region {
     int64_t first[AXES], count[AXES];
 };
 
@@ -68,7 +74,7 @@ static inline bool next_index(int64_t *index, const int64_t *count, int axes) {
     return false;
 }
 
-/* The least i from 0 to `most` with first + i * step >= bound, or else `most`. */
+/* Returns the least i from 0 to `most` with first + i * step >= bound, or else `most`. */
 static inline int64_t first_reaching(int64_t first, int64_t step, int64_t bound, int64_t most) {
     if (first >= bound)
         return 0;
@@ -77,7 +83,7 @@ static inline int64_t first_reaching(int64_t first, int64_t step, int64_t bound,
     return step == 1 ? bound - first : div_up(bound - first, step);
 }
 
-/* Those of the `count` inputs first + i * step that are not padding. */
+/* Returns those i below `count` for which the input first + i * step is not padding. */
 static inline struct range inside(const struct axis *axis, int64_t first, int64_t step,
                                   int64_t count) {
     return (struct range){first_reaching(first, step, 0, count),

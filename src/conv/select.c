@@ -1,34 +1,46 @@
 /* Chooses a plan's algorithm. Outside the fast mode only the weights and parameters count, so that
- * an output's bits do not depend on the batch, and one plan is right for every image. */
+ * an output's bits do not depend on the batch, and one plan is right for every image. Winograd's
+ * method and the FFT round differently, so only the fast mode or their name brings them.
+ *
+ * Costs are in the time of one vector FMA. Every constant here is an estimate. */
 #include "base/error.h"
 #include "base/tensor.h"
-#include "conv/spectral.h"
+#include "conv/plan.h"
 
-static const struct algorithm *const named[] = {[MULACC_CONV_IMPLICIT] = &mla_conv_implicit,
-                                                [MULACC_CONV_POINTWISE] = &mla_conv_pointwise,
-                                                [MULACC_CONV_DEPTHWISE] = &mla_conv_depthwise,
-                                                [MULACC_CONV_GROUPED] = &mla_conv_grouped,
-                                                [MULACC_CONV_PLANAR] = &mla_conv_planar,
-                                                [MULACC_CONV_WINOGRAD_2] = &mla_conv_winograd_2,
-                                                [MULACC_CONV_WINOGRAD_4] = &mla_conv_winograd_4,
-                                                [MULACC_CONV_FFT] = &mla_conv_fft};
-
-const struct gemm_kernel *mla_conv_word_kernel(const mulacc_conv_plan *plan, uint32_t features) {
+mulacc_status mla_conv_dot_kernel(const mulacc_conv_plan *plan, uint32_t features, bool only_s16,
+                                  const struct conv_kernel **kernel) {
+    *kernel = NULL;
     if (has_integers(plan))
-        return find_word_kernel(features, MULACC_S8, plan->real->gemm);
-    const bool both_bf16 = plan->w.type == MULACC_BF16 && plan->x_type == MULACC_BF16;
-    return both_bf16 && !(plan->flags & MULACC_REPRODUCIBLE)
-               ? find_word_kernel(features, MULACC_BF16, plan->real->gemm)
-               : NULL;
+        *kernel = mla_conv_find_dot_kernel(features, MULACC_S8, only_s16);
+    else if (plan->w.type == MULACC_BF16 && plan->x_type == MULACC_BF16 &&
+             !(plan->flags & MULACC_REPRODUCIBLE))
+        *kernel = mla_conv_find_dot_kernel(features, MULACC_BF16, false);
+    if (has_integers(plan) && !*kernel)
+        return FAIL(MULACC_ERROR_UNSUPPORTED, "this build has no convolution kernel for s8 on %s",
+                    mla_isa_name(features));
+    return MULACC_OK;
 }
 
-/* Compares the time of a pixel, in FMAs. Planes fill their vectors, but each channel is transposed
- * on the way in or out, unless it is the only one. */
-static bool planes_pay(const struct geometry *g, int64_t lanes) {
+/* ---- Among the algorithms that add up the products themselves ---- */
+
+/* With fewer groups, a depthwise vector is so empty that the planar algorithm is faster. */
+enum { LEAST_DEPTHWISE_GROUPS = 4 };
+
+/* Under `reproducible`, the planar algorithm takes up to this many output channels in a group. */
+enum { MOST_REPRODUCIBLE_PLANAR_CHANNELS = 4 };
+
+static const double planar_fma_cost = 1.5;        /* Most of its loads straddle cache lines. */
+static const double planar_transpose_cost = 1.25; /* for one channel of one pixel */
+static const double implicit_pixel_cost = 4;      /* besides the pixel's FMAs */
+
+/* Compares the time of one pixel. The planar algorithm fills its vectors, but transposes each
+ * channel on the way in or out, unless it is the only one. */
+static bool planar_wins(const struct geometry *g, int64_t lanes) {
     const double steps = (double)(taps_of(g->axis) * g->cg);
-    const int64_t turned = (g->groups * g->cg > 1) * g->cg + (g->groups * g->kg > 1) * g->kg;
-    return g->kg <= max64(3, lanes / 2) &&
-           1.5 * steps * (double)g->kg / (double)lanes + 1.25 * (double)turned < steps + 4;
+    const int64_t transposed = (g->groups * g->cg > 1) * g->cg + (g->groups * g->kg > 1) * g->kg;
+    const double planar = planar_fma_cost * steps * (double)g->kg / (double)lanes +
+                          planar_transpose_cost * (double)transposed;
+    return g->kg <= max64(PLANAR_ROWS, lanes / 2) && planar < steps + implicit_pixel_cost;
 }
 
 /* Under `reproducible`, a rule that changes the order of a sum may not look at the vector's width.
@@ -36,58 +48,87 @@ static bool planes_pay(const struct geometry *g, int64_t lanes) {
 static const struct algorithm *direct_algorithm(const mulacc_conv_plan *plan) {
     const struct geometry *g = &plan->geometry;
     const bool reproducible = plan->flags & MULACC_REPRODUCIBLE;
-    const int64_t lanes = plan->real->gemm->lanes;
-    if (!mla_conv_pointwise.misfit(plan))
+    const int64_t lanes = plan->base->lanes;
+    if (!mla_conv_pointwise.why_unfit(plan))
         return &mla_conv_pointwise;
-    const bool planar = !mla_conv_planar.misfit(plan);
-    if (!mla_conv_depthwise.misfit(plan) && (g->groups >= 4 || !planar))
+    const bool planar = !mla_conv_planar.why_unfit(plan);
+    if (!mla_conv_depthwise.why_unfit(plan) && (g->groups >= LEAST_DEPTHWISE_GROUPS || !planar))
         return &mla_conv_depthwise;
-    if (!reproducible && !mla_conv_grouped.misfit(plan)) {
+    if (!reproducible && !mla_conv_grouped.why_unfit(plan)) {
         const int64_t together = min64(g->groups, lanes / max64(1, max64(g->cg, g->kg)));
-        if (together > 1 && (2 * together * g->kg >= lanes || !planar))
+        const bool fills_half_a_vector = 2 * together * g->kg >= lanes;
+        if (together > 1 && (fills_half_a_vector || !planar))
             return &mla_conv_grouped;
     }
-    if (planar && (reproducible ? g->kg <= 4 : planes_pay(g, lanes)))
+    if (planar &&
+        (reproducible ? g->kg <= MOST_REPRODUCIBLE_PLANAR_CHANNELS : planar_wins(g, lanes)))
         return &mla_conv_planar;
     return &mla_conv_implicit;
 }
 
-/* In the time of one FMA on a vector, for one input channel and one vector of output channels. */
+/* ---- The fast mode ---- */
+
+/* The cost of reading a vector of transformed weights, by where they lie. Those that are over
+ * `l2_sizes_in_l3` times the size of L2 are taken to lie in memory. */
+static const double weights_in_l2_cost = 2, weights_in_l3_cost = 7, weights_in_memory_cost = 14;
+static const double l2_sizes_in_l3 = 12;
+
+/* The cost of transforming one vector of one plane, on the way in or out. */
+static const double winograd_2_transform_cost = 6, winograd_4_transform_cost = 9;
+
+/* Computing and waiting for weights overlap, but for this fraction of the shorter: 1 / 3. */
+static const double overlap_divisor = 3;
+
+/* What the direct algorithm spends on its weights, in the units of winograd_cost. */
+static const double direct_weights_cost = 40;
+
+/* Up to a 3 x 3 filter, the FFT is not worth weighing. */
+enum { MOST_TAPS_WITHOUT_FFT = 9 };
+
+/* A dot kernel for bf16 takes two steps in one instruction. */
+static double steps_per_fma(const mulacc_conv_plan *plan) { return uses_dot_kernel(plan) ? 2 : 1; }
+
+/* Returns the cost for one input channel and one vector of output channels. */
 static double winograd_cost(const mulacc_conv_plan *plan, const struct axis *axis, int size,
                             const struct cpu *cpu) {
     const struct geometry *g = &plan->geometry;
     const double planes = (size + 2) * (size + 2), cg = (double)g->cg, kg = (double)g->kg;
-    const double squares = (double)(axis[BATCH].out * axis[DEPTH].out) *
-                           (double)(div_up(axis[HEIGHT].out, size) * div_up(axis[WIDTH].out, size));
-    /* The weights grow, and once they outgrow the caches each box waits for them. */
-    const double bytes = planes * cg * kg * plan->real->gemm->bytes / (double)cpu->l2_bytes;
-    const double waiting = (bytes > 12 ? 14 : bytes > 1 ? 7 : 2) * (1 + squares / 64);
-    const double transforms = size == 2 ? 6 : 9;
-    const double working = squares * (1 + transforms / cg + transforms / kg);
-    return planes * (working > waiting ? working + waiting / 3 : waiting + working / 3);
+    const double tiles = (double)(axis[BATCH].out * axis[DEPTH].out) *
+                         (double)(div_up(axis[HEIGHT].out, size) * div_up(axis[WIDTH].out, size));
+    /* The transform makes the weights larger, and each region reads them all. */
+    const double l2_sizes = planes * cg * kg * plan->base->bytes / (double)cpu->l2_bytes;
+    const double reading = l2_sizes > l2_sizes_in_l3 ? weights_in_memory_cost
+                           : l2_sizes > 1            ? weights_in_l3_cost
+                                                     : weights_in_l2_cost;
+    const double waiting = reading * (1 + tiles / WINOGRAD_REGION_TILES);
+    const double transform = size == 2 ? winograd_2_transform_cost : winograd_4_transform_cost;
+    const double working = tiles * (1 + transform / cg + transform / kg);
+    return planes * (working > waiting ? working + waiting / overlap_divisor
+                                       : waiting + working / overlap_divisor);
 }
 
 static bool fft_wins(mulacc_conv_plan *plan, const struct axis *axis, const struct cpu *cpu) {
     const struct geometry *g = &plan->geometry;
-    if (taps_of(g->axis) <= 9 || mla_conv_fft.misfit(plan))
+    if (taps_of(g->axis) <= MOST_TAPS_WITHOUT_FFT || mla_conv_fft.why_unfit(plan))
         return false;
-    double direct = pixels_of(axis) * (double)(g->groups * g->cg * g->kg) /
-                    plan->real->gemm->lanes / (plan->kernel == plan->real ? 1 : 2);
+    double direct = pixels_of(axis) * (double)(g->groups * g->cg * g->kg) / plan->base->lanes /
+                    steps_per_fma(plan);
     for (int a = DEPTH; a < AXES; a++)
         direct *= (double)min64(axis[a].taps, axis[a].in);
-    return mla_conv_choose_tile(plan, axis, cpu) < direct;
+    return mla_conv_choose_fft_tile(plan, axis, cpu) < direct;
 }
 
+/* The plan has adopted its direct algorithm. */
 static const struct algorithm *fast_algorithm(mulacc_conv_plan *plan, const struct axis *axis,
-                                              const struct algorithm *direct,
                                               const struct cpu *cpu) {
-    if (direct != &mla_conv_implicit || mla_conv_winograd_4.misfit(plan))
+    const struct algorithm *direct = plan->algorithm;
+    if (direct != &mla_conv_implicit || mla_conv_winograd_4.why_unfit(plan))
         return fft_wins(plan, axis, cpu) ? &mla_conv_fft : direct;
-    /* The direct method skips the padding, and in bf16 may take two steps at once. */
+    /* Along an axis of n outputs, 3 n - 2 taps are not padding, and only those are multiplied. */
     const double h = (double)axis[HEIGHT].out, w = (double)axis[WIDTH].out;
     const double images = (double)(axis[BATCH].out * axis[DEPTH].out);
     const double cost =
-        (images * (3 * h - 2) * (3 * w - 2) + 40) / (plan->kernel == plan->real ? 1 : 2);
+        (images * (3 * h - 2) * (3 * w - 2) + direct_weights_cost) / steps_per_fma(plan);
     const double small = winograd_cost(plan, axis, 2, cpu),
                  large = winograd_cost(plan, axis, 4, cpu);
     if (cost <= small && cost <= large)
@@ -95,38 +136,58 @@ static const struct algorithm *fast_algorithm(mulacc_conv_plan *plan, const stru
     return small <= large ? &mla_conv_winograd_2 : &mla_conv_winograd_4;
 }
 
-static void adopt(mulacc_conv_plan *plan, const struct algorithm *algorithm, uint32_t features) {
+/* ---- The choice ---- */
+
+static mulacc_status adopt(mulacc_conv_plan *plan, const struct algorithm *algorithm,
+                           uint32_t features) {
     const bool rounds = plan->flags & MULACC_ROUND_TO_TF32 && plan->w.type == MULACC_F32 &&
                         plan->x_type == MULACC_F32;
     plan->algorithm = algorithm;
-    plan->kernel = plan->real;
-    plan->form = rounds ? ROW_TF32 : ROW_F32;
-    algorithm->prepare(plan, features);
+    plan->kernel = plan->base;
+    plan->form = rounds ? FORM_TF32 : FORM_F32;
+    return algorithm->prepare(plan, features);
 }
 
-mulacc_status mla_conv_select(mulacc_conv_plan *plan, const struct axis *axis,
-                              const struct cpu *cpu) {
+static mulacc_status check_named(const mulacc_conv_plan *plan, const struct algorithm *algorithm) {
     const struct geometry *g = &plan->geometry;
-    const bool reproducible = plan->flags & MULACC_REPRODUCIBLE;
-    plan->real = mla_conv_kernel(find_kernel(
-        cpu->features, plan->w.type == MULACC_F64 ? MULACC_F64 : MULACC_F32, reproducible));
-    const struct algorithm *forced = named[g->params.algorithm];
-    const char *rule = forced ? forced->misfit(plan) : NULL;
+    const char *rule = algorithm->why_unfit(plan);
     if (rule)
         return FAIL(MULACC_ERROR_UNSUPPORTED,
                     "the %s algorithm does not fit a %s w of the shape %s in %lld groups, with the "
                     "last stride %lld and dilation %lld: %s",
-                    forced->name, type_name(plan->w.type), mla_shape_text(&plan->w).text,
+                    algorithm->name, type_name(plan->w.type), mla_shape_text(&plan->w).text,
                     (long long)g->groups, (long long)g->axis[WIDTH].stride,
                     (long long)g->axis[WIDTH].dilation, rule);
-    if (forced == &mla_conv_fft && reproducible)
+    if (algorithm == &mla_conv_fft && plan->flags & MULACC_REPRODUCIBLE)
         return FAIL(MULACC_ERROR_UNSUPPORTED, "the fft algorithm is not reproducible");
-    plan->spectral.cpu = *cpu;
-    if (forced == &mla_conv_fft)
-        mla_conv_choose_tile(plan, axis, cpu);
-    adopt(plan, forced ? forced : direct_algorithm(plan), cpu->features);
+    return MULACC_OK;
+}
+
+mulacc_status mla_conv_select(mulacc_conv_plan *plan, const struct axis *axis,
+                              const struct cpu *cpu) {
+    static const struct algorithm *const by_name[] = {
+        [MULACC_CONV_IMPLICIT] = &mla_conv_implicit,
+        [MULACC_CONV_POINTWISE] = &mla_conv_pointwise,
+        [MULACC_CONV_DEPTHWISE] = &mla_conv_depthwise,
+        [MULACC_CONV_GROUPED] = &mla_conv_grouped,
+        [MULACC_CONV_PLANAR] = &mla_conv_planar,
+        [MULACC_CONV_WINOGRAD_2] = &mla_conv_winograd_2,
+        [MULACC_CONV_WINOGRAD_4] = &mla_conv_winograd_4,
+        [MULACC_CONV_FFT] = &mla_conv_fft};
+    const struct geometry *g = &plan->geometry;
+    ASSUME(g->params.algorithm >= 0 && g->params.algorithm < COUNT(by_name));
+    const struct algorithm *named = by_name[g->params.algorithm];
+    const bool reproducible = plan->flags & MULACC_REPRODUCIBLE;
+    TRY(mla_conv_base_kernel(cpu->features, plan->w.type == MULACC_F64 ? MULACC_F64 : MULACC_F32,
+                             reproducible, &plan->base));
+    if (named)
+        TRY(check_named(plan, named));
+    plan->fft.cpu = *cpu;
+    if (named == &mla_conv_fft)
+        mla_conv_choose_fft_tile(plan, axis, cpu);
+    TRY(adopt(plan, named ? named : direct_algorithm(plan), cpu->features));
     if (g->params.algorithm == MULACC_CONV_FAST && !reproducible && g->cg && g->kg)
-        adopt(plan, fast_algorithm(plan, axis, plan->algorithm, cpu), cpu->features);
+        TRY(adopt(plan, fast_algorithm(plan, axis, cpu), cpu->features));
     plan->bytes = mla_conv_header_bytes(plan) + taps_of(g->axis) * plan->tap_bytes;
     return MULACC_OK;
 }

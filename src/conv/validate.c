@@ -86,7 +86,7 @@ mulacc_status mla_conv_check_geometry(const char *name, const mulacc_tensor *w,
     return MULACC_OK;
 }
 
-/* The tensor's axis that is axis `a` here, or a negative number if it lacks one. */
+/* Returns the tensor's axis that is axis `a` here, or a negative number if it lacks one. */
 static int tensor_axis(int rank, int a) {
     const int axis = a + rank - AXES;
     return a == BATCH ? 0 : axis >= 2 ? axis : -1;
@@ -289,11 +289,10 @@ mulacc_status mla_conv_validate(const mulacc_context *context, const mulacc_conv
     TRY(check_images(plan, x, out, operand, p->axis));
 
     mulacc_epilogue e = MULACC_EPILOGUE_INIT;
-    struct lifted lifted[3];
+    struct lifted lifted[TERMS];
     TRY(mla_read_struct("epilogue", epilogue, &e, sizeof e));
-    TRY(lift_term(&e.c, g->rank, &lifted[0]));
-    TRY(lift_term(&e.bias, g->rank, &lifted[1]));
-    TRY(lift_term(&e.addend, g->rank, &lifted[2]));
+    for (int i = 0; i < TERMS; i++)
+        TRY(lift_term(term_of(&e, i), g->rank, &lifted[i]));
     TRY(mla_check_epilogue(&e, operand, &kind->epilogue));
 
     /* The rules for types ask only whether the weights have scales and zero points. */

@@ -2,26 +2,25 @@
 #include <string.h>
 
 #include "conv/phases.h"
-#include "conv/pointwise.h"
 #include "conv/validate.h"
 #include "runtime/parallel.h"
 
 /* One axis of a copy. */
-struct walk {
+struct copy_axis {
     int64_t count;
     ptrdiff_t from, to;
 };
 
-/* Turns the axes to run forwards through the source, joins those that run on, and puts the densest
- * last. Returns how many are left. */
-static int simplify(struct walk *walk, int axes, struct move *move) {
+/* Reverses the axes that run backwards through the source, merges those that run on, and puts the
+ * densest last. Returns how many are left. */
+static int simplify(struct copy_axis *walk, int axes, struct reorder_args *args) {
     int used = 0;
     for (int i = 0; i < axes; i++) {
-        struct walk next = walk[i];
+        struct copy_axis next = walk[i];
         if (next.from < 0) {
-            move->from.data += (next.count - 1) * next.from;
-            move->to += (next.count - 1) * next.to;
-            next = (struct walk){next.count, -next.from, -next.to};
+            args->from.data += (next.count - 1) * next.from;
+            args->to += (next.count - 1) * next.to;
+            next = (struct copy_axis){next.count, -next.from, -next.to};
         }
         if (next.count == 1)
             continue;
@@ -31,24 +30,24 @@ static int simplify(struct walk *walk, int axes, struct move *move) {
         walk[at] = next;
     }
     for (; used > 1; used--) {
-        const struct walk inner = walk[used - 1], outer = walk[used - 2];
+        const struct copy_axis inner = walk[used - 1], outer = walk[used - 2];
         if (outer.from != inner.count * inner.from || outer.to != inner.count * inner.to)
             break;
-        walk[used - 2] = (struct walk){inner.count * outer.count, inner.from, inner.to};
+        walk[used - 2] = (struct copy_axis){inner.count * outer.count, inner.from, inner.to};
     }
     if (!used)
-        walk[used++] = (struct walk){1, 0, 0};
+        walk[used++] = (struct copy_axis){1, 0, 0};
     return used;
 }
 
-void mla_conv_move_filter(const mulacc_conv_plan *plan, const struct filter *w,
-                          const struct axis *axis, int64_t inputs, int64_t n, char *to,
-                          ptrdiff_t tap_pitch, ptrdiff_t input_pitch) {
-    struct walk walk[AXES] = {{inputs, w->in, input_pitch}};
+void mla_conv_reorder_filter(const mulacc_conv_plan *plan, const struct filter *w,
+                             const struct axis *axis, int64_t inputs, int64_t n, char *to,
+                             ptrdiff_t tap_pitch, ptrdiff_t input_pitch) {
+    struct copy_axis walk[AXES] = {{inputs, w->in, input_pitch}};
     for (int a = WIDTH; a > BATCH; tap_pitch *= axis[a--].taps)
-        walk[a] = (struct walk){axis[a].taps, w->tap[a], tap_pitch};
-    struct move all = {
-        {w->data, 0, w->out}, w->type, .form = plan->form == ROW_TF32 ? ROW_TF32 : ROW_F32};
+        walk[a] = (struct copy_axis){axis[a].taps, w->tap[a], tap_pitch};
+    struct reorder_args all = {
+        {w->data, 0, w->out}, w->type, .form = plan->form == FORM_TF32 ? FORM_TF32 : FORM_F32};
     all.to = to;
     const int outer = simplify(walk, AXES, &all) - 1;
     int64_t count[AXES], index[AXES] = {0};
@@ -58,20 +57,21 @@ void mla_conv_move_filter(const mulacc_conv_plan *plan, const struct filter *w,
         from_step[i] = walk[i].from;
         to_step[i] = walk[i].to;
     }
-    /* One vector of output channels at a time, as more rows than that would crowd the cache. */
-    const int64_t together = w->out == type_bytes(w->type) ? n : plan->real->gemm->lanes;
+    /* It takes one vector of output channels at a time, as more rows than that would crowd the
+     * cache. */
+    const int64_t together = w->out == type_bytes(w->type) ? n : plan->base->lanes;
     for (int64_t j = 0; j < n; j += together)
         do
-            plan->real->move(
-                &(struct move){{all.from.data + j * w->out + offset_of(index, from_step),
-                                walk[outer].from, w->out},
-                               w->type,
-                               walk[outer].count,
-                               min64(together, n - j),
-                               all.to + j * plan->real->gemm->bytes + offset_of(index, to_step),
-                               walk[outer].to,
-                               all.form,
-                               0});
+            plan->base->reorder(
+                &(struct reorder_args){{all.from.data + j * w->out + offset_of(index, from_step),
+                                        walk[outer].from, w->out},
+                                       w->type,
+                                       walk[outer].count,
+                                       min64(together, n - j),
+                                       all.to + j * plan->base->bytes + offset_of(index, to_step),
+                                       walk[outer].to,
+                                       all.form,
+                                       0});
         while (next_index(index, count, outer));
 }
 
@@ -90,12 +90,10 @@ mulacc_conv_plan *mla_conv_place(const mulacc_conv_plan *plan, void *memory) {
     placed->weights = (char *)memory + mla_conv_header_bytes(plan);
     placed->zeros = (float *)(placed->weights - entry_bytes(plan));
     placed->scales = (float *)(placed->weights - 2 * entry_bytes(plan));
-    if (plan->algorithm == &mla_conv_pointwise)
-        mla_lay_out_packed(&placed->matrix, 0, false, placed->weights);
     return placed;
 }
 
-/* The scale or zero point of each output channel, as f32. */
+/* Reads the scale or the zero point of each output channel, as f32. */
 static void read_entries(const mulacc_context *context, const struct geometry *g,
                          const mulacc_tensor *entries, float *to) {
     if (!entries)
@@ -111,6 +109,9 @@ static void read_entries(const mulacc_context *context, const struct geometry *g
                       false);
     }
 }
+
+/* Smaller plans are packed before a team would start. It is an estimate. */
+enum { LEAST_SHARED_BYTES = 128 * KIB };
 
 struct packing {
     const mulacc_conv_plan *plan;
@@ -151,10 +152,10 @@ int mla_conv_pack(const mulacc_context *context, mulacc_conv_plan *plan,
                            plan->w.type},
                           {0}};
     if (plan->algorithm == &mla_conv_pointwise && type_bits(plan->matrix.type) < 32)
-        return mla_conv_pack_narrow_matrix(plan, &job.w, context);
+        return mla_conv_pack_low_precision(context, plan, &job.w);
     mla_conv_count_phases(g, job.phases);
     const struct scratch team =
-        team_of(context, plan->bytes < 128 * KIB ? 1 : mla_context_threads(context));
+        team_of(context, plan->bytes < LEAST_SHARED_BYTES ? 1 : mla_context_threads(context));
     mla_parallel(&team, plan->algorithm->parts(plan), pack_task, &job);
     return team.threads;
 }

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "base/elementwise.h"
 #include "base/error.h"
 
 const char *const mla_term_names[TERMS][NAMES] = {
@@ -19,7 +20,7 @@ static mulacc_status read_scalars(const mulacc_epilogue *given, struct epilogue 
                            .activation = given->activation,
                            .alpha_imaginary = given->alpha_imaginary,
                            .beta_imaginary = given->beta_imaginary};
-    if (given->activation < MULACC_IDENTITY || given->activation > MULACC_TANH)
+    if (!is_activation(given->activation))
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "epilogue.activation is %d, which is no known activation", given->activation);
     if (given->activation == MULACC_RELU)
@@ -59,9 +60,9 @@ mulacc_status mla_check_epilogue(const mulacc_epilogue *given, struct quantised 
             MULACC_ERROR_ARGUMENT,
             "epilogue.alpha_imaginary is %g and beta_imaginary is %g, but out is not complex",
             e.alpha_imaginary, e.beta_imaginary);
-    const mulacc_tensor *const term[TERMS] = {e.c, e.bias, e.addend};
     for (int i = 0; i < TERMS; i++)
-        TRY(check_term(mla_term_names[i][CODES], term[i], out, operand[FIRST_TERM + i].part));
+        TRY(check_term(mla_term_names[i][CODES], *term_of(&e, i), out,
+                       operand[FIRST_TERM + i].part));
     return MULACC_OK;
 }
 

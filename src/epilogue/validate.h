@@ -8,6 +8,13 @@
 /* What messages call each term and the parts of its quantization. */
 extern const char *const mla_term_names[TERMS][NAMES];
 
+/* Returns where the public struct has the term number i, which is the operand FIRST_TERM + i. */
+static inline const mulacc_tensor **term_of(mulacc_epilogue *e, int i) {
+    const mulacc_tensor **const member[] = {&e->c, &e->bias, &e->addend};
+    _Static_assert(COUNT(member) == TERMS, "Each term needs its member.");
+    return member[i];
+}
+
 /* Checks `given`, which may be NULL, against operand[OUT], which has been checked. It sets the
  * terms among `operand`, but leaves their types and quantization to the caller's rules. */
 mulacc_status mla_check_epilogue(const mulacc_epilogue *given, struct quantised operand[OPERANDS],

@@ -7,8 +7,11 @@
 #include "fft/kernel.h"
 #include "format/kernel.h"
 #include "gemm/kernel.h"
-#include "nn/kernel.h"
 #include "support/quantized.h"
+
+/* The headers of these two families cannot be included together. */
+struct conv_kernel;
+struct nn_kernel;
 
 typedef struct {
     bool quick;       /* a sample of the cases, for emulators */
@@ -23,10 +26,13 @@ static inline bool is_same_number(double x, double y) {
 /* Prints each fault, and returns the number of cases that ran, or 0 after a fault. */
 int check_kernel(const struct gemm_kernel *kernel, check_options given);
 
-/* The same for the convolution kernel that goes with it. */
-int check_conv_kernel(const struct gemm_kernel *kernel, check_options options);
+/* The same for a convolution kernel. */
+int check_conv_kernel(const struct conv_kernel *kernel, check_options options);
 
-/* The same for an FFT kernel, and the signal kernel that goes with it. */
+/* Returns row i of convolution's table, with its name and features, or NULL after the last. */
+const struct conv_kernel *conv_kernel_at(int i, const char **name, uint32_t *features);
+
+/* The same as check_kernel for an FFT kernel, and the signal kernel that goes with it. */
 int check_fft_kernel(const struct fft_kernel *kernel, check_options options);
 
 /* The same for a network kernel. */

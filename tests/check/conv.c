@@ -1,14 +1,24 @@
-/* Drives the convolution kernel that goes with a GEMM kernel through random shapes of every
+/* Drives a convolution kernel through random shapes of every
  * algorithm. Half of the calls are told of a cache so small that little operands cross every block.
  */
 #include "check.h"
 
 #include <string.h>
 
+#include "conv/kernel.h"
 #include "runtime/context.h"
 #include "support/convolution.h"
 
-static conv_types types_for(const struct gemm_kernel *kernel, int i) {
+const struct conv_kernel *conv_kernel_at(int i, const char **name, uint32_t *features) {
+    const struct conv_kernel *kernel = mla_conv_kernels[i];
+    if (kernel) {
+        *name = kernel->name;
+        *features = kernel->features;
+    }
+    return kernel;
+}
+
+static conv_types types_for(const struct conv_kernel *kernel, int i) {
     switch (kernel->type) {
     case MULACC_F64:
         return ALL_F64;
@@ -22,7 +32,7 @@ static conv_types types_for(const struct gemm_kernel *kernel, int i) {
 }
 
 /* In a workspace of just the size that it asks for. Says whether the kernel was the wanted one. */
-static const char *fault_in_workspace(convolution *c, const struct gemm_kernel *kernel, bool guard,
+static const char *fault_in_workspace(convolution *c, const struct conv_kernel *kernel, bool guard,
                                       int *seen) {
     mulacc_choice choice;
     if (convolution_query(&c->p, &choice) != MULACC_OK)
@@ -34,7 +44,7 @@ static const char *fault_in_workspace(convolution *c, const struct gemm_kernel *
     return convolution_fault(c);
 }
 
-int check_conv_kernel(const struct gemm_kernel *kernel, check_options options) {
+int check_conv_kernel(const struct conv_kernel *kernel, check_options options) {
     const mulacc_context *base = NULL;
     mla_resolve_context(&base);
     mulacc_context context = *base;
@@ -42,8 +52,10 @@ int check_conv_kernel(const struct gemm_kernel *kernel, check_options options) {
     guard_convolutions = options.guard_pages;
     random_restart();
     const bool words = type_bits(kernel->type) < 32;
-    const bool second_choice =
-        !words && find_kernel(kernel->features, kernel->type, false) != kernel;
+    const struct conv_kernel *first_choice = kernel;
+    if (!words && mla_conv_base_kernel(kernel->features, kernel->type, false, &first_choice))
+        return 0;
+    const bool second_choice = first_choice != kernel;
     const int cases = (words                        ? 300
                        : kernel->type == MULACC_F64 ? 450
                                                     : 1080) /

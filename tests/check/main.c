@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "nn/kernel.h"
 #include "runtime/context.h"
 
 /* The features whose instructions this build has replaced. It then checks only their kernels. */
@@ -106,9 +107,12 @@ static bool check_products(uint32_t features, check_options options) {
 
 static bool check_convolutions(uint32_t features, check_options options) {
     bool passed = true;
-    for (const struct gemm_kernel *const *kernel = mla_gemm_kernels; *kernel; kernel++)
-        if (announce_product("conv", *kernel, features))
-            passed &= end_line(report(check_conv_kernel(*kernel, options), "convolutions"));
+    const struct conv_kernel *kernel;
+    const char *name;
+    uint32_t needs;
+    for (int i = 0; (kernel = conv_kernel_at(i, &name, &needs)); i++)
+        if ((!REPLACED || needs & REPLACED) && announce("conv", name, needs, features | REPLACED))
+            passed &= end_line(report(check_conv_kernel(kernel, options), "convolutions"));
     return passed;
 }
 

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "nn/kernel.h"
 #include "runtime/context.h"
 #include "support/network.h"
 

@@ -1,9 +1,9 @@
-/* Few output channels: each lane is a pixel, and the weights are broadcast. */
+/* The kernel for few output channels. Each lane is a pixel, and the weights are broadcast. */
 #include "conv/kernels/parts.h"
 
 enum { MOST_VECTORS = 8 };
 
-/* The sums, the weights and one input fill the registers. */
+/* The accumulators, the weights and one input fill the registers. */
 INLINE int most_vectors(int rows) {
     return (int)min64(MOST_VECTORS, (VECTOR_REGISTERS - 1 - rows) / rows);
 }
@@ -13,7 +13,7 @@ INLINE int most_vectors(int rows) {
  * SPACING, which keeps the order of the sum the same on every CPU. */
 enum { SPACING = 16, AT_ONCE = 4, SHIFT = SPACING / LANES };
 
-INLINE void filter_taps(int taps, int vectors, vec *sum, const char *x, const char *w) {
+INLINE void filter_taps(int taps, int vectors, vec *acc, const char *x, const char *w) {
     vec weight[AT_ONCE];
     UNROLL
     for (int t = 0; t < taps; t++)
@@ -24,34 +24,34 @@ INLINE void filter_taps(int taps, int vectors, vec *sum, const char *x, const ch
         UNROLL
         for (int t = 0; t < taps; t++)
             if (j >= t * SHIFT && j - t * SHIFT < vectors)
-                sum[j - t * SHIFT] = v_accumulate(sum[j - t * SHIFT], input, weight[t]);
+                acc[j - t * SHIFT] = v_accumulate(acc[j - t * SHIFT], input, weight[t]);
     }
 }
 
-INLINE void filter(int vectors, vec *sum, const char *x, const char *w, int64_t taps) {
+INLINE void filter(int vectors, vec *acc, const char *x, const char *w, int64_t taps) {
     for (int64_t first = 0; first < SPACING; first++) {
         int64_t t = first;
         for (; t + (AT_ONCE - 1) * SPACING < taps; t += AT_ONCE * SPACING)
-            filter_taps(AT_ONCE, vectors, sum, in_register(x + t * REAL_BYTES), w + t * REAL_BYTES);
+            filter_taps(AT_ONCE, vectors, acc, in_register(x + t * REAL_BYTES), w + t * REAL_BYTES);
         for (; t + SPACING < taps; t += 2 * SPACING)
-            filter_taps(2, vectors, sum, in_register(x + t * REAL_BYTES), w + t * REAL_BYTES);
+            filter_taps(2, vectors, acc, in_register(x + t * REAL_BYTES), w + t * REAL_BYTES);
         if (t < taps)
-            filter_taps(1, vectors, sum, in_register(x + t * REAL_BYTES), w + t * REAL_BYTES);
+            filter_taps(1, vectors, acc, in_register(x + t * REAL_BYTES), w + t * REAL_BYTES);
     }
 }
 
-INLINE void tile(int rows, int vectors, const struct plane_row *r, ptrdiff_t at) {
-    vec sum[PLANAR_ROWS][MOST_VECTORS];
+INLINE void tile(int rows, int vectors, const struct planar_args *r, ptrdiff_t at) {
+    vec acc[PLANAR_ROWS][MOST_VECTORS];
     UNROLL
     for (int i = 0; i < rows; i++) {
         UNROLL
         for (int j = 0; j < vectors; j++)
-            sum[i][j] = (vec){0};
+            acc[i][j] = (vec){0};
     }
     const char *w = r->w, *first = r->x + at;
     const ptrdiff_t w_step = r->w_step;
     if (rows == 1 && r->adjacent)
-        filter(vectors, sum[0], first + *r->offset, w, r->steps);
+        filter(vectors, acc[0], first + *r->offset, w, r->steps);
     for (const ptrdiff_t *offset = r->offset, *end = offset + (r->adjacent ? 0 : r->steps);
          offset != end; offset++, w += w_step) {
         const char *x = in_register(first + *offset);
@@ -64,7 +64,7 @@ INLINE void tile(int rows, int vectors, const struct plane_row *r, ptrdiff_t at)
             const vec input = v_load(x + j * VECTOR_BYTES);
             UNROLL
             for (int i = 0; i < rows; i++)
-                sum[i][j] = v_accumulate(sum[i][j], input, weight[i]);
+                acc[i][j] = v_accumulate(acc[i][j], input, weight[i]);
         }
     }
     UNROLL
@@ -72,11 +72,11 @@ INLINE void tile(int rows, int vectors, const struct plane_row *r, ptrdiff_t at)
         char *out = r->out + i * r->out_row + at;
         UNROLL
         for (int j = 0; j < vectors; j++, out += VECTOR_BYTES)
-            v_store(out, r->adds ? v_load(out) + sum[i][j] : sum[i][j]);
+            v_store(out, r->adds ? v_load(out) + acc[i][j] : acc[i][j]);
     }
 }
 
-INLINE void row_of_tiles(int rows, const struct plane_row *r) {
+INLINE void row_of_tiles(int rows, const struct planar_args *r) {
     const int most = most_vectors(rows);
     ptrdiff_t at = 0;
     for (int64_t left = div_up(r->pixels, LANES); left;) {
@@ -90,7 +90,8 @@ INLINE void row_of_tiles(int rows, const struct plane_row *r) {
     }
 }
 
-void PER_VARIANT(planar)(const struct plane_row *r) {
+void PER_VARIANT(conv_planar)(const struct planar_args *r) {
+    ASSUME(r->rows >= 1 && r->rows <= PLANAR_ROWS && (r->rows == 1 || !r->adjacent));
     if (r->rows == 1)
         row_of_tiles(1, r);
     else if (r->rows == 2)

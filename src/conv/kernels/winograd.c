@@ -10,7 +10,7 @@ static const real near = 0.625F, far = 1.5F;
 
 INLINE vec times_plus(real factor, vec x, vec y) { return v_fma(v_splat(factor), x, y); }
 
-/* Three weights to size + 2 values. */
+/* Transforms three weights into size + 2 values. */
 INLINE void transform_weights(int size, vec v[MOST]) {
     const vec g0 = v[0], g1 = v[1], g2 = v[2];
     const real a = size == 2 ? 1 : near, b = far;
@@ -27,7 +27,7 @@ INLINE void transform_weights(int size, vec v[MOST]) {
     }
 }
 
-/* size + 2 inputs to as many values. */
+/* Transforms size + 2 inputs into as many values. */
 INLINE void transform_input(int size, vec v[MOST]) {
     if (size == 2) {
         const vec d1 = v[1], d2 = v[2];
@@ -48,7 +48,7 @@ INLINE void transform_input(int size, vec v[MOST]) {
     v[4] = times_plus(-far, odd_b, even_b);
 }
 
-/* size + 2 sums to `size` outputs. */
+/* Transforms size + 2 accumulators into `size` outputs. */
 INLINE void transform_output(int size, vec v[MOST]) {
     const vec even_a = v[1] + v[2], odd_a = v[1] - v[2];
     if (size == 2) {
@@ -63,7 +63,7 @@ INLINE void transform_output(int size, vec v[MOST]) {
     v[3] = times_plus(near * near * near, odd_a, times_plus(far * far * far, odd_b, v[5]));
 }
 
-INLINE void weights_of(int size, const struct square *s) {
+INLINE void weights_of(int size, const struct winograd_tile *s) {
     const int side = size + 2;
     for (int64_t c = 0; c < s->channels; c += LANES) {
         char *at = s->transformed + c * REAL_BYTES;
@@ -86,7 +86,8 @@ INLINE void weights_of(int size, const struct square *s) {
     }
 }
 
-void PER_VARIANT(winograd_weights)(const struct square *s) {
+void PER_VARIANT(winograd_weights)(const struct winograd_tile *s) {
+    ASSUME(s->size == 2 || s->size == 4);
     if (s->size == 2)
         weights_of(2, s);
     else
@@ -95,9 +96,9 @@ void PER_VARIANT(winograd_weights)(const struct square *s) {
 
 INLINE bool within(struct range range, int i) { return i >= range.begin && i < range.end; }
 
-INLINE void input_of_square(int size, bool whole, const struct square *square, const char *x,
-                            const ptrdiff_t *step) {
-    const struct square s = *square;
+INLINE void input_of_tile(int size, bool whole, const struct winograd_tile *tile, const char *x,
+                          const ptrdiff_t *step) {
+    const struct winograd_tile s = *tile;
     const int side = size + 2;
     const ptrdiff_t row = step[HEIGHT], column = step[WIDTH];
     for (int64_t c = 0; c < s.channels; c += LANES) {
@@ -128,24 +129,26 @@ INLINE void input_of_square(int size, bool whole, const struct square *square, c
     }
 }
 
-void PER_VARIANT(winograd_input)(const struct square *s, const char *x, const ptrdiff_t *step) {
+void PER_VARIANT(winograd_input)(const struct winograd_tile *s, const char *x,
+                                 const ptrdiff_t *step) {
+    ASSUME(s->size == 2 || s->size == 4);
     const bool whole = s->rows.end - s->rows.begin + s->columns.end - s->columns.begin ==
                            2 * (int64_t)s->size + 4 &&
                        s->channels % LANES == 0;
     if (s->size == 2 && whole)
-        input_of_square(2, true, s, x, step);
+        input_of_tile(2, true, s, x, step);
     else if (s->size == 2)
-        input_of_square(2, false, s, x, step);
+        input_of_tile(2, false, s, x, step);
     else if (whole)
-        input_of_square(4, true, s, x, step);
+        input_of_tile(4, true, s, x, step);
     else
-        input_of_square(4, false, s, x, step);
+        input_of_tile(4, false, s, x, step);
 }
 
-INLINE void output_of_square(int size, bool plain, const struct square *square,
-                             const struct sink *sink) {
-    const struct square s = *square;
-    const struct sink out = *sink;
+INLINE void output_of_tile(int size, bool plain, const struct winograd_tile *tile,
+                           const struct output_view *output) {
+    const struct winograd_tile s = *tile;
+    const struct output_view out = *output;
     const int side = size + 2;
     for (int64_t c = 0; c < s.channels; c += LANES) {
         const vmask mask = v_first((int)min64(LANES, s.channels - c));
@@ -158,7 +161,7 @@ INLINE void output_of_square(int size, bool plain, const struct square *square,
                 half[j][i] = v_load(from);
             transform_output(size, half[j]);
         }
-        const struct vector_ending e = ending_at(&out.ending, c * REAL_BYTES, mask);
+        const struct v_bias_clamp e = load_bias_clamp(&out.epilogue, c * REAL_BYTES, mask);
         UNROLL
         for (int i = 0; i < size; i++) {
             if (i >= s.rows.end)
@@ -173,18 +176,19 @@ INLINE void output_of_square(int size, bool plain, const struct square *square,
             for (int j = 0; j < size; j++)
                 if (j < s.columns.end)
                     v_store_part(to + j * out.step[WIDTH], mask,
-                                 plain ? v[j] : end_vector(&e, v[j]));
+                                 plain ? v[j] : apply_bias_clamp(&e, v[j]));
         }
     }
 }
 
-void PER_VARIANT(winograd_output)(const struct square *s, const struct sink *out) {
-    if (s->size == 2 && out->ending.plain)
-        output_of_square(2, true, s, out);
+void PER_VARIANT(winograd_output)(const struct winograd_tile *s, const struct output_view *out) {
+    ASSUME(s->size == 2 || s->size == 4);
+    if (s->size == 2 && out->epilogue.plain)
+        output_of_tile(2, true, s, out);
     else if (s->size == 2)
-        output_of_square(2, false, s, out);
-    else if (out->ending.plain)
-        output_of_square(4, true, s, out);
+        output_of_tile(2, false, s, out);
+    else if (out->epilogue.plain)
+        output_of_tile(4, true, s, out);
     else
-        output_of_square(4, false, s, out);
+        output_of_tile(4, false, s, out);
 }

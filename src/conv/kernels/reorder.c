@@ -2,7 +2,7 @@
 #include "conv/kernels/parts.h"
 #include "simd/transpose.h"
 
-static void move_reals(struct view from, int64_t m, int64_t n, char *to, ptrdiff_t to_row) {
+static void copy_reals(struct view from, int64_t m, int64_t n, char *to, ptrdiff_t to_row) {
     if (from.column == REAL_BYTES) {
         const int64_t whole = (n - 1) & -LANES;
         const vmask last = v_first((int)(n - whole));
@@ -29,21 +29,21 @@ static void move_reals(struct view from, int64_t m, int64_t n, char *to, ptrdiff
 }
 
 #if REAL_BITS == 64
-void PER_VARIANT(move)(const struct move *move) {
-    move_reals(move->from, move->m, move->n, move->to, move->to_row);
+void PER_VARIANT(conv_reorder)(const struct reorder_args *args) {
+    copy_reals(args->from, args->m, args->n, args->to, args->to_row);
 }
 #else
 #include "format/kernels/values.h"
 
-/* `count` values, and zeros to the end of their last word. */
-INLINE void store_as(enum row_type form, char *to, int count, vec x) {
-    const int bytes = row_step_bytes(form);
+/* Stores `count` values, and zeros to the end of their last word. */
+INLINE void store_as(enum input_form form, char *to, int count, vec x) {
+    const int bytes = form_bytes(form);
     if (bytes == REAL_BYTES) {
-        v_store_part(to, v_first(count), form == ROW_TF32 ? v_to_tf32(x) : x);
+        v_store_part(to, v_first(count), form == FORM_TF32 ? v_to_tf32(x) : x);
         return;
     }
     const uvec codes =
-        form == ROW_BF16 ? (uvec)x >> 16 : (uvec)v_to_int(x) & (bytes == 1 ? 0xff : 0xffff);
+        form == FORM_BF16 ? (uvec)x >> 16 : (uvec)v_to_int(x) & (bytes == 1 ? 0xff : 0xffff);
     _Alignas(VECTOR_BYTES) char words[VECTOR_BYTES];
     char *at = LIKELY(count == LANES) ? to : words;
     if (bytes == 1)
@@ -54,10 +54,10 @@ INLINE void store_as(enum row_type form, char *to, int count, vec x) {
         memcpy(to + word, words + word, REAL_BYTES);
 }
 
-INLINE void convert_as(mulacc_type type, enum row_type form, const struct move *move) {
-    const struct move v = *move;
+INLINE void convert_as(mulacc_type type, enum input_form form, const struct reorder_args *args) {
+    const struct reorder_args v = *args;
     const vec add = v_splat((float)v.add);
-    const int64_t bytes = type_bytes(type), to_bytes = row_step_bytes(form);
+    const int64_t bytes = type_bytes(type), to_bytes = form_bytes(form);
     for (int64_t i = 0; i < v.m; i++) {
         const char *from = v.from.data + i * v.from.row;
         char *to = v.to + i * v.to_row;
@@ -74,64 +74,64 @@ INLINE void convert_as(mulacc_type type, enum row_type form, const struct move *
     }
 }
 
-INLINE void convert_from(mulacc_type type, const struct move *move) {
-    if (move->form == ROW_F32)
-        convert_as(type, ROW_F32, move);
-    else if (move->form == ROW_TF32 && type == MULACC_F32)
-        convert_as(type, ROW_TF32, move);
-    else if (move->form == ROW_BF16 && !is_integer(type))
-        convert_as(type, ROW_BF16, move);
-    else if (move->form == ROW_S16 && type_bits(type) != 16)
-        convert_as(type, ROW_S16, move);
+INLINE void convert_from(mulacc_type type, const struct reorder_args *args) {
+    if (args->form == FORM_F32)
+        convert_as(type, FORM_F32, args);
+    else if (args->form == FORM_TF32 && type == MULACC_F32)
+        convert_as(type, FORM_TF32, args);
+    else if (args->form == FORM_BF16 && !is_integer(type))
+        convert_as(type, FORM_BF16, args);
+    else if (args->form == FORM_S16 && type_bits(type) != 16)
+        convert_as(type, FORM_S16, args);
     else if (type_bits(type) != 16)
-        convert_as(type, ROW_U8, move);
+        convert_as(type, FORM_U8, args);
 }
 
-static void convert(const struct move *move) {
-    if (move->type == MULACC_BF16)
-        convert_from(MULACC_BF16, move);
-    else if (move->type == MULACC_F16)
-        convert_from(MULACC_F16, move);
-    else if (move->type == MULACC_S8)
-        convert_from(MULACC_S8, move);
-    else if (move->type == MULACC_U8)
-        convert_from(MULACC_U8, move);
+static void convert(const struct reorder_args *args) {
+    if (args->type == MULACC_BF16)
+        convert_from(MULACC_BF16, args);
+    else if (args->type == MULACC_F16)
+        convert_from(MULACC_F16, args);
+    else if (args->type == MULACC_S8)
+        convert_from(MULACC_S8, args);
+    else if (args->type == MULACC_U8)
+        convert_from(MULACC_U8, args);
     else
-        convert_from(MULACC_F32, move);
+        convert_from(MULACC_F32, args);
 }
 
-/* The columns are contiguous: widens a few of them, transposes those, and brings them to the form.
+/* For contiguous columns, this widens a few of them, transposes those, and brings them to the form.
  */
-static void convert_turned(const struct move *move) {
+static void convert_transposed(const struct reorder_args *args) {
     enum { HEIGHT = 64 };
     _Alignas(VECTOR_BYTES) float columns[LANES][HEIGHT], rows[HEIGHT][LANES];
     const struct view wide = {(char *)columns, REAL_BYTES, sizeof columns[0]};
-    for (int64_t i = 0; i < move->m; i += HEIGHT)
-        for (int64_t j = 0; j < move->n; j += LANES) {
-            const int64_t m = min64(HEIGHT, move->m - i), n = lanes_left(move->n, j);
-            char *to = move->to + i * move->to_row + j * row_step_bytes(move->form);
-            convert(&(struct move){view_transposed(view_at(move->from, i, j)), move->type, n, m,
-                                   wide.data, wide.column, ROW_F32, move->add});
-            if (move->form == ROW_F32) {
-                move_reals(wide, m, n, to, move->to_row);
+    for (int64_t i = 0; i < args->m; i += HEIGHT)
+        for (int64_t j = 0; j < args->n; j += LANES) {
+            const int64_t m = min64(HEIGHT, args->m - i), n = lanes_left(args->n, j);
+            char *to = args->to + i * args->to_row + j * form_bytes(args->form);
+            convert(&(struct reorder_args){view_transposed(view_at(args->from, i, j)), args->type,
+                                           n, m, wide.data, wide.column, FORM_F32, args->add});
+            if (args->form == FORM_F32) {
+                copy_reals(wide, m, n, to, args->to_row);
                 continue;
             }
-            move_reals(wide, m, n, (char *)rows, sizeof rows[0]);
-            convert(&(struct move){{(char *)rows, sizeof rows[0], REAL_BYTES},
-                                   MULACC_F32,
-                                   m,
-                                   n,
-                                   to,
-                                   move->to_row,
-                                   move->form,
-                                   0});
+            copy_reals(wide, m, n, (char *)rows, sizeof rows[0]);
+            convert(&(struct reorder_args){{(char *)rows, sizeof rows[0], REAL_BYTES},
+                                           MULACC_F32,
+                                           m,
+                                           n,
+                                           to,
+                                           args->to_row,
+                                           args->form,
+                                           0});
         }
 }
 
 enum { SHORT_ROW = 4 };
 
-static void widen_short(const struct move *move) {
-    const struct move v = *move;
+static void widen_short(const struct reorder_args *args) {
+    const struct reorder_args v = *args;
     const int flip = v.type == MULACC_S8 ? 128 : 0;
     for (int64_t i = 0; i < v.m; i++) {
         int16_t *to = (int16_t *)(v.to + i * v.to_row);
@@ -142,8 +142,8 @@ static void widen_short(const struct move *move) {
 }
 
 /* Codes that keep their width need no vectors, which for a pixel of three would be nearly empty. */
-INLINE void copy_short_rows(int bytes, int n, const struct move *move) {
-    const struct move v = *move;
+INLINE void copy_short_rows(int bytes, int n, const struct reorder_args *args) {
+    const struct reorder_args v = *args;
     const uint64_t flip = v.add ? 0x8080808080808080 : 0;
     for (int64_t i = 0; i < v.m; i++) {
         uint64_t codes = 0;
@@ -158,30 +158,31 @@ INLINE void copy_short_rows(int bytes, int n, const struct move *move) {
     }
 }
 
-INLINE void copy_short(int bytes, const struct move *move) {
+INLINE void copy_short(int bytes, const struct reorder_args *args) {
     UNROLL
     for (int n = 1; n <= SHORT_ROW; n++)
-        if (move->n == n)
-            copy_short_rows(bytes, n, move);
+        if (args->n == n)
+            copy_short_rows(bytes, n, args);
 }
 
-void PER_VARIANT(move)(const struct move *move) {
-    const int64_t bytes = type_bytes(move->type), to_bytes = row_step_bytes(move->form);
-    struct move v = *move;
+void PER_VARIANT(conv_reorder)(const struct reorder_args *args) {
+    ASSUME(is_byte(args->type) || type_bits(args->type) == 16 || type_bits(args->type) == 32);
+    const int64_t bytes = type_bytes(args->type), to_bytes = form_bytes(args->form);
+    struct reorder_args v = *args;
     if (v.from.column == bytes && v.from.row == v.n * bytes && v.to_row == v.n * to_bytes) {
         v.n *= v.m;
         v.m = 1;
     }
-    if (bytes == REAL_BYTES && v.form == ROW_F32)
-        move_reals(v.from, v.m, v.n, v.to, v.to_row);
-    else if (v.n <= SHORT_ROW && bytes == 2 && v.form == ROW_BF16)
+    if (bytes == REAL_BYTES && v.form == FORM_F32)
+        copy_reals(v.from, v.m, v.n, v.to, v.to_row);
+    else if (v.n <= SHORT_ROW && bytes == 2 && v.form == FORM_BF16)
         copy_short(2, &v);
     else if (v.n <= SHORT_ROW && bytes == 1 && to_bytes == 1)
         copy_short(1, &v);
-    else if (v.n <= SHORT_ROW && bytes == 1 && v.form == ROW_S16)
+    else if (v.n <= SHORT_ROW && bytes == 1 && v.form == FORM_S16)
         widen_short(&v);
     else if (v.from.column != bytes && v.from.row == bytes)
-        convert_turned(&v);
+        convert_transposed(&v);
     else
         convert(&v);
 }

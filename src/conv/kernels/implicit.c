@@ -1,59 +1,59 @@
-/* The implicit-GEMM tile: each row is a pixel with a pointer of its own, so that a tile runs on
- * across the ends of rows and images. It is compiled for the real types and for each word kernel.
- */
+/* The microkernel of implicit GEMM. Each row of its register tile is a pixel with a pointer of its
+ * own, so that a tile runs on across the ends of rows and images. It is compiled for the real types
+ * and for each dot product, and defines the variant's descriptor. */
 #include "conv/kernels/parts.h"
 #if REAL_BITS == 32
 #include "simd/narrow.h"
 #endif
 
 #if defined(DOT_S16) || defined(DOT_VNNI) || defined(DOT_SDOT) || defined(DOT_I8MM)
-#define WORDS
+#define DOT_KERNEL
 enum { INTEGERS = true };
 #elif defined(DOT_BF16)
-#define WORDS
+#define DOT_KERNEL
 enum { INTEGERS = false };
 #else
 enum { INTEGERS = false };
 #endif
 
-#ifdef WORDS
+#ifdef DOT_KERNEL
 #include "simd/dot.h"
-INLINE vec multiply_add(vec sum, vec x, vec w) { return v_dot_full(sum, (uvec)x, (uvec)w); }
+INLINE vec multiply_add(vec acc, vec x, vec w) { return v_dot_full(acc, (uvec)x, (uvec)w); }
 enum { FOLDS_BROADCAST = false };
 #else
 enum { FOLDS_BROADCAST = VECTOR_BYTES == 64 };
-INLINE vec multiply_add(vec sum, vec x, vec w) { return v_accumulate(sum, x, w); }
+INLINE vec multiply_add(vec acc, vec x, vec w) { return v_accumulate(acc, x, w); }
 #endif
 
-typedef vec sums[MAX_TILE_ROWS][TILE_VECTORS];
+typedef vec tile_accumulators[MAX_TILE_ROWS][TILE_VECTORS];
 
 /* The pixels of one tile. */
-struct rows {
+struct pixel_rows {
     const char *x[MAX_TILE_ROWS];
     char *out[MAX_TILE_ROWS];
     ptrdiff_t partial[MAX_TILE_ROWS];
 };
 
-/* The step that is `u` after the one at `at` and `w`. */
-INLINE void step(int rows, int vectors, sums sum, const char *const *x, ptrdiff_t at, const char *w,
-                 int u) {
+/* Multiplies the step that is `u` after the one at `at` and `w`. */
+INLINE void step(int rows, int vectors, tile_accumulators acc, const char *const *x, ptrdiff_t at,
+                 const char *w, int u) {
     vec column[TILE_VECTORS];
     UNROLL
     for (int j = 0; j < vectors; j++) {
         column[j] = v_load(w + (u * vectors + j) * VECTOR_BYTES);
         if (vectors > 1 && j * VECTOR_BYTES % CACHE_LINE == 0)
-            prefetch_l1(w + ((u + 8) * vectors + j) * VECTOR_BYTES);
+            prefetch_l1(w + ((u + B_PREFETCH_STEPS) * vectors + j) * VECTOR_BYTES);
     }
     UNROLL
     for (int i = 0; i < rows; i++) {
         if (vectors == 1 && FOLDS_BROADCAST) {
-            sum[i][0] = v_accumulate_lone(sum[i][0], x[i] + at + u * REAL_BYTES, column[0]);
+            acc[i][0] = v_accumulate_lone(acc[i][0], x[i] + at + u * REAL_BYTES, column[0]);
             continue;
         }
         const vec element = v_splat(load_real(x[i] + at + u * REAL_BYTES));
         UNROLL
         for (int j = 0; j < vectors; j++)
-            sum[i][j] = multiply_add(sum[i][j], element, column[j]);
+            acc[i][j] = multiply_add(acc[i][j], element, column[j]);
     }
 }
 
@@ -63,8 +63,9 @@ INLINE void advance(ptrdiff_t *at, const char **w, int vectors, int steps) {
     __asm__("" : "+r"(*at), "+r"(*w)); /* else each row's pointer would be stepped */
 }
 
-/* For tiles of the full width, which prefetch the next panel. Returns the steps that are left. */
-INLINE int64_t fetch_and_step(int rows, sums sum, struct microkernel_args *fetch,
+/* Runs the steps of a tile of the full width, which prefetches the next panel. Returns the steps
+ * that are left. */
+INLINE int64_t fetch_and_step(int rows, tile_accumulators acc, struct microkernel_args *fetch,
                               const char *const *x, ptrdiff_t *at, const char **w, int64_t steps) {
     const char *line = *w;
     ptrdiff_t pace;
@@ -73,7 +74,7 @@ INLINE int64_t fetch_and_step(int rows, sums sum, struct microkernel_args *fetch
         int64_t count = take_paced(fetch, steps, &line, &pace);
         for (steps -= count; count; count--, line += pace) {
             prefetch_l2(line);
-            step(rows, TILE_VECTORS, sum, x, *at, *w, 0);
+            step(rows, TILE_VECTORS, acc, x, *at, *w, 0);
             advance(at, w, TILE_VECTORS, 1);
         }
     }
@@ -84,29 +85,30 @@ INLINE int64_t fetch_and_step(int rows, sums sum, struct microkernel_args *fetch
             prefetch_l2(line);
             UNROLL
             for (int u = 0; u < STEPS_PER_PREFETCH; u++)
-                step(rows, TILE_VECTORS, sum, x, *at, *w, u);
+                step(rows, TILE_VECTORS, acc, x, *at, *w, u);
             advance(at, w, TILE_VECTORS, STEPS_PER_PREFETCH);
         }
     }
     return steps;
 }
 
+enum { POINTER_UNROLL = 8 };
+
 /* Intel's cores split an FMA whose address has an index in two. So where a broadcast is part of the
  * FMA, each row's own pointer is stepped. Returns the steps that are left. */
-INLINE int64_t step_pointers(int rows, sums sum, const char **x, ptrdiff_t *at, const char **w,
-                             int64_t steps) {
-    enum { UNROLLED = 8 };
+INLINE int64_t step_pointers(int rows, tile_accumulators acc, const char **x, ptrdiff_t *at,
+                             const char **w, int64_t steps) {
     UNROLL
     for (int i = 0; i < rows; i++)
         x[i] = in_register(x[i] + *at);
-    *at += (steps & -UNROLLED) * REAL_BYTES;
-    for (; steps >= UNROLLED; steps -= UNROLLED, *w += UNROLLED * VECTOR_BYTES) {
+    *at += (steps & -POINTER_UNROLL) * REAL_BYTES;
+    for (; steps >= POINTER_UNROLL; steps -= POINTER_UNROLL, *w += POINTER_UNROLL * VECTOR_BYTES) {
         UNROLL
-        for (int u = 0; u < UNROLLED; u++)
-            step(rows, 1, sum, x, 0, *w, u);
+        for (int u = 0; u < POINTER_UNROLL; u++)
+            step(rows, 1, acc, x, 0, *w, u);
         UNROLL
         for (int i = 0; i < rows; i++)
-            x[i] = in_register(x[i] + UNROLLED * REAL_BYTES);
+            x[i] = in_register(x[i] + POINTER_UNROLL * REAL_BYTES);
     }
     UNROLL
     for (int i = 0; i < rows; i++)
@@ -114,65 +116,68 @@ INLINE int64_t step_pointers(int rows, sums sum, const char **x, ptrdiff_t *at, 
     return steps;
 }
 
-INLINE void multiply(int rows, int vectors, sums sum, struct pixel_tiles *t, const struct rows *r,
-                     const char *strip) {
+INLINE void multiply(int rows, int vectors, tile_accumulators acc, struct implicit_args *t,
+                     const struct pixel_rows *r, const char *micropanel) {
     enum { UNROLLED = 4 };
     const char *x[MAX_TILE_ROWS];
     UNROLL
     for (int i = 0; i < rows; i++)
         x[i] = in_register(r->x[i]);
     for (const struct segment *s = t->segment; s != t->segment_end; s++) {
-        const char *w = strip + (ptrdiff_t)s->first * vectors * VECTOR_BYTES;
+        const char *w = micropanel + (ptrdiff_t)s->first * vectors * VECTOR_BYTES;
         ptrdiff_t at = s->x;
         int64_t steps = s->steps;
         if (vectors == TILE_VECTORS && rows > 2) {
-            steps = fetch_and_step(rows, sum, &t->fetch, x, &at, &w, steps);
+            steps = fetch_and_step(rows, acc, &t->fetch, x, &at, &w, steps);
         } else if (vectors == 1 && FOLDS_BROADCAST) {
-            if (rows > 3 && steps >= 8)
-                steps = step_pointers(rows, sum, x, &at, &w, steps);
+            if (rows > 3 && steps >= POINTER_UNROLL)
+                steps = step_pointers(rows, acc, x, &at, &w, steps);
         } else {
             for (; rows >= MR && steps >= UNROLLED; steps -= UNROLLED) {
                 UNROLL
                 for (int u = 0; u < UNROLLED; u++)
-                    step(rows, vectors, sum, x, at, w, u);
+                    step(rows, vectors, acc, x, at, w, u);
                 advance(&at, &w, vectors, UNROLLED);
             }
         }
         for (const ptrdiff_t end = at + steps * REAL_BYTES; at != end;) {
-            step(rows, vectors, sum, x, at, w, 0);
+            step(rows, vectors, acc, x, at, w, 0);
             advance(&at, &w, vectors, 1);
         }
     }
 }
 
-INLINE void end_column(int rows, sums sum, int j, const struct pixel_tiles *t, ptrdiff_t offset,
-                       vmask mask) {
-    const struct vector_ending e = ending_at(&t->out.ending, offset, mask);
-    UNROLL
-    for (int i = 0; i < rows; i++) {
-#ifdef WORDS
-        if (INTEGERS) {
-            sum[i][j] = (vec)((uvec)sum[i][j] - t->zero * (uvec)e.bias);
-            continue;
-        }
-#endif
-        sum[i][j] = end_vector(&e, sum[i][j]);
+/* Applies the epilogue to vector j of each row, or for integers removes the zero point of x. */
+INLINE void finish_column(int rows, tile_accumulators acc, int j, const struct implicit_args *t,
+                          ptrdiff_t offset, vmask mask) {
+#ifdef DOT_KERNEL
+    if (INTEGERS) {
+        const uvec excess = t->zero * (uvec)v_load_part(t->weight_sums + offset, mask);
+        UNROLL
+        for (int i = 0; i < rows; i++)
+            acc[i][j] = (vec)((uvec)acc[i][j] - excess);
+        return;
     }
+#endif
+    const struct v_bias_clamp e = load_bias_clamp(&t->out.epilogue, offset, mask);
+    UNROLL
+    for (int i = 0; i < rows; i++)
+        acc[i][j] = apply_bias_clamp(&e, acc[i][j]);
 }
 
-/* The channels from `column` on. */
-INLINE void tile(int rows, int vectors, struct pixel_tiles *t, const struct rows *r,
+/* Computes one register tile, for the channels from `column` on. */
+INLINE void tile(int rows, int vectors, struct implicit_args *t, const struct pixel_rows *r,
                  int64_t column) {
     const ptrdiff_t offset = column * REAL_BYTES;
     const int last = (int)min64(LANES, t->n - column - (vectors - 1) * LANES);
-    sums sum;
+    tile_accumulators acc;
     UNROLL
     for (int i = 0; i < rows; i++) {
         UNROLL
         for (int j = 0; j < vectors; j++)
-            sum[i][j] = (vec){0};
+            acc[i][j] = (vec){0};
     }
-    multiply(rows, vectors, sum, t, r,
+    multiply(rows, vectors, acc, t, r,
              t->w + t->steps * offset + t->first_step * vectors * VECTOR_BYTES);
     __asm__("" : "+r"(t), "+r"(r)); /* or GCC fetches them from a vector register at each use */
     if (t->partial.data) {
@@ -181,24 +186,24 @@ INLINE void tile(int rows, int vectors, struct pixel_tiles *t, const struct rows
             const char *from = t->partial.data + r->partial[i] + offset;
             UNROLL
             for (int j = 0; j < vectors; j++)
-                sum[i][j] = add_sums(
-                    INTEGERS, sum[i][j],
+                acc[i][j] = add_sums(
+                    INTEGERS, acc[i][j],
                     v_load_part(from + j * VECTOR_BYTES, v_first(j == vectors - 1 ? last : LANES)));
         }
     }
-    if (!t->out.ending.plain) {
+    if (INTEGERS ? t->weight_sums != NULL : !t->out.epilogue.plain) {
         UNROLL
         for (int j = 0; j < vectors; j++)
-            end_column(rows, sum, j, t, offset + j * VECTOR_BYTES,
-                       v_first(j == vectors - 1 ? last : LANES));
+            finish_column(rows, acc, j, t, offset + j * VECTOR_BYTES,
+                          v_first(j == vectors - 1 ? last : LANES));
     }
 #if REAL_BITS == 32
-    if (UNLIKELY(t->streams)) {
+    if (UNLIKELY(t->nontemporal)) {
         UNROLL
         for (int i = 0; i < rows; i++) {
             UNROLL
             for (int j = 0; j < vectors; j++)
-                v_stream(r->out[i] + offset + j * VECTOR_BYTES, sum[i][j]);
+                v_stream(r->out[i] + offset + j * VECTOR_BYTES, acc[i][j]);
         }
         return;
     }
@@ -208,12 +213,12 @@ INLINE void tile(int rows, int vectors, struct pixel_tiles *t, const struct rows
         char *out = r->out[i] + offset;
         UNROLL
         for (int j = 0; j < vectors - 1; j++)
-            v_store(out + j * VECTOR_BYTES, sum[i][j]);
-        v_store_part(out + (vectors - 1) * VECTOR_BYTES, v_first(last), sum[i][vectors - 1]);
+            v_store(out + j * VECTOR_BYTES, acc[i][j]);
+        v_store_part(out + (vectors - 1) * VECTOR_BYTES, v_first(last), acc[i][vectors - 1]);
     }
 }
 
-INLINE void row_of_tiles(int rows, struct pixel_tiles *t, const struct rows *r) {
+INLINE void row_of_tiles(int rows, struct implicit_args *t, const struct pixel_rows *r) {
     int64_t column = 0;
     for (; rows <= MR && t->n - column > NR - LANES; column += NR)
         tile(rows, TILE_VECTORS, t, r, column);
@@ -226,17 +231,18 @@ INLINE void row_of_tiles(int rows, struct pixel_tiles *t, const struct rows *r) 
         tile(rows, 1, t, r, column);
 }
 
-static void rows_1(struct pixel_tiles *t, const struct rows *r) { row_of_tiles(1, t, r); }
-static void rows_2(struct pixel_tiles *t, const struct rows *r) { row_of_tiles(2, t, r); }
-static void rows_3(struct pixel_tiles *t, const struct rows *r) { row_of_tiles(3, t, r); }
-static void rows_4(struct pixel_tiles *t, const struct rows *r) { row_of_tiles(4, t, r); }
-static void rows_5(struct pixel_tiles *t, const struct rows *r) { row_of_tiles(5, t, r); }
-static void rows_6(struct pixel_tiles *t, const struct rows *r) { row_of_tiles(6, t, r); }
-static void rows_8(struct pixel_tiles *t, const struct rows *r) { row_of_tiles(8, t, r); }
+static void rows_1(struct implicit_args *t, const struct pixel_rows *r) { row_of_tiles(1, t, r); }
+static void rows_2(struct implicit_args *t, const struct pixel_rows *r) { row_of_tiles(2, t, r); }
+static void rows_3(struct implicit_args *t, const struct pixel_rows *r) { row_of_tiles(3, t, r); }
+static void rows_4(struct implicit_args *t, const struct pixel_rows *r) { row_of_tiles(4, t, r); }
+static void rows_5(struct implicit_args *t, const struct pixel_rows *r) { row_of_tiles(5, t, r); }
+static void rows_6(struct implicit_args *t, const struct pixel_rows *r) { row_of_tiles(6, t, r); }
+static void rows_8(struct implicit_args *t, const struct pixel_rows *r) { row_of_tiles(8, t, r); }
 
-static void tiles(struct pixel_tiles *t) {
-    static void (*const by_rows[])(struct pixel_tiles *, const struct rows *) = {
+static void implicit(struct implicit_args *t) {
+    static void (*const by_rows[])(struct implicit_args *, const struct pixel_rows *) = {
         rows_1, rows_2, rows_3, rows_4, rows_5, rows_6, NULL, rows_8};
+    ASSUME(t->n > 0 && (!INTEGERS || t->out.epilogue.plain));
     const int height = t->n <= NR - LANES ? MAX_TILE_ROWS : MR;
     const int64_t width = t->count[WIDTH];
     const ptrdiff_t x_step = t->x.out_step[WIDTH], out_step = t->out.step[WIDTH];
@@ -244,11 +250,12 @@ static void tiles(struct pixel_tiles *t) {
     int64_t index[AXES] = {0}, in_row = width;
     ptrdiff_t x = 0, out = 0, partial = 0;
     for (int64_t left = product_of_axes(t->count); left;) {
-        /* The last two tiles share what is left, as in split_rows. */
+        /* The last two tiles share what is left, since one or two rows would wait for their FMAs.
+         */
         int rows = (int)(left >= 2 * height || left == height ? height
                          : left > MR                          ? min64(MR, (left + 1) / 2)
                                                               : left);
-        struct rows r;
+        struct pixel_rows r;
         const bool in_one_row = in_row >= rows;
         if (LIKELY(in_one_row)) {
             UNROLL
@@ -280,17 +287,17 @@ static void tiles(struct pixel_tiles *t) {
         left -= rows;
     }
 #if REAL_BITS == 32
-    if (t->streams)
+    if (t->nontemporal)
         v_end_streams();
 #endif
 }
 
-#ifdef WORDS
-static void join(const float *w, int64_t rows, const float *zero, int64_t width, char *to,
-                 char *totals) {
+#ifdef DOT_KERNEL
+static void pack_words(const float *w, int64_t rows, const float *zero, int64_t width, char *to,
+                       char *weight_sums) {
     enum { BITS = 32 / DOT_STEPS };
     for (int64_t j = 0; j < width; j += LANES) {
-        ivec total = (ivec)v_load(totals + j * REAL_BYTES);
+        ivec total = (ivec)v_load(weight_sums + j * REAL_BYTES);
         for (int64_t l = 0; l < rows; l += DOT_STEPS) {
             uvec words = {0};
             for (int d = 0; d < min64(DOT_STEPS, rows - l); d++) {
@@ -302,25 +309,51 @@ static void join(const float *w, int64_t rows, const float *zero, int64_t width,
             }
             v_store_words(to + (l / DOT_STEPS * width + j) * REAL_BYTES, v_as_dot_b(words));
         }
-        v_store(totals + j * REAL_BYTES, (vec)total);
+        v_store(weight_sums + j * REAL_BYTES, (vec)total);
     }
 }
 #endif
 
+_Static_assert((int)LANES <= MAX_LANES && (int)NR <= MAX_CONV_NR,
+               "The algorithms size arrays by these.");
+
 extern const struct gemm_kernel PER_VARIANT(gemm);
 
 const struct conv_kernel PER_VARIANT(conv) = {
+    .name = VARIANT_NAME,
+    .bytes = REAL_BYTES,
+    .lanes = LANES,
+    .nr = NR,
+    .implicit = implicit,
+#ifndef DOT_KERNEL
+    .features = ISA_FEATURES,
+    .reproducible = FUSED,
+    .type = REAL_TYPE,
+    .form = FORM_F32,
     .gemm = &PER_VARIANT(gemm),
-    .tiles = tiles,
-#ifdef WORDS
-    .join = join,
-#else
-    .move = PER_VARIANT(move),
-    .lanes = PER_VARIANT(lanes),
-    .planar = PER_VARIANT(planar),
-    .column_products = PER_VARIANT(column_products),
+    .epilogue = &PER_VARIANT(epilogue),
+    .reorder = PER_VARIANT(conv_reorder),
+    .depthwise = PER_VARIANT(conv_depthwise),
+    .planar = PER_VARIANT(conv_planar),
+    .depthwise_gradient = PER_VARIANT(depthwise_gradient),
     .winograd_weights = PER_VARIANT(winograd_weights),
     .winograd_input = PER_VARIANT(winograd_input),
     .winograd_output = PER_VARIANT(winograd_output),
+#else
+    .features = ISA_FEATURES | DOT_FEATURES,
+    .reproducible = INTEGERS,
+    .type = INTEGERS ? MULACC_S8 : MULACC_BF16,
+    .pack_words = pack_words,
+#if defined(DOT_BF16)
+    .form = FORM_BF16,
+    /* Intel's cores with AMX run vdpbf16ps at half the rate of their f32 FMAs. */
+    .slow_with = CPU_AMX,
+#elif defined(DOT_S16)
+    .form = FORM_S16,
+#elif defined(DOT_VNNI)
+    .form = FORM_U8,
+#else
+    .form = FORM_S8,
+#endif
 #endif
 };
