@@ -100,6 +100,44 @@ Test(conv, by_default_one_nan_reaches_nine_outputs_a_channel) {
     cr_assert(strstr(choice.method, "winograd"));
 }
 
+/* The fast mode shows that these shapes tempt selection. */
+Test(conv, only_the_fast_mode_takes_winograd_or_an_fft) {
+    int winograd = 0, fft = 0;
+    for (int i = 0; i < 200; i++) {
+        const int64_t taps = ONE_OF(3, 3, 7, 15, 31), size = random_between(32, 300);
+        const int64_t channels = ONE_OF(1, 8, 32, 64);
+        mulacc_conv_params params = plain;
+        params.groups = i % 4 ? 1 : (int32_t)channels;
+        const mulacc_type type = i % 3 ? MULACC_F32 : MULACC_F64;
+        /* A query reads no element. Strides of 0 keep the inputs apart from the output. */
+        static double element[2];
+        const mulacc_tensor x = {element, type, 4, NULL, {1, channels, size, size}, {0}};
+        const mulacc_tensor w = {
+            element, type, 4, NULL, {channels, channels / params.groups, taps, taps}, {0}};
+        const int64_t side = size - taps + 1;
+        const mulacc_tensor out = {element + 1,
+                                   type,
+                                   4,
+                                   NULL,
+                                   {1, channels, side, side},
+                                   {0, 1, side * channels, channels}};
+        for (int mode = 0; mode < 3; mode++) {
+            const bool may_be_fast = mode == 2;
+            mulacc_options options = MULACC_OPTIONS_INIT;
+            options.flags = mode == 1 ? MULACC_REPRODUCIBLE : 0;
+            params.algorithm = mode ? MULACC_CONV_FAST : MULACC_CONV_DEFAULT;
+            mulacc_choice choice = {.struct_size = sizeof choice};
+            assert_ok(mulacc_conv_query(NULL, &x, &w, &out, &params, NULL, &options, &choice));
+            const bool is_winograd = strstr(choice.method, "winograd");
+            const bool is_fft = strcmp(choice.method, "fft") == 0;
+            cr_assert(may_be_fast || !(is_winograd || is_fft), "case %d took %s", i, choice.method);
+            winograd += is_winograd;
+            fft += is_fft;
+        }
+    }
+    cr_assert(winograd > 10 && fft > 10, "%d took Winograd and %d an FFT", winograd, fft);
+}
+
 Test(conv, stale_scratch_does_not_leak_and_unused_lanes_raise_no_flag) {
     for (int i = 0; i < 20 * FAMILIES; i++) {
         const convolution of_nan = three_by_three(40, 24, ROW_MAJOR, UNSET);
