@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from headers import Member, abi_of, preprocessed
-from mulacc._arrays import tensor
+from mulacc._arrays import layout
 from mulacc._ffi import abi, library
 
 
@@ -101,4 +101,4 @@ def test_address_is_numpys():
     x = np.zeros((4, 6))
     warns_on_write = np.broadcast_arrays(x[0], x[:1])[0]
     for view in (x, x.T, x[::-1, 1::2], x[2:2], np.broadcast_to(x[1], (3, 6)), warns_on_write):
-        assert tensor.address(view) == view.ctypes.data
+        assert layout.address(view) == view.ctypes.data

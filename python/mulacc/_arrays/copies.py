@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .._base.dtypes import FLOATS
 from .._devices.streams import place
 from .._recording.recorder import any_recording, current, note_result, run
 from .inputs import Array, DType
@@ -12,6 +13,12 @@ def copy(to: Array, source: Array) -> None:
     if any_recording() is not None:
         note_result(to)
     run(np.copyto, (to, source, "unsafe"), None)
+
+
+def check_cast(name: str, own: DType, dtype: DType) -> None:
+    """Refuse to cast an operand to a type that would lose its kind, as complex to real does."""
+    if not np.can_cast(own, float if dtype in FLOATS else dtype, "same_kind"):
+        raise TypeError(f"{name} has dtype {own}, which cannot be cast to {dtype}")
 
 
 def converted(array: Array, dtype: DType) -> Array:

@@ -1,19 +1,19 @@
 """Builds the mulacc_options of a call: its flags, its stream and its workspace."""
 
+import ctypes
 from typing import Literal, cast
 
 import numpy as np
 
-from .._base.dtypes import (
-    BFLOAT16,
-)
+from .._base.dtypes import BFLOAT16
 from .._devices.device_array import DeviceArray
-from .._devices.streams import place
+from .._devices.streams import Place, StreamOptions, place
 from .._ffi import abi
 from .._interop import dlpack
 from .inputs import Output, as_output
-from .tensor import address, stream_options
+from .layout import address
 
+Workspace = Output | bytearray | memoryview
 Tf32 = bool | Literal["split"]
 
 
@@ -38,7 +38,15 @@ def flags_of(
     )
 
 
-Workspace = Output | bytearray | memoryview
+_pack_options = abi.packer(abi.Options)
+_OPTIONS_SIZE = ctypes.sizeof(abi.Options)
+
+
+def stream_options(where: Place | None, flags: int, workspace: int, size: int) -> bytes:
+    """Return a mulacc_options with these members, and with the call's stream if it is on a GPU."""
+    if where is None:
+        return _pack_options(_OPTIONS_SIZE, flags, 0, workspace, size)
+    return StreamOptions(_pack_options(_OPTIONS_SIZE, flags, where.queue.handle, workspace, size))
 
 
 def call_options(flags: int, workspace: Workspace | None, keep: list[object]) -> bytes | None:
@@ -57,7 +65,7 @@ def call_options(flags: int, workspace: Workspace | None, keep: list[object]) ->
     try:
         if not isinstance(workspace, np.ndarray):
             workspace = memoryview(cast(bytes, workspace))
-        elif workspace.dtype == BFLOAT16:  # which lends no buffer
+        elif workspace.dtype == BFLOAT16:  # NumPy exports no buffer of this type.
             workspace = workspace.view(np.uint16)
         buffer = workspace.data if isinstance(workspace, np.ndarray) else workspace
         if "O" in buffer.format:

@@ -11,7 +11,7 @@ from .._devices.device_array import DeviceArray
 from .._devices.streams import place
 from .._recording.recorder import any_recording, current, note_result
 from .inputs import Array, DType
-from .tensor import CACHE_ENTRIES, address
+from .layout import CACHE_ENTRIES, address
 
 # A store that straddles two cache lines costs double. Below this size, which a first-level cache
 # holds, that loses less than the microsecond that aligning takes.

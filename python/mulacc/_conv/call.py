@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .._arrays import copies
 from .._arrays.inputs import Array, DType, Output, as_array, as_output
+from .._arrays.layout import CACHE_ENTRIES, Axes
 from .._arrays.options import Tf32, Workspace, call_options, flags_of
 from .._arrays.results import new_like, new_output
-from .._arrays.tensor import CACHE_ENTRIES, Axes, describe
+from .._arrays.tensor import describe
 from .._base.arguments import Shape
 from .._devices.context import Context, context_handle
 from .._epilogue.terms import Activation, Term, default_beta, epilogue

@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .._arrays.tensor import CACHE_ENTRIES, shape_only
+from .._arrays.layout import CACHE_ENTRIES
+from .._arrays.tensor import shape_only
 from .._base.arguments import Shape, code_of
 from .._ffi import abi, library
 

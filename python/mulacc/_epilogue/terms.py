@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from .._arrays.copies import follow
 from .._arrays.inputs import Array, DType, as_array
-from .._arrays.tensor import Axes, describe, pointer_to
+from .._arrays.layout import Axes
+from .._arrays.tensor import describe, pointer_to
 from .._base.arguments import code_of, real
 from .._base.dtypes import FLOAT32, FLOAT64, INT32, TYPE_CODES
 from .._ffi import abi

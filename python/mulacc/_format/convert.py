@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .._arrays import copies
 from .._arrays.inputs import Array, Output, as_array, as_output
+from .._arrays.layout import Axes, all_axes
 from .._arrays.options import call_options
 from .._arrays.results import memory_order, new_in_order, new_output
-from .._arrays.tensor import Axes, all_axes, describe
+from .._arrays.tensor import describe
 from .._base.arguments import Shape, axis_index, check_size
 from .._base.dtypes import FLOAT32, FLOATS, Format, as_format, supported_type
 from .._devices.context import Context, context_handle

@@ -4,7 +4,8 @@ from numpy.typing import ArrayLike
 
 from .._arrays.copies import stand_in
 from .._arrays.inputs import Array, DType
-from .._arrays.tensor import Axes, describe, with_type
+from .._arrays.layout import Axes
+from .._arrays.tensor import describe, with_type
 from .._base.dtypes import BYTES, FLOAT32, is_tf32
 from .._ffi import abi
 from .quantized import Quantized

@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .._arrays.copies import follow
 from .._arrays.inputs import Array, DType, as_array
+from .._arrays.layout import Axes, address
 from .._arrays.results import memory_order, new_in_order
-from .._arrays.tensor import Axes, address, describe, pointer_to
+from .._arrays.tensor import describe, pointer_to
 from .._base.arguments import Shape, axis_index
 from .._base.dtypes import FLOAT32, INT32, TYPE_CODES, Format, as_format, format_of_code
 from .._devices.device_array import DeviceArray

@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from .._arrays import copies
 from .._arrays.indices import as_indices
 from .._arrays.inputs import Array, DType, Output, as_array, as_output
-from .._arrays.options import call_options
+from .._arrays.layout import Axes, address
+from .._arrays.options import call_options, stream_options
 from .._arrays.results import new_output
-from .._arrays.tensor import Axes, address, describe, stream_options
+from .._arrays.tensor import describe
 from .._base.dtypes import (
     FLOAT32,
     FLOAT64,

@@ -4,7 +4,7 @@ import functools
 from typing import NamedTuple
 
 from .._arrays.inputs import DType
-from .._arrays.tensor import CACHE_ENTRIES, Axes
+from .._arrays.layout import CACHE_ENTRIES, Axes
 from .._base.arguments import Shape, broadcast, check_size
 from .._epilogue.type_rules import Form, Types, product_types
 from .._ffi import abi

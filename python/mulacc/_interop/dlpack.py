@@ -1,7 +1,6 @@
 """Reads and makes DLPack capsules, by which libraries lend each other their arrays."""
 
 import ctypes
-import sys
 from ctypes import POINTER, c_int32, c_int64, c_size_t, c_uint8, c_uint16, c_uint32, c_uint64
 from typing import Any, NamedTuple
 
@@ -9,13 +8,16 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from .._base.arguments import is_instance
 from .._recording.recorder import current
 from . import autograd
 
-_HOST = (1, 3, 11)  # plain memory, and that which a GPU's driver has pinned
+# These device types of DLPack's are host memory: plain, or pinned by a GPU's driver.
+_HOST = (1, 3, 11)
 _READ_ONLY, _COPIED = 1, 2
 
-_TYPES: dict[tuple[int, int], np.dtype[Any]] = {  # by DLPack's code and bits
+# This maps DLPack's type code and width in bits to NumPy's type.
+_TYPES: dict[tuple[int, int], np.dtype[Any]] = {
     (code, 8 * np.dtype(kind).itemsize): np.dtype(kind)
     for code, kinds in {
         0: (np.int8, np.int16, np.int32, np.int64),
@@ -59,10 +61,10 @@ class _Versioned(ctypes.Structure):
     )
 
 
-_inside = ctypes.PYFUNCTYPE(c_size_t, ctypes.py_object, ctypes.c_char_p)(
+_capsule_pointer = ctypes.PYFUNCTYPE(c_size_t, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
-_is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+_capsule_has_name = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_IsValid", ctypes.pythonapi)
 )
 
@@ -77,7 +79,7 @@ class Layout(NamedTuple):
 
 
 def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
-    """Return those of a row-major array."""
+    """Return the strides in bytes of a row-major array."""
     strides = []
     for size in reversed(shape):
         strides.append(itemsize)
@@ -86,13 +88,13 @@ def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
 
 
 def is_foreign(value: object) -> bool:
-    """Whether it is an array that has DLPack, and not NumPy's."""
+    """Whether `value` is an array that has DLPack and is not NumPy's."""
     return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray | np.generic)
 
 
 def is_immutable(value: object) -> bool:
-    """Whether it is JAX's array. JAX lends capsules without a version, which cannot say so."""
-    return isinstance(value, getattr(sys.modules.get("jax"), "Array", ()))
+    """Whether `value` is a JAX array, whose capsules are too old to say that it is read-only."""
+    return is_instance(value, "jax", "Array")
 
 
 def not_lent(name: str, error: Exception) -> TypeError:
@@ -101,7 +103,7 @@ def not_lent(name: str, error: Exception) -> TypeError:
 
 
 def exportable(name: str, value: Any, *, written: bool) -> Any:  # noqa: ANN401
-    """Return a PyTorch tensor without what DLPack cannot say of it, and anything else as it is.
+    """Return a PyTorch tensor in a form that DLPack can describe, and anything else as it is.
 
     PyTorch refuses to lend one that needs a gradient or is lazily conjugated, and lends one that is
     lazily negated with the wrong sign.
@@ -155,12 +157,12 @@ def _view(name: str, value: Any) -> NDArray[Any]:  # noqa: ANN401
     try:
         try:
             capsule = value.__dlpack__(max_version=(1, 0))
-        except TypeError:  # from before DLPack 1.0
+        except TypeError:  # Its library is older than DLPack 1.0.
             capsule = value.__dlpack__()
     except (BufferError, RuntimeError) as error:
         raise not_lent(name, error) from None
-    if _is_named(capsule, b"dltensor_versioned"):
-        managed = _Versioned.from_address(_inside(capsule, b"dltensor_versioned"))
+    if _capsule_has_name(capsule, b"dltensor_versioned"):
+        managed = _Versioned.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
         layout, read_only = _layout(name, managed.tensor), managed.flags & (_READ_ONLY | _COPIED)
     else:
         layout, read_only = read(name, capsule), False
@@ -172,8 +174,8 @@ def _view(name: str, value: Any) -> NDArray[Any]:  # noqa: ANN401
 
 
 def read(name: str, capsule: object) -> Layout:
-    """Return what a capsule without a version holds, which lasts as long as the capsule does."""
-    return _layout(name, _Tensor.from_address(_inside(capsule, b"dltensor")))
+    """Return the layout in an unversioned capsule, which is valid while the capsule lives."""
+    return _layout(name, _Tensor.from_address(_capsule_pointer(capsule, b"dltensor")))
 
 
 def _layout(name: str, tensor: _Tensor) -> Layout:
@@ -206,7 +208,7 @@ def lend(layout: Layout, device: tuple[int, int], owner: object) -> object:
     holder = _Holder((), np.uint8)
     holder.held = owner, shape, strides
     capsule = holder.__dlpack__()
-    ctypes.cast(_inside(capsule, b"dltensor"), POINTER(_Tensor))[0] = _Tensor(
+    ctypes.cast(_capsule_pointer(capsule, b"dltensor"), POINTER(_Tensor))[0] = _Tensor(
         layout.pointer, *device, rank, _CODES[dtype], 8 * dtype.itemsize, 1, shape, strides, 0
     )
     return capsule

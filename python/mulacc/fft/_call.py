@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 
 from .._arrays.call import SignalOptions
 from .._arrays.copies import converted
+from .._arrays.device_operands import copy_on_gpu, left_on_host
 from .._arrays.inputs import Array, Output, as_array, as_output
 from .._arrays.options import Workspace
 from .._arrays.results import new_output
-from .._arrays.tensor import copy_on_gpu, left_on_host
 from .._base.arguments import Shape, distinct_axes, real, whole_numbers
 from .._base.dtypes import inexact_type, supported_type
 from .._devices.context import Context, context_handle

@@ -8,10 +8,11 @@ from typing import Literal, NamedTuple, cast
 import numpy as np
 
 from .._arrays import copies
+from .._arrays.device_operands import copy_on_gpu
 from .._arrays.inputs import Array, DType
+from .._arrays.layout import address
 from .._arrays.options import Workspace, call_options
 from .._arrays.results import new_output
-from .._arrays.tensor import address, copy_on_gpu
 from .._base.arguments import Shape, code_of
 from .._base.dtypes import ANY_CODES, complex_of, inexact_type, real_of, supported_type
 from .._devices.context import Context, context_handle
