@@ -52,6 +52,8 @@ def may_include(path, header):
         return True
     if own.startswith("backends/") and other != "mulacc":
         return header == f"{other}/device.h" or header in FOR_BACKENDS
+    if other == "gemm" and header not in ("gemm/gemm.h", "gemm/device.h"):
+        return False
     return other in LEVEL and LEVEL[other] < LEVEL[own]
 
 

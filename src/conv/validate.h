@@ -3,7 +3,7 @@
 #define MLA_CONV_VALIDATE_H
 
 #include "conv/plan.h"
-#include "gemm/validate.h"
+#include "epilogue/validate.h"
 
 /* Checks a tensor of which only the type and the shape are used, and makes a copy with no strides.
  */

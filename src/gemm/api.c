@@ -3,8 +3,7 @@
 
 #include "base/error.h"
 #include "base/tensor.h"
-#include "gemm/methods/strassen.h"
-#include "gemm/plan/plan.h"
+#include "gemm/methods/methods.h"
 #include "gemm/run/shortcut.h"
 #include "gemm/validate.h"
 #include "runtime/trace.h"
@@ -72,7 +71,7 @@ any_product(const mulacc_context *context, const mulacc_tensor *a, const mulacc_
         const mulacc_choice choice = choice_of(context, &call);
         mla_trace(start, choice.threads, "gemm %s x %s kernel=%s method=%s%s",
                   mla_shape_text(a).text, mla_shape_text(b).text, choice.kernel, choice.method,
-                  runs_here && call.plan.swapped ? " (transposed)" : "");
+                  runs_here && call.plan.orientation == TRANSPOSED_PROBLEM ? " (transposed)" : "");
     }
     return MULACC_OK;
 }

@@ -1,5 +1,6 @@
 /* Hands a product to a back end. */
 #include "gemm/device.h"
+#include "format/quantised.h"
 
 #include <string.h>
 

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "device/device.h"
 #include "format/convert.h"
+#include "format/quantised.h"
 #include "gemm/device.h"
 #include "gemm/pack/packed.h"
 

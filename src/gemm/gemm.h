@@ -18,7 +18,9 @@
 #include "gemm/pack/structure.h" /* packing complex, symmetric and triangular blocks */
 #include "gemm/plan/blocking.h"  /* rules for blocks and teams */
 #include "gemm/plan/plan.h"      /* plans, selection and running */
+#include "gemm/prefetch.h"       /* prefetch streams */
 #include "gemm/run/small.h"      /* small products */
+#include "gemm/validate.h"       /* the rules for types */
 
 /* Makes the problem out = a b, where `out` is m by n and all three have the same real or complex
  * type. Every member is then set, and the caller may change `structure` or `reproducible`. If k is

@@ -1,46 +1,15 @@
-/* The contract between the driver and a kernel. Kernels allocate nothing and decide nothing.
+/* The contract between the driver and a kernel, which docs/dev/gemm.md explains with drawings.
+ * A kernel allocates nothing, starts no thread and decides nothing. All strides are in bytes.
  *
- * A tile is the block of sums that fits in registers: mr rows by nr columns. A micro-panel is nr
- * columns of B, and a step is one value of k. All strides are in bytes. */
+ * A tile is the block of accumulators that a microkernel holds in registers: mr rows by nr columns.
+ * A micro-panel is nr columns of B, and a step is one value of k. */
 #ifndef MLA_GEMM_KERNEL_H
 #define MLA_GEMM_KERNEL_H
 
 #include "gemm/pack/micropanels.h"
 #include "runtime/cpu.h"
 
-enum { MAX_TILE_ROWS = 8, SHORT_TILE_ROWS = 4, DOT_COLUMNS = 4, MAX_NR_BYTES = 256 };
-
-/* A prefetch holds one of L1's dozen miss buffers until its line arrives. At a line a step, those
- * from memory would leave none for B. */
-enum { STEPS_PER_PREFETCH = 4 };
-
-/* Memory that later calls will need, which a tile prefetches while it computes: runs of `run`
- * lines, `stride` apart. A burst of prefetches between tiles would stall as long as the misses that
- * it is meant to hide. */
-struct prefetch_stream {
-    const char *next, *run_start;
-    ptrdiff_t stride;
-    int64_t run, run_left;
-    int64_t budget; /* lines still to fetch in this call; the driver keeps it within the region */
-};
-
-/* The cache lines of an m by n block. There are none unless it is contiguous one way. */
-static inline struct prefetch_stream prefetch_stream_of(struct view v, int64_t m, int64_t n,
-                                                        int64_t bytes) {
-    if (v.column != bytes && v.row != bytes)
-        return (struct prefetch_stream){.run = 1, .run_left = 1};
-    const bool by_rows = v.column == bytes;
-    const ptrdiff_t stride = by_rows ? v.row : v.column;
-    const bool on_lines = ((uintptr_t)v.data | (uintptr_t)stride) % CACHE_LINE == 0;
-    const int64_t length = (by_rows ? n : m) * bytes, count = by_rows ? m : n;
-    const int64_t runs = stride == length ? 1 : count;
-    const int64_t run = div_up(stride == length ? count * length : length, CACHE_LINE) + !on_lines;
-    return (struct prefetch_stream){v.data, v.data, stride, run, run, run * runs};
-}
-
-/* In place of a count of terms: each chain starts from the first term, and nothing is added after.
- * Only a real kernel's `tiles` offers this. */
-enum { STARTS_FROM_TERM = -1 };
+/* ---- The layout of A ---- */
 
 /* How `convert_a` lays out a row of A. */
 struct row_form {
@@ -48,20 +17,22 @@ struct row_form {
         ROW_F32,
         ROW_TF32,
         ROW_BF16,
-        ROW_U8,    /* the codes, moved by 128 if they are s8 */
-        ROW_S8,    /* likewise if they are u8 */
+        ROW_U8,    /* the codes, plus 128 if they are s8 */
+        ROW_S8,    /* the codes, less 128 if they are u8 */
         ROW_S16,   /* the codes less the zero point; each four in the order 0 2 1 3 */
         ROW_OCTETS /* s8; each eight in the order 0 2 4 6 1 3 5 7, to meet 4-bit codes */
     } type;
-    int group_shift;     /* if not 0, A is float, and is quantised in groups of this size */
-    bool sums;           /* whether the summaries need them */
-    ptrdiff_t summaries; /* where an integer row's summaries start: one, or one for each group */
+    int k_unit;          /* Zeros follow the row, at least up to a multiple of this many steps. */
+    int group_shift;     /* If it is not 0, A is float, and is quantised in groups of this size. */
+    bool sums;           /* Whether the summaries must hold the sums. */
+    ptrdiff_t summaries; /* The offset of an integer row's summary, or of one for each group. */
 };
 
 static inline int row_step_bytes(enum row_type type) {
     return type <= ROW_TF32 ? 4 : type == ROW_BF16 || type == ROW_S16 ? 2 : 1;
 }
 
+/* What an integer microkernel needs of a row, or of a group of it, to undo the quantisation. */
 struct row_summary {
     int32_t sum; /* of the elements, as they are in the row */
     union {
@@ -70,52 +41,90 @@ struct row_summary {
     };
 };
 
-/* A block of m rows and n columns, which a kernel covers one row of tiles at a time:
+/* ---- Microkernels ---- */
+
+/* In place of the epilogue's count of terms, this says that each accumulator starts as the first
+ * term, and that nothing is added after. Only a base kernel's `multiply` accepts it. */
+enum { STARTS_FROM_TERM = -1 };
+
+/* One call of a microkernel, which covers an m by n block with tiles and computes
  *
- *     out = clamp(alpha (partial + a b) + term + term + ...)
+ *     out = partial + a b
  *
- * where a b is one chain of FMAs from zero, in the order of k. Nothing outside the rows, steps and
- * columns is touched, and `out` may be exactly `partial` or a term. */
+ * It writes nothing outside the block, and `out` may be exactly `partial`. */
 struct microkernel_args {
     int64_t m, n, steps;
     const char *a;
     ptrdiff_t a_row, a_step;
-    const char *b; /* the columns of a micro-panel are adjacent */
+    const char *b; /* The columns of a micro-panel are adjacent. */
     ptrdiff_t b_step, b_micropanel;
-    ptrdiff_t b_prefetch; /* how far beyond the current step to prefetch B */
-    const char *partial;  /* NULL for none */
+    ptrdiff_t b_prefetch; /* A hint: how far beyond the current step to prefetch B. */
+    const char *partial;  /* The accumulators of the earlier chunks of k, or NULL. */
     ptrdiff_t partial_row;
     char *out;
     ptrdiff_t out_row;
 
-    struct fused_epilogue epilogue; /* if it is plain, `partial` is not read */
-    struct prefetch_stream *streams, *streams_end;
-    int64_t
-        backlog; /* lines to fetch at one a step, so that the others can take STEPS_PER_PREFETCH */
+    /* Only a kernel with `fuses_epilogue` reads this. If it is plain, `partial` is NULL. */
+    struct fused_epilogue epilogue;
 
-    /* Only for tiles whose A comes from `convert_a`. They know no alpha, terms or clamp, and their
-     * micro-panels are whole: b_step is nr lanes, and spare lanes and steps hold zeros. */
-    const struct micropanels
-        *micropanels; /* B as it is stored, for its scales, zero points and sums */
+    /* A hint: the memory that later calls will need. See prefetch.h. */
+    struct prefetch_stream *streams, *streams_end;
+    int64_t backlog;
+
+    /* These are set only for a low-precision B. Its micro-panels are always nr words wide, with
+     * zeros in the spare columns and steps. */
+    const struct micropanels *micropanels; /* B as it is stored, with its scales and zero points */
     const struct row_form *form;
-    bool by_micropanels; /* go down each micro-panel in turn, since B is in no cache */
+    bool by_micropanels; /* A hint: finish each micro-panel in turn, since B is in no cache. */
 };
 
 typedef void microkernel_function(struct microkernel_args *args);
 
-/* Copies k by n elements into micro-panels. Lanes past n may be written, and are never read. */
+/* A further microkernel for special products, with its kernel's nr and k unit. */
+struct special_microkernel {
+    microkernel_function *multiply; /* NULL if the kernel has none */
+    int mr;
+    int few_rows; /* Up to this m, B is read as it is stored, and only once. */
+};
+
+/* ---- Packers ---- */
+
+/* Copies m by k reals into rows. Each row has room for whole cache lines, and there is room for a
+ * whole number of tiles. */
+typedef void pack_a_function(const struct view *a, int64_t m, int64_t k, char *to, ptrdiff_t row);
+
+/* Copies k by n reals into micro-panels. It may write anything to the spare columns. */
 typedef void pack_b_function(const struct view *b, int64_t k, int64_t n, char *to, ptrdiff_t step,
                              ptrdiff_t micropanel);
 
-/* Copies m by k elements into rows, each with room for a whole number of vectors. */
-typedef void pack_a_function(const struct view *a, int64_t m, int64_t k, char *to, ptrdiff_t row);
+/* The same as pack_a_function for an A of any type, which it brings to the given form. */
+typedef void convert_a_function(const struct operand_block *a, int64_t m, int64_t k,
+                                const struct row_form *form, char *to, ptrdiff_t row);
 
-/* Like pack_b, for a block that is contiguous one way, plus its twin. */
-typedef void pack_sum_function(const struct view *from, const struct twin *twin, int64_t k,
-                               int64_t n, char *to, ptrdiff_t step, ptrdiff_t micropanel);
+/* Puts k by n elements of a low-precision B into `to` as micropanels.h describes, with those of its
+ * scales, zero points and sums that `to` has room for. */
+typedef void store_b_function(const struct operand_block *b, int64_t k, int64_t n,
+                              const struct micropanels *to);
+
+/* Rewrites k by n stored elements in a layout of the kernel's own, whose elements are as wide as
+ * those of its rows of A. */
+typedef void expand_function(const struct micropanels *b, int64_t k, int64_t n, char *to,
+                             ptrdiff_t micropanel);
+
+/* A second block, this many bytes after the first. */
+struct second_block {
+    ptrdiff_t offset;
+    int sign;
+};
+
+/* The same as pack_b_function for `from` plus `sign` times a second block. Both are contiguous
+ * along one axis. */
+typedef void pack_sum_function(const struct view *from, const struct second_block *second,
+                               int64_t k, int64_t n, char *to, ptrdiff_t step,
+                               ptrdiff_t micropanel);
 
 /* Where a block is packed: as rows, or with `expand` as micro-panels, in which a step is `row`
- * bytes. Each row of complex micro-panels is followed by `expand` times i times itself. Nothing
+ * bytes. Each row of a complex micro-panel is followed by `expand` times i times itself. Nothing
  * past the columns is written. */
 struct destination {
     char *to;
@@ -128,115 +137,126 @@ struct destination {
 typedef void pack_complex_function(const struct view *from, int64_t rows, int64_t columns,
                                    const struct destination *to);
 
-/* Adds `parts` arrays, `stride` apart, to `sums` in order. Each is `bytes` long. */
-typedef void add_function(char *sums, int64_t bytes, const char *part, ptrdiff_t stride,
+/* Adds `parts` arrays, `stride` apart, to `total` in order. Each is `bytes` long. */
+typedef void add_function(char *total, int64_t bytes, const char *part, ptrdiff_t stride,
                           int64_t parts);
 
-/* Puts k by n elements of a narrow B into `to`, with those of its scales, zero points and sums that
- * `to` has room for. */
-typedef void store_b_function(const struct operand_block *b, int64_t k, int64_t n,
-                              const struct micropanels *to);
+/* ---- Kernels ---- */
 
-/* Widens k by n stored elements into the micro-panels that `tiles` reads, in whole words. */
-typedef void expand_function(const struct micropanels *b, int64_t k, int64_t n, char *to,
-                             ptrdiff_t micropanel);
-
-/* Writes m by k elements as rows, each followed by zeros up to a multiple of 16 steps. */
-typedef void convert_a_function(const struct operand_block *a, int64_t m, int64_t k,
-                                const struct row_form *form, char *to, ptrdiff_t row);
-
-/* What an f32 kernel offers every product of mixed types on its ISA. */
-struct mixed_parts {
-    store_b_function *store_b;
-    convert_a_function *convert_a;
-    void (*round_to_tf32)(char *panel, int64_t bytes);
-};
-
-/* A kernel for bf16 or s8 is a word kernel: each of its lanes multiplies a word of several steps at
- * once. It has the nr of its ISA's f32 kernel, and of the functions only tiles, `expand` and `add`.
+/* The widest micro-panel of a base kernel, for buffers on the stack. Other kernels have no limit.
  */
+enum { MAX_NR_BYTES = 256 };
+
+/* A row of the table. Each ISA has a base kernel for f32 and one for f64, whose FMA microkernel
+ * reads any strides and can run any product. Every other kernel takes only the products that its
+ * descriptor names, reads them packed, and leaves the rest of the work to the base kernel. */
 struct gemm_kernel {
     const char *name;
+
+    /* Which products it takes. */
     uint32_t features;
-    uint32_t slow_with; /* features that mark the CPUs where another kernel is faster */
-    bool reproducible;
-    mulacc_type type; /* of the factors; s8 stands for u8 too */
-    int bytes, lanes, mr, nr;
+    uint32_t slow_with;   /* features that mark the CPUs on which a later row is faster */
+    mulacc_type type;     /* of both operands: f32, f64, bf16, or s8, which stands for u8 too */
+    int64_t min_m, max_m; /* A max_m of 0 sets no limit. */
+    bool reproducible;    /* Each sum is exact, or is one chain of fused FMAs in the order of k. */
+    double speed;         /* as a multiple of the base kernel's; it only sizes the team */
+
+    /* Its shape. The operands are padded with zeros to a multiple of k_unit, a power of two. */
+    int mr, nr, k_unit;
 
     microkernel_function *multiply;
+    bool fuses_epilogue;
+    struct special_microkernel few_rows_of_floats; /* for a B of bf16 or f16 */
+    struct special_microkernel few_rows_of_codes;  /* for a B of integers */
+    struct special_microkernel quantised_a;        /* for groups, with f32 accumulators */
 
-    /* Computes partial + a b, `dot_rows` rows at a time, where A and B are both contiguous along k
-     * and `b_micropanel` leads from one column to the next. Each lane sums its own share of the
-     * steps.
-     */
-    int dot_rows;
-    microkernel_function *inner_products;
-
+    /* The layouts of a kernel for f32 or f64. It must have both packers. */
     pack_a_function *pack_a;
     pack_b_function *pack_b;
-    pack_sum_function *pack_sum;
-    const struct epilogue_kernel *epilogue;
-    add_function *add;
-    pack_complex_function *pack_complex;
 
-    enum row_type row_type;                /* that the tiles read */
-    expand_function *expand;               /* NULL if `tiles` reads B as it is stored */
-    microkernel_function *multiply_stored; /* widens B in registers, for few rows */
-    microkernel_function
-        *multiply_groups; /* for quantised groups of A and stored B, with f32 sums */
-    const struct mixed_parts *mixed;
+    /* The layouts of a kernel for a low-precision B. Without convert_a it gets the base kernel's
+     * rows, or the caller's own if they are the same. Without store_b it gets the base kernel's
+     * micro-panels, so it is chosen only beside a base kernel with its nr. Without `expand` it
+     * reads B as it is stored. */
+    enum row_type row_type;
+    convert_a_function *convert_a;
+    store_b_function *store_b;
+    expand_function *expand;
+
+    /* Optional. A thread calls `enter` before its first microkernel of a task, and `leave` after
+     * its last. No code from outside the library runs on the thread in between. */
+    void (*enter)(void), (*leave)(void);
+
+    /* The rest belongs to base kernels alone. Their nr and lanes are powers of two, their k unit is
+     * 1, and they have no hooks, so that other families can call them directly. */
+    bool is_base;
+    int bytes, lanes; /* of an element, and in a vector */
+    int thin_mr;      /* the rows of a tile that is a vector or more short of nr */
+
+    /* Computes partial + a b, `inner_mr` rows at a time, where A and B are both contiguous along k
+     * and `b_micropanel` leads from one column to the next. Each lane sums a share of the steps. */
+    microkernel_function *inner_products;
+    int inner_mr;
+
+    pack_sum_function *pack_sum;
+    pack_complex_function *pack_complex;
+    void (*round_to_tf32)(char *panel, int64_t bytes);
+    add_function *add, *add_s32;
+    const struct epilogue_kernel *epilogue;
 };
 
-/* Every kernel in this build, the fastest first, and then NULL. */
+/* Every kernel in this build, in order of preference, and then NULL. */
 extern const struct gemm_kernel *const mla_gemm_kernels[];
 
+/* The base kernel for a type. There is always one for f32 and f64, and never for another type. */
 static inline const struct gemm_kernel *find_kernel(uint32_t features, mulacc_type type,
                                                     bool reproducible) {
     for (const struct gemm_kernel *const *k = mla_gemm_kernels; *k; k++)
-        if ((*k)->type == type && !((*k)->features & ~features) &&
+        if ((*k)->type == type && !((*k)->features & ~features) && (*k)->is_base &&
             ((*k)->reproducible || !reproducible))
             return *k;
     return NULL;
 }
 
-/* A word kernel whose micro-panels are those of `real`, or NULL. There is always one for s8. */
-static inline const struct gemm_kernel *find_word_kernel(uint32_t features, mulacc_type type,
-                                                         const struct gemm_kernel *real) {
-    for (const struct gemm_kernel *const *k = mla_gemm_kernels; *k; k++)
-        if ((*k)->type == type && (*k)->nr == real->nr && !((*k)->features & ~features) &&
-            !((*k)->slow_with & features))
-            return *k;
-    return NULL;
-}
-
-static inline epilogue_pass *finish_for(const struct gemm_kernel *real,
-                                        const struct gemm_problem *p) {
-    return epilogue_pass_for(real->epilogue, p->structure.is_complex, p->mixed_epilogue,
-                             p->type_of[OUT]);
-}
-
-/* Applies the epilogue of `args` to its `partial` accumulators, which are contiguous one way. */
-INLINE void write_partial(const struct gemm_kernel *kernel, const struct microkernel_args *args,
-                          ptrdiff_t partial_column) {
-    const struct view partial = {(char *)args->partial, args->partial_row, partial_column};
-    kernel->epilogue->fused(&args->epilogue, args->m, args->n, &partial, args->out, args->out_row);
-}
-
-/* The rows in a tile, for a block of n columns. */
+/* The rows in a tile of `multiply`, for a block of n columns. */
 static inline int tile_height(const struct gemm_kernel *kernel, int64_t n) {
-    return n <= kernel->nr - kernel->lanes ? MAX_TILE_ROWS : kernel->mr;
+    return kernel->is_base && n <= kernel->nr - kernel->lanes ? kernel->thin_mr : kernel->mr;
 }
 
-/* Sets `backlog` so that the tile's list is done by the end of a block of these sizes. */
-static inline void pace_prefetches(struct microkernel_args *t, const struct gemm_kernel *kernel,
-                                   int64_t m, int64_t n, int64_t steps) {
-    int64_t lines = 0;
-    for (const struct prefetch_stream *ahead = t->streams; ahead < t->streams_end; ahead++)
-        lines += ahead->budget;
-    const int height = tile_height(kernel, n);
-    const int64_t down = m <= height ? 1 : m / height,
-                  across = ((n - 1) >> __builtin_ctz(kernel->nr)) + 1;
-    t->backlog = (STEPS_PER_PREFETCH * lines - down * across * steps) / (STEPS_PER_PREFETCH - 1);
+/* The bytes of one step in the micro-panels of a real B with n columns. A base kernel's are only as
+ * many vectors wide as they need to be. */
+static inline ptrdiff_t real_step_bytes(const struct gemm_kernel *kernel, int64_t n) {
+    if (!kernel->is_base)
+        return kernel->nr * type_bytes(kernel->type);
+    return min64(kernel->nr, (n + kernel->lanes - 1) & -kernel->lanes) * kernel->bytes;
+}
+
+/* Sets the sizes and operands of a base kernel's microkernel, which then reads them where they
+ * lie. The output and the epilogue remain to be set. */
+INLINE void set_operands(struct microkernel_args *args, const struct gemm_kernel *base, int64_t m,
+                         int64_t n, int64_t k, struct view a, struct view b) {
+    args->m = m;
+    args->n = n;
+    args->steps = k;
+    args->a = a.data;
+    args->a_row = a.row;
+    args->a_step = a.column;
+    args->b = b.data;
+    args->b_step = b.row;
+    args->b_micropanel = (ptrdiff_t)base->nr * base->bytes;
+    args->b_prefetch = 0;
+    args->partial = NULL;
+    args->streams = args->streams_end = NULL;
+}
+
+/* Makes a microkernel write the output from (i, j) on, through a fusable epilogue. `partial` has
+ * been set. */
+INLINE void set_output(struct microkernel_args *args, const struct epilogue *e,
+                       const struct view *view, int64_t i, int64_t j) {
+    fuse_epilogue(&args->epilogue, e, view, i, j);
+    args->epilogue.plain &= !args->partial;
+    args->out = view_at(view[OUT], i, j).data;
+    args->out_row = view[OUT].row;
 }
 
 #endif

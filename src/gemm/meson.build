@@ -1,43 +1,55 @@
-core_sources += files(
+gemm_table = files('kernels/list.c')
+core_sources += gemm_table + files(
   'api.c',
   'device.c',
   'device_packed.c',
-  'kernels/list.c',
+  'methods/complex.c',
+  'methods/methods.c',
   'methods/strassen.c',
+  'methods/structured.c',
   'methods/triangle.c',
-  'pack/feed.c',
-  'pack/packed.c',
   'pack/micropanels.c',
+  'pack/pack_a.c',
+  'pack/pack_b.c',
+  'pack/packed.c',
+  'pack/repack.c',
   'pack/structure.c',
   'pack/unpack.c',
+  'plan/choose_kernel.c',
+  'plan/layout.c',
   'plan/select.c',
   'plan/select_low_precision.c',
+  'plan/select_real.c',
   'plan/tasks.c',
   'run/driver.c',
+  'run/parallel.c',
   'run/small.c',
   'types.c',
   'validate.c',
 )
 
 gemm_real = files(
+  'kernels/add.c',
   'kernels/complex.c',
+  'kernels/fma.c',
   'kernels/inner_products.c',
   'kernels/pack.c',
-  'kernels/fma.c',
 )
-gemm_f32 = files(
-  'kernels/convert_a.c',
-  'kernels/widen.c',
-  'kernels/store_b.c',
-)
+gemm_f32 = files('kernels/convert_a.c', 'kernels/store_b.c', 'kernels/widen.c')
 
-# Those for reals come first, because the smallest products search the table too.
+# The base kernels come first, because the smallest products search the table for them. They are
+# still the last resort: selection tries all the rows after them first, in order.
+gemm_row = {}
 foreach variant : variants
   if variant['kind'] == 'real'
     sources = gemm_real + (variant['bits'] == 32 ? gemm_f32 : [])
     kernel_rows += variant + {'table': 'gemm', 'sources': sources}
+    gemm_row += {variant['name']: variant + {'table': 'gemm', 'kind': 'own'}}
   endif
 endforeach
+
+# A kernel with a file of its own gets its row here, as docs/dev/adding-a-kernel.md shows.
+
 foreach variant : variants
   if variant['kind'] == 'dot'
     sources = files('kernels/dot_instruction.c') + (variant['dot'] == 'bf16' ? [] : files('kernels/groups.c'))

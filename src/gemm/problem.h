@@ -17,31 +17,24 @@ struct operand_form {
     bool unit;      /* a triangular matrix's diagonal is 1, and is not read */
 };
 
-/* A second block, this many bytes after an operand. Unless `sign` is 0, an operand is the sum of
- * itself and sign times its twin, and alpha times sign times the sums is added to the output's. */
-struct twin {
-    ptrdiff_t offset;
-    int sign;
-};
-
-/* All zeros for a plain real product. */
+/* What the methods above the driver handle. It is all zeros for a plain real product. */
 struct structure {
     struct operand_form form[2]; /* of A and B */
-    enum triangle {
-        WHOLE,
-        LOWER,
-        UPPER
-    } triangle;       /* of the output, outside which nothing is touched */
-    bool is_complex;  /* n and k count reals: see structure.h */
-    double factor[2]; /* an alpha that is not real, which goes into B's panels; else zeros */
-    struct twin twin[OUT + 1];
+    /* The part of the output to compute. Nothing outside it is touched. */
+    enum triangle { WHOLE, LOWER, UPPER } triangle;
+
+    /* methods/complex.c sets these. */
+    bool is_complex;   /* n and k count reals. */
+    double b_scale[2]; /* An alpha that is not real goes into B's panels. Else these are 0. */
 };
 
 enum { MAX_BATCH_RANK = MULACC_MAX_RANK - 2 };
 
+/* Validation makes one from a call, and gemm.h's gemm_init_problem from views. Of the arrays, only
+ * the first `views` views and `batch_rank` axes are set. */
 struct gemm_problem {
     int64_t m, n, k;
-    mulacc_type type; /* of the sums: f32, f64 or s32; or complex, until a plan is selected */
+    mulacc_type type; /* of the accumulators: f32, f64, s32, or until selection complex */
     bool reproducible;
     const struct mulacc_packed *packed; /* B, if it is packed; its view is then the micro-panels */
     int views;                          /* OPERANDS or VIEWS */
@@ -50,8 +43,8 @@ struct gemm_problem {
     struct epilogue epilogue;
     struct structure structure;
 
-    bool mixed_epilogue; /* an operand from OUT on has another type than the sums, or there are
-                            scales */
+    /* An operand from OUT on has another type than the accumulators, or there are scales. */
+    bool mixed_epilogue;
     bool rounds_to_tf32, quantizes_a; /* the call's flags, where they apply */
     int group_shift;                  /* of B along k */
     const float *table;               /* B's */
@@ -68,21 +61,7 @@ static inline struct epilogue_call epilogue_call_of(const struct gemm_problem *p
     return (struct epilogue_call){&p->epilogue, view, p->type_of, p->views, p->type};
 }
 
-/* Whether an operand reaches the tiles only through mla_pack_block. */
-static inline bool has_form(const struct gemm_problem *p, enum gemm_operand which) {
-    return p->structure.is_complex || p->structure.form[which].kind;
-}
-
-static inline bool has_twin(const struct gemm_problem *p, enum gemm_operand which) {
-    return p->structure.twin[which].sign;
-}
-
-static inline bool has_structure(const struct gemm_problem *p) {
-    return has_form(p, A) || has_form(p, B) || p->structure.triangle || has_twin(p, A) ||
-           has_twin(p, B);
-}
-
-/* Whether B's elements are narrower than a lane. */
+/* Whether B's elements are narrower than 32 bits, so that its micro-panels hold words. */
 static inline bool has_low_precision_b(const struct gemm_problem *p) {
     return type_bits(p->type_of[B]) < 32;
 }
@@ -94,22 +73,23 @@ struct operand_block {
 };
 
 /* From (i, j) on, where i is in that group of rows. Both are even in a 4-bit operand. */
-static inline struct operand_block operand_block_from(struct operand_block f, int64_t i,
+static inline struct operand_block operand_block_from(struct operand_block block, int64_t i,
                                                       int64_t group, int64_t j) {
-    f.codes.data = address_after(f.codes.data, f.type, i * f.codes.row + j * f.codes.column);
-    if (f.scale.data)
-        f.scale = view_at(f.scale, group, j);
-    if (f.zero.data)
-        f.zero = view_at(f.zero, group, j);
-    return f;
+    block.codes.data =
+        address_after(block.codes.data, block.type, i * block.codes.row + j * block.codes.column);
+    if (block.scale.data)
+        block.scale = view_at(block.scale, group, j);
+    if (block.zero.data)
+        block.zero = view_at(block.zero, group, j);
+    return block;
 }
 
 static inline struct operand_block operand_block_at(const struct gemm_problem *p,
                                                     const struct view *view,
                                                     enum gemm_operand which, int64_t i, int64_t j) {
-    const struct operand_block f = {view[which], view[SCALES + which], view[ZEROS + which],
-                                    p->type_of[which], p->type_of[ZEROS + which]};
-    return operand_block_from(f, i, which == B ? i >> p->group_shift : i, j);
+    const struct operand_block block = {view[which], view[SCALES + which], view[ZEROS + which],
+                                        p->type_of[which], p->type_of[ZEROS + which]};
+    return operand_block_from(block, i, which == B ? i >> p->group_shift : i, j);
 }
 
 #endif

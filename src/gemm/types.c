@@ -1,7 +1,10 @@
 /* Which types go together in a product, and what arithmetic they mean. */
 #include "base/error.h"
+#include "epilogue/validate.h"
 #include "gemm/pack/packed.h"
 #include "gemm/validate.h"
+
+_Static_assert((int)NAMES_OF_OPERAND == NAMES, "validate.h repeats it");
 
 mulacc_status mla_refuse_pair(const struct quantised *operand, const struct gemm_problem *p,
                               int first, int second, const char *rule) {
@@ -135,7 +138,7 @@ static mulacc_status check_mixed(const struct sum_rules *rules, struct quantised
     return MULACC_OK;
 }
 
-mulacc_status mla_check_types(const struct sum_rules *rules, struct quantised operand[OPERANDS],
+mulacc_status mla_check_types(const struct sum_rules *rules, struct quantised *operand,
                               uint32_t flags, struct gemm_problem *p) {
     p->type = operand[A].part[CODES].tensor->type;
     p->views = OPERANDS;

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/tensor.h"
+#include "epilogue/validate.h"
 #include "gemm/pack/packed.h"
 
 static int64_t rows_of(const mulacc_tensor *t) { return t->size[t->rank - 2]; }

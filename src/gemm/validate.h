@@ -2,9 +2,13 @@
 #ifndef MLA_GEMM_VALIDATE_H
 #define MLA_GEMM_VALIDATE_H
 
-#include "epilogue/validate.h"
+#include "base/tensor.h"
 #include "gemm/problem.h"
 #include "runtime/context.h"
+
+/* These stand in for format/quantised.h, whose short names BLAS cannot take in through gemm.h. */
+struct quantised;
+enum { NAMES_OF_OPERAND = 4 };
 
 /* `flags` are the call's. With `read_values` the scales and zero points are checked too. An empty
  * output gives a batch of 0. */
@@ -31,12 +35,12 @@ uint64_t mla_product_types(const struct device_product *product);
 
 /* Checks that the operands are on the context's device. */
 mulacc_status mla_check_product_places(const mulacc_context *context,
-                                       const char *const names[C][NAMES],
+                                       const char *const names[C][NAMES_OF_OPERAND],
                                        struct device_product *product);
 
 /* What is an operator's own in its rules for types. `check_factors` sets `p->type`. */
 struct sum_rules {
-    const char *names[C][NAMES];
+    const char *names[C][NAMES_OF_OPERAND];
     mulacc_status (*check_factors)(const struct quantised *operand, uint32_t flags,
                                    struct gemm_problem *p);
 };
@@ -45,7 +49,7 @@ extern const struct sum_rules mla_gemm_rules;
 
 /* Checks the types and each operand's quantization, and sets the members of `p` that say what the
  * arithmetic is. `p->packed` and `p->epilogue` have been set. */
-mulacc_status mla_check_types(const struct sum_rules *rules, struct quantised operand[OPERANDS],
+mulacc_status mla_check_types(const struct sum_rules *rules, struct quantised *operand,
                               uint32_t flags, struct gemm_problem *p);
 
 mulacc_status mla_refuse_pair(const struct quantised *operand, const struct gemm_problem *p,

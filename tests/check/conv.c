@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "conv/kernel.h"
+#include "check/kernels/test_only.h"
 #include "runtime/context.h"
 #include "support/convolution.h"
 
@@ -65,6 +66,8 @@ int check_conv_kernel(const struct conv_kernel *kernel, check_options options) {
         const conv_family family = !words ? i % FAMILIES : i % 6 ? ONLY_IMPLICIT : ONLY_POINTWISE;
         convolution c = random_convolution(family, types_for(kernel, i / FAMILIES), kernel->lanes);
         context.cpu.l2_bytes = random_between(0, 1) ? MIB : KIB << random_between(2, 7);
+        /* At times the product's table offers kernels of other shapes first. */
+        context.cpu.features = kernel->features | (random_between(0, 3) ? 0 : CPU_TEST_ONLY);
         context.threads = ONE_OF(1, 1, 2, 5);
         c.p.context = &context;
         if (second_choice && family == ONLY_FFT)

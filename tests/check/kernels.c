@@ -3,9 +3,13 @@
 #include "check.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "base/error.h"
-#include "gemm/methods/strassen.h"
+#include "check/kernels/test_only.h"
+#include "gemm/methods/methods.h"
+#include "gemm/plan/select.h"
+#include "gemm/run/small.h"
 #include "gemm/validate.h"
 #include "runtime/trace.h"
 
@@ -13,7 +17,7 @@ static const struct gemm_kernel *wanted;
 static mulacc_context context;
 static check_options options;
 static unsigned methods_seen;
-static int cases;
+static int cases, cases_on_wanted;
 
 static void use_kernel(const struct gemm_kernel *kernel) {
     const mulacc_context *base = NULL;
@@ -24,11 +28,15 @@ static void use_kernel(const struct gemm_kernel *kernel) {
     context.threads = 1;
 }
 
-static bool is_word_kernel(void) { return type_bits(wanted->type) < 32; }
-
 /* The fused portable kernel is chosen only for reproducible calls. */
 static bool is_second_choice(void) {
-    return !is_word_kernel() && find_kernel(wanted->features, wanted->type, false) != wanted;
+    return wanted->is_base && find_kernel(wanted->features, wanted->type, false) != wanted;
+}
+
+static bool is_low_precision(void) { return type_bits(wanted->type) < 32; }
+
+static bool is_in_range(int64_t m) {
+    return m >= wanted->min_m && (!wanted->max_m || m <= wanted->max_m);
 }
 
 static product for_kernel(product p) {
@@ -41,22 +49,41 @@ static product product_for_kernel(sizes size, const layout order[3], contents va
     return for_kernel(new_product(wanted->type, size, order, values));
 }
 
+/* Makes random changes to the plan, of the kinds that any kernel must accept. */
 static void shrink_blocks(const struct gemm_problem *p, struct gemm_plan *plan) {
+    const struct gemm_kernel *kernel = plan->kernel;
     const bool grouped = p->quantizes_a || p->group_shift != ONE_GROUP;
-    plan->kc = grouped ? 128 : 16 * random_between(1, 3);
+    const bool packs_tiles = !kernel->is_base && (kernel->pack_a || kernel->convert_a);
+    plan->kc =
+        max64(grouped ? 128 : KC_UNIT, kernel->k_unit) * (grouped ? 1 : random_between(1, 3));
     plan->nc = column_unit(plan) * random_between(1, 2);
-    plan->group = random_between(1, 20);
+    plan->group = round_up(random_between(1, 20), packs_tiles ? plan->mr : 1);
     plan->mc = random_between(1, 40);
-    plan->prefetch = plan->method == TILED && random_between(0, 1);
-    plan->staged |= random_between(0, 3) == 0;
-    plan->pack_a |= random_between(0, 3) == 0;
-    plan->keep_a = plan->pack_a && random_between(0, 1);
-    plan->pack_b |=
-        plan->method == TILED && !p->packed && !has_low_precision_b(p) && random_between(0, 1);
-    plan->row_tasks = random_between(1, min64(3, div_up(p->m, plan->height)));
+    plan->prefetch.streams =
+        plan->method == TILED && random_between(0, 1) ? NEXT_PANEL_AND_ROWS : NO_STREAMS;
+    if (random_between(0, 3) == 0)
+        plan->write_out = THROUGH_SCRATCH;
+    if (plan->a.packing == A_IN_PLACE && random_between(0, 3) == 0)
+        plan->a.packing = has_low_precision_b(p) ? A_CONVERTED : A_PACKED;
+    plan->a.reuse =
+        plan->a.packing != A_IN_PLACE && random_between(0, 1) ? FOR_ALL_PANELS : FOR_ONE_PANEL;
+    if (plan->b.source == B_IN_PLACE && plan->method == TILED && random_between(0, 1))
+        plan->b.source = B_PACKED;
+    if (plan->b.source == B_PREPACKED && p->type_of[B] != MULACC_F16 && random_between(0, 3) == 0)
+        plan->b.source = B_REPACKED;
+    plan->row_tasks = random_between(1, min64(3, div_up(p->m, plan->mr)));
     plan->column_tasks = random_between(1, min64(3, div_up(p->n, column_unit(plan))));
     plan->split_chunks = p->k > plan->kc && random_between(0, 3) == 0 ? random_between(1, 4) : 0;
     mla_gemm_lay_out(p, plan);
+}
+
+/* Whether selection kept to the wanted kernel's range of m. Small real products may stay with the
+ * base kernel. */
+static bool chose_rightly(const struct gemm_problem *p, const struct gemm_plan *plan) {
+    if (plan->kernel == wanted)
+        return is_in_range(p->m);
+    return !wanted->is_base && (!is_in_range(p->m) ||
+                                (!is_low_precision() && !p->packed && is_small(p->m, p->n, p->k)));
 }
 
 static mulacc_status run_planned(const product *p, bool shrink) {
@@ -70,9 +97,10 @@ static mulacc_status run_planned(const product *p, bool shrink) {
         mla_strassen_select(&problem, &context.cpu, 1, &plan);
     else
         mla_gemm_select(&problem, &context.cpu, 1, &plan);
-    if (plan.kernel != wanted)
+    if (!chose_rightly(&problem, &plan))
         return FAIL(MULACC_ERROR_UNSUPPORTED, "%s was chosen", plan.kernel->name);
-    methods_seen |= 1U << plan.method;
+    methods_seen |= (unsigned)(plan.kernel == wanted) << plan.method;
+    cases_on_wanted += plan.kernel == wanted;
     if (shrink && plan.method != SMALL)
         shrink_blocks(&problem, &plan);
 
@@ -115,7 +143,7 @@ static bool passes_dense(sizes size, int transposes) {
 /* Every tile height against every width, and every remainder of k. */
 static bool passes_edges(void) {
     for (int64_t n = 1; n <= wanted->nr + wanted->lanes + 1; n++)
-        for (int64_t m = 1; m <= 2 * MAX_TILE_ROWS + 1; m++)
+        for (int64_t m = 1; m <= 2 * wanted->thin_mr + 1; m++)
             for (int transposes = 0; transposes < 4; transposes++)
                 if ((!options.quick || random_between(0, 7) == 0) &&
                     !passes_dense((sizes){m, n, random_between(1, 35)}, transposes))
@@ -127,8 +155,12 @@ static bool passes_edges(void) {
 }
 
 static bool passes_maybe_packed(product p, bool pack, mulacc_status (*run)(const product *)) {
+    /* A context that lacks the kernel packs the weights in another layout. */
+    mulacc_context packer = context;
+    if (!wanted->is_base && random_between(0, 2) == 0)
+        packer.cpu.features = find_kernel(context.cpu.features, MULACC_F32, false)->features;
     mulacc_packed *packed = NULL;
-    if (pack && mulacc_pack(&context, &p.b, NULL, NULL, &packed) != MULACC_OK) {
+    if (pack && mulacc_pack(&packer, &p.b, NULL, NULL, &packed) != MULACC_OK) {
         printf("\n%s\n", mulacc_error_message());
         return false;
     }
@@ -138,29 +170,116 @@ static bool passes_maybe_packed(product p, bool pack, mulacc_status (*run)(const
     return passed;
 }
 
-/* Every m up to past the few-rows tiles, against random edges of strips, words and groups. */
-static bool passes_mixed(void) {
-    static const mixture floats[] = {ANY_FLOATS, INTEGER_B};
-    static const mixture integers[] = {BOTH_INTEGERS, QUANTIZED_A}, bf16[] = {BOTH_BF16, BOTH_BF16};
-    const mixture *kinds = wanted->type == MULACC_F32  ? floats
-                           : wanted->type == MULACC_S8 ? integers
-                                                       : bf16;
+/* A random product of the kernel's type. For the f32 base kernel, that is any that it converts. */
+static product product_of_its_type(int i, sizes size, const layout order[3]) {
+    if (!is_low_precision() && !wanted->is_base) {
+        product p = product_for_kernel(size, order, REALS);
+        if (random_between(0, 1))
+            add_random_epilogue(&p, true);
+        return p;
+    }
+    const mixture kind = wanted->type == MULACC_F32              ? (i % 2 ? INTEGER_B : ANY_FLOATS)
+                         : wanted->type == MULACC_BF16           ? BOTH_BF16
+                         : i % 2 && wanted->quantised_a.multiply ? QUANTIZED_A
+                                                                 : BOTH_INTEGERS;
+    return for_kernel(mixed_product(kind, size, i % 7 ? 0 : 2, order));
+}
+
+/* Every m over a few tiles and at both ends of the kernel's range, against random edges of
+ * micro-panels, words, k units and groups. */
+static bool passes_packed_operands(void) {
+    const mulacc_context *machine = NULL;
+    mla_resolve_context(&machine);
+    const int64_t rows = max64(40, 2 * wanted->mr + 2);
     for (int i = 0; i < (options.quick ? 160 : 1600); i++) {
-        sizes size = {1 + i / 2 % 40, random_between(1, 2 * wanted->nr + 9), random_between(1, 70)};
+        sizes size = {1 + i / 2 % rows, random_between(1, 2 * wanted->nr + 9),
+                      random_between(1, 70)};
         size.k += random_between(0, 3) ? 0 : random_between(50, 300);
-        size.m = random_between(0, 2) ? size.m : 1 + size.m % 7;
+        size.k = random_between(0, 7) ? size.k : round_up(size.k, wanted->k_unit);
+        size.m = random_between(0, 2) ? max64(wanted->min_m - 2, 0) + size.m : 1 + size.m % 7;
+        size.m = wanted->max_m && i % 8 == 0 ? wanted->max_m + random_between(0, 1) : size.m;
         layout order[3];
         for (int operand = 0; operand < 3; operand++) {
             order[operand] = operand < 2 ? random_input_layout() : random_output_layout();
             order[operand] |= random_guard();
         }
-        const product p = for_kernel(mixed_product(kinds[i % 2], size, i % 7 ? 0 : 2, order));
+        /* A portable kernel that packs B itself also runs beside this CPU's wider base kernel. */
+        const bool roams = wanted->features == CPU_TEST_ONLY && (wanted->pack_b || wanted->store_b);
+        context.cpu.features =
+            wanted->features | (roams && random_between(0, 1) ? machine->cpu.features : 0);
+        const product p = product_of_its_type(i, size, order);
         const bool pack = p.b.rank == 2 && random_between(0, 1);
         if (!passes_maybe_packed(p, pack,
                                  random_between(0, 1) ? run_as_chosen : run_in_tiny_blocks))
             return false;
     }
+    context.cpu.features = wanted->features;
     return true;
+}
+
+/* A dense product of the kernel's type with an m in its range, and accumulators for an output. */
+static product dense_in_range(sizes size) {
+    size.m = max64(wanted->min_m, wanted->max_m ? min64(size.m, wanted->max_m) : size.m);
+    product p = product_for_kernel(size, (layout[3]){ROW_MAJOR}, REALS);
+    if (is_low_precision())
+        p.out = operand(wanted->type == MULACC_S8 ? MULACC_S32 : MULACC_F32, shape_of(&p.out),
+                        ROW_MAJOR, UNSET);
+    return p;
+}
+
+/* Through the API, the kernel must be chosen, use the threads, and keep the bits of one thread. */
+static const char *fault_on_threads(product p) {
+    static const int teams[] = {3, 2, 7, 64};
+    const char *fault = product_fault(&p, product_run);
+    const mulacc_tensor alone = p.out;
+    for (int i = 0; !fault && i < (options.quick ? 1 : COUNT(teams)); i++) {
+        mulacc_choice choice = {.struct_size = sizeof choice};
+        context.threads = teams[i];
+        p.out = operand(alone.type, shape_of(&alone), ROW_MAJOR, UNSET);
+        if (product_query(&p, &choice) != MULACC_OK || product_run(&p) != MULACC_OK)
+            fault = mulacc_error_message();
+        else if (strcmp(choice.kernel, wanted->name) != 0 || (i == 0 && choice.threads == 1))
+            fault = "another kernel was chosen, or no team";
+        else if (memcmp(p.out.data, alone.data,
+                        alone.size[0] * alone.size[1] * type_bytes(alone.type)) != 0)
+            fault = "threads changed the bits";
+    }
+    context.threads = 1;
+    return fault;
+}
+
+/* Weights in the kernel's layout must give back what was packed. */
+static const char *fault_in_unpacking(const mulacc_packed *packed, const mulacc_tensor *b) {
+    const mulacc_tensor back = operand(MULACC_F64, shape_of(b), ROW_MAJOR, UNSET);
+    if (mulacc_unpack(&context, packed, 0, NULL, &back, NULL) != MULACC_OK)
+        return mulacc_error_message();
+    const double *values = decode(b, shape_of(b));
+    for (int64_t i = 0; i < b->size[0] * b->size[1]; i++)
+        if (((const double *)back.data)[i] != values[i])
+            return "unpacking changed a weight";
+    return NULL;
+}
+
+/* The first shape is cut into a grid of tasks, and the second along k. */
+static bool passes_threads(void) {
+    static const sizes shapes[] = {{64, 150, 301}, {8, 20, 16001}};
+    const char *fault = NULL;
+    for (int i = 0; !fault && i < 2 * COUNT(shapes); i++) {
+        product p = dense_in_range(shapes[i / 2]);
+        mulacc_packed *packed = NULL;
+        if (i % 2)
+            fault = mulacc_pack(&context, &p.b, NULL, NULL, &packed) != MULACC_OK
+                        ? mulacc_error_message()
+                        : fault_in_unpacking(packed, &p.b);
+        p.packed = packed;
+        fault = fault ? fault : fault_on_threads(p);
+        if (fault)
+            printf("\n%s\n%s\n", fault, product_text(&p));
+        mulacc_packed_destroy(packed);
+        operands_release();
+        cases++;
+    }
+    return !fault;
 }
 
 static bool passes_tiny_blocks(void) {
@@ -229,37 +348,56 @@ static bool passes_strassen(void) {
     return passed;
 }
 
+/* What is wrong with a descriptor by the rules of kernel.h, or NULL. */
+static const char *fault_in_descriptor(const struct gemm_kernel *k) {
+    if (!k->multiply || k->mr < 1 || k->nr < 1 || k->speed <= 0)
+        return "it needs multiply, mr, nr and speed";
+    if (k->k_unit < 1 || k->k_unit & (k->k_unit - 1))
+        return "k_unit must be a power of two";
+    if (k->reproducible && k->type != MULACC_S8 && k->k_unit > 1)
+        return "padding would change the bits of a reproducible float kernel";
+    if (is_low_precision() ? k->pack_a || k->pack_b : !k->pack_a || !k->pack_b)
+        return "kernels for f32 and f64 need pack_a and pack_b, and others have neither";
+    if (!k->enter != !k->leave || (k->is_base && k->enter))
+        return "hooks come in pairs, and a base kernel has none";
+    return NULL;
+}
+
 int check_kernel(const struct gemm_kernel *kernel, check_options given) {
     use_kernel(kernel);
     options = given;
-    methods_seen = cases = 0;
+    methods_seen = cases = cases_on_wanted = 0;
     random_restart();
-    unsigned methods = 1 << TILED;
-    if (!is_word_kernel()) {
-        methods |=
-            is_second_choice() ? 1 << SMALL : 1 << SMALL | 1 << STREAMED | 1 << DOT | 1 << STRASSEN;
-        if (!passes_edges() || !passes_tiny_blocks() || !passes_thin() ||
-            (!is_second_choice() && !passes_strassen()))
-            return 0;
+    const char *fault = fault_in_descriptor(kernel);
+    if (fault) {
+        printf("\n%s\n", fault);
+        return 0;
     }
-    if (wanted->type != MULACC_F64) {
-        methods |= is_second_choice() ? 0 : 1 << NARROW;
-        if (!passes_mixed())
-            return 0;
-    }
-    if (methods_seen == methods)
+    const bool is_first_base = kernel->is_base && !is_second_choice();
+    if (kernel->is_base && (!passes_edges() || !passes_tiny_blocks() || !passes_thin()))
+        return 0;
+    if ((is_first_base && !passes_strassen()) || (!kernel->is_base && !passes_threads()))
+        return 0;
+    if (!(kernel->is_base && kernel->type == MULACC_F64) && !passes_packed_operands())
+        return 0;
+
+    unsigned methods = 1 << TILED | (unsigned)kernel->is_base << SMALL;
+    if (is_first_base)
+        methods |= 1 << STREAMED | 1 << DOT | 1 << STRASSEN;
+    if ((kernel->few_rows_of_floats.multiply || kernel->few_rows_of_codes.multiply) &&
+        !is_second_choice())
+        methods |= 1 << NARROW;
+    if (methods_seen == methods && 4 * cases_on_wanted >= cases)
         return cases;
-    printf("\nthe cases took the methods 0x%x, not 0x%x\n", methods_seen, methods);
+    printf("\n%d of %d cases chose it, and took the methods 0x%x of 0x%x\n", cases_on_wanted, cases,
+           methods_seen, methods);
     return 0;
 }
 
 double time_kernel(const struct gemm_kernel *kernel) {
     use_kernel(kernel);
-    const sizes size = {96, 128, 256};
-    product p = product_for_kernel(size, (layout[3]){ROW_MAJOR}, REALS);
-    if (is_word_kernel())
-        p.out = operand(kernel->type == MULACC_S8 ? MULACC_S32 : MULACC_F32, shape_of(&p.out),
-                        ROW_MAJOR, UNSET);
+    const product p = dense_in_range((sizes){96, 128, 256});
+    const sizes size = {p.a.size[0], p.b.size[1], p.b.size[0]};
     int64_t best = INT64_MAX;
     for (int i = 0; i < 5; i++) {
         const int64_t start = mla_now();

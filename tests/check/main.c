@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "check/kernels/test_only.h"
 #include "nn/kernel.h"
 #include "runtime/context.h"
 
@@ -16,8 +17,15 @@
 #define REPLACED 0
 #endif
 
+/* With --kernel, the one name to check, and how many kernels have had it. */
+static const char *only_kernel;
+static int kernels_named;
+
 /* Prints the kernel's name, and says whether this run checks it. */
 static bool announce(const char *family, const char *name, uint32_t needs, uint32_t features) {
+    if (only_kernel && strcmp(name, only_kernel) != 0)
+        return false;
+    kernels_named++;
     printf("%-5s%-23s", family, name);
     fflush(stdout);
     if (needs & ~features)
@@ -95,7 +103,7 @@ static bool announce_product(const char *family, const struct gemm_kernel *kerne
 static bool check_products(uint32_t features, check_options options) {
     bool passed = true;
     for (const struct gemm_kernel *const *kernel = mla_gemm_kernels; *kernel; kernel++) {
-        if (!announce_product("gemm", *kernel, features))
+        if (!announce_product("gemm", *kernel, features | CPU_TEST_ONLY))
             continue;
         const bool right = report(check_kernel(*kernel, options), "products");
         if (right && !options.quick)
@@ -125,6 +133,7 @@ static const struct {
 
 static int usage(void) {
     fputs("usage: mulacc-check [--quick] [--no-guard-pages] [--expect-isa NAME] [--digest]\n"
+          "                    [--kernel NAME]\n"
           "                    [blas|conv|fft|format|gemm|nn]\n",
           stderr);
     return EXIT_FAILURE;
@@ -138,6 +147,10 @@ static int check_families(const char *only, uint32_t features, check_options opt
             known = true;
             passed &= families[i].check(features, options);
         }
+    if (known && only_kernel && !kernels_named) {
+        fprintf(stderr, "no kernel is called %s\n", only_kernel);
+        return EXIT_FAILURE;
+    }
     return !known ? usage() : passed ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
@@ -146,6 +159,7 @@ int main(int argc, char **argv) {
                                           {"no-guard-pages", no_argument, NULL, 'g'},
                                           {"expect-isa", required_argument, NULL, 'i'},
                                           {"digest", no_argument, NULL, 'd'},
+                                          {"kernel", required_argument, NULL, 'k'},
                                           {0}};
     check_options options = {.guard_pages = true};
     const char *expected = NULL;
@@ -155,6 +169,7 @@ int main(int argc, char **argv) {
         options.guard_pages &= option != 'g';
         only_digest |= option == 'd';
         expected = option == 'i' ? optarg : expected;
+        only_kernel = option == 'k' ? optarg : only_kernel;
         if (option == '?')
             return usage();
     }

@@ -1,6 +1,11 @@
 check_sources = files('blas.c', 'blocks.c', 'conv.c', 'conversion.c', 'digest.c', 'fft.c', 'kernels.c', 'main.c', 'nn.c')
 check_recipe = {'link_with': blas_parts, 'dependencies': [support_dep, mulacc_internal_dep]}
-check = executable('mulacc-check', check_sources, kwargs: check_recipe)
+subdir('kernels')
+check = executable('mulacc-check', check_sources, link_whole: test_kernels, kwargs: check_recipe)
+foreach row : test_kernel_rows
+  test(row['name'], check, args: ['--kernel', row['name']], suite: 'gemm', timeout: 600)
+endforeach
+test('unknown-kernel', check, args: ['--kernel', 'none'], suite: 'gemm', should_fail: true)
 # The transforms' check also runs the signal kernels.
 foreach family, suites : {'blas': ['compat'], 'conv': [], 'fft': ['signal'], 'format': [], 'gemm': [], 'nn': []}
   test(family + '-check', check, args: family, suite: [family] + suites, timeout: 1800)

@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "gemm/kernel.h"
+#include "gemm/plan/select.h"
 #include "runtime/os/os.h"
 
 /* Nothing in the registers says who made the CPU. */
@@ -36,12 +36,17 @@ Test(machines, x86_features_need_the_cpu_and_the_operating_system) {
 }
 
 #ifdef __x86_64__
+static const char *kernel_for(mulacc_type type, uint32_t features) {
+    const struct gemm_problem p = {
+        .m = 100, .type = type == MULACC_S8 ? MULACC_S32 : MULACC_F32, .type_of = {type, type}};
+    return mla_gemm_choose_kernel(&p, features, base_kernel_of(&p, features))->name;
+}
+
 Test(machines, the_bf16_instruction_is_left_alone_where_it_is_slow) {
     const uint32_t zen4 = CPU_AVX2 | CPU_AVX512 | CPU_AVX512_VNNI | CPU_AVX512_BF16;
-    const struct gemm_kernel *real = find_kernel(zen4, MULACC_F32, false);
-    cr_assert_str_eq(find_word_kernel(zen4, MULACC_BF16, real)->name, "avx512_bf16");
-    cr_assert_null(find_word_kernel(zen4 | CPU_AMX, MULACC_BF16, real));
-    cr_assert_str_eq(find_word_kernel(zen4 | CPU_AMX, MULACC_S8, real)->name, "avx512_vnni");
+    cr_assert_str_eq(kernel_for(MULACC_BF16, zen4), "avx512_bf16");
+    cr_assert_str_eq(kernel_for(MULACC_BF16, zen4 | CPU_AMX), "avx512_f32");
+    cr_assert_str_eq(kernel_for(MULACC_S8, zen4 | CPU_AMX), "avx512_vnni");
 }
 #endif
 

@@ -42,7 +42,7 @@ Test(splits, any_cache_and_core_count_keeps_the_bounds_and_the_chunks) {
         cr_assert(many.scratch.thread_bytes + many.scratch.shared_bytes < 8 * MIB);
         if (one.method != SMALL)
             cr_assert(one.method == many.method && one.kc == many.kc &&
-                      one.swapped == many.swapped);
+                      one.orientation == many.orientation);
     }
 }
 

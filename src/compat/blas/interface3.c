@@ -2,7 +2,6 @@
  *
  * A row-major product is the column-major one of the transposes, in the other order. */
 #include "compat/blas/interface.h"
-#include "gemm/run/small.h"
 
 /* A factor as the caller gave it. */
 struct given {

@@ -2,7 +2,7 @@
 #ifndef MLA_BLAS_RUNTIME_H
 #define MLA_BLAS_RUNTIME_H
 
-#include "gemm/plan/plan.h"
+#include "gemm/gemm.h"
 #include "runtime/context.h"
 #include "runtime/parallel.h"
 

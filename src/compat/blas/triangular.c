@@ -7,7 +7,6 @@
 #include <math.h>
 
 #include "compat/blas/routines.h"
-#include "gemm/pack/structure.h"
 
 /* A triangle of this size fits in L2 beside a block, and a strip of the block in L1. */
 enum { LEAF = PARTS == 2 ? 96 : 192, BLOCK_BYTES = 64 * KIB };

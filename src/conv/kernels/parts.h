@@ -4,7 +4,7 @@
 
 #include "conv/kernel.h"
 #include "epilogue/kernels/bias_clamp.h"
-#include "gemm/kernels/parts.h"
+#include "simd/register_tile.h"
 
 void PER_VARIANT(conv_reorder)(const struct reorder_args *args);
 void PER_VARIANT(conv_depthwise)(const struct depthwise_args *row);

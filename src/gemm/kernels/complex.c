@@ -1,8 +1,4 @@
-/* Complex products on the real tile.
- *
- * A row of A is read as 2k reals, and a row of the output as 2n. The panel then has two rows for
- * each of B's: that row, to meet the real part of A's element, and i times it, to meet the
- * imaginary part. */
+/* Packs complex operands for the real microkernel, as methods/complex.c describes. */
 #include "simd/complex.h"
 
 #include "gemm/kernels/parts.h"
@@ -14,7 +10,7 @@ INLINE void store_some(char *to, int count, cvec x) {
         c_store_part(to, count, x);
 }
 
-/* `count` elements, `step` bytes apart. */
+/* Loads `count` elements that are `step` bytes apart. */
 INLINE cvec fetch(const char *from, ptrdiff_t step, int count) {
     if (step == COMPLEX_BYTES)
         return count == LANES ? c_load(from) : c_load_part(from, count);
@@ -25,7 +21,7 @@ INLINE cvec fetch(const char *from, ptrdiff_t step, int count) {
 }
 
 struct writer {
-    ivec conjugate, turn; /* signs */
+    ivec conjugate, times_i; /* The sign bits to flip for each. */
     struct twiddle factor;
     ptrdiff_t row;
     bool scales;
@@ -39,10 +35,11 @@ INLINE void write(const bool expands, const struct writer *w, char *to, int coun
         x = c_mul(x, w->factor);
     store_some(to, count, x);
     if (expands)
-        store_some(to + w->row, count, (cvec){with_sign(-x.im, w->turn), with_sign(x.re, w->turn)});
+        store_some(to + w->row, count,
+                   (cvec){with_sign(-x.im, w->times_i), with_sign(x.re, w->times_i)});
 }
 
-/* A piece of each of `count` columns, which is PIECE_LANES / 2 rows. */
+/* Packs 16 bytes of each of `count` columns, which is PIECE_LANES / 2 rows. */
 INLINE void write_transposed(const bool expands, const struct writer *w, const char *from,
                              ptrdiff_t column, char *to, int count) {
     vec v[PIECE_LANES];
@@ -93,6 +90,7 @@ INLINE void pack(const bool expands, struct view b, int64_t rows, int64_t column
 
 void PER_VARIANT(pack_complex)(const struct view *from, int64_t rows, int64_t columns,
                                const struct destination *to) {
+    ASSUME(abs64(to->expand) <= 1);
     if (to->expand)
         pack(true, *from, rows, columns, *to);
     else

@@ -1,4 +1,4 @@
-/* Puts rows of A, of any type and strides, into the form that a tile reads. */
+/* Puts rows of A, of any type and strides, into the form that a microkernel reads. */
 #include <float.h>
 #include <math.h>
 
@@ -7,6 +7,7 @@
 
 typedef uint64_t pairs __attribute__((vector_size(VECTOR_BYTES)));
 
+/* Zeros follow each row up to a multiple of PADDING steps, a whole vector of any ISA. */
 enum { PADDING = 16, LARGEST_GROUP = 128 };
 
 void PER_VARIANT(round_to_tf32)(char *panel, int64_t bytes) {
@@ -89,7 +90,7 @@ static struct row_summary quantise(const float *x, int64_t count, bool wide, cha
     return (struct row_summary){v_total(sum), .scale = !finite ? NAN : bits ? scale : 0};
 }
 
-/* `count` adjacent elements, which are the steps from l on. */
+/* Converts `count` adjacent elements, which are the row's steps from l on. */
 static void convert_steps(const struct operand_block *a, const char *from, int64_t l, int64_t count,
                           const struct row_form *form, char *row) {
     const struct run run = {.codes = {(char *)from, type_bytes(a->type), a->type, false}};
@@ -121,8 +122,9 @@ static void convert_steps(const struct operand_block *a, const char *from, int64
 
 static void start_row(const struct operand_block *a, int64_t i, int64_t k,
                       const struct row_form *form, char *row) {
-    const int64_t bytes = row_step_bytes(form->type);
-    for (int64_t at = k * bytes & -16; at < round_up(k, PADDING) * bytes; at += 16)
+    const int64_t bytes = row_step_bytes(form->type), unit = max64(PADDING, form->k_unit);
+    const int64_t padded = (k + unit - 1) & -unit;
+    for (int64_t at = k * bytes & -16; at < padded * bytes; at += 16)
         store_piece(row + at, (piece){0});
     if (!is_byte(a->type))
         return;
@@ -177,6 +179,7 @@ INLINE void widen_rows(mulacc_type type, struct view a, int64_t m, int64_t k, ch
 
 void PER_VARIANT(convert_a)(const struct operand_block *a, int64_t m, int64_t k,
                             const struct row_form *form, char *to, ptrdiff_t row) {
+    ASSUME((1 << form->group_shift) <= LARGEST_GROUP && row % CACHE_LINE == 0);
     const bool contiguous = a->codes.column == type_bytes(a->type);
     if (contiguous && form->type == ROW_F32 && type_bits(a->type) == 16 && k % PADDING == 0) {
         if (a->type == MULACC_BF16)
@@ -195,6 +198,3 @@ void PER_VARIANT(convert_a)(const struct operand_block *a, int64_t m, int64_t k,
     for (int64_t i = 0; i < m; i++)
         end_row(k, form, to + i * row);
 }
-
-const struct mixed_parts PER_VARIANT(mixed) = {PER_VARIANT(store_b), PER_VARIANT(convert_a),
-                                               PER_VARIANT(round_to_tf32)};

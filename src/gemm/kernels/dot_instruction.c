@@ -1,5 +1,6 @@
-/* The word tile: broadcasts words of A and multiplies them into vectors of words of B. It gives
- * exact s32 sums of 8-bit operands, or f32 sums of bf16 ones. */
+/* The microkernel for dot-product instructions, which multiply several steps at once in each lane.
+ * It broadcasts words of A and multiplies them into vectors of words of B, and gives exact s32 sums
+ * of 8-bit operands, or f32 sums of bf16 ones. */
 #include "gemm/kernels/tile_loops.h"
 #include "simd/dot.h"
 
@@ -9,14 +10,14 @@ enum { INTEGERS = false };
 enum { INTEGERS = true };
 #endif
 
-/* Constants wherever these functions are inlined. */
+/* These are constants wherever these functions are inlined. */
 struct shape {
     int rows, vectors;
     int parts; /* 2 if each word of B is widened into two, else 1 */
 };
 
-/* The row of B that is `u` after the cursor's. */
-INLINE void step(struct shape s, accumulators sum, const struct cursor *at, int u) {
+/* Multiplies by the row of B that is `u` after the cursor's. */
+INLINE void step(struct shape s, accumulators acc, const struct cursor *at, int u) {
     UNROLL
     for (int part = 0; part < s.parts; part++) {
         uvec column[TILE_VECTORS];
@@ -33,14 +34,15 @@ INLINE void step(struct shape s, accumulators sum, const struct cursor *at, int 
             const uvec word = v_splat_word(cursor_row(at, i) + (u * s.parts + part) * REAL_BYTES);
             UNROLL
             for (int j = 0; j < s.vectors; j++)
-                sum[i][j] = v_dot(sum[i][j], word, column[j]);
+                acc[i][j] = v_dot(acc[i][j], word, column[j]);
         }
     }
 }
 
 #ifdef DOT_I8MM
-/* Takes rows and words in twos, into sums that start as zeros. Returns the words that are left. */
-INLINE int64_t multiply_in_twos(struct shape s, accumulators sum, struct cursor *at,
+/* Takes rows and words in twos, into accumulators that start as zeros. Returns the words that are
+ * left. */
+INLINE int64_t multiply_in_twos(struct shape s, accumulators acc, struct cursor *at,
                                 struct b_prefetcher *prefetcher, int64_t words) {
     for (; words >= 2; words -= 2) {
         uvec rows[MR / 2];
@@ -55,8 +57,8 @@ INLINE int64_t multiply_in_twos(struct shape s, accumulators sum, struct cursor 
             const uvec left = vzip1q_u32(first, second), right = vzip2q_u32(first, second);
             UNROLL
             for (int i = 0; i < s.rows; i += 2) {
-                sum[i][j] = v_dot_2x2(sum[i][j], rows[i / 2], left);
-                sum[i + 1][j] = v_dot_2x2(sum[i + 1][j], rows[i / 2], right);
+                acc[i][j] = v_dot_2x2(acc[i][j], rows[i / 2], left);
+                acc[i + 1][j] = v_dot_2x2(acc[i + 1][j], rows[i / 2], right);
             }
         }
         prefetch_b_row(prefetcher);
@@ -67,70 +69,71 @@ INLINE int64_t multiply_in_twos(struct shape s, accumulators sum, struct cursor 
     for (int i = 0; i < s.rows; i += 2) {
         UNROLL
         for (int j = 0; j < s.vectors; j++) {
-            const uint64x2_t left = (uint64x2_t)sum[i][j], right = (uint64x2_t)sum[i + 1][j];
-            sum[i][j] = (vec)vzip1q_u64(left, right);
-            sum[i + 1][j] = (vec)vzip2q_u64(left, right);
+            const uint64x2_t left = (uint64x2_t)acc[i][j], right = (uint64x2_t)acc[i + 1][j];
+            acc[i][j] = (vec)vzip1q_u64(left, right);
+            acc[i + 1][j] = (vec)vzip2q_u64(left, right);
         }
     }
     return words;
 }
 #endif
 
-INLINE void multiply(struct shape s, accumulators sum, struct microkernel_args *t, int64_t row,
+INLINE void multiply(struct shape s, accumulators acc, struct microkernel_args *args, int64_t row,
                      int64_t micropanel, struct b_prefetcher prefetcher) {
-    struct cursor at =
-        cursor_at(s.rows, t->a + row * t->a_row, t->a_row, t->b + micropanel * t->b_micropanel);
+    struct cursor at = cursor_at(s.rows, args->a + row * args->a_row, args->a_row,
+                                 args->b + micropanel * args->b_micropanel);
     /* Widened words pair steps 0 and 2, and 1 and 3, so they come in twos. */
     int64_t words =
-        INTEGERS ? div_up(t->steps, 4) * (4 / DOT_STEPS / s.parts) : div_up(t->steps, 2);
+        INTEGERS ? div_up(args->steps, 4) * (4 / DOT_STEPS / s.parts) : div_up(args->steps, 2);
 #ifdef DOT_I8MM
     if (s.rows % 2 == 0)
-        words = multiply_in_twos(s, sum, &at, &prefetcher, words);
+        words = multiply_in_twos(s, acc, &at, &prefetcher, words);
 #endif
-    while (UNLIKELY(t->streams != t->streams_end) && words) {
+    while (UNLIKELY(args->streams != args->streams_end) && words) {
         const char *line;
-        int64_t count = take_prefetches(t, words, &line);
+        int64_t count = take_prefetches(args, words, &line);
         for (words -= count; count; count--, line += CACHE_LINE) {
             prefetch_l2(line);
             prefetch_b_row(&prefetcher);
-            step(s, sum, &at, 0);
+            step(s, acc, &at, 0);
             cursor_advance(&at, s.rows, s.parts * REAL_BYTES, NR_BYTES);
         }
     }
 
-    /* As in the f32 tile, the loop of large products has constant addresses. */
-    enum { UNROLLED = 4, NEAR = 8 * NR_BYTES };
-    if (s.rows == MR && s.vectors == TILE_VECTORS && s.parts == 1 && !t->by_micropanels)
+    /* As in fma.c, the loop of large products has constant addresses. */
+    enum { UNROLLED = 4, NEAR = PREFETCH_STEPS * NR_BYTES };
+    if (s.rows == MR && s.vectors == TILE_VECTORS && s.parts == 1 && !args->by_micropanels)
         for (; words >= UNROLLED; words -= UNROLLED) {
             UNROLL
             for (int u = 0; u < UNROLLED; u++) {
                 UNROLL
                 for (int line = 0; line < MICROPANEL_LINES; line++)
                     prefetch_l1(at.b + NEAR + u * NR_BYTES + line * CACHE_LINE);
-                step(s, sum, &at, u);
+                step(s, acc, &at, u);
             }
             cursor_advance(&at, s.rows, UNROLLED * REAL_BYTES, UNROLLED * NR_BYTES);
         }
 
     for (; words; words--) {
         prefetch_b_row(&prefetcher);
-        step(s, sum, &at, 0);
+        step(s, acc, &at, 0);
         cursor_advance(&at, s.rows, s.parts * REAL_BYTES, NR_BYTES);
     }
 }
 
 /* sum (a - za) (b - zb) = sum a b - zb sum a - za sum (b - zb) */
-INLINE void subtract_zeros(struct shape s, accumulators sum, const struct microkernel_args *t,
+INLINE void subtract_zeros(struct shape s, accumulators acc, const struct microkernel_args *args,
                            int64_t row, int64_t micropanel) {
-    const struct micropanels *b = t->micropanels;
-    const char *summaries = t->a + row * t->a_row + t->form->summaries;
+    const struct micropanels *b = args->micropanels;
+    const char *summaries = args->a + row * args->a_row + args->form->summaries;
     if (b->zero.data) {
         UNROLL
         for (int j = 0; j < s.vectors; j++) {
             const uvec zero = (uvec)zero_points(view_at(b->zero, 0, micropanel).data, j);
             UNROLL
             for (int i = 0; i < s.rows; i++)
-                sum[i][j] = (vec)((uvec)sum[i][j] - zero * v_splat_word(summaries + i * t->a_row));
+                acc[i][j] =
+                    (vec)((uvec)acc[i][j] - zero * v_splat_word(summaries + i * args->a_row));
         }
     }
     if (b->sums) {
@@ -140,53 +143,55 @@ INLINE void subtract_zeros(struct shape s, accumulators sum, const struct microk
             const uvec sums = v_load_words(b->sums + micropanel * NR + j * LANES);
             UNROLL
             for (int i = 0; i < s.rows; i++)
-                sum[i][j] = (vec)((uvec)sum[i][j] - sums * v_splat_word(summaries + i * t->a_row));
+                acc[i][j] =
+                    (vec)((uvec)acc[i][j] - sums * v_splat_word(summaries + i * args->a_row));
         }
     }
 }
 
-INLINE void tile_of(struct shape s, struct microkernel_args *t, int64_t row, int64_t micropanel,
+INLINE void tile_of(struct shape s, struct microkernel_args *args, int64_t row, int64_t micropanel,
                     struct b_prefetcher prefetcher) {
-    accumulators sum;
-    clear_accumulators(s.rows, sum);
-    multiply(s, sum, t, row, micropanel, prefetcher);
+    accumulators acc;
+    clear_accumulators(s.rows, acc);
+    multiply(s, acc, args, row, micropanel, prefetcher);
     if (INTEGERS)
-        subtract_zeros(s, sum, t, row, micropanel);
-    store_accumulators(s.rows, s.vectors, INTEGERS, sum, t, row, micropanel);
+        subtract_zeros(s, acc, args, row, micropanel);
+    store_accumulators(s.rows, s.vectors, INTEGERS, acc, args, row, micropanel);
 }
 
-INLINE void tile(int rows, struct microkernel_args *t, int64_t row, int64_t micropanel,
+INLINE void tile(int rows, struct microkernel_args *args, int64_t row, int64_t micropanel,
                  struct b_prefetcher prefetcher) {
-    if (INTEGERS && DOT_STEPS == 2 && t->b == t->micropanels->words.data)
-        tile_of((struct shape){rows, TILE_VECTORS, 2}, t, row, micropanel, prefetcher);
-    else if (rows == MR && t->n - micropanel * NR <= NR / 2)
-        tile_of((struct shape){rows, TILE_VECTORS / 2, 1}, t, row, micropanel, prefetcher);
+    if (INTEGERS && DOT_STEPS == 2 && args->b == args->micropanels->words.data)
+        tile_of((struct shape){rows, TILE_VECTORS, 2}, args, row, micropanel, prefetcher);
+    else if (rows == MR && args->n - micropanel * NR <= NR / 2)
+        tile_of((struct shape){rows, TILE_VECTORS / 2, 1}, args, row, micropanel, prefetcher);
     else
-        tile_of((struct shape){rows, TILE_VECTORS, 1}, t, row, micropanel, prefetcher);
+        tile_of((struct shape){rows, TILE_VECTORS, 1}, args, row, micropanel, prefetcher);
 }
 
-static void rows_1(struct microkernel_args *t, int64_t i, int64_t j, struct b_prefetcher l) {
-    tile(1, t, i, j, l);
+static void rows_1(struct microkernel_args *args, int64_t i, int64_t j, struct b_prefetcher l) {
+    tile(1, args, i, j, l);
 }
-static void rows_2(struct microkernel_args *t, int64_t i, int64_t j, struct b_prefetcher l) {
-    tile(2, t, i, j, l);
+static void rows_2(struct microkernel_args *args, int64_t i, int64_t j, struct b_prefetcher l) {
+    tile(2, args, i, j, l);
 }
-static void rows_3(struct microkernel_args *t, int64_t i, int64_t j, struct b_prefetcher l) {
-    tile(3, t, i, j, l);
+static void rows_3(struct microkernel_args *args, int64_t i, int64_t j, struct b_prefetcher l) {
+    tile(3, args, i, j, l);
 }
-static void rows_4(struct microkernel_args *t, int64_t i, int64_t j, struct b_prefetcher l) {
-    tile(4, t, i, j, l);
+static void rows_4(struct microkernel_args *args, int64_t i, int64_t j, struct b_prefetcher l) {
+    tile(4, args, i, j, l);
 }
-static void rows_5(struct microkernel_args *t, int64_t i, int64_t j, struct b_prefetcher l) {
-    tile(5, t, i, j, l);
+static void rows_5(struct microkernel_args *args, int64_t i, int64_t j, struct b_prefetcher l) {
+    tile(5, args, i, j, l);
 }
-static void rows_6(struct microkernel_args *t, int64_t i, int64_t j, struct b_prefetcher l) {
-    tile(6, t, i, j, l);
+static void rows_6(struct microkernel_args *args, int64_t i, int64_t j, struct b_prefetcher l) {
+    tile(6, args, i, j, l);
 }
 
-static void tiles(struct microkernel_args *t) {
+static void multiply_block(struct microkernel_args *args) {
     static tile_kernel *const by_rows[MR] = {rows_1, rows_2, rows_3, rows_4, rows_5, rows_6};
-    for_each_tile(t, by_rows, MR, div_up(t->steps, word_steps(t->micropanels->type)));
+    ASSUME(args->micropanels->type == (INTEGERS ? MULACC_S8 : MULACC_BF16));
+    for_each_tile(args, by_rows, MR, div_up(args->steps, word_steps(args->micropanels->type)));
 }
 
 #ifdef DOT_S16
@@ -207,36 +212,40 @@ static void expand(const struct micropanels *b, int64_t k, int64_t n, char *to,
 }
 #endif
 
-static void add(char *sums, int64_t bytes, const char *part, ptrdiff_t stride, int64_t parts) {
-    add_parts(INTEGERS, sums, bytes, part, stride, parts);
-}
+/* Up to three tiles of rows, B is read once as it is stored. That and the speeds are estimates from
+ * Zen 5. Intel's cores with AMX run vdpbf16ps at half the rate of their f32 FMAs. */
+enum { FEW_TILES = 3 };
 
 const struct gemm_kernel PER_VARIANT(gemm) = {
     .name = VARIANT_NAME,
     .features = ISA_FEATURES | DOT_FEATURES,
-    .bytes = REAL_BYTES,
-    .lanes = LANES,
     .mr = MR,
     .nr = NR,
-    .multiply = tiles,
-    .multiply_stored = tiles,
-    .add = add,
+    .multiply = multiply_block,
 #ifdef DOT_BF16
-    .type = MULACC_BF16,
-    .row_type = ROW_BF16,
-    /* Intel's cores with AMX run vdpbf16ps at half the rate of their f32 FMAs. */
     .slow_with = CPU_AMX,
+    .type = MULACC_BF16,
+    .k_unit = 2,
+    .few_rows_of_floats = {multiply_block, MR, .few_rows = FEW_TILES * MR},
+    .row_type = ROW_BF16,
 #else
     .type = MULACC_S8,
     .reproducible = true,
-    .multiply_groups = PER_VARIANT(multiply_groups),
+    .k_unit = 4,
+    .few_rows_of_codes = {multiply_block, MR, .few_rows = FEW_TILES * MR},
+    .quantised_a = {PER_VARIANT(multiply_groups), SHORT_TILE_ROWS,
+                    .few_rows = FEW_TILES * SHORT_TILE_ROWS},
 #endif
 #if defined(DOT_S16)
+    .speed = 1.5,
     .row_type = ROW_S16,
     .expand = expand,
-#elif defined(DOT_VNNI)
+#else
+    .speed = 3,
+#endif
+#if defined(DOT_VNNI)
     .row_type = ROW_U8,
-#elif !defined(DOT_BF16)
+#elif !defined(DOT_BF16) && !defined(DOT_S16)
     .row_type = ROW_S8,
 #endif
 };

@@ -1,9 +1,10 @@
-/* The tile: broadcasts elements of A and multiplies them into vectors of B, all sums in registers.
+/* The FMA microkernel of the base kernels. At each step it broadcasts elements of A and multiplies
+ * them into vectors of B, so each accumulator is one chain of FMAs in the order of k.
  *
  * A shape's `rows` and `vectors` are constants wherever these functions are inlined. */
 #include "gemm/kernels/parts.h"
 
-typedef vec sums[MAX_TILE_ROWS][TILE_VECTORS];
+typedef vec accumulators[MAX_TILE_ROWS][TILE_VECTORS];
 
 /* A tile that is not a whole number of vectors wide moves its last vector left, over columns that
  * the one before it also computes. Only a tile of one vector needs a mask. */
@@ -27,10 +28,11 @@ INLINE void store_column(struct shape s, char *row, int j, vec v) {
         v_store(row + (j == s.vectors - 1 ? s.last : j * VECTOR_BYTES), v);
 }
 
-/* The step that is `u` after the cursor's. */
-INLINE void step(struct shape s, sums sum, const struct cursor *at, int u, ptrdiff_t b_prefetch) {
+/* Runs the step that is `u` after the cursor's. */
+INLINE void step(struct shape s, accumulators acc, const struct cursor *at, int u,
+                 ptrdiff_t b_prefetch) {
     const char *b = at->b + u * s.vectors * VECTOR_BYTES;
-    const char *ahead =
+    const char *prefetched =
         s.lean || __builtin_constant_p(b_prefetch) ? b + b_prefetch : in_register(b + b_prefetch);
     vec column[TILE_VECTORS];
     UNROLL
@@ -38,33 +40,33 @@ INLINE void step(struct shape s, sums sum, const struct cursor *at, int u, ptrdi
         column[j] = load_column(s, b, j);
         if (!s.lean && j * VECTOR_BYTES % CACHE_LINE == 0 &&
             (s.vectors > 1 || s.rows < MAX_TILE_ROWS))
-            prefetch_l1(ahead + j * VECTOR_BYTES);
+            prefetch_l1(prefetched + j * VECTOR_BYTES);
     }
     UNROLL
     for (int i = 0; i < s.rows; i++) {
         const char *a = cursor_row(at, i) + u * REAL_BYTES;
         if (s.vectors == 1) {
-            sum[i][0] = v_accumulate_lone(sum[i][0], a, column[0]);
+            acc[i][0] = v_accumulate_lone(acc[i][0], a, column[0]);
             continue;
         }
         const vec element = v_splat(load_real(a));
         UNROLL
         for (int j = 0; j < s.vectors; j++)
-            sum[i][j] = v_accumulate(sum[i][j], element, column[j]);
+            acc[i][j] = v_accumulate(acc[i][j], element, column[j]);
     }
 }
 
 /* The loop that large products live in. With constant strides it needs no address arithmetic, for
  * which a core that issues four instructions a cycle has no slots to spare. Returns the steps that
  * are left. */
-INLINE int64_t run_rounds(struct shape s, sums sum, struct microkernel_args *t, struct cursor *at,
-                          int64_t steps) {
+INLINE int64_t run_rounds(struct shape s, accumulators acc, struct microkernel_args *args,
+                          struct cursor *at, int64_t steps) {
     const ptrdiff_t b_step = (ptrdiff_t)s.vectors * VECTOR_BYTES;
     s.last = b_step - VECTOR_BYTES;
     while (steps >= STEPS_PER_PREFETCH) {
         const char *line = at->b;
         ptrdiff_t pace;
-        const int64_t rounds = take_rounds(t, steps, &line, &pace);
+        const int64_t rounds = take_rounds(args, steps, &line, &pace);
         steps -= rounds * STEPS_PER_PREFETCH;
         for (const char *const end = at->b + rounds * STEPS_PER_PREFETCH * b_step; at->b != end;
              line += pace) {
@@ -72,7 +74,7 @@ INLINE int64_t run_rounds(struct shape s, sums sum, struct microkernel_args *t, 
             prefetch_l2(line);
             UNROLL
             for (int u = 0; u < STEPS_PER_PREFETCH; u++)
-                step(s, sum, at, u, 8 * b_step);
+                step(s, acc, at, u, PREFETCH_STEPS * b_step);
             cursor_advance(at, s.rows, STEPS_PER_PREFETCH * REAL_BYTES,
                            STEPS_PER_PREFETCH * b_step);
         }
@@ -80,34 +82,35 @@ INLINE int64_t run_rounds(struct shape s, sums sum, struct microkernel_args *t, 
     return steps;
 }
 
-INLINE void multiply(struct shape s, sums sum, struct microkernel_args *t, const char *a,
+INLINE void multiply(struct shape s, accumulators acc, struct microkernel_args *args, const char *a,
                      const char *b) {
-    const ptrdiff_t a_step = t->a_step, b_step = t->b_step, b_prefetch = t->b_prefetch;
-    struct cursor at = cursor_at(s.rows, a, t->a_row, b);
-    int64_t steps = t->steps;
+    const ptrdiff_t a_step = args->a_step, b_step = args->b_step, b_prefetch = args->b_prefetch;
+    struct cursor at = cursor_at(s.rows, a, args->a_row, b);
+    int64_t steps = args->steps;
     const bool in_rounds = !s.lean && s.rows == (s.vectors == TILE_VECTORS ? MR : MAX_TILE_ROWS) &&
                            a_step == REAL_BYTES && b_step == (ptrdiff_t)s.vectors * VECTOR_BYTES &&
                            (s.vectors == 1 || s.last == b_step - VECTOR_BYTES);
 
-    while (!s.lean && t->streams != t->streams_end && steps && (!in_rounds || t->backlog > 0)) {
+    while (!s.lean && args->streams != args->streams_end && steps &&
+           (!in_rounds || args->backlog > 0)) {
         const char *line;
         ptrdiff_t pace;
-        int64_t count = take_paced(t, steps, &line, &pace);
+        int64_t count = take_paced(args, steps, &line, &pace);
         for (steps -= count; count; count--, line += pace) {
             prefetch_l2(line);
-            step(s, sum, &at, 0, b_prefetch);
+            step(s, acc, &at, 0, b_prefetch);
             cursor_advance(&at, s.rows, a_step, b_step);
         }
     }
     if (in_rounds)
-        steps = run_rounds(s, sum, t, &at, steps);
+        steps = run_rounds(s, acc, args, &at, steps);
     for (; steps; steps--) {
-        step(s, sum, &at, 0, b_prefetch);
+        step(s, acc, &at, 0, b_prefetch);
         cursor_advance(&at, s.rows, a_step, b_step);
     }
 }
 
-INLINE void add_term(struct shape s, sums sum, const struct term *term, int64_t row,
+INLINE void add_term(struct shape s, accumulators acc, const struct term *term, int64_t row,
                      ptrdiff_t offset) {
     const vec factor = v_splat((real)term->factor);
     const ptrdiff_t stride = term->view.row;
@@ -117,7 +120,7 @@ INLINE void add_term(struct shape s, sums sum, const struct term *term, int64_t 
         for (int i = 0; i < s.rows; i++, from += stride) {
             UNROLL
             for (int j = 0; j < s.vectors; j++)
-                sum[i][j] = v_accumulate(sum[i][j], factor, load_column(s, from + offset, j));
+                acc[i][j] = v_accumulate(acc[i][j], factor, load_column(s, from + offset, j));
         }
         return;
     }
@@ -126,203 +129,220 @@ INLINE void add_term(struct shape s, sums sum, const struct term *term, int64_t 
         const vec element = v_splat(load_real(from));
         UNROLL
         for (int j = 0; j < s.vectors; j++)
-            sum[i][j] = v_accumulate(sum[i][j], factor, element);
+            acc[i][j] = v_accumulate(acc[i][j], factor, element);
     }
 }
 
-INLINE void apply_epilogue(struct shape s, sums sum, const struct microkernel_args *t, int64_t row,
-                           ptrdiff_t offset) {
-    if (!s.lean && t->partial) {
-        const char *from = t->partial + row * t->partial_row + offset;
+INLINE void apply_epilogue(struct shape s, accumulators acc, const struct microkernel_args *args,
+                           int64_t row, ptrdiff_t offset) {
+    if (!s.lean && args->partial) {
+        const char *from = args->partial + row * args->partial_row + offset;
         UNROLL
-        for (int i = 0; i < s.rows; i++, from += t->partial_row) {
+        for (int i = 0; i < s.rows; i++, from += args->partial_row) {
             UNROLL
             for (int j = 0; j < s.vectors; j++)
-                sum[i][j] += load_column(s, from, j);
+                acc[i][j] += load_column(s, from, j);
         }
     }
-    if (t->epilogue.alpha != 1) {
+    if (args->epilogue.alpha != 1) {
         /* Adding -0 changes nothing. Adding +0 keeps x - x from becoming -0 by a change of sign. */
-        const vec alpha = v_splat((real)t->epilogue.alpha);
-        const vec zero = v_splat(!s.lean && t->epilogue.terms == STARTS_FROM_TERM ? 0 : (real)-0.0);
+        const vec alpha = v_splat((real)args->epilogue.alpha);
+        const vec zero =
+            v_splat(!s.lean && args->epilogue.terms == STARTS_FROM_TERM ? 0 : (real)-0.0);
         UNROLL
         for (int i = 0; i < s.rows; i++) {
             UNROLL
             for (int j = 0; j < s.vectors; j++)
-                sum[i][j] = v_fma(sum[i][j], alpha, zero);
+                acc[i][j] = v_fma(acc[i][j], alpha, zero);
         }
     }
-    for (int term = 0; term < t->epilogue.terms && (!s.lean || !term); term++)
-        add_term(s, sum, &t->epilogue.term[term], row, offset);
-    if (!s.lean && t->epilogue.clamp) {
-        const vec low = v_splat((real)t->epilogue.low), high = v_splat((real)t->epilogue.high);
+    for (int term = 0; term < args->epilogue.terms && (!s.lean || !term); term++)
+        add_term(s, acc, &args->epilogue.term[term], row, offset);
+    if (!s.lean && args->epilogue.clamp) {
+        const vec low = v_splat((real)args->epilogue.low),
+                  high = v_splat((real)args->epilogue.high);
         UNROLL
         for (int i = 0; i < s.rows; i++) {
             UNROLL
             for (int j = 0; j < s.vectors; j++)
-                sum[i][j] = v_clamp(sum[i][j], low, high);
+                acc[i][j] = v_clamp(acc[i][j], low, high);
         }
     }
 }
 
-/* One tile, from `row` down and `offset` bytes along the rows of the output. */
-INLINE void tile(struct shape s, struct microkernel_args *t, int64_t row, const char *b,
+/* Computes one tile, from `row` down and `offset` bytes along the rows of the output. */
+INLINE void tile(struct shape s, struct microkernel_args *args, int64_t row, const char *b,
                  ptrdiff_t offset) {
-    sums sum;
+    accumulators acc;
     UNROLL
     for (int i = 0; i < s.rows; i++) {
         UNROLL
         for (int j = 0; j < s.vectors; j++)
-            sum[i][j] = (vec){0};
+            acc[i][j] = (vec){0};
     }
-    if (!s.lean && !t->epilogue.plain && UNLIKELY(t->epilogue.terms == STARTS_FROM_TERM))
-        add_term(s, sum, t->epilogue.term, row, offset);
-    multiply(s, sum, t, t->a + row * t->a_row, b);
-    if (!t->epilogue.plain)
-        apply_epilogue(s, sum, t, row, offset);
+    if (!s.lean && !args->epilogue.plain && UNLIKELY(args->epilogue.terms == STARTS_FROM_TERM))
+        add_term(s, acc, args->epilogue.term, row, offset);
+    multiply(s, acc, args, args->a + row * args->a_row, b);
+    if (!args->epilogue.plain)
+        apply_epilogue(s, acc, args, row, offset);
 
-    const ptrdiff_t out_row = t->out_row;
-    char *out = t->out + row * out_row + offset;
+    const ptrdiff_t out_row = args->out_row;
+    char *out = args->out + row * out_row + offset;
     UNROLL
     for (int i = 0; i < s.rows; i++, out += out_row) {
         UNROLL
         for (int j = 0; j < s.vectors; j++)
-            store_column(s, out, j, sum[i][j]);
+            store_column(s, out, j, acc[i][j]);
     }
 }
 
-INLINE void row_of_tiles(int rows, bool lean, struct microkernel_args *t, int64_t row) {
-    const char *b = t->b;
+INLINE void row_of_tiles(int rows, bool lean, struct microkernel_args *args, int64_t row) {
+    const char *b = args->b;
     ptrdiff_t offset = 0;
-    int64_t n = t->n;
+    int64_t n = args->n;
     if (rows <= MR)
-        for (; n > NR - LANES; n -= NR, b += t->b_micropanel, offset += NR_BYTES) {
+        for (; n > NR - LANES; n -= NR, b += args->b_micropanel, offset += NR_BYTES) {
             const ptrdiff_t last = (min64(n, NR) - LANES) * REAL_BYTES;
-            tile((struct shape){rows, TILE_VECTORS, last, 0, lean}, t, row, b, offset);
+            tile((struct shape){rows, TILE_VECTORS, last, 0, lean}, args, row, b, offset);
         }
     if (TILE_VECTORS > 3 && n > 2 * LANES)
-        tile((struct shape){rows, TILE_VECTORS - 1, (n - LANES) * REAL_BYTES, 0, lean}, t, row, b,
-             offset);
+        tile((struct shape){rows, TILE_VECTORS - 1, (n - LANES) * REAL_BYTES, 0, lean}, args, row,
+             b, offset);
     else if (TILE_VECTORS > 2 && n > LANES)
-        tile((struct shape){rows, 2, (n - LANES) * REAL_BYTES, 0, lean}, t, row, b, offset);
+        tile((struct shape){rows, 2, (n - LANES) * REAL_BYTES, 0, lean}, args, row, b, offset);
     else if (n > 0)
-        tile((struct shape){rows, 1, 0, v_first((int)n), lean}, t, row, b, offset);
+        tile((struct shape){rows, 1, 0, v_first((int)n), lean}, args, row, b, offset);
 }
 
-INLINE void rows_of_tiles(int rows, bool lean, struct microkernel_args *t, int64_t row,
+INLINE void rows_of_tiles(int rows, bool lean, struct microkernel_args *args, int64_t row,
                           int64_t end) {
     do
-        row_of_tiles(rows, lean, t, row);
+        row_of_tiles(rows, lean, args, row);
     while (rows >= MR && (row += rows) < end);
 }
 
-static void rows_1(struct microkernel_args *t, int64_t row, int64_t end) {
-    rows_of_tiles(1, false, t, row, end);
+static void rows_1(struct microkernel_args *args, int64_t row, int64_t end) {
+    rows_of_tiles(1, false, args, row, end);
 }
-static void rows_2(struct microkernel_args *t, int64_t row, int64_t end) {
-    rows_of_tiles(2, false, t, row, end);
+static void rows_2(struct microkernel_args *args, int64_t row, int64_t end) {
+    rows_of_tiles(2, false, args, row, end);
 }
-static void rows_3(struct microkernel_args *t, int64_t row, int64_t end) {
-    rows_of_tiles(3, false, t, row, end);
+static void rows_3(struct microkernel_args *args, int64_t row, int64_t end) {
+    rows_of_tiles(3, false, args, row, end);
 }
-static void rows_4(struct microkernel_args *t, int64_t row, int64_t end) {
-    rows_of_tiles(4, false, t, row, end);
+static void rows_4(struct microkernel_args *args, int64_t row, int64_t end) {
+    rows_of_tiles(4, false, args, row, end);
 }
-static void rows_5(struct microkernel_args *t, int64_t row, int64_t end) {
-    rows_of_tiles(5, false, t, row, end);
+static void rows_5(struct microkernel_args *args, int64_t row, int64_t end) {
+    rows_of_tiles(5, false, args, row, end);
 }
-static void rows_6(struct microkernel_args *t, int64_t row, int64_t end) {
-    rows_of_tiles(6, false, t, row, end);
+static void rows_6(struct microkernel_args *args, int64_t row, int64_t end) {
+    rows_of_tiles(6, false, args, row, end);
 }
-static void rows_7(struct microkernel_args *t, int64_t row, int64_t end) {
-    rows_of_tiles(7, false, t, row, end);
+static void rows_7(struct microkernel_args *args, int64_t row, int64_t end) {
+    rows_of_tiles(7, false, args, row, end);
 }
-static void rows_8(struct microkernel_args *t, int64_t row, int64_t end) {
-    rows_of_tiles(8, false, t, row, end);
+static void rows_8(struct microkernel_args *args, int64_t row, int64_t end) {
+    rows_of_tiles(8, false, args, row, end);
 }
 
-static void lean_1(struct microkernel_args *t, int64_t row, int64_t end) {
-    rows_of_tiles(1, true, t, row, end);
+static void lean_1(struct microkernel_args *args, int64_t row, int64_t end) {
+    rows_of_tiles(1, true, args, row, end);
 }
-static void lean_2(struct microkernel_args *t, int64_t row, int64_t end) {
-    rows_of_tiles(2, true, t, row, end);
+static void lean_2(struct microkernel_args *args, int64_t row, int64_t end) {
+    rows_of_tiles(2, true, args, row, end);
 }
-static void lean_3(struct microkernel_args *t, int64_t row, int64_t end) {
-    rows_of_tiles(3, true, t, row, end);
+static void lean_3(struct microkernel_args *args, int64_t row, int64_t end) {
+    rows_of_tiles(3, true, args, row, end);
 }
-static void lean_4(struct microkernel_args *t, int64_t row, int64_t end) {
-    rows_of_tiles(4, true, t, row, end);
+static void lean_4(struct microkernel_args *args, int64_t row, int64_t end) {
+    rows_of_tiles(4, true, args, row, end);
 }
-static void lean_5(struct microkernel_args *t, int64_t row, int64_t end) {
-    rows_of_tiles(5, true, t, row, end);
+static void lean_5(struct microkernel_args *args, int64_t row, int64_t end) {
+    rows_of_tiles(5, true, args, row, end);
 }
-static void lean_6(struct microkernel_args *t, int64_t row, int64_t end) {
-    rows_of_tiles(6, true, t, row, end);
+static void lean_6(struct microkernel_args *args, int64_t row, int64_t end) {
+    rows_of_tiles(6, true, args, row, end);
 }
-static void lean_7(struct microkernel_args *t, int64_t row, int64_t end) {
-    rows_of_tiles(7, true, t, row, end);
+static void lean_7(struct microkernel_args *args, int64_t row, int64_t end) {
+    rows_of_tiles(7, true, args, row, end);
 }
-static void lean_8(struct microkernel_args *t, int64_t row, int64_t end) {
-    rows_of_tiles(8, true, t, row, end);
+static void lean_8(struct microkernel_args *args, int64_t row, int64_t end) {
+    rows_of_tiles(8, true, args, row, end);
 }
 
 /* Whether there is nothing to prefetch, and no epilogue but alpha and beta. Such tiles have code of
  * their own: when they are short or wait for L2, the tests and idle prefetches cost a quarter. */
-INLINE bool is_lean(const struct microkernel_args *t) {
-    return !t->b_prefetch && t->streams == t->streams_end &&
-           (t->epilogue.plain ||
-            (!t->partial && !t->epilogue.clamp &&
-             (!t->epilogue.terms || (t->epilogue.terms == 1 && t->epilogue.term->view.column))));
+INLINE bool is_lean(const struct microkernel_args *args) {
+    return !args->b_prefetch && args->streams == args->streams_end &&
+           (args->epilogue.plain ||
+            (!args->partial && !args->epilogue.clamp &&
+             (!args->epilogue.terms ||
+              (args->epilogue.terms == 1 && args->epilogue.term->view.column))));
 }
 
 /* Vectors of half the width give the same bits. They cross fewer cache lines, and some CPUs issue
  * twice as many. */
 #if defined(__AVX512F__) && REAL_BITS == 64
-#define NARROWER mla_multiply_avx2_f64
+#define HALF_WIDTH mla_multiply_avx2_f64
 #elif defined(__AVX512F__)
-#define NARROWER mla_multiply_avx2_f32
+#define HALF_WIDTH mla_multiply_avx2_f32
 #endif
 microkernel_function mla_multiply_avx2_f32, mla_multiply_avx2_f64;
 
-void PER_VARIANT(multiply)(struct microkernel_args *t) {
+void PER_VARIANT(multiply)(struct microkernel_args *args) {
     static rows_function *const functions[][MAX_TILE_ROWS] = {
         {rows_1, rows_2, rows_3, rows_4, rows_5, rows_6, rows_7, rows_8},
         {lean_1, lean_2, lean_3, lean_4, lean_5, lean_6, lean_7, lean_8}};
-#ifdef NARROWER
-    if (t->n <= LANES / 2) {
-        NARROWER(t);
+    ASSUME(args->m > 0 && args->n >= 0 && args->steps >= 0);
+#ifdef HALF_WIDTH
+    if (args->n <= LANES / 2) {
+        HALF_WIDTH(args);
         return;
     }
 #endif
-    rows_function *const *by_rows = functions[is_lean(t)];
-    if (t->n <= NR - LANES)
-        split_rows(t, by_rows, MAX_TILE_ROWS);
+    rows_function *const *by_rows = functions[is_lean(args)];
+    if (args->n <= NR - LANES)
+        split_rows(args, by_rows, MAX_TILE_ROWS);
     else
-        split_rows(t, by_rows, MR);
+        split_rows(args, by_rows, MR);
 }
+
+_Static_assert((NR & (NR - 1)) == 0 && (int)NR_BYTES <= MAX_NR_BYTES, "as a base kernel's must be");
 
 const struct gemm_kernel PER_VARIANT(gemm) = {
     .name = VARIANT_NAME,
     .features = ISA_FEATURES,
-    .reproducible = FUSED,
     .type = REAL_TYPE,
-    .bytes = REAL_BYTES,
-    .lanes = LANES,
+    .reproducible = FUSED,
+    .speed = 1,
     .mr = MR,
     .nr = NR,
+    .k_unit = 1,
     .multiply = PER_VARIANT(multiply),
-    .dot_rows = DOT_ROWS,
-    .inner_products = PER_VARIANT(inner_products),
+    .fuses_epilogue = true,
     .pack_a = PER_VARIANT(pack_a),
     .pack_b = PER_VARIANT(pack_b),
+    .is_base = true,
+    .bytes = REAL_BYTES,
+    .lanes = LANES,
+    .thin_mr = MAX_TILE_ROWS,
+    .inner_products = PER_VARIANT(inner_products),
+    .inner_mr = DOT_ROWS,
     .pack_sum = PER_VARIANT(pack_sum),
-    .epilogue = &PER_VARIANT(epilogue),
-    .add = PER_VARIANT(add),
     .pack_complex = PER_VARIANT(pack_complex),
+    .add = PER_VARIANT(add),
+    .epilogue = &PER_VARIANT(epilogue),
 #if REAL_BITS == 32
+    /* Decoding an integer takes longer than widening a float, so it is sooner worth doing only
+     * once, into a panel. Both limits were chosen on Zen 5. */
+    .few_rows_of_floats = {PER_VARIANT(multiply_stored), SHORT_TILE_ROWS, .few_rows = 48},
+    .few_rows_of_codes = {PER_VARIANT(multiply_stored), SHORT_TILE_ROWS, .few_rows = 16},
     .row_type = ROW_F32,
+    .convert_a = PER_VARIANT(convert_a),
+    .store_b = PER_VARIANT(store_b),
     .expand = PER_VARIANT(expand),
-    .multiply_stored = PER_VARIANT(multiply_stored),
-    .mixed = &PER_VARIANT(mixed),
+    .round_to_tf32 = PER_VARIANT(round_to_tf32),
+    .add_s32 = PER_VARIANT(add_s32),
 #endif
 };

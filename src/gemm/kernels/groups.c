@@ -1,5 +1,5 @@
-/* The tile for an A that was quantised on the fly: integer sums within each group of steps, which
- * are then scaled and added in f32. */
+/* The microkernel for an A that was quantised on the fly: integer sums within each group of steps,
+ * which are then scaled and added in f32. */
 #include "gemm/kernels/tile_loops.h"
 #include "simd/dot.h"
 
@@ -13,7 +13,7 @@ INLINE int moved_by(bool nibbles) {
 #endif
 }
 
-INLINE void step_of_nibbles(int rows, accumulators sum, const struct cursor *at) {
+INLINE void step_of_nibbles(int rows, accumulators acc, const struct cursor *at) {
     uvec low[TILE_VECTORS], high[TILE_VECTORS];
     UNROLL
     for (int j = 0; j < TILE_VECTORS; j++) {
@@ -27,11 +27,11 @@ INLINE void step_of_nibbles(int rows, accumulators sum, const struct cursor *at)
                    odd = v_splat_word(cursor_row(at, i) + 4);
         UNROLL
         for (int j = 0; j < TILE_VECTORS; j++)
-            sum[i][j] = v_dot_nibbles(sum[i][j], low[j], even, high[j], odd);
+            acc[i][j] = v_dot_nibbles(acc[i][j], low[j], even, high[j], odd);
     }
 }
 
-INLINE void step_of_bytes(int rows, accumulators sum, const struct cursor *at) {
+INLINE void step_of_bytes(int rows, accumulators acc, const struct cursor *at) {
     UNROLL
     for (int part = 0; part < 4 / DOT_STEPS; part++) {
         uvec column[TILE_VECTORS];
@@ -47,14 +47,14 @@ INLINE void step_of_bytes(int rows, accumulators sum, const struct cursor *at) {
             const uvec word = v_splat_word(cursor_row(at, i) + part * REAL_BYTES);
             UNROLL
             for (int j = 0; j < TILE_VECTORS; j++)
-                sum[i][j] = moved_by(false) ? v_dot(sum[i][j], column[j], word)
-                                            : v_dot(sum[i][j], word, column[j]);
+                acc[i][j] = moved_by(false) ? v_dot(acc[i][j], column[j], word)
+                                            : v_dot(acc[i][j], word, column[j]);
         }
     }
 }
 
 /* Each sum starts as what the zero points take from it. */
-INLINE void start_group(int rows, bool nibbles, accumulators sum, const char *summaries,
+INLINE void start_group(int rows, bool nibbles, accumulators acc, const char *summaries,
                         ptrdiff_t a_row, const char *zero) {
     if (zero) {
         UNROLL
@@ -62,7 +62,7 @@ INLINE void start_group(int rows, bool nibbles, accumulators sum, const char *su
             const ivec taken = -moved_by(nibbles) - zero_points(zero, j);
             UNROLL
             for (int i = 0; i < rows; i++)
-                sum[i][j] = (vec)(taken * (ivec)v_splat_word(summaries + i * a_row));
+                acc[i][j] = (vec)(taken * (ivec)v_splat_word(summaries + i * a_row));
         }
         return;
     }
@@ -71,35 +71,35 @@ INLINE void start_group(int rows, bool nibbles, accumulators sum, const char *su
         const ivec taken = -moved_by(nibbles) * (ivec)v_splat_word(summaries + i * a_row);
         UNROLL
         for (int j = 0; j < TILE_VECTORS; j++)
-            sum[i][j] = (vec)taken;
+            acc[i][j] = (vec)taken;
     }
 }
 
-INLINE void tile_of(int rows, bool nibbles, struct microkernel_args *t, int64_t row,
+INLINE void tile_of(int rows, bool nibbles, struct microkernel_args *args, int64_t row,
                     int64_t micropanel, struct b_prefetcher prefetcher, accumulators total) {
     const int depth = nibbles ? 8 : 4;
-    const struct micropanels *b = t->micropanels;
-    const ptrdiff_t a_row = t->a_row, next = b->group_shift != ONE_GROUP;
-    const char *summaries = t->a + row * a_row + t->form->summaries;
+    const struct micropanels *b = args->micropanels;
+    const ptrdiff_t a_row = args->a_row, next = b->group_shift != ONE_GROUP;
+    const char *summaries = args->a + row * a_row + args->form->summaries;
     const char *scale = view_at(b->scale, 0, micropanel).data;
     const char *zero = b->zero.data ? view_at(b->zero, 0, micropanel).data : NULL;
-    const int64_t group_words = (1 << t->form->group_shift) / depth;
+    const int64_t group_words = (1 << args->form->group_shift) / depth;
     struct cursor at =
-        cursor_at(rows, t->a + row * a_row, a_row, t->b + micropanel * t->b_micropanel);
-    for (int64_t left = div_up(t->steps, depth); left > 0; left -= group_words) {
+        cursor_at(rows, args->a + row * a_row, a_row, args->b + micropanel * args->b_micropanel);
+    for (int64_t left = div_up(args->steps, depth); left > 0; left -= group_words) {
         const char *line = NULL;
-        for (int64_t count = t->streams != t->streams_end ? take_prefetches(t, group_words, &line)
-                                                          : 0;
+        for (int64_t count =
+                 args->streams != args->streams_end ? take_prefetches(args, group_words, &line) : 0;
              count; count--, line += CACHE_LINE)
             prefetch_l2(line);
-        accumulators sum;
-        start_group(rows, nibbles, sum, summaries, a_row, zero);
+        accumulators acc;
+        start_group(rows, nibbles, acc, summaries, a_row, zero);
         for (int64_t words = min64(left, group_words); words; words--) {
             prefetch_b_row(&prefetcher);
             if (nibbles)
-                step_of_nibbles(rows, sum, &at);
+                step_of_nibbles(rows, acc, &at);
             else
-                step_of_bytes(rows, sum, &at);
+                step_of_bytes(rows, acc, &at);
             cursor_advance(&at, rows, nibbles ? 8 : 16 / DOT_STEPS, NR_BYTES);
         }
         UNROLL
@@ -112,7 +112,7 @@ INLINE void tile_of(int rows, bool nibbles, struct microkernel_args *t, int64_t 
                 const real a_scale =
                     load_real(summaries + i * a_row + offsetof(struct row_summary, scale));
                 total[i][j] =
-                    v_fma(v_to_float((ivec)sum[i][j]) * b_scale, v_splat(a_scale), total[i][j]);
+                    v_fma(v_to_float((ivec)acc[i][j]) * b_scale, v_splat(a_scale), total[i][j]);
             }
         }
         summaries += sizeof(struct row_summary);
@@ -121,32 +121,34 @@ INLINE void tile_of(int rows, bool nibbles, struct microkernel_args *t, int64_t 
     }
 }
 
-INLINE void tile(int rows, struct microkernel_args *t, int64_t row, int64_t micropanel,
+INLINE void tile(int rows, struct microkernel_args *args, int64_t row, int64_t micropanel,
                  struct b_prefetcher prefetcher) {
     accumulators total;
     clear_accumulators(rows, total);
     in_memory(total);
-    if (t->micropanels->type == MULACC_S4)
-        tile_of(rows, true, t, row, micropanel, prefetcher, total);
+    if (args->micropanels->type == MULACC_S4)
+        tile_of(rows, true, args, row, micropanel, prefetcher, total);
     else
-        tile_of(rows, false, t, row, micropanel, prefetcher, total);
-    store_accumulators(rows, TILE_VECTORS, false, total, t, row, micropanel);
+        tile_of(rows, false, args, row, micropanel, prefetcher, total);
+    store_accumulators(rows, TILE_VECTORS, false, total, args, row, micropanel);
 }
 
-static void rows_1(struct microkernel_args *t, int64_t i, int64_t j, struct b_prefetcher l) {
-    tile(1, t, i, j, l);
+static void rows_1(struct microkernel_args *args, int64_t i, int64_t j, struct b_prefetcher l) {
+    tile(1, args, i, j, l);
 }
-static void rows_2(struct microkernel_args *t, int64_t i, int64_t j, struct b_prefetcher l) {
-    tile(2, t, i, j, l);
+static void rows_2(struct microkernel_args *args, int64_t i, int64_t j, struct b_prefetcher l) {
+    tile(2, args, i, j, l);
 }
-static void rows_3(struct microkernel_args *t, int64_t i, int64_t j, struct b_prefetcher l) {
-    tile(3, t, i, j, l);
+static void rows_3(struct microkernel_args *args, int64_t i, int64_t j, struct b_prefetcher l) {
+    tile(3, args, i, j, l);
 }
-static void rows_4(struct microkernel_args *t, int64_t i, int64_t j, struct b_prefetcher l) {
-    tile(4, t, i, j, l);
+static void rows_4(struct microkernel_args *args, int64_t i, int64_t j, struct b_prefetcher l) {
+    tile(4, args, i, j, l);
 }
 
-void PER_VARIANT(multiply_groups)(struct microkernel_args *t) {
+void PER_VARIANT(multiply_groups)(struct microkernel_args *args) {
     static tile_kernel *const by_rows[SHORT_TILE_ROWS] = {rows_1, rows_2, rows_3, rows_4};
-    for_each_tile(t, by_rows, SHORT_TILE_ROWS, div_up(t->steps, word_steps(t->micropanels->type)));
+    ASSUME(args->form->group_shift && args->micropanels->scale.data);
+    for_each_tile(args, by_rows, SHORT_TILE_ROWS,
+                  div_up(args->steps, word_steps(args->micropanels->type)));
 }

@@ -1,4 +1,4 @@
-/* Packing: copies a block with any strides into the order that the tiles read. */
+/* Packing: copies a block with any strides into the layout that a base kernel reads. */
 #include "gemm/kernels/parts.h"
 #include "simd/transpose.h"
 
@@ -56,11 +56,11 @@ void PER_VARIANT(pack_a)(const struct view *a, int64_t m, int64_t k, char *to, p
     PER_VARIANT(pack_b)(a, m, k, to, row, NR_BYTES);
 }
 
-/* One row, into micro-panels. */
-INLINE void add_rows(const char *from, const struct twin *twin, int64_t n, char *to,
+/* Packs one row of the sum into micro-panels. */
+INLINE void add_rows(const char *from, const struct second_block *second, int64_t n, char *to,
                      ptrdiff_t micropanel) {
-    const vec sign = v_splat((real)twin->sign);
-    const ptrdiff_t offset = twin->offset;
+    const vec sign = v_splat((real)second->sign);
+    const ptrdiff_t offset = second->offset;
     for (; n >= NR; n -= NR, from += NR_BYTES, to += micropanel) {
         UNROLL
         for (ptrdiff_t j = 0; j < NR_BYTES; j += VECTOR_BYTES)
@@ -72,11 +72,12 @@ INLINE void add_rows(const char *from, const struct twin *twin, int64_t n, char 
     }
 }
 
-void PER_VARIANT(pack_sum)(const struct view *from, const struct twin *twin, int64_t k, int64_t n,
-                           char *to, ptrdiff_t step, ptrdiff_t micropanel) {
+void PER_VARIANT(pack_sum)(const struct view *from, const struct second_block *second, int64_t k,
+                           int64_t n, char *to, ptrdiff_t step, ptrdiff_t micropanel) {
+    ASSUME(from->column == REAL_BYTES || from->row == REAL_BYTES);
     if (from->column == REAL_BYTES) {
         for (int64_t l = 0; l < k; l++)
-            add_rows(from->data + l * from->row, twin, n, to + l * step, micropanel);
+            add_rows(from->data + l * from->row, second, n, to + l * step, micropanel);
         return;
     }
     enum { STEPS = 128 };
@@ -85,13 +86,8 @@ void PER_VARIANT(pack_sum)(const struct view *from, const struct twin *twin, int
         for (int64_t l = 0; l < k; l += STEPS) {
             const int64_t columns = min64(LANES, n - j), steps = min64(STEPS, k - l);
             for (int64_t i = 0; i < columns; i++)
-                add_rows(view_at(*from, l, j + i).data, twin, steps, (char *)band[i], NR_BYTES);
+                add_rows(view_at(*from, l, j + i).data, second, steps, (char *)band[i], NR_BYTES);
             transpose_band((char *)band, sizeof band[0], (int)columns, steps,
                            to + j / NR * micropanel + j % NR * REAL_BYTES + l * step, step, true);
         }
-}
-
-void PER_VARIANT(add)(char *sums, int64_t bytes, const char *part, ptrdiff_t stride,
-                      int64_t parts) {
-    add_parts(false, sums, bytes, part, stride, parts);
 }

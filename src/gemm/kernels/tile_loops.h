@@ -1,5 +1,5 @@
-/* What the tiles on whole micro-panels share: the order in which they cover a block, their
- * prefetching of B, and their last step. */
+/* What the microkernels for a low-precision B share: the order of their tiles, their prefetching of
+ * B, and the storing of their accumulators. */
 #ifndef MLA_GEMM_KERNELS_TILE_LOOPS_H
 #define MLA_GEMM_KERNELS_TILE_LOOPS_H
 
@@ -8,7 +8,8 @@
 
 enum { MICROPANEL_LINES = (NR_BYTES + CACHE_LINE - 1) / CACHE_LINE };
 
-/* What a tile prefetches: STRIP_LINES addresses, `stride` apart, for each row of B that it reads.
+/* What a tile prefetches: MICROPANEL_LINES addresses, `stride` apart, for each row of B that it
+ * reads.
  */
 struct b_prefetcher {
     const char *next;
@@ -22,23 +23,25 @@ INLINE void prefetch_b_row(struct b_prefetcher *prefetcher) {
     prefetcher->next = in_register(prefetcher->next + MICROPANEL_LINES * prefetcher->stride);
 }
 
-/* Computes the tile from `row` down in micro-panel number `micro-panel`. */
-typedef void tile_kernel(struct microkernel_args *t, int64_t row, int64_t micropanel,
+/* Computes the tile from `row` down in the given micro-panel. */
+typedef void tile_kernel(struct microkernel_args *args, int64_t row, int64_t micropanel,
                          struct b_prefetcher prefetcher);
 
-/* by_rows[r - 1] has r rows, and a micro-panel has `words` rows. Tiles are of nearly equal heights.
- */
-INLINE void for_each_tile(struct microkernel_args *t, tile_kernel *const *by_rows, int height,
+/* Covers the block with tiles of nearly equal heights, up to `height`. by_rows[r - 1] computes one
+ * of r rows, and a micro-panel has `words` rows. */
+INLINE void for_each_tile(struct microkernel_args *args, tile_kernel *const *by_rows, int height,
                           int64_t words) {
-    const int64_t micropanels = div_up(t->n, NR), tiles = div_up(t->m, height);
-    const int64_t rows = t->m / tiles, taller = t->m % tiles;
-    const struct b_prefetcher near = {t->b + t->b_prefetch, NR_BYTES / MICROPANEL_LINES};
-    if (!t->by_micropanels || tiles == 1) {
+    ASSUME(args->m > 0 && args->n > 0 && args->steps > 0 && args->b_step == NR_BYTES);
+    const int64_t micropanels = div_up(args->n, NR), tiles = div_up(args->m, height);
+    const int64_t rows = args->m / tiles, taller = args->m % tiles;
+    const struct b_prefetcher near = {args->b + args->b_prefetch, NR_BYTES / MICROPANEL_LINES};
+    if (!args->by_micropanels || tiles == 1) {
         for (int64_t tile = 0; tile < tiles; tile++)
             for (int64_t micropanel = 0; micropanel < micropanels; micropanel++)
                 by_rows[rows - (tile >= taller)](
-                    t, tile * rows + min64(tile, taller), micropanel,
-                    (struct b_prefetcher){near.next + micropanel * t->b_micropanel, near.stride});
+                    args, tile * rows + min64(tile, taller), micropanel,
+                    (struct b_prefetcher){near.next + micropanel * args->b_micropanel,
+                                          near.stride});
         return;
     }
     /* The tiles of a micro-panel each fetch a share of the next one, so that memory is never idle.
@@ -47,37 +50,38 @@ INLINE void for_each_tile(struct microkernel_args *t, tile_kernel *const *by_row
     for (int64_t micropanel = 0; micropanel < micropanels; micropanel++)
         for (int64_t tile = 0; tile < tiles; tile++)
             by_rows[rows - (tile >= taller)](
-                t, tile * rows + min64(tile, taller), micropanel,
-                (struct b_prefetcher){t->b + (micropanel + 1) * t->b_micropanel + tile * share,
-                                      stride});
+                args, tile * rows + min64(tile, taller), micropanel,
+                (struct b_prefetcher){
+                    args->b + (micropanel + 1) * args->b_micropanel + tile * share, stride});
 }
 
 typedef vec accumulators[MR][TILE_VECTORS];
 
-INLINE void clear_accumulators(int rows, accumulators sum) {
+INLINE void clear_accumulators(int rows, accumulators acc) {
     UNROLL
     for (int i = 0; i < rows; i++) {
         UNROLL
         for (int j = 0; j < TILE_VECTORS; j++)
-            sum[i][j] = (vec){0};
+            acc[i][j] = (vec){0};
     }
 }
 
-/* Adds the partial sums, and stores the columns that exist. */
-INLINE void store_accumulators(int rows, int vectors, bool integers, accumulators sum,
-                               const struct microkernel_args *t, int64_t row, int64_t micropanel) {
-    const ptrdiff_t out_row = t->out_row, partial_row = t->partial_row;
+/* Adds those of the earlier chunks, and stores the columns that exist. */
+INLINE void store_accumulators(int rows, int vectors, bool integers, accumulators acc,
+                               const struct microkernel_args *args, int64_t row,
+                               int64_t micropanel) {
+    const ptrdiff_t out_row = args->out_row, partial_row = args->partial_row;
     const char *partial =
-        t->partial ? t->partial + row * partial_row + micropanel * NR_BYTES : NULL;
-    char *out = t->out + row * out_row + micropanel * NR_BYTES;
-    const int64_t n = t->n - micropanel * NR;
+        args->partial ? args->partial + row * partial_row + micropanel * NR_BYTES : NULL;
+    char *out = args->out + row * out_row + micropanel * NR_BYTES;
+    const int64_t n = args->n - micropanel * NR;
     if (partial) {
         UNROLL
         for (int i = 0; i < rows; i++) {
             UNROLL
             for (int j = 0; j < vectors; j++)
                 if (j * LANES < n)
-                    sum[i][j] = add_sums(integers, sum[i][j],
+                    acc[i][j] = add_sums(integers, acc[i][j],
                                          v_load_part(partial + i * partial_row + j * VECTOR_BYTES,
                                                      v_first((int)min64(LANES, n - j * LANES))));
         }
@@ -87,7 +91,7 @@ INLINE void store_accumulators(int rows, int vectors, bool integers, accumulator
         for (int i = 0; i < rows; i++, out += out_row) {
             UNROLL
             for (int j = 0; j < vectors; j++)
-                v_store(out + j * VECTOR_BYTES, sum[i][j]);
+                v_store(out + j * VECTOR_BYTES, acc[i][j]);
         }
         return;
     }
@@ -97,7 +101,7 @@ INLINE void store_accumulators(int rows, int vectors, bool integers, accumulator
         for (int i = 0; i < rows; i++)
             if (j * LANES < n)
                 v_store_part(out + i * out_row + j * VECTOR_BYTES,
-                             v_first((int)min64(LANES, n - j * LANES)), sum[i][j]);
+                             v_first((int)min64(LANES, n - j * LANES)), acc[i][j]);
     }
 }
 

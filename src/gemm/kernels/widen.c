@@ -1,9 +1,9 @@
-/* f32 arithmetic on a B that is stored narrow. For many rows a panel is expanded once. For a few,
- * each code is widened in a register as it comes from memory, and a group's scale multiplies the
- * group's sum. */
+/* f32 arithmetic on a B that is stored in low precision. For many rows a panel is expanded once.
+ * For a few, each code is widened in a register as it comes from memory, and a group's scale
+ * multiplies the group's sum. */
 #include "gemm/kernels/tile_loops.h"
 
-/* Constants wherever these functions are inlined. */
+/* These are constants wherever these functions are inlined. */
 struct coding {
     mulacc_type type;
     bool zeros;
@@ -12,7 +12,7 @@ struct coding {
 /* With a table in one register, looking a code up is quicker than extending and converting it. */
 static const float signed_nibbles[16] = {0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5, -4, -3, -2, -1};
 
-/* Step d of vector j in a row of words, before its scale. */
+/* Decodes step d of vector j in a row of words, but for its scale. */
 INLINE vec decode(struct coding c, const char *row, int j, int d, const struct table *table,
                   vec zero) {
     if (c.type == MULACC_F16)
@@ -27,7 +27,7 @@ INLINE vec decode(struct coding c, const char *row, int j, int d, const struct t
     return c.zeros ? code - zero : code;
 }
 
-/* One group of one micro-panel. */
+/* The scales and zero points of one group of one micro-panel. */
 struct group {
     const char *scale;
     vec zero[TILE_VECTORS];
@@ -85,9 +85,10 @@ void PER_VARIANT(expand)(const struct micropanels *b, int64_t k, int64_t n, char
         expand_micropanels((struct coding){MULACC_S4, b->zero.data}, b, k, n, to, micropanel);
 }
 
-/* A row of words. With few sums, successive steps go to `sets` sets of them, since one chain of
- * FMAs would be slower than memory. The bits then depend on a tile's height: see driver.c. */
-INLINE void multiply_words(struct coding c, int rows, int sets, accumulators sum,
+/* Multiplies by a row of words. With few accumulators, successive steps go to `sets` sets of them,
+ * since one chain of FMAs would be slower than memory. The bits then depend on a tile's height: see
+ * driver.c. */
+INLINE void multiply_words(struct coding c, int rows, int sets, accumulators acc,
                            const struct cursor *at, const struct table *table,
                            const struct group *group) {
     UNROLL
@@ -99,7 +100,7 @@ INLINE void multiply_words(struct coding c, int rows, int sets, accumulators sum
         UNROLL
         for (int i = 0; i < rows; i++) {
             const vec element = v_splat(load_real(cursor_row(at, i) + d * REAL_BYTES));
-            vec *set = sum[d % sets * rows + i];
+            vec *set = acc[d % sets * rows + i];
             UNROLL
             for (int j = 0; j < TILE_VECTORS; j++)
                 set[j] = v_accumulate(set[j], element, column[j]);
@@ -107,17 +108,17 @@ INLINE void multiply_words(struct coding c, int rows, int sets, accumulators sum
     }
 }
 
-INLINE void tile_of(struct coding c, int rows, struct microkernel_args *t, int64_t row,
+INLINE void tile_of(struct coding c, int rows, struct microkernel_args *args, int64_t row,
                     int64_t micropanel, struct b_prefetcher prefetcher, accumulators total) {
     const int depth = word_steps(c.type),
               wanted = (8 + rows * TILE_VECTORS - 1) / (rows * TILE_VECTORS);
     const int sets = rows > 2 ? 1 : wanted < depth ? wanted : depth;
-    const struct micropanels *b = t->micropanels;
+    const struct micropanels *b = args->micropanels;
     const struct table table = v_table(b->table ? b->table : signed_nibbles);
     const int64_t group_words = (INT64_C(1) << b->group_shift) / depth;
-    struct cursor at =
-        cursor_at(rows, t->a + row * t->a_row, t->a_row, t->b + micropanel * t->b_micropanel);
-    for (int64_t left = div_up(t->steps, depth), number = 0; left > 0; left -= group_words) {
+    struct cursor at = cursor_at(rows, args->a + row * args->a_row, args->a_row,
+                                 args->b + micropanel * args->b_micropanel);
+    for (int64_t left = div_up(args->steps, depth), number = 0; left > 0; left -= group_words) {
         struct group group;
         enter_group(c, b, number++, micropanel, &group);
         if (is_integer(c.type)) {
@@ -125,65 +126,67 @@ INLINE void tile_of(struct coding c, int rows, struct microkernel_args *t, int64
             for (int line = 0; line < MICROPANEL_LINES; line++)
                 prefetch_l1(group.scale + 4 * NR_BYTES + line * CACHE_LINE);
         }
-        accumulators sum;
-        clear_accumulators(rows * sets, sum);
+        accumulators acc;
+        clear_accumulators(rows * sets, acc);
         for (int64_t words = min64(left, group_words); words; words--) {
             prefetch_b_row(&prefetcher);
-            multiply_words(c, rows, sets, sum, &at, &table, &group);
+            multiply_words(c, rows, sets, acc, &at, &table, &group);
             cursor_advance(&at, rows, depth * REAL_BYTES, NR_BYTES);
         }
         UNROLL
         for (int j = 0; j < TILE_VECTORS; j++) {
             UNROLL
             for (int i = rows * sets - 1; i >= rows; i--)
-                sum[i - rows][j] += sum[i][j];
+                acc[i - rows][j] += acc[i][j];
             UNROLL
             for (int i = 0; i < rows; i++)
                 total[i][j] = is_integer(c.type) ? v_fma(v_load(group.scale + j * VECTOR_BYTES),
-                                                         sum[i][j], total[i][j])
-                                                 : sum[i][j];
+                                                         acc[i][j], total[i][j])
+                                                 : acc[i][j];
         }
     }
 }
 
-INLINE void tile(int rows, struct microkernel_args *t, int64_t row, int64_t micropanel,
+INLINE void tile(int rows, struct microkernel_args *args, int64_t row, int64_t micropanel,
                  struct b_prefetcher prefetcher) {
-    const mulacc_type type = t->micropanels->type;
-    const bool zeros = t->micropanels->zero.data;
+    const mulacc_type type = args->micropanels->type;
+    const bool zeros = args->micropanels->zero.data;
     accumulators total;
     clear_accumulators(rows, total);
     in_memory(total);
     if (type == MULACC_BF16)
-        tile_of((struct coding){MULACC_BF16, false}, rows, t, row, micropanel, prefetcher, total);
+        tile_of((struct coding){MULACC_BF16, false}, rows, args, row, micropanel, prefetcher,
+                total);
     else if (type == MULACC_F16)
-        tile_of((struct coding){MULACC_F16, false}, rows, t, row, micropanel, prefetcher, total);
+        tile_of((struct coding){MULACC_F16, false}, rows, args, row, micropanel, prefetcher, total);
     else if (type == MULACC_S8 && zeros)
-        tile_of((struct coding){MULACC_S8, true}, rows, t, row, micropanel, prefetcher, total);
+        tile_of((struct coding){MULACC_S8, true}, rows, args, row, micropanel, prefetcher, total);
     else if (type == MULACC_S8)
-        tile_of((struct coding){MULACC_S8, false}, rows, t, row, micropanel, prefetcher, total);
+        tile_of((struct coding){MULACC_S8, false}, rows, args, row, micropanel, prefetcher, total);
     else if (zeros)
-        tile_of((struct coding){MULACC_S4, true}, rows, t, row, micropanel, prefetcher, total);
+        tile_of((struct coding){MULACC_S4, true}, rows, args, row, micropanel, prefetcher, total);
     else if (type == MULACC_U4 || LANES == 16)
-        tile_of((struct coding){MULACC_U4, false}, rows, t, row, micropanel, prefetcher, total);
+        tile_of((struct coding){MULACC_U4, false}, rows, args, row, micropanel, prefetcher, total);
     else
-        tile_of((struct coding){MULACC_S4, false}, rows, t, row, micropanel, prefetcher, total);
-    store_accumulators(rows, TILE_VECTORS, false, total, t, row, micropanel);
+        tile_of((struct coding){MULACC_S4, false}, rows, args, row, micropanel, prefetcher, total);
+    store_accumulators(rows, TILE_VECTORS, false, total, args, row, micropanel);
 }
 
-static void rows_1(struct microkernel_args *t, int64_t i, int64_t j, struct b_prefetcher l) {
-    tile(1, t, i, j, l);
+static void rows_1(struct microkernel_args *args, int64_t i, int64_t j, struct b_prefetcher l) {
+    tile(1, args, i, j, l);
 }
-static void rows_2(struct microkernel_args *t, int64_t i, int64_t j, struct b_prefetcher l) {
-    tile(2, t, i, j, l);
+static void rows_2(struct microkernel_args *args, int64_t i, int64_t j, struct b_prefetcher l) {
+    tile(2, args, i, j, l);
 }
-static void rows_3(struct microkernel_args *t, int64_t i, int64_t j, struct b_prefetcher l) {
-    tile(3, t, i, j, l);
+static void rows_3(struct microkernel_args *args, int64_t i, int64_t j, struct b_prefetcher l) {
+    tile(3, args, i, j, l);
 }
-static void rows_4(struct microkernel_args *t, int64_t i, int64_t j, struct b_prefetcher l) {
-    tile(4, t, i, j, l);
+static void rows_4(struct microkernel_args *args, int64_t i, int64_t j, struct b_prefetcher l) {
+    tile(4, args, i, j, l);
 }
 
-void PER_VARIANT(multiply_stored)(struct microkernel_args *t) {
+void PER_VARIANT(multiply_stored)(struct microkernel_args *args) {
     static tile_kernel *const by_rows[SHORT_TILE_ROWS] = {rows_1, rows_2, rows_3, rows_4};
-    for_each_tile(t, by_rows, SHORT_TILE_ROWS, div_up(t->steps, word_steps(t->micropanels->type)));
+    for_each_tile(args, by_rows, SHORT_TILE_ROWS,
+                  div_up(args->steps, word_steps(args->micropanels->type)));
 }

@@ -5,7 +5,7 @@
 int64_t mla_lay_out_micropanels(const struct micropanels_form *form, int64_t k, int64_t n,
                                 char *memory, struct micropanels *micropanels) {
     const int64_t nr = form->nr, count = div_up(n, nr);
-    const int64_t words = div_up(k, word_steps(form->type));
+    const int64_t words = div_up(round_up(k, max64(form->k_unit, 1)), word_steps(form->type));
     const int64_t groups = div_up(k, INT64_C(1) << form->group_shift);
     const bool zeros = form->zeros || (is_unsigned(form->type) && !form->table);
     const int64_t scale_at = count * words * nr * 4;

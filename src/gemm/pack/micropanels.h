@@ -45,6 +45,7 @@ struct micropanels_form {
     int nr, group_shift;
     bool scales, zeros, sums; /* `zeros` says whether the source has them */
     const float *table;
+    int k_unit; /* There is room for a multiple of this many steps. 0 means 1. */
 };
 
 /* Returns the bytes that k by n elements take, a multiple of CACHE_LINE. Unless `memory` is NULL,

@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 #include "format/convert.h"
+#include "format/quantised.h"
+#include "gemm/pack/repack.h"
 #include "gemm/validate.h"
 #include "runtime/parallel.h"
 #include "runtime/trace.h"
@@ -19,21 +21,24 @@ static void pack_task(const void *argument, int64_t task, void *memory) {
     (void)memory;
     const struct job *job = argument;
     const mulacc_packed *packed = job->packed;
-    const struct gemm_kernel *kernel = packed->kernel;
+    const struct gemm_kernel *kernel = weight_layout_of(packed).packer;
     const int64_t j = task * job->columns, k = packed->tensor.size[0];
     const int64_t n = min64(job->columns, packed->tensor.size[1] - j);
     const struct operand_block from = operand_block_from(job->source, 0, 0, j);
     if (type_bits(from.type) < 32) {
         const struct micropanels to = micropanels_at(packed->micropanels, 0, j / kernel->nr);
-        kernel->mixed->store_b(&from, k, n, &to);
+        kernel->store_b(&from, k, n, &to);
+        pad_with_zeros((struct columns){to.words, kernel->nr}, div_up(k, word_steps(to.type)), n);
     } else {
         const struct view to = view_at(packed->micropanels.words, 0, j / kernel->nr);
         kernel->pack_b(&from.codes, k, n, to.data, to.row, to.column);
+        pad_with_zeros((struct columns){to, kernel->nr}, k, n);
     }
 }
 
 int64_t mla_lay_out_packed(mulacc_packed *packed, int group_shift, bool has_table, char *memory) {
-    const struct gemm_kernel *kernel = packed->kernel;
+    const struct weight_layout layout = weight_layout_of(packed);
+    const struct gemm_kernel *kernel = layout.packer;
     ASSUME(kernel);
     const int64_t k = packed->tensor.size[0], n = k ? packed->tensor.size[1] : 0;
     const mulacc_type type = packed->type;
@@ -44,13 +49,14 @@ int64_t mla_lay_out_packed(mulacc_packed *packed, int group_shift, bool has_tabl
                                               is_integer(type),
                                               packed->has_zeros,
                                               is_byte(type) && !group_shift,
-                                              has_table ? packed->table : NULL};
+                                              has_table ? packed->table : NULL,
+                                              layout.k_unit};
         return mla_lay_out_micropanels(&form, n ? k : 0, n, memory, &packed->micropanels);
     }
-    const int64_t step = min64(kernel->nr, round_up(n, kernel->lanes)) * kernel->bytes;
+    const int64_t step = real_step_bytes(kernel, n), bytes = round_up(k, layout.k_unit) * step;
     packed->micropanels =
-        (struct micropanels){kernel->type, ONE_GROUP, .words = {memory, step, k * step}};
-    return div_up(n, kernel->nr) * k * step;
+        (struct micropanels){kernel->type, ONE_GROUP, .words = {memory, step, bytes}};
+    return div_up(n, kernel->nr) * bytes;
 }
 
 int mla_fill_packed(const mulacc_packed *packed, const struct operand_block *source,
@@ -59,7 +65,9 @@ int mla_fill_packed(const mulacc_packed *packed, const struct operand_block *sou
     const struct scratch team =
         team_of(context, k * n * type_bytes(packed->type) < MIB ? 1 : mla_context_threads(context));
     /* A task reads 1 KiB of each row of a row-major source, enough for the prefetchers. */
-    const struct job job = {packed, *source, KIB / div_up(code_bits(packed->type), 8)};
+    const int64_t columns = KIB / div_up(code_bits(packed->type), 8);
+    const struct job job = {packed, *source,
+                            round_up(columns, weight_layout_of(packed).packer->nr)};
     if (k && n)
         mla_parallel(&team, div_up(n, job.columns), pack_task, &job);
     return team.threads;
@@ -78,6 +86,7 @@ static mulacc_status pack(const mulacc_context *context, const struct quantised 
         .has_scales = b->part[SCALE].tensor,
         .has_zeros = zero,
         .allocator = context->allocator};
+    made.layout = mla_gemm_weight_layout(made.kernel, t->type, context->cpu.features);
     if (b->table)
         memcpy(made.table, b->table, sizeof made.table);
     made.bytes = header + mla_lay_out_packed(&made, b->group_shift, b->table, NULL);

@@ -6,19 +6,33 @@
 #include "mulacc/gemm.h"
 #include "runtime/context.h"
 
+/* How the micro-panels of packed weights are cut. */
+struct weight_layout {
+    const struct gemm_kernel *packer; /* the kernel that fills them, and whose nr they have */
+    int k_unit;                       /* Zeros pad them to a multiple of this many steps. */
+};
+
+/* The best layout for weights of a type, on a CPU with these features and this base kernel. */
+struct weight_layout mla_gemm_weight_layout(const struct gemm_kernel *base, mulacc_type type,
+                                            uint32_t features);
+
 /* One allocation: this header, then the micro-panels, each with all k steps. A micro-panel that is
  * whole in k serves any blocking, and at m = 1 is read from end to end. */
 struct mulacc_packed {
-    mulacc_tensor tensor; /* its data points back here */
-    const struct gemm_kernel
-        *kernel; /* the f32 or f64 one whose nr the micro-panels have; NULL on a GPU */
-    struct micropanels micropanels; /* for f32 and f64 only `words`, where a row is one step */
-    mulacc_type type;               /* of the elements, as the caller knows them */
-    bool has_scales, has_zeros;     /* likewise */
+    mulacc_tensor tensor;             /* its data points back here */
+    const struct gemm_kernel *kernel; /* the base kernel of their ISA; NULL on a GPU */
+    struct weight_layout layout;      /* all zeros for the base kernel's own */
+    struct micropanels micropanels;   /* for f32 and f64 only `words`, where a row is one step */
+    mulacc_type type;                 /* of the elements, as the caller knows them */
+    bool has_scales, has_zeros;       /* likewise */
     float table[16];
     struct allocator allocator;
     int64_t bytes;
 };
+
+static inline struct weight_layout weight_layout_of(const mulacc_packed *packed) {
+    return packed->layout.packer ? packed->layout : (struct weight_layout){packed->kernel, 1};
+}
 
 /* Returns the bytes of the micro-panels of a `packed` that has its sizes, kernel and type, and lays
  * them out at `memory` unless that is NULL. A `group_shift` of 0 means no groups. */

@@ -1,9 +1,7 @@
-/* Packs complex, symmetric and triangular operands, and restates a complex product in reals. */
+/* Packs blocks of complex, symmetric, Hermitian and triangular matrices. */
 #include "gemm/pack/structure.h"
 
 #include <string.h>
-
-#include "gemm/plan/select.h"
 
 /* A block that the diagonal crosses is packed in bands of up to this many rows or columns. */
 enum { BAND = 16 };
@@ -138,49 +136,4 @@ void mla_pack_block(const struct gemm_kernel *kernel, bool is_complex, struct vi
         copy_diagonal(&s, band, within(rows, j, band.end), band);
         copy_side(&s, false, within(rows, band.end, INT64_MAX), band);
     }
-}
-
-/* Of an m by n product, in the time of an FMA. Packing a row of B writes two. */
-static double complex_cost(const struct gemm_kernel *kernel, double m, int64_t n, double k,
-                           struct view a, struct view out) {
-    const int64_t bytes = 2 * (int64_t)kernel->bytes;
-    const double vectors = (double)div_up(2 * n, kernel->lanes);
-    return k * vectors * (2 * m + 2 * transpose_cost) +
-           (a.column == bytes ? 0 : 2 * m * k * transpose_cost / kernel->lanes) +
-           (out.column == bytes ? 0 : 4 * m * (double)n);
-}
-
-bool mla_gemm_as_real(struct gemm_problem *p, const struct gemm_kernel *kernel) {
-    struct structure *s = &p->structure;
-    const double k = (double)p->k;
-    /* Turning swaps the terms of each imaginary part. Small products are left alone, so that their
-     * bits do not depend on their shape, which LAPACK's QR iterations expect. */
-    const bool transposes =
-        max64(max64(p->m, p->n), p->k) > 64 && !p->reproducible && !s->triangle &&
-        !s->form[A].kind && !s->form[B].kind &&
-        complex_cost(kernel, (double)p->n, p->m, k, view_transposed(p->view[B]),
-                     view_transposed(p->view[OUT])) <
-            complex_cost(kernel, (double)p->m, p->n, k, p->view[A], p->view[OUT]);
-    if (transposes) {
-        mla_gemm_transpose(p);
-        *s = (struct structure){.form = {s->form[B], s->form[A]}};
-    }
-    s->is_complex = true;
-    p->n *= 2;
-    p->k *= 2;
-    p->view[B].row /= 2;
-    p->type = kernel->type;
-    if (p->epilogue.alpha_imaginary != 0) {
-        s->factor[0] = p->epilogue.alpha;
-        s->factor[1] = p->epilogue.alpha_imaginary;
-        p->epilogue.alpha = 1;
-    }
-    /* What a tile cannot do: a complex beta, and a term that is one number for a whole row. */
-    p->mixed_epilogue = p->epilogue.beta_imaginary != 0;
-    for (int i = 0; i < OPERANDS; i++) {
-        p->view[i].column /= 2;
-        p->type_of[i] = p->type;
-        p->mixed_epilogue |= i > OUT && p->view[i].data && !p->view[i].column;
-    }
-    return transposes;
 }

@@ -10,7 +10,7 @@
 /* The scales and zero points from (i, j) on, across or down. */
 static struct run run_from(const mulacc_packed *packed, int64_t i, int64_t j, bool down) {
     const struct micropanels *s = &packed->micropanels;
-    const int64_t nr = packed->kernel->nr, group = i >> s->group_shift;
+    const int64_t nr = weight_layout_of(packed).packer->nr, group = i >> s->group_shift;
     const bool grouped = down && s->group_shift != ONE_GROUP;
     struct run run = {
         .codes.type = s->type, .group_shift = grouped ? s->group_shift : 0, .table = s->table};
@@ -39,7 +39,7 @@ static ptrdiff_t planar_step(const struct micropanels *s) {
 static void give_row(const struct conversion_kernel *kernel, const mulacc_packed *packed, int64_t i,
                      struct run to) {
     const struct micropanels *s = &packed->micropanels;
-    const int64_t nr = packed->kernel->nr, n = packed->tensor.size[1];
+    const int64_t nr = weight_layout_of(packed).packer->nr, n = packed->tensor.size[1];
     for (int64_t j = 0; j < n; j += nr) {
         struct run from = run_from(packed, i, j, false);
         from.codes.data = view_at(s->words, 0, j / nr).data;
@@ -60,7 +60,7 @@ static void give_row(const struct conversion_kernel *kernel, const mulacc_packed
 static void give_column(const struct conversion_kernel *kernel, const mulacc_packed *packed,
                         int64_t j, struct run to) {
     const struct micropanels *s = &packed->micropanels;
-    const int64_t nr = packed->kernel->nr, k = packed->tensor.size[0];
+    const int64_t nr = weight_layout_of(packed).packer->nr, k = packed->tensor.size[0];
     for (int64_t l = 0; l < k; l += RUN_BLOCK) {
         const int64_t count = min64(RUN_BLOCK, k - l);
         char *micropanel = view_at(s->words, 0, j / nr).data;

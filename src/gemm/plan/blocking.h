@@ -8,12 +8,18 @@
  */
 enum { REPRODUCIBLE_KC = 512 };
 
+/* Rounding errors grow with the length of a chain of FMAs, so longer ones are cut. */
+enum { LONGEST_KC = 2048 };
+
+/* Writing an output takes about as long as this many steps of its sum. An estimate. */
+enum { WRITE_OUT_STEPS = 4 };
+
 /* Waking a team and waiting for it takes 1 to 3 microseconds, and more for a large one. These are
  * estimates of that, in the time of one vector FMA. */
-static const double team_cost = 16000, team_cost_a_thread = 1000;
+enum { TEAM_COST = 16000, TEAM_COST_A_THREAD = 1000 };
 
 static inline bool repays_a_team(double cost, int threads) {
-    return threads > 1 && cost >= team_cost + team_cost_a_thread * threads;
+    return threads > 1 && cost >= TEAM_COST + TEAM_COST_A_THREAD * threads;
 }
 
 /* The size of equal blocks, a multiple of `unit` and at most about `most`, that cover `size`. */

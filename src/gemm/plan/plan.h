@@ -1,88 +1,144 @@
-/* How a product will run. select.c makes a plan and driver.c follows it. */
+/* How a product will run. Selection makes a plan, and the driver follows it. */
 #ifndef MLA_GEMM_PLAN_PLAN_H
 #define MLA_GEMM_PLAN_PLAN_H
 
 #include "gemm/kernel.h"
 #include "runtime/scratch.h"
 
+/* Queries and traces give these by name. */
 enum gemm_method {
-    SMALL,    /* tiles or dot products with no plan, threads or arena */
+    SMALL,    /* run/small.h, with no blocks, and only the stack for scratch */
     TILED,    /* tiles over a panel of B that stays in L2 */
-    STREAMED, /* tiles over a few long rows of B at a time, for few rows of A */
-    DOT,      /* the dot-product kernel */
-    NARROW,   /* tiles that read a narrow B once, as it is stored, for few rows of A */
-    STRASSEN  /* see strassen.h */
+    STREAMED, /* for few rows of A: tiles over a few long rows of B at a time */
+    DOT,      /* for few rows of A: inner products with a B that is contiguous along k */
+    NARROW,   /* for few rows of A: tiles that read a low-precision B once, as it is stored */
+    STRASSEN  /* methods/strassen.h */
+};
+
+/* The steps of the driver that a method replaces. run/driver.h says what each must do. */
+struct driver_overrides {
+    const struct packer *packer[2]; /* for A and B; NULL for a plain matrix */
+    const struct writer *writer;    /* NULL to write the whole output once */
+    const void *state;              /* the method's own */
+};
+
+/* How the microkernel gets its rows of A. */
+struct a_plan {
+    enum a_packing {
+        A_IN_PLACE,  /* It reads the caller's matrix. */
+        A_PACKED,    /* by the kernel's pack_a */
+        A_CONVERTED, /* by convert_a, to `form` */
+        A_BY_METHOD  /* by the method's packer */
+    } packing;
+    enum a_reuse {
+        FOR_ONE_PANEL, /* Scratch holds a group of rows, which is packed again for each panel. */
+        FOR_ALL_PANELS /* Scratch holds all mc rows, over all of k. */
+    } reuse;
+    struct row_form form;
+    int step_bytes;        /* of an element as the microkernel reads it */
+    ptrdiff_t offset, row; /* in scratch */
+};
+
+/* How it gets a panel of B: micro-panels from a source, which a second stage may convert. */
+struct b_plan {
+    enum b_source {
+        B_IN_PLACE,  /* It reads the caller's matrix. */
+        B_PREPACKED, /* It reads packed weights where they lie. */
+        B_PACKED,    /* by the kernel's pack_b or store_b */
+        B_REPACKED,  /* from packed weights, which have another layout or must be converted */
+        B_BY_METHOD  /* by the method's packer */
+    } source;
+    enum b_conversion {
+        B_UNCONVERTED,
+        B_EXPANDED,       /* by the kernel's `expand`, to a second panel */
+        B_ROUNDED_TO_TF32 /* in place */
+    } conversion;
+    struct micropanels_form form; /* of a low-precision B */
+    ptrdiff_t step;               /* in a real or an expanded panel, which starts the scratch */
+    ptrdiff_t stored_offset;      /* of a low-precision panel in scratch */
+};
+
+/* How the finished accumulators reach the output. */
+enum write_out {
+    FROM_REGISTERS, /* The microkernel writes the output, and applies any epilogue itself. */
+    THROUGH_SCRATCH /* The microkernel writes scratch, and the epilogue is a pass over that. */
+};
+
+/* What the microkernel is asked to prefetch. */
+struct prefetch_plan {
+    enum { NO_STREAMS, NEXT_PANEL_AND_ROWS } streams;
+    ptrdiff_t b_bytes, b_steps; /* The distance within B is so many bytes plus so many steps. */
 };
 
 struct gemm_plan {
     const struct gemm_kernel *kernel;
-    const struct gemm_kernel *real; /* the same, or the f32 kernel that serves a word kernel */
-    microkernel_function *multiply;
-    epilogue_pass *finish;
-    add_function *add;
+    const struct gemm_kernel *base; /* the same, or the base kernel that serves it */
+    microkernel_function *multiply; /* one of the kernel's */
+    int mr;                         /* of that microkernel */
+    struct driver_overrides overrides;
     enum gemm_method method;
-    bool swapped; /* the problem was replaced by its transpose, to which all of this applies */
+    enum { AS_GIVEN, TRANSPOSED_PROBLEM } orientation; /* which selection has already applied */
 
-    /* Sums are cut along k into chunks of kc steps, which are added in order. The method and kc
-     * decide the result's bits, and never depend on the thread count. Nothing below changes a bit.
-     */
+    /* Sums are cut along k into chunks of kc steps, which are added in order. kc and the members
+     * above decide the result's bits, and never depend on the thread count, except that SMALL may
+     * stand in for TILED. Nothing below changes a bit. */
     int64_t kc;
 
-    int height;          /* of a tile */
-    int64_t nc;          /* a panel of B is kc by nc */
-    int64_t mc;          /* rows that use a panel before it is replaced */
-    int64_t group;       /* rows that are packed, or finished, together */
-    bool pack_a, pack_b; /* packing a narrow B means expanding it */
-    bool convert_a;      /* the tiles read A in `form`, and packing brings it to that */
-    bool store_b;        /* a narrow B is first put in micro-panels */
-    struct row_form form;
-    struct micropanels_form micropanels;
-    bool keep_a; /* all mc packed rows stay, for the later columns */
-    bool staged; /* the sums go through scratch and `finish`, since a tile cannot end them */
-    bool prefetch;
-    bool in_cache; /* B is near, or so short that prefetching it would cost more than it saves */
+    int64_t nc;    /* A panel of B is kc by nc. */
+    int64_t mc;    /* the rows that use a panel before it is replaced */
+    int64_t group; /* the rows that are packed, multiplied and written out together */
+    struct a_plan a;
+    struct b_plan b;
+    enum write_out write_out;
+    epilogue_pass *epilogue; /* for accumulators in scratch */
+    struct prefetch_plan prefetch;
 
     /* Each item of the batch is a grid of tasks. With `split_chunks` there is a task for each chunk
      * instead, that many at a time. */
     int64_t row_tasks, column_tasks, split_chunks;
 
-    /* A thread's scratch holds a panel, then stored micro-panels, packed rows of A, and sums. */
-    ptrdiff_t panel_step, stored_offset, a_offset, a_row, sums_offset, sums_row;
+    /* A thread's scratch holds panels of B, then rows of A, then accumulators. */
+    ptrdiff_t accumulators_offset, accumulators_row;
     struct scratch scratch;
 };
 
 /* Tasks and panels start at multiples of this many columns. */
 static inline int64_t column_unit(const struct gemm_plan *plan) {
-    return plan->method == DOT ? CACHE_LINE / plan->kernel->bytes : plan->kernel->nr;
+    return plan->method == DOT ? CACHE_LINE / plan->base->bytes : plan->kernel->nr;
 }
 
-/* The bytes that a step takes in a packed row of A, and in a column of a packed panel. */
-static inline int64_t step_bytes(const struct gemm_plan *plan) {
-    return plan->convert_a ? row_step_bytes(plan->form.type) : plan->kernel->bytes;
+/* Whether the source of B's micro-panels is the thread's scratch. */
+static inline bool packs_b(const struct gemm_plan *plan) {
+    return plan->b.source != B_IN_PLACE && plan->b.source != B_PREPACKED;
 }
 
-/* Of a micro-panel in a packed panel. An expanded one is in whole words. */
-static inline ptrdiff_t panel_micropanel_bytes(const struct gemm_plan *plan, int64_t steps) {
-    if (!plan->convert_a)
-        return steps * plan->panel_step;
-    return round_up(steps, 8) * step_bytes(plan) / 4 * plan->panel_step;
+/* Whether packed weights pass straight from memory to a microkernel for few rows. */
+static inline bool reads_weights_once(const struct gemm_plan *plan) {
+    return plan->method == NARROW && plan->b.source == B_PREPACKED;
 }
 
-/* The bytes from one chunk's sums to the next's in a split. */
+/* The size of a micro-panel in a real or an expanded panel. `expand` works on whole stored words,
+ * which hold up to eight steps. */
+static inline ptrdiff_t micropanel_bytes(const struct gemm_plan *plan, int64_t steps) {
+    const int64_t unit = max64(plan->kernel->k_unit, plan->b.conversion == B_EXPANDED ? 8 : 1);
+    const int64_t padded = (steps + unit - 1) & -unit;
+    return plan->b.conversion == B_EXPANDED ? padded * plan->a.step_bytes / 4 * plan->b.step
+                                            : padded * plan->b.step;
+}
+
+/* The bytes from one chunk's accumulators to the next's, when k is split among tasks. */
 static inline ptrdiff_t split_stride(const struct gemm_problem *p, const struct gemm_plan *plan) {
-    return round_up(p->m * p->n * plan->kernel->bytes, CACHE_LINE);
+    return round_up(p->m * p->n * plan->base->bytes, CACHE_LINE);
 }
 
-/* A pure function of its arguments, which may transpose `problem`. */
+/* Plans any product. It is a pure function of its arguments, and may restate `problem`: as its
+ * transpose, or a complex one in reals. */
 void mla_gemm_select(struct gemm_problem *problem, const struct cpu *cpu, int threads,
                      struct gemm_plan *plan);
 
-/* Sets the plan's scratch sizes and layout from its other members. */
-void mla_gemm_lay_out(const struct gemm_problem *problem, struct gemm_plan *plan);
+/* Runs the problem that selection left. The plan's scratch has been acquired. */
+void mla_gemm_run(const struct gemm_problem *problem, const struct gemm_plan *plan);
 
 const char *mla_gemm_method_name(const struct gemm_plan *plan);
-
-/* The plan's scratch has been acquired. */
-void mla_gemm_run(const struct gemm_problem *problem, const struct gemm_plan *plan);
 
 #endif

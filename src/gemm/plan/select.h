@@ -1,25 +1,64 @@
-/* What the steps of making a plan share. Costs are as in method.h. */
+/* What the steps of making a plan share. Costs are in the time of one vector FMA.
+ *
+ * The name of a CPU beside a constant in this folder says where its value was chosen, by running
+ * mulacc-bench with alternatives. No tool fits these values. */
 #ifndef MLA_GEMM_PLAN_SELECT_H
 #define MLA_GEMM_PLAN_SELECT_H
 
+#include "gemm/pack/packed.h"
 #include "gemm/plan/blocking.h"
 #include "gemm/plan/cost.h"
 #include "gemm/plan/plan.h"
 
 enum {
-    /* The part of the smallest L1 that the rows of dot products may take while B passes through. */
-    L1_BYTES_FOR_A = 24 * KIB
+    /* Chunks of k are whole multiples of this: a cache line of f32. It decides the bits. */
+    KC_UNIT = 16,
+    /* Three quarters of the smallest L1, which an operand may take while the other passes through.
+     */
+    L1_BUDGET = 24 * KIB,
+    /* The accumulators of a group of rows, which are prefetched and must not crowd L2. Zen 5. */
+    GROUP_OUTPUT_BYTES = 96 * KIB,
+    /* The least common multiple of a vector of f32 and of the base kernels' tile heights. */
+    TRANSPOSED_ROWS = 48,
+    /* A chunk is short enough for a panel to have this many columns. Zen 5. */
+    LEAST_PANEL_COLUMNS = 128,
+    /* A microkernel prefetches B this many steps ahead, which covers a miss to L2. Zen 5. */
+    B_PREFETCH_STEPS = 8,
+    /* The accumulators of a widened group, which stay in L1: 16 KiB of f32. */
+    WIDENED_GROUP_ELEMENTS = 4 * KIB
 };
 
+/* The part of L2 that a panel of B takes. The rest is for A, the accumulators and the next panel as
+ * it arrives. Zen 5. */
+static inline int64_t usual_panel_bytes(int64_t l2_bytes) { return l2_bytes * 3 / 8; }
+
+/* The part of L2 that can hold something else beside a panel: all of A, or a second panel. Zen 5.
+ */
+static inline int64_t spare_l2_bytes(int64_t l2_bytes) { return l2_bytes / 4; }
+
 /* Transposing, on the way in or out, wants whole vectors of rows. */
-static inline int64_t rows_together(const struct gemm_problem *p, int height, bool pack_a) {
-    const bool transposes = (pack_a && p->view[A].column != type_bytes(p->type_of[A])) ||
+static inline int64_t rows_together(const struct gemm_problem *p, int mr, bool packs_a) {
+    const bool transposes = (packs_a && p->view[A].column != type_bytes(p->type_of[A])) ||
                             p->view[OUT].column != type_bytes(p->type_of[OUT]);
-    return transposes ? 48 : height;
+    return transposes ? round_up(TRANSPOSED_ROWS, mr) : mr;
 }
 
-/* Whether there is one panel, and A and the output are each one stream, which the hardware
- * prefetches for less than a tile would spend. */
+/* Short rows are taken in larger groups, to repay each group's set-up. */
+static inline int64_t widened_group(const struct gemm_plan *plan) {
+    const int64_t rows = min64(TRANSPOSED_ROWS, WIDENED_GROUP_ELEMENTS / plan->nc);
+    return max64(plan->group, rows / plan->mr * plan->mr);
+}
+
+/* The width of equal panels of at most about `most` columns. */
+static inline int64_t even_panel(const struct gemm_problem *p, const struct gemm_plan *plan,
+                                 int64_t most) {
+    const int64_t unit = column_unit(plan);
+    return even_block(p->n, max64(unit, unit & (unit - 1) ? most / unit * unit : most & -unit),
+                      unit);
+}
+
+/* Whether there is one panel, and A and the output are each one run of memory. The hardware
+ * prefetches those for less than a microkernel would spend. */
 static inline bool streams_by_itself(const struct gemm_problem *p, const struct gemm_plan *plan) {
     const int64_t a = type_bytes(p->type_of[A]), out = type_bytes(p->type_of[OUT]);
     return p->k <= plan->kc && p->n <= plan->nc && p->view[A].column == a &&
@@ -27,27 +66,52 @@ static inline bool streams_by_itself(const struct gemm_problem *p, const struct 
            p->view[OUT].row == p->n * out;
 }
 
-/* Short rows are taken in larger groups, whose sums still fit in L1, to repay each group's set-up.
- */
-static inline int64_t widened_group(const struct gemm_plan *plan) {
-    return max64(plan->group, min64(48, 4 * KIB / plan->nc) / plan->height * plan->height);
+/* A microkernel that fuses no epilogue can still write an output that is just the accumulators. */
+static inline enum write_out write_out_of(const struct gemm_problem *p,
+                                          const struct gemm_plan *plan) {
+    const int bytes = plan->base->bytes;
+    const bool can = plan->kernel->fuses_epilogue && plan->multiply == plan->kernel->multiply
+                         ? p->type != MULACC_S32 && is_fusable(&p->epilogue, p->view, bytes)
+                         : is_plain(&p->epilogue, p->view) && p->view[OUT].column == bytes;
+    return can && !p->mixed_epilogue ? FROM_REGISTERS : THROUGH_SCRATCH;
 }
 
-/* Whether a tile that knows no epilogue can write the output. */
-static inline bool sums_are_output(const struct gemm_problem *p) {
-    return !p->mixed_epilogue && is_plain(&p->epilogue, p->view) &&
-           p->view[OUT].column == type_bytes(p->type);
+/* The base kernel of a real or complex problem. Packed weights tie it to their ISA. */
+static inline const struct gemm_kernel *base_kernel_of(const struct gemm_problem *p,
+                                                       uint32_t features) {
+    return find_kernel(p->packed ? p->packed->kernel->features : features,
+                       real_type(p->type) == MULACC_F64 ? MULACC_F64 : MULACC_F32, p->reproducible);
 }
 
+/* select.c: plans a real problem for the driver. The plan has its `base` and its `overrides`. */
+void mla_gemm_plan(struct gemm_problem *p, const struct cpu *cpu, int threads,
+                   struct gemm_plan *plan);
+
+/* Replaces a problem by its transpose. Its structure is left to the caller. */
 void mla_gemm_transpose(struct gemm_problem *p);
 
-/* Chooses the kernel, the method and the blocks for a narrow B, given `plan->real`. Returns the
- * cost of one item of the batch. */
-double mla_gemm_select_low_precision(struct gemm_problem *p, const struct cpu *cpu,
+/* choose_kernel.c: the first kernel in the table that suits a product, or else `base`. */
+const struct gemm_kernel *mla_gemm_choose_kernel(const struct gemm_problem *p, uint32_t features,
+                                                 const struct gemm_kernel *base);
+
+/* Where a kernel gets its micro-panels of a packed B from. */
+enum b_source mla_gemm_source_of_packed(const struct gemm_problem *p,
+                                        const struct gemm_kernel *kernel);
+
+/* select_real.c and select_low_precision.c: each chooses the kernel, the method and the blocks for
+ * its types of B, given the base kernel. It returns the cost of one item of the batch. */
+double mla_gemm_select_real(struct gemm_problem *p, const struct cpu *cpu, int threads,
+                            struct gemm_plan *plan);
+double mla_gemm_select_low_precision(const struct gemm_problem *p, const struct cpu *cpu,
                                      struct gemm_plan *plan);
 
+/* tasks.c: shares the work among the threads. */
 void mla_gemm_choose_tasks(const struct gemm_problem *p, double item_cost, int threads,
                            struct gemm_plan *plan);
+
+/* layout.c: the first chooses mc and whether to keep packed rows. The second sets the sizes and the
+ * layout of scratch from the plan's other members. */
 void mla_gemm_choose_rows(const struct gemm_problem *p, struct gemm_plan *plan);
+void mla_gemm_lay_out(const struct gemm_problem *p, struct gemm_plan *plan);
 
 #endif

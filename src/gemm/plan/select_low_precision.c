@@ -1,111 +1,154 @@
 /* Chooses how to run a product whose B is 16 bits wide or less. */
-#include "gemm/pack/packed.h"
 #include "gemm/plan/select.h"
-#include "gemm/run/small.h"
 
-static const struct gemm_kernel *choose_kernel(const struct gemm_problem *p, uint32_t features,
-                                               const struct gemm_kernel *real) {
-    const struct gemm_kernel *words = NULL;
-    if (p->type == MULACC_S32 || p->quantizes_a)
-        words = find_word_kernel(features, MULACC_S8, real);
-    else if (p->type_of[A] == MULACC_BF16 && p->type_of[B] == MULACC_BF16 && !p->reproducible)
-        words = find_word_kernel(features, MULACC_BF16, real);
-    return words ? words : real;
+/* An A that is quantised on the fly has B's groups, but none of more than 128 steps. A chunk holds
+ * whole groups. */
+enum { LONGEST_GROUP_SHIFT = 7, GROUPED_KC_UNIT = 1 << LONGEST_GROUP_SHIFT };
+
+/* Chooses the microkernel and the method. For few rows, widening each code once a tile costs less
+ * than a trip through a panel. */
+static void choose_microkernel(const struct gemm_problem *p, struct gemm_plan *plan) {
+    const struct gemm_kernel *kernel = plan->kernel;
+    const struct special_microkernel *special = p->quantizes_a ? &kernel->quantised_a
+                                                : is_integer(p->type_of[B])
+                                                    ? &kernel->few_rows_of_codes
+                                                    : &kernel->few_rows_of_floats;
+    /* A base kernel's microkernels for few rows split a sum, and scale it by groups. */
+    const bool keeps_order = !p->reproducible || !kernel->is_base;
+    plan->method = p->m <= special->few_rows && keeps_order ? NARROW : TILED;
+    const bool is_special = plan->method == NARROW || p->quantizes_a;
+    plan->multiply = is_special ? special->multiply : kernel->multiply;
+    plan->mr = is_special ? special->mr : tile_height(kernel, p->n);
 }
 
-/* Up to this many rows, widening each code once a tile costs less than a trip through a panel. */
-static int64_t few_rows(const struct gemm_problem *p, const struct gemm_plan *plan) {
-    if (plan->kernel != plan->real)
-        return 3 * (int64_t)plan->height;
-    if (p->reproducible) /* those tiles split a sum, and scale it by groups */
-        return 0;
-    return is_integer(p->type_of[B]) ? 16 : 48;
+/* Whether the caller's rows are what convert_a would write, and no summary is needed. */
+static bool reads_a_in_place(const struct gemm_problem *p, const struct gemm_plan *plan,
+                             bool a_zeros) {
+    const struct gemm_kernel *kernel = plan->kernel;
+    const struct row_form *form = &plan->a.form;
+    if (p->view[A].column != type_bytes(p->type_of[A]))
+        return false;
+    if (kernel->is_base)
+        return p->type_of[A] == MULACC_F32 && plan->method == TILED;
+    return !kernel->convert_a && p->k % kernel->k_unit == 0 &&
+           (form->type == ROW_BF16 ||
+            (p->type == MULACC_S32 && form->type != ROW_S16 && !a_zeros && !form->sums));
 }
 
-/* What the tiles need of A and of B. */
+/* Chooses the forms in which the microkernel reads A and B, and how they get there. */
 static void choose_forms(const struct gemm_problem *p, struct gemm_plan *plan) {
+    const struct gemm_kernel *kernel = plan->kernel;
     const mulacc_type a = p->type_of[A], b = p->type_of[B];
     const bool exact = p->type == MULACC_S32;
-    struct row_form *form = &plan->form;
-    form->type = plan->kernel->row_type;
+    struct row_form *form = &plan->a.form;
+    form->type = kernel->row_type;
+    form->k_unit = kernel->k_unit;
     if (p->quantizes_a) {
         form->type = word_steps(b) == 8 ? ROW_OCTETS : form->type == ROW_S16 ? ROW_S16 : ROW_S8;
-        form->group_shift = (int)min64(p->group_shift, 7);
+        form->group_shift = (int)min64(p->group_shift, LONGEST_GROUP_SHIFT);
     }
     const bool b_zeros = p->packed ? p->packed->has_zeros : p->view[ZEROS + B].data != NULL;
     const bool a_zeros = p->view[ZEROS + A].data || (a == MULACC_U8) != (form->type == ROW_U8);
     form->sums = b_zeros || b == MULACC_U8;
-    plan->micropanels = (struct micropanels_form){.type = b,
-                                                  .nr = plan->kernel->nr,
-                                                  .group_shift = p->group_shift,
-                                                  .scales = is_integer(b) && !exact,
-                                                  .zeros = b_zeros,
-                                                  .sums = exact && a_zeros && form->type != ROW_S16,
-                                                  .table = p->table};
-    plan->store_b = !p->packed;
-    plan->pack_b = plan->method == TILED && plan->kernel->expand && !p->quantizes_a;
+    plan->a.step_bytes = row_step_bytes(form->type);
+    plan->a.packing = reads_a_in_place(p, plan, a_zeros) ? A_IN_PLACE : A_CONVERTED;
 
-    /* The f32 tile takes any strides, and a word tile whole words, unless it needs the summaries.
-     */
-    const bool in_rows = p->view[A].column == type_bytes(a);
-    const bool as_it_is = a == MULACC_F32          ? plan->pack_b
-                          : form->type == ROW_BF16 ? p->k % 2 == 0
-                                                   : exact && form->type != ROW_S16 && !a_zeros &&
-                                                         !form->sums && p->k % 4 == 0;
-    plan->convert_a = true;
-    plan->pack_a = !in_rows || !as_it_is;
+    plan->b.form = (struct micropanels_form){.type = b,
+                                             .nr = kernel->nr,
+                                             .k_unit = kernel->k_unit,
+                                             .group_shift = p->group_shift,
+                                             .scales = is_integer(b) && !exact,
+                                             .zeros = b_zeros,
+                                             .sums = exact && a_zeros && form->type != ROW_S16,
+                                             .table = p->table};
+    plan->b.source = p->packed ? mla_gemm_source_of_packed(p, kernel) : B_PACKED;
+    if (plan->method == TILED && kernel->expand && !p->quantizes_a)
+        plan->b.conversion = B_EXPANDED;
+}
+
+/* All of these were chosen on Zen 5. */
+enum {
+    /* A row of a tile's A is between these lengths. Eight of the longest fill L1_BUDGET. */
+    SHORTEST_CHUNK_BYTES = KIB,
+    LONGEST_CHUNK_BYTES = L1_BUDGET / 8,
+    /* A single tile of rows reads packed weights once, so its chunks need only stay in L1. */
+    ONE_TILE_CHUNK_BYTES = 8 * KIB,
+    /* Such weights are not kept, so a panel's width only bounds the accumulators. */
+    UNKEPT_PANEL_COLUMNS = 2 * KIB,
+    /* For few rows, a B that is contiguous along n is stored in panels of this many long rows. */
+    ROW_MAJOR_KC = 128,
+    ROW_MAJOR_PANEL_BYTES = 8 * L1_BUDGET,
+    /* Packed weights that are read once come from memory, which needs this much of a head start. */
+    UNCACHED_PREFETCH_BYTES = 4 * KIB
+};
+
+/* The limits of a panel. */
+struct panel_size {
+    int64_t steps, bits;
+};
+
+static struct panel_size panel_size_of(const struct gemm_problem *p, const struct gemm_plan *plan,
+                                       int64_t b_bits, int64_t l2_bytes) {
+    const int64_t a_bytes = plan->a.step_bytes;
+    const int64_t bytes = packs_b(plan) ? spare_l2_bytes(l2_bytes) : usual_panel_bytes(l2_bytes);
+    int64_t steps =
+        max64(SHORTEST_CHUNK_BYTES, min64(LONGEST_CHUNK_BYTES, bytes / LEAST_PANEL_COLUMNS)) /
+        a_bytes;
+    if (plan->method == TILED) {
+        /* If A stays in L2, a narrow panel costs nothing more. */
+        const bool a_stays = p->m <= spare_l2_bytes(l2_bytes) / (steps * a_bytes);
+        return (struct panel_size){steps, 8 * (a_stays ? spare_l2_bytes(l2_bytes) : bytes)};
+    }
+    if (!packs_b(plan)) {
+        steps = p->m > plan->mr ? steps : ONE_TILE_CHUNK_BYTES / a_bytes;
+        return (struct panel_size){steps, UNKEPT_PANEL_COLUMNS * steps * b_bits};
+    }
+    /* The panel is long in the direction in which B is contiguous. If that is k, it stays in L1. */
+    if (p->view[B].row == type_bytes(p->type_of[B]))
+        return (struct panel_size){8 * L1_BUDGET / plan->kernel->nr / b_bits, 8 * L1_BUDGET};
+    return (struct panel_size){ROW_MAJOR_KC, 8 * ROW_MAJOR_PANEL_BYTES};
 }
 
 static void choose_panel(const struct gemm_problem *p, int64_t l2_bytes, struct gemm_plan *plan) {
-    const int64_t nr = plan->kernel->nr, a_bytes = step_bytes(plan);
-    const int64_t b_bits = plan->pack_b ? 8 * a_bytes : code_bits(p->type_of[B]);
-    int64_t panel_bits = 8 * (plan->store_b ? l2_bytes / 4 : l2_bytes * 3 / 8);
-    int64_t most =
-        max64(KIB, min64(L1_BYTES_FOR_A / MAX_TILE_ROWS, panel_bits / 8 / 128)) / a_bytes;
-    if (plan->method == NARROW && !plan->store_b) {
-        most = p->m > plan->height ? most : LONGEST_KC * 4 / a_bytes;
-        panel_bits = 2 * KIB * most * b_bits; /* nothing is kept, so this only bounds the sums */
-    } else if (plan->method == NARROW) {
-        /* A panel that stays in L1, and is long in the direction in which B is contiguous. */
-        panel_bits = 8 * L1_BYTES_FOR_A;
-        most = p->view[B].row == type_bytes(p->type_of[B]) ? panel_bits / nr / b_bits : 128;
-        panel_bits *= most == 128 ? 8 : 1;
-    } else if (p->m <= l2_bytes / 4 / (most * a_bytes)) {
-        panel_bits = 8 * l2_bytes / 4; /* A stays in L2, so a narrow panel costs nothing more */
-    }
-    if (p->reproducible && p->type != MULACC_S32)
-        most = REPRODUCIBLE_KC;
-    const bool grouped = is_integer(p->type_of[B]) && p->type != MULACC_S32;
-    plan->kc = even_block(p->k, most, grouped ? 128 : 16);
-    const int64_t most_nc = min64(panel_bits / b_bits / plan->kc, 96 * KIB / 4 / plan->group);
-    plan->nc = even_block(p->n, max64(nr, most_nc & -nr), nr);
+    const int64_t b_bits =
+        plan->b.conversion == B_EXPANDED ? 8 * plan->a.step_bytes : code_bits(p->type_of[B]);
+    const struct panel_size size = panel_size_of(p, plan, b_bits, l2_bytes);
+    const bool exact = p->type == MULACC_S32, grouped = is_integer(p->type_of[B]) && !exact;
+    plan->kc = even_block(p->k, p->reproducible && !exact ? REPRODUCIBLE_KC : size.steps,
+                          max64(grouped ? GROUPED_KC_UNIT : KC_UNIT, plan->kernel->k_unit));
+    plan->nc = even_panel(
+        p, plan,
+        min64(size.bits / b_bits / plan->kc, GROUP_OUTPUT_BYTES / plan->base->bytes / plan->group));
 }
 
-double mla_gemm_select_low_precision(struct gemm_problem *p, const struct cpu *cpu,
-                                     struct gemm_plan *plan) {
-    const struct gemm_kernel *kernel = plan->kernel = choose_kernel(p, cpu->features, plan->real);
-    plan->height = p->quantizes_a ? SHORT_TILE_ROWS : kernel->mr;
-    plan->method = p->m <= few_rows(p, plan) ? NARROW : TILED;
-    plan->multiply = p->quantizes_a           ? kernel->multiply_groups
-                     : plan->method == NARROW ? kernel->multiply_stored
-                                              : kernel->multiply;
-    plan->add = p->type == MULACC_S32 ? kernel->add : plan->real->add;
-    const bool is_f32_tile = plan->multiply == plan->real->multiply;
-    if (kernel == plan->real)
-        plan->height = is_f32_tile ? tile_height(kernel, p->n) : SHORT_TILE_ROWS;
-    plan->staged = is_f32_tile ? !tile_can_finish(p, kernel->bytes) : !sums_are_output(p);
-    plan->group = plan->method == NARROW ? p->m : rows_together(p, plan->height, true);
-    choose_forms(p, plan);
-    choose_panel(p, cpu->l2_bytes, plan);
-
+static struct prefetch_plan choose_prefetches(const struct gemm_problem *p,
+                                              const struct gemm_plan *plan, int64_t l2_bytes) {
+    if (reads_weights_once(plan))
+        return (struct prefetch_plan){.b_bytes = UNCACHED_PREFETCH_BYTES};
     const double m = (double)p->m, n = (double)p->n, k = (double)p->k;
-    const double footprint = m * k * (double)type_bytes(p->type_of[A]) +
-                             k * n * type_bits(p->type_of[B]) / 8 + m * n * 4;
-    plan->prefetch =
-        plan->method == TILED && footprint > (double)cpu->l2_bytes && !streams_by_itself(p, plan);
-    if (plan->method == TILED && plan->staged && plan->kc * step_bytes(plan) <= KIB)
+    const double bytes = m * k * (double)type_bytes(p->type_of[A]) +
+                         k * n * type_bits(p->type_of[B]) / 8 + m * n * plan->base->bytes;
+    const bool streams =
+        plan->method == TILED && bytes > (double)l2_bytes && !streams_by_itself(p, plan);
+    return (struct prefetch_plan){streams ? NEXT_PANEL_AND_ROWS : NO_STREAMS,
+                                  .b_steps = B_PREFETCH_STEPS};
+}
+
+double mla_gemm_select_low_precision(const struct gemm_problem *p, const struct cpu *cpu,
+                                     struct gemm_plan *plan) {
+    plan->kernel = mla_gemm_choose_kernel(p, cpu->features, plan->base);
+    choose_microkernel(p, plan);
+    choose_forms(p, plan);
+    plan->write_out = write_out_of(p, plan);
+    plan->group = plan->method == NARROW ? p->m : rows_together(p, plan->mr, true);
+    choose_panel(p, cpu->l2_bytes, plan);
+    plan->prefetch = choose_prefetches(p, plan, cpu->l2_bytes);
+    if (plan->method == TILED && plan->write_out == THROUGH_SCRATCH &&
+        plan->kc * plan->a.step_bytes <= SHORTEST_CHUNK_BYTES)
         plan->group = widened_group(plan);
-    const double steps_at_once = kernel == plan->real ? 1 : kernel->expand ? 1.5 : 3;
-    const double moving = plan->store_b ? transpose_cost / 2 : 1;
-    return n / kernel->lanes * (k * (m / steps_at_once + moving) + 4 * m);
+
+    /* Storing B transposes words, which hold at least two steps. */
+    const double m = (double)p->m, moving = packs_b(plan) ? TRANSPOSE_COST / 2.0 : 1;
+    return (double)p->n / plan->base->lanes *
+           ((double)p->k * (m / plan->kernel->speed + moving) + WRITE_OUT_STEPS * m);
 }

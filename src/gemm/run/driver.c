@@ -1,12 +1,11 @@
-/* The one loop nest behind every product. It knows bytes and strides, and no type or ISA.
+/* The one loop nest behind every product: pack B, pack A, microkernel, write out. It knows bytes
+ * and strides, and no type, ISA or method.
  *
- * For each panel of B, which stays in L2, the rows of A go by one tile high. So A is read where it
- * lies unless it is transposed, and a panel is packed once for all the rows. Until the last chunk
- * of k the sums live in scratch, which lets the output be C or the addend and be written once. */
-#include <string.h>
-
-#include "gemm/pack/feed.h"
-#include "runtime/parallel.h"
+ * For each panel of B, which stays in L2, the rows of A go by in groups of one or a few tiles. So a
+ * panel is packed once for all the rows, and A is often read where it lies. Until the last chunk of
+ * k the accumulators live in scratch, which lets the output be C or the addend and be written once.
+ */
+#include "gemm/run/driver.h"
 
 static struct panel panel_at(const struct block *b, int64_t l, int64_t j) {
     return (struct panel){l, j, min64(b->plan->kc, b->steps.end - l),
@@ -15,111 +14,139 @@ static struct panel panel_at(const struct block *b, int64_t l, int64_t j) {
 
 /* After the last panel, n is 0 or less. */
 static struct panel panel_after(const struct block *b, struct panel p) {
-    return p.l + p.steps < b->steps.end ? panel_at(b, p.l + p.steps, p.j)
-                                        : panel_at(b, b->steps.begin, p.j + p.n);
+    return is_last_chunk(b, p) ? panel_at(b, b->steps.begin, p.j + p.n)
+                               : panel_at(b, p.l + p.steps, p.j);
 }
 
 /* The last group takes in a remainder of less than a tile, so that its tiles can even out. */
-static int64_t group_rows(const struct gemm_plan *plan, int64_t left) {
-    return left < plan->group + plan->height ? left : plan->group;
+static int64_t rows_of_group(const struct block *b, int64_t i) {
+    const int64_t left = b->rows.end - i;
+    return left < b->plan->group + b->plan->mr ? left : b->plan->group;
 }
 
-static void add_to_twin(const struct block *b, int64_t i, int64_t j, int64_t m, int64_t n,
-                        const char *sums) {
-    const struct twin twin = b->problem->structure.twin[OUT];
-    struct view out = view_at(b->view[OUT], i, j);
-    out.data += twin.offset;
-    struct microkernel_args args = {
-        .m = m,
-        .n = n,
-        .partial = sums,
-        .partial_row = b->plan->sums_row,
-        .out = out.data,
-        .out_row = out.row,
-        .epilogue = {.alpha = b->epilogue->alpha * twin.sign, .terms = 1, .term = {{out, 1}}}};
-    write_partial(b->plan->kernel, &args, b->plan->kernel->bytes);
+static bool has_several_chunks(const struct block *b) {
+    return b->steps.end - b->steps.begin > b->plan->kc;
 }
 
-/* Multiplies m rows of A, from row i, into the panel that the tile holds. */
-static void run_group(const struct block *b, struct panel p, struct microkernel_args *args,
-                      int64_t i, int64_t m, char *sums) {
-    const struct gemm_plan *plan = b->plan;
-    const bool last = p.l + p.steps == b->steps.end;
-    mla_gemm_load_rows(b, p, i, m, args);
-    if (UNLIKELY(b->triangle)) {
-        mla_gemm_run_triangle(b, p, args, i, sums);
-        return;
+/* With one chunk, each group in turn uses the same accumulators. */
+static char *accumulators_of(const struct block *b, int64_t i) {
+    const int64_t row = has_several_chunks(b) ? i - b->rows.begin : 0;
+    return b->memory ? b->memory + b->plan->accumulators_offset + row * b->plan->accumulators_row
+                     : NULL;
+}
+
+/* ---- Prefetching ---- */
+
+/* The next panel is fetched evenly over this many rows at the end of a block. Any earlier, and it
+ * would crowd L2. Chosen on Skylake. */
+enum { ROWS_THAT_FETCH_A_PANEL = 384 };
+
+/* The streams for the next panel end where those for the next group begin, so that a microkernel
+ * sees one list. A group has streams for A, the accumulators, and up to two outputs. */
+struct prefetcher {
+    struct prefetch_stream list[MAX_PACKER_SOURCES + MAX_PACKER_SOURCES + 3];
+    int panel_streams;
+    int64_t first_row, lines_a_row, lines_left;
+};
+
+static void start_prefetching(struct prefetcher *f, const struct block *b, struct panel next,
+                              struct range rows) {
+    f->panel_streams = next.n > 0 ? mla_gemm_list_b(b, next, f->list) : 0;
+    f->first_row = max64(rows.begin, rows.end - ROWS_THAT_FETCH_A_PANEL);
+    f->lines_left = f->panel_streams ? f->list[0].budget : 0;
+    f->lines_a_row = div_up(f->lines_left, rows.end - f->first_row);
+    for (int s = 0; s < f->panel_streams; s++)
+        f->list[s].budget = 0;
+}
+
+/* Lists what the group from row i will need from beyond L2, and returns the end of the list. */
+static struct prefetch_stream *list_group(const struct block *b, struct panel p, int64_t i,
+                                          struct prefetch_stream *list) {
+    const int64_t m = rows_of_group(b, i), bytes = b->plan->base->bytes;
+    list += mla_gemm_list_a(b, p, i, m, list);
+    if (has_several_chunks(b))
+        *list++ = prefetch_stream_of(
+            (struct view){accumulators_of(b, i), b->plan->accumulators_row, bytes}, m, p.n, bytes);
+    if (!is_last_chunk(b, p))
+        return list;
+    *list++ = prefetch_stream_of(view_at(b->view[OUT], i, p.j), m, p.n,
+                                 type_bytes(b->problem->type_of[OUT]));
+    if (b->writer && b->writer->other_output)
+        *list++ = b->writer->other_output(b, (struct region){i, p.j, m, p.n});
+    return list;
+}
+
+/* Gives the group from row i its share of the next panel, and all of the next group. */
+static void set_streams(struct prefetcher *f, const struct block *b, struct panel p, int64_t i,
+                        int64_t end, struct microkernel_args *args) {
+    const int64_t next = i + args->m;
+    args->streams = args->streams_end = f->list + f->panel_streams;
+    if (next > f->first_row && f->lines_a_row) {
+        const int64_t share = min64(f->lines_left, args->m * f->lines_a_row);
+        for (int s = 0; s < f->panel_streams; s++)
+            f->list[s].budget += share;
+        f->lines_left -= share;
+        args->streams = f->list;
     }
-    aim_output(b, p, args, last && !b->staged, i, p.j, sums);
-    plan->multiply(args);
-    if (last && b->staged)
-        finish_block(b, (struct accumulators){i, p.j, m, p.n, sums, plan->sums_row});
-    if (last && has_twin(b->problem, OUT))
-        add_to_twin(b, i, p.j, m, p.n, sums);
+    if (next < end)
+        args->streams_end = list_group(b, p, next, args->streams_end);
+    pace_prefetches(args, b->plan->kernel, args->m, p.n, p.steps);
 }
 
-static void run_panel(const struct block *b, struct panel p) {
-    const struct gemm_plan *plan = b->plan;
-    const struct range rows = b->triangle ? mla_gemm_rows_of_triangle(b, p) : b->rows;
-    if (rows.begin >= rows.end)
-        return;
+/* ---- The loops ---- */
+
+inline void mla_gemm_run_group(const struct block *b, struct panel p, struct microkernel_args *args,
+                               int64_t i, char *accumulators) {
+    const bool last = is_last_chunk(b, p);
+    run_microkernel(b, p, args, last && b->write_out == FROM_REGISTERS, i, p.j, accumulators);
+    if (last && b->write_out == THROUGH_SCRATCH)
+        write_out(b, (struct accumulators){i, p.j, args->m, p.n, accumulators,
+                                           b->plan->accumulators_row});
+}
+
+static void run_panel(const struct block *b, struct panel p, struct range rows) {
+    const bool prefetches = b->plan->prefetch.streams == NEXT_PANEL_AND_ROWS;
     struct microkernel_args args;
     struct micropanels stored;
-    mla_gemm_load_panel(b, p, &stored, &args);
-
-    /* The next panel is fetched evenly over the last rows: any earlier and it would crowd L2. */
-    const struct panel next = panel_after(b, p);
-    struct prefetch_stream list[2 + MAX_GROUP_REGIONS];
-    struct prefetch_stream *const for_group = list + 2, *const for_panel =
-                                                            for_group - 1 - has_twin(b->problem, B);
-    int64_t fetch_from = rows.end, lines_a_row = 0, lines_left = 0;
-    if (plan->prefetch && next.n > 0) {
-        list[1] = mla_gemm_lines_of_panel(b, next);
-        fetch_from = max64(rows.begin, rows.end - 384);
-        lines_left = list[1].budget;
-        lines_a_row = div_up(lines_left, rows.end - fetch_from);
-        list[1].budget = 0;
-        list[0] = has_twin(b->problem, B) ? lines_of_twin(b, B, list[1]) : list[1];
-    }
-
-    const bool keeps_sums = b->steps.end - b->steps.begin > plan->kc;
+    struct prefetcher prefetcher;
+    mla_gemm_pack_b(b, p, &stored, &args);
+    args.streams = args.streams_end = NULL;
+    if (prefetches)
+        start_prefetching(&prefetcher, b, panel_after(b, p), rows);
     for (int64_t i = rows.begin, m; i < rows.end; i += m) {
-        m = group_rows(plan, b->rows.end - i);
-        args.streams = args.streams_end = for_group;
-        if (i + m > fetch_from && lines_a_row) {
-            const int64_t share = min64(lines_left, m * lines_a_row);
-            list[0].budget += share;
-            list[1].budget += share;
-            lines_left -= share;
-            args.streams = for_panel;
-        }
-        if (plan->prefetch && i + m < rows.end)
-            args.streams_end =
-                mla_gemm_list_group(b, p, i + m, group_rows(plan, b->rows.end - i - m), for_group);
-        if (plan->prefetch)
-            pace_prefetches(&args, plan->kernel, m, p.n, p.steps);
-        const ptrdiff_t sums =
-            plan->sums_offset + (keeps_sums ? i - b->rows.begin : 0) * plan->sums_row;
-        run_group(b, p, &args, i, m, b->memory ? b->memory + sums : NULL);
+        m = rows_of_group(b, i);
+        mla_gemm_pack_a(b, p, i, m, &args);
+        if (prefetches)
+            set_streams(&prefetcher, b, p, i, rows.end, &args);
+        if (b->writer)
+            b->writer->run_group(b, p, &args, i, accumulators_of(b, i));
+        else
+            mla_gemm_run_group(b, p, &args, i, accumulators_of(b, i));
     }
 }
 
-/* Share `part` of `parts`, cut at multiples of `unit`. */
-static struct range share_of(int64_t size, int64_t unit, int64_t part, int64_t parts) {
-    const int64_t units = div_up(size, unit), each = units / parts, extra = units % parts;
-    const int64_t begin = part * each + min64(part, extra);
-    return (struct range){begin * unit, min64(size, (begin + each + (part < extra)) * unit)};
+static void run_panels(struct block *b) {
+    b->kept_a_end = b->rows.begin;
+    for (struct panel p = panel_at(b, b->steps.begin, b->columns.begin); p.n > 0;
+         p = panel_after(b, p)) {
+        const struct range rows =
+            b->writer && b->writer->rows_of_panel ? b->writer->rows_of_panel(b, p) : b->rows;
+        if (rows.begin < rows.end)
+            run_panel(b, p, rows);
+        if (is_last_chunk(b, p) && b->plan->a.reuse == FOR_ALL_PANELS)
+            b->kept_a_end = rows.end;
+    }
 }
 
-/* The first row of a tile; for the tile after the last, m. The narrow method's tiles of one or two
- * rows sum in another order than taller ones. So tasks and blocks take whole tiles of the nearly
- * equal heights that cover all m rows, and no cut leaves a short tile that one thread would not. */
-static int64_t first_row_of(const struct gemm_problem *p, const struct gemm_plan *plan,
-                            int64_t tile) {
-    const int64_t tiles = div_up(p->m, plan->height);
+/* In the narrow method, tiles of one or two rows sum in another order than taller ones. So its
+ * tiles have the nearly equal heights that cover all m rows, and no cut leaves a short tile that
+ * one thread would not have. */
+int64_t mla_gemm_first_row_of(const struct gemm_problem *p, const struct gemm_plan *plan,
+                              int64_t tile) {
+    const int64_t tiles = div_up(p->m, plan->mr);
     return tile == tiles            ? p->m
-           : plan->method == NARROW ? share_of(p->m, 1, tile, tiles).begin
-                                    : tile * plan->height;
+           : plan->method == NARROW ? even_share(p->m, 1, tile, tiles).begin
+                                    : tile * plan->mr;
 }
 
 /* Where the block that starts at `begin` ends, if the task's rows are too many for one. */
@@ -128,134 +155,20 @@ static int64_t end_of_block(const struct block *b, int64_t begin) {
     if (b->plan->method != NARROW)
         return limit;
     int64_t tile = 0;
-    while (first_row_of(b->problem, b->plan, tile + 1) <= limit)
+    while (mla_gemm_first_row_of(b->problem, b->plan, tile + 1) <= limit)
         tile++;
-    const int64_t end = first_row_of(b->problem, b->plan, tile);
-    return end > begin ? end : limit; /* only the kernels' checker has blocks shorter than a tile */
+    const int64_t end = mla_gemm_first_row_of(b->problem, b->plan, tile);
+    return end > begin ? end : limit; /* Only mulacc-check has blocks shorter than a tile. */
 }
 
-static void run_block(struct block *b) {
+void mla_gemm_run_block(struct block *b) {
+    const struct gemm_kernel *kernel = b->plan->kernel;
+    if (kernel->enter)
+        kernel->enter();
     for (const int64_t end = b->rows.end; b->rows.begin < end; b->rows.begin = b->rows.end) {
         b->rows.end = end - b->rows.begin <= b->plan->mc ? end : end_of_block(b, b->rows.begin);
-        for (struct panel p = panel_at(b, b->steps.begin, b->columns.begin); p.n > 0;
-             p = panel_after(b, p))
-            run_panel(b, p);
+        run_panels(b);
     }
-}
-
-/* Item `item` of the batch, whole. */
-static void start_block(struct block *b, const struct gemm_problem *p, const struct gemm_plan *plan,
-                        int64_t item) {
-    b->plan = plan;
-    b->problem = p;
-    b->epilogue = &p->epilogue;
-    b->rows = (struct range){0, p->m};
-    b->columns = (struct range){0, p->n};
-    b->steps = (struct range){0, p->k};
-    b->staged = plan->staged;
-    b->triangle = p->structure.triangle;
-    memcpy(b->view, p->view, OPERANDS * sizeof b->view[0]);
-    if (p->views == VIEWS)
-        memcpy(b->view + OPERANDS, p->view + OPERANDS, (VIEWS - OPERANDS) * sizeof b->view[0]);
-    for (int axis = 0; item; item /= p->batch_size[axis++])
-        for (int operand = 0; operand < p->views; operand++)
-            if (b->view[operand].data)
-                b->view[operand].data +=
-                    item % p->batch_size[axis] * p->batch_stride[axis][operand];
-}
-
-struct job {
-    const struct gemm_problem *problem;
-    const struct gemm_plan *plan;
-    int64_t tasks;
-    int64_t item, first_chunk; /* of a split */
-};
-
-static void grid_task(const void *argument, int64_t task, void *memory) {
-    const struct job *job = argument;
-    const struct gemm_problem *p = job->problem;
-    const struct gemm_plan *plan = job->plan;
-    const int64_t grid = plan->row_tasks * plan->column_tasks;
-    struct block b;
-    start_block(&b, p, plan, grid == 1 ? task : task / grid);
-    b.memory = memory;
-    if (grid > 1 && b.triangle) {
-        b.columns = mla_gemm_share_of_triangle(&b, task % grid);
-    } else if (grid > 1) {
-        const struct range tiles =
-            share_of(div_up(p->m, plan->height), 1, task % grid % plan->row_tasks, plan->row_tasks);
-        b.rows =
-            (struct range){first_row_of(p, plan, tiles.begin), first_row_of(p, plan, tiles.end)};
-        b.columns =
-            share_of(p->n, column_unit(plan), task % grid / plan->row_tasks, plan->column_tasks);
-    }
-    run_block(&b);
-}
-
-/* One claim from the counter costs as much as a small product, so a task takes many of them. */
-static void small_task(const void *argument, int64_t task, void *memory) {
-    (void)memory;
-    const struct job *job = argument;
-    const struct gemm_problem *p = job->problem;
-    const struct range items = share_of(p->batch, 1, task, job->tasks);
-    for (int64_t item = items.begin; item < items.end; item++) {
-        struct block b;
-        start_block(&b, p, job->plan, item);
-        struct microkernel_args args;
-        set_operands(&args, job->plan->kernel, p->m, p->n, p->k, b.view[A], b.view[B]);
-        set_tile_epilogue(&args, b.epilogue, b.view, 0, 0);
-        run_small(job->plan->kernel, &args, b.view[B].column, p->reproducible);
-    }
-}
-
-/* The shared scratch holds the running total and then each chunk's sums, all dense m by n. */
-static void chunk_task(const void *argument, int64_t task, void *memory) {
-    static const struct epilogue plain = {.alpha = 1};
-    const struct job *job = argument;
-    const struct gemm_problem *p = job->problem;
-    const struct gemm_plan *plan = job->plan;
-    const int64_t chunk = job->first_chunk + task, bytes = plan->kernel->bytes;
-    struct block b;
-    start_block(&b, p, plan, job->item);
-    b.memory = memory;
-    b.steps = (struct range){chunk * plan->kc, min64(p->k, (chunk + 1) * plan->kc)};
-    b.epilogue = &plain;
-    b.staged = false;
-    b.triangle = WHOLE;
-    memset(&b.view[OUT], 0, (OPERANDS - OUT) * sizeof b.view[0]);
-    char *sums = plan->scratch.shared + (task + (job->first_chunk > 0)) * split_stride(p, plan);
-    b.view[OUT] = (struct view){sums, p->n * bytes, bytes};
-    run_block(&b);
-}
-
-static void run_split(struct job *job) {
-    const struct gemm_problem *p = job->problem;
-    const struct gemm_plan *plan = job->plan;
-    const int64_t chunks = div_up(p->k, plan->kc), row = p->n * plan->kernel->bytes;
-    const ptrdiff_t stride = split_stride(p, plan);
-    char *total = plan->scratch.shared;
-    for (job->first_chunk = 0; job->first_chunk < chunks; job->first_chunk += plan->split_chunks) {
-        const int64_t count = min64(plan->split_chunks, chunks - job->first_chunk);
-        mla_parallel(&plan->scratch, count, chunk_task, job);
-        plan->add(total, p->m * row, total + stride, stride, count - (job->first_chunk == 0));
-    }
-    struct block b;
-    start_block(&b, p, plan, job->item);
-    if (b.triangle)
-        mla_gemm_finish_triangle(&b, b.rows, b.columns, total, row);
-    else
-        finish_block(&b, (struct accumulators){0, 0, p->m, p->n, total, row});
-}
-
-void mla_gemm_run(const struct gemm_problem *problem, const struct gemm_plan *plan) {
-    struct job job = {problem, plan, problem->batch * plan->row_tasks * plan->column_tasks, 0, 0};
-    if (plan->split_chunks) {
-        for (; job.item < problem->batch; job.item++)
-            run_split(&job);
-    } else if (plan->method == SMALL) {
-        job.tasks = min64(problem->batch, 8 * (int64_t)plan->scratch.threads);
-        mla_parallel(&plan->scratch, job.tasks, small_task, &job);
-    } else {
-        mla_parallel(&plan->scratch, job.tasks, grid_task, &job);
-    }
+    if (kernel->leave)
+        kernel->leave();
 }

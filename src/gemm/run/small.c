@@ -1,47 +1,60 @@
-/* Runs the small products that one call of the tiles does not suit, in scratch on the stack. */
+/* Runs the small products that one call of the microkernel does not suit, in scratch on the stack.
+ * The limits in this file were chosen on Skylake, or follow from the sizes of its buffers. */
 #include "gemm/run/small.h"
 
 #include "gemm/plan/cost.h"
 
-enum { PANEL_BYTES = SMALL_SIZE * MAX_NR_BYTES, SUMS_BYTES = 16 * KIB };
+enum { PANEL_BYTES = SMALL_SIZE * MAX_NR_BYTES };
 
-/* An axis of size 1 is contiguous, whatever stride the caller gave. Returns B's between columns. */
-INLINE ptrdiff_t tidy(struct microkernel_args *t, int64_t bytes, ptrdiff_t b_column) {
-    if (t->m == 1)
-        t->a_row = t->out_row = bytes;
-    if (t->steps == 1)
-        t->a_step = t->b_step = bytes;
-    return t->n == 1 ? bytes : b_column;
+/* Accumulators that go through scratch do so in blocks of either of these shapes. */
+enum { STAGED_ROWS = 32, STAGED_COLUMNS = 64, FLAT_ROWS = 4, FLAT_COLUMNS = 512 };
+_Static_assert(FLAT_ROWS *FLAT_COLUMNS == STAGED_ROWS * STAGED_COLUMNS, "they share a buffer");
+
+/* Applies the epilogue of `args` to its `partial` accumulators, which are contiguous one way. */
+INLINE void write_partial(const struct gemm_kernel *base, const struct microkernel_args *args,
+                          ptrdiff_t partial_column) {
+    const struct view partial = {(char *)args->partial, args->partial_row, partial_column};
+    base->epilogue->fused(&args->epilogue, args->m, args->n, &partial, args->out, args->out_row);
 }
 
-INLINE struct orientation orientation_of(const struct microkernel_args *t, int64_t bytes,
+/* Makes each axis of size 1 contiguous, whatever stride the caller gave. Returns the stride between
+ * B's columns. */
+INLINE ptrdiff_t tidy_strides(struct microkernel_args *args, int64_t bytes, ptrdiff_t b_column) {
+    if (args->m == 1)
+        args->a_row = args->out_row = bytes;
+    if (args->steps == 1)
+        args->a_step = args->b_step = bytes;
+    return args->n == 1 ? bytes : b_column;
+}
+
+INLINE struct orientation orientation_of(const struct microkernel_args *args, int64_t bytes,
                                          ptrdiff_t b_column) {
-    return (struct orientation){t->m,
-                                t->n,
-                                t->steps,
-                                {(char *)t->a, t->a_row, t->a_step},
-                                {(char *)t->b, t->b_step, b_column},
-                                {t->out, t->out_row, bytes}};
+    return (struct orientation){args->m,
+                                args->n,
+                                args->steps,
+                                {(char *)args->a, args->a_row, args->a_step},
+                                {(char *)args->b, args->b_step, b_column},
+                                {args->out, args->out_row, bytes}};
 }
 
 /* Whether what must be packed fits the panel, and no chain of FMAs is too long. */
-INLINE bool fits(const struct orientation *o, const struct gemm_kernel *kernel, bool dots) {
-    const int64_t row = round_up(o->k * kernel->bytes, CACHE_LINE);
+INLINE bool fits(const struct orientation *o, const struct gemm_kernel *base, bool dots) {
+    const int64_t row = round_up(o->k * base->bytes, CACHE_LINE);
     if (dots)
-        return o->a.column == kernel->bytes || o->m * row <= PANEL_BYTES;
-    return o->b.column == kernel->bytes ? o->k <= LONGEST_KC : row * kernel->lanes <= PANEL_BYTES;
+        return o->a.column == base->bytes || o->m * row <= PANEL_BYTES;
+    return o->b.column == base->bytes ? o->k <= LONGEST_KC : row * base->lanes <= PANEL_BYTES;
 }
 
-INLINE bool choose(const struct gemm_kernel *kernel, struct orientation *o, bool ordered,
+INLINE bool choose(const struct gemm_kernel *base, struct orientation *o, bool ordered,
                    struct way *way) {
     const bool shared = is_worth_sharing(o->m, o->n, o->k);
-    *way = best_way(o, kernel, ordered || shared);
+    *way = best_way(o, base, ordered || shared);
     if (way->transposed)
         *o = transposed_product(*o);
-    return fits(o, kernel, way->dots);
+    return fits(o, base, way->dots);
 }
 
-/* Moves the output and the terms of `tile` on by i rows and j columns. */
+/* Moves the output and the terms of `args` on by i rows and j columns. */
 INLINE void move_output(struct microkernel_args *args, int64_t i, int64_t j, int64_t bytes) {
     args->out += i * args->out_row + j * bytes;
     for (int term = 0; term < abs64(args->epilogue.terms); term++)
@@ -59,73 +72,74 @@ INLINE bool transpose_output(struct microkernel_args *args, int64_t bytes) {
     return can;
 }
 
-/* Points the tile at n columns of B from j on, after packing them if they are not contiguous. */
-INLINE void load_columns(const struct gemm_kernel *kernel, const struct orientation *o, bool dots,
+/* Points `args` at n columns of B from j on, after packing them if they are not contiguous. */
+INLINE void load_columns(const struct gemm_kernel *base, const struct orientation *o, bool dots,
                          int64_t j, int64_t n, char *panel, struct microkernel_args *args) {
     const struct view b = view_at(o->b, 0, j);
     args->n = n;
     args->b = b.data;
     args->b_step = b.row;
-    args->b_micropanel = dots ? b.column : kernel->nr * (ptrdiff_t)kernel->bytes;
-    if (dots || b.column == kernel->bytes)
+    args->b_micropanel = dots ? b.column : base->nr * (ptrdiff_t)base->bytes;
+    if (dots || b.column == base->bytes)
         return;
     args->b = panel;
-    args->b_step = min64(kernel->nr, (n + kernel->lanes - 1) & -kernel->lanes) * kernel->bytes;
+    args->b_step = min64(base->nr, (n + base->lanes - 1) & -base->lanes) * base->bytes;
     args->b_micropanel = o->k * args->b_step;
-    kernel->pack_b(&b, o->k, n, panel, args->b_step, args->b_micropanel);
+    base->pack_b(&b, o->k, n, panel, args->b_step, args->b_micropanel);
 }
 
-/* As many columns as the panel holds. */
-INLINE int64_t columns_together(const struct gemm_kernel *kernel, const struct orientation *o,
+/* How many columns to take at once: all, or as many as the panel holds. */
+INLINE int64_t columns_together(const struct gemm_kernel *base, const struct orientation *o,
                                 bool dots) {
-    const int64_t column = o->k * kernel->bytes;
-    if (dots || o->b.column == kernel->bytes || (o->n + kernel->nr) * column <= PANEL_BYTES / 2)
+    const int64_t column = o->k * base->bytes;
+    if (dots || o->b.column == base->bytes || (o->n + base->nr) * column <= PANEL_BYTES / 2)
         return o->n;
     const int64_t most = (uint32_t)PANEL_BYTES / (uint32_t)column;
-    return most < kernel->nr ? most & -kernel->lanes : max64(kernel->nr, most / 2 & -kernel->nr);
+    return most < base->nr ? most & -base->lanes : max64(base->nr, most / 2 & -base->nr);
 }
 
-/* For sums that the kernel cannot end itself. `tile` has the epilogue. */
-static void run_staged(const struct gemm_kernel *kernel, const struct orientation *o, bool dots,
+/* Runs a product whose epilogue, which `args` holds, the microkernel cannot apply itself. */
+static void run_staged(const struct gemm_kernel *base, const struct orientation *o, bool dots,
                        bool transposed, char *panel, struct microkernel_args *args) {
-    _Alignas(CACHE_LINE) char sums[SUMS_BYTES];
-    const int64_t bytes = kernel->bytes, tall = min64(o->m, 32);
-    const int64_t wide = min64(columns_together(kernel, o, dots), o->m <= 4 ? 512 : 64);
+    _Alignas(CACHE_LINE) char accumulators[sizeof(double) * STAGED_ROWS * STAGED_COLUMNS];
+    const int64_t bytes = base->bytes, tall = min64(o->m, STAGED_ROWS);
+    const int64_t wide =
+        min64(columns_together(base, o, dots), o->m <= FLAT_ROWS ? FLAT_COLUMNS : STAGED_COLUMNS);
     struct microkernel_args part;
-    set_operands(&part, kernel, 0, 0, o->k, o->a, o->b);
+    set_operands(&part, base, 0, 0, o->k, o->a, o->b);
     part.epilogue.plain = true;
-    part.out = sums;
-    args->partial = sums;
+    part.out = accumulators;
+    args->partial = accumulators;
     for (int64_t j = 0; j < o->n; j += wide) {
-        load_columns(kernel, o, dots, j, min64(wide, o->n - j), panel, &part);
+        load_columns(base, o, dots, j, min64(wide, o->n - j), panel, &part);
         part.out_row = part.n * bytes;
         for (int64_t i = 0; i < o->m; i += tall) {
             part.m = min64(tall, o->m - i);
             part.a = view_at(o->a, i, 0).data;
-            (dots ? kernel->inner_products : kernel->multiply)(&part);
+            (dots ? base->inner_products : base->multiply)(&part);
             args->m = transposed ? part.n : part.m;
             args->n = transposed ? part.m : part.n;
             args->partial_row = transposed ? bytes : part.out_row;
             move_output(args, transposed ? j : i, transposed ? i : j, bytes);
-            write_partial(kernel, args, transposed ? part.out_row : bytes);
+            write_partial(base, args, transposed ? part.out_row : bytes);
             move_output(args, transposed ? -j : -i, transposed ? -i : -j, bytes);
         }
     }
     args->partial = NULL;
 }
 
-static __attribute__((noinline)) bool run_best_way(const struct gemm_kernel *kernel,
+static __attribute__((noinline)) bool run_best_way(const struct gemm_kernel *base,
                                                    struct microkernel_args *args,
                                                    ptrdiff_t b_column, bool ordered) {
     _Alignas(CACHE_LINE) char panel[PANEL_BYTES];
-    const int64_t bytes = kernel->bytes;
+    const int64_t bytes = base->bytes;
     struct orientation o = orientation_of(args, bytes, b_column);
     struct way way;
-    if (!choose(kernel, &o, ordered, &way))
+    if (!choose(base, &o, ordered, &way))
         return false;
     if (way.dots && o.a.column != bytes) {
         const struct view rows = {panel, round_up(o.k * bytes, CACHE_LINE), bytes};
-        kernel->pack_a(&o.a, o.m, o.k, panel, rows.row);
+        base->pack_a(&o.a, o.m, o.k, panel, rows.row);
         o.a = rows;
     }
     const bool transposed = way.transposed && !transpose_output(args, bytes);
@@ -134,14 +148,14 @@ static __attribute__((noinline)) bool run_best_way(const struct gemm_kernel *ker
             args->epilogue.terms = 1;
             args->epilogue.term[0].factor *= args->epilogue.alpha;
         }
-        run_staged(kernel, &o, way.dots, transposed, panel, args);
+        run_staged(base, &o, way.dots, transposed, panel, args);
         return true;
     }
-    set_operands(args, kernel, o.m, o.n, o.k, o.a, o.b);
-    const int64_t wide = columns_together(kernel, &o, way.dots);
+    set_operands(args, base, o.m, o.n, o.k, o.a, o.b);
+    const int64_t wide = columns_together(base, &o, way.dots);
     for (int64_t j = 0;; j += wide, move_output(args, 0, wide, bytes)) {
-        load_columns(kernel, &o, way.dots, j, min64(wide, o.n - j), panel, args);
-        (way.dots ? kernel->inner_products : kernel->multiply)(args);
+        load_columns(base, &o, way.dots, j, min64(wide, o.n - j), panel, args);
+        (way.dots ? base->inner_products : base->multiply)(args);
         if (j + wide >= o.n)
             return true;
     }
@@ -149,68 +163,70 @@ static __attribute__((noinline)) bool run_best_way(const struct gemm_kernel *ker
 
 /* ---- Products so brief that comparing the ways would take a third of their time ---- */
 
-enum { FEW_DOTS = 32, SHORT_MICROPANEL = 16 };
+/* A short micro-panel is packed for up to FEW_ROWS rows, if it has under COLUMNS_A_ROW for each. */
+enum { FEW_DOTS = 32, SHORT_MICROPANEL = 16, FEW_ROWS = 16, COLUMNS_A_ROW = 4 };
 
-INLINE bool is_few_dots(const struct gemm_kernel *kernel, const struct microkernel_args *t,
+INLINE bool is_few_dots(const struct gemm_kernel *base, const struct microkernel_args *args,
                         bool ordered) {
-    return !ordered && t->m * t->n <= FEW_DOTS && t->steps > 2 * (int64_t)SHORT_MICROPANEL &&
-           t->a_step == kernel->bytes && t->b_step == kernel->bytes && t->m <= t->n + 2 &&
-           t->epilogue.terms != STARTS_FROM_TERM;
+    return !ordered && args->m * args->n <= FEW_DOTS &&
+           args->steps > 2 * (int64_t)SHORT_MICROPANEL && args->a_step == base->bytes &&
+           args->b_step == base->bytes && args->m <= args->n + 2 &&
+           args->epilogue.terms != STARTS_FROM_TERM;
 }
 
-INLINE bool is_one_short_micropanel(const struct gemm_kernel *kernel,
-                                    const struct microkernel_args *t) {
-    return t->steps <= SHORT_MICROPANEL && t->n <= kernel->nr && t->m <= 16 && t->n > 1 &&
-           4 * t->m > t->n;
+INLINE bool is_one_short_micropanel(const struct gemm_kernel *base,
+                                    const struct microkernel_args *args) {
+    return args->steps <= SHORT_MICROPANEL && args->n <= base->nr && args->m <= FEW_ROWS &&
+           args->n > 1 && COLUMNS_A_ROW * args->m > args->n;
 }
 
-static void run_few_dots(const struct gemm_kernel *kernel, struct microkernel_args *t,
+static void run_few_dots(const struct gemm_kernel *base, struct microkernel_args *args,
                          ptrdiff_t b_column) {
-    t->b_micropanel = b_column;
-    if (t->epilogue.plain) {
-        kernel->inner_products(t);
+    args->b_micropanel = b_column;
+    if (args->epilogue.plain) {
+        base->inner_products(args);
         return;
     }
-    _Alignas(CACHE_LINE) char sums[FEW_DOTS * sizeof(double)];
-    char *const out = t->out;
-    const ptrdiff_t out_row = t->out_row;
-    t->out = sums;
-    t->partial_row = t->out_row = t->n * kernel->bytes;
-    kernel->inner_products(t);
-    t->partial = sums;
-    t->out = out;
-    t->out_row = out_row;
-    write_partial(kernel, t, kernel->bytes);
-    t->partial = NULL;
+    _Alignas(CACHE_LINE) char accumulators[FEW_DOTS * sizeof(double)];
+    char *const out = args->out;
+    const ptrdiff_t out_row = args->out_row;
+    args->out = accumulators;
+    args->partial_row = args->out_row = args->n * base->bytes;
+    base->inner_products(args);
+    args->partial = accumulators;
+    args->out = out;
+    args->out_row = out_row;
+    write_partial(base, args, base->bytes);
+    args->partial = NULL;
 }
 
-static void run_short_micropanel(const struct gemm_kernel *kernel, struct microkernel_args *t,
+static void run_short_micropanel(const struct gemm_kernel *base, struct microkernel_args *args,
                                  ptrdiff_t b_column) {
     _Alignas(CACHE_LINE) char micropanel[SHORT_MICROPANEL * MAX_NR_BYTES];
-    kernel->pack_b(&(struct view){(char *)t->b, t->b_step, b_column}, t->steps, t->n, micropanel,
-                   t->b_micropanel, 0);
-    t->b = micropanel;
-    t->b_step = t->b_micropanel;
-    kernel->multiply(t);
-    t->b = NULL;
+    base->pack_b(&(struct view){(char *)args->b, args->b_step, b_column}, args->steps, args->n,
+                 micropanel, args->b_micropanel, 0);
+    args->b = micropanel;
+    args->b_step = args->b_micropanel;
+    base->multiply(args);
+    args->b = NULL;
 }
 
-bool mla_gemm_run_small(const struct gemm_kernel *kernel, struct microkernel_args *args,
+bool mla_gemm_run_small(const struct gemm_kernel *base, struct microkernel_args *args,
                         ptrdiff_t b_column, bool ordered) {
-    b_column = tidy(args, kernel->bytes, b_column);
-    if (is_one_short_micropanel(kernel, args))
-        run_short_micropanel(kernel, args, b_column);
-    else if (is_few_dots(kernel, args, ordered))
-        run_few_dots(kernel, args, b_column);
+    b_column = tidy_strides(args, base->bytes, b_column);
+    if (is_one_short_micropanel(base, args))
+        run_short_micropanel(base, args, b_column);
+    else if (is_few_dots(base, args, ordered))
+        run_few_dots(base, args, b_column);
     else
-        return run_best_way(kernel, args, b_column, ordered);
+        return run_best_way(base, args, b_column, ordered);
     return true;
 }
 
-bool mla_gemm_small_fits(const struct gemm_kernel *kernel, struct microkernel_args *args,
+bool mla_gemm_small_fits(const struct gemm_kernel *base, struct microkernel_args *args,
                          ptrdiff_t b_column, bool ordered) {
-    b_column = tidy(args, kernel->bytes, b_column);
-    struct orientation o = orientation_of(args, kernel->bytes, b_column);
-    return is_one_short_micropanel(kernel, args) || is_few_dots(kernel, args, ordered) ||
-           choose(kernel, &o, ordered, &(struct way){0});
+    b_column = tidy_strides(args, base->bytes, b_column);
+    struct orientation o = orientation_of(args, base->bytes, b_column);
+    return is_one_short_micropanel(base, args) || is_few_dots(base, args, ordered) ||
+           choose(base, &o, ordered, &(struct way){0});
 }

@@ -1,6 +1,6 @@
 /* The diagonal block of a triangular solve, vectorised along the right-hand sides. */
 #include "compat/blas/kernels/parts.h"
-#include "gemm/kernels/parts.h"
+#include "simd/register_tile.h"
 
 enum { WIDE = PARTS == 1 || VECTOR_REGISTERS == 32 ? TILE_VECTORS : 1 };
 

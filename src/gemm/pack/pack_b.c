@@ -1,0 +1,125 @@
+/* The driver's step that brings a panel of B to the microkernel. In the views that these functions
+ * return, `row` leads to the next step or word, and `column` to the next micro-panel. */
+#include "gemm/pack/packed.h"
+#include "gemm/pack/repack.h"
+#include "gemm/run/driver.h"
+
+static int packed_nr(const struct block *b) {
+    return weight_layout_of(b->problem->packed).packer->nr;
+}
+
+/* The steps in a row of a micro-panel. */
+static int depth_of(const struct gemm_problem *p) {
+    return has_low_precision_b(p) ? word_steps(p->type_of[B]) : 1;
+}
+
+/* The micro-panels of packed weights, from the one that has the panel's first column. */
+static struct view packed_panel(const struct block *b, struct panel p) {
+    return view_at(b->view[B], p.l / depth_of(b->problem), p.j / packed_nr(b));
+}
+
+static struct view real_panel(const struct block *b, struct panel p) {
+    const struct gemm_plan *plan = b->plan;
+    const struct gemm_kernel *kernel = plan->kernel;
+    const struct view to = {b->memory, plan->b.step, micropanel_bytes(plan, p.steps)};
+    switch (plan->b.source) {
+    case B_IN_PLACE: {
+        struct view from = view_at(b->view[B], p.l, p.j);
+        from.column *= plan->method == DOT ? 1 : kernel->nr;
+        return from;
+    }
+    case B_PREPACKED:
+        return packed_panel(b, p);
+    case B_PACKED: {
+        const struct view from = view_at(b->view[B], p.l, p.j);
+        kernel->pack_b(&from, p.steps, p.n, to.data, to.row, to.column);
+        break;
+    }
+    case B_REPACKED:
+        mla_repack_columns((struct columns){view_at(b->view[B], p.l, 0), packed_nr(b)}, p.j,
+                           (struct columns){to, kernel->nr}, p.steps, p.n, plan->base->bytes);
+        break;
+    case B_BY_METHOD:
+        plan->overrides.packer[B]->pack(b, B, (struct region){p.l, p.j, p.steps, p.n}, to);
+        break;
+    }
+    pad_with_zeros((struct columns){to, kernel->nr}, p.steps, p.n);
+    if (plan->b.conversion == B_ROUNDED_TO_TF32)
+        plan->base->round_to_tf32(to.data, div_up(p.n, kernel->nr) * to.column);
+    return to;
+}
+
+/* The first stage for a low-precision B: micro-panels as micropanels.h describes them. */
+static void find_stored(const struct block *b, struct panel p, struct micropanels *stored) {
+    const struct gemm_plan *plan = b->plan;
+    const struct gemm_kernel *kernel = plan->kernel;
+    if (plan->b.source == B_PREPACKED) {
+        *stored = micropanels_at(b->problem->packed->micropanels, p.l, p.j / kernel->nr);
+        stored->sums = plan->b.form.sums ? stored->sums : NULL;
+        return;
+    }
+    mla_lay_out_micropanels(&plan->b.form, p.steps, p.n, b->memory + plan->b.stored_offset, stored);
+    if (plan->b.source == B_REPACKED) {
+        const struct micropanels from = micropanels_at(b->problem->packed->micropanels, p.l, 0);
+        mla_repack_micropanels(&from, p.j, p.steps, p.n, stored);
+    } else {
+        const struct operand_block from = operand_block_at(b->problem, b->view, B, p.l, p.j);
+        (kernel->store_b ? kernel->store_b : plan->base->store_b)(&from, p.steps, p.n, stored);
+    }
+    pad_with_zeros((struct columns){stored->words, kernel->nr},
+                   div_up(p.steps, word_steps(stored->type)), p.n);
+}
+
+static struct view low_precision_panel(const struct block *b, struct panel p,
+                                       struct micropanels *stored) {
+    const struct gemm_plan *plan = b->plan;
+    find_stored(b, p, stored);
+    if (plan->b.conversion != B_EXPANDED)
+        return stored->words;
+    const struct view to = {b->memory, plan->b.step, micropanel_bytes(plan, p.steps)};
+    plan->kernel->expand(stored, p.steps, p.n, to.data, to.column);
+    return to;
+}
+
+void mla_gemm_pack_b(const struct block *b, struct panel p, struct micropanels *stored,
+                     struct microkernel_args *args) {
+    const struct gemm_plan *plan = b->plan;
+    const struct view panel =
+        has_low_precision_b(b->problem) ? low_precision_panel(b, p, stored) : real_panel(b, p);
+    args->steps = p.steps;
+    args->n = p.n;
+    args->b = panel.data;
+    args->b_step = panel.row;
+    args->b_micropanel = panel.column;
+    args->b_prefetch = plan->prefetch.b_bytes + plan->prefetch.b_steps * panel.row;
+    args->micropanels = stored;
+    args->by_micropanels = reads_weights_once(plan);
+}
+
+static struct prefetch_stream stream_of_panel(const struct block *b, struct panel p) {
+    const mulacc_type type = b->problem->type_of[B];
+    if (b->problem->packed) {
+        const struct view from = packed_panel(b, p);
+        return prefetch_stream_of((struct view){from.data, from.column, 1},
+                                  div_up(p.n, packed_nr(b)),
+                                  div_up(p.steps, depth_of(b->problem)) * from.row, 1);
+    }
+    if (!is_sub_byte(type))
+        return prefetch_stream_of(view_at(b->view[B], p.l, p.j), p.steps, p.n, type_bytes(type));
+    const struct view v = operand_block_at(b->problem, b->view, B, p.l, p.j).codes;
+    if (v.row == 1)
+        return prefetch_stream_of((struct view){v.data, 1, stride_in_bytes(type, v.column)},
+                                  stride_in_bytes(type, p.steps), p.n, 1);
+    return prefetch_stream_of((struct view){v.data, stride_in_bytes(type, v.row), v.column},
+                              p.steps, stride_in_bytes(type, p.n), 1);
+}
+
+int mla_gemm_list_b(const struct block *b, struct panel p, struct prefetch_stream *list) {
+    const struct packer *packer = b->plan->overrides.packer[B];
+    if (!packer) {
+        *list = stream_of_panel(b, p);
+        return 1;
+    }
+    packer->list_sources(b, B, (struct region){p.l, p.j, p.steps, p.n}, list);
+    return packer->sources;
+}

@@ -1,0 +1,89 @@
+/* Bounds the blocks of rows, and lays out a thread's scratch. */
+#include "gemm/plan/select.h"
+
+enum {
+    /* With the panels and tasks.c's split, these keep a thread's scratch under the 8 MiB that the
+     * manual promises. */
+    MAX_ACCUMULATOR_BYTES = 2 * MIB,
+    MAX_KEPT_A_BYTES = 4 * MIB,
+    /* With this many rows in a block, packing B again for the next is negligible. An estimate. */
+    ROWS_TO_REPAY_A_PANEL = 1024
+};
+
+static ptrdiff_t summaries_offset(const struct gemm_plan *plan) {
+    return round_up(plan->kc * plan->a.step_bytes, CACHE_LINE);
+}
+
+static ptrdiff_t packed_row_bytes(const struct gemm_plan *plan) {
+    const struct row_form *form = &plan->a.form;
+    const int64_t summaries =
+        form->group_shift ? (plan->kc >> form->group_shift) + 1 : form->type > ROW_BF16;
+    return odd_lines(summaries_offset(plan) + (plan->a.packing == A_BY_METHOD ? CACHE_LINE : 0) +
+                     summaries * (int64_t)sizeof(struct row_summary));
+}
+
+static int64_t chunks_in_a_task(const struct gemm_problem *p, const struct gemm_plan *plan) {
+    return plan->split_chunks ? 1 : div_up(p->k, plan->kc);
+}
+
+/* Reading kept rows back costs as much as copying contiguous ones again. */
+static bool is_cheap_to_pack(const struct gemm_problem *p, const struct gemm_plan *plan) {
+    return plan->a.packing == A_CONVERTED && plan->method == TILED && !plan->a.form.sums &&
+           p->view[A].column == plan->a.step_bytes &&
+           type_bytes(p->type_of[A]) == plan->a.step_bytes;
+}
+
+/* Blocks of rows bound the scratch, and let the A that every panel reads stay in L3. */
+void mla_gemm_choose_rows(const struct gemm_problem *p, struct gemm_plan *plan) {
+    const int64_t m = min64(p->m, div_up(div_up(p->m, plan->mr), plan->row_tasks) * plan->mr);
+    const int64_t chunks = chunks_in_a_task(p, plan);
+    int64_t most = max64(ROWS_TO_REPAY_A_PANEL, MAX_KEPT_A_BYTES / (plan->kc * plan->a.step_bytes));
+    if (chunks > 1) /* odd_lines adds up to two lines to a row. */
+        most = min64(most, MAX_ACCUMULATOR_BYTES / (plan->nc * plan->base->bytes + 2 * CACHE_LINE));
+    if (plan->a.packing != A_IN_PLACE && !is_cheap_to_pack(p, plan) &&
+        p->n > plan->nc * plan->column_tasks) {
+        const int64_t kept = MAX_KEPT_A_BYTES / chunks / packed_row_bytes(plan);
+        if (kept >= min64(m, plan->nc)) {
+            plan->a.reuse = FOR_ALL_PANELS;
+            most = min64(most, kept);
+        }
+    }
+    plan->mc = m <= most ? m : round_up(div_up(m, div_up(m, most)), plan->mr);
+}
+
+/* Returns the bytes that the panels take. */
+static int64_t lay_out_panels(const struct gemm_problem *p, struct gemm_plan *plan) {
+    const struct gemm_kernel *kernel = plan->kernel;
+    const bool is_real = !has_low_precision_b(p);
+    plan->b.step = is_real ? real_step_bytes(kernel, p->n) : kernel->nr * INT64_C(4);
+    plan->b.stored_offset = 0;
+    if (is_real ? packs_b(plan) : plan->b.conversion == B_EXPANDED)
+        plan->b.stored_offset =
+            round_up(div_up(plan->nc, kernel->nr) * micropanel_bytes(plan, plan->kc), CACHE_LINE);
+    if (is_real || !packs_b(plan))
+        return plan->b.stored_offset;
+    return plan->b.stored_offset +
+           mla_lay_out_micropanels(&plan->b.form, plan->kc, plan->nc, NULL, NULL);
+}
+
+void mla_gemm_lay_out(const struct gemm_problem *p, struct gemm_plan *plan) {
+    const int64_t chunks = chunks_in_a_task(p, plan);
+    const int64_t largest_group = min64(p->m, plan->group + plan->mr);
+
+    plan->a.offset = lay_out_panels(p, plan);
+    plan->a.form.summaries = summaries_offset(plan);
+    plan->a.row = packed_row_bytes(plan);
+    const int64_t a_rows = plan->a.packing == A_IN_PLACE     ? 0
+                           : plan->a.reuse == FOR_ALL_PANELS ? chunks * round_up(plan->mc, plan->mr)
+                                                             : round_up(largest_group, plan->mr);
+
+    plan->accumulators_offset = plan->a.offset + a_rows * plan->a.row;
+    plan->accumulators_row = odd_lines(plan->nc * plan->base->bytes);
+    const bool stages = plan->write_out == THROUGH_SCRATCH || plan->overrides.writer;
+    const int64_t accumulator_rows = chunks > 1 ? plan->mc : stages ? largest_group : 0;
+
+    plan->scratch.thread_bytes =
+        plan->accumulators_offset + accumulator_rows * plan->accumulators_row;
+    plan->scratch.shared_bytes =
+        plan->split_chunks ? (plan->split_chunks + 1) * split_stride(p, plan) : 0;
+}

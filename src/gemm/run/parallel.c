@@ -1,0 +1,125 @@
+/* Turns a plan into tasks for the executor: blocks of the output, chunks of k, or small products.
+ */
+#include <string.h>
+
+#include "gemm/run/driver.h"
+#include "gemm/run/small.h"
+#include "runtime/parallel.h"
+
+struct job {
+    const struct gemm_problem *problem;
+    const struct gemm_plan *plan;
+    int64_t tasks;
+    int64_t item, first_chunk; /* only when k is split */
+};
+
+/* Makes the block that is the whole of one item of the batch. */
+static void start_block(struct block *b, const struct job *job, int64_t item, void *memory) {
+    const struct gemm_problem *p = job->problem;
+    b->plan = job->plan;
+    b->problem = p;
+    b->rows = (struct range){0, p->m};
+    b->columns = (struct range){0, p->n};
+    b->steps = (struct range){0, p->k};
+    b->memory = memory;
+    b->epilogue = &p->epilogue;
+    b->write_out = job->plan->write_out;
+    b->writer = job->plan->overrides.writer;
+    memcpy(b->view, p->view, OPERANDS * sizeof b->view[0]);
+    if (p->views == VIEWS)
+        memcpy(b->view + OPERANDS, p->view + OPERANDS, (VIEWS - OPERANDS) * sizeof b->view[0]);
+    for (int axis = 0; item; item /= p->batch_size[axis++])
+        for (int operand = 0; operand < p->views; operand++)
+            if (b->view[operand].data)
+                b->view[operand].data +=
+                    item % p->batch_size[axis] * p->batch_stride[axis][operand];
+}
+
+static void grid_task(const void *argument, int64_t task, void *memory) {
+    const struct job *job = argument;
+    const struct gemm_problem *p = job->problem;
+    const struct gemm_plan *plan = job->plan;
+    const int64_t grid = plan->row_tasks * plan->column_tasks;
+    struct block b;
+    start_block(&b, job, grid == 1 ? task : task / grid, memory);
+    if (grid > 1 && b.writer && b.writer->columns_of_task) {
+        b.columns = b.writer->columns_of_task(&b, task % grid);
+    } else if (grid > 1) {
+        const struct range tiles =
+            even_share(div_up(p->m, plan->mr), 1, task % grid % plan->row_tasks, plan->row_tasks);
+        b.rows = (struct range){mla_gemm_first_row_of(p, plan, tiles.begin),
+                                mla_gemm_first_row_of(p, plan, tiles.end)};
+        b.columns =
+            even_share(p->n, column_unit(plan), task % grid / plan->row_tasks, plan->column_tasks);
+    }
+    mla_gemm_run_block(&b);
+}
+
+/* Claiming a task costs as much as a small product, so each takes many items. This many tasks a
+ * thread still even out slow cores. An estimate. */
+enum { SMALL_TASKS_A_THREAD = 8 };
+
+static void small_task(const void *argument, int64_t task, void *memory) {
+    const struct job *job = argument;
+    const struct gemm_problem *p = job->problem;
+    const struct range items = even_share(p->batch, 1, task, job->tasks);
+    for (int64_t item = items.begin; item < items.end; item++) {
+        struct block b;
+        start_block(&b, job, item, memory);
+        struct microkernel_args args;
+        set_operands(&args, job->plan->base, p->m, p->n, p->k, b.view[A], b.view[B]);
+        set_output(&args, b.epilogue, b.view, 0, 0);
+        run_small(job->plan->base, &args, b.view[B].column, p->reproducible);
+    }
+}
+
+/* The shared scratch holds the running total and then each chunk's accumulators, all dense m by n.
+ * The first chunk of all is computed straight into the total. */
+static void chunk_task(const void *argument, int64_t task, void *memory) {
+    static const struct epilogue plain = {.alpha = 1};
+    const struct job *job = argument;
+    const struct gemm_problem *p = job->problem;
+    const struct gemm_plan *plan = job->plan;
+    const int64_t chunk = job->first_chunk + task, bytes = plan->base->bytes;
+    char *to = plan->scratch.shared + (task + (job->first_chunk > 0)) * split_stride(p, plan);
+    struct block b;
+    start_block(&b, job, job->item, memory);
+    b.steps = (struct range){chunk * plan->kc, min64(p->k, (chunk + 1) * plan->kc)};
+    b.epilogue = &plain;
+    b.write_out = FROM_REGISTERS;
+    b.writer = NULL;
+    memset(&b.view[OUT], 0, (OPERANDS - OUT) * sizeof b.view[0]);
+    b.view[OUT] = (struct view){to, p->n * bytes, bytes};
+    mla_gemm_run_block(&b);
+}
+
+static void run_split(struct job *job) {
+    const struct gemm_problem *p = job->problem;
+    const struct gemm_plan *plan = job->plan;
+    add_function *add = p->type == MULACC_S32 ? plan->base->add_s32 : plan->base->add;
+    const int64_t chunks = div_up(p->k, plan->kc), row = p->n * plan->base->bytes;
+    const ptrdiff_t stride = split_stride(p, plan);
+    char *total = plan->scratch.shared;
+    for (job->first_chunk = 0; job->first_chunk < chunks; job->first_chunk += plan->split_chunks) {
+        const int64_t count = min64(plan->split_chunks, chunks - job->first_chunk);
+        mla_parallel(&plan->scratch, count, chunk_task, job);
+        add(total, p->m * row, total + stride, stride, count - (job->first_chunk == 0));
+    }
+    struct block b;
+    start_block(&b, job, job->item, NULL);
+    (b.writer ? b.writer->write_whole
+              : write_out)(&b, (struct accumulators){0, 0, p->m, p->n, total, row});
+}
+
+void mla_gemm_run(const struct gemm_problem *problem, const struct gemm_plan *plan) {
+    struct job job = {problem, plan, problem->batch * plan->row_tasks * plan->column_tasks, 0, 0};
+    if (plan->split_chunks) {
+        for (; job.item < problem->batch; job.item++)
+            run_split(&job);
+    } else if (plan->method == SMALL) {
+        job.tasks = min64(problem->batch, SMALL_TASKS_A_THREAD * (int64_t)plan->scratch.threads);
+        mla_parallel(&plan->scratch, job.tasks, small_task, &job);
+    } else {
+        mla_parallel(&plan->scratch, job.tasks, grid_task, &job);
+    }
+}
