@@ -6,14 +6,23 @@ import os
 import weakref
 from collections.abc import Callable
 from ctypes import c_char_p, c_double, c_int32, c_int64, c_uint64, c_void_p
-from importlib import resources
 from typing import Any, TypeVar
 
 from . import abi
 
-PATH = os.path.abspath(
-    os.environ.get("MULACC_LIBRARY") or str(resources.files("mulacc") / "libmulacc.so")
-)
+
+def _bundled_path() -> str:
+    """Return the path of the library that was installed with the package."""
+    beside = os.path.join(os.path.dirname(os.path.dirname(__file__)), "libmulacc.so")
+    if os.path.exists(beside):
+        return beside
+    # An editable install leaves it in the build folder. Only that needs this slow import.
+    from importlib import resources
+
+    return str(resources.files("mulacc") / "libmulacc.so")
+
+
+PATH = os.path.abspath(os.environ.get("MULACC_LIBRARY") or _bundled_path())
 # CDLL, unlike PyDLL, releases the GIL for each call.
 _library = ctypes.CDLL(PATH)
 
