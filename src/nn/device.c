@@ -72,6 +72,7 @@ static mulacc_status hand_over(const struct nn_call *call, const slots tensor,
         g->data[slot] = t ? t->data : NULL;
         g->type[slot] = t ? t->type : 0;
     }
+    g->type[AT_Y] = 0; /* It holds no values: its offsets number a scatter's indices. */
     g->reproducible = call->reproducible;
     return mla_device_run(call->context, operator_of(g->function),
                           value_types(g->type, COUNT(g->type)), g, &call->options, NULL);

@@ -12,8 +12,8 @@ import mulacc
 from backend import GPUS, Backend, need_gpu
 from mulacc._ffi.library import UnsupportedError
 
-# These have all that the suite calls, so a refusal by one of them is a failure.
-COMPLETE = {"cuda"}
+# A back end that is listed may refuse only what its pattern finds. Any other refusal is a failure.
+MAY_LACK = {"cuda": None, "test": "(matrix product|convolution|a bias) for f16|outliers"}
 # Some back ends run it again with a feature disabled.
 VARIANTS = {"cuda_without_wgmma": {"device": "cuda", "disable": "wgmma"}}
 
@@ -24,7 +24,8 @@ def pytest_runtest_call():
         return (yield)
     except UnsupportedError as error:
         refusal = re.match(r"the (\w+) back end has no ", str(error))
-        if refusal and refusal[1] not in COMPLETE:
+        allowed = MAY_LACK.get(refusal[1], ".") if refusal else None
+        if allowed and re.search(allowed, str(error)):
             pytest.skip(str(error))
         raise
 

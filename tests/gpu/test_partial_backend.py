@@ -9,7 +9,6 @@ import mulacc
 from backend import F16, F32, F64, Backend, assert_same, need_gpu, normal, whole
 from mulacc import fft, matmul, nn, signal, to_device
 from mulacc._ffi import library
-from operators import CASES
 
 
 @pytest.fixture
@@ -38,21 +37,6 @@ def test_what_it_lacks_is_refused_by_name(gpu, device, dtype, shape, call, lack)
     with pytest.raises(NotImplementedError, match=f"^the test back end has no .*{lack}"):
         call(x, out)
     assert (out.numpy() == 77).all()
-
-
-def test_it_refuses_nothing_else(gpu):
-    """Other tests skip at a refusal, so they would not notice one too many."""
-    refused, served = set(), set()
-    for name, case in CASES.items():
-        try:
-            case(*(to_device(x, "test") for x in case.operands))
-            served.add(name)
-        except (TypeError, ValueError) as error:
-            if "back end has no" in str(error) and "only on the CPU" not in str(error):
-                refused.add(name)
-    guarded = "choose_conv_method", "convolve", "correlate", "oaconvolve"
-    assert refused == {f"signal.{name}" for name in guarded}
-    assert {"matmul", "pack", "conv2d_weight", "fft.rfftn", "nn.attention", "nn.top_k"} < served
 
 
 def test_a_context_can_disable_its_features(gpu):
