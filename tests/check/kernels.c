@@ -86,6 +86,15 @@ static bool chose_rightly(const struct gemm_problem *p, const struct gemm_plan *
                                 (!is_low_precision() && !p->packed && is_small(p->m, p->n, p->k)));
 }
 
+/* Another kernel may need no more features than the wanted base kernel, and would take its cases.
+ * So once that has been found, the rest of selection is told of no features. */
+static void select_on_base(struct gemm_problem *problem, struct gemm_plan *plan) {
+    struct cpu plain = context.cpu;
+    plain.features = 0;
+    *plan = (struct gemm_plan){.base = base_kernel_of(problem, context.cpu.features)};
+    mla_gemm_plan(problem, &plain, 1, plan);
+}
+
 static mulacc_status run_planned(const product *p, bool shrink) {
     const mulacc_epilogue epilogue = epilogue_of(p);
     struct gemm_problem problem;
@@ -95,6 +104,8 @@ static mulacc_status run_planned(const product *p, bool shrink) {
     const bool strassen = p->options.flags & MULACC_STRASSEN;
     if (strassen)
         mla_strassen_select(&problem, &context.cpu, 1, &plan);
+    else if (wanted->is_base)
+        select_on_base(&problem, &plan);
     else
         mla_gemm_select(&problem, &context.cpu, 1, &plan);
     if (!chose_rightly(&problem, &plan))
