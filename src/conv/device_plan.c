@@ -4,15 +4,15 @@
 
 #include "base/base.h"
 
-enum { OUTPUT_MATRICES = 12 };
+enum { OUTPUT_MATRICES = 3 * (DEVICE_OPERANDS - DEVICE_OUT) };
 
 /* Lists the matrices that have the output's shape. */
 static void list_outputs(struct device_product *p, struct device_matrix *list[OUTPUT_MATRICES]) {
-    struct device_operand *const operand[] = {&p->out, &p->c, &p->bias, &p->addend};
-    for (int i = 0; i < COUNT(operand); i++) {
-        *list++ = &operand[i]->codes;
-        *list++ = &operand[i]->scale;
-        *list++ = &operand[i]->zero;
+    for (int i = DEVICE_OUT; i < DEVICE_OPERANDS; i++) {
+        struct device_operand *operand = device_operand_at(p, i);
+        *list++ = &operand->codes;
+        *list++ = &operand->scale;
+        *list++ = &operand->zero;
     }
 }
 

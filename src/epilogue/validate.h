@@ -15,6 +15,15 @@ static inline const mulacc_tensor **term_of(mulacc_epilogue *e, int i) {
     return member[i];
 }
 
+/* Whether it has any term. This is for shortcuts, which read the public struct themselves. */
+INLINE bool gives_terms(const mulacc_epilogue *e) {
+    bool any = false;
+    UNROLL
+    for (int i = 0; i < TERMS; i++)
+        any = any || *term_of((mulacc_epilogue *)e, i);
+    return any;
+}
+
 /* Checks `given`, which may be NULL, against operand[OUT], which has been checked. It sets the
  * terms among `operand`, but leaves their types and quantization to the caller's rules. */
 mulacc_status mla_check_epilogue(const mulacc_epilogue *given, struct quantised operand[OPERANDS],

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "device/device.h"
+#include "epilogue/validate.h"
 #include "gemm/pack/packed.h"
 #include "gemm/validate.h"
 
@@ -34,9 +35,8 @@ static struct device_matrix matrix_of(const struct gemm_problem *p, int i, int a
 }
 
 struct device_matrix *mla_device_view(struct device_product *product, int i) {
-    struct device_operand *const operand[] = {&product->a, &product->b,    &product->out,
-                                              &product->c, &product->bias, &product->addend};
-    struct device_operand *o = operand[i % OPERANDS];
+    _Static_assert((int)DEVICE_OPERANDS == OPERANDS, "Devices lack one of the epilogue's terms.");
+    struct device_operand *o = device_operand_at(product, i % OPERANDS);
     return i < SCALES ? &o->codes : i < ZEROS ? &o->scale : &o->zero;
 }
 
@@ -73,23 +73,22 @@ static void describe(const struct gemm_problem *p, uint32_t flags, int axes,
 mulacc_status mla_check_product_places(const mulacc_context *context,
                                        const char *const names[C][NAMES],
                                        struct device_product *product) {
-    static const char *const terms[][NAMES] = {
-        PART_NAMES("epilogue.c"), PART_NAMES("epilogue.bias"), PART_NAMES("epilogue.addend")};
     for (int i = 0; i < VIEWS; i++) {
         const struct device_matrix *m = mla_device_view(product, i);
         const int which = i % OPERANDS;
         if (m->data && (product->k || which >= OUT))
-            TRY(mla_check_on_device(context,
-                                    (which < C ? names[which] : terms[which - C])[i / OPERANDS],
-                                    m->data, m->type));
+            TRY(mla_check_on_device(
+                context, (which < C ? names[which] : mla_term_names[which - C])[i / OPERANDS],
+                m->data, m->type));
     }
     return MULACC_OK;
 }
 
 type_set mla_product_types(const struct device_product *product) {
-    const type_set inputs = types_of(&product->a.codes) | types_of(&product->b.codes);
-    return (product->k ? inputs : 0) | types_of(&product->out.codes) | types_of(&product->c.codes) |
-           types_of(&product->bias.codes) | types_of(&product->addend.codes);
+    type_set types = 0;
+    for (int i = product->k ? A : OUT; i < OPERANDS; i++)
+        types |= types_of(&device_operand_at((struct device_product *)product, i)->codes);
+    return types;
 }
 
 /* Moves to item `index` of the batch axes after the first `axes`, which the back end loops over. */

@@ -2,6 +2,8 @@
 #ifndef MLA_GEMM_DEVICE_H
 #define MLA_GEMM_DEVICE_H
 
+#include <assert.h>
+
 #include "device/operand.h"
 #include "mulacc/epilogue.h"
 
@@ -27,6 +29,15 @@ struct device_product {
     double alpha, beta, low, high;
     bool reproducible, rounds_to_tf32, splits_tf32;
 };
+
+/* The operands by number. Those from DEVICE_OUT on have the output's shape. */
+enum { DEVICE_OUT = 2, DEVICE_OPERANDS = 6 };
+
+static inline struct device_operand *device_operand_at(struct device_product *p, int i) {
+    struct device_operand *const operand[] = {&p->a, &p->b, &p->out, &p->c, &p->bias, &p->addend};
+    static_assert(sizeof operand / sizeof operand[0] == DEVICE_OPERANDS, "One is not listed.");
+    return operand[i];
+}
 
 /* Row i of `out` gets the values of row indices[i] of `from`, or without indices of row i. An index
  * may count back from `limit`, and one that is out of range is a fault. */

@@ -29,6 +29,10 @@ int check_kernel(const struct gemm_kernel *kernel, check_options given);
 /* The same for a convolution kernel. */
 int check_conv_kernel(const struct conv_kernel *kernel, check_options options);
 
+/* The same for every algorithm of convolution, while a GEMM kernel that it knows nothing of is
+ * first in GEMM's table. Only a pointwise convolution may take that kernel. */
+int check_conv_beside(const struct gemm_kernel *kernel, check_options options);
+
 /* Returns row i of convolution's table, with its name and features, or NULL after the last. */
 const struct conv_kernel *conv_kernel_at(int i, const char **name, uint32_t *features);
 

@@ -5,8 +5,8 @@
 
 #include <string.h>
 
-#include "conv/kernel.h"
 #include "check/kernels/test_only.h"
+#include "conv/kernel.h"
 #include "runtime/context.h"
 #include "support/convolution.h"
 
@@ -19,8 +19,8 @@ const struct conv_kernel *conv_kernel_at(int i, const char **name, uint32_t *fea
     return kernel;
 }
 
-static conv_types types_for(const struct conv_kernel *kernel, int i) {
-    switch (kernel->type) {
+static conv_types types_for(mulacc_type type, int i) {
+    switch (type) {
     case MULACC_F64:
         return ALL_F64;
     case MULACC_BF16:
@@ -32,57 +32,88 @@ static conv_types types_for(const struct conv_kernel *kernel, int i) {
     }
 }
 
-/* In a workspace of just the size that it asks for. Says whether the kernel was the wanted one. */
-static const char *fault_in_workspace(convolution *c, const struct conv_kernel *kernel, bool guard,
-                                      int *seen) {
-    mulacc_choice choice;
-    if (convolution_query(&c->p, &choice) != MULACC_OK)
-        return mulacc_error_message();
-    *seen += strcmp(choice.kernel, kernel->name) == 0;
-    c->p.options.workspace_bytes = choice.workspace_bytes;
-    c->p.options.workspace =
-        guarded_memory(choice.workspace_bytes + (guard ? 0 : CACHE_LINE), guard);
-    return convolution_fault(c);
-}
-
-int check_conv_kernel(const struct conv_kernel *kernel, check_options options) {
+static mulacc_context start(uint32_t features, check_options options) {
     const mulacc_context *base = NULL;
     mla_resolve_context(&base);
     mulacc_context context = *base;
-    context.cpu.features = kernel->features;
+    context.cpu.features = features;
     guard_convolutions = options.guard_pages;
     random_restart();
-    const bool words = type_bits(kernel->type) < 32;
+    return context;
+}
+
+/* Runs it in a workspace of just the size that it asks for, and prints any fault. It adds 1 to
+ * `seen` if the kernel had this name. */
+static bool passes(convolution c, mulacc_context context, const char *name, int *seen) {
+    context.cpu.l2_bytes = random_between(0, 1) ? MIB : KIB << random_between(2, 7);
+    context.threads = ONE_OF(1, 1, 2, 5);
+    c.p.context = &context;
+    mulacc_choice choice;
+    const char *fault = convolution_query(&c.p, &choice) ? mulacc_error_message() : NULL;
+    if (!fault) {
+        const bool guard = guard_convolutions;
+        *seen += strcmp(choice.kernel, name) == 0;
+        c.p.options.workspace_bytes = choice.workspace_bytes;
+        c.p.options.workspace =
+            guarded_memory(choice.workspace_bytes + (guard ? 0 : CACHE_LINE), guard);
+        fault = convolution_fault(&c);
+    }
+    if (fault)
+        printf("\nwith %d bytes of L2: %s\n%s\n", (int)context.cpu.l2_bytes, fault,
+               convolution_text(&c));
+    operands_release();
+    return !fault;
+}
+
+int check_conv_kernel(const struct conv_kernel *kernel, check_options options) {
+    const bool is_dot = kernel->pack_words;
     const struct conv_kernel *first_choice = kernel;
-    if (!words && mla_conv_base_kernel(kernel->features, kernel->type, false, &first_choice))
+    if (!is_dot && mla_conv_base_kernel(kernel->features, kernel->type, false, &first_choice))
         return 0;
     const bool second_choice = first_choice != kernel;
-    const int cases = (words                        ? 300
+    mulacc_context context = start(kernel->features, options);
+    const int cases = (is_dot                       ? 300
                        : kernel->type == MULACC_F64 ? 450
                                                     : 1080) /
                       (options.quick ? 10 : 1);
     int seen = 0;
     for (int i = 0; i < cases; i++) {
-        const conv_family family = !words ? i % FAMILIES : i % 6 ? ONLY_IMPLICIT : ONLY_POINTWISE;
-        convolution c = random_convolution(family, types_for(kernel, i / FAMILIES), kernel->lanes);
-        context.cpu.l2_bytes = random_between(0, 1) ? MIB : KIB << random_between(2, 7);
+        const conv_family family = !is_dot ? i % FAMILIES : i % 6 ? ONLY_IMPLICIT : ONLY_POINTWISE;
+        convolution c =
+            random_convolution(family, types_for(kernel->type, i / FAMILIES), kernel->lanes);
         /* At times the product's table offers kernels of other shapes first. */
         context.cpu.features = kernel->features | (random_between(0, 3) ? 0 : CPU_TEST_ONLY);
-        context.threads = ONE_OF(1, 1, 2, 5);
-        c.p.context = &context;
         if (second_choice && family == ONLY_FFT)
             c.params.algorithm = MULACC_CONV_IMPLICIT;
         c.p.options.flags |= second_choice ? MULACC_REPRODUCIBLE : 0;
-        const char *fault = fault_in_workspace(&c, kernel, options.guard_pages, &seen);
-        if (fault)
-            printf("\ncase %d, with %d bytes of L2: %s\n%s\n", i, (int)context.cpu.l2_bytes, fault,
-                   convolution_text(&c));
-        operands_release();
-        if (fault)
+        if (!passes(c, context, kernel->name, &seen))
             return 0;
     }
     guard_convolutions = false;
     if (seen < cases / 8)
         printf("\nonly %d of %d convolutions chose this kernel\n", seen, cases);
     return seen < cases / 8 ? 0 : seen;
+}
+
+int check_conv_beside(const struct gemm_kernel *kernel, check_options options) {
+    const struct conv_kernel *base;
+    if (mla_conv_base_kernel(kernel->features, MULACC_F32, false, &base))
+        return 0;
+    const mulacc_context context = start(kernel->features, options);
+    const int cases = options.quick ? 60 : 200;
+    int pointwise = 0, others = 0;
+    for (int i = 0; i < cases; i++) {
+        const conv_family family = i % 2 ? ONLY_POINTWISE : i / 2 % FAMILIES;
+        const bool may_take_it = family == ONLY_POINTWISE || family == ANY_SHAPE;
+        if (!passes(random_convolution(family, types_for(kernel->type, 0), base->lanes), context,
+                    kernel->name, may_take_it ? &pointwise : &others))
+            return 0;
+    }
+    guard_convolutions = false;
+    /* Convolution keeps bf16 weights narrow only if it has a dot kernel for them itself. */
+    const bool is_offered = kernel->type != MULACC_BF16;
+    if (!others && (pointwise || !is_offered))
+        return cases;
+    printf("\n%d pointwise convolutions and %d others chose this kernel\n", pointwise, others);
+    return 0;
 }

@@ -121,6 +121,10 @@ static bool check_convolutions(uint32_t features, check_options options) {
     for (int i = 0; (kernel = conv_kernel_at(i, &name, &needs)); i++)
         if ((!REPLACED || needs & REPLACED) && announce("conv", name, needs, features | REPLACED))
             passed &= end_line(report(check_conv_kernel(kernel, options), "convolutions"));
+    for (const struct gemm_kernel *const *other = mla_gemm_kernels; *other; other++)
+        if ((*other)->features & CPU_TEST_ONLY && announce("conv", (*other)->name, 0, features))
+            passed &=
+                end_line(report(check_conv_beside(*other, options), "convolutions beside it"));
     return passed;
 }
 

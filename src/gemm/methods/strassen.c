@@ -96,8 +96,10 @@ bool mla_strassen_suits(const struct gemm_problem *p) {
     const int64_t bytes = type_bytes(p->type);
     return min64(min64(p->m, p->n), p->k) >= LEAST_SIZE && p->views == OPERANDS &&
            !is_complex(p->type) && !p->packed && !p->reproducible &&
-           p->epilogue.activation == MULACC_IDENTITY && is_contiguous(p->view[A], bytes) &&
-           is_contiguous(p->view[B], bytes) && is_contiguous(p->view[OUT], bytes);
+           p->epilogue.activation == MULACC_IDENTITY &&
+           has_only_terms(p->view, 1 << C | 1 << BIAS | 1 << ADDEND) &&
+           is_contiguous(p->view[A], bytes) && is_contiguous(p->view[B], bytes) &&
+           is_contiguous(p->view[OUT], bytes);
 }
 
 /* Makes an operand start at (i, j). The epilogue's terms move with the output. */

@@ -5,6 +5,7 @@
 #ifndef MLA_GEMM_RUN_SHORTCUT_H
 #define MLA_GEMM_RUN_SHORTCUT_H
 
+#include "epilogue/validate.h"
 #include "gemm/run/small.h"
 #include "runtime/context.h"
 
@@ -36,7 +37,7 @@ INLINE bool read_simple_epilogue(const mulacc_epilogue *given, struct view out,
         return false;
     /* A shorter struct may end at a page's end, and compilers would hoist these loads. */
     __asm__ volatile("" : "+r"(given));
-    if (given->activation || given->alpha == 0 || given->c || given->bias || given->addend ||
+    if (given->activation || given->alpha == 0 || gives_terms(given) ||
         given->alpha_imaginary != 0 || given->beta_imaginary != 0)
         return false;
     args->epilogue.alpha = given->alpha;

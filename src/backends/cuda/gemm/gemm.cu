@@ -38,8 +38,10 @@ device_product oriented(device_product p) {
         return p;
     std::swap(p.m, p.n);
     std::swap(p.a, p.b);
-    for (device_operand *o : {&p.a, &p.b, &p.out, &p.c, &p.bias, &p.addend})
+    for (int i = 0; i < DEVICE_OPERANDS; i++) {
+        device_operand *o = device_operand_at(&p, i);
         *o = {transposed(o->codes), transposed(o->scale), transposed(o->zero)};
+    }
     return p;
 }
 
