@@ -13,24 +13,24 @@ mulacc_status mla_refuse_pair(const struct quantised *operand, const struct gemm
                 operand[second].part[CODES].name, type_name(p->type_of[second]), rule);
 }
 
-mulacc_status mla_gemm_check_along_k(const struct quantised *factor, int k_from_end, bool groups) {
-    const char *name = factor->part[CODES].name;
-    if (factor->group_shift && !groups)
+mulacc_status mla_gemm_check_along_k(const struct quantised *operand, int k_from_end, bool groups) {
+    const char *name = operand->part[CODES].name;
+    if (operand->group_shift && !groups)
         return FAIL(MULACC_ERROR_UNSUPPORTED,
                     "%s has groups, which only an integer b with a float a may have", name);
-    if (factor->group_shift && factor->group_from_end != k_from_end)
+    if (operand->group_shift && operand->group_from_end != k_from_end)
         return FAIL(
             MULACC_ERROR_UNSUPPORTED,
             "%s has groups along axis %d; in a product they must go along k, which is axis %d",
-            name, factor->part[CODES].tensor->rank - 1 - factor->group_from_end,
-            factor->part[CODES].tensor->rank - 1 - k_from_end);
-    for (int part = SCALE; part <= ZERO && !factor->group_shift && k_from_end >= 0; part++) {
-        const mulacc_tensor *t = factor->part[part].tensor;
+            name, operand->part[CODES].tensor->rank - 1 - operand->group_from_end,
+            operand->part[CODES].tensor->rank - 1 - k_from_end);
+    for (int part = SCALE; part <= ZERO && !operand->group_shift && k_from_end >= 0; part++) {
+        const mulacc_tensor *t = operand->part[part].tensor;
         if (t && size_from_end(t, k_from_end) > 1)
             return FAIL(MULACC_ERROR_UNSUPPORTED,
                         "%s has the shape %s, so it varies along k; in a product it may vary only "
                         "with the output's rows, columns and batch, or by groups",
-                        factor->part[part].name, mla_shape_text(t).text);
+                        operand->part[part].name, mla_shape_text(t).text);
     }
     return MULACC_OK;
 }
@@ -58,8 +58,8 @@ mulacc_status mla_check_sum_length(const struct quantised *operand, const struct
     return MULACC_OK;
 }
 
-static mulacc_status check_integer_factors(const struct quantised *operand,
-                                           const struct gemm_problem *p) {
+static mulacc_status check_integer_operands(const struct quantised *operand,
+                                            const struct gemm_problem *p) {
     if (!is_byte(p->type_of[A]) || !is_byte(p->type_of[B]))
         return mla_refuse_pair(operand, p, A, B,
                                "an integer a must be s8 or u8, and so must its b");
@@ -98,7 +98,7 @@ static mulacc_status check_factors(const struct quantised *operand, uint32_t fla
     }
     p->type = is_integer(a) ? MULACC_S32 : MULACC_F32;
     if (is_integer(a))
-        return check_integer_factors(operand, p);
+        return check_integer_operands(operand, p);
     if (b == MULACC_S32)
         return mla_refuse_pair(operand, p, A, B, "a factor cannot be s32");
     p->rounds_to_tf32 = flags & MULACC_ROUND_TO_TF32 && a == MULACC_F32 && b == MULACC_F32;

@@ -3,9 +3,12 @@
 #include "gemm/kernels/tile_loops.h"
 #include "simd/dot.h"
 
+/* The scales are a stream of their own, which is prefetched this many groups ahead. An estimate. */
+enum { SCALES_AHEAD = 4 };
+
 /* A is signed and has no zero point, so that B needs no sums. Where an instruction wants one side
- * unsigned, B's codes are moved up by this much. */
-INLINE int moved_by(bool nibbles) {
+ * unsigned, this bias is added to B's codes, and start_group takes it out again. */
+INLINE int code_bias(bool nibbles) {
 #ifdef DOT_VNNI
     return nibbles ? 8 : 128;
 #else
@@ -13,6 +16,8 @@ INLINE int moved_by(bool nibbles) {
 #endif
 }
 
+/* Multiplies in one word of 4-bit codes. Its low halves are the even steps, which A's row has
+ * first. */
 INLINE void step_of_nibbles(int rows, accumulators acc, const struct cursor *at) {
     uvec low[TILE_VECTORS], high[TILE_VECTORS];
     UNROLL
@@ -37,7 +42,7 @@ INLINE void step_of_bytes(int rows, accumulators acc, const struct cursor *at) {
         uvec column[TILE_VECTORS];
         UNROLL
         for (int j = 0; j < TILE_VECTORS; j++) {
-            column[j] = v_load_words(at->b + j * VECTOR_BYTES) ^ moved_by(false) * 0x01010101U;
+            column[j] = v_load_words(at->b + j * VECTOR_BYTES) ^ code_bias(false) * 0x01010101U;
 #ifdef DOT_S16
             column[j] = v_widen(column[j], part);
 #endif
@@ -47,31 +52,31 @@ INLINE void step_of_bytes(int rows, accumulators acc, const struct cursor *at) {
             const uvec word = v_splat_word(cursor_row(at, i) + part * REAL_BYTES);
             UNROLL
             for (int j = 0; j < TILE_VECTORS; j++)
-                acc[i][j] = moved_by(false) ? v_dot(acc[i][j], column[j], word)
-                                            : v_dot(acc[i][j], word, column[j]);
+                acc[i][j] = code_bias(false) ? v_dot(acc[i][j], column[j], word)
+                                             : v_dot(acc[i][j], word, column[j]);
         }
     }
 }
 
-/* Each sum starts as what the zero points take from it. */
+/* Starts each accumulator at minus the sum of A's group, times B's bias plus its zero point. */
 INLINE void start_group(int rows, bool nibbles, accumulators acc, const char *summaries,
                         ptrdiff_t a_row, const char *zero) {
     if (zero) {
         UNROLL
         for (int j = 0; j < TILE_VECTORS; j++) {
-            const ivec taken = -moved_by(nibbles) - zero_points(zero, j);
+            const ivec correction = -code_bias(nibbles) - zero_points(zero, j);
             UNROLL
             for (int i = 0; i < rows; i++)
-                acc[i][j] = (vec)(taken * (ivec)v_splat_word(summaries + i * a_row));
+                acc[i][j] = (vec)(correction * (ivec)v_splat_word(summaries + i * a_row));
         }
         return;
     }
     UNROLL
     for (int i = 0; i < rows; i++) {
-        const ivec taken = -moved_by(nibbles) * (ivec)v_splat_word(summaries + i * a_row);
+        const ivec correction = -code_bias(nibbles) * (ivec)v_splat_word(summaries + i * a_row);
         UNROLL
         for (int j = 0; j < TILE_VECTORS; j++)
-            acc[i][j] = (vec)taken;
+            acc[i][j] = (vec)correction;
     }
 }
 
@@ -106,7 +111,7 @@ INLINE void tile_of(int rows, bool nibbles, struct microkernel_args *args, int64
         for (int j = 0; j < TILE_VECTORS; j++) {
             const vec b_scale = v_load(scale + j * VECTOR_BYTES);
             if (j * VECTOR_BYTES % CACHE_LINE == 0)
-                prefetch_l1(scale + 4 * NR_BYTES + j * VECTOR_BYTES);
+                prefetch_l1(scale + SCALES_AHEAD * NR_BYTES + j * VECTOR_BYTES);
             UNROLL
             for (int i = 0; i < rows; i++) {
                 const real a_scale =

@@ -1,12 +1,13 @@
-/* Puts a narrow B of any strides into micro-panels of words, as micropanels.h describes. */
+/* Puts a low-precision B of any strides into micro-panels of words, as micropanels.h describes. */
 #include "format/kernels/values.h"
 #include "gemm/kernels/parts.h"
 
-/* Where the vector of words from column j lies in row w. */
+/* Returns where the vector of words from column j on lies in row w. */
 INLINE char *words_at(const struct micropanels *s, int64_t w, int64_t j) {
     return view_at(s->words, w, j / NR).data + j % NR * REAL_BYTES;
 }
 
+/* Builds words from elements with any strides, by loading each step across the columns. */
 INLINE void interleave(int bits, const struct operand_block *b, int64_t k, int64_t n,
                        const struct micropanels *to) {
     const int depth = 32 / bits;
@@ -42,7 +43,8 @@ static void transpose_words(const struct operand_block *b, int64_t k, int64_t n,
     }
 }
 
-/* Signs the codes, and clears what lies past k and n. Returns each column's sum of bytes. */
+/* In one vector of columns, makes the codes signed if `flips`, and clears what lies past k steps
+ * and `count` columns. Returns each column's sum, if the codes are bytes. */
 INLINE uvec normalise_codes(const struct operand_block *b, int64_t k, int count, char *at,
                             bool flips) {
     const int bits = type_bits(b->type), depth = word_steps(b->type);
@@ -58,6 +60,7 @@ INLINE uvec normalise_codes(const struct operand_block *b, int64_t k, int count,
     return sum;
 }
 
+/* Rearranges each row of f16 words as the first step's halves and then the second's. */
 static void split_halves(char *row, int64_t words) {
     for (; words; words--, row += NR_BYTES) {
         uvec v[TILE_VECTORS];
@@ -70,7 +73,8 @@ static void split_halves(char *row, int64_t words) {
     }
 }
 
-/* A micro-panel's scales or zero points for one group, with `absent` where the source has none. */
+/* Reads a micro-panel's scales or zero points for one group. They are `absent` if the source has
+ * none, and 0 in the spare columns. */
 static void read_entries(struct view from, mulacc_type type, int64_t group, int64_t j, int64_t n,
                          float absent, float to[NR]) {
     if (from.data) {
@@ -81,10 +85,11 @@ static void read_entries(struct view from, mulacc_type type, int64_t group, int6
         to[at] = at < n ? absent : 0;
 }
 
-static void settle_micropanel(const struct operand_block *b, int64_t k, int64_t j, int64_t n,
-                              const struct micropanels *s) {
+/* Completes a micro-panel whose words have been gathered: its scales, zero points and sums. */
+static void complete_micropanel(const struct operand_block *b, int64_t k, int64_t j, int64_t n,
+                                const struct micropanels *s) {
     const bool flips = s->type != b->type;
-    const int32_t moved = flips ? 1 << (code_bits(b->type) - 1) : 0;
+    const int32_t bias = flips ? 1 << (code_bits(b->type) - 1) : 0;
     _Alignas(VECTOR_BYTES) float zero[NR] = {0};
     for (int64_t group = 0; group <= (k - 1) >> s->group_shift; group++) {
         if (s->scale.data)
@@ -94,7 +99,7 @@ static void settle_micropanel(const struct operand_block *b, int64_t k, int64_t 
             read_entries(b->zero, b->zero_type, group, j, n, 0, zero);
         for (int at = 0; s->zero.data && at < NR; at += LANES)
             v_store_8(view_at(s->zero, group, 0).data + at,
-                      (uvec)(v_to_int(v_load(zero + at)) - moved) & 0xff);
+                      (uvec)(v_to_int(v_load(zero + at)) - bias) & 0xff);
     }
     for (int at = 0; at < NR; at += LANES) {
         if (!flips && !s->sums && at + LANES <= n && k % word_steps(b->type) == 0)
@@ -102,7 +107,7 @@ static void settle_micropanel(const struct operand_block *b, int64_t k, int64_t 
         const uvec sum = normalise_codes(b, k, (int)(n - at), words_at(s, 0, at), flips);
         if (s->sums)
             v_store_words(s->sums + at,
-                          sum - (uvec)(v_to_int(v_load(zero + at)) - moved) * (uint32_t)k);
+                          sum - (uvec)(v_to_int(v_load(zero + at)) - bias) * (uint32_t)k);
     }
     if (b->type == MULACC_F16)
         split_halves(s->words.data, div_up(k, 2));
@@ -127,6 +132,6 @@ void PER_VARIANT(store_b)(const struct operand_block *b, int64_t k, int64_t n,
     PER_VARIANT(gather_words)(b, k, n, to);
     for (int64_t j = 0; j < n; j += NR) {
         const struct micropanels micropanel = micropanels_at(*to, 0, j / NR);
-        settle_micropanel(b, k, j, min64(NR, n - j), &micropanel);
+        complete_micropanel(b, k, j, min64(NR, n - j), &micropanel);
     }
 }

@@ -1,4 +1,4 @@
-/* Weights packed once: the exported functions. */
+/* mulacc_pack, and the functions that every kind of packed weights shares. */
 #include "gemm/pack/packed.h"
 
 #include <string.h>
@@ -101,12 +101,14 @@ static mulacc_status pack(const mulacc_context *context, const struct quantised 
     return MULACC_OK;
 }
 
-/* A dense matrix of the stored type, with scales and zero points, in the same order as `like`. */
+/* Weights that change type are first converted or quantised into this temporary dense matrix. */
 struct copy {
     mulacc_tensor part[PARTS];
     struct quantised quantised;
 };
 
+/* Lays the copy out at `memory`, in the same order as `like`, and returns its bytes. With a NULL
+ * `memory` only those count. */
 static int64_t plan_copy(const mulacc_tensor *like, const mulacc_pack_params *params, char *memory,
                          struct copy *copy) {
     const mulacc_type type = params->type;
@@ -121,8 +123,8 @@ static int64_t plan_copy(const mulacc_tensor *like, const mulacc_pack_params *pa
     for (int part = 0; part < parts; part++) {
         const mulacc_type own = part == CODES ? type : part == SCALE ? MULACC_F32 : MULACC_U8;
         const int64_t rows = part == CODES ? k : shift ? div_up(k, params->group_size) : 1;
-        const int64_t line = round_up(by_columns ? rows : n, 2);
-        const int64_t bytes = line * (by_columns ? n : rows) / 2 * type_bits(own) / 4;
+        const int64_t line = round_up(by_columns ? rows : n, elements_per_byte(own));
+        const int64_t bytes = line * (by_columns ? n : rows) * type_bits(own) / 8;
         copy->part[part] = mulacc_strided_matrix(memory ? memory + used : NULL, own, rows, n,
                                                  by_columns ? 1 : line, by_columns ? line : 1);
         copy->quantised.part[part] = (struct operand){"b", &copy->part[part], 0, bytes};

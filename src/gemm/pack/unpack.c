@@ -1,4 +1,4 @@
-/* Gives back rows and columns of packed weights. */
+/* mulacc_unpack: gives back rows and columns of packed weights, through the conversion kernel. */
 #include <string.h>
 
 #include "base/error.h"
@@ -7,26 +7,29 @@
 #include "gemm/pack/packed.h"
 #include "runtime/trace.h"
 
-/* The scales and zero points from (i, j) on, across or down. */
+static int64_t nr_of(const mulacc_packed *packed) { return weight_layout_of(packed).packer->nr; }
+
+/* Returns the scales or zero points of the elements from (i, j) on, along a row or down a column.
+ */
+static struct line entries_from(const mulacc_packed *packed, struct view entries, mulacc_type type,
+                                int64_t i, int64_t j, bool down) {
+    const int group_shift = packed->micropanels.group_shift;
+    const int64_t nr = nr_of(packed), bytes = type_bytes(type);
+    if (!entries.data)
+        return (struct line){0};
+    const ptrdiff_t stride = !down ? bytes : group_shift == ONE_GROUP ? 0 : entries.row;
+    return (struct line){view_at(entries, i >> group_shift, j / nr).data + j % nr * bytes, stride,
+                         type, 0};
+}
+
+/* Returns the run of those elements, but for where its codes lie. */
 static struct run run_from(const mulacc_packed *packed, int64_t i, int64_t j, bool down) {
     const struct micropanels *s = &packed->micropanels;
-    const int64_t nr = weight_layout_of(packed).packer->nr, group = i >> s->group_shift;
-    const bool grouped = down && s->group_shift != ONE_GROUP;
-    struct run run = {
-        .codes.type = s->type, .group_shift = grouped ? s->group_shift : 0, .table = s->table};
-    if (s->scale.data)
-        run.scale = (struct line){view_at(s->scale, group, j / nr).data + j % nr * 4,
-                                  !down     ? 4
-                                  : grouped ? s->scale.row
-                                            : 0,
-                                  MULACC_F32, false};
-    if (s->zero.data)
-        run.zero = (struct line){view_at(s->zero, group, j / nr).data + j % nr,
-                                 !down     ? 1
-                                 : grouped ? s->zero.row
-                                           : 0,
-                                 MULACC_S8, false};
-    return run;
+    return (struct run){.codes.type = s->type,
+                        .scale = entries_from(packed, s->scale, MULACC_F32, i, j, down),
+                        .zero = entries_from(packed, s->zero, MULACC_S8, i, j, down),
+                        .group_shift = down && s->group_shift != ONE_GROUP ? s->group_shift : 0,
+                        .table = s->table};
 }
 
 /* Whether a micro-panel has each step's elements side by side, rather than in words. */
@@ -36,10 +39,10 @@ static ptrdiff_t planar_step(const struct micropanels *s) {
     return s->type == MULACC_F16 ? s->words.row / 2 : s->words.row;
 }
 
-static void give_row(const struct conversion_kernel *kernel, const mulacc_packed *packed, int64_t i,
-                     struct run to) {
+static void unpack_row(const struct conversion_kernel *kernel, const mulacc_packed *packed,
+                       int64_t i, struct run to) {
     const struct micropanels *s = &packed->micropanels;
-    const int64_t nr = weight_layout_of(packed).packer->nr, n = packed->tensor.size[1];
+    const int64_t nr = nr_of(packed), n = packed->tensor.size[1];
     for (int64_t j = 0; j < n; j += nr) {
         struct run from = run_from(packed, i, j, false);
         from.codes.data = view_at(s->words, 0, j / nr).data;
@@ -57,10 +60,10 @@ static void give_row(const struct conversion_kernel *kernel, const mulacc_packed
     }
 }
 
-static void give_column(const struct conversion_kernel *kernel, const mulacc_packed *packed,
-                        int64_t j, struct run to) {
+static void unpack_column(const struct conversion_kernel *kernel, const mulacc_packed *packed,
+                          int64_t j, struct run to) {
     const struct micropanels *s = &packed->micropanels;
-    const int64_t nr = weight_layout_of(packed).packer->nr, k = packed->tensor.size[0];
+    const int64_t nr = nr_of(packed), k = packed->tensor.size[0];
     for (int64_t l = 0; l < k; l += RUN_BLOCK) {
         const int64_t count = min64(RUN_BLOCK, k - l);
         char *micropanel = view_at(s->words, 0, j / nr).data;
@@ -140,8 +143,8 @@ mulacc_status mulacc_unpack(const mulacc_context *context, const mulacc_packed *
     for (int64_t i = 0; i < out->size[0] && out->size[1] && !context->backend; i++) {
         const struct run to = {.codes = {(char *)out->data + i * broadcast_stride(out, 1),
                                          broadcast_stride(out, 0), out->type, false}};
-        (axis ? give_column : give_row)(kernel, packed,
-                                        index_at(indices, i, packed->tensor.size[axis]), to);
+        (axis ? unpack_column : unpack_row)(kernel, packed,
+                                            index_at(indices, i, packed->tensor.size[axis]), to);
     }
     if (context->verbose)
         mla_trace(start, 1, "unpack %s kernel=%s", mla_shape_text(out).text,
