@@ -6,11 +6,16 @@
 
 _Static_assert((int)NAMES_OF_OPERAND == NAMES, "validate.h repeats it");
 
+static const char *type_name_of(const struct gemm_problem *p, int which) {
+    return which == B && blocks_of(p->packed) ? p->packed->blocks.format->name
+                                              : type_name(p->type_of[which]);
+}
+
 mulacc_status mla_refuse_pair(const struct quantised *operand, const struct gemm_problem *p,
                               int first, int second, const char *rule) {
     return FAIL(MULACC_ERROR_TYPE, "%s.type is %s and %s.type is %s; %s",
-                operand[first].part[CODES].name, type_name(p->type_of[first]),
-                operand[second].part[CODES].name, type_name(p->type_of[second]), rule);
+                operand[first].part[CODES].name, type_name_of(p, first),
+                operand[second].part[CODES].name, type_name_of(p, second), rule);
 }
 
 mulacc_status mla_gemm_check_along_k(const struct quantised *operand, int k_from_end, bool groups) {
@@ -63,6 +68,8 @@ static mulacc_status check_integer_operands(const struct quantised *operand,
     if (!is_byte(p->type_of[A]) || !is_byte(p->type_of[B]))
         return mla_refuse_pair(operand, p, A, B,
                                "an integer a must be s8 or u8, and so must its b");
+    if (blocks_of(p->packed))
+        return mla_refuse_pair(operand, p, A, B, "a block format needs a float a");
     if (p->group_shift != ONE_GROUP)
         return FAIL(MULACC_ERROR_UNSUPPORTED, "b has groups, so a must be a float type");
     return mla_check_sum_length(operand, p, "k", size_from_end(operand[A].part[CODES].tensor, 0));
@@ -102,7 +109,8 @@ static mulacc_status check_factors(const struct quantised *operand, uint32_t fla
     if (b == MULACC_S32)
         return mla_refuse_pair(operand, p, A, B, "a factor cannot be s32");
     p->rounds_to_tf32 = flags & MULACC_ROUND_TO_TF32 && a == MULACC_F32 && b == MULACC_F32;
-    p->quantizes_a = flags & MULACC_QUANTIZE_A && is_integer(b);
+    p->quantizes_a = flags & MULACC_QUANTIZE_A && is_integer(b) &&
+                     (!blocks_of(p->packed) || is_scaled_s8(p->packed->blocks.format));
     if (p->quantizes_a && p->table)
         return FAIL(MULACC_ERROR_UNSUPPORTED,
                     "b has a table, so its codes cannot be multiplied as integers; leave out "

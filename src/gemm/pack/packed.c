@@ -62,8 +62,7 @@ int64_t mla_lay_out_packed(mulacc_packed *packed, int group_shift, bool has_tabl
 int mla_fill_packed(const mulacc_packed *packed, const struct operand_block *source,
                     const mulacc_context *context) {
     const int64_t k = packed->tensor.size[0], n = packed->tensor.size[1];
-    const struct scratch team =
-        team_of(context, k * n * type_bytes(packed->type) < MIB ? 1 : mla_context_threads(context));
+    const struct scratch team = packing_team(context, k * n * type_bytes(packed->type));
     /* A task reads 1 KiB of each row of a row-major source, enough for the prefetchers. */
     const int64_t columns = KIB / div_up(code_bits(packed->type), 8);
     const struct job job = {packed, *source,
@@ -73,28 +72,40 @@ int mla_fill_packed(const mulacc_packed *packed, const struct operand_block *sou
     return team.threads;
 }
 
+mulacc_status mla_allocate_packed(const mulacc_context *context, const mulacc_packed *header,
+                                  int64_t bytes, mulacc_packed **result) {
+    bytes += round_up(sizeof *header, CACHE_LINE);
+    void *memory;
+    TRY(mla_allocate(context, "packed weights", bytes, &memory));
+    mulacc_packed *packed = *result = memory;
+    *packed = *header;
+    packed->tensor.data = packed;
+    packed->tensor.type = MULACC_PACKED;
+    packed->tensor.rank = 2;
+    packed->allocator = context->allocator;
+    packed->bytes = bytes;
+    return MULACC_OK;
+}
+
 /* Packs `b` in its own type. */
 static mulacc_status pack(const mulacc_context *context, const struct quantised *b, int *threads,
                           mulacc_packed **result) {
     const mulacc_tensor *t = b->part[CODES].tensor, *zero = b->part[ZERO].tensor;
-    const int64_t k = t->size[0], n = t->size[1], header = round_up(sizeof **result, CACHE_LINE);
+    const int64_t k = t->size[0], n = t->size[1];
     mulacc_packed made = {
-        .tensor = {NULL, MULACC_PACKED, 2, NULL, {k, n}, {0}},
+        .tensor.size = {k, n},
         .kernel =
             find_kernel(context->cpu.features, t->type == MULACC_F64 ? t->type : MULACC_F32, false),
         .type = t->type,
         .has_scales = b->part[SCALE].tensor,
-        .has_zeros = zero,
-        .allocator = context->allocator};
+        .has_zeros = zero};
     made.layout = mla_gemm_weight_layout(made.kernel, t->type, context->cpu.features);
     if (b->table)
         memcpy(made.table, b->table, sizeof made.table);
-    made.bytes = header + mla_lay_out_packed(&made, b->group_shift, b->table, NULL);
-    void *memory;
-    TRY(mla_allocate(context, "packed weights", made.bytes, &memory));
-    mulacc_packed *packed = *result = made.tensor.data = memory;
-    *packed = made;
-    mla_lay_out_packed(packed, b->group_shift, b->table, (char *)memory + header);
+    TRY(mla_allocate_packed(context, &made,
+                            mla_lay_out_packed(&made, b->group_shift, b->table, NULL), result));
+    mulacc_packed *packed = *result;
+    mla_lay_out_packed(packed, b->group_shift, b->table, packed_contents(packed));
     const struct operand_block source = {view_of(t, k, n), view_of(b->part[SCALE].tensor, k, n),
                                          view_of(zero, k, n), t->type, zero ? zero->type : 0};
     *threads = mla_fill_packed(packed, &source, context);
@@ -173,8 +184,7 @@ static mulacc_status check_pack(const mulacc_tensor *b, mulacc_pack_params *para
             "params.group_size and table are for quantising floats, but this packs %s as %s",
             type_name(b->type), type_name(type));
     TRY(mla_check_group_and_table("params", params->group_size, params->table, type));
-    /* Padding to whole micro-panels and words then cannot overflow. */
-    if (b->size[0] && b->size[1] && b->size[0] * b->size[1] > INT64_C(1) << 50)
+    if (b->size[0] && b->size[1] && b->size[0] * b->size[1] > MAX_PACKED_ELEMENTS)
         return FAIL(MULACC_ERROR_MEMORY, "no memory for packed weights of the shape %s",
                     mla_shape_text(b).text);
     return MULACC_OK;

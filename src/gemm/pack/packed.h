@@ -2,9 +2,11 @@
 #ifndef MLA_GEMM_PACK_PACKED_H
 #define MLA_GEMM_PACK_PACKED_H
 
+#include "format/block_matrix.h"
 #include "gemm/kernel.h"
 #include "mulacc/gemm.h"
 #include "runtime/context.h"
+#include "runtime/scratch.h"
 
 /* How the micro-panels of packed weights are cut. */
 struct weight_layout {
@@ -25,13 +27,36 @@ struct mulacc_packed {
     struct micropanels micropanels;   /* for f32 and f64 only `words`, where a row is one step */
     mulacc_type type;                 /* of the elements, as the caller knows them */
     bool has_scales, has_zeros;       /* likewise */
-    float table[16];
+    float table[TABLE_ENTRIES];
+    /* If this has a format it holds the weights, and `micropanels` only says how they decode. */
+    struct block_matrix blocks;
     struct allocator allocator;
     int64_t bytes;
 };
 
 static inline struct weight_layout weight_layout_of(const mulacc_packed *packed) {
     return packed->layout.packer ? packed->layout : (struct weight_layout){packed->kernel, 1};
+}
+
+/* Returns the weights if they are packed in a block format, else NULL. */
+static inline const struct block_matrix *blocks_of(const mulacc_packed *packed) {
+    return packed && packed->blocks.format ? &packed->blocks : NULL;
+}
+
+/* Up to this many elements, padding to whole micro-panels and words cannot overflow. */
+#define MAX_PACKED_ELEMENTS (INT64_C(1) << 50)
+
+/* Makes a copy of `header`, with the rest of its tensor set and room for `bytes` of contents. */
+mulacc_status mla_allocate_packed(const mulacc_context *context, const mulacc_packed *header,
+                                  int64_t bytes, mulacc_packed **result);
+
+static inline char *packed_contents(mulacc_packed *packed) {
+    return (char *)packed + round_up(sizeof *packed, CACHE_LINE);
+}
+
+/* Packing less than a MiB takes too little time to repay a team. That is an estimate. */
+static inline struct scratch packing_team(const mulacc_context *context, int64_t bytes) {
+    return team_of(context, bytes < MIB ? 1 : mla_context_threads(context));
 }
 
 /* Returns the bytes of the micro-panels of a `packed` that has its sizes, kernel and type, and lays

@@ -84,6 +84,31 @@ static void unpack_column(const struct conversion_kernel *kernel, const mulacc_p
     }
 }
 
+/* Block formats decode a whole slice of a micro-panel at once. This gives the part of the slice
+ * from step l that lies in one of its rows or columns. */
+static void unpack_from_slice(const struct conversion_kernel *kernel, const mulacc_packed *packed,
+                              int64_t l, int64_t j, bool down, struct run to) {
+    const struct block_matrix *blocks = &packed->blocks;
+    const int64_t nr = blocks->nr;
+    _Alignas(CACHE_LINE) float values[SLICE_STEPS * MAX_BLOCK_NR];
+    kernel->decode_values(blocks, j / nr, l - l % SLICE_STEPS, SLICE_STEPS, values);
+    const struct run from = {.codes = {(char *)&values[l % SLICE_STEPS * nr + j % nr],
+                                       (down ? nr : 1) * (ptrdiff_t)sizeof(float), MULACC_F32, 0}};
+    kernel->convert(&from, down ? SLICE_STEPS : min64(nr, packed->tensor.size[1] - j), &to, false);
+}
+
+static void unpack_line(const struct conversion_kernel *kernel, const mulacc_packed *packed,
+                        int axis, int64_t index, struct run to) {
+    if (!blocks_of(packed))
+        (axis ? unpack_column : unpack_row)(kernel, packed, index, to);
+    else if (axis)
+        for (int64_t l = 0; l < packed->tensor.size[0]; l += SLICE_STEPS)
+            unpack_from_slice(kernel, packed, l, index, true, run_after(to, l));
+    else
+        for (int64_t j = 0; j < packed->tensor.size[1]; j += packed->blocks.nr)
+            unpack_from_slice(kernel, packed, index, j, false, run_after(to, j));
+}
+
 static int64_t index_at(const mulacc_tensor *indices, int64_t i, int64_t size) {
     if (!indices)
         return i;
@@ -139,12 +164,13 @@ mulacc_status mulacc_unpack(const mulacc_context *context, const mulacc_packed *
     TRY(check_unpack(context, packed, axis, indices, out));
     if (context->backend)
         TRY(mla_device_unpack(context, ours.stream, packed, axis, indices, out));
-    const struct conversion_kernel *kernel = mla_conversion_kernel(context->cpu.features);
+    /* A kernel for a wider ISA would not fit the micro-panels of a block format. */
+    const struct conversion_kernel *kernel = mla_conversion_kernel(
+        context->cpu.features & (blocks_of(packed) ? packed->kernel->features : ~0U));
     for (int64_t i = 0; i < out->size[0] && out->size[1] && !context->backend; i++) {
         const struct run to = {.codes = {(char *)out->data + i * broadcast_stride(out, 1),
                                          broadcast_stride(out, 0), out->type, false}};
-        (axis ? unpack_column : unpack_row)(kernel, packed,
-                                            index_at(indices, i, packed->tensor.size[axis]), to);
+        unpack_line(kernel, packed, axis, index_at(indices, i, packed->tensor.size[axis]), to);
     }
     if (context->verbose)
         mla_trace(start, 1, "unpack %s kernel=%s", mla_shape_text(out).text,

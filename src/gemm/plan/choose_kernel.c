@@ -26,7 +26,8 @@ const struct gemm_kernel *mla_gemm_choose_kernel(const struct gemm_problem *p, u
     for (const struct gemm_kernel *const *k = mla_gemm_kernels; *k; k++)
         if (is_usable(*k, type, features, base) && suits_rows(*k, p->m) &&
             ((*k)->reproducible || !p->reproducible) &&
-            ((*k)->quantised_a.multiply || !p->quantizes_a))
+            ((*k)->quantised_a.multiply || !p->quantizes_a) &&
+            ((*k)->nr == base->nr || !blocks_of(p->packed)))
             return *k;
     ASSUME(type != MULACC_S8); /* Each ISA has an integer kernel without limits. */
     return base;
@@ -51,6 +52,8 @@ struct weight_layout mla_gemm_weight_layout(const struct gemm_kernel *base, mula
 
 enum b_source mla_gemm_source_of_packed(const struct gemm_problem *p,
                                         const struct gemm_kernel *kernel) {
+    if (blocks_of(p->packed))
+        return B_REPACKED;
     const struct weight_layout layout = weight_layout_of(p->packed);
     const bool is_real = !has_low_precision_b(p);
     const int64_t padding = max64(layout.k_unit, is_real ? 1 : word_steps(p->type_of[B]));
