@@ -65,6 +65,19 @@ MULACC_API mulacc_status mulacc_pack(const mulacc_context *context, const mulacc
                                      const mulacc_pack_params *params,
                                      const mulacc_options *options, mulacc_packed **packed);
 
+/* Packs weights that are already quantised in one of GGUF's block formats. `format` is GGUF's name
+ * for it in lower case, such as "q4_0"; docs/precision.md lists them. `data` is a tensor's bytes as
+ * they are in the file, with any alignment: n rows of k weights, each a whole number of blocks.
+ * `bytes` must be exactly their size. The result is the transpose, a [k, n] matrix, and goes with
+ * the same `a` and `out` as an s8 `b` with groups.
+ *
+ * The scales are not checked: one that is not finite spoils only its own block's weights. Only the
+ * CPU offers these formats. `context` and `options` may be NULL. */
+MULACC_API mulacc_status mulacc_pack_blocks(const mulacc_context *context, const void *data,
+                                            uint64_t bytes, const char *format, int64_t n,
+                                            int64_t k, const mulacc_options *options,
+                                            mulacc_packed **packed);
+
 /* The [k, n] tensor to pass as `b`. It lasts as long as `packed`. NULL gives NULL. */
 MULACC_API const mulacc_tensor *mulacc_packed_tensor(const mulacc_packed *packed);
 

@@ -32,7 +32,7 @@ from ._devices.streams import Stream
 from ._epilogue.terms import Activation
 from ._format.convert import cast, choose_scales, dequantize, quantize
 from ._format.quantized import Quantized
-from ._gemm import Packed, matmul, pack
+from ._gemm import Packed, matmul, pack, pack_blocks
 from ._interop import dynamo as _dynamo
 from ._interop import threadpoolctl as _threadpoolctl  # noqa: F401 - importing it registers it
 from ._recording.query import Choice, query
@@ -81,6 +81,7 @@ __all__ = [
     "matmul",
     "nn",
     "pack",
+    "pack_blocks",
     "quantize",
     "query",
     "set_num_threads",

@@ -10,6 +10,7 @@
 #define MLA_FORMAT_BLOCK_FORMAT_H
 
 #include "base/base.h"
+#include "mulacc/runtime.h"
 
 enum { MAX_BLOCK_WEIGHTS = 256, MIN_GROUP_WEIGHTS = 16, MAX_GROUP_WEIGHTS = 128 };
 
@@ -61,5 +62,14 @@ static inline bool is_scaled_s8(const struct block_format *format) {
     return !format->has_offset &&
            (format->level_type == LEVEL_INTEGER || format->level_type == LEVEL_TABLE);
 }
+
+/* Files are little-endian. */
+static inline uint16_t load_le16(const uint8_t *from) { return from[0] | from[1] << 8; }
+
+/* Every format, and then NULL. */
+extern const struct block_format *const mla_block_formats[];
+
+/* Fails with a message that lists the names, if `name` is none of them. */
+mulacc_status mla_find_block_format(const char *name, const struct block_format **format);
 
 #endif

@@ -1,4 +1,32 @@
-core_sources += files('block_matrix.c', 'convert.c', 'device.c', 'kernels/list.c', 'quantised.c', 'scales.c', 'walk.c')
+core_sources += files(
+  'block_format.c',
+  'block_matrix.c',
+  'convert.c',
+  'device.c',
+  'kernels/list.c',
+  'quantised.c',
+  'scales.c',
+  'walk.c',
+)
+
+# The table of block formats. For each row, blocks/NAME.c defines the descriptor mla_format_NAME.
+block_formats = [
+  'q4_0',
+]
+
+descriptors = []
+foreach name : block_formats
+  core_sources += files('blocks' / name + '.c')
+  descriptors += 'mla_format_' + name
+endforeach
+configure_file(
+  output: 'format_table.h',
+  configuration: {
+    'BLOCK_FORMATS': ', '.join(descriptors),
+    'BLOCK_FORMAT_ADDRESSES': '&' + ', &'.join(descriptors),
+    'BLOCK_FORMAT_NAMES': '"' + ', '.join(block_formats) + '"',
+  },
+)
 
 format_kernels = files('kernels/blocks.c', 'kernels/convert.c', 'kernels/transpose.c', 'kernels/values.c')
 foreach variant : variants

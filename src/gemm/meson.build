@@ -9,6 +9,7 @@ core_sources += gemm_table + files(
   'methods/structured.c',
   'methods/triangle.c',
   'pack/micropanels.c',
+  'pack/blocks.c',
   'pack/pack_a.c',
   'pack/pack_b.c',
   'pack/packed.c',

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "format/block_matrix.h"
+#include "runtime/context.h"
 
 /* Descriptors with the parts and the file sizes of well-known formats. Between them they have every
  * feature that a descriptor offers. Their blocks come already taken apart. */
@@ -172,6 +173,55 @@ static int check_format(const struct conversion_kernel *kernel, const struct blo
     return cases;
 }
 
+/* Random blocks whose weights are finite and at most about 1. */
+static const uint8_t *moderate_blocks(const struct block_format *format, int64_t count) {
+    uint8_t *file = operand_memory(count * format->bytes);
+    for (uint8_t *block = file; block < file + count * format->bytes;) {
+        for (int i = 0; i < format->bytes; i++)
+            block[i] = random_between(0, 255);
+        struct block_parts parts;
+        format->parse(block, &parts);
+        bool moderate = true;
+        for (int i = 0; i < format->weights && moderate; i++) {
+            const struct weight w = reference_weight(format, &parts, i);
+            moderate = fabsf(w.scale * w.level) + fabsf(w.offset) <= 1;
+        }
+        block += moderate ? format->bytes : 0;
+    }
+    return file;
+}
+
+/* Multiplies by packed blocks on the kernel's ISA, with random types, layouts and epilogues. The
+ * reference takes the values that mulacc_unpack gives. */
+static bool passes_product(const struct conversion_kernel *kernel,
+                           const struct block_format *format) {
+    const mulacc_context *base = NULL;
+    mla_resolve_context(&base);
+    mulacc_context context = *base;
+    context.cpu.features = kernel->features;
+    const sizes size = {random_between(1, ONE_OF(4, 24)), random_between(1, 70),
+                        format->weights * random_between(1, 700 / format->weights)};
+    product p =
+        mixed_product(INTEGER_B, size, ONE_OF(0, 0, 2),
+                      (layout[3]){random_input_layout(), ROW_MAJOR, random_output_layout()});
+    p.context = &context;
+    p.b = operand(MULACC_F32, SHAPE(size.k, size.n), ROW_MAJOR, UNSET);
+    p.options.flags = 0;
+    const int64_t count = size.n * size.k / format->weights;
+    mulacc_packed *packed = NULL;
+    const bool made =
+        mulacc_pack_blocks(&context, moderate_blocks(format, count), count * format->bytes,
+                           format->name, size.n, size.k, NULL, &packed) == MULACC_OK &&
+        mulacc_unpack(&context, packed, 0, NULL, &p.b, NULL) == MULACC_OK;
+    p.packed = packed;
+    const char *fault = made ? product_fault(&p, product_run) : mulacc_error_message();
+    if (fault)
+        printf("\n%s: %s\n%s\n", format->name, fault, product_text(&p));
+    mulacc_packed_destroy(packed);
+    operands_release();
+    return !fault;
+}
+
 int check_block_decoding(const struct conversion_kernel *kernel, check_options options) {
     random_restart();
     int total = 0;
@@ -185,6 +235,15 @@ int check_block_decoding(const struct conversion_kernel *kernel, check_options o
         if (!cases)
             return 0;
         total += cases;
+    }
+    for (const struct block_format *const *format = mla_block_formats; *format; format++) {
+        const int cases = check_format(kernel, *format, (*format)->bytes, options);
+        if (!cases)
+            return 0;
+        for (int i = 0; i < cases; i++)
+            if (!passes_product(kernel, *format))
+                return 0;
+        total += 2 * cases;
     }
     return total;
 }

@@ -89,7 +89,8 @@ static bool check_conversions(uint32_t features, check_options options) {
         if (announce("cast", (*kernel)->name, (*kernel)->features, features))
             passed &= end_line(report(check_conversion_kernel(*kernel, options), "conversions"));
         if (announce("gguf", (*kernel)->name, (*kernel)->features, features))
-            passed &= end_line(report(check_block_decoding(*kernel, options), "micro-panels"));
+            passed &=
+                end_line(report(check_block_decoding(*kernel, options), "decodings and products"));
     }
     return passed;
 }

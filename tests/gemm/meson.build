@@ -2,6 +2,7 @@ api_tests += {
   'gemm': files(
     'activations.c',
     'bad_input.c',
+    'blocks.c',
     'edge_cases.c',
     'epilogue.c',
     'low_precision.c',

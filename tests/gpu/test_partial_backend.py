@@ -39,6 +39,16 @@ def test_what_it_lacks_is_refused_by_name(gpu, device, dtype, shape, call, lack)
     assert (out.numpy() == 77).all()
 
 
+def test_block_formats_are_refused_by_name(gpu):
+    data = np.zeros(18, np.uint8)
+    with pytest.raises(NotImplementedError, match=r"^the test back end has no q4_0"):
+        mulacc.pack_blocks(gpu.put(data), "q4_0", (1, 32))
+    with pytest.raises(NotImplementedError, match=r"^the test back end has no q4_0"):
+        mulacc.pack_blocks(data, "q4_0", (1, 32), context=mulacc.Context(device="test"))
+    with pytest.raises(ValueError, match="packed"):
+        matmul(gpu.put(normal(F32, 2, 32)), mulacc.pack_blocks(data, "q4_0", (1, 32)))
+
+
 def test_a_context_can_disable_its_features(gpu):
     x, context = gpu.put(normal(F64, 4, 4)), mulacc.Context(device="test", disable="graphs, f64")
     with pytest.raises(NotImplementedError, match="for f64 on test:0"):

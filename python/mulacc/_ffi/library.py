@@ -78,6 +78,18 @@ convert = _declare("convert", c_int32, *[c_void_p] * 4)
 choose_scales = _declare("choose_scales", c_int32, *[c_void_p] * 4)
 unpack = _declare("unpack", c_int32, c_void_p, c_void_p, c_int32, *[c_void_p] * 3)
 pack = _declare("pack", c_int32, *[c_void_p] * 5)
+pack_blocks = _declare(
+    "pack_blocks",
+    c_int32,
+    c_void_p,
+    c_void_p,
+    c_uint64,
+    c_char_p,
+    c_int64,
+    c_int64,
+    c_void_p,
+    c_void_p,
+)
 packed_tensor = _declare("packed_tensor", c_void_p, c_void_p)
 packed_bytes = _declare("packed_bytes", c_uint64, c_void_p)
 packed_destroy = _declare("packed_destroy", None, c_void_p)

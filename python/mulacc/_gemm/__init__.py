@@ -1,6 +1,6 @@
 """Matrix products and packed weights."""
 
-from .packed import Packed, pack
+from .packed import Packed, pack, pack_blocks
 from .product import matmul
 
-__all__ = ["Packed", "matmul", "pack"]
+__all__ = ["Packed", "matmul", "pack", "pack_blocks"]

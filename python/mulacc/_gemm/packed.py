@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,11 +17,13 @@ from .._arrays.layout import Axes, address
 from .._arrays.options import call_options, stream_options
 from .._arrays.results import new_output
 from .._arrays.tensor import describe
+from .._base.arguments import as_shape
 from .._base.dtypes import (
     FLOAT32,
     FLOAT64,
     FLOATS,
     OPERAND_TYPES,
+    UINT8,
     Format,
     as_dtype,
     as_format,
@@ -36,51 +39,31 @@ from .._recording import recorder
 
 
 class Packed(library.Resource):
-    """A [k, n] matrix in the order that the kernels read. `pack` makes one.
+    """A [k, n] matrix in the order that the kernels read. `pack` or `pack_blocks` makes one.
 
     It is immutable, holds no reference to the original, and may be used by many threads at once.
     """
 
     def __init__(
         self,
-        w: Array | Quantized,
-        stored: Format | None,
-        group_size: int,
-        table: Array | None,
-        context: Context | None,
+        create: Callable[..., int],
+        arguments: tuple[object, ...],
+        shape: tuple[int, int],
+        stored: Format,
+        *,
+        scaled: bool,
+        block_format: str | None = None,
     ) -> None:
-        """Use `pack` instead."""
-        recorder.refuse("packing")
-        if len(w.shape) != 2:
-            raise ValueError(f"w has shape {w.shape}; it must be a [k, n] matrix")
-        keep: list[object] = []
-        if isinstance(w, Quantized):
-            own, tensor = w._format, w._describe("w", (-2, -1), keep)
-        else:
-            own = as_format(supported_type("w", w.dtype, OPERAND_TYPES))
-            tensor = describe("w", w, own.dtype, (-2, -1), keep)
-        stored = stored or own
-        if table is not None:
-            stored = stored.with_table
-        where = place.get()
-        params = abi.PackParams(
-            ctypes.sizeof(abi.PackParams),
-            type=stored.code,
-            group_size=group_size,
-            table=None if table is None else address(table),
-        )
-        handle, options = context_handle(context), stream_options(where, 0, 0, 0)
-        super().__init__(
-            library.pack, library.packed_destroy, handle, tensor, bytes(params), options
-        )
+        """Use `pack` or `pack_blocks` instead."""
+        options = stream_options(place.get(), 0, 0, 0)
+        super().__init__(create, library.packed_destroy, *arguments, options)
         self._parts = parts_of(self, library.packed_destroy_on, self.nbytes)
         self._tensor: int = library.packed_tensor(self._handle)
-        self._shape = (w.shape[0], w.shape[1])
+        self._shape = shape
         self._format = stored
+        self._block_format = block_format
         self._numpy_type = stored.carrier
-        self._scaled: bool = (
-            w._scaled if isinstance(w, Quantized) else own.dtype in FLOATS and stored.is_integer
-        )
+        self._scaled = scaled
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -89,8 +72,13 @@ class Packed(library.Resource):
 
     @property
     def dtype(self) -> DType:
-        """The type of the stored elements."""
+        """The type of the stored elements. Blocks count as uint8."""
         return self._format.dtype
+
+    @property
+    def format(self) -> str | None:
+        """The name of the block format, or None if `pack` made this."""
+        return self._block_format
 
     @property
     def nbytes(self) -> int:
@@ -183,7 +171,8 @@ class Packed(library.Resource):
 
     def __repr__(self) -> str:
         """Show the shape and the type."""
-        return f"<mulacc.Packed shape={self.shape} dtype={self.dtype}>"
+        stored = f"format={self.format}" if self.format else f"dtype={self.dtype}"
+        return f"<mulacc.Packed shape={self.shape} {stored}>"
 
     def __array__(self, *arguments: object, **options: object) -> NoReturn:
         """Refuse to stand for an array, where NumPy would wrap it as one opaque element."""
@@ -233,10 +222,79 @@ def pack(
         ValueError: `w` is not a matrix, or is to be quantised and is not finite; or an option has a
             bad value.
     """
-    return Packed(
-        w if isinstance(w, Quantized) else as_array("w", w),
-        None if dtype is None else as_format(dtype),
-        as_group_size(group_size),
-        as_table(table),
-        context,
+    matrix = w if isinstance(w, Quantized) else as_array("w", w)
+    stored = None if dtype is None else as_format(dtype)
+    group, entries = as_group_size(group_size), as_table(table)
+    recorder.refuse("packing")
+    if len(matrix.shape) != 2:
+        raise ValueError(f"w has shape {matrix.shape}; it must be a [k, n] matrix")
+    keep: list[object] = []
+    if isinstance(matrix, Quantized):
+        stored = stored or matrix._format
+        tensor, scaled = matrix._describe("w", (-2, -1), keep), matrix._scaled
+    else:
+        own = as_format(supported_type("w", matrix.dtype, OPERAND_TYPES))
+        stored = stored or own
+        tensor = describe("w", matrix, own.dtype, (-2, -1), keep)
+        scaled = stored.is_integer and not own.is_integer
+    if entries is not None:
+        stored = stored.with_table
+    params = abi.PackParams(
+        ctypes.sizeof(abi.PackParams),
+        type=stored.code,
+        group_size=group,
+        table=None if entries is None else address(entries),
     )
+    arguments = context_handle(context), tensor, bytes(params)
+    k, n = matrix.shape
+    return Packed(library.pack, arguments, (k, n), stored, scaled=scaled)
+
+
+@on_any_device
+def pack_blocks(
+    data: ArrayLike,
+    format: str,
+    shape: Sequence[int],
+    *,
+    context: Context | None = None,
+) -> Packed:
+    """Pack weights that are already quantised in one of GGUF's block formats.
+
+    The result has the shape [k, n], as `pack(w.T)` would. It serves only the CPU.
+
+    Args:
+        data: The tensor's bytes as they are in the file, in any buffer or array of bytes. They are
+            copied.
+        format: GGUF's name for the format in lower case, such as "q4_0".
+        shape: (n, k), for n rows of k weights. A row is a whole number of blocks.
+        context: The instruction set to pack for. A context with a lower cap refuses the result.
+
+    Raises:
+        TypeError: `data` does not hold bytes.
+        ValueError: The format is unknown, or the shape does not fit it and the size of `data`.
+        UnsupportedError: `data` or `context` is on a GPU.
+    """
+    recorder.refuse("packing")
+    if not isinstance(format, str):
+        raise TypeError(f'format is {format!r}; it must be a name such as "q4_0"')
+    sizes = as_shape("shape", shape)
+    if len(sizes) != 2:
+        raise ValueError(f"shape is {sizes}; it must be (n, k)")
+    n, k = sizes
+    blocks = _as_bytes(data)
+    # The library refuses a device by name, before it looks at the data.
+    start = address(blocks) if isinstance(blocks, np.ndarray) else None
+    name = format.encode("unicode_escape")  # This keeps a NUL from ending the name early.
+    arguments = context_handle(context), start, blocks.nbytes, name, n, k
+    stored = as_format(UINT8)
+    return Packed(library.pack_blocks, arguments, (k, n), stored, scaled=True, block_format=format)
+
+
+def _as_bytes(data: Any) -> Array:  # noqa: ANN401 - Python 3.12 is the first with a type for buffers
+    """Return an array of bytes that is contiguous if it is on the host."""
+    if isinstance(data, bytes):  # NumPy would take it for one string.
+        data = memoryview(data)
+    array = as_array("data", data, exact=True)
+    if array.dtype.kind not in "iuS" or array.dtype.itemsize != 1:
+        raise TypeError(f"data has dtype {array.dtype}; it must be a buffer or an array of bytes")
+    return np.ascontiguousarray(array) if isinstance(array, np.ndarray) else array

@@ -1,0 +1,83 @@
+/* mulacc_pack_blocks: packs weights that come in a block format. */
+#include "base/error.h"
+#include "gemm/pack/packed.h"
+#include "runtime/parallel.h"
+#include "runtime/trace.h"
+
+struct job {
+    const struct block_matrix *to;
+    const uint8_t *from;
+    int64_t n, column_bytes;
+};
+
+static void pack_task(const void *argument, int64_t index, void *memory) {
+    (void)memory;
+    const struct job *job = argument;
+    const int64_t j = index * job->to->nr;
+    mla_pack_block_micropanel(job->to, index, job->from + j * job->column_bytes,
+                              (int)min64(job->to->nr, job->n - j));
+}
+
+static mulacc_status check_blocks(const void *data, uint64_t bytes,
+                                  const struct block_format *format, int64_t n, int64_t k) {
+    if (n < 0 || k < 0)
+        return FAIL(MULACC_ERROR_ARGUMENT, "the shape is [%lld, %lld]; no size may be negative",
+                    (long long)n, (long long)k);
+    if (k % format->weights)
+        return FAIL(MULACC_ERROR_ARGUMENT,
+                    "the shape is [%lld, %lld]; its rows must be whole blocks, and a block of %s "
+                    "has %d weights",
+                    (long long)n, (long long)k, format->name, format->weights);
+    int64_t weights;
+    if (__builtin_mul_overflow(n, k, &weights) || weights > MAX_PACKED_ELEMENTS)
+        return FAIL(MULACC_ERROR_ARGUMENT,
+                    "the shape is [%lld, %lld], which is over the limit of 2^50 weights",
+                    (long long)n, (long long)k);
+    const uint64_t needed = weights / format->weights * format->bytes;
+    if (bytes != needed)
+        return FAIL(MULACC_ERROR_ARGUMENT,
+                    "data has %llu bytes, but %s weights of the shape [%lld, %lld] take %llu",
+                    (unsigned long long)bytes, format->name, (long long)n, (long long)k,
+                    (unsigned long long)needed);
+    if (bytes && !data)
+        return FAIL(MULACC_ERROR_ARGUMENT, "data is NULL, but the shape [%lld, %lld] is not empty",
+                    (long long)n, (long long)k);
+    return MULACC_OK;
+}
+
+mulacc_status mulacc_pack_blocks(const mulacc_context *context, const void *data, uint64_t bytes,
+                                 const char *name, int64_t n, int64_t k,
+                                 const mulacc_options *given_options, mulacc_packed **result) {
+    TRY(mla_resolve_any_context(&context));
+    const int64_t start = context->verbose ? mla_now() : 0;
+    TRY(check_result("packed", result));
+    mulacc_options options;
+    TRY(mla_read_options(context, given_options, &options));
+    const struct block_format *format;
+    TRY(mla_find_block_format(name, &format));
+    TRY(mla_require_cpu(context, format->name));
+    TRY(check_blocks(data, bytes, format, n, k));
+
+    /* To the rules for types and to selection, these are s8 weights with a scale for each group. */
+    const struct gemm_kernel *kernel = find_kernel(context->cpu.features, MULACC_F32, false);
+    const struct block_matrix layout = mla_block_matrix(format, n ? k : 0, kernel->nr);
+    const int64_t micropanels = k ? div_up(n, kernel->nr) : 0;
+    const mulacc_packed header = {.tensor.size = {k, n},
+                                  .kernel = kernel,
+                                  .micropanels = {MULACC_S8, layout.group_shift},
+                                  .blocks = layout,
+                                  .type = MULACC_S8,
+                                  .has_scales = true};
+    TRY(mla_allocate_packed(context, &header, micropanels * layout.micropanel_bytes, result));
+    mulacc_packed *packed = *result;
+    packed->blocks.data = packed->micropanels.words.data = packed_contents(packed);
+
+    const struct job job = {&packed->blocks, data, n, n ? (int64_t)bytes / n : 0};
+    const struct scratch team = packing_team(context, (int64_t)bytes);
+    if (micropanels)
+        mla_parallel(&team, micropanels, pack_task, &job);
+    if (context->verbose)
+        mla_trace(start, team.threads, "pack_blocks k=%lld n=%lld format=%s kernel=%s",
+                  (long long)k, (long long)n, format->name, kernel->name);
+    return MULACC_OK;
+}
