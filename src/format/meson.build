@@ -12,6 +12,7 @@ core_sources += files(
 # The table of block formats. For each row, blocks/NAME.c defines the descriptor mla_format_NAME.
 block_formats = [
   'q4_0',
+  'q6_k',
 ]
 
 descriptors = []

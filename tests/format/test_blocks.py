@@ -14,6 +14,7 @@ from support import ACTIVATIONS, assert_product
 # For each format, the bytes of a block at which an f16 starts.
 FORMATS = {
     "q4_0": [0],
+    "q6_k": [208],
 }
 NO_DOTS = "avx512_vnni avx_vnni dotprod"
 SETTINGS = [{}, {"disable": NO_DOTS}, {"isa": "avx2"}, {"isa": "scalar"}]
