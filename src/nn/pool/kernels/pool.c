@@ -105,7 +105,7 @@ INLINE void combine(enum operation operation, struct accumulators *t, struct ran
             vec result = old;
             switch (operation) {
             case MAXIMUM:
-                result = v_maximum(v, old);
+                result = v_maximum(v, result);
                 break;
             case MAXIMUM_AND_INDEX: {
                 const vec index = v_load(t->index + at + i);
@@ -118,10 +118,10 @@ INLINE void combine(enum operation operation, struct accumulators *t, struct ran
                 break;
             }
             case SUM:
-                result = old + v;
+                result += v;
                 break;
             case SUM_OF_SHARES:
-                result = old + v / of_position(t, along_channels, row, i);
+                result += v / of_position(t, along_channels, row, i);
                 break;
             }
             v_store(t->value + at + i,
@@ -344,7 +344,7 @@ void PER_VARIANT(nn_pool)(const struct pool_problem *p, const struct pool_tile *
                     ? p->indices.data + item * p->indices.item + channel * p->indices.channel
                     : NULL;
     t.size = t.pitch * (p->along_channels ? positions : t.channels);
-    ASSUME(t.pitch <= POOL_TILE_ROW && t.size <= POOL_TILE);
+    ASSUME(t.pitch <= POOL_TILE_ROW && t.size > 0 && t.size <= POOL_TILE);
     combine_window(&t, first);
     if (is_byte(p->source.type) && p->chain)
         finish_long_codes(&t, first);
