@@ -14,7 +14,7 @@ constexpr int TMA_LONGEST_STRIDE = 8, TMA_FARTHEST_OFFSET = 127;
 constexpr int MOST_FOLDED_BYTES = 32;
 
 // A filter's gradient is split along the pixels until there is enough work to fill a GPU. These
-// estimates come from an H100, with its 132 SMs of 2048 threads. They are constants so that a
+// estimates suit an H100, with its 132 SMs of 2048 threads. They are constants so that a
 // reproducible gradient does not depend on the GPU.
 constexpr int MOST_PIPELINE_PARTS = 132, MOST_DIRECT_PARTS = 1024;
 constexpr int WANTED_DIRECT_THREADS = 1 << 18, WANTED_TILES = 512;

@@ -19,8 +19,8 @@ inline int64_t taps_of(const device_conv &c) {
 struct split {
     int parts;
     int64_t chunk;
-    int64_t columns, tap_pitch,
-        line_pitch; // a column is c + tap_pitch tap + line_pitch line of taps
+    // A weight's column is its channel + tap_pitch * its tap in a line + line_pitch * that line.
+    int64_t columns, tap_pitch, line_pitch;
     device_matrix partial;
 };
 

@@ -5,7 +5,7 @@
 namespace {
 
 // A split transform's passes read columns 128 bytes at a time, so a block holds 8 or 16 lines.
-// Lines of this many bytes let most of those fit in shared memory.
+// Lines of this many bytes let most of those fit in shared memory. It is an estimate.
 constexpr int SPLIT_PASS_BYTES = 16 * 1024;
 
 session &session_of(void *user) { return *static_cast<session *>(user); }

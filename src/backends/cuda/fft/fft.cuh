@@ -7,7 +7,7 @@
 // The largest codelet, which is a transform that one thread does in its registers.
 constexpr int LARGEST_RADIX = 16;
 
-// The bytes of lines that a block usually transforms, so that several blocks share an SM.
+// A block usually transforms this many bytes, so that several share an SM. It is an estimate.
 constexpr int BLOCK_BYTES = 32 * 1024;
 
 inline int complex_bytes(bool is_double) { return is_double ? 16 : 8; }

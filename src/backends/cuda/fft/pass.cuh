@@ -1,8 +1,8 @@
-// The kernel of a global pass: transforms of any smooth length that fits in shared memory.
+// The kernel of a global pass, which transforms any smooth length that fits in shared memory.
 //
-// It is a radix pass for each factor of the length, which applies one codelet and its twiddles in
-// place. The first reads global memory and the last writes it, taking its butterflies in the order
-// of their outputs. A convolution multiplies by the spectrum in the last pass and goes back through
+// Each factor of the length is a radix pass, which applies one codelet and its twiddles in place.
+// The first reads global memory and the last writes it, taking its butterflies in the order of
+// their outputs. A convolution multiplies by the spectrum in the last pass and goes back through
 // the others, so nothing is ever reordered.
 #pragma once
 
