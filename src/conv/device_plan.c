@@ -25,7 +25,14 @@ static void advance(struct device_matrix *m, int64_t bytes) {
         m->data += bytes;
 }
 
-static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
+static int64_t common_divisor(int64_t a, int64_t b) {
+    while (b) {
+        const int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
 
 /* Narrows a phase to the outputs along one axis that leave this remainder by the stride. Output o
  * meets tap t only if the stride divides o + pad - t * dilation, which holds for every `period`th

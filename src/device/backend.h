@@ -139,10 +139,9 @@ typedef void message_function(const char *format, ...) __attribute__((format(pri
 /* A plug-in's one export is `mulacc_backend`. It returns the table if mla_connect agrees. */
 typedef const struct backend *backend_entry(const char *version, message_function *set_message);
 
-/* These two are in plug_in.c, for plug-ins. The first says whether the library has the plug-in's
- * own version, and if so makes the second set the library's message. */
+/* Says whether the library has the plug-in's own version. If so, the plug-in's mla_set_message, and
+ * so its FAIL, sets the library's message from then on. Both functions are in plug_in.c. */
 bool mla_connect(const char *version, message_function *set_message);
-message_function mla_set_message; /* NOLINT(readability-redundant-declaration) */
 
 #ifdef __cplusplus
 }

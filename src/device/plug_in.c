@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/error.h"
 #include "device/backend.h"
 
 /* The static library and the shared one may both connect, from different threads. */

@@ -36,6 +36,7 @@ struct array {
 
 /* ---- Lengths ---- */
 
+/* NOLINTNEXTLINE(misc-no-recursion): at most MOST_FACTORS deep */
 static bool split_into(int64_t n, int count, int most, int *factor) {
     if (count == 1) {
         *factor = (int)min64(n, most);

@@ -24,6 +24,7 @@ static void host_side(struct host_operand *h, const struct device_walk *walk,
 }
 
 /* mulacc_convert has no s32, in which the library keeps some weights' zero points. */
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the rank */
 static void copy_to_s32(const struct device_walk *walk, int rank, char *to, const char *from) {
     if (rank == 0)
         *(int32_t *)to = (int32_t)mla_read_integer(from, walk->from.codes.type);

@@ -43,7 +43,8 @@ struct grouped {
 };
 
 static struct grouped grouped_of(const struct device_groups *g) {
-    struct grouped h = {.options = {sizeof h.options, g->reproducible ? MULACC_REPRODUCIBLE : 0}};
+    struct grouped h = {.options = {.struct_size = sizeof h.options,
+                                    .flags = g->reproducible ? MULACC_REPRODUCIBLE : 0}};
     for (int slot = 0; slot < DEVICE_SLOTS; slot++) {
         mulacc_tensor *t = &h.t[slot];
         *t = mla_host_scalar(g->data[slot], g->type[slot]);

@@ -109,6 +109,7 @@ static void free_unused_memory(void) {
     }
 }
 
+/* NOLINTBEGIN(misc-no-recursion): a job may launch a graph, or wait for another stream */
 static void drop_graph(struct stream *graph);
 
 static void drop_first_job(struct stream *stream) {
@@ -148,6 +149,7 @@ static void reach(struct point point) {
         free_unused_memory();
     }
 }
+/* NOLINTEND(misc-no-recursion) */
 
 /* ---- Enqueuing ---- */
 

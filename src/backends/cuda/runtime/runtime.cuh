@@ -11,6 +11,8 @@
 // No family's header belongs here: every file of the plug-in would be rebuilt when it changed.
 #include "device/backend.h"
 
+extern "C" message_function mla_set_message; // in device/plug_in.c
+
 #define FAIL(status, ...) (mla_set_message(__VA_ARGS__), mulacc_status{status})
 #define TRY(call)                                                                                  \
     do {                                                                                           \
