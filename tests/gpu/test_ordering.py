@@ -87,6 +87,7 @@ def test_a_borrowed_operand_is_held_for_its_work_and_no_longer(gpu):
     weakref.finalize(theirs._memory, is_gone.set)
     result = nn.add(Lender(theirs), 1, stream=gpu.stream())
     del theirs
+    assert not is_gone.is_set() or gpu.device != "test:0"  # Elsewhere the work may be done.
     scribble(values.nbytes, gpu.device)
     assert_same(result.numpy(), values + 1)
     mulacc.synchronize(gpu.device)
