@@ -4,28 +4,36 @@ subdir('simd')
 
 # Each folder adds its plain sources, and a row for each of its kernels, in order of preference. A
 # row is a variant with two more keys. Its `sources` are compiled with the variant's flags, and
-# define the descriptor mla_TABLE_NAME, which joins the `table`.
+# define the descriptor mla_TABLE_NAME, which joins the `table`. With 'in_core': false it stays out
+# of libmulacc, and is built only for the libraries that link it.
 core_sources = []
 kernel_rows = []
-foreach folder : ['base', 'runtime', 'device', 'format', 'epilogue', 'gemm', 'fft', 'conv', 'signal', 'nn']
+foreach folder : ['base', 'runtime', 'device', 'format', 'epilogue', 'gemm', 'fft', 'conv', 'linalg', 'signal', 'nn']
   subdir(folder)
 endforeach
 
 # Under the sanitizers, more optimisation and full debug information would take minutes.
 kernel_options = get_option('b_sanitize') == 'none' ? ['optimization=2'] : ['debug=false']
 kernels = []
+kernels_outside_core = []
 tables = {}
 foreach row : kernel_rows
   descriptor = row['table'] + '_' + row['name']
   tables += {row['table']: tables.get(row['table'], []) + ['mla_' + descriptor]}
-  kernels += static_library(
+  kernel = static_library(
     descriptor,
     row['sources'],
     c_args: row['flags'] + ['-DVARIANT=' + row['name']],
     override_options: kernel_options,
     include_directories: private_include,
     gnu_symbol_visibility: 'hidden',
+    build_by_default: false,
   )
+  if row.get('in_core', true)
+    kernels += kernel
+  else
+    kernels_outside_core += kernel
+  endif
 endforeach
 
 # Each kernels/list.c makes its table from these.

@@ -31,12 +31,21 @@ CUDA_WORDS = r"(?i)cuda|nvcc|nvidia|wgmma"
 # The last two hold the public constant, and the names of PyTorch's methods.
 PYTHON_WITH_CUDA = {"_devices/cuda.py", "_devices/registry.py", "_ffi/abi.py", "_bind/callees.py"}
 
+# Headers that are neither C11's nor <pthread.h>, calls in <pthread.h> that not every system has, and
+# the kernel's files.
+SYSTEM = (
+    r"<(sys/\w+|linux/\w+|dirent|dlfcn|fcntl|link|sched|signal|time|unistd|windows)\.h>"
+    r'|\bpthread_(atfork|sigmask|\w+_np)\(|"/(proc|sys)/'
+)
+
 # What is confined, how to spot it, and the paths that may have it.
 CONFINED = [
     ("intrinsics", r"intrin\.h|arm_neon\.h|\b_mm\d*_\w+\(|\bv\w+q_[fsu]\d+\(", r"^simd/|/kernels/"),
     ("OpenMP", r"<omp\.h>|#\s*pragma omp|\b(omp|GOMP)_[a-z]", r"^runtime/openmp\.c$"),
     ("CUDA", CUDA_WORDS, r"^mulacc/|^backends/cuda/|^device/registry\.c$"),
     ("getenv", r"getenv\(", r"^runtime/settings\.c$"),
+    # A plug-in links nothing of the core, and so opens its vendor's driver itself.
+    ("the system's interfaces", SYSTEM, r"^runtime/os/\w+\.c$|^backends/"),
 ]
 
 

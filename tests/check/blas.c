@@ -10,8 +10,8 @@
 #include "runtime/context.h"
 #include "support/transform.h"
 
-extern const void *_Atomic mla_blas_schosen, *_Atomic mla_blas_dchosen, *_Atomic mla_blas_cchosen,
-    *_Atomic mla_blas_zchosen;
+/* From compat/blas/state.h, whose names collide with those of the tests' support. */
+void mla_blas_use_context(const mulacc_context *context);
 
 static mulacc_type type;
 static layout guard;
@@ -260,8 +260,8 @@ int check_blas(uint32_t features, check_options options) {
     mla_resolve_context(&base);
     mulacc_context context = *base;
     context.cpu.features = features;
-    mla_default_context = &context;
-    mla_blas_schosen = mla_blas_dchosen = mla_blas_cchosen = mla_blas_zchosen = NULL;
+    context.verbose = false;
+    mla_blas_use_context(&context);
     random_restart();
     int cases = options.quick ? 300 : 4000;
     for (int i = 0; i < cases; i++) {
@@ -276,6 +276,6 @@ int check_blas(uint32_t features, check_options options) {
         }
         operands_release();
     }
-    mla_default_context = base;
+    mla_blas_use_context(base);
     return cases;
 }

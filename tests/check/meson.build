@@ -32,7 +32,7 @@ if host_machine.cpu_family() == 'x86_64' and not meson.is_cross_build()
         include_directories: support_include,
         build_by_default: false,
       )
-    elif row['isa'] == 'avx512' and row['table'] in ['fft', 'gemm', 'signal'] and row['kind'] != 'dot'
+    elif row['isa'] == 'avx512' and row['table'].split('_')[0] in ['fft', 'gemm', 'linalg', 'signal'] and row['kind'] != 'dot'
       # Likewise for all of AVX-512, in the FFT, signal and BLAS kernels.
       flags = ['-DVARIANT=' + row['name']]
       foreach flag : row['flags']
@@ -40,9 +40,6 @@ if host_machine.cpu_family() == 'x86_64' and not meson.is_cross_build()
       endforeach
       plain += {name: [row['table'] == 'gemm' ? gemm_real : row['sources'], flags]}
     endif
-  endforeach
-  foreach letter, flags : blas_type_flags
-    plain += {'blas_' + letter: [blas_kernel_sources, flags + ['-DISA_AVX512', '-DVARIANT=avx512_' + letter]]}
   endforeach
   foreach name, recipe : plain
     stand_ins += static_library(

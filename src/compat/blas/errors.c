@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "compat/blas/runtime.h"
+#include "compat/blas/state.h"
 #include "mulacc/blas/cblas.h"
 
 /* While a CBLAS call reports an error, whether it was row-major. The reference's tests link to

@@ -2,7 +2,8 @@
 #ifndef MLA_BLAS_INTERFACE_H
 #define MLA_BLAS_INTERFACE_H
 
-#include "compat/blas/routines.h"
+#include "compat/blas/state.h"
+#include "linalg/linalg.h"
 #include "mulacc/blas/cblas.h"
 
 #define FORTRAN(name) JOIN(, LETTER, name, _)

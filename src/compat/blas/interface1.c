@@ -54,7 +54,7 @@ RARE double real_for_any_caller(const char *name, const void *site, float value)
 #endif
 
 INLINE void copy(struct caller caller, int n, const void *x, int incx, void *y, int incy) {
-    TRACED(caller, PER_TYPE(copy)(n, X, Y), "n=%d", n);
+    TRACED(caller, PER_TYPE(copy)(la, n, X, Y), "n=%d", n);
 }
 MULACC_API void FORTRAN(copy)(const int *n, const scalar *x, const int *incx, scalar *y,
                               const int *incy) {
@@ -65,7 +65,7 @@ void CBLAS(copy)(int n, const element *x, int incx, element *y, int incy) {
 }
 
 INLINE void swap(struct caller caller, int n, void *x, int incx, void *y, int incy) {
-    TRACED(caller, PER_TYPE(swap)(n, X, Y), "n=%d", n);
+    TRACED(caller, PER_TYPE(swap)(la, n, X, Y), "n=%d", n);
 }
 MULACC_API void FORTRAN(swap)(const int *n, scalar *x, const int *incx, scalar *y,
                               const int *incy) {
@@ -77,12 +77,12 @@ void CBLAS(swap)(int n, element *x, int incx, element *y, int incy) {
 
 RARE void traced_axpy(const char *name, int n, scalar alpha, const void *x, int incx, void *y,
                       int incy) {
-    TRACED(NAMED(name), PER_TYPE(axpy)(n, alpha, false, X, Y), "n=%d", n);
+    TRACED(NAMED(name), PER_TYPE(axpyu)(la, n, alpha, X, Y), "n=%d", n);
 }
 INLINE void axpy(struct caller caller, int n, scalar alpha, const void *x, int incx, void *y,
                  int incy) {
     if (LIKELY(is_quiet()))
-        PER_TYPE(axpy)(n, alpha, false, X, Y);
+        PER_TYPE(axpyu)(QUIET_LINALG, n, alpha, X, Y);
     else
         traced_axpy(caller.name, n, alpha, x, incx, y, incy);
 }
@@ -94,18 +94,9 @@ void CBLAS(axpy)(int n, number alpha, const element *x, int incx, element *y, in
     axpy(CALLER, n, value_of(alpha), x, incx, y, incy);
 }
 
-/* In pieces that stay in the cache between the two steps. */
-static void scale_and_add(int64_t n, scalar alpha, struct vector x, scalar beta, struct vector y) {
-    const int64_t piece = y.step ? MIB / SCALAR_BYTES : 1;
-    for (int64_t i = 0; i < n; i += piece) {
-        const bool same = x.data == y.data && x.step == y.step;
-        PER_TYPE(rescale)(min64(piece, n - i), same ? alpha + beta : beta, from(y, i));
-        PER_TYPE(axpy)(min64(piece, n - i), same ? 0 : alpha, false, from(x, i), from(y, i));
-    }
-}
 INLINE void axpby(struct caller caller, int n, scalar alpha, const void *x, int incx, scalar beta,
                   void *y, int incy) {
-    TRACED(caller, scale_and_add(n, alpha, X, beta, Y), "n=%d", n);
+    TRACED(caller, PER_TYPE(axpby)(la, n, alpha, X, beta, Y), "n=%d", n);
 }
 MULACC_API void FORTRAN(axpby)(const int *n, const scalar *alpha, const scalar *x, const int *incx,
                                const scalar *beta, scalar *y, const int *incy) {
@@ -117,14 +108,14 @@ void CBLAS(axpby)(int n, number alpha, const element *x, int incx, number beta, 
 }
 
 RARE void traced_scal(const char *name, int n, scalar alpha, bool by_parts, void *x, int incx) {
-    TRACED(NAMED(name), PER_TYPE(scale)(n, alpha, by_parts, X), "n=%d", n);
+    TRACED(NAMED(name), PER_TYPE(scale)(la, n, alpha, by_parts, X), "n=%d", n);
 }
 /* Routines on one vector, but for the norm, do nothing unless the increment is positive. */
 INLINE void scal(struct caller caller, int n, scalar alpha, bool by_parts, void *x, int incx) {
     if (incx <= 0 || alpha == 1)
         return;
     if (LIKELY(is_quiet()))
-        PER_TYPE(scale)(n, alpha, by_parts, X);
+        PER_TYPE(scale)(QUIET_LINALG, n, alpha, by_parts, X);
     else
         traced_scal(caller.name, n, alpha, by_parts, x, incx);
 }
@@ -137,7 +128,7 @@ void CBLAS(scal)(int n, number alpha, element *x, int incx) {
 
 INLINE real asum(struct caller caller, int n, const void *x, int incx) {
     real sum;
-    TRACED(caller, sum = incx > 0 ? PER_TYPE(sum_of_sizes)(n, X) : 0, "n=%d", n);
+    TRACED(caller, sum = incx > 0 ? PER_TYPE(sum_of_sizes)(la, n, X) : 0, "n=%d", n);
     return sum;
 }
 MULACC_API double GIVING_REAL(, asum, _)(const int *n, const scalar *x, const int *incx) {
@@ -154,7 +145,7 @@ real GIVING_REAL(cblas_, asum, )(int n, const element *x, int incx) {
 
 INLINE real nrm2(struct caller caller, int n, const void *x, int incx) {
     real norm;
-    TRACED(caller, norm = PER_TYPE(norm)(n, X), "n=%d", n);
+    TRACED(caller, norm = PER_TYPE(norm)(la, n, X), "n=%d", n);
     return norm;
 }
 MULACC_API double GIVING_REAL(, nrm2, _)(const int *n, const scalar *x, const int *incx) {
@@ -171,7 +162,7 @@ real GIVING_REAL(cblas_, nrm2, )(int n, const element *x, int incx) {
 
 INLINE int64_t iamax(struct caller caller, int n, const void *x, int incx) {
     int64_t index;
-    TRACED(caller, index = n > 0 && incx > 0 ? 1 + PER_TYPE(largest_at)(n, X) : 0, "n=%d", n);
+    TRACED(caller, index = n > 0 && incx > 0 ? 1 + PER_TYPE(largest_at)(la, n, X) : 0, "n=%d", n);
     return index;
 }
 /* It fills the register, for callers whose INTEGER has 64 bits. */
@@ -187,7 +178,7 @@ CBLAS_INDEX INDEX(cblas_i, )(int n, const element *x, int incx) {
 
 INLINE void rotate(struct caller caller, int n, void *x, int incx, void *y, int incy,
                    const real h[4]) {
-    TRACED(caller, PER_TYPE(rotate)(n, h, X, Y), "n=%d", n);
+    TRACED(caller, PER_TYPE(rotate)(la, n, X, Y, h[0], h[1], h[2], h[3]), "n=%d", n);
 }
 MULACC_API void TAKING_REAL(, rot, _)(const int *n, scalar *x, const int *incx, scalar *y,
                                       const int *incy, const real *c, const real *s) {
@@ -206,12 +197,12 @@ void CBLAS(rotg)(element *a, element *b, real *c, element *s) {
 
 RARE scalar traced_dot(const char *name, int n, bool conjugate, struct vector x, struct vector y) {
     scalar sum;
-    TRACED(NAMED(name), sum = PER_TYPE(dot)(n, conjugate, x, y), "n=%d", n);
+    TRACED(NAMED(name), sum = PER_TYPE(dot)(la, n, conjugate, x, y), "n=%d", n);
     return sum;
 }
 INLINE scalar dot(struct caller caller, int n, bool conjugate, const void *x, int incx,
                   const void *y, int incy) {
-    return LIKELY(is_quiet()) ? PER_TYPE(dot)(n, conjugate, X, Y)
+    return LIKELY(is_quiet()) ? PER_TYPE(dot)(QUIET_LINALG, n, conjugate, X, Y)
                               : traced_dot(caller.name, n, conjugate, X, Y);
 }
 MULACC_API void FORTRAN(REAL_OR_COMPLEX(dotsub, dotusub))(const int *n, const scalar *x,
@@ -306,14 +297,9 @@ void CBLAS(rotm)(int n, real *x, int incx, real *y, int incy, const real *param)
 #endif
 
 #if PARTS == 1 && REAL_BITS == 32
-static double add_products(double sum, int n, struct vector x, struct vector y) {
-    for (int64_t i = 0; i < n; i++)
-        sum += (double)*at(x, i) * *at(y, i);
-    return sum;
-}
 static double wide_dot(struct caller caller, double sum, int n, const float *x, int incx,
                        const float *y, int incy) {
-    TRACED(caller, sum = add_products(sum, n, X, Y), "n=%d", n);
+    TRACED(caller, sum = PER_TYPE(wide_dot)(sum, n, X, Y), "n=%d", n);
     return sum;
 }
 MULACC_API double dsdot_(const int *n, const float *x, const int *incx, const float *y,

@@ -28,7 +28,8 @@ INLINE void general_product(struct caller caller, enum storage storage, char tra
     const struct matrix matrix = applied(shift ? band : general(a, m, n, lda), trans);
     const struct vector in = vector_of(x, matrix.transpose ? m : n, incx),
                         out = vector_of(y, matrix.transpose ? n : m, incy);
-    TRACED(caller, PER_TYPE(product)(alpha, &matrix, in, beta, out), "%c m=%d n=%d", trans, m, n);
+    TRACED(caller, PER_TYPE(product)(la, alpha, &matrix, in, beta, out), "%c m=%d n=%d", trans, m,
+           n);
 }
 
 INLINE void cblas_product(struct caller caller, enum storage storage, CBLAS_TRANSPOSE trans, int m,
@@ -86,7 +87,7 @@ static void hermitian_product(struct caller caller, enum storage storage, char u
     struct matrix matrix = half_of(a, n, lda, uplo, storage, k);
     matrix.conjugate = caller.through == ROW_MAJOR;
     TRACED(caller,
-           PER_TYPE(hermitian_product)(alpha, &matrix, vector_of(x, n, incx), beta,
+           PER_TYPE(hermitian_product)(la, alpha, &matrix, vector_of(x, n, incx), beta,
                                        vector_of(y, n, incy)),
            "%c n=%d", uplo, n);
 }
@@ -153,7 +154,7 @@ static void triangular(struct caller caller, bool solve, enum storage storage, c
         return;
     struct matrix matrix = applied(half_of(a, n, lda, uplo, storage, k), trans);
     matrix.unit = diag == 'U';
-    TRACED(caller, PER_TYPE(triangular_vector)(solve, &matrix, vector_of(x, n, incx)),
+    TRACED(caller, PER_TYPE(triangular_vector)(la, solve, &matrix, vector_of(x, n, incx)),
            "%c%c%c n=%d", uplo, trans, diag, n);
 }
 
@@ -247,8 +248,8 @@ static void outer_product(struct caller caller, bool conjugate, int m, int n, sc
         return;
     const struct matrix matrix = general(a, rows, columns, lda);
     TRACED(caller,
-           PER_TYPE(outer_product)(alpha, v[flip], conjugate && flip, v[!flip], conjugate && !flip,
-                                   &matrix),
+           PER_TYPE(outer_product)(la, alpha, v[flip], conjugate && flip, v[!flip],
+                                   conjugate && !flip, &matrix),
            "m=%d n=%d", rows, columns);
 }
 
@@ -293,7 +294,8 @@ static void hermitian_update(struct caller caller, int rank, enum storage storag
     struct matrix matrix = half_of(a, n, lda, uplo, storage, 0);
     matrix.conjugate = flip;
     TRACED(caller,
-           PER_TYPE(hermitian_update)(alpha, vector_of(x, n, incx), vector_of(y, n, incy), &matrix),
+           PER_TYPE(hermitian_update)(la, alpha, vector_of(x, n, incx), vector_of(y, n, incy),
+                                      &matrix),
            "%c n=%d", uplo, n);
 }
 

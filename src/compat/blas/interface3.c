@@ -3,7 +3,7 @@
  * A row-major product is the column-major one of the transposes, in the other order. */
 #include "compat/blas/interface.h"
 
-/* A factor as the caller gave it. */
+/* An operand as the caller gave it. */
 struct given {
     char trans;
     const void *data;
@@ -11,7 +11,7 @@ struct given {
     int64_t apart;
 };
 
-/* The matrix whose product form has this shape. */
+/* The matrix that has this shape once its option is applied. */
 INLINE struct matrix matrix_of(struct given g, int64_t rows, int64_t columns) {
     return applied(is_one_of(g.trans, 'N', 'R') ? general(g.data, rows, columns, g.lda)
                                                 : general(g.data, columns, rows, g.lda),
@@ -22,40 +22,15 @@ INLINE bool has_bad_lda(struct given g, int rows, int columns) {
     return too_short(g.lda, is_one_of(g.trans, 'N', 'R') ? rows : columns);
 }
 
-/* A small real product takes less time than describing it to the driver would. */
-INLINE bool tried_small(int m, int n, int k, scalar alpha, struct given a, struct given b,
-                        scalar beta, void *c, int ldc) {
-    if (PARTS == 2 || !is_small(n, m, k) || alpha == 0 ||
-        (UNLIKELY(is_worth_sharing(n, m, k)) && mla_context_threads(blas_context()) > 1))
-        return false;
-    const struct gemm_kernel *gemm = find_kernel(blas_context()->cpu.features, REAL_TYPE, false);
-    const struct matrix left = matrix_of(b, k, n), right = matrix_of(a, m, k);
-    const struct view panel = view_transposed(view_for(&right));
-    struct microkernel_args tile;
-    set_operands(&tile, gemm, n, m, k, view_transposed(view_for(&left)), panel);
-    tile.out = c;
-    tile.out_row = (ptrdiff_t)ldc * SCALAR_BYTES;
-    tile.epilogue.plain = alpha == 1 && beta == 0;
-    tile.epilogue.alpha = real_part(alpha);
-    tile.epilogue.terms = beta != 0;
-    tile.epilogue.term[0] = (struct term){{c, tile.out_row, SCALAR_BYTES}, real_part(beta)};
-    tile.epilogue.clamp = false;
-    /* C - A B subtracts from C term by term, as trsm does. A solve that is split into blocks then
-     * rounds as a whole one, which matters when it is ill-conditioned. */
-    if (alpha == -1 && beta != 0 && !is_worth_sharing(n, m, k)) {
-        tile.epilogue.terms = STARTS_FROM_TERM;
-        tile.epilogue.term[0].factor = -real_part(beta);
-    }
-    /* LAPACK's eigensolvers update more or fewer columns as eigenvectors are wanted or not, and
-     * expect the same eigenvalues. So short sums have one order, whatever the shape. */
-    return run_small(gemm, &tile, panel.column, k <= 32);
-}
-
-INLINE void valid_gemm(char uplo, int m, int n, int k, scalar alpha, struct given a, struct given b,
-                       scalar beta, void *c, int ldc, int64_t c_apart, const int *count) {
-    if (uplo || count || !tried_small(m, n, k, alpha, a, b, beta, c, ldc))
+INLINE void valid_gemm(const struct linalg *la, char uplo, int m, int n, int k, scalar alpha,
+                       struct given a, struct given b, scalar beta, void *c, int ldc,
+                       int64_t c_apart, const int *count) {
+    if (uplo || count ||
+        !try_small_product(la, m, n, k, alpha, matrix_of(a, m, k), matrix_of(b, k, n), beta, c,
+                           ldc))
         PER_TYPE(multiply)
-    (&(struct product){alpha, beta, matrix_of(a, m, k), matrix_of(b, k, n), general(c, m, n, ldc),
+    (la,
+     &(struct product){alpha, beta, matrix_of(a, m, k), matrix_of(b, k, n), general(c, m, n, ldc),
                        .triangle = !uplo         ? WHOLE
                                    : uplo == 'U' ? UPPER
                                                  : LOWER,
@@ -92,25 +67,25 @@ INLINE void gemm(struct caller caller, char uplo, int m, int n, int k, scalar al
                                  : *count > 1 && m && n && abs64(c_apart) < m ? 16
                                                                               : 0))
         return;
-    TRACED(caller, valid_gemm(uplo, m, n, k, alpha, a, b, beta, c, ldc, c_apart, count),
+    TRACED(caller, valid_gemm(la, uplo, m, n, k, alpha, a, b, beta, c, ldc, c_apart, count),
            "%c%c m=%d n=%d k=%d", a.trans, b.trans, m, n, k);
 }
 
-#define FORTRAN_FACTOR(x, apart) ((struct given){letter(trans_##x), x, *ld##x, apart})
-#define CBLAS_FACTOR(x, apart) ((struct given){transposition(trans_##x, false), x, ld##x, apart})
+#define FORTRAN_OPERAND(x, apart) ((struct given){letter(trans_##x), x, *ld##x, apart})
+#define CBLAS_OPERAND(x, apart) ((struct given){transposition(trans_##x, false), x, ld##x, apart})
 
 MULACC_API void FORTRAN(gemm)(const char *trans_a, const char *trans_b, const int *m, const int *n,
                               const int *k, const scalar *alpha, const scalar *a, const int *lda,
                               const scalar *b, const int *ldb, const scalar *beta, scalar *c,
                               const int *ldc) {
-    gemm(AS_FORTRAN, 0, *m, *n, *k, *alpha, FORTRAN_FACTOR(a, 0), FORTRAN_FACTOR(b, 0), *beta, c,
+    gemm(AS_FORTRAN, 0, *m, *n, *k, *alpha, FORTRAN_OPERAND(a, 0), FORTRAN_OPERAND(b, 0), *beta, c,
          *ldc, 0, NULL);
 }
 void CBLAS(gemm)(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans_a, CBLAS_TRANSPOSE trans_b, int m,
                  int n, int k, number alpha, const element *a, int lda, const element *b, int ldb,
                  number beta, element *c, int ldc) {
     if (has_layout(AS_CBLAS, layout))
-        gemm(AS_CBLAS, 0, m, n, k, value_of(alpha), CBLAS_FACTOR(a, 0), CBLAS_FACTOR(b, 0),
+        gemm(AS_CBLAS, 0, m, n, k, value_of(alpha), CBLAS_OPERAND(a, 0), CBLAS_OPERAND(b, 0),
              value_of(beta), c, ldc, 0, NULL);
 }
 
@@ -120,8 +95,8 @@ MULACC_API void FORTRAN(gemm_batch_strided)(const char *trans_a, const char *tra
                                             const scalar *b, const int *ldb, const int *b_apart,
                                             const scalar *beta, scalar *c, const int *ldc,
                                             const int *c_apart, const int *count) {
-    gemm(AS_FORTRAN, 0, *m, *n, *k, *alpha, FORTRAN_FACTOR(a, *a_apart),
-         FORTRAN_FACTOR(b, *b_apart), *beta, c, *ldc, *c_apart, count);
+    gemm(AS_FORTRAN, 0, *m, *n, *k, *alpha, FORTRAN_OPERAND(a, *a_apart),
+         FORTRAN_OPERAND(b, *b_apart), *beta, c, *ldc, *c_apart, count);
 }
 void CBLAS(gemm_batch_strided)(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans_a,
                                CBLAS_TRANSPOSE trans_b, int m, int n, int k, number alpha,
@@ -129,8 +104,8 @@ void CBLAS(gemm_batch_strided)(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE trans_a,
                                int b_apart, number beta, element *c, int ldc, int c_apart,
                                int count) {
     if (has_layout(AS_CBLAS, layout))
-        gemm(AS_CBLAS, 0, m, n, k, value_of(alpha), CBLAS_FACTOR(a, a_apart),
-             CBLAS_FACTOR(b, b_apart), value_of(beta), c, ldc, c_apart, &count);
+        gemm(AS_CBLAS, 0, m, n, k, value_of(alpha), CBLAS_OPERAND(a, a_apart),
+             CBLAS_OPERAND(b, b_apart), value_of(beta), c, ldc, c_apart, &count);
 }
 
 MULACC_API void FORTRAN(gemmt)(const char *uplo, const char *trans_a, const char *trans_b,
@@ -138,14 +113,14 @@ MULACC_API void FORTRAN(gemmt)(const char *uplo, const char *trans_a, const char
                                const int *lda, const scalar *b, const int *ldb, const scalar *beta,
                                scalar *c, const int *ldc) {
     gemm(AS_FORTRAN, (char)(letter(uplo) ? letter(uplo) : '?'), *n, *n, *k, *alpha,
-         FORTRAN_FACTOR(a, 0), FORTRAN_FACTOR(b, 0), *beta, c, *ldc, 0, NULL);
+         FORTRAN_OPERAND(a, 0), FORTRAN_OPERAND(b, 0), *beta, c, *ldc, 0, NULL);
 }
 void CBLAS(gemmt)(CBLAS_LAYOUT layout, CBLAS_UPLO uplo, CBLAS_TRANSPOSE trans_a,
                   CBLAS_TRANSPOSE trans_b, int n, int k, number alpha, const element *a, int lda,
                   const element *b, int ldb, number beta, element *c, int ldc) {
     if (has_layout(AS_CBLAS, layout))
         gemm(AS_CBLAS, triangle(uplo, layout == CblasRowMajor), n, n, k, value_of(alpha),
-             CBLAS_FACTOR(a, 0), CBLAS_FACTOR(b, 0), value_of(beta), c, ldc, 0, NULL);
+             CBLAS_OPERAND(a, 0), CBLAS_OPERAND(b, 0), value_of(beta), c, ldc, 0, NULL);
 }
 
 /* LAPACK 3.12.1's name for it. */
@@ -182,7 +157,7 @@ static void symm(struct caller caller, enum matrix_kind kind, char side, char up
                                     left ? kind : GENERAL,
                                     left ? GENERAL : kind,
                                     .count = 1};
-    TRACED(caller, PER_TYPE(multiply)(&product), "%c%c m=%d n=%d", side, uplo, rows, columns);
+    TRACED(caller, PER_TYPE(multiply)(la, &product), "%c%c m=%d n=%d", side, uplo, rows, columns);
 }
 
 MULACC_API void FORTRAN(symm)(const char *side, const char *uplo, const int *m, const int *n,
@@ -223,22 +198,23 @@ static void rank_update(struct caller caller, int rank, bool hermitian, char upl
                         scalar beta, void *c, int ldc) {
     const char other = hermitian ? 'C' : 'T';
     const bool known = is_one_of(trans, 'N', other) || (PARTS == 1 && trans == 'C');
-    const struct given factor[] = {{trans, a, lda, 0}, {trans, b, ldb, 0}};
-    if (refuses(caller, !is_one_of(uplo, 'U', 'L')     ? 1
-                        : !known                       ? 2
-                        : n < 0                        ? 3
-                        : k < 0                        ? 4
-                        : has_bad_lda(factor[0], n, k) ? 7
-                        : has_bad_lda(factor[1], n, k) ? 9
-                        : too_short(ldc, n)            ? 8 + 2 * rank
-                                                       : 0))
+    const struct given operand[] = {{trans, a, lda, 0}, {trans, b, ldb, 0}};
+    if (refuses(caller, !is_one_of(uplo, 'U', 'L')      ? 1
+                        : !known                        ? 2
+                        : n < 0                         ? 3
+                        : k < 0                         ? 4
+                        : has_bad_lda(operand[0], n, k) ? 7
+                        : has_bad_lda(operand[1], n, k) ? 9
+                        : too_short(ldc, n)             ? 8 + 2 * rank
+                                                        : 0))
         return;
     const struct matrix out = half_of(c, n, ldc, uplo, FULL, 0);
-    const struct matrix first = matrix_of(factor[0], n, k), second = matrix_of(factor[1], n, k);
+    const struct matrix first = matrix_of(operand[0], n, k), second = matrix_of(operand[1], n, k);
     alpha = conjugate_if(hermitian && caller.through == ROW_MAJOR, alpha);
-    TRACED(caller,
-           PER_TYPE(rank_update)(hermitian, alpha, &first, rank == 2 ? &second : NULL, beta, &out),
-           "%c%c n=%d k=%d", uplo, trans, n, k);
+    TRACED(
+        caller,
+        PER_TYPE(rank_update)(la, hermitian, alpha, &first, rank == 2 ? &second : NULL, beta, &out),
+        "%c%c n=%d k=%d", uplo, trans, n, k);
 }
 
 /* Row-major, the reference takes either kind of transpose for the one that the routine has. */
@@ -333,7 +309,7 @@ static void triangular(struct caller caller, bool solve, char side, char uplo, c
     struct matrix square = applied(half_of(a, size, lda, uplo, FULL, 0), trans);
     const struct matrix sides = general(b, rows, columns, ldb);
     square.unit = diag == 'U';
-    TRACED(caller, PER_TYPE(triangular)(solve, side == 'R', alpha, &square, &sides),
+    TRACED(caller, PER_TYPE(triangular)(la, solve, side == 'R', alpha, &square, &sides),
            "%c%c%c%c m=%d n=%d", side, uplo, trans, diag, rows, columns);
 }
 

@@ -1,44 +1,24 @@
-# Every routine is compiled once for each element type, and its kernels also for each instruction set.
-blas_kernel_sources = files('kernels/panel.c', 'kernels/substitute.c', 'kernels/vector.c')
-blas_type_flags = {}
-blas_parts = []
-foreach letter, traits : {'s': [32, 1], 'd': [64, 1], 'c': [32, 2], 'z': [64, 2]}
-  type_flags = ['-DLETTER=' + letter, '-DREAL_BITS=@0@'.format(traits[0]), '-DPARTS=@0@'.format(traits[1])]
-  blas_type_flags += {letter: type_flags}
+# The exported routines, and the algorithms of src/linalg behind them, once for each element type.
+blas_parts = kernels_outside_core
+foreach letter, type_flags : linalg_types
   blas_parts += static_library(
     'blas_' + letter,
-    'columns.c',
     'interface1.c',
     'interface2.c',
     'interface3.c',
-    'level1.c',
-    'level2.c',
-    'level3.c',
-    'rotation.c',
-    'triangular.c',
+    linalg_sources,
     c_args: [type_flags, no_merged_tests],
     override_options: kernel_options,
     include_directories: private_include,
     gnu_symbol_visibility: 'hidden',
   )
-  foreach isa, flags : isa_flags
-    if not isas[isa].get('only_reproducible', false)
-      blas_parts += static_library(
-        'blas_@0@_@1@'.format(isa, letter),
-        blas_kernel_sources,
-        c_args: [flags, type_flags, '-DVARIANT=@0@_@1@'.format(isa, letter)],
-        override_options: kernel_options,
-        include_directories: private_include,
-        gnu_symbol_visibility: 'hidden',
-      )
-    endif
-  endforeach
 endforeach
 blas_parts += static_library(
   'blas_shared',
   'callers.c',
   'errors.c',
-  'runtime.c',
+  'state.c',
+  linalg_shared_sources,
   include_directories: private_include,
   gnu_symbol_visibility: 'hidden',
 )

@@ -1,39 +1,19 @@
-/* Operations on vectors: the choice of a kernel, strides, and threads.
+/* Operations on vectors, for any strides and on any number of threads.
  *
  * Sums are cut into parts that depend only on the length, and the parts are added in order. */
 #include <float.h>
 #include <tgmath.h>
 
-#include "compat/blas/routines.h"
+#include "linalg/linalg.h"
 
-#define KERNEL(isa) JOIN(mla_blas_, isa, _, LETTER)
-extern const struct blas_kernel KERNEL(avx512), KERNEL(avx2), KERNEL(neon), KERNEL(scalar_unfused),
-    KERNEL(scalar);
+/* A part of a sum is about an L1 cache of each vector. Its result waits on the stack, which limits
+ * their number. Changing these changes bits. */
+enum { SMALLEST_PART = 32 * KIB / SCALAR_BYTES, MOST_PARTS = 256, SUM_PART_UNIT = 256 };
 
-const struct blas_kernel *_Atomic PER_TYPE(chosen);
+/* Threads that update a vector get whole cache lines of it, which avoids false sharing. */
+enum { UPDATE_PART_UNIT = CACHE_LINE };
 
-const struct blas_kernel *PER_TYPE(choose)(void) {
-    static const struct blas_kernel *const kernels[] = {
-#if defined(__x86_64__)
-        &KERNEL(avx512),
-        &KERNEL(avx2),
-        &KERNEL(scalar_unfused)
-#elif defined(__aarch64__)
-        &KERNEL(neon),
-        &KERNEL(scalar)
-#else
-        &KERNEL(scalar)
-#endif
-    };
-    int i = 0;
-    while (i + 1 < COUNT(kernels) && kernels[i]->features & ~blas_context()->cpu.features)
-        i++;
-    PER_TYPE(chosen) = kernels[i];
-    return kernels[i];
-}
-
-enum { SMALLEST_PART = 32 * KIB / SCALAR_BYTES, MOST_PARTS = 256 };
-
+/* The updates precede INNER, and the sums that read a vector only once precede SQUARES. */
 enum operation { COPY, SWAP, SCALE, AXPY, ROTATE, INNER, SIZES, SQUARES, LARGEST };
 
 /* A sum of squares is value * 4^exponent. The largest element is the first of its size from `index`
@@ -44,6 +24,7 @@ struct result {
 };
 
 struct job {
+    const struct linalg *la;
     enum operation operation;
     int64_t n;
     struct vector x, y;
@@ -51,24 +32,24 @@ struct job {
     bool conjugate, by_parts;
     const real *h;
 
+    /* These are set only for a long vector: the length of a part, and how many there are. */
     int64_t each, parts, tasks;
     struct result *results;
 };
 
 /* Scaling by a power of two that suits the largest part leaves no overflow, and no loss to
  * underflow. */
-static struct result squares_of(int64_t n, const scalar *x) {
-    const real most = summing_kernel(n)->largest(n, true, x);
+static struct result squares_of(const struct linalg_kernel *kernel, int64_t n, const scalar *x) {
+    const real most = kernel->largest(n, true, x);
     const int lowest = REAL_BITS == 64 ? DBL_MIN_EXP : FLT_MIN_EXP;
     const bool usual = most == 0 || isinf(most) || (most > 0x1p-30F && most < 0x1p30F);
     const int exponent = usual ? 0 : (int)min64(max64(ilogb(most), lowest), -lowest);
-    return (struct result){
-        summing_kernel(n)->sum_of_squares(n, usual ? 1 : ldexp((real)1, -exponent), x), exponent,
-        0};
+    return (struct result){kernel->sum_of_squares(n, usual ? 1 : ldexp((real)1, -exponent), x),
+                           exponent, 0};
 }
 
 INLINE struct result run_dense(const struct job *job, int64_t n, scalar *x, scalar *y) {
-    const struct blas_kernel *k = kernel();
+    const struct linalg_kernel *k = job->la->kernel;
     switch (job->operation) {
     case COPY:
         memmove(y, x, n * sizeof *x);
@@ -86,11 +67,11 @@ INLINE struct result run_dense(const struct job *job, int64_t n, scalar *x, scal
         k->rotate(n, job->h, x, y);
         break;
     case INNER:
-        return (struct result){.value = summing_kernel(n)->dot(n, job->conjugate, x, y)};
+        return (struct result){.value = summing_kernel(job->la, n)->dot(n, job->conjugate, x, y)};
     case SIZES:
-        return (struct result){.value = summing_kernel(n)->sum_of_sizes(n, x)};
+        return (struct result){.value = summing_kernel(job->la, n)->sum_of_sizes(n, x)};
     case SQUARES:
-        return squares_of(n, x);
+        return squares_of(summing_kernel(job->la, n), n, x);
     case LARGEST:
         return (struct result){.value = k->largest(n, false, x)};
     }
@@ -113,7 +94,7 @@ INLINE void merge(enum operation operation, struct result *total, struct result 
     }
 }
 
-/* In order, as an increment of 0 needs. */
+/* The elements are updated in order, as an increment of 0 needs. */
 INLINE void update_strided(const struct job *job, int64_t n, struct vector x, struct vector y) {
     const scalar alpha = job->alpha;
     for (; n; n--, x.data += x.step, y.data += y.step) {
@@ -171,11 +152,11 @@ static void run_task(const void *data, int64_t task, void *memory) {
 static struct result run_in_parts(struct job job) {
     struct result results[MOST_PARTS];
     const int vectors = job.x.data == job.y.data ? 1 : 2;
-    struct scratch team = team_for_bytes(job.n * SCALAR_BYTES * vectors);
+    struct scratch team = team_for_bytes(job.la, job.n * SCALAR_BYTES * vectors);
     team.threads = job.x.step && job.y.step ? team.threads : 1;
     job.each = job.operation < INNER
-                   ? round_up(div_up(job.n, min64(team.threads, MOST_PARTS)), 64)
-                   : max64(SMALLEST_PART, round_up(div_up(job.n, MOST_PARTS), 256));
+                   ? round_up(div_up(job.n, min64(team.threads, MOST_PARTS)), UPDATE_PART_UNIT)
+                   : max64(SMALLEST_PART, round_up(div_up(job.n, MOST_PARTS), SUM_PART_UNIT));
     job.parts = div_up(job.n, job.each);
     job.tasks = min64(job.parts, team.threads);
     job.results = results;
@@ -191,60 +172,93 @@ INLINE struct result run(struct job job) {
     return job.n <= 2 * SMALLEST_PART ? run_range(&job, 0, job.n) : run_in_parts(job);
 }
 
-void PER_TYPE(copy)(int64_t n, struct vector x, struct vector y) {
-    run((struct job){COPY, n, x, .y = y});
+void PER_TYPE(copy)(const struct linalg *la, int64_t n, struct vector x, struct vector y) {
+    run((struct job){la, COPY, n, x, .y = y});
 }
-void PER_TYPE(swap)(int64_t n, struct vector x, struct vector y) {
-    run((struct job){SWAP, n, x, .y = y});
-}
-
-void PER_TYPE(scale)(int64_t n, scalar alpha, bool by_parts, struct vector x) {
-    run((struct job){SCALE, n, x, x, alpha, .by_parts = by_parts});
+void PER_TYPE(swap)(const struct linalg *la, int64_t n, struct vector x, struct vector y) {
+    run((struct job){la, SWAP, n, x, .y = y});
 }
 
-void PER_TYPE(rescale)(int64_t n, scalar beta, struct vector y) {
+void PER_TYPE(scale)(const struct linalg *la, int64_t n, scalar alpha, bool by_parts,
+                     struct vector x) {
+    run((struct job){la, SCALE, n, x, x, alpha, .by_parts = by_parts});
+}
+
+void PER_TYPE(rescale)(const struct linalg *la, int64_t n, scalar beta, struct vector y) {
     if (beta == 0 && y.step == 1)
         memset(y.data, 0, n * sizeof *y.data);
     else if (beta == 0)
         for (int64_t i = 0; i < n; i++)
             *at(y, i) = 0;
     else if (beta != 1)
-        PER_TYPE(scale)(n, beta, imaginary_part(beta) == 0, y);
+        PER_TYPE(scale)(la, n, beta, imaginary_part(beta) == 0, y);
 }
 
-void PER_TYPE(axpy)(int64_t n, scalar alpha, bool conjugate, struct vector x, struct vector y) {
+void PER_TYPE(axpyu)(const struct linalg *la, int64_t n, scalar alpha, struct vector x,
+                     struct vector y) {
     if (alpha != 0)
-        run((struct job){AXPY, n, x, y, alpha, .conjugate = conjugate});
+        run((struct job){la, AXPY, n, x, y, .alpha = alpha});
 }
 
-void PER_TYPE(rotate)(int64_t n, const real h[4], struct vector x, struct vector y) {
-    run((struct job){ROTATE, n, x, y, .h = h});
+/* It works in pieces that stay in the cache between the two steps. */
+void PER_TYPE(axpby)(const struct linalg *la, int64_t n, scalar alpha, struct vector x, scalar beta,
+                     struct vector y) {
+    const int64_t piece = y.step ? MIB / SCALAR_BYTES : 1;
+    const bool same = x.data == y.data && x.step == y.step;
+    for (int64_t i = 0; i < n; i += piece) {
+        PER_TYPE(rescale)(la, min64(piece, n - i), same ? alpha + beta : beta, from(y, i));
+        PER_TYPE(axpyu)(la, min64(piece, n - i), same ? 0 : alpha, from(x, i), from(y, i));
+    }
 }
 
-scalar PER_TYPE(dot)(int64_t n, bool conjugate, struct vector x, struct vector y) {
-    return run((struct job){INNER, n, x, y, .conjugate = conjugate}).value;
+void PER_TYPE(rotate)(const struct linalg *la, int64_t n, struct vector x, struct vector y, real xx,
+                      real xy, real yx, real yy) {
+    run((struct job){la, ROTATE, n, x, y, .h = (real[]){xx, xy, yx, yy}});
 }
 
-real PER_TYPE(sum_of_sizes)(int64_t n, struct vector x) {
-    return real_part(run((struct job){SIZES, n, x, .y = x}).value);
+scalar PER_TYPE(dotu)(const struct linalg *la, int64_t n, struct vector x, struct vector y) {
+    return run((struct job){la, INNER, n, x, .y = y}).value;
 }
 
-real PER_TYPE(norm)(int64_t n, struct vector x) {
-    const struct result squares = run((struct job){SQUARES, n, x, .y = x});
+#if PARTS == 2
+void PER_TYPE(axpyc)(const struct linalg *la, int64_t n, scalar alpha, struct vector x,
+                     struct vector y) {
+    if (alpha != 0)
+        run((struct job){la, AXPY, n, x, y, alpha, .conjugate = true});
+}
+
+scalar PER_TYPE(dotc)(const struct linalg *la, int64_t n, struct vector x, struct vector y) {
+    return run((struct job){la, INNER, n, x, y, .conjugate = true}).value;
+}
+#elif REAL_BITS == 32
+double PER_TYPE(wide_dot)(double sum, int64_t n, struct vector x, struct vector y) {
+    for (int64_t i = 0; i < n; i++)
+        sum += (double)*at(x, i) * *at(y, i);
+    return sum;
+}
+#endif
+
+real PER_TYPE(sum_of_sizes)(const struct linalg *la, int64_t n, struct vector x) {
+    return real_part(run((struct job){la, SIZES, n, x, .y = x}).value);
+}
+
+real PER_TYPE(norm)(const struct linalg *la, int64_t n, struct vector x) {
+    const struct result squares = run((struct job){la, SQUARES, n, x, .y = x});
     const real root = sqrt(real_part(squares.value));
     return squares.exponent ? ldexp(root, (int)squares.exponent) : root;
 }
 
-/* As in the reference, a NaN wins only if it comes first. */
-int64_t PER_TYPE(largest_at)(int64_t n, struct vector x) {
-    enum { STRETCH = 256 / SCALAR_BYTES };
+/* As in the reference, a NaN wins only if it comes first. The search narrows the block that holds
+ * the largest element down to a stretch of four cache lines, and then looks at each element. */
+int64_t PER_TYPE(largest_at)(const struct linalg *la, int64_t n, struct vector x) {
+    enum { STRETCH = 4 * CACHE_LINE / SCALAR_BYTES };
     if (isnan(size_of(*x.data)))
         return 0;
-    const struct result most = run((struct job){LARGEST, n, x, .y = x});
+    const struct result most = run((struct job){la, LARGEST, n, x, .y = x});
     const real size = real_part(most.value);
     int64_t i = most.index;
     for (int64_t width = 8 * (int64_t)STRETCH; x.step == 1 && width >= STRETCH; width /= 8)
-        while (i + width < n && kernel()->largest(width, false, at(x, i)) < size)
+        while (i + width < n && la->kernel->largest(width, false, at(x, i)) < size)
             i += width;
     while (i + 1 < n && size_of(*at(x, i)) != size)
         i++;

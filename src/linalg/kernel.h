@@ -1,9 +1,9 @@
-/* The contract of the BLAS vector kernels, for one element type. Vectors are dense, at any
+/* The contract of the vector kernels, for one element type. Vectors are dense, at any
  * alignment. */
-#ifndef MLA_BLAS_KERNEL_H
-#define MLA_BLAS_KERNEL_H
+#ifndef MLA_LINALG_KERNEL_H
+#define MLA_LINALG_KERNEL_H
 
-#include "compat/blas/scalar.h"
+#include "linalg/scalar.h"
 
 /* Up to this many columns of a matrix go through the cache together. */
 enum { PANEL_COLUMNS = 8 };
@@ -21,7 +21,8 @@ struct panel_job {
 
 /* Substitution in `rows` rows of n elements, in the order in which the strides lead. Row i loses
  * t[i][l] times each row l before it, and is then divided by a real t[i][i], or multiplied by a
- * complex one. The rows are also stored in `panel`, as strips for a tile. Strides are in bytes. */
+ * complex one. The rows are also stored in `panel`, as micro-panels for a GEMM
+ * microkernel. Strides are in bytes. */
 struct substitution {
     int rows;
     int64_t n;
@@ -29,15 +30,16 @@ struct substitution {
     ptrdiff_t t_row, t_column;
     bool unit; /* the diagonal is 1 */
     char *b, *panel;
-    ptrdiff_t b_row, panel_row, strip;
+    ptrdiff_t b_row, panel_row, micropanel;
 };
 
-enum { SUBSTITUTION_ROWS = 6 };
+enum { SUBSTITUTION_ROWS = 6 }; /* the height of a GEMM microkernel's tile */
 
-struct blas_kernel {
+struct linalg_kernel {
     uint32_t features;
-    const struct blas_kernel
-        *narrower; /* NULL, or one with half its vectors that runs where it does */
+    int vector_bytes;
+
+    /* y += alpha x, or with `conjugate` alpha times the conjugate of x. */
     void (*axpy)(int64_t n, scalar alpha, bool conjugate, const scalar *x, scalar *y);
     void (*scale)(int64_t n, scalar alpha, bool by_parts, scalar *x); /* as PER_TYPE(scale) */
     void (*swap)(int64_t n, scalar *x, scalar *y);
@@ -59,5 +61,8 @@ struct blas_kernel {
     void (*transpose)(const char *from, ptrdiff_t from_row, int64_t rows, int64_t columns, char *to,
                       ptrdiff_t to_row);
 };
+
+/* Every kernel of this type in the build, in order of preference, and then NULL. */
+extern const struct linalg_kernel *const PER_TYPE(kernels)[];
 
 #endif

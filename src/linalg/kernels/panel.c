@@ -1,5 +1,5 @@
 /* A few columns of a matrix times a vector, a vector times them, or both in one reading. */
-#include "compat/blas/kernels/parts.h"
+#include "linalg/kernels/parts.h"
 
 struct uses {
     bool for_y, for_x;
@@ -78,7 +78,7 @@ INLINE void all_columns(const bool for_y, const bool for_x, const struct panel_j
         columns_at((struct uses){for_y, for_x, 1}, job, j);
 }
 
-void PER_VARIANT(blas_panel)(const struct panel_job *job) {
+void PER_KERNEL(panel)(const struct panel_job *job) {
     if (!job->x)
         all_columns(true, false, job);
     else if (!job->y)

@@ -1,7 +1,7 @@
 /* Making plane rotations. In long double, no square of a double can overflow or vanish. */
 #include <tgmath.h>
 
-#include "compat/blas/routines.h"
+#include "linalg/linalg.h"
 
 #if PARTS == 2
 void PER_TYPE(make_rotation)(scalar *a, scalar *b, real *c, scalar *s) {

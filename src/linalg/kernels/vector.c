@@ -1,5 +1,5 @@
 /* The kernels on one or two vectors, and the descriptor of this variant. */
-#include "compat/blas/kernels/parts.h"
+#include "linalg/kernels/parts.h"
 #include "simd/transpose.h"
 
 enum { UNROLLED = 8, BLOCK = UNROLLED * ELEMENTS };
@@ -17,8 +17,8 @@ INLINE void update_vector(const enum update kind, const struct multiplier *by, s
     } else if (kind == ROTATE) {
         store(x, count, v_fma(a, by[0].direct, b * by[0].crossed));
         store(y, count, v_fma(a, by[1].direct, b * by[1].crossed));
-    } else if (kind ==
-               SCALE_ON_REAL_AXIS) { /* a product with 0 is exact, so fusing changes no bit */
+    } else if (kind == SCALE_ON_REAL_AXIS) {
+        /* A product with 0 is exact, so fusing changes no bit. */
         store(x, count, product(a, *by));
     } else {
         /* Not fused, so that it rounds as the strided loop does: LAPACK's QR iterations scale a
@@ -161,15 +161,9 @@ static void transpose(const char *from, ptrdiff_t from_row, int64_t rows, int64_
 }
 #endif
 
-#ifdef ISA_AVX512
-extern const struct blas_kernel JOIN(mla_blas_, avx2, _, LETTER);
-#endif
-
-const struct blas_kernel PER_VARIANT(blas) = {
+const struct linalg_kernel PER_KERNEL() = {
     .features = ISA_FEATURES,
-#ifdef ISA_AVX512
-    .narrower = &JOIN(mla_blas_, avx2, _, LETTER),
-#endif
+    .vector_bytes = VECTOR_BYTES,
     .axpy = axpy,
     .scale = scale,
     .swap = swap,
@@ -178,8 +172,8 @@ const struct blas_kernel PER_VARIANT(blas) = {
     .sum_of_sizes = sum_of_sizes,
     .sum_of_squares = sum_of_squares,
     .largest = largest,
-    .panel = PER_VARIANT(blas_panel),
-    .substitute = PER_VARIANT(blas_substitute),
+    .panel = PER_KERNEL(panel),
+    .substitute = PER_KERNEL(substitute),
 #if PARTS == 1
     .transpose = transpose,
 #endif

@@ -1,5 +1,5 @@
 /* The diagonal block of a triangular solve, vectorised along the right-hand sides. */
-#include "compat/blas/kernels/parts.h"
+#include "linalg/kernels/parts.h"
 #include "simd/register_tile.h"
 
 enum { WIDE = PARTS == 1 || VECTOR_REGISTERS == 32 ? TILE_VECTORS : 1 };
@@ -41,15 +41,17 @@ INLINE void solve_columns(const struct substitution *s, const int vectors, const
     }
 }
 
-void PER_VARIANT(blas_substitute)(const struct substitution *job) {
+void PER_KERNEL(substitute)(const struct substitution *job) {
     const struct substitution s = *job;
     const ptrdiff_t end = s.n * SCALAR_BYTES, block = (ptrdiff_t)WIDE * VECTOR_BYTES;
     ptrdiff_t at = 0;
     for (; at + block <= end; at += block)
-        solve_columns(&s, WIDE, 0, s.b + at, s.panel + at / NR_BYTES * s.strip + at % NR_BYTES);
+        solve_columns(&s, WIDE, 0, s.b + at,
+                      s.panel + at / NR_BYTES * s.micropanel + at % NR_BYTES);
     for (; at < end; at += VECTOR_BYTES) {
         const int count = (int)min64(LANES, (end - at) / REAL_BYTES);
         ASSUME(count > 0);
-        solve_columns(&s, 1, count, s.b + at, s.panel + at / NR_BYTES * s.strip + at % NR_BYTES);
+        solve_columns(&s, 1, count, s.b + at,
+                      s.panel + at / NR_BYTES * s.micropanel + at % NR_BYTES);
     }
 }

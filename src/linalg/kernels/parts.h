@@ -1,8 +1,8 @@
 /* Vectors of real or interleaved complex elements, and the functions of one variant's kernel. */
-#ifndef MLA_BLAS_KERNELS_PARTS_H
-#define MLA_BLAS_KERNELS_PARTS_H
+#ifndef MLA_LINALG_KERNELS_PARTS_H
+#define MLA_LINALG_KERNELS_PARTS_H
 
-#include "compat/blas/kernel.h"
+#include "linalg/kernel.h"
 #include "simd/simd.h"
 
 enum { ELEMENTS = LANES / PARTS };
@@ -79,7 +79,11 @@ INLINE scalar dot_from(vec direct, vec crossed, bool conjugate) {
                      : scalar_of(total_of(v_negate(direct, 1)), total_of(crossed));
 }
 
-void PER_VARIANT(blas_panel)(const struct panel_job *job);
-void PER_VARIANT(blas_substitute)(const struct substitution *job);
+/* The external name of a part of this type's and ISA's kernel, or with no name of its descriptor.
+ */
+#define PER_KERNEL(name) PER_VARIANT(JOIN(linalg_, LETTER, name, ))
+
+void PER_KERNEL(panel)(const struct panel_job *job);
+void PER_KERNEL(substitute)(const struct substitution *job);
 
 #endif

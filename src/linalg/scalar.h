@@ -1,7 +1,7 @@
 /* The element type of a file that is compiled once for each of s, d, c and z. The build defines
  * REAL_BITS, PARTS (1 or 2) and LETTER. */
-#ifndef MLA_BLAS_SCALAR_H
-#define MLA_BLAS_SCALAR_H
+#ifndef MLA_LINALG_SCALAR_H
+#define MLA_LINALG_SCALAR_H
 
 #include <string.h>
 
@@ -20,7 +20,7 @@ typedef float _Complex complex_number;
 
 #define JOIN_NOW(a, b, c, d) a##b##c##d
 #define JOIN(a, b, c, d) JOIN_NOW(a, b, c, d)
-#define PER_TYPE(name) JOIN(mla_blas_, LETTER, name, )
+#define PER_TYPE(name) JOIN(mla_linalg_, LETTER, name, )
 
 #if PARTS == 2
 typedef complex_number scalar;

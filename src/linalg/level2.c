@@ -1,20 +1,27 @@
 /* Products of a vector and a fully stored matrix, a panel of columns at a time. */
 #include <math.h>
 
-#include "compat/blas/routines.h"
+#include "linalg/linalg.h"
 
 /* A piece of the vector along the columns stays in the cache, and a copy of one fits the stack.
  * Weights and dot products go by in batches. */
 enum { PIECE = 16 * KIB / SCALAR_BYTES, BATCH = 128 };
 
+/* A piece of a dense vector needs no copy, and so may be longer. The factor is an estimate. */
+enum { DENSE_PIECE = 4 * PIECE };
+
+/* Threads that add to y get whole groups of four cache lines, which avoids false sharing. */
+enum { ROW_UNIT = 4 * CACHE_LINE / SCALAR_BYTES };
+
 struct job {
+    const struct linalg *la;
     scalar alpha;
     const struct matrix *a;
     struct vector x, y;
     int64_t share; /* of y, for each task */
 };
 
-/* The elements themselves if they are adjacent, and else a copy. */
+/* Returns the elements themselves if they are adjacent, and else a copy. */
 static scalar *dense(int64_t n, struct vector v, scalar *copy) {
     for (int64_t i = 0; v.step != 1 && i < n; i++)
         copy[i] = *at(v, i);
@@ -29,7 +36,7 @@ static void add_columns(const void *data, int64_t task, void *memory) {
     struct panel_job panel = {.lda = a->lda, .conjugate_for_y = a->conjugate};
     const int64_t end = min64(a->rows, (task + 1) * job->share);
     for (int64_t i = task * job->share; i < end; i += panel.rows) {
-        panel.rows = min64(job->y.step == 1 ? 4 * PIECE : PIECE, end - i);
+        panel.rows = min64(job->y.step == 1 ? DENSE_PIECE : PIECE, end - i);
         panel.y = dense(panel.rows, from(job->y, i), copy);
         for (int64_t j = 0; j < a->columns; j += panel.columns) {
             const bool as_given = job->alpha == 1 && job->x.step == 1;
@@ -38,7 +45,7 @@ static void add_columns(const void *data, int64_t task, void *memory) {
                 weights[l] = scaled(job->alpha, *at(job->x, j + l));
             panel.weights = as_given ? job->x.data : weights;
             panel.a = a->data + i + j * a->lda;
-            kernel()->panel(&panel);
+            job->la->kernel->panel(&panel);
         }
         for (int64_t l = 0; panel.y == copy && l < panel.rows; l++)
             *at(job->y, i + l) = copy[l];
@@ -53,29 +60,28 @@ static void add_dots(const void *data, int64_t task, void *memory) {
     struct panel_job panel = {.lda = a->lda, .dots = dots, .conjugate_for_x = a->conjugate};
     const int64_t end = min64(a->columns, (task + 1) * job->share);
     for (int64_t i = 0; i < a->rows; i += panel.rows) {
-        panel.rows = min64(job->x.step == 1 ? 4 * PIECE : PIECE, a->rows - i);
+        panel.rows = min64(job->x.step == 1 ? DENSE_PIECE : PIECE, a->rows - i);
         panel.x = dense(panel.rows, from(job->x, i), copy);
         for (int64_t j = task * job->share; j < end; j += panel.columns) {
             panel.columns = min64(BATCH, end - j);
             panel.a = a->data + i + j * a->lda;
-            summing_kernel(a->rows)->panel(&panel);
+            summing_kernel(job->la, a->rows)->panel(&panel);
             for (int64_t l = 0; l < panel.columns; l++)
                 *at(job->y, j + l) += scaled(job->alpha, dots[l]);
         }
     }
 }
 
-void PER_TYPE(full_product)(scalar alpha, const struct matrix *a, struct vector x,
-                            struct vector y) {
+void PER_TYPE(full_product)(const struct linalg *la, scalar alpha, const struct matrix *a,
+                            struct vector x, struct vector y) {
     const int64_t outputs = a->transpose ? a->columns : a->rows;
-    const struct scratch team = team_for_bytes(a->rows * a->columns * SCALAR_BYTES);
-    struct job job = {alpha, a, x, y, outputs};
+    const struct scratch team = team_for_bytes(la, a->rows * a->columns * SCALAR_BYTES);
+    struct job job = {la, alpha, a, x, y, outputs};
     if (team.threads == 1) {
         (a->transpose ? add_dots : add_columns)(&job, 0, NULL);
         return;
     }
-    job.share =
-        round_up(div_up(outputs, team.threads), a->transpose ? PANEL_COLUMNS : 256 / SCALAR_BYTES);
+    job.share = round_up(div_up(outputs, team.threads), a->transpose ? PANEL_COLUMNS : ROW_UNIT);
     mla_parallel(&team, div_up(outputs, job.share), a->transpose ? add_dots : add_columns, &job);
 }
 
@@ -84,11 +90,16 @@ void PER_TYPE(full_product)(scalar alpha, const struct matrix *a, struct vector 
 /* Columns are cut into parts of equal area, whose number depends only on the size. Each part has
  * its own sums, which are then added in order. */
 struct hermitian_job {
+    const struct linalg *la;
     const struct matrix *a;
     const scalar *x; /* dense, and times alpha */
     scalar *sums;
     int64_t parts, pitch, tasks;
 };
+
+/* Parts are halved while they have this many columns on average. Both numbers are estimates, and
+ * changing them changes bits. */
+enum { SPLIT_COLUMNS = 192, MOST_PARTS = 64 };
 
 static int64_t first_column(const struct hermitian_job *job, int64_t part) {
     const int64_t n = job->a->rows;
@@ -128,9 +139,10 @@ static void add_part(const struct hermitian_job *job, int64_t part) {
     for (int64_t j = first_column(job, part), end = first_column(job, part + 1); j < end;
          j += PANEL_COLUMNS) {
         const int64_t n = min64(PANEL_COLUMNS, end - j), i = a->upper ? 0 : j + n;
-        summing_kernel(a->rows)->panel(
-            &(struct panel_job){a->data + i + j * a->lda, a->lda, a->upper ? j : a->rows - i, n,
-                                job->x + j, job->x + i, y + i, dots, a->conjugate, !a->conjugate});
+        summing_kernel(job->la, a->rows)
+            ->panel(&(struct panel_job){a->data + i + j * a->lda, a->lda,
+                                        a->upper ? j : a->rows - i, n, job->x + j, job->x + i,
+                                        y + i, dots, a->conjugate, !a->conjugate});
         const scalar *corner = a->data + j + j * a->lda;
         if (a->upper)
             add_diagonal_block(a, true, n, corner, job->x + j, y + j, dots);
@@ -147,28 +159,29 @@ static void hermitian_task(const void *data, int64_t task, void *memory) {
         add_part(job, part);
 }
 
-void PER_TYPE(full_hermitian_product)(scalar alpha, const struct matrix *a, struct vector x,
-                                      struct vector y) {
+void PER_TYPE(full_hermitian_product)(const struct linalg *la, scalar alpha, const struct matrix *a,
+                                      struct vector x, struct vector y) {
     const int64_t n = a->rows, pitch = odd_lines(n * SCALAR_BYTES);
-    struct scratch team = team_for_bytes(n * n / 2 * SCALAR_BYTES);
-    struct hermitian_job job = {a, .parts = 1, .pitch = pitch / SCALAR_BYTES};
-    while (job.parts < 64 && 192 * job.parts <= n && (2 * job.parts + 2) * pitch <= RESERVE_BYTES)
+    struct scratch team = team_for_bytes(la, n * n / 2 * SCALAR_BYTES);
+    struct hermitian_job job = {la, a, .parts = 1, .pitch = pitch / SCALAR_BYTES};
+    while (job.parts < MOST_PARTS && SPLIT_COLUMNS * job.parts <= n &&
+           (2 * job.parts + 2) * pitch <= RESERVE_BYTES)
         job.parts *= 2;
     team.shared_bytes = (job.parts + 1) * pitch;
-    const bool took_reserve = mla_blas_acquire(&team);
+    mla_linalg_acquire(la, &team);
     scalar *const copy = (scalar *)team.shared;
-    PER_TYPE(copy)(n, x, (struct vector){copy, 1});
+    PER_TYPE(copy)(la, n, x, (struct vector){copy, 1});
     if (alpha != 1)
-        kernel()->scale(n, alpha, imaginary_part(alpha) == 0, copy);
+        la->kernel->scale(n, alpha, imaginary_part(alpha) == 0, copy);
     job.x = copy;
     job.sums = copy + job.pitch;
     job.tasks = min64(job.parts, team.threads);
     mla_parallel(&team, job.tasks, hermitian_task, &job);
     for (int64_t part = 0; part < job.parts; part++) {
         const struct range rows = rows_of(&job, part);
-        PER_TYPE(axpy)
-        (rows.end - rows.begin, 1, false,
-         (struct vector){job.sums + part * job.pitch + rows.begin, 1}, from(y, rows.begin));
+        PER_TYPE(axpyu)
+        (la, rows.end - rows.begin, 1, (struct vector){job.sums + part * job.pitch + rows.begin, 1},
+         from(y, rows.begin));
     }
-    mla_blas_give_back(&team, took_reserve);
+    mla_linalg_release(&team);
 }
