@@ -31,8 +31,8 @@ CUDA_WORDS = r"(?i)cuda|nvcc|nvidia|wgmma"
 # The last two hold the public constant, and the names of PyTorch's methods.
 PYTHON_WITH_CUDA = {"_devices/cuda.py", "_devices/registry.py", "_ffi/abi.py", "_bind/callees.py"}
 
-# Headers that are neither C11's nor <pthread.h>, calls in <pthread.h> that not every system has, and
-# the kernel's files.
+# Headers that are neither C11's nor <pthread.h>, calls in <pthread.h> that not every system has,
+# and the kernel's files.
 SYSTEM = (
     r"<(sys/\w+|linux/\w+|dirent|dlfcn|fcntl|link|sched|signal|time|unistd|windows)\.h>"
     r'|\bpthread_(atfork|sigmask|\w+_np)\(|"/(proc|sys)/'
@@ -63,6 +63,8 @@ def may_include(path, header):
         return header == f"{other}/device.h" or header in FOR_BACKENDS
     if other == "gemm" and header not in ("gemm/gemm.h", "gemm/device.h"):
         return False
+    if other == "linalg" and header != "linalg/linalg.h" and path != "compat/blas/state.h":
+        return False  # That one serves every element type, and so takes only linalg/team.h.
     return other in LEVEL and LEVEL[other] < LEVEL[own]
 
 
