@@ -150,7 +150,7 @@ enum { MAX_NR_BYTES = 256 };
 /* A row of the table. Each ISA has a base kernel for f32 and one for f64, whose FMA microkernel
  * reads any strides and can run any product. Every other kernel takes only the products that its
  * descriptor names, reads them packed, and leaves the rest of the work to the base kernel. */
-struct gemm_kernel {
+struct gemm_kernel { // NOLINT(clang-analyzer-optin.performance.Padding): it is grouped by meaning
     const char *name;
 
     /* Which products it takes. */
