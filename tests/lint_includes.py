@@ -1,4 +1,4 @@
-"""Check the layers of docs/architecture.md: who includes whom, and who may use what."""
+"""Check the layers of docs/dev/architecture.md: who includes whom, and who may use what."""
 
 import ast
 import re
@@ -61,7 +61,7 @@ def may_include(path, header):
         return True
     if own.startswith("backends/") and other != "mulacc":
         return header == f"{other}/device.h" or header in FOR_BACKENDS
-    if other == "gemm" and header not in ("gemm/gemm.h", "gemm/device.h"):
+    if other in ("gemm", "fft") and header not in (f"{other}/{other}.h", f"{other}/device.h"):
         return False
     if other == "linalg" and header != "linalg/linalg.h" and path != "compat/blas/state.h":
         return False  # That one serves every element type, and so takes only linalg/team.h.

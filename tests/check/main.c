@@ -21,6 +21,10 @@
 static const char *only_kernel;
 static int kernels_named;
 
+/* With --skip-nothing, a kernel that this CPU cannot run is a failure. */
+static bool skips_nothing;
+static int kernels_skipped;
+
 /* Prints the kernel's name, and says whether this run checks it. */
 static bool announce(const char *family, const char *name, uint32_t needs, uint32_t features) {
     if (only_kernel && strcmp(name, only_kernel) != 0)
@@ -28,8 +32,10 @@ static bool announce(const char *family, const char *name, uint32_t needs, uint3
     kernels_named++;
     printf("%-5s%-23s", family, name);
     fflush(stdout);
-    if (needs & ~features)
+    if (needs & ~features) {
         puts("skipped: this CPU lacks its instructions");
+        kernels_skipped++;
+    }
     return !(needs & ~features);
 }
 
@@ -138,7 +144,7 @@ static const struct {
 
 static int usage(void) {
     fputs("usage: mulacc-check [--quick] [--no-guard-pages] [--expect-isa NAME] [--digest]\n"
-          "                    [--kernel NAME]\n"
+          "                    [--kernel NAME] [--skip-nothing]\n"
           "                    [blas|conv|fft|format|gemm|nn]\n",
           stderr);
     return EXIT_FAILURE;
@@ -156,6 +162,11 @@ static int check_families(const char *only, uint32_t features, check_options opt
         fprintf(stderr, "no kernel is called %s\n", only_kernel);
         return EXIT_FAILURE;
     }
+    if (skips_nothing && kernels_skipped) {
+        fprintf(stderr, "%d kernels were skipped, and --skip-nothing allows none\n",
+                kernels_skipped);
+        return EXIT_FAILURE;
+    }
     return !known ? usage() : passed ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
@@ -165,6 +176,7 @@ int main(int argc, char **argv) {
                                           {"expect-isa", required_argument, NULL, 'i'},
                                           {"digest", no_argument, NULL, 'd'},
                                           {"kernel", required_argument, NULL, 'k'},
+                                          {"skip-nothing", no_argument, NULL, 's'},
                                           {0}};
     check_options options = {.guard_pages = true};
     const char *expected = NULL;
@@ -173,6 +185,7 @@ int main(int argc, char **argv) {
         options.quick |= option == 'q';
         options.guard_pages &= option != 'g';
         only_digest |= option == 'd';
+        skips_nothing |= option == 's';
         expected = option == 'i' ? optarg : expected;
         only_kernel = option == 'k' ? optarg : only_kernel;
         if (option == '?')

@@ -6,6 +6,10 @@ foreach row : test_kernel_rows
   test(row['name'], check, args: ['--kernel', row['name']], suite: 'gemm', timeout: 600)
 endforeach
 test('unknown-kernel', check, args: ['--kernel', 'none'], suite: 'gemm', should_fail: true)
+if host_machine.cpu_family() == 'x86_64'
+  skipping = ['--kernel', 'avx2_f32', '--skip-nothing', 'nn']
+  test('skipped-kernel', check, args: skipping, env: {'MULACC_ISA': 'scalar'}, suite: 'nn', should_fail: true)
+endif
 # The transforms' check also runs the signal kernels.
 foreach family, suites : {'blas': ['compat'], 'conv': [], 'fft': ['signal'], 'format': [], 'gemm': [], 'nn': []}
   test(family + '-check', check, args: family, suite: [family] + suites, timeout: 1800)
