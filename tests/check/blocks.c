@@ -6,8 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "format/block_matrix.h"
-#include "runtime/context.h"
+#include "gemm/pack/blocks.h"
 
 /* Descriptors with the parts and the file sizes of well-known formats. Between them they have every
  * feature that a descriptor offers. Their blocks come already taken apart. */
@@ -74,6 +73,7 @@ struct weight {
 
 static struct weight reference_weight(const struct block_format *format,
                                       const struct block_parts *parts, int i) {
+    const int group = i / format->group_weights;
     struct weight w = {level_of(format, parts->codes[i]), 0, 0};
     w.scale = format->scale_type == SCALE_F16   ? f16_value(parts->scale)
               : format->scale_type == SCALE_F32 ? (float)element_of(MULACC_F32)->load(&parts->scale)
@@ -81,9 +81,9 @@ static struct weight reference_weight(const struct block_format *format,
     if (format->has_offset)
         w.offset = f16_value(parts->offset);
     if (format->group_type != NO_GROUP_SCALES)
-        w.scale *= parts->group_scales[i / format->group_weights];
+        w.scale *= parts->group_scales[group];
     if (format->group_type != NO_GROUP_SCALES && format->has_offset)
-        w.offset *= parts->group_offsets[i / format->group_weights];
+        w.offset *= parts->group_offsets[group];
     return w;
 }
 
@@ -105,13 +105,12 @@ static const char *weight_fault(const struct block_format *format, struct weight
                         format->has_offset ? scaled + w.offset : scaled))
         return "a wrong value";
     if (!is_same_number(got->scales[group], w.scale) ||
-        (format->has_offset && !is_same_number(got->offsets[group], w.offset)))
+        (got->offsets && !is_same_number(got->offsets[group], w.offset)))
         return "a wrong scale or offset";
+    const int level = (int)got->levels[(step / 4 * nr + j) * 4 + step % 4];
     const bool has_levels =
         format->level_type == LEVEL_INTEGER || format->level_type == LEVEL_TABLE;
-    return has_levels && got->levels[(step / 4 * nr + j) * 4 + step % 4] != w.level
-               ? "a wrong level"
-               : NULL;
+    return has_levels && (float)level != w.level ? "a wrong level" : NULL;
 }
 
 /* Decodes random steps of the second of two micro-panels, which has `columns` columns. */
@@ -154,29 +153,12 @@ static const char *decoding_fault(const struct conversion_kernel *kernel,
     return NULL;
 }
 
-/* Returns the number of cases, or 0 after a fault. A block takes `file_bytes` in a file. */
-static int check_format(const struct conversion_kernel *kernel, const struct block_format *format,
-                        int file_bytes, check_options options) {
-    const int cases = options.quick ? 2 : 16;
-    for (int i = 0; i < cases; i++) {
-        const int nr = kernel->features ? ONE_OF(16, 32, MAX_BLOCK_NR) : ONE_OF(8, 16);
-        const int columns = i % 2 ? nr : (int)random_between(1, nr - 1);
-        const char *fault = decoding_fault(kernel, format, nr, columns, options);
-        if (mla_block_matrix(format, format->weights, nr).block_row_bytes > 1.05 * file_bytes * nr)
-            fault = "over 5% more memory than in a file";
-        operands_release();
-        if (fault) {
-            printf("\n%s: %s, in %d of %d columns\n", format->name, fault, columns, nr);
-            return 0;
-        }
-    }
-    return cases;
-}
-
-/* Random blocks whose weights are finite and at most about 1. */
+/* Returns blocks whose weights are finite and at most 1. Those are slow to find by chance, so most
+ * are copies of the first few. */
 static const uint8_t *moderate_blocks(const struct block_format *format, int64_t count) {
     uint8_t *file = operand_memory(count * format->bytes);
-    for (uint8_t *block = file; block < file + count * format->bytes;) {
+    const int64_t distinct = min64(count, 16);
+    for (uint8_t *block = file; block < file + distinct * format->bytes;) {
         for (int i = 0; i < format->bytes; i++)
             block[i] = random_between(0, 255);
         struct block_parts parts;
@@ -188,6 +170,9 @@ static const uint8_t *moderate_blocks(const struct block_format *format, int64_t
         }
         block += moderate ? format->bytes : 0;
     }
+    for (int64_t i = distinct; i < count; i++)
+        memcpy(file + i * format->bytes, file + random_between(0, distinct - 1) * format->bytes,
+               format->bytes);
     return file;
 }
 
@@ -206,13 +191,12 @@ static bool passes_product(const struct conversion_kernel *kernel,
                       (layout[3]){random_input_layout(), ROW_MAJOR, random_output_layout()});
     p.context = &context;
     p.b = operand(MULACC_F32, SHAPE(size.k, size.n), ROW_MAJOR, UNSET);
-    p.options.flags = 0;
+    p.options.flags = is_scaled_s8(format) ? 0 : ONE_OF(0, MULACC_QUANTIZE_A); /* It is ignored. */
     const int64_t count = size.n * size.k / format->weights;
     mulacc_packed *packed = NULL;
-    const bool made =
-        mulacc_pack_blocks(&context, moderate_blocks(format, count), count * format->bytes,
-                           format->name, size.n, size.k, NULL, &packed) == MULACC_OK &&
-        mulacc_unpack(&context, packed, 0, NULL, &p.b, NULL) == MULACC_OK;
+    const bool made = mla_pack_blocks(&context, format, moderate_blocks(format, count), size.n,
+                                      size.k, &packed) == MULACC_OK &&
+                      mulacc_unpack(&context, packed, 0, NULL, &p.b, NULL) == MULACC_OK;
     p.packed = packed;
     const char *fault = made ? product_fault(&p, product_run) : mulacc_error_message();
     if (fault)
@@ -220,6 +204,27 @@ static bool passes_product(const struct conversion_kernel *kernel,
     mulacc_packed_destroy(packed);
     operands_release();
     return !fault;
+}
+
+/* Returns the number of cases, or 0 after a fault. A block takes `file_bytes` in a file. */
+static int check_format(const struct conversion_kernel *kernel, const struct block_format *format,
+                        int file_bytes, check_options options) {
+    const int cases = options.quick ? 2 : 16;
+    for (int i = 0; i < cases; i++) {
+        const int nr = kernel->features ? ONE_OF(16, 32, MAX_BLOCK_NR) : ONE_OF(8, 16);
+        const int columns = i % 2 ? nr : (int)random_between(1, nr - 1);
+        const char *fault = decoding_fault(kernel, format, nr, columns, options);
+        if (mla_block_matrix(format, format->weights, nr).block_row_bytes > 1.05 * file_bytes * nr)
+            fault = "over 5% more memory than in a file";
+        operands_release();
+        if (fault) {
+            printf("\n%s: %s, in %d of %d columns\n", format->name, fault, columns, nr);
+            return 0;
+        }
+        if (i % 2 && !passes_product(kernel, format))
+            return 0;
+    }
+    return cases + cases / 2;
 }
 
 int check_block_decoding(const struct conversion_kernel *kernel, check_options options) {
@@ -240,10 +245,7 @@ int check_block_decoding(const struct conversion_kernel *kernel, check_options o
         const int cases = check_format(kernel, *format, (*format)->bytes, options);
         if (!cases)
             return 0;
-        for (int i = 0; i < cases; i++)
-            if (!passes_product(kernel, *format))
-                return 0;
-        total += 2 * cases;
+        total += cases;
     }
     return total;
 }

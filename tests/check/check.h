@@ -43,7 +43,7 @@ int check_fft_kernel(const struct fft_kernel *kernel, check_options options);
 int check_nn_kernel(const struct nn_kernel *kernel, check_options options);
 
 /* The same for a conversion kernel's functions on runs, and for those on block formats. */
-int check_conversion_kernel(const struct conversion_kernel *kernel, check_options options);
+int check_conversion_kernel(const struct conversion_kernel *given_kernel, check_options given);
 int check_block_decoding(const struct conversion_kernel *kernel, check_options options);
 
 /* The same for BLAS, on the kernels that these features allow. */

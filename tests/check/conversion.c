@@ -201,12 +201,12 @@ static const char *fault_of(mulacc_type from, mulacc_type to, int size) {
     return fault;
 }
 
-int check_conversion_kernel(const struct conversion_kernel *given, check_options given_options) {
+int check_conversion_kernel(const struct conversion_kernel *given_kernel, check_options given) {
     static const mulacc_type types[] = {MULACC_F64, MULACC_F32, MULACC_TF32, MULACC_BF16,
                                         MULACC_F16, MULACC_S8,  MULACC_U8,   MULACC_S4,
                                         MULACC_U4,  MULACC_S32};
-    kernel = given;
-    options = given_options;
+    kernel = given_kernel;
+    options = given;
     random_restart();
     int cases = 0;
     for (int from = 0; from < COUNT(types); from++)

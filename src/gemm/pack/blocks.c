@@ -1,6 +1,7 @@
 /* mulacc_pack_blocks: packs weights that come in a block format. */
+#include "gemm/pack/blocks.h"
+
 #include "base/error.h"
-#include "gemm/pack/packed.h"
 #include "runtime/parallel.h"
 #include "runtime/trace.h"
 
@@ -16,6 +17,36 @@ static void pack_task(const void *argument, int64_t index, void *memory) {
     const int64_t j = index * job->to->nr;
     mla_pack_block_micropanel(job->to, index, job->from + j * job->column_bytes,
                               (int)min64(job->to->nr, job->n - j));
+}
+
+mulacc_status mla_pack_blocks(const mulacc_context *context, const struct block_format *format,
+                              const void *data, int64_t n, int64_t k, mulacc_packed **result) {
+    const int64_t start = context->verbose ? mla_now() : 0;
+
+    /* To the rules for types and to selection, these are s8 weights with a scale for each group. */
+    const struct gemm_kernel *kernel = find_kernel(context->cpu.features, MULACC_F32, false);
+    const struct block_matrix layout = mla_block_matrix(format, n ? k : 0, kernel->nr);
+    const int64_t micropanels = k ? div_up(n, kernel->nr) : 0;
+    const mulacc_packed header = {
+        .tensor.size = {k, n},
+        .kernel = kernel,
+        .micropanels = {.type = MULACC_S8, .group_shift = layout.group_shift},
+        .blocks = layout,
+        .type = MULACC_S8,
+        .has_scales = true};
+    TRY(mla_allocate_packed(context, &header, micropanels * layout.micropanel_bytes, result));
+    mulacc_packed *packed = *result;
+    packed->blocks.data = packed->micropanels.words.data = packed_contents(packed);
+
+    const int64_t bytes = n * k / format->weights * format->bytes;
+    const struct job job = {&packed->blocks, data, n, n ? bytes / n : 0};
+    const struct scratch team = packing_team(context, bytes);
+    if (micropanels)
+        mla_parallel(&team, micropanels, pack_task, &job);
+    if (context->verbose)
+        mla_trace(start, team.threads, "pack_blocks k=%lld n=%lld format=%s kernel=%s",
+                  (long long)k, (long long)n, format->name, kernel->name);
+    return MULACC_OK;
 }
 
 static mulacc_status check_blocks(const void *data, uint64_t bytes,
@@ -49,7 +80,6 @@ mulacc_status mulacc_pack_blocks(const mulacc_context *context, const void *data
                                  const char *name, int64_t n, int64_t k,
                                  const mulacc_options *given_options, mulacc_packed **result) {
     TRY(mla_resolve_any_context(&context));
-    const int64_t start = context->verbose ? mla_now() : 0;
     TRY(check_result("packed", result));
     mulacc_options options;
     TRY(mla_read_options(context, given_options, &options));
@@ -57,27 +87,5 @@ mulacc_status mulacc_pack_blocks(const mulacc_context *context, const void *data
     TRY(mla_find_block_format(name, &format));
     TRY(mla_require_cpu(context, format->name));
     TRY(check_blocks(data, bytes, format, n, k));
-
-    /* To the rules for types and to selection, these are s8 weights with a scale for each group. */
-    const struct gemm_kernel *kernel = find_kernel(context->cpu.features, MULACC_F32, false);
-    const struct block_matrix layout = mla_block_matrix(format, n ? k : 0, kernel->nr);
-    const int64_t micropanels = k ? div_up(n, kernel->nr) : 0;
-    const mulacc_packed header = {.tensor.size = {k, n},
-                                  .kernel = kernel,
-                                  .micropanels = {MULACC_S8, layout.group_shift},
-                                  .blocks = layout,
-                                  .type = MULACC_S8,
-                                  .has_scales = true};
-    TRY(mla_allocate_packed(context, &header, micropanels * layout.micropanel_bytes, result));
-    mulacc_packed *packed = *result;
-    packed->blocks.data = packed->micropanels.words.data = packed_contents(packed);
-
-    const struct job job = {&packed->blocks, data, n, n ? (int64_t)bytes / n : 0};
-    const struct scratch team = packing_team(context, (int64_t)bytes);
-    if (micropanels)
-        mla_parallel(&team, micropanels, pack_task, &job);
-    if (context->verbose)
-        mla_trace(start, team.threads, "pack_blocks k=%lld n=%lld format=%s kernel=%s",
-                  (long long)k, (long long)n, format->name, kernel->name);
-    return MULACC_OK;
+    return mla_pack_blocks(context, format, data, n, k, result);
 }
