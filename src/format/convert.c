@@ -104,7 +104,8 @@ static int64_t plan_transposing(struct job *job) {
 
 int mla_convert(const mulacc_context *context, const struct quantised *in,
                 const struct quantised *out) {
-    struct job job = {.kernel = mla_conversion_kernel(context->cpu.features)};
+    struct job job; /* Clearing it would take a tenth of a small call. */
+    job.kernel = mla_conversion_kernel(context->cpu.features);
     mla_walk_start(&job.walk, out, in);
     job.pieces = job.walk.runs;
     if (!job.pieces)

@@ -7,8 +7,12 @@
  * find a run negligible. The factor is an estimate. */
 enum { LONGEST_RUN = 32 * RUN_BLOCK };
 
-static struct line first_of(const mulacc_tensor *t) {
-    return t ? (struct line){.data = t->data, .type = t->type} : (struct line){0};
+/* It sets the members one by one, since copying a struct that was just built stalls the core. */
+INLINE void start_line(struct line *line, const mulacc_tensor *t) {
+    line->data = t ? t->data : NULL;
+    line->stride = 0;
+    line->type = t ? t->type : 0;
+    line->first_bit = 0;
 }
 
 void mla_walk_start(struct walk *walk, const struct quantised *leader,
@@ -18,11 +22,12 @@ void mla_walk_start(struct walk *walk, const struct quantised *leader,
     unsigned grouped = 0;
     for (int s = 0; s < SIDES; s++) {
         const struct quantised *side = s == 0 ? leader : other ? other : &absent;
-        const mulacc_tensor **own = &tensor[s * PARTS];
-        for (int part = 0; part < PARTS; part++)
-            own[part] = side->part[part].tensor;
-        walk->origin[s] = (struct run){first_of(own[CODES]), first_of(own[SCALE]),
-                                       first_of(own[ZERO]), side->group_shift, side->table};
+        struct run *origin = &walk->origin[s];
+        start_line(&origin->codes, tensor[s * PARTS + CODES] = side->part[CODES].tensor);
+        start_line(&origin->scale, tensor[s * PARTS + SCALE] = side->part[SCALE].tensor);
+        start_line(&origin->zero, tensor[s * PARTS + ZERO] = side->part[ZERO].tensor);
+        origin->group_shift = side->group_shift;
+        origin->table = side->table;
         walk->group_from_end[s] = side->group_from_end;
         grouped |= side->group_shift ? 1U << side->group_from_end : 0;
     }
@@ -39,33 +44,52 @@ void mla_walk_start(struct walk *walk, const struct quantised *leader,
         walk->runs *= walk->axes.axis[i].size;
 }
 
-/* Moves a line from the origin to where the loops have these indices. */
-static void place(const struct walk *walk, const int64_t *index, int side, enum part part,
-                  struct line *line) {
+INLINE void place(struct line *line, ptrdiff_t offset, ptrdiff_t stride) {
     if (!line->data)
         return;
-    ptrdiff_t offset = 0;
-    for (int i = 0; i < walk->axes.rank; i++)
-        offset += (index[i] >> (part == CODES ? 0 : walk_group_shift(walk, i, side))) *
-                  walk_stride(walk, i, side, part);
-    line->first_bit = (uint64_t)offset * type_bits(line->type) % 8;
+    if (UNLIKELY(is_sub_byte(line->type)))
+        line->first_bit = (uint64_t)offset * type_bits(line->type) % 8;
     line->data = address_after(line->data, line->type, offset);
-    line->stride = walk_stride(walk, 0, side, part);
+    line->stride = stride;
+}
+
+/* Along a loop with groups, scales and zero points advance once a group and not once an element.
+ * This takes the excess out of one side's offsets. */
+static void correct_for_groups(const struct walk *walk, int side, int64_t row, int64_t first,
+                               ptrdiff_t offset[PARTS]) {
+    int64_t index[MULACC_MAX_RANK] = {first};
+    axes_indices(&walk->axes, 1, row, index);
+    for (int i = 0; i < walk->axes.rank; i++) {
+        const int64_t excess = index[i] - (index[i] >> walk_group_shift(walk, i, side));
+        offset[SCALE] -= excess * walk_stride(walk, i, side, SCALE);
+        offset[ZERO] -= excess * walk_stride(walk, i, side, ZERO);
+    }
 }
 
 int64_t mla_walk_run(const struct walk *walk, int64_t number, struct run run[SIDES]) {
     ASSUME(number >= 0 && number < walk->runs);
-    const int64_t length = walk->axes.axis[0].size, in_a_row = div_up(length, LONGEST_RUN);
-    int64_t index[MULACC_MAX_RANK] = {number % in_a_row * LONGEST_RUN};
-    axes_indices(&walk->axes, 1, number / in_a_row, index);
+    const struct loop *inner = &walk->axes.axis[0];
+    const int64_t in_a_row = div_up(inner->size, LONGEST_RUN);
+    const int64_t row = in_a_row == 1 ? number : number / in_a_row;
+    const int64_t first = (number - row * in_a_row) * LONGEST_RUN;
+    ptrdiff_t offset[AXES_OPERANDS] = {0};
+    axes_move(&walk->axes, 1, row, offset);
+    UNROLL
     for (int s = 0; s < SIDES; s++) {
+        const ptrdiff_t *stride = &inner->stride[s * PARTS];
+        ptrdiff_t own[PARTS];
+        UNROLL
+        for (int part = 0; part < PARTS; part++)
+            own[part] = offset[s * PARTS + part] + first * stride[part];
+        if (walk->origin[s].group_shift)
+            correct_for_groups(walk, s, row, first, own);
         run[s] = walk->origin[s];
         run[s].group_shift = walk_group_shift(walk, 0, s);
-        place(walk, index, s, CODES, &run[s].codes);
-        place(walk, index, s, SCALE, &run[s].scale);
-        place(walk, index, s, ZERO, &run[s].zero);
+        place(&run[s].codes, own[CODES], stride[CODES]);
+        place(&run[s].scale, own[SCALE], stride[SCALE]);
+        place(&run[s].zero, own[ZERO], stride[ZERO]);
     }
-    return min64(LONGEST_RUN, length - index[0]);
+    return min64(LONGEST_RUN, inner->size - first);
 }
 
 struct extremes mla_extremes(const struct conversion_kernel *kernel,
