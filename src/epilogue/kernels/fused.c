@@ -5,7 +5,7 @@
 /* Up to this many elements, a loop over them is faster than transposing through vectors. */
 enum { FEW_ELEMENTS = 64 };
 
-/* `terms` is a constant wherever a function that takes it is inlined. */
+/* The accumulators and the output. Below, `terms` is a constant wherever a function is inlined. */
 struct block {
     int64_t m, n;
     struct view from;
@@ -79,19 +79,31 @@ INLINE void next_row(const int terms, struct row *r) {
         r->term[q].data += r->term[q].row;
 }
 
-/* Rows of less than a vector. Several are loaded before one is stored, because a load would wait
- * for the masked store before it, which seems to overlap. */
+enum { ROWS_TOGETHER = 8 };
+
+/* Loads all the rows before it stores one, because a load would wait for the masked store before
+ * it, which seems to overlap. */
+INLINE void some_short_rows(const int terms, const int rows, struct row *r, struct block *b,
+                            vmask mask) {
+    vec y[ROWS_TOGETHER];
+    UNROLL
+    for (int i = 0; i < rows; i++, next_row(terms, r))
+        y[i] = result_at(terms, r, 0, &mask);
+    UNROLL
+    for (int i = 0; i < rows; i++, b->out += b->out_row)
+        v_store_part(b->out, mask, y[i]);
+    b->m -= rows;
+}
+
+/* For rows of less than a vector. */
 INLINE void short_rows(const int terms, struct row *r, struct block b) {
-    enum { ROWS = 8 };
     const vmask mask = v_first((int)b.n);
-    for (; b.m > 0; b.m -= ROWS) {
-        const int rows = (int)min64(ROWS, b.m);
-        vec y[ROWS];
-        for (int i = 0; i < rows; i++, next_row(terms, r))
-            y[i] = result_at(terms, r, 0, &mask);
-        for (int i = 0; i < rows; i++, b.out += b.out_row)
-            v_store_part(b.out, mask, y[i]);
-    }
+    while (b.m >= ROWS_TOGETHER)
+        some_short_rows(terms, ROWS_TOGETHER, r, &b, mask);
+    while (b.m >= 2)
+        some_short_rows(terms, 2, r, &b, mask);
+    if (b.m)
+        some_short_rows(terms, 1, r, &b, mask);
 }
 
 /* The last vector of a row moves left over the one before it, which spares a mask. It is computed
