@@ -288,9 +288,9 @@ mulacc_status mla_conv_validate(const mulacc_context *context, const mulacc_conv
     struct quantised operand[OPERANDS];
     TRY(check_images(plan, x, out, operand, p->axis));
 
-    mulacc_epilogue e = MULACC_EPILOGUE_INIT;
+    mulacc_epilogue e;
     struct lifted lifted[TERMS];
-    TRY(mla_read_struct("epilogue", epilogue, &e, sizeof e));
+    TRY(mla_read_epilogue(epilogue, &e));
     for (int i = 0; i < TERMS; i++)
         TRY(lift_term(term_of(&e, i), g->rank, &lifted[i]));
     TRY(mla_check_epilogue(&e, operand, &kind->epilogue));

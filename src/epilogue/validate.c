@@ -12,6 +12,13 @@ const char *const mla_term_names[TERMS][NAMES] = {
 _Static_assert(OPERANDS == ADDEND + 1, "The passes for s32 and complex outputs know no term after "
                                        "ADDEND. Refuse it for those, or add it to them.");
 
+mulacc_status mla_read_epilogue(const mulacc_epilogue *given, mulacc_epilogue *ours) {
+    *ours = (mulacc_epilogue)MULACC_EPILOGUE_INIT;
+    TRY(mla_read_struct("epilogue", given, ours, sizeof *ours));
+    ours->struct_size = sizeof *ours;
+    return MULACC_OK;
+}
+
 static mulacc_status read_scalars(const mulacc_epilogue *given, struct epilogue *e) {
     *e = (struct epilogue){.alpha = given->alpha,
                            .beta = given->beta,
@@ -48,8 +55,8 @@ static mulacc_status check_term(const char *name, const mulacc_tensor *t, const 
 
 mulacc_status mla_check_epilogue(const mulacc_epilogue *given, struct quantised operand[OPERANDS],
                                  struct epilogue *epilogue) {
-    mulacc_epilogue e = MULACC_EPILOGUE_INIT;
-    TRY(mla_read_struct("epilogue", given, &e, sizeof e));
+    mulacc_epilogue e;
+    TRY(mla_read_epilogue(given, &e));
     TRY(read_scalars(&e, epilogue));
     const struct operand *out = operand[OUT].part;
     if (is_complex(out->tensor->type) && e.activation)

@@ -24,6 +24,9 @@ INLINE bool gives_terms(const mulacc_epilogue *e) {
     return any;
 }
 
+/* Copies the caller's struct, which may be NULL or of another version's size, to one of ours. */
+mulacc_status mla_read_epilogue(const mulacc_epilogue *given, mulacc_epilogue *ours);
+
 /* Checks `given`, which may be NULL, against operand[OUT], which has been checked. It sets the
  * terms among `operand`, but leaves their types and quantization to the caller's rules. */
 mulacc_status mla_check_epilogue(const mulacc_epilogue *given, struct quantised operand[OPERANDS],

@@ -100,6 +100,19 @@ Test(conv, by_default_one_nan_reaches_nine_outputs_a_channel) {
     cr_assert(strstr(choice.method, "winograd"));
 }
 
+Test(conv, takes_the_longer_epilogue_of_a_later_version) {
+    const convolution c = three_by_three(4, 5, ROW_MAJOR, REALS);
+    struct {
+        mulacc_epilogue known;
+        char later[1024];
+    } longer = {MULACC_EPILOGUE_INIT, {0}};
+    longer.known.struct_size = sizeof longer;
+    assert_ok(mulacc_conv(NULL, &c.p.a, &c.p.b, &c.p.out, &c.params, &longer.known, NULL));
+    longer.later[1000] = 1;
+    cr_assert(mulacc_conv(NULL, &c.p.a, &c.p.b, &c.p.out, &c.params, &longer.known, NULL) ==
+              MULACC_ERROR_UNSUPPORTED);
+}
+
 /* The fast mode shows that these shapes tempt selection. */
 Test(conv, only_the_fast_mode_takes_winograd_or_an_fft) {
     int winograd = 0, fft = 0;
