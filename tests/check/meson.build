@@ -42,7 +42,7 @@ if host_machine.cpu_family() == 'x86_64' and not meson.is_cross_build()
       foreach flag : row['flags']
         flags += flag.startswith('-D') ? flag : []
       endforeach
-      plain += {name: [row['table'] == 'gemm' ? gemm_real : row['sources'], flags]}
+      plain += {name: [row['table'] == 'gemm' ? gemm_real + epilogue_real : row['sources'], flags]}
     endif
   endforeach
   foreach name, recipe : plain
