@@ -107,7 +107,7 @@ mulacc_status mulacc_fft_plan_run(const mulacc_context *context, const mulacc_ff
         return run_checked(context, plan, x, out, options);
     if (!plan->is_one_call)
         return run_on_stack(plan, x, out);
-    const struct loop *loop = plan->stage->loop;
+    const struct batch_loop *loop = plan->stage->loop;
     const struct step *step = plan->stage->program.step;
     step->run(step,
               &(struct step_memory){(char *)x, out, NULL, NULL, loop->size, loop->in, loop->out},

@@ -32,14 +32,17 @@ static ptrdiff_t byte_stride(const mulacc_tensor *t, int axis) {
     return broadcast_stride(t, t->rank - 1 - axis);
 }
 
-static ptrdiff_t distance_of(struct loop loop) { return abs64(loop.in) / 2 + abs64(loop.out) / 2; }
+static ptrdiff_t distance_of(struct batch_loop loop) {
+    return abs64(loop.in) / 2 + abs64(loop.out) / 2;
+}
 
 /* Lists the other axes, smallest stride first, and merges those that continue each other. */
 static void find_loops(struct stage *s, const mulacc_tensor *in, const mulacc_tensor *out,
                        int axis) {
     int count = 0;
     for (int other = 0; other < in->rank; other++) {
-        const struct loop loop = {in->size[other], byte_stride(in, other), byte_stride(out, other)};
+        const struct batch_loop loop = {in->size[other], byte_stride(in, other),
+                                        byte_stride(out, other)};
         if (other == axis || loop.size == 1)
             continue;
         int at = count++;
@@ -49,9 +52,9 @@ static void find_loops(struct stage *s, const mulacc_tensor *in, const mulacc_te
     }
     s->loops = 1;
     if (!count)
-        s->loop[0] = (struct loop){1, 0, 0};
+        s->loop[0] = (struct batch_loop){1, 0, 0};
     for (int i = 1; i < count; i++) {
-        struct loop *last = &s->loop[s->loops - 1];
+        struct batch_loop *last = &s->loop[s->loops - 1];
         if (s->loop[i].in - last->in == last->in * (last->size - 1) &&
             s->loop[i].out - last->out == last->out * (last->size - 1))
             last->size *= s->loop[i].size;
@@ -189,7 +192,7 @@ struct way {
 
 static void build(struct builder *b, struct stage *s, const struct task *t, struct way way) {
     const struct fft_kernel *k = b->kernel = way.kernel;
-    const struct loop first = s->loop[way.loop];
+    const struct batch_loop first = s->loop[way.loop];
     memmove(s->loop + 1, s->loop, way.loop * sizeof first);
     s->loop[0] = first;
     s->cost = INFINITY;

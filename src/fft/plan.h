@@ -12,7 +12,7 @@ enum { PARALLEL_COST = 50000 };
 enum { IN_ARRAY, OUT_ARRAY, STAGING_ARRAY, ARRAYS };
 
 /* An axis along which a stage has many lines. Strides are in bytes. */
-struct loop {
+struct batch_loop {
     int64_t size;
     ptrdiff_t in, out;
 };
@@ -22,7 +22,7 @@ struct stage {
     struct program program;
     int from, to;
     struct lines in, out;
-    struct loop loop[MULACC_MAX_RANK];
+    struct batch_loop loop[MULACC_MAX_RANK];
     int loops;
     int64_t together, units;
     double cost;

@@ -136,7 +136,7 @@ static void prefetch_line(const struct lines *l, const char *line) {
 static void run_units(const struct job *job, struct range units, char *buffers, char *local) {
     const struct stage *s = job->stage;
     const struct program *p = &s->program;
-    const struct loop first = s->loop[0];
+    const struct batch_loop first = s->loop[0];
     const int64_t along = div_up(first.size, s->together);
     char *buffer[4] = {buffers + CARRY_BYTES,
                        buffers + CARRY_BYTES +

@@ -228,6 +228,7 @@ static void note_stall(int64_t stall, int64_t now) {
         avoid_team(now);
 }
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): it prevents false sharing */
 struct region {
     team_function *work;
     void *job;

@@ -29,6 +29,7 @@ static void look_around(void) {
 
 /* Each thread starts with the task of its own number, so that a repeated call finds its data in
  * that core's cache. The others come from a counter. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): it prevents false sharing */
 struct tasks {
     const struct scratch *scratch;
     task_function *run;

@@ -196,7 +196,7 @@ void mla_gather_box(const struct signal_problem *p, struct signal_item item, con
         else
             memset(to, 0, length[outer] * p->bytes);
         to += length[outer] * p->bytes;
-    } while (next_in(index, range, outer));
+    } while (next_position(index, range, outer));
 }
 
 /* Infinite if no block may take the FFT with this filter. */
@@ -325,7 +325,7 @@ static void block_task(const void *data, int64_t task, void *memory) {
         }
         mla_copy_elements(to, last->out_step, block + from * p->bytes, p->bytes,
                           outputs[outer].end - outputs[outer].begin, p->bytes);
-    } while (next_in(index, outputs, outer));
+    } while (next_position(index, outputs, outer));
 }
 
 static void run(struct job job, const struct scratch *scratch, int64_t tasks, task_function *task) {

@@ -189,7 +189,7 @@ static void sum_piece(const struct signal_problem *p, const struct row *row, int
         tap[a] = row->taps[a].begin;
     do
         add_row(p, operands_at(p, row, tap), row->item.history, &piece);
-    while (next_in(tap, row->taps, outer));
+    while (next_position(tap, row->taps, outer));
 
     if (is_complex(p->type))
         p->kernel->fft->add_times_i(piece.sums[0], piece.sums[1], count);
@@ -228,7 +228,7 @@ static void redo_if_overflowed(const struct signal_problem *p, const struct row 
                 im += x_re * w_im + x_im * w_re;
             }
         }
-    } while (next_in(tap, row->taps, outer));
+    } while (next_position(tap, row->taps, outer));
     set_real(out + last_part, bytes, (double)im); /* A real output's is overwritten next. */
     set_real(out, bytes, (double)re);
 }

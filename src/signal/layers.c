@@ -164,7 +164,7 @@ static void write_outputs(const struct work *w, const double *sums) {
             for (ptrdiff_t part = 0; part <= is_complex(p->type); part++)
                 set_real(out + i * p->axis[outer].out_step + part * bytes, bytes,
                          sums[part * w->outputs]);
-    } while (next_in(index, range, outer));
+    } while (next_position(index, range, outer));
 }
 
 /* Makes the real problem, on the box of inputs that the outputs depend on. */

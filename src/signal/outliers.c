@@ -104,7 +104,7 @@ static void scan_box(const struct signal_problem *p, struct samples samples, str
         for (int a = 0; a <= outer; a++)
             at = at * samples.length[a] + index[a];
         scan_row(p->kernel, scan, samples.data + at * p->bytes, n);
-    } while (next_in(index, samples.box, outer));
+    } while (next_position(index, samples.box, outer));
 
     /* The last few reals join the run before them. */
     scan->level = fmax(scan->level, scan->previous);

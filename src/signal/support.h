@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "base/axes.h"
 #include "base/error.h"
 #include "base/tensor.h"
 #include "fft/fft.h"
@@ -47,17 +48,6 @@ static inline int64_t product_of(const int64_t *size, int count) {
 }
 
 void mla_batch_offsets(const struct batch *batch, int64_t item, ptrdiff_t offset[BATCH_SIDES]);
-
-/* Counts through the first `axes` ranges, the last fastest. Returns false when it is back at the
- * start. */
-static inline bool next_in(int64_t *index, const struct range *range, int axes) {
-    while (axes--) {
-        if (++index[axes] < range[axes].end)
-            return true;
-        index[axes] = range[axes].begin;
-    }
-    return false;
-}
 
 /* Both copy n elements of 4, 8 or 16 bytes. The second is inline for the short rows of blocks. */
 void mla_copy_spaced(char *to, ptrdiff_t to_step, const char *from, ptrdiff_t from_step, int64_t n,

@@ -23,11 +23,9 @@ plug_in = shared_module('plug_in', 'plug_in.c', dependencies: mulacc_internal_de
 test('unload', executable('unload', 'unload.c', dependencies: dependency('threads')), args: plug_in, suite: 'runtime')
 
 # -Dopenmp=false changes one object, which the linker here prefers to that in the core's archive.
-if get_option('openmp')
-  digest_recipe = {
-    'link_whole': static_library('digest', '../check/digest.c', 'without_openmp.c', dependencies: [support_dep, dependency('openmp')]),
-    'dependencies': [support_dep, mulacc_internal_dep, dependency('openmp')],
-  }
-  both = [executable('with-openmp', kwargs: digest_recipe), executable('without-openmp', no_openmp, kwargs: digest_recipe)]
-  test('without-openmp', find_program('without_openmp.sh'), args: both, suite: 'runtime', timeout: 300)
-endif
+digest_recipe = {
+  'link_whole': static_library('digest', '../check/digest.c', 'without_openmp.c', dependencies: [support_dep, dependency('openmp')]),
+  'dependencies': [support_dep, mulacc_internal_dep, dependency('openmp')],
+}
+both = [executable('with-openmp', kwargs: digest_recipe), executable('without-openmp', no_openmp, kwargs: digest_recipe)]
+test('without-openmp', find_program('without_openmp.sh'), args: both, suite: 'runtime', timeout: 300)

@@ -15,7 +15,7 @@ int64_t mla_now(void);
  *
  * `root` is put before the path of each system file that is read. It is empty, except in tests. */
 
-/* At least 1. */
+/* At least 1. Required. */
 int mla_os_online_cpus(void);
 
 int64_t mla_os_memory_bytes(void);
@@ -35,7 +35,7 @@ int mla_os_cpu_quota(const char *root);
 
 /* ---- Memory ---- */
 
-/* Zeroed pages that take no memory until they are touched, or NULL. Required. */
+/* Zeroed pages that take no memory until they are touched. */
 void *mla_os_map(size_t bytes);
 void mla_os_unmap(void *memory, size_t bytes);
 
@@ -90,7 +90,7 @@ int mla_os_count_threads(void);
 
 /* ---- Shared libraries ---- */
 
-/* Keeps the library or plug-in that holds this code in memory, whoever unloads it. */
+/* Keeps the library or plug-in that holds this code in memory, whoever unloads it. Required. */
 void mla_os_stay_loaded(void);
 
 /* Loads a library from the folder of the one that holds this code. */
