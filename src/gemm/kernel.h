@@ -9,6 +9,8 @@
 #include "gemm/pack/micropanels.h"
 #include "runtime/cpu.h"
 
+struct block_format;
+
 /* ---- The layout of A ---- */
 
 /* How `convert_a` lays out a row of A. */
@@ -74,6 +76,7 @@ struct microkernel_args {
     /* These are set only for a low-precision B. Its micro-panels are always nr words wide, with
      * zeros in the spare columns and steps. */
     const struct micropanels *micropanels; /* B as it is stored, with its scales and zero points */
+    const struct block_matrix *blocks;     /* in its place, for a kernel with `reads_blocks` */
     const struct row_form *form;
     bool by_micropanels; /* A hint: finish each micro-panel in turn, since B is in no cache. */
 };
@@ -182,6 +185,11 @@ struct gemm_kernel { // NOLINT(clang-analyzer-optin.performance.Padding): it is 
     convert_a_function *convert_a;
     store_b_function *store_b;
     expand_function *expand;
+
+    /* Optional. An s8 kernel with this takes only weights in the block formats that it accepts, by
+     * its `quantised_a` microkernel, and needs no `multiply`. It reads them as block_matrix.h lays
+     * them out, with `b_step` leading to the next block row. Its k unit is whole blocks. */
+    bool (*reads_blocks)(const struct block_format *format);
 
     /* Optional. A thread calls `enter` before its first microkernel of a task, and `leave` after
      * its last. No code from outside the library runs on the thread in between. */

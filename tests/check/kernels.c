@@ -69,7 +69,8 @@ static void shrink_blocks(const struct gemm_problem *p, struct gemm_plan *plan) 
         plan->a.packing != A_IN_PLACE && random_between(0, 1) ? FOR_ALL_PANELS : FOR_ONE_PANEL;
     if (plan->b.source == B_IN_PLACE && plan->method == TILED && random_between(0, 1))
         plan->b.source = B_PACKED;
-    if (plan->b.source == B_PREPACKED && p->type_of[B] != MULACC_F16 && random_between(0, 3) == 0)
+    if (plan->b.source == B_PREPACKED && p->type_of[B] != MULACC_F16 && !kernel->reads_blocks &&
+        random_between(0, 3) == 0)
         plan->b.source = B_REPACKED;
     plan->row_tasks = random_between(1, min64(3, div_up(p->m, plan->mr)));
     plan->column_tasks = random_between(1, min64(3, div_up(p->n, column_unit(plan))));
@@ -228,6 +229,56 @@ static bool passes_packed_operands(void) {
     return true;
 }
 
+/* Random bytes that make a block with moderate scales. */
+static void random_block(const struct block_format *format, uint8_t *block) {
+    for (;;) {
+        struct block_parts parts = {0};
+        for (int i = 0; i < format->bytes; i++)
+            block[i] = (uint8_t)random_between(0, UINT8_MAX);
+        format->parse(block, &parts);
+        const int64_t exponent = format->scale_type == SCALE_F16   ? (parts.scale >> 10 & 31) + 112
+                                 : format->scale_type == SCALE_F32 ? parts.scale >> 23 & 255
+                                                                   : parts.scale;
+        if (abs64(exponent - 127) < 8 && (parts.offset >> 10 & 31) < 31)
+            return;
+    }
+}
+
+/* Each group of A is whole numbers that reach 127, so quantising it changes nothing, and the
+ * unpacked weights give the reference. */
+static bool passes_one_of_blocks(const struct block_format *format, sizes size) {
+    const int64_t bytes = size.n * size.k / format->weights * format->bytes;
+    uint8_t *file = guarded_memory(bytes, false);
+    for (int64_t at = 0; at < bytes; at += format->bytes)
+        random_block(format, file + at);
+    const layout order[3] = {ROW_MAJOR, ROW_MAJOR, random_output_layout() | random_guard()};
+    product p = for_kernel(new_product(MULACC_F32, size, order, REALS));
+    for (int64_t i = 0; i < size.m * size.k; i++)
+        ((float *)p.a.data)[i] = i % MIN_GROUP_WEIGHTS ? random_between(-127, 127) : 127;
+    p.options.flags = MULACC_QUANTIZE_A;
+    mulacc_packed *packed = NULL;
+    bool passed = mulacc_pack_blocks(&context, file, bytes, format->name, size.n, size.k, NULL,
+                                     &packed) == MULACC_OK &&
+                  mulacc_unpack(&context, packed, 0, NULL, &p.b, NULL) == MULACC_OK;
+    if (!passed)
+        printf("\n%s\n", mulacc_error_message());
+    p.packed = packed;
+    passed = passed && passes(&p, random_between(0, 1) ? run_as_chosen : run_in_tiny_blocks);
+    mulacc_packed_destroy(packed);
+    return passed;
+}
+
+static bool passes_blocks(void) {
+    for (const struct block_format *const *format = mla_block_formats; *format; format++)
+        for (int i = 0; wanted->reads_blocks(*format) && i < (options.quick ? 20 : 200); i++)
+            if (!passes_one_of_blocks(*format,
+                                      (sizes){random_between(1, wanted->min_m + 4 * wanted->mr),
+                                              random_between(1, 2 * wanted->nr + 9),
+                                              random_between(1, 9) * (*format)->weights}))
+                return false;
+    return true;
+}
+
 /* A dense product of the kernel's type with an m in its range, and accumulators for an output. */
 static product dense_in_range(sizes size) {
     size.m = max64(wanted->min_m, wanted->max_m ? min64(size.m, wanted->max_m) : size.m);
@@ -361,8 +412,9 @@ static bool passes_strassen(void) {
 
 /* What is wrong with a descriptor by the rules of kernel.h, or NULL. */
 static const char *fault_in_descriptor(const struct gemm_kernel *k) {
-    if (!k->multiply || k->mr < 1 || k->nr < 1 || k->speed <= 0)
-        return "it needs multiply, mr, nr and speed";
+    if (!(k->reads_blocks ? k->quantised_a.multiply : k->multiply) || k->mr < 1 || k->nr < 1 ||
+        k->speed <= 0)
+        return "it needs a microkernel, mr, nr and speed";
     if (k->k_unit < 1 || k->k_unit & (k->k_unit - 1))
         return "k_unit must be a power of two";
     if (k->reproducible && k->type != MULACC_S8 && k->k_unit > 1)
@@ -384,6 +436,8 @@ int check_kernel(const struct gemm_kernel *kernel, check_options given) {
         printf("\n%s\n", fault);
         return 0;
     }
+    if (kernel->reads_blocks)
+        return passes_blocks() && cases_on_wanted ? cases : 0;
     const bool is_first_base = kernel->is_base && !is_second_choice();
     if (kernel->is_base && (!passes_edges() || !passes_tiny_blocks() || !passes_thin()))
         return 0;

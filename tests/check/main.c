@@ -113,7 +113,7 @@ static bool check_products(uint32_t features, check_options options) {
         if (!announce_product("gemm", *kernel, features | CPU_TEST_ONLY))
             continue;
         const bool right = report(check_kernel(*kernel, options), "products");
-        if (right && !options.quick)
+        if (right && !options.quick && !(*kernel)->reads_blocks)
             printf(", %6.1f GOPS", time_kernel(*kernel));
         passed &= end_line(right);
     }
@@ -129,7 +129,8 @@ static bool check_convolutions(uint32_t features, check_options options) {
         if ((!REPLACED || needs & REPLACED) && announce("conv", name, needs, features | REPLACED))
             passed &= end_line(report(check_conv_kernel(kernel, options), "convolutions"));
     for (const struct gemm_kernel *const *other = mla_gemm_kernels; *other; other++)
-        if ((*other)->features & CPU_TEST_ONLY && announce("conv", (*other)->name, 0, features))
+        if ((*other)->features & CPU_TEST_ONLY && !(*other)->reads_blocks &&
+            announce("conv", (*other)->name, 0, features))
             passed &=
                 end_line(report(check_conv_beside(*other, options), "convolutions beside it"));
     return passed;

@@ -94,8 +94,12 @@ static void find_stored(const struct block *b, struct panel p, struct micropanel
 static struct view low_precision_panel(const struct block *b, struct panel p,
                                        struct micropanels *stored) {
     const struct gemm_plan *plan = b->plan;
+    const struct block_matrix *blocks = blocks_of(b->problem->packed);
+    if (blocks && plan->b.source == B_PREPACKED)
+        return (struct view){block_row_at(blocks, p.j / blocks->nr, p.l), blocks->block_row_bytes,
+                             blocks->micropanel_bytes};
     const struct view to = {b->memory, plan->b.step, micropanel_bytes(plan, p.steps)};
-    if (plan->b.conversion == B_EXPANDED && blocks_of(b->problem->packed)) {
+    if (plan->b.conversion == B_EXPANDED && blocks) {
         decode_blocks(b, p, NULL, to);
         return to;
     }
@@ -125,7 +129,8 @@ void mla_gemm_pack_b(const struct block *b, struct panel p, struct micropanels *
     args->b_step = panel.row;
     args->b_micropanel = panel.column;
     args->b_prefetch = plan->prefetch.b_bytes + plan->prefetch.b_steps * panel.row;
-    if (plan->method == NARROW && blocks_of(b->problem->packed))
+    args->blocks = blocks_of(b->problem->packed);
+    if (plan->method == NARROW && args->blocks && packs_b(plan))
         args->b_prefetch = distance_to_next_blocks(b, p, panel.data);
     args->micropanels = stored;
     args->by_micropanels = reads_weights_once(plan);

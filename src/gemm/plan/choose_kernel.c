@@ -13,6 +13,14 @@ static bool suits_rows(const struct gemm_kernel *kernel, int64_t m) {
     return m >= kernel->min_m && (!kernel->max_m || m <= kernel->max_m);
 }
 
+/* Blocks are packed and decoded in micro-panels of the base kernel's nr. */
+static bool suits_blocks(const struct gemm_kernel *kernel, const struct block_matrix *blocks) {
+    if (!blocks)
+        return !kernel->reads_blocks;
+    return kernel->nr == blocks->nr &&
+           (!kernel->reads_blocks || kernel->reads_blocks(blocks->format));
+}
+
 /* The type in which both operands are multiplied, or 0 if only a base kernel can convert them. */
 static mulacc_type multiplied_type(const struct gemm_problem *p) {
     if (p->type == MULACC_S32 || p->quantizes_a)
@@ -27,7 +35,7 @@ const struct gemm_kernel *mla_gemm_choose_kernel(const struct gemm_problem *p, u
         if (is_usable(*k, type, features, base) && suits_rows(*k, p->m) &&
             ((*k)->reproducible || !p->reproducible) &&
             ((*k)->quantised_a.multiply || !p->quantizes_a) &&
-            ((*k)->nr == base->nr || !blocks_of(p->packed)))
+            suits_blocks(*k, blocks_of(p->packed)))
             return *k;
     ASSUME(type != MULACC_S8); /* Each ISA has an integer kernel without limits. */
     return base;
@@ -40,12 +48,13 @@ struct weight_layout mla_gemm_weight_layout(const struct gemm_kernel *base, mula
     type = type == MULACC_U8 ? MULACC_S8 : type;
     struct weight_layout layout = {base, 1};
     const struct gemm_kernel *const *k = mla_gemm_kernels;
-    while (*k && !(is_usable(*k, type, features, base) && suits_rows(*k, 1)))
+    while (*k && !(is_usable(*k, type, features, base) && !(*k)->reads_blocks && suits_rows(*k, 1)))
         k++;
     if (*k && ((*k)->pack_b || (*k)->store_b))
         layout.packer = *k;
     for (k = mla_gemm_kernels; *k; k++)
-        if (is_usable(*k, type, features, base) && (*k)->nr == layout.packer->nr)
+        if (is_usable(*k, type, features, base) && !(*k)->reads_blocks &&
+            (*k)->nr == layout.packer->nr)
             layout.k_unit = (int)max64(layout.k_unit, (*k)->k_unit);
     return layout;
 }
@@ -53,7 +62,7 @@ struct weight_layout mla_gemm_weight_layout(const struct gemm_kernel *base, mula
 enum b_source mla_gemm_source_of_packed(const struct gemm_problem *p,
                                         const struct gemm_kernel *kernel) {
     if (blocks_of(p->packed))
-        return B_REPACKED;
+        return kernel->reads_blocks ? B_PREPACKED : B_REPACKED;
     const struct weight_layout layout = weight_layout_of(p->packed);
     const bool is_real = !has_low_precision_b(p);
     const int64_t padding = max64(layout.k_unit, is_real ? 1 : word_steps(p->type_of[B]));

@@ -3,6 +3,7 @@
 test_kernel_rows = [
   gemm_row['scalar_f32'] + {'name': 'test_32x32', 'sources': files('bf16_32x32.c')},
   gemm_row['scalar_f32'] + {'name': 'test_borrowing', 'sources': files('s8_borrowing.c')},
+  gemm_row['scalar_f32'] + {'name': 'test_q4_0', 'sources': files('q4_0_blocks.c')},
   gemm_row['scalar_f32'] + {'name': 'test_5x24', 'sources': files('f32_5x24.c')},
 ]
 
