@@ -57,7 +57,7 @@ def wait_until_filled() -> None:
 def parts_of(
     made: library.Resource, destroy_on: Callable[..., int], size: int
 ) -> tuple[DeviceArray, ...]:
-    """Return the `_parts` of an object that a call has just made, once that is `wait_until_filled`.
+    """Wait until an object that a call has just made is filled, and return its `_parts`.
 
     On a GPU it is an empty array that says which. That learns the streams and graphs that use the
     object, and so takes over its destruction, which then need not wait for the whole device.
@@ -185,7 +185,7 @@ def _record(
 
 
 def _note_reader(queue: Queue, joined: dict[int, Queue], memories: list[Memory]) -> None:
-    """Tell those with which a call was not ordered, such as weights, that `queue` reads them."""
+    """Note `queue` as a reader of the memories, such as weights, whose streams it never joined."""
     handle = queue.handle
     for memory in memories:
         if (own := memory.queue.handle) != handle and own not in joined:

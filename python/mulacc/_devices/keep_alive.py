@@ -21,7 +21,8 @@ _Item = TypeVar("_Item")
 EVERY_STREAM = Queue(abi.ALL_STREAMS, lasts=False)
 _POLL_SECONDS, _GRAPH_POLL_SECONDS = 0.002, 0.25
 # A fence on all streams spoils any capture, even one in another thread that cannot be seen from
-# here. So one is placed only for this many bytes, of which each object counts at least the second.
+# here. So one is placed only once _BATCH_BYTES are waiting. An object counts as at least
+# _LEAST_BYTES, so that many small ones are let go too.
 _BATCH_BYTES, _LEAST_BYTES = 256 << 20, 64 << 10
 
 

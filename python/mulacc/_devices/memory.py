@@ -1,4 +1,4 @@
-"""Bytes on a GPU: which streams use them, how work on them is ordered, and when they are freed."""
+"""Tracks which streams use a GPU's memory, orders their work on it, and frees it after the last."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ _MOST_READERS = 16
 
 
 class Memory:
-    """Bytes on a GPU.
+    """One allocation on a GPU, which all the views of an array share.
 
     Attributes:
-        queue: The stream with which work on them is ordered, and on which they are freed.
-        frameworks: The libraries that share them, with whose current streams work is ordered too.
-        readers: The streams that use them in no such order, and that freeing must wait for.
-        owner: What keeps them alive, if they are another library's.
-        is_empty: There are none to order work on, though there may be an object to free.
+        queue: The stream with which work on it is ordered, and on which it is freed.
+        frameworks: The libraries that share it, with whose current streams work is ordered too.
+        readers: The streams that use it in no such order, and that freeing must wait for.
+        owner: What keeps it alive, if it is another library's.
+        is_empty: It has no bytes to order work on, though there may be an object to free.
     """
 
     is_empty = read_only = False
@@ -59,7 +59,7 @@ class Memory:
         weakref.finalize(self, _retire, free, self.owner, size, *users).atexit = False
 
     def add_reader(self, queue: Queue) -> None:
-        """Note that work on `queue` uses them."""
+        """Note that work on `queue` uses this memory."""
         queue = queue.for_any_thread
         if queue.handle not in self.readers:
             known = queue if queue.lasts and len(self.readers) < _MOST_READERS else EVERY_STREAM
@@ -67,7 +67,7 @@ class Memory:
 
 
 class _Token:
-    """Something to hold, whose end frees memory."""
+    """An object to keep behind fences. The memory is freed when the last of them lets it go."""
 
 
 def _retire(
