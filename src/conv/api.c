@@ -117,7 +117,7 @@ mulacc_status mulacc_conv(const mulacc_context *context, const mulacc_tensor *x,
                           const mulacc_tensor *w, const mulacc_tensor *out,
                           const mulacc_conv_params *params, const mulacc_epilogue *epilogue,
                           const mulacc_options *given) {
-    TRY(mla_resolve_any_context(&context));
+    TRY(mla_resolve_context(&context));
     const int64_t start = context->verbose ? mla_now() : 0;
     mulacc_options options;
     struct quantised weights;
@@ -138,7 +138,7 @@ mulacc_status mulacc_conv_query(const mulacc_context *context, const mulacc_tens
                                 const mulacc_tensor *w, const mulacc_tensor *out,
                                 const mulacc_conv_params *params, const mulacc_epilogue *epilogue,
                                 const mulacc_options *given, mulacc_choice *choice) {
-    TRY(mla_resolve_any_context(&context));
+    TRY(mla_resolve_context(&context));
     mulacc_options options;
     struct quantised weights;
     mulacc_conv_plan drafted;
@@ -159,7 +159,7 @@ static void trace_packing(const mulacc_context *context, const mulacc_conv_plan 
 mulacc_status mulacc_conv_plan_create(const mulacc_context *context, const mulacc_tensor *x,
                                       const mulacc_tensor *w, const mulacc_conv_params *params,
                                       const mulacc_options *given, mulacc_conv_plan **plan) {
-    TRY(mla_resolve_any_context(&context));
+    TRY(mla_resolve_context(&context));
     const int64_t start = context->verbose ? mla_now() : 0;
     TRY(check_result("plan", plan));
     mulacc_options options;
@@ -176,7 +176,7 @@ mulacc_status mulacc_conv_plan_create(const mulacc_context *context, const mulac
 
 static mulacc_status check_plan(const mulacc_context **context, const mulacc_conv_plan *plan,
                                 const mulacc_options *given, mulacc_options *options) {
-    TRY(mla_resolve_any_context(context));
+    TRY(mla_resolve_context(context));
     if (!plan)
         return FAIL(MULACC_ERROR_ARGUMENT, "plan is NULL");
     TRY(mla_check_same_device(*context, "the plan was made", &plan->on_device.context));

@@ -76,7 +76,7 @@ static mulacc_status filter_gradient(const mulacc_context *context, const mulacc
     struct geometry shape;
     struct gemm_problem kind;
     struct gradient g = {0};
-    TRY(mla_resolve_any_context(&context));
+    TRY(mla_resolve_context(&context));
     TRY(mla_read_options(context, given, &options));
     TRY(mla_check_tensor("x", x, operand[A].part));
     TRY(mla_check_tensor("dy", dy, operand[B].part));
@@ -116,7 +116,7 @@ static mulacc_status bias_gradient(const mulacc_context *context, const mulacc_t
     mulacc_options options;
     struct quantised operand[OPERANDS];
     struct gemm_problem kind;
-    TRY(mla_resolve_any_context(&context));
+    TRY(mla_resolve_context(&context));
     TRY(mla_read_options(context, given, &options));
     TRY(mla_check_tensor("dy", dy, operand[A].part));
     TRY(mla_check_tensor("dbias", dbias, operand[OUT].part));

@@ -106,7 +106,7 @@ mulacc_status mulacc_get_device_of(mulacc_device_type type, const void *pointer,
 
 static mulacc_status begin(const mulacc_context **context, void *stream, bool may_be_all,
                            struct device_call *call) {
-    TRY(mla_resolve_any_context(context));
+    TRY(mla_resolve_context(context));
     *call = device_call_of(*context, stream);
     return may_be_all && stream == MULACC_ALL_STREAMS
                ? MULACC_OK

@@ -14,7 +14,7 @@ mulacc_status mulacc_fft_plan_create(const mulacc_context *context, const mulacc
                                      const mulacc_tensor *out, const mulacc_fft_params *params,
                                      const mulacc_options *options, mulacc_fft_plan **plan) {
     struct fft_problem problem;
-    TRY(mla_resolve_any_context(&context));
+    TRY(mla_resolve_context(&context));
     TRY(check_result("plan", plan));
     TRY(mla_fft_read_options(context, options, &(mulacc_options){0}));
     TRY(mla_fft_validate(x, out, params, &problem));
@@ -22,7 +22,7 @@ mulacc_status mulacc_fft_plan_create(const mulacc_context *context, const mulacc
 }
 
 static mulacc_status check_plan(const mulacc_context **context, const mulacc_fft_plan *plan) {
-    TRY(mla_resolve_any_context(context));
+    TRY(mla_resolve_context(context));
     if (!plan)
         return FAIL(MULACC_ERROR_ARGUMENT, "plan is NULL");
     TRY(mla_check_same_device(*context, "the plan was made", &plan->maker));
@@ -141,7 +141,7 @@ static mulacc_status plan_once(const mulacc_context *context, const mulacc_tenso
                                const mulacc_tensor *out, const mulacc_fft_params *params,
                                const mulacc_options *options, mulacc_fft_plan **plan) {
     struct fft_problem problem;
-    TRY(mla_resolve_any_context(&context));
+    TRY(mla_resolve_context(&context));
     TRY(mla_fft_read_options(context, options, &(mulacc_options){0}));
     TRY(mla_fft_validate(x, out, params, &problem));
     TRY(mla_fft_check_data(&problem, x->data, out->data));

@@ -139,7 +139,7 @@ static mulacc_status check_side(const char *const names[NAMES], const mulacc_ten
 mulacc_status mulacc_convert(const mulacc_context *context, const mulacc_tensor *in,
                              const mulacc_tensor *out, const mulacc_options *options) {
     static const char *const names[][NAMES] = {PART_NAMES("x"), PART_NAMES("out")};
-    TRY(mla_resolve_any_context(&context));
+    TRY(mla_resolve_context(&context));
     const int64_t start = context->verbose ? mla_now() : 0;
     mulacc_options ours;
     TRY(mla_read_options(context, options, &ours));

@@ -51,7 +51,7 @@ static __attribute__((noinline)) mulacc_status
 any_product(const mulacc_context *context, const mulacc_tensor *a, const mulacc_tensor *b,
             const mulacc_tensor *out, const mulacc_epilogue *epilogue,
             const mulacc_options *options) {
-    TRY(mla_resolve_any_context(&context));
+    TRY(mla_resolve_context(&context));
     if (context->takes_shortcuts && !options && mla_context_threads(context) == 1 &&
         try_shortcut(context, a, b, out, epilogue, true))
         return MULACC_OK;
@@ -90,7 +90,7 @@ mulacc_status mulacc_gemm_query(const mulacc_context *context, const mulacc_tens
                                 const mulacc_tensor *b, const mulacc_tensor *out,
                                 const mulacc_epilogue *epilogue, const mulacc_options *options,
                                 mulacc_choice *choice) {
-    TRY(mla_resolve_any_context(&context));
+    TRY(mla_resolve_context(&context));
     struct call call;
     TRY(prepare(context, a, b, out, epilogue, options, false, &call));
     const mulacc_choice ours = choice_of(context, &call);

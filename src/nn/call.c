@@ -19,7 +19,7 @@ mulacc_status mla_nn_begin(const char *name, const mulacc_context *context,
 
 mulacc_status mla_nn_begin_on_any_device(const char *name, const mulacc_context *context,
                                          const mulacc_options *options, struct nn_call *call) {
-    TRY(mla_resolve_any_context(&context));
+    TRY(mla_resolve_context(&context));
     call->name = name;
     call->context = context;
     call->start = context->verbose ? mla_now() : 0;

@@ -51,7 +51,7 @@ static void make_default_context(void) {
     mla_default_context = &context;
 }
 
-mulacc_status mla_resolve_any_context(const mulacc_context **context) {
+mulacc_status mla_resolve_context(const mulacc_context **context) {
     if (*context || (*context = mla_default_context))
         return MULACC_OK;
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -68,11 +68,6 @@ mulacc_status mla_require_cpu(const mulacc_context *context, const char *what) {
                     "the %s back end has no %s, which runs only on the CPU", context->backend_name,
                     what);
     return MULACC_OK;
-}
-
-mulacc_status mla_resolve_context(const mulacc_context **context) {
-    TRY(mla_require_cpu(*context, "such operator"));
-    return mla_resolve_any_context(context);
 }
 
 static int requested_threads(const mulacc_context *context) {
@@ -140,7 +135,7 @@ mulacc_status mla_host_context(const mulacc_context_options *options, mulacc_con
                     options->pool);
 
     const mulacc_context *base = NULL;
-    TRY(mla_resolve_any_context(&base));
+    TRY(mla_resolve_context(&base));
     *context = *base;
     context->threads = options->threads;
     context->run_team = options->run_team;
@@ -162,7 +157,7 @@ void mulacc_context_destroy(mulacc_context *context) {
 int32_t mulacc_version(void) { return MULACC_VERSION; }
 
 mulacc_status mulacc_get_info(const mulacc_context *context, mulacc_info *info) {
-    TRY(mla_resolve_any_context(&context));
+    TRY(mla_resolve_context(&context));
     mla_look_for_openmp();
     const mulacc_info ours = {.threads = requested_threads(context),
                               .version = MULACC_VERSION_STRING,

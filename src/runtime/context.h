@@ -41,9 +41,6 @@ mulacc_status mla_read_context_options(const mulacc_context_options *theirs,
 mulacc_status mla_host_context(const mulacc_context_options *options, mulacc_context *context);
 
 /* Replaces NULL by the default context. */
-mulacc_status mla_resolve_any_context(const mulacc_context **context);
-
-/* The same, for an operator that only the CPU has. */
 mulacc_status mla_resolve_context(const mulacc_context **context);
 
 /* Refuses by name what no back end is offered, unless the context is on the CPU or NULL. */

@@ -302,7 +302,7 @@ mulacc_status mulacc_signal_convolve(const mulacc_context *context, const mulacc
                                      const mulacc_options *given) {
     mulacc_options options;
     mulacc_choice choice;
-    TRY(mla_resolve_any_context(&context));
+    TRY(mla_resolve_context(&context));
     const int64_t start = context->verbose ? mla_now() : 0;
     TRY(mla_fft_read_options(context, given, &options));
     TRY(convolve(context, a, b, out, params, &options, &choice));
@@ -317,7 +317,7 @@ mulacc_status mulacc_signal_convolve_query(const mulacc_context *context, const 
                                            const mulacc_signal_params *params,
                                            const mulacc_options *options, mulacc_choice *choice) {
     mulacc_choice ours;
-    TRY(mla_resolve_any_context(&context));
+    TRY(mla_resolve_context(&context));
     TRY(mla_fft_read_options(context, options, &(mulacc_options){0}));
     TRY(convolve(context, a, b, out, params, NULL, &ours));
     return mla_write_struct("choice", choice, &ours, sizeof ours);

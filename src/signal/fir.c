@@ -46,7 +46,7 @@ mulacc_status mulacc_fir_create(const mulacc_context *context, const mulacc_tens
     mulacc_fir_params params = MULACC_FIR_PARAMS_INIT;
     struct operand operand;
     void *memory;
-    TRY(mla_resolve_any_context(&context));
+    TRY(mla_resolve_context(&context));
     TRY(mla_require_cpu(context, "FIR filter"));
     TRY(check_result("fir", result));
     TRY(mla_check_real_or_complex("taps", taps, &operand));
@@ -99,7 +99,7 @@ static mulacc_status validate(const mulacc_context **context, const mulacc_fir *
                               const mulacc_tensor *x, const mulacc_tensor *state,
                               const mulacc_tensor *out, struct signal_problem *p) {
     struct operand in, written;
-    TRY(mla_resolve_any_context(context));
+    TRY(mla_resolve_context(context));
     TRY(mla_require_cpu(*context, "FIR filter"));
     if (!fir)
         return FAIL(MULACC_ERROR_ARGUMENT, "fir is NULL");

@@ -63,7 +63,7 @@ mulacc_status mulacc_polyval(const mulacc_context *context, const mulacc_tensor 
                              const mulacc_tensor *x, const mulacc_tensor *out,
                              const mulacc_options *given) {
     struct operand coefficients, points, written;
-    TRY(mla_resolve_any_context(&context));
+    TRY(mla_resolve_context(&context));
     TRY(mla_require_cpu(context, "polyval"));
     const int64_t start = context->verbose ? mla_now() : 0;
     TRY(mla_fft_read_options(context, given, &(mulacc_options){0}));

@@ -120,7 +120,7 @@ static mulacc_status transform(const mulacc_context *context, const mulacc_tenso
     struct scratch scratch = {.threads = 1};
     mulacc_options options;
     bool empty;
-    TRY(mla_resolve_any_context(&context));
+    TRY(mla_resolve_context(&context));
     TRY(mla_require_cpu(context, "short-time transform"));
     const int64_t start = context->verbose ? mla_now() : 0;
     TRY(mla_fft_read_options(context, given, &options));

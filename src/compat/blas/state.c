@@ -25,7 +25,7 @@ void mla_blas_use_context(const mulacc_context *context) {
 static void initialise(void) {
     const mulacc_context *context = NULL;
     mla_ignore_bad_variables();
-    (void)mla_resolve_any_context(&context);
+    (void)mla_resolve_context(&context);
     mla_blas_use_context(context);
 }
 

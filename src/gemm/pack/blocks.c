@@ -79,7 +79,7 @@ static mulacc_status check_blocks(const void *data, uint64_t bytes,
 mulacc_status mulacc_pack_blocks(const mulacc_context *context, const void *data, uint64_t bytes,
                                  const char *name, int64_t n, int64_t k,
                                  const mulacc_options *given_options, mulacc_packed **result) {
-    TRY(mla_resolve_any_context(&context));
+    TRY(mla_resolve_context(&context));
     TRY(check_result("packed", result));
     mulacc_options options;
     TRY(mla_read_options(context, given_options, &options));

@@ -193,7 +193,7 @@ static mulacc_status check_pack(const mulacc_tensor *b, mulacc_pack_params *para
 mulacc_status mulacc_pack(const mulacc_context *context, const mulacc_tensor *b,
                           const mulacc_pack_params *given, const mulacc_options *given_options,
                           mulacc_packed **result) {
-    TRY(mla_resolve_any_context(&context));
+    TRY(mla_resolve_context(&context));
     const int64_t start = context->verbose ? mla_now() : 0;
     TRY(check_result("packed", result));
     mulacc_pack_params params = MULACC_PACK_PARAMS_INIT;

@@ -157,7 +157,7 @@ static mulacc_status check_unpack(const mulacc_context *context, const mulacc_pa
 mulacc_status mulacc_unpack(const mulacc_context *context, const mulacc_packed *packed,
                             int32_t axis, const mulacc_tensor *indices, const mulacc_tensor *out,
                             const mulacc_options *options) {
-    TRY(mla_resolve_any_context(&context));
+    TRY(mla_resolve_context(&context));
     const int64_t start = context->verbose ? mla_now() : 0;
     mulacc_options ours;
     TRY(mla_read_options(context, options, &ours));
