@@ -35,6 +35,27 @@ def _enqueue(replay: Callable[[], object]) -> tuple[torch.cuda.Event, torch.cuda
     return start, end
 
 
+def copies_for(size: int) -> int:
+    """Return how many operands of this many bytes must take turns, so that none stays in L2."""
+    return min(64, -(-4 * torch.cuda.get_device_properties().L2_cache_size // size))
+
+
+def quickest(peers: dict[str, Call]) -> tuple[str, Call]:
+    """Return the fastest of the peers that accept the call, and its name."""
+    times = {}
+    for name, peer in peers.items():
+        try:
+            peer(0)
+        except RuntimeError:
+            continue
+        replay = _captured(peer, 4)
+        start, end = [_enqueue(replay) for _ in range(2)][-1]
+        end.synchronize()
+        times[name] = start.elapsed_time(end)
+    name = min(times, key=times.__getitem__)
+    return name, peers[name]
+
+
 def compare(ours: Call, peer: Call, *, in_graphs: bool = True) -> tuple[float, float, float]:
     """Return the median seconds of each, and the median of the peer's time over ours.
 

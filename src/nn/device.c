@@ -161,7 +161,8 @@ mulacc_status mla_nn_device_attention(const struct nn_call *call, const struct a
         p->width,
         p->value_width,
         p->scale,
-        p->causal};
+        p->causal,
+        call->reproducible};
     const mulacc_type type[] = {attention.q.type, attention.k.type, attention.v.type,
                                 attention.out.type};
     return mla_device_run(call->context, BACKEND_ATTENTION, value_types(type, COUNT(type)),

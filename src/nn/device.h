@@ -63,7 +63,7 @@ struct device_attention {
     struct device_matrix q, k, v, mask, out, key_count;
     int64_t batch, heads, group, queries, keys, width, value_width;
     float scale;
-    bool causal;
+    bool causal, reproducible;
 };
 
 #endif

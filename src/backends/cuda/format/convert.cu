@@ -1,6 +1,7 @@
 // Casts and quantises, chooses scales, and reads the rows of packed weights.
 #include "backends/cuda/epilogue/epilogue.cuh"
 #include "format/device.h"
+#include "nn/device.h"
 
 namespace {
 
@@ -307,9 +308,32 @@ double reach_of(const device_side &side) {
     return reach;
 }
 
+// A cast among f32, bf16 and f16 is the identity, whose kernels also transpose at full speed.
+bool as_elementwise(const device_walk &w, device_elementwise *e) {
+    *e = {MULACC_IDENTITY,
+          {w.to.codes.data, w.from.codes.data},
+          {w.to.codes.type, w.from.codes.type},
+          {w.rank, 1, {}, {}},
+          0,
+          0};
+    for (int axis = 0; axis < w.rank; axis++) {
+        if (__builtin_mul_overflow(e->loops.count, w.size[axis], &e->loops.count))
+            return false;
+        e->loops.size[axis] = static_cast<int32_t>(w.size[axis]);
+        e->loops.stride[axis][AT_OUT] = w.to.codes.stride[axis];
+        e->loops.stride[axis][AT_X] = w.from.codes.stride[axis];
+    }
+    const auto is_plain = [](const device_side &side) {
+        return (side.codes.type == MULACC_F32 || is_half(side.codes.type)) && !side.scale.data;
+    };
+    return is_plain(w.to) && is_plain(w.from);
+}
+
 } // namespace
 
-mulacc_status run_convert(session &s, const device_walk &walk, mulacc_choice *) {
+mulacc_status run_convert(session &s, const device_walk &walk, mulacc_choice *choice) {
+    if (device_elementwise copy; as_elementwise(walk, &copy))
+        return run_elementwise(s, copy, choice);
     return launch(s, convert_kernel, {div_up(pieces_of(walk), THREADS), THREADS}, walk,
                   s.on->faults);
 }

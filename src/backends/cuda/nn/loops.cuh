@@ -1,8 +1,27 @@
-// Finds each operand's element at a position of nested loops.
+// Finds each operand's element at a position of nested loops, and moves packs of elements between
+// memory and registers. A pack is one element, or four or eight that are adjacent and aligned.
+// Each thread needs 16 bytes in a load to keep enough in flight, so 16-bit types take eight.
 #pragma once
 
 #include "backends/cuda/runtime/values.cuh"
 #include "nn/device.h"
+
+// Returns the widest pack for which `fits(pack)` holds.
+template <class Fits> int widest_pack(mulacc_type type, Fits fits) {
+    return is_half(type) && fits(8) ? 8 : fits(4) ? 4 : 1;
+}
+
+// Returns pick(pack), with the pack as a constant.
+template <class Pick> auto for_pack(int pack, Pick pick) {
+    return pack == 8   ? pick(std::integral_constant<int, 8>{})
+           : pack == 4 ? pick(std::integral_constant<int, 4>{})
+                       : pick(std::integral_constant<int, 1>{});
+}
+
+// A thread that only maps elements has this many packs in flight for each input.
+constexpr int packs_for(int pack) { return pack == 1 ? 4 : 2; }
+
+inline int alignment_of(int pack, mulacc_type type) { return std::min(pack * bytes_of(type), 16); }
 
 struct offsets {
     int64_t of[DEVICE_SLOTS];
@@ -12,19 +31,130 @@ struct loops {
     device_loops given;
     divisor size[MULACC_MAX_RANK];
 
+    loops() = default;
     explicit loops(const device_loops &l) : given(l) {
         for (int i = 0; i < l.rank; i++)
             size[i] = divisor(l.size[i]);
     }
 
+    // The compiler drops the slots that a caller does not read.
     DEVICE offsets at(int number, offsets from = {}) const {
-        ROLLED
-        for (int i = 0; i < given.rank; i++) {
-            const int digit = size[i].take(number);
+        const auto move = [&](int axis, int digit) {
             UNROLL
             for (int slot = 0; slot < DEVICE_SLOTS; slot++)
-                from.of[slot] += digit * given.stride[i][slot];
+                from.of[slot] += digit * given.stride[axis][slot];
+        };
+        if (given.rank <= 1) {
+            move(0, number);
+            return from;
         }
+        move(0, size[0].take(number));
+        if (given.rank == 2) {
+            move(1, number);
+            return from;
+        }
+        ROLLED
+        for (int i = 1; i < given.rank; i++)
+            move(i, size[i].take(number));
         return from;
     }
 };
+
+// Returns whether every stride of a slot, from axis `first` on, keeps a pack aligned.
+inline bool keeps_alignment(const device_loops &l, int first, int slot, mulacc_type type,
+                            int pack) {
+    for (int axis = first; axis < l.rank; axis++)
+        if (l.stride[axis][slot] % alignment_of(pack, type))
+            return false;
+    return true;
+}
+
+// Returns whether packs along the first axis can reach an operand, which may be absent. One
+// that broadcasts along that axis fills its pack from one element.
+inline bool takes_packs(const device_loops &l, int slot, const char *data, mulacc_type type,
+                        int pack) {
+    return !data || l.stride[0][slot] == 0 ||
+           (l.stride[0][slot] == bytes_of(type) && keeps_alignment(l, 1, slot, type, pack) &&
+            reinterpret_cast<uintptr_t>(data) % alignment_of(pack, type) == 0);
+}
+
+// Returns the same loops with packs, not elements, along the first axis.
+inline device_loops in_packs(device_loops l, int pack) {
+    l.count /= pack;
+    l.size[0] /= pack;
+    for (int64_t &stride : l.stride[0])
+        stride *= pack;
+    return l;
+}
+
+// All the loads are issued before the first conversion, which hides their latency.
+template <class T, int PACK, int LOADED, int COUNT, class Where>
+DEVICE void load_packs_as(float (&v)[COUNT], int present, Where where) {
+    constexpr int BYTES = LOADED * sizeof(T), WORDS = div_up(BYTES, 16);
+    using narrow = std::conditional_t<BYTES == 2, uint16_t, uint32_t>;
+    using word =
+        std::conditional_t<BYTES <= 4, narrow, std::conditional_t<BYTES == 8, uint2, uint4>>;
+    word words[COUNT / PACK][WORDS] = {};
+    UNROLL
+    for (int i = 0; i < COUNT / PACK * WORDS; i++)
+        if (i / WORDS < present)
+            words[i / WORDS][i % WORDS] =
+                reinterpret_cast<const word *>(where(i / WORDS))[i % WORDS];
+    UNROLL
+    for (int i = 0; i < COUNT; i++) {
+        T pack[LOADED];
+        memcpy(static_cast<void *>(pack), words[i / PACK], BYTES);
+        v[i] = value_of<float>(pack[i % LOADED]);
+    }
+}
+
+// Loads the first `present` packs, of which pack i is at where(i). The others become zeros.
+template <int PACK, int COUNT, class Where>
+DEVICE void load_packs(float (&v)[COUNT], mulacc_type type, bool broadcasts, int present,
+                       Where where) {
+    const auto as = [&](auto element) {
+        if (PACK > 1 && broadcasts)
+            load_packs_as<decltype(element), PACK, 1>(v, present, where);
+        else
+            load_packs_as<decltype(element), PACK, PACK>(v, present, where);
+    };
+    if (type == MULACC_F32)
+        as(float{});
+    else if (type == MULACC_BF16)
+        as(__nv_bfloat16{});
+    else
+        as(__half{});
+}
+
+template <int PACK, int COUNT, class Where>
+DEVICE void store_packs(const float (&v)[COUNT], mulacc_type type, int present, Where where) {
+    const auto as = [&](auto element) {
+        using T = decltype(element);
+        UNROLL
+        for (int i = 0; i < COUNT / PACK; i++) {
+            const float *const x = v + PACK * i;
+            if (i >= present)
+                continue;
+            char *const to = where(i);
+            if constexpr (PACK == 1) {
+                *reinterpret_cast<T *>(to) = static_cast<T>(x[0]);
+            } else if constexpr (sizeof(T) == 4) {
+                UNROLL
+                for (int j = 0; j < PACK; j += 4)
+                    reinterpret_cast<float4 *>(to)[j / 4] = {x[j], x[j + 1], x[j + 2], x[j + 3]};
+            } else {
+                const auto two = [&](int j) { return pack_pair<T>(x[j], x[j + 1]); };
+                if constexpr (PACK == 4)
+                    *reinterpret_cast<uint2 *>(to) = {two(0), two(2)};
+                else
+                    *reinterpret_cast<uint4 *>(to) = {two(0), two(2), two(4), two(6)};
+            }
+        }
+    };
+    if (type == MULACC_F32)
+        as(float{});
+    else if (type == MULACC_BF16)
+        as(__nv_bfloat16{});
+    else
+        as(__half{});
+}

@@ -125,6 +125,8 @@ mulacc_status open_gpu(int index) {
     TRY(cudaDeviceGetAttribute(&g.major, cudaDevAttrComputeCapabilityMajor, index));
     TRY(cudaDeviceGetAttribute(&g.minor, cudaDevAttrComputeCapabilityMinor, index));
     TRY(cudaDeviceGetAttribute(&g.sm_count, cudaDevAttrMultiProcessorCount, index));
+    TRY(cudaDeviceGetAttribute(&g.sm_shared_bytes, cudaDevAttrMaxSharedMemoryPerMultiprocessor,
+                               index));
     if (g.major < 8)
         return FAIL(MULACC_ERROR_UNSUPPORTED,
                     "GPU %d has the compute capability %d.%d; mulacc needs 8.0", index, g.major,
@@ -255,12 +257,15 @@ session::~session() {
         (void)driver.pop(&unused);
 }
 
+mulacc_status session::borrow_new(uint64_t bytes, char **memory) {
+    TRY(take_scratch(*this, bytes, &borrowed));
+    *memory = static_cast<char *>(borrowed);
+    return MULACC_OK;
+}
+
 mulacc_status session::borrow(uint64_t bytes, char **memory, int alignment) {
-    if (!call.workspace) {
-        TRY(take_scratch(*this, bytes, &borrowed));
-        *memory = static_cast<char *>(borrowed);
-        return MULACC_OK;
-    }
+    if (!call.workspace)
+        return borrow_new(bytes, memory);
     if (call.workspace_bytes < bytes + alignment - 1)
         return FAIL(MULACC_ERROR_ARGUMENT, "options.workspace_bytes is %llu; this call needs %llu",
                     static_cast<unsigned long long>(call.workspace_bytes),

@@ -29,6 +29,7 @@ enum fault { NO_FAULT, BAD_INDEX, BAD_SCALE, BAD_ZERO_POINT, NOT_FINITE, NEGATIV
 
 struct gpu {
     int index, major, minor, sm_count;
+    int sm_shared_bytes;
     CUcontext context;
     cudaMemPool_t pool; // null if the GPU has none
     cudaStream_t idle;  // never waits for another stream, so the host can wait for it
@@ -53,6 +54,8 @@ class session {
     mulacc_status begin();
     // Gives the workspace if there is one, and else new memory. It can be called once.
     mulacc_status borrow(uint64_t bytes, char **memory, int alignment = SCRATCH_ALIGNMENT);
+    // Gives new memory, for an operator that takes no workspace. It counts as that one call.
+    mulacc_status borrow_new(uint64_t bytes, char **memory);
     cudaStream_t stream() const { return static_cast<cudaStream_t>(call.stream); }
 
     bool has_wgmma() const { return on->major == 9 && !(call.missing_features & FEATURE_WGMMA); }
@@ -191,6 +194,6 @@ operator_function<device_conv> run_conv;
 operator_function<device_fft> run_fft;
 operator_function<device_signal> run_signal;
 operator_function<device_elementwise> run_elementwise;
-operator_function<device_groups> run_groups, run_indexed;
+operator_function<device_groups> run_reduce, run_top_k, run_indexed, run_softmax, run_norm;
 operator_function<device_pool> run_pool;
 operator_function<device_attention> run_attention;

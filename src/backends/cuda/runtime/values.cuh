@@ -56,6 +56,16 @@ template <class V, class T> DEVICE V value_of(T x) {
         return static_cast<V>(static_cast<float>(x));
 }
 
+// Rounds two values to a 16-bit T, the first in the low half.
+template <class T> DEVICE uint32_t pack_pair(float low, float high) {
+    uint32_t word;
+    if constexpr (std::is_same_v<T, __half>)
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    else
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    return word;
+}
+
 template <class T, class V, int R>
 DEVICE void load_as(const char *from, int64_t step, int count, V (&v)[R]) {
     UNROLL

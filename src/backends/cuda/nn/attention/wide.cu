@@ -1,7 +1,8 @@
-// Computes attention in f32, with a block for each query. Its warps take 32 keys at a time, and
-// each keeps its greatest score and total so far. So a row's bits do not depend on the other rows.
+// Computes attention of any width in f32, with a block for each query. Its warps take 32 keys at a
+// time, and each keeps its greatest score and total so far. So a row's bits do not depend on the
+// other rows.
 #include "backends/cuda/epilogue/epilogue.cuh"
-#include "nn/device.h"
+#include "backends/cuda/nn/attention/row.cuh"
 
 namespace {
 
@@ -31,25 +32,6 @@ DEVICE float weighed(const device_matrix &m, int64_t offset, int64_t step, int c
             sum = first + i < count ? fmaf(v[i], weights[first + i], sum) : sum;
     }
     return sum;
-}
-
-DEVICE int keys_seen(const device_attention &p, const place &at, int *faults) {
-    int64_t keys = p.key_count.data ? load_index(p.key_count.data + at.batch[1] * p.key_count.row,
-                                                 p.key_count.type)
-                                    : p.keys;
-    if (keys < 0 || keys > p.keys) {
-        faults[BAD_INDEX] = 1;
-        keys = 0;
-    }
-    return static_cast<int>(p.causal ? max(keys - (p.queries - 1 - at.row), int64_t{0}) : keys);
-}
-
-// Returns what to add to a score: -infinity if the key is hidden.
-DEVICE float mask_of(const device_attention &p, const place &at, int64_t key) {
-    const float mask = p.mask.data ? load_one<float>(p.mask.data, p.mask.type,
-                                                     offset_of(p.mask, at) + key * p.mask.column)
-                                   : 0;
-    return p.mask.type != MULACC_U8 ? mask : mask != 0 ? 0 : -INFINITY;
 }
 
 // One query, and the block's shared memory for it.
@@ -82,7 +64,11 @@ DEVICE running attend(const row &r, int64_t begin) {
     running so_far;
     for (int64_t first = begin + 32 * warp; first < end; first += THREADS) {
         const int64_t key = first + lane;
-        float score = key < end ? mask_of(p, r.at, key) : -INFINITY;
+        float score = key >= end ? -INFINITY
+                      : p.mask.data
+                          ? load_mask(p.mask.data + offset_of(p.mask, r.at) + key * p.mask.column,
+                                      p.mask.type)
+                          : 0;
         if (score != -INFINITY)
             score = fmaf(
                 weighed(p.k, offset_of(p.k, r.head) + key * p.k.row, p.k.column, r.width, r.query),
@@ -126,48 +112,6 @@ DEVICE running join_warps(const row &r, running own, running before) {
     return now;
 }
 
-// Computes the row again in f64, where no score or sum overflows, and without the hidden values.
-DEVICE void attend_in_f64(const row &r) {
-    __shared__ double scores[THREADS];
-    const device_attention &p = r.p;
-    double *acc = reinterpret_cast<double *>(r.joined), greatest = -DBL_MAX, total = 0;
-    for (int i = threadIdx.x; i < r.values; i += THREADS)
-        acc[i] = 0;
-    for (int64_t first = 0; first < r.keys; first += THREADS) {
-        const int64_t key = first + threadIdx.x;
-        double score = key < r.keys ? mask_of(p, r.at, key) : -INFINITY;
-        if (score != -INFINITY) {
-            const int64_t offset = offset_of(p.k, r.head) + key * p.k.row;
-            double dot = 0;
-            ROLLED
-            for (int i = 0; i < r.width; i++)
-                dot += double{r.query[i]} *
-                       load_one<float>(p.k.data, p.k.type, offset + i * p.k.column);
-            score += dot * p.scale;
-        }
-        __syncthreads();
-        scores[threadIdx.x] = score;
-        __syncthreads();
-        ROLLED
-        for (int j = 0; j < THREADS && threadIdx.x < r.values; j++) {
-            if (scores[j] == -INFINITY)
-                continue;
-            const double now = fmax(greatest, scores[j]);
-            const double kept = expf(static_cast<float>(greatest - now)),
-                         weight = expf(static_cast<float>(scores[j] - now));
-            const int64_t offset = offset_of(p.v, r.head) + (first + j) * p.v.row;
-            greatest = now;
-            total = total * kept + weight;
-            ROLLED
-            for (int i = threadIdx.x; i < r.values; i += THREADS)
-                acc[i] = acc[i] * kept +
-                         weight * load_one<float>(p.v.data, p.v.type, offset + i * p.v.column);
-        }
-    }
-    for (int i = threadIdx.x; i < r.values; i += THREADS)
-        r.write(i, total == 0 ? 0 : static_cast<float>(acc[i] / total));
-}
-
 __global__
 __launch_bounds__(THREADS) void attention_kernel(const __grid_constant__ device_attention p,
                                                  int *faults) {
@@ -181,8 +125,15 @@ __launch_bounds__(THREADS) void attention_kernel(const __grid_constant__ device_
                           {static_cast<int>(number / p.queries % p.heads),
                            static_cast<int>(number / p.queries / p.heads)}};
         const place head = {0, 0, {at.batch[0] / static_cast<int>(p.group), at.batch[1]}};
-        const row r = {p,      at,     head, keys_seen(p, at, faults), width,
-                       values, joined, acc,  acc + WARPS * values};
+        const row r = {p,
+                       at,
+                       head,
+                       keys_seen(p, keys_in_use(p, at.batch[1], faults), static_cast<int>(at.row)),
+                       width,
+                       values,
+                       joined,
+                       acc,
+                       acc + WARPS * values};
         __syncthreads();
         for (int i = threadIdx.x; i < width; i += THREADS)
             r.query[i] = load_one<float>(p.q.data, p.q.type, offset_of(p.q, at) + i * p.q.column);
@@ -200,20 +151,17 @@ __launch_bounds__(THREADS) void attention_kernel(const __grid_constant__ device_
             doubtful |= !isfinite(y);
             r.write(i, y);
         }
-        if (__syncthreads_or(doubtful))
-            attend_in_f64(r);
+        if (__syncthreads_or(doubtful) && threadIdx.x < 32)
+            attend_in_f64(p, {at.batch[1], at.batch[0], static_cast<int>(at.row)}, r.keys);
     }
 }
 
 } // namespace
 
-mulacc_status run_attention(session &s, const device_attention &p, mulacc_choice *choice) {
+mulacc_status run_wide_attention(const session &s, const device_attention &p) {
     if (std::max(p.batch, p.heads) > INT32_MAX)
         return FAIL(MULACC_ERROR_UNSUPPORTED,
                     "on the cuda back end, the batch and the heads must be fewer than 2^31");
-    *choice = {sizeof *choice, 1, 0, "fma_rows", "dots"};
-    if (!s.call.runs)
-        return MULACC_OK;
     const int bytes = static_cast<int>(sizeof(float) * (p.width + (WARPS + 1) * p.value_width));
     return launch(s, attention_kernel, {p.batch * p.heads * p.queries, THREADS, bytes}, p,
                   s.on->faults);
