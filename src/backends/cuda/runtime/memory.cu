@@ -20,6 +20,26 @@ struct mulacc_fence {
 
 namespace {
 
+// If a thread that has allocated from a pool ends with work on its per-thread stream, the driver
+// spins for ever, and so does the next thread that uses CUDA. So such a thread first waits for that
+// work. C++ destroys this before the driver's own data for the thread.
+struct per_thread_streams {
+    uint64_t in_use = 0; // It has a bit for each GPU.
+
+    ~per_thread_streams() {
+        for (; in_use; in_use &= in_use - 1) {
+            device_call call = {};
+            call.device = __builtin_ctzll(in_use);
+            session s(&call);
+            if (s.begin() != MULACC_OK)
+                continue;
+            const relaxed_capture relaxed;
+            (void)cudaStreamSynchronize(cudaStreamPerThread);
+        }
+    }
+};
+thread_local per_thread_streams own_streams;
+
 // The driver puts a copy of up to this size from pageable memory into the stream's commands.
 constexpr uint64_t INLINE_COPY_BYTES = 64 << 10;
 
@@ -137,6 +157,8 @@ cudaError_t take(const session &s, uint64_t bytes, cudaStream_t stream, void **m
     collect(s, h, stream == s.on->idle ? UINT64_MAX : KEPT_BYTES);
     if (s.on->pool) {
         lock.unlock();
+        if (s.stream() == cudaStreamPerThread)
+            own_streams.in_use |= uint64_t{1} << s.on->index;
         return cudaMallocFromPoolAsync(memory, bytes, s.on->pool, stream);
     }
     cudaError_t error = cudaMalloc(memory, bytes);
