@@ -9,13 +9,13 @@
 
 struct bench_row;
 
+/* clang-format off */
 #define BUILD_FUNCTIONS(X)                                                                         \
-    X(context_create)                                                                              \
-    X(context_destroy) X(conv_filter_gradient) X(conv_filter_gradient_query) X(conv_plan_create)   \
-        X(conv_plan_destroy) X(conv_plan_query) X(conv_plan_run) X(convert) X(error_message)       \
-            X(fft_plan_bytes) X(fft_plan_create) X(fft_plan_destroy) X(fft_plan_query)             \
-                X(fft_plan_run) X(gemm) X(gemm_query) X(pack) X(packed_destroy) X(packed_tensor)   \
-                    X(unpack)
+    X(context_create) X(context_destroy) X(conv_filter_gradient) X(conv_filter_gradient_query)     \
+    X(conv_plan_create) X(conv_plan_destroy) X(conv_plan_query) X(conv_plan_run) X(convert)        \
+    X(error_message) X(fft_plan_bytes) X(fft_plan_create) X(fft_plan_destroy) X(fft_plan_query)    \
+    X(fft_plan_run) X(gemm) X(gemm_query) X(pack) X(packed_destroy) X(packed_tensor) X(unpack)
+/* clang-format on */
 
 typedef struct build {
 #define DECLARE(name) __typeof__(mulacc_##name) *(name);
