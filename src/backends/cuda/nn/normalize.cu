@@ -6,8 +6,7 @@ namespace {
 // The greatest elements' terms, which are 1, are counted apart. They would round away the small
 // terms, which are all of a greatest element's logarithm.
 template <int PACK>
-__global__
-KEEPING_BOUNDS(PACK) void softmax_kernel(const __grid_constant__ team_plan plan) {
+__global__ KEEPING_BOUNDS(PACK) void softmax_kernel(const __grid_constant__ team_plan plan) {
     constexpr int CHUNK = chunk_for(PACK);
     const team<PACK> t(plan);
     const bool logarithm = plan.g.function == DEVICE_LOG_SOFTMAX;
@@ -77,7 +76,7 @@ DEVICE double2 moments(const float (&x)[chunk_for(PACK)], int present, float cen
 // nothing.
 template <int PACK>
 __global__ KEEPING_BOUNDS(PACK) void norm_kernel(const __grid_constant__ team_plan plan,
-                                                             double share) {
+                                                 double share) {
     // Sums of squares between these are safe in f32, and so are the factors that they lead to.
     constexpr float LEAST_SQUARES = 0x1p-80F, MOST_SQUARES = 0x1p120F;
     constexpr int CHUNK = chunk_for(PACK);

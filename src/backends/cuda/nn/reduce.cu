@@ -136,8 +136,7 @@ __global__ void join_kernel(const __grid_constant__ team_plan plan,
 // Each thread keeps the best of its own keys that are not yet taken. Only the one whose key has won
 // looks through its elements again.
 template <int PACK>
-__global__
-KEEPING_BOUNDS(PACK) void top_k_kernel(const __grid_constant__ team_plan plan) {
+__global__ KEEPING_BOUNDS(PACK) void top_k_kernel(const __grid_constant__ team_plan plan) {
     const team<PACK> t(plan);
     const device_groups &g = plan.g;
     uint64_t own = UINT64_MAX, taken = UINT64_MAX;

@@ -41,7 +41,8 @@ team_plan plan_teams(const session &s, const device_groups &g, unsigned slots, b
     const bool is_large = int64_t{g.across.count} * g.within.count >= busy * chunk_for(4);
     const bool is_kept = g.within.count <= largest_keeping_block(8) * chunk_for(8);
     plan.pack = widest_pack(g.type[AT_X], [&](int pack) {
-        return !g.reproducible && (pack < 8 || (is_large && (may_split || is_kept))) && fits_pack(g, slots, pack);
+        return !g.reproducible && (pack < 8 || (is_large && (may_split || is_kept))) &&
+               fits_pack(g, slots, pack);
     });
     const int chunk = chunk_for(plan.pack);
     const device_loops packs = in_packs(g.within, plan.pack);
