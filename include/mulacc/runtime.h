@@ -171,8 +171,8 @@ typedef struct mulacc_options {
     void *stream; /* the device's queue; NULL on the CPU, where a call returns when it is done */
 
     /* Scratch memory for this call, at any alignment and of at least the size that the operator's
-     * query reports. With NULL the call uses a per-thread arena, which is kept for later calls and
-     * freed when its thread exits. Only a long FFT needs over 8 MiB, and over 64 MiB is not kept.
+     * query reports. With NULL the call uses an arena for each thread, which the library keeps for
+     * later calls. Only a long FFT needs over 8 MiB a thread, and over 64 MiB is not kept.
      * On a GPU it is that GPU's memory, and NULL borrows some in the stream's order. */
     void *workspace;
     uint64_t workspace_bytes;

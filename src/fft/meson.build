@@ -19,6 +19,8 @@ fft_kinds = {
   'real': files('kernels/gather.c', 'kernels/steps.c'),
   'paired': files('kernels/paired.c', 'kernels/resident.c'),
 }
+# Instrumenting an inlined butterfly for each radix would take the sanitizers a quarter of an hour.
+fft_flags = get_option('b_sanitize') == 'none' ? [] : ['-DCOMPACT']
 foreach variant : variants
   if variant['kind'] in fft_kinds and not variant['only_reproducible']
     sources = butterflies + fft_kinds[variant['kind']]
@@ -26,6 +28,6 @@ foreach variant : variants
     if variant['isa'] == 'neon' or (variant['isa'] == 'avx2' and variant['kind'] == 'paired')
       sources += files('kernels/codelet.c')
     endif
-    kernel_rows += variant + {'table': 'fft', 'sources': sources}
+    kernel_rows += variant + {'table': 'fft', 'sources': sources, 'flags': variant['flags'] + fft_flags}
   endif
 endforeach

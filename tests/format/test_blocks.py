@@ -169,6 +169,15 @@ def test_memory_is_within_5_percent_of_the_blocks(name, settings):
         assert len(data) <= packed.nbytes <= 1.05 * len(data)
 
 
+def test_a_tensor_of_a_file_is_refused_with_its_shape_reversed():
+    data, w = random_blocks("q4_0", 64, 128)
+    rows, listed = data.reshape(64, -1), np.uint64([128, 64])
+    with pytest.raises(ValueError, match=r"64 rows.*shape\[::-1\]"):
+        mulacc.pack_blocks(rows, "q4_0", listed)
+    packed = mulacc.pack_blocks(rows, "q4_0", listed[::-1])
+    assert_product(mulacc.matmul(normal(2, 128), packed), normal(2, 128), w)
+
+
 def test_any_buffer_or_array_of_bytes():
     data, w = random_blocks("q4_0", 5, 64)
     raw = data.tobytes()

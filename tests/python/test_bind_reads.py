@@ -59,6 +59,11 @@ class Wrapper:
 
 # Each step, and how the error names it.
 READS = [
+    ("zip()", lambda y: list(zip(*y, strict=True))),
+    ("chain()", lambda y: list(itertools.chain(*(row for row in y)))),
+    ("from_iterable()", lambda y: list(itertools.chain.from_iterable(y))),
+    ("from_iterable()", lambda y: list(itertools.chain.from_iterable([y[0]]))),
+    ("map()", lambda y: list(map(list, y))),
     ("`*`", lambda y: y * 2),
     ("`-`", lambda y: 1 - y.T[::2]),
     ("`-`", lambda y: -y),
@@ -216,6 +221,9 @@ def retried(y):
 
 
 ALLOWED = [
+    lambda y: nn.add(*next(zip(*y.reshape(2, 3, -1), strict=True))),
+    lambda y: nn.add(*next(zip(*((row, nn.exp(row)) for row in y[:2]), strict=True))),
+    lambda y: nn.add(*itertools.chain.from_iterable([[y[0]], [y[1]]])),
     lambda y: y.reshape(2, -1).T[::-1, None][..., 1],
     lambda y: y.ravel().view(np.float32)[3:9],
     lambda y: y[0, 0, ...],

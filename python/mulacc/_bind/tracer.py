@@ -77,6 +77,8 @@ class _ThreadTracer:
         self.refusal: TypeError | None = None
         # This maps code that supplies a lazy `map` with items to the function that reads them.
         self.mapped: dict[CodeType, str] = {}
+        # This maps code whose items are iterated over in their turn to the step that does that.
+        self.nested: dict[CodeType, str] = {}
         # Each read of an array that is not yet a result is kept, in case it becomes one.
         self.reads: list[tuple[str, Footprint, Callable[[], object]]] = []
 
@@ -138,6 +140,8 @@ class _FrameTracer:
             reader = "arithmetic through __array__"
         if reader is not None and self.results.are_in(returned):
             self.refuse(reader)
+        if step := self.tracer.nested.get(code):
+            self.iterates(step, [returned])
 
     def refuse(self, step: str) -> NoReturn:
         """Raise the error, and keep it for `traced` in case the user's function catches it."""
@@ -206,6 +210,16 @@ class _FrameTracer:
             if is_vector or isinstance(value, np.flatiter | memoryview):
                 self.reads(step, value)
 
+    def iterates_items(self, step: str, values: list[Any]) -> None:
+        """Check a step such as `zip(*rows)`, which also iterates over each item of `values`."""
+        for value in values:
+            if isinstance(value, list | tuple):
+                self.iterates(step, list(value))
+            elif not isinstance(value, FunctionType | GeneratorType):
+                arrays = [x for x, _ in arrays_in(value) if isinstance(x, np.ndarray)]
+                self.reads(step, [x for x in arrays if x.ndim <= 2])
+        self.tracer.nested |= dict.fromkeys(_suppliers(values), step)
+
     def on_load(self, frame: FrameType, instruction: Instruction) -> None:
         """Check `container[key]`, which for a result must give a view."""
         container, key = _indexed(top_of_stack(frame, instruction.operands))
@@ -233,15 +247,20 @@ class _FrameTracer:
     def on_call(self, frame: FrameType, instruction: Instruction) -> None:
         """Check a call, by what its function is known to do with arrays."""
         callee, *arguments = top_of_stack(frame, instruction.operands)
+        unexpanded = []
         if instruction.name == "CALL_FUNCTION_EX":
             starred, *keywords = arguments
             self.iterates("iterating over elements", [starred])
-            arguments = [*starred] if isinstance(starred, list | tuple) else [starred]
+            unexpanded = [] if isinstance(starred, list | tuple) else [starred]
+            arguments = [*(unexpanded or starred)]
             arguments += [value for given in keywords for value in given.values()]
         self.call = access, name, arguments = classify(callee, arguments)
         if access is Access.ITERATES:
             functions = [classify(x, []) for x in arguments[:1] if _is_function(x)]
             self.iterates(name, arguments)
+            maps_an_iterator = functions and functions[0].access is Access.ITERATES
+            is_nested = maps_an_iterator or name.endswith("from_iterable()")
+            self.iterates_items(name, arguments if is_nested else unexpanded)
             if functions and functions[0].access not in _TAKE_RESULTS:
                 self.call = access, name, arguments = CallSite(
                     Access.READS, functions[0].name, arguments

@@ -73,8 +73,9 @@ def product_types(
         return Types(a, b, result, out)
     culprit = left if a == FLOAT64 else right if b == FLOAT64 else "out"
     if b_form.fixed and b != FLOAT64:
+        held = b if b in FLOATS else "integer codes"
         raise TypeError(
-            f"{right} is {b_form.fixed} as {b}, but {culprit} is float64; "
+            f"{right} is {b_form.fixed} as {held}, but {culprit} is float64; "
             f"cast that, or use a float64 {right}"
         )
     if a not in FLOATS or result not in FLOATS:

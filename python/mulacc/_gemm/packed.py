@@ -266,13 +266,14 @@ def pack_blocks(
         data: The tensor's bytes as they are in the file, in any buffer or array of bytes. They are
             copied.
         format: GGUF's name for the format in lower case, such as "q4_0".
-        shape: (n, k), for n rows of k weights. A row is a whole number of blocks.
+        shape: (n, k), for n rows of k weights. A row is a whole number of blocks. GGUF
+            lists k first, so for a tensor of the `gguf` package this is `tensor.shape[::-1]`.
         context: The instruction set to pack for. A context with a lower cap refuses the result.
 
     Raises:
         TypeError: `data` does not hold bytes.
-        ValueError: The format is unknown, or the shape does not fit it and the size of `data`.
-        UnsupportedError: `data` or `context` is on a GPU.
+        ValueError: The format is unknown, or the shape does not fit it and `data`.
+        NotImplementedError: `data` or `context` is on a GPU.
     """
     recorder.refuse("packing")
     if not isinstance(format, str):
@@ -282,6 +283,10 @@ def pack_blocks(
         raise ValueError(f"shape is {sizes}; it must be (n, k)")
     n, k = sizes
     blocks = _as_bytes(data)
+    if blocks.ndim == 2 and blocks.shape[0] == k != n:  # The sizes of the two orders agree.
+        raise ValueError(
+            f"data has {k} rows, but shape is {sizes}; GGUF lists k first, so pass shape[::-1]"
+        )
     # The library refuses a device by name, before it looks at the data.
     start = address(blocks) if isinstance(blocks, np.ndarray) else None
     name = format.encode("unicode_escape")  # This keeps a NUL from ending the name early.

@@ -12,7 +12,7 @@ enum gemm_method {
     STREAMED, /* for few rows of A: tiles over a few long rows of B at a time */
     DOT,      /* for few rows of A: inner products with a B that is contiguous along k */
     NARROW,   /* for few rows of A: tiles that read a low-precision B once, as it is stored */
-    STRASSEN  /* methods/strassen.h */
+    STRASSEN  /* methods/strassen.c */
 };
 
 /* The steps of the driver that a method replaces. run/driver.h says what each must do. */
