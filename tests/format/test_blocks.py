@@ -163,7 +163,7 @@ def test_a_bad_scale_spoils_only_its_column(name, m):
 @each_isa
 def test_memory_is_within_5_percent_of_the_blocks(name, settings):
     weights, size = sizes_of(name)
-    for n, k in (192, 1536), (1281, 256):
+    for n, k in (192, 1536), (6401, 256):
         data = bytes(n * k // weights * size)
         packed = mulacc.pack_blocks(data, name, (n, k), context=mulacc.Context(**settings))
         assert len(data) <= packed.nbytes <= 1.05 * len(data)
