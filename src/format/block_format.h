@@ -4,8 +4,9 @@
  *     weight = (scale * group scale) * level(code) + (offset * group offset)
  *
  * where each operation is rounded to f32. A format says which of those parts it has and how wide
- * they are, and takes one block of a file apart. All else is shared, and driven by the descriptor:
- * the packed layout in block_matrix.h, and its decoding on each ISA in kernels/blocks.c. */
+ * they are, and takes one block of a file apart or puts it together. All else is shared, and driven
+ * by the descriptor: the packed layout in block_matrix.h, and its decoding on each ISA in
+ * kernels/blocks.c. */
 #ifndef MLA_FORMAT_BLOCK_FORMAT_H
 #define MLA_FORMAT_BLOCK_FORMAT_H
 
@@ -55,6 +56,13 @@ struct block_format {
         GROUP_BYTES,     /* a scale is an s8, and an offset a u8 */
         GROUP_NIBBLES    /* both are 0 to 15, and are packed into one byte */
     } group_type;
+
+    /* The bits that a file has for a group's scale, and for its offset. With `has_offset` both are
+     * unsigned. Otherwise the scale is signed. */
+    int group_bits;
+
+    /* The inverse of `parse`: writes the block to `to`, which has any alignment. */
+    void (*serialise)(const struct block_parts *restrict from, uint8_t *restrict to);
 };
 
 /* Whether the weights are just a scale times s8 levels, as integer microkernels need them. */
@@ -62,9 +70,6 @@ static inline bool is_scaled_s8(const struct block_format *format) {
     return !format->has_offset &&
            (format->level_type == LEVEL_INTEGER || format->level_type == LEVEL_TABLE);
 }
-
-/* Files are little-endian. */
-static inline uint16_t load_le16(const uint8_t *from) { return from[0] | from[1] << 8; }
 
 /* Every format, and then NULL. */
 extern const struct block_format *const mla_block_formats[];

@@ -12,7 +12,24 @@ core_sources += files(
 # The table of block formats. For each row, blocks/NAME.c defines the descriptor mla_format_NAME.
 block_formats = [
   'q4_0',
+  'q4_1',
+  'q5_0',
+  'q5_1',
+  'q8_0',
+  'q2_k',
+  'q3_k',
+  'q4_k',
+  'q5_k',
   'q6_k',
+  'iq4_nl',
+  'iq4_xs',
+  'mxfp4',
+  'e4m3',
+  'e5m2',
+  'e4m3_32',
+  'e5m2_32',
+  'mxfp8_e4m3',
+  'mxfp8_e5m2',
 ]
 
 descriptors = []

@@ -3,14 +3,18 @@
  *     0 to 1     d, an f16
  *     2 to 17    the codes q. Byte i has weight i in its low half, and weight 16 + i in its high.
  */
-#include "format/block_format.h"
+#include "format/blocks/fields.h"
+
+static const struct plane codes = {.values = 32, .bits = 4, .run = 16};
 
 static void parse(const uint8_t *restrict from, struct block_parts *restrict to) {
     to->scale = load_le16(from);
-    for (int i = 0; i < 16; i++) {
-        to->codes[i] = from[2 + i] & 15;
-        to->codes[16 + i] = from[2 + i] >> 4;
-    }
+    read_plane(codes, from + 2, to->codes);
+}
+
+static void serialise(const struct block_parts *restrict from, uint8_t *restrict to) {
+    store_le16(to, from->scale);
+    write_plane(codes, from->codes, to + 2);
 }
 
 const struct block_format mla_format_q4_0 = {
@@ -18,6 +22,7 @@ const struct block_format mla_format_q4_0 = {
     .weights = 32,
     .bytes = 18,
     .parse = parse,
+    .serialise = serialise,
     .code_bits = 4,
     .level_type = LEVEL_INTEGER,
     .zero = 8,

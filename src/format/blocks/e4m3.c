@@ -1,0 +1,29 @@
+/* FP8. A block is 128 weights d q, in 132 bytes:
+ *
+ *     0 to 3      d, an f32
+ *     4 to 131    the codes q, each an E4M3 float
+ */
+#include "format/blocks/fields.h"
+
+static void parse(const uint8_t *restrict from, struct block_parts *restrict to) {
+    to->scale = load_le32(from);
+    memcpy(to->codes, from + 4, 128);
+}
+
+static void serialise(const struct block_parts *restrict from, uint8_t *restrict to) {
+    store_le32(to, from->scale);
+    memcpy(to + 4, from->codes, 128);
+}
+
+const struct block_format mla_format_e4m3 = {
+    .name = "e4m3",
+    .weights = 128,
+    .bytes = 132,
+    .parse = parse,
+    .serialise = serialise,
+    .code_bits = 8,
+    .level_type = LEVEL_E4M3,
+    .scale_type = SCALE_F32,
+    .group_weights = 128,
+    .group_type = NO_GROUP_SCALES,
+};
