@@ -37,6 +37,15 @@ enum {
  *                           output's own scale and zero point; NaN becomes the zero point
  *   s32                     s32, wrapping as unsigned integers do. The terms are plain s32, alpha
  *                           and beta are whole numbers, and the activation is none, ReLU or clamp
+ *
+ * A gated epilogue makes SwiGLU or GeGLU one product. The sums then have twice the output's n
+ * columns: first the gate's, and then the up projection's.
+ *
+ *   h = alpha * sum + beta * c + bias
+ *   out = activation(h[..., :n]) * h[..., n:] + addend
+ *
+ * `c` and `bias` broadcast against h, and share no memory with the output, so a beta other than 0
+ * needs a `c`. The output is neither complex nor s32. Only matrix products on the CPU offer this.
  */
 typedef struct mulacc_epilogue {
     uint32_t struct_size;
@@ -48,10 +57,11 @@ typedef struct mulacc_epilogue {
     const mulacc_tensor *addend; /* NULL means none */
     double clamp_min, clamp_max; /* for MULACC_CLAMP; min <= max, and either may be infinite */
     double alpha_imaginary, beta_imaginary; /* 0 unless the output is complex */
+    int64_t gated;                          /* 0 or 1 */
 } mulacc_epilogue;
 
 #define MULACC_EPILOGUE_INIT                                                                       \
-    { sizeof(mulacc_epilogue), 0, 1.0, 0.0, NULL, NULL, NULL, 0.0, 0.0, 0.0, 0.0 }
+    { sizeof(mulacc_epilogue), 0, 1.0, 0.0, NULL, NULL, NULL, 0.0, 0.0, 0.0, 0.0, 0 }
 
 #ifdef __cplusplus
 }

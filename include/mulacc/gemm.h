@@ -14,7 +14,7 @@ extern "C" {
  *
  * Each operand has rank 2 or more. Axes before the last two are the batch: those of `a` and `b`
  * broadcast to those of `out` as in NumPy. To transpose an operand, swap its sizes and strides.
- * Any size may be 0; with k = 0 each sum is 0.
+ * Any size may be 0; with k = 0 each sum is 0. With a gated epilogue, `b` is [..., k, 2 n].
  *
  *   a                      b                      sums           out
  *   f64                    f64                    f64            f64
@@ -37,6 +37,41 @@ MULACC_API mulacc_status mulacc_gemm_query(const mulacc_context *context, const 
                                            const mulacc_tensor *b, const mulacc_tensor *out,
                                            const mulacc_epilogue *epilogue,
                                            const mulacc_options *options, mulacc_choice *choice);
+
+/* The experts' rows are numbered in order: first those of expert 0, then those of expert 1. Each
+ * member is NULL, or an s32 or s64 vector with an index for each such row. None is negative. */
+typedef struct mulacc_grouped_params {
+    uint32_t struct_size;
+    const mulacc_tensor *a_rows;   /* Row i is read from row a_rows[i] of `a`. */
+    const mulacc_tensor *out_rows; /* It goes to row out_rows[i] of `out`. No two are equal. */
+} mulacc_grouped_params;
+
+#define MULACC_GROUPED_PARAMS_INIT                                                                 \
+    { sizeof(mulacc_grouped_params), NULL, NULL }
+
+/* The product of a mixture of experts: the first counts[0] rows of `a` are multiplied by expert 0,
+ * the next counts[1] by expert 1, and so on, all in one parallel region.
+ *
+ *   a         [rows, k]
+ *   experts   `tensors` pointers: to one [E, k, n] tensor, or to E of [k, n], which may be packed
+ *   counts    [E], s32 or s64, whose sum is the number of rows
+ *   out       [rows, n]
+ *
+ * With `a_rows`, `a` may have any number of rows. With `out_rows` so may `out`, and those that are
+ * not named stay as they are. A tensor of an expert that has no rows is not looked at.
+ *
+ * The types, the flags and the epilogue are those of mulacc_gemm, but no operand is complex, and
+ * `epilogue.bias` broadcasts to [E, n], so that each expert may have its own. With a gated epilogue
+ * the experts and the bias have 2 n columns. `c` and `addend` have the rows of `out`.
+ *
+ * Only the CPU offers this, and the workspace is not used. `context`, `params`, `epilogue` and
+ * `options` may be NULL. */
+MULACC_API mulacc_status mulacc_grouped_gemm(const mulacc_context *context, const mulacc_tensor *a,
+                                             const mulacc_tensor *const *experts, int64_t tensors,
+                                             const mulacc_tensor *counts, const mulacc_tensor *out,
+                                             const mulacc_grouped_params *params,
+                                             const mulacc_epilogue *epilogue,
+                                             const mulacc_options *options);
 
 /* A copy of a [k, n] matrix in the order that the kernels read, for use as `b` with any m. It is
  * immutable, holds no pointer to the original, and may be used by many threads at once. */

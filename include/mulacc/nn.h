@@ -149,6 +149,22 @@ MULACC_API mulacc_status mulacc_rms_norm(const mulacc_context *context, const mu
                                          const mulacc_tensor *out, const mulacc_norm_params *params,
                                          const mulacc_options *options);
 
+/* sum = x + residual, and out = the norm of `sum`, in one pass over memory. Both have the bits that
+ * mulacc_binary and then the norm give. `residual` broadcasts to `x`, whose shape the outputs have.
+ * Each output may be exactly `x` or `residual`, but not the other output. Only the CPU has these.
+ */
+MULACC_API mulacc_status mulacc_add_layer_norm(const mulacc_context *context,
+                                               const mulacc_tensor *x,
+                                               const mulacc_tensor *residual,
+                                               const mulacc_tensor *out, const mulacc_tensor *sum,
+                                               const mulacc_norm_params *params,
+                                               const mulacc_options *options);
+MULACC_API mulacc_status mulacc_add_rms_norm(const mulacc_context *context, const mulacc_tensor *x,
+                                             const mulacc_tensor *residual,
+                                             const mulacc_tensor *out, const mulacc_tensor *sum,
+                                             const mulacc_norm_params *params,
+                                             const mulacc_options *options);
+
 /* Each tensor is a vector with an element for each channel. */
 typedef struct mulacc_batch_norm_params {
     uint32_t struct_size;
@@ -275,6 +291,40 @@ MULACC_API mulacc_status mulacc_attention_query(const mulacc_context *context,
                                                 const mulacc_attention_params *params,
                                                 const mulacc_options *options,
                                                 mulacc_choice *choice);
+
+/* ---- Rotary position embeddings ---- */
+
+/* Which two elements make pair i of p. */
+typedef int32_t mulacc_rope_pairing;
+enum {
+    MULACC_ROPE_HALVES = 0,  /* i and p + i, as in GPT-NeoX and Hugging Face's Llama */
+    MULACC_ROPE_ADJACENT = 1 /* 2 i and 2 i + 1, as in GPT-J and GGUF's Llama */
+};
+
+typedef struct mulacc_rope_params {
+    uint32_t struct_size;
+    mulacc_rope_pairing pairing;
+
+    /* Indices that broadcast to [batch, tokens]: each token's row of the tables, which is not
+     * negative. NULL means 0, 1, 2 and so on. */
+    const mulacc_tensor *positions;
+} mulacc_rope_params;
+
+#define MULACC_ROPE_PARAMS_INIT                                                                    \
+    { sizeof(mulacc_rope_params), 0, NULL }
+
+/* Turns each pair (u, v) of `x` into (u cos - v sin, v cos + u sin).
+ *
+ *   x, out           [batch, heads, tokens, width]
+ *   cosines, sines   [positions, pairs]
+ *
+ * The pairs are the first 2 * pairs elements of the width, and any after them are copied. `out` may
+ * be in place. All four may also be f64, and the arithmetic then is too. Each product is rounded
+ * before the sum, so every CPU gives the same bits. Only the CPU has this. */
+MULACC_API mulacc_status mulacc_rope(const mulacc_context *context, const mulacc_tensor *x,
+                                     const mulacc_tensor *cosines, const mulacc_tensor *sines,
+                                     const mulacc_tensor *out, const mulacc_rope_params *params,
+                                     const mulacc_options *options);
 
 /* ---- Random numbers ---- */
 

@@ -41,6 +41,7 @@ enum { SCALES = OPERANDS, ZEROS = 2 * OPERANDS, VIEWS = 3 * OPERANDS };
 struct epilogue {
     double alpha, beta, low, high;
     mulacc_activation activation;
+    bool gated; /* No microkernel or pass reads this. gemm/methods/strips.c takes it apart. */
     double alpha_imaginary, beta_imaginary;
 };
 
@@ -149,6 +150,11 @@ struct epilogue_kernel {
     /* Sets out = alpha accumulator + beta out on columns[i] of each of m contiguous rows. */
     void (*ragged)(const struct epilogue *e, struct view out, int64_t m,
                    const struct range *columns, const char *accumulators, ptrdiff_t row);
+
+    /* Sets out = activation(gates) values on m contiguous rows of n reals. `out` may be `values`.
+     */
+    void (*gate)(const struct epilogue *e, int64_t m, int64_t n, struct view gates,
+                 struct view values, struct view out);
 };
 
 /* `mixed` says that the output or a term has another type than the accumulators. */

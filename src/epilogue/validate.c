@@ -14,8 +14,11 @@ _Static_assert(OPERANDS == ADDEND + 1, "The passes for s32 and complex outputs k
 
 mulacc_status mla_read_epilogue(const mulacc_epilogue *given, mulacc_epilogue *ours) {
     *ours = (mulacc_epilogue)MULACC_EPILOGUE_INIT;
-    TRY(mla_read_struct("epilogue", given, ours, sizeof *ours));
+    TRY(mla_read_grown_struct("epilogue", given, ours, FIRST_EPILOGUE_BYTES, sizeof *ours));
     ours->struct_size = sizeof *ours;
+    if (ours->gated != 0 && ours->gated != 1)
+        return FAIL(MULACC_ERROR_ARGUMENT, "epilogue.gated is %lld; it must be 0 or 1",
+                    (long long)ours->gated);
     return MULACC_OK;
 }
 
@@ -25,6 +28,7 @@ static mulacc_status read_scalars(const mulacc_epilogue *given, struct epilogue 
                            .low = 0,
                            .high = INFINITY,
                            .activation = given->activation,
+                           .gated = given->gated,
                            .alpha_imaginary = given->alpha_imaginary,
                            .beta_imaginary = given->beta_imaginary};
     if (!is_activation(given->activation))
@@ -43,34 +47,67 @@ static mulacc_status read_scalars(const mulacc_epilogue *given, struct epilogue 
     return MULACC_OK;
 }
 
-static mulacc_status check_term(const char *name, const mulacc_tensor *t, const struct operand *out,
+/* The term broadcasts to `shape`. Unless that is the output, it may not be the output either. */
+static mulacc_status check_term(const char *name, const mulacc_tensor *t,
+                                const struct operand *shape, const struct operand *out,
                                 struct operand *term) {
     term->tensor = NULL;
     if (!t)
         return MULACC_OK;
     TRY((is_complex(t->type) ? mla_check_real_or_complex : mla_check_tensor)(name, t, term));
-    TRY(mla_check_broadcast(term, out, 0));
-    return mla_check_disjoint_or_same(out, term);
+    TRY(mla_check_broadcast(term, shape, 0));
+    return (shape == out ? mla_check_disjoint_or_same : mla_check_disjoint)(out, term);
+}
+
+static mulacc_status check_gated_terms(mulacc_epilogue *e, struct quantised operand[OPERANDS]) {
+    const struct operand *out = operand[OUT].part;
+    if (is_complex(out->tensor->type) || out->tensor->type == MULACC_S32)
+        return FAIL(
+            MULACC_ERROR_TYPE,
+            "epilogue.gated is 1, but out.type is %s; it must be a real float or 8-bit type",
+            type_name(out->tensor->type));
+    if (e->beta != 0 && !e->c)
+        return FAIL(MULACC_ERROR_ARGUMENT,
+                    "epilogue.beta is %g, but c is NULL; a gated epilogue has twice as many sums "
+                    "as out has elements, so it needs a c of its own",
+                    e->beta);
+    mulacc_tensor sums = *out->tensor;
+    sums.size[sums.rank - 1] *= 2;
+    const struct operand both_halves = {"the product before the gate", &sums, 0, 0};
+    for (int term = FIRST_TERM; term < OPERANDS; term++)
+        TRY(check_term(mla_term_names[term - FIRST_TERM][CODES], *term_of(e, term - FIRST_TERM),
+                       term == ADDEND ? out : &both_halves, out, operand[term].part));
+    return MULACC_OK;
+}
+
+mulacc_status mla_check_product_epilogue(mulacc_epilogue *e, struct quantised operand[OPERANDS],
+                                         struct epilogue *epilogue) {
+    TRY(read_scalars(e, epilogue));
+    const struct operand *out = operand[OUT].part;
+    if (is_complex(out->tensor->type) && e->activation)
+        return FAIL(MULACC_ERROR_UNSUPPORTED, "epilogue.activation is %d, but out is complex",
+                    e->activation);
+    if (!is_complex(out->tensor->type) && (e->alpha_imaginary != 0 || e->beta_imaginary != 0))
+        return FAIL(
+            MULACC_ERROR_ARGUMENT,
+            "epilogue.alpha_imaginary is %g and beta_imaginary is %g, but out is not complex",
+            e->alpha_imaginary, e->beta_imaginary);
+    if (e->gated)
+        return check_gated_terms(e, operand);
+    for (int i = 0; i < TERMS; i++)
+        TRY(check_term(mla_term_names[i][CODES], *term_of(e, i), out, out,
+                       operand[FIRST_TERM + i].part));
+    return MULACC_OK;
 }
 
 mulacc_status mla_check_epilogue(const mulacc_epilogue *given, struct quantised operand[OPERANDS],
                                  struct epilogue *epilogue) {
     mulacc_epilogue e;
     TRY(mla_read_epilogue(given, &e));
-    TRY(read_scalars(&e, epilogue));
-    const struct operand *out = operand[OUT].part;
-    if (is_complex(out->tensor->type) && e.activation)
-        return FAIL(MULACC_ERROR_UNSUPPORTED, "epilogue.activation is %d, but out is complex",
-                    e.activation);
-    if (!is_complex(out->tensor->type) && (e.alpha_imaginary != 0 || e.beta_imaginary != 0))
-        return FAIL(
-            MULACC_ERROR_ARGUMENT,
-            "epilogue.alpha_imaginary is %g and beta_imaginary is %g, but out is not complex",
-            e.alpha_imaginary, e.beta_imaginary);
-    for (int i = 0; i < TERMS; i++)
-        TRY(check_term(mla_term_names[i][CODES], *term_of(&e, i), out,
-                       operand[FIRST_TERM + i].part));
-    return MULACC_OK;
+    if (e.gated)
+        return FAIL(MULACC_ERROR_UNSUPPORTED,
+                    "epilogue.gated is 1, but only a matrix product can be gated");
+    return mla_check_product_epilogue(&e, operand, epilogue);
 }
 
 static bool is_whole(double x) { return x == trunc(x); }

@@ -24,13 +24,21 @@ INLINE bool gives_terms(const mulacc_epilogue *e) {
     return any;
 }
 
+/* The size of mulacc_epilogue in release 1.0. */
+enum { FIRST_EPILOGUE_BYTES = offsetof(mulacc_epilogue, gated) };
+
 /* Copies the caller's struct, which may be NULL or of another version's size, to one of ours. */
 mulacc_status mla_read_epilogue(const mulacc_epilogue *given, mulacc_epilogue *ours);
 
 /* Checks `given`, which may be NULL, against operand[OUT], which has been checked. It sets the
- * terms among `operand`, but leaves their types and quantization to the caller's rules. */
+ * terms among `operand`, but leaves their types and quantization to the caller's rules. It refuses
+ * a gated epilogue. */
 mulacc_status mla_check_epilogue(const mulacc_epilogue *given, struct quantised operand[OPERANDS],
                                  struct epilogue *epilogue);
+
+/* The same for a struct that mla_read_epilogue gave, which may be gated. */
+mulacc_status mla_check_product_epilogue(mulacc_epilogue *e, struct quantised operand[OPERANDS],
+                                         struct epilogue *epilogue);
 
 /* Checks that the scalars and the activation are exact in s32, as an s32 output needs. */
 mulacc_status mla_check_s32_epilogue(const struct epilogue *epilogue);

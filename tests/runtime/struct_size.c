@@ -126,6 +126,14 @@ Test(struct_size, cross_entropy_params) {
 }
 
 Test(struct_size, epilogue) { check_rules(with_epilogue, &(mulacc_epilogue)MULACC_EPILOGUE_INIT); }
+
+Test(struct_size, epilogue_from_before_it_could_be_gated) {
+    const mulacc_epilogue epilogue = MULACC_EPILOGUE_INIT;
+    void *first = resized(&epilogue, offsetof(mulacc_epilogue, gated));
+    assert_ok(multiply(first, NULL));
+    assert_ok(multiply(first, &(mulacc_options)MULACC_OPTIONS_INIT)); /* This takes no shortcut. */
+}
+
 Test(struct_size, options) { check_rules(with_options, &(mulacc_options)MULACC_OPTIONS_INIT); }
 Test(struct_size, info) { check_rules(with_info, &(mulacc_info)MULACC_INFO_INIT); }
 Test(struct_size, choice) { check_rules(with_choice, &(mulacc_choice)MULACC_CHOICE_INIT); }

@@ -39,6 +39,7 @@ def epilogue(
     bias: Term | None,
     addend: Term | None,
     keep: list[object],
+    gated: bool = False,
 ) -> bytes:
     """Return the struct for an output with this type and these axes, valid while `keep` lives."""
     code = code_of("activation", activation, ACTIVATIONS)
@@ -59,6 +60,7 @@ def epilogue(
         high,
         alpha.imag,
         beta.imag,
+        bool(gated),
     )
 
 

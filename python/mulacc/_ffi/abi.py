@@ -324,6 +324,7 @@ class Epilogue(ctypes.Structure):
         ("clamp_max", c_double),
         ("alpha_imaginary", c_double),
         ("beta_imaginary", c_double),
+        ("gated", c_int64),
     )
 
 

@@ -9,6 +9,8 @@ epilogue_pass PER_VARIANT(epilogue_for_complex);
 epilogue_pass PER_VARIANT(epilogue_for_mixed), PER_VARIANT(epilogue_for_s32);
 void PER_VARIANT(epilogue_fused)(const struct fused_epilogue *e, int64_t m, int64_t n,
                                  const struct view *accumulators, char *out, ptrdiff_t out_row);
+void PER_VARIANT(epilogue_gate)(const struct epilogue *e, int64_t m, int64_t n, struct view gates,
+                                struct view values, struct view out);
 
 /* Runs `by_rows`, which takes any strides but is fast only along contiguous rows. If the output is
  * contiguous down its columns instead, the whole call is transposed first. `same_type` says that

@@ -139,4 +139,5 @@ const struct epilogue_kernel PER_VARIANT(epilogue) = {
 #endif
     .fused = PER_VARIANT(epilogue_fused),
     .ragged = ragged,
+    .gate = PER_VARIANT(epilogue_gate),
 };

@@ -168,10 +168,11 @@ static bool plan_part(const struct gemm_problem *whole, int number, const struct
     if (!p->m || !p->n || !p->k)
         return false;
     part->plan.base = base_kernel_of(p, cpu->features);
-    part->plan.overrides = (struct driver_overrides){{part->second[A].sign ? &adding_packer : NULL,
-                                                      part->second[B].sign ? &adding_packer : NULL},
-                                                     part->second[OUT].sign ? &double_writer : NULL,
-                                                     part};
+    part->plan.overrides =
+        (struct driver_overrides){.packer = {part->second[A].sign ? &adding_packer : NULL,
+                                             part->second[B].sign ? &adding_packer : NULL},
+                                  .writer = part->second[OUT].sign ? &double_writer : NULL,
+                                  .state = part};
     mla_gemm_plan(p, cpu, threads, &part->plan);
     return true;
 }

@@ -20,6 +20,7 @@ struct driver_overrides {
     const struct packer *packer[2]; /* for A and B; NULL for a plain matrix */
     const struct writer *writer;    /* NULL to write the whole output once */
     const void *state;              /* the method's own */
+    bool runs_blocks; /* It runs the grid's blocks itself, so no plan is SMALL or splits k. */
 };
 
 /* How the microkernel gets its rows of A. */

@@ -58,8 +58,9 @@ static double choose_method(struct gemm_problem *p, uint32_t features, int threa
         return work;
     }
     if (needs_no_blocks(p, plan)) {
-        if (threads == 1 || p->batch >= ITEMS_TO_BALANCE * (int64_t)threads ||
-            !is_worth_sharing(p->m, p->n, p->k))
+        if (!plan->overrides.runs_blocks &&
+            (threads == 1 || p->batch >= ITEMS_TO_BALANCE * (int64_t)threads ||
+             !is_worth_sharing(p->m, p->n, p->k)))
             plan->method = SMALL; /* It gives the same bits as TILED. */
         return work + SMALL_SET_UP_COST;
     }

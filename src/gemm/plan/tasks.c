@@ -82,7 +82,7 @@ static void consider_split(const struct gemm_problem *p, double item_cost, int t
                            double grid_time, struct gemm_plan *plan) {
     const struct writer *writer = plan->overrides.writer;
     const int64_t chunks = div_up(p->k, plan->kc);
-    if (chunks <= 1 || (writer && !writer->write_whole) ||
+    if (chunks <= 1 || plan->overrides.runs_blocks || (writer && !writer->write_whole) ||
         p->m * p->n > MAX_SPLIT_BYTES / LEAST_SPLIT_COPIES / plan->base->bytes)
         return;
     const int64_t at_once = min64(chunks, MAX_SPLIT_BYTES / split_stride(p, plan) - 1);

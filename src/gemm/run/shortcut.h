@@ -33,12 +33,13 @@ INLINE bool read_simple_epilogue(const mulacc_epilogue *given, struct view out,
     args->out_row = out.row;
     if (!given)
         return true;
-    if (UNLIKELY(given->struct_size != sizeof *given))
+    if (UNLIKELY(given->struct_size != sizeof *given) && given->struct_size != FIRST_EPILOGUE_BYTES)
         return false;
     /* A shorter struct may end at a page's end, and compilers would hoist these loads. */
     __asm__ volatile("" : "+r"(given));
     if (given->activation || given->alpha == 0 || gives_terms(given) ||
-        given->alpha_imaginary != 0 || given->beta_imaginary != 0)
+        given->alpha_imaginary != 0 || given->beta_imaginary != 0 ||
+        (given->struct_size == sizeof *given && ((const volatile mulacc_epilogue *)given)->gated))
         return false;
     args->epilogue.alpha = given->alpha;
     args->epilogue.term[0] = (struct term){out, given->beta};
