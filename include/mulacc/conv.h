@@ -122,6 +122,20 @@ MULACC_API mulacc_status mulacc_conv_plan_repack(const mulacc_context *context,
                                                  mulacc_conv_plan *plan, const mulacc_tensor *w,
                                                  const mulacc_options *options);
 
+/* Copies out exactly the weights that `plan` holds, in no kernel's layout, so that they can make
+ * the same plan on any device. The outputs have any strides, and share no memory.
+ *
+ *   codes   the shape and type of the plan's `w`, or f32 for tf32. Its quantization is not used
+ *   scale   f32 if `w` had scales, else NULL
+ *   zero    s32 if it had zero points, else NULL
+ *
+ * The last two have w's shape, with each axis but the output channels' cut to at most 1. With
+ * MULACC_ROUND_TO_TF32 the weights may come back rounded. A plan of Winograd's method or the FFT
+ * keeps only a rounded transform of its weights, and is refused. */
+MULACC_API mulacc_status mulacc_conv_plan_export(
+    const mulacc_context *context, const mulacc_conv_plan *plan, const mulacc_tensor *codes,
+    const mulacc_tensor *scale, const mulacc_tensor *zero, const mulacc_options *options);
+
 /* The bytes of memory that `plan` holds. NULL gives 0. */
 MULACC_API uint64_t mulacc_conv_plan_bytes(const mulacc_conv_plan *plan);
 

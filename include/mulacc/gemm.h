@@ -126,6 +126,44 @@ MULACC_API mulacc_status mulacc_unpack(const mulacc_context *context, const mula
                                        int32_t axis, const mulacc_tensor *indices,
                                        const mulacc_tensor *out, const mulacc_options *options);
 
+/* What packed weights hold, apart from their layout. The pointers last as long as they do. */
+typedef struct mulacc_packed_info {
+    uint32_t struct_size;
+    mulacc_type type; /* of the codes or floats; 0 for a block format */
+    int32_t has_scales, has_zeros;
+    int64_t group_size;   /* or 0 for no groups */
+    const float *table;   /* or NULL; host memory */
+    const char *format;   /* the name of the block format, or NULL */
+    uint64_t block_bytes; /* what its blocks take in a file */
+} mulacc_packed_info;
+
+#define MULACC_PACKED_INFO_INIT                                                                    \
+    { sizeof(mulacc_packed_info), 0, 0, 0, 0, NULL, NULL, 0 }
+
+MULACC_API mulacc_status mulacc_get_packed_info(const mulacc_packed *packed,
+                                                mulacc_packed_info *info);
+
+/* Copies out exactly what `packed` holds, in no kernel's layout, so that mulacc_pack can make the
+ * same weights on any device. The outputs have any strides, and share no memory.
+ *
+ *   codes   [k, n], of the info's type. Its quantization is not used
+ *   scale   f32 [groups, n] if the weights have scales, else NULL
+ *   zero    s32 [groups, n] if they have zero points, else NULL
+ *
+ * `groups` is k over the group size, rounded up; without groups it is 1, or 0 if k is. `context`
+ * and `options` may be NULL. */
+MULACC_API mulacc_status mulacc_packed_export(const mulacc_context *context,
+                                              const mulacc_packed *packed,
+                                              const mulacc_tensor *codes,
+                                              const mulacc_tensor *scale, const mulacc_tensor *zero,
+                                              const mulacc_options *options);
+
+/* The same for a block format: writes the bytes that mulacc_pack_blocks takes. `bytes` must be the
+ * info's `block_bytes`. */
+MULACC_API mulacc_status mulacc_packed_export_blocks(const mulacc_context *context,
+                                                     const mulacc_packed *packed, void *data,
+                                                     uint64_t bytes, const mulacc_options *options);
+
 /* The bytes of memory that `packed` holds. NULL gives 0. */
 MULACC_API uint64_t mulacc_packed_bytes(const mulacc_packed *packed);
 

@@ -234,6 +234,19 @@ mulacc_status mulacc_conv_plan_repack(const mulacc_context *context, mulacc_conv
     return MULACC_OK;
 }
 
+mulacc_status mulacc_conv_plan_export(const mulacc_context *context, const mulacc_conv_plan *plan,
+                                      const mulacc_tensor *codes, const mulacc_tensor *scale,
+                                      const mulacc_tensor *zero, const mulacc_options *given) {
+    mulacc_options options;
+    TRY(check_plan(&context, plan, given, &options));
+    const int64_t start = context->verbose ? mla_now() : 0;
+    TRY(mla_conv_export(context, plan, (const mulacc_tensor *const[]){codes, scale, zero},
+                        options.stream));
+    if (context->verbose)
+        mla_trace(start, 1, "conv export %s", mla_shape_text(&plan->w).text);
+    return MULACC_OK;
+}
+
 uint64_t mulacc_conv_plan_bytes(const mulacc_conv_plan *plan) { return plan ? plan->bytes : 0; }
 
 void mulacc_conv_plan_destroy(mulacc_conv_plan *plan) {

@@ -7,6 +7,7 @@ core_sources += files(
   'algorithms/winograd.c',
   'api.c',
   'device.c',
+  'export.c',
   'filter_gradient.c',
   'gradient_api.c',
   'kernels/list.c',

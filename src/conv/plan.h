@@ -91,6 +91,18 @@ struct job {
     struct schedule schedule;
 };
 
+/* Where the packed weights of one output channel lie. Input channel c of tap t is at
+ *
+ *     data + t * tap + c / depth * word + within[c % depth]
+ *
+ * where `depth` weights share a 32-bit word, or is 1 if they are no narrower than that. */
+struct packed_channel {
+    const char *data;
+    int bytes; /* of a weight, which is s8, s16 or bf16, f32, or f64 */
+    ptrdiff_t tap, word, within[4];
+    float zero; /* This has been subtracted from an integer's code. */
+};
+
 /* Each file of algorithms/ defines one or two of these. A plan calls the members in this order. */
 struct algorithm {
     const char *name;
@@ -110,6 +122,11 @@ struct algorithm {
     int64_t (*parts)(const mulacc_conv_plan *plan);
     void (*pack)(const mulacc_conv_plan *plan, const struct filter *w, const struct axis *axis,
                  int64_t part, char *to);
+
+    /* Finds what `pack` made of one output channel, in the filter that it packed at `weights`. An
+     * algorithm that transforms the weights leaves it NULL, and they cannot be exported. */
+    struct packed_channel (*locate)(const mulacc_conv_plan *plan, const struct axis *axis,
+                                    int64_t group, int64_t out, const char *weights);
 
     /* Fills in the job's schedule, which starts as zeros. It is a pure function. */
     void (*schedule)(struct job *job, const struct cpu *cpu, int threads);
@@ -149,6 +166,10 @@ int64_t mla_conv_header_bytes(const mulacc_conv_plan *plan);
 /* Copies a plan to `memory`, of `plan->bytes`, and lays out its arrays there. */
 mulacc_conv_plan *mla_conv_place(const mulacc_conv_plan *plan, void *memory);
 
+/* Describes a checked tensor that has the shape and type of the plan's weights, and is not empty.
+ */
+struct filter mla_conv_filter_of(const mulacc_conv_plan *plan, const mulacc_tensor *w);
+
 /* Packs checked weights into a placed plan. Returns how many threads it asked for. */
 int mla_conv_pack(const mulacc_context *context, mulacc_conv_plan *plan, const struct quantised *w);
 
@@ -156,6 +177,12 @@ int mla_conv_pack(const mulacc_context *context, mulacc_conv_plan *plan, const s
 void mla_conv_reorder_filter(const mulacc_conv_plan *plan, const struct filter *w,
                              const struct axis *axis, int64_t inputs, int64_t n, char *to,
                              ptrdiff_t tap_pitch, ptrdiff_t input_pitch);
+
+/* ---- export.c ---- */
+
+/* Checks the outputs of mulacc_conv_plan_export, and fills them. */
+mulacc_status mla_conv_export(const mulacc_context *context, const mulacc_conv_plan *plan,
+                              const mulacc_tensor *const given[PARTS], void *stream);
 
 /* ---- algorithms/ ---- */
 
@@ -176,6 +203,11 @@ double mla_conv_choose_fft_tile(mulacc_conv_plan *plan, const struct axis *axis,
 static inline struct filter filter_at(struct filter w, int64_t group, int64_t out) {
     w.data += group * w.group + out * w.out;
     return w;
+}
+
+/* Returns an output channel's zero point, or 0 if it has none. */
+static inline float weights_zero(const mulacc_conv_plan *plan, int64_t group, int64_t out) {
+    return plan->has_zeros ? plan->zeros[group * plan->geometry.kg + out] : 0;
 }
 
 static inline bool has_integers(const mulacc_conv_plan *plan) { return is_integer(plan->w.type); }

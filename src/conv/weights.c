@@ -110,6 +110,19 @@ static void read_entries(const mulacc_context *context, const struct geometry *g
     }
 }
 
+struct filter mla_conv_filter_of(const mulacc_conv_plan *plan, const mulacc_tensor *w) {
+    const struct geometry *g = &plan->geometry;
+    const struct image image = mla_conv_image(w, w);
+    const bool transposed = g->params.transposed;
+    const ptrdiff_t first = w->size[0] == 1 ? type_bytes(w->type) : image.step[BATCH];
+    return (struct filter){w->data,
+                           first * (transposed ? g->cg : g->kg),
+                           transposed ? image.channel : first,
+                           transposed ? first : image.channel,
+                           {0, image.step[DEPTH], image.step[HEIGHT], image.step[WIDTH]},
+                           plan->w.type};
+}
+
 /* Smaller plans are packed before a team would start. It is an estimate. */
 enum { LEAST_SHARED_BYTES = 128 * KIB };
 
@@ -135,22 +148,11 @@ static void pack_task(const void *argument, int64_t task, void *memory) {
 int mla_conv_pack(const mulacc_context *context, mulacc_conv_plan *plan,
                   const struct quantised *w) {
     const struct geometry *g = &plan->geometry;
-    const mulacc_tensor *t = w->part[CODES].tensor;
     if (!g->cg || !g->kg) /* the scales and zero points may then be empty too */
         return 1;
     read_entries(context, g, w->part[SCALE].tensor, plan->scales);
     read_entries(context, g, w->part[ZERO].tensor, plan->zeros);
-    const struct image image = mla_conv_image(t, t);
-    const bool transposed = g->params.transposed;
-    const ptrdiff_t first = t->size[0] == 1 ? type_bytes(t->type) : image.step[BATCH];
-    struct packing job = {plan,
-                          {t->data,
-                           first * (transposed ? g->cg : g->kg),
-                           transposed ? image.channel : first,
-                           transposed ? first : image.channel,
-                           {0, image.step[DEPTH], image.step[HEIGHT], image.step[WIDTH]},
-                           plan->w.type},
-                          {0}};
+    struct packing job = {plan, mla_conv_filter_of(plan, w->part[CODES].tensor), {0}};
     if (plan->algorithm == &mla_conv_pointwise && type_bits(plan->matrix.type) < 32)
         return mla_conv_pack_low_precision(context, plan, &job.w);
     mla_conv_count_phases(g, job.phases);

@@ -1,8 +1,10 @@
 core_sources += files(
+  'block_export.c',
   'block_format.c',
   'block_matrix.c',
   'convert.c',
   'device.c',
+  'export.c',
   'kernels/list.c',
   'quantised.c',
   'scales.c',

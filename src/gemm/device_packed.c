@@ -119,6 +119,10 @@ mulacc_status mla_check_packed_place(const mulacc_context *context, const mulacc
 
 const mulacc_tensor *mla_device_matrix(const mulacc_packed *packed) { return whole(packed)->part; }
 
+const mulacc_quantization *mla_device_quantization(const mulacc_packed *packed) {
+    return &whole(packed)->quantization;
+}
+
 static struct device_matrix rows_along(const mulacc_tensor *t, int axis) {
     return t ? (struct device_matrix){t->data,
                                       broadcast_stride(t, !axis),

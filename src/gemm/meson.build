@@ -10,6 +10,7 @@ core_sources += gemm_table + files(
   'methods/triangle.c',
   'pack/micropanels.c',
   'pack/blocks.c',
+  'pack/export.c',
   'pack/pack_a.c',
   'pack/pack_b.c',
   'pack/packed.c',

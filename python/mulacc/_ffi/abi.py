@@ -176,6 +176,21 @@ class PackParams(ctypes.Structure):
     )
 
 
+class PackedInfo(ctypes.Structure):
+    """mulacc_packed_info."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("type", c_int32),
+        ("has_scales", c_int32),
+        ("has_zeros", c_int32),
+        ("group_size", c_int64),
+        ("table", c_void_p),
+        ("format", c_char_p),
+        ("block_bytes", c_uint64),
+    )
+
+
 class ConvParams(ctypes.Structure):
     """mulacc_conv_params."""
 

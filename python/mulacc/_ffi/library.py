@@ -91,6 +91,11 @@ pack_blocks = _declare(
     c_void_p,
 )
 packed_tensor = _declare("packed_tensor", c_void_p, c_void_p)
+get_packed_info = _declare("get_packed_info", c_int32, c_void_p, c_void_p)
+packed_export = _declare("packed_export", c_int32, *[c_void_p] * 6)
+packed_export_blocks = _declare(
+    "packed_export_blocks", c_int32, *[c_void_p] * 3, c_uint64, c_void_p
+)
 packed_bytes = _declare("packed_bytes", c_uint64, c_void_p)
 packed_destroy = _declare("packed_destroy", None, c_void_p)
 packed_destroy_on = _declare("packed_destroy_on", c_int32, c_void_p, c_void_p)
@@ -99,6 +104,7 @@ conv_output_size = _declare("conv_output_size", c_int32, *[c_void_p] * 4)
 conv_plan_create = _declare("conv_plan_create", c_int32, *[c_void_p] * 6)
 conv_plan_run = _with_query("conv_plan_run", 6)
 conv_plan_repack = _declare("conv_plan_repack", c_int32, *[c_void_p] * 4)
+conv_plan_export = _declare("conv_plan_export", c_int32, *[c_void_p] * 6)
 conv_filter_gradient = _with_query("conv_filter_gradient", 7)
 conv_bias_gradient = _with_query("conv_bias_gradient", 5)
 conv_plan_bytes = _declare("conv_plan_bytes", c_uint64, c_void_p)

@@ -66,6 +66,19 @@ static void pack(const mulacc_conv_plan *plan, const struct filter *w, const str
             ((float *)to)[step * lanes + lane] -= plan->zeros[first * g->kg + lane];
 }
 
+static struct packed_channel locate(const mulacc_conv_plan *plan, const struct axis *axis,
+                                    int64_t group, int64_t out, const char *weights) {
+    const int bytes = plan->base->bytes;
+    const int64_t part = group / per_vector(plan),
+                  lane = group % per_vector(plan) * plan->geometry.kg + out;
+    return (struct packed_channel){.data = weights + part * taps_of(axis) * tap_bytes(plan) +
+                                           lane * bytes,
+                                   .bytes = bytes,
+                                   .tap = tap_bytes(plan),
+                                   .word = (ptrdiff_t)plan->base->lanes * bytes,
+                                   .zero = weights_zero(plan, group, out)};
+}
+
 /* Estimates for the schedule. */
 enum {
     PIXEL_OVERHEAD_STEPS = 6, /* Storing a vector of outputs takes as long as this many steps. */
@@ -160,6 +173,7 @@ const struct algorithm mla_conv_depthwise = {
     .prepare = prepare,
     .parts = parts,
     .pack = pack,
+    .locate = locate,
     .schedule = schedule,
     .task = task,
 };
@@ -170,6 +184,7 @@ const struct algorithm mla_conv_grouped = {
     .prepare = prepare,
     .parts = parts,
     .pack = pack,
+    .locate = locate,
     .schedule = schedule,
     .task = task,
 };

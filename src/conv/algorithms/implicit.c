@@ -98,6 +98,42 @@ static void pack(const mulacc_conv_plan *plan, const struct filter *w, const str
                             plan->geometry.cg * row, row);
 }
 
+/* A dot kernel may order the weights in a vector of words as its instructions like. So this has it
+ * pack a lone 1 at each step of one lane, and sees where that went. */
+static void find_word(const mulacc_conv_plan *plan, int64_t lane, ptrdiff_t within[4]) {
+    enum { WORD = sizeof(uint32_t) };
+    const struct conv_kernel *kernel = plan->kernel;
+    const int64_t bytes = staged_bytes(plan), depth = WORD / bytes;
+    for (int64_t d = 0; d < depth; d++) {
+        _Alignas(CACHE_LINE) float values[WORD * MAX_CONV_NR] = {0}, zero[MAX_LANES] = {0};
+        _Alignas(CACHE_LINE) char words[WORD * MAX_LANES], sums[WORD * MAX_LANES] = {0};
+        values[d * kernel->nr + lane] = 1;
+        kernel->pack_words(values, depth, zero, kernel->lanes, words, sums);
+        int64_t at = 0;
+        while (!words[at])
+            at++;
+        within[d] = at - at % bytes;
+    }
+}
+
+static struct packed_channel locate(const mulacc_conv_plan *plan, const struct axis *axis,
+                                    int64_t group, int64_t out, const char *weights) {
+    const struct conv_kernel *kernel = plan->kernel;
+    const int64_t j = out - out % kernel->nr, steps = taps_of(axis) * steps_per_tap(plan);
+    const int64_t row =
+        round_up(min64(kernel->nr, plan->geometry.kg - j), kernel->lanes) * kernel->bytes;
+    const int64_t lane = uses_dot_kernel(plan) ? (out - j) % kernel->lanes : 0;
+    struct packed_channel channel = {.data = weights + group * group_bytes(plan, taps_of(axis)) +
+                                             (j * steps + out - j - lane) * kernel->bytes,
+                                     .bytes = (int)staged_bytes(plan),
+                                     .tap = steps_per_tap(plan) * row,
+                                     .word = row,
+                                     .zero = weights_zero(plan, group, out)};
+    if (uses_dot_kernel(plan))
+        find_word(plan, lane, channel.within);
+    return channel;
+}
+
 /* A kernel that reads bytes removes the zero point of x at the end, by the sum of all the weights.
  * Every pixel must then meet every weight, so the padding is staged too. */
 static bool keeps_zero_point(const struct job *job) {
@@ -366,6 +402,7 @@ const struct algorithm mla_conv_implicit = {
     .prepare = prepare,
     .parts = parts,
     .pack = pack,
+    .locate = locate,
     .schedule = schedule,
     .task = task,
 };

@@ -29,6 +29,17 @@ static void pack(const mulacc_conv_plan *plan, const struct filter *w, const str
                             channel);
 }
 
+static struct packed_channel locate(const mulacc_conv_plan *plan, const struct axis *axis,
+                                    int64_t group, int64_t out, const char *weights) {
+    const struct geometry *g = &plan->geometry;
+    const int bytes = plan->base->bytes;
+    const int64_t step = g->kg * bytes, channel = taps_of(axis) * step;
+    return (struct packed_channel){.data = weights + group * g->cg * channel + out * bytes,
+                                   .bytes = bytes,
+                                   .tap = step,
+                                   .word = channel};
+}
+
 /* Estimates for the schedule. Staging and storing a vector take as long as PIXEL_OVERHEAD_STEPS. */
 enum { PIXEL_OVERHEAD_STEPS = 8, LEAST_REGION_PIXELS = 256, MOST_REGION_PIXELS = 8192 };
 
@@ -113,6 +124,7 @@ const struct algorithm mla_conv_planar = {
     .prepare = prepare,
     .parts = parts,
     .pack = pack,
+    .locate = locate,
     .schedule = schedule,
     .task = task,
 };

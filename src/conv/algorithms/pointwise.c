@@ -57,6 +57,20 @@ int mla_conv_pack_low_precision(const mulacc_context *context, const mulacc_conv
     return mla_fill_packed(&plan->matrix, &source, context);
 }
 
+/* Words have their steps in order, and unsigned codes are moved down, as micropanels.h says. */
+static struct packed_channel locate(const mulacc_conv_plan *plan, const struct axis *axis,
+                                    int64_t group, int64_t out, const char *weights) {
+    (void)axis, (void)group;
+    const struct micropanels *s = &plan->matrix.micropanels;
+    const int64_t nr = plan->matrix.kernel->nr, bytes = type_bytes(s->type);
+    return (struct packed_channel){.data = weights + out / nr * s->words.column +
+                                           out % nr * max64(bytes, sizeof(uint32_t)),
+                                   .bytes = (int)bytes,
+                                   .word = s->words.row,
+                                   .within = {0, bytes, 2 * bytes, 3 * bytes},
+                                   .zero = plan->w.type == MULACC_U8 ? 128 : 0};
+}
+
 /* The rows are the longest even run of pixels, and the other axes become the batch. */
 static void as_product(const mulacc_conv_plan *plan, const struct conv_problem *p,
                        struct gemm_problem *product) {
@@ -109,5 +123,6 @@ const struct algorithm mla_conv_pointwise = {
     .init = init,
     .parts = parts,
     .pack = pack,
+    .locate = locate,
     .run = run,
 };

@@ -43,6 +43,15 @@ static inline const struct block_matrix *blocks_of(const mulacc_packed *packed) 
     return packed && packed->blocks.format ? &packed->blocks : NULL;
 }
 
+/* Whether a micro-panel has each step's elements side by side, rather than in words. */
+static inline bool is_planar(mulacc_type type) {
+    return type == MULACC_F16 || type_bits(type) >= 32;
+}
+
+static inline ptrdiff_t planar_step(const struct micropanels *s) {
+    return s->type == MULACC_F16 ? s->words.row / 2 : s->words.row;
+}
+
 /* Up to this many elements, padding to whole micro-panels and words cannot overflow. */
 #define MAX_PACKED_ELEMENTS (INT64_C(1) << 50)
 
@@ -78,7 +87,9 @@ mulacc_status mla_device_pack(const mulacc_context *context, void *stream,
 mulacc_status mla_device_unpack(const mulacc_context *context, void *stream,
                                 const mulacc_packed *packed, int axis, const mulacc_tensor *indices,
                                 const mulacc_tensor *out);
+/* Returns the codes, which are followed by the scales and the zero points. */
 const mulacc_tensor *mla_device_matrix(const mulacc_packed *packed);
+const mulacc_quantization *mla_device_quantization(const mulacc_packed *packed);
 void mla_device_release(const mulacc_packed *packed);
 
 #endif

@@ -32,13 +32,6 @@ static struct run run_from(const mulacc_packed *packed, int64_t i, int64_t j, bo
                         .table = s->table};
 }
 
-/* Whether a micro-panel has each step's elements side by side, rather than in words. */
-static bool is_planar(mulacc_type type) { return type == MULACC_F16 || type_bits(type) >= 32; }
-
-static ptrdiff_t planar_step(const struct micropanels *s) {
-    return s->type == MULACC_F16 ? s->words.row / 2 : s->words.row;
-}
-
 static void unpack_row(const struct conversion_kernel *kernel, const mulacc_packed *packed,
                        int64_t i, struct run to) {
     const struct micropanels *s = &packed->micropanels;
