@@ -3,11 +3,12 @@
 #include <string.h>
 
 #include "families.h"
-#include "runtime/pool.h"
+#include "runtime/executor.h"
 
 /* Races would steer the search, so the caller plays the team's last thread and then itself. */
 /* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl*): the linker's name */
-void __wrap_mla_run_on_pool(int threads, const cpu_set_t *cpus, team_function *work, void *job) {
+void __wrap_mla_run_on_own_pool(int threads, const struct cpu_mask *cpus, team_function *work,
+                                void *job) {
     (void)cpus;
     work(job, threads - 1);
     work(job, 0);

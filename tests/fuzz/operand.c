@@ -52,14 +52,14 @@ static void lay_out(mulacc_tensor *t, enum role role) {
     int64_t stride = plain ? 1 : ONE_OF(int, 1, 1, 2, 3);
     for (int i = 0; i < t->rank; i++) {
         const int axis = order[i];
-        stride += is_nibble(t->type) && (i || stride > 1) ? stride & 1 : 0;
+        stride += is_sub_byte(t->type) && (i || stride > 1) ? stride & 1 : 0;
         t->stride[axis] = stride;
         if (!plain && (t->size[axis] == 1 || is_empty) && one_in(2))
             t->stride[axis] = odd_integer(stride); /* valid, since it leads to no element */
         else if (role != OUTPUT &&
                  (t->size[axis] > MOST_ELEMENTS ? one_in(2) : !plain && one_in(8)))
             t->stride[axis] = 0;
-        else if (!plain && one_in(4) && !(is_nibble(t->type) && stride == 1))
+        else if (!plain && one_in(4) && !(is_sub_byte(t->type) && stride == 1))
             t->stride[axis] = -stride;
         if (t->stride[axis])
             stride = stride * max64(t->size[axis], 1) + (plain ? 0 : pick(3));
@@ -264,7 +264,7 @@ static void accept(const mulacc_tensor *t, const struct block *block) {
     const int64_t bytes = type_bytes(t->type), origin = (char *)t->data - block->bytes;
     int64_t index[MULACC_MAX_RANK] = {0}, offset = 0;
     for (int axis = 0; axis >= 0;) {
-        if (is_nibble(t->type)) {
+        if (is_sub_byte(t->type)) {
             const int64_t at = origin + (offset >> 1), half = offset & 1 ? 0xf0 : 0x0f;
             block->before[at] = (char)((block->before[at] & ~half) | (block->bytes[at] & half));
         } else {
