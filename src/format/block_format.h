@@ -6,7 +6,7 @@
  * where each operation is rounded to f32. A format says which of those parts it has and how wide
  * they are, and takes one block of a file apart or puts it together. All else is shared, and driven
  * by the descriptor: the packed layout in block_matrix.h, and its decoding on each ISA in
- * kernels/blocks.c. */
+ * kernels/blocks.h. */
 #ifndef MLA_FORMAT_BLOCK_FORMAT_H
 #define MLA_FORMAT_BLOCK_FORMAT_H
 
@@ -65,10 +65,9 @@ struct block_format {
     void (*serialise)(const struct block_parts *restrict from, uint8_t *restrict to);
 };
 
-/* Whether the weights are just a scale times s8 levels, as integer microkernels need them. */
-static inline bool is_scaled_s8(const struct block_format *format) {
-    return !format->has_offset &&
-           (format->level_type == LEVEL_INTEGER || format->level_type == LEVEL_TABLE);
+/* Whether the levels are s8, so that a quantised A can be multiplied by them as integers. */
+static inline bool has_integer_levels(const struct block_format *format) {
+    return format->level_type == LEVEL_INTEGER || format->level_type == LEVEL_TABLE;
 }
 
 /* Every format, and then NULL. */

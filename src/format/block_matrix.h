@@ -44,6 +44,11 @@ static inline int low_plane_bits(int code_bits) {
     return code_bits >= 8 ? 8 : code_bits >= 4 ? 4 : 2;
 }
 
+/* The logarithm of the steps that a product adds up in integers: a group, but at most a slice. */
+static inline int summed_group_shift(const struct block_format *format) {
+    return __builtin_ctzll(min64(format->group_weights, SLICE_STEPS));
+}
+
 /* Returns the block row that holds step l of micro-panel number `index`. */
 static inline char *block_row_at(const struct block_matrix *matrix, int64_t index, int64_t l) {
     return matrix->data + index * matrix->micropanel_bytes +

@@ -59,20 +59,13 @@ typedef void transpose_function(const struct line *from, int64_t rows, int64_t c
 typedef bool range_function(const struct run *from, int64_t n, float *low, float *high,
                             ptrdiff_t stride, int shift);
 
-/* The next two decode `steps` steps, from step l on, of micro-panel number `index` of a matrix in a
- * block format. Both l and `steps` are multiples of SLICE_STEPS, and nr is a multiple of the
- * kernel's lanes. See block_matrix.h. */
 struct block_matrix;
 
-/* Writes a row of nr f32 values for each step. */
+/* Decodes `steps` steps, from step l on, of micro-panel number `index` of a matrix in a block
+ * format, to a row of nr f32 values for each. Both l and `steps` are multiples of SLICE_STEPS, and
+ * nr is a multiple of the kernel's lanes. See block_matrix.h. */
 typedef void decode_values_function(const struct block_matrix *from, int64_t index, int64_t l,
-                                    int64_t steps, float *to);
-
-/* Writes a row of nr words for each four steps, whose bytes are their s8 levels, the first lowest;
- * and a row of nr scales for each group, and likewise of offsets if the format has them. Float
- * codes have no such levels, and stay as they are. */
-typedef void decode_levels_function(const struct block_matrix *from, int64_t index, int64_t l,
-                                    int64_t steps, char *words, float *scales, float *offsets);
+                                    int64_t steps, void *to);
 
 /* All kernels give the same bits, but for those inside a NaN. */
 struct conversion_kernel {
@@ -82,7 +75,6 @@ struct conversion_kernel {
     transpose_function *transpose;
     range_function *range;
     decode_values_function *decode_values;
-    decode_levels_function *decode_levels;
 };
 
 /* Every kernel in this build, the fastest first, and then NULL. */

@@ -10,6 +10,7 @@
 #include "runtime/cpu.h"
 
 struct block_format;
+struct block_matrix;
 
 /* ---- The layout of A ---- */
 
@@ -28,6 +29,10 @@ struct row_form {
     int group_shift;     /* If it is not 0, A is float, and is quantised in groups of this size. */
     bool sums;           /* Whether the summaries must hold the sums. */
     ptrdiff_t summaries; /* The offset of an integer row's summary, or of one for each group. */
+
+    /* B's format, if A is quantised for one. Its kernel's convert_a then has room in a row for the
+     * steps and a block_summary for each group, and may put them in any order. */
+    const struct block_format *blocks;
 };
 
 static inline int row_step_bytes(enum row_type type) {
@@ -41,6 +46,13 @@ struct row_summary {
         int32_t zero; /* still to be subtracted from them */
         float scale;  /* of a group */
     };
+};
+
+/* The same for a group that meets weights in a block format. */
+struct block_summary {
+    uint32_t start; /* the bits with which the group's accumulators start */
+    float sum;      /* of the group's codes */
+    float scale;    /* of the block that it lies in */
 };
 
 /* ---- Microkernels ---- */
@@ -76,7 +88,7 @@ struct microkernel_args {
     /* These are set only for a low-precision B. Its micro-panels are always nr words wide, with
      * zeros in the spare columns and steps. */
     const struct micropanels *micropanels; /* B as it is stored, with its scales and zero points */
-    const struct block_matrix *blocks;     /* in its place, for a kernel with `reads_blocks` */
+    const struct block_matrix *blocks;     /* in its place, for weights in a block format */
     const struct row_form *form;
     bool by_micropanels; /* A hint: finish each micro-panel in turn, since B is in no cache. */
 };
@@ -113,6 +125,12 @@ typedef void store_b_function(const struct operand_block *b, int64_t k, int64_t 
  * those of its rows of A. */
 typedef void expand_function(const struct micropanels *b, int64_t k, int64_t n, char *to,
                              ptrdiff_t micropanel);
+
+/* The same for `steps` steps, from step l on, of micro-panel number `index` of weights in a block
+ * format. Both are whole blocks. If A is quantised, the micro-panel also has room for a row of nr
+ * f32 scales for each of its groups, and one of offsets if the format has them. */
+typedef void expand_blocks_function(const struct block_matrix *b, int64_t index, int64_t l,
+                                    int64_t steps, void *to);
 
 /* A second block, this many bytes after the first. */
 struct second_block {
@@ -186,10 +204,14 @@ struct gemm_kernel { // NOLINT(clang-analyzer-optin.performance.Padding): it is 
     store_b_function *store_b;
     expand_function *expand;
 
-    /* Optional. An s8 kernel with this takes only weights in the block formats that it accepts, by
-     * its `quantised_a` microkernel, and needs no `multiply`. It reads them as block_matrix.h lays
-     * them out, with `b_step` leading to the next block row. Its k unit is whole blocks. */
+    /* Weights in a block format, which an f32 base kernel takes as they are, and an s8 kernel with
+     * `reads_blocks` if A is quantised. Such a kernel takes nothing else, and only the formats that
+     * it accepts. The microkernel for few rows reads them as block_matrix.h lays them out, with
+     * `b_step` leading to the next block row. It serves any m if there is no `expand_blocks` to
+     * make panels for `multiply`. A chunk of k is whole blocks. */
     bool (*reads_blocks)(const struct block_format *format);
+    struct special_microkernel few_rows_of_blocks;
+    expand_blocks_function *expand_blocks;
 
     /* Optional. A thread calls `enter` before its first microkernel of a task, and `leave` after
      * its last. No code from outside the library runs on the thread in between. */

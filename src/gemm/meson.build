@@ -20,6 +20,7 @@ core_sources += gemm_table + files(
   'plan/choose_kernel.c',
   'plan/layout.c',
   'plan/select.c',
+  'plan/select_blocks.c',
   'plan/select_low_precision.c',
   'plan/select_real.c',
   'plan/tasks.c',
@@ -37,7 +38,7 @@ gemm_real = files(
   'kernels/inner_products.c',
   'kernels/pack.c',
 )
-gemm_f32 = files('kernels/convert_a.c', 'kernels/store_b.c', 'kernels/widen.c')
+gemm_f32 = files('kernels/blocks/floats.c', 'kernels/convert_a.c', 'kernels/store_b.c', 'kernels/widen.c')
 
 # The base kernels come first, because the smallest products search the table for them. They are
 # still the last resort: selection tries all the rows after them first, in order.
@@ -56,5 +57,20 @@ foreach variant : variants
   if variant['kind'] == 'dot'
     sources = files('kernels/dot_instruction.c') + (variant['dot'] == 'bf16' ? [] : files('kernels/groups.c'))
     kernel_rows += variant + {'table': 'gemm', 'sources': sources}
+  endif
+endforeach
+
+# Weights in a block format, with a quantised A. sdot also serves the CPUs with i8mm. Where x86 has
+# no VNNI, a row for small levels comes before the one that takes any.
+gemm_blocks = files('kernels/blocks/few_rows.c', 'kernels/blocks/many_rows.c', 'kernels/blocks/quantise_a.c')
+foreach variant : variants
+  if variant['kind'] == 'dot' and variant['dot'] in ['vnni', 'sdot', 's16']
+    row = variant + {'table': 'gemm', 'sources': gemm_blocks}
+    if variant['dot'] == 's16' and variant['isa'] in ['avx512', 'avx2']
+      kernel_rows += row + {'name': variant['isa'] + '_pairs_blocks', 'flags': row['flags'] + ['-DBYTE_PAIRS']}
+    endif
+    # The portable row serves only CPUs without vectors, so it is compiled for size.
+    flags = row['flags'] + (variant['isa'] == 'scalar' ? ['-DCOMPACT'] : [])
+    kernel_rows += row + {'name': variant['name'] + '_blocks', 'flags': flags}
   endif
 endforeach

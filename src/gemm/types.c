@@ -110,7 +110,7 @@ static mulacc_status check_factors(const struct quantised *operand, uint32_t fla
         return mla_refuse_pair(operand, p, A, B, "a factor cannot be s32");
     p->rounds_to_tf32 = flags & MULACC_ROUND_TO_TF32 && a == MULACC_F32 && b == MULACC_F32;
     p->quantizes_a = flags & MULACC_QUANTIZE_A && is_integer(b) &&
-                     (!blocks_of(p->packed) || is_scaled_s8(p->packed->blocks.format));
+                     (!blocks_of(p->packed) || has_integer_levels(p->packed->blocks.format));
     if (p->quantizes_a && p->table)
         return FAIL(MULACC_ERROR_UNSUPPORTED,
                     "b has a table, so its codes cannot be multiplied as integers; leave out "

@@ -8,46 +8,6 @@
 
 #include "gemm/pack/blocks.h"
 
-/* Descriptors with the parts and the file sizes of well-known formats. Between them they have every
- * feature that a descriptor offers. Their blocks come already taken apart. */
-static const struct block_format samples[] = {
-    {"4 bits", 32, 18, NULL, 4, .zero = 8, .group_weights = 32},
-    {"4 bits, offset", 32, 20, NULL, 4, .has_offset = true, .group_weights = 32},
-    {"5 bits", 32, 22, NULL, 5, .zero = 16, .group_weights = 32},
-    {"5 bits, offset", 32, 24, NULL, 5, .has_offset = true, .group_weights = 32},
-    {"8 bits", 32, 34, NULL, 8, .group_weights = 32},
-    {"2 bits, groups, offsets", 256, 84, NULL, 2, .has_offset = true, .group_weights = 16,
-     .group_type = GROUP_NIBBLES},
-    {"3 bits, groups", 256, 110, NULL, 3, .zero = 4, .group_weights = 16,
-     .group_type = GROUP_BYTES},
-    {"4 bits, groups, offsets", 256, 144, NULL, 4, .has_offset = true, .group_weights = 32,
-     .group_type = GROUP_BYTES},
-    {"5 bits, groups, offsets", 256, 176, NULL, 5, .has_offset = true, .group_weights = 32,
-     .group_type = GROUP_BYTES},
-    {"6 bits, groups", 256, 210, NULL, 6, .zero = 32, .group_weights = 16,
-     .group_type = GROUP_BYTES},
-    {"table", 32, 18, NULL, 4, LEVEL_TABLE, .group_weights = 32},
-    {"table, groups", 256, 136, NULL, 4, LEVEL_TABLE, .group_weights = 32,
-     .group_type = GROUP_BYTES},
-    {"table, exponent", 32, 17, NULL, 4, LEVEL_TABLE, .scale_type = SCALE_EXPONENT,
-     .group_weights = 32},
-    {"e4m3", 128, 132, NULL, 8, LEVEL_E4M3, .scale_type = SCALE_F32, .group_weights = 128},
-    {"e5m2", 64, 68, NULL, 8, LEVEL_E5M2, .scale_type = SCALE_F32, .group_weights = 64},
-};
-
-static const struct block_format *sample;
-
-/* Takes any bytes as a block of `sample`. */
-static void parse_sample(const uint8_t *restrict from, struct block_parts *restrict to) {
-    memcpy(to, from, sizeof *to);
-    for (int i = 0; i < sample->weights; i++)
-        to->codes[i] &= (1 << sample->code_bits) - 1;
-    for (int g = 0; g < COUNT(to->group_scales) && sample->group_type == GROUP_NIBBLES; g++) {
-        to->group_scales[g] &= 15;
-        to->group_offsets[g] &= 15;
-    }
-}
-
 static float f16_value(uint16_t bits) { return (float)element_of(MULACC_F16)->load(&bits); }
 
 static float level_of(const struct block_format *format, int code) {
@@ -67,50 +27,23 @@ static float level_of(const struct block_format *format, int code) {
     return NAN;
 }
 
-struct weight {
-    float level, scale, offset;
-};
-
-static struct weight reference_weight(const struct block_format *format,
-                                      const struct block_parts *parts, int i) {
+static float reference_weight(const struct block_format *format, const struct block_parts *parts,
+                              int i) {
     const int group = i / format->group_weights;
-    struct weight w = {level_of(format, parts->codes[i]), 0, 0};
-    w.scale = format->scale_type == SCALE_F16   ? f16_value(parts->scale)
-              : format->scale_type == SCALE_F32 ? (float)element_of(MULACC_F32)->load(&parts->scale)
-                                                : ldexpf(1, (int)(parts->scale & 255) - 128);
-    if (format->has_offset)
-        w.offset = f16_value(parts->offset);
-    if (format->group_type != NO_GROUP_SCALES)
-        w.scale *= parts->group_scales[group];
-    if (format->group_type != NO_GROUP_SCALES && format->has_offset)
-        w.offset *= parts->group_offsets[group];
-    return w;
+    const bool grouped = format->group_type != NO_GROUP_SCALES;
+    const float scale = format->scale_type == SCALE_F16 ? f16_value(parts->scale)
+                        : format->scale_type == SCALE_F32
+                            ? (float)element_of(MULACC_F32)->load(&parts->scale)
+                            : ldexpf(1, (int)(parts->scale & 255) - 128);
+    const float scaled =
+        (grouped ? scale * parts->group_scales[group] : scale) * level_of(format, parts->codes[i]);
+    if (!format->has_offset)
+        return scaled;
+    return scaled + f16_value(parts->offset) * (grouped ? parts->group_offsets[group] : 1);
 }
 
 static void *exact_memory(size_t bytes, check_options options) {
     return guarded_memory(bytes + (options.guard_pages ? 0 : CACHE_LINE), options.guard_pages);
-}
-
-/* What both functions of a kernel made of some steps of a micro-panel. */
-struct decoded {
-    float *values, *scales, *offsets;
-    int8_t *levels;
-};
-
-static const char *weight_fault(const struct block_format *format, struct weight w,
-                                const struct decoded *got, int64_t step, int nr, int j) {
-    const int64_t group = step / format->group_weights * nr + j;
-    const float scaled = w.scale * w.level;
-    if (!is_same_number(got->values[step * nr + j],
-                        format->has_offset ? scaled + w.offset : scaled))
-        return "a wrong value";
-    if (!is_same_number(got->scales[group], w.scale) ||
-        (got->offsets && !is_same_number(got->offsets[group], w.offset)))
-        return "a wrong scale or offset";
-    const int level = (int)got->levels[(step / 4 * nr + j) * 4 + step % 4];
-    const bool has_levels =
-        format->level_type == LEVEL_INTEGER || format->level_type == LEVEL_TABLE;
-    return has_levels && (float)level != w.level ? "a wrong level" : NULL;
 }
 
 /* Decodes random steps of the second of two micro-panels, which has `columns` columns. */
@@ -125,16 +58,10 @@ static const char *decoding_fault(const struct conversion_kernel *kernel,
     matrix.data = exact_memory(2 * matrix.micropanel_bytes, options);
     mla_pack_block_micropanel(&matrix, 1, file, columns);
 
-    const int64_t unit = max64(SLICE_STEPS, format->group_weights);
-    const int64_t l = unit * random_between(0, k / unit - 1);
+    const int64_t l = SLICE_STEPS * random_between(0, k / SLICE_STEPS - 1);
     const int64_t steps = SLICE_STEPS * random_between(1, (k - l) / SLICE_STEPS);
-    const size_t entries = div_up(steps, format->group_weights) * nr * sizeof(float);
-    const struct decoded got = {exact_memory(steps * nr * sizeof(float), options),
-                                exact_memory(entries, options),
-                                format->has_offset ? exact_memory(entries, options) : NULL,
-                                exact_memory(steps * nr, options)};
-    kernel->decode_values(&matrix, 1, l, steps, got.values);
-    kernel->decode_levels(&matrix, 1, l, steps, (char *)got.levels, got.scales, got.offsets);
+    float *values = exact_memory(steps * nr * sizeof(float), options);
+    kernel->decode_values(&matrix, 1, l, steps, values);
 
     for (int j = 0; j < nr; j++) {
         struct block_parts parts = {0};
@@ -144,36 +71,63 @@ static const char *decoding_fault(const struct conversion_kernel *kernel,
                 format->parse(file + (j * blocks + step / format->weights) * format->bytes, &parts);
             if (parts.codes[i] >> format->code_bits)
                 return "a code with too many bits";
-            const char *fault =
-                weight_fault(format, reference_weight(format, &parts, i), &got, step - l, nr, j);
-            if (fault)
-                return fault;
+            if (!is_same_number(values[(step - l) * nr + j], reference_weight(format, &parts, i)))
+                return "a wrong value";
         }
     }
     return NULL;
 }
 
-/* Returns blocks whose weights are finite and at most 1. Those are slow to find by chance, so most
- * are copies of the first few. */
+/* An f16 whose magnitude is about 2^-12. */
+static uint16_t small_f16(bool negative) { return negative << 15 | random_between(0xc00, 0xfff); }
+
+/* Some blocks have one extreme level throughout, which brings integer sums to their limits. Their
+ * offsets follow their scales, so that no whole block cancels. */
+static void make_moderate(const struct block_format *format, struct block_parts *parts) {
+    const bool extreme = has_integer_levels(format) && random_between(0, 3) == 0;
+    const bool negative = random_between(0, 1);
+    const float scale = (negative ? -0x1p-21F : 0x1p-21F) * random_between(257, 511) / 0.9F;
+    parts->scale = small_f16(negative);
+    if (format->scale_type == SCALE_F32)
+        memcpy(&parts->scale, &scale, sizeof scale);
+    if (format->scale_type == SCALE_EXPONENT)
+        parts->scale = random_between(114, 118);
+    parts->offset = small_f16(extreme ? negative : random_between(0, 1));
+    if (extreme) {
+        memset(parts->codes, ONE_OF(0, (1 << format->code_bits) - 1), format->weights);
+        memcpy(parts->group_offsets, parts->group_scales, sizeof parts->group_offsets);
+    }
+    for (int i = 0; !has_integer_levels(format) && i < format->weights; i++)
+        if (!(fabsf(level_of(format, parts->codes[i])) <= 448))
+            parts->codes[i] &= 0xbf;
+}
+
+/* Most are copies of the first few, which is quicker. */
 static const uint8_t *moderate_blocks(const struct block_format *format, int64_t count) {
     uint8_t *file = operand_memory(count * format->bytes);
-    const int64_t distinct = min64(count, 16);
-    for (uint8_t *block = file; block < file + distinct * format->bytes;) {
+    const int64_t distinct = min64(count, 23);
+    for (uint8_t *block = file; block < file + distinct * format->bytes; block += format->bytes) {
         for (int i = 0; i < format->bytes; i++)
             block[i] = random_between(0, 255);
-        struct block_parts parts;
+        struct block_parts parts = {0};
         format->parse(block, &parts);
-        bool moderate = true;
-        for (int i = 0; i < format->weights && moderate; i++) {
-            const struct weight w = reference_weight(format, &parts, i);
-            moderate = fabsf(w.scale * w.level) + fabsf(w.offset) <= 1;
-        }
-        block += moderate ? format->bytes : 0;
+        make_moderate(format, &parts);
+        format->serialise(&parts, block);
     }
     for (int64_t i = distinct; i < count; i++)
         memcpy(file + i * format->bytes, file + random_between(0, distinct - 1) * format->bytes,
                format->bytes);
     return file;
+}
+
+bool pack_random_blocks(const struct block_format *format, product *p, mulacc_packed **packed) {
+    const int64_t k = p->b.size[0], n = p->b.size[1];
+    const bool made =
+        mla_pack_blocks(p->context, format, moderate_blocks(format, n * k / format->weights), n, k,
+                        packed) == MULACC_OK &&
+        mulacc_unpack(p->context, *packed, 0, NULL, &p->b, NULL) == MULACC_OK;
+    p->packed = *packed;
+    return made;
 }
 
 /* Multiplies by packed blocks on the kernel's ISA, with random types, layouts and epilogues. The
@@ -191,13 +145,10 @@ static bool passes_product(const struct conversion_kernel *kernel,
                       (layout[3]){random_input_layout(), ROW_MAJOR, random_output_layout()});
     p.context = &context;
     p.b = operand(MULACC_F32, SHAPE(size.k, size.n), ROW_MAJOR, UNSET);
-    p.options.flags = is_scaled_s8(format) ? 0 : ONE_OF(0, MULACC_QUANTIZE_A); /* It is ignored. */
-    const int64_t count = size.n * size.k / format->weights;
+    p.options.flags =
+        has_integer_levels(format) ? 0 : ONE_OF(0, MULACC_QUANTIZE_A); /* It is ignored. */
     mulacc_packed *packed = NULL;
-    const bool made = mla_pack_blocks(&context, format, moderate_blocks(format, count), size.n,
-                                      size.k, &packed) == MULACC_OK &&
-                      mulacc_unpack(&context, packed, 0, NULL, &p.b, NULL) == MULACC_OK;
-    p.packed = packed;
+    const bool made = pack_random_blocks(format, &p, &packed);
     const char *fault = made ? product_fault(&p, product_run) : mulacc_error_message();
     if (fault)
         printf("\n%s: %s\n%s\n", format->name, fault, product_text(&p));
@@ -206,15 +157,16 @@ static bool passes_product(const struct conversion_kernel *kernel,
     return !fault;
 }
 
-/* Returns the number of cases, or 0 after a fault. A block takes `file_bytes` in a file. */
+/* Returns the number of cases, or 0 after a fault. */
 static int check_format(const struct conversion_kernel *kernel, const struct block_format *format,
-                        int file_bytes, check_options options) {
+                        check_options options) {
     const int cases = options.quick ? 2 : 16;
     for (int i = 0; i < cases; i++) {
         const int nr = kernel->features ? ONE_OF(16, 32, MAX_BLOCK_NR) : ONE_OF(8, 16);
         const int columns = i % 2 ? nr : (int)random_between(1, nr - 1);
         const char *fault = decoding_fault(kernel, format, nr, columns, options);
-        if (mla_block_matrix(format, format->weights, nr).block_row_bytes > 1.05 * file_bytes * nr)
+        if (mla_block_matrix(format, format->weights, nr).block_row_bytes >
+            1.05 * format->bytes * nr)
             fault = "over 5% more memory than in a file";
         operands_release();
         if (fault) {
@@ -230,19 +182,8 @@ static int check_format(const struct conversion_kernel *kernel, const struct blo
 int check_block_decoding(const struct conversion_kernel *kernel, check_options options) {
     random_restart();
     int total = 0;
-    for (int i = 0; i < COUNT(samples); i++) {
-        struct block_format format = *(sample = &samples[i]);
-        format.bytes = sizeof(struct block_parts);
-        format.parse = parse_sample;
-        for (int entry = 0; entry < COUNT(format.table); entry++)
-            format.table[entry] = (int8_t)random_between(-128, 127);
-        const int cases = check_format(kernel, &format, sample->bytes, options);
-        if (!cases)
-            return 0;
-        total += cases;
-    }
     for (const struct block_format *const *format = mla_block_formats; *format; format++) {
-        const int cases = check_format(kernel, *format, (*format)->bytes, options);
+        const int cases = check_format(kernel, *format, options);
         if (!cases)
             return 0;
         total += cases;

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "fft/kernel.h"
+#include "format/block_format.h"
 #include "format/kernel.h"
 #include "gemm/kernel.h"
 #include "support/quantized.h"
@@ -46,7 +47,11 @@ int check_nn_kernel(const struct nn_kernel *kernel, check_options options);
 int check_conversion_kernel(const struct conversion_kernel *given_kernel, check_options given);
 int check_block_decoding(const struct conversion_kernel *kernel, check_options options);
 
-/* The same for BLAS, on the kernels that these features allow. */
+/* Gives a product random weights in a block format, with the shape of its dense f32 `b`, which gets
+ * their values. Returns whether it could. */
+bool pack_random_blocks(const struct block_format *format, product *p, mulacc_packed **packed);
+
+/* The same as check_kernel for BLAS, on the kernels that these features allow. */
 int check_blas(uint32_t features, check_options options);
 
 /* Billions of operations a second on one thread, with operands in the cache. */

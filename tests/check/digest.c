@@ -1,5 +1,6 @@
 /* Hashes seeded results that are promised to have the same bits on every CPU. */
 #include "check.h"
+#include "runtime/context.h"
 #include "support/convolution.h"
 #include "support/network.h"
 
@@ -11,6 +12,26 @@ static uint64_t mix(uint64_t hash, const mulacc_tensor *tensor) {
     const unsigned char *bytes = (const unsigned char *)values_of(tensor);
     for (size_t i = 0; i < shape_count(shape_of(tensor)) * sizeof(double); i++)
         hash = (hash ^ bytes[i]) * 0x100000001b3;
+    return hash;
+}
+
+/* Each block format, with few rows and with many, and with A as it is and quantised. */
+static uint64_t mix_block_products(uint64_t hash) {
+    for (const struct block_format *const *format = mla_block_formats; *format; format++)
+        for (int i = 0; i < 3; i++) {
+            const sizes size = {i == 1 ? 3 : 19, 9, 768};
+            product p = new_product(MULACC_F32, size, (layout[3]){ROW_MAJOR}, REALS);
+            p.options.flags = MULACC_REPRODUCIBLE | (i ? MULACC_QUANTIZE_A : 0);
+            mulacc_packed *packed = NULL;
+            if (mla_resolve_context(&p.context) != MULACC_OK ||
+                !pack_random_blocks(*format, &p, &packed) || product_run(&p) != MULACC_OK) {
+                fprintf(stderr, "%s\n", mulacc_error_message());
+                exit(EXIT_FAILURE);
+            }
+            hash = mix(hash, &p.out);
+            mulacc_packed_destroy(packed);
+            operands_release();
+        }
     return hash;
 }
 
@@ -58,5 +79,5 @@ uint64_t digest(void) {
         hash = mix(hash, &t.out);
         operands_release();
     }
-    return hash;
+    return mix_block_products(hash);
 }

@@ -54,8 +54,11 @@ static void shrink_blocks(const struct gemm_problem *p, struct gemm_plan *plan) 
     const struct gemm_kernel *kernel = plan->kernel;
     const bool grouped = p->quantizes_a || p->group_shift != ONE_GROUP;
     const bool packs_tiles = !kernel->is_base && (kernel->pack_a || kernel->convert_a);
+    const struct block_matrix *blocks = blocks_of(p->packed);
     plan->kc =
         max64(grouped ? 128 : KC_UNIT, kernel->k_unit) * (grouped ? 1 : random_between(1, 3));
+    if (blocks)
+        plan->kc = max64(blocks->format->weights, kernel->k_unit) * random_between(1, 3);
     plan->nc = column_unit(plan) * random_between(1, 2);
     plan->group = round_up(random_between(1, 20), packs_tiles ? plan->mr : 1);
     plan->mc = random_between(1, 40);
@@ -69,7 +72,7 @@ static void shrink_blocks(const struct gemm_problem *p, struct gemm_plan *plan) 
         plan->a.packing != A_IN_PLACE && random_between(0, 1) ? FOR_ALL_PANELS : FOR_ONE_PANEL;
     if (plan->b.source == B_IN_PLACE && plan->method == TILED && random_between(0, 1))
         plan->b.source = B_PACKED;
-    if (plan->b.source == B_PREPACKED && p->type_of[B] != MULACC_F16 && !kernel->reads_blocks &&
+    if (plan->b.source == B_PREPACKED && p->type_of[B] != MULACC_F16 && !blocks &&
         random_between(0, 3) == 0)
         plan->b.source = B_REPACKED;
     plan->row_tasks = random_between(1, min64(3, div_up(p->m, plan->mr)));
@@ -229,53 +232,62 @@ static bool passes_packed_operands(void) {
     return true;
 }
 
-/* Random bytes that make a block with moderate scales. */
-static void random_block(const struct block_format *format, uint8_t *block) {
-    for (;;) {
-        struct block_parts parts = {0};
-        for (int i = 0; i < format->bytes; i++)
-            block[i] = (uint8_t)random_between(0, UINT8_MAX);
-        format->parse(block, &parts);
-        const int64_t exponent = format->scale_type == SCALE_F16   ? (parts.scale >> 10 & 31) + 112
-                                 : format->scale_type == SCALE_F32 ? parts.scale >> 23 & 255
-                                                                   : parts.scale;
-        if (abs64(exponent - 127) < 8 && (parts.offset >> 10 & 31) < 31)
-            return;
+/* The reference is not told that A is quantised, since that changes nothing in it. */
+static mulacc_status run_on_blocks(const product *p) {
+    product call = *p;
+    call.options.flags |= wanted->reads_blocks ? MULACC_QUANTIZE_A : 0;
+    return run_planned(&call, random_between(0, 1));
+}
+
+/* Each block of A is a power of two times whole numbers that reach 127, and in some all do. */
+static void fill_for_blocks(const mulacc_tensor *a, int weights) {
+    for (float *block = a->data, *end = block + a->size[0] * a->size[1]; block < end;
+         block += weights) {
+        const float scale = ONE_OF(-1, 1) * ONE_OF(1, 2, 4) / 256.0F;
+        const int64_t least = ONE_OF(-127, -127, 127), largest = random_between(0, weights - 1);
+        for (int i = 0; i < weights; i++)
+            block[i] = scale * (i == largest ? 127 : random_between(least, 127));
     }
 }
 
-/* Each group of A is whole numbers that reach 127, so quantising it changes nothing, and the
- * unpacked weights give the reference. */
 static bool passes_one_of_blocks(const struct block_format *format, sizes size) {
-    const int64_t bytes = size.n * size.k / format->weights * format->bytes;
-    uint8_t *file = guarded_memory(bytes, false);
-    for (int64_t at = 0; at < bytes; at += format->bytes)
-        random_block(format, file + at);
-    const layout order[3] = {ROW_MAJOR, ROW_MAJOR, random_output_layout() | random_guard()};
+    const layout order[3] = {ROW_MAJOR | random_guard(), ROW_MAJOR,
+                             random_output_layout() | random_guard()};
     product p = for_kernel(new_product(MULACC_F32, size, order, REALS));
-    for (int64_t i = 0; i < size.m * size.k; i++)
-        ((float *)p.a.data)[i] = i % MIN_GROUP_WEIGHTS ? random_between(-127, 127) : 127;
-    p.options.flags = MULACC_QUANTIZE_A;
+    fill_for_blocks(&p.a, format->weights);
     mulacc_packed *packed = NULL;
-    bool passed = mulacc_pack_blocks(&context, file, bytes, format->name, size.n, size.k, NULL,
-                                     &packed) == MULACC_OK &&
-                  mulacc_unpack(&context, packed, 0, NULL, &p.b, NULL) == MULACC_OK;
-    if (!passed)
+    const bool made = pack_random_blocks(format, &p, &packed);
+    if (!made)
         printf("\n%s\n", mulacc_error_message());
-    p.packed = packed;
-    passed = passed && passes(&p, random_between(0, 1) ? run_as_chosen : run_in_tiny_blocks);
+    const bool passed = made && passes(&p, run_on_blocks);
+    if (!passed)
+        printf("The weights are %s.\n", format->name);
     mulacc_packed_destroy(packed);
     return passed;
 }
 
+/* Whether the wanted kernel takes the format, and no row before it on the same CPU does. */
+static bool gets_format(const struct block_format *format) {
+    if (wanted->is_base)
+        return true;
+    for (const struct gemm_kernel *const *k = mla_gemm_kernels; *k != wanted; k++)
+        if ((*k)->reads_blocks && (*k)->features == wanted->features && (*k)->reads_blocks(format))
+            return false;
+    return wanted->reads_blocks(format);
+}
+
+/* Every other case has few rows. The first is long in k, and so in the blocks of a row of A. */
 static bool passes_blocks(void) {
     for (const struct block_format *const *format = mla_block_formats; *format; format++)
-        for (int i = 0; wanted->reads_blocks(*format) && i < (options.quick ? 20 : 200); i++)
-            if (!passes_one_of_blocks(*format,
-                                      (sizes){random_between(1, wanted->min_m + 4 * wanted->mr),
-                                              random_between(1, 2 * wanted->nr + 9),
-                                              random_between(1, 9) * (*format)->weights}))
+        for (int i = 0; gets_format(*format) && i < (options.quick ? 2 : 12); i++) {
+            const sizes size = {max64(wanted->min_m, i % 2 ? random_between(17, 29)
+                                                           : random_between(1, i ? 16 : 3)),
+                                random_between(1, options.quick ? 20 : wanted->nr + 9),
+                                (i ? random_between(1, 4) : random_between(17, 20)) *
+                                    (*format)->weights};
+            if (!passes_one_of_blocks(*format, size))
                 return false;
+        }
     return true;
 }
 
@@ -412,8 +424,8 @@ static bool passes_strassen(void) {
 
 /* What is wrong with a descriptor by the rules of kernel.h, or NULL. */
 static const char *fault_in_descriptor(const struct gemm_kernel *k) {
-    if (!(k->reads_blocks ? k->quantised_a.multiply : k->multiply) || k->mr < 1 || k->nr < 1 ||
-        k->speed <= 0)
+    if (!(k->reads_blocks ? k->few_rows_of_blocks.multiply : k->multiply) || k->mr < 1 ||
+        k->nr < 1 || k->speed <= 0)
         return "it needs a microkernel, mr, nr and speed";
     if (k->k_unit < 1 || k->k_unit & (k->k_unit - 1))
         return "k_unit must be a power of two";
@@ -437,13 +449,18 @@ int check_kernel(const struct gemm_kernel *kernel, check_options given) {
         return 0;
     }
     if (kernel->reads_blocks)
-        return passes_blocks() && cases_on_wanted ? cases : 0;
+        return passes_blocks() && methods_seen >> NARROW & 1 &&
+                       (methods_seen >> TILED & 1 || !kernel->expand_blocks)
+                   ? cases
+                   : 0;
     const bool is_first_base = kernel->is_base && !is_second_choice();
     if (kernel->is_base && (!passes_edges() || !passes_tiny_blocks() || !passes_thin()))
         return 0;
     if ((is_first_base && !passes_strassen()) || (!kernel->is_base && !passes_threads()))
         return 0;
     if (!(kernel->is_base && kernel->type == MULACC_F64) && !passes_packed_operands())
+        return 0;
+    if (kernel->expand_blocks && !passes_blocks())
         return 0;
 
     unsigned methods = 1 << TILED | (unsigned)kernel->is_base << SMALL;

@@ -216,5 +216,4 @@ const struct conversion_kernel PER_VARIANT(conversion) = {
     .transpose = PER_VARIANT(transpose),
     .range = range,
     .decode_values = PER_VARIANT(decode_values),
-    .decode_levels = PER_VARIANT(decode_levels),
 };

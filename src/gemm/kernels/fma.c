@@ -335,13 +335,15 @@ const struct gemm_kernel PER_VARIANT(gemm) = {
     .epilogue = &PER_VARIANT(epilogue),
 #if REAL_BITS == 32
     /* Decoding an integer takes longer than widening a float, so it is sooner worth doing only
-     * once, into a panel. Both limits were chosen on Zen 5. */
+     * once, into a panel. The first two limits were chosen on Zen 5, and the third on Ice Lake. */
     .few_rows_of_floats = {PER_VARIANT(multiply_stored), SHORT_TILE_ROWS, .few_rows = 48},
     .few_rows_of_codes = {PER_VARIANT(multiply_stored), SHORT_TILE_ROWS, .few_rows = 16},
+    .few_rows_of_blocks = {PER_VARIANT(multiply_stored_blocks), SHORT_TILE_ROWS, .few_rows = 8},
     .row_type = ROW_F32,
     .convert_a = PER_VARIANT(convert_a),
     .store_b = PER_VARIANT(store_b),
     .expand = PER_VARIANT(expand),
+    .expand_blocks = PER_VARIANT(expand_blocks),
     .round_to_tf32 = PER_VARIANT(round_to_tf32),
     .add_s32 = PER_VARIANT(add_s32),
 #endif

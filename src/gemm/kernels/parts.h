@@ -27,7 +27,8 @@ store_b_function PER_VARIANT(gather_words), PER_VARIANT(store_b);
 convert_a_function PER_VARIANT(convert_a);
 void PER_VARIANT(round_to_tf32)(char *panel, int64_t bytes);
 expand_function PER_VARIANT(expand);
-microkernel_function PER_VARIANT(multiply_stored);
+expand_blocks_function PER_VARIANT(expand_blocks);
+microkernel_function PER_VARIANT(multiply_stored), PER_VARIANT(multiply_stored_blocks);
 add_function PER_VARIANT(add_s32);
 
 /* Only the variants for integer dot-product instructions have this. */

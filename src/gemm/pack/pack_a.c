@@ -53,7 +53,9 @@ int mla_gemm_list_a(const struct block *b, struct panel p, int64_t i, int64_t m,
                     struct prefetch_stream *list) {
     const struct packer *packer = b->plan->overrides.packer[A];
     if (i < b->kept_a_end) {
-        *list = prefetch_stream_of(packed_rows(b, p, i), m, p.steps, b->plan->a.step_bytes);
+        const struct a_plan *a = &b->plan->a; /* Summaries may lie anywhere among the steps. */
+        const int64_t steps = a->form.blocks ? a->row / a->step_bytes : p.steps;
+        *list = prefetch_stream_of(packed_rows(b, p, i), m, steps, a->step_bytes);
     } else if (packer) {
         packer->list_sources(b, A, (struct region){i, p.l, m, p.steps}, list);
         return packer->sources;

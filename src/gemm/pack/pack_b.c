@@ -1,6 +1,5 @@
 /* The driver's step that brings a panel of B to the microkernel. In the views that these functions
  * return, `row` leads to the next step or word, and `column` to the next micro-panel. */
-#include "format/kernel.h"
 #include "gemm/pack/packed.h"
 #include "gemm/pack/repack.h"
 #include "gemm/run/driver.h"
@@ -50,22 +49,17 @@ static struct view real_panel(const struct block *b, struct panel p) {
     return to;
 }
 
-/* Decodes weights in a block format to s8 levels with f32 scales, or else straight to the f32
- * micro-panels in `values`. */
-static void decode_blocks(const struct block *b, struct panel p, const struct micropanels *levels,
-                          struct view values) {
-    const struct block_matrix *blocks = blocks_of(b->problem->packed);
-    const struct conversion_kernel *kernel = mla_conversion_kernel(b->plan->base->features);
-    ASSUME(blocks->nr == b->plan->kernel->nr && (!levels || is_scaled_s8(blocks->format)));
+static struct view panel_of_blocks(const struct block *b, struct panel p,
+                                   const struct block_matrix *blocks) {
+    const struct gemm_plan *plan = b->plan;
     const int64_t first = p.j / blocks->nr;
+    if (plan->b.conversion != B_EXPANDED)
+        return (struct view){block_row_at(blocks, first, p.l), blocks->block_row_bytes,
+                             blocks->micropanel_bytes};
+    const struct view to = {b->memory, plan->b.step, micropanel_bytes(plan, p.steps)};
     for (int64_t i = 0; i * blocks->nr < p.n; i++)
-        if (levels)
-            kernel->decode_levels(blocks, first + i, p.l, p.steps,
-                                  view_at(levels->words, 0, i).data,
-                                  (float *)view_at(levels->scale, 0, i).data, NULL);
-        else
-            kernel->decode_values(blocks, first + i, p.l, p.steps,
-                                  (float *)view_at(values, 0, i).data);
+        plan->kernel->expand_blocks(blocks, first + i, p.l, p.steps, view_at(to, 0, i).data);
+    return to;
 }
 
 /* The first stage for a low-precision B: micro-panels as micropanels.h describes them. */
@@ -78,9 +72,7 @@ static void find_stored(const struct block *b, struct panel p, struct micropanel
         return;
     }
     mla_lay_out_micropanels(&plan->b.form, p.steps, p.n, b->memory + plan->b.stored_offset, stored);
-    if (blocks_of(b->problem->packed)) {
-        decode_blocks(b, p, stored, (struct view){0});
-    } else if (plan->b.source == B_REPACKED) {
+    if (plan->b.source == B_REPACKED) {
         const struct micropanels from = micropanels_at(b->problem->packed->micropanels, p.l, 0);
         mla_repack_micropanels(&from, p.j, p.steps, p.n, stored);
     } else {
@@ -94,44 +86,27 @@ static void find_stored(const struct block *b, struct panel p, struct micropanel
 static struct view low_precision_panel(const struct block *b, struct panel p,
                                        struct micropanels *stored) {
     const struct gemm_plan *plan = b->plan;
-    const struct block_matrix *blocks = blocks_of(b->problem->packed);
-    if (blocks && plan->b.source == B_PREPACKED)
-        return (struct view){block_row_at(blocks, p.j / blocks->nr, p.l), blocks->block_row_bytes,
-                             blocks->micropanel_bytes};
-    const struct view to = {b->memory, plan->b.step, micropanel_bytes(plan, p.steps)};
-    if (plan->b.conversion == B_EXPANDED && blocks) {
-        decode_blocks(b, p, NULL, to);
-        return to;
-    }
     find_stored(b, p, stored);
     if (plan->b.conversion != B_EXPANDED)
         return stored->words;
+    const struct view to = {b->memory, plan->b.step, micropanel_bytes(plan, p.steps)};
     plan->kernel->expand(stored, p.steps, p.n, to.data, to.column);
     return to;
-}
-
-/* With few rows, blocks come from memory, and their decoded panel is in L1 already. So the
- * microkernel is made to prefetch the blocks that follow it, which keeps memory busy meanwhile. */
-static ptrdiff_t distance_to_next_blocks(const struct block *b, struct panel p, const char *panel) {
-    const struct block_matrix *blocks = blocks_of(b->problem->packed);
-    const char *next = block_row_at(blocks, (p.j + p.n - 1) / blocks->nr, p.l + p.steps);
-    return (ptrdiff_t)((uintptr_t)next - (uintptr_t)panel);
 }
 
 void mla_gemm_pack_b(const struct block *b, struct panel p, struct micropanels *stored,
                      struct microkernel_args *args) {
     const struct gemm_plan *plan = b->plan;
-    const struct view panel =
-        has_low_precision_b(b->problem) ? low_precision_panel(b, p, stored) : real_panel(b, p);
+    args->blocks = blocks_of(b->problem->packed);
+    const struct view panel = args->blocks ? panel_of_blocks(b, p, args->blocks)
+                              : has_low_precision_b(b->problem) ? low_precision_panel(b, p, stored)
+                                                                : real_panel(b, p);
     args->steps = p.steps;
     args->n = p.n;
     args->b = panel.data;
     args->b_step = panel.row;
     args->b_micropanel = panel.column;
     args->b_prefetch = plan->prefetch.b_bytes + plan->prefetch.b_steps * panel.row;
-    args->blocks = blocks_of(b->problem->packed);
-    if (plan->method == NARROW && args->blocks && packs_b(plan))
-        args->b_prefetch = distance_to_next_blocks(b, p, panel.data);
     args->micropanels = stored;
     args->by_micropanels = reads_weights_once(plan);
 }

@@ -13,12 +13,12 @@ static bool suits_rows(const struct gemm_kernel *kernel, int64_t m) {
     return m >= kernel->min_m && (!kernel->max_m || m <= kernel->max_m);
 }
 
-/* Blocks are packed and decoded in micro-panels of the base kernel's nr. */
-static bool suits_blocks(const struct gemm_kernel *kernel, const struct block_matrix *blocks) {
+/* Blocks are packed in micro-panels of the base kernel's nr. */
+static bool suits_b(const struct gemm_kernel *kernel, const struct gemm_problem *p) {
+    const struct block_matrix *blocks = blocks_of(p->packed);
     if (!blocks)
-        return !kernel->reads_blocks;
-    return kernel->nr == blocks->nr &&
-           (!kernel->reads_blocks || kernel->reads_blocks(blocks->format));
+        return !kernel->reads_blocks && (kernel->quantised_a.multiply || !p->quantizes_a);
+    return kernel->nr == blocks->nr && kernel->reads_blocks && kernel->reads_blocks(blocks->format);
 }
 
 /* The type in which both operands are multiplied, or 0 if only a base kernel can convert them. */
@@ -33,9 +33,7 @@ const struct gemm_kernel *mla_gemm_choose_kernel(const struct gemm_problem *p, u
     const mulacc_type type = multiplied_type(p);
     for (const struct gemm_kernel *const *k = mla_gemm_kernels; *k; k++)
         if (is_usable(*k, type, features, base) && suits_rows(*k, p->m) &&
-            ((*k)->reproducible || !p->reproducible) &&
-            ((*k)->quantised_a.multiply || !p->quantizes_a) &&
-            suits_blocks(*k, blocks_of(p->packed)))
+            ((*k)->reproducible || !p->reproducible) && suits_b(*k, p))
             return *k;
     ASSUME(type != MULACC_S8); /* Each ISA has an integer kernel without limits. */
     return base;
@@ -61,8 +59,6 @@ struct weight_layout mla_gemm_weight_layout(const struct gemm_kernel *base, mula
 
 enum b_source mla_gemm_source_of_packed(const struct gemm_problem *p,
                                         const struct gemm_kernel *kernel) {
-    if (blocks_of(p->packed))
-        return kernel->reads_blocks ? B_PREPACKED : B_REPACKED;
     const struct weight_layout layout = weight_layout_of(p->packed);
     const bool is_real = !has_low_precision_b(p);
     const int64_t padding = max64(layout.k_unit, is_real ? 1 : word_steps(p->type_of[B]));

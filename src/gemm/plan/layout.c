@@ -18,8 +18,9 @@ static ptrdiff_t packed_row_bytes(const struct gemm_plan *plan) {
     const struct row_form *form = &plan->a.form;
     const int64_t summaries =
         form->group_shift ? (plan->kc >> form->group_shift) + 1 : form->type > ROW_BF16;
+    const int64_t each = form->blocks ? sizeof(struct block_summary) : sizeof(struct row_summary);
     return odd_lines(summaries_offset(plan) + (plan->a.packing == A_BY_METHOD ? CACHE_LINE : 0) +
-                     summaries * (int64_t)sizeof(struct row_summary));
+                     summaries * each);
 }
 
 static int64_t chunks_in_a_task(const struct gemm_problem *p, const struct gemm_plan *plan) {

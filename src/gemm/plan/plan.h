@@ -51,9 +51,10 @@ struct b_plan {
     } source;
     enum b_conversion {
         B_UNCONVERTED,
-        B_EXPANDED,       /* by the kernel's `expand`, to a second panel */
+        B_EXPANDED,       /* by the kernel's `expand` or `expand_blocks` */
         B_ROUNDED_TO_TF32 /* in place */
     } conversion;
+    int scale_rows;               /* for each group, in a panel that `expand_blocks` makes */
     struct micropanels_form form; /* of a low-precision B */
     ptrdiff_t step;               /* in a real or an expanded panel, which starts the scratch */
     ptrdiff_t stored_offset;      /* of a low-precision panel in scratch */
@@ -123,8 +124,10 @@ static inline bool reads_weights_once(const struct gemm_plan *plan) {
 static inline ptrdiff_t micropanel_bytes(const struct gemm_plan *plan, int64_t steps) {
     const int64_t unit = max64(plan->kernel->k_unit, plan->b.conversion == B_EXPANDED ? 8 : 1);
     const int64_t padded = (steps + unit - 1) & -unit;
-    return plan->b.conversion == B_EXPANDED ? padded * plan->a.step_bytes / 4 * plan->b.step
-                                            : padded * plan->b.step;
+    if (plan->b.conversion != B_EXPANDED)
+        return padded * plan->b.step;
+    const int64_t groups = padded >> plan->a.form.group_shift;
+    return (padded * plan->a.step_bytes / 4 + groups * plan->b.scale_rows) * plan->b.step;
 }
 
 /* The bytes from one chunk's accumulators to the next's, when k is split among tasks. */

@@ -60,8 +60,9 @@ void mla_gemm_plan(struct gemm_problem *p, const struct cpu *cpu, int threads,
         plan->orientation = TRANSPOSED_PROBLEM;
         mla_gemm_transpose(p);
     }
-    const double cost = has_low_precision_b(p) ? mla_gemm_select_low_precision(p, cpu, plan)
-                                               : mla_gemm_select_real(p, cpu, threads, plan);
+    const double cost = blocks_of(p->packed)     ? mla_gemm_select_blocks(p, cpu, plan)
+                        : has_low_precision_b(p) ? mla_gemm_select_low_precision(p, cpu, plan)
+                                                 : mla_gemm_select_real(p, cpu, threads, plan);
     mla_gemm_choose_tasks(p, cost, threads, plan);
     if (plan->method == SMALL)
         return;

@@ -98,12 +98,15 @@ const struct gemm_kernel *mla_gemm_choose_kernel(const struct gemm_problem *p, u
 enum b_source mla_gemm_source_of_packed(const struct gemm_problem *p,
                                         const struct gemm_kernel *kernel);
 
-/* select_real.c and select_low_precision.c: each chooses the kernel, the method and the blocks for
- * its types of B, given the base kernel. It returns the cost of one item of the batch. */
+/* select_real.c, select_low_precision.c and select_blocks.c: each chooses the kernel, the method
+ * and the panels for its types of B, given the base kernel. It returns the cost of one item of the
+ * batch. */
 double mla_gemm_select_real(struct gemm_problem *p, const struct cpu *cpu, int threads,
                             struct gemm_plan *plan);
 double mla_gemm_select_low_precision(const struct gemm_problem *p, const struct cpu *cpu,
                                      struct gemm_plan *plan);
+double mla_gemm_select_blocks(const struct gemm_problem *p, const struct cpu *cpu,
+                              struct gemm_plan *plan);
 
 /* tasks.c: shares the work among the threads. */
 void mla_gemm_choose_tasks(const struct gemm_problem *p, double item_cost, int threads,

@@ -5,12 +5,6 @@
  * whole groups. */
 enum { LONGEST_GROUP_SHIFT = 7, GROUPED_KC_UNIT = 1 << LONGEST_GROUP_SHIFT };
 
-/* Whether B can be put in the micro-panels of micropanels.h. Those have no real offsets and no
- * scaled floats, so block formats with either are always decoded to f32. */
-static bool has_stored_form(const struct gemm_problem *p) {
-    return !blocks_of(p->packed) || is_scaled_s8(p->packed->blocks.format);
-}
-
 /* Chooses the microkernel and the method. For few rows, widening each code once a tile costs less
  * than a trip through a panel. */
 static void choose_microkernel(const struct gemm_problem *p, struct gemm_plan *plan) {
@@ -21,7 +15,7 @@ static void choose_microkernel(const struct gemm_problem *p, struct gemm_plan *p
                                                     : &kernel->few_rows_of_floats;
     /* A base kernel's microkernels for few rows split a sum, and scale it by groups. */
     const bool keeps_order = !p->reproducible || !kernel->is_base;
-    plan->method = p->m <= special->few_rows && keeps_order && has_stored_form(p) ? NARROW : TILED;
+    plan->method = p->m <= special->few_rows && keeps_order ? NARROW : TILED;
     const bool is_special = plan->method == NARROW || p->quantizes_a;
     plan->multiply = is_special ? special->multiply : kernel->multiply;
     plan->mr = is_special ? special->mr : tile_height(kernel, p->n);
@@ -110,7 +104,7 @@ static struct panel_size panel_size_of(const struct gemm_problem *p, const struc
         return (struct panel_size){steps, UNKEPT_PANEL_COLUMNS * steps * b_bits};
     }
     /* The panel is long in the direction in which B is contiguous. If that is k, it stays in L1. */
-    if (p->view[B].row == type_bytes(p->type_of[B]) || blocks_of(p->packed))
+    if (p->view[B].row == type_bytes(p->type_of[B]))
         return (struct panel_size){8 * L1_BUDGET / plan->kernel->nr / b_bits, 8 * L1_BUDGET};
     return (struct panel_size){ROW_MAJOR_KC, 8 * ROW_MAJOR_PANEL_BYTES};
 }

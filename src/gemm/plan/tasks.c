@@ -8,6 +8,7 @@
  */
 static const double reading_cost = 2,        /* a vector, from beyond L2 */
     transposing_a_cost = 3 * TRANSPOSE_COST, /* a vector of a strided A */
+    quantising_cost = 60,                    /* a row of A, for weights in a block format */
     false_sharing_cost = 200;                /* a cache line's trip between two cores */
 
 static double cost_of_a_column(const struct gemm_problem *p, const struct gemm_plan *plan) {
@@ -19,6 +20,8 @@ static double cost_of_a_column(const struct gemm_problem *p, const struct gemm_p
 static double cost_of_a_row(const struct gemm_problem *p, const struct gemm_plan *plan) {
     if (plan->a.packing == A_IN_PLACE)
         return reading_cost;
+    if (plan->a.form.blocks)
+        return quantising_cost;
     return p->view[A].column == type_bytes(p->type_of[A]) ? COPY_COST + reading_cost
                                                           : transposing_a_cost;
 }

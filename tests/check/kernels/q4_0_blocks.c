@@ -49,7 +49,7 @@ const struct gemm_kernel mla_gemm_test_q4_0 = {
     .mr = ROWS,
     .nr = NR,
     .k_unit = BLOCK,
-    .quantised_a = {multiply, ROWS, .few_rows = ROWS},
+    .few_rows_of_blocks = {multiply, ROWS, .few_rows = ROWS},
     .row_type = ROW_S8,
     .reads_blocks = reads_blocks,
 };

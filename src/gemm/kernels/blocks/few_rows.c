@@ -1,0 +1,158 @@
+/* The microkernel for a few quantised rows against weights in a block format. It takes the codes
+ * apart in registers as they come from memory. integers.h has the arithmetic. */
+#include "gemm/kernels/blocks/integers.h"
+#include "gemm/kernels/blocks/stream.h"
+
+/* A tile's own copy of the layout, which cannot alias its stores. */
+struct reader {
+    struct block_matrix m;
+    struct block_format format;
+    real shift;
+    uint32_t anchor_bits;
+    int group_bytes; /* of a group's steps in A */
+};
+
+INLINE void start_group(int rows, accumulators acc, const struct cursor *at,
+                        const struct reader *r) {
+    UNROLL
+    for (int i = 0; i < rows; i++) {
+        const uvec start = v_splat_word(cursor_row(at, i) + r->group_bytes) - r->anchor_bits;
+        UNROLL
+        for (int j = 0; j < TILE_VECTORS; j++)
+            acc[i][j] = (vec)start;
+    }
+}
+
+/* Multiplies one half of the slice at the cursor, and moves A on. */
+INLINE void multiply_half(enum coding c, int rows, accumulators acc, struct cursor *at, int half,
+                          byte_vec recoder) {
+    UNROLL
+    for (int q = 0; q < SHORT_GROUP_QUADS; q++) {
+        uvec bytes[TILE_VECTORS], column[TILE_VECTORS];
+        UNROLL
+        for (int j = 0; j < TILE_VECTORS; j++)
+            bytes[j] =
+                bytes_of_quad(c, at->b + j * VECTOR_BYTES, half * SHORT_GROUP_QUADS + q, recoder);
+        UNROLL
+        for (int part = 0; part < A_STEP_BYTES; part++) {
+            UNROLL
+            for (int j = 0; j < TILE_VECTORS; j++)
+                column[j] = operand_of(bytes[j], part);
+            multiply_operands(rows, acc, at, (q * A_STEP_BYTES + part) * REAL_BYTES, column);
+        }
+    }
+    cursor_advance(at, rows, MIN_GROUP_WEIGHTS * A_STEP_BYTES, 0);
+}
+
+/* Adds the sums of the group at a step of a block row to `part`, and moves A past its summary. */
+INLINE void end_group(int rows, accumulators acc, accumulators part, struct cursor *at,
+                      const struct reader *r, const char *row, int step) {
+    vec scale[TILE_VECTORS], offset[TILE_VECTORS];
+    scales_of_group(&r->m, &r->format, row, step, 0, TILE_VECTORS, scale);
+    UNROLL
+    for (int i = 0; i < rows; i++) {
+        UNROLL
+        for (int j = 0; j < TILE_VECTORS; j++)
+            part[i][j] = v_fma(value_of_sum(acc[i][j]), scale[j], part[i][j]);
+    }
+    if (r->format.has_offset) {
+        centred_offsets(&r->m, &r->format, row, step, r->shift, scale, offset);
+        UNROLL
+        for (int i = 0; i < rows; i++) {
+            const vec sum = summary_member(at, i, offsetof(struct block_summary, sum));
+            UNROLL
+            for (int j = 0; j < TILE_VECTORS; j++)
+                part[i][j] = v_fma(sum, offset[j], part[i][j]);
+        }
+    }
+    cursor_advance(at, rows, SUMMARY_BYTES, 0);
+}
+
+INLINE void tile_of(enum coding c, int rows, const struct microkernel_args *args, int64_t first,
+                    int64_t micropanel, struct weight_stream *stream, accumulators total) {
+    const struct block_format *format = args->blocks->format;
+    const struct reader r = {*args->blocks, *format, (real)(centre_of(format) - format->zero),
+                             anchor_bits_of(format), A_STEP_BYTES << args->form->group_shift};
+    const byte_vec recoder = recoder_of(c, format, WIDE_BIAS);
+    const char *row = args->b + micropanel * args->b_micropanel;
+    struct cursor at = cursor_at(rows, args->a + first * args->a_row, args->a_row, row);
+    for (int64_t left = args->steps; left; left -= r.format.weights, row += r.m.block_row_bytes) {
+        accumulators acc, part;
+        clear_accumulators(rows, part);
+        at.b = row + r.m.slices_at;
+        for (int step = 0; step < r.format.weights; step += SLICE_STEPS) {
+            prefetch_slice(c, stream);
+            start_group(rows, acc, &at, &r);
+            multiply_half(c, rows, acc, &at, 0, recoder);
+            if (r.format.group_weights == MIN_GROUP_WEIGHTS) {
+                end_group(rows, acc, part, &at, &r, row, step);
+                start_group(rows, acc, &at, &r);
+            }
+            multiply_half(c, rows, acc, &at, 1, recoder);
+            end_group(rows, acc, part, &at, &r, row, step + MIN_GROUP_WEIGHTS);
+            at.b += bits_of(c) * NR_BYTES;
+        }
+        UNROLL
+        for (int i = 0; i < rows; i++) {
+            const vec a_scale = v_splat(load_real(cursor_row(&at, i) - SUMMARY_BYTES +
+                                                  offsetof(struct block_summary, scale)));
+            UNROLL
+            for (int j = 0; j < TILE_VECTORS; j++)
+                total[i][j] = v_fma(part[i][j], a_scale, total[i][j]);
+        }
+    }
+}
+
+INLINE void tile(int rows, const struct microkernel_args *args, int64_t row, int64_t micropanel,
+                 struct weight_stream *shared) {
+    struct weight_stream stream = *shared;
+    accumulators total;
+    clear_accumulators(rows, total);
+    in_memory(total);
+    switch (coding_of(args->blocks->format)) {
+    case CODES_2:
+        tile_of(CODES_2, rows, args, row, micropanel, &stream, total);
+        break;
+    case CODES_3:
+        tile_of(CODES_3, rows, args, row, micropanel, &stream, total);
+        break;
+    case CODES_4:
+        tile_of(CODES_4, rows, args, row, micropanel, &stream, total);
+        break;
+    case CODES_5:
+        tile_of(CODES_5, rows, args, row, micropanel, &stream, total);
+        break;
+    case CODES_6:
+        tile_of(CODES_6, rows, args, row, micropanel, &stream, total);
+        break;
+    case CODES_8:
+        ASSUME(!IN_HALVES);
+        tile_of(CODES_8, rows, args, row, micropanel, &stream, total);
+        break;
+    case CODES_TABLE:
+        tile_of(CODES_TABLE, rows, args, row, micropanel, &stream, total);
+        break;
+    case E4M3:
+    case E5M2:
+        ASSUME(false);
+    }
+    *shared = stream;
+    store_accumulators(rows, TILE_VECTORS, false, total, args, row, micropanel);
+}
+
+static void rows_1(const struct microkernel_args *t, int64_t i, int64_t j,
+                   struct weight_stream *s) {
+    tile(1, t, i, j, s);
+}
+static void rows_2(const struct microkernel_args *t, int64_t i, int64_t j,
+                   struct weight_stream *s) {
+    tile(2, t, i, j, s);
+}
+static void rows_4(const struct microkernel_args *t, int64_t i, int64_t j,
+                   struct weight_stream *s) {
+    tile(4, t, i, j, s);
+}
+
+void PER_VARIANT(multiply_few_by_blocks)(struct microkernel_args *args) {
+    stream_weights(args, rows_4, rows_2, rows_1);
+}
