@@ -24,7 +24,7 @@ test('unload', executable('unload', 'unload.c', dependencies: dependency('thread
 
 # -Dopenmp=false changes one object, which the linker here prefers to that in the core's archive.
 digest_recipe = {
-  'link_whole': static_library('digest', '../check/digest.c', 'without_openmp.c', dependencies: [support_dep, dependency('openmp')]),
+  'link_whole': static_library('digest', '../check/blocks.c', '../check/digest.c', 'without_openmp.c', dependencies: [support_dep, dependency('openmp')]),
   'dependencies': [support_dep, mulacc_internal_dep, dependency('openmp')],
 }
 both = [executable('with-openmp', kwargs: digest_recipe), executable('without-openmp', no_openmp, kwargs: digest_recipe)]
