@@ -32,7 +32,7 @@ from ._devices.streams import Stream
 from ._epilogue.terms import Activation
 from ._format.convert import cast, choose_scales, dequantize, quantize
 from ._format.quantized import Quantized
-from ._gemm import Packed, matmul, pack, pack_blocks
+from ._gemm import Packed, PackedStack, grouped_matmul, matmul, pack, pack_blocks
 from ._interop import dynamo as _dynamo
 from ._interop import threadpoolctl as _threadpoolctl  # noqa: F401 - importing it registers it
 from ._recording.query import Choice, query
@@ -55,6 +55,7 @@ __all__ = [
     "DeviceInfo",
     "Info",
     "Packed",
+    "PackedStack",
     "Quantized",
     "Stream",
     "bind",
@@ -77,6 +78,7 @@ __all__ = [
     "dequantize",
     "devices",
     "fft",
+    "grouped_matmul",
     "info",
     "matmul",
     "nn",

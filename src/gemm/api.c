@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/tensor.h"
 #include "gemm/methods/methods.h"
+#include "gemm/methods/strips.h"
 #include "gemm/run/shortcut.h"
 #include "gemm/validate.h"
 #include "runtime/trace.h"
@@ -12,6 +13,7 @@ struct call {
     mulacc_options options;
     struct gemm_problem problem;
     struct gemm_plan plan;
+    struct strips strips; /* if the epilogue is gated */
     int threads;
     mulacc_choice on_device;
 };
@@ -29,7 +31,9 @@ static mulacc_status prepare(const mulacc_context *context, const mulacc_tensor 
     if (!call->problem.batch)
         return MULACC_OK;
     call->threads = mla_call_threads(context, runs ? &call->options : NULL);
-    if (call->options.flags & MULACC_STRASSEN && mla_strassen_suits(&call->problem))
+    if (call->problem.epilogue.gated)
+        mla_strips_select(&call->problem, &context->cpu, call->threads, &call->strips, &call->plan);
+    else if (call->options.flags & MULACC_STRASSEN && mla_strassen_suits(&call->problem))
         mla_strassen_select(&call->problem, &context->cpu, call->threads, &call->plan);
     else
         mla_gemm_select(&call->problem, &context->cpu, call->threads, &call->plan);
@@ -61,7 +65,9 @@ any_product(const mulacc_context *context, const mulacc_tensor *a, const mulacc_
     const bool runs_here = call.problem.batch && !context->backend;
     if (runs_here) {
         TRY(mla_acquire_scratch(context, &call.plan.scratch, &call.options));
-        if (call.plan.method == STRASSEN)
+        if (call.problem.epilogue.gated)
+            mla_strips_run(&call.strips, &call.plan);
+        else if (call.plan.method == STRASSEN)
             mla_strassen_run(&call.problem, &context->cpu, call.threads, &call.plan);
         else
             mla_gemm_run(&call.problem, &call.plan);

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/tensor.h"
 #include "epilogue/validate.h"
+#include "gemm/methods/grouped.h"
 #include "gemm/pack/packed.h"
 
 static int64_t rows_of(const mulacc_tensor *t) { return t->size[t->rank - 2]; }
@@ -37,14 +38,26 @@ static mulacc_status check_packed(const mulacc_context *context, const mulacc_te
     return MULACC_OK;
 }
 
+/* How the output's shape may differ from that of a b. */
+struct shape_rules {
+    bool gated;    /* It has half the columns. */
+    bool any_rows; /* The caller relates its rows to a's. */
+};
+
 static mulacc_status check_shapes(const struct operand *left, const struct operand *right,
-                                  const struct operand *result) {
+                                  const struct operand *result, struct shape_rules rules) {
     const mulacc_tensor *a = left->tensor, *b = right->tensor, *out = result->tensor;
     if (columns_of(a) != rows_of(b))
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "a has the shape %s and b the shape %s; a's columns must match b's rows",
                     mla_shape_text(a).text, mla_shape_text(b).text);
-    if (rows_of(out) != rows_of(a) || columns_of(out) != columns_of(b))
+    if (rules.gated && (columns_of(b) % 2 || columns_of(b) / 2 != columns_of(out)))
+        return FAIL(MULACC_ERROR_ARGUMENT,
+                    "b has the shape %s and out the shape %s; with epilogue.gated, b must have "
+                    "twice out's columns",
+                    mla_shape_text(b).text, mla_shape_text(out).text);
+    if ((!rules.any_rows && rows_of(out) != rows_of(a)) ||
+        (!rules.gated && columns_of(out) != columns_of(b)))
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "out has the shape %s, but a has %lld rows and b has %lld columns",
                     mla_shape_text(out).text, (long long)rows_of(a), (long long)columns_of(b));
@@ -98,7 +111,7 @@ static void reduce(const struct quantised *operand, struct gemm_problem *p) {
     for (int i = 0; i < OPERANDS; i++)
         for (int part = 0; part * OPERANDS < p->views; part++)
             tensor[part * OPERANDS + i] = operand[i].part[part].tensor;
-    p->m = rows_of(tensor[A]);
+    p->m = rows_of(tensor[OUT]);
     p->n = columns_of(tensor[B]);
     p->k = p->epilogue.alpha == 0 && p->epilogue.alpha_imaginary == 0 ? 0 : columns_of(tensor[A]);
     p->batch = operand[OUT].part[CODES].begin != operand[OUT].part[CODES].end;
@@ -106,6 +119,7 @@ static void reduce(const struct quantised *operand, struct gemm_problem *p) {
     if (!p->batch)
         return;
 
+    const int64_t a_rows = rows_of(tensor[A]), out_columns = columns_of(tensor[OUT]);
     const bool c_is_out = !tensor[C];
     for (int i = 0; i < p->views; i += OPERANDS)
         tensor[i + C] = p->epilogue.beta == 0 && p->epilogue.beta_imaginary == 0
@@ -115,7 +129,11 @@ static void reduce(const struct quantised *operand, struct gemm_problem *p) {
         drop_inputs(p, tensor);
     for (int i = 0; i < p->views; i++) {
         const int which = i % OPERANDS;
-        p->view[i] = view_of(tensor[i], which == B ? p->k : p->m, which == A ? p->k : p->n);
+        const int64_t rows = which == A ? a_rows : which == B ? p->k : p->m;
+        const int64_t columns = which == A                        ? p->k
+                                : which == OUT || which == ADDEND ? out_columns
+                                                                  : p->n;
+        p->view[i] = view_of(tensor[i], rows, columns);
         if (i >= OPERANDS || i == C)
             p->type_of[i] = tensor[i] ? tensor[i]->type : 0;
     }
@@ -132,7 +150,8 @@ static void reduce(const struct quantised *operand, struct gemm_problem *p) {
 
 static mulacc_status check_operands(const mulacc_context *context, const mulacc_tensor *a,
                                     const mulacc_tensor *b, const mulacc_tensor *out,
-                                    struct quantised *operand, struct gemm_problem *problem) {
+                                    struct shape_rules rules, struct quantised *operand,
+                                    struct gemm_problem *problem) {
     struct operand *left = operand[A].part, *right = operand[B].part, *result = operand[OUT].part;
     problem->packed = NULL;
     TRY(check_matrix("a", a, left));
@@ -147,22 +166,42 @@ static mulacc_status check_operands(const mulacc_context *context, const mulacc_
         TRY(check_matrix("b", b, right));
     }
     TRY(check_matrix("out", out, result));
-    TRY(check_shapes(left, right, result));
+    TRY(check_shapes(left, right, result, rules));
     TRY(mla_check_self_overlap(result));
     TRY(mla_check_disjoint(result, left));
     return mla_check_disjoint(result, right);
+}
+
+static mulacc_status validate(const mulacc_context *context, const mulacc_tensor *a,
+                              const mulacc_tensor *b, const mulacc_tensor *out, mulacc_epilogue *e,
+                              uint32_t flags, unsigned read_values, bool any_rows,
+                              struct gemm_problem *problem) {
+    struct quantised operand[OPERANDS];
+    if (e->gated)
+        TRY(mla_require_cpu(context, "gated epilogue"));
+    TRY(check_operands(context, a, b, out, (struct shape_rules){e->gated, any_rows}, operand,
+                       problem));
+    TRY(mla_check_product_epilogue(e, operand, &problem->epilogue));
+    TRY(mla_check_types(&mla_gemm_rules, operand, flags, problem));
+    for (int i = 0; i < OPERANDS && problem->views == VIEWS; i++)
+        if (read_values >> i & 1)
+            TRY(mla_check_values(context, &operand[i]));
+    reduce(operand, problem);
+    return MULACC_OK;
 }
 
 mulacc_status mla_gemm_validate(const mulacc_context *context, const mulacc_tensor *a,
                                 const mulacc_tensor *b, const mulacc_tensor *out,
                                 const mulacc_epilogue *given, uint32_t flags, bool read_values,
                                 struct gemm_problem *problem) {
-    struct quantised operand[OPERANDS];
-    TRY(check_operands(context, a, b, out, operand, problem));
-    TRY(mla_check_epilogue(given, operand, &problem->epilogue));
-    TRY(mla_check_types(&mla_gemm_rules, operand, flags, problem));
-    for (int i = 0; i < OPERANDS && read_values && problem->views == VIEWS; i++)
-        TRY(mla_check_values(context, &operand[i]));
-    reduce(operand, problem);
-    return MULACC_OK;
+    mulacc_epilogue e;
+    TRY(mla_read_epilogue(given, &e));
+    return validate(context, a, b, out, &e, flags, read_values ? ~0U : 0, false, problem);
+}
+
+mulacc_status mla_gemm_validate_expert(const mulacc_context *context, const mulacc_tensor *a,
+                                       const mulacc_tensor *b, const mulacc_tensor *out,
+                                       mulacc_epilogue *epilogue, uint32_t flags,
+                                       unsigned read_values, struct gemm_problem *problem) {
+    return validate(context, a, b, out, epilogue, flags, read_values, true, problem);
 }

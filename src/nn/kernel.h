@@ -10,6 +10,7 @@ struct normalize_problem;
 struct pool_problem;
 struct pool_tile;
 struct reduce_problem;
+struct rope_problem;
 struct softmax_step;
 
 struct nn_kernel {
@@ -35,6 +36,8 @@ struct nn_kernel {
     /* Puts the best k of n elements in `best`, in order. Each holds ~index in its low 32 bits. */
     void (*top_k)(const struct line *line, const char *at, int64_t n, bool smallest, int64_t k,
                   int64_t *best);
+
+    void (*rope)(const struct rope_problem *p, struct range rows);
 
     void (*pool)(const struct pool_problem *p, const struct pool_tile *tile);
 

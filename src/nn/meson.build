@@ -24,6 +24,8 @@ core_sources += files(
   'pool/run.c',
   'reduce/api.c',
   'reduce/run.c',
+  'rope/api.c',
+  'rope/run.c',
   'slices.c',
 )
 
@@ -37,6 +39,7 @@ nn_kernels = files(
   'norm/kernels/normalize.c',
   'pool/kernels/pool.c',
   'reduce/kernels/reduce.c',
+  'rope/kernels/rope.c',
 )
 foreach variant : variants
   if variant['kind'] == 'real' and variant['bits'] == 32

@@ -39,12 +39,67 @@ static struct shape with_last_two(struct shape shape, int64_t rows, int64_t colu
     return shape;
 }
 
+/* A vector with these indices, or sometimes with any from 0 to `most`. */
+static const mulacc_tensor *indices_of(const int64_t *values, int64_t count, int64_t most) {
+    if (one_in(8))
+        return operand(CHECKED, ONE_OF(mulacc_type, MULACC_S32, MULACC_S64), SHAPE(count), 0, most);
+    const mulacc_tensor t =
+        mulacc_vector(copy_of(values, count * sizeof *values), MULACC_S64, count);
+    return copy_of(&t, sizeof t);
+}
+
+static void grouped(void) {
+    enum { MOST_EXPERTS = 4, MOST_ROWS = 20 };
+    const struct types types = any_types(PRODUCT);
+    const struct shape sizes = any_shape(2, 2);
+    const bool gated = one_in(3), stacks = one_in(2);
+    const int64_t count = pick(MOST_EXPERTS + 1), k = sizes.size[0],
+                  n = sizes.size[1] * (1 + gated);
+    int64_t each[MOST_EXPERTS] = {0}, backwards[MOST_EXPERTS * MOST_ROWS] = {0}, rows = 0;
+    for (int64_t e = 0; e < count; e++)
+        rows += each[e] = ONE_OF(int, 0, 1, pick(MOST_ROWS));
+    for (int64_t i = 0; i < rows; i++)
+        backwards[i] = rows - 1 - i;
+    const mulacc_tensor *counts = indices_of(each, count, rows);
+    mulacc_grouped_params p = MULACC_GROUPED_PARAMS_INIT;
+    const int64_t a_rows = one_in(2) ? rows : 1 + pick(MOST_ROWS);
+    if (a_rows != rows)
+        p.a_rows = operand(CHECKED, MULACC_S32, SHAPE(rows), 0, a_rows - 1);
+    p.out_rows = one_in(2) ? indices_of(backwards, rows, rows) : NULL;
+    const int64_t out_rows = rows + (p.out_rows ? pick(3) : 0);
+    const mulacc_grouped_params *params = sized(&p, false);
+
+    mulacc_packed *packed = !stacks && one_in(2) ? pack(types, k, n) : NULL;
+    const int groups = is_integer(types.a) ? -1 : stacks;
+    const mulacc_tensor *list[MOST_EXPERTS] = {0};
+    if (stacks)
+        list[0] = factor(types.b, types.out, SHAPE(count, k, n), 5, groups);
+    for (int64_t e = 0; !stacks && e < count; e++)
+        list[e] = packed && one_in(2) ? mulacc_packed_tensor(packed)
+                                      : factor(types.b, types.out, SHAPE(k, n), 2, groups);
+    const int64_t tensors = stacks ? 1 : count;
+    const mulacc_tensor *const *experts =
+        perturbs() ? NULL : copy_of(list, tensors * sizeof(void *));
+    const mulacc_tensor *a = factor(types.a, types.out, SHAPE(a_rows, k), 1, -1);
+    const struct ending e = any_product_ending(types.out, SHAPE(out_rows, n / (1 + gated)),
+                                               SHAPE(out_rows, n), SHAPE(count, n), gated);
+    (void)RUN(elements(e.out) * size_of(a, -1), mulacc_grouped_gemm, a, experts, tensors, counts,
+              e.out, params, e.epilogue);
+    mulacc_packed_destroy(packed);
+}
+
 void fuzz_gemm(void) {
     start_calls(~0U);
+    if (one_in(5)) {
+        grouped();
+        return;
+    }
     const struct types types = any_types(PRODUCT);
     const struct shape sizes = any_shape(3, 3), batch = any_shape(0, one_in(3) ? 6 : 0);
     const int64_t more = one_in(16) ? ONE_OF(int, 16, 64, 2048) : 0; /* to reach other methods */
-    const int64_t m = sizes.size[0] + more, n = sizes.size[1] + more, k = sizes.size[2] + more;
+    const bool gated = one_in(5);
+    const int64_t m = sizes.size[0] + more, n = (sizes.size[1] + more) * (1 + gated),
+                  k = sizes.size[2] + more;
     const bool packs = one_in(3);
     mulacc_packed *packed = packs ? pack(types, k, n) : NULL;
     if (packs && one_in(3)) {
@@ -57,7 +112,9 @@ void fuzz_gemm(void) {
                                      ? mulacc_packed_tensor(packed)
                                      : factor(types.b, types.out, right, ~(1U << (right.rank - 2)),
                                               is_integer(types.a) ? -1 : right.rank - 2);
-        const struct ending e = any_ending(types.out, with_last_two(batch, m, n), batch.rank + 1);
+        const struct shape sums = with_last_two(batch, m, n);
+        const struct ending e = any_product_ending(
+            types.out, with_last_two(batch, m, n / (1 + gated)), sums, sums, gated);
         QUERY_AND_RUN(elements(e.out) * size_of(a, -1), mulacc_gemm_query, mulacc_gemm, a, b, e.out,
                       e.epilogue);
     }

@@ -111,10 +111,38 @@ static void norm(void) {
     p.bias = optional(part_of(shape, 0));
     const mulacc_norm_params *params = sized(&p, false);
     const mulacc_tensor *x = floats(shape), *out = output_or(x, any_type(), shape);
-    if (one_in(2))
+    const bool adds = one_in(2), centers = one_in(2);
+    const mulacc_tensor *residual = adds ? floats(one_in(2) ? shape : part_of(shape, 0)) : NULL;
+    const mulacc_tensor *sum = adds ? output_or(residual, any_type(), shape) : NULL;
+    if (adds && centers)
+        (void)RUN(0, mulacc_add_layer_norm, x, residual, out, sum, params);
+    else if (adds)
+        (void)RUN(0, mulacc_add_rms_norm, x, residual, out, sum, params);
+    else if (centers)
         (void)RUN(0, mulacc_layer_norm, x, out, params);
     else
         (void)RUN(0, mulacc_rms_norm, x, out, params);
+}
+
+static mulacc_type f64_or_any(bool is_f64) { return is_f64 ? MULACC_F64 : any_type(); }
+
+static void rope(void) {
+    const struct shape shape = any_shape(4, 4);
+    const bool is_f64 = one_in(6);
+    const int64_t tokens = shape.size[2], known = tokens + pick(3);
+    const struct shape table = SHAPE(known, shape.size[3] / ONE_OF(int, 2, 2, 4));
+    mulacc_rope_params p = MULACC_ROPE_PARAMS_INIT;
+    p.pairing = code(pick(2));
+    if (one_in(2))
+        p.positions =
+            operand(CHECKED, index_type(), part_of(SHAPE(shape.size[0], tokens), 0), 0, known - 1);
+    const mulacc_rope_params *params = sized(&p, false);
+    const mulacc_type type = f64_or_any(is_f64);
+    const mulacc_tensor *cosines = input(f64_or_any(is_f64), table);
+    const mulacc_tensor *sines = input(f64_or_any(is_f64), table);
+    const mulacc_tensor *x = input(type, shape);
+    const mulacc_tensor *out = output_or(x, one_in(2) ? type : f64_or_any(is_f64), shape);
+    (void)RUN(0, mulacc_rope, x, cosines, sines, out, params);
 }
 
 static void batch_norm(void) {
@@ -237,7 +265,7 @@ static void draw(void) {
 void fuzz_nn(void) {
     typedef void (*operation)(void);
     start_calls(MULACC_REPRODUCIBLE);
-    ONE_OF(operation, elementwise, reduce, top_k, index_into, softmax, norm, batch_norm, pool, pool,
-           attention, attention, draw)
+    ONE_OF(operation, elementwise, reduce, top_k, index_into, softmax, norm, rope, batch_norm, pool,
+           pool, attention, attention, draw)
     ();
 }

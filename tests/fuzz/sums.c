@@ -38,13 +38,15 @@ static const mulacc_tensor *any_term(const mulacc_tensor *out, mulacc_type type,
     return factor(own, type, shape, ~0U, -1);
 }
 
-struct ending any_ending(mulacc_type type, struct shape shape, int vector_axis) {
+static struct ending ending_with(mulacc_type type, struct shape shape, struct shape sums,
+                                 struct shape biases, int vector_axis, bool gated) {
     mulacc_tensor *out = output(type, shape);
     if (type != MULACC_S32 || perturbs())
         quantize(out, CHECKED, shape, ~0U, -1);
-    if (one_in(3))
+    if (!gated && one_in(3))
         return (struct ending){out, NULL};
     mulacc_epilogue e = MULACC_EPILOGUE_INIT;
+    e.gated = integer(gated);
     e.alpha = real(ONE_OF(double, 1, 1, 1, 2, -3, 0));
     e.beta = real(ONE_OF(double, 0, 1, 2));
     e.alpha_imaginary = real(is_complex(type) * pick(2));
@@ -55,9 +57,18 @@ struct ending any_ending(mulacc_type type, struct shape shape, int vector_axis) 
                                                  : ANY_ROW(EACH_ACTIVATION));
         e.clamp_min = real(-2);
         e.clamp_max = real(6);
-        e.c = any_term(out, type, shape, vector_axis);
-        e.bias = any_term(out, type, shape, vector_axis);
+        e.c = any_term(out, type, sums, vector_axis);
+        e.bias = any_term(out, type, biases, vector_axis);
         e.addend = any_term(out, type, shape, vector_axis);
     }
     return (struct ending){out, sized(&e, false)};
+}
+
+struct ending any_ending(mulacc_type type, struct shape shape, int vector_axis) {
+    return ending_with(type, shape, shape, shape, vector_axis, false);
+}
+
+struct ending any_product_ending(mulacc_type type, struct shape shape, struct shape sums,
+                                 struct shape biases, bool gated) {
+    return ending_with(type, shape, sums, biases, shape.rank - 1, gated);
 }

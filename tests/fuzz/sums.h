@@ -35,4 +35,8 @@ struct ending {
 /* A term of rank 1 goes along `vector_axis`. */
 struct ending any_ending(mulacc_type type, struct shape shape, int vector_axis);
 
+/* The same for a product, in which `c` and the bias broadcast to shapes of their own. */
+struct ending any_product_ending(mulacc_type type, struct shape shape, struct shape sums,
+                                 struct shape biases, bool gated);
+
 #endif

@@ -37,5 +37,8 @@ Test(nn_refused, codes_pointers_and_types) {
     assert_refused(mulacc_pool(NULL, &x, &out, NULL, &pool, NULL), argument, "kind");
     attention.causal = 2;
     assert_refused(mulacc_attention(NULL, &x, &x, &x, &out, &attention, NULL), argument, "causal");
+    const mulacc_rope_params rope = {sizeof rope, 2, NULL};
+    assert_refused(mulacc_rope(NULL, &x, &row, &row, &out, &rope, NULL), argument, "pairing");
+    assert_refused(mulacc_add_rms_norm(NULL, &x, &x, &out, NULL, NULL, NULL), argument, "sum");
     cr_assert(snapshot_holds(&before, NULL));
 }

@@ -267,9 +267,42 @@ static const char *random_fault(trial *t) {
                          expected, kind == 1 ? 3e-4 : 0);
 }
 
+static const char *rope_fault(trial *t) {
+    const int64_t tokens = trial_size(6), width = 1 + trial_size(300), known = tokens + 2;
+    const int64_t pairs = random_between(0, 1) ? width / 2 : random_between(1, width / 2);
+    const int64_t batch = trial_size(2), heads = trial_size(4);
+    const shape extent = SHAPE(batch, heads, tokens, width);
+    const mulacc_tensor x = trial_input(t, extent);
+    const mulacc_tensor cosines = trial_input(t, SHAPE(known, pairs));
+    const mulacc_tensor sines = trial_input(t, SHAPE(known, pairs));
+    const mulacc_tensor positions = trial_indices(t, SHAPE(batch, tokens), 0, known - 1);
+    const bool adjacent = random_between(0, 1);
+    const mulacc_rope_params params = {sizeof params, adjacent,
+                                       random_between(0, 2) ? &positions : NULL};
+    const double *in = values_of(&x), *c = values_of(&cosines), *s = values_of(&sines),
+                 *position = values_of(&positions);
+    double *expected = trial_output(t, random_between(0, 2) ? x.type : trial_type(), extent);
+    for (int64_t row = 0; row < batch * heads * tokens; row++) {
+        const int64_t token = row % tokens, item = row / tokens / heads;
+        const int64_t at =
+            (params.positions ? (int64_t)position[item * tokens + token] : token) * pairs;
+        for (int64_t i = 0; i < width; i++)
+            expected[row * width + i] = in[row * width + i];
+        for (int64_t i = 0; i < pairs; i++) {
+            const int64_t u = row * width + (adjacent ? 2 * i : i), v = u + (adjacent ? 1 : pairs);
+            expected[u] = in[u] * c[at + i] - in[v] * s[at + i];
+            expected[v] = in[v] * c[at + i] + in[u] * s[at + i];
+        }
+    }
+    return trial_verdict(
+        t, mulacc_rope(t->context, &x, &cosines, &sines, &t->out, &params, &t->options), expected,
+        3e-7);
+}
+
 const char *network_fault(int kind, trial *t) {
     static const char *(*const trials[NETWORK_TRIALS])(trial *) = {
-        map_fault,       reduce_fault, softmax_fault, norm_fault, batch_norm_fault,
-        selection_fault, random_fault, pool_fault,    pool_fault, attention_fault};
+        map_fault,        reduce_fault,    softmax_fault, norm_fault,
+        batch_norm_fault, selection_fault, random_fault,  pool_fault,
+        pool_fault,       attention_fault, rope_fault};
     return trials[kind](t);
 }

@@ -12,7 +12,7 @@ typedef struct {
     snapshot before;
 } trial;
 
-enum { NETWORK_TRIALS = 10 };
+enum { NETWORK_TRIALS = 11 };
 
 /* Makes a call of this kind. Returns what was wrong with it, or NULL. */
 const char *network_fault(int kind, trial *t);

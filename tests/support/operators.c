@@ -83,6 +83,18 @@ static mulacc_status pack_and_unpack(const call *c, const mulacc_tensor *b,
     return status;
 }
 
+/* Three experts, of which the second has no rows. The rows are gathered and scattered. */
+static mulacc_status run_experts(const call *c, const mulacc_tensor *x, const mulacc_tensor *out) {
+    const operands *s = c->shared;
+    const mulacc_tensor matrix = floats(s->values, square(s->n)),
+                        counts = dense((int64_t[]){2, 0, s->n - 2}, MULACC_S64, SHAPE(3)),
+                        rows = dense(s->indices, MULACC_S32, SHAPE(s->n));
+    const mulacc_tensor *const experts[] = {&matrix, NULL, mulacc_packed_tensor(s->packed)};
+    const mulacc_grouped_params params = {sizeof params, &rows, &rows};
+    return mulacc_grouped_gemm(c->context, x, experts, COUNT(experts), &counts, out, &params, NULL,
+                               NULL);
+}
+
 static mulacc_status run_product(const call *c) {
     const operands *s = c->shared;
     const mulacc_tensor x = first_input(c, MULACC_F32, square(s->n)),
@@ -95,7 +107,14 @@ static mulacc_status run_product(const call *c) {
                         scale = floats(out.data, SHAPE(s->n));
     const mulacc_quantization quantization = {sizeof quantization, .scale = &scale};
     const mulacc_tensor codes = {NULL, MULACC_S8, 2, &quantization, {s->n, s->n}, {s->n, 1}};
+    const mulacc_tensor half_as_wide = floats(out.data, SHAPE(s->n, s->n / 2));
+    const mulacc_epilogue swiglu = {sizeof swiglu, MULACC_SILU, 1, .gated = 1};
     switch (c->name) {
+    case GEMM_GATED:
+        return mulacc_gemm(c->context, &x, mulacc_packed_tensor(s->packed), &half_as_wide, &swiglu,
+                           NULL);
+    case GROUPED_GEMM:
+        return run_experts(c, &x, &out);
     case GEMM:
         return mulacc_gemm(c->context, &x, &b, &out, NULL, NULL);
     case GEMM_BF16:
@@ -206,6 +225,8 @@ static mulacc_status run_network(const call *c) {
     const mulacc_pool_params average = {
         sizeof average, MULACC_POOL_AVERAGE, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
     const mulacc_philox philox = {1, 2, 3};
+    const mulacc_tensor sum = floats(second, square(n)),
+                        angles = floats(s->values, SHAPE(n / 2, n / 4));
     switch (c->name) {
     case UNARY:
         return mulacc_unary(on, MULACC_EXP, &x, &out, NULL);
@@ -233,6 +254,12 @@ static mulacc_status run_network(const call *c) {
         return mulacc_layer_norm(on, &x, &out, NULL, NULL);
     case RMS_NORM:
         return mulacc_rms_norm(on, &x, &out, NULL, NULL);
+    case ADD_LAYER_NORM:
+        return mulacc_add_layer_norm(on, &x, &y, &out, &sum, NULL, NULL);
+    case ADD_RMS_NORM:
+        return mulacc_add_rms_norm(on, &x, &y, &out, &sum, NULL, NULL);
+    case ROPE:
+        return mulacc_rope(on, &picture, &angles, &angles, &new_picture, NULL, NULL);
     case BATCH_NORM:
         return mulacc_batch_norm(on, &x, &out, &training, NULL);
     case BATCH_NORM_GRADIENT:

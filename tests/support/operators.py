@@ -124,6 +124,13 @@ _add(
     *(_x, _floats(6, 4), _floats(4), _floats(BATCH, 4), _floats(BATCH, 4)),
     call=lambda f, a, b, bias, c, addend, **k: f(a, b, bias=bias, c=c, addend=addend, **k),
 )
+_add(
+    "grouped_matmul",
+    *(_floats(6, 4), _floats(3, 4, 8), np.array([2, 2, 2]), _indices(6, 6), _floats(3, 8)),
+    call=lambda f, a, w, counts, rows, bias, **k: f(
+        a, w, counts, a_rows=rows, bias=bias, gated=True, **k
+    ),
+)
 _add("pack", _x, call=lambda f, w, **k: f(w, **k).rows())
 _add("Packed.rows Packed.columns", _indices(6, BATCH, 2), call=_first(mulacc.pack(_floats(6, 7))))
 _add("cast", _x, call=_then("f16"))
@@ -184,6 +191,8 @@ _add(
     call=lambda f, *operands, **k: f(*operands, reduction="sum", gradient=True, **k)[::-1],
 )
 _add("nn.layer_norm nn.rms_norm", _x, _floats(6), _floats(6))
+_add("nn.add_layer_norm nn.add_rms_norm", _x, _y, _floats(6), _floats(6))
+_add("nn.rope", _image, _floats(7, 2), _floats(7, 2), _indices(7, 6))
 _add("nn.batch_norm", _image, *_vectors)
 _add("nn.batch_norm_gradient", _image, _floats(*_image.shape), _floats(3))
 _add("nn.fold_batch_norm", _floats(3, 2, 2, 2), _floats(3), *_vectors)
@@ -207,7 +216,7 @@ _add(
 # What computes on no array of the host's, and NumPy's own functions, which fft passes on.
 OTHERS = """
     Activation Bound Bound.__call__ Choice Context DeviceInfo Info Packed bind capture devices fft
-    pack_blocks
+    PackedStack pack_blocks
     info nn query set_num_threads signal synchronize Stream Stream.synchronize Stream.wait
     DeviceArray DeviceArray.numpy DeviceArray.reshape DeviceArray.swapaxes DeviceArray.transpose
     DeviceArray.view nn.Philox signal.FIR.reset fft.cache_info fft.clear_cache fft.next_fast_len

@@ -113,6 +113,9 @@ POOL_MAX = 0
 POOL_AVERAGE = 1
 POOL_AVERAGE_PADDED = 2
 MAX_TOP_K = 1 << 20
+ROPE_HALVES = 0
+ROPE_ADJACENT = 1
+
 MAX_ATTENTION_WIDTH = 2048
 
 MAX_RANK = 8
@@ -188,6 +191,16 @@ class PackedInfo(ctypes.Structure):
         ("table", c_void_p),
         ("format", c_char_p),
         ("block_bytes", c_uint64),
+    )
+
+
+class GroupedParams(ctypes.Structure):
+    """mulacc_grouped_params."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("a_rows", c_void_p),
+        ("out_rows", c_void_p),
     )
 
 
@@ -270,6 +283,16 @@ class NormParams(ctypes.Structure):
         ("eps", c_double),
         ("weight", c_void_p),
         ("bias", c_void_p),
+    )
+
+
+class RopeParams(ctypes.Structure):
+    """mulacc_rope_params."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("pairing", c_int32),
+        ("positions", c_void_p),
     )
 
 

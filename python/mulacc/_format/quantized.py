@@ -173,6 +173,27 @@ class Quantized:
             view._paired = rank - 1 - self._paired
         return view
 
+    def _item(self, index: int) -> Quantized:
+        """Return one position of the first axis: a view, unless two 4-bit items share bytes."""
+        if self.axis == 0:
+            raise ValueError("the groups go along axis 0, so its items cannot be taken apart")
+        rank = len(self.shape)
+        scale, zero_point = (
+            x if x is None or x.ndim < rank else x[index if len(x) > 1 else 0]
+            for x in (self.scale, self.zero_point)
+        )
+        axis = None if self.axis is None else self.axis - 1
+        view = copy.copy(self)
+        view.shape, view.scale, view.zero_point, view.axis = self.shape[1:], scale, zero_point, axis
+        if self._format.is_sub_byte and self._paired == 0:
+            view._allocate(list(range(rank - 1)))
+            view._join_nibbles(self._data[index // 2] >> 4 * (index % 2) & 15)
+            return view
+        view._data = self._data[index]
+        if self._format.is_sub_byte and self._paired is not None:
+            view._paired = self._paired - 1
+        return view
+
     @property
     def _parts(self) -> tuple[Array, Array | None, Array | None]:
         return self._data, self.scale, self.zero_point

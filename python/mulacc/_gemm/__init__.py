@@ -1,6 +1,7 @@
 """Matrix products and packed weights."""
 
-from .packed import Packed, pack, pack_blocks
+from .grouped import grouped_matmul
+from .packed import Packed, PackedStack, pack, pack_blocks
 from .product import matmul
 
-__all__ = ["Packed", "matmul", "pack", "pack_blocks"]
+__all__ = ["Packed", "PackedStack", "grouped_matmul", "matmul", "pack", "pack_blocks"]

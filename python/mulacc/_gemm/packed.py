@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,7 +17,7 @@ from .._arrays.layout import Axes, address
 from .._arrays.options import call_options, stream_options
 from .._arrays.results import new_output
 from .._arrays.tensor import describe
-from .._base.arguments import as_shape
+from .._base.arguments import Shape, as_shape
 from .._base.dtypes import (
     FLOAT32,
     FLOAT64,
@@ -32,6 +32,7 @@ from .._base.dtypes import (
 from .._devices.context import Context, context_handle
 from .._devices.dispatch import on_any_device, parts_of
 from .._devices.streams import place
+from .._epilogue.type_rules import Form
 from .._ffi import abi, library
 from .._format.quantized import Quantized, as_group_size, as_table
 from .._interop.autograd import copies_weights
@@ -191,6 +192,71 @@ def _has_gaps(array: Array) -> bool:
     return isinstance(array, np.ndarray) and not array.flags.c_contiguous
 
 
+class PackedStack:
+    """A sequence of `Packed` matrices of one shape and type, for `grouped_matmul`.
+
+    `pack` and `pack_blocks` make one from a stack of matrices. `stack[e]` is expert `e`, which
+    `matmul` takes. A list of the experts gives the same results, but is checked at each call.
+    """
+
+    def __init__(self, experts: Iterable[Packed]) -> None:
+        """Gather matrices that are already packed, without copying them.
+
+        Raises:
+            TypeError: One is not a `Packed`, or their types differ.
+            ValueError: There are none, or their shapes differ.
+        """
+        self._experts = tuple(experts)
+        if not self._experts:
+            raise ValueError("there are no experts; a stack needs at least one")
+        first = self._experts[0]
+        for e, expert in enumerate(self._experts):
+            if not isinstance(expert, Packed):
+                raise TypeError(f"experts[{e}] is a {type(expert).__name__}; it must be a Packed")
+            if expert.shape != first.shape:
+                raise ValueError(
+                    f"experts[{e}] has shape {expert.shape}, but the first {first.shape}"
+                )
+            if (expert._numpy_type, expert._scaled) != (first._numpy_type, first._scaled):
+                raise TypeError(f"experts[{e}] is {expert}, but the first is {first}")
+        self._numpy_type, self._form = first._numpy_type, Form("packed", first._scaled)
+        self._tensors = (ctypes.c_void_p * len(self))(*(x._tensor for x in self._experts))
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """(experts, k, n)."""
+        return len(self), *self._experts[0].shape
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of memory that the experts hold."""
+        return sum(expert.nbytes for expert in self._experts)
+
+    def __len__(self) -> int:
+        """Return the number of experts."""
+        return len(self._experts)
+
+    def __getitem__(self, index: int) -> Packed:
+        """Return one expert."""
+        return self._experts[index]
+
+    def __iter__(self) -> Iterator[Packed]:
+        """Go through the experts."""
+        return iter(self._experts)
+
+    def __repr__(self) -> str:
+        """Show the number of experts and the first."""
+        return f"<mulacc.PackedStack of {len(self)} like {self._experts[0]}>"
+
+    def __array__(self, *arguments: object, **options: object) -> NoReturn:
+        """Refuse to stand for an array."""
+        raise TypeError("a mulacc.PackedStack is not an array; pass it to mulacc.grouped_matmul")
+
+    def __reduce__(self) -> tuple[type[PackedStack], tuple[tuple[Packed, ...]]]:
+        """Pickle the experts, and not their addresses."""
+        return PackedStack, (self._experts,)
+
+
 @copies_weights
 @on_any_device
 def pack(
@@ -201,10 +267,11 @@ def pack(
     table: ArrayLike | None = None,
     context: Context | None = None,
     stream: object = None,
-) -> Packed:
+) -> Packed | Any:  # noqa: ANN401 - a type checker cannot see that `w` is a stack
     """Copy a [k, n] matrix into the order that the kernels read, to pass to `matmul` as `b`.
 
-    One packed matrix serves any number of rows in `a`.
+    One packed matrix serves any number of rows in `a`. An [E, k, n] stack of matrices gives a
+    `PackedStack`, for `grouped_matmul`.
 
     Args:
         w: A matrix with any strides, of a type that `matmul` takes. For weights stored as [n, k],
@@ -226,8 +293,14 @@ def pack(
     stored = None if dtype is None else as_format(dtype)
     group, entries = as_group_size(group_size), as_table(table)
     recorder.refuse("packing")
+    if len(matrix.shape) == 3:
+        item = matrix._item if isinstance(matrix, Quantized) else matrix.__getitem__
+        return PackedStack(
+            pack(item(e), dtype, group_size=group_size, table=table, context=context)
+            for e in range(matrix.shape[0])
+        )
     if len(matrix.shape) != 2:
-        raise ValueError(f"w has shape {matrix.shape}; it must be a [k, n] matrix")
+        raise ValueError(f"w has shape {matrix.shape}; it must be a [k, n] matrix, or a stack")
     keep: list[object] = []
     if isinstance(matrix, Quantized):
         stored = stored or matrix._format
@@ -257,7 +330,7 @@ def pack_blocks(
     shape: Sequence[int],
     *,
     context: Context | None = None,
-) -> Packed:
+) -> Packed | Any:  # noqa: ANN401 - as for `pack`
     """Pack weights that are already quantised in one of GGUF's block formats.
 
     The result has the shape [k, n], as `pack(w.T)` would. It serves only the CPU.
@@ -268,6 +341,7 @@ def pack_blocks(
         format: GGUF's name for the format in lower case, such as "q4_0".
         shape: (n, k), for n rows of k weights. A row is a whole number of blocks. GGUF
             lists k first, so for a tensor of the `gguf` package this is `tensor.shape[::-1]`.
+            (E, n, k) gives a `PackedStack` of E experts, for `grouped_matmul`.
         context: The instruction set to pack for. A context with a lower cap refuses the result.
 
     Raises:
@@ -279,8 +353,11 @@ def pack_blocks(
     if not isinstance(format, str):
         raise TypeError(f'format is {format!r}; it must be a name such as "q4_0"')
     sizes = as_shape("shape", shape)
+    if len(sizes) == 3:
+        parts = _split_experts(_as_bytes(data), sizes)
+        return PackedStack(pack_blocks(x, format, sizes[1:], context=context) for x in parts)
     if len(sizes) != 2:
-        raise ValueError(f"shape is {sizes}; it must be (n, k)")
+        raise ValueError(f"shape is {sizes}; it must be (n, k) or (E, n, k)")
     n, k = sizes
     blocks = _as_bytes(data)
     if blocks.ndim == 2 and blocks.shape[0] == k != n:  # The sizes of the two orders agree.
@@ -293,6 +370,20 @@ def pack_blocks(
     arguments = context_handle(context), start, blocks.nbytes, name, n, k
     stored = as_format(UINT8)
     return Packed(library.pack_blocks, arguments, (k, n), stored, scaled=True, block_format=format)
+
+
+def _split_experts(blocks: Array, sizes: Shape) -> Iterator[Array]:
+    """Return the bytes of each expert of a stack."""
+    count = sizes[0]
+    if blocks.ndim == 3 and blocks.shape[0] == sizes[2] != count:
+        raise ValueError(
+            f"data has {sizes[2]} experts, but shape is {sizes}; "
+            "GGUF lists k first, so pass shape[::-1]"
+        )
+    if count < 1 or blocks.size % count:
+        raise ValueError(f"data has {blocks.size} bytes, which do not make {count} equal experts")
+    rows = blocks.reshape(count, blocks.size // count)
+    return (rows[e] for e in range(count))
 
 
 def _as_bytes(data: Any) -> Array:  # noqa: ANN401 - Python 3.12 is the first with a type for buffers

@@ -38,12 +38,13 @@ def plan(
     out_type: DType | None,
     a_form: Form,
     b_form: Form,
+    gated: bool,
 ) -> Plan:
     """Check the shapes and types of `a`, `b` and, if they are given, of the result."""
     types = product_types(("a", "b"), a_type, b_type, out_type, a_form, b_form)
     check_size("a", a)
     check_size("b", b)
-    batch, core = _result_shape(a, b, out)
+    batch, core = _result_shape(a, b, out, gated)
 
     # The library wants matrices, so a vector gains an axis of size 1, and the result with it.
     m_axis = -len(core) if len(a) > 1 else None
@@ -68,7 +69,7 @@ def plan(
     )
 
 
-def _result_shape(a: Shape, b: Shape, out: Shape | None) -> tuple[Shape, Shape]:
+def _result_shape(a: Shape, b: Shape, out: Shape | None, gated: bool) -> tuple[Shape, Shape]:
     """Return the result's batch axes, and its other axes: m and n, less those of vectors."""
     if not a or not b:
         raise ValueError(f"{'b' if a else 'a'} is a scalar; it must have at least one axis")
@@ -78,7 +79,7 @@ def _result_shape(a: Shape, b: Shape, out: Shape | None) -> tuple[Shape, Shape]:
     batch = _broadcast(a[:-2], b[:-2])
     if batch is None:
         raise ValueError(f"a has shape {a} and b has shape {b}; their batches do not broadcast")
-    core = a[-2:-1] + b[1:][-1:]
+    core = a[-2:-1] + ((gated_columns("b", b),) if gated else b[1:][-1:])
     if out is None:
         return batch, core
     # As in NumPy, the batch of the operands may broadcast to a larger one in `out`.
@@ -86,6 +87,13 @@ def _result_shape(a: Shape, b: Shape, out: Shape | None) -> tuple[Shape, Shape]:
     if out != out_batch + core or _broadcast(batch, out_batch) != out_batch:
         raise ValueError(f"out has shape {out}, but the product has shape {batch + core}")
     return out_batch, core
+
+
+def gated_columns(name: str, shape: Shape) -> int:
+    """Return the columns of a gated product's result, given the shape of its weights."""
+    if len(shape) < 2 or shape[-1] % 2:
+        raise ValueError(f"{name} has shape {shape}; a gated product needs [..., k, 2 n]")
+    return shape[-1] // 2
 
 
 def _broadcast(x: Shape, y: Shape) -> Shape | None:

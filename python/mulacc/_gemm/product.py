@@ -36,6 +36,7 @@ def matmul(
     out_dtype: DTypeLike | None = None,
     bias: Term | None = None,
     activation: Activation | None = None,
+    gated: bool = False,
     reproducible: bool = False,
     alpha: complex = 1.0,
     beta: complex | None = None,
@@ -72,10 +73,13 @@ def matmul(
             With a float `a` it may be quantised to 4 bits, or in groups along k.
         out: Where to write the result. It may not share an element with `a` or `b`.
         out_dtype: The result's type; by default that of `out`, else the float type that holds
-            `a` and `b`. Two integer operands give int32, or float32 if one has scales. "tf32"
-            gives float32 with 10 bits of fraction.
+            `a` and `b`. Two integer operands give int32, or float32 if one has scales or the
+            product is gated. "tf32" gives float32 with 10 bits of fraction.
         bias: Added before the activation; a vector is one value a column.
         activation: "relu", "clamp", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh" or "identity".
+        gated: Make SwiGLU or GeGLU one product. `b` is [..., k, 2 n]: the gate's columns, then the
+            up projection's. With `h = alpha * (a @ b) + beta * c + bias`, the result is
+            `activation(h[..., :n]) * h[..., n:] + addend`. Only the CPU offers this.
         reproducible: Give each element the same bits on every CPU, whatever the layouts and the
             other rows and columns. The thread count never matters, even without this.
         alpha: Scales the product. With 0, `a` and `b` are not read.
@@ -125,8 +129,10 @@ def matmul(
     if out is not None:
         given = as_output(out, out_type)
         out_shape, out_type = given.shape, given.dtype
+    elif gated and out_type is None and a_type.kind in "iu":
+        out_type = FLOAT32
     shape, (a_type, b_type, dtype, result_type), a_axes, b_axes, out_axes = plan(
-        a.shape, b.shape, out_shape, a_type, b_type, out_type, a_form, b_form
+        a.shape, b.shape, out_shape, a_type, b_type, out_type, a_form, b_form, bool(gated)
     )
     result = new_output(shape, result_type) if out is None else given
     keep: list[object] = []
@@ -143,7 +149,7 @@ def matmul(
         if isinstance(b, _FIXED)
         else describe("b", b, b_type, b_axes, keep),
         out_tensor,
-        epilogue(dtype, out_axes, activation, clamp, alpha, beta, c, bias, addend, keep),
+        epilogue(dtype, out_axes, activation, clamp, alpha, beta, c, bias, addend, keep, gated),
         call_options(
             flags_of(reproducible, tf32, quantize_a, conjugate_a, conjugate_b, strassen),
             workspace,

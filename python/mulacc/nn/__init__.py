@@ -46,6 +46,8 @@ from ._elementwise import (
     tanh,
 )
 from ._norms import (
+    add_layer_norm,
+    add_rms_norm,
     batch_norm,
     batch_norm_gradient,
     cross_entropy,
@@ -64,6 +66,7 @@ from ._pooling import (
     max_pool_gradient,
 )
 from ._random import Philox
+from ._rope import rope
 from ._selection import argmax, argmin, gather, max, mean, min, scatter, sum, top_k
 
 __all__ = [
@@ -71,6 +74,8 @@ __all__ = [
     "activate",
     "activate_gradient",
     "add",
+    "add_layer_norm",
+    "add_rms_norm",
     "argmax",
     "argmin",
     "attention",
@@ -102,6 +107,7 @@ __all__ = [
     "multiply",
     "relu",
     "rms_norm",
+    "rope",
     "scatter",
     "sigmoid",
     "silu",

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, cast
 
 from numpy.typing import ArrayLike
 
 from .._arrays.call import Call
 from .._arrays.indices import as_indices
-from .._arrays.inputs import Array, as_output
-from .._arrays.results import array_or_scalar, new_output
+from .._arrays.inputs import Array, Output, as_output
+from .._arrays.results import array_or_scalar, new_like, new_output
 from .._base.arguments import Unpack, axis_index, check_limits, real
 from .._base.dtypes import FLOAT32, FLOAT64, NARROW_FLOATS, native, supported_type
 from .._devices.dispatch import on_any_device
@@ -94,6 +94,18 @@ def cross_entropy(
     return loss if dx is None else (loss, call.returned(dx))
 
 
+def _norm_params(
+    call: Call, x: Array, weight: ArrayLike | None, bias: ArrayLike | None, eps: float, axis: int
+) -> bytes:
+    return _pack_norm(
+        ctypes.sizeof(abi.NormParams),
+        axis_index(axis, x.ndim),
+        real("eps", eps),
+        call.pointer(call.parameter("weight", weight)),
+        call.pointer(call.parameter("bias", bias)),
+    )
+
+
 def _norm(
     function: Callable[..., int],
     x: ArrayLike,
@@ -104,13 +116,7 @@ def _norm(
     options: Options,
 ) -> Array:
     call, x = Call(**options), as_floats("x", x)
-    params = _pack_norm(
-        ctypes.sizeof(abi.NormParams),
-        axis_index(axis, x.ndim),
-        real("eps", eps),
-        call.pointer(call.parameter("weight", weight)),
-        call.pointer(call.parameter("bias", bias)),
-    )
+    params = _norm_params(call, x, weight, bias, eps, axis)
     result = call.result(x.shape, native(x), x)
     call.run(function, call.input("x", x), call.output(result), params)
     return call.returned(result)
@@ -145,6 +151,67 @@ def rms_norm(
 ) -> Array:
     """Return `x / sqrt(mean(x**2) + eps) * weight + bias`, with the arguments of `layer_norm`."""
     return _norm(library.rms_norm, x, weight, bias, eps, axis, options)
+
+
+def _add_norm(
+    function: Callable[..., int],
+    x: ArrayLike,
+    residual: ArrayLike,
+    weight: ArrayLike | None,
+    bias: ArrayLike | None,
+    eps: float,
+    axis: int,
+    sum_out: Output | None,
+    options: Options,
+) -> tuple[Array, Array]:
+    call, x, other = Call(**options), as_floats("x", x), as_floats("residual", residual)
+    params = _norm_params(call, x, weight, bias, eps, axis)
+    if sum_out is None:
+        same = native(x) == native(other) or isinstance(residual, int | float)
+        check_limits("x", x.shape)
+        total = new_like(x, x.shape, native(x) if same else FLOAT32)
+    else:
+        total = as_output(sum_out, None, "sum_out")
+        supported_type("sum_out", total.dtype, NARROW_FLOATS)
+    result = call.result(x.shape, native(total), total)
+    inputs = call.input("x", x), call.input("residual", other)
+    call.run(function, *inputs, call.output(result), call.output(total), params)
+    return call.returned(result), total if sum_out is None else cast(Array, sum_out)
+
+
+def add_layer_norm(
+    x: ArrayLike,
+    residual: ArrayLike,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    eps: float = 1e-5,
+    *,
+    axis: int = -1,
+    sum_out: Output | None = None,
+    **options: Unpack[Options],
+) -> tuple[Array, Array]:
+    """Return `layer_norm(x + residual)` and that sum, in one pass over memory.
+
+    Both have the bits that `add` and then `layer_norm` give. `residual` broadcasts to `x`. The sum
+    goes to `sum_out` if that is given. It and `out` may each be `x` or `residual`, but not the same
+    one. Only the CPU offers this.
+    """
+    return _add_norm(library.add_layer_norm, x, residual, weight, bias, eps, axis, sum_out, options)
+
+
+def add_rms_norm(
+    x: ArrayLike,
+    residual: ArrayLike,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    eps: float = 1e-5,
+    *,
+    axis: int = -1,
+    sum_out: Output | None = None,
+    **options: Unpack[Options],
+) -> tuple[Array, Array]:
+    """Return `rms_norm(x + residual)` and that sum, with the arguments of `add_layer_norm`."""
+    return _add_norm(library.add_rms_norm, x, residual, weight, bias, eps, axis, sum_out, options)
 
 
 def _batch_params(

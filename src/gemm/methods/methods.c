@@ -17,3 +17,10 @@ void mla_gemm_select(struct gemm_problem *p, const struct cpu *cpu, int threads,
     if (transposed)
         plan->orientation = TRANSPOSED_PROBLEM;
 }
+
+void mla_gemm_select_grid(struct gemm_problem *p, const struct cpu *cpu, int threads,
+                          struct gemm_plan *plan) {
+    plan->base = base_kernel_of(p, cpu->features);
+    plan->overrides = (struct driver_overrides){.runs_blocks = true};
+    mla_gemm_plan(p, cpu, threads, plan);
+}

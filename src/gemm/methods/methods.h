@@ -4,6 +4,10 @@
 
 #include "gemm/run/driver.h"
 
+/* methods.c: plans a real problem without structure, for a method that runs its blocks. */
+void mla_gemm_select_grid(struct gemm_problem *p, const struct cpu *cpu, int threads,
+                          struct gemm_plan *plan);
+
 /* complex.c: restates a complex problem in reals. Returns whether it also transposed it. */
 bool mla_complex_as_real(struct gemm_problem *p, const struct gemm_kernel *base);
 

@@ -104,7 +104,17 @@ inline void mla_gemm_run_group(const struct block *b, struct panel p, struct mic
                                            b->plan->accumulators_row});
 }
 
-static void run_panel(const struct block *b, struct panel p, struct range rows) {
+/* The panel to prefetch. The block's last is followed by the first of the columns `next`. */
+static struct panel coming_panel(const struct block *b, struct panel p, struct range next) {
+    struct panel coming = panel_after(b, p);
+    if (coming.n <= 0) {
+        coming.j = next.begin;
+        coming.n = min64(b->plan->nc, next.end - next.begin);
+    }
+    return coming;
+}
+
+static void run_panel(const struct block *b, struct panel p, struct range rows, struct range next) {
     const bool prefetches = b->plan->prefetch.streams == NEXT_PANEL_AND_ROWS;
     struct microkernel_args args;
     struct micropanels stored;
@@ -112,7 +122,7 @@ static void run_panel(const struct block *b, struct panel p, struct range rows) 
     mla_gemm_pack_b(b, p, &stored, &args);
     args.streams = args.streams_end = NULL;
     if (prefetches)
-        start_prefetching(&prefetcher, b, panel_after(b, p), rows);
+        start_prefetching(&prefetcher, b, coming_panel(b, p, next), rows);
     for (int64_t i = rows.begin, m; i < rows.end; i += m) {
         m = rows_of_group(b, i);
         mla_gemm_pack_a(b, p, i, m, &args);
@@ -125,14 +135,13 @@ static void run_panel(const struct block *b, struct panel p, struct range rows) 
     }
 }
 
-static void run_panels(struct block *b) {
-    b->kept_a_end = b->rows.begin;
+static void run_panels(struct block *b, struct range next) {
     for (struct panel p = panel_at(b, b->steps.begin, b->columns.begin); p.n > 0;
          p = panel_after(b, p)) {
         const struct range rows =
             b->writer && b->writer->rows_of_panel ? b->writer->rows_of_panel(b, p) : b->rows;
         if (rows.begin < rows.end)
-            run_panel(b, p, rows);
+            run_panel(b, p, rows, next);
         if (is_last_chunk(b, p) && b->plan->a.reuse == FOR_ALL_PANELS)
             b->kept_a_end = rows.end;
     }
@@ -149,11 +158,11 @@ int64_t mla_gemm_first_row_of(const struct gemm_problem *p, const struct gemm_pl
                                     : tile * plan->mr;
 }
 
-/* Where the block that starts at `begin` ends, if the task's rows are too many for one. */
-static int64_t end_of_block(const struct block *b, int64_t begin) {
-    const int64_t limit = begin + b->plan->mc;
-    if (b->plan->method != NARROW)
-        return limit;
+/* Where the first block of these rows ends. They may be too many for one. */
+int64_t mla_gemm_end_of_block(const struct block *b, struct range rows) {
+    const int64_t begin = rows.begin, limit = begin + b->plan->mc;
+    if (rows.end <= limit || b->plan->method != NARROW)
+        return min64(rows.end, limit);
     int64_t tile = 0;
     while (mla_gemm_first_row_of(b->problem, b->plan, tile + 1) <= limit)
         tile++;
@@ -166,9 +175,19 @@ void mla_gemm_run_block(struct block *b) {
     if (kernel->enter)
         kernel->enter();
     for (const int64_t end = b->rows.end; b->rows.begin < end; b->rows.begin = b->rows.end) {
-        b->rows.end = end - b->rows.begin <= b->plan->mc ? end : end_of_block(b, b->rows.begin);
-        run_panels(b);
+        b->rows.end = mla_gemm_end_of_block(b, (struct range){b->rows.begin, end});
+        b->kept_a_end = b->rows.begin;
+        run_panels(b, (struct range){0, 0});
     }
+    if (kernel->leave)
+        kernel->leave();
+}
+
+void mla_gemm_run_columns(struct block *b, struct range next) {
+    const struct gemm_kernel *kernel = b->plan->kernel;
+    if (kernel->enter)
+        kernel->enter();
+    run_panels(b, next);
     if (kernel->leave)
         kernel->leave();
 }

@@ -133,6 +133,19 @@ void mla_gemm_run_group(const struct block *b, struct panel p, struct microkerne
 /* Runs a block on the calling thread. */
 void mla_gemm_run_block(struct block *b);
 
+/* For a method that takes columns in an order of its own. It cuts the rows with the first function,
+ * sets `kept_a_end` to the start of each such block, and then calls the second for any number of
+ * column ranges, which share the packed rows. `next` is the range to prefetch, and may be empty. */
+int64_t mla_gemm_end_of_block(const struct block *b, struct range rows);
+void mla_gemm_run_columns(struct block *b, struct range next);
+
+/* Makes the block of a task, for a plan that is a grid. Tasks count on through the batch. */
+void mla_gemm_start_task(struct block *b, const struct gemm_problem *p,
+                         const struct gemm_plan *plan, int64_t task, void *memory);
+
+/* Sets the problem's `views` views to those of one item of the batch. */
+void mla_gemm_views_of_item(const struct gemm_problem *p, int64_t item, struct view *view);
+
 /* The first row of a tile, where tasks and blocks may be cut. For the tile after the last, m. */
 int64_t mla_gemm_first_row_of(const struct gemm_problem *p, const struct gemm_plan *plan,
                               int64_t tile);

@@ -13,45 +13,51 @@ struct job {
     int64_t item, first_chunk; /* only when k is split */
 };
 
+void mla_gemm_views_of_item(const struct gemm_problem *p, int64_t item, struct view *view) {
+    memcpy(view, p->view, OPERANDS * sizeof *view);
+    if (p->views == VIEWS)
+        memcpy(view + OPERANDS, p->view + OPERANDS, (VIEWS - OPERANDS) * sizeof *view);
+    for (int axis = 0; item; item /= p->batch_size[axis++])
+        for (int operand = 0; operand < p->views; operand++)
+            if (view[operand].data)
+                view[operand].data += item % p->batch_size[axis] * p->batch_stride[axis][operand];
+}
+
 /* Makes the block that is the whole of one item of the batch. */
-static void start_block(struct block *b, const struct job *job, int64_t item, void *memory) {
-    const struct gemm_problem *p = job->problem;
-    b->plan = job->plan;
+static void start_block(struct block *b, const struct gemm_problem *p, const struct gemm_plan *plan,
+                        int64_t item, void *memory) {
+    b->plan = plan;
     b->problem = p;
     b->rows = (struct range){0, p->m};
     b->columns = (struct range){0, p->n};
     b->steps = (struct range){0, p->k};
     b->memory = memory;
     b->epilogue = &p->epilogue;
-    b->write_out = job->plan->write_out;
-    b->writer = job->plan->overrides.writer;
-    memcpy(b->view, p->view, OPERANDS * sizeof b->view[0]);
-    if (p->views == VIEWS)
-        memcpy(b->view + OPERANDS, p->view + OPERANDS, (VIEWS - OPERANDS) * sizeof b->view[0]);
-    for (int axis = 0; item; item /= p->batch_size[axis++])
-        for (int operand = 0; operand < p->views; operand++)
-            if (b->view[operand].data)
-                b->view[operand].data +=
-                    item % p->batch_size[axis] * p->batch_stride[axis][operand];
+    b->write_out = plan->write_out;
+    b->writer = plan->overrides.writer;
+    mla_gemm_views_of_item(p, item, b->view);
+}
+
+void mla_gemm_start_task(struct block *b, const struct gemm_problem *p,
+                         const struct gemm_plan *plan, int64_t task, void *memory) {
+    const int64_t grid = plan->row_tasks * plan->column_tasks;
+    start_block(b, p, plan, grid == 1 ? task : task / grid, memory);
+    if (grid > 1 && b->writer && b->writer->columns_of_task) {
+        b->columns = b->writer->columns_of_task(b, task % grid);
+    } else if (grid > 1) {
+        const struct range tiles =
+            even_share(div_up(p->m, plan->mr), 1, task % grid % plan->row_tasks, plan->row_tasks);
+        b->rows = (struct range){mla_gemm_first_row_of(p, plan, tiles.begin),
+                                 mla_gemm_first_row_of(p, plan, tiles.end)};
+        b->columns =
+            even_share(p->n, column_unit(plan), task % grid / plan->row_tasks, plan->column_tasks);
+    }
 }
 
 static void grid_task(const void *argument, int64_t task, void *memory) {
     const struct job *job = argument;
-    const struct gemm_problem *p = job->problem;
-    const struct gemm_plan *plan = job->plan;
-    const int64_t grid = plan->row_tasks * plan->column_tasks;
     struct block b;
-    start_block(&b, job, grid == 1 ? task : task / grid, memory);
-    if (grid > 1 && b.writer && b.writer->columns_of_task) {
-        b.columns = b.writer->columns_of_task(&b, task % grid);
-    } else if (grid > 1) {
-        const struct range tiles =
-            even_share(div_up(p->m, plan->mr), 1, task % grid % plan->row_tasks, plan->row_tasks);
-        b.rows = (struct range){mla_gemm_first_row_of(p, plan, tiles.begin),
-                                mla_gemm_first_row_of(p, plan, tiles.end)};
-        b.columns =
-            even_share(p->n, column_unit(plan), task % grid / plan->row_tasks, plan->column_tasks);
-    }
+    mla_gemm_start_task(&b, job->problem, job->plan, task, memory);
     mla_gemm_run_block(&b);
 }
 
@@ -65,7 +71,7 @@ static void small_task(const void *argument, int64_t task, void *memory) {
     const struct range items = even_share(p->batch, 1, task, job->tasks);
     for (int64_t item = items.begin; item < items.end; item++) {
         struct block b;
-        start_block(&b, job, item, memory);
+        start_block(&b, p, job->plan, item, memory);
         struct microkernel_args args;
         set_operands(&args, job->plan->base, p->m, p->n, p->k, b.view[A], b.view[B]);
         set_output(&args, b.epilogue, b.view, 0, 0);
@@ -83,7 +89,7 @@ static void chunk_task(const void *argument, int64_t task, void *memory) {
     const int64_t chunk = job->first_chunk + task, bytes = plan->base->bytes;
     char *to = plan->scratch.shared + (task + (job->first_chunk > 0)) * split_stride(p, plan);
     struct block b;
-    start_block(&b, job, job->item, memory);
+    start_block(&b, p, plan, job->item, memory);
     b.steps = (struct range){chunk * plan->kc, min64(p->k, (chunk + 1) * plan->kc)};
     b.epilogue = &plain;
     b.write_out = FROM_REGISTERS;
@@ -106,7 +112,7 @@ static void run_split(struct job *job) {
         add(total, p->m * row, total + stride, stride, count - (job->first_chunk == 0));
     }
     struct block b;
-    start_block(&b, job, job->item, NULL);
+    start_block(&b, p, plan, job->item, NULL);
     (b.writer ? b.writer->write_whole
               : write_out)(&b, (struct accumulators){0, 0, p->m, p->n, total, row});
 }

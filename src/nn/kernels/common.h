@@ -17,6 +17,7 @@ uint64_t PER_VARIANT(nn_merge_chunks)(const struct reduce_problem *p, int64_t bl
 uint64_t PER_VARIANT(nn_normalize)(const struct normalize_problem *p, struct range slices);
 void PER_VARIANT(nn_top_k)(const struct line *line, const char *at, int64_t n, bool smallest,
                            int64_t k, int64_t *best);
+void PER_VARIANT(nn_rope)(const struct rope_problem *p, struct range rows);
 void PER_VARIANT(nn_pool)(const struct pool_problem *p, const struct pool_tile *tile);
 void PER_VARIANT(nn_read_scaled)(const struct line *line, const char *at, int64_t n, float scale,
                                  float *to);

@@ -12,6 +12,7 @@ const struct nn_kernel PER_VARIANT(nn) = {
     .merge_chunks = PER_VARIANT(nn_merge_chunks),
     .normalize = PER_VARIANT(nn_normalize),
     .top_k = PER_VARIANT(nn_top_k),
+    .rope = PER_VARIANT(nn_rope),
     .pool = PER_VARIANT(nn_pool),
     .read_scaled = PER_VARIANT(nn_read_scaled),
     .read_mask = PER_VARIANT(nn_read_mask),

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "nn/call.h"
+#include "nn/elementwise/problem.h"
 #include "nn/f64_fallback.h"
 #include "nn/norm/problem.h"
 
@@ -63,16 +64,86 @@ static int32_t device_function(enum normalization kind) {
     __builtin_unreachable();
 }
 
+static void start_job(const struct nn_call *call, const slots tensor, unsigned reduced,
+                      enum normalization kind, double constant, struct job *job) {
+    job->kernel = call->kernel;
+    job->p.kind = kind;
+    job->p.constant = constant;
+    mla_nn_slices(tensor, reduced, call->reproducible ? LOGICAL_UNMERGED : BY_STRIDE,
+                  &job->p.slices);
+}
+
+/* The cost of a block, in elements. */
+static int64_t cost_of(const struct slices *s, int passes) {
+    return passes * min64(s->steps, TASK_ELEMENTS) * PACKET;
+}
+
 mulacc_status mla_nn_normalize(struct nn_call *call, const slots tensor, unsigned reduced,
                                enum normalization kind, double constant) {
     if (call->context->backend)
         return mla_nn_device_groups(
             call, tensor, reduced,
             &(struct device_groups){.function = device_function(kind), .eps = constant});
-    struct job job = {.kernel = call->kernel, .p = {.kind = kind, .constant = constant}};
+    struct job job;
     const struct slices *s = &job.p.slices;
-    mla_nn_slices(tensor, reduced, call->reproducible ? LOGICAL_UNMERGED : BY_STRIDE,
-                  &job.p.slices);
-    return mla_nn_parallel_for(call, s->blocks, PASSES * min64(s->steps, TASK_ELEMENTS) * PACKET, 0,
-                               normalize_range, &job);
+    start_job(call, tensor, reduced, kind, constant, &job);
+    return mla_nn_parallel_for(call, s->blocks, cost_of(s, PASSES), 0, normalize_range, &job);
+}
+
+/* ---- After an addition. The two kernels take turns, so the bits are those of the two calls. ----
+ */
+
+enum {
+    /* So many sums are made at a time, and are still in L1 when the norm reads them. */
+    SUMS_AT_ONCE = KIB,
+    /* A longer slice leaves L2 anyway, and its addition is better shared among threads. */
+    LONGEST_FUSED_SLICE = 64 * KIB
+};
+
+struct adding_job {
+    struct job norm;
+    struct elementwise_problem addition; /* Its positions go through one slice after another. */
+};
+
+static void add_and_normalize_range(const void *argument, struct range slices, void *memory) {
+    const struct adding_job *job = argument;
+    const int64_t length = job->norm.p.slices.reduced.count, step = div_up(SUMS_AT_ONCE, length);
+    for (int64_t first = slices.begin; first < slices.end; first += step) {
+        const int64_t end = min64(slices.end, first + step);
+        job->norm.kernel->elementwise(&job->addition, (struct range){first * length, end * length});
+        normalize_range(&job->norm, (struct range){first, end}, memory);
+    }
+}
+
+/* Puts the loops over slices outside those of one slice. They are in the order of the sum's
+ * strides, as the norm's are, so the two number the slices alike. */
+static void loop_by_slices(const slots addition, unsigned reduced, struct axes *axes) {
+    struct axes kept;
+    mla_find_axes(addition, OUTPUT, reduced, BY_STRIDE, 0, axes);
+    mla_find_axes(addition, OUTPUT, ~reduced, BY_STRIDE, 0, &kept);
+    if (axes->count == 1) {
+        *axes = kept;
+        return;
+    }
+    for (int i = 0; i < kept.rank && kept.count > 1; i++)
+        axes->axis[axes->rank++] = kept.axis[i];
+    axes->count *= kept.count;
+}
+
+mulacc_status mla_nn_add_and_normalize(struct nn_call *call, const slots addition,
+                                       const slots tensor, unsigned reduced,
+                                       enum normalization kind, double constant) {
+    struct adding_job job;
+    const struct slices *s = &job.norm.p.slices;
+    start_job(call, tensor, reduced, kind, constant, &job.norm);
+    job.addition = (struct elementwise_problem){.op = OP_ADD};
+    if (s->across || s->reduced.count > LONGEST_FUSED_SLICE) {
+        mla_nn_elementwise(call, addition, &job.addition);
+        return mla_nn_parallel_for(call, s->blocks, cost_of(s, PASSES), 0, normalize_range,
+                                   &job.norm);
+    }
+    loop_by_slices(addition, reduced, &job.addition.axes);
+    lines_along(addition, &job.addition.axes.axis[0], job.addition.line);
+    return mla_nn_parallel_for(call, s->blocks, cost_of(s, PASSES + 1), 0, add_and_normalize_range,
+                               &job);
 }

@@ -1,0 +1,75 @@
+/* The exported rotary position embedding, and its checks. */
+#include "nn/call.h"
+#include "nn/rope/problem.h"
+
+enum { RESULT, INPUT, FIRST_TABLE, SECOND_TABLE, POSITIONS, OPERANDS };
+
+static mulacc_status check_values(const char *name, const mulacc_tensor *t, bool is_f64,
+                                  struct operand *operand) {
+    TRY(mla_check_tensor(name, t, operand));
+    if ((t->type == MULACC_F64) != is_f64)
+        return FAIL(MULACC_ERROR_TYPE, "%s is %s, but x is %sf64; f64 goes only with f64", name,
+                    type_name(t->type), is_f64 ? "" : "not ");
+    return (is_f64 ? mla_check_real_or_complex : mla_nn_check_float)(name, t, operand);
+}
+
+static mulacc_status check_shapes(const struct operand *operand) {
+    const mulacc_tensor *x = operand[INPUT].tensor, *table = operand[FIRST_TABLE].tensor;
+    if (x->rank != 4)
+        return FAIL(MULACC_ERROR_ARGUMENT,
+                    "x has the shape %s; it must be [batch, heads, tokens, width]",
+                    mla_shape_text(x).text);
+    if (table->rank != 2 || table->size[1] > x->size[3] / 2)
+        return FAIL(MULACC_ERROR_ARGUMENT,
+                    "cosines has the shape %s; it must be [positions, pairs], with at most %lld "
+                    "pairs for a width of %lld",
+                    mla_shape_text(table).text, (long long)(x->size[3] / 2), (long long)x->size[3]);
+    TRY(mla_nn_check_shape(&operand[SECOND_TABLE], table));
+    return mla_nn_check_shape(&operand[RESULT], x);
+}
+
+static mulacc_status check_positions(const struct operand *operand) {
+    const mulacc_tensor *x = operand[INPUT].tensor;
+    const int64_t known = operand[FIRST_TABLE].tensor->size[0];
+    if (!operand[POSITIONS].tensor) {
+        if (x->size[2] > known)
+            return FAIL(MULACC_ERROR_INDEX,
+                        "x has %lld tokens, but the tables have only %lld positions",
+                        (long long)x->size[2], (long long)known);
+        return MULACC_OK;
+    }
+    const mulacc_tensor tokens = {.rank = 2, .size = {x->size[0], x->size[2]}};
+    TRY(mla_check_broadcast(&operand[POSITIONS],
+                            &(struct operand){"[batch, tokens]", &tokens, 0, 0}, 0));
+    return mla_check_index_range(&operand[POSITIONS], 0, known - 1, known, "positions");
+}
+
+mulacc_status mulacc_rope(const mulacc_context *context, const mulacc_tensor *x,
+                          const mulacc_tensor *cosines, const mulacc_tensor *sines,
+                          const mulacc_tensor *out, const mulacc_rope_params *given,
+                          const mulacc_options *options) {
+    struct nn_call call;
+    struct operand operand[OPERANDS] = {0};
+    mulacc_rope_params params = MULACC_ROPE_PARAMS_INIT;
+    TRY(mla_nn_begin("rope", context, options, &call));
+    TRY(mla_read_struct("params", given, &params, sizeof params));
+    if (params.pairing != MULACC_ROPE_HALVES && params.pairing != MULACC_ROPE_ADJACENT)
+        return FAIL(MULACC_ERROR_ARGUMENT, "pairing is %d, which is no known pairing",
+                    params.pairing);
+    const bool is_f64 = x && x->type == MULACC_F64;
+    TRY(check_values("x", x, is_f64, &operand[INPUT]));
+    TRY(check_values("cosines", cosines, is_f64, &operand[FIRST_TABLE]));
+    TRY(check_values("sines", sines, is_f64, &operand[SECOND_TABLE]));
+    TRY(check_values("out", out, is_f64, &operand[RESULT]));
+    if (params.positions)
+        TRY(mla_check_indices("positions", params.positions, &operand[POSITIONS]));
+    TRY(check_shapes(operand));
+    TRY(mla_nn_check_overlap(operand, OPERANDS, 1, 1));
+    TRY(check_positions(operand));
+    if (!is_empty(&operand[INPUT]))
+        mla_nn_rope(
+            &call,
+            (slots){out, x, [COSINES] = cosines, [SINES] = sines, [INDEX] = params.positions},
+            params.pairing == MULACC_ROPE_ADJACENT);
+    return mla_nn_end(&call, operand[INPUT].tensor);
+}
