@@ -2,9 +2,8 @@
  *
  * Each expert that has rows is a segment, with a plan of its own for that many. A segment is cut
  * into tasks in proportion to its cost, so two experts can occupy many threads, and a hundred are
- * not cut at all. A task makes its segment's problem and plan again, which costs under a
- * microsecond. Keeping them would take 3 KiB a segment, and another core would have to fetch that.
- */
+ * not cut at all. A task makes its segment's problem and plan again. Keeping them would take 3 KiB
+ * a segment, which another core would have to fetch. */
 #include "gemm/methods/grouped.h"
 
 #include <math.h>
@@ -17,8 +16,7 @@
 #include "runtime/parallel.h"
 
 enum {
-    /* Gathered rows of A take at most this much scratch. An expert with more is several segments.
-     */
+    /* Gathered rows of A take at most this much scratch, or the expert is several segments. */
     MAX_GATHERED_BYTES = 4 * MIB,
     /* Reading an expert from memory takes as long as multiplying this many rows. An estimate. */
     READING_ROWS = 12,
