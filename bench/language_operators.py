@@ -35,7 +35,7 @@ def normal(*shape: int) -> Any:  # noqa: ANN401
 def compare(title: str, fused: Function, separate: Function, pytorch: Function | None) -> None:
     """Print the fused call's time, and its speed over each of the others', in alternation."""
     calls = [mulacc.bind(fused), mulacc.bind(separate), *([pytorch] if pytorch else [])]
-    got, *others = (np.array(call()) for call in calls)
+    got, *others = (np.asarray(call()).copy() for call in calls)
     for expected in others:
         np.testing.assert_allclose(got, expected, 0, 1e-4 * np.abs(expected).max())
     counts = [1 + int(2e-3 / timeit.timeit(call, number=1)) for call in calls]

@@ -43,7 +43,7 @@ def test_types():
 
 
 def test_bad_input():
-    for shape in ((), (3,), (1, 2, 3)):
+    for shape in ((), (3,), (1, 2, 3, 4)):
         with pytest.raises(ValueError, match="w has shape"):
             mulacc.pack(np.ones(shape))
     with pytest.raises(TypeError, match="w has dtype int32"):
