@@ -3,8 +3,12 @@
 Each release's folder has a pickles.zip. To write one, run this file on that release's package:
 
     python tests/abi/test_pickles.py VERSION
+
+Each version of the form in docs/pickles.md has a folder too. For that, VERSION is such as stored-1.
 """
 
+import copy
+import hashlib
 import inspect
 import io
 import pickle
@@ -22,13 +26,73 @@ PROTOCOLS = range(pickle.HIGHEST_PROTOCOL + 1)
 MODULES = {x.__name__: x for x in (mulacc, mulacc.fft, mulacc.nn, mulacc.signal)}
 
 
+def whole(*shape):
+    """Small whole numbers, whose sums are exact by any method of any version."""
+    return np.random.default_rng(shape).integers(-3, 4, shape)
+
+
+def stored_varieties():
+    """Packed weights, layers and filters, with each field of the stored form in use."""
+    from storage import block_formats
+
+    w, scalar = np.float32(whole(37, 3)) / 3, mulacc.Context(threads=1, isa="scalar")
+    made = {x: mulacc.pack(w, x) for x in ("f64", "f32", "tf32", "bf16", "f16", "int8", "int4")}
+    made |= {f"{x} in groups": mulacc.pack(w, x, group_size=32) for x in ("uint8", "uint4")}
+    made |= {
+        "table": mulacc.pack(w, "uint4", table=np.linspace(-1, 1, 16) ** 3),
+        "plain codes": mulacc.pack(np.int8(whole(5, 2))),
+        "no rows": mulacc.pack(w[:0], "int8"),
+        "with a context": mulacc.pack(w, context=scalar),
+        "stack": mulacc.pack(np.float32(whole(2, 3, 4))),
+    }
+    for name, size in block_formats().items():  # Bytes under 120 make no scale infinite.
+        data = np.random.default_rng(size).integers(0, 120, 2 * size, np.uint8)
+        made[name] = mulacc.pack_blocks(data, name, (2, 256))
+    made = {f"packed {name}": x for name, x in made.items()}
+
+    codes = mulacc.Quantized(whole(4, 4, 2), [1, 2, 4, 8], [1, 0, -1, 2], dtype="int8", axis=0)
+    fast = mulacc.Conv2d(
+        np.float32(whole(4, 4, 3, 3)), fast=True, reproducible=True, padding="same"
+    )
+    fast(np.zeros((1, 4, 6, 6), np.float32))
+    running = mulacc.signal.FIR(np.float32([1, 2, 3]), 0, method="direct", context=scalar)
+    running(np.float32(whole(4, 2)))
+    running.name = "left and right"
+    clamp = {"activation": "clamp", "clamp": (-5, np.inf), "algorithm": "implicit", "tf32": True}
+    return made | {
+        "Conv1d": mulacc.Conv1d(codes, mulacc.Quantized([1, 2, 3, 4], 2, dtype="int32")),
+        "Conv2d": mulacc.Conv2d(np.float32(whole(4, 2, 2, 3)), 1, 2, [(0, 1), 2], 2, 2, **clamp),
+        "fast Conv2d": fast,
+        "Conv3d": mulacc.Conv3d(mulacc.cast(whole(2, 4, 1, 2, 2) * 1.0, "bf16"), input_dtype="f32"),
+        "ConvTranspose1d": mulacc.ConvTranspose1d(np.float64(whole(4, 3, 3)), whole(3), 2, 1, 1),
+        "ConvTranspose2d": mulacc.ConvTranspose2d(np.float16(whole(4, 1, 2, 2)), context=scalar),
+        "ConvTranspose3d": mulacc.ConvTranspose3d(np.float32(whole(4, 1, 1, 1, 2)), groups=2),
+        "new filter": mulacc.signal.FIR([1j, 2], 0),
+        "running filter": running,
+    }
+
+
+def stored_facts(x):
+    if isinstance(x, mulacc.PackedStack):
+        return list(map(stored_facts, x))
+    if isinstance(x, mulacc.Packed):
+        values = x.rows(out_dtype="f64")
+        digest = hashlib.sha1(np.where(np.isnan(values), np.inf, values + 0)).hexdigest()
+        return [x.shape, x.dtype.name, x.format, digest]
+    if isinstance(x, mulacc.signal.FIR):
+        y = copy.copy(x)(np.float32(whole(3, 2)))
+        return [getattr(x, "name", None), y.dtype.name, y.tolist()]
+    y = x(whole(1, 4, *[4] * int(type(x).__name__[-2])).astype(x.dtype))
+    return [type(x).__name__, x.dtype.name, y.dtype.name, y.astype(float).tolist()]
+
+
 def varieties():
     """An object of each kind that can be pickled, by name."""
     x = np.random.default_rng(0).standard_normal((3, 37), np.float32)
     codes = np.arange(6).reshape(2, 3)
     used = mulacc.nn.Philox(2**64 - 1, 7)
     used.bits(9)
-    return {
+    return stored_varieties() | {
         "int8": mulacc.quantize(x),
         "int8 by row": mulacc.quantize(x, axis=0),
         "uint8 in groups": mulacc.quantize(x, "uint8", group_size=32),
@@ -68,15 +132,17 @@ def facts(x):
         return [x.seed, x.sequence, x.offset, mulacc.nn.Philox(**vars(x)).bits(5).tolist()]
     if isinstance(x, mulacc.Context):
         return [repr(x), mulacc.matmul([[2]], [[3]], context=x).tolist()]
+    if not isinstance(x, dict):
+        return stored_facts(x)
     return [(key, value is getattr(MODULES[key[0]], key[1])) for key, value in x.items()]
 
 
-def pickles():
+def pickles(made, protocols=PROTOCOLS):
     """Each variety with its facts, in each protocol."""
     return {
         f"{name}, protocol {protocol}": pickle.dumps((x, facts(x)), protocol)
-        for name, x in varieties().items()
-        for protocol in PROTOCOLS
+        for name, x in made.items()
+        for protocol in protocols
     }
 
 
@@ -86,12 +152,13 @@ def stored(release):
 
 
 RELEASES = sorted(path.parent.name for path in HERE.glob("*/libmulacc.abi"))
+FORMS = [f"stored-{version + 1}" for version in range(mulacc._stored.VERSION)]
 
 
-@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("release", RELEASES + FORMS)
 def test_a_releases_pickles_open_whole(release):
     found = stored(release)
-    assert len(found) >= 18 * 6
+    assert len(found) >= (42 * 2 if release in FORMS else 18 * 6)
     for name, data in found.items():
         x, expected = pickle.loads(data)
         assert facts(x) == expected, name
@@ -117,12 +184,29 @@ class PublicOnly(pickle.Unpickler):
 
 
 def test_new_pickles_name_only_public_things():
-    for name, data in pickles().items():
+    for name, data in pickles(varieties()).items():
         x, expected = PublicOnly(io.BytesIO(data)).load()
         assert facts(x) == expected, name
 
 
+def test_the_stored_form_names_nothing_but_its_class():
+    for x in stored_varieties().values():
+        named = []
+
+        class Noting(pickle.Unpickler):
+            def find_class(self, module, name, named=named):
+                named.append(module)
+                return super().find_class(module, name)
+
+        Noting(io.BytesIO(pickle.dumps(x))).load()
+        assert set(named) == {type(x).__module__}
+
+
 if __name__ == "__main__":
+    sys.path.append(str(HERE.parent / "support"))
+    is_form = sys.argv[1] in FORMS
+    written = pickles(stored_varieties(), (2, 5)) if is_form else pickles(varieties())
+    (HERE / sys.argv[1]).mkdir(exist_ok=True)
     with zipfile.ZipFile(HERE / sys.argv[1] / "pickles.zip", "w") as archive:
-        for name, data in pickles().items():
+        for name, data in written.items():
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)

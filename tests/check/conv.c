@@ -42,6 +42,43 @@ static mulacc_context start(uint32_t features, check_options options) {
     return context;
 }
 
+/* Says what is wrong with the weights that a plan gives back, in a random layout, or is NULL. */
+static const char *export_fault(const convolution *c) {
+    if (c->is_gradient || c->params.algorithm == MULACC_CONV_FAST ||
+        c->params.algorithm >= MULACC_CONV_WINOGRAD_2)
+        return NULL;
+    const mulacc_tensor *w = &c->p.b;
+    const mulacc_options options = {sizeof options,
+                                    .flags = c->p.options.flags & MULACC_REPRODUCIBLE};
+    const shape extent = shape_of(w);
+    shape grid = extent;
+    for (int axis = 0; axis < grid.rank; axis++)
+        grid.size[axis] = axis == c->params.transposed ? grid.size[axis] : !!grid.size[axis];
+    mulacc_tensor codes = operand(w->type == MULACC_TF32 ? MULACC_F32 : w->type, extent,
+                                  random_output_layout(), UNSET);
+    const mulacc_tensor scale = operand(MULACC_F32, grid, random_output_layout(), UNSET),
+                        zero = operand(MULACC_S32, grid, random_output_layout(), UNSET);
+    const mulacc_quantization *given = w->quantization;
+    const mulacc_quantization q = {sizeof q, .scale = given && given->scale ? &scale : NULL,
+                                   .zero = given && given->zero ? &zero : NULL};
+    codes.quantization = &q;
+    const snapshot before = snapshot_take(&codes);
+    mulacc_conv_plan *plan = NULL;
+    const bool fails =
+        mulacc_conv_plan_create(c->p.context, &c->p.a, w, &c->params, &options, &plan) ||
+        mulacc_conv_plan_export(c->p.context, plan, &codes, q.scale, q.zero, NULL);
+    mulacc_conv_plan_destroy(plan);
+    if (fails)
+        return mulacc_error_message();
+    if (!same_values(&codes, w) || !snapshot_holds(&before, &codes))
+        return "the exported codes are wrong";
+    for (tensor_part part = ITS_SCALES; given && part <= ITS_ZEROS; part++)
+        if (memcmp(spread(&codes, part, extent), spread(w, part, extent),
+                   shape_count(extent) * sizeof(double)) != 0)
+            return "the exported scales or zero points are wrong";
+    return NULL;
+}
+
 /* Runs it in a workspace of just the size that it asks for, and prints any fault. It adds 1 to
  * `seen` if the kernel had this name. */
 static bool passes(convolution c, mulacc_context context, const char *name, int *seen) {
@@ -57,6 +94,7 @@ static bool passes(convolution c, mulacc_context context, const char *name, int 
         c.p.options.workspace =
             guarded_memory(choice.workspace_bytes + (guard ? 0 : CACHE_LINE), guard);
         fault = convolution_fault(&c);
+        fault = fault ? fault : export_fault(&c);
     }
     if (fault)
         printf("\nwith %d bytes of L2: %s\n%s\n", (int)context.cpu.l2_bytes, fault,

@@ -107,3 +107,26 @@ Test(conv_refused, misuse_of_a_plan) {
     mulacc_conv_plan_destroy(plan);
     mulacc_conv_plan_destroy(NULL);
 }
+
+Test(conv_refused, an_export_of_transformed_weights_or_into_another_shape) {
+    const mulacc_tensor x = operand(MULACC_F32, SHAPE(1, 2, 5, 5), ROW_MAJOR, ONES),
+                        w = operand(MULACC_F32, SHAPE(4, 2, 3, 3), ROW_MAJOR, ONES),
+                        out = operand(MULACC_F32, SHAPE(4, 2, 3, 3), ROW_MAJOR, UNSET);
+    const snapshot before = snapshot_take(&out);
+    mulacc_conv_params params = MULACC_CONV_PARAMS_INIT;
+    mulacc_conv_plan *plan;
+    assert_ok(mulacc_conv_plan_create(NULL, &x, &w, &params, NULL, &plan));
+    assert_refused(mulacc_conv_plan_export(NULL, plan, &x, NULL, NULL, NULL), MULACC_ERROR_ARGUMENT,
+                   "codes");
+    assert_refused(mulacc_conv_plan_export(NULL, plan, &out, &x, NULL, NULL), MULACC_ERROR_ARGUMENT,
+                   "scale");
+    mulacc_conv_plan_destroy(plan);
+    for (params.algorithm = MULACC_CONV_WINOGRAD_2; params.algorithm <= MULACC_CONV_FFT;
+         params.algorithm++) {
+        assert_ok(mulacc_conv_plan_create(NULL, &x, &w, &params, NULL, &plan));
+        assert_refused(mulacc_conv_plan_export(NULL, plan, &out, NULL, NULL, NULL),
+                       MULACC_ERROR_UNSUPPORTED, "transform");
+        mulacc_conv_plan_destroy(plan);
+    }
+    cr_assert(snapshot_holds(&before, NULL));
+}

@@ -1,8 +1,6 @@
 """Convolutions from Python, against a plain loop in float64."""
 
-import copy
 import itertools
-import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -181,9 +179,6 @@ def test_a_layer_owns_its_weights_and_takes_new_ones(fast):
     for x in (*images, images[1][:, :, :4, :4]):
         close(layer(x), plain(x, other, padding=[(1, 1)] * 2) + bias[:, None, None])
     assert layer.nbytes >= w.nbytes
-    for duplicate in (pickle.dumps, copy.copy):
-        with pytest.raises(TypeError, match="cannot be pickled"):
-            duplicate(layer)
 
 
 def test_a_layers_input_type():

@@ -98,6 +98,17 @@ static void gradient(void) {
                   mulacc_conv_filter_gradient, x, dy, e.out, l.params, e.epilogue);
 }
 
+/* It only guesses whether the plan has scales and zero points. */
+static void export_weights(const mulacc_conv_plan *plan, const struct layer *l, mulacc_type type) {
+    struct shape grid = l->w;
+    for (int axis = 0; axis < grid.rank; axis++)
+        grid.size[axis] = axis == !!l->p.transposed ? grid.size[axis] : !!grid.size[axis];
+    const mulacc_tensor *codes = output(type == MULACC_TF32 ? MULACC_F32 : type, l->w);
+    const mulacc_tensor *scale = is_integer(type) && one_in(2) ? output(MULACC_F32, grid) : NULL;
+    const mulacc_tensor *zero = is_integer(type) && one_in(2) ? output(MULACC_S32, grid) : NULL;
+    (void)RUN(0, mulacc_conv_plan_export, plan, codes, scale, zero);
+}
+
 static void through_plan(struct layer *l, struct types types, const mulacc_tensor *x,
                          const mulacc_tensor *w) {
     mulacc_conv_plan **made = result(sizeof(void *)), *plan = NULL;
@@ -107,6 +118,11 @@ static void through_plan(struct layer *l, struct types types, const mulacc_tenso
         require(mulacc_conv_plan_bytes(plan) > 0, "made an object of no bytes");
     }
     perhaps_change_context();
+    if (one_in(5)) {
+        export_weights(plan, l, types.b);
+        mulacc_conv_plan_destroy(plan);
+        return;
+    }
     if (one_in(3)) {
         const mulacc_tensor *other = factor(types.b, types.out, l->w, 1U << !!l->p.transposed, -1);
         if (smallest_large_operand() == 0 && may_copy())

@@ -1,5 +1,6 @@
 /* Calls of gemm.h. */
 #include "families.h"
+#include "format/block_format.h"
 #include "sums.h"
 
 static mulacc_packed *pack(struct types types, int64_t k, int64_t n) {
@@ -31,6 +32,44 @@ static void unpack(const mulacc_packed *packed, struct shape matrix) {
     const mulacc_tensor *out =
         output(ONE_OF(mulacc_type, any_float(), MULACC_F64), SHAPE(count, matrix.size[!axis]));
     (void)RUN(0, mulacc_unpack, packed, code(axis), indices, out);
+}
+
+static void export_weights(const mulacc_packed *packed) {
+    mulacc_packed_info *given = sized(&(mulacc_packed_info)MULACC_PACKED_INFO_INIT, true);
+    (void)QUERY(mulacc_get_packed_info, packed, given);
+    mulacc_packed_info info = MULACC_PACKED_INFO_INIT;
+    const bool exists = mulacc_get_packed_info(packed, &info) == MULACC_OK;
+    if (!info.format == perturbs()) {
+        const uint64_t bytes = info.block_bytes + perturbs();
+        void *data = result(bytes);
+        (void)RUN(0, mulacc_packed_export_blocks, packed, data, bytes);
+        return;
+    }
+    const int64_t k = exists ? mulacc_packed_tensor(packed)->size[0] : 1,
+                  n = exists ? mulacc_packed_tensor(packed)->size[1] : 1;
+    const struct shape grid = SHAPE(k && info.group_size ? (k - 1) / info.group_size + 1 : !!k, n);
+    const mulacc_tensor *codes = output(info.type ? info.type : MULACC_S8, SHAPE(k, n));
+    const mulacc_tensor *scale = info.has_scales != perturbs() ? output(MULACC_F32, grid) : NULL;
+    const mulacc_tensor *zero = info.has_zeros != perturbs() ? output(MULACC_S32, grid) : NULL;
+    (void)RUN(0, mulacc_packed_export, packed, codes, scale, zero);
+}
+
+static void pack_and_export_blocks(void) {
+    int formats = 0;
+    while (mla_block_formats[formats])
+        formats++;
+    const struct block_format *format = mla_block_formats[pick(formats)];
+    const int64_t rows = pick(70), blocks = pick(3);
+    const int64_t n = integer(rows), k = integer(blocks * format->weights);
+    const uint64_t bytes = rows * blocks * format->bytes;
+    const void *data = result(bytes);
+    const char *name = perturbs() ? ONE_OF(const char *, NULL, "q4") : format->name;
+    mulacc_packed **packed = result(sizeof(void *));
+    if (!may_copy() ||
+        !QUERY(mulacc_pack_blocks, context, data, bytes, name, n, k, options, packed))
+        return;
+    export_weights(*packed);
+    mulacc_packed_destroy(*packed);
 }
 
 static struct shape with_last_two(struct shape shape, int64_t rows, int64_t columns) {
@@ -94,6 +133,10 @@ void fuzz_gemm(void) {
         grouped();
         return;
     }
+    if (one_in(16)) {
+        pack_and_export_blocks();
+        return;
+    }
     const struct types types = any_types(PRODUCT);
     const struct shape sizes = any_shape(3, 3), batch = any_shape(0, one_in(3) ? 6 : 0);
     const int64_t more = one_in(16) ? ONE_OF(int, 16, 64, 2048) : 0; /* to reach other methods */
@@ -102,7 +145,9 @@ void fuzz_gemm(void) {
                   k = sizes.size[2] + more;
     const bool packs = one_in(3);
     mulacc_packed *packed = packs ? pack(types, k, n) : NULL;
-    if (packs && one_in(3)) {
+    if (packs && one_in(5)) {
+        export_weights(packed);
+    } else if (packs && one_in(3)) {
         unpack(packed, SHAPE(k, n));
     } else {
         const struct shape left = with_last_two(part_of(batch, 0), m, k);

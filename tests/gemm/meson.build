@@ -5,6 +5,7 @@ api_tests += {
     'blocks.c',
     'edge_cases.c',
     'epilogue.c',
+    'export.c',
     'gated_and_grouped.c',
     'low_precision.c',
     'low_precision_refused.c',

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import pickle
 import weakref
 from pathlib import Path
 
@@ -55,8 +54,6 @@ def test_bad_input():
         mulacc.matmul(np.ones(3), packed)
     with pytest.raises(TypeError, match="only be b"):
         mulacc.matmul(packed, np.ones(2))
-    with pytest.raises(TypeError, match="pack it again"):
-        pickle.dumps(packed)
 
 
 def test_a_lower_cap_refuses_it():

@@ -95,6 +95,16 @@ static mulacc_status run_experts(const call *c, const mulacc_tensor *x, const mu
                                NULL);
 }
 
+static mulacc_status export_packed(const call *c) {
+    const int64_t n = c->shared->n;
+    const shape grid = SHAPE(div_up(n, 32), n);
+    float *first = c->memory.data;
+    const mulacc_tensor codes = spoilt(c, dense(first, MULACC_U4, square(n))),
+                        scale = floats(first + n * n / 2, grid),
+                        zero = dense(first + n * n, MULACC_S32, grid);
+    return mulacc_packed_export(c->context, c->shared->packed, &codes, &scale, &zero, NULL);
+}
+
 static mulacc_status run_product(const call *c) {
     const operands *s = c->shared;
     const mulacc_tensor x = first_input(c, MULACC_F32, square(s->n)),
@@ -123,6 +133,8 @@ static mulacc_status run_product(const call *c) {
         return mulacc_gemm(c->context, &x, mulacc_packed_tensor(s->packed), &out, NULL, NULL);
     case UNPACK:
         return mulacc_unpack(c->context, s->packed, 1, &rows, &out, NULL);
+    case EXPORT:
+        return export_packed(c);
     case CONVERT:
         return mulacc_convert(c->context, &x, &halves, NULL);
     case PACK:
@@ -145,6 +157,10 @@ static mulacc_status run_convolution(const call *c) {
     switch (c->name) {
     case CONV_PLAN:
         return mulacc_conv_plan_run(c->context, s->conv_plan, &x, &out, NULL, NULL);
+    case CONV_EXPORT: {
+        const mulacc_tensor codes = spoilt(c, dw);
+        return mulacc_conv_plan_export(c->context, s->conv_plan, &codes, NULL, NULL, NULL);
+    }
     case FILTER_GRADIENT:
         return mulacc_conv_filter_gradient(c->context, &x, &dy, &dw, &params, NULL, NULL);
     case BIAS_GRADIENT:

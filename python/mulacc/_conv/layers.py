@@ -4,22 +4,32 @@ from __future__ import annotations
 
 import copy
 import math
+import warnings
 import weakref
 from collections.abc import Iterable
-from typing import ClassVar, NoReturn, TypedDict
+from typing import ClassVar, TypedDict
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .. import _stored
 from .._arrays.inputs import Array, DType, as_array
 from .._arrays.options import Tf32, call_options, flags_of
 from .._arrays.tensor import shape_only
 from .._base.arguments import Shape, Unpack
-from .._base.dtypes import FLOAT32, FLOAT64, FLOATS, OPERAND_TYPES, as_dtype, supported_type
-from .._devices.context import Context, context_handle
+from .._base.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    OPERAND_TYPES,
+    as_dtype,
+    as_format,
+    supported_type,
+)
+from .._devices.context import Context, context_handle, settings_of
 from .._devices.dispatch import on_any_device, parts_of, wait_until_filled
 from .._devices.streams import place
-from .._epilogue.terms import Activation, Term, epilogue
+from .._epilogue.terms import Activation, Term, bounds, epilogue
 from .._epilogue.type_rules import Form
 from .._ffi import abi, library
 from .._format.quantized import Quantized
@@ -97,6 +107,13 @@ class _Layer:
         self._params = params_of(self._geometry, self._shape, code)
         self._activation, self._clamp = activation, clamp
         self._flags, self._context = flags_of(reproducible, tf32), context
+        self._has_zeros = isinstance(w, Quantized) and w.zero_point is not None
+        self._modes = {
+            "fast": bool(fast),
+            "algorithm": algorithm,
+            "reproducible": bool(reproducible),
+            "tf32": tf32 if isinstance(tf32, str) else bool(tf32),
+        }
         # Refuse an unknown activation now, and not at the first call.
         epilogue(FLOAT32, (), activation, clamp, 1.0, 0.0, None, None, None, [])
         self._bias = self._own_bias(bias)
@@ -112,6 +129,7 @@ class _Layer:
         self._weights = as_operand("w", np.array(weights.value, self._w_type)) if varies else None
         self._plans: dict[str, library.Resource] = {}
         self._by_shape: dict[Shape, library.Resource] = {}
+        self._planned_for: list[Shape] = []  # These inputs made the plans, and chose an FFT's tile.
         channels = self._shape[0] if self._transposed else self._shape[1] * self._geometry.groups
         plan = self._make_plan(weights, (1, channels, *[1] * self._rank))
         if not varies:
@@ -147,19 +165,20 @@ class _Layer:
             call_options(self._flags, None, keep),
         )
 
-    def _plan_for(self, x: Operand) -> library.Resource:
+    def _plan_for(self, shape: Shape) -> library.Resource:
         if self._weights is None:
             return self._plans[""]
-        shape = x.value.shape
         if (plan := self._by_shape.get(shape)) is None:
             w = self._weights.value
             like = np.broadcast_to(np.zeros((), self._x_type), shape)
             reproducible = bool(self._flags & abi.REPRODUCIBLE)
             asked: Options = {"fast": True, "reproducible": reproducible, "context": self._context}
             method = query(convolve, like, w, None, self._geometry, **asked)["method"]
-            plan = self._plans.get(method) or self._make_plan(self._weights, shape)
-            # Of two threads that packed at once, both must keep the plan that `update` will find.
-            plan = self._plans.setdefault(method, plan)
+            if (plan := self._plans.get(method)) is None:
+                made = self._make_plan(self._weights, shape)
+                # Of two threads that packed at once, both must keep the plan that `update` finds.
+                if (plan := self._plans.setdefault(method, made)) is made:
+                    self._planned_for.append(shape)
             if len(self._by_shape) >= _REMEMBERED_SHAPES:
                 self._by_shape.clear()
             self._by_shape[shape] = plan
@@ -196,7 +215,8 @@ class _Layer:
         call.keep.append(self)
         if any_recording() is not None:
             call = self._following_bias(call)
-        return call.run(library.conv_plan_run, self._plan_for(image)._handle, tensor, call.out)
+        plan = self._plan_for(image.value.shape)
+        return call.run(library.conv_plan_run, plan._handle, tensor, call.out)
 
     def _following_bias(self, call: PreparedCall) -> PreparedCall:
         """Return the same call with an epilogue that `update` can find while the call is bound."""
@@ -270,12 +290,65 @@ class _Layer:
         """Show the weights' shape and type."""
         return f"<mulacc.{type(self).__name__} shape={self._shape} dtype={self.dtype}>"
 
-    def __reduce__(self) -> NoReturn:
-        """Refuse to be pickled or copied."""
-        raise TypeError(
-            f"a mulacc.{type(self).__name__} cannot be pickled or copied, as its layout belongs to "
-            "this device; make another from the weights"
+    def __getstate__(self) -> _stored.State:
+        """Return the arguments that make this layer, with the weights read back out of its plan."""
+        recorder.refuse("pickling")
+        geometry = self._geometry.resolved(self._shape)
+        options = {
+            "stride": geometry.stride,
+            "padding": list(zip(geometry.before, geometry.after, strict=True)),
+            "dilation": geometry.dilation,
+            "groups": geometry.groups,
+            "output_padding": geometry.output_padding,
+            "activation": self._activation,
+            "clamp": None if self._clamp is None else bounds(self._activation, self._clamp),
+            "input_dtype": self._x_type.name,
+        }
+        fields = {
+            "weights": self._export() if self._weights is None else self._weights.value,
+            "bias": self._bias,
+            "options": options | self._modes,
+            "planned_for": self._planned_for,
+            "device": self._parts[0].device if self._parts else "cpu",
+            "context": settings_of(self._context),
+        }
+        return _stored.store(self, fields)
+
+    def _export(self) -> Array | Quantized:
+        shape, outputs = self._shape, int(self._transposed)
+        grid = tuple(n if axis == outputs else min(n, 1) for axis, n in enumerate(shape))
+        held = _stored.Held(
+            shape, as_format(self._w_type), grid, self._form.scaled, self._has_zeros
         )
+        if (algorithm := self._modes["algorithm"]) in ("winograd_2", "winograd_4", "fft"):
+            raise TypeError(
+                f"this {type(self).__name__} cannot be pickled or copied, as algorithm="
+                f"{algorithm!r} keeps only a rounded transform of its weights; use fast=True"
+            )
+        handle = self._plans[""]._handle
+        return _stored.export(self, library.conv_plan_export, handle, held, transposed=False)
+
+    def __setstate__(self, state: _stored.State) -> None:
+        """Make the layer again."""
+        fields = _stored.load(self, state)
+        device, context = _stored.place_of(self, fields)
+        arguments, options = (
+            (self, to_device(fields["weights"], device), fields["bias"]),
+            fields["options"],
+        )
+        try:
+            _Layer.__init__(*arguments, **options, context=context)
+        except library.UnsupportedError as error:
+            if options["algorithm"] != "grouped":  # Only that one depends on the vector's width.
+                raise
+            warnings.warn(
+                f"this {type(self).__name__} opens with the default algorithm: {error}",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+            _Layer.__init__(*arguments, **options | {"algorithm": None}, context=context)
+        for shape in fields["planned_for"]:
+            self._plan_for(tuple(shape))
 
 
 class _TransposedOptions(TypedDict, total=False):

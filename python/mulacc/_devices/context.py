@@ -85,6 +85,13 @@ class Context(library.Resource):
         ), ()
 
 
+def settings_of(context: Context | None) -> dict[str, object] | None:
+    """Return the arguments that make an equal context on the same device."""
+    if context is None:
+        return None
+    return {"threads": context._threads, "isa": context._isa, "disable": context._disable}
+
+
 def _c_string(name: str, text: str | None) -> bytes | None:
     if not isinstance(text, str | None):
         raise TypeError(f"{name} is {text!r}; it must be a string or None")

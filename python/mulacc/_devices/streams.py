@@ -3,7 +3,7 @@
 import ctypes
 import weakref
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from .._ffi import abi, library
 from .backend import Queue
@@ -38,6 +38,10 @@ class Stream(StreamProtocols):
         """Make its later work wait for what is now on the stream `other`, of any library."""
         earlier = as_queue(self._gpu, other)
         library.check(library.stream_wait(self._context, self._handle, earlier.handle))
+
+    def __reduce__(self) -> NoReturn:
+        """Refuse to be pickled or copied."""
+        raise TypeError("a mulacc.Stream is a queue of this process; make another instead")
 
 
 def as_queue(gpu: Gpu, stream: object) -> Queue:

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from .. import _stored
 from .._arrays import copies
 from .._arrays.indices import as_indices
 from .._arrays.inputs import Array, DType, Output, as_array, as_output
@@ -29,7 +30,7 @@ from .._base.dtypes import (
     as_format,
     supported_type,
 )
-from .._devices.context import Context, context_handle
+from .._devices.context import Context, context_handle, settings_of
 from .._devices.dispatch import on_any_device, parts_of
 from .._devices.streams import place
 from .._epilogue.type_rules import Form
@@ -37,12 +38,14 @@ from .._ffi import abi, library
 from .._format.quantized import Quantized, as_group_size, as_table
 from .._interop.autograd import copies_weights
 from .._recording import recorder
+from .._transfer import to_device
 
 
 class Packed(library.Resource):
     """A [k, n] matrix in the order that the kernels read. `pack` or `pack_blocks` makes one.
 
     It is immutable, holds no reference to the original, and may be used by many threads at once.
+    It pickles as its codes and scales, and is packed again for the machine that opens it.
     """
 
     def __init__(
@@ -53,6 +56,7 @@ class Packed(library.Resource):
         stored: Format,
         *,
         scaled: bool,
+        context: Context | None,
         block_format: str | None = None,
     ) -> None:
         """Use `pack` or `pack_blocks` instead."""
@@ -65,6 +69,7 @@ class Packed(library.Resource):
         self._block_format = block_format
         self._numpy_type = stored.carrier
         self._scaled = scaled
+        self._settings = settings_of(context)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -179,12 +184,52 @@ class Packed(library.Resource):
         """Refuse to stand for an array, where NumPy would wrap it as one opaque element."""
         raise TypeError("a mulacc.Packed is not an array; it can only be b in mulacc.matmul")
 
-    def __reduce__(self) -> NoReturn:
-        """Refuse to be pickled."""
-        raise TypeError(
-            "a mulacc.Packed cannot be pickled, as its layout belongs to this device; "
-            "send the matrix and pack it again"
+    def __getstate__(self) -> _stored.State:
+        """Read the weights back out of their layout, as n rows of k."""
+        recorder.refuse("pickling")
+        (k, n), info = self._shape, abi.PackedInfo(ctypes.sizeof(abi.PackedInfo))
+        library.check(library.get_packed_info(self._handle, ctypes.byref(info)))
+        fields = {
+            "shape": (n, k),
+            "format": info.format and info.format.decode(),
+            "tf32": info.type == abi.TF32,
+            "weights": self._export_blocks(info) if info.format else self._export(info),
+            "device": self._parts[0].device if self._parts else "cpu",
+            "context": self._settings,
+        }
+        return _stored.store(self, fields)
+
+    def _export(self, info: abi.PackedInfo) -> Array | Quantized:
+        k, n = self._shape
+        table = ctypes.string_at(info.table, 16 * FLOAT32.itemsize) if info.table else None
+        held = _stored.Held(
+            (n, k),
+            self._format,
+            (n, -(-k // info.group_size) if info.group_size else min(k, 1)),
+            info.has_scales,
+            info.has_zeros,
+            info.group_size or None,
+            None if table is None else np.frombuffer(table, FLOAT32),
         )
+        return _stored.export(self, library.packed_export, self._handle, held, transposed=True)
+
+    def _export_blocks(self, info: abi.PackedInfo) -> Array:
+        blocks = np.empty(info.block_bytes, UINT8)
+        library.check(
+            library.packed_export_blocks(None, self._handle, address(blocks), blocks.size, None)
+        )
+        return blocks
+
+    def __setstate__(self, state: _stored.State) -> None:
+        """Pack them again."""
+        fields = _stored.load(self, state)
+        device, context = _stored.place_of(self, fields)
+        weights = to_device(fields["weights"], device)
+        if fields["format"]:
+            made = pack_blocks(weights, fields["format"], fields["shape"], context=context)
+        else:
+            made = pack(weights.T, "tf32" if fields["tf32"] else None, context=context)
+        vars(self).update(vars(made), _owner=made)  # The library's object ends with `made`.
 
 
 def _has_gaps(array: Array) -> bool:
@@ -320,7 +365,7 @@ def pack(
     )
     arguments = context_handle(context), tensor, bytes(params)
     k, n = matrix.shape
-    return Packed(library.pack, arguments, (k, n), stored, scaled=scaled)
+    return Packed(library.pack, arguments, (k, n), stored, scaled=scaled, context=context)
 
 
 @on_any_device
@@ -369,7 +414,15 @@ def pack_blocks(
     name = format.encode("unicode_escape")  # This keeps a NUL from ending the name early.
     arguments = context_handle(context), start, blocks.nbytes, name, n, k
     stored = as_format(UINT8)
-    return Packed(library.pack_blocks, arguments, (k, n), stored, scaled=True, block_format=format)
+    return Packed(
+        library.pack_blocks,
+        arguments,
+        (k, n),
+        stored,
+        scaled=True,
+        context=context,
+        block_format=format,
+    )
 
 
 def _split_experts(blocks: Array, sizes: Shape) -> Iterator[Array]:

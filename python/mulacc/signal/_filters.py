@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import ctypes
 import operator
-from typing import NoReturn, cast
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .. import _stored
 from .._arrays.call import Call, SignalOptions
 from .._arrays.inputs import Array, DType, as_array
 from .._arrays.results import new_output
 from .._arrays.tensor import describe, describe_whole
 from .._base.arguments import Unpack, axis_index, check_limits, code_of
 from .._base.dtypes import common_inexact_type
-from .._devices.context import Context, context_handle
+from .._devices.context import Context, context_handle, settings_of
 from .._ffi import abi, library
 from .._interop.autograd import copies_weights
 from .._recording import recorder
@@ -44,7 +45,10 @@ def _new_filter(
 
 
 class FIR:
-    """A filter for a stream in pieces of any length. It serves one thread at a time."""
+    """A filter for a stream in pieces of any length. It serves one thread at a time.
+
+    A copy or a pickle goes on from the same point of the stream, independently.
+    """
 
     @copies_weights
     def __init__(
@@ -130,9 +134,24 @@ class FIR:
         """Start a new stream, after silence."""
         self._state, self._checked = None, ()
 
-    def __reduce__(self) -> NoReturn:
-        """Refuse, as a shallow copy would share the stream."""
-        raise TypeError("a FIR cannot be pickled or copied; make another from the taps")
+    def __getstate__(self) -> _stored.State:
+        """Return the arguments that make this filter, and the inputs that it still needs."""
+        fields = {
+            "taps": self._taps,
+            "axis": self._axis,
+            "method": next(name for name, code in METHODS.items() if code == self._method),
+            "history": self._state,
+            "device": "cpu" if self._context is None else self._context.device,
+            "context": settings_of(self._context),
+        }
+        return _stored.store(self, fields)
+
+    def __setstate__(self, state: _stored.State) -> None:
+        """Make the filter again, with a state of its own."""
+        fields = _stored.load(self, state)
+        _, context = _stored.place_of(self, fields)
+        FIR.__init__(self, fields["taps"], fields["axis"], method=fields["method"], context=context)
+        self._state = None if fields["history"] is None else fields["history"].copy()
 
 
 def lfilter(
