@@ -131,17 +131,21 @@ static mulacc_status check_experts(const mulacc_tensor *const *experts, int64_t 
 
 static mulacc_status check_counts(const struct grouped_call *call, const struct operand *counts,
                                   int64_t rows) {
+    int64_t left = rows, expert = 0;
+    for (; expert < call->experts; expert++) {
+        const int64_t count = listed_row(call->counts, expert);
+        if (count < 0 || count > left)
+            break;
+        left -= count;
+    }
+    if (expert == call->experts && !left)
+        return MULACC_OK;
     TRY(mla_check_index_range(counts, 0, rows, rows, "rows"));
-    int64_t left = rows;
-    for (int64_t expert = 0; expert < call->experts && left >= 0; expert++)
-        left -= listed_row(call->counts, expert);
-    if (left < 0)
+    if (expert < call->experts)
         return FAIL(MULACC_ERROR_ARGUMENT, "counts adds up to more than the %lld rows",
                     (long long)rows);
-    if (left > 0)
-        return FAIL(MULACC_ERROR_ARGUMENT, "counts adds up to %lld, but there are %lld rows",
-                    (long long)(rows - left), (long long)rows);
-    return MULACC_OK;
+    return FAIL(MULACC_ERROR_ARGUMENT, "counts adds up to %lld, but there are %lld rows",
+                (long long)(rows - left), (long long)rows);
 }
 
 /* Two tasks that wrote one row would race. */
