@@ -106,6 +106,18 @@ static void drop_inputs(struct gemm_problem *p, const mulacc_tensor **tensor) {
         tensor[i + A] = tensor[i + B] = NULL;
 }
 
+static void set_views(struct gemm_problem *p, const mulacc_tensor *const *tensor, int64_t a_rows) {
+    const int64_t out_columns = columns_of(tensor[OUT]);
+    for (int i = 0; i < p->views; i++) {
+        const int which = i % OPERANDS;
+        const int64_t rows = which == A ? a_rows : which == B ? p->k : p->m;
+        const int64_t columns = which == OUT || which == ADDEND ? out_columns : p->n;
+        p->view[i] = view_of(tensor[i], rows, which == A ? p->k : columns);
+        if (i >= OPERANDS || i == C)
+            p->type_of[i] = tensor[i] ? tensor[i]->type : 0;
+    }
+}
+
 static void reduce(const struct quantised *operand, struct gemm_problem *p) {
     const mulacc_tensor *tensor[VIEWS];
     for (int i = 0; i < OPERANDS; i++)
@@ -119,7 +131,7 @@ static void reduce(const struct quantised *operand, struct gemm_problem *p) {
     if (!p->batch)
         return;
 
-    const int64_t a_rows = rows_of(tensor[A]), out_columns = columns_of(tensor[OUT]);
+    const int64_t a_rows = rows_of(tensor[A]);
     const bool c_is_out = !tensor[C];
     for (int i = 0; i < p->views; i += OPERANDS)
         tensor[i + C] = p->epilogue.beta == 0 && p->epilogue.beta_imaginary == 0
@@ -127,16 +139,7 @@ static void reduce(const struct quantised *operand, struct gemm_problem *p) {
                             : tensor[i + (c_is_out ? OUT : C)];
     if (!p->k)
         drop_inputs(p, tensor);
-    for (int i = 0; i < p->views; i++) {
-        const int which = i % OPERANDS;
-        const int64_t rows = which == A ? a_rows : which == B ? p->k : p->m;
-        const int64_t columns = which == A                        ? p->k
-                                : which == OUT || which == ADDEND ? out_columns
-                                                                  : p->n;
-        p->view[i] = view_of(tensor[i], rows, columns);
-        if (i >= OPERANDS || i == C)
-            p->type_of[i] = tensor[i] ? tensor[i]->type : 0;
-    }
+    set_views(p, tensor, a_rows);
     if (!p->k)
         p->view[A] = p->view[B] = (struct view){p->view[OUT].data, 0, 0};
     if (p->packed)

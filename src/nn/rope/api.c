@@ -7,6 +7,7 @@ enum { RESULT, INPUT, FIRST_TABLE, SECOND_TABLE, POSITIONS, OPERANDS };
 static mulacc_status check_values(const char *name, const mulacc_tensor *t, bool is_f64,
                                   struct operand *operand) {
     TRY(mla_check_tensor(name, t, operand));
+    ASSUME(t);
     if ((t->type == MULACC_F64) != is_f64)
         return FAIL(MULACC_ERROR_TYPE, "%s is %s, but x is %sf64; f64 goes only with f64", name,
                     type_name(t->type), is_f64 ? "" : "not ");

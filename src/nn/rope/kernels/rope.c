@@ -97,7 +97,7 @@ INLINE void rotate_rows(mulacc_type type, bool adjacent, const struct rope_probl
     _Alignas(CACHE_LINE) float table[2][BLOCK];
     const struct line cosines = p->line[COSINES], sines = p->line[SINES];
     const int64_t all = p->pairs, bytes = type_bytes(type);
-    struct pairs pairs = {.apart = all};
+    struct pairs pairs = {.cosines = table[0], .sines = table[1], .apart = all};
     const char *converted = NULL; /* The heads of a token share the tables' row. */
     for (struct rope_cursor at = {.row = rows.begin}; at.row < rows.end;) {
         const struct rope_row row = next_rope_row(p, &at);
