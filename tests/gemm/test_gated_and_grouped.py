@@ -1,5 +1,6 @@
 """Gated and grouped products, against the plain products and NumPy steps that they replace."""
 
+import pickle
 from functools import partial
 
 import gguf
@@ -258,7 +259,7 @@ def test_a_stack_packs_as_its_matrices_do():
     stack = mulacc.pack(w, "uint4", group_size=32)
     assert (len(stack), stack.shape) == (3, w.shape)
     assert stack.nbytes == 3 * stack[0].nbytes
-    for packed, matrix in zip(stack, w, strict=True):
+    for packed, matrix in zip(pickle.loads(pickle.dumps(stack)), w, strict=True):
         assert (packed.rows() == mulacc.pack(matrix, "uint4", group_size=32).rows()).all()
     for order in "CF":
         q = mulacc.quantize(np.array(w, order=order), "int4", axis=1, group_size=32)
