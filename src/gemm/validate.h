@@ -60,7 +60,7 @@ mulacc_status mla_check_sum_length(const struct quantised *operand, const struct
                                    const char *name, int64_t k);
 
 /* Checks that an operand's scales and zero points vary along k only as the kernels allow. */
-mulacc_status mla_gemm_check_along_k(const struct quantised *factor, int k_from_end, bool groups);
+mulacc_status mla_gemm_check_along_k(const struct quantised *operand, int k_from_end, bool groups);
 
 /* A matrix of the given size, which `t` broadcasts to. `t` may be NULL. */
 static inline struct view view_of(const mulacc_tensor *t, int64_t rows, int64_t columns) {

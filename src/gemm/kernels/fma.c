@@ -338,7 +338,8 @@ const struct gemm_kernel PER_VARIANT(gemm) = {
      * once, into a panel. The first two limits were chosen on Zen 5, and the third on Ice Lake. */
     .few_rows_of_floats = {PER_VARIANT(multiply_stored), SHORT_TILE_ROWS, .few_rows = 48},
     .few_rows_of_codes = {PER_VARIANT(multiply_stored), SHORT_TILE_ROWS, .few_rows = 16},
-    .few_rows_of_blocks = {PER_VARIANT(multiply_stored_blocks), SHORT_TILE_ROWS, .few_rows = 8},
+    .few_rows_of_blocks = {PER_VARIANT(multiply_stored_blocks), SHORT_TILE_ROWS,
+                           .few_rows = ISA_FEATURES ? 8 : 0},
     .row_type = ROW_F32,
     .convert_a = PER_VARIANT(convert_a),
     .store_b = PER_VARIANT(store_b),

@@ -66,15 +66,14 @@ INLINE void clear_accumulators(int rows, accumulators acc) {
     }
 }
 
-/* Adds those of the earlier chunks, and stores the columns that exist. */
-INLINE void store_accumulators(int rows, int vectors, bool integers, accumulators acc,
-                               const struct microkernel_args *args, int64_t row,
-                               int64_t micropanel) {
+/* Adds those of the earlier chunks, and stores the columns that exist, from `column` on. */
+INLINE void store_columns(int rows, int vectors, bool integers, accumulators acc,
+                          const struct microkernel_args *args, int64_t row, int64_t column) {
     const ptrdiff_t out_row = args->out_row, partial_row = args->partial_row;
     const char *partial =
-        args->partial ? args->partial + row * partial_row + micropanel * NR_BYTES : NULL;
-    char *out = args->out + row * out_row + micropanel * NR_BYTES;
-    const int64_t n = args->n - micropanel * NR;
+        args->partial ? args->partial + row * partial_row + column * REAL_BYTES : NULL;
+    char *out = args->out + row * out_row + column * REAL_BYTES;
+    const int64_t n = args->n - column;
     if (partial) {
         UNROLL
         for (int i = 0; i < rows; i++) {
@@ -103,6 +102,12 @@ INLINE void store_accumulators(int rows, int vectors, bool integers, accumulator
                 v_store_part(out + i * out_row + j * VECTOR_BYTES,
                              v_first((int)min64(LANES, n - j * LANES)), acc[i][j]);
     }
+}
+
+INLINE void store_accumulators(int rows, int vectors, bool integers, accumulators acc,
+                               const struct microkernel_args *args, int64_t row,
+                               int64_t micropanel) {
+    store_columns(rows, vectors, integers, acc, args, row, micropanel * NR);
 }
 
 /* Vector j of a micro-panel's zero points. */

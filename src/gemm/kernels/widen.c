@@ -2,6 +2,7 @@
  * For a few, each code is widened in a register as it comes from memory, and a group's scale
  * multiplies the group's sum. */
 #include "gemm/kernels/tile_loops.h"
+#include "gemm/kernels/weight_stream.h"
 
 /* These are constants wherever these functions are inlined. */
 struct coding {
@@ -108,8 +109,13 @@ INLINE void multiply_words(struct coding c, int rows, int sets, accumulators acc
     }
 }
 
+/* The rows of words that make a unit of a weight stream: a cache line or more for each part. */
+enum { UNIT_WORDS = WINDOW_PARTS * MICROPANEL_LINES * CACHE_LINE / NR_BYTES };
+
+/* A tile prefetches through `stream`, or if that is NULL through `prefetcher`. */
 INLINE void tile_of(struct coding c, int rows, struct microkernel_args *args, int64_t row,
-                    int64_t micropanel, struct b_prefetcher prefetcher, accumulators total) {
+                    int64_t micropanel, struct b_prefetcher prefetcher,
+                    struct weight_stream *stream, accumulators total) {
     const int depth = word_steps(c.type),
               wanted = (8 + rows * TILE_VECTORS - 1) / (rows * TILE_VECTORS);
     const int sets = rows > 2 ? 1 : wanted < depth ? wanted : depth;
@@ -118,6 +124,7 @@ INLINE void tile_of(struct coding c, int rows, struct microkernel_args *args, in
     const int64_t group_words = (INT64_C(1) << b->group_shift) / depth;
     struct cursor at = cursor_at(rows, args->a + row * args->a_row, args->a_row,
                                  args->b + micropanel * args->b_micropanel);
+    uint32_t words_read = 0;
     for (int64_t left = div_up(args->steps, depth), number = 0; left > 0; left -= group_words) {
         struct group group;
         enter_group(c, b, number++, micropanel, &group);
@@ -129,7 +136,10 @@ INLINE void tile_of(struct coding c, int rows, struct microkernel_args *args, in
         accumulators acc;
         clear_accumulators(rows * sets, acc);
         for (int64_t words = min64(left, group_words); words; words--) {
-            prefetch_b_row(&prefetcher);
+            if (!stream)
+                prefetch_b_row(&prefetcher);
+            else if (words_read++ % UNIT_WORDS == 0)
+                prefetch_weights(stream, UNIT_WORDS * NR_BYTES);
             multiply_words(c, rows, sets, acc, &at, &table, &group);
             cursor_advance(&at, rows, depth * REAL_BYTES, NR_BYTES);
         }
@@ -148,7 +158,7 @@ INLINE void tile_of(struct coding c, int rows, struct microkernel_args *args, in
 }
 
 INLINE void tile(int rows, struct microkernel_args *args, int64_t row, int64_t micropanel,
-                 struct b_prefetcher prefetcher) {
+                 struct b_prefetcher prefetcher, struct weight_stream *stream) {
     const mulacc_type type = args->micropanels->type;
     const bool zeros = args->micropanels->zero.data;
     accumulators total;
@@ -156,37 +166,54 @@ INLINE void tile(int rows, struct microkernel_args *args, int64_t row, int64_t m
     in_memory(total);
     if (type == MULACC_BF16)
         tile_of((struct coding){MULACC_BF16, false}, rows, args, row, micropanel, prefetcher,
-                total);
+                stream, total);
     else if (type == MULACC_F16)
-        tile_of((struct coding){MULACC_F16, false}, rows, args, row, micropanel, prefetcher, total);
+        tile_of((struct coding){MULACC_F16, false}, rows, args, row, micropanel, prefetcher, stream,
+                total);
     else if (type == MULACC_S8 && zeros)
-        tile_of((struct coding){MULACC_S8, true}, rows, args, row, micropanel, prefetcher, total);
+        tile_of((struct coding){MULACC_S8, true}, rows, args, row, micropanel, prefetcher, stream,
+                total);
     else if (type == MULACC_S8)
-        tile_of((struct coding){MULACC_S8, false}, rows, args, row, micropanel, prefetcher, total);
+        tile_of((struct coding){MULACC_S8, false}, rows, args, row, micropanel, prefetcher, stream,
+                total);
     else if (zeros)
-        tile_of((struct coding){MULACC_S4, true}, rows, args, row, micropanel, prefetcher, total);
+        tile_of((struct coding){MULACC_S4, true}, rows, args, row, micropanel, prefetcher, stream,
+                total);
     else if (type == MULACC_U4 || LANES == 16)
-        tile_of((struct coding){MULACC_U4, false}, rows, args, row, micropanel, prefetcher, total);
+        tile_of((struct coding){MULACC_U4, false}, rows, args, row, micropanel, prefetcher, stream,
+                total);
     else
-        tile_of((struct coding){MULACC_S4, false}, rows, args, row, micropanel, prefetcher, total);
+        tile_of((struct coding){MULACC_S4, false}, rows, args, row, micropanel, prefetcher, stream,
+                total);
     store_accumulators(rows, TILE_VECTORS, false, total, args, row, micropanel);
 }
 
 static void rows_1(struct microkernel_args *args, int64_t i, int64_t j, struct b_prefetcher l) {
-    tile(1, args, i, j, l);
+    tile(1, args, i, j, l, NULL);
 }
 static void rows_2(struct microkernel_args *args, int64_t i, int64_t j, struct b_prefetcher l) {
-    tile(2, args, i, j, l);
+    tile(2, args, i, j, l, NULL);
 }
 static void rows_3(struct microkernel_args *args, int64_t i, int64_t j, struct b_prefetcher l) {
-    tile(3, args, i, j, l);
+    tile(3, args, i, j, l, NULL);
 }
 static void rows_4(struct microkernel_args *args, int64_t i, int64_t j, struct b_prefetcher l) {
-    tile(4, args, i, j, l);
+    tile(4, args, i, j, l, NULL);
+}
+
+static void stream_one_row(struct microkernel_args *args, int64_t words) {
+    struct weight_runs runs;
+    struct weight_stream stream =
+        stream_of_weights(args, div_up(words, UNIT_WORDS), UNIT_WORDS * NR_BYTES, 1, &runs);
+    for (int64_t micropanel = 0; micropanel * NR < args->n; micropanel++)
+        tile(1, args, 0, micropanel, (struct b_prefetcher){0}, &stream);
 }
 
 void PER_VARIANT(multiply_stored)(struct microkernel_args *args) {
     static tile_kernel *const by_rows[SHORT_TILE_ROWS] = {rows_1, rows_2, rows_3, rows_4};
-    for_each_tile(args, by_rows, SHORT_TILE_ROWS,
-                  div_up(args->steps, word_steps(args->micropanels->type)));
+    const int64_t words = div_up(args->steps, word_steps(args->micropanels->type));
+    if (ISA_FEATURES && args->m == 1 && args->by_micropanels)
+        stream_one_row(args, words);
+    else
+        for_each_tile(args, by_rows, SHORT_TILE_ROWS, words);
 }

@@ -9,9 +9,7 @@ enum {
     /* Several tiles read a chunk of a micro-panel in turn, while the next one arrives. */
     SHARED_KC = KIB,
     /* Such weights are not kept, so a panel's width only bounds the accumulators. */
-    NARROW_COLUMNS = 2 * KIB,
-    /* Memory needs this much of a head start. Chosen on Ice Lake. */
-    PREFETCH_BYTES = 4 * KIB
+    NARROW_COLUMNS = 2 * KIB
 };
 
 /* Of a byte of weights from memory, at about 20 GB/s. An estimate. */
@@ -78,9 +76,8 @@ double mla_gemm_select_blocks(const struct gemm_problem *p, const struct cpu *cp
     plan->write_out = write_out_of(p, plan);
     plan->group = plan->method == NARROW ? p->m : rows_together(p, plan->mr, true);
     choose_panel(p, format, cpu->l2_bytes, plan);
-    plan->prefetch = plan->method == NARROW
-                         ? (struct prefetch_plan){.b_bytes = PREFETCH_BYTES}
-                         : (struct prefetch_plan){NEXT_PANEL_AND_ROWS, .b_steps = B_PREFETCH_STEPS};
+    plan->prefetch = (struct prefetch_plan){
+        plan->method == TILED ? NEXT_PANEL_AND_ROWS : NO_STREAMS, .b_steps = B_PREFETCH_STEPS};
 
     const double m = (double)p->m, n = (double)p->n, k = (double)p->k;
     return n / plan->base->lanes * m * (k / plan->kernel->speed + WRITE_OUT_STEPS) +

@@ -12,19 +12,19 @@ struct reader {
     int group_bytes; /* of a group's steps in A */
 };
 
-INLINE void start_group(int rows, accumulators acc, const struct cursor *at,
+INLINE void start_group(int rows, accumulators acc, const struct place *at,
                         const struct reader *r) {
     UNROLL
     for (int i = 0; i < rows; i++) {
-        const uvec start = v_splat_word(cursor_row(at, i) + r->group_bytes) - r->anchor_bits;
+        const uvec start = (uvec)word_of_a(at, i, r->group_bytes + START) - r->anchor_bits;
         UNROLL
         for (int j = 0; j < TILE_VECTORS; j++)
             acc[i][j] = (vec)start;
     }
 }
 
-/* Multiplies one half of the slice at the cursor, and moves A on. */
-INLINE void multiply_half(enum coding c, int rows, accumulators acc, struct cursor *at, int half,
+/* Multiplies one half of the slice at the place, and moves A on. */
+INLINE void multiply_half(enum coding c, int rows, accumulators acc, struct place *at, int half,
                           byte_vec recoder) {
     UNROLL
     for (int q = 0; q < SHORT_GROUP_QUADS; q++) {
@@ -38,14 +38,15 @@ INLINE void multiply_half(enum coding c, int rows, accumulators acc, struct curs
             UNROLL
             for (int j = 0; j < TILE_VECTORS; j++)
                 column[j] = operand_of(bytes[j], part);
-            multiply_operands(rows, acc, at, (q * A_STEP_BYTES + part) * REAL_BYTES, column);
+            multiply_operands(rows, TILE_VECTORS, acc, at, (q * A_STEP_BYTES + part) * REAL_BYTES,
+                              column);
         }
     }
-    cursor_advance(at, rows, MIN_GROUP_WEIGHTS * A_STEP_BYTES, 0);
+    advance_a(rows, at, MIN_GROUP_WEIGHTS * A_STEP_BYTES);
 }
 
 /* Adds the sums of the group at a step of a block row to `part`, and moves A past its summary. */
-INLINE void end_group(int rows, accumulators acc, accumulators part, struct cursor *at,
+INLINE void end_group(int rows, accumulators acc, accumulators part, struct place *at,
                       const struct reader *r, const char *row, int step) {
     vec scale[TILE_VECTORS], offset[TILE_VECTORS];
     scales_of_group(&r->m, &r->format, row, step, 0, TILE_VECTORS, scale);
@@ -59,13 +60,13 @@ INLINE void end_group(int rows, accumulators acc, accumulators part, struct curs
         centred_offsets(&r->m, &r->format, row, step, r->shift, scale, offset);
         UNROLL
         for (int i = 0; i < rows; i++) {
-            const vec sum = summary_member(at, i, offsetof(struct block_summary, sum));
+            const vec sum = word_of_a(at, i, SUM);
             UNROLL
             for (int j = 0; j < TILE_VECTORS; j++)
                 part[i][j] = v_fma(sum, offset[j], part[i][j]);
         }
     }
-    cursor_advance(at, rows, SUMMARY_BYTES, 0);
+    advance_a(rows, at, SUMMARY_BYTES);
 }
 
 INLINE void tile_of(enum coding c, int rows, const struct microkernel_args *args, int64_t first,
@@ -75,7 +76,7 @@ INLINE void tile_of(enum coding c, int rows, const struct microkernel_args *args
                              anchor_bits_of(format), A_STEP_BYTES << args->form->group_shift};
     const byte_vec recoder = recoder_of(c, format, WIDE_BIAS);
     const char *row = args->b + micropanel * args->b_micropanel;
-    struct cursor at = cursor_at(rows, args->a + first * args->a_row, args->a_row, row);
+    struct place at = place_at(rows, args, first, row);
     for (int64_t left = args->steps; left; left -= r.format.weights, row += r.m.block_row_bytes) {
         accumulators acc, part;
         clear_accumulators(rows, part);
@@ -94,8 +95,7 @@ INLINE void tile_of(enum coding c, int rows, const struct microkernel_args *args
         }
         UNROLL
         for (int i = 0; i < rows; i++) {
-            const vec a_scale = v_splat(load_real(cursor_row(&at, i) - SUMMARY_BYTES +
-                                                  offsetof(struct block_summary, scale)));
+            const vec a_scale = word_of_a(&at, i, SCALE - SUMMARY_BYTES);
             UNROLL
             for (int j = 0; j < TILE_VECTORS; j++)
                 total[i][j] = v_fma(part[i][j], a_scale, total[i][j]);

@@ -7,23 +7,37 @@
 /* The vectors of columns that go through a slice together. Their chains of FMAs overlap. */
 enum { TOGETHER = 2 };
 
-/* Bytes are converted as unsigned numbers, which are the levels plus this. */
+/* With a table in one register, a shift and a look-up turn a 4-bit code into its level. */
+INLINE bool looks_up(enum coding c) { return LANES == 16 && bits_of(c) == 4; }
+
+/* Other codes are converted as unsigned bytes, which are the levels plus this. */
 INLINE int bias_of(enum coding c, const struct block_format *format) {
-    return c <= CODES_6 ? format->zero : c < E4M3 ? 128 : 0;
+    return looks_up(c) || c >= E4M3 ? 0 : c <= CODES_6 ? format->zero : 128;
+}
+
+/* What turns codes into biased levels. A coding needs at most one of the two. */
+struct decoder {
+    byte_vec recoder;
+    struct table levels;
+};
+
+INLINE struct decoder decoder_of(enum coding c, const struct block_format *format) {
+    struct decoder decoder = {recoder_of(c, format, bias_of(c, format)), {{{0}}}};
+    if (looks_up(c))
+        decoder.levels.part[0] = c == CODES_TABLE ? load_signed_bytes((const char *)format->table)
+                                                  : v_to_float(v_lane_numbers() - format->zero);
+    return decoder;
 }
 
 /* Returns byte t of each word. A shuffle does it in one operation. */
 INLINE vec byte_of_words(uvec words, int t) {
-#if defined(ISA_AVX512) || defined(ISA_AVX2) || defined(ISA_NEON)
-    if (t == 1 || t == 2) { /* On all of these, an index of 0x80 gives zero. */
-        const uvec order = ((uvec)v_lane_numbers() & 3) * 4 + (0x80808000 + t);
-        return v_to_float((ivec)look_up_bytes((byte_vec)words, (byte_vec)order));
-    }
-#endif
-    return v_to_float((ivec)(words >> 8 * t & 0xff));
+    /* On every vector ISA, an index of 0x80 gives zero. */
+    const uvec order = ((uvec)v_lane_numbers() & 3) * 4 + (0x80808000 + t);
+    return v_to_float((ivec)(ISA_FEATURES ? (uvec)look_up_bytes((byte_vec)words, (byte_vec)order)
+                                          : words >> 8 * t & 0xff));
 }
 
-/* A weight is scale * byte + offset. */
+/* A weight is scale * biased level + offset. */
 struct weight_line {
     vec scale[TOGETHER], offset[TOGETHER];
 };
@@ -45,24 +59,30 @@ INLINE void enter_group(enum coding c, const struct block_matrix *m,
 }
 
 INLINE void multiply_quad(enum coding c, int rows, vec acc[][TOGETHER], const struct cursor *at,
-                          int q, byte_vec recoder, const struct weight_line *line) {
+                          int q, const struct decoder *decoder, const struct weight_line *line) {
     uvec codes[TOGETHER];
     vec floats[TOGETHER][4];
     UNROLL
     for (int v = 0; v < TOGETHER; v++) {
-        codes[v] = codes_of_quad(c, at->b + v * VECTOR_BYTES, NR_BYTES, q);
+        const char *slice = at->b + v * VECTOR_BYTES;
+        codes[v] = looks_up(c) ? v_load_words(slice + q / 2 * NR_BYTES)
+                               : codes_of_quad(c, slice, NR_BYTES, q);
         if (c >= E4M3)
             floats_of_quad(c, codes[v], floats[v]);
-        else if (c > CODES_6)
-            codes[v] = recode(c, codes[v], recoder);
+        else if (c > CODES_6 && !looks_up(c))
+            codes[v] = recode(c, codes[v], decoder->recoder);
     }
     UNROLL
     for (int t = 0; t < 4; t++) {
         vec weight[TOGETHER];
         UNROLL
-        for (int v = 0; v < TOGETHER; v++)
-            weight[v] = v_fma(c >= E4M3 ? floats[v][t] : byte_of_words(codes[v], t), line->scale[v],
-                              line->offset[v]);
+        for (int v = 0; v < TOGETHER; v++) {
+            const vec level = c >= E4M3 ? floats[v][t]
+                              : looks_up(c)
+                                  ? v_look_up(&decoder->levels, codes[v] >> (8 * t + q % 2 * 4))
+                                  : byte_of_words(codes[v], t);
+            weight[v] = v_fma(level, line->scale[v], line->offset[v]);
+        }
         UNROLL
         for (int i = 0; i < rows; i++) {
             const vec element = v_splat(load_real(cursor_row(at, i) + (4 * q + t) * REAL_BYTES));
@@ -76,7 +96,7 @@ INLINE void multiply_quad(enum coding c, int rows, vec acc[][TOGETHER], const st
 /* Adds the slice at the cursor, which is at `step` of a block row, to the vectors from j on. */
 INLINE void multiply_slice(enum coding c, int rows, accumulators total, const struct cursor *at,
                            const struct block_matrix *m, const struct block_format *format,
-                           const char *row, int step, int j, byte_vec recoder) {
+                           const char *row, int step, int j, const struct decoder *decoder) {
     vec acc[SHORT_TILE_ROWS][TOGETHER];
     struct weight_line line = {0};
     UNROLL
@@ -89,7 +109,7 @@ INLINE void multiply_slice(enum coding c, int rows, accumulators total, const st
     for (int q = 0; q < SLICE_QUADS; q++) {
         if (q == 0 || (4 * q == MIN_GROUP_WEIGHTS && format->group_weights == MIN_GROUP_WEIGHTS))
             enter_group(c, m, format, row, step + 4 * q, j * LANES, &line);
-        multiply_quad(c, rows, acc, at, q, recoder, &line);
+        multiply_quad(c, rows, acc, at, q, decoder, &line);
     }
     UNROLL
     for (int i = 0; i < rows; i++) {
@@ -103,7 +123,7 @@ INLINE void tile_of(enum coding c, int rows, const struct microkernel_args *args
                     int64_t micropanel, struct weight_stream *stream, accumulators total) {
     const struct block_matrix m = *args->blocks; /* These copies cannot alias the stores. */
     const struct block_format format = *m.format;
-    const byte_vec recoder = recoder_of(c, &format, bias_of(c, &format));
+    const struct decoder decoder = decoder_of(c, &format);
     const char *row = args->b + micropanel * args->b_micropanel;
     struct cursor at = cursor_at(rows, args->a + first * args->a_row, args->a_row, row);
     for (int64_t left = args->steps; left; left -= format.weights, row += m.block_row_bytes) {
@@ -113,7 +133,7 @@ INLINE void tile_of(enum coding c, int rows, const struct microkernel_args *args
             for (int j = 0; j < TILE_VECTORS; j += TOGETHER) {
                 /* Or the compiler would keep a slice of A on the stack for the next vectors. */
                 cursor_advance(&at, rows, 0, 0);
-                multiply_slice(c, rows, total, &at, &m, &format, row, step, j, recoder);
+                multiply_slice(c, rows, total, &at, &m, &format, row, step, j, &decoder);
                 at.b += TOGETHER * VECTOR_BYTES;
             }
             cursor_advance(&at, rows, SLICE_STEPS * REAL_BYTES, (bits_of(c) - 1) * NR_BYTES);
@@ -173,6 +193,7 @@ static void rows_4(const struct microkernel_args *t, int64_t i, int64_t j,
 }
 
 void PER_VARIANT(multiply_stored_blocks)(struct microkernel_args *args) {
+    ASSUME(ISA_FEATURES); /* The portable kernels never choose it, so they get no copy. */
     stream_weights(args, rows_4, rows_2, rows_1);
 }
 

@@ -122,21 +122,49 @@ static inline uint32_t anchor_bits_of(const struct block_format *format) {
     return !IN_HALVES && is_single_group(format) ? ANCHOR_BITS : 0;
 }
 
-/* Multiplies a row of operands by the word at `offset` in each row of A. */
-INLINE void multiply_operands(int rows, accumulators acc, const struct cursor *at, int offset,
-                              const uvec *column) {
+/* ---- Rows of A ---- */
+
+/* A place along k. Each row has a register, so that every address is one plus a constant. */
+struct place {
+    const char *a[MR], *b;
+};
+
+INLINE struct place place_at(int rows, const struct microkernel_args *args, int64_t row,
+                             const char *b) {
+    struct place at = {.b = b};
     UNROLL
-    for (int i = 0; i < rows; i++) {
-        const uvec word = v_splat_word(cursor_row(at, i) + offset);
-        UNROLL
-        for (int j = 0; j < TILE_VECTORS; j++)
-            acc[i][j] = add_products(acc[i][j], word, column[j]);
-    }
+    for (int i = 0; i < rows; i++)
+        at.a[i] = in_register(args->a + (row + i) * args->a_row);
+    return at;
 }
 
-/* A group's summary follows its steps. This reads a member, with the cursor at the summary. */
-INLINE vec summary_member(const struct cursor *at, int i, size_t offset) {
-    return v_splat(load_real(cursor_row(at, i) + offset));
+INLINE void advance_a(int rows, struct place *at, ptrdiff_t bytes) {
+    UNROLL
+    for (int i = 0; i < rows; i++)
+        at->a[i] = in_register(at->a[i] + bytes);
+}
+
+/* A group's summary follows its steps. These are the places of its members, from its start. */
+enum {
+    START = offsetof(struct block_summary, start),
+    SUM = offsetof(struct block_summary, sum),
+    SCALE = offsetof(struct block_summary, scale)
+};
+
+INLINE vec word_of_a(const struct place *at, int i, ptrdiff_t offset) {
+    return v_splat(load_real(at->a[i] + offset));
+}
+
+/* Multiplies a row of operands by the word at `offset` in each row of A. */
+INLINE void multiply_operands(int rows, int vectors, accumulators acc, const struct place *at,
+                              int offset, const uvec *column) {
+    UNROLL
+    for (int i = 0; i < rows; i++) {
+        const uvec word = (uvec)word_of_a(at, i, offset);
+        UNROLL
+        for (int j = 0; j < vectors; j++)
+            acc[i][j] = add_products(acc[i][j], word, column[j]);
+    }
 }
 
 #endif

@@ -1,46 +1,68 @@
 /* The kernel for a quantised A and weights in a block format. For many rows, a panel of any format
- * is expanded once to the instruction's operands, so one microkernel serves them all. A micro-panel
- * is then, for each group:
+ * is expanded once to the instruction's operands, so one microkernel serves them all.
+ *
+ * A tile needs integer sums for the group and f32 ones for the block. With 32 registers both fit if
+ * it is two vectors wide. A wider tile with its f32 sums in L1 was a tenth slower on Ice Lake, and
+ * a third with groups of 16. So a micro-panel is expanded in strips of two vectors, one after
+ * another. A strip is, for each group:
  *
  *     | a row of operands for each quad, or two of s16 | f32 scales | f32 offsets, if any |
  *
  * integers.h has the arithmetic. */
 #include "gemm/kernels/blocks/integers.h"
 
+enum {
+    STRIP_VECTORS = 2,
+    STRIP_COLUMNS = STRIP_VECTORS * LANES,
+    STRIP_BYTES = STRIP_VECTORS * VECTOR_BYTES,
+    STRIPS = TILE_VECTORS / STRIP_VECTORS,
+    /* The rows of operands in half a slice. */
+    HALF_WORDS = SHORT_GROUP_QUADS * A_STEP_BYTES
+};
+
 /* ---- Expanding ---- */
 
-INLINE char *expand_scales(const struct block_matrix *m, const struct block_format *format,
-                           const char *row, int step, real shift, char *to) {
-    vec scale[TILE_VECTORS], offset[TILE_VECTORS];
-    scales_of_group(m, format, row, step, 0, TILE_VECTORS, scale);
+/* Where the next row goes in the first strip, and the bytes to the next strip. */
+struct strips {
+    char *next;
+    ptrdiff_t stride;
+};
+
+INLINE void put_row(const vec *row, struct strips *to) {
     UNROLL
-    for (int j = 0; j < TILE_VECTORS; j++, to += VECTOR_BYTES)
-        v_store(to, scale[j]);
-    if (format->has_offset) {
-        centred_offsets(m, format, row, step, shift, scale, offset);
-        UNROLL
-        for (int j = 0; j < TILE_VECTORS; j++, to += VECTOR_BYTES)
-            v_store(to, offset[j]);
-    }
-    return to;
+    for (int j = 0; j < TILE_VECTORS; j++)
+        v_store(to->next + j / STRIP_VECTORS * to->stride + j % STRIP_VECTORS * VECTOR_BYTES,
+                row[j]);
+    to->next += STRIP_BYTES;
 }
 
-INLINE char *expand_half(enum coding c, const char *slice, int half, byte_vec recoder, char *to) {
-    for (int at = 0; at < NR_BYTES; at += VECTOR_BYTES) {
-        UNROLL
-        for (int q = 0; q < SHORT_GROUP_QUADS; q++) {
-            const uvec bytes = bytes_of_quad(c, slice + at, half * SHORT_GROUP_QUADS + q, recoder);
-            UNROLL
-            for (int part = 0; part < A_STEP_BYTES; part++)
-                v_store_words(to + (q * A_STEP_BYTES + part) * NR_BYTES + at,
-                              operand_of(bytes, part));
-        }
+INLINE void expand_scales(const struct block_matrix *m, const struct block_format *format,
+                          const char *row, int step, real shift, struct strips *to) {
+    vec scale[TILE_VECTORS], offset[TILE_VECTORS];
+    scales_of_group(m, format, row, step, 0, TILE_VECTORS, scale);
+    put_row(scale, to);
+    if (format->has_offset) {
+        centred_offsets(m, format, row, step, shift, scale, offset);
+        put_row(offset, to);
     }
-    return to + SHORT_GROUP_QUADS * A_STEP_BYTES * NR_BYTES;
+}
+
+INLINE void expand_half(enum coding c, const char *slice, int half, byte_vec recoder,
+                        struct strips *to) {
+    UNROLL
+    for (int w = 0; w < HALF_WORDS; w++) {
+        const int q = half * SHORT_GROUP_QUADS + w / A_STEP_BYTES;
+        vec row[TILE_VECTORS];
+        UNROLL
+        for (int j = 0; j < TILE_VECTORS; j++)
+            row[j] = (vec)operand_of(bytes_of_quad(c, slice + j * VECTOR_BYTES, q, recoder),
+                                     w % A_STEP_BYTES);
+        put_row(row, to);
+    }
 }
 
 INLINE void expand_as(enum coding c, const struct block_matrix *from, const char *row,
-                      int64_t steps, char *to) {
+                      int64_t steps, struct strips to) {
     const struct block_matrix m = *from; /* These copies cannot alias the stores. */
     const struct block_format format = *m.format;
     const real shift = (real)(centre_of(&format) - format.zero);
@@ -48,19 +70,22 @@ INLINE void expand_as(enum coding c, const struct block_matrix *from, const char
     for (; steps; steps -= format.weights, row += m.block_row_bytes) {
         const char *slice = row + m.slices_at;
         for (int step = 0; step < format.weights; step += SLICE_STEPS, slice += m.slice_bytes) {
-            to = expand_half(c, slice, 0, recoder, to);
+            expand_half(c, slice, 0, recoder, &to);
             if (format.group_weights == MIN_GROUP_WEIGHTS)
-                to = expand_scales(&m, &format, row, step, shift, to);
-            to = expand_half(c, slice, 1, recoder, to);
-            to = expand_scales(&m, &format, row, step + MIN_GROUP_WEIGHTS, shift, to);
+                expand_scales(&m, &format, row, step, shift, &to);
+            expand_half(c, slice, 1, recoder, &to);
+            expand_scales(&m, &format, row, step + MIN_GROUP_WEIGHTS, shift, &to);
         }
     }
 }
 
 static void expand(const struct block_matrix *from, int64_t index, int64_t l, int64_t steps,
-                   void *to) {
+                   void *micropanel) {
     ASSUME(from->nr == NR && (l | steps) % from->format->weights == 0);
     const char *row = block_row_at(from, index, l);
+    const int64_t scale_rows = (steps >> summed_group_shift(from->format))
+                               << from->format->has_offset;
+    const struct strips to = {micropanel, (steps / 4 * A_STEP_BYTES + scale_rows) * STRIP_BYTES};
     switch (coding_of(from->format)) {
     case CODES_2:
         expand_as(CODES_2, from, row, steps, to);
@@ -91,129 +116,197 @@ static void expand(const struct block_matrix *from, int64_t index, int64_t l, in
 
 /* ---- The microkernel ---- */
 
-/* The lines of the prefetch streams that a group fetches. Chosen on Ice Lake. */
-enum { LINES_A_GROUP = 2 };
+/* These are constants wherever these functions are inlined. */
+struct shape {
+    int rows;
+    int half_slices; /* in a group */
+    bool single;     /* as is_single_group says */
+    bool offsets;
+};
 
-INLINE void prefetch_row(const char *b) {
-    UNROLL
-    for (int line = 0; line < MICROPANEL_LINES; line++)
-        prefetch_l1(b + PREFETCH_STEPS * NR_BYTES + line * CACHE_LINE);
+/* The lines that a call has taken from its prefetch streams, and has yet to fetch. */
+struct fetcher {
+    const char *next;
+    int64_t count;
+    int pace; /* the lines for each group of a tile */
+};
+
+/* Any more would take miss buffers that B needs. Chosen on Ice Lake. */
+enum { MOST_LINES_A_GROUP = 4 };
+
+static struct fetcher fetcher_for(const struct microkernel_args *args) {
+    int64_t lines = 0;
+    for (const struct prefetch_stream *stream = args->streams; stream != args->streams_end;
+         stream++)
+        lines += stream->budget;
+    const int64_t groups = div_up(args->m, MR) * div_up(args->n, STRIP_COLUMNS) *
+                           (args->steps >> args->form->group_shift);
+    return (struct fetcher){.pace = (int)min64(div_up(lines, groups), MOST_LINES_A_GROUP)};
 }
 
-/* Sums a group, and leaves the cursor at its summary and its scales. */
-INLINE void sum_group(int rows, accumulators acc, struct cursor *at, int half_slices) {
-    enum { WORDS = SHORT_GROUP_QUADS * A_STEP_BYTES };
+INLINE void fetch_lines(struct microkernel_args *args, struct fetcher *f) {
+    if (f->count <= 0) {
+        if (args->streams == args->streams_end)
+            return;
+        f->count = take_prefetches(args, INT64_MAX, &f->next);
+    }
+    f->count -= f->pace;
+    for (int i = f->pace; i; i--, f->next += CACHE_LINE)
+        prefetch_l2(f->next);
+}
+
+INLINE int words_of(struct shape s) { return s.half_slices * HALF_WORDS; }
+
+INLINE void sum_group(struct shape s, accumulators acc, const struct place *at) {
     UNROLL
-    for (int i = 0; i < rows; i++) {
-        const vec start = summary_member(at, i, (size_t)half_slices * WORDS * REAL_BYTES);
+    for (int i = 0; i < s.rows; i++) {
+        const vec start = word_of_a(at, i, words_of(s) * REAL_BYTES + START);
         UNROLL
-        for (int j = 0; j < TILE_VECTORS; j++)
+        for (int j = 0; j < STRIP_VECTORS; j++)
             acc[i][j] = start;
     }
-    do {
-        UNROLL
-        for (int w = 0; w < WORDS; w++) {
-            uvec column[TILE_VECTORS];
-            prefetch_row(at->b + w * NR_BYTES);
-            UNROLL
-            for (int j = 0; j < TILE_VECTORS; j++)
-                column[j] = v_load_words(at->b + w * NR_BYTES + j * VECTOR_BYTES);
-            multiply_operands(rows, acc, at, w * REAL_BYTES, column);
-        }
-        cursor_advance(at, rows, WORDS * REAL_BYTES, WORDS * NR_BYTES);
-    } while (--half_slices);
-}
-
-/* Where a group lies in its block. */
-enum place { EARLIER_GROUP, LAST_GROUP, SINGLE_GROUP };
-
-/* The integer sums fill the registers, so `part` and `total` stay in L1. */
-INLINE void end_group(int rows, enum place place, bool offsets, accumulators acc, accumulators part,
-                      accumulators total, struct cursor *at) {
-    prefetch_row(at->b);
-    if (offsets)
-        prefetch_row(at->b + NR_BYTES);
     UNROLL
-    for (int j = 0; j < TILE_VECTORS; j++) {
-        /* Or the compiler would keep every row's summary in a register. */
-        cursor_advance(at, rows, 0, j ? VECTOR_BYTES : 0);
-        const vec scale = v_load(at->b), anchor = scale * (real)-ANCHOR;
-        const vec offset = offsets ? v_load(at->b + NR_BYTES) : scale;
+    for (int w = 0; w < words_of(s); w++) {
+        uvec column[STRIP_VECTORS];
         UNROLL
-        for (int i = 0; i < rows; i++) {
-            vec sum = place != SINGLE_GROUP ? v_fma(value_of_sum(acc[i][j]), scale, part[i][j])
-                      : IN_HALVES           ? value_of_sum(acc[i][j]) * scale
-                                            : v_fma(acc[i][j], scale, anchor);
-            if (offsets)
-                sum =
-                    v_fma(summary_member(at, i, offsetof(struct block_summary, sum)), offset, sum);
-            if (place != SINGLE_GROUP)
-                part[i][j] = place == EARLIER_GROUP ? sum : (vec){0};
-            if (place != EARLIER_GROUP)
-                total[i][j] = v_fma(
-                    sum, summary_member(at, i, offsetof(struct block_summary, scale)), total[i][j]);
+        for (int j = 0; j < STRIP_VECTORS; j++)
+            column[j] = v_load_words(at->b + w * STRIP_BYTES + j * VECTOR_BYTES);
+        multiply_operands(s.rows, STRIP_VECTORS, acc, at, w * REAL_BYTES, column);
+    }
+}
+
+/* Adds a group to the sums of its block, or a single group straight to the totals, and moves on. */
+INLINE void end_group(struct shape s, accumulators acc, accumulators to, struct place *at) {
+    const ptrdiff_t summary = words_of(s) * REAL_BYTES;
+    const char *scales = at->b + words_of(s) * STRIP_BYTES;
+    UNROLL
+    for (int j = 0; j < STRIP_VECTORS; j++) {
+        const vec scale = v_load(scales + j * VECTOR_BYTES), anchor = scale * (real)-ANCHOR;
+        UNROLL
+        for (int i = 0; i < s.rows; i++)
+            if (!s.single)
+                to[i][j] = v_accumulate(to[i][j], value_of_sum(acc[i][j]), scale);
+            else
+                acc[i][j] =
+                    IN_HALVES ? value_of_sum(acc[i][j]) * scale : v_fma(acc[i][j], scale, anchor);
+    }
+    UNROLL
+    for (int i = 0; i < s.rows; i++) {
+        vec *part = s.single ? acc[i] : to[i];
+        UNROLL
+        for (int j = 0; j < STRIP_VECTORS; j++) {
+            if (s.offsets)
+                part[j] = v_accumulate(part[j], word_of_a(at, i, summary + SUM),
+                                       v_load(scales + STRIP_BYTES + j * VECTOR_BYTES));
+            if (s.single)
+                to[i][j] = v_accumulate(to[i][j], part[j], word_of_a(at, i, summary + SCALE));
         }
     }
-    cursor_advance(at, rows, SUMMARY_BYTES, VECTOR_BYTES + offsets * NR_BYTES);
+    if (VECTOR_REGISTERS < 32) /* The integer sums need them all. */
+        in_memory(to);
+    advance_a(s.rows, at, summary + SUMMARY_BYTES);
+    at->b = in_register(scales + (1 + s.offsets) * STRIP_BYTES);
 }
 
-INLINE void prefetch_streams(struct microkernel_args *args) {
-    const char *line;
-    if (args->streams != args->streams_end)
-        for (int64_t count = take_prefetches(args, LINES_A_GROUP, &line); count;
-             count--, line += CACHE_LINE)
-            prefetch_l2(line);
-}
-
-INLINE void tile(int rows, struct microkernel_args *args, int64_t row, int64_t micropanel) {
-    const struct block_format *format = args->blocks->format;
-    const int group_shift = args->form->group_shift;
-    const int half_slices = (1 << group_shift) / MIN_GROUP_WEIGHTS;
-    const int64_t in_block = (format->weights >> group_shift) - 1;
-    const bool single = is_single_group(format), offsets = format->has_offset;
-    accumulators part, total;
-    clear_accumulators(rows, part);
-    clear_accumulators(rows, total);
-    in_memory(part);
+/* The place is just past the summary of the block's last group. */
+INLINE void end_block(int rows, accumulators part, accumulators total, const struct place *at) {
     in_memory(total);
-    struct cursor at = cursor_at(rows, args->a + row * args->a_row, args->a_row,
-                                 args->b + micropanel * args->b_micropanel);
-    for (int64_t later = (args->steps >> group_shift) - 1; later >= 0; later--) {
-        accumulators acc;
-        prefetch_streams(args);
-        sum_group(rows, acc, &at, half_slices);
-        if (single && offsets)
-            end_group(rows, SINGLE_GROUP, true, acc, part, total, &at);
-        else if (single)
-            end_group(rows, SINGLE_GROUP, false, acc, part, total, &at);
-        else if (later & in_block && offsets)
-            end_group(rows, EARLIER_GROUP, true, acc, part, total, &at);
-        else if (later & in_block)
-            end_group(rows, EARLIER_GROUP, false, acc, part, total, &at);
-        else if (offsets)
-            end_group(rows, LAST_GROUP, true, acc, part, total, &at);
-        else
-            end_group(rows, LAST_GROUP, false, acc, part, total, &at);
+    UNROLL
+    for (int i = 0; i < rows; i++) {
+        UNROLL
+        for (int j = 0; j < STRIP_VECTORS; j++)
+            total[i][j] = v_fma(part[i][j], word_of_a(at, i, SCALE - SUMMARY_BYTES), total[i][j]);
     }
-    store_accumulators(rows, TILE_VECTORS, false, total, args, row, micropanel);
+    in_memory(total);
 }
 
-typedef void tile_function(struct microkernel_args *args, int64_t row, int64_t micropanel);
+INLINE void clear_strip(int rows, accumulators acc) {
+    UNROLL
+    for (int i = 0; i < rows; i++) {
+        UNROLL
+        for (int j = 0; j < STRIP_VECTORS; j++)
+            acc[i][j] = (vec){0};
+    }
+}
 
-static void rows_1(struct microkernel_args *args, int64_t i, int64_t j) { tile(1, args, i, j); }
-static void rows_2(struct microkernel_args *args, int64_t i, int64_t j) { tile(2, args, i, j); }
-static void rows_4(struct microkernel_args *args, int64_t i, int64_t j) { tile(4, args, i, j); }
-static void rows_6(struct microkernel_args *args, int64_t i, int64_t j) { tile(6, args, i, j); }
+INLINE void tile_of(struct shape s, struct microkernel_args *args, struct place at,
+                    struct fetcher *fetcher, accumulators total) {
+    /* Single groups have no sums of a block, so a whole chunk goes as one. */
+    const int64_t run = s.single ? args->steps : args->blocks->format->weights;
+    for (int64_t left = args->steps; left; left -= run) {
+        accumulators part;
+        clear_strip(s.rows, part);
+        for (int64_t steps = run; steps; steps -= s.half_slices * MIN_GROUP_WEIGHTS) {
+            accumulators acc;
+            fetch_lines(args, fetcher);
+            sum_group(s, acc, &at);
+            end_group(s, acc, part, &at);
+        }
+        if (s.single) {
+            UNROLL
+            for (int i = 0; i < s.rows; i++) {
+                total[i][0] = part[i][0];
+                total[i][1] = part[i][1];
+            }
+        } else {
+            end_block(s.rows, part, total, &at);
+        }
+    }
+}
+
+INLINE void tile(int rows, struct microkernel_args *args, int64_t row, int64_t strip,
+                 struct fetcher *shared) {
+    const struct block_format *format = args->blocks->format;
+    const struct place at =
+        place_at(rows, args, row, args->b + strip * (args->b_micropanel / STRIPS));
+    const bool is_short = format->group_weights == MIN_GROUP_WEIGHTS,
+               single = is_single_group(format);
+    struct fetcher fetcher = *shared;
+    accumulators total;
+    clear_strip(rows, total);
+    in_memory(total);
+    if (single && format->has_offset)
+        tile_of((struct shape){rows, 2, true, true}, args, at, &fetcher, total);
+    else if (single)
+        tile_of((struct shape){rows, 2, true, false}, args, at, &fetcher, total);
+    else if (is_short && format->has_offset)
+        tile_of((struct shape){rows, 1, false, true}, args, at, &fetcher, total);
+    else if (is_short)
+        tile_of((struct shape){rows, 1, false, false}, args, at, &fetcher, total);
+    else if (format->has_offset)
+        tile_of((struct shape){rows, 2, false, true}, args, at, &fetcher, total);
+    else
+        tile_of((struct shape){rows, 2, false, false}, args, at, &fetcher, total);
+    *shared = fetcher;
+    store_columns(rows, STRIP_VECTORS, false, total, args, row, strip * STRIP_COLUMNS);
+}
+
+typedef void tile_function(struct microkernel_args *args, int64_t row, int64_t strip,
+                           struct fetcher *fetcher);
+
+static void rows_1(struct microkernel_args *args, int64_t i, int64_t j, struct fetcher *f) {
+    tile(1, args, i, j, f);
+}
+static void rows_2(struct microkernel_args *args, int64_t i, int64_t j, struct fetcher *f) {
+    tile(2, args, i, j, f);
+}
+static void rows_4(struct microkernel_args *args, int64_t i, int64_t j, struct fetcher *f) {
+    tile(4, args, i, j, f);
+}
+static void rows_6(struct microkernel_args *args, int64_t i, int64_t j, struct fetcher *f) {
+    tile(6, args, i, j, f);
+}
 
 static void multiply(struct microkernel_args *args) {
     static tile_function *const by_height[] = {
         [1] = rows_1, [2] = rows_2, [4] = rows_4, [6] = rows_6};
-    ASSUME(args->m > 0 && args->steps % args->blocks->format->weights == 0);
+    ASSUME(args->m > 0 && args->n > 0 && args->steps % args->blocks->format->weights == 0);
+    struct fetcher fetcher = fetcher_for(args);
     for (int64_t row = 0, height; row < args->m; row += height) {
         const int64_t left = args->m - row;
         height = left >= 10 || left / 2 == 3 ? 6 : left >= 4 ? 4 : min64(left, 2);
-        for (int64_t micropanel = 0; micropanel * NR < args->n; micropanel++)
-            by_height[height](args, row, micropanel);
+        for (int64_t strip = 0; strip * STRIP_COLUMNS < args->n; strip++)
+            by_height[height](args, row, strip, &fetcher);
     }
 }
 
@@ -247,7 +340,7 @@ const struct gemm_kernel PER_VARIANT(gemm) = {
     .k_unit = SLICE_STEPS,
     .multiply = multiply,
     /* The limit was chosen on Ice Lake. */
-    .few_rows_of_blocks = {PER_VARIANT(multiply_few_by_blocks), SHORT_TILE_ROWS, .few_rows = 16},
+    .few_rows_of_blocks = {PER_VARIANT(multiply_few_by_blocks), SHORT_TILE_ROWS, .few_rows = 10},
     .row_type = A_STEP_BYTES == 2 ? ROW_S16 : ROW_S8,
     .convert_a = PER_VARIANT(quantise_for_blocks),
     .reads_blocks = reads_blocks,

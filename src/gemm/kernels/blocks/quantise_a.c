@@ -40,7 +40,8 @@ INLINE uvec reduce_each(bool sums, const vec v[LANES]) {
     return (uvec)pieces[0];
 }
 
-/* Of up to LANES blocks. One that is not finite has the scale NaN, which reaches its whole row. */
+/* Of up to LANES blocks. One that is not finite has the inverse 0, and the scale NaN, which reaches
+ * its whole row. */
 struct scales {
     float scale[LANES], inverse[LANES];
 };
@@ -58,21 +59,29 @@ INLINE void find_scales(const char *x, int blocks, int weights, struct scales *t
     }
     const ivec size = (ivec)reduce_each(false, largest), finite = size < 0x7f800000;
     const vec scale = v_max((vec)(size & finite) / (real)LARGEST_A, v_splat(FLT_MIN));
-    v_store(to->inverse, 1 / scale);
+    v_store(to->inverse, (vec)((ivec)(1 / scale) & finite));
     /* Products with a scale of FLT_MIN would be subnormal, and slow. */
     v_store(to->scale, v_select(finite, (vec)((ivec)scale & (size != 0)), v_splat(NAN)));
+}
+
+/* Rounds to nearest even, whatever the mode. */
+INLINE uvec nearest_integers(vec x) {
+#if defined(ISA_AVX512)
+    return (uvec)_mm512_cvt_roundps_epi32(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#else
+    return (uvec)v_to_int(v_round(x));
+#endif
 }
 
 /* Returns the codes, added lane by lane. Those of s16 have each four in the order 0 2 1 3. */
 INLINE vec quantise_group(const char *x, int steps, float inverse, char *to) {
     const ivec lane = v_lane_numbers(), order = (lane & ~3) | (lane << 1 & 2) | (lane >> 1 & 1);
+    static const float zeros[SLICE_STEPS];
+    x = LIKELY(inverse != 0) ? x : (const char *)zeros;
     uvec sum = {0};
     UNROLL
     for (int l = 0; l < steps; l += LANES) {
-        vec y = v_load(x + l * REAL_BYTES) * inverse;
-        /* Only a block that is not finite has values to clamp. */
-        y = v_min(v_max(y, v_splat(-LARGEST_A)), v_splat(LARGEST_A));
-        const uvec codes = (uvec)v_to_int(v_round(y));
+        const uvec codes = nearest_integers(v_load(x + l * REAL_BYTES) * inverse);
         if (A_STEP_BYTES == 2)
             v_store_16(to + 2 * l, (uvec)v_permute((vec)codes, order) & 0xffff);
         else
@@ -109,9 +118,9 @@ INLINE char *quantise_blocks(int steps, struct recipe r, const char *x, int bloc
                                        : r.anchor_bits - sum * r.bias);
         v_store(value, v_to_float((ivec)sum));
         for (int g = 0; g < count; g++, to += group_bytes) {
-            const struct block_summary summary = {start[g], value[g],
-                                                  scales.scale[(first + g) >> r.groups_shift]};
-            memcpy(to + codes_bytes, &summary, sizeof summary);
+            memcpy(to + codes_bytes + START, &start[g], sizeof start[g]);
+            store_real(to + codes_bytes + SUM, value[g]);
+            store_real(to + codes_bytes + SCALE, scales.scale[(first + g) >> r.groups_shift]);
         }
     }
     return to;
