@@ -265,10 +265,35 @@ typedef struct mulacc_attention_params {
     /* NULL, or indices that broadcast to [batch]: how many of the keys are in use. The other keys
      * and values are never read, so the same arguments serve a cache as it fills. */
     const mulacc_tensor *key_count;
+
+    /* The rest are for the CPU, and a GPU refuses them. */
+
+    /* 0, or a query sees only the keys that are fewer than this many places from its own. The last
+     * query has the place of the last key in use. So with `causal` it sees `window` keys. */
+    int32_t window;
+
+    /* 1: if q, k and v are bf16, the softmax's weights may be rounded to bf16, so that the second
+     * product can use bf16 instructions too. It adds an error of at most 2^-8 max |v|. */
+    int32_t round_weights;
+
+    /* 0, or from 1e-30 to 1e30: a score s becomes soft_cap * tanh(s / soft_cap) before the mask. */
+    double soft_cap;
+
+    /* A ragged batch. Each is NULL, or batch + 1 indices that never decrease. With `query_start`,
+     * the first axis of q and out has the size 1, and item i has the queries from query_start[i] up
+     * to query_start[i + 1]. Queries of no item get zeros. `key_start` does the same for k and v,
+     * and `key_count` then counts from there. The mask is indexed as q and k are. */
+    const mulacc_tensor *query_start, *key_start;
+
+    /* A paged cache: NULL, or indices [batch or 1, most pages]. k and v are then [pages, key heads,
+     * page size, width], and key j of item i is number j % page size in the page page_table[i, j /
+     * page size]. Entries are read only for keys that are in use and in some query's window. It
+     * does not go with `key_start`. */
+    const mulacc_tensor *page_table;
 } mulacc_attention_params;
 
 #define MULACC_ATTENTION_PARAMS_INIT                                                               \
-    { sizeof(mulacc_attention_params), 0, 0.0, NULL, NULL }
+    { sizeof(mulacc_attention_params), 0, 0.0, NULL, NULL, 0, 0, 0.0, NULL, NULL, NULL }
 
 /* out = softmax(scale * q k^T + mask) v, without the scores ever being whole in memory.
  *
@@ -279,7 +304,15 @@ typedef struct mulacc_attention_params {
  *
  * Each key head serves heads / key heads adjacent heads. There are fewer than 2^31 keys and
  * queries. A query that sees no key gets zeros. A NaN or an infinity in a hidden key or its value
- * does not reach the result. This operator uses the workspace. */
+ * does not reach the result. This operator uses the workspace. Counts, starts and the page table
+ * are read and checked by each call, and never by the query.
+ *
+ * On the CPU, k and v may each be s8 with a quantization that has no zero points. Its scales
+ * broadcast as usual, and any groups go along the width. Here they may also be f16, and their
+ * values are not checked, since a cache's unused part may hold anything. Such a tensor may have its
+ * width split in two axes, [groups, 32, 64 or 128], with scales that do not vary along the last and
+ * no group_size. That describes blocks that hold their own scale, as GGUF's Q8_0 does: the codes
+ * start at byte 2 with the strides (..., 34, 1), and the f16 scales at byte 0 with (..., 17, 0). */
 MULACC_API mulacc_status mulacc_attention(const mulacc_context *context, const mulacc_tensor *q,
                                           const mulacc_tensor *k, const mulacc_tensor *v,
                                           const mulacc_tensor *out,

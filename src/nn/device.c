@@ -148,8 +148,8 @@ mulacc_status mla_nn_device_attention(const struct nn_call *call, const struct a
                                       mulacc_choice *choice) {
     const struct device_attention attention = {
         heads_matrix(p->q),
-        heads_matrix(p->k),
-        heads_matrix(p->v),
+        heads_matrix(p->k.elements),
+        heads_matrix(p->v.elements),
         heads_matrix(p->mask),
         heads_matrix(p->out),
         {p->key_count.data, p->key_count.stride, 0, {0}, p->key_count.type},
@@ -158,8 +158,8 @@ mulacc_status mla_nn_device_attention(const struct nn_call *call, const struct a
         p->group,
         p->queries,
         p->keys,
-        p->width,
-        p->value_width,
+        p->k.width,
+        p->v.width,
         p->scale,
         p->causal,
         call->reproducible};

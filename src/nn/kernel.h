@@ -6,12 +6,14 @@
 
 /* Each folder's problem.h defines its own. */
 struct elementwise_problem;
+struct key_tile;
 struct normalize_problem;
 struct pool_problem;
 struct pool_tile;
 struct reduce_problem;
 struct rope_problem;
 struct softmax_step;
+struct tile_step;
 
 struct nn_kernel {
     const char *name;
@@ -43,8 +45,21 @@ struct nn_kernel {
 
     /* The rest are attention's. Their rows have room for whole vectors. */
     void (*read_scaled)(const struct line *line, const char *at, int64_t n, float scale, float *to);
-    /* Gives what to add to the scores, and returns whether any key is visible. */
-    bool (*read_mask)(const struct line *line, const char *at, int64_t n, float *to);
+    /* Gives what to add to the scores, and returns which of MASK_SHOWS and MASK_ADDS hold. */
+    unsigned (*read_mask)(const struct line *line, const char *at, int64_t n, float *to);
+    /* Gives a tile's values as rows of f32. `head` and `later` are as in a tile_step, but `later`
+     * may be NULL. */
+    void (*read_tile)(const struct key_tile *tile, int64_t head, const char *const *later,
+                      float *to, int64_t pitch);
+    void (*score_tile)(const struct tile_step *step); /* scores = queries keys^T */
+    void (*weigh_tile)(const struct tile_step *step); /* accumulators += weights values */
+    /* In some lines of n scores, replaces s by factor s, or unless `cap` is 0 by cap tanh(factor
+     * s).
+     */
+    void (*scale_scores)(float *scores, int64_t lines, int64_t n, int64_t pitch, float factor,
+                         float cap);
+    /* Rounds a micro-panel of weights to bf16 in place, with two keys in each word. */
+    void (*round_weights)(float *weights, int64_t keys, int64_t rows, int64_t pitch);
     void (*softmax_many)(const struct softmax_step *step); /* each lane is a row */
     void (*softmax_one)(const struct softmax_step *step);  /* each lane is a key of the one row */
     /* Adds to a row's partial result one for other keys. */

@@ -1,9 +1,13 @@
 core_sources += files(
   'attention/api.c',
+  'attention/cache.c',
   'attention/f64_fallback.c',
   'attention/few_rows.c',
   'attention/many_rows.c',
+  'attention/mask.c',
   'attention/plan.c',
+  'attention/products.c',
+  'attention/sequence.c',
   'attention/task.c',
   'call.c',
   'device.c',
@@ -31,6 +35,7 @@ core_sources += files(
 
 nn_kernels = files(
   'attention/kernels/online_softmax.c',
+  'attention/kernels/tiles.c',
   'elementwise/kernels/elementwise.c',
   'elementwise/kernels/random.c',
   'index/kernels/top_k.c',

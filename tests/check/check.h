@@ -43,6 +43,9 @@ int check_fft_kernel(const struct fft_kernel *kernel, check_options options);
 /* The same for a network kernel. */
 int check_nn_kernel(const struct nn_kernel *kernel, check_options options);
 
+/* The same for attention on a GEMM kernel for bf16, which it must choose. */
+int check_attention_on(const struct gemm_kernel *kernel, check_options options);
+
 /* The same for a conversion kernel's functions on runs, and for those on block formats. */
 int check_conversion_kernel(const struct conversion_kernel *given_kernel, check_options given);
 int check_block_decoding(const struct conversion_kernel *kernel, check_options options);

@@ -77,11 +77,21 @@ static bool check_all_blas(uint32_t features, check_options options) {
     return passed;
 }
 
+static bool announce_product(const char *family, const struct gemm_kernel *kernel,
+                             uint32_t features) {
+    return (!REPLACED || kernel->features & REPLACED) &&
+           announce(family, kernel->name, kernel->features, features | REPLACED);
+}
+
 static bool check_networks(uint32_t features, check_options options) {
     bool passed = true;
     for (const struct nn_kernel *const *kernel = mla_nn_kernels; *kernel && !REPLACED; kernel++)
         if (announce("nn", (*kernel)->name, (*kernel)->features, features))
             passed &= end_line(report(check_nn_kernel(*kernel, options), "random calls"));
+    for (const struct gemm_kernel *const *kernel = mla_gemm_kernels; *kernel; kernel++)
+        if ((*kernel)->type == MULACC_BF16 && !((*kernel)->features & CPU_TEST_ONLY) &&
+            announce_product("nn", *kernel, features))
+            passed &= end_line(report(check_attention_on(*kernel, options), "attention calls"));
     return passed;
 }
 
@@ -99,12 +109,6 @@ static bool check_conversions(uint32_t features, check_options options) {
                 end_line(report(check_block_decoding(*kernel, options), "decodings and products"));
     }
     return passed;
-}
-
-static bool announce_product(const char *family, const struct gemm_kernel *kernel,
-                             uint32_t features) {
-    return (!REPLACED || kernel->features & REPLACED) &&
-           announce(family, kernel->name, kernel->features, features | REPLACED);
 }
 
 static bool check_products(uint32_t features, check_options options) {

@@ -222,29 +222,58 @@ static void pool(void) {
         (void)RUN(work, mulacc_pool_gradient, y, indices, x, params);
 }
 
+/* Keys or values: floats, or codes whose width may be split into groups. */
+static const mulacc_tensor *cache(struct shape shape) {
+    if (!one_in(3))
+        return floats(shape);
+    const bool is_split = shape.size[3] % 32 == 0 && one_in(2);
+    if (is_split)
+        shape = spliced(shape, 3, SHAPE(shape.size[3] / 32, 32));
+    mulacc_tensor *codes = input(MULACC_S8, shape);
+    quantize(codes, INPUT, shape, 15, is_split ? -1 : 3);
+    return codes;
+}
+
+/* Random starts seldom ascend unless there are few. */
+static const mulacc_tensor *starts(int64_t batch, int64_t total) {
+    return operand(CHECKED, index_type(), SHAPE(batch + 1), 0, total);
+}
+
 static void attention(void) {
     const struct shape s = any_shape(6, 6);
-    const int64_t batch = s.size[0], key_heads = s.size[1], heads = key_heads * (1 + pick(3));
-    const int64_t queries = s.size[2], keys = s.size[3] + one_in(16) * KIB,
+    const bool ragged = one_in(4), packed = one_in(6), paged = packed ? perturbs() : one_in(4);
+    const int64_t batch = ragged || packed ? pick(4) : s.size[0];
+    const int64_t key_heads = s.size[1], heads = key_heads * (1 + pick(3));
+    const int64_t queries = s.size[2], length = s.size[3] + one_in(16) * KIB,
                   most = MULACC_MAX_ATTENTION_WIDTH;
-    const int64_t width = integer(min64(s.size[4], most));
-    const int64_t value_width = integer(min64(s.size[5], most));
+    const int64_t width = integer(one_in(4) ? 32 << pick(2) : min64(s.size[4], most));
+    const int64_t value_width = integer(one_in(4) ? 32 << pick(2) : min64(s.size[5], most));
+    const int64_t entries = paged ? pick(6) : 1, keys = length * entries;
+    const int64_t key_batch = paged ? 1 + pick(4) : packed || one_in(4) ? 1 : batch;
     mulacc_attention_params p = MULACC_ATTENTION_PARAMS_INIT;
     p.causal = code(pick(2));
     p.scale = real(pick(2));
+    p.window = code(one_in(3) ? pick(200) : 0);
+    p.round_weights = code(pick(2));
+    p.soft_cap = real(one_in(3) ? 30 : 0);
     if (one_in(2))
         p.mask = input(one_in(2) ? MULACC_U8 : any_type(),
                        part_of(SHAPE(batch, heads, queries, keys), 0));
     if (one_in(3))
         p.key_count = operand(CHECKED, index_type(), part_of(SHAPE(batch), 0), 0, keys);
+    p.query_start = ragged ? starts(batch, queries) : NULL;
+    p.key_start = packed ? starts(batch, keys) : NULL;
+    if (paged)
+        p.page_table =
+            operand(CHECKED, index_type(), SHAPE(one_in(4) ? 1 : batch, entries), 0, key_batch - 1);
     const mulacc_attention_params *params = sized(&p, false);
-    const int64_t key_batch = one_in(3) ? 1 : batch;
-    const mulacc_tensor *q = floats(SHAPE(batch, heads, queries, width));
-    const mulacc_tensor *k = floats(SHAPE(key_batch, key_heads, keys, width));
-    const mulacc_tensor *v = floats(SHAPE(key_batch, key_heads, keys, value_width));
-    const mulacc_tensor *out = output(any_type(), SHAPE(batch, heads, queries, value_width));
-    QUERY_AND_RUN((elements(q) + elements(out)) * size_of(k, 2), mulacc_attention_query,
-                  mulacc_attention, q, k, v, out, params);
+    const int64_t query_batch = ragged ? 1 : batch;
+    const mulacc_tensor *q = floats(SHAPE(query_batch, heads, queries, width));
+    const mulacc_tensor *k = cache(SHAPE(key_batch, key_heads, length, width));
+    const mulacc_tensor *v = cache(SHAPE(key_batch, key_heads, length, value_width));
+    const mulacc_tensor *out = output(any_type(), SHAPE(query_batch, heads, queries, value_width));
+    QUERY_AND_RUN((elements(q) + elements(out)) * size_of(k, 2) * size_of(p.page_table, 1),
+                  mulacc_attention_query, mulacc_attention, q, k, v, out, params);
 }
 
 static void draw(void) {

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import mulacc
 from mulacc import nn
 
 
@@ -56,6 +57,35 @@ CASES = [
     (nn.attention, (Q, Q, Q), {"mask": ones(3)}, Q.shape, ValueError, r"\[3\].*\[1, 6, 2, 2\]"),
     (nn.attention, (Q, Q, Q), {"key_count": 3}, Q.shape, IndexError, "3.* 2 keys"),
     (nn.attention, (Q, Q, Q), {"scale": np.nan}, Q.shape, ValueError, "nan"),
+    *(
+        (nn.attention, (Q, Q, Q), options, Q.shape, error, message)
+        for options, error, message in [
+            ({"window": 0}, ValueError, "window is 0"),
+            ({"soft_cap": 0}, ValueError, "soft_cap is 0"),
+            ({"soft_cap": -1}, ValueError, "soft_cap is -1"),
+            ({"query_start": [[0, 2]]}, ValueError, r"query_start.*\[1, 2\]"),
+            ({"query_start": [0, 2, 1]}, IndexError, r"query_start\[2\] is 1, after 2"),
+            ({"query_start": [0, 3]}, IndexError, r"query_start\[1\] is 3.* 2 queries"),
+            ({"key_start": [0, 1, 2]}, ValueError, "key_start has 3 entries.* batch of 1"),
+            ({"key_start": [-1, 2]}, IndexError, r"key_start\[0\] is -1"),
+            ({"key_start": [2, 1]}, IndexError, r"key_start\[1\] is 1, after 2"),
+            ({"key_start": [1, 2], "key_count": 2}, IndexError, "key_count is 2.* only 1"),
+            ({"key_start": [0, 2], "page_table": [[0]]}, ValueError, "both"),
+            ({"page_table": [0]}, ValueError, r"page_table.*\[1\]"),
+            ({"page_table": [[0, 1]]}, IndexError, r"page_table\[0, 1\] is 1.* 1 pages"),
+            ({"page_table": [[0, 0]], "key_count": 5}, IndexError, "5.* 4 keys"),
+        ]
+    ),
+    *(
+        (nn.attention, (Q, Q, v), {}, Q.shape, error, message)
+        for v, error, message in [
+            (mulacc.quantize(Q, "int4"), TypeError, "v is quantised to int4"),
+            (mulacc.quantize(Q, symmetric=False), NotImplementedError, "zero points"),
+            (mulacc.quantize(Q, axis=2, group_size=32), NotImplementedError, "group_axis is 2"),
+            (mulacc.Quantized(Q.astype("b"), ones(3)), ValueError, r"scale.*\[3\]"),
+            (mulacc.quantize(Q[..., None]), ValueError, "32, 64 or 128"),
+        ]
+    ),
     (nn.Philox().dropout, (X, 1.5), {}, (3, 5), ValueError, "1.5"),
     (nn.Philox().uniform, (1, 0, 3), {}, (3,), ValueError, "1 and 0"),
     (nn.Philox(-1).normal, (0, 1, 3), {}, (3,), ValueError, "seed=-1"),

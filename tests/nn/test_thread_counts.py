@@ -104,6 +104,33 @@ def attention(draw):
     return partial(nn.attention, q, k, v, **options)
 
 
-@pytest.mark.parametrize("kind", [elements, groups, batch_norm, pooling, attention])
+def serving(draw):
+    """A ragged batch on a paged cache, in which each key's heads lie side by side."""
+    heads, group, width, size = (
+        draw.size(1, 6),
+        draw.one(1, 3, 4),
+        draw.one(24, 32),
+        draw.size(1, 40),
+    )
+    queries = [draw.one(0, 1, 1, 2, draw.size(1, 60)) for _ in range(draw.one(1, 1, 2, 5))]
+    entries = draw.size(200, 3000 // len(queries)) // size + 1
+    options = {
+        "causal": draw.chance(),
+        "window": draw.one(None, draw.size(1, 2000)),
+        "soft_cap": draw.one(None, 5),
+        "round_weights": draw.chance(),
+        "query_start": np.cumsum([0, *queries]),
+        "key_count": np.array([draw.randint(0, entries * size) for _ in queries]),
+        "page_table": np.arange(len(queries) * entries).reshape(-1, entries) * 7 % 23,
+    }
+    if draw.chance(0.3):
+        options["mask"] = np.arange(entries * size) % 400 > draw.size(1, 300)
+    k = draw.array(np.float32, 23, size, heads, width, finite=True).copy().swapaxes(1, 2)
+    q = floats(draw, 1, heads * group, sum(queries) + 1, width)
+    k = mulacc.quantize(k, group_size=32) if draw.chance(0.3) else k.astype(q.dtype)
+    return partial(nn.attention, q, k, k, **options)
+
+
+@pytest.mark.parametrize("kind", [elements, groups, batch_norm, pooling, attention, serving])
 def test_random_calls(kind):
     sweep(kind, 25)

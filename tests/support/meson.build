@@ -6,6 +6,7 @@ support_dep = declare_dependency(
     'convolution_reference.c',
     'element.c',
     'network.c',
+    'network_attention.c',
     'network_windows.c',
     'operand.c',
     'product.c',

@@ -10,6 +10,10 @@ typedef struct {
     layout guard;
     mulacc_tensor out; /* the main output of the call that was made */
     snapshot before;
+
+    /* Only for attention. */
+    bool only_bf16;
+    const char *kernel; /* that the call chose */
 } trial;
 
 enum { NETWORK_TRIALS = 11 };

@@ -1,7 +1,5 @@
-/* Random calls of the network operators that weigh a window: pooling and attention. */
+/* Random calls of pooling and its gradient. */
 #include "network.h"
-
-#include <math.h>
 
 #include "base/type.h"
 
@@ -83,55 +81,4 @@ const char *pool_fault(trial *t) {
         gradient ? mulacc_pool_gradient(t->context, &dy, chosen, &t->out, &p, &t->options)
                  : mulacc_pool(t->context, &x, &t->out, NULL, &p, &t->options),
         expected, is_byte(x.type) ? 2e-5 : 4e-6);
-}
-
-/* One query, on the first `seen` keys. */
-static void attend(const double *q, const double *k, const double *v, const double *mask,
-                   int64_t seen, int64_t width, int64_t value_width, double *out) {
-    double total = 0;
-    for (int64_t key = 0; key < seen; key++) {
-        double score = 0;
-        for (int64_t i = 0; i < width; i++)
-            score += q[i] * k[key * width + i];
-        const double weight = exp(score / sqrt((double)width) + (mask ? mask[key] : 0));
-        total += weight;
-        for (int64_t i = 0; i < value_width; i++)
-            out[i] += weight * v[key * value_width + i];
-    }
-    for (int64_t i = 0; seen > 0 && i < value_width; i++)
-        out[i] /= total;
-}
-
-const char *attention_fault(trial *t) {
-    const bool few = random_between(0, 1);
-    const int64_t batch = trial_size(2), key_heads = trial_size(2), group = trial_size(3),
-                  heads = key_heads * group;
-    const int64_t queries = trial_size(few ? 2 : 140), keys = trial_size(few ? 2500 : 300);
-    const int64_t width = trial_size(70), value_width = trial_size(90);
-    const mulacc_tensor q = trial_input(t, SHAPE(batch, heads, queries, width));
-    const mulacc_tensor k = trial_input(t, SHAPE(batch, key_heads, keys, width));
-    const mulacc_tensor v = trial_input(t, SHAPE(batch, key_heads, keys, value_width));
-    const mulacc_tensor mask = trial_input(t, SHAPE(queries, keys)),
-                        count = trial_indices(t, SHAPE(batch), 0, keys);
-    const int64_t choice = random_between(0, 7);
-    const mulacc_attention_params p = {sizeof p, choice & 1, 0, choice & 2 ? &mask : NULL,
-                                       choice & 4 ? &count : NULL};
-    const double *qs = values_of(&q), *ks = values_of(&k), *vs = values_of(&v),
-                 *masks = values_of(&mask), *counts = values_of(&count);
-    double *expected = trial_output(t, trial_type(), SHAPE(batch, heads, queries, value_width));
-    for (int64_t row = 0; row < batch * heads * queries; row++) {
-        const int64_t first = row / queries / group * keys, query = row % queries;
-        const int64_t used = p.key_count ? (int64_t)counts[row / queries / heads] : keys;
-        attend(qs + row * width, ks + first * width, vs + first * value_width,
-               p.mask ? masks + query * keys : NULL, used - (p.causal ? queries - 1 - query : 0),
-               width, value_width, expected + row * value_width);
-    }
-    mulacc_choice plan = MULACC_CHOICE_INIT;
-    mulacc_options options = t->options;
-    if (mulacc_attention_query(t->context, &q, &k, &v, &t->out, &p, &options, &plan))
-        return mulacc_error_message();
-    options.workspace_bytes = plan.workspace_bytes;
-    options.workspace = guarded_memory(plan.workspace_bytes, true);
-    return trial_verdict(t, mulacc_attention(t->context, &q, &k, &v, &t->out, &p, &options),
-                         expected, 1e-5);
 }

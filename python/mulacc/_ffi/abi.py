@@ -334,6 +334,12 @@ class AttentionParams(ctypes.Structure):
         ("scale", c_double),
         ("mask", c_void_p),
         ("key_count", c_void_p),
+        ("window", c_int32),
+        ("round_weights", c_int32),
+        ("soft_cap", c_double),
+        ("query_start", c_void_p),
+        ("key_start", c_void_p),
+        ("page_table", c_void_p),
     )
 
 

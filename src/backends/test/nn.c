@@ -169,8 +169,11 @@ static mulacc_status attention(const void *arguments) {
                         out = heads_of(a, &a->out, a->heads, a->queries, a->value_width);
     mulacc_tensor key_count = mla_host_scalar(a->key_count.data, a->key_count.type);
     mla_add_axis(&key_count, a->batch, a->key_count.row);
-    const mulacc_attention_params params = {sizeof params, a->causal, a->scale, if_present(&mask),
-                                            if_present(&key_count)};
+    const mulacc_attention_params params = {.struct_size = sizeof params,
+                                            .causal = a->causal,
+                                            .scale = a->scale,
+                                            .mask = if_present(&mask),
+                                            .key_count = if_present(&key_count)};
     return mulacc_attention(NULL, &q, &k, &v, &out, &params, NULL);
 }
 

@@ -1,4 +1,4 @@
-/* Chooses attention's method, cuts it into tasks, and lays out their scratch. */
+/* Chooses attention's methods and kernels, cuts it into tasks, and lays out their scratch. */
 #include "nn/attention/plan.h"
 
 #include "gemm/gemm.h"
@@ -8,8 +8,6 @@ enum {
     /* Up to this many rows would leave most of a micro-panel's lanes idle. Reading a key head costs
      * about as much as computing this many rows more. */
     FEW_ROWS = 8,
-    /* For this many rows in a task, copying the keys and values costs 1% of the products. */
-    MOST_ROWS = 256,
     /* A task's queries and accumulators may take one part in this many of L2. */
     L2_SHARE = 4,
     /* Tasks differ in length under a causal mask, and several for each thread even that out. */
@@ -18,67 +16,153 @@ enum {
      * repay its merge. Splits decide bits, so they do not depend on the thread count. */
     ENOUGH_TASKS = 64,
     SHORTEST_SPLIT = 10 * KEY_BLOCK,
+    /* Two threads cannot share a small odd number of streams from memory evenly. So below this many
+     * streams the keys are cut in two, if there are SHORTEST_HALVED of them. */
+    MANY_STREAMS = 8,
+    SHORTEST_HALVED = 4 * KEY_TILE,
+    /* Of one key, a task takes the heads in about this many bytes, so that two tiles fit in L2. */
+    TASK_KEY_BYTES = 2 * KIB,
+    MOST_TASK_HEADS = 16,
     /* More multiply-adds than this repay waking a team. */
     TEAM_WORK = 512 * KIB
 };
 
-static float *take(char *memory, int64_t *used, int64_t floats) {
-    float *start = memory ? (float *)(memory + *used) : NULL;
-    *used += round_up(floats * (int64_t)sizeof(float), CACHE_LINE);
+static void *take(char *memory, int64_t *used, int64_t words) {
+    char *start = memory ? memory + *used : NULL;
+    *used += round_up(words * (int64_t)sizeof(float), CACHE_LINE);
     return start;
 }
 
 int64_t mla_attention_buffers(const struct attention_problem *p, const struct attention_plan *plan,
-                              char *memory, struct attention_buffers *buffers) {
-    const int64_t rows = plan->task_rows, at_once = plan->few_rows ? rows : plan->gemm->nr;
-    const int64_t longest_row = max64(KEY_BLOCK, max64(p->width, p->value_width));
+                              bool few_rows, char *memory, struct attention_buffers *buffers) {
+    const int64_t rows = few_rows ? plan->task_heads * plan->few_rows : plan->task_rows;
+    const int64_t at_once = few_rows ? rows : plan->gemm->nr,
+                  keys = few_rows ? KEY_TILE : KEY_BLOCK;
+    const int64_t width = p->k.width, value_width = p->v.width, word = sizeof(float);
+    const int64_t longest_row = max64(KEY_BLOCK, max64(width, value_width));
     int64_t used = 0;
-    buffers->queries = take(memory, &used, rows * pitch_of(p->width));
-    buffers->accumulators = take(memory, &used, rows * partial_pitch(p->value_width));
+    buffers->queries = take(memory, &used, rows * pitch_of(width));
+    buffers->accumulators = take(memory, &used, rows * partial_pitch(value_width));
     buffers->maximum = take(memory, &used, rows);
     buffers->denominator = take(memory, &used, rows);
-    buffers->visible = (int32_t *)take(memory, &used, rows);
+    buffers->begin = take(memory, &used, rows);
+    buffers->end = take(memory, &used, rows);
     buffers->scores = take(memory, &used, at_once * KEY_BLOCK);
-    buffers->keys = take(memory, &used, KEY_BLOCK * pitch_of(p->width));
-    buffers->values = take(memory, &used, KEY_BLOCK * pitch_of(p->value_width));
+    buffers->later = take(memory, &used,
+                          few_rows * plan->task_heads * KEY_TILE * (int64_t)sizeof(char *) / word);
+    buffers->keys = take(memory, &used, keys * pitch_of(width));
+    buffers->values = take(memory, &used, keys * pitch_of(value_width));
     buffers->mask = take(memory, &used, p->mask.line.data ? at_once * KEY_BLOCK : 0);
-    buffers->staging = take(memory, &used, at_once * partial_pitch(longest_row));
-    buffers->merged = take(memory, &used, rows * partial_pitch(p->value_width));
+    buffers->staging = take(memory, &used, few_rows ? 0 : at_once * partial_pitch(longest_row));
+    buffers->merged = take(memory, &used, rows * partial_pitch(value_width));
+    buffers->columns =
+        take(memory, &used, plan->rounds_weights * value_width * COLUMN_BYTES / word);
     return used;
+}
+
+bool mla_attention_needs_team(const struct attention_problem *p, double key_heads, double rows,
+                              double keys) {
+    return key_heads * (rows + FEW_ROWS) * keys * (double)(p->k.width + p->v.width) > TEAM_WORK;
+}
+
+int64_t mla_attention_splits(const struct attention_plan *plan, int64_t keys) {
+    const int64_t long_ones = keys / SHORTEST_SPLIT;
+    if (long_ones > 1)
+        return min64(round_up(long_ones, 2), plan->most_splits);
+    return keys >= SHORTEST_HALVED ? plan->least_splits : 1;
+}
+
+/* Where a key's heads lie side by side, a task takes several, and so reads memory in order. Which
+ * blocks are skipped must not depend on that, so heads with masks of their own stay apart. */
+static int64_t heads_in_a_task(const struct attention_problem *p) {
+    const struct heads *k = &p->k.elements;
+    if (!k->head || abs64(k->head) >= abs64(k->row) || p->mask.head)
+        return 1;
+    const int64_t most = min64(MOST_TASK_HEADS, div_up(TASK_KEY_BYTES, abs64(k->head)));
+    return div_up(p->key_heads, div_up(p->key_heads, most));
+}
+
+/* Returns the most tasks that there can be. */
+static double plan_few_rows(const struct attention_problem *p, struct attention_plan *plan) {
+    const double key_heads = (double)p->batch * (double)p->key_heads;
+    plan->task_heads = heads_in_a_task(p);
+    plan->least_splits = plan->most_splits = 1;
+    if (key_heads < ENOUGH_TASKS) {
+        const int64_t streams = p->batch * div_up(p->key_heads, plan->task_heads);
+        plan->least_splits = streams < MANY_STREAMS && streams % 2 ? 2 : 1;
+        plan->most_splits = div_up(ENOUGH_TASKS, p->batch * p->key_heads);
+        plan->most_splits = mla_attention_splits(plan, p->keys);
+    }
+    if (plan->most_splits > 1)
+        plan->scratch.shared_bytes = p->batch * p->key_heads * plan->most_splits * plan->few_rows *
+                                     partial_pitch(p->v.width) * (int64_t)sizeof(float);
+    return key_heads * (double)plan->most_splits;
+}
+
+/* The first kernel for bf16 that reads the base kernel's layouts, and so can take its place. */
+static const struct gemm_kernel *find_bf16_kernel(uint32_t features,
+                                                  const struct gemm_kernel *base) {
+    for (const struct gemm_kernel *const *row = mla_gemm_kernels; *row; row++) {
+        const struct gemm_kernel *k = *row;
+        if (k->type == MULACC_BF16 && !(k->features & ~features) && !(k->slow_with & features) &&
+            k->nr == base->nr && k->k_unit == 2 && !k->convert_a && !k->store_b && !k->expand &&
+            !k->enter && !k->min_m && !k->max_m)
+            return k;
+    }
+    return NULL;
+}
+
+/* Returns the most tasks that there can be. */
+static double plan_many_rows(const struct attention_problem *p, const struct nn_call *call,
+                             int threads, struct attention_plan *plan) {
+    const struct cpu *cpu = &call->context->cpu;
+    const bool ragged = p->query_start.data;
+    const int64_t key_heads = (ragged ? 1 : p->batch) * p->key_heads;
+    const int64_t nr = plan->gemm->nr, micropanels = div_up(p->queries * p->group, nr);
+    const int64_t in_cache =
+        cpu->l2_bytes / L2_SHARE / (int64_t)sizeof(float) / (p->k.width + p->v.width);
+    const int64_t to_share =
+        threads > 1 ? key_heads * micropanels / (TASKS_PER_THREAD * (int64_t)threads) : micropanels;
+    const int64_t most = max64(1, min64(min64(MOST_ROWS, in_cache) / nr, to_share));
+    const int64_t splits = div_up(micropanels, most);
+    plan->task_rows = div_up(micropanels, splits) * nr;
+    if (p->q.line.type == MULACC_BF16 && p->k.elements.line.type == MULACC_BF16 &&
+        !call->reproducible)
+        plan->bf16 = find_bf16_kernel(cpu->features, plan->gemm);
+    plan->rounds_weights =
+        plan->bf16 && p->may_round_weights && p->v.elements.line.type == MULACC_BF16;
+    return (double)key_heads * (double)(splits + (ragged ? p->batch - 1 : 0));
 }
 
 void mla_attention_plan(const struct attention_problem *p, const struct nn_call *call,
                         struct attention_plan *plan) {
-    const int64_t rows = p->queries * p->group, key_heads = p->batch * p->key_heads;
-    const int64_t widths = p->width + p->value_width, bytes = sizeof(float);
-    ASSUME(rows > 0 && key_heads > 0 && p->value_width > 0);
-    const double work =
-        (double)key_heads * (double)(rows + FEW_ROWS) * (double)p->keys * (double)widths;
-    const int threads = work > TEAM_WORK ? mla_context_threads(call->context) : 1;
-    /* The two methods sum in different orders, so `reproducible` always takes that of many rows. */
+    const int64_t rows = p->queries * p->group;
+    const bool ragged = p->query_start.data;
+    ASSUME(rows > 0 && p->key_heads > 0 && p->v.width > 0);
     *plan = (struct attention_plan){
         .kernel = call->kernel,
         .gemm = find_kernel(call->context->cpu.features, MULACC_F32, call->reproducible),
-        .few_rows = rows <= FEW_ROWS && !call->reproducible};
-    if (plan->few_rows) {
-        const int64_t even_split = div_up(p->keys, div_up(ENOUGH_TASKS, key_heads));
-        plan->task_rows = rows;
-        plan->task_keys = max64(SHORTEST_SPLIT, round_up(even_split, KEY_BLOCK));
-        plan->splits = max64(1, div_up(p->keys, plan->task_keys));
-        if (plan->splits > 1)
-            plan->scratch.shared_bytes =
-                key_heads * plan->splits * rows * partial_pitch(p->value_width) * bytes;
-    } else {
-        const int64_t nr = plan->gemm->nr, micropanels = div_up(rows, nr);
-        const int64_t in_cache = call->context->cpu.l2_bytes / L2_SHARE / bytes / widths;
-        const int64_t to_share =
-            threads > 1 ? key_heads * micropanels / (TASKS_PER_THREAD * (int64_t)threads)
-                        : micropanels;
-        const int64_t most = max64(1, min64(min64(MOST_ROWS, in_cache) / nr, to_share));
-        plan->splits = div_up(micropanels, most);
-        plan->task_rows = div_up(micropanels, plan->splits) * nr;
-    }
+        .scratch.threads = 1};
+    if (!p->batch)
+        return;
+    const double rows_of_an_item = (double)rows / (double)(ragged ? p->batch : 1);
+    const int threads = mla_attention_needs_team(p, (double)p->batch * (double)p->key_heads,
+                                                 rows_of_an_item, (double)p->keys)
+                            ? mla_context_threads(call->context)
+                            : 1;
+    /* The two methods sum in different orders, so `reproducible` always takes that of many rows. */
+    if ((ragged || rows <= FEW_ROWS) && !call->reproducible)
+        plan->few_rows = min64(rows, FEW_ROWS) / p->group * p->group;
     struct attention_buffers unused;
-    plan->scratch.thread_bytes = mla_attention_buffers(p, plan, NULL, &unused);
-    plan->scratch.threads = key_heads * plan->splits > 1 ? threads : 1;
+    double tasks = 0;
+    if (plan->few_rows) {
+        tasks = plan_few_rows(p, plan);
+        plan->scratch.thread_bytes = mla_attention_buffers(p, plan, true, NULL, &unused);
+    }
+    if (rows > plan->few_rows) {
+        tasks += plan_many_rows(p, call, threads, plan);
+        plan->scratch.thread_bytes =
+            max64(plan->scratch.thread_bytes, mla_attention_buffers(p, plan, false, NULL, &unused));
+    }
+    plan->scratch.threads = tasks > 1 ? threads : 1;
 }

@@ -1,5 +1,7 @@
-/* How attention runs on the CPU: on the matrix product's microkernels, a block of keys at a time,
- * with an online softmax between the two products, as in FlashAttention. */
+/* How attention runs on the CPU: a block of keys at a time, with an online softmax between the two
+ * products, as in FlashAttention.
+ *
+ * A plan depends only on shapes and strides, so that its workspace suits any counts and tables. */
 #ifndef MLA_NN_ATTENTION_PLAN_H
 #define MLA_NN_ATTENTION_PLAN_H
 
@@ -7,11 +9,12 @@
 #include "nn/call.h"
 
 enum {
-    /* The scores of one micro-panel of rows for this many keys fit in L1, and it is a multiple of
-     * every microkernel's mr. It decides the bits of the result, so it is the same on every CPU. */
-    KEY_BLOCK = 96,
     /* The keys of a segment are summed apart and then merged, so that the sums do not drift. */
-    KEY_SEGMENT = CHAIN * KEY_BLOCK
+    KEY_SEGMENT = CHAIN * KEY_BLOCK,
+    /* For this many rows in a task, copying the keys and values costs 1% of the products. */
+    MOST_ROWS = 256,
+    /* The bytes of a block's bf16 values in one column. */
+    COLUMN_BYTES = 2 * KEY_BLOCK
 };
 
 struct gemm_kernel;
@@ -19,19 +22,28 @@ struct gemm_kernel;
 struct attention_plan {
     const struct nn_kernel *kernel;
     const struct gemm_kernel *gemm;
-    bool few_rows; /* which of few_rows.c and many_rows.c runs it */
-    int64_t task_rows, task_keys;
-    int64_t splits; /* the tasks of one key head, which share its keys or else its rows */
     struct scratch scratch;
+
+    /* few_rows.c takes the sequences that have up to this many rows for each key head. */
+    int64_t few_rows;
+    int64_t task_heads;                /* the most key heads in one of its tasks */
+    int64_t least_splits, most_splits; /* of a sequence's keys, unless they are very few */
+
+    /* many_rows.c takes the others, this many rows to a task. It is 0 if there can be none. */
+    int64_t task_rows;
+    const struct gemm_kernel *bf16; /* NULL, or the kernel of its first product */
+    bool rounds_weights;            /* whether that is the kernel of the second too */
 };
 
 /* A thread's scratch. In many_rows.c, the first four hold one micro-panel of rows after another. */
 struct attention_buffers {
     float *queries, *accumulators, *maximum, *denominator;
     float *keys, *values, *scores, *mask;
-    float *staging;   /* rows on their way into or out of a micro-panel */
-    float *merged;    /* each row's partial result for the earlier segments */
-    int32_t *visible; /* how many keys each row sees */
+    float *staging;       /* rows on their way into or out of a micro-panel */
+    float *merged;        /* each row's partial result for the earlier segments */
+    int32_t *begin, *end; /* of the keys that each row sees */
+    char *columns;        /* a block's bf16 values, transposed */
+    const char **later;   /* the rows to prefetch during a tile of each key head */
 };
 
 /* In elements, between rows of `width` values, and between partial results. */
@@ -46,12 +58,21 @@ static inline int64_t partial_pitch(int64_t width) {
 void mla_attention_plan(const struct attention_problem *p, const struct nn_call *call,
                         struct attention_plan *plan);
 
-/* Places the buffers in `memory`, which may be NULL, and returns the bytes that they take. */
-int64_t mla_attention_buffers(const struct attention_problem *p, const struct attention_plan *plan,
-                              char *memory, struct attention_buffers *buffers);
+/* Into how many parts few_rows.c cuts this many keys. */
+int64_t mla_attention_splits(const struct attention_plan *plan, int64_t keys);
 
-/* These run a plan whose scratch has been acquired. */
-void mla_attention_few_rows(const struct attention_problem *p, const struct attention_plan *plan);
-void mla_attention_many_rows(const struct attention_problem *p, const struct attention_plan *plan);
+/* Whether it repays waking a team to take this many key heads and rows through this many keys. */
+bool mla_attention_needs_team(const struct attention_problem *p, double key_heads, double rows,
+                              double keys);
+
+/* Places one method's buffers in `memory`, which may be NULL, and returns the bytes that they take.
+ */
+int64_t mla_attention_buffers(const struct attention_problem *p, const struct attention_plan *plan,
+                              bool few_rows, char *memory, struct attention_buffers *buffers);
+
+/* These run their sequences of a plan whose scratch has been acquired, and return the size of the
+ * team that they asked for. */
+int mla_attention_few_rows(const struct attention_problem *p, const struct attention_plan *plan);
+int mla_attention_many_rows(const struct attention_problem *p, const struct attention_plan *plan);
 
 #endif

@@ -1,67 +1,39 @@
-/* Sets up an attention task, reads its keys and values, and writes its results. */
+/* Reads an attention task's queries and mask, and writes its results. */
 #include "nn/attention/task.h"
 
-/* The hardware does not prefetch across rows that lie far apart, so a copy asks for the start of a
- * later row. Both figures are estimates. */
-enum { PREFETCH_ROWS = 8, PREFETCH_BYTES = KIB };
-
-static int64_t keys_in_use(const struct task *t) {
-    const struct line *count = &t->p->key_count;
-    return count->data
-               ? min64(t->p->keys, load_index(count->data + t->item * count->stride, count->type))
-               : t->p->keys;
-}
-
-/* The causal mask is aligned so that the last query sees every key in use. */
-static int32_t keys_visible(const struct task *t, int64_t in_use, int64_t row) {
+void mla_attention_read_queries(const struct task *t, int64_t first_row, int64_t rows, float *to) {
     const struct attention_problem *p = t->p;
-    return (int32_t)max64(
-        0, in_use - (p->causal ? p->queries - 1 - (t->first_row + row) / p->group : 0));
+    for (int64_t row = 0; row < rows; row++)
+        t->kernel->read_scaled(&p->q.line, row_at(t, &p->q, place_of(t, first_row + row)),
+                               p->k.width, p->scale, to + row * pitch_of(p->k.width));
 }
 
-struct task mla_attention_task(const struct job *job, int64_t key_head, int64_t first_row,
-                               void *memory) {
-    const struct attention_problem *p = job->p;
-    struct task t = {.p = p,
-                     .kernel = job->plan->kernel,
-                     .gemm = job->plan->gemm,
-                     .item = key_head / p->key_heads,
-                     .key_head = key_head % p->key_heads,
-                     .first_row = first_row,
-                     .rows = min64(job->plan->task_rows, p->queries * p->group - first_row)};
-    ASSUME(t.item < p->batch && t.rows > 0);
-    if (!memory)
-        return t;
-    mla_attention_buffers(p, job->plan, memory, &t.buffer);
-    for (int64_t row = 0, in_use = keys_in_use(&t); row < t.rows; row++)
-        t.buffer.visible[row] = keys_visible(&t, in_use, row);
-    return t;
-}
-
-struct view mla_attention_block(const struct task *t, const struct heads *h, struct range keys,
-                                int64_t width, bool in_place, float *buffer) {
-    const int64_t count = keys.end - keys.begin;
-    ASSUME(count > 0 && count <= KEY_BLOCK);
-    char *from = head_of(t, h) + keys.begin * h->row;
-    if (in_place && h->line.type == MULACC_F32 && h->line.stride == F32_BYTES)
-        return (struct view){from, h->row, F32_BYTES};
-    if (in_place && h->row == width * h->line.stride) {
-        t->kernel->read(&h->line, from, count * width, buffer);
-        return dense(buffer, width);
+unsigned mla_attention_read_mask(const struct task *t, int64_t first_row, int64_t rows,
+                                 struct range keys, float *to) {
+    const struct line *line = &t->p->mask.line;
+    ASSUME(line->data && rows <= 64);
+    unsigned effect = 0;
+    uint64_t repeats = 0; /* the rows that share the mask of the row before, as heads mostly do */
+    const char *previous = NULL;
+    for (int64_t row = 0; row < rows; row++) {
+        const char *at = mask_at(t, place_of(t, first_row + row)) + keys.begin * line->stride;
+        if (at == previous)
+            repeats |= UINT64_C(1) << row;
+        else
+            effect |= t->kernel->read_mask(line, at, length_of(keys), to + row * KEY_BLOCK);
+        previous = at;
     }
-    const int64_t pitch = pitch_of(width);
-    for (int64_t key = 0; key < count; key++) {
-        for (int64_t at = 0; at < min64(width * h->line.stride, PREFETCH_BYTES); at += CACHE_LINE)
-            __builtin_prefetch(from + (key + PREFETCH_ROWS) * h->row + at);
-        t->kernel->read(&h->line, from + key * h->row, width, buffer + key * pitch);
+    for (; repeats && effect == (MASK_SHOWS | MASK_ADDS); repeats &= repeats - 1) {
+        float *row = to + __builtin_ctzll(repeats) * KEY_BLOCK;
+        memcpy(row, row - KEY_BLOCK, round_up(length_of(keys), MOST_LANES) * F32_BYTES);
     }
-    return dense(buffer, pitch);
+    return effect;
 }
 
 void mla_attention_write_row(const struct task *t, int64_t row, float *partial) {
     const struct attention_problem *p = t->p;
-    if (LIKELY(t->kernel->divide_partial(partial, p->value_width)))
-        t->kernel->write(partial, p->value_width, &p->out.line, row_of(t, &p->out, row));
+    if (LIKELY(t->kernel->divide_partial(partial, p->v.width)))
+        t->kernel->write(partial, p->v.width, &p->out.line, row_at(t, &p->out, place_of(t, row)));
     else
-        mla_attention_row_in_f64(t, row, keys_visible(t, keys_in_use(t), row));
+        mla_attention_row_in_f64(t, row);
 }

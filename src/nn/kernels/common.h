@@ -21,7 +21,14 @@ void PER_VARIANT(nn_rope)(const struct rope_problem *p, struct range rows);
 void PER_VARIANT(nn_pool)(const struct pool_problem *p, const struct pool_tile *tile);
 void PER_VARIANT(nn_read_scaled)(const struct line *line, const char *at, int64_t n, float scale,
                                  float *to);
-bool PER_VARIANT(nn_read_mask)(const struct line *line, const char *at, int64_t n, float *to);
+unsigned PER_VARIANT(nn_read_mask)(const struct line *line, const char *at, int64_t n, float *to);
+void PER_VARIANT(nn_read_tile)(const struct key_tile *tile, int64_t head, const char *const *later,
+                               float *to, int64_t pitch);
+void PER_VARIANT(nn_score_tile)(const struct tile_step *step);
+void PER_VARIANT(nn_weigh_tile)(const struct tile_step *step);
+void PER_VARIANT(nn_scale_scores)(float *scores, int64_t lines, int64_t n, int64_t pitch,
+                                  float factor, float cap);
+void PER_VARIANT(nn_round_weights)(float *weights, int64_t keys, int64_t rows, int64_t pitch);
 void PER_VARIANT(nn_softmax_many)(const struct softmax_step *step);
 void PER_VARIANT(nn_softmax_one)(const struct softmax_step *step);
 void PER_VARIANT(nn_merge_partials)(float *partial, const float *other, int64_t width);

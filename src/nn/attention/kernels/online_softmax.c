@@ -9,18 +9,42 @@ void PER_VARIANT(nn_read_scaled)(const struct line *line, const char *at, int64_
         v_store(to + i, v_load(x + i) * scale);
 }
 
-bool PER_VARIANT(nn_read_mask)(const struct line *line, const char *at, int64_t n, float *to) {
+unsigned PER_VARIANT(nn_read_mask)(const struct line *line, const char *at, int64_t n, float *to) {
     const vec hidden = v_splat(-INFINITY);
     const float *x = values_at(line, at, n, to);
-    ivec any = {0};
+    ivec shows = {0}, adds = {0};
     for (int64_t i = 0; i < n; i += LANES) {
         vec v = v_load(x + i);
         if (line->type == MULACC_U8)
             v = (vec)((ivec)hidden & (v == 0));
-        any |= (ivec)v != (ivec)hidden;
+        shows |= (ivec)v ^ (ivec)hidden;
+        adds |= (ivec)v;
         v_store(to + i, v);
     }
-    return v_total(any);
+    return (v_total(shows != 0) ? MASK_SHOWS : 0) |
+           (v_total((ivec)v_abs((vec)adds) != 0) ? MASK_ADDS : 0);
+}
+
+/* Adding 0 x turns a score that has overflowed into NaN, which sends its row to f64. */
+void PER_VARIANT(nn_scale_scores)(float *scores, int64_t lines, int64_t n, int64_t pitch,
+                                  float factor, float cap) {
+    for (int64_t i = 0; i < n; i += LANES) {
+        const vmask used = v_first(lanes_left(n, i));
+        for (int64_t line = 0; line < lines; line++) {
+            float *at = scores + line * pitch + i;
+            const vec x = v_load_part(at, used) * factor;
+            v_store(at, v_fma(x, v_splat(0), cap != 0 ? v_tanh(x) * cap : x));
+        }
+    }
+}
+
+void PER_VARIANT(nn_round_weights)(float *weights, int64_t keys, int64_t rows, int64_t pitch) {
+    for (int64_t key = 0; key < keys; key += 2)
+        for (int64_t row = 0; row < rows; row += LANES) {
+            const float *from = weights + key * pitch + row;
+            const uvec second = key + 1 < keys ? v_to_bf16(v_load(from + pitch)) : (uvec){0};
+            v_store_words(weights + key / 2 * pitch + row, v_to_bf16(v_load(from)) | second << 16);
+        }
 }
 
 /* A hidden key stays hidden even if its score is NaN. */
@@ -34,13 +58,16 @@ INLINE void softmax_lanes(const struct softmax_step *step, int64_t row, bool who
     const struct softmax_step s = *step;
     const vmask used = v_first(whole ? LANES : (int)(s.rows - row));
     float *scores = s.scores + row;
-    for (int64_t key = 0; key < s.keys && (!whole || s.mask || s.visible); key++) {
+    for (int64_t key = 0; key < s.keys && (!whole || s.mask || s.begin); key++) {
         vec score = v_load_part(scores + key * s.pitch, used);
         if (s.mask)
             score = masked(score, v_load_part(s.mask + row + key * s.pitch, used));
-        if (s.visible)
-            score = v_select((ivec)v_load_part(s.visible + row, used) > s.first_key + (int32_t)key,
+        if (s.begin) {
+            const int32_t number = s.first_key + (int32_t)key;
+            score = v_select(((ivec)v_load_part(s.begin + row, used) <= number) &
+                                 ((ivec)v_load_part(s.end + row, used) > number),
                              score, v_splat(-INFINITY));
+        }
         v_store(scores + key * s.pitch, score);
     }
 
@@ -81,16 +108,20 @@ void PER_VARIANT(nn_softmax_one)(const struct softmax_step *step) {
     const struct softmax_step s = *step;
     const vec before = v_splat(*s.maximum);
     vec maximum = before, total = {0};
-    for (int64_t key = 0; key < s.keys; key += LANES) {
-        const int count = lanes_left(s.keys, key);
-        vec score = v_load_part(s.scores + key, v_first(count));
-        if (s.mask)
-            score = masked(score, v_load(s.mask + key));
-        score = v_select(v_lane_numbers() <
-                             (int)max64(0, min64(count, (int64_t)*s.visible - s.first_key - key)),
-                         score, v_splat(-INFINITY));
+    const int32_t begin = *s.begin - s.first_key,
+                  end = (int32_t)min64(s.keys, *s.end - s.first_key);
+    const bool hides = s.mask || begin > 0 || end < round_up(s.keys, LANES);
+    for (int32_t key = 0; key < s.keys; key += LANES) {
+        vec score = v_load(s.scores + key);
+        if (hides) {
+            const ivec numbers = v_lane_numbers() + key;
+            const ivec seen = (numbers >= begin) & (numbers < end);
+            score = (vec)((ivec)score & seen); /* Spare lanes may hold anything. */
+            score = v_select(seen, s.mask ? masked(score, v_load(s.mask + key)) : score,
+                             v_splat(-INFINITY));
+            v_store(s.scores + key, score);
+        }
         maximum = v_max(score, maximum);
-        v_store(s.scores + key, score);
     }
     UNROLL
     for (int half = LANES / 2; half; half /= 2)

@@ -1,0 +1,34 @@
+/* The two products of many_rows.c, on the matrix product's microkernels, in f32 or with bf16
+ * instructions. `row` is the first of a micro-panel, whose scores are in the task's buffer. */
+#ifndef MLA_NN_ATTENTION_PRODUCTS_H
+#define MLA_NN_ATTENTION_PRODUCTS_H
+
+#include "gemm/gemm.h"
+#include "nn/attention/task.h"
+
+/* Some keys and their values as the microkernels read them. In both views a row is a key. */
+struct key_block {
+    struct range keys;
+    struct view k, v;
+};
+
+static inline struct view dense(const float *data, int64_t pitch) {
+    return (struct view){(char *)data, pitch * F32_BYTES, F32_BYTES};
+}
+
+/* Puts all the task's queries into micro-panels. */
+void mla_attention_pack_queries(const struct task *t);
+
+/* Sets the views of a block of up to KEY_BLOCK keys. */
+void mla_attention_read_block(const struct task *t, struct key_block *block);
+
+/* Computes the scores of some of the block's keys, with the scale and the soft cap. */
+void mla_attention_score(const struct task *t, const struct key_block *block, struct range keys,
+                         int64_t row);
+
+/* Adds their weighted values to the accumulators. If the plan rounds the weights, `keys` starts an
+ * even number into the block, and ends likewise or with the block. */
+void mla_attention_weigh(const struct task *t, const struct key_block *block, struct range keys,
+                         int64_t row);
+
+#endif
