@@ -69,12 +69,37 @@ INLINE void end_group(int rows, accumulators acc, accumulators part, struct plac
     advance_a(rows, at, SUMMARY_BYTES);
 }
 
-INLINE void tile_of(enum coding c, int rows, const struct microkernel_args *args, int64_t first,
-                    int64_t micropanel, struct weight_stream *stream, accumulators total) {
-    const struct block_format *format = args->blocks->format;
-    const struct reader r = {*args->blocks, *format, (real)(centre_of(format) - format->zero),
-                             anchor_bits_of(format), A_STEP_BYTES << args->form->group_shift};
-    const byte_vec recoder = recoder_of(c, format, WIDE_BIAS);
+/* How a format's scales come. For one row, deciding that in the loop would take a fifth of AVX2's
+ * instructions, so the two usual ways get loops of their own. */
+enum scaling { ANY_SCALES, ONE_SCALE, BYTE_SCALES };
+
+INLINE struct block_format with_scaling(struct block_format format, enum coding c, enum scaling s) {
+    if (s == ANY_SCALES)
+        return format;
+    const bool two_levels = s == BYTE_SCALES;
+    format.scale_type = SCALE_F16;
+    format.group_type = two_levels ? GROUP_BYTES : NO_GROUP_SCALES;
+    format.weights = two_levels ? MAX_BLOCK_WEIGHTS : SLICE_STEPS;
+    format.group_weights =
+        two_levels && (c == CODES_3 || c == CODES_6) ? MIN_GROUP_WEIGHTS : SLICE_STEPS;
+    format.has_offset = two_levels && (c == CODES_4 || c == CODES_5);
+    return format;
+}
+
+INLINE bool has_scaling(const struct block_format *format, enum coding c, enum scaling s) {
+    const struct block_format like = with_scaling(*format, c, s);
+    return like.scale_type == format->scale_type && like.group_type == format->group_type &&
+           like.weights == format->weights && like.group_weights == format->group_weights &&
+           like.has_offset == format->has_offset;
+}
+
+INLINE void tile_with(enum coding c, enum scaling scaling, int rows,
+                      const struct microkernel_args *args, int64_t first, int64_t micropanel,
+                      struct weight_stream *stream, accumulators total) {
+    const struct block_format format = with_scaling(*args->blocks->format, c, scaling);
+    const struct reader r = {*args->blocks, format, (real)(centre_of(&format) - format.zero),
+                             anchor_bits_of(&format), A_STEP_BYTES << summed_group_shift(&format)};
+    const byte_vec recoder = recoder_of(c, args->blocks->format, WIDE_BIAS);
     const char *row = args->b + micropanel * args->b_micropanel;
     struct place at = place_at(rows, args, first, row);
     for (int64_t left = args->steps; left; left -= r.format.weights, row += r.m.block_row_bytes) {
@@ -101,6 +126,17 @@ INLINE void tile_of(enum coding c, int rows, const struct microkernel_args *args
                 total[i][j] = v_fma(part[i][j], a_scale, total[i][j]);
         }
     }
+}
+
+INLINE void tile_of(enum coding c, int rows, const struct microkernel_args *args, int64_t row,
+                    int64_t micropanel, struct weight_stream *stream, accumulators total) {
+    const struct block_format *format = args->blocks->format;
+    if (rows == 1 && c >= CODES_4 && c != CODES_6 && has_scaling(format, c, ONE_SCALE))
+        tile_with(c, ONE_SCALE, rows, args, row, micropanel, stream, total);
+    else if (rows == 1 && c != CODES_2 && c != CODES_8 && has_scaling(format, c, BYTE_SCALES))
+        tile_with(c, BYTE_SCALES, rows, args, row, micropanel, stream, total);
+    else
+        tile_with(c, ANY_SCALES, rows, args, row, micropanel, stream, total);
 }
 
 INLINE void tile(int rows, const struct microkernel_args *args, int64_t row, int64_t micropanel,

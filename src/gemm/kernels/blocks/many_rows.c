@@ -12,6 +12,8 @@
 #include "gemm/kernels/blocks/integers.h"
 
 enum {
+    /* With 16 registers, six rows would need every one, and GCC then spills. */
+    TILE_ROWS = VECTOR_REGISTERS < 32 ? 5 : 6,
     STRIP_VECTORS = 2,
     STRIP_COLUMNS = STRIP_VECTORS * LANES,
     STRIP_BYTES = STRIP_VECTORS * VECTOR_BYTES,
@@ -139,7 +141,7 @@ static struct fetcher fetcher_for(const struct microkernel_args *args) {
     for (const struct prefetch_stream *stream = args->streams; stream != args->streams_end;
          stream++)
         lines += stream->budget;
-    const int64_t groups = div_up(args->m, MR) * div_up(args->n, STRIP_COLUMNS) *
+    const int64_t groups = div_up(args->m, TILE_ROWS) * div_up(args->n, STRIP_COLUMNS) *
                            (args->steps >> args->form->group_shift);
     return (struct fetcher){.pace = (int)min64(div_up(lines, groups), MOST_LINES_A_GROUP)};
 }
@@ -179,31 +181,28 @@ INLINE void sum_group(struct shape s, accumulators acc, const struct place *at) 
 INLINE void end_group(struct shape s, accumulators acc, accumulators to, struct place *at) {
     const ptrdiff_t summary = words_of(s) * REAL_BYTES;
     const char *scales = at->b + words_of(s) * STRIP_BYTES;
+    if (VECTOR_REGISTERS < 32) /* The integer sums need them all, so `to` must stay in memory. */
+        to = (vec(*)[TILE_VECTORS])in_register((const char *)to);
+    vec scale[STRIP_VECTORS], anchor[STRIP_VECTORS];
     UNROLL
     for (int j = 0; j < STRIP_VECTORS; j++) {
-        const vec scale = v_load(scales + j * VECTOR_BYTES), anchor = scale * (real)-ANCHOR;
-        UNROLL
-        for (int i = 0; i < s.rows; i++)
-            if (!s.single)
-                to[i][j] = v_accumulate(to[i][j], value_of_sum(acc[i][j]), scale);
-            else
-                acc[i][j] =
-                    IN_HALVES ? value_of_sum(acc[i][j]) * scale : v_fma(acc[i][j], scale, anchor);
+        scale[j] = v_load(scales + j * VECTOR_BYTES);
+        anchor[j] = scale[j] * (real)-ANCHOR;
     }
     UNROLL
     for (int i = 0; i < s.rows; i++) {
-        vec *part = s.single ? acc[i] : to[i];
+        const vec sum = word_of_a(at, i, summary + SUM),
+                  a_scale = word_of_a(at, i, summary + SCALE);
         UNROLL
         for (int j = 0; j < STRIP_VECTORS; j++) {
+            vec part = !s.single   ? v_accumulate(to[i][j], value_of_sum(acc[i][j]), scale[j])
+                       : IN_HALVES ? value_of_sum(acc[i][j]) * scale[j]
+                                   : v_fma(acc[i][j], scale[j], anchor[j]);
             if (s.offsets)
-                part[j] = v_accumulate(part[j], word_of_a(at, i, summary + SUM),
-                                       v_load(scales + STRIP_BYTES + j * VECTOR_BYTES));
-            if (s.single)
-                to[i][j] = v_accumulate(to[i][j], part[j], word_of_a(at, i, summary + SCALE));
+                part = v_accumulate(part, sum, v_load(scales + STRIP_BYTES + j * VECTOR_BYTES));
+            to[i][j] = s.single ? v_accumulate(to[i][j], part, a_scale) : part;
         }
     }
-    if (VECTOR_REGISTERS < 32) /* The integer sums need them all. */
-        in_memory(to);
     advance_a(s.rows, at, summary + SUMMARY_BYTES);
     at->b = in_register(scales + (1 + s.offsets) * STRIP_BYTES);
 }
@@ -293,18 +292,19 @@ static void rows_2(struct microkernel_args *args, int64_t i, int64_t j, struct f
 static void rows_4(struct microkernel_args *args, int64_t i, int64_t j, struct fetcher *f) {
     tile(4, args, i, j, f);
 }
-static void rows_6(struct microkernel_args *args, int64_t i, int64_t j, struct fetcher *f) {
-    tile(6, args, i, j, f);
+static void all_rows(struct microkernel_args *args, int64_t i, int64_t j, struct fetcher *f) {
+    tile(TILE_ROWS, args, i, j, f);
 }
 
 static void multiply(struct microkernel_args *args) {
     static tile_function *const by_height[] = {
-        [1] = rows_1, [2] = rows_2, [4] = rows_4, [6] = rows_6};
+        [1] = rows_1, [2] = rows_2, [4] = rows_4, [TILE_ROWS] = all_rows};
     ASSUME(args->m > 0 && args->n > 0 && args->steps % args->blocks->format->weights == 0);
     struct fetcher fetcher = fetcher_for(args);
     for (int64_t row = 0, height; row < args->m; row += height) {
         const int64_t left = args->m - row;
-        height = left >= 10 || left / 2 == 3 ? 6 : left >= 4 ? 4 : min64(left, 2);
+        /* Eight rows go as two fours, since a short tile cannot cover the latency of a sum. */
+        height = left >= TILE_ROWS && left != 8 ? TILE_ROWS : left >= 4 ? 4 : min64(left, 2);
         for (int64_t strip = 0; strip * STRIP_COLUMNS < args->n; strip++)
             by_height[height](args, row, strip, &fetcher);
     }
@@ -335,7 +335,7 @@ const struct gemm_kernel PER_VARIANT(gemm) = {
     .type = MULACC_S8,
     .reproducible = true,
     .speed = IN_HALVES ? 2 : 3.0 / A_STEP_BYTES,
-    .mr = MR,
+    .mr = TILE_ROWS,
     .nr = NR,
     .k_unit = SLICE_STEPS,
     .multiply = multiply,
