@@ -145,8 +145,8 @@ enum {
     MULACC_ROUND_TO_TF32 = 2,
 
     /* A product of float `a` and integer `b` first quantises `a` to s8, and multiplies integers.
-     * Each row of `a` gets a scale for each group of `b`, or for each 128 elements if it has no
-     * groups. `b` may not have a table. Other products ignore it. */
+     * Each row of `a` gets a scale for each group or block of `b`, or else for each 128 elements.
+     * A `b` of u4 may not have a table. Other products, and those with FP8 weights, ignore it. */
     MULACC_QUANTIZE_A = 4,
 
     /* A complex product uses the conjugate of that factor. Real products ignore them, and the

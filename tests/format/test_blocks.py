@@ -109,10 +109,11 @@ def test_quantised_activations_keep_their_bound(name, settings, m):
     packed = mulacc.pack_blocks(data, name, (n, k), context=context)
     a = normal(m, k)
     result = mulacc.matmul(a, packed, quantize_a=True, context=context)
-    moved = np.abs(a).reshape(m, -1, 32).max(2).repeat(32, 1) / 254
+    block = sizes_of(name)[0]
+    moved = np.abs(a).reshape(m, -1, block).max(2).repeat(block, 1) / 254
     assert (np.abs(result - a.astype(float) @ w) <= moved @ np.abs(w)).all()
 
-    # Whole numbers that reach 127 in every group are quantised without error.
+    # Whole numbers that reach 127 in every block are quantised without error.
     a = np.round(30 * a).clip(-127, 127)
     a[:, ::16] = 127
     assert_product(mulacc.matmul(a, packed, quantize_a=True, context=context), a, w)
@@ -135,6 +136,45 @@ def test_bits_do_not_depend_on_threads(name, options):
         ]
         for result in results[1:]:
             assert_same_bits(result, results[0])
+
+
+@each_format
+def test_quantised_products_are_reproducible_on_any_isa_and_batch(name):
+    data, _ = random_blocks(name, 37, 1280)
+    a, results = normal(23, 1280), []
+    for context in (mulacc.Context(**settings) for settings in SETTINGS):
+        packed = mulacc.pack_blocks(data, name, (37, 1280), context=context)
+        options = {"quantize_a": True, "reproducible": True, "context": context}
+        results += [mulacc.matmul(a[:m], packed, **options) for m in (23, 7, 1)]
+    for result in results:
+        assert_same_bits(result, results[0][: len(result)])
+
+
+@pytest.mark.parametrize("name", ["q4_0", "q6_k"])
+@each_isa
+@pytest.mark.parametrize("m", [5, 17])
+def test_quantising_takes_any_rows_and_keeps_bad_ones_apart(name, settings, m):
+    context = mulacc.Context(**settings)
+    packed = mulacc.pack_blocks(random_blocks(name, 20, 512)[0], name, (20, 512), context=context)
+
+    def product(a):
+        return mulacc.matmul(a, packed, quantize_a=True, out_dtype="f32", context=context)
+
+    a = np.round(16 * normal(m, 512))
+    want = product(a)
+    for form in (
+        a.astype(np.float16, order="F"),
+        a.astype(ml_dtypes.bfloat16),
+        a[:, ::-1].copy()[:, ::-1],
+    ):
+        assert_same_bits(product(form), want)
+
+    a[0, 300], a[1, 5], a[2], a[3] = np.inf, np.nan, 0, a[3] * 2.0**100
+    result = product(a)
+    assert np.isnan(result[:2]).all()
+    assert not result[2].any()
+    assert_same_bits(result[3], want[3] * 2.0**100)
+    assert_same_bits(result[4:], want[4:])
 
 
 @each_format
