@@ -173,7 +173,7 @@ mulacc_status mulacc_packed_export(const mulacc_context *context, const mulacc_p
 
     const struct scratch team =
         packing_team(context, context->backend ? 0 : k * n * type_bytes(info.type));
-    if (context->backend) {
+    if (!packed->kernel) {
         TRY(mla_device_export(context, options.stream, mla_device_matrix(packed), out));
     } else if (k && n) {
         const struct job job = {packed, {view_to(codes), view_to(scale), view_to(zero)}, groups};
