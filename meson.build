@@ -17,6 +17,9 @@ if get_option('python')
 else
   subdir('packaging')
 endif
+if get_option('ggml_source') != ''
+  subdir('integrations/ggml')
+endif
 assert(get_option('compat') or not (get_option('tests') or get_option('bench')), 'the tests and benchmarks need -Dcompat=true')
 assert(get_option('openmp') or not get_option('tests'), 'the tests need -Dopenmp=true, and link the other way themselves')
 if (get_option('tests') or get_option('bench')) and not meson.is_cross_build()

@@ -43,6 +43,7 @@ CONFINED = [
     ("intrinsics", r"intrin\.h|arm_neon\.h|\b_mm\d*_\w+\(|\bv\w+q_[fsu]\d+\(", r"^simd/|/kernels/"),
     ("OpenMP", r"<omp\.h>|#\s*pragma omp|\b(omp|GOMP)_[a-z]", r"^runtime/openmp\.c$"),
     ("CUDA", CUDA_WORDS, r"^mulacc/|^backends/cuda/|^device/registry\.c$"),
+    ("ggml's headers", r"#\s*include\s*.(ggml|gguf|llama)[\w-]*\.h", r"^integrations/"),
     ("getenv", r"getenv\(", r"^runtime/settings\.c$"),
     # A plug-in links nothing of the core, and so opens its vendor's driver itself.
     ("the system's interfaces", SYSTEM, r"^runtime/os/\w+\.c$|^backends/"),
@@ -83,6 +84,15 @@ def faults(path, text):
                 yield f"{path}:{number}: {what} belongs only in paths that match {where}"
 
 
+def integration_faults(path):
+    """Code inside another program has only the public API, and its own folder's headers."""
+    for number, line in enumerate(path.read_text().splitlines(), 1):
+        include = re.match(r'\s*#\s*include\s*(?:"(.+?)"|<(.+?)>)', line)
+        header = include and (include[1] or include[2])
+        if header and "/" in header and not header.startswith(("mulacc/", "sys/")):
+            yield f"{path.relative_to(ROOT)}:{number}: an integration may not include {header}"
+
+
 def python_faults(path, text):
     """Docstrings are the users' reference, and so may name CUDA."""
     docstrings = {
@@ -104,6 +114,8 @@ def main():
         if path.suffix in (".c", ".h", ".cu", ".cuh")
         for fault in faults(str(path.relative_to(top)), path.read_text())
     ]
+    for path in sorted((ROOT / "integrations").rglob("*.[ch]")):
+        found += integration_faults(path)
     package = ROOT / "python/mulacc"
     for path in sorted(package.rglob("*.py")):
         if (name := str(path.relative_to(package))) not in PYTHON_WITH_CUDA:

@@ -17,6 +17,10 @@ foreach folder : ['abi', 'compat', 'conv', 'fft', 'fuzz', 'gemm', 'gpu', 'nn', '
   subdir(folder)
 endforeach
 
+if get_option('ggml_source') != ''
+  subdir('ggml')
+endif
+
 levels = {'x86_64': ['scalar', 'avx2', 'avx512'], 'aarch64': ['scalar', 'neon']}
 # OpenMP reads these when it is loaded, so a test cannot set them for itself.
 # Its team serves only calls that ask for the same number of threads, which most tests set to 4.

@@ -1,0 +1,45 @@
+"""The plug-in in llama.cpp's own programs. `./dev test llama` builds them and runs this file."""
+
+import re
+
+import pytest
+
+import models
+import speed
+from support import ROOT
+
+PROGRAMS = ROOT / "build/llama/programs/bin"
+TEXT = ROOT / "build/llama/source/vendor/llama.cpp/docs/build.md"
+PLUG_IN = ROOT / "build/release/integrations/ggml/libggml-mulacc.so"
+
+
+def both_sides(mix, *options):
+    file = models.make(ROOT / "build/models", "smollm2", mix, PROGRAMS)
+    options = ["--chunks", 2, "-t", 2, *options]
+    return [speed.perplexity(PROGRAMS, file, TEXT, side, *options) for side in (PLUG_IN, None)]
+
+
+@pytest.mark.parametrize(
+    ("mix", "options"),
+    [
+        ("q8_0", []),
+        ("q8_0", ["--load-mode", "none"]),
+        ("q8_0", ["--cache-type-k", "q8_0", "--cache-type-v", "q8_0"]),
+        ("q4_k_m", []),
+        ("q4_k_m", ["--flash-attn", "off"]),
+        ("f16", []),
+    ],
+)
+def test_perplexity_and_memory(mix, options):
+    (ours, run), (stock, stock_run) = both_sides(mix, *options)
+    assert ours == pytest.approx(stock, rel=0.005)
+    assert run.peak_bytes < 1.05 * stock_run.peak_bytes
+    enabled = re.compile("flash.attention enabled", re.IGNORECASE)
+    assert bool(enabled.search(run.log)) == bool(enabled.search(stock_run.log))
+    assert options or enabled.search(run.log)
+
+
+def test_experts_run_in_one_split(tmp_path):
+    file = models.make(tmp_path, "moe", "q4_k_m", PROGRAMS, layers=2)
+    command = [PROGRAMS / "llama-bench", "-m", file, "-p", 32, "-n", 4, "-r", 1, "-t", 2, "-v"]
+    assert set(re.findall(r"graph splits = (\d+)", speed.run(command, PLUG_IN).log)) == {"1"}
