@@ -61,11 +61,14 @@ struct nn_kernel {
     /* Rounds a micro-panel of weights to bf16 in place, with two keys in each word. */
     void (*round_weights)(float *weights, int64_t keys, int64_t rows, int64_t pitch);
     void (*softmax_many)(const struct softmax_step *step); /* each lane is a row */
-    void (*softmax_one)(const struct softmax_step *step);  /* each lane is a key of the one row */
+    void (*softmax_few)(const struct softmax_step *step);  /* each lane is a key of one row */
     /* Adds to a row's partial result one for other keys. */
     void (*merge_partials)(float *partial, const float *other, int64_t width);
     /* Divides the accumulators by the denominator. Returns false if the row needs f64. */
     bool (*divide_partial)(float *partial, int64_t width);
+    /* The same for a micro-panel. Returns a bit for each row that needs f64. */
+    uint64_t (*divide_many)(float *accumulators, const float *denominator, int64_t width,
+                            int64_t rows, int64_t pitch);
 };
 
 /* Every kernel in this build, the fastest first, and then NULL. */

@@ -9,12 +9,13 @@
 
 /* Replaces each x <= 0 by exp(x). */
 static void exponentiate(const struct nn_kernel *kernel, float *x, int32_t count) {
-    kernel->softmax_one(&(struct softmax_step){.scores = x,
+    kernel->softmax_few(&(struct softmax_step){.scores = x,
                                                .maximum = &(float){0},
                                                .denominator = &(float){0},
                                                .keys = count,
                                                .begin = &(int32_t){0},
-                                               .end = &count});
+                                               .end = &count,
+                                               .rows = 1});
 }
 
 static double capped(const struct nn_kernel *kernel, double score, float cap) {

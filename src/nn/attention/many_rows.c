@@ -22,30 +22,62 @@ struct sight {
     bool masks;            /* whether the mask does more than limit each row to a range */
 };
 
-enum { LEAST_NR = 8, MOST_MICROPANELS = MOST_ROWS / LEAST_NR };
+enum {
+    LEAST_NR = 8,
+    MOST_MICROPANELS = MOST_ROWS / LEAST_NR,
+    /* A shared mask of more elements than this is read by the team, in this many parts an item.
+     * Both are estimates. */
+    LARGE_MASK = 64 * KIB,
+    MASK_PARTS = 16
+};
+
+static struct query_sight find_query_sight(const struct task *t, struct place at) {
+    bool masks = false;
+    struct range keys = keys_of_query(t->p, &t->sequence, at.query);
+    if (t->p->mask.line.data)
+        keys = mla_attention_trim_to_mask(&t->p->mask.line, mask_at(t, at), keys, &masks);
+    return (struct query_sight){(int32_t)keys.begin, (int32_t)keys.end, masks};
+}
+
+/* Those of the task's sequence, if the mask is shared. */
+static struct query_sight *shared_sights(const struct task *t) {
+    const struct sequence *s = &t->sequence;
+    return (struct query_sight *)t->plan->scratch.shared +
+           (t->p->query_start.data ? s->first_query : s->item * s->queries);
+}
+
+static void read_shared_mask(const void *argument, int64_t number, void *memory) {
+    (void)memory;
+    const struct job *job = argument;
+    const struct attention_problem *p = job->p;
+    struct task t;
+    start_task(&t, p, job->plan, number / job->slots);
+    const int64_t part = number % job->slots, queries = t.sequence.queries;
+    const int64_t first = queries * part / job->slots, end = queries * (part + 1) / job->slots;
+    const bool all_alike = !p->mask.row && !p->causal && !p->window;
+    struct query_sight *sights = shared_sights(&t);
+    for (int64_t query = first; query < end && t.rows > job->plan->few_rows; query++)
+        sights[query] = all_alike && query > first
+                            ? sights[first]
+                            : find_query_sight(&t, (struct place){.query = query});
+}
 
 /* Sets the range of each row of the micro-panel that starts at `first`. */
 static struct sight find_sight(const struct task *t, int64_t first) {
     const struct attention_problem *p = t->p;
+    const struct query_sight *shared = has_shared_mask(p) ? shared_sights(t) : NULL;
     struct sight sight = {.all = {0, t->sequence.keys}};
-    struct range allowed = {0, 0}, seen = allowed;
-    const char *mask = NULL;
-    for (int64_t row = first; row < min64(t->rows, first + t->plan->gemm->nr); row++) {
-        const struct place at = place_of(t, row);
-        const struct range keys = keys_of_query(p, &t->sequence, at.query);
-        if (!p->mask.line.data) {
-            seen = keys;
-        } else if (mask != mask_at(t, at) || memcmp(&keys, &allowed, sizeof keys) != 0) {
-            bool adds;
-            mask = mask_at(t, at);
-            allowed = keys;
-            seen = mla_attention_trim_to_mask(&p->mask.line, mask, keys, &adds);
-            sight.masks |= adds;
-        }
-        t->buffer.begin[row] = (int32_t)seen.begin;
-        t->buffer.end[row] = (int32_t)seen.end;
-        sight.any = hull(sight.any, seen);
-        sight.all = intersection(sight.all, seen);
+    if (!p->mask.line.data && !p->causal && !p->window)
+        return (struct sight){sight.all, sight.all, false}; /* No row's own range is then read. */
+    struct place at = place_of(t, first);
+    for (int64_t row = first, end = min64(t->rows, first + t->plan->gemm->nr); row < end; row++) {
+        const struct query_sight own = shared ? shared[at.query] : find_query_sight(t, at);
+        t->buffer.begin[row] = own.begin;
+        t->buffer.end[row] = own.end;
+        sight.any = hull(sight.any, (struct range){own.begin, own.end});
+        sight.all = intersection(sight.all, (struct range){own.begin, own.end});
+        sight.masks |= own.masks;
+        at = place_after(t, at);
     }
     return sight;
 }
@@ -87,7 +119,8 @@ static void attend_block(const struct task *t, int64_t row, const struct sight *
                                .end = whole ? NULL : b->end + row,
                                .first_key = (int32_t)keys.begin,
                                .rows = rows,
-                               .pitch = nr});
+                               .pitch = nr,
+                               .later = &block->later});
     mla_attention_weigh(t, block, keys, row);
 }
 
@@ -109,29 +142,58 @@ static void attend_segment(const struct task *t, const struct sight *sights, str
          first += KEY_BLOCK) {
         struct key_block block = {
             .keys = intersection(to_read, (struct range){first, first + KEY_BLOCK})};
+        /* Rows that lie far apart defeat the hardware's prefetchers, and crowd each other out of
+         * L2. A single micro-panel's softmax is too short to help. */
+        const struct range next = {first + KEY_BLOCK, min64(keys.end, first + 2 * KEY_BLOCK)};
+        block.later = (struct line_queue){b->later, b->later};
+        if (t->rows > nr)
+            block.later = length_of(next) > 0 ? mla_attention_lines_of_keys(t, next)
+                                              : mla_attention_lines_of_output(t);
         for (int64_t row = 0, i = 0; row < t->rows; row += nr, i++)
             attend_block(t, row, &sights[i], &block);
     }
 }
 
-/* Merges a segment with the earlier ones, and writes the rows after the last. */
-static void end_segment(const struct task *t, bool first, bool last) {
+/* The packer of A transposes a micro-panel of accumulators back into rows. */
+static void stage_rows(const struct task *t, int64_t start, int64_t rows) {
+    const int64_t width = t->p->v.width;
+    const struct view panel =
+        view_transposed(dense(t->buffer.accumulators + start * width, t->plan->gemm->nr));
+    t->plan->gemm->pack_a(&panel, rows, width, (char *)t->buffer.staging,
+                          partial_pitch(width) * F32_BYTES);
+}
+
+/* Writes a micro-panel whose keys were all in one segment. */
+static void write_micropanel(const struct task *t, int64_t start, int64_t rows) {
     const struct attention_buffers *b = &t->buffer;
-    const int64_t nr = t->plan->gemm->nr, width = t->p->v.width, pitch = partial_pitch(width);
-    for (int64_t start = 0; start < t->rows; start += nr) {
-        /* The packer of A transposes a micro-panel of accumulators back into rows. */
-        const struct view panel = view_transposed(dense(b->accumulators + start * width, nr));
-        const int64_t rows = min64(nr, t->rows - start);
-        t->plan->gemm->pack_a(&panel, rows, width, (char *)b->staging, pitch * F32_BYTES);
-        for (int64_t row = start; row < start + rows; row++) {
-            float *partial = b->staging + (row - start) * pitch;
-            partial[maximum_at(width)] = b->maximum[row];
-            partial[denominator_at(width)] = b->denominator[row];
-            merge_segment(t, row, partial, first, last);
-            if (last)
-                mla_attention_write_row(t, row, partial);
-        }
+    const struct heads *out = &t->p->out;
+    const int64_t width = t->p->v.width, pitch = partial_pitch(width);
+    const uint64_t failures = t->kernel->divide_many(
+        b->accumulators + start * width, b->denominator + start, width, rows, t->plan->gemm->nr);
+    stage_rows(t, start, rows);
+    struct place at = place_of(t, start);
+    for (int64_t row = 0; row < rows; row++, at = place_after(t, at)) {
+        if (UNLIKELY(failures >> row & 1))
+            mla_attention_row_in_f64(t, start + row);
+        else
+            t->kernel->write(b->staging + row * pitch, width, &out->line, row_at(t, out, at));
     }
+}
+
+/* Merges a micro-panel's segment with the earlier ones, and writes the rows after the last. */
+static void merge_micropanel(const struct task *t, int64_t start, int64_t rows, bool first,
+                             bool last) {
+    const struct attention_buffers *b = &t->buffer;
+    const int64_t width = t->p->v.width;
+    stage_rows(t, start, rows);
+    for (int64_t row = start; row < start + rows; row++) {
+        float *partial = b->staging + (row - start) * partial_pitch(width);
+        partial[maximum_at(width)] = b->maximum[row];
+        partial[denominator_at(width)] = b->denominator[row];
+        merge_segment(t, row, partial, first, last);
+    }
+    if (last)
+        mla_attention_write_rows(t, start, rows, b->staging);
 }
 
 /* In a ragged batch, the slot of an item's first task. Each item has a slot to spare for its short
@@ -140,8 +202,8 @@ static int64_t first_slot(const struct job *job, int64_t item) {
     return index_at(&job->p->query_start, item) * job->p->group / job->plan->task_rows + item;
 }
 
-/* The task may have no rows. */
-static struct task task_of(const struct job *job, int64_t number) {
+/* Returns false if the task has no rows. */
+static bool find_task(const struct job *job, int64_t number, struct task *t) {
     const struct attention_problem *p = job->p;
     const struct attention_plan *plan = job->plan;
     /* Under a causal mask the last rows take longest, so they go first. */
@@ -153,21 +215,17 @@ static struct task task_of(const struct job *job, int64_t number) {
         }
         slot -= first_slot(job, item);
     }
-    const struct sequence s = mla_attention_sequence(p, item);
-    const int64_t rows = s.queries * p->group, first_row = slot * plan->task_rows;
-    return (struct task){
-        .p = p,
-        .plan = plan,
-        .kernel = plan->kernel,
-        .sequence = s,
-        .key_head = number / job->slots % p->key_heads,
-        .first_row = first_row,
-        .rows = slot >= 0 && rows > plan->few_rows ? min64(plan->task_rows, rows - first_row) : 0};
+    start_task(t, p, plan, item);
+    const bool is_ours = slot >= 0 && t->rows > plan->few_rows;
+    t->key_head = number / job->slots % p->key_heads;
+    t->first_row = slot * plan->task_rows;
+    t->rows = min64(plan->task_rows, t->rows - t->first_row);
+    return is_ours && t->rows > 0;
 }
 
 static void run_task(const void *argument, int64_t number, void *memory) {
-    struct task t = task_of(argument, number);
-    if (t.rows <= 0)
+    struct task t;
+    if (!find_task(argument, number, &t))
         return;
     const int64_t nr = t.plan->gemm->nr;
     ASSUME(nr >= LEAST_NR && t.rows <= MOST_ROWS);
@@ -183,7 +241,13 @@ static void run_task(const void *argument, int64_t number, void *memory) {
     const int64_t first = keys.begin / KEY_SEGMENT * KEY_SEGMENT;
     for (int64_t start = first; start == first || start < keys.end; start += KEY_SEGMENT) {
         attend_segment(&t, sights, keys, start);
-        end_segment(&t, start == first, start + KEY_SEGMENT >= keys.end);
+        const bool last = start + KEY_SEGMENT >= keys.end;
+        for (int64_t row = 0; row < t.rows; row += nr) {
+            if (start == first && last)
+                write_micropanel(&t, row, min64(nr, t.rows - row));
+            else
+                merge_micropanel(&t, row, min64(nr, t.rows - row), start == first, last);
+        }
     }
 }
 
@@ -200,6 +264,13 @@ int mla_attention_many_rows(const struct attention_problem *p, const struct atte
         job.slots = first_slot(&job, end);
     } else {
         key_heads *= p->batch;
+    }
+    if (has_shared_mask(p)) {
+        const bool is_large = (double)p->batch * (double)p->queries * (double)p->keys > LARGE_MASK;
+        const struct job parts = {p, plan, is_large && p->batch < MASK_PARTS ? MASK_PARTS : 1};
+        const struct scratch team =
+            team_of(plan->scratch.context, is_large ? plan->scratch.threads : 1);
+        mla_parallel(&team, p->batch * parts.slots, read_shared_mask, &parts);
     }
     mla_parallel(&plan->scratch, key_heads * job.slots, run_task, &job);
     return plan->scratch.threads;

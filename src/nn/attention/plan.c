@@ -5,9 +5,8 @@
 
 /* These are estimates, and were not fitted on a particular CPU. */
 enum {
-    /* Up to this many rows would leave most of a micro-panel's lanes idle. Reading a key head costs
-     * about as much as computing this many rows more. */
-    FEW_ROWS = 8,
+    /* Reading a key head costs about as much as computing this many rows more. */
+    READING_ROWS = 8,
     /* A task's queries and accumulators may take one part in this many of L2. */
     L2_SHARE = 4,
     /* Tasks differ in length under a causal mask, and several for each thread even that out. */
@@ -48,8 +47,8 @@ int64_t mla_attention_buffers(const struct attention_problem *p, const struct at
     buffers->begin = take(memory, &used, rows);
     buffers->end = take(memory, &used, rows);
     buffers->scores = take(memory, &used, at_once * KEY_BLOCK);
-    buffers->later = take(memory, &used,
-                          few_rows * plan->task_heads * KEY_TILE * (int64_t)sizeof(char *) / word);
+    const int64_t addresses = few_rows ? plan->task_heads * KEY_TILE : MOST_PREFETCHES;
+    buffers->later = take(memory, &used, addresses * (int64_t)sizeof(char *) / word);
     buffers->keys = take(memory, &used, keys * pitch_of(width));
     buffers->values = take(memory, &used, keys * pitch_of(value_width));
     buffers->mask = take(memory, &used, p->mask.line.data ? at_once * KEY_BLOCK : 0);
@@ -62,7 +61,7 @@ int64_t mla_attention_buffers(const struct attention_problem *p, const struct at
 
 bool mla_attention_needs_team(const struct attention_problem *p, double key_heads, double rows,
                               double keys) {
-    return key_heads * (rows + FEW_ROWS) * keys * (double)(p->k.width + p->v.width) > TEAM_WORK;
+    return key_heads * (rows + READING_ROWS) * keys * (double)(p->k.width + p->v.width) > TEAM_WORK;
 }
 
 int64_t mla_attention_splits(const struct attention_plan *plan, int64_t keys) {
@@ -126,6 +125,11 @@ static double plan_many_rows(const struct attention_problem *p, const struct nn_
     const int64_t most = max64(1, min64(min64(MOST_ROWS, in_cache) / nr, to_share));
     const int64_t splits = div_up(micropanels, most);
     plan->task_rows = div_up(micropanels, splits) * nr;
+    if (has_shared_mask(p)) {
+        const int64_t bytes =
+            (ragged ? 1 : p->batch) * p->queries * (int64_t)sizeof(struct query_sight);
+        plan->scratch.shared_bytes = max64(plan->scratch.shared_bytes, round_up(bytes, CACHE_LINE));
+    }
     if (p->q.line.type == MULACC_BF16 && p->k.elements.line.type == MULACC_BF16 &&
         !call->reproducible)
         plan->bf16 = find_bf16_kernel(cpu->features, plan->gemm);

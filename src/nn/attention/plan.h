@@ -14,7 +14,9 @@ enum {
     /* For this many rows in a task, copying the keys and values costs 1% of the products. */
     MOST_ROWS = 256,
     /* The bytes of a block's bf16 values in one column. */
-    COLUMN_BYTES = 2 * KEY_BLOCK
+    COLUMN_BYTES = 2 * KEY_BLOCK,
+    /* The softmax of a block has time to prefetch a cache line for each vector of scores. */
+    MOST_PREFETCHES = KEY_BLOCK * MOST_ROWS / MOST_LANES
 };
 
 struct gemm_kernel;
@@ -35,6 +37,17 @@ struct attention_plan {
     bool rounds_weights;            /* whether that is the kernel of the second too */
 };
 
+/* What `causal`, the window and the mask let a query see. If the heads share the mask, many_rows.c
+ * finds that once, and keeps it for each query of the call in the shared scratch. */
+struct query_sight {
+    int32_t begin, end;
+    bool masks; /* whether the mask does more than limit it to that range */
+};
+
+static inline bool has_shared_mask(const struct attention_problem *p) {
+    return p->mask.line.data && !p->mask.head;
+}
+
 /* A thread's scratch. In many_rows.c, the first four hold one micro-panel of rows after another. */
 struct attention_buffers {
     float *queries, *accumulators, *maximum, *denominator;
@@ -43,7 +56,7 @@ struct attention_buffers {
     float *merged;        /* each row's partial result for the earlier segments */
     int32_t *begin, *end; /* of the keys that each row sees */
     char *columns;        /* a block's bf16 values, transposed */
-    const char **later;   /* the rows to prefetch during a tile of each key head */
+    const char **later;   /* the rows, or the cache lines, to prefetch */
 };
 
 /* In elements, between rows of `width` values, and between partial results. */

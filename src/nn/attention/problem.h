@@ -10,6 +10,8 @@ enum {
     KEY_BLOCK = 96,
     /* Keys and values are found and prefetched this many at a time. */
     KEY_TILE = KEY_BLOCK / 3,
+    /* Up to this many rows would leave most of a micro-panel's lanes idle. */
+    FEW_ROWS = 8,
     /* Every group of codes that shares a scale is a multiple of this long, but for a row's last. */
     SMALLEST_GROUP = 32,
     /* The group_shift of a cache whose rows are one group. */
@@ -57,6 +59,11 @@ struct attention_problem {
 
 /* ---- The online softmax ---- */
 
+/* Cache lines that will soon be needed. */
+struct line_queue {
+    const char **next, **end;
+};
+
 /* It keeps, for each row, the maximum of the scores so far, the denominator, which is the sum of
  * exp(score - maximum), and `width` accumulators of weighted values. A step takes in one more block
  * of scores. It replaces each by its weight exp(score - maximum), and rescales the denominator and
@@ -68,9 +75,12 @@ struct softmax_step {
     const int32_t *begin, *end; /* of the keys that each row sees */
     int32_t first_key;
 
-    /* These are only for softmax_many, whose rows lie side by side. There, `begin` and `end` may be
-     * NULL if every row sees the whole block. */
-    int64_t rows, pitch; /* in elements, from one key or accumulator to the next */
+    /* In softmax_many the rows lie side by side, and `pitch` elements lead from one key or
+     * accumulator to the next. `begin` and `end` may be NULL if every row sees the whole block.
+     * In softmax_few, rows of scores are KEY_BLOCK apart, and the rest of their state `pitch`. */
+    int64_t rows, pitch;
+
+    struct line_queue *later; /* A hint for softmax_many, which takes a line for each vector. */
 };
 
 /* What a block of the mask does to the scores. With neither bit it has no element. */
@@ -84,7 +94,7 @@ static inline int64_t denominator_at(int64_t width) { return maximum_at(width) +
 /* ---- Tiles of a cache ---- */
 
 /* Where some consecutive keys, or their values, lie in one key head. Each has its own address, so
- * that kernels know nothing of pages. Spare entries repeat the last. */
+ * that kernels know nothing of pages. The last is repeated up to a multiple of four. */
 struct key_tile {
     const struct cache *cache;
     struct range keys;
@@ -99,14 +109,14 @@ struct tile_step {
     float *scores;            /* or weights; rows are KEY_BLOCK apart, with room for a whole tile */
     float *vectors;           /* the queries, or the accumulators */
     int64_t pitch;            /* of those, in elements */
-    const char *const *later; /* A hint: for each of the tile's entries, a row to prefetch. */
+    const char *const *later; /* A hint: a row to prefetch for each of the tile's entries. */
 };
 
 /* Whether those products can read a cache where it lies. */
 static inline bool is_read_in_place(const struct cache *c) {
     const struct line *line = &c->elements.line;
     return line->stride == type_bytes(line->type) && c->group_shift &&
-           (line->type == MULACC_F32 || c->width % MOST_LANES == 0);
+           (line->type == MULACC_F32 || c->width >= MOST_LANES / 2);
 }
 
 #endif

@@ -64,6 +64,41 @@ static struct view read_rows(const struct task *t, const struct cache *cache, st
     return (struct view){(char *)buffer, pitch * F32_BYTES, as_bf16 ? BF16_BYTES : F32_BYTES};
 }
 
+/* Adds the cache lines of a row to the queue, if it has room. */
+static void enqueue(const struct task *t, const char *row, ptrdiff_t bytes,
+                    struct line_queue *queue) {
+    if (queue->end - t->buffer.later + bytes / CACHE_LINE < MOST_PREFETCHES)
+        for (ptrdiff_t at = 0; at < bytes; at += CACHE_LINE)
+            *queue->end++ = row + at;
+}
+
+struct line_queue mla_attention_lines_of_keys(const struct task *t, struct range keys) {
+    struct line_queue queue = {t->buffer.later, t->buffer.later};
+    const struct cache *const caches[] = {&t->p->k, &t->p->v};
+    for (int i = 0; i < COUNT(caches); i++) {
+        const ptrdiff_t bytes = element_offset(caches[i], caches[i]->width - 1) + 1;
+        for (int64_t first = keys.begin; first < keys.end && is_read_in_place(caches[i]);
+             first += KEY_TILE) {
+            struct key_tile tile;
+            mla_attention_find_tile(t->p, &t->sequence, caches[i], t->key_head,
+                                    (struct range){first, keys.end}, &tile);
+            for (int64_t key = 0; key < length_of(tile.keys); key++)
+                enqueue(t, tile.elements[key], bytes, &queue);
+        }
+    }
+    return queue;
+}
+
+struct line_queue mla_attention_lines_of_output(const struct task *t) {
+    const struct heads *out = &t->p->out;
+    struct line_queue queue = {t->buffer.later, t->buffer.later};
+    struct place at = place_of(t, 0);
+    for (int64_t row = 0; row < t->rows && out->line.stride == type_bytes(out->line.type);
+         row++, at = place_after(t, at))
+        enqueue(t, row_at(t, out, at), t->p->v.width * out->line.stride, &queue);
+    return queue;
+}
+
 void mla_attention_read_block(const struct task *t, struct key_block *block) {
     const struct attention_buffers *b = &t->buffer;
     ASSUME(length_of(block->keys) > 0 && length_of(block->keys) <= KEY_BLOCK);
@@ -87,11 +122,13 @@ static void multiply(const struct task *t, bool in_bf16, int64_t m, int64_t n, i
     struct microkernel_args args;
     set_operands(&args, base, m, n, k, a, dense(b, base->nr));
     args.out = (char *)out;
-    args.partial = adds ? args.out : NULL;
     args.out_row = args.partial_row = args.b_step;
+    /* The base kernel's leanest code adds the output as a term, which has the same bits. */
+    args.partial = adds && in_bf16 ? args.out : NULL;
     args.epilogue.plain = !adds;
     args.epilogue.alpha = 1;
-    args.epilogue.terms = 0;
+    args.epilogue.terms = adds;
+    args.epilogue.term[0] = (struct term){dense(out, base->nr), 1};
     args.epilogue.clamp = false;
     args.micropanels = &bf16_words;
     args.by_micropanels = false;

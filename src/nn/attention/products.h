@@ -10,6 +10,7 @@
 struct key_block {
     struct range keys;
     struct view k, v;
+    struct line_queue later; /* what will be needed after it */
 };
 
 static inline struct view dense(const float *data, int64_t pitch) {
@@ -18,6 +19,10 @@ static inline struct view dense(const float *data, int64_t pitch) {
 
 /* Puts all the task's queries into micro-panels. */
 void mla_attention_pack_queries(const struct task *t);
+
+/* These list what the softmax is to prefetch: some keys and their values, or the task's output. */
+struct line_queue mla_attention_lines_of_keys(const struct task *t, struct range keys);
+struct line_queue mla_attention_lines_of_output(const struct task *t);
 
 /* Sets the views of a block of up to KEY_BLOCK keys. */
 void mla_attention_read_block(const struct task *t, struct key_block *block);

@@ -88,7 +88,7 @@ void mla_attention_find_tile(const struct attention_problem *p, const struct seq
             find_rows(&cache->scales, item, key_head, rows, tile->scales + found);
         found += length_of(rows);
     }
-    for (int64_t i = count; i < KEY_TILE; i++) {
+    for (int64_t i = count; i % 4; i++) {
         tile->elements[i] = tile->elements[count - 1];
         tile->scales[i] = scaled ? tile->scales[count - 1] : NULL;
     }

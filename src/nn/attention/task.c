@@ -3,9 +3,11 @@
 
 void mla_attention_read_queries(const struct task *t, int64_t first_row, int64_t rows, float *to) {
     const struct attention_problem *p = t->p;
-    for (int64_t row = 0; row < rows; row++)
-        t->kernel->read_scaled(&p->q.line, row_at(t, &p->q, place_of(t, first_row + row)),
-                               p->k.width, p->scale, to + row * pitch_of(p->k.width));
+    const int64_t pitch = pitch_of(p->k.width);
+    struct place at = place_of(t, first_row);
+    for (int64_t row = 0; row < rows; row++, at = place_after(t, at))
+        t->kernel->read_scaled(&p->q.line, row_at(t, &p->q, at), p->k.width, p->scale,
+                               to + row * pitch);
 }
 
 unsigned mla_attention_read_mask(const struct task *t, int64_t first_row, int64_t rows,
@@ -15,8 +17,9 @@ unsigned mla_attention_read_mask(const struct task *t, int64_t first_row, int64_
     unsigned effect = 0;
     uint64_t repeats = 0; /* the rows that share the mask of the row before, as heads mostly do */
     const char *previous = NULL;
-    for (int64_t row = 0; row < rows; row++) {
-        const char *at = mask_at(t, place_of(t, first_row + row)) + keys.begin * line->stride;
+    struct place place = place_of(t, first_row);
+    for (int64_t row = 0; row < rows; row++, place = place_after(t, place)) {
+        const char *at = mask_at(t, place) + keys.begin * line->stride;
         if (at == previous)
             repeats |= UINT64_C(1) << row;
         else
@@ -30,10 +33,15 @@ unsigned mla_attention_read_mask(const struct task *t, int64_t first_row, int64_
     return effect;
 }
 
-void mla_attention_write_row(const struct task *t, int64_t row, float *partial) {
+void mla_attention_write_rows(const struct task *t, int64_t first_row, int64_t rows,
+                              float *partials) {
     const struct attention_problem *p = t->p;
-    if (LIKELY(t->kernel->divide_partial(partial, p->v.width)))
-        t->kernel->write(partial, p->v.width, &p->out.line, row_at(t, &p->out, place_of(t, row)));
-    else
-        mla_attention_row_in_f64(t, row);
+    const int64_t pitch = partial_pitch(p->v.width);
+    struct place at = place_of(t, first_row);
+    for (int64_t row = 0; row < rows; row++, partials += pitch, at = place_after(t, at)) {
+        if (LIKELY(t->kernel->divide_partial(partials, p->v.width)))
+            t->kernel->write(partials, p->v.width, &p->out.line, row_at(t, &p->out, at));
+        else
+            mla_attention_row_in_f64(t, first_row + row);
+    }
 }

@@ -20,6 +20,18 @@ struct task {
     struct attention_buffers buffer; /* Without them, a task can still write results. */
 };
 
+/* Sets all but the buffers. An initialiser would take longer to clear those than a small task does
+ * to find its keys. */
+static inline void start_task(struct task *t, const struct attention_problem *p,
+                              const struct attention_plan *plan, int64_t item) {
+    t->p = p;
+    t->plan = plan;
+    t->kernel = plan->kernel;
+    t->sequence = mla_attention_sequence(p, item);
+    t->key_head = t->first_row = 0;
+    t->rows = t->sequence.queries * p->group;
+}
+
 struct place {
     int64_t key_head, head, query;
 };
@@ -28,11 +40,23 @@ static inline struct place place_of(const struct task *t, int64_t row) {
     const int64_t group = t->p->group, rows_of_a_head = t->sequence.queries * group;
     int64_t key_head = t->key_head;
     row += t->first_row;
+    if (!row)
+        return (struct place){key_head, key_head * group, 0};
     if (row >= rows_of_a_head) {
         key_head += row / rows_of_a_head;
         row %= rows_of_a_head;
     }
     return (struct place){key_head, key_head * group + row % group, row / group};
+}
+
+/* The place of the next row, which needs no division. */
+static inline struct place place_after(const struct task *t, struct place at) {
+    const int64_t group = t->p->group;
+    if (at.head + 1 < (at.key_head + 1) * group)
+        return (struct place){at.key_head, at.head + 1, at.query};
+    if (at.query + 1 < t->sequence.queries)
+        return (struct place){at.key_head, at.key_head * group, at.query + 1};
+    return (struct place){at.key_head + 1, at.head + 1, 0};
 }
 
 /* For q, the mask and the output. */
@@ -54,8 +78,9 @@ void mla_attention_read_queries(const struct task *t, int64_t first_row, int64_t
 unsigned mla_attention_read_mask(const struct task *t, int64_t first_row, int64_t rows,
                                  struct range keys, float *to);
 
-/* Divides a row's complete partial result by its denominator, and writes it to the output. */
-void mla_attention_write_row(const struct task *t, int64_t row, float *partial);
+/* Divides some rows' complete partial results by their denominators, and writes them out. */
+void mla_attention_write_rows(const struct task *t, int64_t first_row, int64_t rows,
+                              float *partials);
 
 /* Computes and writes a row in f64. It reads no hidden key. */
 void mla_attention_row_in_f64(const struct task *t, int64_t row);

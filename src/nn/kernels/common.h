@@ -30,9 +30,11 @@ void PER_VARIANT(nn_scale_scores)(float *scores, int64_t lines, int64_t n, int64
                                   float factor, float cap);
 void PER_VARIANT(nn_round_weights)(float *weights, int64_t keys, int64_t rows, int64_t pitch);
 void PER_VARIANT(nn_softmax_many)(const struct softmax_step *step);
-void PER_VARIANT(nn_softmax_one)(const struct softmax_step *step);
+void PER_VARIANT(nn_softmax_few)(const struct softmax_step *step);
 void PER_VARIANT(nn_merge_partials)(float *partial, const float *other, int64_t width);
 bool PER_VARIANT(nn_divide_partial)(float *partial, int64_t width);
+uint64_t PER_VARIANT(nn_divide_many)(float *accumulators, const float *denominator, int64_t width,
+                                     int64_t rows, int64_t pitch);
 
 /* Whether a line is dense and has 32-bit elements, which vectors can then use where they lie. */
 INLINE bool is_dense_32(const struct line *line) {

@@ -22,7 +22,8 @@ const struct nn_kernel PER_VARIANT(nn) = {
     .scale_scores = PER_VARIANT(nn_scale_scores),
     .round_weights = PER_VARIANT(nn_round_weights),
     .softmax_many = PER_VARIANT(nn_softmax_many),
-    .softmax_one = PER_VARIANT(nn_softmax_one),
+    .softmax_few = PER_VARIANT(nn_softmax_few),
     .merge_partials = PER_VARIANT(nn_merge_partials),
     .divide_partial = PER_VARIANT(nn_divide_partial),
+    .divide_many = PER_VARIANT(nn_divide_many),
 };

@@ -52,40 +52,52 @@ INLINE vec masked(vec score, vec mask) {
     return v_select((ivec)mask == (ivec)v_splat(-INFINITY), mask, score + mask);
 }
 
+INLINE vec to_weight(float *score, vec maximum) {
+    const vec weight = v_quick_exp(v_load(score) - maximum);
+    v_store(score, weight);
+    return weight;
+}
+
 /* Each lane is a row, so nothing passes between lanes, and a row's bits do not depend on the
  * others. A block in which it sees no key multiplies its accumulators by exactly 1 and adds 0. */
 INLINE void softmax_lanes(const struct softmax_step *step, int64_t row, bool whole) {
     const struct softmax_step s = *step;
     const vmask used = v_first(whole ? LANES : (int)(s.rows - row));
     float *scores = s.scores + row;
-    for (int64_t key = 0; key < s.keys && (!whole || s.mask || s.begin); key++) {
+    const ivec begin = s.begin ? (ivec)v_load_part(s.begin + row, used) : (ivec){0};
+    const ivec span = s.begin ? (ivec)v_load_part(s.end + row, used) - begin : (ivec){0};
+    uvec place = (uvec)(s.first_key - begin); /* It wraps round below the range. */
+    for (int64_t key = 0; key < s.keys && (!whole || s.mask || s.begin); key++, place += 1) {
         vec score = v_load_part(scores + key * s.pitch, used);
         if (s.mask)
             score = masked(score, v_load_part(s.mask + row + key * s.pitch, used));
-        if (s.begin) {
-            const int32_t number = s.first_key + (int32_t)key;
-            score = v_select(((ivec)v_load_part(s.begin + row, used) <= number) &
-                                 ((ivec)v_load_part(s.end + row, used) > number),
-                             score, v_splat(-INFINITY));
-        }
+        if (s.begin)
+            score = v_select(place < (uvec)span, score, v_splat(-INFINITY));
         v_store(scores + key * s.pitch, score);
     }
 
     const vec before = v_load(s.maximum + row);
     /* Four chains hide the latency of a maximum. */
     vec chain[4] = {before, before, before, before};
-    for (int64_t key = 0; key < s.keys; key += 4) {
+    int64_t key = 0;
+    for (; key + 4 <= s.keys; key += 4) {
         UNROLL
         for (int i = 0; i < 4; i++)
-            chain[i] = v_max(v_load(scores + min64(key + i, s.keys - 1) * s.pitch), chain[i]);
+            chain[i] = v_max(v_load(scores + (key + i) * s.pitch), chain[i]);
     }
+    for (; key < s.keys; key++)
+        chain[0] = v_max(v_load(scores + key * s.pitch), chain[0]);
     const vec maximum = v_max(v_max(chain[0], chain[1]), v_max(chain[2], chain[3]));
+    const char **later = s.later->next;
+    const int64_t prefetches = min64(s.keys, s.later->end - later);
+    s.later->next += prefetches;
     vec total = {0};
-    for (int64_t key = 0; key < s.keys; key++) {
-        const vec weight = v_quick_exp(v_load(scores + key * s.pitch) - maximum);
-        total += weight;
-        v_store(scores + key * s.pitch, weight);
+    for (key = 0; key < prefetches; key++) {
+        prefetch_l2(later[key]);
+        total += to_weight(scores + key * s.pitch, maximum);
     }
+    for (; key < s.keys; key++)
+        total += to_weight(scores + key * s.pitch, maximum);
     const vec rescale = v_quick_exp(before - maximum);
     v_store(s.denominator + row, v_fma(v_load(s.denominator + row), rescale, total));
     v_store(s.maximum + row, maximum);
@@ -104,39 +116,55 @@ void PER_VARIANT(nn_softmax_many)(const struct softmax_step *s) {
         softmax_lanes(s, row, false);
 }
 
-void PER_VARIANT(nn_softmax_one)(const struct softmax_step *step) {
-    const struct softmax_step s = *step;
-    const vec before = v_splat(*s.maximum);
-    vec maximum = before, total = {0};
-    const int32_t begin = *s.begin - s.first_key,
-                  end = (int32_t)min64(s.keys, *s.end - s.first_key);
-    const bool hides = s.mask || begin > 0 || end < round_up(s.keys, LANES);
-    for (int32_t key = 0; key < s.keys; key += LANES) {
-        vec score = v_load(s.scores + key);
-        if (hides) {
-            const ivec numbers = v_lane_numbers() + key;
-            const ivec seen = (numbers >= begin) & (numbers < end);
-            score = (vec)((ivec)score & seen); /* Spare lanes may hold anything. */
-            score = v_select(seen, s.mask ? masked(score, v_load(s.mask + key)) : score,
-                             v_splat(-INFINITY));
-            v_store(s.scores + key, score);
-        }
+/* Hides what one of a few rows does not see, and returns its new maximum in every lane. */
+INLINE vec find_maximum(const struct softmax_step *s, int64_t row) {
+    float *scores = s->scores + row * KEY_BLOCK;
+    const int32_t begin = s->begin[row] - s->first_key;
+    const int32_t end = (int32_t)min64(s->keys, s->end[row] - s->first_key);
+    vec maximum = v_splat(s->maximum[row * s->pitch]);
+    int32_t key = 0;
+    if (!s->mask && begin <= 0)
+        for (; key + LANES <= end; key += LANES)
+            maximum = v_max(v_load(scores + key), maximum);
+    for (; key < s->keys; key += LANES) {
+        const ivec numbers = v_lane_numbers() + key;
+        const ivec seen = (numbers >= begin) & (numbers < end);
+        vec score = v_load(scores + key);
+        if (s->mask) /* Spare lanes may hold anything. */
+            score = masked((vec)((ivec)score & seen), v_load(s->mask + row * KEY_BLOCK + key));
+        score = v_select(seen, score, v_splat(-INFINITY));
+        v_store(scores + key, score);
         maximum = v_max(score, maximum);
     }
     UNROLL
     for (int half = LANES / 2; half; half /= 2)
         maximum = v_max(maximum, v_permute(maximum, v_lane_numbers() ^ half));
-    for (int64_t key = 0; key < s.keys; key += LANES) {
-        const vec weight = v_quick_exp(v_load(s.scores + key) - maximum);
-        total += weight;
-        v_store(s.scores + key, weight);
+    return maximum;
+}
+
+/* Each stage is one long chain of dependent operations, so it runs for all the rows together. */
+void PER_VARIANT(nn_softmax_few)(const struct softmax_step *step) {
+    const struct softmax_step s = *step;
+    ASSUME(s.rows > 0 && s.rows <= FEW_ROWS);
+    vec maximum[FEW_ROWS], total[FEW_ROWS], rescale[FEW_ROWS];
+    for (int64_t row = 0; row < s.rows; row++)
+        maximum[row] = find_maximum(&s, row);
+    for (int64_t row = 0; row < s.rows; row++) {
+        const vec greatest = maximum[row];
+        vec sum = {0};
+        rescale[row] = v_quick_exp(s.maximum[row * s.pitch] - greatest);
+        for (int64_t key = 0; key < s.keys; key += LANES)
+            sum += to_weight(s.scores + row * KEY_BLOCK + key, greatest);
+        total[row] = sum;
     }
-    const vec rescale = v_quick_exp(before - maximum);
-    const piece sum = v_fold(total);
-    for (int64_t i = 0; i < s.width; i += LANES)
-        v_store(s.accumulators + i, v_load(s.accumulators + i) * rescale);
-    *s.denominator = *s.denominator * rescale[0] + ((sum[0] + sum[1]) + (sum[2] + sum[3]));
-    *s.maximum = maximum[0];
+    for (int64_t row = 0, at = 0; row < s.rows; row++, at += s.pitch) {
+        const piece sum = v_fold(total[row]);
+        const vec factor = rescale[row];
+        for (int64_t i = at; i < at + s.width; i += LANES)
+            v_store(s.accumulators + i, v_load(s.accumulators + i) * factor);
+        s.denominator[at] = s.denominator[at] * factor[0] + ((sum[0] + sum[1]) + (sum[2] + sum[3]));
+        s.maximum[at] = maximum[row][0];
+    }
 }
 
 void PER_VARIANT(nn_merge_partials)(float *partial, const float *other, int64_t width) {
@@ -166,4 +194,22 @@ bool PER_VARIANT(nn_divide_partial)(float *partial, int64_t width) {
         v_store(partial + i, result);
     }
     return !v_total(not_finite);
+}
+
+uint64_t PER_VARIANT(nn_divide_many)(float *accumulators, const float *denominator, int64_t width,
+                                     int64_t rows, int64_t pitch) {
+    uint64_t failures = 0;
+    for (int64_t row = 0; row < rows; row += LANES) {
+        const vec total = v_load(denominator + row);
+        const vec inverse = 1 / v_select(total == 0, v_splat(1), total);
+        ivec fails = total == 0;
+        for (int64_t i = 0; i < width; i++) {
+            const vec result = v_load(accumulators + row + i * pitch) * inverse + 0.0F;
+            fails |= v_is_not_finite(result);
+            v_store(accumulators + row + i * pitch, result);
+        }
+        fails &= v_lane_numbers() < lanes_left(rows, row);
+        failures |= (uint64_t)v_total(fails & (((ivec){0} + 1) << v_lane_numbers())) << row;
+    }
+    return failures;
 }

@@ -44,13 +44,28 @@ INLINE vec splat_scale(mulacc_type type, const char *from) {
 #endif
 }
 
-/* Only f32 rows may end within a vector. */
+INLINE vec load_whole(mulacc_type type, const char *from) {
+    return type == MULACC_S8 ? load_codes(from) : v_load_as(type, from, type_bytes(type), LANES);
+}
+
+/* The last `count` narrow elements of a row, and then zeros. Without masks for such loads, the row
+ * has a whole vector to take them from. */
+INLINE vec load_last(mulacc_type type, const char *from, int count) {
+#if defined(ISA_AVX512)
+    const __m256i elements = _mm256_maskz_loadu_epi8(~0U >> (32 - count * type_bytes(type)), from);
+    return load_whole(type, (const char *)&elements);
+#else
+    const vec last = load_whole(type, from - (LANES - count) * type_bytes(type));
+    const ivec lanes = v_lane_numbers();
+    return (vec)((ivec)v_permute(last, (lanes - count) & (LANES - 1)) & (lanes < count));
+#endif
+}
+
 INLINE vec load_elements(struct form f, const char *from, int count, vec scale) {
-    if (f.type == MULACC_S8)
-        return load_codes(from) * scale;
-    if (f.type == MULACC_F32)
-        return count == LANES ? v_load(from) : v_load_part(from, v_first(count));
-    return v_load_as(f.type, from, type_bytes(f.type), LANES);
+    const vec x = __builtin_constant_p(count) && count == LANES ? load_whole(f.type, from)
+                  : f.type == MULACC_F32                        ? v_load_part(from, v_first(count))
+                                                                : load_last(f.type, from, count);
+    return f.scale_type ? x * scale : x;
 }
 
 INLINE ptrdiff_t offset_of(struct form f, const struct cache *c, int64_t column) {
@@ -114,9 +129,9 @@ void PER_VARIANT(nn_read_tile)(const struct key_tile *tile, int64_t head, const 
 /* The sums of lanes that are half a piece apart, from x and y in turn. */
 INLINE vec add_halves(vec x, vec y) { return v_zip_low(x, y) + v_zip_high(x, y); }
 
-/* Lane j of the result is the sum of all the lanes of v[j]. */
-INLINE piece sum_lanes(const vec v[PIECE_LANES]) {
-    return v_fold(add_halves(add_halves(v[0], v[2]), add_halves(v[1], v[3])));
+/* In each piece of the result, lane j is the sum of that piece of v[j]. */
+INLINE vec sum_in_pieces(const vec *v) {
+    return add_halves(add_halves(v[0], v[2]), add_halves(v[1], v[3]));
 }
 
 /* The inner products of some rows with some keys. Each lane sums a share of the columns. */
@@ -153,11 +168,31 @@ INLINE void store_scores(int rows, const struct dots *d, float *to) {
     const int keys = width_for(rows);
     UNROLL
     for (int i = 0; i < rows; i += PIECE_LANES / keys) {
-        const piece sums = sum_lanes(d->sum + i * keys);
+        const piece sums = v_fold(sum_in_pieces(d->sum + i * keys));
         memcpy(to + i * KEY_BLOCK, &sums, keys * REAL_BYTES);
         if (keys < PIECE_LANES && i + 1 < rows)
             memcpy(to + (i + 1) * KEY_BLOCK, (const float *)&sums + keys, keys * REAL_BYTES);
     }
+}
+
+/* Folding four pieces takes long enough to stall the next keys, so with the widest vectors that
+ * waits for the end of the tile. It then gives a whole vector of scores at a time. */
+enum { FOLDS_LATE = PIECES == 4 };
+typedef vec unfolded_scores[TILE_ROWS][KEY_TILE / TILE_WIDTH];
+
+INLINE void fold_scores(int rows, unfolded_scores sums, int64_t keys, float *to) {
+    for (int64_t first = 0; first < keys; first += LANES)
+        for (int i = 0; i < rows; i++) {
+            vec part[PIECES];
+            UNROLL
+            for (int j = 0; j < PIECES; j++)
+                part[j] = sums[i][min64(first + j * TILE_WIDTH, keys - 1) / TILE_WIDTH];
+            v_transpose_of_pieces(part);
+            UNROLL
+            for (int j = 1; j < PIECES; j++)
+                part[0] += part[j];
+            v_store(to + i * KEY_BLOCK + first, part[0]);
+        }
 }
 
 INLINE void score_rows(struct form f, int rows, const struct tile_step *step) {
@@ -168,6 +203,7 @@ INLINE void score_rows(struct form f, int rows, const struct tile_step *step) {
     const ptrdiff_t head = s.head * c.elements.head, scale_head = s.head * c.scales.head;
     const ptrdiff_t row_bytes = offset_of(f, &c, c.width - 1) + 1;
     struct dots d;
+    unfolded_scores unfolded;
     UNROLL
     for (int i = 0; i < rows; i++)
         d.query[i] = s.vectors + i * s.pitch;
@@ -199,8 +235,16 @@ INLINE void score_rows(struct form f, int rows, const struct tile_step *step) {
             load_scales(f, keys, &d, scales, scale_head + scale_offset(&c, column));
             add_columns(f, rows, &d, column, offset_of(f, &c, column), lanes_left(c.width, column));
         }
-        store_scores(rows, &d, s.scores + first);
+        if (FOLDS_LATE) {
+            UNROLL
+            for (int i = 0; i < rows; i++)
+                unfolded[i][first / TILE_WIDTH] = sum_in_pieces(d.sum + i * TILE_WIDTH);
+        } else {
+            store_scores(rows, &d, s.scores + first);
+        }
     }
+    if (FOLDS_LATE)
+        fold_scores(rows, unfolded, keys_in(s.tile), s.scores);
 }
 
 /* ---- The weighted values ---- */
