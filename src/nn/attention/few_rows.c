@@ -274,29 +274,47 @@ static void merge_splits(const struct task *t) {
         mla_attention_write_rows(t, 0, t->rows, shared_partials(t, 0));
 }
 
+/* The splits of all the sequences of one run. */
+struct census {
+    int64_t splits, longest;
+    double keys;
+};
+
+/* The heads of a task. Each thread gets the fewest tasks that keep them all busy to the end. */
+static int64_t share_heads(const struct job *job, const struct census *c, int threads) {
+    const int64_t all = job->p->key_heads, most = job->plan->task_heads;
+    if (threads == 1)
+        return most;
+    const int64_t heads = min64(most, div_up(all, div_up(threads, c->splits)));
+    const double longest = (double)c->longest / (c->keys + 1); /* as a share of all the keys */
+    const bool are_alike = longest * (double)c->splits < 1.25;
+    if (are_alike && c->splits * div_up(all, heads) % threads == 0)
+        return heads;
+    const int64_t shares = (int64_t)(longest * TASKS_PER_THREAD * threads) + 1;
+    return min64(heads, div_up(all, shares));
+}
+
 int mla_attention_few_rows(const struct attention_problem *p, const struct attention_plan *plan) {
-    struct job job = {p, plan, plan->task_heads, 1};
-    int64_t parts = 0;
-    double keys = 0;
+    struct job job = {p, plan, 1, 1};
+    struct census census = {0};
     for (int64_t item = 0; item < p->batch; item++) {
         struct task t;
         if (!find_task(&job, item, 0, 1, &t))
             continue;
-        const int64_t count = length_of(keys_to_split(&t));
-        const int64_t splits = mla_attention_splits(plan, count);
+        const int64_t keys = length_of(keys_to_split(&t)), splits = mla_attention_splits(plan, keys);
         job.splits = max64(job.splits, splits);
-        parts += splits;
-        keys += (double)count;
+        census.splits += splits;
+        census.longest = max64(census.longest, keys / splits);
+        census.keys += (double)keys;
     }
-    if (!parts)
+    if (!census.splits)
         return 1;
 
-    /* A cache that has just begun to fill needs no team. Where there are more threads than splits,
-     * they share the heads, which changes no bit. */
+    /* A cache that has just begun to fill needs no team. */
     struct scratch team = plan->scratch;
-    if (!mla_attention_needs_team(p, (double)p->key_heads, (double)plan->few_rows, keys))
+    if (!mla_attention_needs_team(p, (double)p->key_heads, (double)plan->few_rows, census.keys))
         team.threads = 1;
-    job.heads = min64(job.heads, div_up(p->key_heads, div_up(team.threads, parts)));
+    job.heads = share_heads(&job, &census, team.threads);
     mla_parallel(&team, p->batch * div_up(p->key_heads, job.heads) * job.splits, run_task, &job);
     for (int64_t item = 0; job.splits > 1 && item < p->batch; item++) {
         struct task t;

@@ -9,8 +9,6 @@ enum {
     READING_ROWS = 8,
     /* A task's queries and accumulators may take one part in this many of L2. */
     L2_SHARE = 4,
-    /* Tasks differ in length under a causal mask, and several for each thread even that out. */
-    TASKS_PER_THREAD = 4,
     /* The keys of few rows are split until there are ENOUGH_TASKS, but a split is long enough to
      * repay its merge. Splits decide bits, so they do not depend on the thread count. */
     ENOUGH_TASKS = 64,
@@ -71,13 +69,12 @@ int64_t mla_attention_splits(const struct attention_plan *plan, int64_t keys) {
     return keys >= SHORTEST_HALVED ? plan->least_splits : 1;
 }
 
-/* Where a key's heads lie side by side, a task takes several, and so reads memory in order. Which
- * blocks are skipped must not depend on that, so heads with masks of their own stay apart. */
+/* A task takes several key heads. They share its bookkeeping, and where they lie side by side it
+ * reads memory in order. Which blocks are skipped must not depend on how many it takes, so heads
+ * with masks of their own stay apart. */
 static int64_t heads_in_a_task(const struct attention_problem *p) {
-    const struct heads *k = &p->k.elements;
-    if (!k->head || abs64(k->head) >= abs64(k->row) || p->mask.head)
-        return 1;
-    const int64_t most = min64(MOST_TASK_HEADS, div_up(TASK_KEY_BYTES, abs64(k->head)));
+    const int64_t head_bytes = p->k.width * type_bytes(p->k.elements.line.type);
+    const int64_t most = p->mask.head ? 1 : min64(MOST_TASK_HEADS, div_up(TASK_KEY_BYTES, head_bytes));
     return div_up(p->key_heads, div_up(p->key_heads, most));
 }
 
