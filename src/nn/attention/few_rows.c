@@ -27,8 +27,19 @@ struct walk {
     bool masks; /* whether the buffer holds a mask for the block */
 };
 
-/* Sets the next tile, and lists its rows to prefetch. They go key by key, as
- * they lie if a task has several heads. */
+/* Into how many runs of keys to cut a whole tile, for prefetching them side by side. Heads that lie
+ * apart are streams already. Otherwise each page of memory is one, which on Ice Lake gets a quarter
+ * more bandwidth than a single stream. */
+static int streams_of(const struct heads *h) {
+    enum { PAGE_BYTES = 4 * KIB, MOST_STREAMS = KEY_TILE / 4 };
+    int streams = 1;
+    while (abs64(h->head) < abs64(h->row) && streams < MOST_STREAMS &&
+           abs64(h->row) >= 3 * streams * PAGE_BYTES / 2 / KEY_TILE)
+        streams *= 2; /* to the nearest power of two */
+    return streams;
+}
+
+/* Sets the next tile, and lists its rows in the order in which to prefetch them. */
 static const char *const *find_next(const struct walk *w, const struct cache *cache, int64_t key) {
     const struct task *t = w->t;
     const struct heads *scales = &cache->scales;
@@ -48,17 +59,21 @@ static const char *const *find_next(const struct walk *w, const struct cache *ca
     const int64_t count = max64(round_up(keys, 4), round_up(length_of(w->current->keys), 4));
     for (int64_t i = keys; i < count; i++)
         next->elements[i] = next->elements[keys - 1];
-    if (heads == 1)
+    const int64_t streams = keys == KEY_TILE ? streams_of(&cache->elements) : 1;
+    if (heads * streams == 1)
         return next->elements;
-    for (int64_t head = 0; head < heads; head++) {
-        const char **restrict later = t->buffer.later + head;
-        const ptrdiff_t offset = head * cache->elements.head;
-        for (int64_t i = 0; i < count; i += 4, later += 4 * heads) {
-            UNROLL
-            for (int j = 0; j < 4; j++)
-                later[j * heads] = next->elements[i + j] + offset;
+    const int64_t run = count / streams, step = heads * streams, stride = cache->elements.head;
+    for (int64_t stream = 0, first = 0; stream < streams; stream++)
+        for (int64_t i = 0; i < run; i += 4, first += 4) {
+            const char *const rows[] = {next->elements[first], next->elements[first + 1],
+                                        next->elements[first + 2], next->elements[first + 3]};
+            const char **later = t->buffer.later + i * step + stream;
+            for (int64_t head = 0; head < heads; head++, later += streams) {
+                UNROLL
+                for (int j = 0; j < 4; j++)
+                    later[j * step] = rows[j] + head * stride;
+            }
         }
-    }
     return t->buffer.later;
 }
 
@@ -301,7 +316,8 @@ int mla_attention_few_rows(const struct attention_problem *p, const struct atten
         struct task t;
         if (!find_task(&job, item, 0, 1, &t))
             continue;
-        const int64_t keys = length_of(keys_to_split(&t)), splits = mla_attention_splits(plan, keys);
+        const int64_t keys = length_of(keys_to_split(&t)),
+                      splits = mla_attention_splits(plan, keys);
         job.splits = max64(job.splits, splits);
         census.splits += splits;
         census.longest = max64(census.longest, keys / splits);

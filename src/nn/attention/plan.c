@@ -69,12 +69,13 @@ int64_t mla_attention_splits(const struct attention_plan *plan, int64_t keys) {
     return keys >= SHORTEST_HALVED ? plan->least_splits : 1;
 }
 
-/* A task takes several key heads. They share its bookkeeping, and where they lie side by side it
- * reads memory in order. Which blocks are skipped must not depend on how many it takes, so heads
- * with masks of their own stay apart. */
+/* A task takes several key heads. They share its bookkeeping, and in any layout it then
+ * reads memory as a few long streams. Which blocks are skipped must not depend on how many it
+ * takes, so heads with masks of their own stay apart. */
 static int64_t heads_in_a_task(const struct attention_problem *p) {
     const int64_t head_bytes = p->k.width * type_bytes(p->k.elements.line.type);
-    const int64_t most = p->mask.head ? 1 : min64(MOST_TASK_HEADS, div_up(TASK_KEY_BYTES, head_bytes));
+    const int64_t most =
+        p->mask.head ? 1 : min64(MOST_TASK_HEADS, div_up(TASK_KEY_BYTES, head_bytes));
     return div_up(p->key_heads, div_up(p->key_heads, most));
 }
 

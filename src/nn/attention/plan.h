@@ -13,7 +13,8 @@ enum {
     KEY_SEGMENT = CHAIN * KEY_BLOCK,
     /* For this many rows in a task, copying the keys and values costs 1% of the products. */
     MOST_ROWS = 256,
-    /* Where tasks differ in length, as under a causal mask, several for each thread even that out. */
+    /* Where tasks differ in length, as under a causal mask, several for each thread even that out.
+     */
     TASKS_PER_THREAD = 4,
     /* The bytes of a block's bf16 values in one column. */
     COLUMN_BYTES = 2 * KEY_BLOCK,
