@@ -40,7 +40,8 @@ Test(nn_refused, codes_pointers_and_types) {
     attention = (mulacc_attention_params){.struct_size = sizeof attention, .window = -1};
     assert_refused(mulacc_attention(NULL, &x, &x, &x, &out, &attention, NULL), argument, "window");
     attention = (mulacc_attention_params){.struct_size = sizeof attention, .round_weights = 2};
-    assert_refused(mulacc_attention(NULL, &x, &x, &x, &out, &attention, NULL), argument, "round_");
+    assert_refused(mulacc_attention(NULL, &x, &x, &x, &out, &attention, NULL), argument,
+                   "round_weights");
     const mulacc_tensor codes = operand(MULACC_S8, SHAPE(2, 3, 4, 4), ROW_MAJOR, REALS);
     assert_refused(mulacc_attention(NULL, &x, &codes, &x, &out, NULL, NULL), type, "k is s8");
     const mulacc_rope_params rope = {sizeof rope, 2, NULL};
