@@ -81,16 +81,21 @@ typedef struct mulacc_pack_params {
     uint32_t struct_size;
 
     /* How to store the elements; 0 means as in `b`, with its quantization if it has one. A float
-     * `b` may be given any type but s32. For an integer type it is quantised as
-     * mulacc_choose_scales does, with a scale for each column or group: s8 and s4 are symmetric,
-     * and u8 and u4 have zero points unless there is a table. */
+     * `b` may be given any type but s32. For an integer type it is quantised with a scale for each
+     * column or group: s8 and s4 are symmetric, and u8 and u4 have zero points unless there is a
+     * table. The scales are those of mulacc_choose_scales, but for 4 bits the CPU then searches for
+     * ones with less error, which may clip. */
     mulacc_type type;
     int64_t group_size; /* when quantising: 32, 64 or 128 elements along k, or 0 for all of them */
     const float *table; /* when quantising to u4: as in mulacc_quantization */
+
+    /* NULL, or a block format such as "q4_k", to which a float `b` is quantised as
+     * mulacc_encode_blocks does. The three members above are then 0. */
+    const char *format;
 } mulacc_pack_params;
 
 #define MULACC_PACK_PARAMS_INIT                                                                    \
-    { sizeof(mulacc_pack_params), 0, 0, NULL }
+    { sizeof(mulacc_pack_params), 0, 0, NULL, NULL }
 
 /* Packs `b`, which has rank 2 and any strides, and is not complex. `context`, `params` and
  * `options` may be NULL. The layout belongs to the context's instruction set: a context with a
@@ -100,8 +105,8 @@ MULACC_API mulacc_status mulacc_pack(const mulacc_context *context, const mulacc
                                      const mulacc_pack_params *params,
                                      const mulacc_options *options, mulacc_packed **packed);
 
-/* Packs weights that are already quantised in one of GGUF's block formats. `format` is GGUF's name
- * for it in lower case, such as "q4_0"; docs/precision.md lists them. `data` is a tensor's bytes as
+/* Packs weights that are already quantised in a block format. `format` is its name, for GGUF's in
+ * lower case, such as "q4_0"; docs/precision.md lists them. `data` is a tensor's bytes as
  * they are in the file, with any alignment: n rows of k weights, each a whole number of blocks.
  * `bytes` must be exactly their size. The result is the transpose, a [k, n] matrix, and goes with
  * the same `a` and `out` as an s8 `b` with groups.
@@ -112,6 +117,37 @@ MULACC_API mulacc_status mulacc_pack_blocks(const mulacc_context *context, const
                                             uint64_t bytes, const char *format, int64_t n,
                                             int64_t k, const mulacc_options *options,
                                             mulacc_packed **packed);
+
+/* Gives the bytes that n rows of k weights take in a block format. */
+MULACC_API mulacc_status mulacc_blocks_size(const char *format, int64_t n, int64_t k,
+                                            uint64_t *bytes);
+
+/* Quantises a [k, n] matrix of floats to a block format, and writes the bytes that
+ * mulacc_pack_blocks takes and a GGUF file holds: the blocks of one column after another. k is a
+ * whole number of blocks, and `bytes` is what mulacc_blocks_size gives.
+ *
+ * It searches for each block's scales, with the same result on every CPU and any number of threads.
+ * It refuses weights that are not finite in f32, or so large that a scale could overflow. Only the
+ * CPU offers it. `context` and `options` may be NULL. */
+MULACC_API mulacc_status mulacc_encode_blocks(const mulacc_context *context, const mulacc_tensor *b,
+                                              const char *format, void *data, uint64_t bytes,
+                                              const mulacc_options *options);
+
+/* Packs FP8 weights whose scales lie apart from them, as in checkpoints. The result is the
+ * transpose, a [k, n] matrix, as from mulacc_pack_blocks. No value is rounded.
+ *
+ *   codes    [n, k], u8 or s8: the bits of each weight
+ *   scale    a matrix with an entry for each block of `codes`, by which those are multiplied. Along
+ *            each axis a block is everything, or else a power of two, and the last may be short
+ *   format   "e4m3" or "e5m2" if k and the blocks' widths are multiples of 128, or "e4m3_32" or
+ *            "e5m2_32" if of 32, for a `scale` of floats, which become f32. "mxfp8_e4m3" or
+ *            "mxfp8_e5m2" for a u8 `scale` whose entries e stand for 2^(e - 127)
+ *
+ * Both have any strides. Their values are not checked. Only the CPU offers this. `context` and
+ * `options` may be NULL. */
+MULACC_API mulacc_status mulacc_pack_fp8(const mulacc_context *context, const mulacc_tensor *codes,
+                                         const mulacc_tensor *scale, const char *format,
+                                         const mulacc_options *options, mulacc_packed **packed);
 
 /* The [k, n] tensor to pass as `b`. It lasts as long as `packed`. NULL gives NULL. */
 MULACC_API const mulacc_tensor *mulacc_packed_tensor(const mulacc_packed *packed);

@@ -30,9 +30,10 @@ from ._devices.device_array import DeviceArray
 from ._devices.discovery import DeviceInfo, devices
 from ._devices.streams import Stream
 from ._epilogue.terms import Activation
+from ._format.blocks import encode_blocks
 from ._format.convert import cast, choose_scales, dequantize, quantize
 from ._format.quantized import Quantized
-from ._gemm import Packed, PackedStack, grouped_matmul, matmul, pack, pack_blocks
+from ._gemm import Packed, PackedStack, grouped_matmul, matmul, pack, pack_blocks, pack_fp8
 from ._interop import dynamo as _dynamo
 from ._interop import threadpoolctl as _threadpoolctl  # noqa: F401 - importing it registers it
 from ._recording.query import Choice, query
@@ -77,6 +78,7 @@ __all__ = [
     "conv_transpose3d",
     "dequantize",
     "devices",
+    "encode_blocks",
     "fft",
     "grouped_matmul",
     "info",
@@ -84,6 +86,7 @@ __all__ = [
     "nn",
     "pack",
     "pack_blocks",
+    "pack_fp8",
     "quantize",
     "query",
     "set_num_threads",

@@ -4,6 +4,7 @@ core_sources += files(
   'block_matrix.c',
   'convert.c',
   'device.c',
+  'encode.c',
   'export.c',
   'kernels/list.c',
   'quantised.c',
@@ -49,8 +50,12 @@ configure_file(
 )
 
 format_kernels = files('kernels/blocks.c', 'kernels/convert.c', 'kernels/transpose.c', 'kernels/values.c')
+encoder_kernels = files('kernels/encode.c', 'kernels/search.c')
 foreach variant : variants
   if variant['kind'] == 'real' and variant['bits'] == 32
     kernel_rows += variant + {'table': 'conversion', 'sources': format_kernels}
+    if not variant['only_reproducible'] # Encoders fuse nothing, so they need no second portable one.
+      kernel_rows += variant + {'table': 'encoder', 'sources': encoder_kernels}
+    endif
   endif
 endforeach

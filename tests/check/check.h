@@ -54,7 +54,11 @@ int check_block_decoding(const struct conversion_kernel *kernel, check_options o
  * their values. Returns whether it could. */
 bool pack_random_blocks(const struct block_format *format, product *p, mulacc_packed **packed);
 
-/* The same as check_kernel for BLAS, on the kernels that these features allow. */
+/* The same as check_kernel for an encoder. */
+struct encoder;
+int check_encoder(const struct encoder *encoder, check_options options);
+
+/* The same for BLAS, on the kernels that these features allow. */
 int check_blas(uint32_t features, check_options options);
 
 /* Billions of operations a second on one thread, with operands in the cache. */

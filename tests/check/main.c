@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "check/kernels/test_only.h"
+#include "format/encoder.h"
 #include "nn/kernel.h"
 #include "runtime/context.h"
 
@@ -108,6 +109,9 @@ static bool check_conversions(uint32_t features, check_options options) {
             passed &=
                 end_line(report(check_block_decoding(*kernel, options), "decodings and products"));
     }
+    for (const struct encoder *const *encoder = mla_encoders; *encoder && !REPLACED; encoder++)
+        if (announce("fit", (*encoder)->name, (*encoder)->features, features))
+            passed &= end_line(report(check_encoder(*encoder, options), "encodings"));
     return passed;
 }
 

@@ -1,4 +1,4 @@
-check_sources = files('blas.c', 'blocks.c', 'conv.c', 'conversion.c', 'digest.c', 'fft.c', 'kernels.c', 'main.c', 'nn.c')
+check_sources = files('blas.c', 'blocks.c', 'conv.c', 'conversion.c', 'digest.c', 'encoders.c', 'fft.c', 'kernels.c', 'main.c', 'nn.c')
 check_recipe = {'link_with': blas_parts, 'dependencies': [support_dep, mulacc_internal_dep]}
 subdir('kernels')
 check = executable('mulacc-check', check_sources, link_whole: test_kernels, kwargs: check_recipe)

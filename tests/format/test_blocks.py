@@ -14,12 +14,25 @@ from support import ACTIVATIONS, assert_product
 # For each format, the bytes of a block at which an f16 starts.
 FORMATS = {
     "q4_0": [0],
+    "q4_1": [0, 2],
+    "q5_0": [0],
+    "q5_1": [0, 2],
+    "q8_0": [0],
+    "q2_k": [80, 82],
+    "q3_k": [108],
+    "q4_k": [0, 2],
+    "q5_k": [0, 2],
     "q6_k": [208],
+    "iq4_nl": [0],
+    "iq4_xs": [0],
+    "mxfp4": [],
 }
 NO_DOTS = "avx512_vnni avx_vnni dotprod"
 SETTINGS = [{}, {"disable": NO_DOTS}, {"isa": "avx2"}, {"isa": "scalar"}]
 
 each_format = pytest.mark.parametrize("name", FORMATS)
+# For what does not depend on the format: one plain, one with offsets, and one with a table.
+some_formats = pytest.mark.parametrize("name", ["q4_0", "q4_k", "iq4_xs"])
 each_isa = pytest.mark.parametrize("settings", SETTINGS, ids=str)
 
 
@@ -43,8 +56,10 @@ def random_blocks(name, n, k, *, any_scales=False):
             scales = blocks[:, at : at + 2].copy().view(np.float16)
             scales[:6, 0] = [0, -0.0, np.inf, -np.inf, np.nan, 6e-8][: len(blocks)]
         blocks[:, at : at + 2] = scales.view(np.uint8)
+    if name == "mxfp4" and not any_scales:
+        blocks[:, 0] = 116 + blocks[:, 0] % 8
     data = blocks.reshape(n, -1)
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         return data, gguf.quants.dequantize(data, gguf_type(name)).T
 
 
@@ -72,8 +87,9 @@ def test_values_are_exactly_those_of_gguf(name, settings):
         assert_same_bits(packed.columns([0, -1], out_dtype="bf16"), narrow)
 
 
-@each_format
-@each_isa
+@pytest.mark.parametrize(
+    ("name", "settings"), list(zip(FORMATS, itertools.cycle(SETTINGS))), ids=str
+)
 def test_products_for_any_rows_and_type_of_a(name, settings):
     context = mulacc.Context(**settings)
     shapes = itertools.cycle([(1, 256), (77, 512), (35, 4352), (150, 768), (16, 1280)])
@@ -88,7 +104,7 @@ def test_products_for_any_rows_and_type_of_a(name, settings):
         assert_product(result, a.astype(np.float32), w)
 
 
-@each_format
+@some_formats
 @pytest.mark.parametrize("m", [2, 40])
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_epilogues_and_batches(name, m, activation):
@@ -119,7 +135,7 @@ def test_quantised_activations_keep_their_bound(name, settings, m):
     assert_product(mulacc.matmul(a, packed, quantize_a=True, context=context), a, w)
 
 
-@each_format
+@some_formats
 @pytest.mark.parametrize("options", [{}, {"quantize_a": True}, {"reproducible": True}], ids=str)
 def test_bits_do_not_depend_on_threads(name, options):
     contexts = [mulacc.Context(threads=count) for count in (1, 2, 3, 7, 64)]
@@ -177,7 +193,7 @@ def test_quantising_takes_any_rows_and_keeps_bad_ones_apart(name, settings, m):
     assert_same_bits(result[4:], want[4:])
 
 
-@each_format
+@some_formats
 @each_isa
 def test_reproducible_products_are_those_of_the_values(name, settings):
     context, a = mulacc.Context(**settings), normal(30, 1536)
@@ -188,7 +204,7 @@ def test_reproducible_products_are_those_of_the_values(name, settings):
         assert_same_bits(mulacc.matmul(a[:m], packed, reproducible=True, context=context), want[:m])
 
 
-@each_format
+@pytest.mark.parametrize("name", [name for name, places in FORMATS.items() if places])
 @pytest.mark.parametrize("m", [1, 40])
 def test_a_bad_scale_spoils_only_its_column(name, m):
     data, w = random_blocks(name, 20, 512)

@@ -7,6 +7,7 @@
 void fuzz_runtime(void);
 void fuzz_convert(void);
 void fuzz_gemm(void);
+void fuzz_blocks(void);
 void fuzz_conv(void);
 void fuzz_fft(void);
 void fuzz_signal(void);

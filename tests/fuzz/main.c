@@ -44,9 +44,9 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     typedef void (*family)(void);
     start_input(data, size);
-    ONE_OF(family, fuzz_runtime, fuzz_convert, fuzz_convert, fuzz_gemm, fuzz_gemm, fuzz_gemm,
-           fuzz_conv, fuzz_conv, fuzz_conv, fuzz_fft, fuzz_fft, fuzz_signal, fuzz_signal, fuzz_nn,
-           fuzz_nn, fuzz_nn, fuzz_nn)
+    ONE_OF(family, fuzz_runtime, fuzz_blocks, fuzz_convert, fuzz_convert, fuzz_gemm, fuzz_gemm,
+           fuzz_gemm, fuzz_conv, fuzz_conv, fuzz_conv, fuzz_fft, fuzz_fft, fuzz_signal, fuzz_signal,
+           fuzz_nn, fuzz_nn, fuzz_nn, fuzz_nn)
     ();
     end_calls();
     return 0;

@@ -1,6 +1,7 @@
 # The libFuzzer target. Clang compiles it and the core, whose coverage guides the search. The
 # kernels are the build's own sanitized ones, since compiling those again would take minutes.
 fuzz_sources = files(
+  'blocks.c',
   'call.c',
   'conv.c',
   'convert.c',

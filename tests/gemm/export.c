@@ -65,7 +65,7 @@ Test(export, keeps_the_spare_half_of_a_byte) {
 
 Test(export, refuses_outputs_that_are_not_what_is_held) {
     const mulacc_tensor b = operand(MULACC_F32, SHAPE(40, 3), ROW_MAJOR, REALS);
-    const mulacc_pack_params params = {sizeof params, MULACC_S8, 32, NULL};
+    const mulacc_pack_params params = {sizeof params, MULACC_S8, .group_size = 32};
     mulacc_packed *packed;
     assert_ok(mulacc_pack(NULL, &b, &params, NULL, &packed));
     const mulacc_tensor codes = operand(MULACC_S8, SHAPE(40, 3), ROW_MAJOR, UNSET),

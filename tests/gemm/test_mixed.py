@@ -109,6 +109,9 @@ def test_one_packed_object_serves_any_m_and_gives_back_its_values(dtype, options
         q = mulacc.quantize(w, dtype, axis=0 if options else 1, **options)
         held = mulacc.dequantize(q)
         assert_product(mulacc.matmul(w[:3], q), w[:3], held)
+    if bits < 8:  # Packing searches for its own scales.
+        covering, held = held, mulacc.pack(w, dtype=dtype, **options).rows()
+        assert np.linalg.norm(held - w) < np.linalg.norm(covering - w)
     for source in (w, np.asfortranarray(w)):
         packed = mulacc.pack(source, dtype=dtype, **options)
         assert packed.nbytes <= 1.1 * w.size * bits / 8

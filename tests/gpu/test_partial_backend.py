@@ -61,6 +61,11 @@ def test_block_formats_are_refused_by_name(gpu):
         mulacc.pack_blocks(gpu.put(data), "q4_0", (1, 32))
     with pytest.raises(NotImplementedError, match=r"^the test back end has no q4_0"):
         mulacc.pack_blocks(data, "q4_0", (1, 32), context=mulacc.Context(device="test"))
+    for function in (mulacc.pack, mulacc.encode_blocks):
+        with pytest.raises(NotImplementedError, match=r"^the test back end has no q4_0"):
+            function(gpu.put(normal(F32, 32, 2)), "q4_0")
+    with pytest.raises(NotImplementedError, match="only the CPU offers FP8"):
+        mulacc.pack_fp8(gpu.put(np.zeros((1, 32), np.uint8)), format="e4m3")
     with pytest.raises(ValueError, match="packed"):
         matmul(gpu.put(normal(F32, 2, 32)), mulacc.pack_blocks(data, "q4_0", (1, 32)))
 

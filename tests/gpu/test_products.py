@@ -192,6 +192,8 @@ def test_packing_floats(backend, dtype, options, way):
         np.array([[3, -1], [0, 69]]),
     )
     packed, reference = backend.both(mulacc.pack, w, dtype, **options)
+    if dtype in ("int4", "uint4") and backend.context.device != "cpu":  # It does not search.
+        reference = mulacc.pack(mulacc.quantize(w, dtype, axis=0, **options))
     for got, expected in [
         (packed.rows(), reference.rows()),
         (packed.rows(backend.put(indices), out_dtype=F16), reference.rows(indices, out_dtype=F16)),

@@ -13,7 +13,7 @@ static mulacc_tensor ones(shape extent) { return operand(MULACC_F32, extent, ROW
 static mulacc_tensor unset(shape extent) { return operand(MULACC_F32, extent, ROW_MAJOR, UNSET); }
 
 static void assert_packs(const mulacc_tensor *b, mulacc_type type) {
-    const mulacc_pack_params params = {sizeof params, type, 0, NULL};
+    const mulacc_pack_params params = {sizeof params, .type = type};
     mulacc_packed *packed;
     assert_ok(mulacc_pack(NULL, b, &params, NULL, &packed));
     cr_assert_arr_eq(mulacc_packed_tensor(packed)->size, b->size, 2 * sizeof b->size[0]);

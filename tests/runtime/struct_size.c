@@ -108,6 +108,11 @@ Test(struct_size, pack_params) {
     check_rules(with_pack_params, &(mulacc_pack_params)MULACC_PACK_PARAMS_INIT);
 }
 
+Test(struct_size, pack_params_from_before_they_had_a_format) {
+    const mulacc_pack_params params = MULACC_PACK_PARAMS_INIT;
+    assert_ok(with_pack_params(resized(&params, offsetof(mulacc_pack_params, format))));
+}
+
 Test(struct_size, quantization) {
     check_rules(with_quantization, &(mulacc_quantization)MULACC_QUANTIZATION_INIT);
 }

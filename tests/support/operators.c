@@ -23,7 +23,7 @@ static mulacc_conv_params padded(mulacc_conv_algorithm algorithm) {
 
 static mulacc_status pack(const mulacc_context *context, const mulacc_tensor *b,
                           mulacc_packed **packed) {
-    const mulacc_pack_params params = {sizeof params, MULACC_U4, 32, NULL};
+    const mulacc_pack_params params = {sizeof params, MULACC_U4, .group_size = 32};
     return mulacc_pack(context, b, &params, NULL, packed);
 }
 
@@ -142,6 +142,36 @@ static mulacc_status run_product(const call *c) {
     default:
         return mulacc_choose_scales(c->context, &x, &codes, NULL);
     }
+}
+
+/* The operands' bytes serve as blocks and as FP8 codes. */
+static mulacc_status run_blocks(const call *c) {
+    const int64_t k = 32, n = c->shared->n * c->shared->n / k;
+    const float *values = c->shared->values;
+    const mulacc_tensor b = first_input(c, MULACC_F32, SHAPE(k, n)),
+                        codes = first_input(c, MULACC_U8, SHAPE(n, k)),
+                        scale = floats(values, SHAPE(n, 1)),
+                        out = spoilt(c, floats(c->memory.data, SHAPE(n, k)));
+    const mulacc_pack_params params = {sizeof params, .format = "q4_1"};
+    mulacc_packed *packed = NULL;
+    mulacc_status status;
+    switch (c->name) {
+    case ENCODE_BLOCKS:
+        return mulacc_encode_blocks(c->context, &b, "q4_0", c->memory.data, 18 * n, NULL);
+    case PACK_BLOCKS:
+        status = mulacc_pack_blocks(c->context, values, 17 * n, "mxfp4", n, k, NULL, &packed);
+        break;
+    case PACK_TO_BLOCKS:
+        status = mulacc_pack(c->context, &b, &params, NULL, &packed);
+        break;
+    default:
+        status = mulacc_pack_fp8(c->context, &codes, &scale, "e4m3_32", NULL, &packed);
+    }
+    if (status && packed)
+        cr_assert_fail("a refused call wrote its result");
+    status = status ? status : mulacc_unpack(c->context, packed, 1, NULL, &out, NULL);
+    mulacc_packed_destroy(packed);
+    return status;
 }
 
 static mulacc_status run_convolution(const call *c) {
@@ -299,6 +329,8 @@ mulacc_status call_run(const call *c) {
     const operator_name name = c->name;
     if (name <= CONVERT || name == PACK || name == CHOOSE_SCALES)
         return run_product(c);
+    if (name == ENCODE_BLOCKS || (name >= PACK_BLOCKS && name <= PACK_FP8))
+        return run_blocks(c);
     if (name <= BIAS_GRADIENT || (name >= CONV && name <= CONV_FFT))
         return run_convolution(c);
     if (name == FFT_PLAN || (name >= FFT && name <= DCT))

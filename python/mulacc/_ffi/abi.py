@@ -176,6 +176,7 @@ class PackParams(ctypes.Structure):
         ("type", c_int32),
         ("group_size", c_int64),
         ("table", c_void_p),
+        ("format", c_char_p),
     )
 
 

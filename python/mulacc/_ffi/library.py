@@ -91,6 +91,11 @@ pack_blocks = _declare(
     c_void_p,
     c_void_p,
 )
+blocks_size = _declare("blocks_size", c_int32, c_char_p, c_int64, c_int64, c_void_p)
+encode_blocks = _declare(
+    "encode_blocks", c_int32, c_void_p, c_void_p, c_char_p, c_void_p, c_uint64, c_void_p
+)
+pack_fp8 = _declare("pack_fp8", c_int32, *[c_void_p] * 3, c_char_p, c_void_p, c_void_p)
 packed_tensor = _declare("packed_tensor", c_void_p, c_void_p)
 get_packed_info = _declare("get_packed_info", c_int32, c_void_p, c_void_p)
 packed_export = _declare("packed_export", c_int32, *[c_void_p] * 6)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import ctypes
 import operator
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import ml_dtypes
@@ -22,6 +23,7 @@ from .._devices.device_array import DeviceArray
 from .._devices.dispatch import on_any_device
 from .._ffi import abi
 from .._recording.recorder import refuse_result
+from .nibbles import as_pairs
 
 
 class Quantized:
@@ -80,6 +82,54 @@ class Quantized:
             self._join_nibbles(array)
         else:
             self._data = array
+
+    @classmethod
+    def from_nibbles(
+        cls,
+        words: ArrayLike,
+        scale: ArrayLike | None = None,
+        zero_point: ArrayLike | None = None,
+        *,
+        dtype: DTypeLike = "uint4",
+        nibble_axis: int = -1,
+        order: Sequence[int] | None = None,
+        size: int | None = None,
+        axis: int | None = None,
+        group_size: int | None = None,
+        table: ArrayLike | None = None,
+    ) -> Quantized:
+        """Wrap 4-bit codes that come two to a byte, or eight to an int32 as in GPTQ and AWQ.
+
+        Without `order`, a dense array whose `nibble_axis` varies fastest is not copied.
+
+        Args:
+            words: Integers of any width on the host, each with its first code in the lowest bits.
+            scale: As in the constructor.
+            zero_point: As in the constructor: one an element.
+            dtype: "uint4", or "int4" for two's complement.
+            nibble_axis: The axis along which a word's codes go.
+            order: Which of a word's codes each nibble holds, from the lowest up; by default 0, 1,
+                2 and so on. AWQ's is (0, 2, 4, 6, 1, 3, 5, 7).
+            size: The number of codes along `nibble_axis`, if the last word is not full.
+            axis: As in the constructor.
+            group_size: As in the constructor.
+            table: As in the constructor.
+
+        Raises:
+            TypeError: `words` does not hold integers, or `dtype` is not of 4 bits.
+            ValueError: An option has a bad value.
+        """
+        form, array = as_format(dtype), as_array("words", words, exact=True)
+        if not form.is_sub_byte:
+            raise TypeError(f"dtype is {dtype!r}; it must be int4 or uint4")
+        refuse_result("reading 4-bit codes", array)
+        paired = axis_index(nibble_axis, array.ndim)
+        pairs, count = as_pairs(np.moveaxis(array, paired, -1), order, size)
+        shape = (*array.shape[:paired], count, *array.shape[paired + 1 :])
+        q = cls.__new__(cls)
+        q._start(shape, form, scale, zero_point, axis, group_size, table)
+        q._data, q._paired = np.moveaxis(pairs.view(form.carrier), -1, paired), paired
+        return q
 
     def _start(
         self,
@@ -246,6 +296,12 @@ class Quantized:
         """Take that back. Version 1.0 stored the number as the `code` of a tuple."""
         code = getattr(state["_format"], "code", state["_format"])
         vars(self).update(state, _format=format_of_code(code))
+        paired = state.get("_paired")
+        if paired is not None and isinstance(self._data, np.ndarray):
+            # NumPy keeps only C's and Fortran's order, but the pairs must stay contiguous.
+            pairs = np.moveaxis(self._data, paired, -1)
+            if pairs.strides[-1] != 1:
+                self._data = np.moveaxis(np.ascontiguousarray(pairs), -1, paired)
 
     def __repr__(self) -> str:
         """Show the shape, the type and the groups."""

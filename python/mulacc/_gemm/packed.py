@@ -35,6 +35,7 @@ from .._devices.dispatch import on_any_device, parts_of
 from .._devices.streams import place
 from .._epilogue.type_rules import Form
 from .._ffi import abi, library
+from .._format.blocks import block_format_named, c_name, fitting_fp8
 from .._format.quantized import Quantized, as_group_size, as_table
 from .._interop.autograd import copies_weights
 from .._recording import recorder
@@ -83,7 +84,7 @@ class Packed(library.Resource):
 
     @property
     def format(self) -> str | None:
-        """The name of the block format, or None if `pack` made this."""
+        """The name of the block format, or None for weights of an element type."""
         return self._block_format
 
     @property
@@ -322,7 +323,9 @@ def pack(
         w: A matrix with any strides, of a type that `matmul` takes. For weights stored as [n, k],
             pass `w.T`. Integers and `Quantized` values are stored as they are.
         dtype: How to store floats, by default as they are: a float type such as "bf16" or "f16";
-            "int8" or "int4", with symmetric scales; or "uint8" or "uint4", with zero points too.
+            "int8" or "int4", with symmetric scales; or "uint8" or "uint4", with zero points too;
+            or on the CPU a block format such as "q4_k" or "e4m3", where k is a whole number of
+            blocks. For 4 bits and for block formats, the CPU searches for good scales.
         group_size: When quantising, how many elements of a column share a scale: 32, 64 or 128,
             or by default all of them.
         table: When quantising to 4 bits, the 16 values that the codes stand for, such as NF4's.
@@ -331,11 +334,13 @@ def pack(
 
     Raises:
         TypeError: `w` or `dtype` is of another type.
-        ValueError: `w` is not a matrix, or is to be quantised and is not finite; or an option has a
-            bad value.
+        ValueError: `w` is not a matrix, or is to be quantised and is not finite or too large for
+            the format; or an option has a bad value.
+        NotImplementedError: A block format is asked for on a GPU.
     """
     matrix = w if isinstance(w, Quantized) else as_array("w", w)
-    stored = None if dtype is None else as_format(dtype)
+    blocks = block_format_named(dtype)
+    stored = None if dtype is None else as_format(UINT8 if blocks else dtype)
     group, entries = as_group_size(group_size), as_table(table)
     recorder.refuse("packing")
     if len(matrix.shape) == 3:
@@ -357,15 +362,19 @@ def pack(
         scaled = stored.is_integer and not own.is_integer
     if entries is not None:
         stored = stored.with_table
+    k, n = matrix.shape
+    blocks = blocks and fitting_fp8(blocks, k)
     params = abi.PackParams(
         ctypes.sizeof(abi.PackParams),
-        type=stored.code,
+        type=0 if blocks else stored.code,
         group_size=group,
         table=None if entries is None else address(entries),
+        format=c_name(blocks) if blocks else None,
     )
     arguments = context_handle(context), tensor, bytes(params)
-    k, n = matrix.shape
-    return Packed(library.pack, arguments, (k, n), stored, scaled=scaled, context=context)
+    return Packed(
+        library.pack, arguments, (k, n), stored, scaled=scaled, context=context, block_format=blocks
+    )
 
 
 @on_any_device
@@ -376,14 +385,14 @@ def pack_blocks(
     *,
     context: Context | None = None,
 ) -> Packed | Any:  # noqa: ANN401 - as for `pack`
-    """Pack weights that are already quantised in one of GGUF's block formats.
+    """Pack weights that are already quantised in a block format, such as one of GGUF's.
 
     The result has the shape [k, n], as `pack(w.T)` would. It serves only the CPU.
 
     Args:
         data: The tensor's bytes as they are in the file, in any buffer or array of bytes. They are
             copied.
-        format: GGUF's name for the format in lower case, such as "q4_0".
+        format: The format's name, for GGUF's in lower case, such as "q4_0".
         shape: (n, k), for n rows of k weights. A row is a whole number of blocks. GGUF
             lists k first, so for a tensor of the `gguf` package this is `tensor.shape[::-1]`.
             (E, n, k) gives a `PackedStack` of E experts, for `grouped_matmul`.
@@ -395,8 +404,7 @@ def pack_blocks(
         NotImplementedError: `data` or `context` is on a GPU.
     """
     recorder.refuse("packing")
-    if not isinstance(format, str):
-        raise TypeError(f'format is {format!r}; it must be a name such as "q4_0"')
+    name = c_name(format)
     sizes = as_shape("shape", shape)
     if len(sizes) == 3:
         parts = _split_experts(_as_bytes(data), sizes)
@@ -411,7 +419,6 @@ def pack_blocks(
         )
     # The library refuses a device by name, before it looks at the data.
     start = address(blocks) if isinstance(blocks, np.ndarray) else None
-    name = format.encode("unicode_escape")  # This keeps a NUL from ending the name early.
     arguments = context_handle(context), start, blocks.nbytes, name, n, k
     stored = as_format(UINT8)
     return Packed(

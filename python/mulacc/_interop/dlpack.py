@@ -29,6 +29,12 @@ _TYPES: dict[tuple[int, int], np.dtype[Any]] = {
     }.items()
     for kind in kinds
 }
+# Only packing takes these.
+_WITH_FLOAT8 = _TYPES | {
+    (10, 8): np.dtype(ml_dtypes.float8_e4m3fn),
+    (12, 8): np.dtype(ml_dtypes.float8_e5m2),
+    (14, 8): np.dtype(ml_dtypes.float8_e8m0fnu),
+}
 _CODES = {dtype: code for (code, _), dtype in _TYPES.items()}
 
 
@@ -139,9 +145,15 @@ class _Loan:
         }
 
 
-def on_host(name: str, value: Any, *, written: bool = False) -> NDArray[Any]:  # noqa: ANN401
+def on_host(
+    name: str,
+    value: Any,  # noqa: ANN401
+    *,
+    written: bool = False,
+    float8: bool = False,
+) -> NDArray[Any]:
     """Return a view of another library's array. Unlike `np.from_dlpack`, this takes bfloat16."""
-    array = _view(name, exportable(name, value, written=written))
+    array = _view(name, exportable(name, value, written=written), float8)
     if (steps := current()) is not None and _lazy_marks(value):
         steps.append((_resolve_again, (array, name, value), None))
     return array
@@ -151,7 +163,7 @@ def _resolve_again(copy: NDArray[Any], name: str, tensor: object) -> None:
     np.copyto(copy, on_host(name, tensor))
 
 
-def _view(name: str, value: Any) -> NDArray[Any]:  # noqa: ANN401
+def _view(name: str, value: Any, float8: bool) -> NDArray[Any]:  # noqa: ANN401
     if value.__dlpack_device__()[0] not in _HOST:
         raise TypeError(f"{name} is on a device that mulacc cannot use; move it to the CPU")
     try:
@@ -163,9 +175,10 @@ def _view(name: str, value: Any) -> NDArray[Any]:  # noqa: ANN401
         raise not_lent(name, error) from None
     if _capsule_has_name(capsule, b"dltensor_versioned"):
         managed = _Versioned.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
-        layout, read_only = _layout(name, managed.tensor), managed.flags & (_READ_ONLY | _COPIED)
+        layout = _layout(name, managed.tensor, float8)
+        read_only = managed.flags & (_READ_ONLY | _COPIED)
     else:
-        layout, read_only = read(name, capsule), False
+        layout, read_only = read(name, capsule, float8), False
     if 0 in layout.shape:
         return np.empty(layout.shape, layout.dtype)
     if not layout.pointer:
@@ -173,13 +186,14 @@ def _view(name: str, value: Any) -> NDArray[Any]:  # noqa: ANN401
     return np.asarray(_Loan(capsule, layout, bool(read_only))).view(layout.dtype)
 
 
-def read(name: str, capsule: object) -> Layout:
+def read(name: str, capsule: object, float8: bool = False) -> Layout:
     """Return the layout in an unversioned capsule, which is valid while the capsule lives."""
-    return _layout(name, _Tensor.from_address(_capsule_pointer(capsule, b"dltensor")))
+    return _layout(name, _Tensor.from_address(_capsule_pointer(capsule, b"dltensor")), float8)
 
 
-def _layout(name: str, tensor: _Tensor) -> Layout:
-    if (dtype := _TYPES.get((tensor.code, tensor.bits))) is None or tensor.lanes != 1:
+def _layout(name: str, tensor: _Tensor, float8: bool) -> Layout:
+    types = _WITH_FLOAT8 if float8 else _TYPES
+    if (dtype := types.get((tensor.code, tensor.bits))) is None or tensor.lanes != 1:
         raise TypeError(
             f"{name} has a type that mulacc lacks: DLPack's code {tensor.code}, "
             f"of {tensor.bits} bits"

@@ -1,5 +1,6 @@
-/* The table of conversion kernels, which dispatch and the tests both walk. Its rows are in
- * meson.build. */
+/* The tables of conversion kernels and of encoders, which dispatch and the tests both walk. Their
+ * rows are in meson.build. */
+#include "format/encoder.h"
 #include "format/kernel.h"
 #include "kernel_tables.h"
 
@@ -11,5 +12,15 @@ const struct conversion_kernel *mla_conversion_kernel(uint32_t features) {
     for (const struct conversion_kernel *const *kernel = mla_conversion_kernels; *kernel; kernel++)
         if (!((*kernel)->features & ~features))
             return *kernel;
+    return NULL;
+}
+
+extern const struct encoder ENCODER_KERNELS;
+const struct encoder *const mla_encoders[] = {ENCODER_KERNEL_ADDRESSES, NULL};
+
+const struct encoder *mla_encoder(uint32_t features) {
+    for (const struct encoder *const *encoder = mla_encoders; *encoder; encoder++)
+        if (!((*encoder)->features & ~features))
+            return *encoder;
     return NULL;
 }

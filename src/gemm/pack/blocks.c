@@ -49,8 +49,8 @@ mulacc_status mla_pack_blocks(const mulacc_context *context, const struct block_
     return MULACC_OK;
 }
 
-static mulacc_status check_blocks(const void *data, uint64_t bytes,
-                                  const struct block_format *format, int64_t n, int64_t k) {
+mulacc_status mla_blocks_size(const struct block_format *format, int64_t n, int64_t k,
+                              uint64_t *bytes) {
     if (n < 0 || k < 0)
         return FAIL(MULACC_ERROR_ARGUMENT, "the shape is [%lld, %lld]; no size may be negative",
                     (long long)n, (long long)k);
@@ -64,7 +64,21 @@ static mulacc_status check_blocks(const void *data, uint64_t bytes,
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "the shape is [%lld, %lld], which is over the limit of 2^50 weights",
                     (long long)n, (long long)k);
-    const uint64_t needed = weights / format->weights * format->bytes;
+    *bytes = weights / format->weights * format->bytes;
+    return MULACC_OK;
+}
+
+mulacc_status mulacc_blocks_size(const char *name, int64_t n, int64_t k, uint64_t *bytes) {
+    TRY(check_result("bytes", bytes));
+    const struct block_format *format;
+    TRY(mla_find_block_format(name, &format));
+    return mla_blocks_size(format, n, k, bytes);
+}
+
+mulacc_status mla_check_blocks(const void *data, uint64_t bytes, const struct block_format *format,
+                               int64_t n, int64_t k) {
+    uint64_t needed;
+    TRY(mla_blocks_size(format, n, k, &needed));
     if (bytes != needed)
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "data has %llu bytes, but %s weights of the shape [%lld, %lld] take %llu",
@@ -86,6 +100,6 @@ mulacc_status mulacc_pack_blocks(const mulacc_context *context, const void *data
     const struct block_format *format;
     TRY(mla_find_block_format(name, &format));
     TRY(mla_require_cpu(context, format->name));
-    TRY(check_blocks(data, bytes, format, n, k));
+    TRY(mla_check_blocks(data, bytes, format, n, k));
     return mla_pack_blocks(context, format, data, n, k, result);
 }

@@ -5,7 +5,9 @@
 
 #include "base/error.h"
 #include "format/convert.h"
+#include "format/encode.h"
 #include "format/quantised.h"
+#include "gemm/pack/blocks.h"
 #include "gemm/pack/repack.h"
 #include "gemm/validate.h"
 #include "runtime/parallel.h"
@@ -155,6 +157,8 @@ static mulacc_status convert_and_pack(const mulacc_context *context, const struc
     plan_copy(t, params, memory, &copy);
     mulacc_status status =
         is_integer(params->type) ? mla_choose_scales(context, b, &copy.quantised) : MULACC_OK;
+    if (status == MULACC_OK && is_sub_byte(params->type))
+        status = mla_search_scales(context, t, &copy.quantised);
     if (status == MULACC_OK) {
         mla_convert(context, b, &copy.quantised);
         status = pack(context, &copy.quantised, threads, result);
@@ -169,6 +173,8 @@ static mulacc_status check_pack(const mulacc_tensor *b, mulacc_pack_params *para
     b = quantised->part[CODES].tensor;
     if (b->rank != 2)
         return FAIL(MULACC_ERROR_ARGUMENT, "b.rank is %d; only a matrix can be packed", b->rank);
+    if (params->format)
+        return MULACC_OK;
     TRY(mla_gemm_check_along_k(quantised, 1, true));
     const mulacc_type type = params->type = params->type ? params->type : b->type;
     if (!type_bits(type) || is_complex(type) || type == MULACC_S64)
@@ -197,11 +203,14 @@ mulacc_status mulacc_pack(const mulacc_context *context, const mulacc_tensor *b,
     const int64_t start = context->verbose ? mla_now() : 0;
     TRY(check_result("packed", result));
     mulacc_pack_params params = MULACC_PACK_PARAMS_INIT;
-    TRY(mla_read_struct("params", given, &params, sizeof params));
+    TRY(mla_read_grown_struct("params", given, &params, offsetof(mulacc_pack_params, format),
+                              sizeof params));
     mulacc_options options;
     TRY(mla_read_options(context, given_options, &options));
     struct quantised quantised;
     TRY(check_pack(b, &params, &quantised));
+    if (params.format)
+        return mla_encode_and_pack(context, quantised.part, &params, result);
     if (!context->backend)
         TRY(mla_check_values(context, &quantised));
     int threads = 1;
