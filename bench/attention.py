@@ -108,11 +108,11 @@ def decode() -> None:
         )
 
 
-def beside_torch() -> None:
+def beside_torch(threads: int) -> None:
     """Time dense operands of one type beside scaled_dot_product_attention."""
     import torch
 
-    torch.set_num_threads(mulacc.get_num_threads())
+    torch.set_num_threads(threads)
     print("type      heads        queries  keys  mulacc ms  PyTorch ms")
     for name, (heads, key_heads, width, queries, keys, causal) in itertools.product(
         ("float32", "bfloat16"),
@@ -140,12 +140,12 @@ def beside_torch() -> None:
 
 def main() -> None:
     """Print the tables that the command line names, or all of them."""
-    tables = {"prompt": prompt, "decode": decode, "torch": beside_torch}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("tables", nargs="*", help=", ".join(tables))
+    parser.add_argument("tables", nargs="*", help="any of prompt, decode and torch")
     arguments = parser.parse_args()
     mulacc.set_num_threads(arguments.threads)
+    tables = {"prompt": prompt, "decode": decode, "torch": partial(beside_torch, arguments.threads)}
     for name in arguments.tables or tables:
         tables[name]()
 

@@ -74,9 +74,12 @@ int64_t mla_attention_splits(const struct attention_plan *plan, int64_t keys) {
  * takes, so heads with masks of their own stay apart. */
 static int64_t heads_in_a_task(const struct attention_problem *p) {
     const int64_t head_bytes = p->k.width * type_bytes(p->k.elements.line.type);
+    ASSUME(head_bytes > 0);
     const int64_t most =
         p->mask.head ? 1 : min64(MOST_TASK_HEADS, div_up(TASK_KEY_BYTES, head_bytes));
-    return div_up(p->key_heads, div_up(p->key_heads, most));
+    const int64_t tasks = div_up(p->key_heads, most);
+    ASSUME(tasks > 0);
+    return div_up(p->key_heads, tasks);
 }
 
 /* Returns the most tasks that there can be. */
@@ -140,7 +143,7 @@ void mla_attention_plan(const struct attention_problem *p, const struct nn_call 
                         struct attention_plan *plan) {
     const int64_t rows = p->queries * p->group;
     const bool ragged = p->query_start.data;
-    ASSUME(rows > 0 && p->key_heads > 0 && p->v.width > 0);
+    ASSUME(rows > 0 && p->key_heads > 0 && p->k.width > 0 && p->v.width > 0);
     *plan = (struct attention_plan){
         .kernel = call->kernel,
         .gemm = find_kernel(call->context->cpu.features, MULACC_F32, call->reproducible),

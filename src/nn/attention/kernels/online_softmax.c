@@ -156,6 +156,7 @@ void PER_VARIANT(nn_softmax_few)(const struct softmax_step *step) {
         for (int64_t key = 0; key < s.keys; key += LANES)
             sum += to_weight(s.scores + row * KEY_BLOCK + key, greatest);
         total[row] = sum;
+        s.maximum[row * s.pitch] = greatest[0];
     }
     for (int64_t row = 0, at = 0; row < s.rows; row++, at += s.pitch) {
         const piece sum = v_fold(total[row]);
@@ -163,7 +164,6 @@ void PER_VARIANT(nn_softmax_few)(const struct softmax_step *step) {
         for (int64_t i = at; i < at + s.width; i += LANES)
             v_store(s.accumulators + i, v_load(s.accumulators + i) * factor);
         s.denominator[at] = s.denominator[at] * factor[0] + ((sum[0] + sum[1]) + (sum[2] + sum[3]));
-        s.maximum[at] = maximum[row][0];
     }
 }
 

@@ -52,7 +52,8 @@ INLINE vec load_whole(mulacc_type type, const char *from) {
  * has a whole vector to take them from. */
 INLINE vec load_last(mulacc_type type, const char *from, int count) {
 #if defined(ISA_AVX512)
-    const __m256i elements = _mm256_maskz_loadu_epi8(~0U >> (32 - count * type_bytes(type)), from);
+    const __m256i elements =
+        _mm256_maskz_loadu_epi8((__mmask32)((UINT64_C(1) << count * type_bytes(type)) - 1), from);
     return load_whole(type, (const char *)&elements);
 #else
     const vec last = load_whole(type, from - (LANES - count) * type_bytes(type));
