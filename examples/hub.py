@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub.errors import EntryNotFoundError, HFValidationError
 from safetensors import SafetensorError, safe_open
 
 import mulacc
@@ -22,13 +22,18 @@ INDEX = "model.safetensors.index.json"
 def model_file(model: str, name: str) -> str:
     """Return the path of a file in a model's folder, or in its repository on the hub."""
     folder = Path(model).expanduser()
-    return str(folder / name) if folder.is_dir() else hf_hub_download(model, name)
+    try:
+        return str(folder / name) if folder.is_dir() else hf_hub_download(model, name)
+    except HFValidationError as error:
+        raise ValueError(f"{model} is neither a folder nor a name on the hub") from error
+    except EntryNotFoundError as error:
+        raise FileNotFoundError(f"cannot fetch {name} of {model}: {error}") from error
 
 
 def has_file(model: str, name: str) -> bool:
     try:
         return Path(model_file(model, name)).exists()
-    except EntryNotFoundError:
+    except FileNotFoundError:
         return False
 
 

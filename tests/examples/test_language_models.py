@@ -13,6 +13,7 @@ import pytest
 import torch
 import transformers
 from gguf import GGMLQuantizationType as Type
+from huggingface_hub.errors import EntryNotFoundError
 from safetensors.numpy import load_file, save_file
 
 import language_models as tiny
@@ -194,6 +195,22 @@ def test_the_script_continues_and_chats(llama, folder, file, command):
         for arguments, tokens in [(["the café"], plain + more), (["猫 ", "--system=a"], answer)]:
             expected = text.tokenizer.decode(tokens).rstrip("\ufffd") + "\n"
             assert command(model, *arguments, "--tokens=12", "--speed") == expected
+
+
+def test_names_on_the_hub(folder, file, command, refusal, monkeypatch):
+    def download(repository, name):
+        assert repository == "owner/tiny"
+        if not (folder / name).exists():
+            raise EntryNotFoundError("404")
+        return str(folder / name)
+
+    assert "neither a folder" in refusal(folder / "absent")
+    shutil.copy(file, folder)
+    (folder / "generation_config.json").unlink()
+    monkeypatch.setattr(hub, "hf_hub_download", download)
+    for name in ("owner/tiny", "owner/tiny/model.gguf"):
+        assert command(name, "the", "--tokens=5") == command(folder, "the", "--tokens=5")
+    assert "absent.gguf of owner/tiny" in refusal("owner/tiny/absent.gguf")
 
 
 def test_stop_tokens(llama, folder, contents, command, tmp_path):
