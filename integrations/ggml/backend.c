@@ -73,6 +73,7 @@ static planner *const planners[GGML_OP_COUNT] = {
     [GGML_OP_MUL_MAT] = plan_product,  [GGML_OP_MUL_MAT_ID] = plan_experts,
     [GGML_OP_GET_ROWS] = plan_look_up, [GGML_OP_FLASH_ATTN_EXT] = plan_attention,
     [GGML_OP_RMS_NORM] = plan_norm,    [GGML_OP_ROPE] = plan_rope,
+    [GGML_OP_ADD] = plan_binary,       [GGML_OP_MUL] = plan_binary,
     [GGML_OP_SET_ROWS] = plan_scatter};
 
 static bool does_work(const struct ggml_tensor *node) {

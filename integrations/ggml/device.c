@@ -12,6 +12,7 @@
 #include <string.h>
 
 #include "backend.h"
+#include "operand.h"
 #include "weights.h"
 
 static struct ggml_backend_reg registry;
@@ -67,7 +68,7 @@ static bool is_offered(const struct ggml_tensor *tensor) {
            !tensor->buffer->size && tensor->buffer->usage != GGML_BACKEND_BUFFER_USAGE_WEIGHTS;
 }
 
-static bool wants_weight(const struct ggml_tensor *node) {
+static bool wants_to_pack(const struct ggml_tensor *node) {
     const struct ggml_tensor *weight = node->src[0];
     if (!is_offered(weight) || !is_packable(weight))
         return false;
@@ -78,12 +79,19 @@ static bool wants_weight(const struct ggml_tensor *node) {
     return node->op == GGML_OP_MUL_MAT_ID || (node->op == GGML_OP_MUL_MAT && weight->ne[2] == 1);
 }
 
+/* Norms' weights and biases are copied as they are. In a mapped file they lie between the matrices,
+ * and reading one would bring up to a huge page of those back into the resident set. */
+static bool wants_to_copy(const struct ggml_tensor *weight) {
+    enum { MOST_BYTES = 1 << 20 };
+    return float_type(weight) && ggml_nbytes(weight) <= MOST_BYTES;
+}
+
 /* Whatever ggml can run is supported, since a weight can always be handed back to it. */
 static bool supports_node(ggml_backend_dev_t self, const struct ggml_tensor *node) {
     (void)self;
     for (int i = 0; i < GGML_MAX_SRC; i++)
-        if (is_offered(node->src[i]))
-            return wants_weight(node);
+        if (is_offered(node->src[i]) && !wants_to_copy(node->src[i]))
+            return wants_to_pack(node);
     return ggml_backend_dev_supports_op(stock, node);
 }
 

@@ -7,6 +7,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+enum { HUGE_PAGE = 2 << 20 };
+
 void *reserve_pages(size_t bytes) {
     void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -19,6 +21,45 @@ void discard_pages(void *start, size_t bytes) {
     const size_t page = sysconf(_SC_PAGESIZE), lead = -(uintptr_t)start % page;
     if (bytes >= lead + page)
         madvise((char *)start + lead, (bytes - lead) / page * page, MADV_DONTNEED);
+}
+
+void open_arena(struct arena *arena, size_t expected_bytes) {
+    const size_t bytes = expected_bytes + expected_bytes / 8;
+    arena->start = reserve_pages(bytes);
+    arena->bytes = arena->start ? bytes : 0;
+    atomic_init(&arena->used, 0);
+    /* Only what is sure to be filled, so that no unused tail becomes resident. */
+    if (arena->start)
+        madvise(arena->start, expected_bytes, MADV_HUGEPAGE);
+}
+
+void close_arena(struct arena *arena) {
+    if (arena->start)
+        release_pages(arena->start, arena->bytes);
+}
+
+/* Each allocation has its size just before it. */
+void *allocate_in_arena(void *arena, size_t bytes, size_t alignment) {
+    struct arena *self = arena;
+    const size_t taken = sizeof bytes + alignment + bytes;
+    const size_t at = atomic_fetch_add(&self->used, taken);
+    if (at + taken > self->bytes)
+        return aligned_alloc(alignment, (bytes + alignment - 1) / alignment * alignment);
+    char *memory = self->start + at + sizeof bytes;
+    memory += -(uintptr_t)memory % alignment;
+    memcpy(memory - sizeof bytes, &bytes, sizeof bytes);
+    return memory;
+}
+
+void release_in_arena(void *arena, void *memory) {
+    const struct arena *self = arena;
+    if ((uintptr_t)memory - (uintptr_t)self->start >= self->bytes) {
+        free(memory);
+        return;
+    }
+    size_t bytes;
+    memcpy(&bytes, (char *)memory - sizeof bytes, sizeof bytes);
+    discard_pages(memory, bytes);
 }
 
 struct mapping file_mapping_at(const void *address) {
@@ -45,14 +86,12 @@ struct mapping file_mapping_at(const void *address) {
 }
 
 /* A fault maps a page's neighbours too, up to a huge page of them. */
-enum { NEIGHBOURHOOD = 2 << 20 };
-
 void evict_pages(struct mapping mapping, const void *start, size_t bytes) {
     if (!mapping.bytes)
         return;
     const size_t offset = (const char *)start - (const char *)mapping.start;
-    const size_t from = offset / NEIGHBOURHOOD * NEIGHBOURHOOD;
-    const size_t to = ((offset + bytes) / NEIGHBOURHOOD + 1) * NEIGHBOURHOOD;
+    const size_t from = offset / HUGE_PAGE * HUGE_PAGE;
+    const size_t to = ((offset + bytes) / HUGE_PAGE + 1) * HUGE_PAGE;
     madvise((char *)mapping.start + from, (to < mapping.bytes ? to : mapping.bytes) - from,
             MADV_DONTNEED);
 }

@@ -2,6 +2,7 @@
 #ifndef MULACC_GGML_PAGES_H
 #define MULACC_GGML_PAGES_H
 
+#include <stdatomic.h>
 #include <stddef.h>
 
 /* Zeros that take no memory until they are written. Returns NULL on failure. */
@@ -10,6 +11,22 @@ void release_pages(void *start, size_t bytes);
 
 /* Frees the whole pages in this part of a reservation, whose contents are no longer needed. */
 void discard_pages(void *start, size_t bytes);
+
+/* Memory for packed weights, one after another on huge pages. mulacc asks for those only for a
+ * matrix that fills one, which an expert or a small model's matrix does not. */
+struct arena {
+    char *start;
+    size_t bytes;
+    atomic_size_t used;
+};
+
+/* An arena that is full, or that could not be opened, falls back on the heap. */
+void open_arena(struct arena *arena, size_t expected_bytes);
+void close_arena(struct arena *arena);
+
+/* The allocator of a mulacc_context_options. Released addresses are not used again. */
+void *allocate_in_arena(void *arena, size_t bytes, size_t alignment);
+void release_in_arena(void *arena, void *memory);
 
 struct mapping {
     void *start;

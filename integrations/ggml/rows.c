@@ -1,8 +1,11 @@
-/* The nodes between a layer's products: RMS norms, RoPE, and the writes to the cache. */
+/* The nodes between a layer's products: RMS norms, sums, RoPE, and the writes to the cache. */
 #include <ggml-impl.h>
 
 #include "operand.h"
 #include "step.h"
+
+/* Shorter rows, such as the single elements of a transposed cache, are left to ggml. */
+enum { LEAST_ROW = 32 };
 
 /* ---- RMS_NORM, with the MUL by its weight ---- */
 
@@ -34,6 +37,28 @@ bool plan_norm(struct step *step, const struct ggml_tensor *next) {
         step->operand = weight;
     }
     return true;
+}
+
+/* ---- ADD and MUL, which weigh and sum the experts' results ---- */
+
+static mulacc_status run_binary(const struct step *step, struct workbench *bench) {
+    const struct ggml_tensor *node = step->node;
+    const int rank = ggml_n_dims(node);
+    const mulacc_tensor a = operand_of(node->src[0], rank), b = operand_of(node->src[1], rank);
+    const mulacc_tensor out = operand_of(node, rank);
+    return mulacc_binary(bench->context, node->op == GGML_OP_ADD ? MULACC_ADD : MULACC_MULTIPLY, &a,
+                         &b, &out, NULL);
+}
+
+bool plan_binary(struct step *step, const struct ggml_tensor *next) {
+    (void)next;
+    const struct ggml_tensor *node = step->node;
+    step->run = run_binary;
+    for (int i = 0; i < 2; i++)
+        if (node->src[i]->type != GGML_TYPE_F32 || !broadcasts_to(node->src[i], node) ||
+            !may_be_in_place(node, node->src[i]))
+            return false;
+    return node->type == GGML_TYPE_F32 && node->ne[0] >= LEAST_ROW && ggml_is_contiguous(node);
 }
 
 /* ---- ROPE ---- */
@@ -96,9 +121,6 @@ bool plan_rope(struct step *step, const struct ggml_tensor *next) {
 }
 
 /* ---- SET_ROWS. It is no faster here, but the threads need not meet before and after it. ---- */
-
-/* A transposed cache of values is written an element at a time, which is left to ggml. */
-enum { LEAST_ROW = 32 };
 
 static mulacc_status run_scatter(const struct step *step, struct workbench *bench) {
     const struct ggml_tensor *node = step->node;

@@ -42,9 +42,9 @@ struct step {
  * A step that has been planned can fail only for memory, or for an index that is out of range. */
 typedef bool planner(struct step *step, const struct ggml_tensor *next);
 
-planner plan_product, plan_experts, plan_look_up; /* products.c */
-planner plan_attention;                           /* attention.c */
-planner plan_norm, plan_rope, plan_scatter;       /* rows.c */
+planner plan_product, plan_experts, plan_look_up;        /* products.c */
+planner plan_attention;                                  /* attention.c */
+planner plan_norm, plan_binary, plan_rope, plan_scatter; /* rows.c */
 
 static inline const struct ggml_tensor *other_source(const struct ggml_tensor *node,
                                                      const struct ggml_tensor *source) {

@@ -57,14 +57,23 @@ static size_t matrix_bytes(const struct ggml_tensor *tensor) {
     return ggml_row_size(tensor->type, tensor->ne[0]) * tensor->ne[1];
 }
 
+struct buffer {
+    void *base; /* Only the pages of weights that are not packed are ever touched. */
+    struct weight *weights;
+    struct arena arena;
+    mulacc_context *packer;      /* which allocates there */
+    _Atomic(void *) latest_file; /* the start of the mapping that a tensor last came from */
+};
+
 static mulacc_status pack_matrix(const struct ggml_tensor *tensor, const char *bytes,
                                  mulacc_packed **result) {
+    const mulacc_context *packer = ((struct buffer *)tensor->buffer->context)->packer;
     const int64_t k = tensor->ne[0], n = tensor->ne[1];
     if (!float_type(tensor))
-        return mulacc_pack_blocks(serial_context, bytes, matrix_bytes(tensor),
-                                  format_names[tensor->type], n, k, NULL, result);
+        return mulacc_pack_blocks(packer, bytes, matrix_bytes(tensor), format_names[tensor->type],
+                                  n, k, NULL, result);
     const mulacc_tensor b = mulacc_strided_matrix(bytes, float_type(tensor), k, n, 1, k);
-    return mulacc_pack(serial_context, &b, NULL, NULL, result);
+    return mulacc_pack(packer, &b, NULL, NULL, result);
 }
 
 /* `file` is the mapping that holds `bytes`, if any. Returns NULL if there is no memory. */
@@ -161,12 +170,6 @@ bool hand_back(const struct ggml_tensor *tensor) {
 
 /* ---- The buffer ---- */
 
-struct buffer {
-    void *base; /* Only the pages of weights that are not packed are ever touched. */
-    struct weight *weights;
-    _Atomic(void *) latest_file; /* the start of the mapping that a tensor last came from */
-};
-
 static void free_buffer(ggml_backend_buffer_t self) {
     struct buffer *buffer = self->context;
     for (struct weight *weight = buffer->weights, *next; weight; weight = next) {
@@ -175,6 +178,8 @@ static void free_buffer(ggml_backend_buffer_t self) {
         pthread_mutex_destroy(&weight->lock);
         free(weight);
     }
+    mulacc_context_destroy(buffer->packer);
+    close_arena(&buffer->arena);
     release_pages(buffer->base, self->size);
     free(buffer);
 }
@@ -216,9 +221,10 @@ static struct mapping enter_file(struct buffer *buffer, const void *data) {
 static void set_tensor(ggml_backend_buffer_t self, struct ggml_tensor *tensor, const void *data,
                        size_t offset, size_t size) {
     struct weight *weight = owner_of(tensor)->extra;
+    const struct mapping file = enter_file(self->context, data);
     pthread_mutex_lock(&weight->lock);
     if (is_whole(tensor, size) && !weight->stays_unpacked)
-        set_packing(weight, pack(tensor, data, enter_file(self->context, data)));
+        set_packing(weight, pack(tensor, data, file));
     else
         require(restore_bytes(owner_of(tensor), weight));
     if (weight->packing)
@@ -226,6 +232,7 @@ static void set_tensor(ggml_backend_buffer_t self, struct ggml_tensor *tensor, c
     else
         memcpy((char *)tensor->data + offset, data, size);
     pthread_mutex_unlock(&weight->lock);
+    evict_pages(file, data, size);
 }
 
 /* After a part has been read the bytes stay, for the next part, until a product packs them. */
@@ -259,9 +266,19 @@ static const char *type_name(ggml_backend_buffer_type_t self) {
 
 static ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t self, size_t size) {
     struct buffer *buffer = calloc(1, sizeof *buffer);
-    if (buffer)
+    if (!buffer)
+        return NULL;
+    mulacc_context_options options = MULACC_CONTEXT_OPTIONS_INIT;
+    options.threads = 1;
+    options.allocate = allocate_in_arena;
+    options.release = release_in_arena;
+    options.user = &buffer->arena;
+    open_arena(&buffer->arena, size);
+    if (mulacc_context_create(&options, &buffer->packer) == MULACC_OK)
         buffer->base = reserve_pages(size);
-    if (!buffer || !buffer->base) {
+    if (!buffer->base) {
+        mulacc_context_destroy(buffer->packer);
+        close_arena(&buffer->arena);
         free(buffer);
         return NULL;
     }

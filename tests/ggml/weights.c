@@ -29,9 +29,10 @@ Test(weights, offers) {
     struct ggml_context *ggml = side.ggml;
     tensor *w = ggml_new_tensor_2d(ggml, GGML_TYPE_Q4_K, K, N);
     tensor *unknown = ggml_new_tensor_2d(ggml, GGML_TYPE_IQ2_XXS, K, N);
-    tensor *narrow = ggml_new_tensor_2d(ggml, GGML_TYPE_F32, K, 2);
+    tensor *narrow = ggml_new_tensor_2d(ggml, GGML_TYPE_Q8_0, K, 2);
     tensor *stack = ggml_new_tensor_3d(ggml, GGML_TYPE_Q8_0, K, N, 4);
-    tensor *bias = ggml_new_tensor_2d(ggml, GGML_TYPE_F32, K, N);
+    tensor *bias = ggml_new_tensor_1d(ggml, GGML_TYPE_F32, K);
+    tensor *table = ggml_new_tensor_2d(ggml, GGML_TYPE_F32, K, 4096);
     tensor *ids = ggml_new_tensor_1d(ggml, GGML_TYPE_I32, 2);
     cr_expect(accepts(multiply(&side, w), w));
     cr_expect(accepts(ggml_mul_mat_id(ggml, stack, ggml_new_tensor_1d(ggml, GGML_TYPE_F32, K), ids),
@@ -39,7 +40,8 @@ Test(weights, offers) {
     cr_expect_not(accepts(multiply(&side, unknown), unknown));
     cr_expect_not(accepts(multiply(&side, narrow), narrow));
     cr_expect_not(accepts(multiply(&side, stack), stack));
-    cr_expect_not(accepts(ggml_add(ggml, ggml_dup_tensor(ggml, bias), bias), bias));
+    cr_expect(accepts(ggml_add(ggml, table, bias), bias));
+    cr_expect_not(accepts(ggml_add(ggml, table, bias), table));
     cr_expect_not(accepts(ggml_get_rows(ggml, w, ids), w));
     cr_expect(accepts(ggml_get_rows(ggml, ggml_set_name(w, "token_embd.weight"), ids), w));
     close_side(&side);
