@@ -31,8 +31,10 @@ class Run:
 def run(command: list[object], plug_in: Path | None) -> Run:
     """Runs one of llama.cpp's programs, and makes sure of which side it was on."""
     env = {name: value for name, value in os.environ.items() if name != "GGML_BACKEND_PATH"}
-    if plug_in:
+    if plug_in and Path(command[0]).name == "llama-bench":
         env["GGML_BACKEND_PATH"] = str(plug_in)
+    elif plug_in:  # The other programs read that only in a build with GGML_BACKEND_DL.
+        env["LD_PRELOAD"] = str(plug_in)
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as log:
         child = subprocess.Popen(list(map(str, command)), env=env, stdout=output, stderr=log)
         _, status, usage = os.wait4(child.pid, 0)

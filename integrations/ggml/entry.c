@@ -2,6 +2,7 @@
 #include <ggml.h>
 #include <mulacc/mulacc.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "device.h"
@@ -12,11 +13,13 @@
 /* A ggml from before these existed must get the message too. */
 #pragma weak ggml_version
 #pragma weak ggml_commit
+/* LD_PRELOAD also reaches programs without ggml. */
+#pragma weak ggml_backend_reg_count
 
 /* ggml's tables change between releases too. It reports a short hash, perhaps with "-dirty". */
 static bool commits_differ(const char *commit) {
     const size_t digits = strspn(commit, "0123456789abcdef");
-    return SOURCE_COMMIT[0] && digits && strncmp(commit, SOURCE_COMMIT, digits) != 0;
+    return strncmp(commit, SOURCE_COMMIT, digits) != 0 && SOURCE_COMMIT[0];
 }
 
 /* Where neither side knows its commit, most changes still show as a shift in these numbers. */
@@ -57,4 +60,13 @@ MULACC_API ggml_backend_reg_t ggml_backend_init(void) {
     if (!registry)
         fprintf(stderr, "mulacc: not used: %s\n", reason ? reason : mulacc_error_message());
     return registry;
+}
+
+/* Where the CPU back end is linked in, most of llama.cpp's programs never read GGML_BACKEND_PATH.
+ * LD_PRELOAD serves those: a preloaded library starts after the program's own. */
+__attribute__((constructor)) static void start_if_preloaded(void) {
+    const char *preloaded = getenv("LD_PRELOAD");
+    if (preloaded && strstr(preloaded, "libggml-mulacc") && ggml_backend_reg_count &&
+        ggml_backend_reg_count())
+        ggml_backend_init();
 }

@@ -40,8 +40,8 @@ ggml_entry = files('entry.c')
 ggml_plug_in_recipe = {
   'dependencies': [ggml_headers, mulacc_dep, core_dependencies, dependency('dl')],
   'gnu_symbol_visibility': 'hidden',
-  # ggml closes a library whose back end has registered itself.
-  'link_args': '-Wl,-z,nodelete',
+  # ggml closes a library whose back end has registered itself. A preloaded one may find no ggml.
+  'link_args': '-Wl,-z,nodelete,-z,lazy',
   'link_with': ggml_plug_in_parts,
 }
 ggml_plug_in = shared_module(

@@ -6,6 +6,7 @@
 #include <mulacc/mulacc.h>
 #include <stdatomic.h>
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): it prevents false sharing */
 struct team {
     mulacc_context *context;
     int threads;

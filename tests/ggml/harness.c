@@ -60,9 +60,14 @@ const char *end_capture(void) {
     return text;
 }
 
-void *function_of(const struct side *side, const char *name) {
+static void *function_of(const struct side *side, const char *name) {
     ggml_backend_dev_t device = ggml_backend_get_device(side->backend);
     return ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(device), name);
+}
+
+void set_callback(struct side *side, ggml_abort_callback callback, void *data) {
+    ((ggml_backend_set_abort_callback_t)function_of(side, "ggml_backend_set_abort_callback"))(
+        side->backend, callback, data);
 }
 
 struct side open_side(bool is_plug_in, int threads, uint64_t seed) {

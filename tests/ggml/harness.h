@@ -32,7 +32,7 @@ struct side {
 
 struct side open_side(bool is_plug_in, int threads, uint64_t seed);
 void close_side(struct side *side);
-void *function_of(const struct side *side, const char *name);
+void set_callback(struct side *side, ggml_abort_callback callback, void *data);
 
 /* From 0 to `count` - 1. */
 int64_t draw(struct side *side, int64_t count);

@@ -1,5 +1,6 @@
 /* The plug-in as a guest: loading, refusing, threads, aborts and several contexts. */
 #include <dirent.h>
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,6 +21,19 @@ Test(host, becomes_the_first_cpu_device_once) {
     cr_expect_str_eq(first_cpu(), "CPU");
     load_plug_in();
     cr_expect_str_eq(first_cpu(), "mulacc");
+}
+
+/* As in llama.cpp's programs, nothing here loads a back end. A build of modules has none yet. */
+Test(host, registers_itself_when_preloaded) {
+    const bool has_cpu = ggml_backend_reg_count();
+    setenv("LD_PRELOAD", PLUG_IN, true);
+    start_capture();
+    const void *library = dlopen(PLUG_IN, RTLD_NOW);
+    end_capture();
+    cr_assert(library);
+    cr_expect_eq(ggml_backend_dev_by_name("mulacc") != NULL, has_cpu);
+    /* NOLINTNEXTLINE(cert-env33-c): a fixed command, for a program that has no ggml */
+    cr_expect_eq(system("exit 0"), 0);
 }
 
 static void expect_refusal(const char *path, const char *first, const char *second) {
@@ -67,11 +81,6 @@ static bool count_threads(void *most) {
         closedir(tasks);
     *(int *)most = count > *(int *)most ? count : *(int *)most;
     return false;
-}
-
-static void set_callback(struct side *side, ggml_abort_callback callback, void *data) {
-    ((ggml_backend_set_abort_callback_t)function_of(side, "ggml_backend_set_abort_callback"))(
-        side->backend, callback, data);
 }
 
 Test(host, works_on_ggmls_threads, .init = load_plug_in) {

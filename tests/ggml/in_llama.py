@@ -2,6 +2,8 @@
 
 import re
 
+import gguf
+import numpy as np
 import pytest
 
 import models
@@ -26,12 +28,14 @@ def both_sides(mix, *options):
         ("q8_0", ["--load-mode", "none"]),
         ("q8_0", ["--cache-type-k", "q8_0", "--cache-type-v", "q8_0"]),
         ("q4_k_m", []),
+        ("q4_k_m", ["--load-mode", "mmap+mlock"]),
         ("q4_k_m", ["--flash-attn", "off"]),
         ("f16", []),
     ],
 )
 def test_perplexity_and_memory(mix, options):
     (ours, run), (stock, stock_run) = both_sides(mix, *options)
+    print(f"perplexity {ours} and {stock}, peak {run.peak_bytes} and {stock_run.peak_bytes}")
     assert ours == pytest.approx(stock, rel=0.005)
     assert run.peak_bytes < 1.05 * stock_run.peak_bytes
     enabled = re.compile("flash.attention enabled", re.IGNORECASE)
@@ -39,7 +43,22 @@ def test_perplexity_and_memory(mix, options):
     assert options or enabled.search(run.log)
 
 
+def test_an_adapter_applies(tmp_path):
+    rng = np.random.default_rng(0)
+    writer = gguf.GGUFWriter(tmp_path / "lora.gguf", "llama")
+    writer.add_type("adapter")
+    writer.add_string("adapter.type", "lora")
+    for name, n in ("attn_q", 576), ("ffn_up", 1536):
+        for part, size in ("a", (16, 576)), ("b", (n, 16)):
+            values = rng.normal(0, 0.2, size).astype(np.float32)
+            writer.add_tensor(f"blk.5.{name}.weight.lora_{part}", values)
+    models.finish(writer)
+    (ours, _), (stock, _) = both_sides("q8_0", "--lora", tmp_path / "lora.gguf")
+    assert ours == pytest.approx(stock, rel=0.005)
+    assert ours > 1.01 * both_sides("q8_0")[0][0]
+
+
 def test_experts_run_in_one_split(tmp_path):
     file = models.make(tmp_path, "moe", "q4_k_m", PROGRAMS, layers=2)
     command = [PROGRAMS / "llama-bench", "-m", file, "-p", 32, "-n", 4, "-r", 1, "-t", 2, "-v"]
-    assert set(re.findall(r"graph splits = (\d+)", speed.run(command, PLUG_IN).log)) == {"1"}
+    assert set(re.findall(r"nodes = [^,]+, splits = ([^,]+),", speed.run(command, PLUG_IN).log)) == {"1"}

@@ -19,7 +19,7 @@ executable(
     '-DPLUG_IN="@0@"'.format(ggml_plug_in.full_path()),
     '-DSTRANGER="@0@"'.format(ggml_stranger.full_path()),
   ],
-  dependencies: [ggml_headers, dependency('criterion'), core_dependencies],
+  dependencies: [ggml_headers, dependency('criterion'), dependency('dl'), core_dependencies],
   link_args: ['-lggml', '-lggml-base'],
   link_depends: [ggml_plug_in, ggml_stranger],
   build_by_default: false,

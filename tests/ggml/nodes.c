@@ -71,7 +71,25 @@ Test(nodes, epilogues) {
     /* ggml takes GELU from a table of f16. */
     for (int variant = 0; variant < FIRST_GLU + 2 * (GGML_GLU_OP_GEGLU_QUICK + 1); variant++)
         for (int seed = 0; seed < 4 && (variant - FIRST_GLU) / 2 != GGML_GLU_OP_SWIGLU_OAI; seed++)
-            compare(product_and_more, variant, seed, "gemm", variant < FIRST_GLU ? 1e-5 : 2e-3);
+            compare(product_and_more, variant, seed,
+                    variant == READ_TWICE ? "gemm binary binary" : "gemm",
+                    variant < FIRST_GLU ? 1e-5 : 2e-3);
+}
+
+static bool count_node(void *count) {
+    ++*(int *)count;
+    return false;
+}
+
+/* ggml calls the abort callback after each node that it runs. */
+Test(nodes, a_fused_gate_leaves_ggml_no_node) {
+    struct side side = open_side(true, 1, 0);
+    int count = 0;
+    set_callback(&side, count_node, &count);
+    tensor *w = weight(&side, GGML_TYPE_Q4_0, 64, 96, 1), *x = input(&side, F32, 64, 3, 1, 1);
+    compute(&side, ggml_swiglu(side.ggml, ggml_mul_mat(side.ggml, w, x)));
+    cr_expect_eq(count, 1);
+    close_side(&side);
 }
 
 static tensor *experts(struct side *side, int type) {
@@ -176,6 +194,24 @@ static tensor *norm(struct side *side, int variant) {
 Test(nodes, norms) {
     for (int i = 0; i < 3 * NORM_VARIANTS; i++)
         compare(norm, i % NORM_VARIANTS, i, "rms_norm", 1e-6);
+}
+
+/* Weighs the results of a token's three experts, and adds views of them. */
+static tensor *mixture(struct side *side, int tokens) {
+    struct ggml_context *ggml = side->ggml;
+    const int64_t width = 32 + draw(side, 500);
+    tensor *x = ggml_neg(ggml, input(side, F32, width, 3, tokens, 1));
+    tensor *y = ggml_mul(ggml, x, input(side, F32, 1, 3, tokens, 1)), *sum = NULL;
+    for (int i = 0; i < 3; i++) {
+        tensor *part = ggml_view_2d(ggml, y, width, tokens, y->nb[2], i * y->nb[1]);
+        sum = i ? ggml_add(ggml, sum, part) : part;
+    }
+    return sum;
+}
+
+Test(nodes, sums) {
+    for (int tokens = 1; tokens < 200; tokens *= 5)
+        compare(mixture, tokens, tokens, "binary binary binary", 0);
 }
 
 enum { ADJACENT, HALVES, PARTIAL, DIVIDED, SCALED, YARN, OFFSET, ROPE_VARIANTS };
