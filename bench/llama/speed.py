@@ -49,10 +49,10 @@ def run(command: list[object], plug_in: Path | None) -> Run:
     return result
 
 
-def make_model(args: argparse.Namespace, folder: Path, model: str, mix: str) -> Path:
+def make_model(folder: Path, model: str, mix: str, programs: Path, layers: int | None) -> Path:
     """In a process of its own, since a child's peak memory is at least its parent's."""
     command = [sys.executable, Path(__file__).with_name("models.py"), folder, model, mix]
-    command += ["--programs", args.programs, *(["--layers", args.layers] if args.layers else [])]
+    command += ["--programs", programs, *(["--layers", layers] if layers else [])]
     return Path(subprocess.check_output(list(map(str, command)), text=True).strip())
 
 
@@ -160,7 +160,8 @@ def main() -> None:
             # The random files take seconds to write, and together some 25 GB.
             with tempfile.TemporaryDirectory(dir=args.folder) as temporary:
                 folder = args.folder if model == "smollm2" else Path(temporary)
-                show([model, mix, *measure(args, make_model(args, folder, model, mix), model)])
+                file = make_model(folder, model, mix, args.programs, args.layers)
+                show([model, mix, *measure(args, file, model)])
 
 
 if __name__ == "__main__":

@@ -14,9 +14,12 @@ PROGRAMS = ROOT / "build/llama/programs/bin"
 TEXT = ROOT / "build/llama/source/vendor/llama.cpp/docs/build.md"
 PLUG_IN = ROOT / "build/release/integrations/ggml/libggml-mulacc.so"
 
+# Two chunks score only 510 tokens, on which rounding alone moves the perplexity by half of this.
+TOLERANCE = 0.01
+
 
 def both_sides(mix, *options):
-    file = models.make(ROOT / "build/models", "smollm2", mix, PROGRAMS)
+    file = speed.make_model(ROOT / "build/models", "smollm2", mix, PROGRAMS, None)
     options = ["--chunks", 2, "-t", 2, *options]
     return [speed.perplexity(PROGRAMS, file, TEXT, side, *options) for side in (PLUG_IN, None)]
 
@@ -36,7 +39,7 @@ def both_sides(mix, *options):
 def test_perplexity_and_memory(mix, options):
     (ours, run), (stock, stock_run) = both_sides(mix, *options)
     print(f"perplexity {ours} and {stock}, peak {run.peak_bytes} and {stock_run.peak_bytes}")
-    assert ours == pytest.approx(stock, rel=0.005)
+    assert ours == pytest.approx(stock, rel=TOLERANCE)
     assert run.peak_bytes < 1.05 * stock_run.peak_bytes
     enabled = re.compile("flash.attention enabled", re.IGNORECASE)
     assert bool(enabled.search(run.log)) == bool(enabled.search(stock_run.log))
@@ -54,11 +57,11 @@ def test_an_adapter_applies(tmp_path):
             writer.add_tensor(f"blk.5.{name}.weight.lora_{part}", values)
     models.finish(writer)
     (ours, _), (stock, _) = both_sides("q8_0", "--lora", tmp_path / "lora.gguf")
-    assert ours == pytest.approx(stock, rel=0.005)
-    assert ours > 1.01 * both_sides("q8_0")[0][0]
+    assert ours == pytest.approx(stock, rel=TOLERANCE)
+    assert ours > (1 + 2 * TOLERANCE) * both_sides("q8_0")[0][0]
 
 
 def test_experts_run_in_one_split(tmp_path):
-    file = models.make(tmp_path, "moe", "q4_k_m", PROGRAMS, layers=2)
+    file = speed.make_model(tmp_path, "moe", "q4_k_m", PROGRAMS, layers=2)
     command = [PROGRAMS / "llama-bench", "-m", file, "-p", 32, "-n", 4, "-r", 1, "-t", 2, "-v"]
     assert set(re.findall(r"nodes = [^,]+, splits = ([^,]+),", speed.run(command, PLUG_IN).log)) == {"1"}
