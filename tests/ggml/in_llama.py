@@ -64,4 +64,5 @@ def test_an_adapter_applies(tmp_path):
 def test_experts_run_in_one_split(tmp_path):
     file = speed.make_model(tmp_path, "moe", "q4_k_m", PROGRAMS, layers=2)
     command = [PROGRAMS / "llama-bench", "-m", file, "-p", 32, "-n", 4, "-r", 1, "-t", 2, "-v"]
-    assert set(re.findall(r"nodes = [^,]+, splits = ([^,]+),", speed.run(command, PLUG_IN).log)) == {"1"}
+    log = speed.run(command, PLUG_IN).log
+    assert set(re.findall(r"nodes = [^,]+, splits = ([^,]+),", log)) == {"1"}
