@@ -158,61 +158,78 @@ INLINE void tile_of(struct coding c, int rows, struct microkernel_args *args, in
 }
 
 INLINE void tile(int rows, struct microkernel_args *args, int64_t row, int64_t micropanel,
-                 struct b_prefetcher prefetcher, struct weight_stream *stream) {
+                 struct b_prefetcher prefetcher) {
     const mulacc_type type = args->micropanels->type;
     const bool zeros = args->micropanels->zero.data;
     accumulators total;
     clear_accumulators(rows, total);
     in_memory(total);
     if (type == MULACC_BF16)
-        tile_of((struct coding){MULACC_BF16, false}, rows, args, row, micropanel, prefetcher,
-                stream, total);
+        tile_of((struct coding){MULACC_BF16, false}, rows, args, row, micropanel, prefetcher, NULL,
+                total);
     else if (type == MULACC_F16)
-        tile_of((struct coding){MULACC_F16, false}, rows, args, row, micropanel, prefetcher, stream,
+        tile_of((struct coding){MULACC_F16, false}, rows, args, row, micropanel, prefetcher, NULL,
                 total);
     else if (type == MULACC_S8 && zeros)
-        tile_of((struct coding){MULACC_S8, true}, rows, args, row, micropanel, prefetcher, stream,
+        tile_of((struct coding){MULACC_S8, true}, rows, args, row, micropanel, prefetcher, NULL,
                 total);
     else if (type == MULACC_S8)
-        tile_of((struct coding){MULACC_S8, false}, rows, args, row, micropanel, prefetcher, stream,
+        tile_of((struct coding){MULACC_S8, false}, rows, args, row, micropanel, prefetcher, NULL,
                 total);
     else if (zeros)
-        tile_of((struct coding){MULACC_S4, true}, rows, args, row, micropanel, prefetcher, stream,
+        tile_of((struct coding){MULACC_S4, true}, rows, args, row, micropanel, prefetcher, NULL,
                 total);
     else if (type == MULACC_U4 || LANES == 16)
-        tile_of((struct coding){MULACC_U4, false}, rows, args, row, micropanel, prefetcher, stream,
+        tile_of((struct coding){MULACC_U4, false}, rows, args, row, micropanel, prefetcher, NULL,
                 total);
     else
-        tile_of((struct coding){MULACC_S4, false}, rows, args, row, micropanel, prefetcher, stream,
+        tile_of((struct coding){MULACC_S4, false}, rows, args, row, micropanel, prefetcher, NULL,
                 total);
     store_accumulators(rows, TILE_VECTORS, false, total, args, row, micropanel);
 }
 
 static void rows_1(struct microkernel_args *args, int64_t i, int64_t j, struct b_prefetcher l) {
-    tile(1, args, i, j, l, NULL);
+    tile(1, args, i, j, l);
 }
 static void rows_2(struct microkernel_args *args, int64_t i, int64_t j, struct b_prefetcher l) {
-    tile(2, args, i, j, l, NULL);
+    tile(2, args, i, j, l);
 }
 static void rows_3(struct microkernel_args *args, int64_t i, int64_t j, struct b_prefetcher l) {
-    tile(3, args, i, j, l, NULL);
+    tile(3, args, i, j, l);
 }
 static void rows_4(struct microkernel_args *args, int64_t i, int64_t j, struct b_prefetcher l) {
-    tile(4, args, i, j, l, NULL);
+    tile(4, args, i, j, l);
+}
+
+/* Reading eight pages at once costs up to a third where the weights are in L2, and a tenth where
+ * decoding them is the limit, as it is for integers. */
+static bool gains_from_stream(const struct microkernel_args *args) {
+    return ISA_FEATURES && args->m == 1 && args->from_memory &&
+           type_bits(args->micropanels->type) == 16;
 }
 
 static void stream_one_row(struct microkernel_args *args, int64_t words) {
     struct weight_runs runs;
     struct weight_stream stream =
         stream_of_weights(args, div_up(words, UNIT_WORDS), UNIT_WORDS * NR_BYTES, 1, &runs);
-    for (int64_t micropanel = 0; micropanel * NR < args->n; micropanel++)
-        tile(1, args, 0, micropanel, (struct b_prefetcher){0}, &stream);
+    for (int64_t micropanel = 0; micropanel * NR < args->n; micropanel++) {
+        const struct b_prefetcher none = {0};
+        accumulators total;
+        clear_accumulators(1, total);
+        if (args->micropanels->type == MULACC_BF16)
+            tile_of((struct coding){MULACC_BF16, false}, 1, args, 0, micropanel, none, &stream,
+                    total);
+        else
+            tile_of((struct coding){MULACC_F16, false}, 1, args, 0, micropanel, none, &stream,
+                    total);
+        store_accumulators(1, TILE_VECTORS, false, total, args, 0, micropanel);
+    }
 }
 
 void PER_VARIANT(multiply_stored)(struct microkernel_args *args) {
     static tile_kernel *const by_rows[SHORT_TILE_ROWS] = {rows_1, rows_2, rows_3, rows_4};
     const int64_t words = div_up(args->steps, word_steps(args->micropanels->type));
-    if (ISA_FEATURES && args->m == 1 && args->by_micropanels)
+    if (gains_from_stream(args))
         stream_one_row(args, words);
     else
         for_each_tile(args, by_rows, SHORT_TILE_ROWS, words);

@@ -124,7 +124,8 @@ static void choose_panel(const struct gemm_problem *p, int64_t l2_bytes, struct 
 static struct prefetch_plan choose_prefetches(const struct gemm_problem *p,
                                               const struct gemm_plan *plan, int64_t l2_bytes) {
     if (reads_weights_once(plan))
-        return (struct prefetch_plan){.b_bytes = UNCACHED_PREFETCH_BYTES};
+        return (struct prefetch_plan){.b_bytes = UNCACHED_PREFETCH_BYTES,
+                                      .from_memory = p->packed->bytes > 2 * l2_bytes};
     const double m = (double)p->m, n = (double)p->n, k = (double)p->k;
     const double bytes = m * k * (double)type_bytes(p->type_of[A]) +
                          k * n * type_bits(p->type_of[B]) / 8 + m * n * plan->base->bytes;
