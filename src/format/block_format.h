@@ -47,7 +47,7 @@ struct block_format {
         SCALE_F32,
         SCALE_EXPONENT /* a byte e, which stands for 2^(e - 128) */
     } scale_type;
-    bool has_offset;
+    bool has_offset; /* Then the levels are the codes themselves, and have at most 6 bits. */
 
     /* The second level of scales. With `has_offset` each group has an offset too. */
     int group_weights; /* 16 to 128, a power of 2; for NO_GROUP_SCALES, those of the block */

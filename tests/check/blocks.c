@@ -168,6 +168,9 @@ static int check_format(const struct conversion_kernel *kernel, const struct blo
         if (mla_block_matrix(format, format->weights, nr).block_row_bytes >
             1.05 * format->bytes * nr)
             fault = "over 5% more memory than in a file";
+        if (format->has_offset &&
+            (format->level_type != LEVEL_INTEGER || format->zero || format->code_bits > 6))
+            fault = "offsets with levels that are not short codes";
         operands_release();
         if (fault) {
             printf("\n%s: %s, in %d of %d columns\n", format->name, fault, columns, nr);

@@ -7,7 +7,6 @@
 struct reader {
     struct block_matrix m;
     struct block_format format;
-    real shift;
     uint32_t anchor_bits;
     int group_bytes; /* of a group's steps in A */
 };
@@ -46,18 +45,20 @@ INLINE void multiply_half(enum coding c, int rows, accumulators acc, struct plac
 }
 
 /* Adds the sums of the group at a step of a block row to `part`, and moves A past its summary. */
-INLINE void end_group(int rows, accumulators acc, accumulators part, struct place *at,
-                      const struct reader *r, const char *row, int step) {
+INLINE void end_group(enum coding c, int rows, accumulators acc, accumulators part,
+                      struct place *at, const struct reader *r, const char *row, int step) {
     vec scale[TILE_VECTORS], offset[TILE_VECTORS];
     scales_of_group(&r->m, &r->format, row, step, 0, TILE_VECTORS, scale);
+    const bool lowered = c == CODES_5 && lowers_levels(&r->format);
     UNROLL
     for (int i = 0; i < rows; i++) {
+        const vec sum = word_of_a(at, i, SUM);
         UNROLL
         for (int j = 0; j < TILE_VECTORS; j++)
-            part[i][j] = v_fma(value_of_sum(acc[i][j]), scale[j], part[i][j]);
+            part[i][j] = v_fma(restored_sum(lowered, acc[i][j], sum), scale[j], part[i][j]);
     }
     if (r->format.has_offset) {
-        centred_offsets(&r->m, &r->format, row, step, r->shift, scale, offset);
+        offsets_of_group(&r->m, &r->format, row, step, 0, TILE_VECTORS, offset);
         UNROLL
         for (int i = 0; i < rows; i++) {
             const vec sum = word_of_a(at, i, SUM);
@@ -97,8 +98,8 @@ INLINE void tile_with(enum coding c, enum scaling scaling, int rows,
                       const struct microkernel_args *args, int64_t first, int64_t micropanel,
                       struct weight_stream *stream, accumulators total) {
     const struct block_format format = with_scaling(*args->blocks->format, c, scaling);
-    const struct reader r = {*args->blocks, format, (real)(centre_of(&format) - format.zero),
-                             anchor_bits_of(&format), A_STEP_BYTES << summed_group_shift(&format)};
+    const struct reader r = {*args->blocks, format, anchor_bits_of(&format),
+                             A_STEP_BYTES << summed_group_shift(&format)};
     const byte_vec recoder = recoder_of(c, args->blocks->format, WIDE_BIAS);
     const char *row = args->b + micropanel * args->b_micropanel;
     struct place at = place_at(rows, args, first, row);
@@ -111,11 +112,11 @@ INLINE void tile_with(enum coding c, enum scaling scaling, int rows,
             start_group(rows, acc, &at, &r);
             multiply_half(c, rows, acc, &at, 0, recoder);
             if (r.format.group_weights == MIN_GROUP_WEIGHTS) {
-                end_group(rows, acc, part, &at, &r, row, step);
+                end_group(c, rows, acc, part, &at, &r, row, step);
                 start_group(rows, acc, &at, &r);
             }
             multiply_half(c, rows, acc, &at, 1, recoder);
-            end_group(rows, acc, part, &at, &r, row, step + MIN_GROUP_WEIGHTS);
+            end_group(c, rows, acc, part, &at, &r, row, step + MIN_GROUP_WEIGHTS);
             at.b += bits_of(c) * NR_BYTES;
         }
         UNROLL

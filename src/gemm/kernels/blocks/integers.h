@@ -47,30 +47,22 @@ enum {
 /* Whether the codes themselves are the bytes. Any others have WIDE_BIAS. */
 INLINE bool has_short_codes(enum coding c) { return c <= CODES_6; }
 
-/* The code that counts as level 0. Where there are offsets they can take in any difference, so it
- * is the middle one, which halves the range of a sum. */
-static inline int centre_of(const struct block_format *format) {
-    return format->has_offset && has_short_codes(coding_of(format)) ? 1 << (format->code_bits - 1)
-                                                                    : format->zero;
+static inline int bias_of(const struct block_format *format) {
+    return has_short_codes(coding_of(format)) ? format->zero : WIDE_BIAS;
 }
 
-static inline int bias_of(const struct block_format *format) {
-    return has_short_codes(coding_of(format)) ? centre_of(format) : WIDE_BIAS;
+/* Levels of 0 to 31 would overflow the halves. So those take the sums of levels that are lower by
+ * this much, and the difference is added back, exactly, in f32. */
+enum { LOWERING = 16 };
+
+static inline bool lowers_levels(const struct block_format *format) {
+    return IN_HALVES && format->has_offset && format->code_bits == 5 &&
+           format->group_weights >= SLICE_STEPS;
 }
 
 INLINE uvec bytes_of_quad(enum coding c, const char *slice, int q, byte_vec recoder) {
     const uvec codes = codes_of_quad(c, slice, NR_BYTES, q);
     return has_short_codes(c) ? codes : recode(c, codes, recoder);
-}
-
-/* Gives a micro-panel's offsets for levels that count from the centre, which is `shift` codes above
- * the format's zero. */
-INLINE void centred_offsets(const struct block_matrix *m, const struct block_format *format,
-                            const char *row, int step, real shift, const vec *scale, vec *offset) {
-    offsets_of_group(m, format, row, step, 0, TILE_VECTORS, offset);
-    UNROLL
-    for (int j = 0; j < TILE_VECTORS; j++)
-        offset[j] = v_fma(v_splat(shift), scale[j], offset[j]);
 }
 
 /* ---- Sums ---- */
@@ -105,6 +97,11 @@ INLINE vec value_of_sum(vec sum) {
     __asm__("vpmaddwd %1, %0, %0" : "+v"(sum) : "m"(*(const any_vec *)ones));
 #endif
     return v_to_float((ivec)sum);
+}
+
+/* The same where levels may have been lowered. `a_sum` is the sum of the group's A. */
+INLINE vec restored_sum(bool lowered, vec sum, vec a_sum) {
+    return lowered ? v_fma(a_sum, v_splat(LOWERING), value_of_sum(sum)) : value_of_sum(sum);
 }
 
 /* Whether a block is one group with a scale of 11 bits. */

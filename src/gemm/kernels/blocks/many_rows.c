@@ -39,12 +39,12 @@ INLINE void put_row(const vec *row, struct strips *to) {
 }
 
 INLINE void expand_scales(const struct block_matrix *m, const struct block_format *format,
-                          const char *row, int step, real shift, struct strips *to) {
+                          const char *row, int step, struct strips *to) {
     vec scale[TILE_VECTORS], offset[TILE_VECTORS];
     scales_of_group(m, format, row, step, 0, TILE_VECTORS, scale);
     put_row(scale, to);
     if (format->has_offset) {
-        centred_offsets(m, format, row, step, shift, scale, offset);
+        offsets_of_group(m, format, row, step, 0, TILE_VECTORS, offset);
         put_row(offset, to);
     }
 }
@@ -67,16 +67,15 @@ INLINE void expand_as(enum coding c, const struct block_matrix *from, const char
                       int64_t steps, struct strips to) {
     const struct block_matrix m = *from; /* These copies cannot alias the stores. */
     const struct block_format format = *m.format;
-    const real shift = (real)(centre_of(&format) - format.zero);
     const byte_vec recoder = recoder_of(c, &format, WIDE_BIAS);
     for (; steps; steps -= format.weights, row += m.block_row_bytes) {
         const char *slice = row + m.slices_at;
         for (int step = 0; step < format.weights; step += SLICE_STEPS, slice += m.slice_bytes) {
             expand_half(c, slice, 0, recoder, &to);
             if (format.group_weights == MIN_GROUP_WEIGHTS)
-                expand_scales(&m, &format, row, step, shift, &to);
+                expand_scales(&m, &format, row, step, &to);
             expand_half(c, slice, 1, recoder, &to);
-            expand_scales(&m, &format, row, step + MIN_GROUP_WEIGHTS, shift, &to);
+            expand_scales(&m, &format, row, step + MIN_GROUP_WEIGHTS, &to);
         }
     }
 }
@@ -124,6 +123,7 @@ struct shape {
     int half_slices; /* in a group */
     bool single;     /* as is_single_group says */
     bool offsets;
+    bool lowered; /* as lowers_levels says */
 };
 
 /* The lines that a call has taken from its prefetch streams, and has yet to fetch. */
@@ -160,9 +160,11 @@ INLINE void fetch_lines(struct microkernel_args *args, struct fetcher *f) {
 INLINE int words_of(struct shape s) { return s.half_slices * HALF_WORDS; }
 
 INLINE void sum_group(struct shape s, accumulators acc, const struct place *at) {
+    /* Codes that come with offsets have no bias. Not loading their zeros gains a twentieth. */
+    const bool from_zero = s.offsets && !s.lowered && (IN_HALVES || !s.single);
     UNROLL
     for (int i = 0; i < s.rows; i++) {
-        const vec start = word_of_a(at, i, words_of(s) * REAL_BYTES + START);
+        const vec start = from_zero ? (vec){0} : word_of_a(at, i, words_of(s) * REAL_BYTES + START);
         UNROLL
         for (int j = 0; j < STRIP_VECTORS; j++)
             acc[i][j] = start;
@@ -195,8 +197,9 @@ INLINE void end_group(struct shape s, accumulators acc, accumulators to, struct 
                   a_scale = word_of_a(at, i, summary + SCALE);
         UNROLL
         for (int j = 0; j < STRIP_VECTORS; j++) {
-            vec part = !s.single   ? v_accumulate(to[i][j], value_of_sum(acc[i][j]), scale[j])
-                       : IN_HALVES ? value_of_sum(acc[i][j]) * scale[j]
+            vec part = !s.single   ? v_accumulate(to[i][j], restored_sum(s.lowered, acc[i][j], sum),
+                                                  scale[j])
+                       : IN_HALVES ? restored_sum(s.lowered, acc[i][j], sum) * scale[j]
                                    : v_fma(acc[i][j], scale[j], anchor[j]);
             if (s.offsets)
                 part = v_accumulate(part, sum, v_load(scales + STRIP_BYTES + j * VECTOR_BYTES));
@@ -264,18 +267,22 @@ INLINE void tile(int rows, struct microkernel_args *args, int64_t row, int64_t s
     accumulators total;
     clear_strip(rows, total);
     in_memory(total);
-    if (single && format->has_offset)
-        tile_of((struct shape){rows, 2, true, true}, args, at, &fetcher, total);
+    if (single && lowers_levels(format))
+        tile_of((struct shape){rows, 2, true, true, true}, args, at, &fetcher, total);
+    else if (lowers_levels(format))
+        tile_of((struct shape){rows, 2, false, true, true}, args, at, &fetcher, total);
+    else if (single && format->has_offset)
+        tile_of((struct shape){rows, 2, true, true, false}, args, at, &fetcher, total);
     else if (single)
-        tile_of((struct shape){rows, 2, true, false}, args, at, &fetcher, total);
+        tile_of((struct shape){rows, 2, true, false, false}, args, at, &fetcher, total);
     else if (is_short && format->has_offset)
-        tile_of((struct shape){rows, 1, false, true}, args, at, &fetcher, total);
+        tile_of((struct shape){rows, 1, false, true, false}, args, at, &fetcher, total);
     else if (is_short)
-        tile_of((struct shape){rows, 1, false, false}, args, at, &fetcher, total);
+        tile_of((struct shape){rows, 1, false, false, false}, args, at, &fetcher, total);
     else if (format->has_offset)
-        tile_of((struct shape){rows, 2, false, true}, args, at, &fetcher, total);
+        tile_of((struct shape){rows, 2, false, true, false}, args, at, &fetcher, total);
     else
-        tile_of((struct shape){rows, 2, false, false}, args, at, &fetcher, total);
+        tile_of((struct shape){rows, 2, false, false, false}, args, at, &fetcher, total);
     *shared = fetcher;
     store_columns(rows, STRIP_VECTORS, false, total, args, row, strip * STRIP_COLUMNS);
 }
@@ -315,7 +322,7 @@ static void multiply(struct microkernel_args *args) {
 /* Half of a group's products must add up within an s16. */
 static bool fits_halves(const struct block_format *format) {
     const int limit = INT16_MAX / LARGEST_A / (1 << summed_group_shift(format) >> 1);
-    const int centre = centre_of(format);
+    const int centre = lowers_levels(format) ? LOWERING : format->zero;
     if (format->level_type == LEVEL_INTEGER)
         return format->code_bits < 8 && centre <= limit &&
                (1 << format->code_bits) <= centre + limit;

@@ -145,7 +145,8 @@ void PER_VARIANT(quantise_for_blocks)(const struct operand_block *a, int64_t m, 
     const struct block_format *format = form->blocks;
     const int block_shift = __builtin_ctz(format->weights);
     ASSUME(k % format->weights == 0 && !is_integer(a->type));
-    const struct recipe r = {format->weights, block_shift - form->group_shift, bias_of(format),
+    const struct recipe r = {format->weights, block_shift - form->group_shift,
+                             lowers_levels(format) ? LOWERING : bias_of(format),
                              anchor_bits_of(format)};
     const bool in_place = a->type == MULACC_F32 && a->codes.column == REAL_BYTES;
     _Alignas(CACHE_LINE) float values[LANES * MAX_BLOCK_WEIGHTS];
