@@ -56,7 +56,7 @@ endforeach
 fuzzer = custom_target(
   input: [objects, kernels],
   output: 'mulacc-fuzz',
-  command: [clang, '-fsanitize=fuzzer', '-Wl,--wrap=aligned_alloc,--wrap=mla_run_on_own_pool', '@INPUT@', '-o', '@OUTPUT@'],
+  command: [clang, '-fsanitize=fuzzer', '-Wl,--wrap=aligned_alloc,--wrap=mla_run_on_own_pool', '-Wl,--start-group', '@INPUT@', '-Wl,--end-group', '-o', '@OUTPUT@'],
   build_by_default: true,
 )
 test('fuzz', find_program('python3'), args: [files('seeded.py'), fuzzer], suite: 'fuzz', timeout: 300)
