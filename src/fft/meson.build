@@ -19,8 +19,6 @@ fft_kinds = {
   'real': files('kernels/gather.c', 'kernels/steps.c'),
   'paired': files('kernels/paired.c', 'kernels/resident.c'),
 }
-# Instrumenting an inlined butterfly for each radix would take the sanitizers a quarter of an hour.
-fft_flags = get_option('b_sanitize') == 'none' ? [] : ['-DCOMPACT']
 foreach variant : variants
   if variant['kind'] in fft_kinds and not variant['only_reproducible']
     sources = butterflies + fft_kinds[variant['kind']]
@@ -28,6 +26,6 @@ foreach variant : variants
     if variant['isa'] == 'neon' or (variant['isa'] == 'avx2' and variant['kind'] == 'paired')
       sources += files('kernels/codelet.c')
     endif
-    kernel_rows += variant + {'table': 'fft', 'sources': sources, 'flags': variant['flags'] + fft_flags}
+    kernel_rows += variant + {'table': 'fft', 'sources': sources, 'flags': variant['flags'] + compact_if_sanitized}
   endif
 endforeach

@@ -55,7 +55,7 @@ foreach variant : variants
   if variant['kind'] == 'real' and variant['bits'] == 32
     kernel_rows += variant + {'table': 'conversion', 'sources': format_kernels}
     if not variant['only_reproducible'] # Encoders fuse nothing, so they need no second portable one.
-      kernel_rows += variant + {'table': 'encoder', 'sources': encoder_kernels}
+      kernel_rows += variant + {'table': 'encoder', 'sources': encoder_kernels, 'flags': variant['flags'] + compact_if_sanitized}
     endif
   endif
 endforeach

@@ -70,7 +70,7 @@ endforeach
 gemm_blocks = files('kernels/blocks/few_rows.c', 'kernels/blocks/many_rows.c', 'kernels/blocks/quantise_a.c')
 foreach variant : variants
   if variant['kind'] == 'dot' and variant['dot'] in ['vnni', 'sdot', 's16']
-    row = variant + {'table': 'gemm', 'sources': gemm_blocks}
+    row = variant + {'table': 'gemm', 'sources': gemm_blocks, 'flags': variant['flags'] + compact_if_sanitized}
     if variant['dot'] == 's16' and variant['isa'] in ['avx512', 'avx2']
       kernel_rows += row + {'name': variant['isa'] + '_pairs_blocks', 'flags': row['flags'] + ['-DBYTE_PAIRS']}
     endif

@@ -48,6 +48,6 @@ nn_kernels = files(
 )
 foreach variant : variants
   if variant['kind'] == 'real' and variant['bits'] == 32
-    kernel_rows += variant + {'table': 'nn', 'sources': nn_kernels}
+    kernel_rows += variant + {'table': 'nn', 'sources': nn_kernels, 'flags': variant['flags'] + compact_if_sanitized}
   endif
 endforeach

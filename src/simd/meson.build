@@ -51,6 +51,9 @@ kernel_flags = cc.get_supported_arguments(
   '-fno-tree-slsr',
   '-Wno-pass-failed', # Clang reports loops that it could not unroll in code that it then removes
 )
+# For kernels that inline a loop for each radix or format, which would take the sanitizers many
+# minutes to instrument.
+compact_if_sanitized = get_option('b_sanitize') == 'none' ? [] : ['-DCOMPACT']
 # The paired butterflies are written in the order that needs the fewest registers.
 paired_flags = ['-DPAIRED'] + cc.get_supported_arguments('-fno-tree-ter')
 

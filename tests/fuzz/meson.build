@@ -33,7 +33,7 @@ endif
 
 clang = [find_program('clang'), '-fsanitize=address,undefined']
 compile = ['-std=c11', '-O1', '-gline-tables-only', '-D_GNU_SOURCE', '-ffp-contract=off']
-compile += ['-fno-sanitize-recover=all', '-fno-omit-frame-pointer']
+compile += ['-fno-sanitize-recover=all', '-fno-omit-frame-pointer'] + compact_if_sanitized
 foreach folder : ['include', 'src']
   compile += '-I' + meson.project_source_root() / folder
 endforeach
