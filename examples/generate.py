@@ -75,7 +75,9 @@ def main() -> None:
     room, count = model.context - len(prompt), arguments.tokens
     if count is None:
         count = max(1, min(500 if chat else 40, room))
-    if not 0 <= count <= room:
+    if count < 0:
+        raise ValueError(f"--tokens is {count}; it cannot be negative")
+    if count > room:
         raise ValueError(
             f"the prompt has {len(prompt)} tokens and --tokens is {count}, "
             f"but the model takes {model.context} in all"

@@ -29,6 +29,12 @@ static bool operators_differ(void) {
 }
 
 static bool matches_host(void) {
+    if (!ggml_backend_reg_count) {
+        fputs("mulacc: not used: the plug-in was loaded before ggml. Put libggml.so ahead of it in "
+              "LD_PRELOAD.\n",
+              stderr);
+        return false;
+    }
     const char *version = ggml_version ? ggml_version() : "unknown";
     const char *commit = ggml_commit ? ggml_commit() : "unknown";
     if (strcmp(version, SOURCE_VERSION) == 0 && !commits_differ(commit) && !operators_differ())

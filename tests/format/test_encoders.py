@@ -228,3 +228,8 @@ def test_any_table_does_no_worse_than_its_covering_scales(table):
 def test_a_column_too_long_to_search_keeps_its_covering_scale():
     w = normal(2**16 + 1, 2)
     np.testing.assert_array_equal(held(w, "int4"), covering(w, "int4", None, {}))
+
+
+def test_an_unknown_name_gets_the_list_of_formats():
+    with pytest.raises(TypeError, match=r'"q4_k_m"; it must be one of .*q4_k,'):
+        mulacc.pack(normal(256, 3), "q4_k_m")

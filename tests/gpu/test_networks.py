@@ -81,11 +81,19 @@ def test_resnet(gpu, tmp_path):
     assert_prints_the_same(command, gpu)
 
 
-def test_gpt2(gpu, tmp_path):
+def pack_with_covering_scales(w, *, pack=mulacc.pack, **how):
+    """Pack as a GPU does, which never searches for 4-bit scales."""
+    if isinstance(w, np.ndarray) and how.get("dtype") in ("int4", "uint4"):
+        return pack(mulacc.quantize(w, axis=0, **how))
+    return pack(w, **how)
+
+
+def test_gpt2(gpu, tmp_path, monkeypatch):
     import tokenizers
 
     import generate
 
+    monkeypatch.setattr(mulacc, "pack", pack_with_covering_scales)
     width, limit = 128, 90
     shapes = {
         "wte.weight": (26, width),

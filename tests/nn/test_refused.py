@@ -61,6 +61,7 @@ CASES = [
         (nn.attention, (Q, Q, Q), options, Q.shape, error, message)
         for options, error, message in [
             ({"window": 0}, ValueError, "window is 0"),
+            ({"window": (2, 0)}, TypeError, "window is"),
             ({"soft_cap": 0}, ValueError, "soft_cap is 0"),
             ({"soft_cap": -1}, ValueError, "soft_cap is -1"),
             ({"query_start": [[0, 2]]}, ValueError, r"query_start.*\[1, 2\]"),

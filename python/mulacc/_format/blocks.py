@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 
 import ml_dtypes
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 from .._arrays.inputs import Array, as_array
 from .._arrays.layout import address
 from .._arrays.tensor import describe
-from .._base.dtypes import FLOATS, supported_type
+from .._base.dtypes import FLOATS, as_dtype, is_tf32, supported_type
 from .._devices.context import Context, context_handle
 from .._devices.dispatch import on_any_device
 from .._ffi import library
@@ -33,10 +34,19 @@ def block_format_named(dtype: object) -> str | None:
     for known, name in FP8_NAMES.items():
         if dtype is known.type or (isinstance(dtype, str | np.dtype) and str(dtype) == known.name):
             return name
-    if not isinstance(dtype, str):
+    if not isinstance(dtype, str) or is_tf32(dtype):
         return None
-    status = library.blocks_size(c_name(dtype.lower()), 0, 0, ctypes.byref(ctypes.c_uint64()))
-    return None if status else dtype.lower()
+    with contextlib.suppress(TypeError):
+        as_dtype(dtype)
+        return None
+    try:
+        size = ctypes.c_uint64()
+        library.check(library.blocks_size(c_name(dtype.lower()), 0, 0, ctypes.byref(size)))
+    except ValueError as error:
+        raise TypeError(
+            f'dtype is no type such as "bf16" or "int8", and no block format: {error}'
+        ) from None
+    return dtype.lower()
 
 
 def fitting_fp8(name: str, *widths: int) -> str:

@@ -183,7 +183,9 @@ class Packed(library.Resource):
 
     def __array__(self, *arguments: object, **options: object) -> NoReturn:
         """Refuse to stand for an array, where NumPy would wrap it as one opaque element."""
-        raise TypeError("a mulacc.Packed is not an array; it can only be b in mulacc.matmul")
+        raise TypeError(
+            "a mulacc.Packed is not an array; it can only be b in matmul, or in a list of experts"
+        )
 
     def __getstate__(self) -> _stored.State:
         """Read the weights back out of their layout, as n rows of k."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import operator
-from typing import cast
+from typing import SupportsIndex, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -88,9 +88,11 @@ def attention(
             f"the result has shape {shape}; the limits are a width of "
             f"{abi.MAX_ATTENTION_WIDTH} and fewer than 2^31 queries"
         )
+    if window is not None and not isinstance(window, SupportsIndex):
+        raise TypeError(f"window is {window!r}; it must be one integer, or None")
     if window is not None and operator.index(window) < 1:
         raise ValueError(f"window is {window}; it must be positive, or None")
-    if soft_cap is not None and real("soft_cap", soft_cap) == 0:
+    if soft_cap is not None and real("soft_cap", soft_cap) <= 0:
         raise ValueError(f"soft_cap is {soft_cap}; it must be positive, or None")
     params = _pack_params(
         ctypes.sizeof(abi.AttentionParams),
