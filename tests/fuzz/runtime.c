@@ -43,9 +43,11 @@ void fuzz_runtime(void) {
     QUERY(mulacc_stream_wait, context, any_stream(), any_stream());
     QUERY(mulacc_synchronize, context, any_stream());
     QUERY(mulacc_stream_destroy, context, any_stream());
-    QUERY(mulacc_stream_capture_id, context, any_stream(), result(sizeof(uint64_t)));
-    QUERY(mulacc_fence_create, context, any_stream(), result(sizeof(void *)));
-    QUERY(mulacc_fence_query, context, any_stream(), result(sizeof(int32_t)));
+    void *id = result(sizeof(uint64_t)), *fence = result(sizeof fence),
+         *done = result(sizeof(int32_t));
+    QUERY(mulacc_stream_capture_id, context, any_stream(), id);
+    QUERY(mulacc_fence_create, context, any_stream(), fence);
+    QUERY(mulacc_fence_query, context, any_stream(), done);
     QUERY(mulacc_fence_destroy, context, any_stream());
     mulacc_graph **graph = result(sizeof(void *));
     QUERY(mulacc_graph_begin, context, any_stream());

@@ -33,8 +33,9 @@ INLINE struct decoder decoder_of(enum coding c, const struct block_format *forma
 INLINE vec byte_of_words(uvec words, int t) {
     /* On every vector ISA, an index of 0x80 gives zero. */
     const uvec order = ((uvec)v_lane_numbers() & 3) * 4 + (0x80808000 + t);
-    return v_to_float((ivec)(ISA_FEATURES ? (uvec)look_up_bytes((byte_vec)words, (byte_vec)order)
-                                          : words >> 8 * t & 0xff));
+    return v_to_float((ivec)(ISA_FEATURES != 0
+                                 ? (uvec)look_up_bytes((byte_vec)words, (byte_vec)order)
+                                 : words >> 8 * t & 0xff));
 }
 
 /* A weight is scale * biased level + offset. */
@@ -193,7 +194,7 @@ static void rows_4(const struct microkernel_args *t, int64_t i, int64_t j,
 }
 
 void PER_VARIANT(multiply_stored_blocks)(struct microkernel_args *args) {
-    ASSUME(ISA_FEATURES); /* The portable kernels never choose it, so they get no copy. */
+    ASSUME(ISA_FEATURES != 0); /* The portable kernels never choose it, so they get no copy. */
     stream_weights(args, rows_4, rows_2, rows_1);
 }
 
