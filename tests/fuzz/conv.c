@@ -136,7 +136,7 @@ static void through_plan(struct layer *l, struct types types, const mulacc_tenso
     const struct ending e = any_ending(types.out, l->out, 1);
     QUERY_AND_RUN(work_of(x, w, e.out), mulacc_conv_plan_query, mulacc_conv_plan_run, plan, x,
                   e.out, e.epilogue);
-    mulacc_conv_plan_destroy(plan);
+    QUERY(mulacc_conv_plan_destroy_on, plan, NULL);
 }
 
 void fuzz_conv(void) {

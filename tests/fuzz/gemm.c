@@ -124,7 +124,7 @@ static void grouped(void) {
                                                SHAPE(out_rows, n), SHAPE(count, n), gated);
     (void)RUN(elements(e.out) * size_of(a, -1), mulacc_grouped_gemm, a, experts, tensors, counts,
               e.out, params, e.epilogue);
-    mulacc_packed_destroy(packed);
+    QUERY(mulacc_packed_destroy_on, packed, NULL);
 }
 
 void fuzz_gemm(void) {

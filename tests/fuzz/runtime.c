@@ -14,6 +14,7 @@ static void describe(void) {
     QUERY(mulacc_set_num_threads, code(1));
     QUERY(mulacc_get_info, context, info);
     QUERY(mulacc_get_device_count, type, count);
+    QUERY(mulacc_get_device_of, type, info, count);
     QUERY(mulacc_get_device_info, type, code(0), device);
 }
 
@@ -27,9 +28,14 @@ static void copy(void) {
         is_dense &= t && t->rank == 1 && t->type == MULACC_U8 && t->size[0] == size &&
                     (t->stride[0] == 1 || size < 2);
     }
-    if (is_dense) /* over half of the address space, any two ranges overlap */
-        CALL(mulacc_memcpy, context, to->data, from->data,
-             perturbs() ? UINT64_MAX - size : (uint64_t)size, any_stream());
+    if (!is_dense)
+        return;
+    /* Over half of the address space, any two ranges overlap. */
+    const uint64_t bytes = perturbs() ? UINT64_MAX - size : (uint64_t)size;
+    if (one_in(2))
+        CALL(mulacc_memcpy, context, to->data, from->data, bytes, any_stream());
+    else
+        CALL(mulacc_upload, context, to->data, from->data, bytes, any_stream());
 }
 
 void fuzz_runtime(void) {
