@@ -57,7 +57,7 @@ typedef uint64_t type_set;
 /* An operator that a back end has. A call takes the first row for its operator that has the types
  * of all its operands, scales, zero points, masks and indices aside, and whose features are not
  * missing. If there is none, the library refuses the call by name. */
-struct backend_row {
+struct backend_row { // NOLINT(clang-analyzer-optin.performance.Padding): rows read in this order
     enum backend_operator serves;
     type_set types;
     uint32_t features;

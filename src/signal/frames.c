@@ -53,6 +53,7 @@ static void stage_frame(const struct frames *f, const char *x, int64_t first, ch
     const int part = f->kernel->fft->bytes;
     const int64_t begin = min64(f->window_length, max64(0, -first));
     const int64_t end = max64(begin, min64(f->window_length, f->samples - first));
+    ASSUME(x || begin >= end); /* Only an empty signal has no address. */
     if (begin < end)
         mla_copy_elements(row + begin * f->bytes, f->bytes, x + (first + begin) * f->x_step,
                           f->x_step, end - begin, f->bytes);

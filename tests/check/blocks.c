@@ -79,7 +79,9 @@ static const char *decoding_fault(const struct conversion_kernel *kernel,
 }
 
 /* An f16 whose magnitude is about 2^-12. */
-static uint16_t small_f16(bool negative) { return negative << 15 | random_between(0xc00, 0xfff); }
+static uint16_t small_f16(bool negative) {
+    return (negative ? 0x8000 : 0) | random_between(0xc00, 0xfff);
+}
 
 /* Some blocks have one extreme level throughout, which brings integer sums to their limits. Their
  * offsets follow their scales, so that no whole block cancels. */

@@ -73,9 +73,14 @@ INLINE uvec nearest_integers(vec x) {
 #endif
 }
 
-/* Returns the codes, added lane by lane. Those of s16 have each four in the order 0 2 1 3. */
+/* Puts each four in the order 0 2 1 3, in which a quad of B is widened. */
+INLINE uvec in_widened_order(uvec codes) {
+    const ivec lane = v_lane_numbers();
+    return (uvec)v_permute((vec)codes, (lane & ~3) | (lane << 1 & 2) | (lane >> 1 & 1));
+}
+
+/* Returns the codes, added lane by lane. */
 INLINE vec quantise_group(const char *x, int steps, float inverse, char *to) {
-    const ivec lane = v_lane_numbers(), order = (lane & ~3) | (lane << 1 & 2) | (lane >> 1 & 1);
     static const float zeros[SLICE_STEPS];
     x = LIKELY(inverse != 0) ? x : (const char *)zeros;
     uvec sum = {0};
@@ -83,7 +88,7 @@ INLINE vec quantise_group(const char *x, int steps, float inverse, char *to) {
     for (int l = 0; l < steps; l += LANES) {
         const uvec codes = nearest_integers(v_load(x + l * REAL_BYTES) * inverse);
         if (A_STEP_BYTES == 2)
-            v_store_16(to + 2 * l, (uvec)v_permute((vec)codes, order) & 0xffff);
+            v_store_16(to + 2 * l, in_widened_order(codes) & 0xffff);
         else
             v_store_8(to + l, codes & 0xff);
         sum += codes;
