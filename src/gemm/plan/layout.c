@@ -7,7 +7,10 @@ enum {
     MAX_ACCUMULATOR_BYTES = 2 * MIB,
     MAX_KEPT_A_BYTES = 4 * MIB,
     /* With this many rows in a block, packing B again for the next is negligible. An estimate. */
-    ROWS_TO_REPAY_A_PANEL = 1024
+    ROWS_TO_REPAY_A_PANEL = 1024,
+    /* Quantising a row of A takes this many times longer than expanding a column of weights in a
+     * block format. An estimate. */
+    QUANTISING_OVER_EXPANDING = 6
 };
 
 static ptrdiff_t summaries_offset(const struct gemm_plan *plan) {
@@ -44,7 +47,10 @@ void mla_gemm_choose_rows(const struct gemm_problem *p, struct gemm_plan *plan) 
     if (plan->a.packing != A_IN_PLACE && !is_cheap_to_pack(p, plan) &&
         p->n > plan->nc * plan->column_tasks) {
         const int64_t kept = MAX_KEPT_A_BYTES / chunks / packed_row_bytes(plan);
-        if (kept >= min64(m, plan->nc)) {
+        /* Either B is packed again for each block of kept rows, or A for each panel. */
+        const int64_t even =
+            plan->a.form.blocks ? div_up(plan->nc, QUANTISING_OVER_EXPANDING) : plan->nc;
+        if (kept >= min64(m, even)) {
             plan->a.reuse = FOR_ALL_PANELS;
             most = min64(most, kept);
         }
