@@ -110,6 +110,7 @@ static bool child_passes(bool (*check)(void)) {
 }
 
 static bool everything_works(void) {
+    omp_set_num_threads(3); /* LLVM's runtime forgets it at a fork. */
     return executor_of(3) && executor_of(5) == POOL && size_of_a_region() == 3;
 }
 
