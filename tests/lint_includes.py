@@ -24,7 +24,7 @@ LAYERS = [
 LEVEL = {folder: level for level, layer in enumerate(LAYERS) for folder in layer}
 
 # Besides each family's device.h. A plug-in does not link the library, so these call nothing in it.
-FOR_BACKENDS = {"device/backend.h", "device/operand.h"} | {
+FOR_BACKENDS = {f"device/{name}.h" for name in ("backend", "operand", "operators")} | {
     f"base/{name}.h" for name in ("base", "elementwise", "error", "type")
 }
 CUDA_WORDS = r"(?i)cuda|nvcc|nvidia|wgmma"
@@ -61,7 +61,7 @@ def may_include(path, header):
     if "/" not in header or other == own:
         return True
     if own.startswith("backends/") and other != "mulacc":
-        return header == f"{other}/device.h" or header in FOR_BACKENDS
+        return (header.endswith("/device.h") and other != "device") or header in FOR_BACKENDS
     if other in ("gemm", "fft") and header not in (f"{other}/{other}.h", f"{other}/device.h"):
         return False
     if other == "linalg" and header != "linalg/linalg.h" and path != "compat/blas/state.h":

@@ -3,6 +3,7 @@
 #define MLA_DEVICE_DEVICE_H
 
 #include "device/operand.h"
+#include "device/operators.h"
 #include "runtime/context.h"
 
 static inline struct device_call device_call_of(const mulacc_context *context, void *stream) {

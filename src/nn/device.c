@@ -3,6 +3,7 @@
 
 #include "device/device.h"
 #include "format/convert.h"
+#include "nn/attention/device.h"
 #include "nn/attention/problem.h"
 #include "nn/call.h"
 #include "nn/pool/problem.h"

@@ -58,12 +58,4 @@ struct device_pool {
     } axis[3]; /* width, height, depth */
 };
 
-/* A matrix's batch axes are the head and the item. */
-struct device_attention {
-    struct device_matrix q, k, v, mask, out, key_count;
-    int64_t batch, heads, group, queries, keys, width, value_width;
-    float scale;
-    bool causal, reproducible;
-};
-
 #endif

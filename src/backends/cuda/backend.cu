@@ -1,5 +1,6 @@
 // The plug-in's table, and those of its entries that serve memory, streams and graphs.
-#include "backends/cuda/runtime/runtime.cuh"
+#include "backends/cuda/operators.cuh"
+#include "device/operators.h"
 
 #include <iterator>
 

@@ -2,6 +2,7 @@
 #include "backends/test/runtime.h"
 
 #include "mulacc/convert.h"
+#include "nn/attention/device.h"
 #include "nn/device.h"
 
 /* Loops of one position are left out, so that the axes fit in a tensor. */

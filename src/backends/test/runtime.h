@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/type.h"
 #include "device/operand.h"
+#include "device/operators.h"
 
 enum { DEVICES = 2, DEVICE_BYTES = 1024 * MIB };
 

@@ -1,5 +1,6 @@
 // Chooses how a convolution or its gradient runs, and enqueues its kernels.
 #include "backends/cuda/conv/conv.cuh"
+#include "backends/cuda/operators.cuh"
 
 #include <array>
 #include <numeric>

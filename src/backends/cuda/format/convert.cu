@@ -1,5 +1,6 @@
 // Casts and quantises, chooses scales, and reads the rows of packed weights.
 #include "backends/cuda/epilogue/epilogue.cuh"
+#include "backends/cuda/operators.cuh"
 #include "format/device.h"
 #include "nn/device.h"
 

@@ -167,33 +167,3 @@ template <class A, class B> __host__ __device__ constexpr A div_up(A a, B b) {
 template <class A, class B> __host__ __device__ constexpr A round_up(A a, B b) {
     return div_up(a, b) * b;
 }
-
-// ---- What backend.cu puts in the table. Each family's device.h defines its problems. ----
-
-void lay_out_matrix(mulacc_tensor *b);
-void lay_out_filter(mulacc_tensor *w, bool transposed);
-
-template <class Problem>
-using operator_function = mulacc_status(session &s, const Problem &problem, mulacc_choice *choice);
-
-struct device_attention;
-struct device_conv;
-struct device_elementwise;
-struct device_fft;
-struct device_groups;
-struct device_pool;
-struct device_product;
-struct device_rows;
-struct device_signal;
-struct device_walk;
-
-operator_function<device_product> run_gemm;
-operator_function<device_rows> run_unpack;
-operator_function<device_walk> run_convert, run_choose_scales;
-operator_function<device_conv> run_conv;
-operator_function<device_fft> run_fft;
-operator_function<device_signal> run_signal;
-operator_function<device_elementwise> run_elementwise;
-operator_function<device_groups> run_reduce, run_top_k, run_indexed, run_softmax, run_norm;
-operator_function<device_pool> run_pool;
-operator_function<device_attention> run_attention;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cuda/runtime/values.cuh"
-#include "nn/device.h"
+#include "nn/attention/device.h"
 
 // The tiled kernels keep a row of the output in registers, which limits both of its widths.
 constexpr int WIDEST_TILED = 256;
