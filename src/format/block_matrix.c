@@ -97,7 +97,26 @@ static void put_block(const struct block_matrix *m, const struct block_parts *pa
                   m->nr * (ptrdiff_t)sizeof(uint32_t));
 }
 
-void mla_pack_block_micropanel(const struct block_matrix *to, int64_t index, const uint8_t *from,
+static bool is_infinite_f16(uint32_t bits) { return (bits & 0x7fff) == 0x7c00; }
+
+/* NaN is not extreme, since every microkernel gives NaN for it. */
+static bool is_extreme(const struct block_format *format, const struct block_parts *parts) {
+    if (format->has_offset && is_infinite_f16(parts->offset))
+        return true;
+    switch (format->scale_type) {
+    case SCALE_F16:
+        return is_infinite_f16(parts->scale);
+    case SCALE_F32: {
+        const uint32_t size = parts->scale & 0x7fffffff;
+        return size > (127U + LARGEST_USUAL_EXPONENT) << 23 && size <= 0x7f800000;
+    }
+    case SCALE_EXPONENT:
+        return parts->scale > 128 + LARGEST_USUAL_EXPONENT;
+    }
+    __builtin_unreachable();
+}
+
+bool mla_pack_block_micropanel(const struct block_matrix *to, int64_t index, const uint8_t *from,
                                int columns) {
     ASSUME(columns > 0 && columns <= to->nr);
     const struct block_format *format = to->format;
@@ -105,10 +124,13 @@ void mla_pack_block_micropanel(const struct block_matrix *to, int64_t index, con
     char *const micropanel = block_row_at(to, index, 0);
     if (columns < to->nr)
         memset(micropanel, 0, to->micropanel_bytes);
+    bool any_extreme = false;
     for (int64_t block = 0; block < blocks; block++)
         for (int j = 0; j < columns; j++) {
             struct block_parts parts;
             format->parse(from + (j * blocks + block) * format->bytes, &parts);
             put_block(to, &parts, micropanel + block * to->block_row_bytes, j);
+            any_extreme |= is_extreme(format, &parts);
         }
+    return any_extreme;
 }

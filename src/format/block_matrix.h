@@ -37,7 +37,15 @@ struct block_matrix {
     ptrdiff_t offset_at, groups_at, slices_at;
 
     ptrdiff_t group_bytes, slice_bytes, block_row_bytes, micropanel_bytes;
+
+    /* Whether a scale or an offset is infinite, or a scale is over 2^LARGEST_USUAL_EXPONENT. */
+    bool has_extreme_scales;
 };
+
+/* The product's fast microkernels multiply a scale by more than a level: by a bias, or by a sum of
+ * products of bytes, which with a group's scale is below 2^29. Up to this power of two that is
+ * finite. Weights with a larger scale are multiplied only as their values. */
+enum { LARGEST_USUAL_EXPONENT = 96 };
 
 /* The bits of a code that are in the low plane: the largest power of 2 that fits. */
 static inline int low_plane_bits(int code_bits) {
@@ -59,8 +67,8 @@ static inline char *block_row_at(const struct block_matrix *matrix, int64_t inde
 struct block_matrix mla_block_matrix(const struct block_format *format, int64_t k, int nr);
 
 /* Fills micro-panel number `index` from a file's blocks. `from` holds `columns` columns, at most
- * nr, one after another. */
-void mla_pack_block_micropanel(const struct block_matrix *to, int64_t index, const uint8_t *from,
+ * nr, one after another. Returns whether any of their scales is extreme. */
+bool mla_pack_block_micropanel(const struct block_matrix *to, int64_t index, const uint8_t *from,
                                int columns);
 
 #endif

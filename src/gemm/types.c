@@ -109,8 +109,10 @@ static mulacc_status check_factors(const struct quantised *operand, uint32_t fla
     if (b == MULACC_S32)
         return mla_refuse_pair(operand, p, A, B, "a factor cannot be s32");
     p->rounds_to_tf32 = flags & MULACC_ROUND_TO_TF32 && a == MULACC_F32 && b == MULACC_F32;
-    p->quantizes_a = flags & MULACC_QUANTIZE_A && is_integer(b) &&
-                     (!blocks_of(p->packed) || has_integer_levels(p->packed->blocks.format));
+    const struct block_matrix *blocks = blocks_of(p->packed);
+    p->quantizes_a =
+        flags & MULACC_QUANTIZE_A && is_integer(b) &&
+        (!blocks || (has_integer_levels(blocks->format) && !blocks->has_extreme_scales));
     if (p->quantizes_a && p->table)
         return FAIL(MULACC_ERROR_UNSUPPORTED,
                     "b has a table, so its codes cannot be multiplied as integers; leave out "

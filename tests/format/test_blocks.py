@@ -27,6 +27,7 @@ FORMATS = {
     "iq4_xs": [0],
     "mxfp4": [],
 }
+FP8_FORMATS = ["e4m3", "e5m2", "e4m3_32", "e5m2_32", "mxfp8_e4m3", "mxfp8_e5m2"]
 NO_DOTS = "avx512_vnni avx_vnni dotprod"
 SETTINGS = [{}, {"disable": NO_DOTS}, {"isa": "avx2"}, {"isa": "scalar"}]
 
@@ -215,6 +216,91 @@ def test_a_bad_scale_spoils_only_its_column(name, m):
     assert_product(np.delete(result, 7, 1), normal(m, 512), np.delete(w, 7, 1))
 
 
+def with_one_scale(name, scale):
+    """Return [24, 512] weights in which two blocks of column 7 have the scale, given as bytes."""
+    n, k = 24, 512
+    if name in FORMATS:
+        data, size = random_blocks(name, n, k)[0], sizes_of(name)[1]
+    else:
+        data = mulacc.encode_blocks(normal(k, n), name)
+        size = 33 if name.startswith("mx") else 36 if name.endswith("32") else 132
+    blocks = data[7].reshape(-1, size)
+    for at in FORMATS.get(name) or [0]:
+        blocks[:2, at : at + len(scale)] = scale
+    if name not in FORMATS:  # Levels from 2^-7 to 1, of one sign, so that the sums stay finite.
+        codes = np.geomspace(2**-7, 1, size - len(scale))
+        kind = ml_dtypes.float8_e4m3fn if "e4m3" in name else ml_dtypes.float8_e5m2
+        blocks[:2, len(scale) :] = codes.astype(kind).view(np.uint8)
+    elif name == "mxfp4":
+        blocks[:2, 1:] = 0x21
+    elif name in ("q4_0", "q8_0", "iq4_nl"):  # Positive levels, for an infinite result.
+        blocks[:2, 2:] = 0x09 if name == "q8_0" else 0x9A
+    return data, (n, k)
+
+
+def extreme_scales(name):
+    if name.startswith("mx"):
+        return np.uint8([[0], [1], [2], [224], [225], [240], [248], [253], [254], [255]])
+    if name in FORMATS:
+        scales = np.float16([6e-8, 65504, -65504, np.inf, -np.inf, np.nan])
+    else:
+        scales = np.float32([1e-45, 1e-38, 2**96, -(2**97), 2**121, 3e38, np.inf, np.nan])
+    return scales[:, None].view(np.uint8)
+
+
+@pytest.mark.parametrize("name", [*FORMATS, *FP8_FORMATS])
+@each_isa
+def test_extreme_scales_give_the_products_of_the_values(name, settings):
+    context = mulacc.Context(**settings)
+    # Quantising these is exact, and they are small enough for any finite weight.
+    a = np.abs(np.round(30 * normal(13, 512))).clip(1, 127)
+    a[:, ::16] = 127
+    a *= 2.0**-20
+    for scale in extreme_scales(name):
+        data, shape = with_one_scale(name, scale)
+        packed = mulacc.pack_blocks(data, name, shape, context=context)
+        w = packed.rows().astype(float)
+        with np.errstate(invalid="ignore"):
+            want, size = np.einsum("ik,kj->ij", a, w), np.einsum("ik,kj->ij", a, np.abs(w))
+        finite = np.isfinite(want)
+        for m, quantize_a in itertools.product((1, 7, 13), (False, True)):
+            got, own = (
+                mulacc.matmul(a[:m], packed, quantize_a=quantize_a, context=context),
+                finite[:m],
+            )
+            np.testing.assert_array_equal(got[~own], want[:m][~own], f"{scale} {m} {quantize_a}")
+            error = np.abs(got[own] - want[:m][own])
+            assert (error <= 1e-5 * size[:m][own] + 1e-42).all(), (scale, m, quantize_a)
+
+
+@some_formats
+@each_isa
+def test_rows_and_columns_in_runs_and_on_threads(name, settings):
+    data, w = random_blocks(name, 333, 1024)
+    packed = mulacc.pack_blocks(data, name, (333, 1024), context=mulacc.Context(**settings))
+    starts = np.random.default_rng(0).integers(-333, 250, 40)
+    indices = np.concatenate([np.arange(start, start + 1 + start % 80) for start in starts])
+    for context in (mulacc.Context(threads=count, **settings) for count in (1, 3)):
+        assert_same_bits(packed.columns(indices, context=context), w.T[indices])
+        assert_same_bits(packed.rows(indices, context=context), w[indices])
+
+
+def test_names_may_be_in_upper_case():
+    data, w = random_blocks("q4_k", 3, 256)
+    packed = mulacc.pack_blocks(data, "Q4_K", (3, 256))
+    assert packed.format == "q4_k"
+    assert_same_bits(packed.rows(), w)
+    np.testing.assert_array_equal(mulacc.encode_blocks(w, "Q4_K"), mulacc.encode_blocks(w, "q4_k"))
+
+
+def test_the_wrong_function_names_the_right_one():
+    for function in mulacc.quantize, mulacc.choose_scales:
+        with pytest.raises(TypeError, match=r'block format.*pack\(w, "q4_k"\)'):
+            function(normal(256, 4), "q4_k")
+    with pytest.raises(TypeError, match=r"float8_e4m3fn.*pack_fp8"):
+        mulacc.pack(np.ones((32, 4), ml_dtypes.float8_e4m3fn))
+
+
 @each_format
 @each_isa
 def test_memory_is_within_5_percent_of_the_blocks(name, settings):
@@ -264,7 +350,7 @@ def test_empty_weights(n, k):
 @pytest.mark.parametrize(
     ("arguments", "error", "words"),
     [
-        ((bytes(36), "Q4_0", (1, 64)), ValueError, 'format is "Q4_0"; it must be one of q4_0'),
+        ((bytes(36), "q4_2", (1, 64)), ValueError, 'format is "q4_2"; it must be one of q4_0'),
         ((bytes(36), "q4_0\0", (1, 64)), ValueError, "format is"),
         ((bytes(36), 2, (1, 64)), TypeError, "format is 2"),
         ((bytes(35), "q4_0", (1, 64)), ValueError, r"35 bytes, but q4_0 .* \[1, 64\] take 36"),

@@ -23,10 +23,10 @@ FP8_NAMES = {np.dtype(ml_dtypes.float8_e4m3fn): "e4m3", np.dtype(ml_dtypes.float
 
 
 def c_name(format: object) -> bytes:
-    """Return a format's name for the library."""
+    """Return a format's name for the library, which has them in lower case."""
     if not isinstance(format, str):
         raise TypeError(f'format is {format!r}; it must be a name such as "q4_0"')
-    return format.encode("unicode_escape")  # This keeps a NUL from ending the name early.
+    return format.lower().encode("unicode_escape")  # This keeps a NUL from ending the name early.
 
 
 def block_format_named(dtype: object) -> str | None:
@@ -41,7 +41,7 @@ def block_format_named(dtype: object) -> str | None:
         return None
     try:
         size = ctypes.c_uint64()
-        library.check(library.blocks_size(c_name(dtype.lower()), 0, 0, ctypes.byref(size)))
+        library.check(library.blocks_size(c_name(dtype), 0, 0, ctypes.byref(size)))
     except ValueError as error:
         raise TypeError(
             f'dtype is no type such as "bf16" or "int8", and no block format: {error}'

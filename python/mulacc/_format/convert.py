@@ -20,6 +20,7 @@ from .._devices.context import Context, context_handle
 from .._devices.dispatch import on_any_device
 from .._ffi import library
 from .._recording import recorder
+from .blocks import block_format_named
 from .output import describe_result
 from .quantized import Quantized, as_group_size
 
@@ -193,6 +194,11 @@ def _floats(x: ArrayLike) -> Array:
 
 
 def _integer_format(dtype: DTypeLike, table: ArrayLike | None) -> Format:
+    if name := block_format_named(dtype):
+        raise TypeError(
+            f"dtype is {dtype!r}, a block format, which a Quantized cannot hold; "
+            f'use pack(w, "{name}") or encode_blocks(w, "{name}")'
+        )
     form = as_format(dtype)
     if not form.is_quantization_target:
         raise TypeError(f"dtype is {dtype!r}; it must be int8, uint8, int4 or uint4")

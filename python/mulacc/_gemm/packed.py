@@ -340,6 +340,8 @@ def pack(
             the format; or an option has a bad value.
         NotImplementedError: A block format is asked for on a GPU.
     """
+    if "float8" in str(own_type := getattr(w, "dtype", None)):
+        raise TypeError(f"w has dtype {own_type}; pack FP8 weights and their scales with pack_fp8")
     matrix = w if isinstance(w, Quantized) else as_array("w", w)
     blocks = block_format_named(dtype)
     stored = None if dtype is None else as_format(UINT8 if blocks else dtype)
@@ -394,7 +396,7 @@ def pack_blocks(
     Args:
         data: The tensor's bytes as they are in the file, in any buffer or array of bytes. They are
             copied.
-        format: The format's name, for GGUF's in lower case, such as "q4_0".
+        format: The format's name in either case, such as "q4_0" or GGUF's own "Q4_0".
         shape: (n, k), for n rows of k weights. A row is a whole number of blocks. GGUF
             lists k first, so for a tensor of the `gguf` package this is `tensor.shape[::-1]`.
             (E, n, k) gives a `PackedStack` of E experts, for `grouped_matmul`.
@@ -430,7 +432,7 @@ def pack_blocks(
         stored,
         scaled=True,
         context=context,
-        block_format=format,
+        block_format=format.lower(),
     )
 
 

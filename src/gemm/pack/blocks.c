@@ -1,6 +1,8 @@
 /* mulacc_pack_blocks: packs weights that come in a block format. */
 #include "gemm/pack/blocks.h"
 
+#include <stdatomic.h>
+
 #include "base/error.h"
 #include "runtime/parallel.h"
 #include "runtime/trace.h"
@@ -9,14 +11,16 @@ struct job {
     const struct block_matrix *to;
     const uint8_t *from;
     int64_t n, column_bytes;
+    atomic_bool *has_extreme_scales;
 };
 
 static void pack_task(const void *argument, int64_t index, void *memory) {
     (void)memory;
     const struct job *job = argument;
     const int64_t j = index * job->to->nr;
-    mla_pack_block_micropanel(job->to, index, job->from + j * job->column_bytes,
-                              (int)min64(job->to->nr, job->n - j));
+    if (mla_pack_block_micropanel(job->to, index, job->from + j * job->column_bytes,
+                                  (int)min64(job->to->nr, job->n - j)))
+        *job->has_extreme_scales = true;
 }
 
 mulacc_status mla_pack_blocks(const mulacc_context *context, const struct block_format *format,
@@ -39,10 +43,12 @@ mulacc_status mla_pack_blocks(const mulacc_context *context, const struct block_
     packed->blocks.data = packed->micropanels.words.data = packed_contents(packed);
 
     const int64_t bytes = n * k / format->weights * format->bytes;
-    const struct job job = {&packed->blocks, data, n, n ? bytes / n : 0};
+    atomic_bool has_extreme_scales = false;
+    const struct job job = {&packed->blocks, data, n, n ? bytes / n : 0, &has_extreme_scales};
     const struct scratch team = packing_team(context, bytes);
     if (micropanels)
         mla_parallel(&team, micropanels, pack_task, &job);
+    packed->blocks.has_extreme_scales = has_extreme_scales;
     if (context->verbose)
         mla_trace(start, team.threads, "pack_blocks k=%lld n=%lld format=%s kernel=%s",
                   (long long)k, (long long)n, format->name, kernel->name);

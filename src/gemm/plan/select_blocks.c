@@ -18,9 +18,11 @@ static const double byte_cost = 0.25;
 static void choose_microkernel(const struct gemm_problem *p, struct gemm_plan *plan) {
     const struct gemm_kernel *kernel = plan->kernel;
     const struct special_microkernel *few = &kernel->few_rows_of_blocks;
-    /* A base kernel's microkernel for few rows may round a weight otherwise than the formula. */
-    const bool keeps_bits = !p->reproducible || !kernel->is_base;
-    const bool narrow = !kernel->expand_blocks || (p->m <= few->few_rows && keeps_bits);
+    /* A base kernel's microkernel for few rows may round a weight otherwise than the formula, and
+     * overflow on the way to it. */
+    const bool needs_formula =
+        kernel->is_base && (p->reproducible || p->packed->blocks.has_extreme_scales);
+    const bool narrow = !kernel->expand_blocks || (p->m <= few->few_rows && !needs_formula);
     plan->method = narrow ? NARROW : TILED;
     plan->multiply = narrow ? few->multiply : kernel->multiply;
     plan->mr = narrow ? few->mr : tile_height(kernel, p->n);
@@ -76,8 +78,10 @@ double mla_gemm_select_blocks(const struct gemm_problem *p, const struct cpu *cp
     plan->write_out = write_out_of(p, plan);
     plan->group = plan->method == NARROW ? p->m : rows_together(p, plan->mr, true);
     choose_panel(p, format, cpu->l2_bytes, plan);
-    plan->prefetch = (struct prefetch_plan){
-        plan->method == TILED ? NEXT_PANEL_AND_ROWS : NO_STREAMS, .b_steps = B_PREFETCH_STEPS};
+    plan->prefetch =
+        (struct prefetch_plan){.streams = plan->method == TILED ? NEXT_PANEL_AND_ROWS : NO_STREAMS};
+    if (plan->multiply == plan->base->multiply) /* No other microkernel takes this hint. */
+        plan->prefetch.b_steps = B_PREFETCH_STEPS;
 
     const double m = (double)p->m, n = (double)p->n, k = (double)p->k;
     return n / plan->base->lanes * m * (k / plan->kernel->speed + WRITE_OUT_STEPS) +
