@@ -63,9 +63,10 @@ struct block_matrix;
 
 /* Decodes `steps` steps, from step l on, of micro-panel number `index` of a matrix in a block
  * format, to a row of nr f32 values for each. Both l and `steps` are multiples of SLICE_STEPS, and
- * nr is a multiple of the kernel's lanes. See block_matrix.h. */
+ * nr is a multiple of the kernel's lanes. It writes only the vectors that hold any of `columns`,
+ * which count from the micro-panel's first. See block_matrix.h. */
 typedef void decode_values_function(const struct block_matrix *from, int64_t index, int64_t l,
-                                    int64_t steps, void *to);
+                                    int64_t steps, struct range columns, void *to);
 
 /* All kernels give the same bits, but for those inside a NaN. */
 struct conversion_kernel {

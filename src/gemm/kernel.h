@@ -214,8 +214,8 @@ struct gemm_kernel { // NOLINT(clang-analyzer-optin.performance.Padding): it is 
     struct special_microkernel few_rows_of_blocks;
     expand_blocks_function *expand_blocks;
 
-    /* Optional. A thread calls `enter` before its first microkernel of a task, and `leave` after
-     * its last. No code from outside the library runs on the thread in between. */
+    /* Optional. A thread calls `enter` before a run of microkernels, and `leave` after it, once or
+     * more in a task. No code from outside the library runs on the thread in between. */
     void (*enter)(void), (*leave)(void);
 
     /* The rest belongs to base kernels alone. Their nr and lanes are powers of two, their k unit is

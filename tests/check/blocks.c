@@ -61,9 +61,14 @@ static const char *decoding_fault(const struct conversion_kernel *kernel,
     const int64_t l = SLICE_STEPS * random_between(0, k / SLICE_STEPS - 1);
     const int64_t steps = SLICE_STEPS * random_between(1, (k - l) / SLICE_STEPS);
     float *values = exact_memory(steps * nr * sizeof(float), options);
-    kernel->decode_values(&matrix, 1, l, steps, values);
+    struct range wanted = {0, nr};
+    if (random_between(0, 1)) {
+        wanted.begin = random_between(0, nr - 1);
+        wanted.end = random_between(wanted.begin + 1, nr);
+    }
+    kernel->decode_values(&matrix, 1, l, steps, wanted, values);
 
-    for (int j = 0; j < nr; j++) {
+    for (int64_t j = wanted.begin; j < wanted.end; j++) {
         struct block_parts parts = {0};
         for (int64_t step = l; step < l + steps; step++) {
             const int i = (int)(step % format->weights);

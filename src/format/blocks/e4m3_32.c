@@ -3,24 +3,14 @@
  *     0 to 3     d, an f32
  *     4 to 35    the codes q, each an E4M3 float
  */
-#include "format/blocks/fields.h"
-
-static void parse(const uint8_t *restrict from, struct block_parts *restrict to) {
-    to->scale = load_le32(from);
-    memcpy(to->codes, from + 4, 32);
-}
-
-static void serialise(const struct block_parts *restrict from, uint8_t *restrict to) {
-    store_le32(to, from->scale);
-    memcpy(to + 4, from->codes, 32);
-}
+#include "format/blocks/fp8.h"
 
 const struct block_format mla_format_e4m3_32 = {
     .name = "e4m3_32",
     .weights = 32,
     .bytes = 36,
-    .parse = parse,
-    .serialise = serialise,
+    .parse = parse_fp8_32,
+    .serialise = serialise_fp8_32,
     .code_bits = 8,
     .level_type = LEVEL_E4M3,
     .scale_type = SCALE_F32,

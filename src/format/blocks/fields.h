@@ -98,18 +98,17 @@ INLINE void write_k_scales(const struct block_parts *restrict from, uint8_t *res
     }
 }
 
-/* An MXFP8 block's exponent has the bias 127, where SCALE_EXPONENT has 128 and no NaN. So a NaN
- * moves to the codes. This one is NaN both as E4M3 and as E5M2. */
-INLINE void read_mxfp8(const uint8_t *restrict from, struct block_parts *restrict to) {
-    const bool is_nan = from[0] == 255;
-    to->scale = is_nan ? 128 : from[0] + 1;
-    for (int i = 0; i < 32; i++)
-        to->codes[i] = from[1 + i] | (is_nan ? 0x7f : 0);
+/* IQ4_NL has the same block as Q4_0, which q4_0.c describes. */
+static const struct plane q4_0_codes = {.values = 32, .bits = 4, .run = 16};
+
+static inline void parse_q4_0(const uint8_t *restrict from, struct block_parts *restrict to) {
+    to->scale = load_le16(from);
+    read_plane(q4_0_codes, from + 2, to->codes);
 }
 
-INLINE void write_mxfp8(const struct block_parts *restrict from, uint8_t *restrict to) {
-    to[0] = from->scale ? from->scale - 1 : 0; /* Only a block of padding has the exponent 0. */
-    memcpy(to + 1, from->codes, 32);
+static inline void serialise_q4_0(const struct block_parts *restrict from, uint8_t *restrict to) {
+    store_le16(to, from->scale);
+    write_plane(q4_0_codes, from->codes, to + 2);
 }
 
 /* The levels of IQ4_NL and IQ4_XS, which are closer together near zero. */

@@ -5,24 +5,12 @@
  */
 #include "format/blocks/fields.h"
 
-static const struct plane codes = {.values = 32, .bits = 4, .run = 16};
-
-static void parse(const uint8_t *restrict from, struct block_parts *restrict to) {
-    to->scale = load_le16(from);
-    read_plane(codes, from + 2, to->codes);
-}
-
-static void serialise(const struct block_parts *restrict from, uint8_t *restrict to) {
-    store_le16(to, from->scale);
-    write_plane(codes, from->codes, to + 2);
-}
-
 const struct block_format mla_format_iq4_nl = {
     .name = "iq4_nl",
     .weights = 32,
     .bytes = 18,
-    .parse = parse,
-    .serialise = serialise,
+    .parse = parse_q4_0,
+    .serialise = serialise_q4_0,
     .code_bits = 4,
     .level_type = LEVEL_TABLE,
     .table = IQ4_LEVELS,

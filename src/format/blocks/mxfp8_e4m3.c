@@ -3,22 +3,14 @@
  *     0          e. The value 255 makes every weight NaN.
  *     1 to 32    the codes q, each an E4M3 float
  */
-#include "format/blocks/fields.h"
-
-static void parse(const uint8_t *restrict from, struct block_parts *restrict to) {
-    read_mxfp8(from, to);
-}
-
-static void serialise(const struct block_parts *restrict from, uint8_t *restrict to) {
-    write_mxfp8(from, to);
-}
+#include "format/blocks/fp8.h"
 
 const struct block_format mla_format_mxfp8_e4m3 = {
     .name = "mxfp8_e4m3",
     .weights = 32,
     .bytes = 33,
-    .parse = parse,
-    .serialise = serialise,
+    .parse = parse_mxfp8,
+    .serialise = serialise_mxfp8,
     .code_bits = 8,
     .level_type = LEVEL_E4M3,
     .scale_type = SCALE_EXPONENT,

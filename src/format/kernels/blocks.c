@@ -47,45 +47,17 @@ INLINE void decode_slice(enum coding c, const struct block_matrix *m,
 }
 
 INLINE void decode(enum coding c, const struct block_matrix *from, int64_t index, int64_t l,
-                   int64_t steps, float *to) {
+                   int64_t steps, struct range columns, float *to) {
     const struct block_matrix m = *from; /* These copies cannot alias the stores. */
     const struct block_format format = *m.format;
     for (const int64_t end = l + steps; l < end; l += SLICE_STEPS, to += SLICE_STEPS * m.nr)
-        for (int j = 0; j < m.nr; j += LANES)
+        for (int j = (int)columns.begin / LANES * LANES; j < columns.end; j += LANES)
             decode_slice(c, &m, &format, block_row_at(&m, index, l),
                          (int)(l & (format.weights - 1)), j, to + j);
 }
 
 void PER_VARIANT(decode_values)(const struct block_matrix *from, int64_t index, int64_t l,
-                                int64_t steps, void *to) {
+                                int64_t steps, struct range columns, void *to) {
     ASSUME(l % SLICE_STEPS == 0 && steps % SLICE_STEPS == 0 && from->nr % LANES == 0);
-    switch (coding_of(from->format)) {
-    case CODES_2:
-        decode(CODES_2, from, index, l, steps, to);
-        break;
-    case CODES_3:
-        decode(CODES_3, from, index, l, steps, to);
-        break;
-    case CODES_4:
-        decode(CODES_4, from, index, l, steps, to);
-        break;
-    case CODES_5:
-        decode(CODES_5, from, index, l, steps, to);
-        break;
-    case CODES_6:
-        decode(CODES_6, from, index, l, steps, to);
-        break;
-    case CODES_8:
-        decode(CODES_8, from, index, l, steps, to);
-        break;
-    case CODES_TABLE:
-        decode(CODES_TABLE, from, index, l, steps, to);
-        break;
-    case E4M3:
-        decode(E4M3, from, index, l, steps, to);
-        break;
-    case E5M2:
-        decode(E5M2, from, index, l, steps, to);
-        break;
-    }
+    WITH_CODING(from->format, decode, from, index, l, steps, columns, to);
 }

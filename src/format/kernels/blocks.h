@@ -28,6 +28,39 @@ static inline enum coding coding_of(const struct block_format *format) {
     __builtin_unreachable();
 }
 
+/* Calls function(coding, ...) with the format's coding as a constant, so that an inlined function
+ * is compiled once for each. One that ASSUMEs a coding away gets no code for it. */
+#define WITH_CODING(format, function, ...)                                                         \
+    switch (coding_of(format)) {                                                                   \
+    case CODES_2:                                                                                  \
+        function(CODES_2, __VA_ARGS__);                                                            \
+        break;                                                                                     \
+    case CODES_3:                                                                                  \
+        function(CODES_3, __VA_ARGS__);                                                            \
+        break;                                                                                     \
+    case CODES_4:                                                                                  \
+        function(CODES_4, __VA_ARGS__);                                                            \
+        break;                                                                                     \
+    case CODES_5:                                                                                  \
+        function(CODES_5, __VA_ARGS__);                                                            \
+        break;                                                                                     \
+    case CODES_6:                                                                                  \
+        function(CODES_6, __VA_ARGS__);                                                            \
+        break;                                                                                     \
+    case CODES_8:                                                                                  \
+        function(CODES_8, __VA_ARGS__);                                                            \
+        break;                                                                                     \
+    case CODES_TABLE:                                                                              \
+        function(CODES_TABLE, __VA_ARGS__);                                                        \
+        break;                                                                                     \
+    case E4M3:                                                                                     \
+        function(E4M3, __VA_ARGS__);                                                               \
+        break;                                                                                     \
+    case E5M2:                                                                                     \
+        function(E5M2, __VA_ARGS__);                                                               \
+        break;                                                                                     \
+    }
+
 INLINE int bits_of(enum coding c) { return c <= CODES_6 ? 2 + (int)c : c == CODES_TABLE ? 4 : 8; }
 
 /* Returns quad q of a plane of `bits` bits, moved up to bit `first` of each byte. */

@@ -5,6 +5,7 @@
 #include "base/indices.h"
 #include "format/quantised.h"
 #include "gemm/pack/packed.h"
+#include "runtime/parallel.h"
 #include "runtime/trace.h"
 
 static int64_t nr_of(const mulacc_packed *packed) { return weight_layout_of(packed).packer->nr; }
@@ -77,37 +78,76 @@ static void unpack_column(const struct conversion_kernel *kernel, const mulacc_p
     }
 }
 
-/* Block formats decode a whole slice of a micro-panel at once. This gives the part of the slice
- * from step l that lies in one of its rows or columns. */
-static void unpack_from_slice(const struct conversion_kernel *kernel, const mulacc_packed *packed,
-                              int64_t l, int64_t j, bool down, struct run to) {
-    const struct block_matrix *blocks = &packed->blocks;
-    const int64_t nr = blocks->nr;
-    _Alignas(CACHE_LINE) float values[SLICE_STEPS * MAX_BLOCK_NR];
-    kernel->decode_values(blocks, j / nr, l - l % SLICE_STEPS, SLICE_STEPS, values);
-    const struct run from = {.codes = {(char *)&values[l % SLICE_STEPS * nr + j % nr],
-                                       (down ? nr : 1) * (ptrdiff_t)sizeof(float), MULACC_F32, 0}};
-    kernel->convert(&from, down ? SLICE_STEPS : min64(nr, packed->tensor.size[1] - j), &to, false);
-}
-
-static void unpack_line(const struct conversion_kernel *kernel, const mulacc_packed *packed,
-                        int axis, int64_t index, struct run to) {
-    if (!blocks_of(packed))
-        (axis ? unpack_column : unpack_row)(kernel, packed, index, to);
-    else if (axis)
-        for (int64_t l = 0; l < packed->tensor.size[0]; l += SLICE_STEPS)
-            unpack_from_slice(kernel, packed, l, index, true, run_after(to, l));
-    else
-        for (int64_t j = 0; j < packed->tensor.size[1]; j += packed->blocks.nr)
-            unpack_from_slice(kernel, packed, index, j, false, run_after(to, j));
-}
-
 static int64_t index_at(const mulacc_tensor *indices, int64_t i, int64_t size) {
     if (!indices)
         return i;
     const int64_t index =
         load_index((const char *)indices->data + i * broadcast_stride(indices, 0), indices->type);
     return index < 0 ? index + size : index;
+}
+
+/* A task takes this many lines, which in order are whole micro-panels, or whole slices. */
+enum { TASK_LINES = MAX_BLOCK_NR };
+
+struct job {
+    const struct conversion_kernel *kernel;
+    const mulacc_packed *packed;
+    int axis;
+    const mulacc_tensor *indices, *out;
+};
+
+static int64_t line_of(const struct job *job, int64_t i) {
+    return index_at(job->indices, i, job->packed->tensor.size[job->axis]);
+}
+
+static struct run output_row(const struct job *job, int64_t i) {
+    const mulacc_tensor *out = job->out;
+    return (struct run){.codes = {(char *)out->data + i * broadcast_stride(out, 1),
+                                  broadcast_stride(out, 0), out->type, false}};
+}
+
+/* Block formats decode a slice of a vector of columns at once. So this writes row i of the output
+ * together with those before `end` whose lines follow on in the same slices, and returns how many
+ * that is. */
+static int64_t unpack_blocks(const struct job *job, int64_t i, int64_t end) {
+    const struct block_matrix *blocks = &job->packed->blocks;
+    const bool down = job->axis;
+    const int64_t nr = blocks->nr, first = line_of(job, i), length = job->out->size[1];
+    const int64_t across = down ? nr : SLICE_STEPS, along = down ? SLICE_STEPS : nr;
+    const int64_t place = first % across;
+    int64_t count = 1;
+    while (i + count < end && place + count < across && line_of(job, i + count) == first + count)
+        count++;
+    const struct range columns =
+        down ? (struct range){place, place + count} : (struct range){0, nr};
+    _Alignas(CACHE_LINE) float values[SLICE_STEPS * MAX_BLOCK_NR];
+    for (int64_t at = 0; at < length; at += along) {
+        job->kernel->decode_values(blocks, (down ? first : at) / nr, down ? at : first - place,
+                                   SLICE_STEPS, columns, values);
+        for (int64_t line = 0; line < count; line++) {
+            const struct run to = run_after(output_row(job, i + line), at);
+            const struct run from = {.codes = {(char *)&values[(place + line) * (down ? 1 : nr)],
+                                               (down ? nr : 1) * (ptrdiff_t)sizeof(float),
+                                               MULACC_F32, 0}};
+            job->kernel->convert(&from, min64(along, length - at), &to, false);
+        }
+    }
+    return count;
+}
+
+static void unpack_task(const void *argument, int64_t task, void *memory) {
+    (void)memory;
+    const struct job *job = argument;
+    const int64_t end = min64(job->out->size[0], (task + 1) * TASK_LINES);
+    for (int64_t i = task * TASK_LINES; i < end;) {
+        if (blocks_of(job->packed)) {
+            i += unpack_blocks(job, i, end);
+            continue;
+        }
+        (job->axis ? unpack_column : unpack_row)(job->kernel, job->packed, line_of(job, i),
+                                                 output_row(job, i));
+        i++;
+    }
 }
 
 static mulacc_status check_indices(const mulacc_context *context, const mulacc_tensor *indices,
@@ -160,13 +200,13 @@ mulacc_status mulacc_unpack(const mulacc_context *context, const mulacc_packed *
     /* A kernel for a wider ISA would not fit the micro-panels of a block format. */
     const struct conversion_kernel *kernel = mla_conversion_kernel(
         context->cpu.features & (blocks_of(packed) ? packed->kernel->features : ~0U));
-    for (int64_t i = 0; i < out->size[0] && out->size[1] && !context->backend; i++) {
-        const struct run to = {.codes = {(char *)out->data + i * broadcast_stride(out, 1),
-                                         broadcast_stride(out, 0), out->type, false}};
-        unpack_line(kernel, packed, axis, index_at(indices, i, packed->tensor.size[axis]), to);
-    }
+    const int64_t elements = context->backend ? 0 : out->size[0] * out->size[1];
+    const struct scratch team = packing_team(context, elements * type_bytes(out->type));
+    if (elements)
+        mla_parallel(&team, div_up(out->size[0], TASK_LINES), unpack_task,
+                     &(struct job){kernel, packed, axis, indices, out});
     if (context->verbose)
-        mla_trace(start, 1, "unpack %s kernel=%s", mla_shape_text(out).text,
+        mla_trace(start, team.threads, "unpack %s kernel=%s", mla_shape_text(out).text,
                   context->backend ? context->backend_name : kernel->name);
     return MULACC_OK;
 }

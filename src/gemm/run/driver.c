@@ -135,7 +135,10 @@ static void run_panel(const struct block *b, struct panel p, struct range rows, 
     }
 }
 
-static void run_panels(struct block *b, struct range next) {
+void mla_gemm_run_columns(struct block *b, struct range next) {
+    const struct gemm_kernel *kernel = b->plan->kernel;
+    if (kernel->enter)
+        kernel->enter();
     for (struct panel p = panel_at(b, b->steps.begin, b->columns.begin); p.n > 0;
          p = panel_after(b, p)) {
         const struct range rows =
@@ -145,6 +148,8 @@ static void run_panels(struct block *b, struct range next) {
         if (is_last_chunk(b, p) && b->plan->a.reuse == FOR_ALL_PANELS)
             b->kept_a_end = rows.end;
     }
+    if (kernel->leave)
+        kernel->leave();
 }
 
 /* In the narrow method, tiles of one or two rows sum in another order than taller ones. So its
@@ -171,23 +176,9 @@ int64_t mla_gemm_end_of_block(const struct block *b, struct range rows) {
 }
 
 void mla_gemm_run_block(struct block *b) {
-    const struct gemm_kernel *kernel = b->plan->kernel;
-    if (kernel->enter)
-        kernel->enter();
     for (const int64_t end = b->rows.end; b->rows.begin < end; b->rows.begin = b->rows.end) {
         b->rows.end = mla_gemm_end_of_block(b, (struct range){b->rows.begin, end});
         b->kept_a_end = b->rows.begin;
-        run_panels(b, (struct range){0, 0});
+        mla_gemm_run_columns(b, (struct range){0, 0});
     }
-    if (kernel->leave)
-        kernel->leave();
-}
-
-void mla_gemm_run_columns(struct block *b, struct range next) {
-    const struct gemm_kernel *kernel = b->plan->kernel;
-    if (kernel->enter)
-        kernel->enter();
-    run_panels(b, next);
-    if (kernel->leave)
-        kernel->leave();
 }

@@ -132,6 +132,7 @@ INLINE void tile_with(enum coding c, enum scaling scaling, int rows,
 INLINE void tile_of(enum coding c, int rows, const struct microkernel_args *args, int64_t row,
                     int64_t micropanel, struct weight_stream *stream, accumulators total) {
     const struct block_format *format = args->blocks->format;
+    ASSUME(c < E4M3 && !(IN_HALVES && c == CODES_8));
     if (rows == 1 && c >= CODES_4 && c != CODES_6 && has_scaling(format, c, ONE_SCALE))
         tile_with(c, ONE_SCALE, rows, args, row, micropanel, stream, total);
     else if (rows == 1 && c != CODES_2 && c != CODES_8 && has_scaling(format, c, BYTE_SCALES))
@@ -146,33 +147,7 @@ INLINE void tile(int rows, const struct microkernel_args *args, int64_t row, int
     accumulators total;
     clear_accumulators(rows, total);
     in_memory(total);
-    switch (coding_of(args->blocks->format)) {
-    case CODES_2:
-        tile_of(CODES_2, rows, args, row, micropanel, &stream, total);
-        break;
-    case CODES_3:
-        tile_of(CODES_3, rows, args, row, micropanel, &stream, total);
-        break;
-    case CODES_4:
-        tile_of(CODES_4, rows, args, row, micropanel, &stream, total);
-        break;
-    case CODES_5:
-        tile_of(CODES_5, rows, args, row, micropanel, &stream, total);
-        break;
-    case CODES_6:
-        tile_of(CODES_6, rows, args, row, micropanel, &stream, total);
-        break;
-    case CODES_8:
-        ASSUME(!IN_HALVES);
-        tile_of(CODES_8, rows, args, row, micropanel, &stream, total);
-        break;
-    case CODES_TABLE:
-        tile_of(CODES_TABLE, rows, args, row, micropanel, &stream, total);
-        break;
-    case E4M3:
-    case E5M2:
-        ASSUME(false);
-    }
+    WITH_CODING(args->blocks->format, tile_of, rows, args, row, micropanel, &stream, total);
     *shared = stream;
     store_accumulators(rows, TILE_VECTORS, false, total, args, row, micropanel);
 }

@@ -1,6 +1,7 @@
 /* The microkernel for a few f32 rows against weights in a block format. It makes each weight in a
  * register as its code comes from memory. Scaling a group's sum instead would save one operation in
- * four, but offsets would then cancel, and an infinity in A would become NaN. */
+ * four, but offsets would then cancel, and an infinity in A would become NaN. It is not
+ * chosen for extreme scales, whose products with a bias or with E4M3_OVER_F16 could overflow. */
 #include "format/kernels/values.h"
 #include "gemm/kernels/blocks/stream.h"
 
@@ -33,9 +34,7 @@ INLINE struct decoder decoder_of(enum coding c, const struct block_format *forma
 INLINE vec byte_of_words(uvec words, int t) {
     /* On every vector ISA, an index of 0x80 gives zero. */
     const uvec order = ((uvec)v_lane_numbers() & 3) * 4 + (0x80808000 + t);
-    return v_to_float((ivec)(ISA_FEATURES != 0
-                                 ? (uvec)look_up_bytes((byte_vec)words, (byte_vec)order)
-                                 : words >> 8 * t & 0xff));
+    return v_to_float((ivec)look_up_bytes((byte_vec)words, (byte_vec)order));
 }
 
 /* A weight is scale * biased level + offset. */
@@ -147,35 +146,7 @@ INLINE void tile(int rows, const struct microkernel_args *args, int64_t row, int
     struct weight_stream stream = *shared;
     accumulators total;
     clear_accumulators(rows, total);
-    switch (coding_of(args->blocks->format)) {
-    case CODES_2:
-        tile_of(CODES_2, rows, args, row, micropanel, &stream, total);
-        break;
-    case CODES_3:
-        tile_of(CODES_3, rows, args, row, micropanel, &stream, total);
-        break;
-    case CODES_4:
-        tile_of(CODES_4, rows, args, row, micropanel, &stream, total);
-        break;
-    case CODES_5:
-        tile_of(CODES_5, rows, args, row, micropanel, &stream, total);
-        break;
-    case CODES_6:
-        tile_of(CODES_6, rows, args, row, micropanel, &stream, total);
-        break;
-    case CODES_8:
-        tile_of(CODES_8, rows, args, row, micropanel, &stream, total);
-        break;
-    case CODES_TABLE:
-        tile_of(CODES_TABLE, rows, args, row, micropanel, &stream, total);
-        break;
-    case E4M3:
-        tile_of(E4M3, rows, args, row, micropanel, &stream, total);
-        break;
-    case E5M2:
-        tile_of(E5M2, rows, args, row, micropanel, &stream, total);
-        break;
-    }
+    WITH_CODING(args->blocks->format, tile_of, rows, args, row, micropanel, &stream, total);
     *shared = stream;
     store_accumulators(rows, TILE_VECTORS, false, total, args, row, micropanel);
 }
@@ -201,5 +172,5 @@ void PER_VARIANT(multiply_stored_blocks)(struct microkernel_args *args) {
 /* For more rows, the f32 microkernel takes a panel of the weights' values. */
 void PER_VARIANT(expand_blocks)(const struct block_matrix *b, int64_t index, int64_t l,
                                 int64_t steps, void *to) {
-    PER_VARIANT(decode_values)(b, index, l, steps, to);
+    PER_VARIANT(decode_values)(b, index, l, steps, (struct range){0, NR}, to);
 }

@@ -65,6 +65,7 @@ INLINE void expand_half(enum coding c, const char *slice, int half, byte_vec rec
 
 INLINE void expand_as(enum coding c, const struct block_matrix *from, const char *row,
                       int64_t steps, struct strips to) {
+    ASSUME(c < E4M3);
     const struct block_matrix m = *from; /* These copies cannot alias the stores. */
     const struct block_format format = *m.format;
     const byte_vec recoder = recoder_of(c, &format, WIDE_BIAS);
@@ -87,32 +88,7 @@ static void expand(const struct block_matrix *from, int64_t index, int64_t l, in
     const int64_t scale_rows = (steps >> summed_group_shift(from->format))
                                << from->format->has_offset;
     const struct strips to = {micropanel, (steps / 4 * A_STEP_BYTES + scale_rows) * STRIP_BYTES};
-    switch (coding_of(from->format)) {
-    case CODES_2:
-        expand_as(CODES_2, from, row, steps, to);
-        break;
-    case CODES_3:
-        expand_as(CODES_3, from, row, steps, to);
-        break;
-    case CODES_4:
-        expand_as(CODES_4, from, row, steps, to);
-        break;
-    case CODES_5:
-        expand_as(CODES_5, from, row, steps, to);
-        break;
-    case CODES_6:
-        expand_as(CODES_6, from, row, steps, to);
-        break;
-    case CODES_8:
-        expand_as(CODES_8, from, row, steps, to);
-        break;
-    case CODES_TABLE:
-        expand_as(CODES_TABLE, from, row, steps, to);
-        break;
-    case E4M3:
-    case E5M2:
-        ASSUME(false);
-    }
+    WITH_CODING(from->format, expand_as, from, row, steps, to);
 }
 
 /* ---- The microkernel ---- */
