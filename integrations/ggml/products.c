@@ -26,6 +26,10 @@ static mulacc_status round_activations(const struct step *step, struct workbench
     return mulacc_convert(bench->context, &given, a, NULL);
 }
 
+static int32_t index_of(const struct ggml_tensor *ids, int64_t row, int64_t column) {
+    return *(const int32_t *)((const char *)ids->data + row * ids->nb[1] + column * ids->nb[0]);
+}
+
 /* ---- MUL_MAT ---- */
 
 /* The identity stands for a gate that mulacc lacks. */
@@ -44,24 +48,43 @@ static mulacc_activation gate_of(const struct ggml_tensor *glu) {
     }
 }
 
+static mulacc_tensor describe(const struct ggml_tensor *tensor, bool is_flat) {
+    return is_flat ? matrix_of(tensor) : operand_of(tensor, GGML_MAX_DIMS);
+}
+
+/* Some columns of a result, or of a term that broadcasts to it. */
+static mulacc_tensor columns_of(const struct ggml_tensor *tensor, bool is_flat, int64_t first,
+                                int64_t count) {
+    mulacc_tensor columns = describe(tensor, is_flat);
+    if (tensor->ne[0] > 1) {
+        columns.data = (char *)columns.data + first * tensor->nb[0];
+        columns.size[columns.rank - 1] = count;
+    }
+    return columns;
+}
+
 static mulacc_status run_product(const struct step *step, struct workbench *bench) {
     const struct ggml_tensor *x = step->node->src[1], *term = step->operand;
     const bool is_flat = is_matrix(x) && (!term || ggml_nrows(term) == 1 ||
                                           (is_matrix(term) && ggml_nrows(term) == ggml_nrows(x)));
-    mulacc_tensor a = is_flat ? matrix_of(x) : operand_of(x, GGML_MAX_DIMS), addend;
-    const mulacc_tensor out = is_flat ? matrix_of(step->out) : operand_of(step->out, GGML_MAX_DIMS);
+    const struct packing *packing = step->packing;
+    mulacc_tensor a = describe(x, is_flat), addend;
     mulacc_epilogue epilogue = MULACC_EPILOGUE_INIT;
-    if (term) {
-        addend = is_flat ? matrix_of(term) : operand_of(term, GGML_MAX_DIMS);
-        epilogue.addend = &addend;
-    } else if (step->out->op == GGML_OP_GLU) {
+    epilogue.addend = term ? &addend : NULL;
+    if (step->out->op == GGML_OP_GLU) {
         epilogue.gated = 1;
         epilogue.activation = gate_of(step->out);
     }
-    const mulacc_status status = round_activations(step, bench, &a);
-    return status ? status
-                  : mulacc_gemm(bench->context, &a, step->packing->tensors[0], &out,
-                                step->out == step->node ? NULL : &epilogue, &quantizing);
+    mulacc_status status = round_activations(step, bench, &a);
+    for (int64_t i = 0; i < packing->count && !status; i++) {
+        const int64_t first = i * packing->rows, n = packing->tensors[i]->size[1] >> epilogue.gated;
+        const mulacc_tensor out = columns_of(step->out, is_flat, first, n);
+        if (term)
+            addend = columns_of(term, is_flat, first, n);
+        status = mulacc_gemm(bench->context, &a, packing->tensors[i], &out,
+                             step->out == step->node ? NULL : &epilogue, &quantizing);
+    }
+    return status;
 }
 
 /* The epilogue takes a bias or a residual, or the gate of a matrix that holds both halves. */
@@ -76,7 +99,7 @@ static void fuse_epilogue(struct step *step, const struct ggml_tensor *next) {
             step->out = next;
             step->operand = term;
         }
-    } else if (next->op == GGML_OP_GLU) {
+    } else if (next->op == GGML_OP_GLU && step->packing->count == 1) {
         const bool is_swapped = ggml_get_op_params_i32(next, 1);
         if (!next->src[1] && !is_swapped && gate_of(next) && step->node->ne[0] % 2 == 0)
             step->out = next;
@@ -103,10 +126,6 @@ bool plan_product(struct step *step, const struct ggml_tensor *next) {
 
 /* ---- MUL_MAT_ID ---- */
 
-static int32_t expert_of(const struct ggml_tensor *ids, int64_t token, int64_t slot) {
-    return *(const int32_t *)((const char *)ids->data + token * ids->nb[1] + slot * ids->nb[0]);
-}
-
 /* Each token has a slot for each expert that it uses, with a row of the result. A counting sort
  * orders the slots by expert. The expert -1 means a row of zeros. */
 static mulacc_status run_experts(const struct step *step, struct workbench *bench) {
@@ -119,7 +138,7 @@ static mulacc_status run_experts(const struct step *step, struct workbench *benc
     memset(counts, 0, experts * sizeof *counts);
     for (int64_t token = 0; token < tokens; token++)
         for (int64_t slot = 0; slot < slots; slot++) {
-            const int32_t expert = expert_of(ids, token, slot);
+            const int32_t expert = index_of(ids, token, slot);
             if (expert < -1 || expert >= experts)
                 return MULACC_ERROR_INDEX;
             if (expert >= 0)
@@ -130,7 +149,7 @@ static mulacc_status run_experts(const struct step *step, struct workbench *benc
         places[expert] = rows;
     for (int64_t token = 0; token < tokens; token++)
         for (int64_t slot = 0; slot < slots; slot++) {
-            const int32_t expert = expert_of(ids, token, slot);
+            const int32_t expert = index_of(ids, token, slot);
             const int64_t row = token * slots + slot;
             if (expert < 0) {
                 memset((float *)node->data + row * node->ne[0], 0, node->ne[0] * sizeof(float));
@@ -158,14 +177,35 @@ bool plan_experts(struct step *step, const struct ggml_tensor *next) {
         return false;
     step->run = run_experts;
     step->packing = borrow_packing(node->src[0]);
+    if (step->packing && step->packing->count != node->src[0]->ne[2]) { /* a lone, sliced expert */
+        release_packing(step->packing);
+        step->packing = NULL;
+    }
     return step->packing;
 }
 
 /* ---- GET_ROWS ---- */
 
 static mulacc_status run_look_up(const struct step *step, struct workbench *bench) {
-    const mulacc_tensor indices = operand_of(step->node->src[1], 1), out = matrix_of(step->node);
-    return mulacc_unpack(bench->context, step->packing->matrices[0], 1, &indices, &out, NULL);
+    const struct ggml_tensor *node = step->node, *ids = node->src[1];
+    const struct packing *packing = step->packing;
+    if (packing->count == 1) {
+        const mulacc_tensor indices = operand_of(ids, 1), out = matrix_of(node);
+        return mulacc_unpack(bench->context, packing->matrices[0], 1, &indices, &out, NULL);
+    }
+    mulacc_status status = MULACC_OK;
+    for (int64_t i = 0; i < ids->ne[0] && !status; i++) {
+        const int32_t row = index_of(ids, 0, i);
+        if (row < 0 || row >= node->src[0]->ne[1])
+            return MULACC_ERROR_INDEX;
+        const int64_t in_slice = row % packing->rows;
+        const mulacc_tensor index = mulacc_vector(&in_slice, MULACC_S64, 1);
+        const mulacc_tensor out =
+            mulacc_matrix((float *)node->data + i * node->ne[0], MULACC_F32, 1, node->ne[0]);
+        status = mulacc_unpack(bench->context, packing->matrices[row / packing->rows], 1, &index,
+                               &out, NULL);
+    }
+    return status;
 }
 
 bool plan_look_up(struct step *step, const struct ggml_tensor *next) {

@@ -53,8 +53,19 @@ void release_packing(struct packing *packing) {
     free(packing);
 }
 
-static size_t matrix_bytes(const struct ggml_tensor *tensor) {
-    return ggml_row_size(tensor->type, tensor->ne[0]) * tensor->ne[1];
+static size_t bytes_of_rows(const struct ggml_tensor *tensor, int64_t rows) {
+    return ggml_row_size(tensor->type, tensor->ne[0]) * rows;
+}
+
+/* A matrix is resident twice while it is packed. llama.cpp sets the embeddings and the output layer
+ * first, so that raises the peak only if they are over a third of the weights each. Such a matrix
+ * is cut into slices of whole micro-panels, unless it is too small to matter. */
+static int64_t rows_of_a_matrix(const struct ggml_tensor *tensor) {
+    enum { LEAST_SLICED_BYTES = 16 << 20, SLICES = 16, ROW_UNIT = 64 };
+    const size_t bytes = ggml_nbytes(tensor);
+    if (tensor->ne[2] > 1 || bytes < LEAST_SLICED_BYTES || bytes <= tensor->buffer->size / 3)
+        return tensor->ne[1];
+    return GGML_PAD((tensor->ne[1] + SLICES - 1) / SLICES, ROW_UNIT);
 }
 
 struct buffer {
@@ -65,13 +76,13 @@ struct buffer {
     _Atomic(void *) latest_file; /* the start of the mapping that a tensor last came from */
 };
 
-static mulacc_status pack_matrix(const struct ggml_tensor *tensor, const char *bytes,
+static mulacc_status pack_matrix(const struct ggml_tensor *tensor, const char *bytes, int64_t n,
                                  mulacc_packed **result) {
     const mulacc_context *packer = ((struct buffer *)tensor->buffer->context)->packer;
-    const int64_t k = tensor->ne[0], n = tensor->ne[1];
+    const int64_t k = tensor->ne[0];
     if (!float_type(tensor))
-        return mulacc_pack_blocks(packer, bytes, matrix_bytes(tensor), format_names[tensor->type],
-                                  n, k, NULL, result);
+        return mulacc_pack_blocks(packer, bytes, bytes_of_rows(tensor, n),
+                                  format_names[tensor->type], n, k, NULL, result);
     const mulacc_tensor b = mulacc_strided_matrix(bytes, float_type(tensor), k, n, 1, k);
     return mulacc_pack(packer, &b, NULL, NULL, result);
 }
@@ -79,17 +90,19 @@ static mulacc_status pack_matrix(const struct ggml_tensor *tensor, const char *b
 /* `file` is the mapping that holds `bytes`, if any. Returns NULL if there is no memory. */
 static struct packing *pack(const struct ggml_tensor *tensor, const char *bytes,
                             struct mapping file) {
-    const int64_t count = tensor->ne[2];
+    const int64_t rows = rows_of_a_matrix(tensor), count = (ggml_nrows(tensor) + rows - 1) / rows;
     struct packing *packing = calloc(1, sizeof *packing + count * sizeof(void *));
     if (!packing)
         return NULL;
     atomic_init(&packing->references, 1);
+    packing->rows = rows;
     packing->tensors = calloc(count, sizeof(void *));
-    for (int64_t i = 0; packing->tensors && i < count; i++, bytes += matrix_bytes(tensor)) {
-        if (pack_matrix(tensor, bytes, &packing->matrices[i]))
+    for (int64_t i = 0; packing->tensors && i < count; i++, bytes += bytes_of_rows(tensor, rows)) {
+        const int64_t n = i + 1 < count ? rows : ggml_nrows(tensor) - i * rows;
+        if (pack_matrix(tensor, bytes, n, &packing->matrices[i]))
             break;
         packing->tensors[packing->count++] = mulacc_packed_tensor(packing->matrices[i]);
-        evict_pages(file, bytes, matrix_bytes(tensor));
+        evict_pages(file, bytes, bytes_of_rows(tensor, n));
     }
     if (packing->count == count)
         return packing;
@@ -98,12 +111,12 @@ static struct packing *pack(const struct ggml_tensor *tensor, const char *bytes,
 }
 
 static bool unpack(const struct ggml_tensor *tensor, const struct packing *packing, char *bytes) {
-    for (int64_t i = 0; i < packing->count; i++, bytes += matrix_bytes(tensor)) {
-        const mulacc_tensor rows =
-            mulacc_matrix(bytes, float_type(tensor), tensor->ne[1], tensor->ne[0]);
+    for (int64_t i = 0; i < packing->count; i++, bytes += bytes_of_rows(tensor, packing->rows)) {
+        const int64_t n = packing->tensors[i]->size[1];
+        const mulacc_tensor rows = mulacc_matrix(bytes, float_type(tensor), n, tensor->ne[0]);
         if (rows.type ? mulacc_unpack(serial_context, packing->matrices[i], 1, NULL, &rows, NULL)
                       : mulacc_packed_export_blocks(serial_context, packing->matrices[i], bytes,
-                                                    matrix_bytes(tensor), NULL))
+                                                    bytes_of_rows(tensor, n), NULL))
             return false;
     }
     return true;

@@ -21,10 +21,12 @@ bool start_weights(ggml_backend_dev_t device);
 /* Whether the type and shape are worth packing, as one matrix or as a stack of experts. */
 bool is_packable(const struct ggml_tensor *tensor);
 
-/* A graph holds a reference while it runs, since another context may hand the weight back. */
+/* A weight's rows, in matrices that are its experts or else its slices. Most weights are one slice.
+ * A graph holds a reference while it runs, since another context may hand the weight back. */
 struct packing {
     atomic_int references;
     int64_t count;
+    int64_t rows; /* of each matrix, but that the last slice may have fewer */
     const mulacc_tensor **tensors;
     mulacc_packed *matrices[];
 };

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "harness.h"
@@ -155,6 +156,40 @@ static tensor *written_by_the_graph(struct side *side, int variant) {
 
 Test(weights, written_by_the_graph) { compare(written_by_the_graph, 0, 0, "unpack gemm", 1e-5); }
 
+enum { PRODUCT, WITH_BIAS, WITH_ROW_TERM, GATED, LOOKED_UP, AS_AN_EXPERT, SLICED_USES };
+
+/* The weight is all of its buffer and over 16 MiB, so it is cut, into 14 slices. */
+static tensor *in_slices(struct side *side, int variant) {
+    enum { DEPTH = 1024, ROWS = 4200 };
+    struct ggml_context *ggml = side->ggml;
+    tensor *w = weight(side, GGML_TYPE_F32, DEPTH, ROWS, 1), *y = multiply(side, w);
+    switch (variant) {
+    case WITH_BIAS:
+        return ggml_add(ggml, y, input(side, GGML_TYPE_F32, ROWS, 1, 1, 1));
+    case WITH_ROW_TERM:
+        return ggml_add(ggml, y, input(side, GGML_TYPE_F32, 1, 3, 1, 1));
+    case GATED:
+        return ggml_swiglu(ggml, y);
+    case LOOKED_UP:
+        return ggml_get_rows(ggml, w, indices(side, GGML_TYPE_I32, 3, 1, ROWS - 900, ROWS));
+    case AS_AN_EXPERT:
+        return ggml_mul_mat_id(ggml, w, input(side, GGML_TYPE_F32, DEPTH, 1, 2, 1),
+                               indices(side, GGML_TYPE_I32, 1, 2, 0, 1));
+    default:
+        return y;
+    }
+}
+
+Test(weights, a_dominant_matrix_works_in_slices) {
+    for (int variant = 0; variant < SLICED_USES; variant++) {
+        char expected[256] = "";
+        for (int i = 0, used = 0; i < (variant == LOOKED_UP ? 3 : 14); i++)
+            used += snprintf(expected + used, sizeof expected - used, "%s%s", i ? " " : "",
+                             variant < LOOKED_UP ? "gemm" : "unpack");
+        compare(in_slices, variant, variant, expected, 1e-5);
+    }
+}
+
 /* ---- Memory ---- */
 
 static long resident_bytes(void) {
@@ -200,6 +235,36 @@ static double growth_from_file(int flags, bool locks) {
 
 Test(weights, a_mapped_file_is_not_resident_twice) {
     cr_expect_lt(growth_from_file(MAP_SHARED, false), 0.05);
+}
+
+static long peak_bytes(void) {
+    struct rusage usage;
+    cr_assert(getrusage(RUSAGE_SELF, &usage) == 0);
+    return usage.ru_maxrss << 10;
+}
+
+Test(weights, a_dominant_matrix_is_never_resident_twice) {
+    struct side side = open_side(true, 1, 0);
+    tensor *w = place(&side, ggml_new_tensor_2d(side.ggml, GGML_TYPE_Q8_0, 2048, 40001), true);
+    const size_t size = ggml_nbytes(w);
+    FILE *file = tmpfile();
+    cr_assert(file && ftruncate(fileno(file), (off_t)size) == 0 &&
+              pwrite(fileno(file), "\x07", 1, (off_t)size - 1) == 1);
+    char *bytes = mmap(NULL, size, PROT_READ, MAP_SHARED | MAP_POPULATE, fileno(file), 0);
+    cr_assert(bytes != MAP_FAILED);
+    const long before = peak_bytes();
+    start_capture();
+    ggml_backend_tensor_set(w, bytes, 0, size);
+    const long growth = peak_bytes() - before;
+    char *read = malloc(size);
+    ggml_backend_tensor_get(w, read, 0, size);
+    end_capture();
+    cr_expect_lt(growth, (long)size / 5);
+    cr_expect(memcmp(read, bytes, size) == 0);
+    free(read);
+    close_side(&side);
+    munmap(bytes, size);
+    fclose(file);
 }
 
 Test(weights, a_private_mapping_keeps_its_changes) {
