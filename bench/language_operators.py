@@ -32,9 +32,12 @@ def normal(*shape: int) -> Any:  # noqa: ANN401
     return np.resize(np.roll(POOL, sum(shape)), shape)
 
 
-def compare(title: str, fused: Function, separate: Function, pytorch: Function | None) -> None:
+def compare(
+    title: str, fused: Function, separate: Function | None, pytorch: Function | None
+) -> None:
     """Print the fused call's time, and its speed over each of the others', in alternation."""
-    calls = [mulacc.bind(fused), mulacc.bind(separate), *([pytorch] if pytorch else [])]
+    calls = [mulacc.bind(call) for call in (fused, separate) if call]
+    calls += [pytorch] if pytorch else []
     got, *others = (np.asarray(call()).copy() for call in calls)
     for expected in others:
         np.testing.assert_allclose(got, expected, 0, 1e-4 * np.abs(expected).max())
@@ -45,7 +48,8 @@ def compare(title: str, fused: Function, separate: Function, pytorch: Function |
     ]
     ratios = (statistics.median(r[i] / r[0] for r in rounds) for i in range(1, len(calls)))
     time = 1e6 * statistics.median(r[0] for r in rounds)
-    print(f"{title:48} {time:10.1f}", *(f"{ratio:8.2f}x" for ratio in ratios), flush=True)
+    cells = [" " * 9] * (not separate) + [f"{ratio:8.2f}x" for ratio in ratios]
+    print(f"{title:48} {time:10.1f}", *cells, flush=True)
 
 
 def swiglu(x: Any, w: Any, **options: Any) -> Any:  # noqa: ANN401
@@ -129,6 +133,26 @@ def rope(tokens: int) -> None:
     )
 
 
+def rope_in_f64(tokens: int) -> None:
+    """The element-wise operators take no f64, so only PyTorch is beside it."""
+    x = normal(1, tokens, 32, 128).astype(float).swapaxes(1, 2)
+    cos, sin = normal(2, tokens, 64).astype(float)
+    c, s, u, v = map(torch.asarray, (cos, sin, x[..., :64], x[..., 64:]))
+    pairs, turns = torch.asarray(x.view(complex)), torch.complex(c, s)
+    compare(
+        f"RoPE of {tokens} tokens in f64, halves",
+        lambda: nn.rope(x, cos, sin),
+        None,
+        lambda: torch.cat([u * c - v * s, v * c + u * s], -1),
+    )
+    compare(
+        f"RoPE of {tokens} tokens in f64, adjacent",
+        lambda: nn.rope(x, cos, sin, pairing="adjacent"),
+        None,
+        lambda: torch.view_as_real(pairs * turns).flatten(-2),
+    )
+
+
 def add_norm(name: str, tokens: int, width: int) -> None:
     x, residual, weight = normal(tokens, width), normal(tokens + 1, width)[1:], normal(width)
     a, b, w = map(torch.asarray, (x, residual, weight))
@@ -143,6 +167,7 @@ def add_norm(name: str, tokens: int, width: int) -> None:
 def others() -> None:
     for tokens in (1, 512):
         rope(tokens)
+        rope_in_f64(tokens)
         for name in ("rms_norm", "layer_norm"):
             for width in (576, 4096):
                 add_norm(name, tokens, width)

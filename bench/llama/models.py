@@ -1,7 +1,8 @@
 """Write a GGUF file for the benchmark: SmolLM2-135M, or random weights in a larger model's shapes.
 
 Random weights are written as blocks, since quantising a billion of them would take longer than
-the timing. Their mix of types is that of llama-quantize without an importance matrix.
+the timing. Their mix of types is that of llama-quantize without an importance matrix, except for
+the UNMIXED formats, in which every matrix has the one type so that no other hides its speed.
 """
 
 import argparse
@@ -41,12 +42,20 @@ SHAPES = {
     "moe": Shape(12, 1024, 512, 16, 8, 49152, tied=True, experts=32, experts_used=8),
 }
 
-# Where a block has its f16 scales, and their sizes relative to the first. A K format's second scale
-# is that of its minima, which this ratio makes about the middle of the codes.
+UNMIXED = {Type.Q2_K, Type.Q3_K, Type.Q4_1, Type.Q5_0, Type.Q5_1, Type.IQ4_NL, Type.MXFP4}
+
+# Where a block has its f16 scales, and their sizes relative to the first. A second scale is that of
+# the minima, which this ratio makes about the middle of the codes.
 SCALES = {
     Type.Q8_0: {0: 1.0},
     Type.Q4_0: {0: 1.0},
+    Type.Q4_1: {0: 1.0, 2: -7.5},
+    Type.Q5_0: {0: 1.0},
+    Type.Q5_1: {0: 1.0, 2: -15.5},
+    Type.IQ4_NL: {0: 1.0},
     Type.IQ4_XS: {0: 1.0},
+    Type.Q2_K: {80: 1.0, 82: 1.5},
+    Type.Q3_K: {108: 1.0},
     Type.Q4_K: {0: 1.0, 2: 7.5},
     Type.Q5_K: {0: 1.0, 2: 15.5},
     Type.Q6_K: {208: 1.0},
@@ -66,6 +75,9 @@ def random_pool(kind: Type, rng: np.random.Generator) -> np.ndarray:
     signs = rng.choice([-1.0, 1.0], (POOL_BLOCKS, 1))
 
     def set_scales(scale: float) -> None:
+        if kind == Type.MXFP4:  # Its scale is a biased exponent.
+            blocks[:, 0] = 127 + round(np.log2(scale))
+            return
         for at, ratio in SCALES[kind].items():
             blocks[:, at : at + 2] = (signs * scale * ratio).astype(np.float16).view(np.uint8)
 
@@ -79,7 +91,7 @@ def type_of(name: str, layer: int, shape: Shape, mix: str) -> Type:
     base = Type[mix.upper().removesuffix("_M")]
     if name == "ffn_gate_inp":
         return Type.F32
-    if base in FLOATS or base == Type.Q8_0:
+    if base in {*FLOATS, *UNMIXED, Type.Q8_0}:
         return base
     if name == ("token_embd" if shape.tied else "output"):
         return Type.Q6_K
@@ -166,21 +178,6 @@ def write_random(path: Path, shape: Shape, mix: str) -> None:
     finish(writer)
 
 
-HUB_NAMES = {
-    "token_embd": "embed_tokens",
-    "output_norm": "norm",
-    "attn_norm": "input_layernorm",
-    "attn_q": "self_attn.q_proj",
-    "attn_k": "self_attn.k_proj",
-    "attn_v": "self_attn.v_proj",
-    "attn_output": "self_attn.o_proj",
-    "ffn_norm": "post_attention_layernorm",
-    "ffn_gate": "mlp.gate_proj",
-    "ffn_up": "mlp.up_proj",
-    "ffn_down": "mlp.down_proj",
-}
-
-
 def add_tokenizer(writer: gguf.GGUFWriter, folder: Path) -> None:
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
     ids = tokenizer["model"]["vocab"]
@@ -202,13 +199,16 @@ def write_smollm2(path: Path) -> None:
     for name in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
         folder = Path(hf_hub_download(SMOLLM2, name)).parent
     shape = Shape(30, 576, 1536, 9, 3, 49152, tied=True, rope_base=100000.0)
-    weights = load_file(folder / "model.safetensors")
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, shape.layers)
+    weights = {
+        names.get_name(hub_name, [".weight"]): data
+        for hub_name, data in load_file(folder / "model.safetensors").items()
+    }
     writer = start(path, shape)
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
     add_tokenizer(writer, folder)
     for name, layer, size in tensors_of(shape):
-        prefix = "model" if layer < 0 else f"model.layers.{layer}"
-        data = weights[f"{prefix}.{HUB_NAMES[name]}.weight"].astype(np.float32)
+        data = weights[full_name(name, layer)].astype(np.float32)
         if name in ("attn_q", "attn_k"):
             # The hub's RoPE pairs the halves of a head, and llama.cpp's pairs neighbours.
             half = shape.width // shape.heads // 2
@@ -231,6 +231,8 @@ def make(folder: Path, model: str, mix: str, programs: Path, layers: int | None 
         write_smollm2(partial)
     else:
         command = [programs / "llama-quantize", make(folder, model, "f16", programs), partial, mix]
+        if mix == "mxfp4":  # llama-quantize's own mix gives that type to experts alone.
+            command[1:] = ["--pure", *command[1:3], "mxfp4_moe"]
         subprocess.run(command, check=True, capture_output=True)
     return partial.rename(path)
 

@@ -18,6 +18,7 @@ from pathlib import Path
 
 MODELS = ["smollm2", "1b", "8b", "moe"]
 FORMATS = ["q8_0", "q4_0", "q4_k_m", "q5_k_m", "q6_k", "iq4_xs", "bf16", "f16"]
+FORMATS += ["q2_k", "q3_k", "q4_1", "q5_0", "q5_1", "iq4_nl", "mxfp4"]
 TESTS = {"prompt": "pp512", "generation": "tg", "depth": "tg@2048"}
 
 
@@ -157,7 +158,7 @@ def main() -> None:
     args.folder.mkdir(parents=True, exist_ok=True)
     for model in args.models:
         for mix in args.formats:
-            # The random files take seconds to write, and together some 25 GB.
+            # The random files take seconds to write, and together some 40 GB.
             with tempfile.TemporaryDirectory(dir=args.folder) as temporary:
                 folder = args.folder if model == "smollm2" else Path(temporary)
                 file = make_model(folder, model, mix, args.programs, args.layers)
