@@ -151,8 +151,7 @@ MULACC_API mulacc_status mulacc_rms_norm(const mulacc_context *context, const mu
 
 /* sum = x + residual, and out = the norm of `sum`, in one pass over memory. Both have the bits that
  * mulacc_binary and then the norm give. `residual` broadcasts to `x`, whose shape the outputs have.
- * Each output may be exactly `x` or `residual`, but not the other output. Only the CPU has these.
- */
+ * Each output may be exactly `x` or `residual`, but not the other output. */
 MULACC_API mulacc_status mulacc_add_layer_norm(const mulacc_context *context,
                                                const mulacc_tensor *x,
                                                const mulacc_tensor *residual,
@@ -353,7 +352,7 @@ typedef struct mulacc_rope_params {
  *
  * The pairs are the first 2 * pairs elements of the width, and any after them are copied. `out` may
  * be in place. All four may also be f64, and the arithmetic then is too. Each product is rounded
- * before the sum, so every CPU gives the same bits. Only the CPU has this. */
+ * before the sum, so every CPU and GPU gives the same bits. */
 MULACC_API mulacc_status mulacc_rope(const mulacc_context *context, const mulacc_tensor *x,
                                      const mulacc_tensor *cosines, const mulacc_tensor *sines,
                                      const mulacc_tensor *out, const mulacc_rope_params *params,

@@ -21,6 +21,8 @@ static const char *name_of(enum backend_operator which) {
         [BACKEND_SCATTER] = "scatter",
         [BACKEND_SOFTMAX] = "softmax",
         [BACKEND_NORM] = "layer or RMS norm",
+        [BACKEND_ADD_NORM] = "norm of a sum",
+        [BACKEND_ROPE] = "rotary position embedding",
         [BACKEND_POOL] = "pooling",
         [BACKEND_ATTENTION] = "attention",
     };

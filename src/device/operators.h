@@ -22,6 +22,8 @@ enum backend_operator {
     BACKEND_SCATTER,
     BACKEND_SOFTMAX,
     BACKEND_NORM,
+    BACKEND_ADD_NORM,  /* device_add_norm */
+    BACKEND_ROPE,      /* device_rope */
     BACKEND_POOL,      /* device_pool */
     BACKEND_ATTENTION, /* device_attention */
     BACKEND_OPERATORS

@@ -94,6 +94,14 @@ mulacc_status mla_nn_device_map(const struct nn_call *call, const slots tensor, 
 mulacc_status mla_nn_device_groups(const struct nn_call *call, const slots tensor, unsigned within,
                                    struct device_groups *g);
 
+/* The first takes the operands of mla_nn_add_and_normalize. The second takes those of mla_nn_rope,
+ * with positions that broadcast to X, and writes the first `width` elements of each row. */
+mulacc_status mla_nn_device_add_norm(const struct nn_call *call, const slots addition,
+                                     const slots tensor, unsigned within, int32_t function,
+                                     double eps);
+mulacc_status mla_nn_device_rope(const struct nn_call *call, const slots tensor, int64_t width,
+                                 bool adjacent);
+
 mulacc_status mla_nn_device_pool(const struct nn_call *call, const struct pool_problem *p,
                                  const struct quantised *x, const struct quantised *out);
 /* With `choice` it only says what it would do. */

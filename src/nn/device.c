@@ -6,7 +6,9 @@
 #include "nn/attention/device.h"
 #include "nn/attention/problem.h"
 #include "nn/call.h"
+#include "nn/norm/device.h"
 #include "nn/pool/problem.h"
+#include "nn/rope/device.h"
 
 static const enum slot slot_of[DEVICE_SLOTS] = {OUTPUT, X, Y, WEIGHT, OFFSET, INDEX};
 
@@ -66,28 +68,37 @@ static enum backend_operator operator_of(int32_t function) {
     }
 }
 
+static void describe_slots(const slots tensor, int count, char **data, mulacc_type *type) {
+    for (int slot = 0; slot < count; slot++) {
+        const mulacc_tensor *t = tensor[slot_of[slot]];
+        data[slot] = t ? t->data : NULL;
+        type[slot] = t ? t->type : 0;
+    }
+}
+
 static mulacc_status hand_over(const struct nn_call *call, const slots tensor,
                                struct device_groups *g) {
-    for (int slot = 0; slot < DEVICE_SLOTS; slot++) {
-        const mulacc_tensor *t = tensor[slot_of[slot]];
-        g->data[slot] = t ? t->data : NULL;
-        g->type[slot] = t ? t->type : 0;
-    }
+    describe_slots(tensor, DEVICE_SLOTS, g->data, g->type);
     g->type[AT_Y] = 0; /* It holds no values: its offsets number a scatter's indices. */
     g->reproducible = call->reproducible;
     return mla_device_run(call->context, operator_of(g->function),
                           value_types(g->type, COUNT(g->type)), g, &call->options, NULL);
 }
 
+static mulacc_status describe_elementwise(const slots tensor, struct device_elementwise *e) {
+    describe_slots(tensor, COUNT(e->data), e->data, e->type);
+    return loops_of(tensor, OUTPUT, ALL_AXES, BY_STRIDE, &e->loops);
+}
+
+static mulacc_status find_groups(const slots tensor, unsigned within, struct device_groups *g) {
+    TRY(loops_of(tensor, X, ~within, BY_STRIDE, &g->across));
+    return loops_of(tensor, X, within, LOGICAL, &g->within);
+}
+
 mulacc_status mla_nn_device_elementwise(const struct nn_call *call, const slots tensor,
                                         int32_t function, float low, float high) {
     struct device_elementwise e = {.function = function, .low = low, .high = high};
-    TRY(loops_of(tensor, OUTPUT, ALL_AXES, BY_STRIDE, &e.loops));
-    for (int slot = 0; slot < COUNT(e.data); slot++) {
-        const mulacc_tensor *t = tensor[slot_of[slot]];
-        e.data[slot] = t ? t->data : NULL;
-        e.type[slot] = t ? t->type : 0;
-    }
+    TRY(describe_elementwise(tensor, &e));
     return mla_device_run(call->context, BACKEND_ELEMENTWISE, value_types(e.type, COUNT(e.type)),
                           &e, &call->options, NULL);
 }
@@ -100,9 +111,46 @@ mulacc_status mla_nn_device_map(const struct nn_call *call, const slots tensor, 
 
 mulacc_status mla_nn_device_groups(const struct nn_call *call, const slots tensor, unsigned within,
                                    struct device_groups *g) {
-    TRY(loops_of(tensor, X, ~within, BY_STRIDE, &g->across));
-    TRY(loops_of(tensor, X, within, LOGICAL, &g->within));
+    TRY(find_groups(tensor, within, g));
     return hand_over(call, tensor, g);
+}
+
+mulacc_status mla_nn_device_add_norm(const struct nn_call *call, const slots addition,
+                                     const slots tensor, unsigned within, int32_t function,
+                                     double eps) {
+    const struct device_groups g = {
+        .function = function, .eps = eps, .reproducible = call->reproducible};
+    struct device_add_norm p = {{.function = MULACC_ADD}, g, g};
+    slots all;
+    memcpy(all, tensor, sizeof all);
+    all[slot_of[AT_ADDEND]] = addition[X];
+    all[slot_of[AT_RESIDUAL]] = addition[Y];
+    TRY(describe_elementwise(addition, &p.add));
+    TRY(find_groups(tensor, within, &p.norm));
+    TRY(find_groups(all, within, &p.fused));
+    describe_slots(tensor, DEVICE_SLOTS, p.norm.data, p.norm.type);
+    describe_slots(all, DEVICE_SLOTS, p.fused.data, p.fused.type);
+    return mla_device_run(call->context, BACKEND_ADD_NORM, value_types(p.fused.type, DEVICE_SLOTS),
+                          &p, &call->options, NULL);
+}
+
+mulacc_status mla_nn_device_rope(const struct nn_call *call, const slots tensor, int64_t width,
+                                 bool adjacent) {
+    const mulacc_tensor *cosines = tensor[slot_of[AT_COSINES]], *sines = tensor[slot_of[AT_SINES]];
+    const slots walked = {tensor[OUTPUT], tensor[X], [INDEX] = tensor[INDEX]};
+    struct device_rope r = {.positions = cosines->size[0],
+                            .cosines_row = broadcast_stride(cosines, 1),
+                            .sines_row = broadcast_stride(sines, 1),
+                            .pairs = (int32_t)cosines->size[1],
+                            .width = (int32_t)width,
+                            .adjacent = adjacent};
+    TRY(loops_of(walked, OUTPUT, ALL_AXES, BY_STRIDE, &r.rows)); /* checks the limit */
+    TRY(loops_of(walked, OUTPUT, ALL_AXES - 1, BY_STRIDE, &r.rows));
+    describe_slots(tensor, DEVICE_SLOTS, r.data, r.type);
+    for (int slot = 0; slot < AT_INDEX; slot++)
+        r.step[slot] = r.type[slot] ? broadcast_stride(tensor[slot_of[slot]], 0) : 0;
+    return mla_device_run(call->context, BACKEND_ROPE, value_types(r.type, AT_INDEX), &r,
+                          &call->options, NULL);
 }
 
 static struct device_matrix image_matrix(const struct image *image) {

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from backend import BF16, F16, F32, assert_same, lying, whole
+import mulacc
+from backend import BF16, F16, F32, F64, assert_same, lying, normal, whole
 from mulacc import nn, to_device
 
 
@@ -72,6 +73,95 @@ def test_softmax_and_norms(gpu, draws):
         ]:
             results = gpu.both(function, x, *operands, axis=d.axis(), out_dtype=F32)
             np.testing.assert_allclose(*results, 4e-6, error)
+
+
+def near(got, expected):
+    error = {BF16: 2**-7, F16: 2**-10}.get(got.dtype, 4e-6)
+    np.testing.assert_allclose(got.astype(F32), expected.astype(F32), error, 2e-5)
+
+
+def check_add_norm(gpu, function, x, residual, *affine, **options):
+    """Both results have the bits of the two calls on the same device."""
+    x, residual, *affine = map(gpu.put, (x, residual, *affine))
+    total = nn.add(x, residual)
+    expected = getattr(nn, function.__name__.removeprefix("add_"))(total, *affine, **options), total
+    for got, right in zip(function(x, residual, *affine, **options), expected, strict=True):
+        assert_same(got.numpy(), right.numpy())
+
+
+def test_add_and_norm(gpu, draws):
+    for d in draws:
+        x = d.array() / 7
+        residual = d.one(d.array, d.array, d.broadcasting)().astype(d.one(x.dtype, x.dtype, F32))
+        options = {"axis": d.one(-1, d.axis()), "reproducible": d.one(False, False, True)}
+        function = d.one(nn.add_layer_norm, nn.add_rms_norm)
+        check_add_norm(gpu, function, x, residual, d.broadcasting(), d.broadcasting(), **options)
+
+
+def test_add_and_norm_in_place(gpu):
+    x, residual = normal(BF16, 5, 4096), normal(BF16, 6, 4096)[1:]
+    expected = [part.numpy() for part in nn.add_rms_norm(gpu.put(x), gpu.put(residual))]
+    near(expected[0], nn.add_rms_norm(x, residual)[0])
+    for step in (1, -1):
+        both = gpu.put(x), gpu.put(residual)
+        out, total = both[::step]
+        got = nn.add_rms_norm(*both, out=out, sum_out=total)
+        assert got[0] is out
+        assert got[1] is total
+        assert_same(np.stack([out.numpy(), total.numpy()]), np.stack(expected))
+
+
+@pytest.mark.parametrize(
+    "shape", [(50001, 3), (9000, 24), (700, 333), (3, 20000), (2, 128256), (1, 900001), (40, 9000)]
+)
+@pytest.mark.parametrize("dtype", [F32, BF16], ids=str)
+def test_groups_of_every_length_both_ways(large_gpu, shape, dtype):
+    x, weight = normal(dtype, *shape) + dtype.type(3), normal(dtype, shape[1])
+    masked = np.where(np.arange(shape[1]) < shape[1] * 0.6, dtype.type(-np.inf), x)
+    for way in ("rows", "columns", "unaligned"):
+        near(*large_gpu.both(nn.softmax, lying(masked, way)))
+        near(*large_gpu.both(nn.log_softmax, lying(x, way)))
+        near(*large_gpu.both(nn.layer_norm, lying(x, way), weight, weight))
+        check_add_norm(large_gpu, nn.add_rms_norm, lying(x, way), x[::-1], weight)
+
+
+def test_reproducible_groups_ignore_layouts_and_other_rows(gpu):
+    for length in (5, 1000, 40000):
+        x = normal(F32, 9, length)
+        for function in (nn.softmax, nn.layer_norm):
+            expected = gpu.call(function, x[:1], reproducible=True)
+            for way in ("rows", "columns", "scattered"):
+                assert_same(gpu.call(function, lying(x, way), reproducible=True)[:1], expected)
+
+
+def test_rope(gpu, draws):
+    for d in draws:
+        batch, heads, tokens = [1, *d.shape][-3:]
+        batch, heads, tokens = min(batch, 3), min(heads, 9), min(tokens, 40)
+        pairs = d.one(0, 1, 4, 8, 13, 64)
+        shape = [batch, heads, tokens, max(2 * pairs + d.one(0, 0, 3, 8), 1)]
+        dtype, pairing = d.one(F32, BF16, F16, F64), d.one("halves", "adjacent")
+        x, out = (d.array(shape).astype(dtype) for _ in range(2))
+        angles = d.generator.uniform(0, 7, (tokens + 2, pairs))
+        tables = [f(angles).astype(d.one(dtype, F32)) for f in (np.cos, np.sin)]
+        places = d.generator.integers(tokens + 2, size=(batch, tokens))
+        for positions in (None, places, places[0].astype(np.int32), places[:, :1]):
+            gpu.check(nn.rope, x, *tables, positions, pairing=pairing, out=d.one(None, x, out))
+        if dtype != F64:
+            gpu.check(nn.rope, d.array(shape), *tables, pairing=pairing, out=d.array(shape))
+
+
+def test_a_captured_rope_rereads_and_checks_its_positions(gpu):
+    x, cos, sin = normal(BF16, 1, 4, 1, 128), normal(F32, 6, 64), -normal(F32, 7, 64)[1:]
+    position = gpu.put(np.int32([0]))
+    step = mulacc.capture(nn.rope, *map(gpu.put, (x, cos, sin)), position)
+    for value in (5, 2):
+        position[...] = value
+        assert_same(step().numpy(), nn.rope(x, cos, sin, value))
+    for value in (6, -1):
+        position[...] = value
+        with pytest.raises(IndexError):
+            step().numpy()
 
 
 def test_gather_and_scatter(gpu, draws):

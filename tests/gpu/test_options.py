@@ -10,7 +10,7 @@ from operators import CASES, assert_agree, parts
 
 ON_THE_CPU = ["dct", "dst", "transform", "stft", "FIR", "lfilter", "polyval", "Philox"]
 ON_THE_CPU += ["_gradient", "batch_norm", "cross_entropy"]
-ON_THE_CPU += ["grouped_matmul", "rope", "add_layer_norm", "add_rms_norm"]
+ON_THE_CPU += ["grouped_matmul"]
 HOLD_HOST_ARRAYS = ["Packed.", "Conv", "dequantize", "scatter"]
 NAMES = [
     name
@@ -75,7 +75,5 @@ def test_the_operators_of_language_models_are_refused_by_name(gpu):
     there = to_device(normal(F32, 4, 4), gpu.device)
     with pytest.raises(NotImplementedError, match="has no gated epilogue"):
         mulacc.matmul(there, there, gated=True)
-    for name in ("grouped_matmul", "nn.rope", "nn.add_layer_norm", "nn.add_rms_norm"):
-        in_c = name.removeprefix("nn.").replace("matmul", "gemm")
-        with pytest.raises(NotImplementedError, match=f"has no {in_c}"):
-            CASES[name](context=gpu.context)
+    with pytest.raises(NotImplementedError, match="has no grouped_gemm"):
+        CASES["grouped_matmul"](context=gpu.context)

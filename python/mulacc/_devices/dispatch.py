@@ -26,7 +26,7 @@ from .streams import Place, as_queue, place
 _Result = TypeVar("_Result")
 _Arguments = ParamSpec("_Arguments")
 _PLAIN = (type(None), bool, int, float, str, np.ndarray)
-_WRITTEN = ("out", "workspace")
+_WRITTEN = ("out", "sum_out", "workspace")
 
 
 def on_any_device(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -127,11 +127,11 @@ def _call(
         result = _run(call, first.gpu, queue, handle, memories)
     else:
         result = _record(call, first.gpu, queue.for_any_thread, handle, memories, steps)
-    if (out := kwargs.get("out")) is options.get("out"):
-        return result
-    if isinstance(result, tuple):
-        return cast(_Result, tuple(options["out"] if x is out else x for x in result))
-    return cast(_Result, options["out"]) if result is out else result
+    # The caller gets its own arrays back, and not those that borrow them.
+    lent = {id(kwargs[x]): options[x] for x in _WRITTEN if kwargs.get(x) is not options.get(x)}
+    if lent and isinstance(result, tuple):
+        return cast(_Result, tuple(lent.get(id(x), x) for x in result))
+    return cast(_Result, lent.get(id(result), result))
 
 
 def _run(

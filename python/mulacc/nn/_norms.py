@@ -179,6 +179,7 @@ def _add_norm(
     return call.returned(result), total if sum_out is None else cast(Array, sum_out)
 
 
+@on_any_device
 def add_layer_norm(
     x: ArrayLike,
     residual: ArrayLike,
@@ -194,11 +195,12 @@ def add_layer_norm(
 
     Both have the bits that `add` and then `layer_norm` give. `residual` broadcasts to `x`. The sum
     goes to `sum_out` if that is given. It and `out` may each be `x` or `residual`, but not the same
-    one. Only the CPU offers this.
+    one.
     """
     return _add_norm(library.add_layer_norm, x, residual, weight, bias, eps, axis, sum_out, options)
 
 
+@on_any_device
 def add_rms_norm(
     x: ArrayLike,
     residual: ArrayLike,

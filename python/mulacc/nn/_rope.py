@@ -12,6 +12,7 @@ from .._arrays.indices import as_indices
 from .._arrays.inputs import Array, as_array
 from .._base.arguments import Unpack, check_size, code_of
 from .._base.dtypes import FLOAT32, FLOAT64, FLOATS, supported_type
+from .._devices.dispatch import on_any_device
 from .._ffi import abi, library
 from ._operands import Options
 
@@ -19,6 +20,7 @@ _PAIRINGS = {"halves": abi.ROPE_HALVES, "adjacent": abi.ROPE_ADJACENT}
 _pack_params = abi.packer(abi.RopeParams)
 
 
+@on_any_device
 def rope(
     x: ArrayLike,
     cos: ArrayLike,
@@ -30,7 +32,7 @@ def rope(
 ) -> Array:
     """Turn each pair `(u, v)` of `x` into `(u * cos - v * sin, v * cos + u * sin)`.
 
-    The result has the memory order of `x`. Only the CPU offers this.
+    The result has the memory order of `x`.
 
     Args:
         x: [batch, heads, tokens, width]. It may also be float64, and then the result is too.

@@ -153,6 +153,8 @@ const backend_row rows[] = {
     {BACKEND_SCATTER, SHORT_FLOATS, 0, serve<device_groups, run_indexed>},
     {BACKEND_SOFTMAX, SHORT_FLOATS, 0, serve<device_groups, run_softmax>},
     {BACKEND_NORM, SHORT_FLOATS, 0, serve<device_groups, run_norm>},
+    {BACKEND_ADD_NORM, SHORT_FLOATS, 0, serve<device_add_norm, run_add_norm>},
+    {BACKEND_ROPE, SHORT_FLOATS | TYPE_BIT(MULACC_F64), 0, serve<device_rope, run_rope>},
     {BACKEND_POOL, SHORT_FLOATS | BYTES, 0, serve<device_pool, run_pool>},
     {BACKEND_ATTENTION, SHORT_FLOATS, 0, serve<device_attention, run_attention>},
 };

@@ -9,6 +9,7 @@ void lay_out_filter(mulacc_tensor *w, bool transposed);
 template <class Problem>
 using operator_function = mulacc_status(session &s, const Problem &problem, mulacc_choice *choice);
 
+struct device_add_norm;
 struct device_attention;
 struct device_conv;
 struct device_elementwise;
@@ -16,6 +17,7 @@ struct device_fft;
 struct device_groups;
 struct device_pool;
 struct device_product;
+struct device_rope;
 struct device_rows;
 struct device_signal;
 struct device_walk;
@@ -28,5 +30,7 @@ operator_function<device_fft> run_fft;
 operator_function<device_signal> run_signal;
 operator_function<device_elementwise> run_elementwise;
 operator_function<device_groups> run_reduce, run_top_k, run_indexed, run_softmax, run_norm;
+operator_function<device_add_norm> run_add_norm;
+operator_function<device_rope> run_rope;
 operator_function<device_pool> run_pool;
 operator_function<device_attention> run_attention;

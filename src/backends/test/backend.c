@@ -45,6 +45,9 @@ static const struct backend_row rows[] = {
     {BACKEND_SCATTER, SHORT_FLOATS, 0, mla_test_gather_or_scatter},
     {BACKEND_SOFTMAX, SHORT_FLOATS, 0, mla_test_softmax},
     {BACKEND_NORM, SHORT_FLOATS, 0, mla_test_norm},
+    {BACKEND_ADD_NORM, SHORT_FLOATS, 0, mla_test_add_norm},
+    {BACKEND_ROPE, SHORT_FLOATS, 0, mla_test_rope},
+    {BACKEND_ROPE, DOUBLE, HAS_F64, mla_test_rope},
     {BACKEND_POOL, SHORT_FLOATS | BYTES, 0, mla_test_pool},
     {BACKEND_ATTENTION, SHORT_FLOATS, HAS_ATTENTION, mla_test_attention},
 };

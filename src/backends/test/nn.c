@@ -1,9 +1,13 @@
 /* The test back end's network operators. */
 #include "backends/test/runtime.h"
 
+#include <string.h>
+
 #include "mulacc/convert.h"
 #include "nn/attention/device.h"
 #include "nn/device.h"
+#include "nn/norm/device.h"
+#include "nn/rope/device.h"
 
 /* Loops of one position are left out, so that the axes fit in a tensor. */
 static void add_loops(mulacc_tensor *t, const struct device_loops *loops, int slot) {
@@ -83,13 +87,74 @@ static mulacc_status softmax(const void *arguments) {
 
 static const mulacc_tensor *if_present(const mulacc_tensor *t) { return t->data ? t : NULL; }
 
+static mulacc_norm_params norm_params(const struct device_groups *g, const struct grouped *h) {
+    return (mulacc_norm_params){sizeof(mulacc_norm_params), h->axis, g->eps,
+                                if_present(&h->t[AT_WEIGHT]), if_present(&h->t[AT_BIAS])};
+}
+
 static mulacc_status norm(const void *arguments) {
     const struct device_groups *g = arguments;
     const struct grouped h = grouped_of(g);
-    const mulacc_norm_params params = {sizeof params, h.axis, g->eps, if_present(&h.t[AT_WEIGHT]),
-                                       if_present(&h.t[AT_BIAS])};
+    const mulacc_norm_params params = norm_params(g, &h);
     return (g->function == DEVICE_LAYER_NORM ? mulacc_layer_norm : mulacc_rms_norm)(
         NULL, &h.t[AT_X], &h.t[AT_OUT], &params, &h.options);
+}
+
+/* It takes the fused form wherever that has the loops of the norm, so that both forms are tested.
+ */
+static mulacc_status add_norm(const void *arguments) {
+    const struct device_add_norm *p = arguments;
+    if (p->fused.within.rank != p->norm.within.rank ||
+        p->fused.across.rank != p->norm.across.rank) {
+        TRY(elementwise(&p->add));
+        return norm(&p->norm);
+    }
+    const struct grouped h = grouped_of(&p->fused);
+    const mulacc_norm_params params = norm_params(&p->fused, &h);
+    return (p->fused.function == DEVICE_LAYER_NORM ? mulacc_add_layer_norm : mulacc_add_rms_norm)(
+        NULL, &h.t[AT_ADDEND], &h.t[AT_RESIDUAL], &h.t[AT_OUT], &h.t[AT_X], &params, &h.options);
+}
+
+static void find_offsets(const struct device_loops *loops, int32_t position,
+                         int64_t at[DEVICE_SLOTS]) {
+    memset(at, 0, DEVICE_SLOTS * sizeof *at);
+    for (int i = 0; i < loops->rank; position /= loops->size[i++])
+        for (int slot = 0; slot < DEVICE_SLOTS; slot++)
+            at[slot] += position % loops->size[i] * loops->stride[i][slot];
+}
+
+/* Returns a tensor whose elements all lie along its last axis. */
+static mulacc_tensor rope_line(const struct device_rope *r, int slot, int64_t offset, int rank,
+                               int64_t size) {
+    mulacc_tensor t = mla_host_scalar(size ? r->data[slot] + offset : NULL, r->type[slot]);
+    while (t.rank < rank - 1)
+        mla_add_axis(&t, 1, 0);
+    mla_add_axis(&t, size, r->step[slot]);
+    return t;
+}
+
+static mulacc_status rope(const void *arguments) {
+    const struct device_rope *r = arguments;
+    const char *positions = mla_on_host(r->data[AT_INDEX]);
+    const mulacc_rope_params params = {
+        sizeof params, r->adjacent ? MULACC_ROPE_ADJACENT : MULACC_ROPE_HALVES, NULL};
+    for (int32_t row = 0; row < r->rows.count; row++) {
+        int64_t at[DEVICE_SLOTS];
+        find_offsets(&r->rows, row, at);
+        const int64_t position = positions
+                                     ? mla_read_integer(positions + at[AT_INDEX], r->type[AT_INDEX])
+                                     : at[AT_INDEX];
+        if (position < 0 || position >= r->positions)
+            return FAIL(MULACC_ERROR_INDEX, "the position %lld is out of range",
+                        (long long)position);
+        const mulacc_tensor x = rope_line(r, AT_X, at[AT_X], 4, r->width),
+                            out = rope_line(r, AT_OUT, at[AT_OUT], 4, r->width),
+                            cosines =
+                                rope_line(r, AT_COSINES, position * r->cosines_row, 2, r->pairs),
+                            sines = rope_line(r, AT_SINES, position * r->sines_row, 2, r->pairs);
+        TRY(mulacc_rope(NULL, &x, &cosines, &sines, &out, &params, NULL));
+    }
+    return MULACC_OK;
 }
 
 /* Positions are taken in order, so of a scatter's equal indices the last wins. */
@@ -98,10 +163,8 @@ static mulacc_status gather_or_scatter(const void *arguments) {
     char *x = mla_on_host(g->data[AT_X]), *out = mla_on_host(g->data[AT_OUT]);
     const char *indices = mla_on_host(g->data[AT_INDEX]);
     for (int32_t position = 0; position < g->across.count && out && indices; position++) {
-        int64_t at[DEVICE_SLOTS] = {0};
-        for (int32_t i = 0, rest = position; i < g->across.rank; rest /= g->across.size[i++])
-            for (int slot = 0; slot < DEVICE_SLOTS; slot++)
-                at[slot] += rest % g->across.size[i] * g->across.stride[i][slot];
+        int64_t at[DEVICE_SLOTS];
+        find_offsets(&g->across, position, at);
         const int64_t index = mla_read_integer(indices + at[AT_INDEX], g->type[AT_INDEX]);
         if (index < -g->entries || index >= g->entries)
             return FAIL(MULACC_ERROR_INDEX, "the index %lld is out of range", (long long)index);
@@ -212,6 +275,18 @@ mulacc_status mla_test_norm(const struct device_call *call, const void *problem,
                             mulacc_choice *choice) {
     (void)choice;
     return mla_enqueue(call, norm, problem, sizeof(struct device_groups));
+}
+
+mulacc_status mla_test_add_norm(const struct device_call *call, const void *problem,
+                                mulacc_choice *choice) {
+    (void)choice;
+    return mla_enqueue(call, add_norm, problem, sizeof(struct device_add_norm));
+}
+
+mulacc_status mla_test_rope(const struct device_call *call, const void *problem,
+                            mulacc_choice *choice) {
+    (void)choice;
+    return mla_enqueue(call, rope, problem, sizeof(struct device_rope));
 }
 
 mulacc_status mla_test_pool(const struct device_call *call, const void *problem,

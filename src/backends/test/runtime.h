@@ -77,5 +77,6 @@ operator_function mla_test_gemm, mla_test_unpack, mla_test_convert, mla_test_cho
     mla_test_conv, mla_test_filter_gradient, mla_test_fft, mla_test_signal, mla_test_elementwise,
     mla_test_reduce, mla_test_top_k, mla_test_gather_or_scatter, mla_test_softmax, mla_test_norm,
     mla_test_pool, mla_test_attention;
+operator_function mla_test_add_norm, mla_test_rope;
 
 #endif

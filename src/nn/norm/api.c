@@ -139,8 +139,8 @@ static mulacc_status add_norm(const mulacc_context *context, const mulacc_tensor
     struct nn_call call;
     struct operand operand[OPERANDS];
     mulacc_norm_params params;
-    TRY(mla_nn_begin(kind == LAYER_NORM ? "add_layer_norm" : "add_rms_norm", context, options,
-                     &call));
+    TRY(mla_nn_begin_on_any_device(kind == LAYER_NORM ? "add_layer_norm" : "add_rms_norm", context,
+                                   options, &call));
     TRY(mla_nn_check_float("x", x, &operand[INPUT]));
     TRY(mla_nn_check_float("residual", residual, &operand[RESIDUAL]));
     TRY(mla_nn_check_float("out", out, &operand[WRITTEN]));
@@ -150,6 +150,7 @@ static mulacc_status add_norm(const mulacc_context *context, const mulacc_tensor
     TRY(mla_nn_check_shape(&operand[OTHER_OUTPUT], x));
     TRY(check_norm_params(given, &operand[INPUT], &params, &operand[AFFINE]));
     TRY(mla_nn_check_overlap(operand, OPERANDS, 1, 2));
+    TRY(mla_nn_check_places(&call, operand, OPERANDS));
     operand[WRITTEN] = operand[OTHER_OUTPUT];
     TRY(mla_nn_check_overlap(operand, OTHER_OUTPUT, 1, 2));
     if (!is_empty(&operand[INPUT]))

@@ -24,8 +24,7 @@ struct nn_call;
 mulacc_status mla_nn_normalize(struct nn_call *call, const slots tensor, unsigned reduced,
                                enum normalization kind, double constant);
 
-/* The same on the CPU, after adding X and Y of `addition` into its OUTPUT, which is X of `tensor`.
- */
+/* The same, after adding X and Y of `addition` into its OUTPUT, which is X of `tensor`. */
 mulacc_status mla_nn_add_and_normalize(struct nn_call *call, const slots addition,
                                        const slots tensor, unsigned reduced,
                                        enum normalization kind, double constant);

@@ -133,6 +133,9 @@ static void loop_by_slices(const slots addition, unsigned reduced, struct axes *
 mulacc_status mla_nn_add_and_normalize(struct nn_call *call, const slots addition,
                                        const slots tensor, unsigned reduced,
                                        enum normalization kind, double constant) {
+    if (call->context->backend)
+        return mla_nn_device_add_norm(call, addition, tensor, reduced, device_function(kind),
+                                      constant);
     struct adding_job job;
     const struct slices *s = &job.norm.p.slices;
     start_job(call, tensor, reduced, kind, constant, &job.norm);

@@ -29,7 +29,8 @@ static mulacc_status check_shapes(const struct operand *operand) {
     return mla_nn_check_shape(&operand[RESULT], x);
 }
 
-static mulacc_status check_positions(const struct operand *operand) {
+/* A device checks the values of the positions itself. */
+static mulacc_status check_positions(const struct nn_call *call, const struct operand *operand) {
     const mulacc_tensor *x = operand[INPUT].tensor;
     const int64_t known = operand[FIRST_TABLE].tensor->size[0];
     if (!operand[POSITIONS].tensor) {
@@ -42,6 +43,8 @@ static mulacc_status check_positions(const struct operand *operand) {
     const mulacc_tensor tokens = {.rank = 2, .size = {x->size[0], x->size[2]}};
     TRY(mla_check_broadcast(&operand[POSITIONS],
                             &(struct operand){"[batch, tokens]", &tokens, 0, 0}, 0));
+    if (call->context->backend)
+        return MULACC_OK;
     return mla_check_index_range(&operand[POSITIONS], 0, known - 1, known, "positions");
 }
 
@@ -52,7 +55,7 @@ mulacc_status mulacc_rope(const mulacc_context *context, const mulacc_tensor *x,
     struct nn_call call;
     struct operand operand[OPERANDS] = {0};
     mulacc_rope_params params = MULACC_ROPE_PARAMS_INIT;
-    TRY(mla_nn_begin("rope", context, options, &call));
+    TRY(mla_nn_begin_on_any_device("rope", context, options, &call));
     TRY(mla_read_struct("params", given, &params, sizeof params));
     if (params.pairing != MULACC_ROPE_HALVES && params.pairing != MULACC_ROPE_ADJACENT)
         return FAIL(MULACC_ERROR_ARGUMENT, "pairing is %d, which is no known pairing",
@@ -66,11 +69,12 @@ mulacc_status mulacc_rope(const mulacc_context *context, const mulacc_tensor *x,
         TRY(mla_check_indices("positions", params.positions, &operand[POSITIONS]));
     TRY(check_shapes(operand));
     TRY(mla_nn_check_overlap(operand, OPERANDS, 1, 1));
-    TRY(check_positions(operand));
+    TRY(check_positions(&call, operand));
+    TRY(mla_nn_check_places(&call, operand, OPERANDS));
     if (!is_empty(&operand[INPUT]))
-        mla_nn_rope(
+        TRY(mla_nn_rope(
             &call,
             (slots){out, x, [COSINES] = cosines, [SINES] = sines, [INDEX] = params.positions},
-            params.pairing == MULACC_ROPE_ADJACENT);
+            params.pairing == MULACC_ROPE_ADJACENT));
     return mla_nn_end(&call, operand[INPUT].tensor);
 }

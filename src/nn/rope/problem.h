@@ -54,6 +54,6 @@ INLINE struct rope_row next_rope_row(const struct rope_problem *p, struct rope_c
 struct nn_call;
 
 /* Runs it on checked operands, of which X is not empty. INDEX has the positions, or is absent. */
-void mla_nn_rope(struct nn_call *call, const slots tensor, bool adjacent);
+mulacc_status mla_nn_rope(struct nn_call *call, const slots tensor, bool adjacent);
 
 #endif

@@ -55,7 +55,7 @@ static mulacc_tensor positions_of_rows(const mulacc_tensor *positions, int64_t t
     return view;
 }
 
-void mla_nn_rope(struct nn_call *call, const slots tensor, bool adjacent) {
+mulacc_status mla_nn_rope(struct nn_call *call, const slots tensor, bool adjacent) {
     const mulacc_tensor *x = tensor[X], *out = tensor[OUTPUT];
     const mulacc_tensor positions = positions_of_rows(tensor[INDEX], x->size[2]);
     struct job job = {
@@ -64,6 +64,12 @@ void mla_nn_rope(struct nn_call *call, const slots tensor, bool adjacent) {
     struct rope_problem *p = &job.p;
     const bool in_place = x->data == out->data && x->type == out->type;
     p->copies_rest = !in_place && 2 * p->pairs < p->width;
+    if (call->context->backend)
+        return mla_nn_device_rope(
+            call,
+            (slots){out,
+                    x, [COSINES] = tensor[COSINES], [SINES] = tensor[SINES], [INDEX] = &positions},
+            p->copies_rest ? p->width : 2 * p->pairs, adjacent);
     mla_find_axes((slots){out, x, [INDEX] = &positions}, OUTPUT, ALL_AXES - 1, BY_STRIDE, 0,
                   &p->rows);
     for (int slot = 0; slot < INDEX; slot++)
@@ -77,5 +83,5 @@ void mla_nn_rope(struct nn_call *call, const slots tensor, bool adjacent) {
     } else { /* Empty tables may have no data, and nothing is read from them. */
         p->line[COSINES].data = p->line[SINES].data = x->data;
     }
-    (void)mla_nn_parallel_for(call, p->rows.count, p->width, 0, run_range, &job);
+    return mla_nn_parallel_for(call, p->rows.count, p->width, 0, run_range, &job);
 }

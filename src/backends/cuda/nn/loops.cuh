@@ -6,6 +6,11 @@
 #include "backends/cuda/runtime/values.cuh"
 #include "nn/device.h"
 
+template <int VALUE> using constant = std::integral_constant<int, VALUE>;
+
+// Memory is read and written in sectors of this size.
+constexpr int SECTOR_BYTES = 32;
+
 // Returns the widest pack for which `fits(pack)` holds.
 template <class Fits> int widest_pack(mulacc_type type, Fits fits) {
     return is_half(type) && fits(8) ? 8 : fits(4) ? 4 : 1;
@@ -13,15 +18,40 @@ template <class Fits> int widest_pack(mulacc_type type, Fits fits) {
 
 // Returns pick(pack), with the pack as a constant.
 template <class Pick> auto for_pack(int pack, Pick pick) {
-    return pack == 8   ? pick(std::integral_constant<int, 8>{})
-           : pack == 4 ? pick(std::integral_constant<int, 4>{})
-                       : pick(std::integral_constant<int, 1>{});
+    return pack == 8 ? pick(constant<8>{}) : pack == 4 ? pick(constant<4>{}) : pick(constant<1>{});
 }
 
 // A thread that only maps elements has this many packs in flight for each input.
 constexpr int packs_for(int pack) { return pack == 1 ? 4 : 2; }
 
 inline int alignment_of(int pack, mulacc_type type) { return std::min(pack * bytes_of(type), 16); }
+
+inline bool is_aligned(const char *data, int bytes) {
+    return reinterpret_cast<uintptr_t>(data) % bytes == 0;
+}
+
+// Returns the least shift for which 1 << shift reaches `count`, or else `most`.
+inline int shift_for(int64_t count, int most) {
+    int shift = 0;
+    while (int64_t{1} << shift < std::min<int64_t>(count, most))
+        shift++;
+    return shift;
+}
+
+inline void swap_axes(device_loops &l, int one, int other) {
+    std::swap(l.size[one], l.size[other]);
+    std::swap(l.stride[one], l.stride[other]);
+}
+
+// Puts the loops in a slot's order in memory, with those along which it broadcasts last.
+inline void sort_axes(device_loops &l, int slot) {
+    const auto distance = [&](int axis) {
+        return static_cast<uint64_t>(std::abs(l.stride[axis][slot]) - 1);
+    };
+    for (int sorted = 1; sorted < l.rank; sorted++)
+        for (int axis = sorted; axis && distance(axis) < distance(axis - 1); axis--)
+            swap_axes(l, axis, axis - 1);
+}
 
 struct offsets {
     int64_t of[DEVICE_SLOTS];
@@ -75,7 +105,7 @@ inline bool takes_packs(const device_loops &l, int slot, const char *data, mulac
                         int pack) {
     return !data || l.stride[0][slot] == 0 ||
            (l.stride[0][slot] == bytes_of(type) && keeps_alignment(l, 1, slot, type, pack) &&
-            reinterpret_cast<uintptr_t>(data) % alignment_of(pack, type) == 0);
+            is_aligned(data, alignment_of(pack, type)));
 }
 
 // Returns the same loops with packs, not elements, along the first axis.
@@ -125,6 +155,70 @@ DEVICE void load_packs(float (&v)[COUNT], mulacc_type type, bool broadcasts, int
     else
         as(__half{});
 }
+
+// Packs that are on their way, as `load_packs` takes them. Nothing waits for them until `unpack`,
+// so the loads of several operands overlap whatever their types.
+template <int PACK, int COUNT> struct fetched {
+    uint32_t words[COUNT] = {};
+    mulacc_type type;
+    bool broadcasts;
+
+    template <class Where>
+    DEVICE fetched(mulacc_type of_type, bool is_broadcast, int present, Where where)
+        : type(of_type), broadcasts(PACK > 1 && is_broadcast) {
+        if (broadcasts)
+            type == MULACC_F32 ? fetch<4>(present, where) : fetch<2>(present, where);
+        else
+            type == MULACC_F32 ? fetch<4 * PACK>(present, where) : fetch<2 * PACK>(present, where);
+    }
+
+    template <int BYTES, class Where> DEVICE void fetch(int present, Where where) {
+        UNROLL
+        for (int i = 0; i < COUNT / PACK; i++) {
+            if (i >= present)
+                continue;
+            const char *const from = where(i);
+            uint32_t *const to = words + i * PACK;
+            if constexpr (BYTES == 2) {
+                to[0] = *reinterpret_cast<const uint16_t *>(from);
+            } else if constexpr (BYTES == 4) {
+                to[0] = *reinterpret_cast<const uint32_t *>(from);
+            } else if constexpr (BYTES == 8) {
+                const uint2 v = *reinterpret_cast<const uint2 *>(from);
+                to[0] = v.x, to[1] = v.y;
+            } else {
+                UNROLL
+                for (int j = 0; j < BYTES / 4; j += 4) {
+                    const uint4 v = reinterpret_cast<const uint4 *>(from)[j / 4];
+                    to[j] = v.x, to[j + 1] = v.y, to[j + 2] = v.z, to[j + 3] = v.w;
+                }
+            }
+        }
+    }
+
+    DEVICE void unpack(float (&v)[COUNT]) const {
+        const auto each = [&](auto PER_WORD, auto value) {
+            UNROLL
+            for (int i = 0; i < COUNT; i++)
+                v[i] = value(words[i / PACK * PACK + i % PACK / PER_WORD.value], i % PACK % 2);
+        };
+        if (type == MULACC_F32)
+            each(constant<1>{}, [](uint32_t word, int) { return __uint_as_float(word); });
+        else if (type == MULACC_BF16)
+            each(constant<2>{}, [](uint32_t word, int is_high) {
+                return __uint_as_float(is_high ? word & 0xffff0000 : word << 16);
+            });
+        else
+            each(constant<2>{}, [](uint32_t word, int is_high) {
+                return __half2float(__ushort_as_half(static_cast<uint16_t>(word >> 16 * is_high)));
+            });
+        if (broadcasts) {
+            UNROLL
+            for (int i = 0; i < COUNT; i++)
+                v[i] = v[i / PACK * PACK];
+        }
+    }
+};
 
 template <int PACK, int COUNT, class Where>
 DEVICE void store_packs(const float (&v)[COUNT], mulacc_type type, int present, Where where) {

@@ -170,14 +170,7 @@ device_groups in_memory_order(device_groups g, bool matters) {
         l.stride[axis][AT_NUMBER] = matters ? number : 0;
     if (g.reproducible)
         return g;
-    const auto distance = [&](int axis) {
-        return static_cast<uint64_t>(std::abs(l.stride[axis][AT_X]) - 1);
-    };
-    for (int sorted = 1; sorted < l.rank; sorted++)
-        for (int axis = sorted; axis && distance(axis) < distance(axis - 1); axis--) {
-            std::swap(l.size[axis], l.size[axis - 1]);
-            std::swap(l.stride[axis], l.stride[axis - 1]);
-        }
+    sort_axes(l, AT_X);
     while (!matters && l.rank > 1 && l.stride[1][AT_X] == l.stride[0][AT_X] * l.size[0]) {
         l.size[0] *= l.size[1];
         l.rank--;

@@ -3,24 +3,15 @@
 
 namespace {
 
-// A block of short groups has this many threads, and a split group's has that many. Smaller blocks
-// leave an SM less idle at a barrier.
-constexpr int SMALL_BLOCK = 128, SPLIT_BLOCK = 256;
-
-// An SM needs about this many threads, each with a chunk in flight, to keep memory busy.
-constexpr int BUSY_THREADS = 1024;
+// The block of a group that is split has this many threads.
+constexpr int SPLIT_BLOCK = 256;
 
 // A part has at least this many chunks, or the launch that joins the parts would cost more.
 constexpr int LEAST_PART_CHUNKS = 4;
 
-int shift_for(int64_t count, int most) {
-    int shift = 0;
-    while (int64_t{1} << shift < std::min<int64_t>(count, most))
-        shift++;
-    return shift;
-}
+} // namespace
 
-bool fits_pack(const device_groups &g, unsigned slots, int pack) {
+bool groups_take_packs(const device_groups &g, unsigned slots, int pack) {
     bool takes = g.within.rank && g.within.size[0] % pack == 0 && g.within.stride[0][AT_X];
     for (int slot = 0; slot < DEVICE_SLOTS; slot++)
         if (slots >> slot & 1 && g.data[slot] && g.within.stride[0][slot])
@@ -29,7 +20,10 @@ bool fits_pack(const device_groups &g, unsigned slots, int pack) {
     return takes;
 }
 
-} // namespace
+bool lies_across(const device_groups &g, int slot) {
+    const int64_t apart = g.across.rank ? std::abs(g.across.stride[0][slot]) : 0;
+    return !g.reproducible && apart && apart < std::abs(g.within.stride[0][slot]);
+}
 
 // Under `reproducible`, the order of the additions depends on the shape of a group alone.
 team_plan plan_teams(const session &s, const device_groups &g, unsigned slots, bool may_split) {
@@ -42,7 +36,7 @@ team_plan plan_teams(const session &s, const device_groups &g, unsigned slots, b
     const bool is_kept = g.within.count <= largest_keeping_block(8) * chunk_for(8);
     plan.pack = widest_pack(g.type[AT_X], [&](int pack) {
         return !g.reproducible && (pack < 8 || (is_large && (may_split || is_kept))) &&
-               fits_pack(g, slots, pack);
+               groups_take_packs(g, slots, pack);
     });
     const int chunk = chunk_for(plan.pack);
     const device_loops packs = in_packs(g.within, plan.pack);
@@ -58,9 +52,8 @@ team_plan plan_teams(const session &s, const device_groups &g, unsigned slots, b
     plan.segments = loops(segments);
 
     const int64_t wanted = div_up(elements, chunk);
-    const int64_t apart = g.across.rank ? std::abs(g.across.stride[0][AT_X]) : 0;
     may_split &= !g.reproducible;
-    if (!g.reproducible && plan.pack == 1 && apart && apart < std::abs(plan.step[AT_X])) {
+    if (plan.pack == 1 && lies_across(g)) {
         plan.spacing_shift = shift_for(g.across.size[0], 32);
         const int most = (may_split ? SPLIT_BLOCK : LARGEST_BLOCK) >> plan.spacing_shift;
         plan.size_shift = shift_for(wanted, most);

@@ -6,7 +6,11 @@
 
 #include "backends/cuda/nn/loops.cuh"
 
-constexpr int LARGEST_BLOCK = 1024;
+// A block of short groups has the first many threads, which leave an SM less idle at a barrier.
+constexpr int SMALL_BLOCK = 128, LARGEST_BLOCK = 1024;
+
+// An SM needs about this many threads, each with a chunk in flight, to keep memory busy.
+constexpr int BUSY_THREADS = 1024;
 
 constexpr int chunk_for(int pack) { return pack == 8 ? 32 : 16; }
 
@@ -35,6 +39,62 @@ struct team_plan {
 // Plans the teams of an operator that reads, and perhaps writes, the slots with these bits. It may
 // split a group among blocks only if `may_split`.
 team_plan plan_teams(const session &s, const device_groups &g, unsigned slots, bool may_split);
+
+// Returns whether packs along the groups can reach the slots with these bits.
+bool groups_take_packs(const device_groups &g, unsigned slots, int pack);
+
+// Returns whether a slot's neighbouring groups are nearer in memory than a group's own elements,
+// and the order of the additions is free to follow that.
+bool lies_across(const device_groups &g, int slot = AT_X);
+
+// Returns the bytes at the start of shared memory that `join_team` uses.
+inline int join_bytes(int threads, int spacing_shift) {
+    return (threads / 32 << spacing_shift) * static_cast<int>(sizeof(double2));
+}
+
+template <class V> DEVICE V plus(V a, V b) {
+    if constexpr (std::is_arithmetic_v<V>)
+        return a + b;
+    else
+        return {a.x + b.x, a.y + b.y};
+}
+
+// Gives each of a team's threads the same join of all their values. Every thread of the block
+// must call it. It also orders the team's earlier loads before its later stores.
+template <class V, class Join>
+DEVICE V join_team(V x, Join both, int size_shift, int spacing_shift) {
+    extern __shared__ __align__(16) char of_threads[];
+    const int spacing = 1 << spacing_shift, span = spacing << size_shift;
+    const auto shuffle = [&](int end) {
+        ROLLED
+        for (int apart = spacing; apart < min(end, 32); apart *= 2) {
+            uint32_t words[sizeof x / 4];
+            memcpy(words, &x, sizeof x);
+            UNROLL
+            for (uint32_t &word : words)
+                word = __shfl_xor_sync(~0U, word, apart);
+            V other;
+            memcpy(&other, words, sizeof x);
+            x = both(x, other);
+        }
+    };
+    shuffle(span);
+    if (span <= 32)
+        return x;
+    V *const of_warps = reinterpret_cast<V *>(of_threads);
+    const int lane = threadIdx.x % 32, warps = span / 32, own = lane & (spacing - 1);
+    __syncthreads();
+    if (lane < spacing)
+        of_warps[threadIdx.x / 32 * spacing + lane] = x;
+    __syncthreads();
+    const V *const first = of_warps + (threadIdx.x & -span) / 32 * spacing + own;
+    int warp = lane >> spacing_shift & (warps - 1);
+    x = first[warp * spacing];
+    while ((warp += 32 >> spacing_shift) < warps)
+        x = both(x, first[warp * spacing]);
+    shuffle(warps * spacing);
+    return x;
+}
 
 template <int PACK> struct team {
     static constexpr int CHUNK = chunk_for(PACK), PACKS = CHUNK / PACK;
@@ -103,40 +163,8 @@ template <int PACK> struct team {
         }
     }
 
-    // Gives each of the team's threads the same join of all their values. Every thread of the block
-    // must call it. It also orders the team's earlier loads before its later stores.
     template <class V, class Join> DEVICE V join(V x, Join both) const {
-        extern __shared__ __align__(16) char of_threads[];
-        const int spacing = 1 << plan.spacing_shift, span = spacing << plan.size_shift;
-        const auto shuffle = [&](int end) {
-            ROLLED
-            for (int apart = spacing; apart < min(end, 32); apart *= 2) {
-                uint32_t words[sizeof x / 4];
-                memcpy(words, &x, sizeof x);
-                UNROLL
-                for (uint32_t &word : words)
-                    word = __shfl_xor_sync(~0U, word, apart);
-                V other;
-                memcpy(&other, words, sizeof x);
-                x = both(x, other);
-            }
-        };
-        shuffle(span);
-        if (span <= 32)
-            return x;
-        V *const of_warps = reinterpret_cast<V *>(of_threads);
-        const int lane = threadIdx.x % 32, warps = span / 32, own = lane & (spacing - 1);
-        __syncthreads();
-        if (lane < spacing)
-            of_warps[threadIdx.x / 32 * spacing + lane] = x;
-        __syncthreads();
-        const V *const first = of_warps + (threadIdx.x & -span) / 32 * spacing + own;
-        int warp = lane >> plan.spacing_shift & (warps - 1);
-        x = first[warp * spacing];
-        while ((warp += 32 >> plan.spacing_shift) < warps)
-            x = both(x, first[warp * spacing]);
-        shuffle(warps * spacing);
-        return x;
+        return join_team(x, both, plan.size_shift, plan.spacing_shift);
     }
 
     DEVICE double sum(double x) const {
@@ -167,8 +195,7 @@ template <int COUNT> DEVICE double sum_of(const float (&x)[COUNT]) {
 template <class Pick, class... Arguments>
 mulacc_status launch_teams(const session &s, const team_plan &plan, Pick kernel_for,
                            Arguments... arguments) {
-    const int shared_bytes =
-        (plan.threads / 32 << plan.spacing_shift) * static_cast<int>(sizeof(double2));
+    const int shared_bytes = join_bytes(plan.threads, plan.spacing_shift);
     return launch(s, for_pack(plan.pack, kernel_for), {plan.blocks(), plan.threads, shared_bytes},
                   plan, arguments...);
 }

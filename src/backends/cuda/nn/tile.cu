@@ -1,0 +1,237 @@
+// Chooses a tile's shape, its teams and how it is filled, and launches a kernel over the tiles.
+#include "backends/cuda/nn/tile.cuh"
+
+namespace {
+
+// A thread holds up to this much once the GPU is full. It spreads the cost of a group's joins, and
+// an SM's 1024 threads then have 128 KiB in flight.
+constexpr int THREAD_BYTES = 128;
+
+// A group is split into parts of about the first size once it passes the second. A cluster's parts
+// may grow to the third, at which an SM of Hopper still holds two.
+constexpr int PART_BYTES = 32 * 1024;
+constexpr int UNSPLIT_BYTES = 64 * 1024;
+constexpr int CLUSTER_PART_BYTES = 100 * 1024;
+
+// One block takes longer over this many bytes than a cluster does to exchange its statistics.
+constexpr int SLOW_BYTES = 32 * 1024;
+
+constexpr unsigned SLOTS = 1U << AT_OUT | 1U << AT_X | 1U << AT_WEIGHT | 1U << AT_BIAS;
+
+// Returns whether a slot's groups follow one another with no gaps, all along one axis.
+bool is_one_line(const tile_plan &plan, int slot) {
+    const device_groups &g = plan.g;
+    const int size = bytes_of(g.type[slot]);
+    return g.within.rank == 1 && g.within.stride[0][slot] == size &&
+           (plan.tile_groups == 1 || g.across.count == 1 ||
+            (plan.parts.by == 1 && g.across.rank == 1 &&
+             g.across.stride[0][slot] == int64_t{size} * g.within.count));
+}
+
+// Returns whether the elements of a group are adjacent in X, even if other operands have more axes.
+bool has_dense_groups(const device_groups &g) {
+    int64_t next = bytes_of(g.type[AT_X]);
+    for (int axis = 0; axis < g.within.rank; next *= g.within.size[axis++])
+        if (g.within.stride[axis][AT_X] != next)
+            return false;
+    return true;
+}
+
+bool may_write_back(const tile_plan &plan) {
+    const device_groups &g = plan.g;
+    bool alike = plan.pack == 1 && plan.type && (g.data[AT_OUT] - g.data[AT_X]) % 16 == 0;
+    for (int axis = 0; axis < g.across.rank; axis++)
+        alike &= (g.across.stride[axis][AT_OUT] - g.across.stride[axis][AT_X]) % 16 == 0;
+    return alike && is_one_line(plan, AT_X) && is_one_line(plan, AT_OUT);
+}
+
+// Returns whether lines across the groups may start or end within a vector.
+bool is_ragged_across(const device_groups &g) {
+    const mulacc_type type = g.type[AT_X];
+    return !is_aligned(g.data[AT_X], 16) || g.within.stride[0][AT_X] % 16 ||
+           int64_t{g.across.size[0]} * bytes_of(type) % 16 ||
+           !keeps_alignment(g.across, 1, AT_X, type, 16);
+}
+
+// With the same remainder as the stride, every line across the groups is aligned as it is in X. A
+// vector more keeps what is copied around one line from the next.
+int gap_after_line(const device_groups &g) {
+    return is_ragged_across(g) ? 16 + static_cast<int>(g.within.stride[0][AT_X] & 15) : 0;
+}
+
+void split_groups(const session &s, tile_plan &plan) {
+    const device_groups &g = plan.g;
+    const int size = bytes_of(g.type[AT_X]);
+    const bool has_clusters = s.has_wgmma(), is_exact = g.reproducible;
+    const auto bytes = [&] {
+        const int line = size << plan.spacing_shift;
+        return int64_t{g.within.count} * (line + (line < SECTOR_BYTES ? 0 : gap_after_line(g)));
+    };
+    const auto tiles = [&] { return div_up(int64_t{g.across.count}, 1 << plan.spacing_shift); };
+    constexpr int64_t CLUSTER_BYTES = int64_t{LARGEST_CLUSTER} * CLUSTER_PART_BYTES;
+
+    // A narrower tile may fit where a wide one does not, but its lines keep a whole sector.
+    const int64_t room = has_clusters ? CLUSTER_BYTES : UNSPLIT_BYTES;
+    if ((int64_t{g.within.count} * SECTOR_BYTES) <= room)
+        while (plan.spacing_shift && size << plan.spacing_shift > SECTOR_BYTES &&
+               (bytes() > room / 2 || tiles() < s.on->sm_count / 4))
+            plan.spacing_shift--;
+
+    int64_t parts = bytes() > UNSPLIT_BYTES ? div_up(bytes(), PART_BYTES) : 1;
+    if (has_clusters && !is_exact && bytes() <= CLUSTER_BYTES) {
+        parts = int64_t{1} << shift_for(parts, LARGEST_CLUSTER);
+        while (bytes() >= SLOW_BYTES && parts < LARGEST_CLUSTER &&
+               2 * parts * tiles() <= s.on->sm_count)
+            parts *= 2;
+    }
+    // Parts start on the boundaries of vectors if their group does.
+    plan.part_length = static_cast<int>(
+        parts == 1 ? plan.length : round_up(div_up(int64_t{plan.length}, parts), 8));
+    plan.parts = divisor(div_up(int64_t{plan.length}, plan.part_length));
+    plan.in_cluster = has_clusters && plan.parts.by > 1 && plan.parts.by <= LARGEST_CLUSTER;
+    const int last = plan.length - static_cast<int>(plan.parts.by - 1) * plan.part_length;
+    plan.share = 1.0 / g.within.count;
+    plan.part_share[0] = 1.0 / (plan.part_length * plan.pack);
+    plan.part_share[1] = 1.0 / (last * plan.pack);
+}
+
+void form_teams(const session &s, tile_plan &plan) {
+    const device_groups &g = plan.g;
+    const int size = bytes_of(g.type[AT_X]), elements = plan.part_length * plan.pack;
+    const int64_t busy = int64_t{BUSY_THREADS} * s.on->sm_count,
+                  all = int64_t{g.across.count} * g.within.count;
+    const int most = THREAD_BYTES / size, least = std::max(plan.pack, 4);
+    const int each = g.reproducible
+                         ? most / 2
+                         : 1 << shift_for(std::max<int64_t>(div_up(all, busy), least), most);
+    plan.is_small = all <= busy * least;
+    plan.size_shift = shift_for(div_up(elements, each), 512 >> plan.spacing_shift);
+    if (plan.parts.by > 1) // The team, or the teams that lie side by side, are then a whole block.
+        plan.size_shift = std::max(plan.size_shift, 5 - plan.spacing_shift);
+
+    // Unless a team's results go through the tile, it writes whole sectors.
+    plan.tile_groups = 2; // So far it is only known that a tile of short groups has several.
+    if (!g.reproducible && !plan.spacing_shift && !may_write_back(plan))
+        plan.size_shift = std::max(plan.size_shift, shift_for(plan.part_length / 2 + 1,
+                                                              SECTOR_BYTES / (size * plan.pack)));
+    const int span = 1 << (plan.size_shift + plan.spacing_shift);
+    plan.threads = plan.parts.by > 1 ? span : std::max(span, SMALL_BLOCK);
+    const int rounds = plan.parts.by > 1 ? 1 : each / div_up(elements, 1 << plan.size_shift);
+    plan.tile_groups = (plan.threads >> plan.size_shift) * std::max(rounds, 1);
+}
+
+void choose_filling(tile_plan &plan) {
+    const device_groups &g = plan.g;
+    const int size = bytes_of(g.type[AT_X]), teams = plan.threads >> plan.size_shift;
+    const bool has_ragged_groups = !is_aligned(g.data[AT_X], 16) ||
+                                   int64_t{g.within.count} * size % 16 ||
+                                   !keeps_alignment(g.across, 0, AT_X, g.type[AT_X], 16);
+    int line_bytes = plan.part_length * plan.pack * size, lines = 1;
+    plan.run = g.across.count;
+    plan.filling = BY_THREADS;
+    plan.pack_pitch = plan.pack * size;
+    plan.group_pitch = line_bytes;
+    if (plan.spacing_shift) {
+        if (g.within.rank == 1 && g.across.stride[0][AT_X] == size &&
+            2 * g.across.size[0] > teams && teams * size >= SECTOR_BYTES) {
+            plan.filling = LINES_ACROSS;
+            plan.run = g.across.size[0];
+            const int64_t tiles = div_up(int64_t{plan.run}, plan.tile_groups);
+            plan.tile_groups = static_cast<int>(round_up(div_up(int64_t{plan.run}, tiles), teams));
+            plan.is_ragged = is_ragged_across(g);
+        }
+        lines = plan.part_length;
+        line_bytes = plan.tile_groups * size;
+        plan.group_pitch = size;
+        plan.pack_pitch = line_bytes + (plan.is_ragged ? gap_after_line(g) : 0);
+    } else if (is_one_line(plan, AT_X)) {
+        plan.filling = ONE_LINE;
+        plan.is_ragged = has_ragged_groups;
+        plan.writes_back = may_write_back(plan);
+        line_bytes *= plan.tile_groups;
+    } else if (has_dense_groups(g) && line_bytes >= SECTOR_BYTES) {
+        plan.filling = LINES_OF_GROUPS;
+        plan.is_ragged = has_ragged_groups;
+        plan.group_pitch = round_up(line_bytes + (plan.is_ragged ? 14 : 0), 16);
+        lines = plan.tile_groups;
+    }
+    // A line has at least the threads for 128 bytes, and more if there are too few lines.
+    plan.line_shift = shift_for(std::min(div_up(line_bytes, 16), std::max(8, plan.threads / lines)),
+                                plan.threads);
+    plan.run_tiles = divisor(div_up(int64_t{plan.run}, plan.tile_groups));
+    plan.tiles = int64_t{plan.run_tiles.by} * (g.across.count / plan.run);
+    plan.tile_offset = join_bytes(plan.threads, plan.spacing_shift);
+    plan.shared_bytes = plan.tile_offset + 32 +
+                        (plan.spacing_shift ? plan.part_length * plan.pack_pitch
+                                            : plan.tile_groups * plan.group_pitch);
+}
+
+device_groups in_memory_order(device_groups g) {
+    if (!g.reproducible)
+        sort_axes(g.within, AT_X);
+    return g;
+}
+
+void set_operands(tile_plan &plan, const device_groups &g) {
+    plan.g = g;
+    plan.groups = loops(g.across);
+    plan.packs = loops(in_packs(g.within, plan.pack));
+}
+
+} // namespace
+
+// Under `reproducible`, the order of the additions depends on a group's length and type alone.
+tile_plan plan_tiles(const session &s, const device_groups &given) {
+    const device_groups g = in_memory_order(given);
+    tile_plan plan = {};
+    if (!g.reproducible && g.within.rank == 1 && g.type[AT_OUT] == g.type[AT_X])
+        plan.type = g.type[AT_X];
+    const int widest = is_half(plan.type) ? 8 : 4;
+    plan.pack = !g.reproducible && groups_take_packs(g, SLOTS, widest) ? widest : 1;
+    plan.length = g.within.count / plan.pack;
+    set_operands(plan, g);
+    if (plan.pack == 1 && lies_across(g))
+        plan.spacing_shift = shift_for(g.across.size[0], 32);
+    split_groups(s, plan);
+    form_teams(s, plan);
+    choose_filling(plan);
+    return plan;
+}
+
+bool fuse_addition(tile_plan &plan, const device_groups &given) {
+    const device_groups fused = in_memory_order(given);
+    const unsigned slots = SLOTS | 1U << AT_ADDEND | 1U << AT_RESIDUAL;
+    if (fused.within.rank != plan.g.within.rank || (plan.parts.by > 1 && !plan.in_cluster) ||
+        (plan.pack > 1 && !groups_take_packs(fused, slots, plan.pack)))
+        return false;
+    // An addend that lies the other way is better transposed by the addition's own kernel.
+    for (const int slot : {AT_ADDEND, AT_RESIDUAL})
+        if (lies_across(fused, slot) && !plan.spacing_shift && !plan.is_small)
+            return false;
+    set_operands(plan, fused);
+    plan.filling = BY_ADDING;
+    plan.is_ragged = plan.writes_back = false;
+    return true;
+}
+
+mulacc_status reserve_statistics(session &s, tile_plan &plan) {
+    if (plan.parts.by == 1 || plan.in_cluster)
+        return MULACC_OK;
+    return s.borrow_new(sizeof *plan.statistics * plan.g.across.count * (plan.parts.by + 1),
+                        reinterpret_cast<char **>(&plan.statistics));
+}
+
+mulacc_status launch_tiles(const session &s, tile_plan plan, void (*kernel)(tile_plan)) {
+    const int parts = static_cast<int>(plan.parts.by);
+    const shape grid = {plan.tiles * parts, plan.threads, plan.shared_bytes,
+                        plan.in_cluster ? parts : 1};
+    if (parts == 1 || plan.in_cluster)
+        return launch(s, kernel, grid, plan);
+    for (const tile_phase phase : {MEASURE, MERGE, APPLY}) {
+        plan.phase = phase;
+        TRY(launch(s, kernel,
+                   phase == MERGE ? shape{plan.tiles, plan.threads, plan.tile_offset} : grid,
+                   plan));
+    }
+    return MULACC_OK;
+}
