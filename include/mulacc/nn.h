@@ -46,8 +46,8 @@ MULACC_API mulacc_status mulacc_binary(const mulacc_context *context,
                                        const mulacc_tensor *b, const mulacc_tensor *out,
                                        const mulacc_options *options);
 
-/* out = activation(x), with the bits that an epilogue gives. `clamp` is {min, max} for
- * MULACC_CLAMP, and otherwise NULL. */
+/* out = activation(x), with the bits that an epilogue gives; on a GPU, a 16-bit GELU or SiLU may be
+ * one place from those. `clamp` is {min, max} for MULACC_CLAMP, and otherwise NULL. */
 MULACC_API mulacc_status mulacc_activate(const mulacc_context *context,
                                          mulacc_activation activation, const double *clamp,
                                          const mulacc_tensor *x, const mulacc_tensor *out,

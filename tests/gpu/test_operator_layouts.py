@@ -51,6 +51,13 @@ def test_element_by_element(gpu, draws):
         gpu.check(nn.relu, d.array(), out=d.array())
 
 
+def test_transposed_inputs(gpu):
+    for rows, columns in [(68, 200), (67, 200), (16, 20)]:
+        x, y = whole(BF16, 2, columns, rows, limit=99).swapaxes(1, 2), whole(F32, rows, columns)
+        for other in (y, y[:1], y[:, :1], lying(y, "columns")):
+            gpu.check(nn.subtract, other, x, out=np.zeros(x.shape, F16))
+
+
 def test_reductions(gpu, draws):
     for d in draws:
         x, axes = d.array(), tuple({d.axis() for _ in range(d.one(1, 2, 4))})
@@ -58,8 +65,52 @@ def test_reductions(gpu, draws):
         gpu.check(d.one(nn.max, nn.min), x, axes, keepdims=True)
         gpu.check(d.one(nn.argmax, nn.argmin), x, d.one(None, d.axis()), keepdims=True)
         axis = d.axis()
-        for pair in zip(*gpu.both(nn.top_k, x, min(7, d.shape[axis]), axis), strict=True):
-            assert_same(*(to_device(part, "cpu") for part in pair))
+        check_top_k(gpu, x, min(7, d.shape[axis]), axis)
+
+
+def check_top_k(gpu, x, k, axis=-1, largest=True):
+    got, expected = (
+        [to_device(part, "cpu") for part in pair]
+        for pair in gpu.both(nn.top_k, x, k, axis, largest)
+    )
+    assert_same(got[1], expected[1])
+    assert_same(got[0], expected[0])
+    assert_same(*(np.signbit(pair[0][pair[0] == 0]) for pair in (got, expected)))
+
+
+def test_top_k_for_any_k(gpu, draws):
+    for d in draws:
+        axis = int(np.argmax(d.shape)) if d.one(0, 1) else d.axis()
+        x = d.one(d.array(), normal(d.one(F32, BF16, F16), *d.shape))
+        x.flat[d.generator.integers(x.size, size=8)] = [np.nan, np.inf, -np.inf, -0.0] * 2
+        for _ in range(3):
+            k = int(d.shape[axis] ** min(d.generator.uniform(0, 1.1), 1))
+            check_top_k(gpu, x, k, axis, d.one(True, False))
+
+
+@pytest.mark.parametrize("shape", [(1, 128256), (3, 40001), (1, 2**21 + 1), (300, 4100)])
+@pytest.mark.parametrize("k", [1, 50, 256, 300, 2048, 2049, 2**17])
+def test_top_k_of_long_rows(large_gpu, shape, k):
+    k, rising = min(k, shape[1]), np.arange(np.prod(shape), dtype=F32).reshape(shape)
+    masked = np.where(rising % 5003 == 7, normal(F32, *shape), F32.type(-np.inf))
+    for x in (normal(BF16, *shape), rising, masked):
+        check_top_k(large_gpu, x, k)
+    check_top_k(large_gpu, np.where(masked > 0, masked, np.nan), k, largest=False)
+
+
+@pytest.mark.parametrize("shape", [(5000, 1001), (3, 70001), (9000, 516), (70001, 4), (3, 70000)])
+def test_reductions_of_ragged_rows_and_of_columns(large_gpu, shape):
+    for x in (whole(BF16, *shape, limit=250), lying(whole(F32, *shape, limit=99), "unaligned")):
+        for axis in (0, 1):
+            large_gpu.check(nn.sum, x, axis, out_dtype=F32)
+            for function in (nn.min, nn.argmax):
+                large_gpu.check(function, x, axis)
+
+
+@pytest.mark.parametrize(("count", "width"), [(40, 256), (700, 512), (60, 1), (3000, 8), (9000, 3)])
+def test_the_last_of_equal_indices_wins(gpu, count, width):
+    indices = np.random.default_rng(count).integers(-count, count, count)
+    gpu.check(nn.scatter, normal(F16, count, width), indices, out=np.zeros((count, width), F16))
 
 
 def test_softmax_and_norms(gpu, draws):
@@ -112,7 +163,17 @@ def test_add_and_norm_in_place(gpu):
 
 
 @pytest.mark.parametrize(
-    "shape", [(50001, 3), (9000, 24), (700, 333), (3, 20000), (2, 128256), (1, 900001), (40, 9000)]
+    "shape",
+    [
+        (50001, 3),
+        (9000, 24),
+        (700, 333),
+        (9000, 256),
+        (3, 20000),
+        (2, 128256),
+        (1, 900001),
+        (40, 9000),
+    ],
 )
 @pytest.mark.parametrize("dtype", [F32, BF16], ids=str)
 def test_groups_of_every_length_both_ways(large_gpu, shape, dtype):
@@ -202,6 +263,15 @@ def test_activations_keep_their_tails(gpu, function):
     x = np.linspace(-12, 12, 4001, dtype=F32)
     np.testing.assert_allclose(*gpu.both(function, x), 2e-5)
     np.testing.assert_allclose(*gpu.both(function, x[1500:]), 1.5e-6)
+
+
+@pytest.mark.parametrize("function", [nn.gelu, nn.silu])
+@pytest.mark.parametrize("dtype", [BF16, F16], ids=str)
+def test_activations_of_every_16_bit_number(gpu, function, dtype):
+    x = np.arange(1 << 16, dtype=np.uint16).view(dtype)
+    got, exact = gpu.call(function, x).astype(F32), function(x, out_dtype=F32)
+    half_place, least = (2**-8, 2**-133) if dtype == BF16 else (2**-11, 2**-24)
+    np.testing.assert_allclose(got, exact, 1.15 * half_place, 0.6 * least)
 
 
 def test_the_first_of_two_zeros_is_the_extreme(gpu):

@@ -57,6 +57,7 @@ foreach name : [
   'nn/softmax',
   'nn/team',
   'nn/tile',
+  'nn/top_k',
   'runtime/memory',
   'runtime/runtime',
 ]

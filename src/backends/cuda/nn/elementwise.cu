@@ -1,6 +1,6 @@
 // The rows of base/elementwise.h, for any types and strides.
-#include "backends/cuda/epilogue/activation.cuh"
-#include "backends/cuda/nn/loops.cuh"
+#include "backends/cuda/nn/short_results.cuh"
+#include "backends/cuda/nn/spread.cuh"
 
 namespace {
 
@@ -18,39 +18,46 @@ DEVICE void apply(const device_elementwise &e, float (&xs)[COUNT], const float (
         for (int i = 0; i < COUNT; i++)
             xs[i] = function(xs[i], ys[i]);
     };
+    if (e.type[AT_OUT] != MULACC_F32 && e.function == MULACC_GELU)
+        return each([](float x, float) { return short_gelu(x); });
+    if (e.type[AT_OUT] != MULACC_F32 && e.function == MULACC_SILU)
+        return each([](float x, float) { return short_silu(x); });
     switch (e.function) { EACH_ELEMENTWISE(APPLY_ROW) }
     __trap();
 }
 
 struct problem {
     device_elementwise e;
-    loops positions; // of packs
+    spread positions; // of packs
 };
 
 template <int PACK>
 __global__ __launch_bounds__(THREADS) void elementwise_kernel(const __grid_constant__ problem p) {
-    constexpr int PACKS = packs_for(PACK);
+    constexpr int COUNT = spread_for(PACK) * PACK;
     const device_elementwise &e = p.e;
-    const uint32_t first = blockIdx.x * (PACKS * THREADS) + threadIdx.x,
-                   count = p.positions.given.count;
-    const int present = first < count ? static_cast<int>(div_up(count - first, THREADS)) : 0;
-    offsets at[PACKS];
-    UNROLL
-    for (int i = 0; i < PACKS; i++)
-        at[i] = p.positions.at(static_cast<int>(first + i * THREADS));
+    const uint32_t thread = blockIdx.x * THREADS + threadIdx.x;
+    if (thread >= p.positions.threads)
+        return;
+    const offsets at = p.positions.firsts.at(static_cast<int>(thread));
+    const int present = p.positions.count(static_cast<int>(thread));
+    const auto packs_of = [&](int slot) {
+        return p.positions.from(e.data[slot] + at.of[slot], slot);
+    };
+    const auto fetch = [&](int slot) {
+        return fetched<PACK, COUNT>(e.type[slot], !e.loops.stride[0][slot],
+                                    e.data[slot] ? present : 0, packs_of(slot));
+    };
     await_inputs();
-    float v[2][PACKS * PACK] = {};
-    UNROLL
-    for (int slot = AT_X; slot <= AT_Y; slot++)
-        if (e.data[slot])
-            load_packs<PACK>(v[slot - AT_X], e.type[slot], !e.loops.stride[0][slot], present,
-                             [&](int i) { return e.data[slot] + at[i].of[slot]; });
-    apply(e, v[0], v[1]);
-    store_packs<PACK>(v[0], e.type[AT_OUT], present,
-                      [&](int i) { return e.data[AT_OUT] + at[i].of[AT_OUT]; });
+    float x[COUNT], y[COUNT] = {};
+    const auto first = fetch(AT_X);
+    if (e.data[AT_Y])
+        fetch(AT_Y).unpack(y);
+    first.unpack(x);
+    apply(e, x, y);
+    store_packs<PACK>(x, e.type[AT_OUT], present, packs_of(AT_OUT));
 }
 
-// ---- An input that lies transposed to the output crosses shared memory, a tile at a time. ----
+// ---- An input that lies transposed to the output is turned a tile at a time. ----
 
 constexpr int TILE = 64, TILE_THREADS = 256, EACH = TILE * TILE / TILE_THREADS,
               ROWS_APART = TILE_THREADS / TILE;
@@ -61,50 +68,98 @@ struct tiled_problem {
     loops tiles; // whose first two axes are across the columns and down the rows
     int columns, rows;
     int64_t column_stride[AT_Y + 1], row_stride[AT_Y + 1];
+    bool in_squares;
+
+    __host__ DEVICE bool is_transposed(int slot) const {
+        return row_stride[slot] && abs(row_stride[slot]) < abs(column_stride[slot]);
+    }
+};
+
+// A thread's elements of a tile. If all the operands take packs, they are a square, which it
+// transposes in its registers. Otherwise they are in one column, and cross shared memory.
+struct share_of_tile {
+    static constexpr int SIDE = 4;
+    static_assert(SIDE * SIDE == EACH);
+
+    const tiled_problem &p;
+    offsets origin;
+    int columns, rows; // from the tile's corner to the ends
+    int along, down;
+
+    DEVICE explicit share_of_tile(const tiled_problem &given) : p(given) {
+        int number = static_cast<int>(blockIdx.x);
+        origin = p.tiles.at(number);
+        columns = p.columns - TILE * p.tiles.size[0].take(number);
+        rows = p.rows - TILE * p.tiles.size[1].take(number);
+        // A warp's squares are eight across and four down, which is whole sectors both ways.
+        const int thread = static_cast<int>(threadIdx.x), warp = thread / 32;
+        along = p.in_squares ? SIDE * (thread % 8 + warp % 2 * 8) : thread % TILE;
+        down = p.in_squares ? SIDE * (thread / 8 % 4 + warp / 2 * 4) : thread / TILE;
+    }
+
+    DEVICE int present(bool transposed) const {
+        const int length = transposed ? rows : columns, lines = transposed ? columns : rows;
+        return along < length ? div_up(min(lines, TILE) - down, ROWS_APART) : 0;
+    }
+    DEVICE auto elements(int slot, bool transposed) const {
+        const int64_t near = (transposed ? p.row_stride : p.column_stride)[slot],
+                      far = (transposed ? p.column_stride : p.row_stride)[slot];
+        char *const first = p.e.data[slot] + origin.of[slot] + along * near + down * far;
+        return [=](int i) { return first + i * ROWS_APART * far; };
+    }
+
+    DEVICE int square_present() const { return along < columns && down < rows ? SIDE : 0; }
+    DEVICE auto square(int slot, bool transposed) const {
+        char *const first = p.e.data[slot] + origin.of[slot] + along * p.column_stride[slot] +
+                            down * p.row_stride[slot];
+        const int64_t far = (transposed ? p.column_stride : p.row_stride)[slot];
+        return [=](int i) { return first + i * far; };
+    }
+
+    DEVICE void load(int slot, float (&v)[EACH]) const {
+        __shared__ float tile[TILE][TILE + 1];
+        const bool transposed = p.is_transposed(slot);
+        if (p.in_squares) {
+            float lines[EACH];
+            load_packs<SIDE>(lines, p.e.type[slot], !p.column_stride[slot], square_present(),
+                             square(slot, transposed));
+            UNROLL
+            for (int i = 0; i < EACH; i++)
+                v[i] = transposed ? lines[i % SIDE * SIDE + i / SIDE] : lines[i];
+            return;
+        }
+        load_packs<1>(v, p.e.type[slot], false, present(transposed), elements(slot, transposed));
+        if (!transposed)
+            return;
+        __syncthreads();
+        UNROLL
+        for (int i = 0; i < EACH; i++)
+            tile[along][down + i * ROWS_APART] = v[i];
+        __syncthreads();
+        UNROLL
+        for (int i = 0; i < EACH; i++)
+            v[i] = tile[down + i * ROWS_APART][along];
+    }
+
+    DEVICE void store(const float (&v)[EACH]) const {
+        if (p.in_squares)
+            store_packs<SIDE>(v, p.e.type[AT_OUT], square_present(), square(AT_OUT, false));
+        else
+            store_packs<1>(v, p.e.type[AT_OUT], present(false), elements(AT_OUT, false));
+    }
 };
 
 __global__
 __launch_bounds__(TILE_THREADS) void transposing_kernel(const __grid_constant__ tiled_problem p) {
-    __shared__ float tile[TILE][TILE + 1];
-    const device_elementwise &e = p.e;
-    const offsets origin = p.tiles.at(static_cast<int>(blockIdx.x));
-    int number = static_cast<int>(blockIdx.x);
-    const int columns = p.columns - TILE * p.tiles.size[0].take(number),
-              rows = p.rows - TILE * p.tiles.size[1].take(number);
-    const int along = threadIdx.x % TILE, down = threadIdx.x / TILE;
-    const auto present = [&](int length, int lines) {
-        return along < length ? div_up(min(lines, TILE) - down, ROWS_APART) : 0;
-    };
-    const auto where = [&](int slot, int64_t near, int64_t far) {
-        char *const first = e.data[slot] + origin.of[slot] + along * near + down * far;
-        return [=](int i) { return first + i * ROWS_APART * far; };
-    };
+    const share_of_tile own(p);
+    float x[EACH] = {}, y[EACH] = {};
     await_inputs();
-    float v[2][EACH] = {};
-    UNROLL
-    for (int slot = AT_X; slot <= AT_Y; slot++) {
-        if (!e.data[slot])
-            continue;
-        float(&own)[EACH] = v[slot - AT_X];
-        const int64_t column = p.column_stride[slot], row = p.row_stride[slot];
-        const bool transposed = row && abs(row) < abs(column);
-        load_packs<1>(own, e.type[slot], false,
-                      transposed ? present(rows, columns) : present(columns, rows),
-                      where(slot, transposed ? row : column, transposed ? column : row));
-        if (!transposed)
-            continue;
-        __syncthreads();
-        UNROLL
-        for (int i = 0; i < EACH; i++)
-            tile[along][down + i * ROWS_APART] = own[i];
-        __syncthreads();
-        UNROLL
-        for (int i = 0; i < EACH; i++)
-            own[i] = tile[down + i * ROWS_APART][along];
-    }
-    apply(e, v[0], v[1]);
-    store_packs<1>(v[0], e.type[AT_OUT], present(columns, rows),
-                   where(AT_OUT, p.column_stride[AT_OUT], p.row_stride[AT_OUT]));
+    if (p.e.data[AT_X])
+        own.load(AT_X, x);
+    if (p.e.data[AT_Y])
+        own.load(AT_Y, y);
+    apply(p.e, x, y);
+    own.store(x);
 }
 
 // Returns the axis along which a transposed input is dense, or 0. Tiles that would be mostly empty
@@ -121,12 +176,18 @@ int transposed_axis(const device_elementwise &e) {
 }
 
 mulacc_status run_transposing(const session &s, const device_elementwise &e, int axis) {
-    tiled_problem p = {e, {}, e.loops.size[0], e.loops.size[axis], {}, {}};
+    tiled_problem p = {e, {}, e.loops.size[0], e.loops.size[axis], {}, {}, false};
     device_loops l = e.loops;
-    std::swap(l.size[1], l.size[axis]);
-    std::swap(l.stride[1], l.stride[axis]);
+    swap_axes(l, 1, axis);
     std::copy_n(l.stride[0], AT_Y + 1, p.column_stride);
     std::copy_n(l.stride[1], AT_Y + 1, p.row_stride);
+    constexpr int SIDE = share_of_tile::SIDE;
+    device_loops turned = l;
+    swap_axes(turned, 0, 1);
+    p.in_squares = p.columns % SIDE == 0 && p.rows % SIDE == 0 && !p.is_transposed(AT_OUT);
+    for (int slot = AT_OUT; slot <= AT_Y; slot++)
+        p.in_squares &=
+            takes_packs(p.is_transposed(slot) ? turned : l, slot, e.data[slot], e.type[slot], SIDE);
     for (int i = 0; i < 2; i++) {
         l.count /= l.size[i];
         l.size[i] = static_cast<int>(div_up(int64_t{l.size[i]}, TILE));
@@ -139,10 +200,10 @@ mulacc_status run_transposing(const session &s, const device_elementwise &e, int
 }
 
 mulacc_status run_packs(const session &s, const device_elementwise &e, int pack) {
-    const device_loops packs = in_packs(e.loops, pack);
+    const spread positions(s, in_packs(e.loops, pack), pack, spread_for(pack),
+                           [](int) { return true; });
     return launch(s, for_pack(pack, [](auto PACK) { return elementwise_kernel<PACK.value>; }),
-                  {div_up(int64_t{packs.count}, packs_for(pack) * THREADS), THREADS},
-                  problem{e, loops(packs)});
+                  {div_up(positions.threads, THREADS), THREADS}, problem{e, positions});
 }
 
 } // namespace

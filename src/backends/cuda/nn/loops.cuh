@@ -117,59 +117,28 @@ inline device_loops in_packs(device_loops l, int pack) {
     return l;
 }
 
-// All the loads are issued before the first conversion, which hides their latency.
-template <class T, int PACK, int LOADED, int COUNT, class Where>
-DEVICE void load_packs_as(float (&v)[COUNT], int present, Where where) {
-    constexpr int BYTES = LOADED * sizeof(T), WORDS = div_up(BYTES, 16);
-    using narrow = std::conditional_t<BYTES == 2, uint16_t, uint32_t>;
-    using word =
-        std::conditional_t<BYTES <= 4, narrow, std::conditional_t<BYTES == 8, uint2, uint4>>;
-    word words[COUNT / PACK][WORDS] = {};
-    UNROLL
-    for (int i = 0; i < COUNT / PACK * WORDS; i++)
-        if (i / WORDS < present)
-            words[i / WORDS][i % WORDS] =
-                reinterpret_cast<const word *>(where(i / WORDS))[i % WORDS];
-    UNROLL
-    for (int i = 0; i < COUNT; i++) {
-        T pack[LOADED];
-        memcpy(static_cast<void *>(pack), words[i / PACK], BYTES);
-        v[i] = value_of<float>(pack[i % LOADED]);
-    }
-}
-
-// Loads the first `present` packs, of which pack i is at where(i). The others become zeros.
-template <int PACK, int COUNT, class Where>
-DEVICE void load_packs(float (&v)[COUNT], mulacc_type type, bool broadcasts, int present,
-                       Where where) {
-    const auto as = [&](auto element) {
-        if (PACK > 1 && broadcasts)
-            load_packs_as<decltype(element), PACK, 1>(v, present, where);
-        else
-            load_packs_as<decltype(element), PACK, PACK>(v, present, where);
-    };
-    if (type == MULACC_F32)
-        as(float{});
-    else if (type == MULACC_BF16)
-        as(__nv_bfloat16{});
+// Returns the low or the high one of two 16-bit T.
+template <class T> DEVICE float half_of(uint32_t pair, int is_high) {
+    if constexpr (std::is_same_v<T, __half>)
+        return __half2float(__ushort_as_half(static_cast<uint16_t>(pair >> 16 * is_high)));
     else
-        as(__half{});
+        return __uint_as_float(is_high ? pair & 0xffff0000 : pair << 16);
 }
 
-// Packs that are on their way, as `load_packs` takes them. Nothing waits for them until `unpack`,
-// so the loads of several operands overlap whatever their types.
+// The first `present` packs of an operand, of which pack i is at where(i). The others are zeros.
+// Nothing waits for them until `unpack`, so the loads of several operands overlap.
 template <int PACK, int COUNT> struct fetched {
-    uint32_t words[COUNT] = {};
+    uint32_t words[COUNT] = {}; // A 16-bit pack takes the first half of its words.
     mulacc_type type;
-    bool broadcasts;
 
     template <class Where>
-    DEVICE fetched(mulacc_type of_type, bool is_broadcast, int present, Where where)
-        : type(of_type), broadcasts(PACK > 1 && is_broadcast) {
-        if (broadcasts)
-            type == MULACC_F32 ? fetch<4>(present, where) : fetch<2>(present, where);
+    DEVICE fetched(mulacc_type of_type, bool broadcasts, int present, Where where) : type(of_type) {
+        if (PACK > 1 && broadcasts)
+            fill(present, where);
+        else if (type == MULACC_F32)
+            fetch<4 * PACK>(present, where);
         else
-            type == MULACC_F32 ? fetch<4 * PACK>(present, where) : fetch<2 * PACK>(present, where);
+            fetch<2 * PACK>(present, where);
     }
 
     template <int BYTES, class Where> DEVICE void fetch(int present, Where where) {
@@ -196,29 +165,40 @@ template <int PACK, int COUNT> struct fetched {
         }
     }
 
-    DEVICE void unpack(float (&v)[COUNT]) const {
+    template <class Where> DEVICE void fill(int present, Where where) {
+        const bool is_wide = type == MULACC_F32;
+        if (is_wide)
+            fetch<4>(present, where);
+        else
+            fetch<2>(present, where);
+        UNROLL
+        for (int i = COUNT - 1; i >= 0; i--)
+            words[i] = words[i / PACK * PACK] * (is_wide ? 1 : 0x10001);
+    }
+
+    // Gives the elements from number `first` on.
+    template <int SOME> DEVICE void unpack(float (&v)[SOME], int first = 0) const {
         const auto each = [&](auto PER_WORD, auto value) {
             UNROLL
-            for (int i = 0; i < COUNT; i++)
-                v[i] = value(words[i / PACK * PACK + i % PACK / PER_WORD.value], i % PACK % 2);
+            for (int i = 0; i < SOME; i++)
+                v[i] =
+                    value(words[first + i / PACK * PACK + i % PACK / PER_WORD.value], i % PACK % 2);
         };
         if (type == MULACC_F32)
             each(constant<1>{}, [](uint32_t word, int) { return __uint_as_float(word); });
         else if (type == MULACC_BF16)
-            each(constant<2>{}, [](uint32_t word, int is_high) {
-                return __uint_as_float(is_high ? word & 0xffff0000 : word << 16);
-            });
+            each(constant<2>{},
+                 [](uint32_t word, int i) { return half_of<__nv_bfloat16>(word, i); });
         else
-            each(constant<2>{}, [](uint32_t word, int is_high) {
-                return __half2float(__ushort_as_half(static_cast<uint16_t>(word >> 16 * is_high)));
-            });
-        if (broadcasts) {
-            UNROLL
-            for (int i = 0; i < COUNT; i++)
-                v[i] = v[i / PACK * PACK];
-        }
+            each(constant<2>{}, [](uint32_t word, int i) { return half_of<__half>(word, i); });
     }
 };
+
+template <int PACK, int COUNT, class Where>
+DEVICE void load_packs(float (&v)[COUNT], mulacc_type type, bool broadcasts, int present,
+                       Where where) {
+    fetched<PACK, COUNT>(type, broadcasts, present, where).unpack(v);
+}
 
 template <int PACK, int COUNT, class Where>
 DEVICE void store_packs(const float (&v)[COUNT], mulacc_type type, int present, Where where) {

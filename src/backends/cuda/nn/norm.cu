@@ -1,5 +1,5 @@
 // The layer and RMS norms, alone or after an addition.
-#include "backends/cuda/nn/tile.cuh"
+#include "backends/cuda/nn/strip.cuh"
 #include "backends/cuda/operators.cuh"
 
 namespace {
@@ -12,26 +12,18 @@ constexpr float LEAST_SQUARES = 0x1p-80F, MOST_SQUARES = 0x1p120F;
 struct normalizing {
     static constexpr bool IS_NORM = true;
 
-    // The weights of a model's layer have left the caches since the last token.
-    template <class Tile> DEVICE static void prefetch(const Tile &t) {
-        UNROLL
-        for (const int slot : {AT_WEIGHT, AT_BIAS})
-            if (t.plan.g.data[slot] && t.rank < t.count)
-                asm volatile("prefetch.global.L1 [%0];" ::"l"(t.packs_of(slot, t.rank)(0)));
-    }
-
     // The mean is a centre in f32, and the mean of the differences from it, so a large mean loses
     // nothing.
-    template <class Tile> DEVICE static double2 measure(const Tile &t) {
+    template <class Tile> DEVICE static double2 measure(Tile &t) {
         const double share = t.plan.part_share[t.part + 1 == static_cast<int>(t.plan.parts.by)];
         const bool centres = t.plan.g.function == DEVICE_LAYER_NORM;
         float centre = 0;
         float2 quick = {};
         if (centres) {
             const auto add = [](auto &sum, float x) { sum += x; };
-            const float sum = t.template add_up<float>(add);
+            const float sum = add_up<float>(t, add);
             centre = static_cast<float>(
-                t.sum(isfinite(sum) ? double{sum} : t.template add_up<double, 1>(add)) * share);
+                t.sum(isfinite(sum) ? double{sum} : add_up<double, 1>(t, add)) * share);
         }
         const auto add_moments = [&](auto &sums, float x) {
             using V = decltype(sums.x);
@@ -39,12 +31,12 @@ struct normalizing {
             sums = {sums.x + difference, fma(difference, difference, sums.y)};
         };
         if (centres)
-            quick = t.template add_up<float2>(add_moments);
+            quick = add_up<float2>(t, add_moments);
         else
-            quick.y = t.template add_up<float>([](float &sum, float x) { sum = fmaf(x, x, sum); });
+            quick.y = add_up<float>(t, [](float &sum, float x) { sum = fmaf(x, x, sum); });
         double2 sums = {quick.x, quick.y};
         if (!(quick.y > LEAST_SQUARES && quick.y < MOST_SQUARES))
-            sums = t.template add_up<double2, 1>(add_moments);
+            sums = add_up<double2, 1>(t, add_moments);
         if (!centres)
             return {0, t.sum(sums.y)};
         sums = t.sum(sums);
@@ -64,40 +56,42 @@ struct normalizing {
         return {mean, parts.fold(0.0, squares, add)};
     }
 
-    template <int COUNT, class Tile>
-    DEVICE static void finish(const Tile &t, float (&x)[COUNT], int first) {
+    template <int COUNT, class Load>
+    DEVICE static void scale_and_shift(const device_groups &g, float (&x)[COUNT], Load load) {
         UNROLL
         for (const int slot : {AT_WEIGHT, AT_BIAS}) {
-            if (!t.plan.g.data[slot])
+            if (!g.data[slot])
                 continue;
             float y[COUNT];
-            t.load(slot, first, y);
+            load(slot, y);
             UNROLL
             for (int i = 0; i < COUNT; i++)
                 x[i] = slot == AT_WEIGHT ? __fmul_rn(x[i], y[i]) : __fadd_rn(x[i], y[i]);
         }
-        t.store(first, x);
     }
 
-    template <class Tile> DEVICE static void apply(const Tile &t, double2 statistics) {
-        const double mean = statistics.x, variance = statistics.y * t.plan.share + t.plan.g.eps;
-        const bool is_safe = variance > LEAST_SQUARES && variance < MOST_SQUARES;
-        const float centre = static_cast<float>(mean),
-                    factor = rsqrtf(static_cast<float>(variance)),
-                    shift = -static_cast<float>(mean - centre) * factor;
-        const double wide_factor = is_safe ? 0 : rsqrt(variance);
-        t.pass([&](auto &x, int first) {
-            if (is_safe) {
+    template <class Tile> DEVICE static void apply(Tile &t, double2 statistics) {
+        const device_groups &g = t.plan.g;
+        const double mean = statistics.x, variance = statistics.y * t.plan.share + g.eps;
+        if (variance > LEAST_SQUARES && variance < MOST_SQUARES) {
+            const float centre = static_cast<float>(mean),
+                        factor = rsqrtf(static_cast<float>(variance)),
+                        shift = -static_cast<float>(mean - centre) * factor;
+            t.map([&](auto &x, auto load) {
                 UNROLL
                 for (float &value : x)
                     value = fmaf(value - centre, factor, shift);
-            } else {
+                scale_and_shift(g, x, load);
+            });
+        } else {
+            const double factor = rsqrt(variance);
+            t.template map<1>([&](auto &x, auto load) {
                 UNROLL
                 for (float &value : x)
-                    value = static_cast<float>((value - mean) * wide_factor);
-            }
-            finish(t, x, first);
-        });
+                    value = static_cast<float>((value - mean) * factor);
+                scale_and_shift(g, x, load);
+            });
+        }
     }
 };
 
@@ -106,7 +100,7 @@ struct normalizing {
 mulacc_status run_norm(session &s, const device_groups &g, mulacc_choice *) {
     tile_plan plan = plan_tiles(s, g);
     TRY(reserve_statistics(s, plan));
-    return launch_tiles(s, plan, tile_kernel_for<normalizing>(plan));
+    return launch_tiles(s, plan, kernel_for<normalizing>(plan));
 }
 
 // The plan is that of the norm alone, so the bits are too.
@@ -115,5 +109,5 @@ mulacc_status run_add_norm(session &s, const device_add_norm &p, mulacc_choice *
     TRY(reserve_statistics(s, plan));
     if (!fuse_addition(plan, p.fused))
         TRY(run_elementwise(s, p.add, choice));
-    return launch_tiles(s, plan, tile_kernel_for<normalizing>(plan));
+    return launch_tiles(s, plan, kernel_for<normalizing>(plan));
 }

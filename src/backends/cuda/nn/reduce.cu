@@ -1,166 +1,211 @@
-// Sums, means, extremes and top-k. Where groups are few and long, each is split among blocks, and a
-// second launch joins the parts in order.
+// Sums, means and extremes. Where groups are few and long, each is split among blocks, and a second
+// launch joins the parts in order.
+#include "backends/cuda/nn/keys.cuh"
 #include "backends/cuda/nn/team.cuh"
 
 namespace {
 
-// Top-k passes over its group once for each result.
-constexpr int LARGEST_K = 1024;
-
 // The offsets of this slot, which reductions do not use, are made to number a group's elements.
 constexpr int AT_NUMBER = AT_Y;
 
-DEVICE void write(const device_groups &g, int64_t offset, float x) {
-    const float v[] = {x};
-    store(g.data[AT_OUT] + offset, g.type[AT_OUT], 0, 1, v);
-}
-
-DEVICE void write_index(const device_groups &g, int slot, int64_t offset, int index) {
-    if (g.type[slot] == MULACC_S64)
-        *reinterpret_cast<int64_t *>(g.data[slot] + offset) = index;
-    else
-        *reinterpret_cast<int32_t *>(g.data[slot] + offset) = index;
-}
-
+// A Reduction has `of`, which reduces the first `present` elements of an array that zeros follow;
+// `join`; and `result`. 0 is the value of no elements. Element i has the number number(i).
 struct summing {
     using value = double;
 
-    template <int PACK>
-    DEVICE static double of_chunk(const team<PACK> &, const typename team<PACK>::chunk &,
-                                  const float (&x)[chunk_for(PACK)]) {
-        return sum_of(x);
+    template <int COUNT, class Number>
+    DEVICE static double of(const device_groups &, float (&x)[COUNT], int, Number) {
+        if constexpr (COUNT == 1)
+            return x[0];
+        else
+            return sum_of(x);
     }
     DEVICE static double join(double a, double b) { return a + b; }
-    DEVICE static void finish(const device_groups &g, int64_t offset, double sum) {
-        write(g, offset,
-              static_cast<float>(g.function == MULACC_REDUCE_MEAN ? sum / g.within.count : sum));
+    DEVICE static float result(const device_groups &g, double sum) {
+        return static_cast<float>(g.function == MULACC_REDUCE_MEAN ? sum / g.within.count : sum);
     }
 };
 
-// A key orders the elements by value, or by minus it, and then the earlier first. From the top, it
-// has 32 bits of rank, 31 of the element's number, inverted, and the sign, which tells the zeros
-// apart.
+__host__ __device__ inline bool gives_indices(const device_groups &g) {
+    return g.function == MULACC_REDUCE_ARGMAX || g.function == MULACC_REDUCE_ARGMIN;
+}
+
 struct selecting {
     using value = uint64_t;
-    static constexpr uint32_t SIGN = 1U << 31, NAN_FIRST = ~1U, NAN_LAST = 1;
 
-    DEVICE static bool wants_least(const device_groups &g) {
-        return g.function == MULACC_REDUCE_MIN || g.function == MULACC_REDUCE_ARGMIN ||
-               g.function == DEVICE_LEAST;
-    }
-
-    DEVICE static uint64_t key_of(const device_groups &g, float x, uint32_t number) {
-        const uint32_t bits = __float_as_uint((wants_least(g) ? -x : x) + 0.0F);
-        const uint32_t rank = isnan(x)      ? (g.function == DEVICE_LEAST ? NAN_LAST : NAN_FIRST)
-                              : bits & SIGN ? ~bits
-                                            : bits | SIGN;
-        return uint64_t{rank} << 32 | ~number << 1 | __float_as_uint(x) >> 31;
-    }
-    DEVICE static int number_in(uint64_t key) {
-        return static_cast<int>(~static_cast<uint32_t>(key) >> 1);
-    }
-    DEVICE static float value_in(uint64_t key) {
-        const auto rank = static_cast<uint32_t>(key >> 32);
-        return __uint_as_float(((rank & SIGN ? rank : ~rank) & ~SIGN) | static_cast<uint32_t>(key)
-                                                                            << 31);
-    }
-
-    template <int PACK>
-    DEVICE static uint32_t number_of(const team<PACK> &t, const typename team<PACK>::chunk &c,
-                                     int i) {
-        const auto step = static_cast<uint32_t>(t.plan.step[AT_NUMBER]);
-        return static_cast<uint32_t>(c.at.of[AT_NUMBER]) + i / PACK * (step << t.plan.size_shift) +
-               i % PACK * (step / PACK);
-    }
-
-    // Comparing floats is cheaper than making keys. A NaN takes the place of any number.
-    template <int PACK>
-    DEVICE static uint64_t of_chunk(const team<PACK> &t, const typename team<PACK>::chunk &c,
-                                    const float (&x)[chunk_for(PACK)]) {
-        const float sign = wants_least(t.plan.g) ? -1 : 1;
+    // An element's number matters only if it is the result, or decides between the two zeros.
+    template <int COUNT, class Number>
+    DEVICE static uint64_t of(const device_groups &g, float (&x)[COUNT], int present,
+                              Number number) {
+        if (present <= 0)
+            return 0;
+        if (present < COUNT) {
+            UNROLL
+            for (int i = 1; i < COUNT; i++)
+                x[i] = i < present ? x[i] : x[0];
+        }
         float best = x[0];
+        if (wants_least(g.function)) {
+            UNROLL
+            for (int i = 1; i < COUNT; i++)
+                asm("min.NaN.f32 %0, %0, %1;" : "+f"(best) : "f"(x[i]));
+        } else {
+            UNROLL
+            for (int i = 1; i < COUNT; i++)
+                asm("max.NaN.f32 %0, %0, %1;" : "+f"(best) : "f"(x[i]));
+        }
         int at = 0;
-        UNROLL
-        for (int i = 1; i < chunk_for(PACK); i++)
-            if (i / PACK < c.present && !(x[i] * sign <= best * sign) && !isnan(best)) {
-                best = x[i];
-                at = i;
-            }
-        return c.present ? key_of(t.plan.g, best, number_of(t, c, at)) : 0;
+        if (!(fabsf(best) > 0)) {
+            const float sought = best;
+            UNROLL
+            for (int i = COUNT - 1; i >= 0; i--)
+                if (x[i] == sought || isnan(x[i]))
+                    at = i, best = x[i];
+        } else if (gives_indices(g)) {
+            UNROLL
+            for (int i = COUNT - 1; i >= 0; i--)
+                at = x[i] == best ? i : at;
+        }
+        return key_of(g.function, best, number(at));
     }
     DEVICE static uint64_t join(uint64_t a, uint64_t b) { return max(a, b); }
-    DEVICE static void finish(const device_groups &g, int64_t offset, uint64_t key) {
-        if (g.function == MULACC_REDUCE_ARGMAX || g.function == MULACC_REDUCE_ARGMIN)
-            write_index(g, AT_OUT, offset, number_in(key));
-        else
-            write(g, offset, value_in(key));
-    }
+    DEVICE static float result(const device_groups &, uint64_t key) { return value_in(key); }
 };
 
+template <class Reduction>
+DEVICE void finish(const device_groups &g, int64_t offset, typename Reduction::value all) {
+    if constexpr (std::is_same_v<Reduction, selecting>)
+        if (gives_indices(g))
+            return write_index(g, AT_OUT, offset, number_in(all));
+    write_value(g, offset, Reduction::result(g, all));
+}
+
+template <int PACK>
+DEVICE auto numbers_of(const team<PACK> &t, const typename team<PACK>::chunk &c, int first = 0) {
+    return [&, first](int i) {
+        const auto step = static_cast<uint32_t>(t.plan.step[AT_NUMBER]);
+        return static_cast<uint32_t>(c.at.of[AT_NUMBER]) +
+               (first + i / PACK) * (step << t.plan.size_shift) + i % PACK * (step / PACK);
+    };
+}
+
+// If groups are `ragged`, a team's packs start at its first aligned one, and it takes the elements
+// before and after them singly.
 template <class Reduction, int PACK>
-__global__
-__launch_bounds__(LARGEST_BLOCK) void reduce_kernel(const __grid_constant__ team_plan plan,
-                                                    typename Reduction::value *partials) {
-    const team<PACK> t(plan);
+__global__ __launch_bounds__(LARGEST_BLOCK) void reduce_kernel(
+    const __grid_constant__ team_plan plan, typename Reduction::value *partials, bool ragged) {
+    const device_groups &g = plan.g;
+    team<PACK> t(plan);
     typename Reduction::value result = 0;
     float x[chunk_for(PACK)];
     await_inputs();
-    t.pass(true, x,
-           [&](const auto &c) { result = Reduction::join(result, Reduction::of_chunk(t, c, x)); });
+    if (PACK > 1 && ragged) {
+        const int size = bytes_of(g.type[AT_X]);
+        const char *const first = g.data[AT_X] + t.origin.of[AT_X];
+        const int head = static_cast<int>(-reinterpret_cast<uintptr_t>(first) % 16) >> size / 2;
+        t.length = min(t.length, (g.within.count - head) / PACK);
+        t.origin.of[AT_X] += head * size;
+        t.origin.of[AT_NUMBER] += head;
+        const int singles = t.part == 0 && t.group >= 0 ? g.within.count - t.length * PACK : 0;
+        if (t.rank < singles) {
+            const int number = t.rank < head ? t.rank : t.rank + t.length * PACK;
+            float single[1];
+            load_packs<1>(single, g.type[AT_X], false, 1,
+                          [&](int) { return first + int64_t{number} * size; });
+            result = Reduction::of(g, single, 1, [&](int) { return number; });
+        }
+    }
+    t.pass(true, x, [&](const auto &c) {
+        result = Reduction::join(result, Reduction::of(g, x, c.present * PACK, numbers_of(t, c)));
+    });
     result = t.join(result, [](auto a, auto b) { return Reduction::join(a, b); });
     if (t.leads() && partials)
         partials[int64_t{t.group} * plan.parts + t.part] = result;
     else if (t.leads())
-        Reduction::finish(plan.g, t.origin.of[AT_OUT], result);
+        finish<Reduction>(g, t.origin.of[AT_OUT], result);
 }
 
-constexpr int JOINING_WARPS = 8;
+// Where neighbouring groups are adjacent, a thread loads a pack across this many. The plan then
+// takes each such pack for a group.
+constexpr int ABREAST = 4;
 
-// A warp takes each group.
 template <class Reduction>
-__global__ void join_kernel(const __grid_constant__ team_plan plan,
-                            const typename Reduction::value *partials) {
-    const int group = blockIdx.x * JOINING_WARPS + threadIdx.x / 32;
-    if (group >= plan.g.across.count)
-        return;
-    typename Reduction::value result = 0;
-    await_inputs();
-    _Pragma("unroll 16") for (int part = threadIdx.x % 32; part < plan.parts; part += 32) result =
-        Reduction::join(result, partials[int64_t{group} * plan.parts + part]);
-    for (int apart = 16; apart; apart /= 2)
-        result = Reduction::join(result, __shfl_xor_sync(~0U, result, apart));
-    if (threadIdx.x % 32 == 0)
-        Reduction::finish(plan.g, plan.groups.at(group).of[AT_OUT], result);
-}
-
-// Each thread keeps the best of its own keys that are not yet taken. Only the one whose key has won
-// looks through its elements again.
-template <int PACK>
-__global__ KEEPING_BOUNDS(PACK) void top_k_kernel(const __grid_constant__ team_plan plan) {
-    const team<PACK> t(plan);
+__global__
+__launch_bounds__(LARGEST_BLOCK) void abreast_kernel(const __grid_constant__ team_plan plan,
+                                                     typename Reduction::value *partials,
+                                                     bool writes_packs) {
+    constexpr int LINES = chunk_for(1) / 2;
     const device_groups &g = plan.g;
-    uint64_t own = UINT64_MAX, taken = UINT64_MAX;
-    float x[chunk_for(PACK)];
+    const team<1> t(plan);
+    typename Reduction::value results[ABREAST] = {};
     await_inputs();
-    for (int place = 0; place < g.count; place++) {
-        if (own == taken) {
-            own = 0;
-            t.pass(place == 0, x, [&](const auto &c) {
+    ROLLED
+    for (uint32_t number = t.part; number < static_cast<uint32_t>(plan.chunks);
+         number += plan.parts) {
+        const auto c = t.chunk_of(static_cast<int>(number));
+        const auto where = t.packs_of(AT_X, c);
+        ROLLED
+        for (int first = 0; first < c.present; first += LINES) {
+            float all[LINES * ABREAST];
+            load_packs<ABREAST>(all, g.type[AT_X], false, c.present - first,
+                                [&](int i) { return where(first + i); });
+            UNROLL
+            for (int j = 0; j < ABREAST; j++) {
+                float x[LINES];
                 UNROLL
-                for (int i = 0; i < chunk_for(PACK); i++) {
-                    const uint64_t key = selecting::key_of(g, x[i], selecting::number_of(t, c, i));
-                    own = i / PACK < c.present && key < taken ? max(own, key) : own;
-                }
-            });
-        }
-        taken = t.join(own, [](uint64_t a, uint64_t b) { return max(a, b); });
-        if (t.leads()) {
-            write(g, t.origin.of[AT_OUT] + place * g.within.stride[0][AT_OUT],
-                  selecting::value_in(taken));
-            write_index(g, AT_INDEX, t.origin.of[AT_INDEX] + place * g.within.stride[0][AT_INDEX],
-                        selecting::number_in(taken));
+                for (int i = 0; i < LINES; i++)
+                    x[i] = all[i * ABREAST + j];
+                results[j] = Reduction::join(
+                    results[j], Reduction::of(g, x, c.present - first, numbers_of(t, c, first)));
+            }
         }
     }
+    using two = std::conditional_t<std::is_same_v<Reduction, summing>, double2, ulonglong2>;
+    UNROLL
+    for (int j = 0; j < ABREAST; j += 2) {
+        const two joined = t.join(two{results[j], results[j + 1]}, [](two a, two b) {
+            return two{Reduction::join(a.x, b.x), Reduction::join(a.y, b.y)};
+        });
+        results[j] = joined.x, results[j + 1] = joined.y;
+    }
+    if (!t.leads())
+        return;
+    float pack[ABREAST];
+    UNROLL
+    for (int j = 0; j < ABREAST; j++)
+        if (partials)
+            partials[(int64_t{t.group} * ABREAST + j) * plan.parts + t.part] = results[j];
+        else if (writes_packs)
+            pack[j] = Reduction::result(g, results[j]);
+        else
+            finish<Reduction>(g, t.origin.of[AT_OUT] + j * (g.across.stride[0][AT_OUT] / ABREAST),
+                              results[j]);
+    if (!partials && writes_packs)
+        store_packs<ABREAST>(pack, g.type[AT_OUT], 1,
+                             [&](int) { return g.data[AT_OUT] + t.origin.of[AT_OUT]; });
+}
+
+constexpr int JOINING_THREADS = 256;
+
+// A team of up to a block takes each group.
+template <class Reduction>
+__global__
+__launch_bounds__(JOINING_THREADS) void join_kernel(const __grid_constant__ team_plan plan,
+                                                    const typename Reduction::value *partials,
+                                                    int size_shift) {
+    const int rank = static_cast<int>(threadIdx.x) & ((1 << size_shift) - 1),
+              group = static_cast<int>(blockIdx.x * (JOINING_THREADS >> size_shift) +
+                                       (threadIdx.x >> size_shift)),
+              parts = group < plan.g.across.count ? plan.parts : 0;
+    const int64_t offset = plan.groups.at(parts ? group : 0).of[AT_OUT];
+    typename Reduction::value result = 0;
+    await_inputs();
+    _Pragma("unroll 8") for (int part = rank; part < parts; part += 1 << size_shift) result =
+        Reduction::join(result, partials[int64_t{group} * parts + part]);
+    result = join_team(
+        result, [](auto a, auto b) { return Reduction::join(a, b); }, size_shift, 0);
+    if (rank == 0 && parts)
+        finish<Reduction>(plan.g, offset, result);
 }
 
 // Numbers a group's elements if that `matters`, and then walks its axes in the order of memory.
@@ -182,19 +227,55 @@ device_groups in_memory_order(device_groups g, bool matters) {
     return g;
 }
 
-template <class Reduction> mulacc_status run_reduction(session &s, const device_groups &g) {
-    const team_plan plan =
-        plan_teams(s, in_memory_order(g, std::is_same_v<Reduction, selecting>), 1U << AT_X, true);
+// A team of this many has a thread for each element outside a ragged group's packs.
+constexpr int RAGGED_TEAM = 16;
+
+bool goes_abreast(const device_groups &g) {
+    const mulacc_type type = g.type[AT_X];
+    return lies_across(g) && g.across.size[0] % ABREAST == 0 &&
+           takes_packs(g.across, AT_X, g.data[AT_X], type, ABREAST) &&
+           keeps_alignment(g.within, 0, AT_X, type, ABREAST);
+}
+
+template <class Reduction> mulacc_status run_reduction(session &s, const device_groups &given) {
+    const device_groups g = in_memory_order(given, std::is_same_v<Reduction, selecting>);
+    team_plan plan = plan_teams(s, g, 1U << AT_X, true);
+    device_groups packed = g;
+    const bool abreast = plan.pack == 1 && goes_abreast(g);
+    bool ragged = false;
+    if (abreast) {
+        packed.across = in_packs(g.across, ABREAST);
+        plan = plan_teams(s, packed, 1U << AT_X, true);
+    } else if (plan.pack == 1 && !g.reproducible && g.within.rank == 1 &&
+               g.within.stride[0][AT_X] == bytes_of(g.type[AT_X]) && g.within.count >= 8) {
+        packed.within.count = packed.within.size[0] -= g.within.count % 8;
+        const team_plan aligned = plan_teams(s, packed, 0, true);
+        ragged = 1 << aligned.size_shift >= RAGGED_TEAM;
+        plan = ragged ? aligned : plan;
+        plan.g = g;
+    }
     typename Reduction::value *partials = nullptr;
     if (plan.parts > 1)
         TRY(s.borrow_new(sizeof *partials * g.across.count * plan.parts,
                          reinterpret_cast<char **>(&partials)));
+    const bool writes_packs =
+        abreast && !gives_indices(g) &&
+        takes_packs(g.across, AT_OUT, g.data[AT_OUT], g.type[AT_OUT], ABREAST);
     TRY(launch_teams(
-        s, plan, [](auto PACK) { return reduce_kernel<Reduction, PACK.value>; }, partials));
-    return partials
-               ? launch(s, join_kernel<Reduction>,
-                        {div_up(g.across.count, JOINING_WARPS), 32 * JOINING_WARPS}, plan, partials)
-               : MULACC_OK;
+        s, plan,
+        [&](auto PACK) {
+            return abreast ? abreast_kernel<Reduction> : reduce_kernel<Reduction, PACK.value>;
+        },
+        partials, abreast ? writes_packs : ragged));
+    if (!partials)
+        return MULACC_OK;
+    plan.g = g;
+    plan.groups = loops(g.across);
+    const int size_shift = shift_for(div_up(plan.parts, 4), JOINING_THREADS);
+    return launch(s, join_kernel<Reduction>,
+                  {div_up(g.across.count, JOINING_THREADS >> size_shift), JOINING_THREADS,
+                   join_bytes(JOINING_THREADS, 0)},
+                  plan, partials, size_shift);
 }
 
 } // namespace
@@ -212,13 +293,4 @@ mulacc_status run_reduce(session &s, const device_groups &g, mulacc_choice *) {
     default:
         return FAIL(MULACC_ERROR_UNSUPPORTED, "the cuda back end has no reduction %d", g.function);
     }
-}
-
-mulacc_status run_top_k(session &s, const device_groups &g, mulacc_choice *) {
-    if (g.count > LARGEST_K)
-        return FAIL(MULACC_ERROR_UNSUPPORTED,
-                    "k is %lld; on the cuda back end it must be at most %d",
-                    static_cast<long long>(g.count), LARGEST_K);
-    return launch_teams(s, plan_teams(s, in_memory_order(g, true), 1U << AT_X, false),
-                        [](auto PACK) { return top_k_kernel<PACK.value>; });
 }

@@ -1,6 +1,6 @@
 // Softmax and its logarithm.
-#include "backends/cuda/epilogue/activation.cuh"
-#include "backends/cuda/nn/tile.cuh"
+#include "backends/cuda/nn/short_results.cuh"
+#include "backends/cuda/nn/strip.cuh"
 
 namespace {
 
@@ -17,27 +17,18 @@ template <class To, class From> DEVICE To with_bits_of(From from) {
     return to;
 }
 
-// Returns exp(x / 2) within a relative 1e-5, which serves 16-bit results. Its square, unlike the
-// instruction's own result, can be subnormal.
-DEVICE float root_of_exp(float x) {
-    x *= 0.72134752F;
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
 struct softmax {
     static constexpr bool IS_NORM = false;
-
-    template <class Tile> DEVICE static void prefetch(const Tile &) {}
 
     template <class Tile> DEVICE static float exp_times(float x, float factor) {
         if (!Tile::HAS_16_BITS)
             return expf(x) * factor;
-        const float root = root_of_exp(x);
+        // The square of this root, unlike the instruction's own result, can be subnormal.
+        const float root = fast_exp2(x * (LOG2_E / 2));
         return root * (root * factor);
     }
 
-    template <class Tile> DEVICE static double2 measure(const Tile &t) {
+    template <class Tile> DEVICE static double2 measure(Tile &t) {
         float greatest = -INFINITY;
         t.pass([&](auto &x, int) {
             UNROLL
@@ -49,7 +40,7 @@ struct softmax {
         const float base = greatest == -INFINITY ? 0 : greatest;
         float2 sums = {};
         if (t.plan.g.function == DEVICE_LOG_SOFTMAX) {
-            sums = t.sum(t.template add_up<float2>([&](float2 &sum, float x) {
+            sums = t.sum(add_up<float2>(t, [&](float2 &sum, float x) {
                 const float term = exp_times<Tile>(x - base, 1);
                 if (x - base == 0)
                     sum.y += 1;
@@ -57,8 +48,8 @@ struct softmax {
                     sum.x += term;
             }));
         } else {
-            sums.x = t.sum(t.template add_up<float>(
-                [&](float &sum, float x) { sum += exp_times<Tile>(x - base, 1); }));
+            sums.x = t.sum(add_up<float>(
+                t, [&](float &sum, float x) { sum += exp_times<Tile>(x - base, 1); }));
         }
         return with_bits_of<double2>(totals{greatest, sums.y, sums.x});
     }
@@ -80,14 +71,13 @@ struct softmax {
             totals{greatest, static_cast<float>(sums.y), static_cast<float>(sums.x)});
     }
 
-    template <class Tile> DEVICE static void apply(const Tile &t, double2 statistics) {
+    template <class Tile> DEVICE static void apply(Tile &t, double2 statistics) {
         const auto all = with_bits_of<totals>(statistics);
         const auto each = [&](auto function) {
-            t.pass([&](auto &x, int first) {
+            t.map([&](auto &x, auto) {
                 UNROLL
                 for (float &value : x)
                     value = function(value - all.greatest);
-                t.store(first, x);
             });
         };
         if (t.plan.g.function == DEVICE_LOG_SOFTMAX) {
@@ -105,5 +95,5 @@ struct softmax {
 mulacc_status run_softmax(session &s, const device_groups &g, mulacc_choice *) {
     tile_plan plan = plan_tiles(s, g);
     TRY(reserve_statistics(s, plan));
-    return launch_tiles(s, plan, tile_kernel_for<softmax>(plan));
+    return launch_tiles(s, plan, kernel_for<softmax>(plan));
 }

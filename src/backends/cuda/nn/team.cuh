@@ -106,9 +106,10 @@ template <int PACK> struct team {
 
     const team_plan &plan;
     int rank, group, part; // The group is -1 for a team beyond the last, which still must join.
+    int length;            // of its segments, in packs
     offsets origin;
 
-    DEVICE explicit team(const team_plan &given) : plan(given) {
+    DEVICE explicit team(const team_plan &given) : plan(given), length(given.length) {
         const uint32_t own = plan.spacing_shift ? threadIdx.x & ((1 << plan.spacing_shift) - 1)
                                                 : threadIdx.x >> plan.size_shift;
         const uint32_t block = plan.parts == 1 ? blockIdx.x : blockIdx.x / plan.parts;
@@ -131,7 +132,7 @@ template <int PACK> struct team {
         UNROLL
         for (int slot = 0; slot < DEVICE_SLOTS; slot++)
             c.at.of[slot] += first * plan.step[slot];
-        const int left = static_cast<int>(plan.length - first);
+        const int left = static_cast<int>(length - first);
         c.present = group < 0 || left <= 0 ? 0 : min(PACKS, ((left - 1) >> plan.size_shift) + 1);
         return c;
     }

@@ -16,6 +16,8 @@ constexpr int CLUSTER_PART_BYTES = 100 * 1024;
 // One block takes longer over this many bytes than a cluster does to exchange its statistics.
 constexpr int SLOW_BYTES = 32 * 1024;
 
+constexpr int BANKS_BYTES = 128; // of shared memory, side by side
+
 constexpr unsigned SLOTS = 1U << AT_OUT | 1U << AT_X | 1U << AT_WEIGHT | 1U << AT_BIAS;
 
 // Returns whether a slot's groups follow one another with no gaps, all along one axis.
@@ -39,7 +41,8 @@ bool has_dense_groups(const device_groups &g) {
 
 bool may_write_back(const tile_plan &plan) {
     const device_groups &g = plan.g;
-    bool alike = plan.pack == 1 && plan.type && (g.data[AT_OUT] - g.data[AT_X]) % 16 == 0;
+    bool alike =
+        plan.pack == 1 && plan.type == g.type[AT_OUT] && (g.data[AT_OUT] - g.data[AT_X]) % 16 == 0;
     for (int axis = 0; axis < g.across.rank; axis++)
         alike &= (g.across.stride[axis][AT_OUT] - g.across.stride[axis][AT_X]) % 16 == 0;
     return alike && is_one_line(plan, AT_X) && is_one_line(plan, AT_OUT);
@@ -90,9 +93,16 @@ void split_groups(const session &s, tile_plan &plan) {
     plan.parts = divisor(div_up(int64_t{plan.length}, plan.part_length));
     plan.in_cluster = has_clusters && plan.parts.by > 1 && plan.parts.by <= LARGEST_CLUSTER;
     const int last = plan.length - static_cast<int>(plan.parts.by - 1) * plan.part_length;
-    plan.share = 1.0 / g.within.count;
     plan.part_share[0] = 1.0 / (plan.part_length * plan.pack);
     plan.part_share[1] = 1.0 / (last * plan.pack);
+}
+
+// Returns whether the teams of a warp would crowd a few banks of shared memory, if their groups lay
+// there with no gaps.
+bool has_bank_conflicts(const tile_plan &plan) {
+    const int pack_bytes = plan.pack * bytes_of(plan.g.type[AT_X]),
+              line = plan.part_length * pack_bytes;
+    return std::min(line & -line, BANKS_BYTES) > 2 * std::max(pack_bytes << plan.size_shift, 8);
 }
 
 void form_teams(const session &s, tile_plan &plan) {
@@ -104,14 +114,14 @@ void form_teams(const session &s, tile_plan &plan) {
     const int each = g.reproducible
                          ? most / 2
                          : 1 << shift_for(std::max<int64_t>(div_up(all, busy), least), most);
-    plan.is_small = all <= busy * least;
-    plan.size_shift = shift_for(div_up(elements, each), 512 >> plan.spacing_shift);
+    plan.size_shift = shift_for(div_up(elements, each), 256 >> plan.spacing_shift);
     if (plan.parts.by > 1) // The team, or the teams that lie side by side, are then a whole block.
         plan.size_shift = std::max(plan.size_shift, 5 - plan.spacing_shift);
 
     // Unless a team's results go through the tile, it writes whole sectors.
     plan.tile_groups = 2; // So far it is only known that a tile of short groups has several.
-    if (!g.reproducible && !plan.spacing_shift && !may_write_back(plan))
+    if (!g.reproducible && !plan.spacing_shift &&
+        (!may_write_back(plan) || has_bank_conflicts(plan)))
         plan.size_shift = std::max(plan.size_shift, shift_for(plan.part_length / 2 + 1,
                                                               SECTOR_BYTES / (size * plan.pack)));
     const int span = 1 << (plan.size_shift + plan.spacing_shift);
@@ -144,7 +154,7 @@ void choose_filling(tile_plan &plan) {
         line_bytes = plan.tile_groups * size;
         plan.group_pitch = size;
         plan.pack_pitch = line_bytes + (plan.is_ragged ? gap_after_line(g) : 0);
-    } else if (is_one_line(plan, AT_X)) {
+    } else if (is_one_line(plan, AT_X) && !has_bank_conflicts(plan)) {
         plan.filling = ONE_LINE;
         plan.is_ragged = has_ragged_groups;
         plan.writes_back = may_write_back(plan);
@@ -152,7 +162,9 @@ void choose_filling(tile_plan &plan) {
     } else if (has_dense_groups(g) && line_bytes >= SECTOR_BYTES) {
         plan.filling = LINES_OF_GROUPS;
         plan.is_ragged = has_ragged_groups;
-        plan.group_pitch = round_up(line_bytes + (plan.is_ragged ? 14 : 0), 16);
+        // An odd number of a team's spans puts its neighbours on other banks.
+        const int span = std::clamp(plan.pack_pitch << plan.size_shift, 16, BANKS_BYTES / 2);
+        plan.group_pitch = (div_up(line_bytes + (plan.is_ragged ? 14 : 0), span) | 1) * span;
         lines = plan.tile_groups;
     }
     // A line has at least the threads for 128 bytes, and more if there are too few lines.
@@ -164,6 +176,45 @@ void choose_filling(tile_plan &plan) {
     plan.shared_bytes = plan.tile_offset + 32 +
                         (plan.spacing_shift ? plan.part_length * plan.pack_pitch
                                             : plan.tile_groups * plan.group_pitch);
+}
+
+// Returns whether a kernel for one type can take these groups. They have one axis, along which
+// nothing broadcasts and steps have 32 bits. A 16-bit X goes with only its own type, or f32
+// weights.
+bool is_plain(const device_groups &g) {
+    const mulacc_type type = g.type[AT_X];
+    bool is = g.within.rank == 1;
+    for (int slot = 0; slot < DEVICE_SLOTS; slot++) {
+        const int64_t step = std::abs(g.within.stride[0][slot]);
+        const bool is_affine = slot == AT_WEIGHT || slot == AT_BIAS;
+        is &= !g.data[slot] || (step && step <= INT32_MAX &&
+                                (type == MULACC_F32 || g.type[slot] == type ||
+                                 (is_affine && g.type[slot] == MULACC_F32)));
+    }
+    return is;
+}
+
+// Plans strips, and returns whether they suit the problem.
+bool plan_strips(const session &s, tile_plan &plan) {
+    const device_groups &g = plan.g;
+    const int64_t busy = int64_t{BUSY_THREADS} * s.on->sm_count,
+                  packs = int64_t{g.across.count} * plan.length;
+    const int most = strip_packs_for(plan.pack), largest = LARGEST_BLOCK >> plan.spacing_shift;
+    if (!plan.type || plan.length > most * largest ||
+        packs > busy * most * (plan.pack == 1 ? 1 : 4))
+        return false;
+    const int each = static_cast<int>(std::clamp<int64_t>(div_up(packs, busy), 1, most));
+    plan.size_shift = shift_for(div_up(plan.length, each), largest);
+    if (plan.pack > 1) // Two threads write a whole sector.
+        plan.size_shift = std::max(plan.size_shift, shift_for(plan.length, 2));
+    plan.threads = std::max(1 << (plan.size_shift + plan.spacing_shift), SMALL_BLOCK);
+    plan.tile_groups = plan.threads >> plan.size_shift;
+    plan.run = g.across.count;
+    plan.tiles = div_up(int64_t{plan.run}, plan.tile_groups);
+    plan.shared_bytes = join_bytes(plan.threads, plan.spacing_shift);
+    plan.part_share[1] = plan.share;
+    plan.is_small = packs <= busy * most;
+    return plan.in_registers = true;
 }
 
 device_groups in_memory_order(device_groups g) {
@@ -184,14 +235,17 @@ void set_operands(tile_plan &plan, const device_groups &g) {
 tile_plan plan_tiles(const session &s, const device_groups &given) {
     const device_groups g = in_memory_order(given);
     tile_plan plan = {};
-    if (!g.reproducible && g.within.rank == 1 && g.type[AT_OUT] == g.type[AT_X])
+    if (!g.reproducible && is_plain(g))
         plan.type = g.type[AT_X];
     const int widest = is_half(plan.type) ? 8 : 4;
     plan.pack = !g.reproducible && groups_take_packs(g, SLOTS, widest) ? widest : 1;
     plan.length = g.within.count / plan.pack;
+    plan.share = 1.0 / g.within.count;
     set_operands(plan, g);
     if (plan.pack == 1 && lies_across(g))
         plan.spacing_shift = shift_for(g.across.size[0], 32);
+    if (plan_strips(s, plan))
+        return plan;
     split_groups(s, plan);
     form_teams(s, plan);
     choose_filling(plan);
@@ -201,7 +255,8 @@ tile_plan plan_tiles(const session &s, const device_groups &given) {
 bool fuse_addition(tile_plan &plan, const device_groups &given) {
     const device_groups fused = in_memory_order(given);
     const unsigned slots = SLOTS | 1U << AT_ADDEND | 1U << AT_RESIDUAL;
-    if (fused.within.rank != plan.g.within.rank || (plan.parts.by > 1 && !plan.in_cluster) ||
+    if (fused.within.rank != plan.g.within.rank || (plan.type && !is_plain(fused)) ||
+        (plan.parts.by > 1 && !plan.in_cluster) ||
         (plan.pack > 1 && !groups_take_packs(fused, slots, plan.pack)))
         return false;
     // An addend that lies the other way is better transposed by the addition's own kernel.

@@ -27,7 +27,7 @@ constexpr int LARGEST_CLUSTER = 8;
 struct tile_plan {
     device_groups g;
     loops groups, packs; // across the groups, and within one
-    mulacc_type type;    // 0, or that of both X and OUT, and then a group has one axis
+    mulacc_type type;    // 0, or that of X and OUT in a plain problem; see `is_plain`
     int pack;
     int length, part_length; // in packs
     divisor parts;
@@ -48,26 +48,72 @@ struct tile_plan {
     bool writes_back; // Results replace the tile, which is then copied out as one line.
     bool is_small;    // Latency matters more than instructions do.
     bool in_cluster;
+    bool in_registers; // The groups are strips, and need no tile.
 
     tile_phase phase;
     double2 *statistics; // of each part of each group, if they go through memory
 };
+
+// A thread of a strip holds up to this many packs.
+constexpr int strip_packs_for(int pack) { return pack == 1 ? 8 : 4; }
 
 tile_plan plan_tiles(const session &s, const device_groups &g);
 
 // Makes a norm's plan fill its tiles by adding, and returns whether it can.
 bool fuse_addition(tile_plan &plan, const device_groups &fused);
 
-// A TYPE that is not 0 is the plan's.
-template <mulacc_type TYPE, int PACK> struct tile {
-    // A thread takes this many packs at a time while it has that many left.
-    static constexpr int PACKS = packs_for(PACK);
+// A thread's place in its team, and what it knows of the operands. A TYPE that is not 0 is the
+// plan's.
+template <mulacc_type TYPE> struct member {
     static constexpr bool HAS_16_BITS = TYPE == MULACC_BF16 || TYPE == MULACC_F16;
 
     const tile_plan &plan;
+    int rank, team;
+
+    DEVICE explicit member(const tile_plan &given) : plan(given) {
+        const int thread = static_cast<int>(threadIdx.x), spacing = 1 << plan.spacing_shift;
+        rank = thread >> plan.spacing_shift & ((1 << plan.size_shift) - 1);
+        team = (thread >> plan.size_shift & -spacing) + (thread & (spacing - 1));
+    }
+
+    DEVICE mulacc_type type_of(int slot) const {
+        if (!HAS_16_BITS)
+            return TYPE && slot == AT_X ? TYPE : plan.g.type[slot];
+        const bool is_affine = slot == AT_WEIGHT || slot == AT_BIAS;
+        return is_affine && plan.g.type[slot] == MULACC_F32 ? MULACC_F32 : TYPE;
+    }
+    DEVICE int step(int slot) const { return static_cast<int>(plan.packs.given.stride[0][slot]); }
+
+    template <class V, class Join> DEVICE V join(V x, Join both) const {
+        return join_team(x, both, plan.size_shift, plan.spacing_shift);
+    }
+    template <class V> DEVICE V sum(V x) const {
+        return join(x, [](V a, V b) { return plus(a, b); });
+    }
+};
+
+// Adds up a thread's elements in short chains, where term(sum, x) adds one. `MOST` is as in `pass`.
+template <class V, int... MOST, class Holder, class Term> DEVICE V add_up(Holder &t, Term term) {
+    V total = {};
+    t.template pass<MOST...>([&](auto &x, int) {
+        V sum = {};
+        UNROLL
+        for (const float value : x)
+            term(sum, value);
+        total = plus(total, sum);
+    });
+    return total;
+}
+
+template <mulacc_type TYPE, int PACK> struct tile : member<TYPE> {
+    using member<TYPE>::plan, member<TYPE>::rank, member<TYPE>::type_of, member<TYPE>::step;
+
+    // A thread takes this many packs at a time while it has that many left; in global
+    // memory, the second many.
+    static constexpr int PACKS = packs_for(PACK), PLACES = TYPE ? PACKS : 1;
+
     int part, first_pack, packs;
     int first_group, groups, before; // `before` counts the run's earlier groups.
-    int rank, team;
     char *memory;
     offsets corner; // of the tile's first element
 
@@ -76,7 +122,7 @@ template <mulacc_type TYPE, int PACK> struct tile {
     offsets origin;
     char *held;
 
-    DEVICE explicit tile(const tile_plan &given) : plan(given) {
+    DEVICE explicit tile(const tile_plan &given) : member<TYPE>(given) {
         extern __shared__ __align__(16) char of_threads[];
         int number = static_cast<int>(blockIdx.x);
         part = plan.phase == MERGE ? 0 : plan.parts.take(number);
@@ -85,34 +131,28 @@ template <mulacc_type TYPE, int PACK> struct tile {
         before = plan.run_tiles.take(number) * plan.tile_groups;
         first_group = number * plan.run + before;
         groups = min(plan.tile_groups, plan.run - before);
-        const int thread = static_cast<int>(threadIdx.x), spacing = 1 << plan.spacing_shift;
-        rank = thread >> plan.spacing_shift & ((1 << plan.size_shift) - 1);
-        team = (thread >> plan.size_shift & -spacing) + (thread & (spacing - 1));
         memory = of_threads + plan.tile_offset;
-        corner = at(0, plan.groups.at(first_group));
+        corner = start_of(plan.groups.at(first_group));
     }
 
-    DEVICE mulacc_type type_of(int slot) const {
-        return TYPE && (slot == AT_X || slot == AT_OUT) ? TYPE : plan.g.type[slot];
-    }
-    DEVICE bool broadcasts(int slot) const { return !plan.packs.given.stride[0][slot]; }
+    DEVICE bool broadcasts(int slot) const { return !TYPE && !plan.packs.given.stride[0][slot]; }
 
-    // Returns the offsets of a pack of this part.
-    DEVICE offsets at(int pack, offsets from) const {
+    // Returns the offsets of the first pack of this part, given those of its group.
+    DEVICE offsets start_of(offsets of_group) const {
         UNROLL
         for (int slot = 0; slot < DEVICE_SLOTS; slot++)
-            from.of[slot] += TYPE ? (first_pack + pack) * plan.packs.given.stride[0][slot] : 0;
-        return TYPE ? from : plan.packs.at(first_pack + pack, from);
+            of_group.of[slot] += TYPE ? int64_t{first_pack} * step(slot) : 0;
+        return TYPE ? of_group : plan.packs.at(first_pack, of_group);
     }
 
-    // Each returns where this thread's packs lie, from number `first` on.
-    DEVICE auto packs_of(int slot, int first) const {
-        char *const start = plan.g.data[slot] + at(first, origin).of[slot];
-        const int64_t apart = plan.packs.given.stride[0][slot] * (1 << plan.size_shift);
-        return [=](int i) {
-            return TYPE || !i
-                       ? start + i * apart
-                       : plan.g.data[slot] + at(first + (i << plan.size_shift), origin).of[slot];
+    // Returns a function of a slot, which returns where this thread's packs lie from number `first`
+    // on. Only a plain problem has more than one at a time.
+    DEVICE auto places(int first) const {
+        const offsets at = TYPE ? origin : plan.packs.at(first_pack + first, origin);
+        return [this, at, first](int slot) {
+            char *const start = plan.g.data[slot] + at.of[slot];
+            const int own = step(slot), shift = plan.size_shift, number = first_pack + first;
+            return [=](int i) { return start + (TYPE ? int64_t{number + (i << shift)} * own : 0); };
         };
     }
     DEVICE auto held_packs(int first) const {
@@ -131,7 +171,7 @@ template <mulacc_type TYPE, int PACK> struct tile {
         origin = plan.groups.at(group);
         held = memory + number * plan.group_pitch;
         if (plan.is_ragged)
-            held += head_of(plan.filling == LINES_OF_GROUPS ? at(0, origin) : corner);
+            held += head_of(plan.filling == LINES_OF_GROUPS ? start_of(origin) : corner);
     }
 
     // ---- Filling and emptying ----
@@ -175,7 +215,7 @@ template <mulacc_type TYPE, int PACK> struct tile {
             return {data + corner.of[slot] + number * plan.packs.given.stride[0][slot],
                     first + number * plan.pack_pitch, groups * size, min(before, 8) * size,
                     min(plan.run - before - groups, 8) * size};
-        const offsets start = at(0, plan.groups.at(first_group + number));
+        const offsets start = start_of(plan.groups.at(first_group + number));
         return {data + start.of[slot], memory + number * plan.group_pitch + head_of(start),
                 packs * PACK * size};
     }
@@ -215,29 +255,41 @@ template <mulacc_type TYPE, int PACK> struct tile {
 
     // Fills in this thread's elements of the group in hand.
     template <bool MAY_ADD> DEVICE void load_own() const {
-        constexpr int LOADS = PACK == 1 ? 8 : 2, COUNT = LOADS * PACK;
+        constexpr int LOADS = !TYPE       ? 1
+                              : PACK == 1 ? 8
+                                          : 2,
+                      COUNT = LOADS * PACK,
+                      SOME = PACK == 8 ? PACK : COUNT; // Registers hold no more as f32.
         const bool adds = MAY_ADD && plan.filling == BY_ADDING;
         ROLLED
         for (int first = rank; first < count; first += LOADS << plan.size_shift) {
             const int present = ((count - first - 1) >> plan.size_shift) + 1;
+            const auto in = places(first);
             const auto fetch = [&](int slot) {
-                return fetched<PACK, COUNT>(type_of(slot), slot != AT_X && broadcasts(slot),
-                                            present, packs_of(slot, first));
+                return fetched<PACK, COUNT>(type_of(slot), broadcasts(slot), present, in(slot));
             };
-            float x[COUNT];
-            if (adds) {
-                const auto addend = fetch(AT_ADDEND), residual = fetch(AT_RESIDUAL);
-                float y[COUNT];
-                addend.unpack(x);
-                residual.unpack(y);
-                UNROLL
-                for (int i = 0; i < COUNT; i++)
-                    x[i] += y[i];
-                store_packs<PACK>(x, type_of(AT_X), present, packs_of(AT_X, first));
-            } else {
+            const auto put = [&](const auto &x, int skipped, auto where) {
+                store_packs<PACK>(x, type_of(AT_X), present - skipped,
+                                  [&](int i) { return where(skipped + i); });
+            };
+            if (!adds) {
+                float x[COUNT];
                 fetch(AT_X).unpack(x);
+                put(x, 0, held_packs(first));
+                continue;
             }
-            store_packs<PACK>(x, type_of(AT_X), present, held_packs(first));
+            const auto addend = fetch(AT_ADDEND), residual = fetch(AT_RESIDUAL);
+            UNROLL
+            for (int done = 0; done < COUNT; done += SOME) {
+                float x[SOME], y[SOME];
+                addend.unpack(x, done);
+                residual.unpack(y, done);
+                UNROLL
+                for (int i = 0; i < SOME; i++)
+                    x[i] += y[i];
+                put(x, done / PACK, in(AT_X));
+                put(x, done / PACK, held_packs(first));
+            }
         }
     }
 
@@ -264,34 +316,19 @@ template <mulacc_type TYPE, int PACK> struct tile {
             visit<PACK>(first, work);
     }
 
-    // Adds up term(x) over this thread's elements, in short chains.
-    template <class V, int MOST = PACKS, class Term> DEVICE V add_up(Term term) const {
-        V total = {};
-        pass<MOST>([&](auto &x, int) {
-            V sum = {};
-            UNROLL
-            for (const float value : x)
-                term(sum, value);
-            total = plus(total, sum);
+    // Calls work(x, load), where load(slot, y) gives another operand's elements, and stores x.
+    template <int MOST = PLACES, class Work> DEVICE void map(Work work) const {
+        pass<MOST>([&](auto &x, int first) {
+            constexpr int PRESENT = sizeof x / sizeof *x / PACK;
+            const auto in = places(first);
+            work(x, [&](int slot, auto &y) {
+                load_packs<PACK>(y, type_of(slot), broadcasts(slot), PRESENT, in(slot));
+            });
+            if (TYPE && PACK == 1 && plan.writes_back)
+                store_packs<PACK>(x, type_of(AT_OUT), PRESENT, held_packs(first));
+            else
+                store_packs<PACK>(x, type_of(AT_OUT), PRESENT, in(AT_OUT));
         });
-        return total;
-    }
-
-    template <int COUNT> DEVICE void load(int slot, int first, float (&v)[COUNT]) const {
-        load_packs<PACK>(v, type_of(slot), broadcasts(slot), COUNT / PACK, packs_of(slot, first));
-    }
-    template <int COUNT> DEVICE void store(int first, const float (&v)[COUNT]) const {
-        if (PACK == 1 && plan.writes_back)
-            store_packs<PACK>(v, type_of(AT_OUT), COUNT / PACK, held_packs(first));
-        else
-            store_packs<PACK>(v, type_of(AT_OUT), COUNT / PACK, packs_of(AT_OUT, first));
-    }
-
-    template <class V, class Join> DEVICE V join(V x, Join both) const {
-        return join_team(x, both, plan.size_shift, plan.spacing_shift);
-    }
-    template <class V> DEVICE V sum(V x) const {
-        return join(x, [](V a, V b) { return plus(a, b); });
     }
 };
 
@@ -306,7 +343,7 @@ struct part_statistics {
     // Returns the join of term(statistics, elements) over the parts.
     template <class V, class Term, class Join> DEVICE V fold(V x, Term term, Join both) const {
         const int parts = static_cast<int>(plan.parts.by), shift = are_few() ? 0 : plan.size_shift;
-        _Pragma("unroll 2") for (int i = are_few() ? 0 : rank; i < parts; i += 1 << shift) {
+        _Pragma("unroll 4") for (int i = are_few() ? 0 : rank; i < parts; i += 1 << shift) {
             const double2 *at = first + i;
 #if __CUDA_ARCH__ >= 900
             if (plan.in_cluster)
@@ -320,17 +357,14 @@ struct part_statistics {
 };
 
 // An Operator has measure(tile), which returns the statistics of the part in hand in 16 bytes;
-// merge(part_statistics), which returns those of the group; and apply(tile, statistics).
+// merge(part_statistics), which returns those of the group; and apply(tile, statistics). One that
+// IS_NORM may have weights and addends.
 template <class Operator, mulacc_type TYPE, int PACK>
 __global__
 __launch_bounds__(LARGEST_BLOCK) void tile_kernel(const __grid_constant__ tile_plan plan) {
     __shared__ double2 exchanged[32];
     tile<TYPE, PACK> t(plan);
     await_inputs();
-    if (Operator::IS_NORM && plan.is_small) {
-        t.take_group(t.team);
-        Operator::prefetch(t);
-    }
     if (plan.phase != MERGE && plan.filling < BY_THREADS)
         t.copy_lines_in();
     ROLLED
@@ -356,10 +390,6 @@ __launch_bounds__(LARGEST_BLOCK) void tile_kernel(const __grid_constant__ tile_p
 #endif
             if (plan.in_cluster || plan.phase == MERGE)
                 statistics = Operator::merge(part_statistics{plan, own, t.rank});
-#if __CUDA_ARCH__ >= 900
-            if (plan.in_cluster)
-                __cluster_barrier_arrive();
-#endif
             if (plan.phase == MERGE && leads)
                 own[plan.parts.by] = statistics;
             if (plan.phase == MEASURE || plan.phase == MERGE)
@@ -369,23 +399,14 @@ __launch_bounds__(LARGEST_BLOCK) void tile_kernel(const __grid_constant__ tile_p
         }
         Operator::apply(t, statistics);
     }
-    if (PACK == 1 && plan.writes_back)
+    if (TYPE && PACK == 1 && plan.writes_back)
         t.copy_line_out();
 #if __CUDA_ARCH__ >= 900
-    if (plan.in_cluster) // A block's memory must last until the others have read it.
+    if (plan.in_cluster) { // A block's memory must last until the others have read it.
+        __cluster_barrier_arrive_relaxed();
         __cluster_barrier_wait();
+    }
 #endif
-}
-
-template <class Operator> auto tile_kernel_for(const tile_plan &plan) {
-    const auto of_type = [&](auto TYPE, auto WIDEST) {
-        return plan.pack > 1 ? tile_kernel<Operator, TYPE.value, WIDEST.value>
-                             : tile_kernel<Operator, TYPE.value, 1>;
-    };
-    return plan.type == MULACC_BF16  ? of_type(constant<MULACC_BF16>{}, constant<8>{})
-           : plan.type == MULACC_F16 ? of_type(constant<MULACC_F16>{}, constant<8>{})
-           : plan.type == MULACC_F32 ? of_type(constant<MULACC_F32>{}, constant<4>{})
-                                     : of_type(constant<0>{}, constant<4>{});
 }
 
 // Borrows the memory for statistics, if the plan needs any.
