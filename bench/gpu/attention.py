@@ -5,6 +5,8 @@ import random
 import re
 import statistics
 import warnings
+from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -27,7 +29,11 @@ class Case(NamedTuple):
     width: int
     causal: bool = False
     dtype: torch.dtype = torch.bfloat16
-    padded: bool = False  # whether a mask hides each item's last keys
+    mask: str = ""  # "padding" for each item's last keys, "boolean" for each query, or "bias"
+    window: int | None = None
+    soft_cap: float | None = None
+    cache: str = ""  # "paged" or "int8", which the peers are spared: theirs is dense and of floats
+    ragged: bool = False  # whether the items, of up to this length, are packed
 
 
 def sweep(seed: int) -> list[Case]:
@@ -73,7 +79,7 @@ SETS = {
         Case(64, 16, 16, 257, 257, 80),
         Case(256, 12, 12, 128, 128, 64),
         Case(32, 16, 16, 512, 512, 64),
-        Case(32, 16, 16, 512, 512, 64, padded=True),
+        Case(32, 16, 16, 512, 512, 64, mask="padding"),
     ],
     "decode": [
         *(Case(batch, 32, 8, 1, n, 128) for batch in (1, 8, 64) for n in (1024, 8192, 32768)),
@@ -81,57 +87,150 @@ SETS = {
         Case(4, 8, 4, 1, 8192, 256),
     ],
     "f32": [Case(4, 16, 16, n, 2048, w, dtype=torch.float32) for n in (1, 2048) for w in (64, 128)],
+    "masks": [
+        Case(4, 16, 16, n, n, width, mask=mask)
+        for n, width in [(2048, 64), (2048, 128), (2048, 256), (577, 64)]
+        for mask in ("boolean", "bias")
+    ],
+    "windows": [
+        Case(1, 32, 8, 16384, 16384, 128, causal=True, window=4096),
+        Case(2, 8, 4, 8192, 8192, 256, causal=True, window=1024),
+        Case(8, 32, 8, 1, 16384, 128, window=4096),
+    ],
+    "caps": [
+        Case(4, 32, 16, 4096, 4096, 128, causal=True, soft_cap=50),
+        Case(4, 8, 4, 4096, 4096, 256, causal=True, soft_cap=50),
+        Case(8, 32, 16, 1, 4096, 128, soft_cap=50),
+    ],
+    "ragged": [
+        Case(16, 32, 8, 2048, 2048, 128, causal=True, ragged=True),
+        Case(128, 12, 12, 512, 512, 64, ragged=True),
+        Case(64, 32, 8, 1, 8192, 128, ragged=True),
+    ],
+    **{
+        cache: [
+            Case(2, 32, 8, 4096, 4096, 128, causal=True, cache=cache),
+            *(Case(batch, 32, 8, 1, 8192, 128, cache=cache) for batch in (1, 8, 64)),
+        ]
+        for cache in ("paged", "int8")
+    },
 }
+PAGE = 16
 
 
-def measure(case: Case, context: mulacc.Context, peers: dict[str, SDPBackend]) -> float:
-    def operand(heads: int, length: int) -> torch.Tensor:
-        return torch.randn(case.batch, heads, length, case.width, dtype=case.dtype, device="cuda")
+def mask_of(case: Case) -> torch.Tensor | None:
+    keys, shape = torch.arange(case.keys, device="cuda"), (case.queries, case.keys)
+    if case.mask == "padding":
+        return keys < torch.randint(case.keys // 2, case.keys, (case.batch, 1, 1, 1), device="cuda")
+    if case.mask == "boolean":
+        return torch.rand(case.batch, 1, *shape, device="cuda") < 0.7
+    if case.mask == "bias":
+        return torch.randn(1, case.heads, *shape, dtype=case.dtype, device="cuda")
+    return None
 
-    q, k = operand(case.heads, case.queries), operand(case.key_heads, case.keys)
+
+def stored(case: Case, x: torch.Tensor, pages: torch.Tensor) -> torch.Tensor | mulacc.Quantized:
+    """Return keys or values as the case keeps them. Quantising also rounds `x` to match."""
+    if case.cache == "paged":
+        return x.unflatten(2, (-1, PAGE)).transpose(1, 2).flatten(0, 1)[pages.argsort()]
+    if case.cache == "int8":
+        scale = x.abs().amax(3, keepdim=True).float() / 127
+        codes = (x / scale).round().to(torch.int8)
+        x.copy_(codes * scale)
+        return mulacc.Quantized(codes, scale)
+    return x
+
+
+def check(
+    case: Case, out: torch.Tensor, *operands: torch.Tensor, mask: torch.Tensor | None
+) -> None:
+    """Compare the last queries of an item's last head with a plain computation in f64."""
+    q, k, v = (x[-1].double() for x in operands)
+    q = q[-256:]
+    scores = q @ k.T / case.width**0.5
+    if case.soft_cap:
+        scores = case.soft_cap * (scores / case.soft_cap).tanh()
+    if mask is not None:
+        rows = mask[-1, -1, -256:]
+        scores += rows.double().log() if mask.dtype == torch.bool else rows
+    keys = torch.arange(len(k), device="cuda")
+    ahead = keys - keys[-len(q) :, None]
+    hidden = (ahead.abs() >= (case.window or case.keys)) | (ahead > 0) & case.causal
+    expected = scores.masked_fill(hidden, -torch.inf).softmax(1) @ v
+    error = float((out[-1, -256:] - expected).norm() / expected.norm())
+    if not (error < max(torch.finfo(case.dtype).eps, 1e-5) and out.isfinite().all()):
+        raise SystemExit(f"{case} is wrong by {error}")
+
+
+def measure(case: Case, context: mulacc.Context, backends: dict[str, SDPBackend]) -> float:
+    draw = random.Random(0)
+    lengths = [draw.randint(1, case.keys) if case.ragged else case.keys for _ in range(case.batch)]
+    counts = [min(case.queries, n) if case.ragged else case.queries for n in lengths]
+    starts = {
+        name: torch.tensor([0, *accumulate(each)], dtype=torch.int32, device="cuda")
+        for name, each in [("query_start", counts), ("key_start", lengths)]
+    }
+
+    def operand(heads: int, each: list[int]) -> torch.Tensor:
+        shape = (1, sum(each), heads) if case.ragged else (case.batch, heads, each[0])
+        x = torch.randn(*shape, case.width, dtype=case.dtype, device="cuda")
+        return x.transpose(1, 2) if case.ragged else x
+
+    q, k, mask = operand(case.heads, counts), operand(case.key_heads, lengths), mask_of(case)
+    reach = min(case.window or case.keys, case.keys)
+    read = 2 * k.nbytes * (reach if case.queries == 1 else case.keys) // case.keys
+    read //= 1 + (case.cache == "int8")
     caches = [
         (torch.randn_like(k), torch.randn_like(k))
-        for _ in range(copies_for(2 * k.nbytes) if case.queries == 1 else 1)
+        for _ in range(copies_for(read) if case.queries == 1 else 1)
     ]
-    lengths = torch.randint(case.keys // 2, case.keys, (case.batch, 1, 1, 1), device="cuda")
-    mask = torch.arange(case.keys, device="cuda") < lengths if case.padded else None
-    out = torch.full_like(q, torch.nan)
-    options = {"causal": case.causal, "mask": mask, "out": out, "context": context}
-    choice = mulacc.query(mulacc.nn.attention, q, k, k, **options)
+    out, pages = torch.full_like(q, torch.nan), torch.randperm(sum(lengths) // PAGE, device="cuda")
+    options = {
+        **{"causal": case.causal, "window": case.window, "soft_cap": case.soft_cap, "mask": mask},
+        **{"out": out, "context": context, **(starts if case.ragged else {})},
+        "page_table": pages.view(case.batch, -1).int() if case.cache == "paged" else None,
+    }
+    ours = [[stored(case, x, pages) for x in cache] for cache in caches]
+    choice = mulacc.query(mulacc.nn.attention, q, *ours[0], **options)
     options["workspace"] = torch.empty(
         choice["workspace_bytes"] + 1, dtype=torch.uint8, device="cuda"
     )
-    bound = [mulacc.bind(mulacc.nn.attention, q, *cache, **options) for cache in caches]
-
-    def peer(backend: SDPBackend) -> Call:
-        def call(i: int) -> torch.Tensor:
-            with sdpa_kernel(backend):
-                return scaled_dot_product_attention(
-                    q,
-                    *caches[i % len(caches)],
-                    mask,
-                    is_causal=case.causal,
-                    enable_gqa=case.heads > case.key_heads,
-                )
-
-        return call
-
-    name, fastest = quickest({name: peer(backend) for name, backend in peers.items()})
+    bound = [mulacc.bind(mulacc.nn.attention, q, *cache, **options) for cache in ours]
     bound[0]()
-    expected = torch.as_tensor(fastest(0)).float()
-    error = float((out - expected).norm() / expected.norm())
-    if not error < max(torch.finfo(case.dtype).eps, 1e-5):
-        raise SystemExit(f"{case} differs from PyTorch's result by {error}")
+    last = [x[-1, :, -n:] for x, n in [(out, counts[-1]), (q, counts[-1])]]
+    check(case, *last, *(x[-1, :, -lengths[-1] :] for x in caches[0]), mask=mask)
+
+    def dense(backend: SDPBackend, i: int) -> torch.Tensor:
+        cache = (x[:, :, -reach:] for x in caches[i % len(caches)])
+        with sdpa_kernel(backend):
+            return scaled_dot_product_attention(
+                q, *cache, mask, is_causal=case.causal, enable_gqa=case.heads > case.key_heads
+            )
+
+    def packed(i: int) -> object:
+        """The flash kernel's own operator has the windows and starts that the function lacks."""
+        operands = [x.transpose(1, 2) for x in (q, *caches[i % len(caches)])]
+        return torch.ops.aten._flash_attention_forward(
+            *(x[0] if case.ragged else x for x in operands),
+            *(starts.values() if case.ragged else (None, None)),
+            *(max(counts), max(lengths), 0.0, case.causal, False),
+            window_size_left=case.window and case.window - 1,
+            window_size_right=case.window and 0,
+        )
+
+    is_plain = not case.ragged and (case.queries == 1 or not case.window)
+    peers: dict[str, Call] = {name: partial(dense, backend) for name, backend in backends.items()}
+    name, fastest = quickest(peers if is_plain else {"flash": packed})
     own, theirs, ratio = compare(lambda i: bound[i % len(bound)](), fastest)
-    flops = 4 * q.numel() * case.keys / (1 + case.causal)
-    shape = (
-        "{:3} {:2}/{:<2} {:5} {:5} {:3}".format(*case)
-        + " "
-        + ("mask" if case.padded else "causal" * case.causal).ljust(6)
+    scores = sum(
+        count * min(reach, n) - case.causal * min(reach, n) ** 2 // 2
+        for count, n in zip(counts, lengths, strict=True)
     )
-    rates = f"{flops / own / 1e12:4.0f} {2 * (k.nbytes + q.nbytes) / own / 1e12:5.2f}"
+    shape = "{:3} {:2}/{:<2} {:5} {:5} {:3} ".format(*case) + (case.mask or "causal" * case.causal)
+    flops = 4 * scores * case.heads * case.width
+    rates = f"{flops / own / 1e12:4.0f} {(read + 2 * q.nbytes) / own / 1e12:5.2f}"
     times = f"{own * 1e6:7.1f} {theirs * 1e6:7.1f}"
-    print(f"{shape} {times} {rates} {ratio:5.2f} {name:9} {choice['kernel']}", flush=True)
+    print(f"{shape:33} {times} {rates} {ratio:5.2f} {name:9} {choice['kernel']}", flush=True)
     return ratio
 
 

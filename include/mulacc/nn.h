@@ -265,8 +265,6 @@ typedef struct mulacc_attention_params {
      * and values are never read, so the same arguments serve a cache as it fills. */
     const mulacc_tensor *key_count;
 
-    /* The rest are for the CPU, and a GPU refuses them. */
-
     /* 0, or a query sees only the keys that are fewer than this many places from its own. The last
      * query has the place of the last key in use. So with `causal` it sees `window` keys. */
     int32_t window;
@@ -286,8 +284,8 @@ typedef struct mulacc_attention_params {
 
     /* A paged cache: NULL, or indices [batch or 1, most pages]. k and v are then [pages, key heads,
      * page size, width], and key j of item i is number j % page size in the page page_table[i, j /
-     * page size]. Entries are read only for keys that are in use and in some query's window. It
-     * does not go with `key_start`. */
+     * page size]. Entries are read only for keys that are in use and in some query's window. A
+     * GPU may load the rest of such a page, to no effect. It does not go with `key_start`. */
     const mulacc_tensor *page_table;
 } mulacc_attention_params;
 
@@ -306,7 +304,7 @@ typedef struct mulacc_attention_params {
  * does not reach the result. This operator uses the workspace. Counts, starts and the page table
  * are read and checked by each call, and never by the query.
  *
- * On the CPU, k and v may each be s8 with a quantization that has no zero points. Its scales
+ * k and v may each be s8 with a quantization that has no zero points. Its scales
  * broadcast as usual, and any groups go along the width. Here they may also be f16, and their
  * values are not checked, since a cache's unused part may hold anything. Such a tensor may have its
  * width split in two axes, [groups, 32, 64 or 128], with scales that do not vary along the last and

@@ -3,8 +3,6 @@
 
 #include "device/device.h"
 #include "format/convert.h"
-#include "nn/attention/device.h"
-#include "nn/attention/problem.h"
 #include "nn/call.h"
 #include "nn/norm/device.h"
 #include "nn/pool/problem.h"
@@ -187,33 +185,4 @@ mulacc_status mla_nn_device_pool(const struct nn_call *call, const struct pool_p
     return mla_device_run(call->context, BACKEND_POOL,
                           TYPE_BIT(p->source.type) | TYPE_BIT(p->target.type), &pool,
                           &call->options, NULL);
-}
-
-static struct device_matrix heads_matrix(struct heads h) {
-    return (struct device_matrix){h.line.data, h.row, h.line.stride, {h.head, h.item}, h.line.type};
-}
-
-mulacc_status mla_nn_device_attention(const struct nn_call *call, const struct attention_problem *p,
-                                      mulacc_choice *choice) {
-    const struct device_attention attention = {
-        heads_matrix(p->q),
-        heads_matrix(p->k.elements),
-        heads_matrix(p->v.elements),
-        heads_matrix(p->mask),
-        heads_matrix(p->out),
-        {p->key_count.data, p->key_count.stride, 0, {0}, p->key_count.type},
-        p->batch,
-        p->key_heads * p->group,
-        p->group,
-        p->queries,
-        p->keys,
-        p->k.width,
-        p->v.width,
-        p->scale,
-        p->causal,
-        call->reproducible};
-    const mulacc_type type[] = {attention.q.type, attention.k.type, attention.v.type,
-                                attention.out.type};
-    return mla_device_run(call->context, BACKEND_ATTENTION, value_types(type, COUNT(type)),
-                          &attention, choice ? NULL : &call->options, choice);
 }

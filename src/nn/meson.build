@@ -1,6 +1,7 @@
 core_sources += files(
   'attention/api.c',
   'attention/cache.c',
+  'attention/device.c',
   'attention/f64_fallback.c',
   'attention/few_rows.c',
   'attention/many_rows.c',

@@ -39,22 +39,6 @@ def test_what_it_lacks_is_refused_by_name(gpu, device, dtype, shape, call, lack)
     assert (out.numpy() == 77).all()
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["window", "soft_cap", "round_weights", "query_start", "key_start", "page_table", "int8"],
-)
-def test_attention_for_the_cpu_alone_is_refused_by_name(gpu, name):
-    x, out = (gpu.put(np.full(HEADS, value, F32)) for value in (1, 77))
-    starts, table = gpu.put(np.array([0, 4])), gpu.put(np.array([[0]]))
-    value = {"query_start": starts, "key_start": starts, "page_table": table}.get(name, 1)
-    v, options = x, {name: value}
-    if name == "int8":
-        v, options = mulacc.Quantized(gpu.put(np.ones(HEADS, np.int8))), {}
-    with pytest.raises(NotImplementedError, match=f"^the test back end has no attention .*{name}"):
-        nn.attention(x, x, v, **options, out=out)
-    assert (out.numpy() == 77).all()
-
-
 def test_block_formats_are_refused_by_name(gpu):
     data = np.zeros(18, np.uint8)
     with pytest.raises(NotImplementedError, match=r"^the test back end has no q4_0"):

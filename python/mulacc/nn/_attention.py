@@ -49,8 +49,7 @@ def attention(
     """Return `softmax(scale * q @ k.mT + mask) @ v`, without the scores ever being whole in memory.
 
     A query that sees no key gets zeros. The result has the memory order of `q`. A bound call
-    rereads every array, and so every count and table. Only the CPU takes `Quantized` operands, and
-    the options from `window` to `round_weights`.
+    rereads every array, and so every count and table.
 
     Args:
         q: [batch, heads, queries, width].

@@ -156,7 +156,8 @@ const backend_row rows[] = {
     {BACKEND_ADD_NORM, SHORT_FLOATS, 0, serve<device_add_norm, run_add_norm>},
     {BACKEND_ROPE, SHORT_FLOATS | TYPE_BIT(MULACC_F64), 0, serve<device_rope, run_rope>},
     {BACKEND_POOL, SHORT_FLOATS | BYTES, 0, serve<device_pool, run_pool>},
-    {BACKEND_ATTENTION, SHORT_FLOATS, 0, serve<device_attention, run_attention>},
+    {BACKEND_ATTENTION, SHORT_FLOATS | TYPE_BIT(MULACC_S8), 0,
+     serve<device_attention, run_attention>},
 };
 
 backend make_table() {

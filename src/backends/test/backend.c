@@ -49,7 +49,7 @@ static const struct backend_row rows[] = {
     {BACKEND_ROPE, SHORT_FLOATS, 0, mla_test_rope},
     {BACKEND_ROPE, DOUBLE, HAS_F64, mla_test_rope},
     {BACKEND_POOL, SHORT_FLOATS | BYTES, 0, mla_test_pool},
-    {BACKEND_ATTENTION, SHORT_FLOATS, HAS_ATTENTION, mla_test_attention},
+    {BACKEND_ATTENTION, SHORT_FLOATS | TYPE_BIT(MULACC_S8), HAS_ATTENTION, mla_test_attention},
 };
 
 /* Rows are dense, with a gap after each. Their stride is even, as 4-bit codes need. */

@@ -1,5 +1,6 @@
 # The test back end is never installed, and only a library that is built with it knows its name.
 test_backend_sources = files(
+  'attention.c',
   'backend.c',
   'conv.c',
   'fft.c',

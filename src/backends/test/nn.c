@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "mulacc/convert.h"
-#include "nn/attention/device.h"
 #include "nn/device.h"
 #include "nn/norm/device.h"
 #include "nn/rope/device.h"
@@ -214,33 +213,6 @@ static mulacc_status pool(const void *arguments) {
                        NULL);
 }
 
-static mulacc_tensor heads_of(const struct device_attention *a, const struct device_matrix *m,
-                              int64_t heads, int64_t rows, int64_t columns) {
-    mulacc_tensor t = mla_host_scalar(rows && columns ? m->data : NULL, m->type);
-    mla_add_axis(&t, a->batch, m->batch[1]);
-    mla_add_axis(&t, heads, m->batch[0]);
-    mla_add_axis(&t, rows, m->row);
-    mla_add_axis(&t, columns, m->column);
-    return t;
-}
-
-static mulacc_status attention(const void *arguments) {
-    const struct device_attention *a = arguments;
-    const mulacc_tensor q = heads_of(a, &a->q, a->heads, a->queries, a->width),
-                        k = heads_of(a, &a->k, a->heads / a->group, a->keys, a->width),
-                        v = heads_of(a, &a->v, a->heads / a->group, a->keys, a->value_width),
-                        mask = heads_of(a, &a->mask, a->heads, a->queries, a->keys),
-                        out = heads_of(a, &a->out, a->heads, a->queries, a->value_width);
-    mulacc_tensor key_count = mla_host_scalar(a->key_count.data, a->key_count.type);
-    mla_add_axis(&key_count, a->batch, a->key_count.row);
-    const mulacc_attention_params params = {.struct_size = sizeof params,
-                                            .causal = a->causal,
-                                            .scale = a->scale,
-                                            .mask = if_present(&mask),
-                                            .key_count = if_present(&key_count)};
-    return mulacc_attention(NULL, &q, &k, &v, &out, &params, NULL);
-}
-
 mulacc_status mla_test_elementwise(const struct device_call *call, const void *problem,
                                    mulacc_choice *choice) {
     (void)choice;
@@ -293,10 +265,4 @@ mulacc_status mla_test_pool(const struct device_call *call, const void *problem,
                             mulacc_choice *choice) {
     (void)choice;
     return mla_enqueue(call, pool, problem, sizeof(struct device_pool));
-}
-
-mulacc_status mla_test_attention(const struct device_call *call, const void *problem,
-                                 mulacc_choice *choice) {
-    (void)choice;
-    return mla_enqueue(call, attention, problem, sizeof(struct device_attention));
 }

@@ -28,21 +28,6 @@ struct attention {
     struct attention_plan plan;
 };
 
-/* No back end is offered these, so none can overlook them. */
-static mulacc_status check_device(const mulacc_context *context, const mulacc_tensor *k,
-                                  const mulacc_tensor *v, const mulacc_attention_params *params) {
-    const char *option = params->window          ? "attention with a window"
-                         : params->round_weights ? "attention with round_weights"
-                         : params->soft_cap != 0 ? "attention with a soft_cap"
-                         : params->query_start   ? "attention with query_start"
-                         : params->key_start     ? "attention with key_start"
-                         : params->page_table    ? "attention with a page_table"
-                                                 : NULL;
-    if (k->type == MULACC_S8 || v->type == MULACC_S8)
-        option = "attention with an int8 k or v";
-    return option ? mla_require_cpu(context, option) : MULACC_OK;
-}
-
 static mulacc_status check_numbers(const mulacc_attention_params *params) {
     if (params->causal != 0 && params->causal != 1)
         return FAIL(MULACC_ERROR_ARGUMENT, "causal is %d; it must be 0 or 1", params->causal);
@@ -196,7 +181,6 @@ static mulacc_status prepare(const mulacc_context *context, const mulacc_tensor 
                               sizeof params));
     TRY(check_numbers(&params));
     TRY(check_operands(q, k, v, out, &params, a));
-    TRY(check_device(a->call.context, k, v, &params));
     a->plan = (struct attention_plan){.scratch.threads = 1};
     if (is_empty(&a->operand[RESULT]))
         return MULACC_OK;

@@ -51,6 +51,7 @@ static mulacc_status check_scales(const char *const names[NAMES], const mulacc_t
     const char *whose = is_split || q.group_size ? "the group grid" : names[CODES];
     TRY(mla_check_broadcast(scales, &(struct operand){whose, &grid, 0, 0}, 0));
     cache->scales = heads_before(q.scale, is_split);
+    cache->has_scales = true;
     if (!is_split && cache->scales.line.stride)
         cache->group_shift = q.group_size ? __builtin_ctzll(q.group_size) : 0;
     return MULACC_OK;

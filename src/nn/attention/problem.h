@@ -32,6 +32,7 @@ struct cache {
     int64_t width;
     int group_shift; /* 0 if each column has a scale */
     ptrdiff_t gap;   /* the bytes between one group's elements and the next's */
+    bool has_scales; /* If not, those of s8 elements are a 1 in the host's memory. */
 };
 
 static inline ptrdiff_t element_offset(const struct cache *c, int64_t column) {

@@ -1,13 +1,14 @@
-// A warp's two products in the tiled kernel, on mma.sync for a 16-bit T and on FMAs for f32. Both
-// leave their results in the layout that softmax.cuh describes.
+// A warp's two products in the tiled kernels, which leave their results in the layout that
+// softmax.cuh describes. T is the type of the arithmetic, and `element` that of the tiles:
 //
-// Queries, keys and values lie in shared memory by rows. A row is padded by 16 bytes, so that the
-// eight rows of one matrix load fall into different banks.
+//   add_scores:  scores += q k^T, for TILES times 16 rows from `q` on
+//   add_values:  results = results * kept + weights v
+//
+// Queries lie in the padded layout, and so do keys and values unless another is named.
 #pragma once
 
 #include "backends/cuda/nn/attention/softmax.cuh"
-
-template <class T, int WIDTH> constexpr int PITCH = WIDTH * sizeof(T) + 16;
+#include "backends/cuda/nn/attention/staging.cuh"
 
 template <bool TRANSPOSED> DEVICE void load_fragments(uint32_t (&r)[4], uint32_t from) {
     if constexpr (TRANSPOSED)
@@ -34,38 +35,27 @@ template <class T> DEVICE void multiply_fragments(float *d, const uint32_t *a, c
             : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
-// scores += q k^T, for TILES times 16 rows from `q` on.
-template <class T, int WIDTH, int TILES, int COUNT>
-DEVICE void add_scores(float (&scores)[TILES][COUNT], const char *q, const char *k) {
-    constexpr int ROW = PITCH<T, WIDTH>;
-    const int lane = threadIdx.x % 32;
-    if constexpr (std::is_same_v<T, float>) {
-        q += lane / 4 * ROW;
-        k += lane % 4 * 2 * ROW;
-        _Pragma("unroll 2") for (int at = 0; at < 4 * WIDTH; at += 16) {
-            UNROLL
-            for (int i = 0; i < TILES * COUNT; i++) {
-                const int j = i % COUNT, row = i / COUNT * 16 + j / 2 % 2 * 8;
-                const float4 a = *reinterpret_cast<const float4 *>(q + row * ROW + at),
-                             b = *reinterpret_cast<const float4 *>(k + (j / 4 * 8 + j % 2) * ROW +
-                                                                   at);
-                float &score = scores[i / COUNT][j];
-                score = fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, score))));
-            }
-        }
-    } else {
-        const uint32_t queries = shared_address(q) + lane % 16 * ROW + lane / 16 * 16,
-                       keys =
-                           shared_address(k) + (lane % 8 + lane / 16 * 8) * ROW + lane / 8 % 2 * 16;
+// A 16-bit T runs on mma.sync.
+template <class T> struct products {
+    using element = T;
+
+    template <int WIDTH, class Layout = padded<T, WIDTH>, int TILES, int COUNT>
+    DEVICE static void add_scores(float (&scores)[TILES][COUNT], const char *q, const char *k) {
+        const uint32_t lane = threadIdx.x % 32;
         UNROLL
         for (int step = 0; step < WIDTH / 16; step++) {
             uint32_t a[TILES][4], b[4];
             UNROLL
             for (int tile = 0; tile < TILES; tile++)
-                load_fragments<false>(a[tile], queries + 16 * tile * ROW + 32 * step);
+                load_fragments<false>(a[tile], shared_address(q) +
+                                                   padded<T, WIDTH>::offset(lane % 16, lane / 16) +
+                                                   padded<T, WIDTH>::offset(16 * tile, 2 * step));
             UNROLL
             for (int j = 0; j < COUNT / 8; j++) {
-                load_fragments<false>(b, keys + 16 * j * ROW + 32 * step);
+                load_fragments<false>(
+                    b, shared_address(k) +
+                           Layout::offset(lane % 8 + lane / 16 * 8, lane / 8 % 2 + step % 4 * 2) +
+                           Layout::offset(16 * j, step / 4 * 8));
                 UNROLL
                 for (int i = 0; i < 2 * TILES; i++)
                     multiply_fragments<T>(scores[i / 2] + 8 * j + i % 2 * 4, a[i / 2],
@@ -73,56 +63,26 @@ DEVICE void add_scores(float (&scores)[TILES][COUNT], const char *q, const char 
             }
         }
     }
-}
 
-// results = results * kept + weights v. In f32 a tile's terms are first added up by themselves, so
-// that no chain of roundings grows with each key.
-template <class T, int TILES, int COUNT, int RESULTS>
-DEVICE void add_values(float (&results)[TILES][RESULTS], const online_softmax<T> (&softmax)[TILES],
-                       const float (&weights)[TILES][COUNT], const char *v) {
-    constexpr int ROW = PITCH<T, 2 * RESULTS>;
-    const int lane = threadIdx.x % 32;
-    if constexpr (std::is_same_v<T, float>) {
-        static_assert(TILES == 1);
-        constexpr int BLOCK = std::min(RESULTS, 64);
-        UNROLL
-        for (int first = 0; first < RESULTS; first += BLOCK) {
-            float sums[BLOCK] = {};
-            ROLLED
-            for (int owner = 0; owner < 4; owner++) {
-                const char *const from = v + 2 * owner * ROW + 8 * first + lane % 4 * 8;
-                UNROLL
-                for (int key = 0; key < COUNT / 2; key++) {
-                    const float *const own = weights[0] + key / 2 * 4 + key % 2;
-                    const float w[] = {__shfl_sync(~0U, own[0], owner, 4),
-                                       __shfl_sync(~0U, own[2], owner, 4)};
-                    UNROLL
-                    for (int i = 0; i < BLOCK; i += 2) {
-                        const float2 x = *reinterpret_cast<const float2 *>(
-                            from + (key / 2 * 8 + key % 2) * ROW + i / 4 * 32);
-                        sums[i] = fmaf(w[i / 2 % 2], x.x, sums[i]);
-                        sums[i + 1] = fmaf(w[i / 2 % 2], x.y, sums[i + 1]);
-                    }
-                }
-            }
-            UNROLL
-            for (int i = 0; i < BLOCK; i++)
-                results[0][first + i] =
-                    fmaf(results[0][first + i], softmax[0].kept[i / 2 % 2], sums[i]);
-        }
-    } else {
+    template <class Other = void, int TILES, int COUNT, int RESULTS>
+    DEVICE static void add_values(float (&results)[TILES][RESULTS],
+                                  const online_softmax<T> (&softmax)[TILES],
+                                  const float (&weights)[TILES][COUNT], const char *v) {
+        using layout = std::conditional_t<std::is_void_v<Other>, padded<T, 2 * RESULTS>, Other>;
+        const uint32_t lane = threadIdx.x % 32;
         uint32_t a[TILES][COUNT / 2], b[4];
         UNROLL
         for (int tile = 0; tile < TILES; tile++) {
             pack_weights<T>(weights[tile], a[tile]);
             softmax[tile].rescale(results[tile]);
         }
-        const uint32_t values = shared_address(v) + lane % 16 * ROW + lane / 16 * 16;
         UNROLL
         for (int step = 0; step < COUNT / 8; step++) {
             UNROLL
             for (int j = 0; j < RESULTS / 8; j++) {
-                load_fragments<true>(b, values + 16 * step * ROW + 32 * j);
+                load_fragments<true>(b, shared_address(v) +
+                                            layout::offset(lane % 16, lane / 16 + j % 4 * 2) +
+                                            layout::offset(16 * step, j / 4 * 8));
                 UNROLL
                 for (int i = 0; i < 2 * TILES; i++)
                     multiply_fragments<T>(results[i / 2] + 8 * j + i % 2 * 4, a[i / 2] + 4 * step,
@@ -130,4 +90,4 @@ DEVICE void add_values(float (&results)[TILES][RESULTS], const online_softmax<T>
             }
         }
     }
-}
+};

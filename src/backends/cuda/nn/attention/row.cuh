@@ -1,18 +1,7 @@
-// What every attention kernel knows of one query: which keys it sees, and its careful result.
+// One query by itself: its operands element by element, and its careful result.
 #pragma once
 
-#include "backends/cuda/nn/attention/attention.cuh"
-
-struct query_place {
-    int item, head, query;
-};
-
-DEVICE char *row_of(const device_matrix &m, int item, int head, int64_t row) {
-    return m.data + item * m.batch[1] + head * m.batch[0] + row * m.row;
-}
-DEVICE char *row_of(const device_matrix &m, query_place at) {
-    return row_of(m, at.item, at.head, at.query);
-}
+#include "backends/cuda/nn/attention/sequence.cuh"
 
 DEVICE float load_float(const char *from, mulacc_type type) {
     return type == MULACC_F32    ? *reinterpret_cast<const float *>(from)
@@ -29,89 +18,151 @@ DEVICE void store_float(char *to, mulacc_type type, float value) {
         *reinterpret_cast<__half *>(to) = __float2half_rn(value);
 }
 
-// Returns how many of an item's keys are in use. A count out of range is a fault, and counts as 0.
-DEVICE int keys_in_use(const device_attention &p, int item, int *faults) {
-    if (!p.key_count.data)
-        return static_cast<int>(p.keys);
-    const int64_t keys = load_index(p.key_count.data + item * p.key_count.row, p.key_count.type);
-    if (keys >= 0 && keys <= p.keys)
-        return static_cast<int>(keys);
-    faults[BAD_INDEX] = 1;
-    return 0;
+DEVICE const char *element_of(const staged_operand &x, row_place at, int column) {
+    return row_of(x.elements, at) + column * x.elements.column + (column >> x.group_shift) * x.gap;
+}
+DEVICE const char *scale_of(const staged_operand &x, row_place at, int column) {
+    return row_of(x.scales, at) + (column >> x.group_shift) * x.scales.column;
 }
 
-// Returns how many of those a query sees. They are always the first ones.
-DEVICE int keys_seen(const device_attention &p, int in_use, int query) {
-    return p.causal ? max(in_use - (static_cast<int>(p.queries) - 1 - query), 0) : in_use;
+// Loads the values of a row from a column that is a multiple of 8. Those past its end are zeros.
+DEVICE void load_eight(const staged_operand &x, row_place at, int column, float (&values)[8]) {
+    const int count = at.row < 0 ? 0 : x.width - column;
+    const mulacc_type type = x.elements.type;
+    const char *const from = element_of(x, at, column);
+    if (count > 0 && type == MULACC_F32) {
+        load_as<float>(from, x.elements.column, count, values);
+    } else if (count > 0 && type == MULACC_BF16) {
+        load_as<__nv_bfloat16>(from, x.elements.column, count, values);
+    } else if (count > 0 && type == MULACC_F16) {
+        load_as<__half>(from, x.elements.column, count, values);
+    } else if (count > 0) {
+        load_as<int8_t>(from, x.elements.column, count, values);
+        if (x.scales.data) {
+            const int64_t step = x.group_shift ? 0 : x.scales.column;
+            float scales[8];
+            if (x.scales.type == MULACC_F32)
+                load_as<float>(scale_of(x, at, column), step, count, scales);
+            else
+                load_as<__half>(scale_of(x, at, column), step, count, scales);
+            UNROLL
+            for (int i = 0; i < 8; i++)
+                values[i] *= scales[i];
+        }
+    }
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        values[i] = i < count ? values[i] : 0;
 }
 
-// Returns what to add to a score, which is -infinity for a hidden key. The mask must exist.
-DEVICE float load_mask(const char *from, mulacc_type type) {
-    return type != MULACC_U8 ? load_float(from, type) : *from ? 0 : -INFINITY;
+// Returns what to add to a score, which is -infinity for a hidden key. `key` is a column of the
+// mask.
+DEVICE float load_mask(const attention_problem &p, row_place at, int64_t key) {
+    if (!p.mask.data)
+        return 0;
+    const char *const from = row_of(p.mask, at) + key * p.mask.column;
+    return p.mask.type != MULACC_U8 ? load_float(from, p.mask.type) : *from ? 0 : -INFINITY;
+}
+
+DEVICE float load_element(const staged_operand &x, row_place at, int column) {
+    if (at.row < 0)
+        return 0;
+    const char *const from = element_of(x, at, column);
+    if (x.elements.type != MULACC_S8)
+        return load_float(from, x.elements.type);
+    return *reinterpret_cast<const int8_t *>(from) *
+           (x.scales.data ? load_float(scale_of(x, at, column), x.scales.type) : 1);
+}
+
+// Returns whether a row of the mask hides all these keys. A padded batch has many such rows, so a
+// warp looks at many keys at once.
+template <class Bits>
+DEVICE bool hides_all(const char *row, int64_t step, key_range keys, Bits hidden) {
+    constexpr int EACH = 8;
+    uint32_t shown = 0;
+    ROLLED
+    for (uint32_t first = keys.begin; first < static_cast<uint32_t>(keys.end); first += 32 * EACH) {
+        UNROLL
+        for (int i = 0; i < EACH; i++)
+            shown |=
+                hidden ^ *reinterpret_cast<const Bits *>(
+                             row + min(first + 32 * i + threadIdx.x % 32, keys.end - 1U) * step);
+    }
+    return !__any_sync(~0U, shown);
+}
+
+DEVICE bool hides_all(const attention_problem &p, row_place at, key_range keys) {
+    const char *const row = row_of(p.mask, at);
+    return p.mask.type == MULACC_U8 ? hides_all<uint8_t>(row, p.mask.column, keys, 0)
+           : p.mask.type == MULACC_F32
+               ? hides_all<uint32_t>(row, p.mask.column, keys, 0xff800000)
+               : hides_all<uint16_t>(row, p.mask.column, keys,
+                                     p.mask.type == MULACC_F16 ? 0xfc00 : 0xff80);
 }
 
 // One warp computes a row in f64, where no score or sum overflows, and without reading the hidden
 // keys or their values. The fast kernels come here with any row whose result they doubt.
-static __device__ __noinline__ void attend_in_f64(const device_attention &p, query_place at,
-                                                  int keys) {
-    constexpr int EACH = WIDEST_TILED / 32;
-    const int lane = threadIdx.x % 32, key_head = at.head / static_cast<int>(p.group);
-    const char *const q = row_of(p.q, at);
+// Its registers count against its callers', so it reads an element at a time.
+static __device__ __noinline__ void attend_in_f64(const attention_problem &p, row_place at,
+                                                  key_range keys) {
+    const int lane = threadIdx.x % 32, key_head = at.head / p.group;
+    const int end = p.mask.data && hides_all(p, at, keys) ? 0 : keys.end;
     ROLLED
-    for (int column = lane; column - lane < p.value_width; column += 32 * EACH) {
-        double sums[EACH] = {}, greatest = -DBL_MAX, total = 0;
+    for (int left = 0; left < p.v.width; left += 8 * 32) {
+        const int column = left + lane;
+        double sums[8] = {}, greatest = -DBL_MAX, total = 0;
         ROLLED
-        for (int64_t first = 0; first < keys && !isnan(total); first += 32) {
+        for (int64_t first = keys.begin; first < end && !isnan(total); first += 32) {
             const int64_t key = first + lane;
-            double score = key >= keys ? -INFINITY
-                           : p.mask.data
-                               ? load_mask(row_of(p.mask, at) + key * p.mask.column, p.mask.type)
-                               : 0;
+            double score = key < keys.end ? load_mask(p, at, key) : -INFINITY;
+            row_place own = {};
             if (score != -INFINITY) {
-                const char *const k = row_of(p.k, at.item, key_head, key);
+                own = place_of_key(p, at.item, key_head, static_cast<uint32_t>(key), keys);
                 double dot = 0;
                 ROLLED
-                for (int i = 0; i < p.width; i++)
-                    dot += double{load_float(q + i * p.q.column, p.q.type)} *
-                           load_float(k + i * p.k.column, p.k.type);
-                score += dot * p.scale;
+                for (int i = 0; i < p.k.width; i++)
+                    dot += double{load_element(p.q, at, i)} * load_element(p.k, own, i);
+                dot *= p.given_scale;
+                score += p.soft_cap
+                             ? p.soft_cap * double{tanhf(static_cast<float>(dot / p.soft_cap))}
+                             : dot;
             }
             ROLLED
             for (uint32_t seen = __ballot_sync(~0U, score != -INFINITY); seen; seen &= seen - 1) {
                 const int j = __ffs(static_cast<int>(seen)) - 1;
-                const double own = __shfl_sync(~0U, score, j), now = fmax(greatest, own);
+                const double next = __shfl_sync(~0U, score, j), now = fmax(greatest, next);
                 const double kept = expf(static_cast<float>(greatest - now)),
-                             weight = expf(static_cast<float>(own - now));
-                const char *const v = row_of(p.v, at.item, key_head, first + j);
+                             weight = expf(static_cast<float>(next - now));
+                const row_place value = {__shfl_sync(~0U, own.item, j), key_head,
+                                         __shfl_sync(~0U, own.row, j)};
                 greatest = now;
                 total = total * kept + weight;
                 UNROLL
-                for (int i = 0; i < EACH; i++)
-                    if (column + 32 * i < p.value_width)
-                        sums[i] = sums[i] * kept +
-                                  weight * load_float(v + (column + 32 * i) * p.v.column, p.v.type);
+                for (int i = 0; i < 8; i++)
+                    if (column + 32 * i < p.v.width)
+                        sums[i] =
+                            sums[i] * kept + weight * load_element(p.v, value, column + 32 * i);
             }
         }
         const double inverse = total == 0 ? 0 : 1 / total;
         UNROLL
-        for (int i = 0; i < EACH; i++)
-            if (column + 32 * i < p.value_width)
+        for (int i = 0; i < 8; i++)
+            if (column + 32 * i < p.v.width)
                 store_float(row_of(p.out, at) + (column + 32 * i) * p.out.column, p.out.type,
                             static_cast<float>(sums[i] * inverse));
     }
 }
 
 // Redoes the row of each quad that doubts its own. All the warp's lanes must call this.
-DEVICE void redo_doubtful(const device_attention &p, bool doubts, query_place at, int keys) {
+DEVICE void redo_doubtful(const attention_problem &p, bool doubts, const sequence &s, int head,
+                          int query) {
     uint32_t quads = __ballot_sync(~0U, doubts);
     quads = (quads | quads >> 1 | quads >> 2 | quads >> 3) & 0x11111111;
     ROLLED
     for (; quads; quads &= quads - 1) {
         const int lane = __ffs(static_cast<int>(quads)) - 1;
+        const row_place at = {s.item, __shfl_sync(~0U, head, lane), __shfl_sync(~0U, query, lane)};
         __syncwarp(); // The first results must be stored before these.
-        attend_in_f64(p,
-                      {__shfl_sync(~0U, at.item, lane), __shfl_sync(~0U, at.head, lane),
-                       __shfl_sync(~0U, at.query, lane)},
-                      __shfl_sync(~0U, keys, lane));
+        attend_in_f64(p, at, keys_seen(p, s, at.row));
     }
 }

@@ -1,170 +1,189 @@
-// Chooses attention's kernel, and into how many parts the keys are split.
+// Chooses attention's kernels, and launches them in turn.
 #include "backends/cuda/nn/attention/attention.cuh"
+
+#include <cmath>
 
 namespace {
 
 // The tiled kernels count rows and blocks in 32 bits, with room to round them up.
 constexpr double MOST_ROWS = 1 << 30;
 
-// The shapes with one warp have this many rows. CUDA keeps some shared memory for each block.
-constexpr int DECODING_ROWS = 16, RESERVED_SHARED_BYTES = 1024;
+// Returns whether a matrix can be read in aligned pieces of 16 bytes.
+bool has_aligned_rows(const device_matrix &m, int64_t columns) {
+    return m.column == bytes_of(m.type) && (reinterpret_cast<uintptr_t>(m.data) | m.row |
+                                            m.batch[0] | m.batch[1] | columns * m.column) %
+                                                   16 ==
+                                               0;
+}
 
 // The Tensor Cores take the weights rounded to the operands' type. That error is no larger than the
-// output's own rounding only if the output has that type too.
-bool suits_tensor_cores(const device_attention &p) {
-    const mulacc_type type = p.q.type;
-    return is_half(type) && p.k.type == type && p.v.type == type && p.out.type == type &&
-           has_aligned_rows(p.q, p.width) && has_aligned_rows(p.k, p.width) &&
-           has_aligned_rows(p.v, p.value_width) && has_aligned_rows(p.out, p.value_width);
+// output's own rounding only if the output has that type too. Codes become that type as well.
+mulacc_type type_of_tiles(const device_attention &a) {
+    const auto suits = [&](const device_matrix &m, int64_t columns) {
+        return m.type == MULACC_S8 || (m.type == a.q.type && has_aligned_rows(m, columns));
+    };
+    return is_half(a.q.type) && suits(a.q, a.width) && suits(a.k.elements, a.width) &&
+                   suits(a.v.elements, a.value_width) && suits(a.out, a.value_width)
+               ? a.q.type
+               : MULACC_F32;
 }
 
-// An f32 result may not drift, so its parts are short enough for a few hundred roundings each.
-int least_parts(const device_attention &p) {
-    constexpr int LONGEST_PART = 16384;
-    return suits_tensor_cores(p)
-               ? 1
-               : static_cast<int>(div_up(std::max<int64_t>(p.keys, 1), LONGEST_PART));
+staged_operand staged(const device_cache &c, int64_t width, mulacc_type tiles) {
+    const bool has_vectors = has_aligned_rows(c.elements, width) && c.group_shift &&
+                             c.gap % 16 == 0 && c.scales.type != MULACC_F16;
+    return {c, static_cast<int>(width),
+            !has_vectors               ? staging::GATHERED
+            : c.elements.type == tiles ? staging::COPIED
+                                       : staging::CONVERTED};
 }
 
-bool suits_tma(const device_matrix &m) {
-    return m.row > 0 && std::min(m.batch[0], m.batch[1]) >= 0 &&
-           std::max({m.row, m.batch[0], m.batch[1]}) < TMA_STRIDE_LIMIT;
+attention_problem problem_of(const session &s, const device_attention &a, mulacc_type tiles) {
+    constexpr int ONE_GROUP = 30;
+    const int reach = a.window ? static_cast<int>(a.window) - 1 : INT32_MAX;
+    // If f32 cannot hold this, the scores become NaN, and every row is redone in f64.
+    const float ratio = a.scale / a.soft_cap,
+                inner_scale = std::isnormal(ratio) || !a.scale ? ratio : NAN;
+    return {staged({a.q, {}, 0, ONE_GROUP}, a.width, tiles),
+            staged(a.k, a.width, tiles),
+            staged(a.v, a.value_width, tiles),
+            a.mask,
+            a.out,
+            a.key_count,
+            a.query_start,
+            a.key_start,
+            a.page_table,
+            a.batch,
+            a.heads,
+            static_cast<int>(a.group),
+            static_cast<int>(a.queries),
+            static_cast<int>(a.keys),
+            static_cast<int>(std::min<int64_t>(a.page_table.data ? a.pages : a.batch, INT32_MAX)),
+            reach,
+            a.causal ? 0 : reach,
+            divisor(a.page_size),
+            a.soft_cap ? a.soft_cap : a.scale,
+            inner_scale,
+            a.scale,
+            a.soft_cap,
+            a.causal,
+            a.reproducible,
+            a.key_count.data || a.query_start.data || a.key_start.data,
+            nullptr,
+            s.on->faults};
 }
 
 // Hopper's kernel has 128 queries of one head in a tile, and never splits the keys. It is nearly
 // twice as fast as the tiled kernel, so it wins while it wastes under half of the GPU. Few keys are
-// not worth splitting.
-bool suits_hopper(const session &s, const device_attention &p) {
+// not worth splitting. The sequences of a ragged batch that are decoded lower its mean length.
+bool suits_hopper(const session &s, const attention_problem &p) {
     constexpr int ROWS = 128, FEW_KEYS = 1024;
-    const int64_t tiles = div_up(p.queries, ROWS) * p.heads * p.batch;
+    const int64_t queries = typical_queries(p), tiles = div_up(queries, ROWS) * p.heads * p.batch;
     return s.has_wgmma() && !p.reproducible && has_usual_scale(p) &&
-           (!p.mask.data || only_hides_keys(p)) && p.queries > ROWS / 2 &&
-           (2 * tiles >= s.on->sm_count || p.keys <= FEW_KEYS) && p.keys > 1 &&
-           std::max(p.width, p.value_width) > 32 && suits_tma(p.q) && suits_tma(p.k) &&
-           suits_tma(p.v);
+           (!p.mask.data || p.mask.column == bytes_of(p.mask.type)) &&
+           queries > (p.query_start.data ? ROWS / 8 : ROWS / 2) &&
+           (2 * tiles >= s.on->sm_count || keys_in_reach(p, ROWS) <= FEW_KEYS) && p.keys > 1 &&
+           std::max(p.k.width, p.v.width) > 32 && suits_tma(p.q);
 }
 
-// More rows in a block share each load of the keys, but may be padding, or leave SMs idle. A row's
-// bits depend on the shape, so a reproducible call always takes the same one for its width.
-const tiled_shape &choose_shape(const session &s, const device_attention &p) {
-    const tiled_shapes all = !suits_tensor_cores(p)   ? tiled_shapes_for<float>()
-                             : p.q.type == MULACC_F16 ? tiled_shapes_for<__half>()
-                                                      : tiled_shapes_for<__nv_bfloat16>();
-    const int64_t rows = p.queries * p.group, streams = p.heads / p.group * p.batch;
-    const bool decodes = rows <= DECODING_ROWS && !p.reproducible;
-    const tiled_shape *best = nullptr;
-    for (const tiled_shape *shape = all.first; shape < all.last; shape++) {
-        if (shape->width < std::max(p.width, p.value_width))
-            continue;
-        if (shape->rows == DECODING_ROWS) {
-            if (decodes)
-                return *shape;
-        } else if (!best) {
-            best = shape;
-        } else if (shape->width == best->width && !p.reproducible && !scales_scores_first(p) &&
-                   4 * round_up(rows, shape->rows) <= 5 * round_up(rows, best->rows) &&
-                   div_up(rows, shape->rows) * streams >= 3 * s.on->sm_count / 2) {
-            best = shape;
-        }
+// Widening a key costs about as much as 256 rows' products with it. It takes no more workspace than
+// twice the cache, unless that is broadcast.
+bool repays_expansion(const attention_problem &p) {
+    constexpr int LEAST_ROWS = 256;
+    const auto suits = [&](const staged_operand &x) {
+        return x.elements.type == MULACC_S8 && (x.elements.batch[1] || p.batch == 1) &&
+               (x.elements.batch[0] || p.heads == p.group) && x.elements.row &&
+               static_cast<double>(p.batch * (p.heads / p.group)) * p.keys * x.width < INT32_MAX;
+    };
+    return !p.page_table.data && !p.key_start.data && typical_queries(p) * p.group >= LEAST_ROWS &&
+           (suits(p.k) || suits_tma(p.k)) && (suits(p.v) || suits_tma(p.v)) && !has_key_maps(p);
+}
+
+attention_problem expanded(attention_problem p, const expansion &to) {
+    p.k = to.k;
+    p.v = to.v;
+    return p;
+}
+
+// A ragged batch may have both sequences to decode and longer ones. Only those get a list.
+struct launches {
+    tiled_launch decoded, tiled;
+    const hopper_shape *hopper;
+    block_list list;
+    expansion expands;
+};
+
+launches choose_launches(const session &s, const attention_problem &p, mulacc_type tiles) {
+    launches all = {};
+    const bool has_few_rows = int64_t{p.queries} * p.group <= DECODING_ROWS,
+               decodes = !p.reproducible &&
+                         (has_few_rows || (p.query_start.data && p.group <= DECODING_ROWS));
+    if (decodes)
+        all.decoded = choose_tiling(s, p, tiles, true);
+    if (decodes && has_few_rows)
+        return all;
+    if (tiles != MULACC_F32 && suits_hopper(s, p)) {
+        all.expands = repays_expansion(p) ? plan_expansion(p, nullptr) : expansion{p.k, p.v, 0};
+        all.hopper = &choose_hopper_shape(s, expanded(p, all.expands));
+    } else {
+        all.tiled = choose_tiling(s, p, tiles, false);
     }
-    return *best;
+    if (p.query_start.data)
+        all.list = all.hopper ? block_list{all.hopper->rows, 1, decodes}
+                              : block_list{all.tiled.shape->rows, p.group, decodes};
+    return all;
 }
 
-bool decodes_on(const tiled_shape &shape) { return shape.rows == DECODING_ROWS; }
-
-// Returns how many blocks an SM runs at once. Registers allow 256 threads. Decoding needs no more
-// than this many bytes in flight on an H200, and an SM that held more blocks than the others would
-// finish last.
-int blocks_per_sm(const session &s, const tiled_shape &shape) {
-    constexpr int MOST_THREADS = 256, DECODING_BYTES = 164 * 1024;
-    const int bytes =
-        decodes_on(shape) ? std::min(DECODING_BYTES, s.on->sm_shared_bytes) : s.on->sm_shared_bytes;
-    return std::min(MOST_THREADS / shape.threads,
-                    bytes / (shape.shared_bytes + RESERVED_SHARED_BYTES));
-}
-
-// Blocks run in waves that fill the GPU, and a last wave that is not full still takes some share of
-// the time of one. The costs are in the time that a block of a full wave takes for one tile of
-// keys. They are estimates, which `./dev bench --gpu attention` has checked on an H200.
-int choose_parts(const session &s, const device_attention &p, const tiled_shape &shape,
-                 int64_t blocks) {
-    constexpr int MOST_PARTS = 128, MOST_WAVES = 4;
-    constexpr double BLOCK_COST = 0.75, MERGE_COST = 1, PART_COST = 0.01, LEAST_SHARE = 0.6;
-    const int64_t tiles = div_up(p.keys, shape.keys),
-                  wave = int64_t{s.on->sm_count} * blocks_per_sm(s, shape);
-    int best = 1;
-    double least = INFINITY;
-    for (int parts = 1; parts <= std::min<int64_t>(tiles, MOST_PARTS) &&
-                        (parts == 1 || blocks * parts <= MOST_WAVES * wave);
-         parts++) {
-        const int64_t rest = blocks * parts % wave;
-        const double waves =
-            static_cast<double>(blocks * parts / wave) +
-            (rest ? std::max(static_cast<double>(rest) / static_cast<double>(wave), LEAST_SHARE)
-                  : 0);
-        const double cost = waves * (static_cast<double>(div_up(tiles, parts)) + BLOCK_COST) +
-                            (parts > 1 ? MERGE_COST + PART_COST * parts : 0);
-        if (cost < least) {
-            least = cost;
-            best = parts;
-        }
-    }
-    return std::max(p.reproducible ? 1 : best, least_parts(p));
-}
-
-mulacc_status run_tiled(session &s, const device_attention &p, mulacc_choice *choice) {
-    const tiled_shape &shape = choose_shape(s, p);
-    const int64_t key_heads = p.heads / p.group;
-    tiled_plan plan = {};
-    plan.p = p;
-    plan.rows = static_cast<int>(p.queries * p.group);
-    plan.row_blocks = div_up(plan.rows, shape.rows);
-    plan.parts = choose_parts(s, p, shape, plan.row_blocks * key_heads * p.batch);
-    plan.streams = static_cast<int>(plan.parts * key_heads * p.batch);
-    const int64_t stream_bytes =
-        (div_up(p.keys, plan.parts) + 1) * (p.width + p.value_width) * bytes_of(p.k.type);
-    plan.section =
-        static_cast<int>(std::clamp<int64_t>(L2_BUDGET_BYTES / stream_bytes, 1, plan.streams));
-    plan.by_group = divisor(p.group);
-    plan.by_parts = divisor(plan.parts);
-    plan.by_key_heads = divisor(key_heads);
-    plan.scales_first = scales_scores_first(p);
-    plan.faults = s.on->faults;
-
-    const uint64_t bytes =
-        plan.parts == 1 ? 0 : sizeof(float) * plan.streams * plan.rows * partial_floats(p);
-    choice->kernel = shape.name;
-    choice->method = plan.parts > 1 ? "split keys" : "tiled";
+// The list comes first in the workspace, and the launches take turns with the rest.
+mulacc_status run_launches(session &s, attention_problem p, const launches &all,
+                           mulacc_choice *choice) {
+    const uint64_t list_bytes = sizeof(row_block) * length_of(p, all.list),
+                   bytes = list_bytes + std::max({all.decoded.partial_bytes,
+                                                  all.tiled.partial_bytes, all.expands.bytes});
+    const tiled_launch &chief =
+        all.decoded.shape && (!all.tiled.shape || p.queries <= p.batch) ? all.decoded : all.tiled;
+    choice->kernel = all.hopper ? all.hopper->name : chief.shape->name;
+    choice->method = !all.hopper && chief.plan.parts > 1 ? "split keys" : "tiled";
     choice->workspace_bytes = bytes ? bytes + SCRATCH_ALIGNMENT - 1 : 0;
     if (!s.call.runs)
         return MULACC_OK;
-    if (bytes) {
-        char *memory;
+    char *memory = nullptr;
+    if (bytes)
         TRY(s.borrow(bytes, &memory));
-        plan.partials = reinterpret_cast<float *>(memory);
+    row_block *const blocks = list_bytes ? reinterpret_cast<row_block *>(memory) : nullptr;
+    if (all.decoded.shape)
+        TRY(run_tiling(s, all.decoded, nullptr, memory + list_bytes));
+    if (p.query_start.data)
+        TRY(list_blocks(s, p, all.list, blocks));
+    if (all.expands.bytes) {
+        const expansion to = plan_expansion(p, memory + list_bytes);
+        TRY(run_expansion(s, p, to));
+        p = expanded(p, to);
     }
-    // A decoding block asks for more memory than it uses, so that the blocks spread evenly.
-    const int64_t blocks = int64_t{plan.streams} * plan.row_blocks;
-    const int per_sm = static_cast<int>(
-        std::min<int64_t>(blocks_per_sm(s, shape), div_up(blocks, s.on->sm_count)));
-    const int crowding = s.on->sm_shared_bytes / (std::max(per_sm, 2) + 1);
-    const int shared_bytes =
-        decodes_on(shape) ? std::max(shape.shared_bytes, crowding) : shape.shared_bytes;
-    TRY(launch(s, shape.kernel, {blocks, shape.threads, shared_bytes}, plan));
-    return bytes ? merge_parts(s, plan, shape.type) : MULACC_OK;
+    p.blocks = blocks;
+    return all.hopper        ? run_hopper_attention(s, p, *all.hopper)
+           : all.tiled.shape ? run_tiling(s, all.tiled, blocks, memory + list_bytes)
+                             : MULACC_OK;
 }
 
 } // namespace
 
-mulacc_status run_attention(session &s, const device_attention &p, mulacc_choice *choice) {
-    const double rows = static_cast<double>(p.batch) * static_cast<double>(p.heads) *
-                        static_cast<double>(p.queries);
+mulacc_status run_attention(session &s, const device_attention &a, mulacc_choice *choice) {
+    if (std::max(a.batch, a.heads) > INT32_MAX)
+        return FAIL(MULACC_ERROR_UNSUPPORTED,
+                    "on the cuda back end, the batch and the heads must be fewer than 2^31");
+    const mulacc_type tiles = type_of_tiles(a);
+    const attention_problem p = problem_of(s, a, tiles);
+    // A ragged batch pads each sequence to a block of up to 192 rows.
+    const double queries = a.query_start.data
+                               ? static_cast<double>(a.queries + 192 * a.batch)
+                               : static_cast<double>(a.queries) * static_cast<double>(a.batch),
+                 parts =
+                     tiles == MULACC_F32 ? static_cast<double>(a.keys / LONGEST_F32_PART + 1) : 1;
     *choice = {sizeof *choice, 1, 0, "fma_rows", "dots"};
-    if (std::max(p.width, p.value_width) > WIDEST_TILED || rows * least_parts(p) > MOST_ROWS)
-        return s.call.runs ? run_wide_attention(s, p) : MULACC_OK;
-    if (!suits_tensor_cores(p) || !suits_hopper(s, p))
-        return run_tiled(s, p, choice);
-    choice->kernel = hopper_attention_name(s, p);
-    choice->method = "tiled";
-    return s.call.runs ? run_hopper_attention(s, p) : MULACC_OK;
+    if (a.batch && std::max(a.width, a.value_width) <= WIDEST_TILED &&
+        queries * static_cast<double>(a.heads) * parts <= MOST_ROWS)
+        return run_launches(s, p, choose_launches(s, p, tiles), choice);
+    if (s.call.runs && a.query_start.data)
+        TRY(list_blocks(s, p, {}, nullptr));
+    return s.call.runs && a.batch ? run_wide_attention(s, p) : MULACC_OK;
 }

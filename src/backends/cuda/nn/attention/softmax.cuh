@@ -30,14 +30,48 @@ DEVICE void pack_weights(const float (&weights)[2 * COUNT], uint32_t (&words)[CO
         words[i] = pack_pair<T>(weights[2 * i], weights[2 * i + 1]);
 }
 
-// Hides the keys outside [0, seen[half]), of the tile that starts at `first`, which may be
+// Hides the keys that each half does not see, of the tile that starts at `first`, which may be
 // negative.
-template <int COUNT> DEVICE void hide_unseen(float (&scores)[COUNT], int first, const int seen[2]) {
-    const uint32_t own = first + threadIdx.x % 4 * 2;
+template <int COUNT>
+DEVICE void hide_unseen(float (&scores)[COUNT], int first, key_range upper, key_range lower) {
+    const uint32_t own = static_cast<uint32_t>(first) + threadIdx.x % 4 * 2;
     UNROLL
     for (int i = 0; i < COUNT; i++)
-        if (own + i / 4 * 8 + i % 2 >= static_cast<uint32_t>(seen[i / 2 % 2]))
+        if (!(i / 2 % 2 ? lower : upper).has(own + i / 4 * 8 + i % 2))
             scores[i] = -INFINITY;
+}
+
+// Replaces each score s by tanh(scale s), for a soft cap. The GPU's own tanh errs by 2^-11, which a
+// cap of 50 would make 2% of a weight. Nearly all scores are far under the cap, where a minimax
+// polynomial for tanh(x) / x errs by 2^-23 and leaves the exponential's unit to the softmax.
+template <int COUNT> DEVICE void cap_scores(float (&scores)[COUNT], float scale) {
+    constexpr float REACH = 0.6F;
+    const auto near_zero = [](float x) {
+        const float u = x * x;
+        return x * fmaf(u,
+                        fmaf(u, fmaf(u, fmaf(u, 0.0156124146F, -0.0522116755F), 0.133131143F),
+                             -0.333325974F),
+                        1);
+    };
+    float greatest[2] = {};
+    UNROLL
+    for (int i = 0; i < COUNT; i++)
+        greatest[i % 2] = fmaxf(greatest[i % 2], fabsf(scores[i] *= scale));
+    if (!__any_sync(~0U, fmaxf(greatest[0], greatest[1]) > REACH)) {
+        UNROLL
+        for (float &x : scores)
+            x = near_zero(x);
+        return;
+    }
+    // The compiler would otherwise keep what the two ways share, for which there are no registers.
+    UNROLL
+    for (float &x : scores) {
+        asm volatile("" : "+f"(x));
+        float inverse;
+        asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(fast_exp2(2 * LOG2_E * x) + 1));
+        // A score that has overflowed becomes NaN, so that its row is redone.
+        x = fabsf(x) <= REACH ? near_zero(x) : fmaf(-2, inverse, fmaf(0, x, 1));
+    }
 }
 
 template <class T> struct online_softmax {
@@ -111,9 +145,9 @@ DEVICE void transpose_quad(uint32_t (&words)[4]) {
 // Divides one half's results by their total and stores them, if its row `exists`. A 16-bit T is the
 // type of `out`, whose rows are then dense and aligned. Returns whether this lane doubts the row.
 template <class T, int COUNT>
-DEVICE bool store_row(const device_attention &p, const float (&results)[COUNT], int half,
-                      float total, query_place at, int seen, bool exists) {
-    const int lane = threadIdx.x % 4, columns = exists ? static_cast<int>(p.value_width) : 0;
+DEVICE bool store_row(const attention_problem &p, const float (&results)[COUNT], int half,
+                      float total, row_place at, bool seen, bool exists) {
+    const int lane = threadIdx.x % 4, columns = exists ? p.v.width : 0;
     const float inverse = seen ? 1 / total : 0;
     char *const row = row_of(p.out, at);
     bool doubts = seen && !is_sound_total(total, HEADROOM<T>);

@@ -32,7 +32,8 @@
 // d = q k^T, or with `adds` d + q k^T. Both operands are descriptors of shared memory.
 template <class T, int COUNT> DEVICE void multiply_keys(float (&d)[COUNT], uint64_t q, uint64_t k, int adds) {
     constexpr bool F16 = std::is_same_v<T, __half>;
-    static_assert(COUNT == 40 || COUNT == 48 || COUNT == 64 || COUNT == 88);
+    static_assert(COUNT == 32 || COUNT == 40 || COUNT == 48 || COUNT == 64 || COUNT == 88);
+    if constexpr (COUNT == 32) { if constexpr (F16) SCORES(64, 32, "f16"); else SCORES(64, 32, "bf16"); }
     if constexpr (COUNT == 40) { if constexpr (F16) SCORES(80, 40, "f16"); else SCORES(80, 40, "bf16"); }
     if constexpr (COUNT == 48) { if constexpr (F16) SCORES(96, 48, "f16"); else SCORES(96, 48, "bf16"); }
     if constexpr (COUNT == 64) { if constexpr (F16) SCORES(128, 64, "f16"); else SCORES(128, 64, "bf16"); }

@@ -1,12 +1,11 @@
 // Computes attention of any width in f32, with a block for each query. Its warps take 32 keys at a
 // time, and each keeps its greatest score and total so far. So a row's bits do not depend on the
 // other rows.
-#include "backends/cuda/epilogue/epilogue.cuh"
-#include "backends/cuda/nn/attention/row.cuh"
+#include "backends/cuda/nn/attention/softmax.cuh"
 
 namespace {
 
-constexpr int WARPS = 8, THREADS = 32 * WARPS, AT_ONCE = 16;
+constexpr int WARPS = 8, THREADS = 32 * WARPS;
 
 // The warps' accumulators are added to the block's after this many keys, so that no chain of
 // roundings is long.
@@ -20,32 +19,26 @@ DEVICE float across_warp(float x, bool greatest) {
     return x;
 }
 
-// Returns the sum of `count` elements, `step` apart, each times its weight.
-DEVICE float weighed(const device_matrix &m, int64_t offset, int64_t step, int count,
-                     const float *weights) {
+// One query, and the block's shared memory for it.
+struct row {
+    const attention_problem &p;
+    row_place at;
+    key_range keys;
+    int values;                  // the width of a value, padded to a multiple of 8
+    float *joined, *acc, *query; // `acc` has `values` for each warp
+};
+
+DEVICE float dot_with_key(const row &r, row_place key) {
     float sum = 0;
-    for (int first = 0; first < count; first += AT_ONCE) {
-        float v[AT_ONCE];
-        load(m.data, m.type, offset + first * step, step, count - first, v);
+    for (int column = 0; column < r.p.k.width; column += 8) {
+        float k[8];
+        load_eight(r.p.k, key, column, k);
         UNROLL
-        for (int i = 0; i < AT_ONCE; i++)
-            sum = first + i < count ? fmaf(v[i], weights[first + i], sum) : sum;
+        for (int i = 0; i < 8; i++)
+            sum = fmaf(k[i], r.query[column + i], sum);
     }
     return sum;
 }
-
-// One query, and the block's shared memory for it.
-struct row {
-    const device_attention &p;
-    place at, head;
-    int keys, width, values;
-    float *joined, *acc, *query; // `acc` has `values` for each warp
-
-    DEVICE void write(int i, float value) const {
-        const float y[] = {value};
-        store(p.out.data + offset_of(p.out, at) + i * p.out.column, p.out.type, 0, 1, y);
-    }
-};
 
 // The greatest score so far, and the sum of exp(score - greatest).
 struct running {
@@ -54,36 +47,44 @@ struct running {
 
 // Does a warp's share of the segment of keys from `begin` on.
 DEVICE running attend(const row &r, int64_t begin) {
-    __shared__ float weights[WARPS][32];
-    const device_attention &p = r.p;
-    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    const int end = static_cast<int>(min(begin + SEGMENT, int64_t{r.keys}));
+    const attention_problem &p = r.p;
+    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, key_head = r.at.head / p.group;
+    const int end = static_cast<int>(min(begin + SEGMENT, int64_t{r.keys.end}));
     float *own = r.acc + warp * r.values;
     for (int i = lane; i < r.values; i += 32)
         own[i] = 0;
+    __syncwarp();
     running so_far;
     for (int64_t first = begin + 32 * warp; first < end; first += THREADS) {
         const int64_t key = first + lane;
-        float score = key >= end ? -INFINITY
-                      : p.mask.data
-                          ? load_mask(p.mask.data + offset_of(p.mask, r.at) + key * p.mask.column,
-                                      p.mask.type)
-                          : 0;
-        if (score != -INFINITY)
-            score = fmaf(
-                weighed(p.k, offset_of(p.k, r.head) + key * p.k.row, p.k.column, r.width, r.query),
-                p.scale, score);
+        const float mask = key < end ? load_mask(p, r.at, key) : -INFINITY;
+        const row_place place = place_of_key(p, r.at.item, key_head, static_cast<uint32_t>(key),
+                                             mask == -INFINITY ? key_range{} : r.keys);
+        float dot[] = {dot_with_key(r, place)};
+        if (p.soft_cap)
+            cap_scores(dot, p.inner_scale);
+        const float score = mask == -INFINITY ? mask : fmaf(dot[0], p.scale, mask);
         const float greatest = fmaxf(so_far.greatest, across_warp(score, true));
         const float kept = expf(so_far.greatest - greatest), weight = expf(score - greatest);
         so_far = {greatest, fmaf(so_far.total, kept, across_warp(weight, false))};
-        __syncwarp();
-        weights[warp][lane] = weight;
-        __syncwarp();
-        const int count = static_cast<int>(min(end - first, int64_t{32}));
-        for (int i = lane; i < r.values; i += 32)
-            own[i] = fmaf(own[i], kept,
-                          weighed(p.v, offset_of(p.v, r.head) + first * p.v.row + i * p.v.column,
-                                  p.v.row, count, weights[warp]));
+        for (int column = 8 * lane; column - 8 * lane < r.values; column += 8 * 32) {
+            float sums[8] = {};
+            for (int j = 0; j < min(end - first, int64_t{32}); j++) {
+                float v[8];
+                load_eight(
+                    p.v,
+                    {__shfl_sync(~0U, place.item, j), key_head, __shfl_sync(~0U, place.row, j)},
+                    column, v);
+                const float next = __shfl_sync(~0U, weight, j);
+                UNROLL
+                for (int i = 0; i < 8; i++)
+                    sums[i] = fmaf(v[i], next, sums[i]);
+            }
+            UNROLL
+            for (int i = 0; i < 8; i++)
+                if (column < r.values)
+                    own[column + i] = fmaf(own[column + i], kept, sums[i]);
+        }
     }
     return so_far;
 }
@@ -113,56 +114,54 @@ DEVICE running join_warps(const row &r, running own, running before) {
 }
 
 __global__
-__launch_bounds__(THREADS) void attention_kernel(const __grid_constant__ device_attention p,
-                                                 int *faults) {
+__launch_bounds__(THREADS) void attention_kernel(const __grid_constant__ attention_problem p,
+                                                 int64_t rows) {
     extern __shared__ double memory[];
-    const int width = static_cast<int>(p.width), values = static_cast<int>(p.value_width);
+    const int values = round_up(p.v.width, 8);
     float *joined = reinterpret_cast<float *>(memory), *acc = joined + values;
     await_inputs();
-    for (int64_t number = blockIdx.x; number < p.batch * p.heads * p.queries; number += gridDim.x) {
-        const place at = {number % p.queries,
-                          0,
-                          {static_cast<int>(number / p.queries % p.heads),
-                           static_cast<int>(number / p.queries / p.heads)}};
-        const place head = {0, 0, {at.batch[0] / static_cast<int>(p.group), at.batch[1]}};
+    for (int64_t number = blockIdx.x; number < rows; number += gridDim.x) {
+        const int query = static_cast<int>(number % p.queries);
+        const sequence s = sequence_of(
+            p, p.query_start.data ? find_item(p, query, [](int, int first) { return first; })
+                                  : static_cast<int>(number / p.queries / p.heads));
+        if (query < s.first_query || query >= s.end_query)
+            continue;
         const row r = {p,
-                       at,
-                       head,
-                       keys_seen(p, keys_in_use(p, at.batch[1], faults), static_cast<int>(at.row)),
-                       width,
+                       {s.item, static_cast<int>(number / p.queries % p.heads), query},
+                       keys_seen(p, s, query),
                        values,
                        joined,
                        acc,
                        acc + WARPS * values};
         __syncthreads();
-        for (int i = threadIdx.x; i < width; i += THREADS)
-            r.query[i] = load_one<float>(p.q.data, p.q.type, offset_of(p.q, at) + i * p.q.column);
+        for (int i = threadIdx.x; i < round_up(p.q.width, 8); i += THREADS)
+            r.query[i] =
+                i < p.q.width ? load_float(element_of(p.q, r.at, i), p.q.elements.type) : 0;
         for (int i = threadIdx.x; i < values; i += THREADS)
             joined[i] = 0;
         running all;
-        for (int64_t begin = 0; begin < r.keys; begin += SEGMENT) {
+        for (int64_t begin = r.keys.begin; begin < r.keys.end; begin += SEGMENT) {
             __syncthreads();
             all = join_warps(r, attend(r, begin), all);
         }
         // Scores that all overflow to -infinity leave a total of 0, as hidden keys do.
         bool doubtful = false;
-        for (int i = threadIdx.x; i < values; i += THREADS) {
+        for (int i = threadIdx.x; i < p.v.width; i += THREADS) {
             const float y = joined[i] / all.total;
             doubtful |= !isfinite(y);
-            r.write(i, y);
+            store_float(row_of(p.out, r.at) + i * p.out.column, p.out.type, y);
         }
         if (__syncthreads_or(doubtful) && threadIdx.x < 32)
-            attend_in_f64(p, {at.batch[1], at.batch[0], static_cast<int>(at.row)}, r.keys);
+            attend_in_f64(p, r.at, r.keys);
     }
 }
 
 } // namespace
 
-mulacc_status run_wide_attention(const session &s, const device_attention &p) {
-    if (std::max(p.batch, p.heads) > INT32_MAX)
-        return FAIL(MULACC_ERROR_UNSUPPORTED,
-                    "on the cuda back end, the batch and the heads must be fewer than 2^31");
-    const int bytes = static_cast<int>(sizeof(float) * (p.width + (WARPS + 1) * p.value_width));
-    return launch(s, attention_kernel, {p.batch * p.heads * p.queries, THREADS, bytes}, p,
-                  s.on->faults);
+mulacc_status run_wide_attention(const session &s, const attention_problem &p) {
+    const int64_t rows = (p.query_start.data ? 1 : p.batch) * p.heads * p.queries;
+    const int floats = round_up(p.q.width, 8) + (WARPS + 1) * round_up(p.v.width, 8);
+    return launch(s, attention_kernel, {rows, THREADS, floats * static_cast<int>(sizeof(float))}, p,
+                  rows);
 }
