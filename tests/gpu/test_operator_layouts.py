@@ -88,8 +88,10 @@ def test_top_k_for_any_k(gpu, draws):
             check_top_k(gpu, x, k, axis, d.one(True, False))
 
 
-@pytest.mark.parametrize("shape", [(1, 128256), (3, 40001), (1, 2**21 + 1), (300, 4100)])
-@pytest.mark.parametrize("k", [1, 50, 256, 300, 2048, 2049, 2**17])
+@pytest.mark.parametrize(
+    "shape", [(1, 128256), (3, 40001), (1, 2**20 + 1), (100, 4100), (9, 70000)]
+)
+@pytest.mark.parametrize("k", [1, 50, 256, 300, 2048, 3300, 2**17])
 def test_top_k_of_long_rows(large_gpu, shape, k):
     k, rising = min(k, shape[1]), np.arange(np.prod(shape), dtype=F32).reshape(shape)
     masked = np.where(rising % 5003 == 7, normal(F32, *shape), F32.type(-np.inf))
@@ -107,10 +109,22 @@ def test_reductions_of_ragged_rows_and_of_columns(large_gpu, shape):
                 large_gpu.check(function, x, axis)
 
 
-@pytest.mark.parametrize(("count", "width"), [(40, 256), (700, 512), (60, 1), (3000, 8), (9000, 3)])
+@pytest.mark.parametrize("shape", [(70001, 3), (3, 9000, 16), (300000, 16)])
+def test_reductions_of_many_short_segments(large_gpu, shape):
+    x = lying(whole(F16, *shape, limit=50), "padded")
+    large_gpu.check(nn.sum, x, (-1, -2), keepdims=True, out_dtype=F32)
+    large_gpu.check(nn.argmax, x, (-1, -2), keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("count", "width"), [(40, 256), (700, 512), (60, 1), (3000, 8), (9000, 3), (3000, 4096)]
+)
 def test_the_last_of_equal_indices_wins(gpu, count, width):
     indices = np.random.default_rng(count).integers(-count, count, count)
-    gpu.check(nn.scatter, normal(F16, count, width), indices, out=np.zeros((count, width), F16))
+    x = whole(F16, count, width if gpu.info["processors"] >= 16 else 1, limit=999)
+    for entries in (count, 3 * count):
+        gpu.check(nn.scatter, x, indices, out=np.zeros((entries, x.shape[1]), F16))
+    gpu.check(nn.scatter, x.T, indices, 1, out=np.zeros(x.shape[::-1], F32))
 
 
 def test_softmax_and_norms(gpu, draws):
@@ -184,6 +198,17 @@ def test_groups_of_every_length_both_ways(large_gpu, shape, dtype):
         near(*large_gpu.both(nn.log_softmax, lying(x, way)))
         near(*large_gpu.both(nn.layer_norm, lying(x, way), weight, weight))
         check_add_norm(large_gpu, nn.add_rms_norm, lying(x, way), x[::-1], weight)
+
+
+@pytest.mark.parametrize("shape", [(230001, 20), (4401, 1001), (2200, 8192)])
+def test_groups_too_many_for_registers(large_gpu, shape):
+    size = shape[0] * shape[1]
+    flat = np.resize(normal(F16, 99991), size + 1)
+    for x in (flat[:size].reshape(shape), flat[1:].reshape(shape)):
+        rows = np.r_[: shape[0] : 97, -3:0]
+        got = nn.layer_norm(large_gpu.put(x), large_gpu.put(x[0])).numpy()
+        near(got[rows], nn.layer_norm(x[rows], x[0]))
+    check_add_norm(large_gpu, nn.add_rms_norm, x.copy(), x[1].copy())
 
 
 def test_reproducible_groups_ignore_layouts_and_other_rows(gpu):

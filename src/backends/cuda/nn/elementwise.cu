@@ -26,9 +26,14 @@ DEVICE void apply(const device_elementwise &e, float (&xs)[COUNT], const float (
     __trap();
 }
 
+template <int PACK, int COUNT> DEVICE auto &first_pack(float (&v)[COUNT]) {
+    return reinterpret_cast<float(&)[PACK]>(v);
+}
+
 struct problem {
     device_elementwise e;
     spread positions; // of packs
+    int rest;         // A single axis may have elements after them, which one more thread takes.
 };
 
 template <int PACK>
@@ -36,10 +41,16 @@ __global__ __launch_bounds__(THREADS) void elementwise_kernel(const __grid_const
     constexpr int COUNT = spread_for(PACK) * PACK;
     const device_elementwise &e = p.e;
     const uint32_t thread = blockIdx.x * THREADS + threadIdx.x;
-    if (thread >= p.positions.threads)
+    const bool takes_rest = PACK > 1 && p.rest && thread == p.positions.threads;
+    offsets at;
+    const int present = p.positions.find(thread, at);
+    if (!present && !takes_rest)
         return;
-    const offsets at = p.positions.firsts.at(static_cast<int>(thread));
-    const int present = p.positions.count(static_cast<int>(thread));
+    const auto rest_of = [&](int slot) {
+        return [&, slot](int i) {
+            return e.data[slot] + (e.loops.count - p.rest + i) * e.loops.stride[0][slot];
+        };
+    };
     const auto packs_of = [&](int slot) {
         return p.positions.from(e.data[slot] + at.of[slot], slot);
     };
@@ -53,8 +64,16 @@ __global__ __launch_bounds__(THREADS) void elementwise_kernel(const __grid_const
     if (e.data[AT_Y])
         fetch(AT_Y).unpack(y);
     first.unpack(x);
+    if (takes_rest) {
+        load_packs<1>(first_pack<PACK>(x), e.type[AT_X], false, e.data[AT_X] ? p.rest : 0,
+                      rest_of(AT_X));
+        load_packs<1>(first_pack<PACK>(y), e.type[AT_Y], false, e.data[AT_Y] ? p.rest : 0,
+                      rest_of(AT_Y));
+    }
     apply(e, x, y);
     store_packs<PACK>(x, e.type[AT_OUT], present, packs_of(AT_OUT));
+    if (takes_rest)
+        store_packs<1>(first_pack<PACK>(x), e.type[AT_OUT], p.rest, rest_of(AT_OUT));
 }
 
 // ---- An input that lies transposed to the output is turned a tile at a time. ----
@@ -69,6 +88,7 @@ struct tiled_problem {
     int columns, rows;
     int64_t column_stride[AT_Y + 1], row_stride[AT_Y + 1];
     bool in_squares;
+    int ahead; // If not 0, a block prefetches the tile that is this many after its own.
 
     __host__ DEVICE bool is_transposed(int slot) const {
         return row_stride[slot] && abs(row_stride[slot]) < abs(column_stride[slot]);
@@ -86,8 +106,7 @@ struct share_of_tile {
     int columns, rows; // from the tile's corner to the ends
     int along, down;
 
-    DEVICE explicit share_of_tile(const tiled_problem &given) : p(given) {
-        int number = static_cast<int>(blockIdx.x);
+    DEVICE explicit share_of_tile(const tiled_problem &given, int number) : p(given) {
         origin = p.tiles.at(number);
         columns = p.columns - TILE * p.tiles.size[0].take(number);
         rows = p.rows - TILE * p.tiles.size[1].take(number);
@@ -141,6 +160,15 @@ struct share_of_tile {
             v[i] = tile[down + i * ROWS_APART][along];
     }
 
+    // A thread takes a line of X, which in a 16-bit type is as long as a cache line.
+    DEVICE void prefetch(int line) const {
+        const bool transposed = p.is_transposed(AT_X);
+        if (line < (transposed ? columns : rows))
+            asm volatile("prefetch.global.L2 [%0];" ::"l"(
+                p.e.data[AT_X] + origin.of[AT_X] +
+                line * (transposed ? p.column_stride : p.row_stride)[AT_X]));
+    }
+
     DEVICE void store(const float (&v)[EACH]) const {
         if (p.in_squares)
             store_packs<SIDE>(v, p.e.type[AT_OUT], square_present(), square(AT_OUT, false));
@@ -151,9 +179,12 @@ struct share_of_tile {
 
 __global__
 __launch_bounds__(TILE_THREADS) void transposing_kernel(const __grid_constant__ tiled_problem p) {
-    const share_of_tile own(p);
+    const int tile = static_cast<int>(blockIdx.x);
+    const share_of_tile own(p, tile);
     float x[EACH] = {}, y[EACH] = {};
     await_inputs();
+    if (p.ahead && threadIdx.x < TILE && blockIdx.x + p.ahead < gridDim.x)
+        share_of_tile(p, tile + p.ahead).prefetch(static_cast<int>(threadIdx.x));
     if (p.e.data[AT_X])
         own.load(AT_X, x);
     if (p.e.data[AT_Y])
@@ -170,13 +201,14 @@ int transposed_axis(const device_elementwise &e) {
         for (int axis = 1; e.data[slot] && axis < l.rank; axis++)
             if (std::abs(l.stride[axis][slot]) == bytes_of(e.type[slot]) &&
                 std::abs(l.stride[0][slot]) > bytes_of(e.type[slot]) &&
-                std::min(l.size[0], l.size[axis]) >= TILE / 4)
+                std::min(l.size[0], l.size[axis]) >=
+                    (is_half(e.type[slot]) ? TILE / 2 : TILE / 4 + 1))
                 return axis;
     return 0;
 }
 
 mulacc_status run_transposing(const session &s, const device_elementwise &e, int axis) {
-    tiled_problem p = {e, {}, e.loops.size[0], e.loops.size[axis], {}, {}, false};
+    tiled_problem p = {e, {}, e.loops.size[0], e.loops.size[axis], {}, {}, false, 0};
     device_loops l = e.loops;
     swap_axes(l, 1, axis);
     std::copy_n(l.stride[0], AT_Y + 1, p.column_stride);
@@ -196,14 +228,9 @@ mulacc_status run_transposing(const session &s, const device_elementwise &e, int
             stride *= TILE;
     }
     p.tiles = loops(l);
+    // An SM holds four blocks, whose own 16-bit tiles are too few bytes in flight.
+    p.ahead = e.data[AT_X] && is_half(e.type[AT_X]) ? 4 * s.on->sm_count : 0;
     return launch(s, transposing_kernel, {l.count, TILE_THREADS}, p);
-}
-
-mulacc_status run_packs(const session &s, const device_elementwise &e, int pack) {
-    const spread positions(s, in_packs(e.loops, pack), pack, spread_for(pack),
-                           [](int) { return true; });
-    return launch(s, for_pack(pack, [](auto PACK) { return elementwise_kernel<PACK.value>; }),
-                  {div_up(positions.threads, THREADS), THREADS}, problem{e, positions});
 }
 
 } // namespace
@@ -218,22 +245,15 @@ mulacc_status run_elementwise(session &s, const device_elementwise &e, mulacc_ch
     }
     if (const int axis = transposed_axis(e))
         return run_transposing(s, e, axis);
-    // A second launch for the last few elements takes about as long as this many elements do.
-    constexpr int WORTH_A_LAUNCH = 1 << 20;
     const int pack = widest_pack(e.type[AT_OUT], [&](int size) {
-        bool fits =
-            e.loops.size[0] % size == 0 || (e.loops.rank == 1 && e.loops.count >= WORTH_A_LAUNCH);
+        bool fits = e.loops.count >= size && (e.loops.size[0] % size == 0 || e.loops.rank == 1);
         for (int slot = AT_OUT; slot <= AT_Y; slot++)
             fits &= takes_packs(e.loops, slot, e.data[slot], e.type[slot], size);
-        return fits && e.loops.count > 1;
+        return fits;
     });
-    const int rest = e.loops.size[0] % pack;
-    TRY(run_packs(s, e, pack));
-    if (!rest)
-        return MULACC_OK;
-    device_elementwise tail = e;
-    tail.loops.count = tail.loops.size[0] = rest;
-    for (int slot = AT_OUT; slot <= AT_Y; slot++)
-        tail.data[slot] += e.data[slot] ? (e.loops.count - rest) * e.loops.stride[0][slot] : 0;
-    return run_packs(s, tail, 1);
+    const problem p = {
+        e, spread(s, in_packs(e.loops, pack), pack, spread_for(pack), [](int) { return true; }),
+        e.loops.size[0] % pack};
+    return launch(s, for_pack(pack, [](auto PACK) { return elementwise_kernel<PACK.value>; }),
+                  {div_up(int64_t{p.positions.threads} + (p.rest > 0), THREADS), THREADS}, p);
 }

@@ -1,6 +1,4 @@
-// A key orders a group's elements as a selection wants them, the best greatest, and no two are
-// equal. From the top, it has 32 bits of rank, 31 of the element's number, inverted, and the sign,
-// which tells the zeros apart. 0 is no element's key.
+// What the operators that select elements share: keys that order them, and writing results.
 #pragma once
 
 #include "backends/cuda/nn/loops.cuh"
@@ -21,19 +19,33 @@ DEVICE float with_rank(uint32_t rank) {
     return __uint_as_float(rank & SIGN_BIT ? rank & ~SIGN_BIT : ~rank);
 }
 
-DEVICE uint64_t key_of(int function, float x, uint32_t number) {
-    constexpr uint32_t NAN_FIRST = ~1U, NAN_LAST = 1;
-    const uint32_t rank = isnan(x) ? (function == DEVICE_LEAST ? NAN_LAST : NAN_FIRST)
-                                   : rank_of(wants_least(function) ? -x : x);
-    return uint64_t{rank} << 32 | ~number << 1 | __float_as_uint(x) >> 31;
-}
+// A key orders a group's elements as a selection wants them, the best greatest, and no two are
+// equal. From the top, it has the rank, and the element's number, inverted. Its last bit is the
+// sign, which tells the zeros apart. 0 is no element's key.
+struct key_format {
+    int function;
 
-DEVICE int number_in(uint64_t key) { return static_cast<int>(~static_cast<uint32_t>(key) >> 1); }
+    // A 16-bit type and a short group need fewer bits, which saves a radix select some passes.
+    uint32_t rank_mask = ~0U, number_mask = INT32_MAX;
+    int number_shift = 1;
 
-DEVICE float value_in(uint64_t key) {
-    const uint32_t size = __float_as_uint(with_rank(static_cast<uint32_t>(key >> 32))) & ~SIGN_BIT;
-    return __uint_as_float(size | static_cast<uint32_t>(key) << 31);
-}
+    DEVICE uint64_t key_of(float x, uint32_t number) const {
+        constexpr uint32_t NAN_FIRST = 0xffff0000, NAN_LAST = 0x10000;
+        const uint32_t rank = isnan(x) ? (function == DEVICE_LEAST ? NAN_LAST : NAN_FIRST)
+                                       : rank_of(wants_least(function) ? -x : x);
+        return uint64_t{rank & rank_mask} << 32 | uint64_t{~number & number_mask} << number_shift |
+               __float_as_uint(x) >> 31;
+    }
+
+    DEVICE int number_in(uint64_t key) const {
+        return static_cast<int>(~static_cast<uint32_t>(key >> number_shift) & number_mask);
+    }
+
+    DEVICE float value_in(uint64_t key) const {
+        const uint32_t bits = __float_as_uint(with_rank(static_cast<uint32_t>(key >> 32)));
+        return __uint_as_float((bits & rank_mask & ~SIGN_BIT) | static_cast<uint32_t>(key) << 31);
+    }
+};
 
 DEVICE void write_value(const device_groups &g, int64_t offset, float x) {
     const float v[] = {x};

@@ -1,6 +1,7 @@
 // Sums, means and extremes. Where groups are few and long, each is split among blocks, and a second
 // launch joins the parts in order.
 #include "backends/cuda/nn/keys.cuh"
+#include "backends/cuda/nn/spread.cuh"
 #include "backends/cuda/nn/team.cuh"
 
 namespace {
@@ -66,17 +67,19 @@ struct selecting {
             for (int i = COUNT - 1; i >= 0; i--)
                 at = x[i] == best ? i : at;
         }
-        return key_of(g.function, best, number(at));
+        return key_format{g.function}.key_of(best, number(at));
     }
     DEVICE static uint64_t join(uint64_t a, uint64_t b) { return max(a, b); }
-    DEVICE static float result(const device_groups &, uint64_t key) { return value_in(key); }
+    DEVICE static float result(const device_groups &g, uint64_t key) {
+        return key_format{g.function}.value_in(key);
+    }
 };
 
 template <class Reduction>
 DEVICE void finish(const device_groups &g, int64_t offset, typename Reduction::value all) {
     if constexpr (std::is_same_v<Reduction, selecting>)
         if (gives_indices(g))
-            return write_index(g, AT_OUT, offset, number_in(all));
+            return write_index(g, AT_OUT, offset, key_format{g.function}.number_in(all));
     write_value(g, offset, Reduction::result(g, all));
 }
 
@@ -129,6 +132,37 @@ __global__ __launch_bounds__(LARGEST_BLOCK) void reduce_kernel(
 // takes each such pack for a group.
 constexpr int ABREAST = 4;
 
+// Joins the first `lines` of `all` into the results. Group j's element of line i has number(i, j).
+template <class Reduction, int COUNT, class Number>
+DEVICE void reduce_abreast(const device_groups &g, const float (&all)[COUNT], int lines,
+                           typename Reduction::value (&results)[ABREAST], Number number) {
+    UNROLL
+    for (int j = 0; j < ABREAST; j++) {
+        float x[COUNT / ABREAST];
+        UNROLL
+        for (int i = 0; i < COUNT / ABREAST; i++)
+            x[i] = all[i * ABREAST + j];
+        results[j] = Reduction::join(
+            results[j], Reduction::of(g, x, lines, [&](int i) { return number(i, j); }));
+    }
+}
+
+// Writes the first `present` results, `apart` bytes apart, or else all as a pack.
+template <class Reduction>
+DEVICE void finish_abreast(const device_groups &g,
+                           const typename Reduction::value (&results)[ABREAST], int present,
+                           int64_t offset, int64_t apart, bool as_pack) {
+    float pack[ABREAST];
+    UNROLL
+    for (int j = 0; j < ABREAST; j++)
+        if (as_pack)
+            pack[j] = Reduction::result(g, results[j]);
+        else if (j < present)
+            finish<Reduction>(g, offset + j * apart, results[j]);
+    if (as_pack)
+        store_packs<ABREAST>(pack, g.type[AT_OUT], 1, [&](int) { return g.data[AT_OUT] + offset; });
+}
+
 template <class Reduction>
 __global__
 __launch_bounds__(LARGEST_BLOCK) void abreast_kernel(const __grid_constant__ team_plan plan,
@@ -149,15 +183,10 @@ __launch_bounds__(LARGEST_BLOCK) void abreast_kernel(const __grid_constant__ tea
             float all[LINES * ABREAST];
             load_packs<ABREAST>(all, g.type[AT_X], false, c.present - first,
                                 [&](int i) { return where(first + i); });
-            UNROLL
-            for (int j = 0; j < ABREAST; j++) {
-                float x[LINES];
-                UNROLL
-                for (int i = 0; i < LINES; i++)
-                    x[i] = all[i * ABREAST + j];
-                results[j] = Reduction::join(
-                    results[j], Reduction::of(g, x, c.present - first, numbers_of(t, c, first)));
-            }
+            const auto numbers = numbers_of(t, c, first);
+            const auto apart = static_cast<uint32_t>(g.across.stride[0][AT_NUMBER]) / ABREAST;
+            reduce_abreast<Reduction>(g, all, c.present - first, results,
+                                      [&](int i, int j) { return numbers(i) + j * apart; });
         }
     }
     using two = std::conditional_t<std::is_same_v<Reduction, summing>, double2, ulonglong2>;
@@ -168,33 +197,61 @@ __launch_bounds__(LARGEST_BLOCK) void abreast_kernel(const __grid_constant__ tea
         });
         results[j] = joined.x, results[j + 1] = joined.y;
     }
-    if (!t.leads())
-        return;
-    float pack[ABREAST];
+    if (t.leads() && !partials)
+        finish_abreast<Reduction>(g, results, ABREAST, t.origin.of[AT_OUT],
+                                  g.across.stride[0][AT_OUT] / ABREAST, writes_packs);
     UNROLL
     for (int j = 0; j < ABREAST; j++)
-        if (partials)
+        if (t.leads() && partials)
             partials[(int64_t{t.group} * ABREAST + j) * plan.parts + t.part] = results[j];
-        else if (writes_packs)
-            pack[j] = Reduction::result(g, results[j]);
-        else
-            finish<Reduction>(g, t.origin.of[AT_OUT] + j * (g.across.stride[0][AT_OUT] / ABREAST),
-                              results[j]);
-    if (!partials && writes_packs)
-        store_packs<ABREAST>(pack, g.type[AT_OUT], 1,
-                             [&](int) { return g.data[AT_OUT] + t.origin.of[AT_OUT]; });
 }
 
-constexpr int JOINING_THREADS = 256;
+// Forming a team would cost more than reducing a group of up to this many elements. A thread takes
+// a pack of such groups, or else as many that are spread out.
+constexpr int LARGEST_TINY = 8;
+
+struct tiny_problem {
+    device_groups g;
+    spread positions;
+    bool writes_packs;
+};
+
+template <class Reduction, int PACK>
+__global__ __launch_bounds__(SMALL_BLOCK) void tiny_kernel(const __grid_constant__ tiny_problem p) {
+    const device_groups &g = p.g;
+    offsets at;
+    const int present = p.positions.find(blockIdx.x * SMALL_BLOCK + threadIdx.x, at) * PACK;
+    if (!present)
+        return;
+    const auto groups = p.positions.from(g.data[AT_X] + at.of[AT_X], AT_X);
+    typename Reduction::value results[ABREAST] = {};
+    const auto reduce = [&](auto LINES) {
+        constexpr int PACKS = ABREAST / PACK;
+        float all[LINES.value * ABREAST];
+        load_packs<PACK>(all, g.type[AT_X], false, g.within.count * PACKS, [&](int i) {
+            return groups(i % PACKS < present ? i % PACKS : 0) +
+                   i / PACKS * g.within.stride[0][AT_X];
+        });
+        reduce_abreast<Reduction>(g, all, g.within.count, results, [](int i, int) { return i; });
+    };
+    await_inputs();
+    if (g.within.count <= LARGEST_TINY / 2)
+        reduce(constant<LARGEST_TINY / 2>{});
+    else
+        reduce(constant<LARGEST_TINY>{});
+    finish_abreast<Reduction>(g, results, present, at.of[AT_OUT],
+                              PACK > 1 ? g.across.stride[0][AT_OUT] : p.positions.apart.of[AT_OUT],
+                              PACK > 1 && p.writes_packs);
+}
 
 // A team of up to a block takes each group.
 template <class Reduction>
 __global__
-__launch_bounds__(JOINING_THREADS) void join_kernel(const __grid_constant__ team_plan plan,
-                                                    const typename Reduction::value *partials,
-                                                    int size_shift) {
+__launch_bounds__(LARGEST_BLOCK) void join_kernel(const __grid_constant__ team_plan plan,
+                                                  const typename Reduction::value *partials,
+                                                  int size_shift) {
     const int rank = static_cast<int>(threadIdx.x) & ((1 << size_shift) - 1),
-              group = static_cast<int>(blockIdx.x * (JOINING_THREADS >> size_shift) +
+              group = static_cast<int>(blockIdx.x * (blockDim.x >> size_shift) +
                                        (threadIdx.x >> size_shift)),
               parts = group < plan.g.across.count ? plan.parts : 0;
     const int64_t offset = plan.groups.at(parts ? group : 0).of[AT_OUT];
@@ -237,11 +294,55 @@ bool goes_abreast(const device_groups &g) {
            keeps_alignment(g.within, 0, AT_X, type, ABREAST);
 }
 
+bool writes_packs(const device_groups &g) {
+    return !gives_indices(g) &&
+           takes_packs(g.across, AT_OUT, g.data[AT_OUT], g.type[AT_OUT], ABREAST);
+}
+
+template <class Reduction> mulacc_status run_tiny(const session &s, const device_groups &g) {
+    const int pack = goes_abreast(g) ? ABREAST : 1;
+    const tiny_problem p = {
+        g, spread(s, in_packs(g.across, pack), pack, ABREAST / pack, [](int) { return true; }),
+        writes_packs(g)};
+    return launch(s, pack > 1 ? tiny_kernel<Reduction, ABREAST> : tiny_kernel<Reduction, 1>,
+                  {div_up(int64_t{p.positions.threads}, SMALL_BLOCK), SMALL_BLOCK}, p);
+}
+
+// Makes each position along the first axis of a group into a group of its own.
+device_groups by_columns(device_groups g) {
+    device_loops &across = g.across, &within = g.within;
+    across.rank += across.count > 1;
+    for (int axis = across.rank - 1; axis; axis--)
+        swap_axes(across, axis, axis - 1);
+    across.count *= across.size[0] = within.size[0];
+    std::copy_n(within.stride[0], DEVICE_SLOTS, across.stride[0]);
+    within.count /= within.size[0];
+    for (int axis = 1; axis < within.rank; axis++)
+        swap_axes(within, axis, axis - 1);
+    within.rank--;
+    return g;
+}
+
 template <class Reduction> mulacc_status run_reduction(session &s, const device_groups &given) {
-    const device_groups g = in_memory_order(given, std::is_same_v<Reduction, selecting>);
-    team_plan plan = plan_teams(s, g, 1U << AT_X, true);
+    const device_groups whole = in_memory_order(given, std::is_same_v<Reduction, selecting>);
+    const device_loops &within = whole.within;
+    if (!whole.reproducible && within.rank == 1 && within.count && within.count <= LARGEST_TINY)
+        return run_tiny<Reduction>(s, whole);
+    team_plan plan = plan_teams(s, whole, 1U << AT_X, true);
+    // A team is no larger than the first axis needs. If that is less than a warp and groups are too
+    // few, each column is reduced apart, and the columns are joined as parts are.
+    const bool has_columns = plan.parts > 1 && within.rank > 1 &&
+                             plan.size_shift + plan.spacing_shift < 5 &&
+                             within.count / within.size[0] >= chunk_for(1);
+    const device_groups g = has_columns ? by_columns(whole) : whole;
+    if (has_columns)
+        plan = plan_teams(s, g, 1U << AT_X, true);
     device_groups packed = g;
-    const bool abreast = plan.pack == 1 && goes_abreast(g);
+    // With fewer threads, packs pay only on large operands, and soonest on those of 16 bits.
+    const int64_t busy = int64_t{BUSY_THREADS} * s.on->sm_count;
+    const bool abreast =
+        plan.pack == 1 && goes_abreast(g) &&
+        int64_t{g.across.count} * g.within.count >= busy * (is_half(g.type[AT_X]) ? 32 : 128);
     bool ragged = false;
     if (abreast) {
         packed.across = in_packs(g.across, ABREAST);
@@ -255,27 +356,26 @@ template <class Reduction> mulacc_status run_reduction(session &s, const device_
         plan.g = g;
     }
     typename Reduction::value *partials = nullptr;
-    if (plan.parts > 1)
+    if (plan.parts > 1 || has_columns)
         TRY(s.borrow_new(sizeof *partials * g.across.count * plan.parts,
                          reinterpret_cast<char **>(&partials)));
-    const bool writes_packs =
-        abreast && !gives_indices(g) &&
-        takes_packs(g.across, AT_OUT, g.data[AT_OUT], g.type[AT_OUT], ABREAST);
     TRY(launch_teams(
         s, plan,
         [&](auto PACK) {
             return abreast ? abreast_kernel<Reduction> : reduce_kernel<Reduction, PACK.value>;
         },
-        partials, abreast ? writes_packs : ragged));
+        partials, abreast ? writes_packs(g) : ragged));
     if (!partials)
         return MULACC_OK;
-    plan.g = g;
-    plan.groups = loops(g.across);
-    const int size_shift = shift_for(div_up(plan.parts, 4), JOINING_THREADS);
-    return launch(s, join_kernel<Reduction>,
-                  {div_up(g.across.count, JOINING_THREADS >> size_shift), JOINING_THREADS,
-                   join_bytes(JOINING_THREADS, 0)},
-                  plan, partials, size_shift);
+    plan.g = whole;
+    plan.groups = loops(whole.across);
+    plan.parts *= has_columns ? within.size[0] : 1;
+    const int size_shift = shift_for(div_up(plan.parts, 8), LARGEST_BLOCK),
+              threads = std::max(1 << size_shift, SMALL_BLOCK);
+    return launch(
+        s, join_kernel<Reduction>,
+        {div_up(whole.across.count, threads >> size_shift), threads, join_bytes(threads, 0)}, plan,
+        partials, size_shift);
 }
 
 } // namespace

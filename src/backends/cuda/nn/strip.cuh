@@ -9,8 +9,8 @@ template <int COUNT> DEVICE void round_to(mulacc_type type, float (&x)[COUNT]) {
         using T = decltype(element);
         UNROLL
         for (int i = 0; i < COUNT; i += 2) {
-            const uint32_t pair = pack_pair<T>(x[i], x[(i + 1) % COUNT]);
-            x[(i + 1) % COUNT] = half_of<T>(pair, 1);
+            const uint32_t pair = pack_pair<T>(x[i], x[i + 1]);
+            x[i + 1] = half_of<T>(pair, 1);
             x[i] = half_of<T>(pair, 0);
         }
     };
@@ -20,15 +20,18 @@ template <int COUNT> DEVICE void round_to(mulacc_type type, float (&x)[COUNT]) {
         as(__half{});
 }
 
-// It offers an Operator what `tile` does. The problem is plain, but with the TYPE 0 one kernel
-// serves every type.
+// It offers an Operator what `tile` does. The problem is plain.
 template <mulacc_type TYPE, int PACK> struct strip : member<TYPE> {
     using member<TYPE>::plan, member<TYPE>::rank, member<TYPE>::type_of, member<TYPE>::step;
     static constexpr int PACKS = strip_packs_for(PACK), part = 0;
 
+    // A thread skips the units that it lacks, and masks the packs within one.
+    static constexpr int UNIT_PACKS = PACK == 1 ? 4 : 1, UNIT = UNIT_PACKS * PACK,
+                         UNITS = PACKS / UNIT_PACKS;
+
     int present;               // of this thread's packs
     char *first[DEVICE_SLOTS]; // where the first of them lies
-    float x[PACKS][PACK];
+    float x[UNITS][UNIT];
 
     DEVICE explicit strip(const tile_plan &given) : member<TYPE>(given) {
         const uint32_t group = blockIdx.x * plan.tile_groups + this->team;
@@ -60,41 +63,58 @@ template <mulacc_type TYPE, int PACK> struct strip : member<TYPE> {
         if (!adds) {
             const auto own = fetch(AT_X);
             UNROLL
-            for (int i = 0; i < PACKS; i++)
-                own.unpack(x[i], i * PACK);
+            for (int i = 0; i < UNITS; i++)
+                own.unpack(x[i], i * UNIT);
             return;
         }
         const auto addend = fetch(AT_ADDEND), residual = fetch(AT_RESIDUAL);
-        UNROLL
-        for (int i = 0; i < PACKS; i++) {
-            if (i >= present)
-                break;
-            float y[PACK];
-            addend.unpack(x[i], i * PACK);
-            residual.unpack(y, i * PACK);
+        each_unit([&](float(&own)[UNIT], int first_pack) {
+            float y[UNIT];
+            addend.unpack(own, first_pack * PACK);
+            residual.unpack(y, first_pack * PACK);
             UNROLL
-            for (int j = 0; j < PACK; j++)
-                x[i][j] += y[j];
-            store_packs<PACK>(x[i], type_of(AT_X), 1, packs_of(AT_X, i));
-            round_to(type_of(AT_X), x[i]);
+            for (int i = 0; i < UNIT; i++)
+                own[i] += y[i];
+            store(AT_X, own, first_pack);
+            round_to(TYPE, own);
+        });
+    }
+
+    // Returns how many packs a unit that is not skipped has, or more.
+    DEVICE int present_from(int first_pack) const { return PACK == 1 ? present - first_pack : 1; }
+
+    DEVICE void store(int slot, const float (&v)[UNIT], int first_pack) const {
+        store_packs<PACK>(v, type_of(slot), present_from(first_pack), packs_of(slot, first_pack));
+    }
+
+    template <class Work> DEVICE void each_unit(Work work) {
+        UNROLL
+        for (int i = 0; i < UNITS; i++) {
+            if (i * UNIT_PACKS >= present)
+                break;
+            work(x[i], i * UNIT_PACKS);
         }
     }
 
     template <int = 0, class Work> DEVICE void pass(Work work) {
-        UNROLL
-        for (int i = 0; i < PACKS; i++) {
-            if (i >= present)
-                break;
-            work(x[i], i);
-        }
+        each_unit([&](float(&own)[UNIT], int first_pack) {
+            UNROLL
+            for (int i = 0; i < UNIT_PACKS; i++) {
+                float pack[PACK];
+                memcpy(pack, own + i * PACK, sizeof pack);
+                if (!i || i < present_from(first_pack))
+                    work(pack, 0);
+            }
+        });
     }
 
     template <int = 0, class Work> DEVICE void map(Work work) {
-        pass([&](float(&own)[PACK], int i) {
+        each_unit([&](float(&own)[UNIT], int first_pack) {
             work(own, [&](int slot, auto &y) {
-                load_packs<PACK>(y, type_of(slot), false, 1, packs_of(slot, i));
+                load_packs<PACK>(y, type_of(slot), false, present_from(first_pack),
+                                 packs_of(slot, first_pack));
             });
-            store_packs<PACK>(own, type_of(AT_OUT), 1, packs_of(AT_OUT, i));
+            store(AT_OUT, own, first_pack);
         });
     }
 };
@@ -113,7 +133,7 @@ template <class Operator> auto kernel_for(const tile_plan &plan) {
         if constexpr (TYPE.value != 0)
             if (plan.in_registers)
                 return plan.pack > 1 ? strip_kernel<Operator, TYPE.value, WIDEST.value>
-                                     : strip_kernel<Operator, 0, 1>;
+                                     : strip_kernel<Operator, TYPE.value, 1>;
         return plan.pack > 1 ? tile_kernel<Operator, TYPE.value, WIDEST.value>
                              : tile_kernel<Operator, TYPE.value, 1>;
     };

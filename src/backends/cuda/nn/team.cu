@@ -69,7 +69,8 @@ team_plan plan_teams(const session &s, const device_groups &g, unsigned slots, b
         plan.size_shift = shift_for(wanted, may_split && (is_long || groups * SPLIT_BLOCK >= busy)
                                                 ? SPLIT_BLOCK
                                                 : LARGEST_BLOCK);
-        plan.threads = std::max(1 << plan.size_shift, SMALL_BLOCK);
+        plan.threads = std::max(
+            {1 << plan.size_shift, 32, 1 << shift_for(groups << plan.size_shift, SMALL_BLOCK)});
     }
     const int64_t pieces = div_up(elements, chunk << plan.size_shift);
     plan.by_pieces = divisor(pieces);

@@ -7,11 +7,9 @@ namespace {
 // an SM's 1024 threads then have 128 KiB in flight.
 constexpr int THREAD_BYTES = 128;
 
-// A group is split into parts of about the first size once it passes the second. A cluster's parts
-// may grow to the third, at which an SM of Hopper still holds two.
-constexpr int PART_BYTES = 32 * 1024;
-constexpr int UNSPLIT_BYTES = 64 * 1024;
-constexpr int CLUSTER_PART_BYTES = 100 * 1024;
+// A group is split into parts of up to the first size. A cluster's parts may grow to the second, at
+// which an SM of Hopper still holds two.
+constexpr int PART_BYTES = 64 * 1024, CLUSTER_PART_BYTES = 100 * 1024;
 
 // One block takes longer over this many bytes than a cluster does to exchange its statistics.
 constexpr int SLOW_BYTES = 32 * 1024;
@@ -40,12 +38,8 @@ bool has_dense_groups(const device_groups &g) {
 }
 
 bool may_write_back(const tile_plan &plan) {
-    const device_groups &g = plan.g;
-    bool alike =
-        plan.pack == 1 && plan.type == g.type[AT_OUT] && (g.data[AT_OUT] - g.data[AT_X]) % 16 == 0;
-    for (int axis = 0; axis < g.across.rank; axis++)
-        alike &= (g.across.stride[axis][AT_OUT] - g.across.stride[axis][AT_X]) % 16 == 0;
-    return alike && is_one_line(plan, AT_X) && is_one_line(plan, AT_OUT);
+    return plan.pack == 1 && plan.type == plan.g.type[AT_OUT] && is_one_line(plan, AT_X) &&
+           is_one_line(plan, AT_OUT);
 }
 
 // Returns whether lines across the groups may start or end within a vector.
@@ -74,13 +68,13 @@ void split_groups(const session &s, tile_plan &plan) {
     constexpr int64_t CLUSTER_BYTES = int64_t{LARGEST_CLUSTER} * CLUSTER_PART_BYTES;
 
     // A narrower tile may fit where a wide one does not, but its lines keep a whole sector.
-    const int64_t room = has_clusters ? CLUSTER_BYTES : UNSPLIT_BYTES;
+    const int64_t room = has_clusters ? CLUSTER_BYTES : PART_BYTES;
     if ((int64_t{g.within.count} * SECTOR_BYTES) <= room)
         while (plan.spacing_shift && size << plan.spacing_shift > SECTOR_BYTES &&
                (bytes() > room / 2 || tiles() < s.on->sm_count / 4))
             plan.spacing_shift--;
 
-    int64_t parts = bytes() > UNSPLIT_BYTES ? div_up(bytes(), PART_BYTES) : 1;
+    int64_t parts = div_up(bytes(), PART_BYTES);
     if (has_clusters && !is_exact && bytes() <= CLUSTER_BYTES) {
         parts = int64_t{1} << shift_for(parts, LARGEST_CLUSTER);
         while (bytes() >= SLOW_BYTES && parts < LARGEST_CLUSTER &&
@@ -105,6 +99,14 @@ bool has_bank_conflicts(const tile_plan &plan) {
     return std::min(line & -line, BANKS_BYTES) > 2 * std::max(pack_bytes << plan.size_shift, 8);
 }
 
+// Adjacent threads should write a whole sector. But more than four that have few elements each
+// lose more in their joins.
+void widen_for_stores(tile_plan &plan) {
+    if (!plan.g.reproducible && !plan.spacing_shift)
+        plan.size_shift = std::max(plan.size_shift, plan.pack > 1 ? shift_for(plan.length, 2)
+                                                                  : shift_for(plan.length / 4, 4));
+}
+
 void form_teams(const session &s, tile_plan &plan) {
     const device_groups &g = plan.g;
     const int size = bytes_of(g.type[AT_X]), elements = plan.part_length * plan.pack;
@@ -114,16 +116,15 @@ void form_teams(const session &s, tile_plan &plan) {
     const int each = g.reproducible
                          ? most / 2
                          : 1 << shift_for(std::max<int64_t>(div_up(all, busy), least), most);
-    plan.size_shift = shift_for(div_up(elements, each), 256 >> plan.spacing_shift);
+    // Large blocks wait long at barriers, but rows without packs take enough time to hide that.
+    const int largest = LARGEST_BLOCK / (plan.pack == 1 && !plan.spacing_shift ? 2 : 4);
+    plan.size_shift = shift_for(div_up(elements, each), largest >> plan.spacing_shift);
     if (plan.parts.by > 1) // The team, or the teams that lie side by side, are then a whole block.
         plan.size_shift = std::max(plan.size_shift, 5 - plan.spacing_shift);
 
-    // Unless a team's results go through the tile, it writes whole sectors.
     plan.tile_groups = 2; // So far it is only known that a tile of short groups has several.
-    if (!g.reproducible && !plan.spacing_shift &&
-        (!may_write_back(plan) || has_bank_conflicts(plan)))
-        plan.size_shift = std::max(plan.size_shift, shift_for(plan.part_length / 2 + 1,
-                                                              SECTOR_BYTES / (size * plan.pack)));
+    if (!may_write_back(plan) || has_bank_conflicts(plan))
+        widen_for_stores(plan);
     const int span = 1 << (plan.size_shift + plan.spacing_shift);
     plan.threads = plan.parts.by > 1 ? span : std::max(span, SMALL_BLOCK);
     const int rounds = plan.parts.by > 1 ? 1 : each / div_up(elements, 1 << plan.size_shift);
@@ -200,13 +201,20 @@ bool plan_strips(const session &s, tile_plan &plan) {
     const int64_t busy = int64_t{BUSY_THREADS} * s.on->sm_count,
                   packs = int64_t{g.across.count} * plan.length;
     const int most = strip_packs_for(plan.pack), largest = LARGEST_BLOCK >> plan.spacing_shift;
-    if (!plan.type || plan.length > most * largest ||
-        packs > busy * most * (plan.pack == 1 ? 1 : 4))
+    if (!plan.type || plan.length > most * largest)
         return false;
-    const int each = static_cast<int>(std::clamp<int64_t>(div_up(packs, busy), 1, most));
+    // Of large operands, tiles are better for long groups, and for most rows that take no packs.
+    plan.tile_groups = 2;
+    const bool is_short = plan.pack > 1        ? plan.length <= most * SMALL_BLOCK
+                          : plan.spacing_shift ? plan.length <= most
+                                               : plan.length <= most / 2 && !may_write_back(plan);
+    if (!is_short && packs > busy * most * (plan.pack > 1 ? 4 : 2))
+        return false;
+    // Each thread has much the same work to set up, so a few warps for each SM finish soonest.
+    const int each =
+        static_cast<int>(std::clamp<int64_t>(div_up(packs, busy / 4), plan.pack > 1 ? 2 : 4, most));
     plan.size_shift = shift_for(div_up(plan.length, each), largest);
-    if (plan.pack > 1) // Two threads write a whole sector.
-        plan.size_shift = std::max(plan.size_shift, shift_for(plan.length, 2));
+    widen_for_stores(plan);
     plan.threads = std::max(1 << (plan.size_shift + plan.spacing_shift), SMALL_BLOCK);
     plan.tile_groups = plan.threads >> plan.size_shift;
     plan.run = g.across.count;

@@ -55,7 +55,7 @@ struct tile_plan {
 };
 
 // A thread of a strip holds up to this many packs.
-constexpr int strip_packs_for(int pack) { return pack == 1 ? 8 : 4; }
+constexpr int strip_packs_for(int pack) { return pack == 1 ? 16 : 4; }
 
 tile_plan plan_tiles(const session &s, const device_groups &g);
 
@@ -245,6 +245,14 @@ template <mulacc_type TYPE, int PACK> struct tile : member<TYPE> {
     DEVICE void copy_line_out() const {
         const line l = line_of(0, AT_OUT);
         __syncthreads();
+        if ((reinterpret_cast<uintptr_t>(l.global) - shared_address(l.shared)) % 16) {
+            using T = std::conditional_t<TYPE == MULACC_F32, uint32_t, uint16_t>;
+            _Pragma("unroll 4") for (int byte = sizeof(T) * threadIdx.x; byte < l.bytes;
+                                     byte += sizeof(T) * plan.threads) *
+                reinterpret_cast<T *>(l.global + byte) =
+                *reinterpret_cast<const T *>(l.shared + byte);
+            return;
+        }
         ROLLED
         for (int byte = l.begin + 16 * threadIdx.x; byte < l.end; byte += 16 * plan.threads)
             *reinterpret_cast<uint4 *>(l.global + byte) =

@@ -7,6 +7,7 @@
 //   a large k      Each launch finds one more digit of the floor. The keys that reach it are sorted
 //                  in runs, and those are merged.
 #include "backends/cuda/nn/keys.cuh"
+#include "backends/cuda/nn/sorting.cuh"
 #include "backends/cuda/nn/team.cuh"
 
 namespace {
@@ -16,15 +17,15 @@ constexpr int EACH = 16;
 
 // The keys of a chunk and twice this k fit in 99 KB of shared memory.
 constexpr int LARGEST_SMALL_K = 2048, MOST_THREADS = 512;
+constexpr int MOST_SORTED = SORTED_EACH * MOST_THREADS;
 
 // Up to this many keys are sorted by counting those before each, which needs no barriers.
 constexpr int MOST_COUNTED = 256;
 
-constexpr int DIGIT_BITS = 8, BINS = 1 << DIGIT_BITS, DIGITS = 64 / DIGIT_BITS;
-
 struct problem {
     device_groups g;
     loops groups;
+    key_format format;
     int k;
     bool takes_packs;
 
@@ -39,8 +40,9 @@ struct problem {
 
     DEVICE void write(const offsets &origin, int place, uint64_t key) const {
         const int64_t *const stride = g.within.stride[0];
-        write_value(g, origin.of[AT_OUT] + place * stride[AT_OUT], value_in(key));
-        write_index(g, AT_INDEX, origin.of[AT_INDEX] + place * stride[AT_INDEX], number_in(key));
+        write_value(g, origin.of[AT_OUT] + place * stride[AT_OUT], format.value_in(key));
+        write_index(g, AT_INDEX, origin.of[AT_INDEX] + place * stride[AT_INDEX],
+                    format.number_in(key));
     }
 };
 
@@ -72,7 +74,7 @@ struct chunk {
     DEVICE uint32_t number(int i) const { return start + i / 4 * far + i % 4 * near; }
     DEVICE bool has(int i) const { return number(i) < end; }
     DEVICE uint64_t key(const problem &p, int i) const {
-        return has(i) ? key_of(p.g.function, x[i], number(i)) : 0;
+        return has(i) ? p.format.key_of(x[i], number(i)) : 0;
     }
 };
 
@@ -104,75 +106,6 @@ __global__ __launch_bounds__(SMALL_BLOCK) void short_kernel(const __grid_constan
         if ((turn == size - 1 || place == p.k - 1) && rank <= turn && is_present)
             p.write(origin, place - turn + rank, own);
     }
-}
-
-// ---- Radix select, and sorting ----
-
-// It finds the digits of the k-th key, from the top. `kept` keys reach `floor`, of which `above`
-// differ from it in a digit that is known.
-struct floor_search {
-    uint64_t floor = 0;
-    int digits = 0, above = 0, kept;
-
-    DEVICE explicit floor_search(int count) : kept(count) {}
-    DEVICE int shift() const { return 64 - DIGIT_BITS * (digits + 1); }
-
-    DEVICE void count(uint64_t key, int *histogram) const {
-        if (key && (key ^ floor) >> shift() < BINS)
-            atomicAdd(histogram + (key >> shift()) % BINS, 1);
-    }
-
-    // Each warp does this for itself. A lane has eight bins, and the first lane the highest.
-    DEVICE void narrow(const int *histogram, int k) {
-        const int lane = threadIdx.x % 32, top = BINS - 1 - 8 * lane;
-        int counts[8], own = 0;
-        UNROLL
-        for (int i = 0; i < 8; i++)
-            own += counts[i] = histogram[top - i];
-        int through = own;
-        UNROLL
-        for (int apart = 1; apart < 32; apart *= 2) {
-            const int earlier = __shfl_up_sync(~0U, through, apart);
-            through += lane >= apart ? earlier : 0;
-        }
-        const int finder = __ffs(static_cast<int>(__ballot_sync(~0U, above + through >= k))) - 1;
-        int before = 0, reached = above + through - own, digit = 0;
-        UNROLL
-        for (int i = 0; i < 8; i++)
-            if (reached < k) {
-                before = reached;
-                reached += counts[i];
-                digit = top - i;
-            }
-        floor |= static_cast<uint64_t>(__shfl_sync(~0U, digit, finder)) << shift();
-        above = __shfl_sync(~0U, before, finder);
-        kept = __shfl_sync(~0U, reached, finder);
-        digits++;
-    }
-};
-
-// Sorts a power of two of keys in shared memory, the greatest first, by Batcher's bitonic network.
-DEVICE void sort_keys(uint64_t *keys, int count) {
-    ROLLED
-    for (int run = 2; run <= count; run *= 2) {
-        ROLLED
-        for (int apart = run / 2; apart; apart /= 2) {
-            // Pairs up to 32 apart stay within a warp from one step to the next.
-            if (apart >= 32 || run == 2)
-                __syncthreads();
-            else
-                __syncwarp();
-            for (int pair = static_cast<int>(threadIdx.x); pair < count / 2; pair += blockDim.x) {
-                const int i = 2 * pair - (pair & (apart - 1));
-                const uint64_t first = keys[i], second = keys[i + apart];
-                if ((first < second) == !(i & run)) {
-                    keys[i] = second;
-                    keys[i + apart] = first;
-                }
-            }
-        }
-    }
-    __syncthreads();
 }
 
 // ---- A small k ----
@@ -278,9 +211,12 @@ __global__ __launch_bounds__(MOST_THREADS) void small_k_kernel(const __grid_cons
         } else {
             const chunk c(p, origin, first, end, thread, threads);
             if (first == begin && k <= threads)
-                best.floor = max(uint64_t{estimate_floor(c, sign, k, of_warps)} << 32, best.floor);
+                best.floor =
+                    max(uint64_t{estimate_floor(c, sign, k, of_warps) & p.format.rank_mask} << 32,
+                        best.floor);
             // Comparing floats is cheaper than making keys. NaN on either side lets one through.
-            const float least = with_rank(static_cast<uint32_t>(best.floor >> 32));
+            const float least =
+                with_rank(static_cast<uint32_t>(best.floor >> 32) & p.format.rank_mask);
             UNROLL
             for (int i = 0; i < EACH; i++)
                 if (!(c.x[i] * sign < least))
@@ -311,12 +247,8 @@ __global__ __launch_bounds__(MOST_THREADS) void small_k_kernel(const __grid_cons
         }
         return;
     }
-    if (!p.to) {
-        const int padded = 1 << (32 - __clz(all - 1));
-        for (int i = all + thread; i < padded; i += threads)
-            best.keys[i] = 0;
-        sort_keys(best.keys, padded);
-    }
+    if (!p.to)
+        sort_keys(best.keys, all);
     ROLLED
     for (int i = thread; i < k; i += threads)
         put(i, i < all ? best.keys[i] : 0);
@@ -324,6 +256,9 @@ __global__ __launch_bounds__(MOST_THREADS) void small_k_kernel(const __grid_cons
 
 // A block gets through this many chunks in about the time that one more launch takes.
 constexpr int UNSPLIT_CHUNKS = 4;
+
+// A quarter more keys than k usually end the search for the floor a digit or two sooner.
+int with_slack(int k) { return k + k / 4; }
 
 // One launch for a small k.
 struct level {
@@ -333,9 +268,13 @@ struct level {
 
 level plan_level(const session &s, const problem &p, uint32_t length, bool is_first) {
     const int64_t groups = p.g.across.count;
-    const int most = p.k > MOST_COUNTED || !is_first ? MOST_THREADS : 256;
-    // With twice as many threads as k, the first chunk gives a good floor. Keys get no such floor.
-    const int64_t useful = std::min<int64_t>(is_first ? 2 * p.k : most, length / 4);
+    const bool is_counted = p.k <= MOST_COUNTED, are_few = groups < s.on->sm_count;
+    const int most = is_counted && is_first ? MOST_THREADS / 2 : MOST_THREADS;
+    // With twice as many threads as k, the first chunk gives a good floor. A sort needs fewer.
+    const int64_t useful = std::min<int64_t>(is_counted && is_first ? 2 * p.k
+                                             : are_few              ? most
+                                                                    : p.k / 4,
+                                             length / 4);
     const int threads =
         1 << shift_for(std::max({int64_t{32}, div_up(int64_t{length}, EACH), useful}), most);
     const int64_t size = EACH * threads, chunks = div_up(int64_t{length}, size);
@@ -369,10 +308,13 @@ mulacc_status run_small_k(session &s, problem p) {
         p.to = l->parts > 1 ? next : nullptr;
         const int64_t blocks = int64_t{p.g.across.count} * l->parts;
         next += p.to ? blocks * p.k : 0;
-        const int sorted = 1 << shift_for(p.k, LARGEST_SMALL_K);
-        p.wanted = p.k <= MOST_COUNTED ? std::min(2 * p.k + 32, MOST_COUNTED) : p.to ? p.k : sorted;
-        const int spare = 2 * std::max(sorted, p.wanted);
-        const int64_t room = std::min<int64_t>(EACH * l->threads, l->length) + spare;
+        p.wanted = p.k <= MOST_COUNTED ? std::min(2 * p.k + 32, MOST_COUNTED)
+                   : p.to              ? p.k
+                                       : std::min(with_slack(p.k), MOST_SORTED);
+        const uint32_t size = EACH * l->threads;
+        const int spare =
+            l->length <= size ? static_cast<int>(size) : 2 * std::max(p.k, MOST_COUNTED);
+        const int64_t room = l->length <= size ? l->length : size + spare;
         TRY(launch(s, small_k_kernel, {blocks, l->threads, static_cast<int>(room * sizeof *next)},
                    p, spare));
     }
@@ -381,7 +323,8 @@ mulacc_status run_small_k(session &s, problem p) {
 
 // ---- A large k ----
 
-constexpr int RUN = 2048, DIGIT_THREADS = BINS, MERGE_THREADS = 256;
+constexpr int RUN = 4096, DIGIT_THREADS = BINS, MERGE_THREADS = 256, WAYS = 4;
+static_assert(RUN <= MOST_SORTED);
 
 // Each group has a histogram for each digit, and then the count of its keys.
 constexpr int COUNTERS = DIGITS * BINS + 2;
@@ -439,42 +382,58 @@ __global__ __launch_bounds__(DIGIT_THREADS) void digit_kernel(const __grid_const
         atomicAdd(counters + digit * BINS + thread, histogram[thread]);
 }
 
-// Sorts a run of a group's keys in place, and pads it with zeros.
-__global__ __launch_bounds__(RUN / 4) void run_kernel(const __grid_constant__ problem p,
-                                                      const int *all_counters) {
+// Sorts a run of a group's keys in place, and pads it with zeros. An only run is the result.
+__global__ __launch_bounds__(MOST_THREADS) void run_kernel(const __grid_constant__ problem p,
+                                                           const int *all_counters) {
     __shared__ uint64_t keys[RUN];
     int group = static_cast<int>(blockIdx.x);
-    const int first = p.parts.take(group) * RUN;
+    const int first = p.parts.take(group) * RUN, thread = static_cast<int>(threadIdx.x);
+    const offsets origin = p.groups.at(group);
     uint64_t *const run = p.to + int64_t{group} * p.written + first;
     await_inputs();
-    const int count = all_counters[int64_t{group} * COUNTERS + DIGITS * BINS] - first;
-    for (int i = static_cast<int>(threadIdx.x); i < RUN; i += RUN / 4)
-        keys[i] = i < count ? run[i] : 0;
-    if (count > 0)
-        sort_keys(keys, RUN);
-    for (int i = static_cast<int>(threadIdx.x); i < RUN; i += RUN / 4)
-        run[i] = keys[i];
+    const int count = min(RUN, all_counters[int64_t{group} * COUNTERS + DIGITS * BINS] - first);
+    UNROLL
+    for (int i = 0; i < RUN; i += MOST_THREADS)
+        keys[thread + i] = thread + i < count ? run[thread + i] : 0;
+    sort_keys(keys, count);
+    ROLLED
+    for (int i = thread; i < RUN; i += MOST_THREADS)
+        if (p.written > RUN)
+            run[i] = keys[i];
+        else if (i < p.k)
+            p.write(origin, i, keys[i]);
 }
 
-// Merges runs of this length in pairs. A key's place is its own, and one for each greater key of
-// the other run. Of the zeros, those of the first run go first.
+// Merges runs of this length, WAYS at a time. A key's place is its own, and one for each greater
+// key of the other runs. Of the zeros, those of an earlier run go first.
 __global__ __launch_bounds__(MERGE_THREADS) void merge_kernel(const __grid_constant__ problem p,
                                                               int run) {
     int group = static_cast<int>(blockIdx.x);
     const int number = p.parts.take(group) * MERGE_THREADS + static_cast<int>(threadIdx.x),
-              other = (number & -run) ^ run;
+              own = number & -run, begin = number & -WAYS * run;
     const uint64_t *const keys = p.from + int64_t{group} * p.written;
     await_inputs();
     const uint64_t key = keys[number];
-    int low = 0, high = max(0, min(run, static_cast<int>(p.written) - other));
-    while (low < high) {
-        const int middle = (low + high) / 2;
-        if (keys[other + middle] > key || (!key && number & run))
-            low = middle + 1;
-        else
-            high = middle;
+    int other[WAYS - 1], before[WAYS - 1] = {}, length[WAYS - 1];
+    UNROLL
+    for (int i = 0; i < WAYS - 1; i++) {
+        other[i] = own ^ (i + 1) * run;
+        length[i] = min(run, static_cast<int>(p.written) - other[i]);
     }
-    const int place = (number & ~run) + low;
+    ROLLED
+    for (int step = run; step; step /= 2) {
+        uint64_t met[WAYS - 1];
+        UNROLL
+        for (int i = 0; i < WAYS - 1; i++)
+            met[i] = before[i] + step <= length[i] ? keys[other[i] + before[i] + step - 1] : 0;
+        UNROLL
+        for (int i = 0; i < WAYS - 1; i++)
+            before[i] += met[i] > key ? step : 0;
+    }
+    int place = begin + number - own;
+    UNROLL
+    for (int i = 0; i < WAYS - 1; i++)
+        place += !key && other[i] < own ? run : before[i];
     if (p.to)
         p.to[int64_t{group} * p.written + place] = key;
     else if (place < p.k)
@@ -482,10 +441,9 @@ __global__ __launch_bounds__(MERGE_THREADS) void merge_kernel(const __grid_const
 }
 
 mulacc_status run_large_k(session &s, problem p) {
-    // A quarter more keys than k usually end the search a digit or two sooner.
     const int64_t groups = p.g.across.count, size = EACH * DIGIT_THREADS;
     p.written = p.wanted =
-        round_up(static_cast<int>(std::min<uint32_t>(p.length, p.k + p.k / 4)), RUN);
+        round_up(static_cast<int>(std::min<uint32_t>(p.length, with_slack(p.k))), RUN);
     const int64_t keys = groups * p.written, counter_bytes = groups * COUNTERS * sizeof(int);
     char *memory;
     TRY(s.borrow_new(counter_bytes + 2 * keys * sizeof *p.to, &memory));
@@ -498,14 +456,16 @@ mulacc_status run_large_k(session &s, problem p) {
     p.part_length = static_cast<uint32_t>(each * size);
     p.parts = divisor(div_up(chunks, each));
     p.to = one;
-    for (int digit = p.length > p.written ? 0 : DIGITS; digit <= DIGITS; digit++)
-        TRY(launch(s, digit_kernel, {groups * p.parts.by, DIGIT_THREADS}, p, counters, digit));
+    const shape grid = {groups * p.parts.by, DIGIT_THREADS};
+    const int digits = p.length > p.written ? div_up(64 - p.format.number_shift, DIGIT_BITS) : 0;
+    for (int digit = 0; digit <= digits; digit++)
+        TRY(launch(s, digit_kernel, grid, p, counters, digit < digits ? digit : DIGITS));
     p.parts = divisor(p.written / RUN);
-    TRY(launch(s, run_kernel, {groups * p.parts.by, RUN / 4}, p, counters));
+    TRY(launch(s, run_kernel, {groups * p.parts.by, MOST_THREADS}, p, counters));
     p.parts = divisor(p.written / MERGE_THREADS);
-    for (int run = RUN; run < p.wanted; run *= 2, std::swap(one, other)) {
+    for (int run = RUN; run < p.wanted; run *= WAYS, std::swap(one, other)) {
         p.from = one;
-        p.to = 2 * run < p.wanted ? other : nullptr;
+        p.to = WAYS * run < p.wanted ? other : nullptr;
         TRY(launch(s, merge_kernel, {groups * p.parts.by, MERGE_THREADS}, p, run));
     }
     return MULACC_OK;
@@ -519,14 +479,26 @@ mulacc_status run_top_k(session &s, const device_groups &g, mulacc_choice *) {
     p.groups = loops(g.across);
     p.k = static_cast<int>(g.count);
     p.length = g.within.count;
+    const int rank_bits = g.type[AT_X] == MULACC_BF16  ? 16
+                          : g.type[AT_X] == MULACC_F16 ? 19
+                                                       : 32,
+              number_bits = shift_for(p.length, INT32_MAX);
+    p.format = {g.function, ~0U << (32 - rank_bits), (1U << number_bits) - 1,
+                64 - rank_bits - number_bits};
     p.takes_packs = g.within.stride[0][AT_X] &&
                     takes_packs(g.within, AT_X, g.data[AT_X], g.type[AT_X], 4) &&
                     keeps_alignment(g.across, 0, AT_X, g.type[AT_X], 4);
-    // A round costs each thread about as much as an eighth of the general kernel's work on a group.
+    // Counted in one thread's rounds, making its keys costs 4, and a group in the next kernel 160.
     const int size_shift = shift_for(div_up(int64_t{p.length}, EACH), 64);
-    if (size_shift <= 5 && p.k << size_shift <= 128)
+    if (size_shift <= 5 && (p.k + 4) << size_shift <= 160)
         return launch(s, short_kernel,
                       {div_up(int64_t{g.across.count}, SMALL_BLOCK >> size_shift), SMALL_BLOCK}, p,
                       size_shift);
-    return p.k <= LARGEST_SMALL_K ? run_small_k(s, p) : run_large_k(s, p);
+    // If k is large for its group, too few blocks would share the first level.
+    const bool is_one_chunk = p.length <= EACH * MOST_THREADS,
+               is_lonely = p.k > 2 * MOST_COUNTED && g.across.count <= 2 &&
+                           p.length > 2 * EACH * MOST_THREADS;
+    return (is_one_chunk ? p.k <= MOST_SORTED : p.k <= LARGEST_SMALL_K && !is_lonely)
+               ? run_small_k(s, p)
+               : run_large_k(s, p);
 }
