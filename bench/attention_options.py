@@ -155,9 +155,11 @@ def main() -> None:
         ours = mulacc.bind(case.ours)
         for call in case.theirs.values():
             np.testing.assert_allclose(ours(), call(), 0, 1e-4)
-        own, plain, *theirs = seconds(ours, mulacc.bind(case.plain), *case.theirs.values())
+        # In one rotation of all, the order would decide what is left in L3 for each.
+        paired, plain = seconds(ours, mulacc.bind(case.plain))
+        own, *theirs = seconds(ours, *case.theirs.values())
         best, way = min(zip(theirs, case.theirs, strict=True))
-        print(f"{case.title:36}{own * 1e3:8.2f}{plain / own:12.2f}{best / own:14.2f}  {way}")
+        print(f"{case.title:36}{own * 1e3:8.2f}{plain / paired:12.2f}{best / own:14.2f}  {way}")
 
 
 if __name__ == "__main__":

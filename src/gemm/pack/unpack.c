@@ -89,6 +89,9 @@ static int64_t index_at(const mulacc_tensor *indices, int64_t i, int64_t size) {
 /* A task takes this many lines, which in order are whole micro-panels, or whole slices. */
 enum { TASK_LINES = MAX_BLOCK_NR };
 
+/* A column is decoded this many steps at a time, which repays a call to convert them. */
+enum { COLUMN_STEPS = 4 * SLICE_STEPS };
+
 struct job {
     const struct conversion_kernel *kernel;
     const mulacc_packed *packed;
@@ -113,23 +116,28 @@ static int64_t unpack_blocks(const struct job *job, int64_t i, int64_t end) {
     const struct block_matrix *blocks = &job->packed->blocks;
     const bool down = job->axis;
     const int64_t nr = blocks->nr, first = line_of(job, i), length = job->out->size[1];
-    const int64_t across = down ? nr : SLICE_STEPS, along = down ? SLICE_STEPS : nr;
+    const int64_t across = down ? nr : SLICE_STEPS, along = down ? COLUMN_STEPS : nr;
     const int64_t place = first % across;
     int64_t count = 1;
     while (i + count < end && place + count < across && line_of(job, i + count) == first + count)
         count++;
     const struct range columns =
         down ? (struct range){place, place + count} : (struct range){0, nr};
-    _Alignas(CACHE_LINE) float values[SLICE_STEPS * MAX_BLOCK_NR];
+    _Alignas(CACHE_LINE) float values[COLUMN_STEPS * MAX_BLOCK_NR], column[COLUMN_STEPS];
     for (int64_t at = 0; at < length; at += along) {
-        job->kernel->decode_values(blocks, (down ? first : at) / nr, down ? at : first - place,
-                                   SLICE_STEPS, columns, values);
+        const int64_t part = min64(along, length - at);
+        if (down)
+            job->kernel->decode_values(blocks, first / nr, at, part, columns, values);
+        else
+            job->kernel->decode_values(blocks, at / nr, first - place, SLICE_STEPS, columns,
+                                       values);
         for (int64_t line = 0; line < count; line++) {
+            for (int64_t l = 0; down && l < part; l++)
+                column[l] = values[l * nr + place + line];
+            const float *dense = down ? column : &values[(place + line) * nr];
+            const struct run from = {.codes = {(char *)dense, sizeof *dense, MULACC_F32, 0}};
             const struct run to = run_after(output_row(job, i + line), at);
-            const struct run from = {.codes = {(char *)&values[(place + line) * (down ? 1 : nr)],
-                                               (down ? nr : 1) * (ptrdiff_t)sizeof(float),
-                                               MULACC_F32, 0}};
-            job->kernel->convert(&from, min64(along, length - at), &to, false);
+            job->kernel->convert(&from, part, &to, false);
         }
     }
     return count;

@@ -72,18 +72,18 @@ INLINE void end_group(enum coding c, int rows, accumulators acc, accumulators pa
 
 /* How a format's scales come. For one row, deciding that in the loop would take a fifth of AVX2's
  * instructions, so the two usual ways get loops of their own. */
-enum scaling { ANY_SCALES, ONE_SCALE, BYTE_SCALES };
+enum scaling { ANY_SCALES, ONE_SCALE, GROUP_SCALES };
 
 INLINE struct block_format with_scaling(struct block_format format, enum coding c, enum scaling s) {
     if (s == ANY_SCALES)
         return format;
-    const bool two_levels = s == BYTE_SCALES;
+    const bool two_levels = s == GROUP_SCALES;
     format.scale_type = SCALE_F16;
-    format.group_type = two_levels ? GROUP_BYTES : NO_GROUP_SCALES;
+    format.group_type = !two_levels ? NO_GROUP_SCALES : c == CODES_2 ? GROUP_NIBBLES : GROUP_BYTES;
     format.weights = two_levels ? MAX_BLOCK_WEIGHTS : SLICE_STEPS;
     format.group_weights =
-        two_levels && (c == CODES_3 || c == CODES_6) ? MIN_GROUP_WEIGHTS : SLICE_STEPS;
-    format.has_offset = two_levels && (c == CODES_4 || c == CODES_5);
+        two_levels && (c <= CODES_3 || c == CODES_6) ? MIN_GROUP_WEIGHTS : SLICE_STEPS;
+    format.has_offset = two_levels && (c == CODES_2 || c == CODES_4 || c == CODES_5);
     return format;
 }
 
@@ -135,8 +135,8 @@ INLINE void tile_of(enum coding c, int rows, const struct microkernel_args *args
     ASSUME(c < E4M3 && !(IN_HALVES && c == CODES_8));
     if (rows == 1 && c >= CODES_4 && c != CODES_6 && has_scaling(format, c, ONE_SCALE))
         tile_with(c, ONE_SCALE, rows, args, row, micropanel, stream, total);
-    else if (rows == 1 && c != CODES_2 && c != CODES_8 && has_scaling(format, c, BYTE_SCALES))
-        tile_with(c, BYTE_SCALES, rows, args, row, micropanel, stream, total);
+    else if (rows == 1 && c != CODES_8 && has_scaling(format, c, GROUP_SCALES))
+        tile_with(c, GROUP_SCALES, rows, args, row, micropanel, stream, total);
     else
         tile_with(c, ANY_SCALES, rows, args, row, micropanel, stream, total);
 }

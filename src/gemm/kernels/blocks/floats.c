@@ -8,8 +8,9 @@
 /* The vectors of columns that go through a slice together. Their chains of FMAs overlap. */
 enum { TOGETHER = 2 };
 
-/* With a table in one register, a shift and a look-up turn a 4-bit code into its level. */
-INLINE bool looks_up(enum coding c) { return LANES == 16 && bits_of(c) == 4; }
+/* With a table in one register, a shift and a look-up turn a 4-bit code into its level. Two
+ * 2-bit codes share the shift, and each has a table of its own. */
+INLINE bool looks_up(enum coding c) { return LANES == 16 && (bits_of(c) == 4 || c == CODES_2); }
 
 /* Other codes are converted as unsigned bytes, which are the levels plus this. */
 INLINE int bias_of(enum coding c, const struct block_format *format) {
@@ -19,14 +20,20 @@ INLINE int bias_of(enum coding c, const struct block_format *format) {
 /* What turns codes into biased levels. A coding needs at most one of the two. */
 struct decoder {
     byte_vec recoder;
-    struct table levels;
+    struct table levels[2];
 };
 
 INLINE struct decoder decoder_of(enum coding c, const struct block_format *format) {
-    struct decoder decoder = {recoder_of(c, format, bias_of(c, format)), {{{0}}}};
-    if (looks_up(c))
-        decoder.levels.part[0] = c == CODES_TABLE ? load_signed_bytes((const char *)format->table)
-                                                  : v_to_float(v_lane_numbers() - format->zero);
+    struct decoder decoder = {.recoder = recoder_of(c, format, bias_of(c, format))};
+    if (!looks_up(c))
+        return decoder;
+    UNROLL
+    for (int i = 0; i < 2; i++) {
+        const ivec codes = v_lane_numbers() >> 2 * i & ((1 << bits_of(c)) - 1);
+        decoder.levels[i].part[0] = c == CODES_TABLE
+                                        ? load_signed_bytes((const char *)format->table)
+                                        : v_to_float(codes - format->zero);
+    }
     return decoder;
 }
 
@@ -60,12 +67,13 @@ INLINE void enter_group(enum coding c, const struct block_matrix *m,
 
 INLINE void multiply_quad(enum coding c, int rows, vec acc[][TOGETHER], const struct cursor *at,
                           int q, const struct decoder *decoder, const struct weight_line *line) {
+    const int bit = q * bits_of(c); /* counted through one byte of each row of words */
     uvec codes[TOGETHER];
     vec floats[TOGETHER][4];
     UNROLL
     for (int v = 0; v < TOGETHER; v++) {
         const char *slice = at->b + v * VECTOR_BYTES;
-        codes[v] = looks_up(c) ? v_load_words(slice + q / 2 * NR_BYTES)
+        codes[v] = looks_up(c) ? v_load_words(slice + bit / 8 * NR_BYTES)
                                : codes_of_quad(c, slice, NR_BYTES, q);
         if (c >= E4M3)
             floats_of_quad(c, codes[v], floats[v]);
@@ -77,10 +85,10 @@ INLINE void multiply_quad(enum coding c, int rows, vec acc[][TOGETHER], const st
         vec weight[TOGETHER];
         UNROLL
         for (int v = 0; v < TOGETHER; v++) {
-            const vec level = c >= E4M3 ? floats[v][t]
-                              : looks_up(c)
-                                  ? v_look_up(&decoder->levels, codes[v] >> (8 * t + q % 2 * 4))
-                                  : byte_of_words(codes[v], t);
+            const vec level = c >= E4M3     ? floats[v][t]
+                              : looks_up(c) ? v_look_up(&decoder->levels[bit / 2 % 2],
+                                                        codes[v] >> (8 * t + (bit & 4)))
+                                            : byte_of_words(codes[v], t);
             weight[v] = v_fma(level, line->scale[v], line->offset[v]);
         }
         UNROLL
