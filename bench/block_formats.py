@@ -10,7 +10,7 @@ import numpy as np
 
 import mulacc
 
-FORMATS = "q2_k q3_k q4_0 q4_k q5_0 q5_k q6_k q8_0 iq4_xs mxfp4 e4m3".split()  # noqa: SIM905
+FORMATS = "q2_k q3_k q4_0 q4_1 q4_k q5_0 q5_1 q5_k q6_k q8_0 iq4_nl iq4_xs mxfp4 e4m3".split()  # noqa: SIM905
 ROUNDS = 7
 
 

@@ -6,6 +6,7 @@
 #include <ggml-backend-impl.h>
 #include <ggml-impl.h>
 
+#include "pages.h"
 #include "step.h"
 #include "team.h"
 #include "weights.h"
@@ -191,6 +192,7 @@ static void free_backend(ggml_backend_t self) {
 }
 
 ggml_backend_t wrap_backend(ggml_backend_t stock, ggml_backend_dev_t device) {
+    trim_heap();
     struct backend *backend =
         stock ? aligned_alloc(_Alignof(struct backend), sizeof *backend) : NULL;
     if (!backend) {

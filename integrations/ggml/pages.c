@@ -1,5 +1,6 @@
 #include "pages.h"
 
+#include <malloc.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,6 +22,12 @@ void discard_pages(void *start, size_t bytes) {
     const size_t page = sysconf(_SC_PAGESIZE), lead = -(uintptr_t)start % page;
     if (bytes >= lead + page)
         madvise((char *)start + lead, (bytes - lead) / page * page, MADV_DONTNEED);
+}
+
+void trim_heap(void) {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }
 
 void open_arena(struct arena *arena, size_t expected_bytes) {

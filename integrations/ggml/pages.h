@@ -12,6 +12,10 @@ void release_pages(void *start, size_t bytes);
 /* Frees the whole pages in this part of a reservation, whose contents are no longer needed. */
 void discard_pages(void *start, size_t bytes);
 
+/* Gives back the free pages inside the C library's heap. The scratch that mulacc keeps between
+ * calls may lie above what an ended context has freed, and so stop the heap from shrinking. */
+void trim_heap(void);
+
 /* Memory for packed weights, one after another on huge pages. mulacc asks for those only for a
  * matrix that fills one, which an expert or a small model's matrix does not. */
 struct arena {
