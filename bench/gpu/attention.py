@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.nn.functional import scaled_dot_product_attention
 
 import mulacc
@@ -162,6 +163,17 @@ def check(
         raise SystemExit(f"{case} is wrong by {error}")
 
 
+def compiled(case: Case, *operands: torch.Tensor) -> Call:
+    """PyTorch has a soft cap only in FlexAttention, which it compiles. The case is causal."""
+    cap, function = case.soft_cap or 0, torch.compile(flex_attention, dynamic=False)
+    blocks = create_block_mask(lambda _b, _h, i, j: i >= j, None, None, case.queries, case.keys)
+
+    def capped(score: torch.Tensor, _b: object, _h: object, _i: object, _j: object) -> torch.Tensor:
+        return cap * (score / cap).tanh()
+
+    return lambda _: function(*operands, capped, blocks, enable_gqa=True)
+
+
 def measure(case: Case, context: mulacc.Context, backends: dict[str, SDPBackend]) -> float:
     draw = random.Random(0)
     lengths = [draw.randint(1, case.keys) if case.ragged else case.keys for _ in range(case.batch)]
@@ -218,9 +230,12 @@ def measure(case: Case, context: mulacc.Context, backends: dict[str, SDPBackend]
             window_size_right=case.window and 0,
         )
 
-    is_plain = not case.ragged and (case.queries == 1 or not case.window)
     peers: dict[str, Call] = {name: partial(dense, backend) for name, backend in backends.items()}
-    name, fastest = quickest(peers if is_plain else {"flash": packed})
+    if case.ragged or (case.window and case.queries > 1):
+        peers = {"flash": packed}
+    elif case.soft_cap and case.queries > 1:
+        peers = {"flex": compiled(case, q, *caches[0])}
+    name, fastest = quickest(peers)
     own, theirs, ratio = compare(lambda i: bound[i % len(bound)](), fastest)
     scores = sum(
         count * min(reach, n) - case.causal * min(reach, n) ** 2 // 2

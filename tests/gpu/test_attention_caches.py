@@ -94,11 +94,14 @@ def draw(seed, longest):
     else:
         used, length = np.arange(room.max()) < keys[:, None], room.max()
 
+    grids = [*[None] * 8, "rows", "rows", "groups", "groups", "channels", "heads", "blocks"]
+    usual = one(*grids)
+
     def cache():
         x = g.standard_normal((*used.shape, key_heads, width), F32).astype(dtype)
         x[~used] = np.nan
         x = one(x.swapaxes(1, 2), x.swapaxes(1, 2).copy())
-        grid = one(*[None] * 8, "rows", "rows", "groups", "channels", "heads", "blocks")
+        grid = one(usual, usual, one(*grids))
         return quantised(g, x, grid) if grid and x.size else x
 
     if g.random() < 0.35:
@@ -138,6 +141,39 @@ def test_long_caches_are_split(large_gpu, batch, dtype):
     table = g.permutation(len(pool)).reshape(batch, -1)
     packed = {"query_start": starts([1] * (batch - 1) + [30]), "page_table": table}
     check(large_gpu, normal(dtype, 1, 8, batch + 29, 128), pool, -pool, key_count=count, **packed)
+
+
+@pytest.mark.parametrize("width", [48, 64, 128, 256])
+@pytest.mark.parametrize("dtype", [BF16, F16], ids=str)
+def test_decoding_from_codes(large_gpu, dtype, width):
+    g, x = np.random.default_rng(width), normal(dtype, 3, 2, 1100, 2 * width)
+    k, v = quantised(g, x[..., :width], "groups"), quantised(g, x[..., width:], "rows")
+    count = np.array([1100, 33, 700])
+    for operands in [(k, v), (v, k)]:
+        check(large_gpu, normal(dtype, 3, 10, 3, width), *operands, key_count=count, causal=True)
+
+
+@pytest.mark.parametrize("width", [64, 128, 256])
+@pytest.mark.parametrize("queries", [1, 333])
+def test_the_unused_end_of_a_page_changes_nothing(large_gpu, queries, width):
+    q, pool = normal(BF16, 3, 6, queries, width), normal(BF16, 60, 2, 32, width)
+    table, count = np.random.default_rng(0).permutation(60).reshape(3, 20), np.array([640, 601, 5])
+    for row, keys in zip(table[1:], count[1:], strict=True):
+        pool[row[keys // 32], :, keys % 32 :] = np.nan
+    for window in (None, 150):
+        check(
+            large_gpu, q, pool, -pool, page_table=table, key_count=count, causal=True, window=window
+        )
+
+
+@pytest.mark.parametrize("queries", [1, 40, 200])
+@pytest.mark.parametrize("dtype", [BF16, F16], ids=str)
+def test_scores_that_keep_growing(large_gpu, dtype, queries):
+    q, v = np.ones((1, 2, queries, 64), dtype), normal(dtype, 1, 2, 3000, 64)
+    for rise in (0.3, 3, 10):
+        k = np.broadcast_to(np.linspace(0, rise, 3000)[:, None], v.shape).astype(dtype, order="C")
+        for mask in (None, np.zeros(3000, dtype)):
+            check(large_gpu, q, k, v, mask=mask)
 
 
 @pytest.mark.parametrize("queries", [1, 40, 200])

@@ -41,6 +41,7 @@ foreach name : [
   'gemm/stage',
   'gemm/tiling',
   'gemm/weights',
+  'nn/attention/decode_codes',
   'nn/attention/decode_hopper',
   'nn/attention/doubles_hopper',
   'nn/attention/expand',

@@ -105,7 +105,6 @@ struct tiled_shape {
     int width;        // to which the problem's two widths are padded
     int rows, keys;   // of a block's tile of scores
     int threads, shared_bytes;
-    bool is_plain; // It takes no mask, cap, unusual scale, pages or codes.
     const char *name;
     mulacc_status (*run)(const session &s, const tiled_plan &plan, shape grid);
 };
@@ -124,8 +123,9 @@ struct tiled_plan {
     float *partials; // NULL if there is one part, or the parts are a cluster; see partial_of
 };
 
-// The table has each type's narrowest shapes first, and those with the fewest rows first. The type
-// is that of the products, so f64 is for f32 tiles on Hopper's f64 Tensor Cores.
+// A table has the narrowest shapes first. Of those with one width that do not decode, only the
+// first takes a mask, a cap, an unusual scale, pages or codes, and the fewest rows come first. The
+// type is that of the products, so f64 is for f32 tiles on Hopper's f64 Tensor Cores.
 struct tiled_shapes {
     const tiled_shape *first, *last;
 };
@@ -135,7 +135,10 @@ template <> tiled_shapes tiled_shapes_for<float>();
 template <> tiled_shapes tiled_shapes_for<__half>();
 template <> tiled_shapes tiled_shapes_for<__nv_bfloat16>();
 
-// decode_hopper.cu: these need a cache that has_key_maps, or one whose pages are whole bands. Up to
+// decode_codes.cu: these need keys and values that are CONVERTED, with scales and no gaps.
+tiled_shapes code_decoding_shapes(mulacc_type type);
+
+// decode_hopper.cu: these need a cache that has_key_maps or has_band_maps. Up to
 // CLUSTER_RESULTS partial results for each block can be joined within a cluster.
 tiled_shapes hopper_decoding_shapes(mulacc_type type);
 constexpr int CLUSTER_RESULTS = 16, LARGEST_CLUSTER = 8;
@@ -191,6 +194,12 @@ inline bool suits_tma(const staged_operand &x) {
 inline bool has_key_maps(const attention_problem &p) {
     return suits_tma(p.k) && suits_tma(p.v) && !p.page_table.data &&
            !(p.key_start.data && p.key_count.data);
+}
+
+// Returns whether the TMA can load a paged cache a band at a time.
+inline bool has_band_maps(const attention_problem &p) {
+    return suits_tma(p.k) && suits_tma(p.v) && p.page_table.data && p.by_page_size.by % BAND == 0 &&
+           p.pages;
 }
 
 // ---- expand.cu: for a cache that is neither paged nor ragged, of under 2^31 elements ----

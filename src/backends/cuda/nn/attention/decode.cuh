@@ -3,14 +3,23 @@
 // Their results meet in shared memory.
 #pragma once
 
+#include "backends/cuda/nn/attention/codes.cuh"
 #include "backends/cuda/nn/attention/partial.cuh"
 
-template <class T, int WIDTH, int WARPS, int KEYS>
+// The bytes of each of a warp's two buffers, which end up holding its partial results.
+template <class T, int WIDTH, int KEYS, bool CODES>
+constexpr int DECODING_TILE = std::max<int>(CODES ? code_tile<T, WIDTH, KEYS>::BYTES
+                                                  : KEYS *padded<T, WIDTH>::PITCH,
+                                            DECODING_ROWS *partial_floats(WIDTH) * sizeof(float) /
+                                                2);
+
+template <class T, int WIDTH, int WARPS, int KEYS, bool CODES>
 __global__
 __launch_bounds__(32 * WARPS, sizeof(T) == 2 && WIDTH <= 128 ? 3 : 2) void decode_attention(
     const __grid_constant__ tiled_plan plan) {
     using element = typename products<T>::element;
-    constexpr int TILE = KEYS * padded<element, WIDTH>::PITCH;
+    using codes = code_tile<element, WIDTH, KEYS>;
+    constexpr int TILE = DECODING_TILE<element, WIDTH, KEYS, CODES>;
     extern __shared__ __align__(16) char tiles[];
     const attention_problem &p = plan.p;
     const int warp = warp_number();
@@ -26,13 +35,18 @@ __launch_bounds__(32 * WARPS, sizeof(T) == 2 && WIDTH <= 128 ? 3 : 2) void decod
         stage_queries<element, WIDTH>(plan, job, q, 0);
     const auto refill = [&](char *to, const staged_operand &x, int tile) {
         __syncwarp();
-        if (tile < job.end)
+        if (tile < job.end && CODES)
+            codes::stage(to, x,
+                         place_of_key(p, job.of.item, job.key_head,
+                                      job.first_key(tile) + threadIdx.x % KEYS, job.seen_by_any));
+        else if (tile < job.end)
             stage_keys<element, WIDTH, KEYS, false>(p, job, to, x, tile, 0);
         commit_copies();
     };
     const auto await_tile = [](char *tile, const staged_operand &x) {
         await_copies<1>();
-        finish_band<element, WIDTH, KEYS>(shared_address(tile), x);
+        if (!CODES)
+            finish_band<element, WIDTH, KEYS>(shared_address(tile), x);
         __syncwarp();
     };
 
@@ -45,13 +59,19 @@ __launch_bounds__(32 * WARPS, sizeof(T) == 2 && WIDTH <= 128 ? 3 : 2) void decod
         float scores[1][KEYS / 2] = {};
         if (has_tile) {
             await_tile(k, p.k);
-            products<T>::template add_scores<WIDTH>(scores, q, k);
+            if constexpr (CODES)
+                codes::add_scores(scores[0], q, k);
+            else
+                products<T>::template add_scores<WIDTH>(scores, q, k);
         }
         refill(k, p.k, tile + WARPS);
         if (has_tile) {
             weigh_tile<false>(plan, job, threadIdx.x % 32 / 4, tile, scores[0], softmax[0]);
             await_tile(v, p.v);
-            products<T>::add_values(results, softmax, scores, v);
+            if constexpr (CODES)
+                codes::add_values(results[0], softmax[0], scores[0], v);
+            else
+                products<T>::add_values(results, softmax, scores, v);
         }
         refill(v, p.v, tile + WARPS);
         if (!has_tile) {
@@ -59,7 +79,7 @@ __launch_bounds__(32 * WARPS, sizeof(T) == 2 && WIDTH <= 128 ? 3 : 2) void decod
             __syncthreads();
         }
     }
-    join_warps<WARPS, 2 * TILE>(
+    join_warps<WARPS, 2 * TILE, CODES>(
         plan, job.count, results[0], softmax[0], tiles, warp, [&](int row, const auto &sum) {
             if (plan.parts == 1)
                 sum.template finish<element>(plan, job, row);

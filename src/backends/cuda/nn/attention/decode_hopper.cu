@@ -28,16 +28,6 @@ template <class T, int WIDTH, int WARPS, int KEYS, int BUFFERS> struct ring {
                          ALL_BYTES = BARRIERS + 8 * WARPS * BUFFERS;
 };
 
-// A band that is not wanted lies outside the map, where the TMA reads nothing and supplies zeros.
-template <int KEYS>
-DEVICE row_place place_of_band(const attention_problem &p, const tiled_job<KEYS> &job, int first) {
-    if (!p.page_table.data)
-        return {job.of.item, job.key_head, first};
-    const row_place at = place_of_key(p, job.of.item, job.key_head, first,
-                                      {job.seen_by_any.begin & -BAND, job.seen_by_any.end});
-    return at.row < 0 ? row_place{0, 0, -BAND} : at;
-}
-
 // A weight of 0 would spread a NaN from the unused end of a page.
 template <int WIDTH, int KEYS> DEVICE void clear_values(char *tile, int first_unused) {
     ROLLED
@@ -91,8 +81,9 @@ __global__ __launch_bounds__(32 * WARPS,
         row_place at[KEYS / BAND];
         UNROLL
         for (int band = 0; band < KEYS / BAND; band++)
-            at[band] =
-                place_of_band(p, job, static_cast<uint32_t>(job.first_key(tile)) + BAND * band);
+            at[band] = place_of_band(p, job.of.item, job.key_head,
+                                     static_cast<uint32_t>(job.first_key(tile)) + BAND * band,
+                                     job.seen_by_any);
         if (elected()) {
             barrier_expect(barriers + 8 * into, layout::UNIT);
             UNROLL
@@ -181,7 +172,6 @@ constexpr tiled_shape shape_of(const char *name) {
             WARPS * KEYS,
             32 * WARPS,
             ring<T, WIDTH, WARPS, KEYS, BUFFERS>::ALL_BYTES,
-            false,
             name,
             run<hopper_decoding<T, WIDTH, WARPS, KEYS, BUFFERS>>};
 }

@@ -49,9 +49,10 @@ mulacc_status run_hopper_attention(const session &s, const attention_problem &p,
     hopper_plan plan = {};
     plan.p = p;
     plan.has_key_maps = has_key_maps(p);
+    plan.has_band_maps = has_band_maps(p);
     TRY(map_operand(&plan.q, p.q, p.batch, p.heads, p.queries, shape.rows));
-    if (plan.has_key_maps)
-        TRY(map_cache(&plan.k, &plan.v, p, shape.keys));
+    if (plan.has_key_maps || plan.has_band_maps)
+        TRY(map_cache(&plan.k, &plan.v, p, plan.has_key_maps ? shape.keys : BAND));
     const double key_bytes = 2.0 * static_cast<double>(key_heads * p.batch) *
                              static_cast<double>(typical_keys(p) * (p.k.width + p.v.width));
     // A list has each sequence's tiles from the longest down.

@@ -24,7 +24,7 @@ struct hopper_plan {
     operand_map q, k, v;
     attention_problem p;
     tile_order order;
-    bool has_key_maps;
+    bool has_key_maps, has_band_maps;
     int tiles, jobs; // of queries in a head; and the tiles, or their pairs, in all heads
     divisor by_inner, by_heads, by_group;
 };
@@ -69,6 +69,8 @@ template <int ROWS, class Work> DEVICE void for_each_job(const hopper_plan &plan
         job.first_query = job.of.end_query - ROWS * tile - ROWS;
         job.keys = {keys_seen(plan.p, job.of, job.first_query).begin,
                     keys_seen(plan.p, job.of, job.first_query + ROWS - 1).end};
+        if (plan.has_band_maps && !job.keys.is_empty())
+            job.keys.end = round_up(job.keys.end, BAND);
         work(job);
     }
 }
@@ -149,7 +151,8 @@ DEVICE void produce(const hopper_plan &plan, buffers<WIDTH, GROUPS, KEYS> memory
     memory.post_end(jobs);
 }
 
-// Two warps stage the keys and two the values, in the layout that the TMA would give them.
+// Two warps stage the keys and two the values, in the layout that the TMA would give them. If the
+// pages are whole bands, so are the tiles, and the TMA loads all but the end of the last page.
 constexpr int STAGING_WARPS = 2;
 
 template <class T, int WIDTH, int GROUPS, int KEYS>
@@ -166,24 +169,37 @@ DEVICE void produce_by_warps(const hopper_plan &plan, buffers<WIDTH, GROUPS, KEY
         ROLLED
         for (int key = job.keys.end - KEYS;; key -= KEYS, use++) {
             const auto to = memory.pair(2 * has_values + use % 2, use);
-            const auto place = [&](int row) {
-                return place_of_key(p, job.of.item, key_head, key + first + row + threadIdx.x % 32,
-                                    job.keys);
-            };
-            const row_place places[] = {place(0), place(SHARE - 32)};
-            to.await_empty();
-            ROLLED
-            for (int row = 0; row < SHARE; row += 32)
-                stage_band<T, WIDTH, 32, swizzled<KEYS>>(to.data + (first + row) * 128,
-                                                         has_values ? p.v : p.k,
-                                                         row ? places[1] : places[0]);
-            commit_copies();
-            await_copies<0>();
-            finish_band<T, WIDTH, SHARE, swizzled<KEYS>>(to.data + first * 128,
-                                                         has_values ? p.v : p.k);
-            publish_shared();
+            const staged_operand &x = has_values ? p.v : p.k;
+            const key_range wanted = {job.keys.begin, min(job.keys.end, job.of.end_key)};
+            const int lane = threadIdx.x % 32;
+            if (plan.has_band_maps && key + first + SHARE <= wanted.end) {
+                const operand_map &from = has_values ? plan.v : plan.k;
+                const int row = first + lane % (SHARE / BAND) * BAND, slab = lane / (SHARE / BAND);
+                const row_place at = place_of_band(p, job.of.item, key_head, key + row, wanted);
+                to.await_empty();
+                if (lane == 0)
+                    barrier_expect(to.full, SHARE * WIDTH * sizeof(T));
+                if (slab < WIDTH / 64)
+                    load_box(to.data + (slab * KEYS + row) * 128, from.map, from.box_at(at, slab),
+                             to.full, false);
+            } else {
+                const auto place = [&](int row) {
+                    return place_of_key(p, job.of.item, key_head, key + first + row + lane, wanted);
+                };
+                const row_place places[] = {place(0), place(SHARE - 32)};
+                to.await_empty();
+                ROLLED
+                for (int row = 0; row < SHARE; row += 32)
+                    stage_band<T, WIDTH, 32, swizzled<KEYS>>(to.data + (first + row) * 128, x,
+                                                             row ? places[1] : places[0]);
+                commit_copies();
+                await_copies<0>();
+                finish_band<T, WIDTH, SHARE, swizzled<KEYS>>(to.data + first * 128, x);
+                publish_shared();
+                __syncwarp();
+                to.arrive(to.full);
+            }
             __syncwarp();
-            to.arrive(to.full);
             if (warp == 0 && key == job.keys.end - KEYS && elected())
                 memory.post(plan, jobs, job);
             __syncwarp();
@@ -386,9 +402,10 @@ __global__ __launch_bounds__(128 * (GROUPS + 1),
                                             : 160;
     if (warp >= 4 * GROUPS) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(FEEDING));
-        if (by_warps)
-            produce_by_warps<T>(plan, memory, warp % 4);
-        else if (warp % 4 == 0 && elected())
+        if constexpr (GENERAL)
+            if (by_warps)
+                return produce_by_warps<T>(plan, memory, warp % 4);
+        if (warp % 4 == 0 && elected())
             produce(plan, memory);
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COMPUTING));

@@ -13,6 +13,15 @@ struct operand_map {
     }
 };
 
+// A band of a page that has no wanted key is put outside the map, where the TMA supplies zeros.
+DEVICE row_place place_of_band(const attention_problem &p, int item, int key_head, int first,
+                               key_range wanted) {
+    if (!p.page_table.data)
+        return {item, key_head, first};
+    const row_place at = place_of_key(p, item, key_head, first, {wanted.begin & -BAND, wanted.end});
+    return at.row < 0 ? row_place{0, 0, -BAND} : at;
+}
+
 // The stride of an axis that broadcasts only has to be valid.
 inline mulacc_status map_operand(operand_map *to, const staged_operand &x, int64_t items,
                                  int64_t heads, int64_t rows, int box_rows) {

@@ -4,15 +4,19 @@
 
 #include "backends/cuda/nn/attention/job.cuh"
 
-// Stores one half's results, as a warp of the tiled kernels holds them.
-template <int COUNT>
+// Stores one half's results, as a warp of the tiled kernels holds them, or as codes.cuh does.
+template <bool OF_CODES = false, int COUNT>
 DEVICE void store_partial(float *to, const float (&results)[COUNT], int half, float shift,
                           float total) {
     const int lane = threadIdx.x % 4;
     UNROLL
-    for (int j = 0; j < COUNT / 4; j++)
-        reinterpret_cast<float2 *>(to)[4 * j + lane] = {results[4 * j + 2 * half],
-                                                        results[4 * j + 2 * half + 1]};
+    for (int j = 0; j < COUNT / 4; j += 1 + OF_CODES) {
+        const float *const own = results + 4 * j + 2 * half;
+        if constexpr (OF_CODES)
+            reinterpret_cast<float4 *>(to)[2 * j + lane] = {own[0], own[4], own[1], own[5]};
+        else
+            reinterpret_cast<float2 *>(to)[4 * j + lane] = {own[0], own[1]};
+    }
     if (lane == 0)
         *reinterpret_cast<float2 *>(to + 2 * COUNT) = {shift, total};
 }
@@ -111,7 +115,7 @@ template <int WIDTH> struct partial {
 
 // Adds up the results of a decoding block's warps, which have APART bytes each from `memory` on,
 // and hands each row to one warp's `use(row, sum)`.
-template <int WARPS, int APART, class T, int COUNT, class Use>
+template <int WARPS, int APART, bool OF_CODES = false, class T, int COUNT, class Use>
 DEVICE void join_warps(const tiled_plan &plan, int rows, const float (&results)[COUNT],
                        const online_softmax<T> &softmax, char *memory, int warp, Use use) {
     constexpr int FLOATS = partial_floats(2 * COUNT);
@@ -121,8 +125,8 @@ DEVICE void join_warps(const tiled_plan &plan, int rows, const float (&results)[
         const int row = threadIdx.x % 32 / 4 + 8 * half;
         const float total = softmax.row_total(half);
         if (row < rows)
-            store_partial(reinterpret_cast<float *>(memory + warp * APART) + row * FLOATS, results,
-                          half, softmax.shift[half], total);
+            store_partial<OF_CODES>(reinterpret_cast<float *>(memory + warp * APART) + row * FLOATS,
+                                    results, half, softmax.shift[half], total);
     }
     __syncthreads();
     ROLLED

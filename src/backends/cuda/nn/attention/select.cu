@@ -82,7 +82,7 @@ bool suits_hopper(const session &s, const attention_problem &p) {
            (!p.mask.data || p.mask.column == bytes_of(p.mask.type)) &&
            queries > (p.query_start.data ? ROWS / 8 : ROWS / 2) &&
            (2 * tiles >= s.on->sm_count || keys_in_reach(p, ROWS) <= FEW_KEYS) && p.keys > 1 &&
-           std::max(p.k.width, p.v.width) > 32 && suits_tma(p.q);
+           suits_tma(p.q);
 }
 
 // Widening a key costs about as much as 256 rows' products with it. It takes no more workspace than

@@ -11,27 +11,29 @@ mulacc_status run_kernel(const session &s, const tiled_plan &plan, shape grid) {
     return launch(s, kernel, grid, plan);
 }
 
-template <class T, int WIDTH, int WARPS, int ROWS, int KEYS, auto kernel>
-constexpr tiled_shape shape_of(const char *name, bool is_plain) {
+template <class T, int WIDTH, int WARPS, int ROWS, int KEYS, int KEY_BYTES, auto kernel>
+constexpr tiled_shape shape_of(const char *name) {
     using element = typename products<T>::element;
-    constexpr int BYTES = (ROWS + 2 * KEYS) * padded<element, WIDTH>::PITCH;
+    constexpr int BYTES = ROWS * padded<element, WIDTH>::PITCH + 2 * KEY_BYTES;
     static_assert(BYTES <= 99 * 1024, "the most that a block may have on sm_86, sm_89 and sm_120");
     const mulacc_type type = sizeof(element) == 4        ? MULACC_F32
                              : std::is_same_v<T, __half> ? MULACC_F16
                                                          : MULACC_BF16;
-    return {type, WIDTH, ROWS, KEYS, 32 * WARPS, BYTES, is_plain, name, run_kernel<kernel>};
+    return {type, WIDTH, ROWS, KEYS, 32 * WARPS, BYTES, name, run_kernel<kernel>};
 }
 
 template <class T, int WIDTH, int WARPS, int TILES, int KEYS, bool PLAIN = (TILES > 1)>
 constexpr tiled_shape tiled(const char *name) {
     return shape_of<T, WIDTH, WARPS, 16 * TILES * WARPS, KEYS,
-                    tiled_attention<T, WIDTH, WARPS, TILES, KEYS, PLAIN>>(name, PLAIN);
+                    KEYS * padded<typename products<T>::element, WIDTH>::PITCH,
+                    tiled_attention<T, WIDTH, WARPS, TILES, KEYS, PLAIN>>(name);
 }
 
-template <class T, int WIDTH, int WARPS, int KEYS>
+template <class T, int WIDTH, int WARPS, int KEYS, bool CODES = false>
 constexpr tiled_shape decoding(const char *name) {
     return shape_of<T, WIDTH, WARPS, DECODING_ROWS, WARPS * KEYS,
-                    decode_attention<T, WIDTH, WARPS, KEYS>>(name, false);
+                    WARPS * DECODING_TILE<typename products<T>::element, WIDTH, KEYS, CODES>,
+                    decode_attention<T, WIDTH, WARPS, KEYS, CODES>>(name);
 }
 
 template <class T> tiled_shapes tensor_core_shapes() {

@@ -8,7 +8,8 @@
 
 constexpr float LOG2_E = 1.4426950408889634F;
 
-// The greatest weight of a row is 2 to this power. In f16 that keeps weights of 2^-32 of it.
+// The greatest weight of a row is at least 2 to this power. In f16 that keeps weights of 2^-32 of
+// it.
 template <class T> constexpr float HEADROOM = std::is_same_v<T, __half> ? 8 : 0;
 
 // A row's total is at least its greatest weight. A much smaller one means that the scores have
@@ -74,6 +75,11 @@ template <int COUNT> DEVICE void cap_scores(float (&scores)[COUNT], float scale)
     }
 }
 
+// A row keeps its shift until its scores have grown by more than this, in the shift's own unit. So
+// most tiles need not rescale the results. A weight then stays under e^4 2^HEADROOM, which f16
+// holds.
+constexpr float SLACK = 4;
+
 template <class T> struct online_softmax {
     // The weights so far are relative to `shift`, and each lane has its own share of their total.
     // The results so far must be multiplied by `kept` before the latest weights join them.
@@ -93,7 +99,8 @@ template <class T> struct online_softmax {
             float now = fmaxf(greatest[2 * half], greatest[2 * half + 1]);
             now = fmaxf(now, __shfl_xor_sync(~0U, now, 1));
             now = fmaxf(now, __shfl_xor_sync(~0U, now, 2));
-            now = fmaxf(shift[half], scaled ? now : fmaf(now, factor, -HEADROOM<T>));
+            now = scaled ? now : fmaf(now, factor, -HEADROOM<T>);
+            now = now > shift[half] + SLACK ? now : shift[half];
             kept[half] = fast_exp2((shift[half] - now) * (scaled ? LOG2_E : 1));
             shift[half] = now;
             offset[half] = scaled ? HEADROOM<T> : -now;
@@ -114,6 +121,8 @@ template <class T> struct online_softmax {
     }
 
     template <int COUNT> DEVICE void rescale(float (&results)[COUNT]) const {
+        if (!__any_sync(~0U, kept[0] != 1 || kept[1] != 1))
+            return;
         UNROLL
         for (int i = 0; i < COUNT; i++)
             results[i] *= kept[i / 2 % 2];

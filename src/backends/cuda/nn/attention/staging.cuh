@@ -81,17 +81,25 @@ DEVICE void store_pieces(uint32_t to, const float (&values)[COUNT], int row, uin
     }
 }
 
-// Widens 16 codes. One that is made the low byte of 2^23 is converted by a subtraction, which runs
+// Returns a code of a word. Made the low byte of 2^23, it is converted by a subtraction, which runs
 // at eight times the rate of a conversion.
-DEVICE void widen(uint4 loaded, mulacc_type, float scale, float (&values)[16]) {
+DEVICE float widen_code(uint32_t word, int byte) {
     constexpr float BIAS = (1 << 23) + 128;
+    return __uint_as_float(__byte_perm(word ^ 0x80808080, 0x4b000000, 0x7440 + byte)) - BIAS;
+}
+
+// Starts to copy a scale, or to write 0 for one that does not exist.
+DEVICE void copy_scale(uint32_t to, const char *from, bool exists) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from),
+                 "r"(exists ? 4 : 0)
+                 : "memory");
+}
+
+DEVICE void widen(uint4 loaded, mulacc_type, float scale, float (&values)[16]) {
     const uint32_t words[] = {loaded.x, loaded.y, loaded.z, loaded.w};
     UNROLL
     for (int i = 0; i < 16; i++)
-        values[i] =
-            (__uint_as_float(__byte_perm(words[i / 4] ^ 0x80808080, 0x4b000000, 0x7440 + i % 4)) -
-             BIAS) *
-            scale;
+        values[i] = widen_code(words[i / 4], i % 4) * scale;
 }
 
 DEVICE void widen(uint4 loaded, mulacc_type type, float, float (&values)[8]) {
@@ -126,10 +134,7 @@ DEVICE void copy_narrow(uint32_t to, const staged_operand &x, row_place at) {
             const bool exists = from && column < x.width;
             copy_async(to + Layout::offset(row, piece), from + element, exists ? 16 : 0);
             if (EACH == 16 && x.scales.data)
-                asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(
-                                 to + Layout::offset(row, piece + 1)),
-                             "l"(factor), "r"(exists ? 4 : 0)
-                             : "memory");
+                copy_scale(to + Layout::offset(row, piece + 1), factor, exists);
         }
     }
 }

@@ -14,20 +14,28 @@ bool is_plain(const attention_problem &p) {
 }
 
 bool decodes_by_tma(const session &s, const attention_problem &p, mulacc_type type) {
-    const bool has_whole_bands = p.page_table.data && p.by_page_size.by % BAND == 0 && p.pages &&
-                                 suits_tma(p.k) && suits_tma(p.v);
-    return s.has_wgmma() && type != MULACC_F32 && p.keys && (has_key_maps(p) || has_whole_bands);
+    return s.has_wgmma() && type != MULACC_F32 && p.keys && (has_key_maps(p) || has_band_maps(p));
+}
+
+tiled_shapes shapes_for(const session &s, const attention_problem &p, mulacc_type type,
+                        bool decodes) {
+    const auto has_codes = [](const staged_operand &x) {
+        return x.how == staging::CONVERTED && x.scales.data && !x.gap;
+    };
+    if (type == MULACC_F32)
+        return s.has_wgmma() ? tiled_shapes_for<double>() : tiled_shapes_for<float>();
+    if (decodes && decodes_by_tma(s, p, type))
+        return hopper_decoding_shapes(type);
+    if (decodes && has_codes(p.k) && has_codes(p.v))
+        return code_decoding_shapes(type);
+    return type == MULACC_F16 ? tiled_shapes_for<__half>() : tiled_shapes_for<__nv_bfloat16>();
 }
 
 // More rows in a block share each load of the keys, but may be padding, or leave SMs idle. A row's
 // bits depend on the shape, so a reproducible call always takes the same one for its width.
 const tiled_shape &choose_shape(const session &s, const attention_problem &p, mulacc_type type,
                                 bool decodes) {
-    const tiled_shapes all = decodes && decodes_by_tma(s, p, type) ? hopper_decoding_shapes(type)
-                             : type == MULACC_BF16 ? tiled_shapes_for<__nv_bfloat16>()
-                             : type == MULACC_F16  ? tiled_shapes_for<__half>()
-                             : s.has_wgmma()       ? tiled_shapes_for<double>()
-                                                   : tiled_shapes_for<float>();
+    const tiled_shapes all = shapes_for(s, p, type, decodes);
     const int64_t rows = typical_queries(p) * p.group, streams = p.heads / p.group * p.batch;
     const tiled_shape *best = nullptr;
     for (const tiled_shape *shape = all.first; shape < all.last; shape++) {
