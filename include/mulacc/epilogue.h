@@ -45,7 +45,7 @@ enum {
  *   out = activation(h[..., :n]) * h[..., n:] + addend
  *
  * `c` and `bias` broadcast against h, and share no memory with the output, so a beta other than 0
- * needs a `c`. The output is neither complex nor s32. Only matrix products on the CPU offer this.
+ * needs a `c`. The output is neither complex nor s32. Only matrix products offer this.
  */
 typedef struct mulacc_epilogue {
     uint32_t struct_size;

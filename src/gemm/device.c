@@ -48,6 +48,7 @@ void mla_describe_epilogue(const struct gemm_problem *p, struct device_product *
                                        .beta = e->beta,
                                        .low = e->low,
                                        .high = e->high,
+                                       .gated = e->gated,
                                        .reproducible = p->reproducible,
                                        .rounds_to_tf32 = p->rounds_to_tf32};
 }

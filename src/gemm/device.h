@@ -19,7 +19,8 @@ struct device_quantization {
 };
 
 /* out = activation(alpha a b + beta c + bias) + addend. With k = 0, `a` and `b` mean nothing. Past
- * the back end's `batch_axes`, each size of the batch is 1. */
+ * the back end's `batch_axes`, each size of the batch is 1. If it is `gated`, as mulacc/epilogue.h
+ * defines that, `out` and `addend` have n / 2 columns. */
 struct device_product {
     int64_t m, n, k, batch[DEVICE_BATCH_AXES];
     struct device_operand a, b, out, c, bias, addend;
@@ -27,10 +28,10 @@ struct device_product {
     mulacc_type accumulator;                 /* f32, f64 or s32 */
     mulacc_activation activation;            /* ReLU has become a clamp from `low` to `high` */
     double alpha, beta, low, high;
-    bool reproducible, rounds_to_tf32, splits_tf32;
+    bool gated, reproducible, rounds_to_tf32, splits_tf32;
 };
 
-/* The operands by number. Those from DEVICE_OUT on have the output's shape. */
+/* The operands by number. Those from DEVICE_OUT on belong to the epilogue. */
 enum { DEVICE_OUT = 2, DEVICE_OPERANDS = 6 };
 
 static inline struct device_operand *device_operand_at(struct device_product *p, int i) {

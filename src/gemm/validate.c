@@ -180,8 +180,6 @@ static mulacc_status validate(const mulacc_context *context, const mulacc_tensor
                               uint32_t flags, unsigned read_values, bool any_rows,
                               struct gemm_problem *problem) {
     struct quantised operand[OPERANDS];
-    if (e->gated)
-        TRY(mla_require_cpu(context, "gated epilogue"));
     TRY(check_operands(context, a, b, out, (struct shape_rules){e->gated, any_rows}, operand,
                        problem));
     TRY(mla_check_product_epilogue(e, operand, &problem->epilogue));

@@ -72,8 +72,5 @@ def test_what_only_the_cpu_has_says_so(gpu):
 
 
 def test_the_operators_of_language_models_are_refused_by_name(gpu):
-    there = to_device(normal(F32, 4, 4), gpu.device)
-    with pytest.raises(NotImplementedError, match="has no gated epilogue"):
-        mulacc.matmul(there, there, gated=True)
     with pytest.raises(NotImplementedError, match="has no grouped_gemm"):
         CASES["grouped_matmul"](context=gpu.context)

@@ -79,7 +79,7 @@ def matmul(
         activation: "relu", "clamp", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh" or "identity".
         gated: Make SwiGLU or GeGLU one product. `b` is [..., k, 2 n]: the gate's columns, then the
             up projection's. With `h = alpha * (a @ b) + beta * c + bias`, the result is
-            `activation(h[..., :n]) * h[..., n:] + addend`. Only the CPU offers this.
+            `activation(h[..., :n]) * h[..., n:] + addend`.
         reproducible: Give each element the same bits on every CPU, whatever the layouts and the
             other rows and columns. The thread count never matters, even without this.
         alpha: Scales the product. With 0, `a` and `b` are not read.

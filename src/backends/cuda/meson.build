@@ -35,6 +35,7 @@ foreach name : [
   'fft/hopper',
   'format/convert',
   'gemm/doubles',
+  'gemm/few_rows',
   'gemm/gemm',
   'gemm/pipeline',
   'gemm/simple',

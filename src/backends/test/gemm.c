@@ -29,7 +29,8 @@ static mulacc_status multiply(const void *arguments) {
         host_operand(&a, &p->a, p->batch, p->m, p->k, NULL, false);
         host_operand(&b, &p->b, p->batch, p->k, p->n, &p->quantization, true);
     }
-    host_operand(&out, &p->out, p->batch, p->m, p->n, NULL, false);
+    const int64_t out_columns = p->gated ? p->n / 2 : p->n;
+    host_operand(&out, &p->out, p->batch, p->m, out_columns, NULL, false);
     const mulacc_epilogue epilogue = {
         .struct_size = sizeof epilogue,
         .activation = p->activation,
@@ -37,9 +38,10 @@ static mulacc_status multiply(const void *arguments) {
         .beta = p->c.codes.data ? p->beta : 0,
         .c = host_operand(&c, &p->c, p->batch, p->m, p->n, NULL, false),
         .bias = host_operand(&bias, &p->bias, p->batch, p->m, p->n, NULL, false),
-        .addend = host_operand(&addend, &p->addend, p->batch, p->m, p->n, NULL, false),
+        .addend = host_operand(&addend, &p->addend, p->batch, p->m, out_columns, NULL, false),
         .clamp_min = p->low,
-        .clamp_max = p->high};
+        .clamp_max = p->high,
+        .gated = p->gated};
     const mulacc_options options = {.struct_size = sizeof options,
                                     .flags = (p->reproducible ? MULACC_REPRODUCIBLE : 0) |
                                              (p->rounds_to_tf32 ? MULACC_ROUND_TO_TF32 : 0)};

@@ -24,8 +24,8 @@ __global__ __launch_bounds__(THREADS, 2) void any_kernel(const __grid_constant__
         if (const int which = threadIdx.x / SIDE; which < 2)
             lines[which][threadIdx.x % SIDE] =
                 g.operand[which].line((which ? origin[1] : origin[0]) + threadIdx.x % SIDE);
-        simple_tile<Method>(
-            memory, e, at, g.begin(at), g.end(at), [&](int which, int64_t first, auto put) {
+        multiply_tile<Method>(
+            memory, g.begin(at), g.end(at), [&](int which, int64_t first, auto put) {
                 if (!which) {
                     if (const int side = threadIdx.x / DEPTH; side < 2)
                         steps[side][threadIdx.x % DEPTH] =
@@ -56,6 +56,7 @@ __global__ __launch_bounds__(THREADS, 2) void any_kernel(const __grid_constant__
                     put(line, step, value);
                 }
             });
+        write_tile<Method>(memory, e, at);
     }
 }
 

@@ -1,4 +1,5 @@
 // Lists an epilogue's steps, and applies it to products that were split along k.
+#include "backends/cuda/epilogue/gated.cuh"
 #include "backends/cuda/gemm/gemm.cuh"
 
 namespace {
@@ -78,11 +79,19 @@ __global__ void split_k_kernel(const __grid_constant__ epilogue e, const V *part
          i += gridDim.x * int64_t{blockDim.x}) {
         if (i % pitch >= e.n)
             continue;
-        V sum[] = {parts[i]};
+        const auto sum_at = [&](int64_t index) {
+            V sum = parts[index];
 #pragma unroll 8
-        for (int part = 1; part < count; part++)
-            sum[0] += parts[i + part * total];
-        apply_epilogue(e, {i / pitch, i % pitch, {0, 0}}, sum);
+            for (int part = 1; part < count; part++)
+                sum += parts[index + part * total];
+            return sum;
+        };
+        const place at = {i / pitch, i % pitch, {0, 0}};
+        V sum[] = {sum_at(i)};
+        if (e.gated)
+            apply_gated<V, 1>(e, at, {{sum[0]}, {sum_at(i + e.n)}});
+        else
+            apply_epilogue(e, at, sum);
     }
 }
 
@@ -90,6 +99,8 @@ __global__ void split_k_kernel(const __grid_constant__ epilogue e, const V *part
 
 epilogue epilogue_of(const device_product &p, const device_matrix line_sums[2], int *faults) {
     listing l = {{p.m, p.n, p.m, {}, p.out.codes, faults, p.activation, p.low, p.high, 0, 0, {}}};
+    l.e.gated = p.gated;
+    l.e.n = p.gated ? p.n / 2 : p.n;
     if (line_sums)
         l.zero_points(p, line_sums);
     l.e.integer_steps = l.e.steps;
@@ -99,6 +110,7 @@ epilogue epilogue_of(const device_product &p, const device_matrix line_sums[2], 
         l.then(step::TIMES_COEFFICIENT, p.alpha);
     l.term(p.c, p.beta);
     l.term(p.bias, 1);
+    l.e.sum_steps = l.e.steps;
     if (p.activation)
         l.then(step::ACTIVATE);
     l.term(p.addend, 1);

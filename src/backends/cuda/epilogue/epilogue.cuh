@@ -37,6 +37,11 @@ struct epilogue {
     double low, high;
     int integer_steps, steps; // Integer accumulators become f32 after the first so many.
     step list[24];
+    // A gated epilogue has 2 n sums in a row, and runs the first `sum_steps` on both halves.
+    bool gated = false;
+    int sum_steps = 0;
+
+    __host__ __device__ int64_t sum_columns() const { return gated ? 2 * n : n; }
 };
 
 // `line_sums` are the sums of A's rows and of B's columns, where the other operand has zero points.

@@ -1,4 +1,5 @@
 // Multiplies matrices on the f64 Tensor Cores.
+#include "backends/cuda/epilogue/gated.cuh"
 #include "backends/cuda/gemm/doubles.cuh"
 
 namespace {
@@ -30,6 +31,16 @@ template <class T, int LINES, int THREADS> struct tile_loader {
         to_next_run = runs_apart * pitch;
     }
 
+    // Changes to the gated order. Gates and up projections alternate by what a thread copies at
+    // once, so that each thread stays in one half of B. `first` is the tile's first line.
+    DEVICE void alternate(const operand &f, int first) {
+        const int position = first + (mn_major ? element : run), n = static_cast<int>(f.lines / 2);
+        const int line =
+            mn_major ? gated_column<IN_PIECE>(position, n) : gated_column<1>(position, n);
+        from += (line - position) * f.row;
+        next_run /= mn_major ? 1 : 2;
+    }
+
     DEVICE void copy_whole(uint32_t tile) {
         UNROLL
         for (int i = 0; i < LINES * 8 / THREADS; i++)
@@ -54,6 +65,8 @@ DEVICE void multiply(double_tile<T, M, N> &x, char *memory, const operands &f, c
                      int64_t first, int steps) {
     tile_loader<T, M, 2 * N> a(f.a, {at.row, first, {at.batch[0], at.batch[1]}}, A_MN_MAJOR);
     tile_loader<T, N, 2 * N> b(f.b, {at.column, first, {at.batch[0], at.batch[1]}}, B_MN_MAJOR);
+    if (f.gated)
+        b.alternate(f.b, static_cast<int>(at.column));
     const int whole_blocks = a.lines >= M && b.lines >= N ? steps / a.DEPTH : 0;
     x.template multiply<A_MN_MAJOR, B_MN_MAJOR>(
         memory, steps, [&](int block, uint32_t to_a, uint32_t to_b) {
@@ -67,13 +80,28 @@ DEVICE void multiply(double_tile<T, M, N> &x, char *memory, const operands &f, c
         });
 }
 
+// Gates and up projections alternate by `run` columns.
 template <class T, int M, int N>
-__global__ __launch_bounds__(2 * N) void doubles_kernel(const __grid_constant__ operands f,
-                                                        const __grid_constant__ epilogue e) {
+DEVICE void write_gated(const double_tile<T, M, N> &x, char *memory, const epilogue &e,
+                        const place &at, int run) {
+    const int first = threadIdx.x / (N / 2) * (M / 4), column = threadIdx.x % (N / 2);
+    const T *gates = x.share_sums(memory) + column + (column & -run);
+    apply_gated_to_rows(
+        e, {at.row + first, at.column / 2 + column, {at.batch[0], at.batch[1]}}, M / 4,
+        [&](int i, bool is_up) {
+            return gates[(first + i) * double_tile<T, M, N>::ACC_PITCH + is_up * run];
+        });
+}
+
+// Without a number of blocks, ptxas spills to fit four of the narrow tiles on an SM.
+template <class T, int M, int N>
+__global__
+__launch_bounds__(2 * N, N > 64 ? 1 : 3) void doubles_kernel(const __grid_constant__ operands f,
+                                                             const __grid_constant__ epilogue e) {
     extern __shared__ __align__(16) char memory[];
     place at;
-    tile_at<int>(blockIdx.x, div_up(static_cast<int>(e.m), M), div_up(static_cast<int>(e.n), N), 12,
-                 f.batch, at);
+    tile_at<int>(blockIdx.x, div_up(static_cast<int>(e.m), M),
+                 div_up(static_cast<int>(f.b.lines), N), 12, f.batch, at);
     at.row *= M;
     at.column *= N;
     const int64_t first = f.chunk * at.batch[0];
@@ -88,14 +116,17 @@ __global__ __launch_bounds__(2 * N) void doubles_kernel(const __grid_constant__ 
         multiply<false, true>(x, memory, f, at, first, steps);
     else
         multiply<false, false>(x, memory, f, at, first, steps);
-    x.write(memory, e, at);
+    if (f.gated)
+        write_gated(x, memory, e, at, f.b.mn_major ? operand_tile<T, N>::IN_PIECE : 1);
+    else
+        x.write(memory, e, at);
 }
 
 template <class T, int NUMBER>
 mulacc_status run_tile(const session &s, const operands &f, const epilogue &e) {
     constexpr int M = DOUBLE_TILES[NUMBER].m, N = DOUBLE_TILES[NUMBER].n;
     return launch(s, doubles_kernel<T, M, N>,
-                  {div_up(e.m, M) * div_up(e.n, N) * f.batch[0] * f.batch[1], 2 * N,
+                  {div_up(e.m, M) * div_up(f.b.lines, N) * f.batch[0] * f.batch[1], 2 * N,
                    double_tile<T, M, N>::BYTES},
                   f, e);
 }

@@ -104,7 +104,8 @@ template <class T, int M, int N> struct double_tile {
         }
     }
 
-    DEVICE void write(char *memory, const epilogue &e, const place &at) const {
+    // Puts the sums in shared memory, in rows of ACC_PITCH.
+    DEVICE const T *share_sums(char *memory) const {
         T *acc = reinterpret_cast<T *>(memory);
         __syncthreads();
         UNROLL
@@ -114,6 +115,11 @@ template <class T, int M, int N> struct double_tile {
                     acc[(row + 16 * i + r / 2 * 8) * ACC_PITCH + warp_column + 8 * j + 2 * t +
                         r % 2] = static_cast<T>(sum[i][j][r]);
         __syncthreads();
+        return acc;
+    }
+
+    DEVICE void write(char *memory, const epilogue &e, const place &at) const {
+        const T *acc = share_sums(memory);
         const int first = threadIdx.x / N * (M / 2), column = threadIdx.x % N;
         apply_epilogue_to_rows<16>(
             e, {at.row + first, at.column + column, {at.batch[0], at.batch[1]}}, M / 2,

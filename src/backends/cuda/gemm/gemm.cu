@@ -13,8 +13,11 @@ constexpr int SHORTEST_SPLIT_TF32_K = 1024;
 constexpr int64_t FAST_SIZE_LIMIT = 1 << 29, MOST_FAST_TILES = 1 << 30, SMALLEST_TILE_SIDE = 32;
 // k is split into at most about one part for each of an H100's SMs.
 constexpr double MOST_PARTS = 128;
+// The kernel for few rows does not split k among thread blocks. So from this k on, the pipeline is
+// faster unless there are this many columns for each SM. Both are estimates for an H100.
+constexpr int64_t LONG_K = 8192, FEW_ROWS_COLUMNS_PER_SM = 8;
 
-enum class method { FMA, WMMA, PIPELINE, DOUBLES, WEIGHTS };
+enum class method { FMA, WMMA, PIPELINE, DOUBLES, WEIGHTS, FEW_ROWS };
 
 struct plan : tiling {
     method how;
@@ -34,7 +37,7 @@ device_matrix transposed(device_matrix m) {
 device_product oriented(device_product p) {
     const device_matrix &out = p.out.codes;
     const bool weights = p.accumulator != MULACC_S32 && is_code(p.b.codes.type);
-    if (weights || p.m == 1 || (p.n > 1 && std::abs(out.row) >= std::abs(out.column)))
+    if (weights || p.gated || p.m == 1 || (p.n > 1 && std::abs(out.row) >= std::abs(out.column)))
         return p;
     std::swap(p.m, p.n);
     std::swap(p.a, p.b);
@@ -88,8 +91,9 @@ void plan_staging(const device_product &p, plan &x) {
         const bool widens = (x.how == method::DOUBLES && p.accumulator == MULACC_F32) || splits;
         const mulacc_type type = widens ? MULACC_F32 : f.type;
         const int64_t line = div_up(p.k * bits_of(type), 8);
-        const bool takes_mn_major =
-            x.how == method::DOUBLES || (x.how == method::PIPELINE && is_half(type));
+        const bool up_is_aligned = !p.gated || i == 0 || p.n / 2 * bytes_of(type) % 16 == 0;
+        const bool takes_mn_major = up_is_aligned && (x.how == method::DOUBLES ||
+                                                      (x.how == method::PIPELINE && is_half(type)));
         x.stages[i] = !is_vectorisable(f, p.k) || (f.mn_major && !takes_mn_major) ||
                       type != f.type || splits || (x.how == method::WEIGHTS && i == 0 && line % 16);
         if (x.stages[i])
@@ -115,8 +119,9 @@ void plan_tiles(const device_product &p, const gpu &on, double room, plan &x) {
         items > 1 ? 1 : std::clamp(spare / static_cast<double>(p.m * pitch), 1.0, MOST_PARTS);
     static_cast<tiling &>(x) = choose_tiling(
         on, {p.m, p.n, blocks, items, x.how == method::DOUBLES ? bytes_of(x.f.a.type) : 0, x.kind,
-             static_cast<int>(most_parts), true});
+             static_cast<int>(most_parts), true, p.gated});
     if (x.parts > 1) {
+        x.f.gated = false; // The gate is applied where the parts are added.
         x.f.chunk = div_up(blocks, x.parts) * block;
         x.parts = static_cast<int>(div_up(x.f.k, x.f.chunk));
         x.partial = {reinterpret_cast<char *>(x.bytes + 1),
@@ -133,6 +138,16 @@ double bytes_held(const device_matrix &m, int64_t rows, int64_t columns, const i
            distinct(m, batch, 0) * distinct(m, batch, 1) * (bits_of(m.type) / 8.0);
 }
 
+bool suits_few_rows(const device_product &p, const operand &b, const session &s) {
+    const int64_t columns = p.n * p.batch[0] * p.batch[1];
+    if (getenv("NO_FEW"))
+        return false; // KNOB
+    if (getenv("FEW"))
+        return p.m <= MOST_FEW_ROWS; // KNOB
+    return p.m <= MOST_FEW_ROWS && p.k % 8 == 0 && !b.mn_major && is_vectorisable(b, p.k) &&
+           (!s.has_wgmma() || p.k < LONG_K || columns >= FEW_ROWS_COLUMNS_PER_SM * s.on->sm_count);
+}
+
 plan choose(const device_product &p, const session &s) {
     const gpu &on = *s.on;
     const mulacc_type a = p.a.codes.type, b = p.b.codes.type;
@@ -144,7 +159,8 @@ plan choose(const device_product &p, const session &s) {
                                operand_of(transposed(p.b.codes), p.n, p.k),
                                p.k,
                                0,
-                               {static_cast<int>(p.batch[0]), static_cast<int>(p.batch[1])}};
+                               {static_cast<int>(p.batch[0]), static_cast<int>(p.batch[1])},
+                               p.gated};
     const double tiles = static_cast<double>(div_up(p.m, SMALLEST_TILE_SIDE)) *
                          static_cast<double>(div_up(p.n, SMALLEST_TILE_SIDE)) *
                          static_cast<double>(p.batch[0] * p.batch[1]);
@@ -161,6 +177,8 @@ plan choose(const device_product &p, const session &s) {
                                 : instruction::BF16;
     if (!integers && is_code(b)) {
         x.how = method::WEIGHTS;
+    } else if (halves && suits_few_rows(p, x.f.b, s)) {
+        x.how = method::FEW_ROWS;
     } else if (integers || halves || p.rounds_to_tf32 || (splits && hopper)) {
         if (!hopper)
             return simple;
@@ -174,20 +192,21 @@ plan choose(const device_product &p, const session &s) {
     // The docs promise a workspace of at most twice the operands' size.
     const double room = 2 * (bytes_held(p.a.codes, p.m, p.k, x.f.batch) +
                              bytes_held(p.b.codes, p.k, p.n, x.f.batch) +
-                             bytes_held(p.out.codes, p.m, p.n, x.f.batch));
+                             bytes_held(p.out.codes, p.m, p.gated ? p.n / 2 : p.n, x.f.batch));
     plan_staging(p, x);
-    if (x.how != method::WEIGHTS)
+    if (x.how == method::PIPELINE || x.how == method::DOUBLES)
         plan_tiles(p, on, room, x);
     return x.bytes && static_cast<double>(x.bytes + SCRATCH_ALIGNMENT) > room ? simple : x;
 }
 
 mulacc_choice choice_of(const plan &x) {
     static const char *const methods[] = {"tiled", "staged", "split", "staged and split"};
-    const char *kernel = x.how == method::PIPELINE  ? PIPELINE_TILES[x.tile].name
-                         : x.how == method::DOUBLES ? DOUBLE_TILES[x.tile].name
-                         : x.how == method::WEIGHTS ? "mma_weights"
-                         : x.how == method::WMMA    ? "mma_simple"
-                                                    : "fma_simple";
+    const char *kernel = x.how == method::PIPELINE   ? PIPELINE_TILES[x.tile].name
+                         : x.how == method::DOUBLES  ? DOUBLE_TILES[x.tile].name
+                         : x.how == method::WEIGHTS  ? "mma_weights"
+                         : x.how == method::FEW_ROWS ? "mma_few_rows"
+                         : x.how == method::WMMA     ? "mma_simple"
+                                                     : "fma_simple";
     return {sizeof(mulacc_choice), 1,
             x.bytes ? static_cast<uint64_t>(x.bytes + SCRATCH_ALIGNMENT - 1) : 0, kernel,
             methods[(x.stages[0] || x.stages[1]) + 2 * (x.parts > 1)]};
@@ -217,6 +236,8 @@ mulacc_status run(session &s, const device_product &p, plan &x) {
     const epilogue whole = epilogue_of(p, x.line_sums, s.on->faults);
     if (x.how == method::WEIGHTS)
         return run_weights(s, x.f, p, whole);
+    if (x.how == method::FEW_ROWS)
+        return run_few_rows(s, x.f, whole);
     if (x.parts > 1) {
         place_in_scratch(x.partial);
         x.f.batch[0] = x.parts;

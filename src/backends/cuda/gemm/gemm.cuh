@@ -18,6 +18,7 @@ struct operands {
     operand a, b;
     int64_t k, chunk;
     int batch[2];
+    bool gated = false; // The kernel reads B's lines in the order of epilogue/gated.cuh.
 };
 
 struct tile_size {
@@ -47,7 +48,7 @@ constexpr tile_size PIPELINE_TILES[] = {{128, 256, "wgmma_128x256"},
                                         {64, 64, "wgmma_64x64"}};
 
 // Runs on Hopper's wgmma. Only 16-bit operands may be MN-major. Integers take the tiles whose
-// number is even.
+// number is even, and a gated product those whose width is a multiple of 128.
 mulacc_status run_pipeline(const session &s, const operands &f, instruction kind, int tile,
                            int cluster, const epilogue &e);
 
@@ -61,6 +62,10 @@ mulacc_status run_doubles(const session &s, const operands &f, int tile, const e
 mulacc_status run_weights(const session &s, const operands &f, const device_product &p,
                           const epilogue &e);
 
+// Takes up to this many rows of bf16 or f16. Both operands are k-major, and k is a multiple of 8.
+constexpr int MOST_FEW_ROWS = 16;
+mulacc_status run_few_rows(const session &s, const operands &f, const epilogue &e);
+
 // ---- Which tile ----
 
 struct workload {
@@ -69,6 +74,7 @@ struct workload {
     instruction kind;
     int most_parts;
     bool may_cluster;
+    bool gated = false;
 };
 
 struct tiling {

@@ -1,4 +1,5 @@
 // Multiplies matrices on the wgmma pipeline.
+#include "backends/cuda/gemm/gated_writer.cuh"
 #include "backends/cuda/gemm/pipeline_launch.cuh"
 
 namespace {
@@ -11,6 +12,7 @@ struct matrix_loader {
     } side[2];
     int depth;  // of a block, in elements
     int a_rows; // of a box; the rest of a slab gives results that are never written
+    int gates;  // how many of B's lines, or 0 if the product is not gated
 
     template <int M, int N> DEVICE int bytes() const { return (M / 64 * a_rows + N) * 128; }
 
@@ -33,10 +35,23 @@ struct matrix_loader {
         for (int i = 0; i < M / 64; i++)
             load_box(stage + i * SLAB, map[0], corner(0, at.row + 64 * i, block, at), barrier,
                      false);
-        load_shared<N>(stage + M * 128, map[1], barrier, cluster, rank,
-                       [&](int line) { return corner(1, at.column + line, block, at); });
+        load_shared<N>(stage + M * 128, map[1], barrier, cluster, rank, [&](int line) {
+            const int position = static_cast<int>(at.column) + line;
+            return corner(1, gates ? gated_column<64>(position, gates) : position, block, at);
+        });
     }
 };
+
+mulacc_status run_gated_tiles(const session &s, const schedule &plan, int tile,
+                              const matrix_loader &loader, const epilogue &e) {
+    gated_writer writer = {};
+    TRY(prepare_writer(writer, plan, e));
+    if (plan.kind == instruction::INTEGER)
+        return tile ? run_tile<2, uint32_t>(s, plan, loader, writer)
+                    : run_tile<0, uint32_t>(s, plan, loader, writer);
+    return tile ? run_tile<2, float>(s, plan, loader, writer)
+                : run_tile<0, float>(s, plan, loader, writer);
+}
 
 } // namespace
 
@@ -47,6 +62,7 @@ mulacc_status run_pipeline(const session &s, const operands &f, instruction kind
     loader.depth = 128 / bytes_of(f.a.type);
     loader.a_rows =
         f.a.mn_major ? 64 : static_cast<int>(std::min<int64_t>(round_up(f.a.lines, 8), 64));
+    loader.gates = f.gated ? static_cast<int>(e.n) : 0;
     schedule plan = {0,
                      0,
                      {f.batch[0], f.batch[1]},
@@ -65,5 +81,6 @@ mulacc_status run_pipeline(const session &s, const operands &f, instruction kind
                    f.batch, kind == instruction::TF32,
                    i ? shared_box_rows(tile, cluster) : loader.a_rows));
     }
-    return run_tiles(s, plan, tile, loader, e);
+    return f.gated ? run_gated_tiles(s, plan, tile, loader, e)
+                   : run_tiles(s, plan, tile, loader, e);
 }

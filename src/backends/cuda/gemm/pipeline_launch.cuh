@@ -58,47 +58,53 @@ inline void find_fused_steps(tile_writer &w, bool integers) {
     if (s < end && s->then == step::ADD_X && s->coefficient == 1 && is_float(s->from.type) &&
         !s->from.row != !s->from.column && s->into_x == step::SET)
         w.bias = (s++)->from;
+    // A gated product's writer adds no C, and a bias only to whole columns before the gate.
+    const bool suits_gate = !integers && !w.c.data && !w.bias.row && s == e.list + e.sum_steps;
     const bool gelu = e.activation == MULACC_GELU || e.activation == MULACC_GELU_TANH;
     if (gelu)
         std::copy_n(tails[e.activation == MULACC_GELU_TANH], 8, w.tail);
     s += s < end && s->then == step::ACTIVATE &&
-         (e.activation == MULACC_CLAMP || (gelu && is_half(e.out.type)));
+         (e.activation == MULACC_CLAMP ||
+          (e.gated ? gelu || e.activation == MULACC_SILU : gelu && is_half(e.out.type)));
     w.type = static_cast<uint8_t>(e.out.type);
     w.activation = static_cast<uint8_t>(e.activation);
-    w.low = static_cast<float>(e.low);
-    w.high = static_cast<float>(e.high);
+    w.low = e.activation ? static_cast<float>(e.low) : -INFINITY;
+    w.high = e.activation ? static_cast<float>(e.high) : INFINITY;
     w.is_fused =
-        e.line == e.m && suits_tma(e, e.out) &&
+        e.line == e.m && suits_tma(e, e.out) && (!e.gated || suits_gate) &&
         (integers ? !e.steps && e.out.type == MULACC_S32 : s == end && is_float(e.out.type));
 }
 
-template <int NUMBER, class V, class Loader>
+template <int NUMBER, class V, class Loader, class Writer>
 mulacc_status run_tile(const session &s, schedule plan, const Loader &loader,
-                       const tile_writer &writer) {
+                       const Writer &writer) {
     constexpr int M = PIPELINE_TILES[NUMBER].m, N = PIPELINE_TILES[NUMBER].n;
     plan.down = static_cast<int>(div_up(writer.e.m, M * plan.cluster));
-    plan.across = static_cast<int>(div_up(writer.e.n, N));
+    plan.across = static_cast<int>(div_up(writer.e.sum_columns(), N));
     plan.tiles = plan.down * plan.across * plan.batch[0] * plan.batch[1];
     const int blocks = std::min(plan.tiles, s.on->sm_count / plan.cluster) * plan.cluster;
-    return launch(s, pipeline_kernel<M, N, V, Loader, tile_writer>,
+    return launch(s, pipeline_kernel<M, N, V, Loader, Writer>,
                   {blocks, ring<M, N>::THREADS, ring<M, N>::BYTES, plan.cluster}, plan, loader,
                   writer);
+}
+
+inline mulacc_status prepare_writer(tile_writer &w, const schedule &plan, const epilogue &e) {
+    w.e = e;
+    find_fused_steps(w, plan.kind == instruction::INTEGER);
+    return w.is_fused ? map_of(&w.map, e.out, e.m, e.n, plan.batch, false, 16) : MULACC_OK;
 }
 
 // Fills in the plan's counts of tiles.
 template <class Loader>
 mulacc_status run_tiles(const session &s, const schedule &plan, int tile, const Loader &loader,
                         const epilogue &e) {
-    using runner = decltype(&run_tile<0, float, Loader>);
+    using runner = decltype(&run_tile<0, float, Loader, tile_writer>);
     static const runner floats[] = {run_tile<0, float>, run_tile<1, float>, run_tile<2, float>,
                                     run_tile<3, float>, run_tile<4, float>};
     static const runner whole[] = {run_tile<0, uint32_t>, run_tile<2, uint32_t>,
                                    run_tile<4, uint32_t>};
     const bool integers = plan.kind == instruction::INTEGER;
     tile_writer writer = {};
-    writer.e = e;
-    find_fused_steps(writer, integers);
-    if (writer.is_fused)
-        TRY(map_of(&writer.map, e.out, e.m, e.n, plan.batch, false, 16));
+    TRY(prepare_writer(writer, plan, e));
     return (integers ? whole[tile / 2] : floats[tile])(s, plan, loader, writer);
 }

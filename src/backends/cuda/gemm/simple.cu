@@ -1,4 +1,5 @@
 // Multiplies matrices of any types, strides and alignment, on the tile of simple.cuh.
+#include "backends/cuda/epilogue/gated.cuh"
 #include "backends/cuda/gemm/simple.cuh"
 
 using namespace simple;
@@ -10,7 +11,7 @@ struct problem {
     int64_t lines[2], k;
     int batch[2];
     device_quantization quantization;
-    bool rounds;
+    bool rounds, gated;
 };
 
 // Calls put(line, step, value) for a tile of one operand. Past its edges the values are 0.
@@ -22,7 +23,13 @@ DEVICE void read_tile(const problem &p, int which, place at, int *faults, Put pu
     const int step = mn_major ? threadIdx.x / SIDE * EACH : threadIdx.x % DEPTH;
     at.row += line;
     at.column += step;
-    const int64_t lines = p.lines[which] - at.row, steps = p.k - at.column;
+    int64_t lines = p.lines[which] - at.row;
+    if (which && p.gated) {
+        const int64_t n = p.lines[1] / 2;
+        lines = n - gated_column<SIDE / 2>(at.row, int64_t{0});
+        at.row = gated_column<SIDE / 2>(at.row, n);
+    }
+    const int64_t steps = p.k - at.column;
     const int count =
         lines > 0 && steps > 0 ? static_cast<int>(min(mn_major ? steps : lines, int64_t{EACH})) : 0;
     V v[EACH];
@@ -62,21 +69,37 @@ DEVICE void read_tile(const problem &p, int which, place at, int *faults, Put pu
 }
 
 template <class Method>
+DEVICE void write_gated(const typename Method::memory &memory, const epilogue &e, const place &at) {
+    constexpr int HALF = SIDE / 2;
+    const int row = threadIdx.x / HALF * (ROWS / 2), column = threadIdx.x % HALF;
+    __syncthreads(); // Other threads stored these sums.
+    apply_gated_to_rows(
+        e, {at.row * SIDE + row, at.column * HALF + column, {at.batch[0], at.batch[1]}}, ROWS / 2,
+        [&](int i, bool is_up) -> sum_type<typename Method::value> {
+            return memory.acc[row + i][column + is_up * HALF];
+        });
+}
+
+template <class Method>
 __global__ __launch_bounds__(THREADS, 2) void simple_kernel(const __grid_constant__ problem p,
                                                             const __grid_constant__ epilogue e) {
     using V = typename Method::value;
     __shared__ typename Method::memory memory;
     await_inputs();
-    const int64_t down = div_up(e.m, SIDE), across = div_up(e.n, SIDE);
+    const int64_t down = div_up(e.m, SIDE), across = div_up(p.lines[1], SIDE);
     for (int64_t index = blockIdx.x; index < down * across * p.batch[0] * p.batch[1];
          index += gridDim.x) {
         place at;
         tile_at(index, down, across, 16, p.batch, at);
-        simple_tile<Method>(memory, e, at, 0, p.k, [&](int which, int64_t first, auto put) {
+        multiply_tile<Method>(memory, 0, p.k, [&](int which, int64_t first, auto put) {
             read_tile<V>(p, which,
                          {(which ? at.column : at.row) * SIDE, first, {at.batch[0], at.batch[1]}},
                          e.faults, put);
         });
+        if (p.gated)
+            write_gated<Method>(memory, e, at);
+        else
+            write_tile<Method>(memory, e, at);
     }
 }
 
@@ -88,7 +111,8 @@ mulacc_status run_simple(const session &s, const device_product &p, bool tensor_
                  p.k,
                  {static_cast<int>(p.batch[0]), static_cast<int>(p.batch[1])},
                  p.quantization,
-                 p.rounds_to_tf32};
+                 p.rounds_to_tf32,
+                 p.gated};
     for (device_matrix *m : {&g.operand[1].codes, &g.operand[1].scale, &g.operand[1].zero})
         std::swap(m->row, m->column);
     const auto kernel = by_method(p, tensor_cores, [](auto *method) {

@@ -93,10 +93,10 @@ template <class T, class Fragment, class V, int K> struct with_wmma {
     }
 };
 
-// `at` counts tiles. read(which, first, put) calls put(line, step, value) for one operand's tile.
+// Leaves a tile's sums in `memory.acc`. read(which, first, put) calls put(line, step, value) for
+// one operand's tile.
 template <class Method, class Read>
-DEVICE void simple_tile(typename Method::memory &memory, const epilogue &e, const place &at,
-                        int64_t begin, int64_t end, Read read) {
+DEVICE void multiply_tile(typename Method::memory &memory, int64_t begin, int64_t end, Read read) {
     using V = typename Method::value;
     Method method;
     for (int64_t first = begin; first < end; first += DEPTH) {
@@ -108,12 +108,17 @@ DEVICE void simple_tile(typename Method::memory &memory, const epilogue &e, cons
         method.multiply(memory, first + DEPTH);
     }
     method.store_accumulators(memory);
+}
+
+template <class V> using sum_type = std::conditional_t<std::is_integral_v<V>, uint32_t, V>;
+
+// `at` counts tiles.
+template <class Method>
+DEVICE void write_tile(const typename Method::memory &memory, const epilogue &e, const place &at) {
     const int row = threadIdx.x / SIDE * ROWS, column = threadIdx.x % SIDE;
     apply_epilogue_to_rows<ROWS / 2>(
         e, {at.row * SIDE + row, at.column * SIDE + column, {at.batch[0], at.batch[1]}}, ROWS,
-        [&](int i) -> std::conditional_t<std::is_integral_v<V>, uint32_t, V> {
-            return memory.acc[row + i][column];
-        });
+        [&](int i) -> sum_type<typename Method::value> { return memory.acc[row + i][column]; });
 }
 
 // Calls `pick` with a null pointer to the method for a product's types.

@@ -60,7 +60,8 @@ tiling choose_tiling(const gpu &on, const workload &w) {
     for (int i = 0; i < count; i++) {
         const tile_size tile = w.double_bytes ? DOUBLE_TILES[i] : PIPELINE_TILES[i];
         if ((w.kind == instruction::INTEGER && i % 2) ||
-            (w.kind == instruction::SPLIT_TF32 && tile.n > 128))
+            (w.kind == instruction::SPLIT_TF32 && tile.n > 128) ||
+            (w.gated && !w.double_bytes && tile.n % 128))
             continue;
         // Splitting k is tried only for up to two waves of tiles, in steps of about an eighth.
         const bool few = div_up(w.m, tile.m) * div_up(w.n, tile.n) * w.items <= 2 * on.sm_count;

@@ -1,13 +1,9 @@
 // Multiplies float activations by 4-bit or 8-bit weights, which stay narrow until they are in
 // registers.
 //
-// The product is transposed, so that 16 columns fill the Tensor Core's long side and as few as 8
-// rows its short one. A code less its zero point is exact in 16 bits, and a scale multiplies its
-// group's f32 sum. An f32 activation goes as three bf16 parts. So no accuracy is lost.
-//
-// The warps of a block share out k, 128 steps at a time, and never wait for each other until they
-// add up their accumulators.
-#include "backends/cuda/gemm/gemm.cuh"
+// A code less its zero point is exact in 16 bits, and a scale multiplies its group's f32 sum. An
+// f32 activation goes as three bf16 parts. So no accuracy is lost.
+#include "backends/cuda/gemm/few_rows.cuh"
 
 namespace {
 
@@ -97,27 +93,17 @@ template <class A, int BITS> struct decoder {
     }
 };
 
-#define MMA(type)                                                                                  \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                     \
-        ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                               \
-        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                           \
-        : "r"(w[0].pair[p]), "r"(w[1].pair[p]), "r"(w[0].pair[p + 1]), "r"(w[1].pair[p + 1]),      \
-          "r"(x.pair[p]), "r"(x.pair[p + 1]))
-
-template <bool F16> DEVICE void multiply_add(float (&d)[4], const pairs (&w)[2], const pairs &x) {
+template <bool F16> DEVICE void multiply_slice(float (&d)[4], const pairs (&w)[2], const pairs &x) {
     UNROLL
-    for (int p = 0; p < 4; p += 2) {
-        if constexpr (F16)
-            MMA("f16");
-        else
-            MMA("bf16");
-    }
+    for (int p = 0; p < 4; p += 2)
+        multiply_add<F16>(d, {w[0].pair[p], w[1].pair[p], w[0].pair[p + 1], w[1].pair[p + 1]},
+                          {x.pair[p], x.pair[p + 1]});
 }
 
-// A thread block's tile is ACROSS times 16 columns, by DOWN times 8 rows.
 template <class A, int BITS, int ACROSS, int DOWN> struct tile {
-    static constexpr int COLUMNS = 16 * ACROSS, ROWS = 8 * DOWN, IN_LANE = div_up(COLUMNS, 32);
-    static constexpr int RUN = CHUNK * BITS / 8, PITCH = RUN * 5 / 4, ACC_PITCH = COLUMNS + 4;
+    using Sums = few_rows_sums<ACROSS, DOWN>;
+    static constexpr int COLUMNS = Sums::COLUMNS, IN_LANE = div_up(COLUMNS, 32);
+    static constexpr int RUN = CHUNK * BITS / 8, PITCH = RUN * 5 / 4;
 
     struct scale_and_zero {
         float scale;
@@ -127,7 +113,8 @@ template <class A, int BITS, int ACROSS, int DOWN> struct tile {
         char codes[2][COLUMNS * PITCH];
         alignas(8) scale_and_zero of[SLICES][32 * IN_LANE];
     };
-    static constexpr int BYTES = WARPS * std::max<int>(sizeof(warp_memory), ROWS *ACC_PITCH * 4);
+    static constexpr int BYTES =
+        WARPS * std::max(sizeof(warp_memory), sizeof(typename Sums::warp_sums));
 
     const problem &p;
     const place at;
@@ -135,7 +122,7 @@ template <class A, int BITS, int ACROSS, int DOWN> struct tile {
     const int lane = threadIdx.x % 32, g = lane / 4, t = lane % 4, k = static_cast<int>(p.f.k);
     const int columns = static_cast<int>(min(p.f.b.lines - at.column, int64_t{COLUMNS}));
     const bool one_group = activations<A>::PARTS == 1 && p.group_shift >= 7; // in a chunk
-    float total[ACROSS][DOWN][4] = {};
+    Sums sums = {};
 
     DEVICE void fetch(char *stage, int first) const {
         constexpr int UNITS = 8 / BITS, APART = 32 / BITS;
@@ -143,9 +130,10 @@ template <class A, int BITS, int ACROSS, int DOWN> struct tile {
         const int bytes = min(16, div_up(k, UNITS) - first / UNITS - piece);
         const char *from =
             p.f.b.data +
-            offset_of(p.f.b, {at.column + column, 0, {at.batch[0], at.batch[1]}}) / UNITS +
+            offset_of(p.f.b, {line_of_b(p.f, at.column + column), 0, {at.batch[0], at.batch[1]}}) /
+                UNITS +
             first / UNITS + piece;
-        const int64_t step = p.f.b.row * (APART / UNITS);
+        const int64_t step = p.f.b.row * (APART / UNITS) >> p.f.gated;
         const uint32_t to = shared_address(stage) + column * PITCH + piece;
         if (columns == COLUMNS && first + CHUNK <= k) {
             UNROLL
@@ -171,12 +159,13 @@ template <class A, int BITS, int ACROSS, int DOWN> struct tile {
     template <class T, class V>
     DEVICE void read_groups(const device_matrix &m, int first, V (&v)[SLICES][IN_LANE]) const {
         const char *from =
-            m.data +
-            offset_of(m, {0, at.column + min(lane, columns - 1), {at.batch[0], at.batch[1]}});
+            m.data + offset_of(m, {0,
+                                   line_of_b(p.f, at.column + min(lane, columns - 1)),
+                                   {at.batch[0], at.batch[1]}});
         UNROLL
         for (int slice = 0; slice < SLICES && !(slice && one_group); slice++)
             load_as<T>(from + (int64_t{min(first + 32 * slice, k - 1)} >> p.group_shift) * m.row,
-                       32 * m.column, div_up(columns - lane, 32), v[slice]);
+                       (32 >> p.f.gated) * m.column, div_up(columns - lane, 32), v[slice]);
     }
 
     DEVICE void read(int first, inputs &in) const {
@@ -235,12 +224,12 @@ template <class A, int BITS, int ACROSS, int DOWN> struct tile {
                     UNROLL
                     for (int i = 0; i < DOWN; i++)
                         for (int part = activations<A>::PARTS - 1; part >= 0; part--)
-                            multiply_add<std::is_same_v<A, __half>>(sum[i], w, x[slice][i][part]);
+                            multiply_slice<std::is_same_v<A, __half>>(sum[i], w, x[slice][i][part]);
                 }
                 UNROLL
                 for (int i = 0; i < DOWN; i++)
                     for (int r = 0; r < 4; r++)
-                        total[j][i][r] += c[r / 2].scale * sum[i][r];
+                        sums.total[j][i][r] += c[r / 2].scale * sum[i][r];
             }
         }
     }
@@ -268,29 +257,6 @@ template <class A, int BITS, int ACROSS, int DOWN> struct tile {
             __syncwarp();
         }
     }
-
-    DEVICE void write(char *memory, const epilogue &e) const {
-        auto &acc = *reinterpret_cast<float(*)[WARPS][ROWS][ACC_PITCH]>(memory);
-        __syncthreads();
-        UNROLL
-        for (int j = 0; j < ACROSS; j++)
-            for (int i = 0; i < DOWN; i++)
-                for (int r = 0; r < 4; r++)
-                    acc[threadIdx.x / 32][8 * i + 2 * t + r % 2][16 * j + g + r / 2 * 8] =
-                        total[j][i][r];
-        __syncthreads();
-        ROLLED
-        for (int i = threadIdx.x; i < ROWS / 2 * COLUMNS; i += 32 * WARPS) {
-            float v[2] = {};
-            UNROLL
-            for (int warp = 0; warp < WARPS; warp++)
-                for (int r = 0; r < 2; r++)
-                    v[r] += acc[warp][i / COLUMNS * 2 + r][i % COLUMNS];
-            apply_epilogue(
-                e, {at.row + i / COLUMNS * 2, at.column + i % COLUMNS, {at.batch[0], at.batch[1]}},
-                v);
-        }
-    }
 };
 
 template <class A, int BITS, int ACROSS, int DOWN>
@@ -298,21 +264,16 @@ __global__ __launch_bounds__(32 * WARPS,
                              1) void weights_kernel(const __grid_constant__ problem p,
                                                     const __grid_constant__ epilogue e) {
     extern __shared__ __align__(16) char memory[];
-    place at;
-    tile_at<int>(blockIdx.x, div_up(static_cast<int>(e.m), 8 * DOWN),
-                 div_up(static_cast<int>(e.n), 16 * ACROSS), 16, p.f.batch, at);
-    at.row *= 8 * DOWN;
-    at.column *= 16 * ACROSS;
-    tile<A, BITS, ACROSS, DOWN> x = {p, at};
+    tile<A, BITS, ACROSS, DOWN> x = {p, few_rows_sums<ACROSS, DOWN>::corner(p.f)};
     await_inputs();
     x.run(memory, e.faults);
-    x.write(memory, e);
+    __syncthreads(); // The sums take the place of the codes.
+    x.sums.write(memory, WARPS, e, x.at);
 }
 
 template <class A, int BITS, int ACROSS, int DOWN>
 mulacc_status run_tile(const session &s, const problem &p, const epilogue &e) {
-    const int64_t tiles =
-        div_up(e.m, 8 * DOWN) * div_up(e.n, 16 * ACROSS) * p.f.batch[0] * p.f.batch[1];
+    const int64_t tiles = few_rows_sums<ACROSS, DOWN>::tiles(p.f);
     return launch(s, weights_kernel<A, BITS, ACROSS, DOWN>,
                   {tiles, 32 * WARPS, tile<A, BITS, ACROSS, DOWN>::BYTES}, p, e);
 }
@@ -322,12 +283,11 @@ mulacc_status run_tile(const session &s, const problem &p, const epilogue &e) {
 template <class A, int BITS, int DOWN>
 mulacc_status run_rows(const session &s, const problem &p, const epilogue &e) {
     constexpr int NARROW = 2, WIDE = sizeof(A) > 2 ? 3 : 24 / BITS;
-    const auto cost = [&](int across) {
-        const int64_t tiles =
-            div_up(e.m, 8 * DOWN) * div_up(e.n, 16 * across) * p.f.batch[0] * p.f.batch[1];
+    const auto cost = [&](int64_t tiles, int across) {
         return div_up(tiles, s.on->sm_count) * (across + 1);
     };
-    const bool wide = s.has_fast_f64() && cost(WIDE) < cost(NARROW);
+    const bool wide = s.has_fast_f64() && cost(few_rows_sums<WIDE, DOWN>::tiles(p.f), WIDE) <
+                                              cost(few_rows_sums<NARROW, DOWN>::tiles(p.f), NARROW);
     return (wide ? run_tile<A, BITS, WIDE, DOWN> : run_tile<A, BITS, NARROW, DOWN>)(s, p, e);
 }
 

@@ -8,7 +8,7 @@
 #include "backends/cuda/gemm/hopper.cuh"
 
 struct tile_writer {
-    static constexpr int TERMS = 8;
+    static constexpr int TERMS = 8, BOX = 16 * 128;
 
     CUtensorMap map;
     // What a fused epilogue reads is together, since each line of the parameters is a cache miss.
@@ -145,7 +145,14 @@ struct tile_writer {
                                      t % 2 * 8) = {acc[2 * i], acc[2 * i + 1]};
     }
 
-    // Does the same for 64 columns of 16-bit values.
+    // Reads one of those back, from the lane's column.
+    template <class V> static DEVICE V word_in_row(const char *box, int row) {
+        const int lane = threadIdx.x % 32;
+        return *reinterpret_cast<const V *>(box + row * 128 + (lane / 4 ^ row % 8) * 16 +
+                                            lane % 4 * 4);
+    }
+
+    // Puts 64 columns of 16-bit values in a box.
     template <bool F16, bool GELU> DEVICE void put_halves(const float *acc, char *box) const {
         const int lane = threadIdx.x % 32;
         UNROLL
@@ -173,7 +180,7 @@ struct tile_writer {
     DEVICE void send(const place &at, char *memory, Put put) const {
         UNROLL
         for (int i = 0; i < 2 * COUNT / WIDTH; i++) {
-            char *box = memory + i % 2 * 2048;
+            char *box = memory + i % 2 * BOX;
             if (i == 0)
                 await_stores<0>();
             else if (i > 1)
@@ -216,10 +223,7 @@ struct tile_writer {
             constexpr int AT_ONCE = COUNT > 96 ? 8 : 16; // with 128 accumulators, more would spill
             apply_epilogue_to_rows<AT_ONCE>(
                 e, {at.row, at.column + 32 * part + lane, {at.batch[0], at.batch[1]}}, 16,
-                [&](int i) {
-                    return *reinterpret_cast<const V *>(box + i * 128 + (lane / 4 ^ i % 8) * 16 +
-                                                        lane % 4 * 4);
-                });
+                [&](int i) { return word_in_row<V>(box, i); });
         }
     }
 
