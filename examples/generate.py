@@ -1,4 +1,4 @@
-"""Continues a text or answers a message, taking the likeliest token each time.
+"""Continues a text or answers a message, on the CPU or a GPU.
 
 It runs GPT-2, and the Llama family: SmolLM2, Llama 2 and 3, Qwen2 and Mistral.
 """
@@ -14,6 +14,7 @@ from language.gpt2 import GPT2
 from language.hub_model import HubModel
 from language.llama import Llama
 from language.model import Model
+from language.sampling import Sampling
 from language.weights import BLOCKS, STORAGE
 
 
@@ -31,11 +32,19 @@ def parse_arguments() -> argparse.Namespace:
         "--precision",
         choices=[*STORAGE, *BLOCKS],
         metavar="PRECISION",
-        help=f"of the weights: {', '.join([*STORAGE, *BLOCKS])}; by default f32, or a GGUF file's",
+        help=f"of the weights: {', '.join([*STORAGE, *BLOCKS])}; by default f32 or a GGUF file's, "
+        "but bf16 for the Llama family on a GPU",
     )
     parser.add_argument("--tokens", type=int, help="the most to add; by default 40, or 500 in chat")
+    parser.add_argument(
+        "--temperature", type=float, help="sample; by default take the likeliest token"
+    )
+    parser.add_argument(
+        "--top-k", type=int, help="sample from this many, by default at temperature 1"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="for sampling")
     parser.add_argument("--reproducible", action="store_true", help="the same bits on every CPU")
-    parser.add_argument("--device", default="cpu", help="or, for GPT-2, cuda")
+    parser.add_argument("--device", default="cpu", help="or cuda")
     parser.add_argument("--speed", action="store_true", help="report tokens a second on stderr")
     return parser.parse_args()
 
@@ -68,6 +77,15 @@ def report_speed(prompt: list[int], seconds: list[float]) -> None:
 def main() -> None:
     arguments = parse_arguments()
     name, chat = arguments.model, arguments.chat or arguments.system is not None
+    precision, device = arguments.precision, arguments.device
+    if precision in BLOCKS and device != "cpu":
+        raise ValueError(
+            f"--precision is {precision}, but --device {device} takes {', '.join(STORAGE)}"
+        )
+    temperature = arguments.temperature
+    if temperature is None:
+        temperature = 0 if arguments.top_k is None else 1
+    sampling = Sampling(temperature, arguments.top_k, arguments.seed)
     model = open_model(name)
     text = model.text()
     prompt = text.chat(arguments.prompt, arguments.system) if chat else text.plain(arguments.prompt)
@@ -83,14 +101,14 @@ def main() -> None:
             f"but the model takes {model.context} in all"
         )
     if model.architecture == "gpt2":
-        network = GPT2(name, arguments.precision or "f32", arguments.reproducible, arguments.device)
-    elif arguments.device == "cpu":
-        network = Llama(model, len(prompt) + count, arguments.precision, arguments.reproducible)
+        network = GPT2(name, precision or "f32", arguments.reproducible, device)
     else:
-        raise ValueError(f"--device is {arguments.device}, but the Llama family needs the CPU")
+        network = Llama(
+            model, len(prompt) + count, precision, arguments.reproducible, device=device
+        )
 
     seconds = []
-    tokens = timed(itertools.islice(network.generate(prompt), count), seconds)
+    tokens = timed(itertools.islice(network.generate(prompt, sampling), count), seconds)
     tokens = itertools.takewhile(lambda token: token not in text.stops, tokens)
     for piece in text.stream(tokens if chat else itertools.chain(prompt, tokens)):
         print(piece, end="", flush=True)

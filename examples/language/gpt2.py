@@ -26,7 +26,6 @@ class GPT2(Decoder):
         config.choice("tie_word_embeddings", True)
         self.heads, layers = config.get("n_head", int), config.get("n_layer", int)
         self.eps = config.get("layer_norm_epsilon", float)
-        self.on_cpu = mulacc.Context(device=device).device == "cpu"
 
         self.places = put(model.take("wpe.weight", None, None).floats())
         width = self.places.shape[1]
@@ -52,7 +51,7 @@ class GPT2(Decoder):
             load(f"h.{i}.mlp.c_proj", inner, width)
         load("ln_f", width)
         shape = layers, 2, self.heads, self.length, width // self.heads
-        self.cache = put(np.empty(shape, np.float32 if precision == "f32" else np.float16))
+        self.cache = self.empty(shape, np.float32 if precision == "f32" else np.float16)
         hub.trim()
 
     def times(self, x: np.ndarray, w: mulacc.Packed, **options: object) -> np.ndarray:

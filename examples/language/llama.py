@@ -1,7 +1,8 @@
-"""The Llama family of networks, on the CPU."""
+"""The Llama family of networks, on the CPU or a GPU."""
 
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 import hub
@@ -23,9 +24,11 @@ class Layer(NamedTuple):
 
 
 class Llama(Decoder):
-    """Activations are float32. With narrower weights, the cache is float16.
+    """With float32 weights, everything is float32.
 
-    With `quantize_a`, quantised weights meet the activations as 8-bit codes, as in llama.cpp.
+    With narrower ones, the CPU has float32 activations and a float16 cache. With `quantize_a`, its
+    quantised weights meet the activations as 8-bit codes, as in llama.cpp. A GPU has bfloat16
+    activations and cache, for its Tensor Cores.
     """
 
     def __init__(
@@ -35,14 +38,20 @@ class Llama(Decoder):
         precision: str | None = None,
         reproducible: bool = False,
         quantize_a: bool = True,
+        device: str = "cpu",
     ) -> None:
-        super().__init__(length, reproducible)
+        super().__init__(length, reproducible, device)
+        quantize_a &= self.on_cpu
         self.product_options = {"reproducible": reproducible, "quantize_a": quantize_a}
         self.settings = s = model.settings()
-        precision, formats = precision or model.default_precision, set()
+        precision, formats = (
+            precision or (model.default_precision if self.on_cpu else "bf16"),
+            set(),
+        )
+        self.dtype = np.float32 if self.on_cpu or precision == "f32" else ml_dtypes.bfloat16
 
         def norm(name: str) -> np.ndarray:
-            return model.take(f"{name}.weight", s.width).floats()
+            return self.put(model.take(f"{name}.weight", s.width).floats())
 
         def linear(prefix: str, k: int, **sizes: int) -> Linear:
             tensors = [model.take(f"{prefix}{part}.weight", n, k) for part, n in sizes.items()]
@@ -53,8 +62,12 @@ class Llama(Decoder):
                 else np.zeros(n, np.float32)
                 for part, n in sizes.items()
             ]
-            bias = np.concatenate(biases) if any(part in s.biased for part in sizes) else None
-            return Linear(tensors, bias, precision, is_table=not prefix)
+            bias = (
+                self.put(np.concatenate(biases))
+                if any(part in s.biased for part in sizes)
+                else None
+            )
+            return Linear(tensors, bias, precision, self.device, is_table=not prefix)
 
         q, kv = s.heads * s.head_width, s.key_heads * s.head_width
         self.embeddings = linear("", s.width, token_embd=s.vocabulary)
@@ -76,22 +89,30 @@ class Llama(Decoder):
             raise ValueError(f"the tensor {min(model.unused)} has no place in this network")
 
         angles = np.outer(np.arange(length, dtype=np.float32), s.frequencies).astype(float)
-        self.turns = np.float32(np.cos(angles)), np.float32(np.sin(angles))
+        self.turns = [self.put(np.float32(turn(angles))) for turn in (np.cos, np.sin)]
         shape = s.layers, 2, s.key_heads, length, s.head_width
-        self.cache = np.empty(shape, np.float32 if formats == {"f32"} else np.float16)
+        is_narrow = self.on_cpu and formats != {"f32"}
+        self.cache = self.empty(shape, np.float16 if is_narrow else self.dtype)
         hub.trim()
 
     def attend(
-        self, layer: Layer, x: np.ndarray, cache: np.ndarray, places: np.ndarray, count: np.ndarray
+        self,
+        layer: Layer,
+        x: np.ndarray,
+        cache: np.ndarray,
+        places: np.ndarray,
+        count: np.ndarray,
+        last: int,
     ) -> np.ndarray:
+        """Add every token's keys and values to the cache, and attend for the `last` tokens."""
         s, n = self.settings, len(x)
         # All the heads of q, k and v are views of one product, as [1, heads, tokens, width].
         qkv = layer.qkv(x, **self.product_options).reshape(1, n, -1, s.head_width).swapaxes(1, 2)
-        q, qk, kv = qkv[:, : s.heads], qkv[:, : s.heads + s.key_heads], qkv[0, s.heads :]
+        qk, kv = qkv[:, : s.heads + s.key_heads], qkv[0, s.heads :]
         nn.rope(qk, *self.turns, places, pairing=s.pairing, out=qk)
-        nn.scatter(kv.reshape(2, s.key_heads, n, -1), places, 2, out=cache)
+        nn.scatter(kv, places, 1, out=cache.reshape(-1, *cache.shape[2:]))
         y = nn.attention(
-            q,
+            qkv[:, : s.heads, -last:],
             cache[:1],
             cache[1:],
             causal=True,
@@ -99,7 +120,7 @@ class Llama(Decoder):
             window=layer.window,
             **self.options,
         )
-        y = y.swapaxes(1, 2).reshape(n, -1)  # a view, since `y` lies as `q` does
+        y = y.swapaxes(1, 2).reshape(last, -1)  # a view, since `y` lies as `qkv` does
         return layer.output(y, **self.product_options)
 
     def logits(
@@ -107,11 +128,15 @@ class Llama(Decoder):
     ) -> np.ndarray:
         norms, products = {"eps": self.settings.eps, **self.options}, self.product_options
         # Each block's output `y` joins the residual stream `x` in the pass of the next norm.
-        x, y = 0, self.embeddings.rows(tokens)
-        for layer, cache in zip(self.layers, self.cache, strict=True):
-            y, x = nn.add_rms_norm(y, x, layer.attention_norm, **norms)
-            y = self.attend(layer, y, cache, places, count)
-            y, x = nn.add_rms_norm(y, x, layer.feed_norm, **norms)
+        x = self.embeddings.rows(tokens, self.dtype)
+        y = nn.rms_norm(x, self.layers[0].attention_norm, **norms)
+        for layer, cache, after in zip(
+            self.layers, self.cache, [*self.layers[1:], None], strict=True
+        ):
+            # Of the last layer, later tokens need only the keys and values.
+            needed = len(tokens) if after else last
+            y = self.attend(layer, y, cache, places, count, needed)
+            y, x = nn.add_rms_norm(y, x[-needed:], layer.feed_norm, **norms)
             y = layer.down(layer.gate_up.swiglu(y, **products), **products)
-        y, _ = nn.add_rms_norm(y[-last:], x[-last:], self.last_norm, **norms)
-        return self.head(y, **products)
+            y, x = nn.add_rms_norm(y, x, after.attention_norm if after else self.last_norm, **norms)
+        return self.head(y, np.float32, **products)

@@ -4,6 +4,7 @@ import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 import mulacc
 from mulacc import nn
@@ -81,6 +82,21 @@ def pack_rows(tensors: list[Tensor], precision: str | None, is_table: bool) -> m
     return w
 
 
+def pack_rows_on_gpu(
+    tensors: list[Tensor], precision: str, is_table: bool, device: str
+) -> mulacc.Packed:
+    """Floats are sent as they are stored. A GPU has no block formats, so the CPU decodes those."""
+    k, start = tensors[0].shape[1], 0
+    dtype = "bf16" if precision == "bf16" else "f32"
+    rows = mulacc.DeviceArray((sum(tensor.shape[0] for tensor in tensors), k), dtype, device)
+    for tensor in tensors:
+        values = tensor.floats() if tensor.format in BLOCKS else tensor.data
+        own = rows[start : (start := start + tensor.shape[0])]
+        mulacc.cast(mulacc.to_device(values, device), dtype, out=own)
+        tensor.require_finite(nn.sum(own, 1, out_dtype="f32").numpy())
+    return mulacc.pack(rows.T, **storage(precision, k, is_table))
+
+
 class Linear:
     """Layers that take the same input. Neighbours that share a format are one product."""
 
@@ -89,18 +105,26 @@ class Linear:
         tensors: list[Tensor],
         bias: np.ndarray | None,
         precision: str | None,
+        device: str,
         is_table: bool = False,
     ) -> None:
         self.products, self.width = [], 0
         for _, run in itertools.groupby(tensors, lambda tensor: precision or tensor.format):
-            w = pack_rows(list(run), precision, is_table)
+            if device == "cpu":
+                w = pack_rows(list(run), precision, is_table)
+            else:
+                w = pack_rows_on_gpu(list(run), precision, is_table, device)
             columns = slice(self.width, self.width + w.shape[1])
             self.products.append((w, None if bias is None else bias[columns], columns))
             self.width = columns.stop
 
-    def __call__(self, x: np.ndarray, **options: object) -> np.ndarray:
-        """Return the layers' outputs side by side."""
-        y = np.empty((len(x), self.width), np.float32)
+    def __call__(self, x: np.ndarray, dtype: DTypeLike = None, **options: object) -> np.ndarray:
+        """Return the layers' outputs side by side, by default in the type of `x`."""
+        dtype = dtype or x.dtype
+        if len(self.products) == 1:
+            w, bias, _ = self.products[0]
+            return mulacc.matmul(x, w, bias=bias, out_dtype=dtype, **options)
+        y = np.empty((len(x), self.width), dtype)
         for w, bias, columns in self.products:
             mulacc.matmul(x, w, bias=bias, out=y[:, columns], **options)
         return y
@@ -108,12 +132,11 @@ class Linear:
     def swiglu(self, x: np.ndarray, **options: object) -> np.ndarray:
         """Return the SiLU of the first layer's output, times the second's."""
         if len(self.products) == 1:
-            w, bias, _ = self.products[0]
-            return mulacc.matmul(x, w, bias=bias, activation="silu", gated=True, **options)
+            return self(x, activation="silu", gated=True, **options)
         y, half = self(x, **options), self.width // 2
         gate = nn.silu(y[:, :half], reproducible=options["reproducible"])
         return nn.multiply(gate, y[:, half:])
 
-    def rows(self, indices: np.ndarray) -> np.ndarray:
+    def rows(self, indices: np.ndarray, dtype: DTypeLike) -> np.ndarray:
         """Look tokens up in a table of embeddings."""
-        return self.products[0][0].columns(indices)
+        return self.products[0][0].columns(indices, out_dtype=dtype)

@@ -105,7 +105,8 @@ static void move_to_item(const struct gemm_problem *p, int axes, int64_t index,
 }
 
 mulacc_status mla_device_gemm(const mulacc_context *context, const struct gemm_problem *p,
-                              const mulacc_options *options, bool runs, mulacc_choice *choice) {
+                              bool is_packed, const mulacc_options *options, bool runs,
+                              mulacc_choice *choice) {
     /* A device_product cannot describe these two. */
     if (is_complex(p->type))
         return mla_require_cpu(context, "complex matrix product");
@@ -114,6 +115,7 @@ mulacc_status mla_device_gemm(const mulacc_context *context, const struct gemm_p
     const int axes = context->backend->batch_axes;
     struct device_product product;
     describe(p, options->flags, axes, &product);
+    product.is_packed = is_packed;
     const type_set types = mla_product_types(&product);
     if (runs)
         TRY(mla_check_product_places(context, mla_gemm_rules.names, &product));

@@ -29,6 +29,7 @@ struct device_product {
     mulacc_activation activation;            /* ReLU has become a clamp from `low` to `high` */
     double alpha, beta, low, high;
     bool gated, reproducible, rounds_to_tf32, splits_tf32;
+    bool is_packed; /* `b` is then complete before any kernel that is still running was started. */
 };
 
 /* The operands by number. Those from DEVICE_OUT on belong to the epilogue. */

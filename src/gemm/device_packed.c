@@ -9,6 +9,9 @@
 #include "gemm/device.h"
 #include "gemm/pack/packed.h"
 
+/* These follow the weights, for `seal`. */
+enum { SPARE_BYTES = 2 };
+
 struct device_packed {
     mulacc_packed head;
     mulacc_context context;
@@ -58,7 +61,7 @@ static void shape_parts(const struct quantised *b, const mulacc_pack_params *par
 static mulacc_status fill(const struct quantised *b, void *stream, struct device_packed *d) {
     const mulacc_context *context = &d->context;
     d->head.bytes = mla_place_weights(context, d->part, PARTS, NULL);
-    TRY(mulacc_allocate(context, d->head.bytes, stream, &d->memory));
+    TRY(mulacc_allocate(context, d->head.bytes + SPARE_BYTES, stream, &d->memory));
     mla_place_weights(context, d->part, PARTS, d->memory);
     for (int part = 0; part < PARTS; part++)
         if (d->part[part].type)
@@ -72,6 +75,13 @@ static mulacc_status fill(const struct quantised *b, void *stream, struct device
             TRY(mla_device_convert(context, stream, &(struct quantised){.part = {b->part[part]}},
                                    &(struct quantised){.part = {d->quantised.part[part]}}));
     return MULACC_OK;
+}
+
+/* A kernel may start while the one before it ends, and may then read packed weights at once. No
+ * kernel overlaps a copy, so one after the packing keeps products apart from it. */
+static mulacc_status seal(const struct device_packed *d, void *stream) {
+    char *spare = (char *)d->memory + d->head.bytes;
+    return mulacc_memcpy(&d->context, spare + 1, spare, 1, stream);
 }
 
 mulacc_status mla_device_pack(const mulacc_context *context, void *stream,
@@ -89,7 +99,9 @@ mulacc_status mla_device_pack(const mulacc_context *context, void *stream,
                  .allocator = context->allocator},
         .context = *context};
     shape_parts(b, params, d);
-    const mulacc_status status = fill(b, stream, d);
+    mulacc_status status = fill(b, stream, d);
+    if (status == MULACC_OK)
+        status = seal(d, stream);
     if (status == MULACC_OK)
         *result = &d->head;
     else

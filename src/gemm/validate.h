@@ -19,7 +19,8 @@ mulacc_status mla_gemm_validate(const mulacc_context *context, const mulacc_tens
 
 /* Enqueues a product that is not empty on the context's GPU, or without `runs` only chooses how. */
 mulacc_status mla_device_gemm(const mulacc_context *context, const struct gemm_problem *p,
-                              const mulacc_options *options, bool runs, mulacc_choice *choice);
+                              bool is_packed, const mulacc_options *options, bool runs,
+                              mulacc_choice *choice);
 
 /* What follows also serves other operators that end in an epilogue. */
 

@@ -18,6 +18,8 @@ from safetensors.numpy import load_file, save_file
 
 import language_models as tiny
 import mulacc
+from gguf_files import gguf_contents, write_gguf
+from language_models import greedy
 from support import ROOT
 
 sys.path.insert(0, str(ROOT / "examples"))
@@ -35,18 +37,9 @@ TOKENS = np.random.default_rng(0).integers(0, tiny.VOCABULARY, 100)
 
 def error(network, model, tokens=TOKENS):
     """In the logits of every token, relative to the largest."""
-    n = len(tokens)
-    with torch.no_grad():
-        expected = model(torch.tensor(tokens)[None]).logits[0].numpy()
+    n, expected = len(tokens), tiny.logits(model, tokens)
     found = network.logits(np.array(tokens), np.arange(n), np.array(n), n)
     return abs(found - expected).max() / abs(expected).max()
-
-
-def greedy(model, prompt, count):
-    tokens = list(prompt)
-    for _ in range(count):
-        tokens.append(int(model(torch.tensor([tokens])).logits[0, -1].argmax()))
-    return tokens[len(prompt) :]
 
 
 def chat_tokens(tokenizer, **turns):
@@ -95,12 +88,12 @@ def folder(saved, tmp_path):
 
 @pytest.fixture(scope="module")
 def contents(llama):
-    return tiny.gguf_contents(llama)
+    return gguf_contents(llama)
 
 
 @pytest.fixture
 def file(contents, tmp_path):
-    return Path(tiny.write_gguf(tmp_path / "model.gguf", *contents))
+    return Path(write_gguf(tmp_path / "model.gguf", *contents))
 
 
 def edit(path, **changes):
@@ -117,7 +110,7 @@ def test_logits_match_transformers(kind, tmp_path):
     assert error(Llama(HubModel(tiny.save(model, tmp_path, **options)), 100), model) < 1e-5
     assert (tmp_path / hub.INDEX).exists() == bool(options)
     if kind not in ("windowed", "mistral"):  # llama.cpp runs those without their window.
-        path = tiny.write_gguf(tmp_path / "model.gguf", *tiny.gguf_contents(model))
+        path = write_gguf(tmp_path / "model.gguf", *gguf_contents(model))
         assert error(Llama(GGUFModel(path), 100), model) < 1e-5
 
 
@@ -135,8 +128,8 @@ def test_any_mix_of_formats(run, tmp_path):
     assert len(kinds) == 16
     types = itertools.cycle(np.repeat(kinds[::-1] if run > 1 else kinds, run))
     model = tiny.network("llama3", hidden_size=256, intermediate_size=256, head_dim=64)
-    contents = tiny.gguf_contents(model, lambda _: Type(next(types)))
-    path = tiny.write_gguf(tmp_path / "model.gguf", *contents)
+    contents = gguf_contents(model, lambda _: Type(next(types)))
+    path = write_gguf(tmp_path / "model.gguf", *contents)
     exact = Llama(GGUFModel(path), 100, quantize_a=False)
     exact.cache = np.empty(exact.cache.shape, np.float32)
     assert error(exact, model) < 1e-5
@@ -183,6 +176,16 @@ def test_a_long_prompt_fills_the_cache(llama, saved):
 # ---- Text ----
 
 
+def test_the_options_of_sampling(folder, command, refusal):
+    run = functools.partial(command, folder, "the cat", "--tokens=20")
+    assert run("--top-k=1") == run("--temperature=0", "--top-k=9") == run()
+    assert run("--top-k=1000") == run("--temperature=1", "--seed=0") != run()
+    assert run("--top-k=9", "--seed=1") != run("--top-k=9")
+    for option in ("--temperature=-1", "--temperature=nan", "--top-k=0", "--seed=-1"):
+        assert option[2:].replace("=", " is ") in refusal(folder, option)
+    assert "takes f32, bf16" in refusal(folder, "--device=cuda", "--precision=q4_0")
+
+
 def test_the_script_continues_and_chats(llama, folder, file, command):
     tokenizer = tiny.tokenizer()
     plain, chat = tokenizer.encode("the café"), chat_tokens(tokenizer, system="a", user="猫 ")
@@ -219,7 +222,7 @@ def test_stop_tokens(llama, folder, contents, command, tmp_path):
     stop = next(x for i, x in enumerate(tokens) if i > 2 and x not in tokens[:i])
     edit(folder / "generation_config.json", eos_token_id=[2, stop])
     keys = contents[0] | {"tokenizer.ggml.eot_token_id": stop}
-    for model in (folder, tiny.write_gguf(tmp_path / "stops.gguf", keys, contents[1])):
+    for model in (folder, write_gguf(tmp_path / "stops.gguf", keys, contents[1])):
         expected = command(model, "the cat", f"--tokens={tokens.index(stop)}")
         assert command(model, "the cat") == expected
 
@@ -317,7 +320,7 @@ def test_a_template_stays_in_its_sandbox(template):
     ],
 )
 def test_a_bad_gguf_key_is_named(key, value, contents, refusal, tmp_path):
-    path = tiny.write_gguf(tmp_path / "bad.gguf", contents[0] | {key: value}, contents[1])
+    path = write_gguf(tmp_path / "bad.gguf", contents[0] | {key: value}, contents[1])
     assert key in refusal(path)
 
 
@@ -336,7 +339,7 @@ def test_a_bad_gguf_key_is_named(key, value, contents, refusal, tmp_path):
     ],
 )
 def test_a_bad_gguf_tensor_is_named(name, tensor, words, contents, refusal, tmp_path):
-    path = tiny.write_gguf(tmp_path / "bad.gguf", contents[0], contents[1] | {name: tensor})
+    path = write_gguf(tmp_path / "bad.gguf", contents[0], contents[1] | {name: tensor})
     message = refusal(path)
     assert name in message
     assert words in message
@@ -363,7 +366,7 @@ def test_damaged_gguf_bytes(file, contents, refusal, tmp_path):
     assert types.name in message(patched(types, 4, 2**40))
     assert "header" in message(b"")
     assert "magic" in message(b"<html>")
-    swapped = tiny.write_gguf(path, contents[0], {}, endianess=gguf.GGUFEndian.BIG)
+    swapped = write_gguf(path, contents[0], {}, endianess=gguf.GGUFEndian.BIG)
     assert "big-endian" in refusal(swapped)
     assert "absent.gguf" in refusal(tmp_path / "absent.gguf")
 
@@ -409,7 +412,6 @@ def test_a_bad_config_is_named(changes, words, folder, refusal):
 def test_damaged_folders(folder, refusal):
     path, message = folder / "model.safetensors", functools.partial(refusal, folder)
     whole, tensors = path.read_bytes(), load_file(path)
-    assert "needs the CPU" in message("--device=cuda")
     (folder / "chat_template.jinja").unlink()
     assert "no chat_template" in message("--chat")
 

@@ -216,9 +216,21 @@ def test_a_few_rows(backend, dtype):
         backend.check(matmul, a, lying(b, "columns padded"), out=out, bias=whole(F32, n))
 
 
+@pytest.mark.parametrize(("k", "n"), [(2056, 6410), (9000, 2200), (1024, 20000)])
+def test_a_few_rows_with_many_weights(large_gpu, k, n):
+    b = lying(whole(F16, k, n, limit=1), "columns")
+    a, there = whole(F16, 2, 16, k, limit=1), large_gpu.put(b)
+    for options in ({}, {"gated": True, "activation": "relu"}):
+        expected = matmul(a, b, out_dtype=F32, **options)
+        for w, m in itertools.product((there, mulacc.pack(there)), (1, 5, 9, 16)):
+            for rows in (np.s_[0, :m], np.s_[:, :m]):
+                got = matmul(large_gpu.put(a)[rows], w, out_dtype=F32, **options)
+                assert_same(got.numpy(), expected[rows])
+
+
 def test_a_product_waits_for_its_weights(large_gpu):
     """A kernel may start to fetch them while the one before it is still writing them."""
-    a, b = large_gpu.put(whole(BF16, 1, 1024, limit=1)), whole(BF16, 1024, 1024, limit=1)
+    a, b = large_gpu.put(whole(BF16, 1, 1024, limit=1)), whole(BF16, 8192, 1024, limit=1)
     given, weights = large_gpu.put(b), large_gpu.put(np.zeros_like(b))
     step = mulacc.capture(
         lambda: [

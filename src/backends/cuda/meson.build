@@ -36,6 +36,7 @@ foreach name : [
   'format/convert',
   'gemm/doubles',
   'gemm/few_rows',
+  'gemm/few_rows_hopper',
   'gemm/gemm',
   'gemm/pipeline',
   'gemm/simple',

@@ -96,6 +96,7 @@ void plan_staging(const device_product &p, plan &x) {
                                                       (x.how == method::PIPELINE && is_half(type)));
         x.stages[i] = !is_vectorisable(f, p.k) || (f.mn_major && !takes_mn_major) ||
                       type != f.type || splits || (x.how == method::WEIGHTS && i == 0 && line % 16);
+        x.f.b_is_ready &= i == 0 || !x.stages[i];
         if (x.stages[i])
             f = {reserve(x, f, type, splits ? round_up(2 * line, 128) : pitch_for(line)), f.lines,
                  false};
@@ -160,7 +161,8 @@ plan choose(const device_product &p, const session &s) {
                                p.k,
                                0,
                                {static_cast<int>(p.batch[0]), static_cast<int>(p.batch[1])},
-                               p.gated};
+                               p.gated,
+                               p.is_packed};
     const double tiles = static_cast<double>(div_up(p.m, SMALLEST_TILE_SIDE)) *
                          static_cast<double>(div_up(p.n, SMALLEST_TILE_SIDE)) *
                          static_cast<double>(p.batch[0] * p.batch[1]);

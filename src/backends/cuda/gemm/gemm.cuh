@@ -18,7 +18,8 @@ struct operands {
     operand a, b;
     int64_t k, chunk;
     int batch[2];
-    bool gated = false; // The kernel reads B's lines in the order of epilogue/gated.cuh.
+    bool gated = false;      // The kernel reads B's lines in the order of epilogue/gated.cuh.
+    bool b_is_ready = false; // B may be read before the kernel ahead has ended.
 };
 
 struct tile_size {

@@ -264,7 +264,7 @@ __global__ __launch_bounds__(32 * WARPS,
                              1) void weights_kernel(const __grid_constant__ problem p,
                                                     const __grid_constant__ epilogue e) {
     extern __shared__ __align__(16) char memory[];
-    tile<A, BITS, ACROSS, DOWN> x = {p, few_rows_sums<ACROSS, DOWN>::corner(p.f)};
+    tile<A, BITS, ACROSS, DOWN> x = {p, few_rows_sums<ACROSS, DOWN>::corner(p.f, blockIdx.x)};
     await_inputs();
     x.run(memory, e.faults);
     __syncthreads(); // The sums take the place of the codes.

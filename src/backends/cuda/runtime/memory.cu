@@ -10,6 +10,7 @@
 #include <list>
 #include <mutex>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 // Without an event it stands for a graph, which has the second reference.
@@ -43,6 +44,9 @@ thread_local per_thread_streams own_streams;
 // The driver puts a copy of up to this size from pageable memory into the stream's commands.
 constexpr uint64_t INLINE_COPY_BYTES = 64 << 10;
 
+// A call with more scratch than this takes far longer than the gap between two kernels.
+constexpr uint64_t MOST_LASTING_SCRATCH = 4 << 20;
+
 struct block {
     void *memory;
     cudaStream_t stream;
@@ -53,6 +57,7 @@ struct heap {
     std::mutex guard;
     std::list<block> retired;
     std::unordered_map<void *, uint64_t> sizes; // of every block, on a GPU without pools
+    std::unordered_set<void *> lasting;         // scratch that will be retired, not freed
 };
 
 // They are never destroyed, since another thread may free memory while the process ends.
@@ -232,18 +237,30 @@ void reclaim(const session &s, bool has_waited) {
     collect(s, h, has_waited ? KEPT_BYTES : UINT64_MAX);
 }
 
-// Scratch lasts only for the call, so in a graph it can be the graph's own.
+// Scratch lasts only for the call, so in a graph it can be the graph's own. But the nodes that
+// allocate and free it stop the kernels on either side from overlapping, which costs microseconds.
+// So a graph keeps a little scratch for as long as it lives.
 mulacc_status take_scratch(const session &s, uint64_t bytes, void **memory) {
     const relaxed_capture relaxed;
-    return s.on->pool ? allocate_on(s, bytes, s.stream(), memory) : allocate(s, bytes, memory);
+    if (s.on->pool && (bytes > MOST_LASTING_SCRATCH || state_of(s, s.stream()) != CAPTURED))
+        return allocate_on(s, bytes, s.stream(), memory);
+    TRY(allocate(s, bytes, memory));
+    heap &h = heap_of(s);
+    const std::lock_guard<std::mutex> lock(h.guard);
+    h.lasting.insert(*memory);
+    return MULACC_OK;
 }
 
 void give_back_scratch(const session &s, void *memory) {
     const relaxed_capture relaxed;
-    if (s.on->pool)
-        (void)cudaFreeAsync(memory, s.stream());
-    else
+    heap &h = heap_of(s);
+    std::unique_lock<std::mutex> lock(h.guard);
+    const bool lasts = h.lasting.erase(memory);
+    lock.unlock();
+    if (lasts)
         (void)free_on(s, memory, s.stream());
+    else
+        (void)cudaFreeAsync(memory, s.stream());
 }
 
 // The driver reads pageable memory before it returns, but pinned memory only when the stream gets
