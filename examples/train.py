@@ -6,6 +6,7 @@ master weights, their gradients and the optimiser's state are float32.
 
 import argparse
 import copy
+import functools
 import itertools
 import math
 
@@ -22,7 +23,8 @@ CHANNELS, BATCH, DROPOUT, MOMENTUM, RATE = (1, 32, 64), 32, 0.25, 0.9, 0.02
 class Network:
     """Twice convolution, batch norm and ReLU; then pooling, dropout and a dense layer."""
 
-    def __init__(self, precision: str, seed: int) -> None:
+    def __init__(self, precision: str, seed: int, device: str = "cpu") -> None:
+        self.put = functools.partial(mulacc.to_device, device=device)
         self.precision, self.random = precision, nn.Philox(seed)
         self.weights = {
             "dense": self.random.normal(0, 0.01, (16 * CHANNELS[-1], 10)),
@@ -37,14 +39,16 @@ class Network:
                 np.ones(outputs, "f"),
                 np.zeros(outputs, "f"),
             )
-            self.statistics.append((np.zeros(outputs, "f"), np.ones(outputs, "f")))
-        self.velocities = {name: np.zeros_like(w) for name, w in self.weights.items()}
+            self.statistics.append([self.put(np.full(outputs, value, "f")) for value in (0, 1)])
+        self.velocities = {name: self.put(np.zeros_like(w)) for name, w in self.weights.items()}
+        self.weights = {name: self.put(w) for name, w in self.weights.items()}
 
     def rounded(self, name: str) -> np.ndarray:
         return mulacc.cast(self.weights[name], self.precision)
 
     def forward(self, images: np.ndarray, training: bool) -> np.ndarray:
-        x, self.layers = mulacc.cast(images, self.precision), []
+        x, self.layers = mulacc.cast(self.put(images), self.precision), []
+        x = x.reshape(*x.shape, 1).transpose(0, 3, 1, 2)  # The one channel is last in memory.
         for i, statistics in enumerate(self.statistics):
             y = mulacc.conv2d(x, self.rounded(f"conv{i}"), padding=1)
             z = nn.batch_norm(
@@ -78,7 +82,7 @@ class Network:
         return found
 
     def learn(self, images: np.ndarray, labels: np.ndarray, rate: float) -> None:
-        _, dy = nn.cross_entropy(self.forward(images, True), labels, gradient=True)
+        _, dy = nn.cross_entropy(self.forward(images, True), self.put(labels), gradient=True)
         for name, gradient in self.backward(dy).items():
             w, velocity = self.weights[name], self.velocities[name]
             nn.add(nn.multiply(velocity, MOMENTUM), gradient, out=velocity)
@@ -89,21 +93,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--epochs", type=int, default=12)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", default="cpu", help="or cuda")
     arguments = parser.parse_args()
 
     digits = load_digits()
-    images = mulacc.cast(digits.images[..., None], "f32")
+    images = mulacc.cast(digits.images, "f32")
     known, held_out, labels, answers = train_test_split(
         nn.divide(images, 16), digits.target, test_size=0.25, random_state=arguments.seed
     )
     for precision in ("bf16", "f32"):
-        network = Network(precision, arguments.seed)
+        network = Network(precision, arguments.seed, arguments.device)
         for epoch in range(arguments.epochs):
             _, order = nn.top_k(network.random.uniform(size=len(known)), len(known))
             rate = RATE * (1 + math.cos(math.pi * epoch / arguments.epochs)) / 2
             for batch in order[: len(order) // BATCH * BATCH].reshape(-1, BATCH):
-                network.learn(nn.gather(known, batch).transpose(0, 3, 1, 2), labels[batch], rate)
-        guesses = nn.argmax(network.forward(held_out.transpose(0, 3, 1, 2), False), 1)
+                network.learn(nn.gather(known, batch), labels[batch], rate)
+        guesses = mulacc.to_device(nn.argmax(network.forward(held_out, False), 1), "cpu")
         print(f"{precision}: {np.mean(guesses == answers):.2%} of {len(answers)} held-out images")
 
 

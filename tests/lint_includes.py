@@ -25,7 +25,7 @@ LEVEL = {folder: level for level, layer in enumerate(LAYERS) for folder in layer
 
 # Besides each family's device.h. A plug-in does not link the library, so these call nothing in it.
 FOR_BACKENDS = {f"device/{name}.h" for name in ("backend", "operand", "operators")} | {
-    f"base/{name}.h" for name in ("base", "elementwise", "error", "type")
+    f"base/{name}.h" for name in ("base", "elementwise", "error", "series", "type")
 }
 CUDA_WORDS = r"(?i)cuda|nvcc|nvidia|wgmma"
 # The last two hold the public constant, and the names of PyTorch's methods.

@@ -24,6 +24,10 @@ static const char *name_of(enum backend_operator which) {
         [BACKEND_ADD_NORM] = "norm of a sum",
         [BACKEND_ROPE] = "rotary position embedding",
         [BACKEND_POOL] = "pooling",
+        [BACKEND_POOL_GRADIENT] = "gradient of pooling",
+        [BACKEND_BATCH_NORM] = "batch norm",
+        [BACKEND_CROSS_ENTROPY] = "cross-entropy",
+        [BACKEND_RANDOM] = "random numbers or dropout",
         [BACKEND_ATTENTION] = "attention",
     };
     _Static_assert(COUNT(names) == BACKEND_OPERATORS, "each operator has a name");

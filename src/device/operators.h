@@ -22,10 +22,14 @@ enum backend_operator {
     BACKEND_SCATTER,
     BACKEND_SOFTMAX,
     BACKEND_NORM,
-    BACKEND_ADD_NORM,  /* device_add_norm */
-    BACKEND_ROPE,      /* device_rope */
-    BACKEND_POOL,      /* device_pool */
-    BACKEND_ATTENTION, /* device_attention */
+    BACKEND_ADD_NORM,      /* device_add_norm */
+    BACKEND_ROPE,          /* device_rope */
+    BACKEND_POOL,          /* device_pool */
+    BACKEND_POOL_GRADIENT, /* device_pool, whose x is dx and whose out is dy */
+    BACKEND_BATCH_NORM,    /* device_batch_norm */
+    BACKEND_CROSS_ENTROPY, /* device_cross_entropy */
+    BACKEND_RANDOM,        /* device_random */
+    BACKEND_ATTENTION,     /* device_attention */
     BACKEND_OPERATORS
 };
 

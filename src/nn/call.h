@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/indices.h"
+#include "device/operators.h"
 #include "nn/device.h"
 #include "nn/kernel.h"
 #include "runtime/context.h"
@@ -82,6 +83,13 @@ struct quantised;
 mulacc_status mla_nn_check_places(const struct nn_call *call, const struct operand *operand,
                                   int count);
 
+/* Finds the loops as mla_find_axes does, and refuses 2^31 positions or more. */
+mulacc_status mla_nn_device_loops(const slots tensor, enum slot leader, unsigned set,
+                                  enum axis_order order, struct device_loops *loops);
+
+/* Fills in the first `count` of a back end's slots, and returns their types but for indices. */
+type_set mla_nn_device_operands(const slots tensor, int count, char **data, mulacc_type *type);
+
 /* `function` is the public constant of a row of base/elementwise.h. An absent input is 0. */
 mulacc_status mla_nn_device_elementwise(const struct nn_call *call, const slots tensor,
                                         int32_t function, float low, float high);
@@ -102,6 +110,7 @@ mulacc_status mla_nn_device_add_norm(const struct nn_call *call, const slots add
 mulacc_status mla_nn_device_rope(const struct nn_call *call, const slots tensor, int64_t width,
                                  bool adjacent);
 
+/* For a gradient, `x` and `out` are NULL. */
 mulacc_status mla_nn_device_pool(const struct nn_call *call, const struct pool_problem *p,
                                  const struct quantised *x, const struct quantised *out);
 /* With `choice` it only says what it would do. */

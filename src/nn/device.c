@@ -19,8 +19,8 @@ mulacc_status mla_nn_check_places(const struct nn_call *call, const struct opera
     return MULACC_OK;
 }
 
-static mulacc_status loops_of(const slots tensor, enum slot leader, unsigned set,
-                              enum axis_order order, struct device_loops *loops) {
+mulacc_status mla_nn_device_loops(const slots tensor, enum slot leader, unsigned set,
+                                  enum axis_order order, struct device_loops *loops) {
     struct axes axes;
     mla_find_axes(tensor, leader, set, order, 0, &axes);
     if (axes.count > INT32_MAX)
@@ -45,6 +45,15 @@ static type_set value_types(const mulacc_type *type, int count) {
     return types & ~(TYPE_BIT(MULACC_S32) | TYPE_BIT(MULACC_S64));
 }
 
+type_set mla_nn_device_operands(const slots tensor, int count, char **data, mulacc_type *type) {
+    for (int slot = 0; slot < count; slot++) {
+        const mulacc_tensor *t = tensor[slot_of[slot]];
+        data[slot] = t ? t->data : NULL;
+        type[slot] = t ? t->type : 0;
+    }
+    return value_types(type, count);
+}
+
 static enum backend_operator operator_of(int32_t function) {
     switch (function) {
     case DEVICE_GATHER:
@@ -66,17 +75,9 @@ static enum backend_operator operator_of(int32_t function) {
     }
 }
 
-static void describe_slots(const slots tensor, int count, char **data, mulacc_type *type) {
-    for (int slot = 0; slot < count; slot++) {
-        const mulacc_tensor *t = tensor[slot_of[slot]];
-        data[slot] = t ? t->data : NULL;
-        type[slot] = t ? t->type : 0;
-    }
-}
-
 static mulacc_status hand_over(const struct nn_call *call, const slots tensor,
                                struct device_groups *g) {
-    describe_slots(tensor, DEVICE_SLOTS, g->data, g->type);
+    (void)mla_nn_device_operands(tensor, DEVICE_SLOTS, g->data, g->type);
     g->type[AT_Y] = 0; /* It holds no values: its offsets number a scatter's indices. */
     g->reproducible = call->reproducible;
     return mla_device_run(call->context, operator_of(g->function),
@@ -84,13 +85,13 @@ static mulacc_status hand_over(const struct nn_call *call, const slots tensor,
 }
 
 static mulacc_status describe_elementwise(const slots tensor, struct device_elementwise *e) {
-    describe_slots(tensor, COUNT(e->data), e->data, e->type);
-    return loops_of(tensor, OUTPUT, ALL_AXES, BY_STRIDE, &e->loops);
+    (void)mla_nn_device_operands(tensor, COUNT(e->data), e->data, e->type);
+    return mla_nn_device_loops(tensor, OUTPUT, ALL_AXES, BY_STRIDE, &e->loops);
 }
 
 static mulacc_status find_groups(const slots tensor, unsigned within, struct device_groups *g) {
-    TRY(loops_of(tensor, X, ~within, BY_STRIDE, &g->across));
-    return loops_of(tensor, X, within, LOGICAL, &g->within);
+    TRY(mla_nn_device_loops(tensor, X, ~within, BY_STRIDE, &g->across));
+    return mla_nn_device_loops(tensor, X, within, LOGICAL, &g->within);
 }
 
 mulacc_status mla_nn_device_elementwise(const struct nn_call *call, const slots tensor,
@@ -103,7 +104,7 @@ mulacc_status mla_nn_device_elementwise(const struct nn_call *call, const slots 
 
 mulacc_status mla_nn_device_map(const struct nn_call *call, const slots tensor, enum slot leader,
                                 struct device_groups *g) {
-    TRY(loops_of(tensor, leader, ALL_AXES, BY_STRIDE, &g->across));
+    TRY(mla_nn_device_loops(tensor, leader, ALL_AXES, BY_STRIDE, &g->across));
     return hand_over(call, tensor, g);
 }
 
@@ -126,8 +127,8 @@ mulacc_status mla_nn_device_add_norm(const struct nn_call *call, const slots add
     TRY(describe_elementwise(addition, &p.add));
     TRY(find_groups(tensor, within, &p.norm));
     TRY(find_groups(all, within, &p.fused));
-    describe_slots(tensor, DEVICE_SLOTS, p.norm.data, p.norm.type);
-    describe_slots(all, DEVICE_SLOTS, p.fused.data, p.fused.type);
+    (void)mla_nn_device_operands(tensor, DEVICE_SLOTS, p.norm.data, p.norm.type);
+    (void)mla_nn_device_operands(all, DEVICE_SLOTS, p.fused.data, p.fused.type);
     return mla_device_run(call->context, BACKEND_ADD_NORM, value_types(p.fused.type, DEVICE_SLOTS),
                           &p, &call->options, NULL);
 }
@@ -142,9 +143,9 @@ mulacc_status mla_nn_device_rope(const struct nn_call *call, const slots tensor,
                             .pairs = (int32_t)cosines->size[1],
                             .width = (int32_t)width,
                             .adjacent = adjacent};
-    TRY(loops_of(walked, OUTPUT, ALL_AXES, BY_STRIDE, &r.rows)); /* checks the limit */
-    TRY(loops_of(walked, OUTPUT, ALL_AXES - 1, BY_STRIDE, &r.rows));
-    describe_slots(tensor, DEVICE_SLOTS, r.data, r.type);
+    TRY(mla_nn_device_loops(walked, OUTPUT, ALL_AXES, BY_STRIDE, &r.rows)); /* checks the limit */
+    TRY(mla_nn_device_loops(walked, OUTPUT, ALL_AXES - 1, BY_STRIDE, &r.rows));
+    (void)mla_nn_device_operands(tensor, DEVICE_SLOTS, r.data, r.type);
     for (int slot = 0; slot < AT_INDEX; slot++)
         r.step[slot] = r.type[slot] ? broadcast_stride(tensor[slot_of[slot]], 0) : 0;
     return mla_device_run(call->context, BACKEND_ROPE, value_types(r.type, AT_INDEX), &r,
@@ -164,25 +165,26 @@ static struct device_matrix number_of(const mulacc_tensor *t) {
 }
 
 static struct device_operand operand_of(const struct image *image, const struct quantised *q) {
-    return (struct device_operand){image_matrix(image), number_of(q->part[SCALE].tensor),
-                                   number_of(q->part[ZERO].tensor)};
+    return (struct device_operand){image_matrix(image), number_of(q ? q->part[SCALE].tensor : NULL),
+                                   number_of(q ? q->part[ZERO].tensor : NULL)};
 }
 
 mulacc_status mla_nn_device_pool(const struct nn_call *call, const struct pool_problem *p,
                                  const struct quantised *x, const struct quantised *out) {
     struct device_pool pool = {p->kind,
-                               operand_of(&p->source, x),
-                               operand_of(&p->target, out),
+                               operand_of(p->gradient ? &p->target : &p->source, x),
+                               operand_of(p->gradient ? &p->source : &p->target, out),
                                image_matrix(&p->indices),
                                p->batch,
                                p->channels,
-                               {{0}}};
+                               {{0}},
+                               call->reproducible};
     for (int i = 0; i < POOL_AXES; i++) {
         const struct pool_axis *a = &p->axis[POOL_AXES - 1 - i];
         _Static_assert(sizeof *a == sizeof pool.axis[i], "they have the same members");
         memcpy(&pool.axis[i], a, sizeof *a);
     }
-    return mla_device_run(call->context, BACKEND_POOL,
+    return mla_device_run(call->context, p->gradient ? BACKEND_POOL_GRADIENT : BACKEND_POOL,
                           TYPE_BIT(p->source.type) | TYPE_BIT(p->target.type), &pool,
                           &call->options, NULL);
 }

@@ -56,6 +56,7 @@ struct device_pool {
     struct {
         int64_t in, out, window, stride, dilation, before, after;
     } axis[3]; /* width, height, depth */
+    bool reproducible;
 };
 
 #endif

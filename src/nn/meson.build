@@ -22,6 +22,7 @@ core_sources += files(
   'norm/api.c',
   'norm/batch_norm.c',
   'norm/batch_norm_api.c',
+  'norm/device.c',
   'norm/run.c',
   'pool/api.c',
   'pool/geometry.c',

@@ -2,6 +2,7 @@
 #ifndef MLA_SIMD_ELEMENTARY_H
 #define MLA_SIMD_ELEMENTARY_H
 
+#include "base/series.h"
 #include "simd/activation.h"
 #include "simd/narrow.h"
 
@@ -31,15 +32,15 @@ INLINE vec v_quick_exp(vec x) {
 /* With x = 2^n (1 + f), and 1 + f within a factor of sqrt 2 of 1, log(1 + f) is 2 atanh(s) for
  * s = f / (2 + f). The first term of its series, 2 s, is f - s f. */
 INLINE vec v_log(vec x) {
-    static const real series[] = {2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3};
-    const uint32_t root_of_half = 0x3f3504f3;
+    static const real series[] = {ATANH_SERIES};
+    const uint32_t root_of_half = ROOT_OF_HALF_BITS;
     const ivec tiny = (ivec)v_abs(x) < 0x800000;
     const uvec bits =
         (uvec)(v_abs(x) * v_select(tiny, v_splat(0x1p24F), v_splat(1))) - root_of_half;
     const vec n = v_to_float(((ivec)bits >> FRACTION_BITS) - (tiny & 24));
     const vec f = (vec)((bits & 0x7fffff) + root_of_half) - 1, s = f / (f + 2), square = s * s;
     const vec rest = v_fma(square, v_polynomial(square, series, COUNT(series)), -f);
-    vec y = v_fma(n, v_splat(ln2_high), f + v_fma(s, rest, n * ln2_low));
+    vec y = v_fma(n, v_splat(LOG_OF_2_HIGH), f + v_fma(s, rest, n * LOG_OF_2_LOW));
     y = v_select((ivec)x >= 0x7f800000, x, y);
     y = v_select((ivec)x < 0, v_splat(__builtin_nanf("")), y);
     return v_select((ivec)v_abs(x) == 0, v_splat(-__builtin_inff()), y);
@@ -47,10 +48,10 @@ INLINE vec v_log(vec x) {
 
 /* Of the angle 2 pi turn / 2^32, by Taylor's series about the nearest quarter turn. */
 INLINE void v_sine_and_cosine(uvec turn, vec *sine, vec *cosine) {
-    static const real odd[] = {1.0F / 362880, -1.0F / 5040, 1.0F / 120, -1.0F / 6, 1};
-    static const real even[] = {1.0F / 40320, -1.0F / 720, 1.0F / 24, -1.0F / 2, 1};
+    static const real odd[] = {SINE_SERIES};
+    static const real even[] = {COSINE_SERIES};
     const uvec quarter = (turn + (1U << 29)) >> 30;
-    const vec angle = v_to_float((ivec)(turn - (quarter << 30))) * (6.28318531F * 0x1p-32F);
+    const vec angle = v_to_float((ivec)(turn - (quarter << 30))) * RADIANS_PER_STEP;
     const vec s = angle * v_polynomial(angle * angle, odd, COUNT(odd));
     const vec c = v_polynomial(angle * angle, even, COUNT(even));
     const ivec swapped = (ivec)(quarter & 1) != 0;

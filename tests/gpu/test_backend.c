@@ -260,7 +260,6 @@ Test(backend, what_it_lacks_is_refused_by_name_and_nothing_is_written) {
     assert_lacks(mulacc_attention_query(lesser, &q, &q, &q, &heads, NULL, NULL, &choice),
                  "attention");
     assert_lacks(mulacc_graph_begin(lesser, new_stream()), "graphs");
-    assert_lacks(mulacc_dropout(context, &(mulacc_philox){0}, 0.5, &x, &y, NULL), "dropout");
     assert_lacks(mulacc_polyval(context, &x, &x, &y, NULL), "polyval");
     cr_assert(!packed && !choice.kernel && value_of(&y, NULL) == 7);
     mulacc_context_destroy(lesser);

@@ -62,12 +62,12 @@ def test_nothing_runs_on_the_wrong_device(gpu):
         (ValueError, f"packed on {gpu.device}", lambda: matmul(x, mulacc.pack(there))),
         (TypeError, "is on a GPU", lambda: matmul(x, mulacc.quantize(there))),
         (
-            NotImplementedError,
-            "only on the CPU",
-            lambda: mulacc.nn.batch_norm(image, x[0], x[0], context=gpu.context),
+            ValueError,
+            "is in the host's memory",
+            lambda: mulacc.nn.batch_norm(image[0], x[0], x[0], context=gpu.context),
         ),
         (NotImplementedError, "only on the CPU", lambda: mulacc.fft.dct(there)),
-        (TypeError, "only on the CPU", lambda: mulacc.nn.batch_norm(there, there[0], there[0])),
+        (ValueError, "mean is in the host", lambda: mulacc.nn.batch_norm(there, x[0], there[0])),
         (NotImplementedError, "complex", lambda: matmul(*[gpu.put(x.astype(complex))] * 2)),
         (
             NotImplementedError,

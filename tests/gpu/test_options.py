@@ -8,9 +8,7 @@ from backend import F32, normal
 from mulacc import fft, nn, signal, to_device
 from operators import CASES, assert_agree, parts
 
-ON_THE_CPU = ["dct", "dst", "transform", "stft", "FIR", "lfilter", "polyval", "Philox"]
-ON_THE_CPU += ["_gradient", "batch_norm", "cross_entropy"]
-ON_THE_CPU += ["grouped_matmul"]
+ON_THE_CPU = ["dct", "dst", "transform", "stft", "FIR", "lfilter", "polyval", "grouped_matmul"]
 HOLD_HOST_ARRAYS = ["Packed.", "Conv", "dequantize", "scatter"]
 NAMES = [
     name
@@ -36,8 +34,9 @@ def test_out_stream_context_and_workspace(gpu, name):
     result = case(*operands, **options)
     assert parts(result)[0] is out
     assert_agree(fetched(result), expected)
-    with pytest.raises(ValueError, match="out is in the host's memory"):
-        case(*operands, out=np.zeros_like(expected[0]))
+    if operands:
+        with pytest.raises(ValueError, match="out is in the host's memory"):
+            case(*operands, out=np.zeros_like(expected[0]))
 
 
 def test_scatter_on_a_stream(gpu):

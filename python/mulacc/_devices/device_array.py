@@ -29,7 +29,7 @@ from .memory import Memory, enter, give_to, in_order, queues_of, wait
 from .registry import DEFAULT_GPU, ArrayProtocols, backend_of
 from .streams import as_queue, place
 
-_TYPES = (*ANY_CODES, np.dtype(bool))
+_TYPES = (*ANY_CODES, np.dtype(bool), np.dtype(np.uint32))
 
 
 class DeviceArray(ArrayProtocols):

@@ -26,7 +26,7 @@ from .streams import Place, as_queue, place
 _Result = TypeVar("_Result")
 _Arguments = ParamSpec("_Arguments")
 _PLAIN = (type(None), bool, int, float, str, np.ndarray)
-_WRITTEN = ("out", "sum_out", "workspace")
+_WRITTEN = ("out", "sum_out", "workspace", "running_mean", "running_variance")
 
 
 def on_any_device(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:

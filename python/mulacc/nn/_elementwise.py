@@ -61,6 +61,7 @@ def activate(
     return _apply(library.activate, _activation_arguments(activation, clamp), options, x=x)
 
 
+@on_any_device
 def activate_gradient(
     x: ArrayLike,
     dy: ArrayLike,

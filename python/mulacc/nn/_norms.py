@@ -42,6 +42,7 @@ def log_softmax(x: ArrayLike, axis: int = -1, **options: Unpack[Options]) -> Arr
     return _softmax(library.log_softmax, x, axis, options)
 
 
+@on_any_device
 def cross_entropy(
     x: ArrayLike,
     labels: ArrayLike,
@@ -237,6 +238,26 @@ def _batch_params(
     return _pack_batch_norm(ctypes.sizeof(abi.BatchNormParams), *numbers, *pointers)
 
 
+@on_any_device
+def _batch_norm(
+    x: ArrayLike,
+    weight: ArrayLike | None,
+    bias: ArrayLike | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    running_mean: ArrayLike | None,
+    running_variance: ArrayLike | None,
+    **options: Unpack[Options],
+) -> Array:
+    call, x = Call(**options), as_floats("x", x)
+    statistics = {"mean": running_mean, "variance": running_variance}
+    params = _batch_params(call, training, eps, momentum, weight=weight, bias=bias, **statistics)
+    result = call.result(x.shape, native(x), x)
+    call.run(library.batch_norm, call.input("x", x), call.output(result), params)
+    return call.returned(result)
+
+
 def batch_norm(
     x: ArrayLike,
     mean: ArrayLike | None,
@@ -255,15 +276,13 @@ def batch_norm(
     be None; if not, they are moved in place the fraction `momentum` of the way to the batch's mean
     and unbiased variance.
     """
-    call, x = Call(**options), as_floats("x", x)
-    params = _batch_params(
-        call, training, eps, momentum, weight=weight, bias=bias, mean=mean, variance=variance
-    )
-    result = call.result(x.shape, native(x), x)
-    call.run(library.batch_norm, call.input("x", x), call.output(result), params)
-    return call.returned(result)
+    rest = weight, bias, training, momentum, eps
+    if training:  # By these keywords, `on_any_device` knows that another library's arrays change.
+        return _batch_norm(x, *rest, running_mean=mean, running_variance=variance, **options)
+    return _batch_norm(x, *rest, mean, variance, **options)
 
 
+@on_any_device
 def batch_norm_gradient(
     x: ArrayLike,
     dy: ArrayLike,
@@ -293,6 +312,7 @@ def batch_norm_gradient(
     return call.returned(dx), dweight, dbias
 
 
+@on_any_device
 def fold_batch_norm(
     w: ArrayLike,
     layer_bias: ArrayLike | None,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from numpy.typing import ArrayLike
 
@@ -17,10 +17,12 @@ from .._arrays.tensor import shape_only
 from .._base.arguments import Shape, Unpack, as_shape, check_size
 from .._base.dtypes import BYTES, FLOAT32, INT32, NARROW_FLOATS, native, supported_type
 from .._conv.params import Sizes, paddings, sizes
+from .._devices.device_array import DeviceArray
 from .._devices.dispatch import on_any_device
 from .._epilogue.terms import Term
 from .._ffi import abi, library
 from .._format.quantized import Quantized
+from .._interop.dlpack import Layout
 from ._operands import Options, as_floats
 
 Padding = int | Sequence[int | Sequence[int]]
@@ -156,18 +158,27 @@ def global_avg_pool(x: Term, **options: Unpack[PoolOptions]) -> Any:  # noqa: AN
     return avg_pool(x, None, **options)
 
 
+def _narrowed(indices: Array) -> Array:
+    """Return int64 indices, such as PyTorch's, as int32. On a GPU, that views their low words."""
+    if isinstance(indices, DeviceArray):
+        layout = Layout(indices.pointer, indices.shape, indices.strides, INT32)
+        return cast(Array, DeviceArray._over(indices._memory, layout))
+    return copies.converted(indices, INT32)
+
+
 def _gradient(
     shape: Shape, dy: ArrayLike, indices: Array | None, params: bytes, options: Options
 ) -> Array:
     call, dy = Call(**options), as_floats("dy", dy)
     dx = call.result(shape, native(dy), dy)
     if indices is not None and indices.dtype != INT32:
-        indices = copies.converted(indices, INT32)
+        indices = _narrowed(indices)
     chosen = None if indices is None else call.input("indices", indices)
     call.run(library.pool_gradient, call.input("dy", dy), chosen, call.output(dx), params)
     return call.returned(dx)
 
 
+@on_any_device
 def max_pool_gradient(
     input_size: Sequence[int],
     dy: ArrayLike,
@@ -187,6 +198,7 @@ def max_pool_gradient(
     return _gradient(shape, dy, as_indices("indices", indices), params, options)
 
 
+@on_any_device
 def avg_pool_gradient(
     input_size: Sequence[int],
     dy: ArrayLike,

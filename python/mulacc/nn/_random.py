@@ -10,14 +10,29 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._arrays.call import Call
-from .._arrays.inputs import Array
-from .._base.arguments import Unpack, as_shape, real
-from .._base.dtypes import FLOAT32, INT32, native
+from .._arrays.inputs import Array, DType
+from .._base.arguments import Shape, Unpack, as_shape, real
+from .._base.dtypes import INT32, NARROW_FLOATS, as_dtype, native, supported_type
+from .._devices.device_array import DeviceArray
+from .._devices.discovery import Device, find_gpu
+from .._devices.dispatch import on_any_device
+from .._devices.streams import place
 from .._ffi import abi, library
 from .._recording import recorder
 from ._operands import Options, as_floats
 
-_UINT32 = np.dtype(np.uint32)
+# The types of each distribution's results, with the default first.
+_TYPES: dict[int, tuple[DType, ...]] = {
+    abi.RANDOM_BITS: (np.dtype(np.uint32),),
+    abi.RANDOM_UNIFORM: NARROW_FLOATS,
+    abi.RANDOM_NORMAL: NARROW_FLOATS,
+}
+
+
+def _refuse_repeats() -> None:
+    recorder.refuse("Philox")
+    if (where := place.get()) is not None and where.is_captured:
+        raise TypeError("Philox cannot be captured, as each launch would repeat its numbers")
 
 
 @dataclasses.dataclass
@@ -27,7 +42,9 @@ class Philox:
     Element i of a result, in row-major order, comes from word `i % 4` of the block whose key is
     `seed` and whose counter is `2**64 * sequence + offset + i // 4`. Each is below `2**64`.
 
-    Floats are by default float32. The methods take the options of `mulacc.nn`, on the CPU.
+    Floats are by default float32. The methods take the options of `mulacc.nn`. A result is made on
+    the GPU that `out` or `context` is on, or on a `device` such as "cuda", with the CPU's bits. A
+    bound call or a graph would repeat its numbers, so the methods refuse to go into either.
     """
 
     seed: int = 0
@@ -35,47 +52,85 @@ class Philox:
     offset: int = 0
 
     def _run(self, call: Call, function: Callable[..., int], result: Array, *own: object) -> None:
-        recorder.refuse("Philox")
+        _refuse_repeats()
         state = [operator.index(x) for x in (self.seed, self.sequence, self.offset)]
         if not all(0 <= x < 2**64 for x in state):
             raise ValueError(f"the generator is {self}; each number must be from 0 to 2**64 - 1")
         call.run(function, bytes(abi.Philox(*state)), *own, call.output(result))
         self.offset = (state[2] + (result.size + 3) // 4) % 2**64
 
-    def _draw(self, size: int | Sequence[int], options: Options, *own: object) -> Array:
+    @on_any_device
+    def _fill(
+        self, shape: Shape, distribution: int, a: float, b: float, **options: Unpack[Options]
+    ) -> Array:
         call = Call(**options)
-        result = call.result(as_shape("size", size), FLOAT32)
-        self._run(call, library.random, result, *own)
+        result = written = call.result(shape, _TYPES[distribution][0], None, _TYPES[distribution])
+        if distribution == abi.RANDOM_BITS:
+            written = result.view(INT32 if result.dtype.isnative else INT32.newbyteorder())
+        self._run(call, library.random, written, distribution, a, b)
         return call.returned(result)
 
-    def bits(self, size: int | Sequence[int], **options: Unpack[Options]) -> Array:
-        """Return the words themselves, as uint32 in the shape `size`."""
-        call = Call(**options)
-        result = call.result(as_shape("size", size), _UINT32, None, (_UINT32,))
-        words = result.view(INT32.newbyteorder(result.dtype.byteorder))
-        self._run(call, library.random, words, abi.RANDOM_BITS, 0, 0)
-        return call.returned(result)
+    def _draw(
+        self,
+        size: int | Sequence[int],
+        distribution: int,
+        a: float,
+        b: float,
+        device: Device | None,
+        options: Options,
+    ) -> Array:
+        shape, out = as_shape("size", size), options.get("out")
+        if device is not None and out is not None:
+            raise ValueError("device and out are both given; the result goes where out is")
+        if device is None:
+            device = getattr(options.get("context"), "device", None)
+        if out is None and device is not None and find_gpu(device) is not None:
+            choices, given = _TYPES[distribution], options.get("out_dtype")
+            dtype = choices[0] if given is None else as_dtype(given)
+            supported_type("the result", dtype, choices)
+            options["out"] = DeviceArray(shape, dtype, device, stream=options.get("stream"))
+        return self._fill(shape, distribution, a, b, **options)
+
+    def bits(
+        self,
+        size: int | Sequence[int],
+        *,
+        device: Device | None = None,
+        **options: Unpack[Options],
+    ) -> Array:
+        """Return the words themselves, as uint32 in the shape `size`, on any `device`."""
+        return self._draw(size, abi.RANDOM_BITS, 0, 0, device, options)
 
     def uniform(
         self,
         low: float = 0,
         high: float = 1,
         size: int | Sequence[int] = (),
+        *,
+        device: Device | None = None,
         **options: Unpack[Options],
     ) -> Array:
-        """Return floats from `low` up to but not including `high`, in the shape `size`."""
-        return self._draw(size, options, abi.RANDOM_UNIFORM, real("low", low), real("high", high))
+        """Return floats from `low` up to but not including `high`, in the shape `size`.
+
+        The class's help says where `device` puts them.
+        """
+        bounds = real("low", low), real("high", high)
+        return self._draw(size, abi.RANDOM_UNIFORM, *bounds, device, options)
 
     def normal(
         self,
         mean: float = 0,
         std: float = 1,
         size: int | Sequence[int] = (),
+        *,
+        device: Device | None = None,
         **options: Unpack[Options],
     ) -> Array:
-        """Return normal floats with this `mean` and `std`, in the shape `size`."""
-        return self._draw(size, options, abi.RANDOM_NORMAL, real("mean", mean), real("std", std))
+        """Return normal floats with this `mean` and `std`, in the shape `size`, on any `device`."""
+        moments = real("mean", mean), real("std", std)
+        return self._draw(size, abi.RANDOM_NORMAL, *moments, device, options)
 
+    @on_any_device
     def dropout(self, x: ArrayLike, p: float = 0.5, **options: Unpack[Options]) -> Array:
         """Return `x * 0` with the probability `p`, and otherwise `x / (1 - p)`.
 

@@ -156,6 +156,10 @@ const backend_row rows[] = {
     {BACKEND_ADD_NORM, SHORT_FLOATS, 0, serve<device_add_norm, run_add_norm>},
     {BACKEND_ROPE, SHORT_FLOATS | TYPE_BIT(MULACC_F64), 0, serve<device_rope, run_rope>},
     {BACKEND_POOL, SHORT_FLOATS | BYTES, 0, serve<device_pool, run_pool>},
+    {BACKEND_POOL_GRADIENT, SHORT_FLOATS, 0, serve<device_pool, run_pool_gradient>},
+    {BACKEND_BATCH_NORM, SHORT_FLOATS, 0, serve<device_batch_norm, run_batch_norm>},
+    {BACKEND_CROSS_ENTROPY, SHORT_FLOATS, 0, serve<device_cross_entropy, run_cross_entropy>},
+    {BACKEND_RANDOM, SHORT_FLOATS, 0, serve<device_random, run_random>},
     {BACKEND_ATTENTION, SHORT_FLOATS | TYPE_BIT(MULACC_S8), 0,
      serve<device_attention, run_attention>},
 };

@@ -11,12 +11,15 @@ using operator_function = mulacc_status(session &s, const Problem &problem, mula
 
 struct device_add_norm;
 struct device_attention;
+struct device_batch_norm;
 struct device_conv;
+struct device_cross_entropy;
 struct device_elementwise;
 struct device_fft;
 struct device_groups;
 struct device_pool;
 struct device_product;
+struct device_random;
 struct device_rope;
 struct device_rows;
 struct device_signal;
@@ -32,5 +35,8 @@ operator_function<device_elementwise> run_elementwise;
 operator_function<device_groups> run_reduce, run_top_k, run_indexed, run_softmax, run_norm;
 operator_function<device_add_norm> run_add_norm;
 operator_function<device_rope> run_rope;
-operator_function<device_pool> run_pool;
+operator_function<device_pool> run_pool, run_pool_gradient;
+operator_function<device_batch_norm> run_batch_norm;
+operator_function<device_cross_entropy> run_cross_entropy;
+operator_function<device_random> run_random;
 operator_function<device_attention> run_attention;

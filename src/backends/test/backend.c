@@ -49,6 +49,10 @@ static const struct backend_row rows[] = {
     {BACKEND_ROPE, SHORT_FLOATS, 0, mla_test_rope},
     {BACKEND_ROPE, DOUBLE, HAS_F64, mla_test_rope},
     {BACKEND_POOL, SHORT_FLOATS | BYTES, 0, mla_test_pool},
+    {BACKEND_POOL_GRADIENT, SHORT_FLOATS, 0, mla_test_pool_gradient},
+    {BACKEND_BATCH_NORM, SHORT_FLOATS, 0, mla_test_batch_norm},
+    {BACKEND_CROSS_ENTROPY, SHORT_FLOATS, 0, mla_test_cross_entropy},
+    {BACKEND_RANDOM, SHORT_FLOATS, 0, mla_test_random},
     {BACKEND_ATTENTION, SHORT_FLOATS | TYPE_BIT(MULACC_S8), HAS_ATTENTION, mla_test_attention},
 };
 

@@ -10,4 +10,5 @@ test_backend_sources = files(
   'nn.c',
   'operands.c',
   'streams.c',
+  'training.c',
 )

@@ -5,15 +5,9 @@
 
 #include "mulacc/convert.h"
 #include "nn/device.h"
+#include "nn/elementwise/device.h"
 #include "nn/norm/device.h"
 #include "nn/rope/device.h"
-
-/* Loops of one position are left out, so that the axes fit in a tensor. */
-static void add_loops(mulacc_tensor *t, const struct device_loops *loops, int slot) {
-    for (int i = loops->rank; i--;)
-        if (loops->size[i] > 1)
-            mla_add_axis(t, loops->size[i], loops->stride[i][slot]);
-}
 
 static mulacc_status elementwise(const void *arguments) {
     const struct device_elementwise *e = arguments;
@@ -21,11 +15,16 @@ static mulacc_status elementwise(const void *arguments) {
     mulacc_tensor t[AT_Y + 1];
     for (int slot = 0; slot < COUNT(t); slot++) {
         t[slot] = mla_host_scalar(e->data[slot], e->type[slot]);
-        add_loops(&t[slot], &e->loops, slot);
+        mla_add_loops(&t[slot], &e->loops, slot);
         if (!e->data[slot])
             t[slot] = (mulacc_tensor){.data = &zero, .type = MULACC_F32};
     }
     const double bounds[] = {e->low, e->high};
+    const int32_t activation = e->function - GRADIENT_OFFSET;
+    if (is_activation(activation))
+        return mulacc_activate_gradient(NULL, activation,
+                                        activation == MULACC_CLAMP ? bounds : NULL, &t[AT_X],
+                                        &t[AT_Y], &t[AT_OUT], NULL);
     switch (e->function) {
         EACH_ACTIVATION(CASE_OF_ROW)
         return mulacc_activate(NULL, e->function, e->function == MULACC_CLAMP ? bounds : NULL,
@@ -52,9 +51,9 @@ static struct grouped grouped_of(const struct device_groups *g) {
     for (int slot = 0; slot < DEVICE_SLOTS; slot++) {
         mulacc_tensor *t = &h.t[slot];
         *t = mla_host_scalar(g->data[slot], g->type[slot]);
-        add_loops(t, &g->across, slot);
+        mla_add_loops(t, &g->across, slot);
         h.axis = t->rank;
-        add_loops(t, &g->within, slot);
+        mla_add_loops(t, &g->within, slot);
         if (t->rank == h.axis && t->rank < MULACC_MAX_RANK)
             mla_add_axis(t, 1, 0);
     }
@@ -83,8 +82,6 @@ static mulacc_status softmax(const void *arguments) {
     return (g->function == DEVICE_SOFTMAX ? mulacc_softmax : mulacc_log_softmax)(
         NULL, &h.t[AT_X], h.axis, &h.t[AT_OUT], &h.options);
 }
-
-static const mulacc_tensor *if_present(const mulacc_tensor *t) { return t->data ? t : NULL; }
 
 static mulacc_norm_params norm_params(const struct device_groups *g, const struct grouped *h) {
     return (mulacc_norm_params){sizeof(mulacc_norm_params), h->axis, g->eps,
@@ -195,8 +192,7 @@ static const mulacc_tensor *pooled_operand(struct host_operand *h, const struct 
     return mla_attach_quantization(h, 0, 0, NULL);
 }
 
-static mulacc_status pool(const void *arguments) {
-    const struct device_pool *p = arguments;
+static mulacc_pool_params pool_params_of(const struct device_pool *p) {
     mulacc_pool_params params = {.struct_size = sizeof params, .kind = p->kind};
     for (int i = 0, axis = COUNT(p->axis) - 1; axis >= 0; i++, axis--) {
         /* 0 stands for these sizes, which may be past what can be given as a number. */
@@ -206,11 +202,27 @@ static mulacc_status pool(const void *arguments) {
         params.pad_before[i] = p->axis[axis].before;
         params.pad_after[i] = p->axis[axis].after;
     }
+    return params;
+}
+
+static mulacc_status pool_gradient(const void *arguments) {
+    const struct device_pool *p = arguments;
+    const mulacc_pool_params params = pool_params_of(p);
+    const mulacc_tensor dx = pooled_image(p, &p->x.codes, true),
+                        dy = pooled_image(p, &p->out.codes, false),
+                        indices = pooled_image(p, &p->indices, false);
+    return mulacc_pool_gradient(NULL, &dy, if_present(&indices), &dx, &params, NULL);
+}
+
+static mulacc_status pool(const void *arguments) {
+    const struct device_pool *p = arguments;
+    const mulacc_pool_params params = pool_params_of(p);
     struct host_operand x, out;
     const mulacc_tensor indices = pooled_image(p, &p->indices, false);
+    const mulacc_options options = options_of(p->reproducible);
     return mulacc_pool(NULL, pooled_operand(&x, p, &p->x, true),
                        pooled_operand(&out, p, &p->out, false), if_present(&indices), &params,
-                       NULL);
+                       &options);
 }
 
 mulacc_status mla_test_elementwise(const struct device_call *call, const void *problem,
@@ -265,4 +277,10 @@ mulacc_status mla_test_pool(const struct device_call *call, const void *problem,
                             mulacc_choice *choice) {
     (void)choice;
     return mla_enqueue(call, pool, problem, sizeof(struct device_pool));
+}
+
+mulacc_status mla_test_pool_gradient(const struct device_call *call, const void *problem,
+                                     mulacc_choice *choice) {
+    (void)choice;
+    return mla_enqueue(call, pool_gradient, problem, sizeof(struct device_pool));
 }

@@ -1,6 +1,8 @@
 /* Turns a back end's operands back into tensors that the CPU's operators take. */
 #include "backends/test/runtime.h"
 
+#include "nn/device.h"
+
 mulacc_tensor mla_host_scalar(const void *address, mulacc_type type) {
     return (mulacc_tensor){.data = mla_on_host(address), .type = type};
 }
@@ -9,6 +11,12 @@ void mla_add_axis(mulacc_tensor *t, int64_t size, int64_t stride) {
     ASSUME(t->rank < MULACC_MAX_RANK);
     t->size[t->rank] = size;
     t->stride[t->rank++] = stride / max64(type_bytes(t->type), 1);
+}
+
+void mla_add_loops(mulacc_tensor *t, const struct device_loops *loops, int slot) {
+    for (int i = loops->rank; i--;)
+        if (loops->size[i] > 1)
+            mla_add_axis(t, loops->size[i], loops->stride[i][slot]);
 }
 
 mulacc_tensor mla_host_matrix(const struct device_matrix *m, const int64_t *batch, int64_t rows,

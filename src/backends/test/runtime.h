@@ -57,6 +57,17 @@ mulacc_tensor mla_host_scalar(const void *address, mulacc_type type);
 /* Adds a last axis, given a stride as back ends get them. */
 void mla_add_axis(mulacc_tensor *t, int64_t size, int64_t stride);
 
+/* Adds a slot's loops as axes. Those of one position are left out, so that the axes fit. */
+struct device_loops;
+void mla_add_loops(mulacc_tensor *t, const struct device_loops *loops, int slot);
+
+static inline mulacc_options options_of(bool reproducible) {
+    return (mulacc_options){.struct_size = sizeof(mulacc_options),
+                            .flags = reproducible ? MULACC_REPRODUCIBLE : 0};
+}
+
+static inline const mulacc_tensor *if_present(const mulacc_tensor *t) { return t->data ? t : NULL; }
+
 /* Returns the tensor [batch[3], ..., batch[0], rows, columns]. NULL `batch` gives a matrix. */
 mulacc_tensor mla_host_matrix(const struct device_matrix *m, const int64_t *batch, int64_t rows,
                               int64_t columns);
@@ -78,5 +89,7 @@ operator_function mla_test_gemm, mla_test_unpack, mla_test_convert, mla_test_cho
     mla_test_reduce, mla_test_top_k, mla_test_gather_or_scatter, mla_test_softmax, mla_test_norm,
     mla_test_pool, mla_test_attention;
 operator_function mla_test_add_norm, mla_test_rope;
+operator_function mla_test_pool_gradient, mla_test_batch_norm, mla_test_cross_entropy,
+    mla_test_random;
 
 #endif

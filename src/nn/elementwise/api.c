@@ -98,7 +98,7 @@ mulacc_status mulacc_activate_gradient(const mulacc_context *context, mulacc_act
                                        const mulacc_options *options) {
     struct nn_call call;
     struct elementwise_problem p = {0};
-    TRY(mla_nn_begin("activate_gradient", context, options, &call));
+    TRY(mla_nn_begin_on_any_device("activate_gradient", context, options, &call));
     TRY(read_activation(activation, clamp, &p));
     p.op = GRADIENT_OFFSET + activation;
     return check_and_run(&call, (const char *[]){"dx", "x", "dy"}, (slots){dx, x, dy}, &p);

@@ -3,30 +3,17 @@
 #define MLA_NN_ELEMENTWISE_PROBLEM_H
 
 #include "base/elementwise.h"
+#include "nn/elementwise/device.h"
 #include "nn/problem.h"
 
 /* Everything that the kernel can compute. OP_NAME is the row NAME of base/elementwise.h, and has
  * the value of its public constant. An activation's OP_NAME_GRADIENT takes dy from the slot Y. */
-enum { GRADIENT_OFFSET = 1024 };
 #define OP_OF_ROW(NAME, ...) OP_##NAME = MULACC_##NAME,
 #define GRADIENT_OP_OF_ROW(NAME, ...) OP_##NAME##_GRADIENT = GRADIENT_OFFSET + MULACC_##NAME,
 enum elementwise_op {
     OP_AFFINE = -1,        /* (X - CENTER) WEIGHT + OFFSET, which is batch norm */
     OP_AFFINE_PLUS_Y = -2, /* the same + Y EXTRA, which is its gradient */
     EACH_ELEMENTWISE(OP_OF_ROW) EACH_ACTIVATION(GRADIENT_OP_OF_ROW)
-};
-
-/* An input that the kernel draws from Philox and does not read from memory. */
-struct random_input {
-    enum distribution {
-        RANDOM_BITS,
-        RANDOM_UNIFORM, /* offset + scale u for u in [0, 1), but at most `ceiling` */
-        RANDOM_NORMAL,  /* offset + scale z for a standard normal z */
-        RANDOM_DROPOUT  /* `scale` if the word is at least `threshold`, and else 0 */
-    } distribution;
-    float offset, scale, ceiling;
-    uint32_t threshold;
-    mulacc_philox philox;
 };
 
 /* OUTPUT = op(X, Y), element by element. */

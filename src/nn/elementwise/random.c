@@ -2,22 +2,37 @@
 #include <float.h>
 #include <math.h>
 
+#include "device/device.h"
 #include "nn/call.h"
 #include "nn/elementwise/problem.h"
 
 /* The significant bits of bf16 and f16, and what FLT_MIN_EXP is for f16. */
 enum { BF16_MANT_DIG = 8, F16_MANT_DIG = 11, F16_MIN_EXP = -13 };
 
-/* Computes out = op(x, random), or with no `x` op(random). The output is not empty. */
-static void run(struct nn_call *call, enum elementwise_op op, const struct random_input *random,
-                const mulacc_tensor *x, const mulacc_tensor *out) {
+/* Computes out = x random, or with no `x` out = random. `operand` has the output and x. */
+static mulacc_status run(struct nn_call *call, const struct operand operand[X + 1],
+                         const struct random_input *random, double a, double b) {
+    const mulacc_tensor *out = operand[OUTPUT].tensor, *x = operand[X].tensor;
+    if (is_empty(&operand[OUTPUT]))
+        return mla_nn_end(call, out);
     /* In a tensor of bytes in row-major order, an element's offset is its number. */
     mulacc_tensor numbers = *out;
     numbers.type = MULACC_U8;
     for (int64_t axis = numbers.rank - 1, stride = 1; axis >= 0; stride *= numbers.size[axis--])
         numbers.stride[axis] = stride;
-    mla_nn_elementwise(call, (slots){out, x, [INDEX] = &numbers},
-                       &(struct elementwise_problem){.op = op, .random = random});
+    const slots tensor = {out, x, [INDEX] = &numbers};
+    if (call->context->backend) {
+        struct device_random r = {.random = *random, .a = a, .b = b};
+        TRY(mla_nn_check_places(call, operand, X + 1));
+        TRY(mla_nn_device_loops(tensor, OUTPUT, ALL_AXES, BY_STRIDE, &r.loops));
+        const type_set types = mla_nn_device_operands(tensor, COUNT(r.data), r.data, r.type);
+        TRY(mla_device_run(call->context, BACKEND_RANDOM, types, &r, &call->options, NULL));
+    } else {
+        mla_nn_elementwise(
+            call, tensor,
+            &(struct elementwise_problem){.op = x ? OP_MULTIPLY : OP_IDENTITY, .random = random});
+    }
+    return mla_nn_end(call, out);
 }
 
 /* The greatest value of the type that is below `x`, within the type's range. */
@@ -77,19 +92,17 @@ mulacc_status mulacc_random(const mulacc_context *context, const mulacc_philox *
                             mulacc_distribution distribution, double a, double b,
                             const mulacc_tensor *out, const mulacc_options *options) {
     struct nn_call call;
-    struct operand operand;
-    TRY(mla_nn_begin("random", context, options, &call));
+    struct operand operand[X + 1] = {0};
+    TRY(mla_nn_begin_on_any_device("random", context, options, &call));
     if (!philox)
         return FAIL(MULACC_ERROR_ARGUMENT, "philox is NULL");
     struct random_input random = {.philox = *philox};
-    TRY(mla_check_tensor("out", out, &operand));
+    TRY(mla_check_tensor("out", out, operand));
     TRY(read_distribution(distribution, a, b, out->type, &random));
     TRY((distribution == MULACC_RANDOM_BITS ? mla_check_indices : mla_nn_check_float)("out", out,
-                                                                                      &operand));
-    TRY(mla_check_self_overlap(&operand));
-    if (!is_empty(&operand))
-        run(&call, OP_IDENTITY, &random, NULL, out);
-    return mla_nn_end(&call, out);
+                                                                                      operand));
+    TRY(mla_check_self_overlap(operand));
+    return run(&call, operand, &random, a, b);
 }
 
 mulacc_status mulacc_dropout(const mulacc_context *context, const mulacc_philox *philox, double p,
@@ -97,7 +110,7 @@ mulacc_status mulacc_dropout(const mulacc_context *context, const mulacc_philox 
                              const mulacc_options *options) {
     struct nn_call call;
     struct operand operand[2];
-    TRY(mla_nn_begin("dropout", context, options, &call));
+    TRY(mla_nn_begin_on_any_device("dropout", context, options, &call));
     if (!philox)
         return FAIL(MULACC_ERROR_ARGUMENT, "philox is NULL");
     if (!isgreaterequal(p, 0) || p > 1)
@@ -110,7 +123,5 @@ mulacc_status mulacc_dropout(const mulacc_context *context, const mulacc_philox 
                                       .scale = p < 1 ? (float)(1 / (1 - p)) : 0,
                                       .threshold = p < 1 ? (uint32_t)(p * 0x1p32) : 0,
                                       .philox = *philox};
-    if (!is_empty(&operand[OUTPUT]))
-        run(&call, OP_MULTIPLY, &mask, x, out);
-    return mla_nn_end(&call, out);
+    return run(&call, operand, &mask, p, 0);
 }

@@ -53,7 +53,7 @@ mulacc_status mulacc_cross_entropy(const mulacc_context *context, const mulacc_t
     struct nn_call call;
     struct operand operand[OPERANDS];
     mulacc_cross_entropy_params params = MULACC_CROSS_ENTROPY_PARAMS_INIT;
-    TRY(mla_nn_begin("cross_entropy", context, options, &call));
+    TRY(mla_nn_begin_on_any_device("cross_entropy", context, options, &call));
     TRY(mla_read_struct("params", given, &params, sizeof params));
     TRY(mla_nn_check_float("x", x, &operand[SCORES]));
     TRY(mla_check_indices("labels", labels, &operand[LABELS]));
@@ -72,11 +72,20 @@ mulacc_status mulacc_cross_entropy(const mulacc_context *context, const mulacc_t
     if (classes > INT32_MAX)
         return FAIL(MULACC_ERROR_ARGUMENT, "x has %lld classes; they must be fewer than 2^31",
                     (long long)classes);
-    TRY(mla_check_index_range(&operand[LABELS], 0, classes - 1, classes, "classes"));
+    if (is_empty(&operand[LABELS]))
+        return mla_nn_end(&call, x);
     const mulacc_tensor chosen = with_axis(labels, axis), losses = with_axis(loss, axis);
-    if (!is_empty(&operand[SCORES]))
+    if (!call.context->backend) {
+        TRY(mla_check_index_range(&operand[LABELS], 0, classes - 1, classes, "classes"));
         TRY(mla_nn_normalize(&call, (slots){dx, x, [EXTRA] = &losses, [INDEX] = &chosen},
                              1U << (x->rank - 1 - axis), CROSS_ENTROPY, params.dx_scale));
+    } else if (classes) {
+        TRY(mla_nn_check_places(&call, operand, OPERANDS));
+        TRY(mla_nn_device_cross_entropy(&call, (slots){dx, x, &losses, [INDEX] = &chosen}, axis,
+                                        params.dx_scale));
+    } else {
+        return FAIL(MULACC_ERROR_INDEX, "x has 0 classes, so every label is out of range");
+    }
     return mla_nn_end(&call, x);
 }
 

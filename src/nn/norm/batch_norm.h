@@ -3,6 +3,7 @@
 #define MLA_NN_NORM_BATCH_NORM_H
 
 #include "nn/call.h"
+#include "nn/norm/device.h"
 
 struct batch_norm_problem {
     struct nn_call call;
@@ -21,5 +22,10 @@ mulacc_status mla_batch_norm_gradient(struct batch_norm_problem *p, const mulacc
 mulacc_status mla_fold_batch_norm(struct batch_norm_problem *p, const mulacc_tensor *w,
                                   const mulacc_tensor *bias, const mulacc_tensor *w_out,
                                   const mulacc_tensor *bias_out);
+
+/* Hands any of the three to a back end. It adds the parameters to the other vectors. */
+mulacc_status mla_device_batch_norm(const struct batch_norm_problem *p, enum batch_norm_task task,
+                                    const slots tensor,
+                                    const mulacc_tensor *vector[CHANNEL_VECTORS]);
 
 #endif

@@ -6,6 +6,8 @@
 /* The parameters come last among a call's operands, in this order. */
 enum parameter { GAMMA, BETA, MEAN, VARIANCE, PARAMETERS };
 
+typedef const mulacc_tensor *vectors[CHANNEL_VECTORS];
+
 /* Checks that the operand, if it is present, has an element for each channel. */
 static mulacc_status check_vector(const struct operand *operand,
                                   const struct batch_norm_problem *problem) {
@@ -17,7 +19,7 @@ static mulacc_status begin(const char *name, const mulacc_context *context,
                            const mulacc_batch_norm_params *given, const mulacc_options *options,
                            const struct operand *x, int axis, struct operand operand[PARAMETERS],
                            struct batch_norm_problem *problem) {
-    TRY(mla_nn_begin(name, context, options, &problem->call));
+    TRY(mla_nn_begin_on_any_device(name, context, options, &problem->call));
     mulacc_batch_norm_params *p = &problem->params;
     *p = (mulacc_batch_norm_params)MULACC_BATCH_NORM_PARAMS_INIT;
     TRY(mla_read_struct("params", given, p, sizeof *p));
@@ -65,7 +67,10 @@ mulacc_status mulacc_batch_norm(const mulacc_context *context, const mulacc_tens
     const struct operand updated[] = {parameter[MEAN], parameter[VARIANCE], operand[X],
                                       parameter[GAMMA], parameter[BETA]};
     TRY(mla_nn_check_overlap(updated, COUNT(updated), problem.params.training ? 2 : 0, 0));
-    if (problem.count)
+    TRY(mla_nn_check_places(&problem.call, operand, COUNT(operand)));
+    if (problem.count && problem.call.context->backend)
+        TRY(mla_device_batch_norm(&problem, BATCH_NORM_FORWARD, (slots){out, x}, (vectors){0}));
+    else if (problem.count)
         TRY(mla_batch_norm(&problem, x, out));
     return mla_nn_end(&problem.call, x);
 }
@@ -89,7 +94,12 @@ mulacc_status mulacc_batch_norm_gradient(const mulacc_context *context, const mu
         TRY(i == DWEIGHT || i == DBIAS ? check_vector(&operand[i], &problem)
                                        : mla_nn_check_shape(&operand[i], x));
     TRY(mla_nn_check_overlap(operand, COUNT(operand), 3, 2));
-    if (problem.channels)
+    TRY(mla_nn_check_places(&problem.call, operand, COUNT(operand)));
+    if (problem.channels && problem.call.context->backend)
+        TRY(mla_device_batch_norm(
+            &problem, BATCH_NORM_BACKWARD, (slots){dx, x, dy},
+            (vectors){[CHANNEL_WEIGHT_OUT] = dweight, [CHANNEL_BIAS_OUT] = dbias}));
+    else if (problem.channels)
         TRY(mla_batch_norm_gradient(&problem, x, dy, dx, dweight, dbias));
     return mla_nn_end(&problem.call, x);
 }
@@ -116,7 +126,12 @@ mulacc_status mulacc_fold_batch_norm(const mulacc_context *context, const mulacc
     TRY(mla_nn_check_overlap(operand, COUNT(operand), 1, 2));
     TRY(mla_check_disjoint(&operand[NEW_BIAS], &operand[OLD_W]));
     TRY(mla_nn_check_overlap(operand + NEW_BIAS, COUNT(operand) - 1, 1, 2));
-    if (problem.channels)
+    TRY(mla_nn_check_places(&problem.call, operand, COUNT(operand)));
+    if (problem.channels && problem.call.context->backend)
+        TRY(mla_device_batch_norm(
+            &problem, BATCH_NORM_FOLD, (slots){w_out, w},
+            (vectors){[CHANNEL_LAYER_BIAS] = bias, [CHANNEL_BIAS_OUT] = bias_out}));
+    else if (problem.channels)
         TRY(mla_fold_batch_norm(&problem, w, bias, w_out, bias_out));
     return mla_nn_end(&problem.call, w);
 }

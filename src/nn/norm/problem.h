@@ -29,4 +29,8 @@ mulacc_status mla_nn_add_and_normalize(struct nn_call *call, const slots additio
                                        const slots tensor, unsigned reduced,
                                        enum normalization kind, double constant);
 
+/* Hands a cross-entropy along `axis` to a back end. The losses are in Y. */
+mulacc_status mla_nn_device_cross_entropy(const struct nn_call *call, const slots tensor, int axis,
+                                          double scale);
+
 #endif

@@ -58,7 +58,7 @@ static int32_t device_function(enum normalization kind) {
         return DEVICE_LAYER_NORM;
     case RMS_NORM:
         return DEVICE_RMS_NORM;
-    case CROSS_ENTROPY: /* mla_nn_begin has refused it on a device */
+    case CROSS_ENTROPY: /* it has a problem of its own on a device */
         break;
     }
     __builtin_unreachable();

@@ -120,25 +120,27 @@ mulacc_status mulacc_pool_gradient(const mulacc_context *context, const mulacc_t
     struct nn_call call;
     struct operand operand[3];
     struct pool_problem p = {.gradient = true};
-    TRY(mla_nn_begin("pool_gradient", context, options, &call));
+    TRY(mla_nn_begin_on_any_device("pool_gradient", context, options, &call));
     TRY(mla_nn_check_float("dy", dy, &operand[X]));
     TRY(mla_nn_check_float("dx", dx, &operand[OUTPUT]));
     TRY(check_pooled(&operand[OUTPUT], &operand[X], indices, params, &operand[2], &p));
     TRY(mla_nn_check_overlap(operand, 3, 1, 0));
     if (is_empty(&operand[OUTPUT]))
         return mla_nn_end(&call, dx);
-    if (is_global(&p) && !indices) {
+    p.source = image_of(dy);
+    p.target = image_of(dx);
+    if (call.context->backend) {
+        TRY(mla_nn_check_places(&call, operand, 3));
+        TRY(mla_nn_device_pool(&call, &p, NULL, NULL));
+    } else if (indices) {
+        TRY(mla_pool_max_gradient(&call, &p));
+    } else if (is_global(&p)) {
         const float size = (float)(p.axis[0].in * p.axis[1].in * p.axis[2].in);
         const mulacc_tensor divisor = scalar_of(&size);
         mla_nn_elementwise(&call, (slots){dx, dy, &divisor},
                            &(struct elementwise_problem){.op = OP_DIVIDE});
     } else {
-        p.source = image_of(dy);
-        p.target = image_of(dx);
-        if (indices)
-            TRY(mla_pool_max_gradient(&call, &p));
-        else
-            mla_pool_run(&call, &p);
+        mla_pool_run(&call, &p);
     }
     return mla_nn_end(&call, dx);
 }

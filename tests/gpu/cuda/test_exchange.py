@@ -54,6 +54,7 @@ def test_a_jax_array_is_never_written(jax):
         lambda: mulacc.cast(x, "f32", out=Interface(to_device(out))),
         lambda: to_device(out).__setitem__(..., 1),
         lambda: mulacc.quantize(x, out=codes),
+        lambda: nn.batch_norm(x, to_device(out)[0], None, training=True),
     ):
         with pytest.raises(ValueError, match=r"immutable|read-only"):
             action()

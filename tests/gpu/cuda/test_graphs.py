@@ -69,6 +69,8 @@ def test_every_operator_without_out(torch):
             continue  # Only the CPU has it, or the case has an operand of its own on the host.
         if name in ("to_device", "signal.choose_conv_method", "nn.scatter") or not tensors:
             continue
+        if "Philox" in name:
+            continue
         graph, values = torch.cuda.CUDAGraph(), [x.clone() for x in tensors]
         for tensor in tensors:
             tensor.fill_(1)
@@ -85,6 +87,17 @@ def test_every_operator_without_out(torch):
         assert_agree(tuple(to_device(x, "cpu") for x in parts(result)), tuple(expected))
         captured.append(name)
     assert {"matmul", "pack", "conv2d", "fft.rfftn", "nn.attention", "nn.top_k"} < set(captured)
+
+
+def test_a_mask_that_would_repeat_is_refused(torch):
+    x, generator, graph = torch.ones(8, device="cuda"), nn.Philox(1), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        x += 1
+        for action in (lambda: generator.dropout(x), lambda: generator.bits(8, device="cuda")):
+            with pytest.raises(TypeError, match="Philox cannot be captured"):
+                action()
+    graph.replay()
+    assert (generator.offset, x.tolist()) == (0, [2] * 8)
 
 
 @pytest.mark.parametrize("way", ["call", "stream", "bind", "capture", "bind_inside", "nested"])

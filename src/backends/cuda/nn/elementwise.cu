@@ -1,4 +1,5 @@
 // The rows of base/elementwise.h, for any types and strides.
+#include "backends/cuda/nn/derivatives.cuh"
 #include "backends/cuda/nn/short_results.cuh"
 #include "backends/cuda/nn/spread.cuh"
 
@@ -9,6 +10,10 @@ constexpr int THREADS = 128;
 #define APPLY_ROW(NAME, vector, scalar, ...)                                                       \
     case MULACC_##NAME:                                                                            \
         return each([=]([[maybe_unused]] float x, [[maybe_unused]] float y) { return scalar; });
+
+#define APPLY_GRADIENT_ROW(NAME, ...)                                                              \
+    CASE_OF_GRADIENT_ROW(NAME)                                                                     \
+    return each([=](float x, float dy) { return gradient_of<MULACC_##NAME>(x, dy, low, high); });
 
 template <int COUNT>
 DEVICE void apply(const device_elementwise &e, float (&xs)[COUNT], const float (&ys)[COUNT]) {
@@ -22,7 +27,7 @@ DEVICE void apply(const device_elementwise &e, float (&xs)[COUNT], const float (
         return each([](float x, float) { return short_gelu(x); });
     if (e.type[AT_OUT] != MULACC_F32 && e.function == MULACC_SILU)
         return each([](float x, float) { return short_silu(x); });
-    switch (e.function) { EACH_ELEMENTWISE(APPLY_ROW) }
+    switch (e.function) { EACH_ELEMENTWISE(APPLY_ROW) EACH_ACTIVATION(APPLY_GRADIENT_ROW) }
     __trap();
 }
 
@@ -238,6 +243,7 @@ mulacc_status run_transposing(const session &s, const device_elementwise &e, int
 mulacc_status run_elementwise(session &s, const device_elementwise &e, mulacc_choice *) {
     switch (e.function) {
         EACH_ELEMENTWISE(CASE_OF_ROW)
+        EACH_ACTIVATION(CASE_OF_GRADIENT_ROW)
         break;
     default:
         return FAIL(MULACC_ERROR_UNSUPPORTED, "the cuda back end has no element-wise function %d",

@@ -3,19 +3,7 @@
 #pragma once
 
 #include "backends/cuda/epilogue/activation.cuh"
-
-constexpr float LOG2_E = 1.44269504F;
-
-// It flushes a subnormal result to 0.
-DEVICE float fast_exp2(float x) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
-DEVICE float maximum_or_nan(float x, float y) {
-    asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
-    return x;
-}
+#include "backends/cuda/nn/quick_math.cuh"
 
 // The divisor is scaled by 2^-24, so that it does not overflow while the result is above 0.
 DEVICE float short_silu(float x) {

@@ -4,15 +4,15 @@
 /* A round is a chain of multiplications, so several vectors of blocks go side by side. */
 enum { WORDS = 4, CHAINS = VECTOR_REGISTERS / 8, AT_ONCE = CHAINS * LANES };
 
-/* The multipliers and the increments of the key are those of Salmon and others (SC 2011). */
 INLINE void philox(const mulacc_philox *state, uvec word[CHAINS][WORDS]) {
     uint32_t key[2] = {(uint32_t)state->seed, (uint32_t)(state->seed >> 32)};
-    for (int round = 0; round < 10; round++, key[0] += 0x9E3779B9, key[1] += 0xBB67AE85) {
+    for (int round = 0; round < PHILOX_ROUNDS;
+         round++, key[0] += PHILOX_KEY_STEP_0, key[1] += PHILOX_KEY_STEP_1) {
         UNROLL
         for (int c = 0; c < CHAINS; c++) {
             uvec *w = word[c], low[2];
-            const uvec high[2] = {v_multiply_wide(w[0], 0xD2511F53, &low[0]),
-                                  v_multiply_wide(w[2], 0xCD9E8D57, &low[1])};
+            const uvec high[2] = {v_multiply_wide(w[0], PHILOX_MULTIPLIER_0, &low[0]),
+                                  v_multiply_wide(w[2], PHILOX_MULTIPLIER_1, &low[1])};
             w[0] = high[1] ^ w[1] ^ key[0];
             w[1] = low[1];
             w[2] = high[0] ^ w[3] ^ key[1];
