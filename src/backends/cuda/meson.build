@@ -22,60 +22,13 @@ endif
 hopper = ['-gencode=arch=compute_90a,code=sm_90a']
 portable = (get_option('lean_cuda') ? [] : hopper) + ['-gencode=arch=compute_80,code=[sm_80,compute_80]']
 
+cuda_sources = ['backend']
+foreach family : ['conv', 'epilogue', 'fft', 'format', 'gemm', 'nn', 'runtime']
+  subdir(family)
+endforeach
+
 cuda_objects = []
-foreach name : [
-  'backend',
-  'conv/conv',
-  'conv/direct',
-  'conv/gather',
-  'conv/pipeline',
-  'epilogue/epilogue',
-  'fft/fft',
-  'fft/global_pass',
-  'fft/hopper',
-  'format/convert',
-  'gemm/doubles',
-  'gemm/few_rows',
-  'gemm/few_rows_hopper',
-  'gemm/gemm',
-  'gemm/pipeline',
-  'gemm/simple',
-  'gemm/stage',
-  'gemm/tiling',
-  'gemm/weights',
-  'nn/attention/decode_codes',
-  'nn/attention/decode_hopper',
-  'nn/attention/doubles_hopper',
-  'nn/attention/expand',
-  'nn/attention/general_hopper',
-  'nn/attention/hopper',
-  'nn/attention/merge',
-  'nn/attention/ragged',
-  'nn/attention/select',
-  'nn/attention/tiled_bf16',
-  'nn/attention/tiled_f16',
-  'nn/attention/tiled_f32',
-  'nn/attention/tiling',
-  'nn/attention/wide',
-  'nn/batch_norm',
-  'nn/batch_norm_plan',
-  'nn/cross_entropy',
-  'nn/elementwise',
-  'nn/index',
-  'nn/norm',
-  'nn/pool',
-  'nn/pool_gradient',
-  'nn/pool_plan',
-  'nn/random',
-  'nn/reduce',
-  'nn/rope',
-  'nn/softmax',
-  'nn/team',
-  'nn/tile',
-  'nn/top_k',
-  'runtime/memory',
-  'runtime/runtime',
-]
+foreach name : cuda_sources
   targets = name.endswith('pipeline') or name.endswith('hopper') ? hopper : portable
   cuda_objects += custom_target(
     input: name + '.cu',

@@ -6,6 +6,9 @@ namespace {
 
 // A warp takes a chunk of k at a time, and asks for all its slices before it uses one.
 constexpr int SLICE = 32, SLICES = 4, CHUNK = SLICE * SLICES, MOST_WARPS = 16;
+// The kernel for few rows does not split k among thread blocks. So from this k on, the pipeline is
+// faster unless there are this many columns for each SM. Both are estimates for an H100.
+constexpr int64_t LONG_K = 8192, FEW_ROWS_COLUMNS_PER_SM = 8;
 
 DEVICE uint4 load_weights(const char *from, bool inside) {
     uint4 v = {};
@@ -67,6 +70,16 @@ template <int DOWN> mulacc_status run_rows(const session &s, const operands &f, 
 }
 
 } // namespace
+
+bool suits_few_rows(const session &s, const device_product &p, const operand &b) {
+    const int64_t columns = p.n * p.batch[0] * p.batch[1];
+    if (getenv("NO_FEW"))
+        return false; // KNOB
+    if (getenv("FEW"))
+        return p.m <= MOST_FEW_ROWS; // KNOB
+    return p.m <= MOST_FEW_ROWS && p.k % 8 == 0 && !b.mn_major &&
+           (!s.has_wgmma() || p.k < LONG_K || columns >= FEW_ROWS_COLUMNS_PER_SM * s.on->sm_count);
+}
 
 mulacc_status run_few_rows(const session &s, const operands &f, const epilogue &e) {
     if (s.has_wgmma() && knob("RING", 1))

@@ -13,9 +13,6 @@ constexpr int SHORTEST_SPLIT_TF32_K = 1024;
 constexpr int64_t FAST_SIZE_LIMIT = 1 << 29, MOST_FAST_TILES = 1 << 30, SMALLEST_TILE_SIDE = 32;
 // k is split into at most about one part for each of an H100's SMs.
 constexpr double MOST_PARTS = 128;
-// The kernel for few rows does not split k among thread blocks. So from this k on, the pipeline is
-// faster unless there are this many columns for each SM. Both are estimates for an H100.
-constexpr int64_t LONG_K = 8192, FEW_ROWS_COLUMNS_PER_SM = 8;
 
 enum class method { FMA, WMMA, PIPELINE, DOUBLES, WEIGHTS, FEW_ROWS };
 
@@ -139,16 +136,6 @@ double bytes_held(const device_matrix &m, int64_t rows, int64_t columns, const i
            distinct(m, batch, 0) * distinct(m, batch, 1) * (bits_of(m.type) / 8.0);
 }
 
-bool suits_few_rows(const device_product &p, const operand &b, const session &s) {
-    const int64_t columns = p.n * p.batch[0] * p.batch[1];
-    if (getenv("NO_FEW"))
-        return false; // KNOB
-    if (getenv("FEW"))
-        return p.m <= MOST_FEW_ROWS; // KNOB
-    return p.m <= MOST_FEW_ROWS && p.k % 8 == 0 && !b.mn_major && is_vectorisable(b, p.k) &&
-           (!s.has_wgmma() || p.k < LONG_K || columns >= FEW_ROWS_COLUMNS_PER_SM * s.on->sm_count);
-}
-
 plan choose(const device_product &p, const session &s) {
     const gpu &on = *s.on;
     const mulacc_type a = p.a.codes.type, b = p.b.codes.type;
@@ -179,7 +166,7 @@ plan choose(const device_product &p, const session &s) {
                                 : instruction::BF16;
     if (!integers && is_code(b)) {
         x.how = method::WEIGHTS;
-    } else if (halves && suits_few_rows(p, x.f.b, s)) {
+    } else if (halves && is_vectorisable(x.f.b, p.k) && suits_few_rows(s, p, x.f.b)) {
         x.how = method::FEW_ROWS;
     } else if (integers || halves || p.rounds_to_tf32 || (splits && hopper)) {
         if (!hopper)

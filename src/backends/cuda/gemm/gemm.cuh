@@ -65,6 +65,7 @@ mulacc_status run_weights(const session &s, const operands &f, const device_prod
 
 // Takes up to this many rows of bf16 or f16. Both operands are k-major, and k is a multiple of 8.
 constexpr int MOST_FEW_ROWS = 16;
+bool suits_few_rows(const session &s, const device_product &p, const operand &b);
 mulacc_status run_few_rows(const session &s, const operands &f, const epilogue &e);
 
 // ---- Which tile ----

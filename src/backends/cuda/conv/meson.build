@@ -1,0 +1,6 @@
+cuda_sources += [
+  'conv/conv',
+  'conv/direct',
+  'conv/gather',
+  'conv/pipeline',
+]

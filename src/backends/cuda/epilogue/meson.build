@@ -1,0 +1,3 @@
+cuda_sources += [
+  'epilogue/epilogue',
+]

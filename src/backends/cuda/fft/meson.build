@@ -1,0 +1,5 @@
+cuda_sources += [
+  'fft/fft',
+  'fft/global_pass',
+  'fft/hopper',
+]

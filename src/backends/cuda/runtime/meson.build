@@ -1,0 +1,4 @@
+cuda_sources += [
+  'runtime/memory',
+  'runtime/runtime',
+]
