@@ -19,8 +19,37 @@ endif
 if get_option('werror')
   cuda_flags += ['-Werror=all-warnings', '-Xcompiler=-Werror']
 endif
-hopper = ['-gencode=arch=compute_90a,code=sm_90a']
-portable = (get_option('lean_cuda') ? [] : hopper) + ['-gencode=arch=compute_80,code=[sm_80,compute_80]']
+
+known = run_command(nvcc, '--list-gpu-code', check: true).stdout().split()
+architectures = get_option('gpu_architectures')
+foreach name : architectures
+  if 'sm_' + name not in known or name.to_int() < 80
+    error(f'gpu_architectures has "@name@"; each must be a number from 80 on that `nvcc --list-gpu-code` lists, such as 89')
+  endif
+endforeach
+nvidia_smi = find_program('nvidia-smi', required: false)
+if architectures.length() == 0 and nvidia_smi.found()
+  present = run_command(nvidia_smi, '--query-gpu=compute_cap', '--format=csv,noheader', check: false)
+  foreach name : present.stdout().replace('.', '').split()
+    if 'sm_' + name in known and name.to_int() >= 80 and name not in architectures
+      architectures += name
+    endif
+  endforeach
+endif
+if architectures.length() == 0
+  # A GPU runs the machine code of any earlier one with the same major version.
+  architectures = ['80', '90', '100', '120']
+endif
+summary('CUDA architectures', architectures, list_sep: ', ')
+
+# Every GPU but Hopper runs what is written for sm_80, and its PTX serves those that are not named.
+# Hopper's own files are always linked, but without that architecture they never run.
+hopper = ['-gencode=arch=compute_90a,code=' + ('90' in architectures ? 'sm_90a' : 'compute_90a')]
+codes = ['compute_80']
+foreach name : architectures
+  codes += name == '90' ? [] : ['sm_' + name]
+endforeach
+portable = ('90' in architectures ? hopper : []) + ['-gencode=arch=compute_80,code=[' + ','.join(codes) + ']']
 
 cuda_sources = ['backend']
 foreach family : ['conv', 'epilogue', 'fft', 'format', 'gemm', 'nn', 'runtime']

@@ -105,8 +105,22 @@ mulacc_status make_pool(gpu &g) {
     return status_of(cudaMemPoolSetAttribute(g.pool, cudaMemPoolAttrReleaseThreshold, &kept));
 }
 
+__global__ void empty_kernel() {}
+
+// A Hopper GPU that the plug-in was not built for runs the PTX for sm_80, which has no clusters and
+// does not wait for the kernel ahead. So it is treated as an A100.
+mulacc_status match_code(gpu &g) {
+    if (g.major != 9)
+        return MULACC_OK;
+    cudaFuncAttributes code;
+    TRY(cudaFuncGetAttributes(&code, empty_kernel));
+    g.major = code.ptxVersion / 10;
+    return MULACC_OK;
+}
+
 mulacc_status make_resources(gpu &g) {
     const relaxed_capture relaxed; // The first call may come while a graph is captured.
+    TRY(match_code(g));
     if (!g.pool)
         TRY(make_pool(g));
     if (!g.idle)
