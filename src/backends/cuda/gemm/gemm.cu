@@ -1,20 +1,16 @@
 // Chooses how a product runs, and enqueues its kernels.
-#include "backends/cuda/gemm/gemm.cuh"
+#include "backends/cuda/gemm/operands.cuh"
 
 #include <cmath>
 
 namespace {
 
-// A shorter k leaves the fast kernels' stages mostly empty. This is an estimate.
-constexpr int SHORTEST_FAST_K = 16;
 // A shorter sum is so accurate in f32 that three TF32 products would double its error.
 constexpr int SHORTEST_SPLIT_TF32_K = 1024;
-// The fast kernels count lines, steps and tiles in 32 bits, with room for padding and splitting.
-constexpr int64_t FAST_SIZE_LIMIT = 1 << 29, MOST_FAST_TILES = 1 << 30, SMALLEST_TILE_SIDE = 32;
 // k is split into at most about one part for each of an H100's SMs.
 constexpr double MOST_PARTS = 128;
 
-enum class method { FMA, WMMA, PIPELINE, DOUBLES, WEIGHTS, FEW_ROWS };
+enum class method { FMA, WMMA, PIPELINE, DOUBLES, FEW_ROWS };
 
 struct plan : tiling {
     method how;
@@ -25,16 +21,10 @@ struct plan : tiling {
     int64_t bytes; // of scratch; the data of what lies there is 1 + its offset, until it is placed
 };
 
-device_matrix transposed(device_matrix m) {
-    std::swap(m.row, m.column);
-    return m;
-}
-
 // Kernels store along rows, so a column-major output is computed as its transpose.
 device_product oriented(device_product p) {
     const device_matrix &out = p.out.codes;
-    const bool weights = p.accumulator != MULACC_S32 && is_code(p.b.codes.type);
-    if (weights || p.gated || p.m == 1 || (p.n > 1 && std::abs(out.row) >= std::abs(out.column)))
+    if (p.gated || p.m == 1 || (p.n > 1 && std::abs(out.row) >= std::abs(out.column)))
         return p;
     std::swap(p.m, p.n);
     std::swap(p.a, p.b);
@@ -44,27 +34,6 @@ device_product oriented(device_product p) {
     }
     return p;
 }
-
-// Whether TMA and 16-byte loads can read it where it lies.
-bool is_vectorisable(const operand &f, int64_t k) {
-    const int64_t unit = 16 * elements_per_byte(f.type), runs = f.mn_major ? k : f.lines;
-    const int64_t dense = f.mn_major ? f.row : f.column, apart = f.mn_major ? f.column : f.row;
-    const auto suits = [=](int64_t stride) {
-        return stride % unit == 0 && stride >= 0 && stride < TMA_STRIDE_LIMIT;
-    };
-    return reinterpret_cast<uintptr_t>(f.data) % 16 == 0 && dense == bytes_of(f.type) &&
-           (runs == 1 || (apart && suits(apart))) && suits(f.batch[0]) && suits(f.batch[1]);
-}
-
-operand operand_of(const device_matrix &m, int64_t lines, int64_t k) {
-    operand f = {m, lines, false};
-    f.mn_major = !is_vectorisable(f, k) && std::abs(m.row) < std::abs(m.column);
-    return f;
-}
-
-// TMA needs lines on 16-byte boundaries. Lines of 1 KiB or more start on a cache line, which wastes
-// at most an eighth.
-int64_t pitch_for(int64_t line_bytes) { return round_up(line_bytes, line_bytes < 1024 ? 16 : 128); }
 
 // Reserves lines of `pitch` bytes for each item in which `like` differs.
 device_matrix reserve(plan &x, const operand &like, mulacc_type type, int64_t pitch) {
@@ -91,8 +60,8 @@ void plan_staging(const device_product &p, plan &x) {
         const bool up_is_aligned = !p.gated || i == 0 || p.n / 2 * bytes_of(type) % 16 == 0;
         const bool takes_mn_major = up_is_aligned && (x.how == method::DOUBLES ||
                                                       (x.how == method::PIPELINE && is_half(type)));
-        x.stages[i] = !is_vectorisable(f, p.k) || (f.mn_major && !takes_mn_major) ||
-                      type != f.type || splits || (x.how == method::WEIGHTS && i == 0 && line % 16);
+        x.stages[i] =
+            !is_vectorisable(f, p.k) || (f.mn_major && !takes_mn_major) || type != f.type || splits;
         x.f.b_is_ready &= i == 0 || !x.stages[i];
         if (x.stages[i])
             f = {reserve(x, f, type, splits ? round_up(2 * line, 128) : pitch_for(line)), f.lines,
@@ -131,11 +100,6 @@ void plan_tiles(const device_product &p, const gpu &on, double room, plan &x) {
     }
 }
 
-double bytes_held(const device_matrix &m, int64_t rows, int64_t columns, const int batch[2]) {
-    return static_cast<double>(m.row ? rows : 1) * static_cast<double>(m.column ? columns : 1) *
-           distinct(m, batch, 0) * distinct(m, batch, 1) * (bits_of(m.type) / 8.0);
-}
-
 plan choose(const device_product &p, const session &s) {
     const gpu &on = *s.on;
     const mulacc_type a = p.a.codes.type, b = p.b.codes.type;
@@ -150,11 +114,7 @@ plan choose(const device_product &p, const session &s) {
                                {static_cast<int>(p.batch[0]), static_cast<int>(p.batch[1])},
                                p.gated,
                                p.is_packed};
-    const double tiles = static_cast<double>(div_up(p.m, SMALLEST_TILE_SIDE)) *
-                         static_cast<double>(div_up(p.n, SMALLEST_TILE_SIDE)) *
-                         static_cast<double>(p.batch[0] * p.batch[1]);
-    if (p.k < SHORTEST_FAST_K || exact_order || p.quantization.has_table ||
-        std::max({p.m, p.n, p.k}) >= FAST_SIZE_LIMIT || tiles > MOST_FAST_TILES)
+    if (exact_order || !suits_fast_kernels(p))
         return simple;
 
     plan x = simple;
@@ -164,9 +124,7 @@ plan choose(const device_product &p, const session &s) {
              : p.rounds_to_tf32 ? instruction::TF32
              : a == MULACC_F16  ? instruction::F16
                                 : instruction::BF16;
-    if (!integers && is_code(b)) {
-        x.how = method::WEIGHTS;
-    } else if (halves && is_vectorisable(x.f.b, p.k) && suits_few_rows(s, p, x.f.b)) {
+    if (halves && is_vectorisable(x.f.b, p.k) && suits_few_rows(s, p, x.f.b)) {
         x.how = method::FEW_ROWS;
     } else if (integers || halves || p.rounds_to_tf32 || (splits && hopper)) {
         if (!hopper)
@@ -178,10 +136,7 @@ plan choose(const device_product &p, const session &s) {
     } else {
         return simple;
     }
-    // The docs promise a workspace of at most twice the operands' size.
-    const double room = 2 * (bytes_held(p.a.codes, p.m, p.k, x.f.batch) +
-                             bytes_held(p.b.codes, p.k, p.n, x.f.batch) +
-                             bytes_held(p.out.codes, p.m, p.gated ? p.n / 2 : p.n, x.f.batch));
+    const double room = most_workspace(p);
     plan_staging(p, x);
     if (x.how == method::PIPELINE || x.how == method::DOUBLES)
         plan_tiles(p, on, room, x);
@@ -192,7 +147,6 @@ mulacc_choice choice_of(const plan &x) {
     static const char *const methods[] = {"tiled", "staged", "split", "staged and split"};
     const char *kernel = x.how == method::PIPELINE   ? PIPELINE_TILES[x.tile].name
                          : x.how == method::DOUBLES  ? DOUBLE_TILES[x.tile].name
-                         : x.how == method::WEIGHTS  ? "mma_weights"
                          : x.how == method::FEW_ROWS ? "mma_few_rows"
                          : x.how == method::WMMA     ? "mma_simple"
                                                      : "fma_simple";
@@ -223,8 +177,6 @@ mulacc_status run(session &s, const device_product &p, plan &x) {
         }
     }
     const epilogue whole = epilogue_of(p, x.line_sums, s.on->faults);
-    if (x.how == method::WEIGHTS)
-        return run_weights(s, x.f, p, whole);
     if (x.how == method::FEW_ROWS)
         return run_few_rows(s, x.f, whole);
     if (x.parts > 1) {
@@ -250,6 +202,8 @@ mulacc_status run_gemm(session &s, const device_product &product, mulacc_choice 
     if (std::max(product.batch[0], product.batch[1]) > INT32_MAX)
         return FAIL(MULACC_ERROR_UNSUPPORTED,
                     "on the cuda back end, a batch axis must have under 2^31 items");
+    if (has_quantised_weights(product))
+        return run_weights(s, product, choice);
     const device_product p = oriented(product);
     plan x = choose(p, s);
     *choice = choice_of(x);

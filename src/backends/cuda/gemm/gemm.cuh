@@ -58,15 +58,16 @@ constexpr tile_size DOUBLE_TILES[] = {
     {128, 128, "mma_f64_128x128"}, {64, 64, "mma_f64_64x64"}, {32, 64, "mma_f64_32x64"}};
 mulacc_status run_doubles(const session &s, const operands &f, int tile, const epilogue &e);
 
-// Takes a float A, whose lines have zeros up to a 16-byte boundary, and an integer B without a
-// table.
-mulacc_status run_weights(const session &s, const operands &f, const device_product &p,
-                          const epilogue &e);
-
 // Takes up to this many rows of bf16 or f16. Both operands are k-major, and k is a multiple of 8.
 constexpr int MOST_FEW_ROWS = 16;
 bool suits_few_rows(const session &s, const device_product &p, const operand &b);
 mulacc_status run_few_rows(const session &s, const operands &f, const epilogue &e);
+
+// ---- Float activations by quantised weights ----
+
+bool has_quantised_weights(const device_product &p);
+// Plans such a product, and runs it if the call does. It may hand widened weights to `run_gemm`.
+mulacc_status run_weights(session &s, const device_product &p, mulacc_choice *choice);
 
 // ---- Which tile ----
 

@@ -1,11 +1,15 @@
 cuda_sources += [
   'gemm/doubles',
-  'gemm/few_rows',
-  'gemm/few_rows_hopper',
   'gemm/gemm',
   'gemm/pipeline',
   'gemm/simple',
   'gemm/stage',
   'gemm/tiling',
+]
+
+# These are for a few rows, and for quantised weights.
+cuda_sources += [
+  'gemm/few_rows',
+  'gemm/few_rows_hopper',
   'gemm/weights',
 ]

@@ -4,6 +4,7 @@
 // A code less its zero point is exact in 16 bits, and a scale multiplies its group's f32 sum. An
 // f32 activation goes as three bf16 parts. So no accuracy is lost.
 #include "backends/cuda/gemm/few_rows.cuh"
+#include "backends/cuda/gemm/operands.cuh"
 
 namespace {
 
@@ -302,10 +303,57 @@ template <class A> mulacc_status run_type(const session &s, const problem &p, co
 
 } // namespace
 
-mulacc_status run_weights(const session &s, const operands &f, const device_product &product,
-                          const epilogue &e) {
-    const problem p = {f, product.b.scale, product.b.zero, product.quantization.group_shift};
-    return (f.a.type == MULACC_BF16  ? run_type<__nv_bfloat16>
-            : f.a.type == MULACC_F16 ? run_type<__half>
-                                     : run_type<float>)(s, p, e);
+bool has_quantised_weights(const device_product &p) {
+    return p.accumulator != MULACC_S32 && is_code(p.b.codes.type);
+}
+
+mulacc_status run_weights(session &s, const device_product &p, mulacc_choice *choice) {
+    operands f = {operand_of(p.a.codes, p.m, p.k),
+                  operand_of(transposed(p.b.codes), p.n, p.k),
+                  p.k,
+                  0,
+                  {static_cast<int>(p.batch[0]), static_cast<int>(p.batch[1])},
+                  p.gated};
+    int64_t bytes[2] = {};
+    operand staged[2];
+    for (int i = 0; i < 2; i++) {
+        const operand &x = i ? f.b : f.a;
+        const int64_t line = div_up(p.k * bits_of(x.type), 8), units = elements_per_byte(x.type);
+        if (is_vectorisable(x, p.k) && !x.mn_major && (i || line % 16 == 0))
+            continue;
+        const int64_t item = x.lines * pitch_for(line), first = distinct(x, f.batch, 0);
+        staged[i] = {{nullptr,
+                      pitch_for(line) * units,
+                      bytes_of(x.type),
+                      {x.batch[0] ? item * units : 0, x.batch[1] ? first * item * units : 0},
+                      x.type},
+                     x.lines,
+                     false};
+        bytes[i] = round_up(item * first * distinct(x, f.batch, 1), SCRATCH_ALIGNMENT);
+    }
+    const int64_t all = bytes[0] + bytes[1], asked = all ? all + SCRATCH_ALIGNMENT - 1 : 0;
+    if (!suits_fast_kernels(p) || p.reproducible || p.quantization.has_table ||
+        static_cast<double>(asked) > most_workspace(p)) {
+        *choice = {sizeof *choice, 1, 0, "fma_simple", "tiled"};
+        return s.call.runs ? run_simple(s, p, false) : MULACC_OK;
+    }
+    *choice = {sizeof *choice, 1, static_cast<uint64_t>(asked), "mma_weights",
+               all ? "staged" : "tiled"};
+    if (!s.call.runs)
+        return MULACC_OK;
+    char *scratch = nullptr;
+    if (all)
+        TRY(s.borrow(all, &scratch));
+    for (int i = 0; i < 2; scratch += bytes[i++])
+        if (operand &x = i ? f.b : f.a; bytes[i]) {
+            staged[i].data = scratch;
+            TRY(stage(s, x, staged[i], p.k, f.batch, false));
+            x = staged[i];
+        }
+    const device_matrix no_line_sums[2] = {};
+    return (f.a.type == MULACC_BF16 ? run_type<__nv_bfloat16>
+            : f.a.type == MULACC_F16
+                ? run_type<__half>
+                : run_type<float>)(s, {f, p.b.scale, p.b.zero, p.quantization.group_shift},
+                                   epilogue_of(p, no_line_sums, s.on->faults));
 }
