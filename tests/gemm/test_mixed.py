@@ -1,5 +1,7 @@
 """Products in low precision."""
 
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -140,6 +142,39 @@ def test_quantize_a(dtype, group_size):
     result = mulacc.matmul(a, packed, quantize_a=True)
     assert np.isnan(result).all(1).tolist() == [i == 4 for i in range(30)]
     assert not result[5].any()
+
+
+@pytest.mark.parametrize("huge", ["a", "b"])
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        *itertools.product(("int8", "uint8", "int4", "uint4"), ({}, {"group_size": 32})),
+        ("int8", {"group_size": 128}),
+        ("int4", {"group_size": 64, "table": TABLE}),
+    ],
+)
+def test_a_huge_factor_does_not_overflow_a_finite_product(dtype, options, huge):
+    def quantized(w):
+        return mulacc.quantize(w, dtype, axis=0 if options else 1, **options)
+
+    # One sign makes the sums of codes large, and some rows or columns stay as they were.
+    usual_a, usual_w = np.abs(normal(40, 2300)) / 1024, np.abs(normal(2300, 70)) / 1024
+    a, w, is_usual = usual_a.copy(), usual_w.copy(), np.ones((40, 70), bool)
+    if huge == "a":
+        a[::3], is_usual[::3] = np.ldexp(a[::3], 134), False
+    else:
+        w[:, ::3], is_usual[:, ::3] = np.ldexp(w[:, ::3], 134), False
+    q, usual_q = quantized(w), quantized(usual_w)
+    rounded = mulacc.dequantize(mulacc.quantize(a, group_size=options.get("group_size", 128)))
+    for quantize_a in [False] if "table" in options else [False, True]:
+        want = (rounded if quantize_a else a).astype(float) @ mulacc.dequantize(q).astype(float)
+        for context, packs in itertools.product(CONTEXTS, (False, True)):
+            b, usual_b = (mulacc.pack(x, context=context) if packs else x for x in (q, usual_q))
+            for m in (1, 2, 3, 4, 7, 16, 17, 40):
+                got = mulacc.matmul(a[:m], b, quantize_a=quantize_a, context=context)
+                np.testing.assert_allclose(got, want[:m], 2e-5, equal_nan=False)
+                usual = mulacc.matmul(usual_a[:m], usual_b, quantize_a=quantize_a, context=context)
+                np.testing.assert_array_equal(got[is_usual[:m]], usual[is_usual[:m]])
 
 
 def test_tf32_only_when_asked():

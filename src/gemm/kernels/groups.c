@@ -1,6 +1,6 @@
 /* The microkernel for an A that was quantised on the fly: integer sums within each group of steps,
  * which are then scaled and added in f32. */
-#include "gemm/kernels/tile_loops.h"
+#include "gemm/kernels/overflow.h"
 #include "simd/dot.h"
 
 /* The scales are a stream of their own, which is prefetched this many groups ahead. An estimate. */
@@ -80,8 +80,17 @@ INLINE void start_group(int rows, bool nibbles, accumulators acc, const char *su
     }
 }
 
-INLINE void tile_of(int rows, bool nibbles, struct microkernel_args *args, int64_t row,
-                    int64_t micropanel, struct b_prefetcher prefetcher, accumulators total) {
+/* Adds a group's sum. The smaller scale can overflow it only if both together do, and so it comes
+ * first when `careful`. A's scale may be NaN. */
+INLINE vec add_group(bool careful, vec total, vec sum, vec b_scale, vec a_scale) {
+    const vec first = careful ? v_min(a_scale, b_scale) : b_scale;
+    const vec second = careful ? v_max(b_scale, a_scale) : a_scale;
+    return v_fma(v_to_float((ivec)sum) * first, second, total);
+}
+
+INLINE void tile_of(int rows, bool nibbles, bool careful, struct microkernel_args *args,
+                    int64_t row, int64_t micropanel, struct b_prefetcher prefetcher,
+                    accumulators total) {
     const int depth = nibbles ? 8 : 4;
     const struct micropanels *b = args->micropanels;
     const ptrdiff_t a_row = args->a_row, next = b->group_shift != ONE_GROUP;
@@ -116,8 +125,7 @@ INLINE void tile_of(int rows, bool nibbles, struct microkernel_args *args, int64
             for (int i = 0; i < rows; i++) {
                 const real a_scale =
                     load_real(summaries + i * a_row + offsetof(struct row_summary, scale));
-                total[i][j] =
-                    v_fma(v_to_float((ivec)acc[i][j]) * b_scale, v_splat(a_scale), total[i][j]);
+                total[i][j] = add_group(careful, total[i][j], acc[i][j], b_scale, v_splat(a_scale));
             }
         }
         summaries += sizeof(struct row_summary);
@@ -126,15 +134,22 @@ INLINE void tile_of(int rows, bool nibbles, struct microkernel_args *args, int64
     }
 }
 
+static __attribute__((noinline)) void redo_row(struct microkernel_args *args, int64_t row,
+                                               int64_t micropanel, accumulators total) {
+    tile_of(1, args->micropanels->type == MULACC_S4, true, args, row, micropanel,
+            (struct b_prefetcher){args->b, 0}, total);
+}
+
 INLINE void tile(int rows, struct microkernel_args *args, int64_t row, int64_t micropanel,
                  struct b_prefetcher prefetcher) {
     accumulators total;
     clear_accumulators(rows, total);
     in_memory(total);
     if (args->micropanels->type == MULACC_S4)
-        tile_of(rows, true, args, row, micropanel, prefetcher, total);
+        tile_of(rows, true, false, args, row, micropanel, prefetcher, total);
     else
-        tile_of(rows, false, args, row, micropanel, prefetcher, total);
+        tile_of(rows, false, false, args, row, micropanel, prefetcher, total);
+    redo_overflows(redo_row, rows, total, args, row, micropanel);
     store_accumulators(rows, TILE_VECTORS, false, total, args, row, micropanel);
 }
 

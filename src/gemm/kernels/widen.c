@@ -1,7 +1,7 @@
 /* f32 arithmetic on a B that is stored in low precision. For many rows a panel is expanded once.
  * For a few, each code is widened in a register as it comes from memory, and a group's scale
  * multiplies the group's sum. */
-#include "gemm/kernels/tile_loops.h"
+#include "gemm/kernels/overflow.h"
 #include "gemm/kernels/weight_stream.h"
 
 /* These are constants wherever these functions are inlined. */
@@ -157,6 +157,24 @@ INLINE void tile_of(struct coding c, int rows, struct microkernel_args *args, in
     }
 }
 
+/* Multiplies by the weights' values, as many rows do, in pieces that lie within any group. */
+static __attribute__((noinline)) void redo_row(struct microkernel_args *args, int64_t row,
+                                               int64_t micropanel, accumulators total) {
+    enum { SHORTEST_GROUP = 32 };
+    vec values[SHORTEST_GROUP][TILE_VECTORS];
+    const char *a = args->a + row * args->a_row;
+    for (int64_t l = 0; l < args->steps; l += SHORTEST_GROUP) {
+        const int64_t steps = min64(SHORTEST_GROUP, args->steps - l);
+        const struct micropanels b = micropanels_at(*args->micropanels, l, micropanel);
+        PER_VARIANT(expand)(&b, steps, NR, (char *)values, 0);
+        for (int64_t step = 0; step < steps; step++, a += REAL_BYTES) {
+            UNROLL
+            for (int j = 0; j < TILE_VECTORS; j++)
+                total[0][j] = v_fma(v_splat(load_real(a)), values[step][j], total[0][j]);
+        }
+    }
+}
+
 INLINE void tile(int rows, struct microkernel_args *args, int64_t row, int64_t micropanel,
                  struct b_prefetcher prefetcher) {
     const mulacc_type type = args->micropanels->type;
@@ -185,6 +203,8 @@ INLINE void tile(int rows, struct microkernel_args *args, int64_t row, int64_t m
     else
         tile_of((struct coding){MULACC_S4, false}, rows, args, row, micropanel, prefetcher, NULL,
                 total);
+    if (is_integer(type))
+        redo_overflows(redo_row, rows, total, args, row, micropanel);
     store_accumulators(rows, TILE_VECTORS, false, total, args, row, micropanel);
 }
 
