@@ -1,6 +1,6 @@
 """Times attention on the CPU, in the calls that llama.cpp makes and beside PyTorch.
 
-python bench/attention.py [--threads N] [prompt] [decode] [torch]
+python bench/attention.py [--threads N] [prompt] [decode] [bf16] [torch]
 """
 
 import argparse
@@ -108,6 +108,26 @@ def decode() -> None:
         )
 
 
+def bf16_instructions(threads: int) -> None:
+    """Time bf16 operands with the CPU's instructions for them, as speeds over that without."""
+    without = mulacc.Context(threads=threads, disable="avx512_bf16 neon_bf16")
+    print("heads        queries  keys  without ms  scores  round_weights")
+    for (heads, key_heads, width), (queries, keys) in itertools.product(
+        HEADS, [(4, 2048), (16, 2048), (1024, 1024)]
+    ):
+        shapes = (heads, queries), (key_heads, keys), (key_heads, keys)
+        arrays = [by_tokens(ml_dtypes.bfloat16, *shape, width) for shape in shapes]
+        bound = partial(mulacc.bind, nn.attention, *arrays, causal=True)
+        calls = bound(context=without), bound(), bound(round_weights=True)
+        for call in calls[1:]:
+            np.testing.assert_allclose(call().astype("f"), calls[0]().astype("f"), 0, 0.04)
+        first, second, third = seconds(*calls)
+        print(
+            f"{heads:2}/{key_heads} x {width:3} {queries:9} {keys:5} {first * 1e3:11.3f}"
+            f" {first / second:7.2f} {first / third:14.2f}"
+        )
+
+
 def beside_torch(threads: int) -> None:
     """Time dense operands of one type beside scaled_dot_product_attention."""
     import torch
@@ -142,10 +162,15 @@ def main() -> None:
     """Print the tables that the command line names, or all of them."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("tables", nargs="*", help="any of prompt, decode and torch")
+    parser.add_argument("tables", nargs="*", help="any of prompt, decode, bf16 and torch")
     arguments = parser.parse_args()
     mulacc.set_num_threads(arguments.threads)
-    tables = {"prompt": prompt, "decode": decode, "torch": partial(beside_torch, arguments.threads)}
+    tables = {
+        "prompt": prompt,
+        "decode": decode,
+        "bf16": partial(bf16_instructions, arguments.threads),
+        "torch": partial(beside_torch, arguments.threads),
+    }
     for name in arguments.tables or tables:
         tables[name]()
 

@@ -90,7 +90,7 @@ static void attend_block(const struct task *t, int64_t row, const struct sight *
     struct range keys = intersection(block->keys, sight->any);
     if (!length_of(keys))
         return;
-    if (t->plan->rounds_weights) { /* The keys go in the block's pairs. */
+    if (rounds_weights(t)) { /* The keys go in the block's pairs. */
         keys.begin -= (keys.begin - block->keys.begin) % 2;
         keys.end = min64(block->keys.end, keys.end + length_of(keys) % 2);
     }
@@ -135,8 +135,7 @@ static void attend_segment(const struct task *t, const struct sight *sights, str
         b->denominator[row] = 0;
     }
     /* How rounded weights pair up decides bits, so then a block does not depend on the task. */
-    const struct range to_read =
-        t->plan->rounds_weights ? keys_of_sequence(t->p, &t->sequence) : keys;
+    const struct range to_read = rounds_weights(t) ? keys_of_sequence(t->p, &t->sequence) : keys;
     const int64_t end = min64(keys.end, start + KEY_SEGMENT);
     for (int64_t first = max64(start, keys.begin / KEY_BLOCK * KEY_BLOCK); first < end;
          first += KEY_BLOCK) {

@@ -53,7 +53,7 @@ int64_t mla_attention_buffers(const struct attention_problem *p, const struct at
     buffers->staging = take(memory, &used, few_rows ? 0 : at_once * partial_pitch(longest_row));
     buffers->merged = take(memory, &used, rows * partial_pitch(value_width));
     buffers->columns =
-        take(memory, &used, plan->rounds_weights * value_width * COLUMN_BYTES / word);
+        take(memory, &used, plan->may_round_weights * value_width * COLUMN_BYTES / word);
     return used;
 }
 
@@ -134,7 +134,7 @@ static double plan_many_rows(const struct attention_problem *p, const struct nn_
     if (p->q.line.type == MULACC_BF16 && p->k.elements.line.type == MULACC_BF16 &&
         !call->reproducible)
         plan->bf16 = find_bf16_kernel(cpu->features, plan->gemm);
-    plan->rounds_weights =
+    plan->may_round_weights =
         plan->bf16 && p->may_round_weights && p->v.elements.line.type == MULACC_BF16;
     return (double)key_heads * (double)(splits + (ragged ? p->batch - 1 : 0));
 }

@@ -37,7 +37,7 @@ struct attention_plan {
     /* many_rows.c takes the others, this many rows to a task. It is 0 if there can be none. */
     int64_t task_rows;
     const struct gemm_kernel *bf16; /* NULL, or the kernel of its first product */
-    bool rounds_weights;            /* whether that is the kernel of the second too */
+    bool may_round_weights;         /* whether that may be the kernel of the second too */
 };
 
 /* What `causal`, the window and the mask let a query see. If the heads share the mask, many_rows.c

@@ -103,8 +103,8 @@ void mla_attention_read_block(const struct task *t, struct key_block *block) {
     const struct attention_buffers *b = &t->buffer;
     ASSUME(length_of(block->keys) > 0 && length_of(block->keys) <= KEY_BLOCK);
     block->k = read_rows(t, &t->p->k, block->keys, t->plan->bf16, b->keys);
-    block->v = read_rows(t, &t->p->v, block->keys, t->plan->rounds_weights, b->values);
-    if (!t->plan->rounds_weights)
+    block->v = read_rows(t, &t->p->v, block->keys, rounds_weights(t), b->values);
+    if (!rounds_weights(t))
         return;
     /* The steps of the second product are keys, and those of a word must be adjacent. */
     const struct operand_block values = {.codes = view_transposed(block->v), .type = MULACC_BF16};
@@ -153,9 +153,9 @@ void mla_attention_weigh(const struct task *t, const struct key_block *block, st
                          int64_t row) {
     const struct attention_buffers *b = &t->buffer;
     const int64_t rows = rows_from(t, row), width = t->p->v.width;
-    if (t->plan->rounds_weights)
+    if (rounds_weights(t))
         t->kernel->round_weights(b->scores, length_of(keys), rows, t->plan->gemm->nr);
-    multiply(t, t->plan->rounds_weights, width, rows, length_of(keys),
+    multiply(t, rounds_weights(t), width, rows, length_of(keys),
              view_transposed(view_at(block->v, keys.begin - block->keys.begin, 0)), b->scores,
              b->accumulators + row * width, true);
 }

@@ -32,6 +32,14 @@ static inline void start_task(struct task *t, const struct attention_problem *p,
     t->rows = t->sequence.queries * p->group;
 }
 
+/* Whether the second product is in bf16. That has to transpose the values, which on Zen 5 only
+ * pays with more than this many rows. */
+static inline bool rounds_weights(const struct task *t) {
+    enum { ROWS_TO_REPAY_A_TRANSPOSE = 48 };
+    return t->plan->may_round_weights &&
+           t->sequence.queries * t->p->group > ROWS_TO_REPAY_A_TRANSPOSE;
+}
+
 struct place {
     int64_t key_head, head, query;
 };
