@@ -5,10 +5,12 @@
 namespace {
 
 // A warp takes a chunk of k at a time, and asks for all its slices before it uses one.
-constexpr int SLICE = 32, SLICES = 4, CHUNK = SLICE * SLICES, MOST_WARPS = 16;
+constexpr int SLICE = 32, SLICES = 4, CHUNK = SLICE * SLICES;
+// With many tiles, small blocks are all resident at once, and so end together.
+constexpr int MOST_WARPS = 16, FEWEST_WARPS = 2;
 // The kernel for few rows does not split k among thread blocks. So from this k on, the pipeline is
-// faster unless there are this many columns for each SM. Both are estimates for an H100.
-constexpr int64_t LONG_K = 8192, FEW_ROWS_COLUMNS_PER_SM = 8;
+// faster unless there are this many columns for each SM and 8 rows. Both were fitted on an H200.
+constexpr int64_t LONG_K = 8192, COLUMNS_PER_SM = 8;
 
 DEVICE uint4 load_weights(const char *from, bool inside) {
     uint4 v = {};
@@ -22,8 +24,7 @@ DEVICE uint4 load_weights(const char *from, bool inside) {
 template <bool F16, int DOWN>
 __global__ __launch_bounds__(32 * MOST_WARPS,
                              2 / DOWN) void few_rows_kernel(const __grid_constant__ operands f,
-                                                            const __grid_constant__ epilogue e,
-                                                            int late) {
+                                                            const __grid_constant__ epilogue e) {
     using Sums = few_rows_sums<1, DOWN>;
     extern __shared__ __align__(16) char memory[];
     const place at = Sums::corner(f, blockIdx.x);
@@ -43,7 +44,7 @@ __global__ __launch_bounds__(32 * MOST_WARPS,
                 w[slice][j] = load_weights(b[j] + 2 * step, step < k);
         if (first < warps * CHUNK)
             await_kernel_ahead();
-        if (first + late * warps * CHUNK >= k)
+        if (first + warps * CHUNK >= k)
             let_next_kernel_start();
         UNROLL
         for (int slice = 0, step = own; slice < SLICES; slice++, step += SLICE)
@@ -61,28 +62,24 @@ __global__ __launch_bounds__(32 * MOST_WARPS,
 template <int DOWN> mulacc_status run_rows(const session &s, const operands &f, const epilogue &e) {
     using Sums = few_rows_sums<1, DOWN>;
     const int64_t tiles = Sums::tiles(f);
-    const int most_warps = tiles <= s.on->sm_count ? MOST_WARPS : tiles > knob("MANY", 9999) * s.on->sm_count ? knob("WARPS", 4) : MOST_WARPS / 2;
+    const int most_warps = tiles <= s.on->sm_count                   ? MOST_WARPS
+                           : DOWN == 1 && tiles > 4 * s.on->sm_count ? FEWEST_WARPS
+                                                                     : MOST_WARPS / 2;
     const int warps = static_cast<int>(std::min<int64_t>(div_up(f.k, CHUNK), most_warps));
     return launch(
         s, f.a.type == MULACC_F16 ? few_rows_kernel<true, DOWN> : few_rows_kernel<false, DOWN>,
-        {tiles, 32 * warps, warps * static_cast<int>(sizeof(typename Sums::warp_sums))}, f, e,
-        knob("LATE", 1));
+        {tiles, 32 * warps, warps * static_cast<int>(sizeof(typename Sums::warp_sums))}, f, e);
 }
 
 } // namespace
 
 bool suits_few_rows(const session &s, const device_product &p, const operand &b) {
     const int64_t columns = p.n * p.batch[0] * p.batch[1];
-    if (getenv("NO_FEW"))
-        return false; // KNOB
-    if (getenv("FEW"))
-        return p.m <= MOST_FEW_ROWS; // KNOB
     return p.m <= MOST_FEW_ROWS && p.k % 8 == 0 && !b.mn_major &&
-           (!s.has_wgmma() || p.k < LONG_K || columns >= FEW_ROWS_COLUMNS_PER_SM * s.on->sm_count);
+           (!s.has_wgmma() || p.k < LONG_K ||
+            columns >= COLUMNS_PER_SM * div_up(p.m, 8) * s.on->sm_count);
 }
 
 mulacc_status run_few_rows(const session &s, const operands &f, const epilogue &e) {
-    if (s.has_wgmma() && knob("RING", 1))
-        return stream_weights(s, f, e);
     return (e.m <= 8 ? run_rows<1> : run_rows<2>)(s, f, e);
 }

@@ -53,13 +53,6 @@ DEVICE void let_next_kernel_start() {
 #endif
 }
 
-inline int knob(const char *name, int otherwise) {
-    return getenv(name) ? atoi(getenv(name)) : otherwise;
-} // KNOB
-
-// This is `run_few_rows` for many weights, on Hopper.
-mulacc_status stream_weights(const session &s, const operands &f, const epilogue &e);
-
 // A thread block's tile is ACROSS times 16 columns, by DOWN times 8 rows.
 template <int ACROSS, int DOWN> struct few_rows_sums {
     static constexpr int COLUMNS = 16 * ACROSS, ROWS = 8 * DOWN;

@@ -10,6 +10,5 @@ cuda_sources += [
 # These are for a few rows, and for quantised weights.
 cuda_sources += [
   'gemm/few_rows',
-  'gemm/few_rows_hopper',
   'gemm/weights',
 ]
