@@ -91,7 +91,7 @@ struct microkernel_args {
     const struct block_matrix *blocks;     /* in its place, for weights in a block format */
     const struct row_form *form;
     bool by_micropanels; /* A hint: finish each micro-panel in turn, since B is in no cache. */
-    bool from_memory;    /* A hint: B is too large for an earlier call to have left it in L2. */
+    bool in_windows;     /* A hint: fetch B several pages at once. See weight_stream.h. */
 };
 
 typedef void microkernel_function(struct microkernel_args *args);

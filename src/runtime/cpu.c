@@ -79,6 +79,17 @@ static uint32_t detect_features(void) {
 #endif
 }
 
+/* No bit describes the prefetchers, but SSE4a marks the cores that have AMD's. */
+static bool prefers_one_stream(void) {
+#if defined(__x86_64__)
+    unsigned unused, ecx = 0;
+    __get_cpuid(0x80000001, &unused, &unused, &ecx, &unused);
+    return ecx & bit_SSE4a;
+#else
+    return false;
+#endif
+}
+
 /* Arm reports no L2 size, and its servers have 1 MiB or more. A size above 2 MiB is shared between
  * cores or made up by a hypervisor; that limit also keeps scratch within its bound. No CPU with
  * AVX2 has less than 256 KiB. */
@@ -93,7 +104,8 @@ struct cpu mla_detect_cpu(void) {
             caches.l2_bytes ? min64(max64(caches.l2_bytes, SMALLEST_L2), LARGEST_L2) : ASSUMED_L2,
         .l3_bytes = caches.l3_bytes,
         .cpus = cpus,
-        .cpus_per_l3 = caches.cpus_per_l3 > 0 ? (int)min64(caches.cpus_per_l3, cpus) : cpus};
+        .cpus_per_l3 = caches.cpus_per_l3 > 0 ? (int)min64(caches.cpus_per_l3, cpus) : cpus,
+        .prefers_one_stream = prefers_one_stream()};
 }
 
 mulacc_status mla_cap_features(const char *source, const char *name, uint32_t *features) {

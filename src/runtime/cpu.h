@@ -2,6 +2,8 @@
 #ifndef MLA_RUNTIME_CPU_H
 #define MLA_RUNTIME_CPU_H
 
+#include <stdbool.h>
+
 #include "mulacc/runtime.h"
 
 enum {
@@ -25,6 +27,9 @@ struct cpu {
     int64_t l3_bytes; /* of one L3, or 0 if the system reports none */
     int cpus;         /* that are online; each hardware thread counts */
     int cpus_per_l3;  /* all of them if the system does not say */
+
+    /* Whether a core reads memory fastest from end to end, rather than several pages at once. */
+    bool prefers_one_stream;
 };
 
 /* The registers that x86 detection reads. They are a struct so that tests can describe any CPU. */

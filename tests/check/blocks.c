@@ -145,6 +145,7 @@ static bool passes_product(const struct conversion_kernel *kernel,
     mla_resolve_context(&base);
     mulacc_context context = *base;
     context.cpu.features = kernel->features;
+    context.cpu.prefers_one_stream = random_between(0, 1);
     const sizes size = {random_between(1, ONE_OF(4, 24)), random_between(1, 70),
                         format->weights * random_between(1, 700 / format->weights)};
     product p =

@@ -64,6 +64,7 @@ static void shrink_blocks(const struct gemm_problem *p, struct gemm_plan *plan) 
     plan->mc = random_between(1, 40);
     plan->prefetch.streams =
         plan->method == TILED && random_between(0, 1) ? NEXT_PANEL_AND_ROWS : NO_STREAMS;
+    plan->prefetch.in_windows = random_between(0, 1);
     if (random_between(0, 3) == 0)
         plan->write_out = THROUGH_SCRATCH;
     if (plan->a.packing == A_IN_PLACE && random_between(0, 3) == 0)

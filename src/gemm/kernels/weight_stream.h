@@ -9,7 +9,11 @@
  *     |<-------- a window ------->|<------------------ the next ----------------->|
  *
  * The hint must be the one for L1, though the lines will have dropped to L2 by the time that they
- * are read. The one for L2 gains nothing there. */
+ * are read. The one for L2 gains nothing there.
+ *
+ * On Zen 5 it is the other way round: one stream reads 35 GB/s, and eight read 25. Without the hint
+ * `in_windows`, the eight prefetches are therefore adjacent and stay `b_prefetch` bytes ahead, and
+ * a whole run is one window. */
 #ifndef MLA_GEMM_KERNELS_WEIGHT_STREAM_H
 #define MLA_GEMM_KERNELS_WEIGHT_STREAM_H
 
@@ -31,6 +35,7 @@ struct weight_runs {
     ptrdiff_t unit_bytes, stride;
     int64_t window; /* in units */
     int passes;     /* the times that the microkernel reads each unit */
+    bool in_windows;
 };
 
 struct weight_stream {
@@ -55,7 +60,8 @@ INLINE void open_window(struct weight_stream *stream) {
     }
     const int64_t units = min64(r->window, r->units - r->done);
     stream->next = r->run + r->done * r->unit_bytes;
-    stream->part = units * r->unit_bytes / WINDOW_PARTS;
+    stream->part =
+        r->in_windows ? units * r->unit_bytes / WINDOW_PARTS : stream->pace / WINDOW_PARTS;
     stream->calls_left = units * r->passes;
     r->done += units;
 }
@@ -68,13 +74,23 @@ INLINE struct weight_stream stream_of_weights(const struct microkernel_args *arg
     const int64_t micropanels = div_up(args->n, NR);
     const bool adjacent = units * unit_bytes == args->b_micropanel;
     const int64_t run = adjacent ? micropanels * units : units;
-    const int64_t bytes = min64(
-        LONGEST_WINDOW, max64(SHORTEST_WINDOW, micropanels * units * unit_bytes / WINDOWS_A_CALL));
-    const int64_t window = passes > 1 ? units : min64(run, div_up(bytes, unit_bytes));
-    *runs = (struct weight_runs){
-        args->b, window, run, adjacent ? 0 : micropanels - 1, unit_bytes, args->b_micropanel,
-        window,  passes};
-    struct weight_stream stream = {.pace = div_up(unit_bytes, WINDOW_PARTS * passes), .runs = runs};
+    const bool in_windows = args->in_windows;
+    const int64_t bytes =
+        in_windows ? min64(LONGEST_WINDOW, max64(SHORTEST_WINDOW,
+                                                 micropanels * units * unit_bytes / WINDOWS_A_CALL))
+                   : args->b_prefetch;
+    const int64_t lead = passes > 1 ? units : min64(run, div_up(bytes, unit_bytes));
+    *runs = (struct weight_runs){.run = args->b,
+                                 .done = lead,
+                                 .units = run,
+                                 .runs_left = adjacent ? 0 : micropanels - 1,
+                                 .unit_bytes = unit_bytes,
+                                 .stride = args->b_micropanel,
+                                 .window = in_windows ? lead : run,
+                                 .passes = passes,
+                                 .in_windows = in_windows};
+    struct weight_stream stream = {
+        .pace = div_up(unit_bytes, (in_windows ? WINDOW_PARTS : 1) * passes), .runs = runs};
     open_window(&stream);
     return stream;
 }

@@ -224,7 +224,7 @@ static void rows_4(struct microkernel_args *args, int64_t i, int64_t j, struct b
 /* Reading eight pages at once costs up to a third where the weights are in L2, and a tenth where
  * decoding them is the limit, as it is for integers. */
 static bool gains_from_stream(const struct microkernel_args *args) {
-    return ISA_FEATURES != 0 && args->m == 1 && args->from_memory &&
+    return ISA_FEATURES != 0 && args->m == 1 && args->in_windows &&
            type_bits(args->micropanels->type) == 16;
 }
 

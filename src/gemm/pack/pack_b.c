@@ -108,7 +108,7 @@ void mla_gemm_pack_b(const struct block *b, struct panel p, struct micropanels *
     args->b_micropanel = panel.column;
     args->b_prefetch = plan->prefetch.b_bytes + plan->prefetch.b_steps * panel.row;
     args->micropanels = stored;
-    args->from_memory = plan->prefetch.from_memory;
+    args->in_windows = plan->prefetch.in_windows;
     args->by_micropanels = reads_weights_once(plan);
 }
 

@@ -70,7 +70,7 @@ enum write_out {
 struct prefetch_plan {
     enum { NO_STREAMS, NEXT_PANEL_AND_ROWS } streams;
     ptrdiff_t b_bytes, b_steps; /* The distance within B is so many bytes plus so many steps. */
-    bool from_memory;           /* as in microkernel_args */
+    bool in_windows;            /* as in microkernel_args */
 };
 
 struct gemm_plan {

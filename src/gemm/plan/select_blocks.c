@@ -9,7 +9,9 @@ enum {
     /* Several tiles read a chunk of a micro-panel in turn, while the next one arrives. */
     SHARED_KC = KIB,
     /* Such weights are not kept, so a panel's width only bounds the accumulators. */
-    NARROW_COLUMNS = 2 * KIB
+    NARROW_COLUMNS = 2 * KIB,
+    /* The head start that memory needs where they are fetched as one stream. Chosen on Zen 5. */
+    STREAM_LEAD_BYTES = 6 * KIB
 };
 
 /* Of a byte of weights from memory, at about 20 GB/s. An estimate. */
@@ -68,6 +70,16 @@ static void choose_panel(const struct gemm_problem *p, const struct block_format
         even_panel(p, plan, min64(columns, GROUP_OUTPUT_BYTES / plan->base->bytes / plan->group));
 }
 
+static struct prefetch_plan choose_prefetches(const struct gemm_plan *plan, const struct cpu *cpu) {
+    if (plan->method == NARROW)
+        return (struct prefetch_plan){.b_bytes = STREAM_LEAD_BYTES,
+                                      .in_windows = !cpu->prefers_one_stream};
+    /* No microkernel but the base kernel's takes a distance. */
+    return (struct prefetch_plan){
+        NEXT_PANEL_AND_ROWS,
+        .b_steps = plan->multiply == plan->base->multiply ? B_PREFETCH_STEPS : 0};
+}
+
 double mla_gemm_select_blocks(const struct gemm_problem *p, const struct cpu *cpu,
                               struct gemm_plan *plan) {
     const struct block_format *format = p->packed->blocks.format;
@@ -78,10 +90,7 @@ double mla_gemm_select_blocks(const struct gemm_problem *p, const struct cpu *cp
     plan->write_out = write_out_of(p, plan);
     plan->group = plan->method == NARROW ? p->m : rows_together(p, plan->mr, true);
     choose_panel(p, format, cpu->l2_bytes, plan);
-    plan->prefetch =
-        (struct prefetch_plan){.streams = plan->method == TILED ? NEXT_PANEL_AND_ROWS : NO_STREAMS};
-    if (plan->multiply == plan->base->multiply) /* No other microkernel takes this hint. */
-        plan->prefetch.b_steps = B_PREFETCH_STEPS;
+    plan->prefetch = choose_prefetches(plan, cpu);
 
     const double m = (double)p->m, n = (double)p->n, k = (double)p->k;
     return n / plan->base->lanes * m * (k / plan->kernel->speed + WRITE_OUT_STEPS) +

@@ -122,10 +122,12 @@ static void choose_panel(const struct gemm_problem *p, int64_t l2_bytes, struct 
 }
 
 static struct prefetch_plan choose_prefetches(const struct gemm_problem *p,
-                                              const struct gemm_plan *plan, int64_t l2_bytes) {
+                                              const struct gemm_plan *plan, const struct cpu *cpu) {
+    const int64_t l2_bytes = cpu->l2_bytes;
     if (reads_weights_once(plan))
         return (struct prefetch_plan){.b_bytes = UNCACHED_PREFETCH_BYTES,
-                                      .from_memory = p->packed->bytes > 2 * l2_bytes};
+                                      .in_windows = !cpu->prefers_one_stream &&
+                                                    p->packed->bytes > 2 * l2_bytes};
     const double m = (double)p->m, n = (double)p->n, k = (double)p->k;
     const double bytes = m * k * (double)type_bytes(p->type_of[A]) +
                          k * n * type_bits(p->type_of[B]) / 8 + m * n * plan->base->bytes;
@@ -143,7 +145,7 @@ double mla_gemm_select_low_precision(const struct gemm_problem *p, const struct 
     plan->write_out = write_out_of(p, plan);
     plan->group = plan->method == NARROW ? p->m : rows_together(p, plan->mr, true);
     choose_panel(p, cpu->l2_bytes, plan);
-    plan->prefetch = choose_prefetches(p, plan, cpu->l2_bytes);
+    plan->prefetch = choose_prefetches(p, plan, cpu);
     if (plan->method == TILED && plan->write_out == THROUGH_SCRATCH &&
         plan->kc * plan->a.step_bytes <= SHORTEST_CHUNK_BYTES)
         plan->group = widened_group(plan);

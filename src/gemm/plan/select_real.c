@@ -221,7 +221,7 @@ static void choose_prefetches(const struct gemm_problem *p, int64_t l2_bytes,
         tiled && !fits && !streams_by_itself(p, plan) ? NEXT_PANEL_AND_ROWS : NO_STREAMS;
     plan->prefetch.b_bytes = tiled || fits ? 0 : plan->method == DOT ? DOT_BYTES : STREAMED_BYTES;
     plan->prefetch.b_steps = tiled && p->k > VERY_SHORT_K ? B_PREFETCH_STEPS : 0;
-    plan->prefetch.from_memory = false;
+    plan->prefetch.in_windows = false;
 }
 
 /* With a shorter chunk, a tile of rows is too little work to repay its set-up. Zen 3. */
