@@ -1,12 +1,26 @@
 """Products on every back end."""
 
+import functools
 import itertools
 
 import numpy as np
 import pytest
 
 import mulacc
-from backend import BF16, F16, F32, F64, TABLE, WAYS, assert_same, lying, normal, whole
+from backend import (
+    BF16,
+    F16,
+    F32,
+    F64,
+    TABLE,
+    WAYS,
+    Backend,
+    assert_same,
+    lying,
+    need_gpu,
+    normal,
+    whole,
+)
 from mulacc import matmul
 
 S8, U8, S32 = map(np.dtype, (np.int8, np.uint8, np.int32))
@@ -56,12 +70,51 @@ def test_every_transposition(backend, kind):
 LARGE = [(2040, 4090, 270), (2040, 3070, 200), (1400, 1530, 200), (1000, 1000, 130), (70, 60, 9000)]
 
 
+@pytest.fixture(params=[None, "wgmma"])
+def any_large_gpu(request, large_gpu):
+    """Its kernels for other GPUs have large tiles too."""
+    return (
+        Backend(need_gpu(large_gpu.device, disable=request.param)) if request.param else large_gpu
+    )
+
+
 @pytest.mark.parametrize(("m", "n", "k"), LARGE)
-def test_sizes_that_fill_a_gpu(large_gpu, kind, m, n, k):
+def test_sizes_that_fill_a_gpu(any_large_gpu, kind, m, n, k):
     a_type, b_type, out_type, options = kind
     ways = "padded", ("padded", "columns padded")[k // 10 % 2], "padded"
     a, b, out = map(lying, (whole(a_type, m, k), whole(b_type, k, n), stale(out_type, m, n)), ways)
-    large_gpu.check(matmul, a, b, out=out, **options)
+    any_large_gpu.check(matmul, a, b, out=out, **options)
+
+
+@pytest.mark.parametrize("dtype", [BF16, S8])
+@pytest.mark.parametrize(("m", "n", "k"), [(1030, 2304, 8200), (2200, 2048, 6000)])
+def test_a_last_wave_that_is_shared(large_gpu, dtype, m, n, k):
+    """Blocks pass sums on through the workspace, whatever it held and however often it is used."""
+    a, b = whole(dtype, m, k, limit=1), whole(dtype, k, n, limit=1)
+    expected = matmul(a.astype(F32), b.astype(F32))
+    a, b = large_gpu.put(lying(a, "padded")), large_gpu.put(lying(b, "columns padded"))
+    for options, wanted in [
+        ({"out_dtype": S32 if dtype == S8 else F32}, expected),
+        ({"out_dtype": F32, "gated": True}, expected[:, : n // 2] * expected[:, n // 2 :]),
+    ]:
+        size = mulacc.query(matmul, a, b, **options)["workspace_bytes"]
+        workspace = large_gpu.put(np.full(size + 1, 255, U8))
+        step = mulacc.capture(functools.partial(matmul, a, b, workspace=workspace, **options))
+        for _ in range(3):
+            np.testing.assert_array_equal(step().numpy(), wanted)
+
+
+def test_batches_of_small_products(backend, kind):
+    a_type, b_type, out_type, options = kind
+    rng = np.random.default_rng(a_type.itemsize + out_type.itemsize + len(options))
+    for i in range(16):
+        m, n, k = (int(2 ** rng.uniform(0, top)) for top in (5.5 + i % 2, 5.5 + i % 2, 7))
+        n, k, batch = n + -n % 8 * (i % 3 == 0), k + -k % 8 * (i % 3 < 2), [(7,), (3, 2)][i % 2]
+        a, b = whole(a_type, *batch, m, k), whole(b_type, *batch[-1:], k, n)
+        ways = rng.choice(WAYS, 3) if i % 3 else ["rows", rng.choice(["rows", "columns"]), "rows"]
+        a, b, out = map(lying, (a, b, stale(out_type, *batch, m, n)), ways)
+        bias = [None, whole(out_type, n), whole(out_type, *batch, m, 1), None][i % 4]
+        backend.check(matmul, a, b, out=out, bias=bias, **options)
 
 
 @pytest.mark.parametrize(
@@ -347,13 +400,13 @@ def test_gated_sizes_and_layouts(backend, kind):
 
 
 @pytest.mark.parametrize(("m", "n", "k"), [(2040, 2008, 270), (1400, 760, 200), (70, 32, 9000)])
-def test_gated_sizes_that_fill_a_gpu(large_gpu, kind, m, n, k):
+def test_gated_sizes_that_fill_a_gpu(any_large_gpu, kind, m, n, k):
     a_type, b_type, out_type, options = gated_kind(kind)
     a, b = whole(a_type, m, k, limit=1), whole(b_type, k, 2 * n, limit=1)
     options["bias"] = whole(F32, 2 * n)
     for way, addend in [("padded", None), ("columns padded", None), ("padded", whole(F32, n))]:
         a, b, out = map(lying, (a, b, stale(out_type, m, n)), ("padded", way, "padded"))
-        large_gpu.check(matmul, a, b, out=out, addend=addend, **options)
+        any_large_gpu.check(matmul, a, b, out=out, addend=addend, **options)
 
 
 @pytest.mark.parametrize(("m", "n", "k"), [(2, 1, 0), (3, 72, 2000), (150, 136, 96)])

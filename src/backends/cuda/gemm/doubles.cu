@@ -13,7 +13,7 @@ template <class T, int LINES, int THREADS> struct tile_loader {
     const char *from;
     int64_t next_run, next_block;
     int to, to_next_run, run, runs_apart, element, lines;
-    bool mn_major;
+    bool mn_major, is_aligned;
 
     DEVICE tile_loader(const operand &f, const place &at, bool is_mn_major)
         : mn_major(is_mn_major) {
@@ -25,6 +25,7 @@ template <class T, int LINES, int THREADS> struct tile_loader {
         element = threadIdx.x % in_run * IN_PIECE;
         lines = static_cast<int>(f.lines - at.row);
         from = f.data + offset_of(f, at) + run * apart + element * sizeof(T);
+        is_aligned = (reinterpret_cast<int64_t>(f.data + offset_of(f, at)) | apart) % 16 == 0;
         next_run = runs_apart * apart;
         next_block = DEPTH * f.column;
         to = run * pitch + element * sizeof(T);
@@ -48,13 +49,24 @@ template <class T, int LINES, int THREADS> struct tile_loader {
         from += next_block;
     }
 
-    DEVICE void copy(uint32_t tile, int steps, const char *anywhere) {
-        const int bytes = max(0, min(IN_PIECE, (mn_major ? lines : steps) - element)) * sizeof(T);
-        UNROLL
-        for (int i = 0; i < LINES * 8 / THREADS; i++) {
-            const bool inside = bytes && run + i * runs_apart < (mn_major ? steps : lines);
-            copy_some(tile + to + i * to_next_run, inside ? from + i * next_run : anywhere,
-                      inside ? bytes : 0);
+    // A piece that is unaligned, or only partly inside, is copied by elements.
+    DEVICE void copy(uint32_t tile, int steps) {
+        const int inside = (mn_major ? lines : steps) - element,
+                  runs = (mn_major ? steps : lines) - run;
+        if (is_aligned && (inside >= IN_PIECE || inside <= 0)) {
+            UNROLL
+            for (int i = 0; i < LINES * 8 / THREADS; i++)
+                copy_async(tile + to + i * to_next_run, from + i * next_run,
+                           inside > 0 && i * runs_apart < runs ? 16 : 0);
+        } else {
+            UNROLL
+            for (int i = 0; i < LINES * 8 / THREADS; i++)
+                for (int j = 0; j < IN_PIECE; j++)
+                    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(
+                                     tile + to + i * to_next_run + j * int{sizeof(T)}),
+                                 "l"(from + i * next_run + j * sizeof(T)), "n"(sizeof(T)),
+                                 "r"(j < inside && i * runs_apart < runs ? int{sizeof(T)} : 0)
+                                 : "memory");
         }
         from += next_block;
     }
@@ -67,17 +79,18 @@ DEVICE void multiply(double_tile<T, M, N> &x, char *memory, const operands &f, c
     tile_loader<T, N, 2 * N> b(f.b, {at.column, first, {at.batch[0], at.batch[1]}}, B_MN_MAJOR);
     if (f.gated)
         b.alternate(f.b, static_cast<int>(at.column));
-    const int whole_blocks = a.lines >= M && b.lines >= N ? steps / a.DEPTH : 0;
-    x.template multiply<A_MN_MAJOR, B_MN_MAJOR>(
-        memory, steps, [&](int block, uint32_t to_a, uint32_t to_b) {
-            if (block < whole_blocks) {
-                a.copy_whole(to_a);
-                b.copy_whole(to_b);
-            } else {
-                a.copy(to_a, steps - block * a.DEPTH, f.a.data);
-                b.copy(to_b, steps - block * a.DEPTH, f.b.data);
-            }
-        });
+    const int whole_blocks =
+        a.lines >= M && b.lines >= N && a.is_aligned && b.is_aligned ? steps / a.DEPTH : 0;
+    x.template multiply<A_MN_MAJOR, B_MN_MAJOR>(memory, steps,
+                                                [&](int block, uint32_t to_a, uint32_t to_b) {
+                                                    if (block < whole_blocks) {
+                                                        a.copy_whole(to_a);
+                                                        b.copy_whole(to_b);
+                                                    } else {
+                                                        a.copy(to_a, steps - block * a.DEPTH);
+                                                        b.copy(to_b, steps - block * a.DEPTH);
+                                                    }
+                                                });
 }
 
 // Gates and up projections alternate by `run` columns.
@@ -95,9 +108,11 @@ DEVICE void write_gated(const double_tile<T, M, N> &x, char *memory, const epilo
 
 // Without a number of blocks, ptxas spills to fit four of the narrow tiles on an SM.
 template <class T, int M, int N>
-__global__
-__launch_bounds__(2 * N, N > 64 ? 1 : 3) void doubles_kernel(const __grid_constant__ operands f,
-                                                             const __grid_constant__ epilogue e) {
+__global__ __launch_bounds__(2 * N,
+                             N > 64   ? 1
+                             : M > 64 ? 2
+                                      : 3) void doubles_kernel(const __grid_constant__ operands f,
+                                                               const __grid_constant__ epilogue e) {
     extern __shared__ __align__(16) char memory[];
     place at;
     tile_at<int>(blockIdx.x, div_up(static_cast<int>(e.m), M),
@@ -133,7 +148,10 @@ mulacc_status run_tile(const session &s, const operands &f, const epilogue &e) {
 
 template <class T>
 mulacc_status run_type(const session &s, const operands &f, int number, const epilogue &e) {
-    return (number == 0 ? run_tile<T, 0> : number == 1 ? run_tile<T, 1> : run_tile<T, 2>)(s, f, e);
+    return (number == 0   ? run_tile<T, 0>
+            : number == 1 ? run_tile<T, 1>
+            : number == 2 ? run_tile<T, 2>
+                          : run_tile<T, 3>)(s, f, e);
 }
 
 } // namespace

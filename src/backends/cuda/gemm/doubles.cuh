@@ -36,7 +36,7 @@ DEVICE void multiply_add(double (&d)[4], const double (&a)[4], const double (&b)
 
 // Its warps are 2 down by N / 32 across.
 template <class T, int M, int N> struct double_tile {
-    static constexpr int STAGES = 4, THREADS = 2 * N, DOWN = M / 32, ACROSS = 4;
+    static constexpr int STAGES = M > N ? 3 : 4, THREADS = 2 * N, DOWN = M / 32, ACROSS = 4;
     using A = operand_tile<T, M>;
     using B = operand_tile<T, N>;
     static constexpr int DEPTH = A::DEPTH, STAGE = A::BYTES + B::BYTES, ACC_PITCH = N + 8;

@@ -25,21 +25,13 @@ struct gated_writer : tile_writer {
     }
 
     template <int COUNT> DEVICE void gate(const float (&acc)[COUNT], float (&y)[COUNT / 2]) const {
-        const auto with = [&](auto function) {
+        with_gate([&](auto function) {
             UNROLL
             for (int i = 0; i < COUNT / 2; i++) {
                 const int own = i + i / IN_SLAB * IN_SLAB;
                 y[i] = function(acc[own]) * acc[own + IN_SLAB];
             }
-        };
-        if (activation == MULACC_SILU)
-            with([](float x) { return silu(x); });
-        else if (activation == MULACC_GELU)
-            with([](float x) { return ::gelu(x); });
-        else if (activation == MULACC_GELU_TANH)
-            with([](float x) { return gelu_tanh(x); });
-        else
-            with([&](float x) { return clamped(x, low, high); });
+        });
     }
 
     // The warp's two boxes take 32 gates and their up projections.

@@ -1,4 +1,5 @@
 // Chooses how a product runs, and enqueues its kernels.
+#include "backends/cuda/gemm/mma.cuh"
 #include "backends/cuda/gemm/operands.cuh"
 
 #include <cmath>
@@ -10,7 +11,11 @@ constexpr int SHORTEST_SPLIT_TF32_K = 1024;
 // k is split into at most about one part for each of an H100's SMs.
 constexpr double MOST_PARTS = 128;
 
-enum class method { FMA, WMMA, PIPELINE, DOUBLES, FEW_ROWS };
+// An unaligned operand is read where it lies if the other has at most this many lines, since
+// staging would then take longer than the product.
+constexpr int MOST_LINES_UNSTAGED = 256;
+
+enum class method { FMA, SMALL, MMA, UNALIGNED_MMA, PIPELINE, DOUBLES, FEW_ROWS };
 
 struct plan : tiling {
     method how;
@@ -49,6 +54,22 @@ device_matrix reserve(plan &x, const operand &like, mulacc_type type, int64_t pi
     return m;
 }
 
+// Whether the plan's kernel reads an operand of that type where it lies.
+bool reads_in_place(const device_product &p, const plan &x, int side) {
+    const operand &f = side ? x.f.b : x.f.a, &other = side ? x.f.a : x.f.b;
+    if (x.how == method::SMALL || x.how == method::UNALIGNED_MMA)
+        return true;
+    if (x.how == method::DOUBLES && other.lines <= MOST_LINES_UNSTAGED && !p.gated &&
+        (f.mn_major ? f.row : f.column) == bytes_of(f.type))
+        return true;
+    const bool up_is_aligned = !p.gated || side == 0 || p.n / 2 * bytes_of(f.type) % 16 == 0;
+    const bool takes_mn_major =
+        x.how == method::DOUBLES ||
+        (x.how == method::MMA && !is_byte(f.type) && has_whole_pieces(f, p.k)) ||
+        (x.how == method::PIPELINE && is_half(f.type));
+    return is_vectorisable(f, p.k) && (!f.mn_major || (takes_mn_major && up_is_aligned));
+}
+
 // Decides which operands are copied first, and reserves scratch for those and for line sums.
 void plan_staging(const device_product &p, plan &x) {
     for (int i = 0; i < 2; i++) {
@@ -57,11 +78,7 @@ void plan_staging(const device_product &p, plan &x) {
         const bool widens = (x.how == method::DOUBLES && p.accumulator == MULACC_F32) || splits;
         const mulacc_type type = widens ? MULACC_F32 : f.type;
         const int64_t line = div_up(p.k * bits_of(type), 8);
-        const bool up_is_aligned = !p.gated || i == 0 || p.n / 2 * bytes_of(type) % 16 == 0;
-        const bool takes_mn_major = up_is_aligned && (x.how == method::DOUBLES ||
-                                                      (x.how == method::PIPELINE && is_half(type)));
-        x.stages[i] =
-            !is_vectorisable(f, p.k) || (f.mn_major && !takes_mn_major) || type != f.type || splits;
+        x.stages[i] = type != f.type || splits || !reads_in_place(p, x, i);
         x.f.b_is_ready &= i == 0 || !x.stages[i];
         if (x.stages[i])
             f = {reserve(x, f, type, splits ? round_up(2 * line, 128) : pitch_for(line)), f.lines,
@@ -84,9 +101,24 @@ void plan_tiles(const device_product &p, const gpu &on, double room, plan &x) {
     const double spare = room - static_cast<double>(x.bytes) - 2 * SCRATCH_ALIGNMENT;
     const double most_parts =
         items > 1 ? 1 : std::clamp(spare / static_cast<double>(p.m * pitch), 1.0, MOST_PARTS);
-    static_cast<tiling &>(x) = choose_tiling(
-        on, {p.m, p.n, blocks, items, x.how == method::DOUBLES ? bytes_of(x.f.a.type) : 0, x.kind,
-             static_cast<int>(most_parts), true, p.gated});
+    const workload w = {p.m,
+                        p.n,
+                        blocks,
+                        items,
+                        x.how == method::DOUBLES ? bytes_of(x.f.a.type) : 0,
+                        x.kind,
+                        static_cast<int>(most_parts),
+                        true,
+                        p.gated,
+                        spare};
+    static_cast<tiling &>(x) = x.how == method::UNALIGNED_MMA ? choose_unaligned_tiling(on, w)
+                               : x.how == method::MMA         ? choose_mma_tiling(on, w)
+                                                              : choose_tiling(on, w);
+    if (x.span) {
+        x.f.span = x.span;
+        x.f.passed = reinterpret_cast<char *>(x.bytes + 1);
+        x.bytes += x.passed_bytes;
+    }
     if (x.parts > 1) {
         x.f.gated = false; // The gate is applied where the parts are added.
         x.f.chunk = div_up(blocks, x.parts) * block;
@@ -100,64 +132,137 @@ void plan_tiles(const device_product &p, const gpu &on, double room, plan &x) {
     }
 }
 
-plan choose(const device_product &p, const session &s) {
-    const gpu &on = *s.on;
-    const mulacc_type a = p.a.codes.type, b = p.b.codes.type;
-    const bool integers = p.accumulator == MULACC_S32, halves = a == b && is_half(a);
-    const bool exact_order = p.reproducible && !integers;
-    plan simple = {};
-    simple.how = suits_wmma(p) ? method::WMMA : method::FMA;
-    simple.given = simple.f = {operand_of(p.a.codes, p.m, p.k),
-                               operand_of(transposed(p.b.codes), p.n, p.k),
-                               p.k,
-                               0,
-                               {static_cast<int>(p.batch[0]), static_cast<int>(p.batch[1])},
-                               p.gated,
-                               p.is_packed};
-    if (exact_order || !suits_fast_kernels(p))
-        return simple;
+// Whether a warp for each tile is quicker than a block.
+bool suits_small(const device_product &p, const gpu &on) {
+    const int64_t items = p.batch[0] * p.batch[1];
+    return !p.gated && items > 1 && std::max(p.m, p.n) <= 32 &&
+           (items >= 4 * on.sm_count || p.k <= 128);
+}
 
-    plan x = simple;
-    const bool hopper = s.has_wgmma();
-    const bool splits = p.splits_tf32 && !p.rounds_to_tf32 && p.k >= SHORTEST_SPLIT_TF32_K;
-    x.kind = integers           ? instruction::INTEGER
-             : p.rounds_to_tf32 ? instruction::TF32
-             : a == MULACC_F16  ? instruction::F16
-                                : instruction::BF16;
-    if (halves && is_vectorisable(x.f.b, p.k) && suits_few_rows(s, p, x.f.b)) {
-        x.how = method::FEW_ROWS;
-    } else if (integers || halves || p.rounds_to_tf32 || (splits && hopper)) {
-        if (!hopper)
-            return simple;
-        x.how = method::PIPELINE;
-        x.kind = splits ? instruction::SPLIT_TF32 : x.kind;
-    } else if (s.has_fast_f64()) {
-        x.how = method::DOUBLES;
-    } else {
-        return simple;
+// Whether the Tensor Cores are better fed from an unaligned operand than from a staged copy.
+bool suits_unaligned(const device_product &p, const operands &f) {
+    const auto suits = [&](const operand &own, const operand &other) {
+        return is_vectorisable(own, p.k) || other.lines <= MOST_LINES_UNSTAGED;
+    };
+    return !p.gated && !(is_vectorisable(f.a, p.k) && is_vectorisable(f.b, p.k)) &&
+           suits(f.a, f.b) && suits(f.b, f.a);
+}
+
+instruction instruction_of(const device_product &p) {
+    return p.accumulator == MULACC_S32                     ? instruction::INTEGER
+           : p.rounds_to_tf32                              ? instruction::TF32
+           : p.splits_tf32 && p.k >= SHORTEST_SPLIT_TF32_K ? instruction::SPLIT_TF32
+           : p.a.codes.type == MULACC_F16                  ? instruction::F16
+                                                           : instruction::BF16;
+}
+
+// Whether the Tensor Cores take the operands' type as it is.
+bool is_native(const device_product &p) {
+    return p.rounds_to_tf32 || (p.a.codes.type == p.b.codes.type && is_half(p.a.codes.type));
+}
+
+method method_of(const device_product &p, const session &s, const plan &x) {
+    const bool integers = x.kind == instruction::INTEGER,
+               splits = x.kind == instruction::SPLIT_TF32;
+    if (!p.k || (p.reproducible && !integers) || !has_short_counts(p))
+        return method::FMA;
+    const bool doubles = !integers && !splits && !is_native(p);
+    if (doubles && !s.has_fast_f64())
+        return method::FMA;
+    if (!integers && !splits && p.a.codes.type == p.b.codes.type && suits_small(p, *s.on))
+        return method::SMALL;
+    if (doubles)
+        return method::DOUBLES;
+    if (is_native(p) && !p.rounds_to_tf32 && suits_fast_kernels(p) && is_vectorisable(x.f.b, p.k) &&
+        suits_few_rows(s, p, x.f.b))
+        return method::FEW_ROWS;
+    if (is_native(p) && suits_unaligned(p, x.f))
+        return method::UNALIGNED_MMA;
+    return s.has_wgmma() ? method::PIPELINE : method::MMA;
+}
+
+plan plan_for(const device_product &p, const gpu &on, plan x, method how) {
+    x.how = how;
+    if (how == method::SMALL) {
+        x.tile = std::max(p.m, p.n) <= SMALL_TILES[1].m;
+    } else if (how != method::FMA) {
+        plan_staging(p, x);
+        if (how != method::FEW_ROWS)
+            plan_tiles(p, on, most_workspace(p), x);
     }
-    const double room = most_workspace(p);
-    plan_staging(p, x);
-    if (x.how == method::PIPELINE || x.how == method::DOUBLES)
-        plan_tiles(p, on, room, x);
-    return x.bytes && static_cast<double>(x.bytes + SCRATCH_ALIGNMENT) > room ? simple : x;
+    return x;
+}
+
+plan choose(const device_product &p, const session &s) {
+    plan start = {};
+    start.kind = instruction_of(p);
+    start.given = start.f = {operand_of(p.a.codes, p.m, p.k),
+                             operand_of(transposed(p.b.codes), p.n, p.k),
+                             p.k,
+                             0,
+                             {static_cast<int>(p.batch[0]), static_cast<int>(p.batch[1])},
+                             p.gated,
+                             p.is_packed};
+    const plan x = plan_for(p, *s.on, start, method_of(p, s, start));
+    if (!x.bytes || static_cast<double>(x.bytes + SCRATCH_ALIGNMENT) <= most_workspace(p))
+        return x;
+    return plan_for(p, *s.on, start,
+                    is_native(p) && !p.gated ? method::UNALIGNED_MMA : method::FMA);
+}
+
+const char *kernel_of(const plan &x) {
+    switch (x.how) {
+    case method::FMA:
+        return "fma_simple";
+    case method::SMALL:
+        return SMALL_TILES[x.tile].name;
+    case method::MMA:
+        return MMA_TILES[x.tile].name;
+    case method::UNALIGNED_MMA:
+        return "mma_unaligned_64x64";
+    case method::PIPELINE:
+        return PIPELINE_TILES[x.tile].name;
+    case method::DOUBLES:
+        return DOUBLE_TILES[x.tile].name;
+    case method::FEW_ROWS:
+        return "mma_few_rows";
+    }
+    return nullptr;
 }
 
 mulacc_choice choice_of(const plan &x) {
-    static const char *const methods[] = {"tiled", "staged", "split", "staged and split"};
-    const char *kernel = x.how == method::PIPELINE   ? PIPELINE_TILES[x.tile].name
-                         : x.how == method::DOUBLES  ? DOUBLE_TILES[x.tile].name
-                         : x.how == method::FEW_ROWS ? "mma_few_rows"
-                         : x.how == method::WMMA     ? "mma_simple"
-                                                     : "fma_simple";
+    static const char *const methods[] = {
+        "tiled", "staged", "split", "staged and split", "stream-k", "staged and stream-k"};
     return {sizeof(mulacc_choice), 1,
-            x.bytes ? static_cast<uint64_t>(x.bytes + SCRATCH_ALIGNMENT - 1) : 0, kernel,
-            methods[(x.stages[0] || x.stages[1]) + 2 * (x.parts > 1)]};
+            x.bytes ? static_cast<uint64_t>(x.bytes + SCRATCH_ALIGNMENT - 1) : 0, kernel_of(x),
+            methods[(x.stages[0] || x.stages[1]) + (x.span        ? 4
+                                                    : x.parts > 1 ? 2
+                                                                  : 0)]};
+}
+
+mulacc_status run_kernel(const session &s, const plan &x, const epilogue &e) {
+    switch (x.how) {
+    case method::SMALL:
+        return run_small(s, x.f, x.kind == instruction::TF32, x.tile, e);
+    case method::MMA:
+        return run_mma(s, x.f, x.kind, x.tile, e);
+    case method::UNALIGNED_MMA:
+        return run_unaligned_mma(s, x.f, x.kind, e);
+    case method::PIPELINE:
+        return run_pipeline(s, x.f, x.kind, x.tile, x.cluster, e);
+    case method::DOUBLES:
+        return run_doubles(s, x.f, x.tile, e);
+    case method::FEW_ROWS:
+        return run_few_rows(s, x.f, e);
+    case method::FMA:
+        break;
+    }
+    return FAIL(MULACC_ERROR_UNSUPPORTED, "this product has no tiled kernel");
 }
 
 mulacc_status run(session &s, const device_product &p, plan &x) {
-    if (x.how == method::FMA || x.how == method::WMMA)
-        return run_simple(s, p, x.how == method::WMMA);
+    if (x.how == method::FMA)
+        return run_simple(s, p, false);
     char *scratch = nullptr;
     if (x.bytes)
         TRY(s.borrow(x.bytes, &scratch));
@@ -177,15 +282,13 @@ mulacc_status run(session &s, const device_product &p, plan &x) {
         }
     }
     const epilogue whole = epilogue_of(p, x.line_sums, s.on->faults);
-    if (x.how == method::FEW_ROWS)
-        return run_few_rows(s, x.f, whole);
+    if (x.span)
+        x.f.passed = scratch + (reinterpret_cast<uintptr_t>(x.f.passed) - 1);
     if (x.parts > 1) {
         place_in_scratch(x.partial);
         x.f.batch[0] = x.parts;
     }
-    const epilogue first = x.parts > 1 ? identity_epilogue(p.m, p.n, x.partial) : whole;
-    TRY(x.how == method::PIPELINE ? run_pipeline(s, x.f, x.kind, x.tile, x.cluster, first)
-                                  : run_doubles(s, x.f, x.tile, first));
+    TRY(run_kernel(s, x, x.parts > 1 ? identity_epilogue(p.m, p.n, x.partial) : whole));
     return x.parts > 1 ? reduce_split_k(s, whole, x.partial, x.parts) : MULACC_OK;
 }
 

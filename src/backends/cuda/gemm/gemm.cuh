@@ -20,6 +20,9 @@ struct operands {
     int batch[2];
     bool gated = false;      // The kernel reads B's lines in the order of epilogue/gated.cuh.
     bool b_is_ready = false; // B may be read before the kernel ahead has ended.
+    // With a `span`, the pipeline shares out its last wave as stream_k.cuh describes.
+    int span = 0;
+    char *passed = nullptr;
 };
 
 struct tile_size {
@@ -53,9 +56,15 @@ constexpr tile_size PIPELINE_TILES[] = {{128, 256, "wgmma_128x256"},
 mulacc_status run_pipeline(const session &s, const operands &f, instruction kind, int tile,
                            int cluster, const epilogue &e);
 
-// These serve f32 and f64, on the f64 Tensor Cores.
-constexpr tile_size DOUBLE_TILES[] = {
-    {128, 128, "mma_f64_128x128"}, {64, 64, "mma_f64_64x64"}, {32, 64, "mma_f64_32x64"}};
+// Returns the workspace for the 16 rows of sums that a warp passes on. Its flag has a cache line.
+constexpr int PASSED_FLAG_BYTES = 128;
+constexpr int passed_bytes(int columns) { return PASSED_FLAG_BYTES + 16 * columns * 4; }
+
+// These serve f32 and f64, on the f64 Tensor Cores. Their operands need only be dense.
+constexpr tile_size DOUBLE_TILES[] = {{128, 128, "mma_f64_128x128"},
+                                      {128, 64, "mma_f64_128x64"},
+                                      {64, 64, "mma_f64_64x64"},
+                                      {32, 64, "mma_f64_32x64"}};
 mulacc_status run_doubles(const session &s, const operands &f, int tile, const epilogue &e);
 
 // Takes up to this many rows of bf16 or f16. Both operands are k-major, and k is a multiple of 8.
@@ -78,10 +87,13 @@ struct workload {
     int most_parts;
     bool may_cluster;
     bool gated = false;
+    double room = 0; // in bytes, for sharing the last wave
 };
 
 struct tiling {
     int tile, cluster, parts;
+    int span = 0;             // in blocks of k, if the last wave is shared
+    int64_t passed_bytes = 0; // of workspace for that
 };
 
 tiling choose_tiling(const gpu &on, const workload &w);

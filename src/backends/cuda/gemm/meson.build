@@ -1,8 +1,12 @@
 cuda_sources += [
   'gemm/doubles',
   'gemm/gemm',
+  'gemm/mma',
+  'gemm/mma_tiling',
+  'gemm/mma_unaligned',
   'gemm/pipeline',
   'gemm/simple',
+  'gemm/small',
   'gemm/stage',
   'gemm/tiling',
 ]

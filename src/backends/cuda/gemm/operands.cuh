@@ -44,13 +44,17 @@ inline double most_workspace(const device_product &p) {
                 bytes_held(p.out.codes, p.m, p.gated ? p.n / 2 : p.n, batch));
 }
 
-inline bool suits_fast_kernels(const device_product &p) {
-    // A shorter k leaves their stages mostly empty. This is an estimate.
-    constexpr int SHORTEST_K = 16;
-    // They count lines, steps and tiles in 32 bits, with room for padding and splitting.
+// The fast kernels count lines, steps and tiles in 32 bits, with room for padding and splitting.
+inline bool has_short_counts(const device_product &p) {
     constexpr int64_t SIZE_LIMIT = 1 << 29, MOST_TILES = 1 << 30, SMALLEST_TILE_SIDE = 32;
     const double tiles = static_cast<double>(div_up(p.m, SMALLEST_TILE_SIDE)) *
                          static_cast<double>(div_up(p.n, SMALLEST_TILE_SIDE)) *
                          static_cast<double>(p.batch[0] * p.batch[1]);
-    return p.k >= SHORTEST_K && std::max({p.m, p.n, p.k}) < SIZE_LIMIT && tiles <= MOST_TILES;
+    return std::max({p.m, p.n, p.k}) < SIZE_LIMIT && tiles <= MOST_TILES;
+}
+
+inline bool suits_fast_kernels(const device_product &p) {
+    // A shorter k leaves their stages mostly empty. This is an estimate.
+    constexpr int SHORTEST_K = 16;
+    return p.k >= SHORTEST_K && has_short_counts(p);
 }

@@ -71,7 +71,9 @@ mulacc_status run_pipeline(const session &s, const operands &f, instruction kind
                      static_cast<int>(div_up(f.k, loader.depth)),
                      static_cast<int>(f.chunk / loader.depth),
                      kind,
-                     0};
+                     0,
+                     f.span,
+                     {f.passed}};
     for (int i = 0; i < 2; i++) {
         operand m = i ? f.b : f.a;
         loader.side[i] = {m.mn_major, {m.batch[0] != 0, m.batch[1] != 0}};

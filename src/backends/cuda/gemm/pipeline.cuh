@@ -7,6 +7,7 @@
 #pragma once
 
 #include "backends/cuda/gemm/hopper.cuh"
+#include "backends/cuda/gemm/stream_k.cuh"
 
 // The two blocks of a cluster take tiles one above the other, and each loads half of their B.
 struct schedule {
@@ -15,7 +16,16 @@ struct schedule {
     int blocks, chunk; // of 128 bytes of k: in all, and for each item if k is split
     instruction kind;
     int form;
+    // With a span, the tiles after the first `tiles` are shared. They have `shared` blocks in all.
+    int span = 0;
+    passed_sums passed = {};
+    int shared = 0, rows = 0;
 };
+
+// A loader whose items have different lengths of k overloads this.
+template <class Loader> DEVICE int blocks_of(const Loader &, const place &, int blocks) {
+    return blocks;
+}
 
 struct job {
     place at;
@@ -29,6 +39,49 @@ template <int M, int N> DEVICE job job_of(const schedule &s, int index, int rank
     at.column *= N;
     const int first = s.chunk * at.batch[0];
     return {at, first, s.chunk ? min(s.chunk, s.blocks - first) : s.blocks};
+}
+
+// Steps through a thread block's whole tiles, and then back through its span of the shared ones.
+template <int M, int N> struct job_list {
+    int index, end;
+
+    static DEVICE int cluster_of(const schedule &s) { return blockIdx.x >> (s.cluster - 1); }
+
+    DEVICE explicit job_list(const schedule &s)
+        : index(cluster_of(s)), end(min((index + 1) * s.span, s.shared)) {}
+
+    DEVICE bool next(const schedule &s, int rank, job &now) {
+        const int begin = cluster_of(s) * s.span;
+        const bool is_whole = index < s.tiles;
+        if (!is_whole && end <= begin)
+            return false;
+        const int tile = is_whole ? 0 : static_cast<unsigned>(end - 1) / s.blocks;
+        now = job_of<M, N>(s, is_whole ? index : s.tiles + tile, rank);
+        if (is_whole) {
+            index += gridDim.x >> (s.cluster - 1);
+        } else {
+            now.first = max(begin - tile * s.blocks, 0);
+            now.blocks = end - tile * s.blocks - now.first;
+            end -= now.blocks;
+        }
+        return true;
+    }
+};
+
+// Passes on a warp's sums if they stop short of the tile's end, and else adds those that were
+// passed to it. Returns whether they are then to be written.
+template <int WARPS, class V, int COUNT>
+DEVICE bool join_sums(const schedule &s, const job &now, int warp, V (&acc)[COUNT]) {
+    const bool reaches_end = now.first + now.blocks == s.blocks;
+    if (now.at.row < s.rows) {
+        int slot = blockIdx.x * WARPS + warp;
+        if (!reaches_end)
+            s.passed.put(slot, acc);
+        ROLLED
+        for (int left = reaches_end ? now.first : 0; left > 0; left -= s.span)
+            s.passed.add(slot -= s.cluster * WARPS, acc);
+    }
+    return reaches_end;
 }
 
 constexpr int WRITER_BYTES = 4 * 4096, WRITER_EXTRA = 1024; // for each warp group
@@ -187,8 +240,9 @@ __global__ __launch_bounds__(ring<M, N>::THREADS,
         loader.prefetch();
         writer.prefetch();
     }
-    int index = blockIdx.x >> (s.cluster - 1);
-    job now = job_of<M, N>(s, index, rank);
+    job_list<M, N> jobs(s);
+    job now = {};
+    (void)jobs.next(s, rank, now); // Every block has one.
     __syncthreads();
     if (s.cluster > 1)
         cluster_sync();
@@ -196,11 +250,10 @@ __global__ __launch_bounds__(ring<M, N>::THREADS,
     const auto for_each_tile = [&](auto work) {
         await_inputs();
         ROLLED
-        for (;; now = job_of<M, N>(s, index, rank)) {
+        do {
+            now.blocks = blocks_of(loader, now.at, now.blocks);
             work();
-            if ((index += gridDim.x >> (s.cluster - 1)) >= s.tiles)
-                break;
-        }
+        } while (jobs.next(s, rank, now));
     };
     if (group == Ring::GROUPS) {
         if constexpr (Ring::GROUPS == 2)
@@ -228,8 +281,9 @@ __global__ __launch_bounds__(ring<M, N>::THREADS,
             const auto begun = writer.template begin<N>(now.at);
             __syncwarp();
             multiply_any(s, r, group, now.blocks, acc);
-            writer.write(now.at, begun, acc, memory + Ring::WRITERS + warp * (WRITER_BYTES / 4),
-                         memory + Ring::EXTRAS + group * WRITER_EXTRA);
+            if (!s.span || join_sums<4 * Ring::GROUPS>(s, now, warp, acc))
+                writer.write(now.at, begun, acc, memory + Ring::WRITERS + warp * (WRITER_BYTES / 4),
+                             memory + Ring::EXTRAS + group * WRITER_EXTRA);
             __syncwarp(); // which lets ptxas keep the ring in uniform registers
         });
         await_stores<0>();

@@ -25,9 +25,16 @@ constexpr double REDUCTION_LAUNCH = 2700, OUTPUTS_REDUCED_PER_CYCLE = 250;
 constexpr double CLUSTER_START = 70, CLUSTER_BONUS = 1, LONG_RUN_BLOCKS = 16;
 constexpr int FEWEST_BLOCKS_IN_A_PART = 4;
 
-double cycles(const workload &w, tile_size tile, int cluster, int parts, int sm_count) {
-    const auto tiles = static_cast<double>(round_up(div_up(w.m, tile.m), cluster) *
-                                           div_up(w.n, tile.n) * w.items * parts);
+// A warp's passed sums are written to L2 or read from it at this many bytes a cycle for each SM.
+constexpr double PASSING_BANDWIDTH = 30, PASSING_LATENCY = 2500;
+
+int64_t tiles_of(const workload &w, tile_size tile, int cluster) {
+    return div_up(w.m, tile.m * cluster) * div_up(w.n, tile.n) * w.items;
+}
+
+double cycles(const workload &w, tile_size tile, const tiling &t, int sm_count) {
+    const int cluster = t.cluster, parts = t.parts;
+    const auto tiles = static_cast<double>(tiles_of(w, tile, cluster) * cluster * parts);
     const auto blocks = static_cast<double>(div_up(w.blocks, parts));
     const double outputs = tile.m * tile.n,
                  lines = static_cast<double>(std::min<int64_t>(tile.m, w.m));
@@ -37,17 +44,21 @@ double cycles(const workload &w, tile_size tile, int cluster, int parts, int sm_
                                               SHARED_READ_PER_LINE * (tile.m + tile.n)) *
                                          (w.kind == instruction::SPLIT_TF32 ? SPLIT_TF32_COST : 1);
     const double loading =
-        128 * std::max((lines + tile.n) / SM_BANDWIDTH, (lines + tile.n / cluster) *
-                                                            std::min(tiles / sm_count, 1.0) /
-                                                            L2_BANDWIDTH_PER_SM);
+        128 * std::max((lines + tile.n) / SM_BANDWIDTH,
+                       (lines + tile.n / cluster) * (t.span ? 1 : std::min(tiles / sm_count, 1.0)) /
+                           L2_BANDWIDTH_PER_SM);
     const double writing = outputs / OUTPUTS_WRITTEN_PER_CYCLE * (parts > 1 ? 2 : 1);
     const double reducing = parts == 1 ? 0
                                        : REDUCTION_LAUNCH + parts * static_cast<double>(w.m * w.n) /
                                                                 OUTPUTS_REDUCED_PER_CYCLE;
     const bool is_long = tiles > 2 * sm_count && blocks > LONG_RUN_BLOCKS;
     const double sharing = cluster == 1 ? 0 : is_long ? -CLUSTER_BONUS : CLUSTER_START;
-    return std::ceil(tiles / sm_count) * (blocks * std::max(multiplying, loading) + writing) +
-           reducing + sharing;
+    const double block = std::max(multiplying, loading), whole = blocks * block + writing;
+    if (!t.span)
+        return std::ceil(tiles / sm_count) * whole + reducing + sharing;
+    const double passing = PASSING_LATENCY + 4 * lines * tile.n / PASSING_BANDWIDTH;
+    return std::floor(tiles / sm_count) * whole + t.span * block + writing +
+           static_cast<double>(div_up(w.blocks, t.span)) * passing + sharing;
 }
 
 } // namespace
@@ -68,13 +79,27 @@ tiling choose_tiling(const gpu &on, const workload &w) {
         const int64_t most_parts =
             few ? std::clamp<int64_t>(w.blocks / FEWEST_BLOCKS_IN_A_PART, 1, w.most_parts) : 1;
         const int clusters = w.may_cluster && !w.double_bytes && w.m > tile.m ? 2 : 1;
-        for (int parts = 1; parts <= most_parts; parts += 1 + parts / 8)
-            for (int cluster = 1; cluster <= clusters; cluster++)
-                if (const double cost = cycles(w, tile, cluster, parts, on.sm_count);
-                    cost < least) {
-                    least = cost;
-                    best = {i, cluster, parts};
-                }
+        const auto consider = [&](const tiling &t) {
+            if (const double cost = cycles(w, tile, t, on.sm_count); cost < least) {
+                least = cost;
+                best = t;
+            }
+        };
+        for (int cluster = 1; cluster <= clusters; cluster++) {
+            for (int parts = 1; parts <= most_parts; parts += 1 + parts / 8)
+                consider({i, cluster, parts});
+            const int wave = on.sm_count / cluster;
+            const int64_t left = w.double_bytes ? 0 : tiles_of(w, tile, cluster) % wave;
+            // Each tile of the last wave gets one more cluster, until all of them are in use.
+            for (int64_t sharers = 2 * left; left && sharers < wave + left && sharers <= 8 * left;
+                 sharers += left) {
+                const int64_t used = std::min<int64_t>(sharers, wave),
+                              span = div_up(left * w.blocks, used),
+                              bytes = used * cluster * (tile.m / 16) * passed_bytes(tile.n);
+                if (span >= FEWEST_BLOCKS_IN_A_PART && static_cast<double>(bytes) <= w.room)
+                    consider({i, cluster, 1, static_cast<int>(span), bytes});
+            }
+        }
     }
     return best;
 }

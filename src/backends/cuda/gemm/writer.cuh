@@ -1,28 +1,20 @@
 // Writes the pipeline's tiles. Each warp has 16 rows, and sends them through shared memory 128
-// bytes wide at a time: to TMA if the epilogue was fused in registers, and else to
+// bytes wide at a time: to the output if the epilogue was fused in registers, and else to
 // `apply_epilogue`.
 //
 // Of each 8 columns, a thread has two adjacent ones in row lane / 4, and the same two 8 rows down.
 #pragma once
 
+#include "backends/cuda/epilogue/fused.cuh"
 #include "backends/cuda/gemm/hopper.cuh"
 
-struct tile_writer {
-    static constexpr int TERMS = 8, BOX = 16 * 128;
+struct tile_writer : fused_epilogue {
+    static constexpr int BOX = 16 * 128;
 
     CUtensorMap map;
-    // What a fused epilogue reads is together, since each line of the parameters is a cache miss.
-    // It has at most alpha, a float bias along one axis and a clamp; for 16 bits also C or a GELU.
-    bool is_fused;
-    uint8_t type, activation;
-    float alpha, low, high;
-    device_matrix bias, c;
-    float beta;
-    float tail[TERMS]; // log2 of GELU's gate at -x, highest power first
-    epilogue e;
 
     DEVICE void prefetch() const {
-        if (is_fused)
+        if (is_fused && is_aligned)
             prefetch_map(map);
     }
 
@@ -81,7 +73,6 @@ struct tile_writer {
         }
     }
 
-    // C has the output's 16-bit type.
     template <int COUNT> DEVICE void add_c(const place &at, float (&acc)[COUNT]) const {
         constexpr int AT_ONCE = COUNT % 64 ? COUNT / 2 : 32;
         const place own = {at.row + threadIdx.x % 32 / 4,
@@ -101,36 +92,10 @@ struct tile_writer {
                         : 0;
             UNROLL
             for (int i = first; i < first + AT_ONCE; i++) {
-                const uint32_t bits = two[i - first];
-                const float2 x =
-                    type == MULACC_F16
-                        ? __half22float2(reinterpret_cast<const __half2 &>(bits))
-                        : float2{__uint_as_float(bits << 16), __uint_as_float(bits & 0xffff0000)};
+                const float2 x = pair_of_c(two[i - first]);
                 acc[2 * i] = fmaf(beta, x.x, acc[2 * i]);
                 acc[2 * i + 1] = fmaf(beta, x.y, acc[2 * i + 1]);
             }
-        }
-    }
-
-    // Computes max(x, 0) - |x| gate(-|x|), with one special-function instruction.
-    DEVICE float gelu(float x) const {
-        const float size = fminf(fabsf(x), 32);
-        float power = tail[0], positive;
-        UNROLL
-        for (int i = 1; i < TERMS; i++)
-            power = fmaf(power, size, tail[i]);
-        asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
-        asm("max.NaN.f32 %0, %1, 0f00000000;" : "=f"(positive) : "f"(x));
-        return fmaf(-size, power, positive);
-    }
-
-    template <int COUNT> DEVICE void activate(float (&acc)[COUNT]) const {
-        if (activation == MULACC_CLAMP) {
-            UNROLL
-            for (float &x : acc)
-                asm("max.NaN.f32 %0, %0, %1; min.NaN.f32 %0, %0, %2;"
-                    : "+f"(x)
-                    : "f"(low), "f"(high));
         }
     }
 
@@ -208,6 +173,25 @@ struct tile_writer {
             });
     }
 
+    // Finishes a fused epilogue for the lane's column of a box, where TMA cannot write the rows.
+    template <class V> DEVICE void store_column(const place &at, const char *box) const {
+        V y[16];
+        UNROLL
+        for (int i = 0; i < 16; i++)
+            y[i] = word_in_row<V>(box, i);
+        if constexpr (!std::is_integral_v<V>) {
+            if (activation > MULACC_CLAMP) {
+                UNROLL
+                for (float &x : y)
+                    x = gelu(x);
+            }
+            __builtin_assume(type == MULACC_F32 || is_half(type));
+        }
+        if (at.column < e.n)
+            store(e.out.data + offset_of(e.out, at), type, e.out.row,
+                  static_cast<int>(min(e.m - at.row, int64_t{16})), y);
+    }
+
     template <class V, int COUNT>
     DEVICE void write_any(const place &at, const V (&acc)[COUNT], char *box) const {
         const int lane = threadIdx.x % 32;
@@ -221,24 +205,31 @@ struct tile_writer {
                     put_words(acc + 16 * i, box);
             __syncwarp();
             constexpr int AT_ONCE = COUNT > 96 ? 8 : 16; // with 128 accumulators, more would spill
-            apply_epilogue_to_rows<AT_ONCE>(
-                e, {at.row, at.column + 32 * part + lane, {at.batch[0], at.batch[1]}}, 16,
-                [&](int i) { return word_in_row<V>(box, i); });
+            const place own = {at.row, at.column + 32 * part + lane, {at.batch[0], at.batch[1]}};
+            if (is_fused)
+                store_column<V>(own, box);
+            else
+                apply_epilogue_to_rows<AT_ONCE>(e, own, 16,
+                                                [&](int i) { return word_in_row<V>(box, i); });
         }
     }
 
     template <class V, int COUNT>
     DEVICE void write(const place &at, uint2 begun, V (&acc)[COUNT], char *memory,
                       char *extra) const {
-        if (!is_fused)
+        if constexpr (!std::is_integral_v<V>) {
+            if (is_fused) {
+                if (bias.data || alpha != 1)
+                    add_bias({bias_of(begun.x), bias_of(begun.y)}, acc,
+                             reinterpret_cast<float *>(extra));
+                if (c.data)
+                    add_c(at, acc);
+                activate(acc);
+            }
+        }
+        if (!is_fused || !is_aligned)
             return write_any(at, acc, memory);
         if constexpr (!std::is_integral_v<V>) {
-            if (bias.data || alpha != 1)
-                add_bias({bias_of(begun.x), bias_of(begun.y)}, acc,
-                         reinterpret_cast<float *>(extra));
-            if (c.data)
-                add_c(at, acc);
-            activate(acc);
             if (type == MULACC_BF16)
                 return send_halves<false>(at, acc, memory);
             if (type == MULACC_F16)

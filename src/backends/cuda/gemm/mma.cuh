@@ -1,0 +1,48 @@
+// The host's view of the mma.sync kernels, which serve every GPU that has no wgmma.
+#pragma once
+
+#include "backends/cuda/gemm/operands.cuh"
+
+constexpr tile_size MMA_TILES[] = {{128, 256, "mma_128x256"},
+                                   {128, 128, "mma_128x128"},
+                                   {128, 64, "mma_128x64"},
+                                   {64, 64, "mma_64x64"}};
+// Integers take the tiles whose number is odd.
+//
+// A warp has up to 64 rows by 64 columns. The split form needs a second set of accumulators, so it
+// takes only the tiles from this one on, whose warps have 32 columns.
+constexpr int FIRST_NARROW_MMA_TILE = 2;
+
+// Returns how many blocks of a tile an SM has registers for.
+constexpr int most_mma_blocks(int tile) { return tile + 1; }
+
+// Says how many blocks share an SM, and how many stages each then has room for.
+struct residence {
+    int blocks, stages;
+};
+
+residence mma_residence(const gpu &on, int tile);
+
+// The tiling's cluster is 1.
+tiling choose_mma_tiling(const gpu &on, const workload &w);
+tiling choose_unaligned_tiling(const gpu &on, const workload &w);
+
+// Whether `run_mma` can read an operand where it lies.
+inline bool has_whole_pieces(const operand &m, int64_t k) {
+    return is_vectorisable(m, k) && (!m.mn_major || m.lines * bytes_of(m.type) % 16 == 0);
+}
+
+// Operands of 16 bits, and of TF32 that is not split, may be MN-major.
+mulacc_status run_mma(const session &s, const operands &f, instruction kind, int tile,
+                      const epilogue &e);
+
+// Takes the same types, not gated, with any strides and alignment.
+constexpr int UNALIGNED_MMA_TILE = 3;
+mulacc_status run_unaligned_mma(const session &s, const operands &f, instruction kind,
+                                const epilogue &e);
+
+// Takes operands of one float type, not gated, with any strides and alignment. Unless it `rounds`
+// to TF32, f32 runs on the f64 Tensor Cores.
+constexpr tile_size SMALL_TILES[] = {{32, 32, "mma_small_32x32"}, {16, 16, "mma_small_16x16"}};
+mulacc_status run_small(const session &s, const operands &f, bool rounds, int tile,
+                        const epilogue &e);
