@@ -9,7 +9,7 @@
  *     exactly an input.
  *   - `context`, `params` and `options` may be NULL. The workspace is not used.
  *
- * Every operator takes MULACC_REPRODUCIBLE. A GPU has those for inference, but for batch norm. */
+ * Every operator takes MULACC_REPRODUCIBLE. A GPU has them all. */
 #ifndef MULACC_NN_H
 #define MULACC_NN_H
 

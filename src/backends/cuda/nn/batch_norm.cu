@@ -9,6 +9,12 @@ namespace {
 // Each thread adds up this many rows at a level of a block's tree.
 constexpr int FAN_IN = 8;
 
+// Returns where a channel's sums lie among those of a block's rows. A gap after those of each pack
+// keeps the threads that store them on different banks.
+__host__ __device__ int place_of_sums(const batch_norm_plan &p, int channel, int sums) {
+    return channel * sums + (p.packs_channels ? channel / BATCH_NORM_PACK : 0);
+}
+
 // Leaves the sums of a matrix's columns in its first row. All the block's threads call it.
 DEVICE void add_rows(double *matrix, int rows, int columns) {
     __syncthreads();
@@ -194,8 +200,8 @@ __global__ __launch_bounds__(LARGEST_BLOCK,
                              1) void batch_norm_kernel(const __grid_constant__ batch_norm_plan p) {
     using own_worker = worker<Pack, BACKWARD>;
     constexpr int SUMS = own_worker::SUMS;
-    extern __shared__ __align__(
-        16) double of_rows[]; // [row][channel][sum]; the first row becomes the block's
+    // It is [row][channel][sum], and the first row becomes the block's.
+    extern __shared__ __align__(16) double of_rows[];
     __shared__ float origins[LARGEST_TILE];
     __shared__ channel_inputs inputs[LARGEST_TILE];
     __shared__ affine<double> exact[LARGEST_TILE];
@@ -244,13 +250,14 @@ __global__ __launch_bounds__(LARGEST_BLOCK,
     }
 
     if constexpr (FINDS_SUMS) {
-        t.add_up(origins, reinterpret_cast<double(*)[SUMS]>(of_rows) +
-                              thread * (p.packs_channels ? Pack::N : 1));
-        add_rows(of_rows, rows, p.tile * SUMS);
+        double *const own =
+            of_rows + place_of_sums(p, thread * (p.packs_channels ? Pack::N : 1), SUMS);
+        t.add_up(origins, reinterpret_cast<double(*)[SUMS]>(own));
+        add_rows(of_rows, rows, place_of_sums(p, p.tile, SUMS));
         if (p.sums) {
             for (int i = thread; i < channels * SUMS; i += static_cast<int>(blockDim.x))
                 p.sums[(int64_t{first_channel + i / SUMS} * p.parts + part) * SUMS + i % SUMS] =
-                    of_rows[i];
+                    of_rows[place_of_sums(p, i / SUMS, SUMS) + i % SUMS];
             if (finishes && part == 0)
                 p.origins[channel] = origins[thread];
             return;
@@ -264,11 +271,12 @@ __global__ __launch_bounds__(LARGEST_BLOCK,
     bool is_extreme = false;
     if (finishes) {
         double sum[SUMS] = {};
+        const double *const of_block = of_rows + place_of_sums(p, thread, SUMS);
         _Pragma("unroll 4") for (int i = 0; i < p.stored_parts; i++) {
             const double *const from = !FINDS_SUMS
                                            ? p.sums + (int64_t{channel} * p.stored_parts + i) * SUMS
-                                       : is_cluster ? in_block(of_rows + thread * SUMS, i)
-                                                    : of_rows + thread * SUMS;
+                                       : is_cluster ? in_block(of_block, i)
+                                                    : of_block;
             UNROLL
             for (int k = 0; k < SUMS; k++)
                 sum[k] += from[k];
@@ -326,7 +334,8 @@ template <bool FINDS_SUMS> mulacc_status run_pass(const session &s, const batch_
         s,
         for_raw_pack<BATCH_NORM_PACK>(p.b.type[AT_X], has_mixed_types(p.b, AT_Y + 1), p.pack, pick),
         {int64_t{p.tiles} * p.parts, p.threads,
-         records * sums_for(p.b) * static_cast<int>(sizeof(double)), p.is_cluster ? p.parts : 1},
+         place_of_sums(p, records, sums_for(p.b)) * static_cast<int>(sizeof(double)),
+         p.is_cluster ? p.parts : 1},
         p);
 }
 
@@ -354,7 +363,7 @@ mulacc_status run_batch_norm(session &s, const device_batch_norm &b, mulacc_choi
     p.origins = reinterpret_cast<float *>(p.sums + totals * p.parts);
     TRY(run_pass<true>(s, p));
     p.stored_parts = p.parts;
-    if (p.parts > knob("BN_FEW", FEW_PARTS)) {
+    if (p.parts > FEW_PARTS) {
         TRY(launch(s, join_kernel, {b.channels, JOINING_THREADS}, p.sums, p.parts, sums_for(b),
                    total));
         p.sums = total;

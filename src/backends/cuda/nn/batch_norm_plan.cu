@@ -13,6 +13,23 @@ constexpr int LONGEST_CHAIN = 128;
 // An SM holds this many of the kernel's threads.
 constexpr int RESIDENT_THREADS = 1024;
 
+// The rest were fitted on an H200, to the rows of bench/gpu/training.py.
+
+// The packs that a thread takes: in a launch for both passes, in one that finds sums, and in one
+// that only maps, along a channel or across channels.
+constexpr int PACKS_FOR_BOTH = 32, PACKS_TO_SUM = 96, PACKS_ALONG = 32, PACKS_ACROSS = 8;
+
+// A small problem is spread over one part in this many of the GPU's threads. Each thread of a
+// launch for both passes lengthens its block's sum, so it takes fewer.
+constexpr int SPREAD_OF_ONE_PASS = 4, SPREAD_OF_BOTH = 16;
+
+// Tiles narrow as far as a sector, to make more blocks, only in operands up to this size.
+constexpr int64_t NARROWED_BYTES = 8 << 20;
+
+// A block's share is not split further from the first size down. Past the second, a launch for both
+// passes that leaves SMs idle is slower than two launches.
+constexpr int64_t SMALL_SHARE = 8 << 10, LARGE_SHARE = 96 << 10;
+
 bool fits_pack(const device_batch_norm &b, bool of_channels) {
     const mulacc_type type = b.type[AT_X];
     const int alignment = alignment_of(BATCH_NORM_PACK, type);
@@ -46,8 +63,7 @@ struct planner {
         p.packs_channels = is_across && p.pack > 1;
         pack_bytes = p.pack * bytes_of(b.type[AT_X]);
         positions = in_packs(b.positions, is_across ? 1 : p.pack);
-        set_lanes(is_across ? shift_for(b.channels / p.pack,
-                                        std::min(32, knob("BN_TILE", LARGEST_TILE) / p.pack))
+        set_lanes(is_across ? shift_for(b.channels / p.pack, std::min(32, LARGEST_TILE / p.pack))
                             : 0);
     }
 
@@ -106,17 +122,16 @@ struct planner {
     int64_t in_warps(int64_t rows) const { return round_up(rows, 32 >> p.lane_shift); }
 
     // Returns the rows with which each thread has this many batches, or fewer if SMs would be idle.
-    int64_t rows_to_load(const session &s, int batches) const {
+    int64_t rows_to_load(const session &s, int batches, int spread) const {
         const int64_t count = positions.count,
                       each = batches * batch_for(pack_bytes, p.pack, p.b.data[AT_Y]);
-        return std::max(div_up(count, each), std::min(count, rows_to_fill(s) / knob("BN_IDLE", 4)));
+        return std::max(div_up(count, each), std::min(count, rows_to_fill(s) / spread));
     }
 
     // Returns the rows of a tile with which one wave of threads fills the GPU.
     int64_t rows_to_fill(const session &s) const {
-        return std::max<int64_t>(
-            1,
-            int64_t{knob("BN_WAVE", RESIDENT_THREADS)} * s.on->sm_count / p.tiles >> p.lane_shift);
+        return std::max<int64_t>(1, int64_t{RESIDENT_THREADS} * s.on->sm_count / p.tiles >>
+                                        p.lane_shift);
     }
 };
 
@@ -130,42 +145,41 @@ bool plan_both_passes(const session &s, const device_batch_norm &b, batch_norm_p
     int parts = 1;
     int64_t rows = div_up(count, 16);
     if (!b.reproducible) {
-        const bool is_cached = l.tile_bytes() * p.tiles <= int64_t{knob("BN_CACHED", 32)} << 20;
-        const int64_t small = knob("BN_SMALL", 32) << 10;
-        while (is_cached && p.lane_shift && l.pack_bytes << p.lane_shift > knob("BN_SECTOR", 32) &&
-               int64_t{p.tiles} * std::min(cluster, knob("BN_NARROW", 1)) < enough &&
-               l.tile_bytes() > small / 4)
+        const bool narrows = l.tile_bytes() * p.tiles <= NARROWED_BYTES;
+        while (narrows && p.lane_shift && l.pack_bytes << p.lane_shift > SECTOR_BYTES &&
+               p.tiles < enough && l.tile_bytes() > SMALL_SHARE / 4)
             l.set_lanes(p.lane_shift - 1);
         while (parts < cluster && int64_t{p.tiles} * parts < enough &&
-               l.tile_bytes() / parts > small)
+               l.tile_bytes() / parts > SMALL_SHARE)
             parts *= 2;
-        rows = std::min(std::max(l.rows_to_fill(s), div_up(count, knob("BN_FM", 32))),
-                        l.rows_to_load(s, knob("BN_EACH", 1)));
+        // Rounded up to whole warps, the rows that fill the GPU would start a second wave.
+        const int64_t fill = l.rows_to_fill(s), in_one_wave = fill - fill % l.in_warps(1);
+        rows = std::min(std::max(in_one_wave, div_up(count, PACKS_FOR_BOTH)),
+                        l.rows_to_load(s, 1, SPREAD_OF_BOTH));
     }
     // Two blocks of a cluster must fit in an SM, or some clusters would wait for a second wave.
     const int64_t largest =
-        (parts > 1 || p.packs_channels ? knob("BN_CT", LARGEST_BLOCK / 2) : LARGEST_BLOCK) >>
-        p.lane_shift;
+        (parts > 1 || p.packs_channels ? LARGEST_BLOCK / 2 : LARGEST_BLOCK) >> p.lane_shift;
     rows = l.set_rows(std::min(l.in_warps(rows), largest * parts));
     if (rows > largest * parts || p.each > LONGEST_CHAIN)
         return false;
     l.set_blocks(rows, parts, parts > 1);
     *plan = p;
     plan->stored_parts = parts;
-    const int force = knob("BN_FUSE", -1);
-    return force >= 0 ? force
-                      : b.reproducible || int64_t{p.tiles} * parts >= enough ||
-                            l.tile_bytes() / parts <= knob("BN_ALONE", 256) << 10;
+    return b.reproducible || int64_t{p.tiles} * parts >= enough ||
+           l.tile_bytes() / parts <= LARGE_SHARE;
 }
 
 batch_norm_plan plan_one_pass(const session &s, const device_batch_norm &b, bool finds_sums) {
     planner l(b);
-    const int64_t count = l.positions.count, block = knob("BN_T", 256) >> l.p.lane_shift;
-    int64_t rows = div_up(count, finds_sums ? knob("BN_SUM", 96) : knob("BN_MAP", 32));
+    const int64_t count = l.positions.count, block = LARGEST_BLOCK / 4 >> l.p.lane_shift;
+    int64_t rows = div_up(count, finds_sums    ? PACKS_TO_SUM
+                                 : l.is_across ? PACKS_ACROSS
+                                               : PACKS_ALONG);
     if (!b.reproducible) {
         const int64_t fill = l.rows_to_fill(s), whole_waves = round_up(rows, fill);
         rows = std::min(whole_waves,
-                        std::max(rows, l.rows_to_load(s, finds_sums ? knob("BN_LEAST", 2) : 1)));
+                        std::max(rows, l.rows_to_load(s, finds_sums ? 2 : 1, SPREAD_OF_ONE_PASS)));
     }
     rows = l.set_rows(rows > block ? rows - rows % block : l.in_warps(rows));
     l.set_blocks(rows, div_up(rows, block), false);

@@ -6,6 +6,9 @@ namespace {
 // The taps of a row of the window that a thread loads before it uses one.
 constexpr int BATCH = 3;
 
+// Adjacent threads load whole sectors between them if their windows are at most this far apart.
+constexpr int NEAR_WINDOWS = 4;
+
 enum result { MAXIMUM, MAXIMUM_AND_INDEX, AVERAGE };
 
 struct problem {
@@ -319,7 +322,7 @@ mulacc_status run_pool(session &s, const device_pool &pool, mulacc_choice *) {
     const int64_t row = pool.axis[0].window, busy = int64_t{1024} * s.on->sm_count;
     const int64_t wanted =
         std::max(div_up(busy, p.count),
-                 p.order == POSITIONS_PACKED_OTHER ? pool.axis[0].stride / knob("P_TEAM", 4) : 1);
+                 p.order == POSITIONS_PACKED_OTHER ? pool.axis[0].stride / NEAR_WINDOWS : 1);
     if (!pool.reproducible)
         g.team_shift = shift_for(std::min(wanted, row / BATCH), 32);
     const auto kernel = for_planes<true>(p, pool.x.codes.type, [&](auto planes) {

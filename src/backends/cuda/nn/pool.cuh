@@ -9,8 +9,9 @@
 
 constexpr int POOL_THREADS = 128;
 
-// A sum of more terms than this is made in f64, so that it does not drift.
-constexpr int MOST_F32_TERMS = 64;
+// A sum of more terms than this is made in f64, so that it does not drift. It admits the largest
+// windows of common networks, which are 13 x 13.
+constexpr int MOST_F32_TERMS = 192;
 
 // The image is x or dx, and what is pooled is the output or dy.
 enum { IMAGE, POOLED, INDICES, POOL_OPERANDS };

@@ -76,10 +76,10 @@ mulacc_status plan_pooling(const session &s, const device_pool &pool, int writte
         std::swap(planes, others);
         p.order = channels_last ? OTHER_POSITIONS_PACKED : p.order;
     }
-    p.width = may_pack && is_near && planes >= width &&
-                      elements >= int64_t{knob("P_FEW", FEW_ELEMENTS)} * s.on->sm_count
-                  ? width
-                  : 1;
+    p.width =
+        may_pack && is_near && planes >= width && elements >= int64_t{FEW_ELEMENTS} * s.on->sm_count
+            ? width
+            : 1;
     p.planes = static_cast<int>(planes);
     const int64_t groups = div_up(planes, p.width);
     p.inner = divisor(p.order == PACKED_POSITIONS_OTHER   ? groups

@@ -94,9 +94,3 @@ template <class Problem> bool has_mixed_types(const Problem &p, int slots) {
             return true;
     return false;
 }
-
-#include <cstdlib>
-inline int knob(const char *name, int usual) {
-    const char *text = getenv(name);
-    return text ? atoi(text) : usual;
-}
