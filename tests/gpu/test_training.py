@@ -119,7 +119,7 @@ def check_batch_norm(backend, d, shape, **options):
         )
         assert_close(got, y, 1e-6, 3e-6)
         for now, before, batch in zip(
-            running, (mean, variance), (center, spread * count / (count - 1)), strict=True
+            running, (mean, variance), (center, spread * (count / (count - 1))), strict=True
         ):
             moved = 0.75 * before.astype(F64) + 0.25 * batch if training else before
             assert_close(*fetched(now), moved, 1e-6, 1e-6)
