@@ -8,8 +8,6 @@
 
 mulacc_status mla_fft_plan_on_device(const mulacc_context *context,
                                      const struct fft_problem *problem, mulacc_fft_plan **result) {
-    if (!is_complex(problem->in.type) && !is_complex(problem->out.type))
-        return mla_require_cpu(context, "cosine, sine, Hartley or halfcomplex transform");
     mulacc_fft_plan made = {
         .storage.allocator = context->allocator, .problem = *problem, .maker = *context};
     TRY(mla_device_fft(context, &made, NULL, NULL, NULL, &(mulacc_choice){0}));
@@ -34,7 +32,7 @@ mulacc_status mla_device_fft(const mulacc_context *context, const mulacc_fft_pla
         TRY(mla_check_on_device(context, "out", out, p->out.type));
     }
     /* A query answers for a run in place if there can be one, since that needs no less. */
-    struct device_fft fft = {p->in, p->out, p->params, p->halved};
+    struct device_fft fft = {.in = p->in, .out = p->out, .params = p->params, .halved = p->halved};
     fft.in.data = options ? (void *)in : NULL;
     fft.out.data = options ? out : p->in_place_fits ? NULL : &fft;
     return mla_device_run(context, BACKEND_FFT, TYPE_BIT(p->in.type) | TYPE_BIT(p->out.type), &fft,

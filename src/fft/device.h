@@ -7,17 +7,23 @@
 
 #include "device/backend.h"
 #include "mulacc/fft.h"
+#include "mulacc/signal.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* Each kind is none, forward or inverse, and at least one tensor is complex. In a query the two
- * `data` only tell, by being equal, that the transform is in place. */
+/* In a query the two `data` only tell, by being equal, that the transform is in place.
+ *
+ * If `window` is a vector, it is a short-time transform, and of `params` and `halved` nothing
+ * counts. Then `in` and `out` are the signal and its frames, or for the inverse the reverse, and
+ * `in` may be empty. */
 struct device_fft {
     mulacc_tensor in, out;
     mulacc_fft_params params;
     int32_t halved; /* the axis whose length changes, or -1 */
+    mulacc_tensor window;
+    mulacc_stft_params framing; /* with no default left */
 };
 
 /* `out` is the part of the full convolution that begins at `start`. Along the axes that are not in
@@ -34,7 +40,10 @@ struct device_signal {
  *
  * A global pass reads the device's memory once, transforms a batch of lines that each fit on chip,
  * and writes once. A back end that has this one kernel gets every length and rank, real transforms
- * and convolutions from device_plan.c. Strides are in bytes. */
+ * and convolutions from the files in passes/. Strides are in bytes. */
+
+/* An operand is the line itself, or one of the two sides of a `pass_signal`. */
+enum pass_form { AS_LINE, AS_SAMPLES, AS_BINS };
 
 /* The input or the output of a pass. Element j of a line has the index first + j step, plus what
  * the line's place in the batch adds. It lies at data + index * stride if 0 <= index < count.
@@ -46,7 +55,10 @@ struct pass_operand {
     char *data;
     int64_t stride;
     int count;
+    enum pass_form form;
     bool is_real, conjugates;
+    /* An element is two reals half a stride apart, and has only their alignment. */
+    bool is_paired;
     /* If it is not 0, the input is the first half of a Hermitian sequence of this length. */
     int mirror;
     const char *multiplier; /* NULL for none */
@@ -70,6 +82,43 @@ struct pass_batch {
     struct pass_axis axis[MOST_PASS_AXES];
 };
 
+/* How a line stands for a signal, which has samples at one end of a pass and bins at the other.
+ * Either end may be the line itself.
+ *
+ * If the signal is real and its length is even, the line is half as long, and each of its elements
+ * holds two places of the signal. Otherwise each holds one. Only a real signal has bins, of which
+ * number k is its Fourier transform at k, up to length / 2. Bins that are read make a line whose
+ * forward transform is their inverse one.
+ *
+ * Samples and bins have neither a multiplier nor a mirror. Only complex bins are conjugated, and
+ * they are all in range. */
+struct pass_signal {
+    int length;
+
+    /* Element t of the samples has the place t. With `shuffles` the even ones come first, and then
+     * the odd ones backwards. With `alternates` the odd ones are negated. */
+    bool shuffles, alternates;
+
+    /* These apply only to samples that are read. Those from `used` on are zeros, the others are
+     * multiplied by the reals of the window if there is one, and the indices 0 and count - 1 by
+     * `end_weight`. The `pad` indices beyond each end are filled as `pad_mode` says. */
+    int used, pad;
+    mulacc_stft_pad_mode pad_mode;
+    const char *window;
+    int64_t window_stride;
+    double end_weight;
+
+    /* If the bins are real, element k is the real part of bin k, and element length - k the
+     * imaginary part of each bin that has one. With `keeps_odd`, element 2 j + 1 is written as
+     * element j, and the even ones are not.
+     *
+     * A bin is multiplied on its way by the complex `factor`, and the two that have no imaginary
+     * part by their weights. With `rotates`, a bin is multiplied by exp(-pi i k / 2 length) and
+     * conjugated before it is written, and that is undone after it is read. */
+    bool rotates, keeps_odd;
+    double factor[2], first_weight, middle_weight;
+};
+
 /* Forward transforms of the length n, which has no prime factor over 13. */
 struct global_pass {
     struct pass_operand in, out;
@@ -86,6 +135,30 @@ struct global_pass {
      * transformed again. The first `skip` results are not written. */
     const char *spectrum;
     int skip;
+
+    /* It serves an operand that is not a line. The pass then has no twiddles and no spectrum, and
+     * an operand that is a line is all in range and has neither a multiplier nor a mirror. */
+    struct pass_signal signal;
+
+    /* Nothing is transformed, and n may be any length. One operand is a line of complex numbers
+     * whose index is j, and the other is not a line. Complex bins may lie where the line does. */
+    bool only_moves;
+};
+
+/* Where the squared windows add up to no more than this share of the largest, a sample is 0. */
+#define LEAST_OVERLAP 1e-10
+
+/* The end of an inverse short-time transform. Sample i of `out` is the sum of the windowed frames
+ * at i + pad, over that of the squared windows; see mulacc_istft. Frames are dense, and complex if
+ * `out` is. The batch's `in` goes from one signal's frames to the next one's. */
+struct overlap_add {
+    const char *frames, *window;
+    int64_t frame_stride, window_stride;
+    int count, window_length, hop, pad;
+    struct pass_operand out;
+    struct pass_batch batch;
+    bool is_double;
+    char *scratch; /* for one real */
 };
 
 /* The two dense sequences of Bluestein's algorithm. chirp[j] is exp(-pi i j^2 / n) for j < n, or
@@ -112,6 +185,7 @@ struct fft_engine {
     mulacc_status (*borrow)(void *user, int64_t bytes, int alignment, char **scratch);
     mulacc_status (*run_pass)(void *user, const struct global_pass *pass);
     mulacc_status (*fill_chirp)(void *user, const struct chirp *chirp);
+    mulacc_status (*overlap_add)(void *user, const struct overlap_add *frames);
     /* Follows the passes of a guarded convolution, and mends the outputs that an outlier spoiled.
      * If it is NULL, guarded convolutions are refused. */
     mulacc_status (*guard)(void *user, const struct device_signal *signal, char *scratch);

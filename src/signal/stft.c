@@ -1,6 +1,8 @@
 /* The exported short-time Fourier transform and its inverse: their rules and their plans. */
 #include <math.h>
 
+#include "device/device.h"
+#include "fft/device.h"
 #include "runtime/trace.h"
 #include "signal/frames.h"
 
@@ -104,11 +106,50 @@ static mulacc_status run(const mulacc_context *context, const mulacc_tensor *win
                           f->window_length, part);
     for (int64_t i = 0; f->inverse && i < f->window_length; i++)
         f->least_weight =
-            fmax(f->least_weight, 1e-10 * pow(get_real(f->window + i * f->bytes, part), 2));
+            fmax(f->least_weight, LEAST_OVERLAP * pow(get_real(f->window + i * f->bytes, part), 2));
     mla_run_frames(f, scratch);
     context->allocator.release(context->allocator.user, copy);
     mla_release_scratch(scratch);
     return MULACC_OK;
+}
+
+/* In this and the next, `options` is NULL for a query. */
+static mulacc_status on_the_cpu(const mulacc_context *context, const mulacc_tensor *x,
+                                const mulacc_tensor *window, const mulacc_tensor *spectra,
+                                struct frames *f, const mulacc_options *options,
+                                mulacc_choice *choice) {
+    f->kernel = kernel_for(context, x->type);
+    mulacc_status status = make_plans(context, x->type, spectra, f);
+    if (!status) {
+        struct scratch scratch = mla_frames_scratch(f, mla_context_threads(context));
+        *choice = (mulacc_choice){.threads = scratch.threads,
+                                  .workspace_bytes = mla_workspace_bytes(&scratch),
+                                  .kernel = f->kernel->fft->name,
+                                  .method = f->plan[0] ? mla_fft_method(f->plan[0]) : "none"};
+        if (options)
+            status = run(context, window, f, &scratch, options);
+    }
+    mulacc_fft_plan_destroy(f->plan[0]);
+    mulacc_fft_plan_destroy(f->plan[1]);
+    return status;
+}
+
+static mulacc_status on_device(const mulacc_context *context, const mulacc_tensor *x,
+                               const mulacc_tensor *window, const mulacc_tensor *spectra,
+                               struct frames *f, const mulacc_options *options,
+                               mulacc_choice *choice) {
+    if (options && f->samples)
+        TRY(mla_check_on_device(context, "x", x->data, x->type));
+    if (options)
+        TRY(mla_check_on_device(context, "window", window->data, window->type));
+    if (options && f->count)
+        TRY(mla_check_on_device(context, "frames", spectra->data, spectra->type));
+    const struct device_fft fft = {.in = f->inverse ? *spectra : *x,
+                                   .out = f->inverse ? *x : *spectra,
+                                   .window = *window,
+                                   .framing = f->params};
+    return mla_device_run(context, BACKEND_FFT, TYPE_BIT(x->type) | TYPE_BIT(spectra->type), &fft,
+                          options, choice);
 }
 
 /* With `choice` this only says what it would do. */
@@ -117,32 +158,22 @@ static mulacc_status transform(const mulacc_context *context, const mulacc_tenso
                                const mulacc_stft_params *params, bool inverse,
                                const mulacc_options *given, mulacc_choice *choice) {
     struct frames f = {.inverse = inverse};
-    struct scratch scratch = {.threads = 1};
     mulacc_options options;
     bool empty;
     TRY(mla_resolve_context(&context));
-    TRY(mla_require_cpu(context, "short-time transform"));
     const int64_t start = context->verbose ? mla_now() : 0;
     TRY(mla_fft_read_options(context, given, &options));
     TRY(validate(x, window, spectra, params, &f, &empty));
-    f.kernel = kernel_for(context, x->type);
-    mulacc_status status = empty ? MULACC_OK : make_plans(context, x->type, spectra, &f);
-    if (!status && !empty)
-        scratch = mla_frames_scratch(&f, mla_context_threads(context));
-    const mulacc_choice ours = {.threads = scratch.threads,
-                                .workspace_bytes = mla_workspace_bytes(&scratch),
-                                .kernel = f.kernel->fft->name,
-                                .method = f.plan[0] ? mla_fft_method(f.plan[0]) : "none"};
+    mulacc_choice ours = {.threads = 1, .kernel = "none", .method = "none"};
+    if (!empty)
+        TRY((context->backend ? on_device : on_the_cpu)(context, x, window, spectra, &f,
+                                                        choice ? NULL : &options, &ours));
     if (choice)
         *choice = ours;
-    else if (!status && !empty)
-        status = run(context, window, &f, &scratch, &options);
-    mulacc_fft_plan_destroy(f.plan[0]);
-    mulacc_fft_plan_destroy(f.plan[1]);
-    if (!status && !choice && context->verbose)
+    else if (context->verbose)
         mla_trace(start, ours.threads, "%s %s kernel=%s method=%s", inverse ? "istft" : "stft",
                   mla_shape_text(spectra).text, ours.kernel, ours.method);
-    return status;
+    return MULACC_OK;
 }
 
 mulacc_status mulacc_stft(const mulacc_context *context, const mulacc_tensor *x,

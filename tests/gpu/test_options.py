@@ -8,7 +8,7 @@ from backend import F32, normal
 from mulacc import fft, nn, signal, to_device
 from operators import CASES, assert_agree, parts
 
-ON_THE_CPU = ["dct", "dst", "transform", "stft", "FIR", "lfilter", "polyval", "grouped_matmul"]
+ON_THE_CPU = ["FIR", "lfilter", "polyval", "grouped_matmul"]
 HOLD_HOST_ARRAYS = ["Packed.", "Conv", "dequantize", "scatter"]
 NAMES = [
     name
@@ -18,7 +18,7 @@ NAMES = [
 
 
 def fetched(result):
-    return tuple(part.numpy() for part in parts(result))
+    return tuple(to_device(part, "cpu") for part in parts(result))
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -63,11 +63,9 @@ def test_transforms_in_place_scaled_and_mixed(gpu):
 
 def test_what_only_the_cpu_has_says_so(gpu):
     there = to_device(normal(F32, 300), gpu.device)
-    for function in (signal.stft, signal.FIR([1, 1]), lambda x: signal.polyval([1], x)):
+    for function in (signal.FIR([1, 1]), lambda x: signal.polyval([1], x)):
         with pytest.raises(TypeError, match="only on the CPU"):
             function(there)
-    with pytest.raises(NotImplementedError, match="only on the CPU"):
-        fft.transform(there, "hartley")
 
 
 def test_the_operators_of_language_models_are_refused_by_name(gpu):

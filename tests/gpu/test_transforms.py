@@ -1,6 +1,8 @@
 """Fourier transforms and convolutions of signals on every back end, against NumPy's in f64."""
 
 import ctypes
+import math
+import warnings
 
 import numpy as np
 import pytest
@@ -73,6 +75,152 @@ def test_many_axes_padding_and_casts(run, way):
     assert_near(run(fft.irfftn, x, s=(6, 37, 99)), np.fft.irfftn(wide, (6, 37, 99), (0, 1, 2)))
     assert_near(run(fft.hfft, x), np.fft.hfft(wide))
     assert run(fft.fft, x[:0]).shape == (0, 37, 50)
+
+
+REAL_KINDS = ["forward", "inverse", "hartley", *(f"d{c}t{i}" for c in "cs" for i in range(1, 5))]
+
+
+def in_any_way(chance, x):
+    ways = ["rows", "rows", "rows", "columns", "padded", "unaligned", "scattered"]
+    return lying(x[None], chance.choice(ways))[0]
+
+
+def any_length(chance, most):
+    """Most lengths are smooth and even, as programs choose them."""
+    n = max(2, round(most ** chance.uniform(0, 1)))
+    odd_part = chance.choice([1, 1, 3, 5, 15, 7, 33, 125])
+    smooth = max(1, 2 ** round(math.log2(n / odd_part))) * odd_part
+    return int(chance.choice([n, smooth, smooth]))
+
+
+@pytest.mark.parametrize("kind", REAL_KINDS)
+@pytest.mark.parametrize("dtype", [F32, F64])
+def test_reals_to_reals(run, dtype, kind):
+    for n in [*range(1 + (kind == "dct1"), 36), 64, 255, 1000, 1009, 2018, 4096, 30375, 61440]:
+        x, options = normal(dtype, 3, n), {"kinds": kind, "orthogonalize": n % 3 == 0}
+        assert_near(run(fft.transform, x, **options), fft.transform(x.astype(F64), **options))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_seeded_lengths_axes_layouts_and_kinds(gpu, seed):
+    chance = np.random.default_rng(seed)
+    most = 400_000 if gpu.info["processors"] >= 16 else 6000
+    for _ in range(25):
+        shape = [any_length(chance, most)]
+        for _ in range(chance.integers(3)):
+            shape.insert(chance.integers(2), any_length(chance, max(2, most // math.prod(shape))))
+        if math.prod(shape) > 4 * most:
+            continue
+        axes = chance.permutation(len(shape))[: chance.integers(1, len(shape) + 1)].tolist()
+        dtype, lengths = chance.choice([F32, F32, F64]), [shape[axis] for axis in axes]
+        function, make, options = [
+            (fft.transform, normal, {"kinds": chance.choice(REAL_KINDS, len(axes)).tolist()}),
+            (chance.choice([fft.dctn, fft.idstn]), numbers, {"norm": "ortho"}),
+            (chance.choice([fft.fftn, fft.ifftn]), numbers, {}),
+            (chance.choice([fft.rfftn, fft.ihfftn]), normal, {"scale": 3}),
+            (chance.choice([fft.irfftn, fft.hfftn]), numbers, {"s": lengths}),
+        ][chance.integers(5)]
+        x = in_any_way(chance, make(dtype, *shape))
+        expected = function(x.astype(np.result_type(x, F64)), axes=axes, **options)
+        there = gpu.put(x)
+        blank = np.full(expected.shape, np.nan, function(x, axes=axes, **options).dtype)
+        in_place = (x.dtype, x.shape) == (blank.dtype, blank.shape) and chance.random() < 0.4
+        out = there if in_place else gpu.put(in_any_way(chance, blank))
+        assert_near(function(there, axes=axes, out=out, **options).numpy(), expected)
+        assert in_place or np.array_equal(there.numpy(), x)
+
+
+@pytest.mark.parametrize("n", [64, 125, 2018, 4096, 30375, 1 << 17])
+def test_reals_in_place_and_a_nan_in_one_line(gpu, n):
+    x = normal(F32, 3, n)
+    x[1, n // 3] = np.nan
+    spectra = gpu.put(np.pad(x, [(0, 0), (0, 2 - n % 2)]).view(np.complex64))
+    reals = spectra._reals().reshape(3, -1)[:, :n]
+    got = fft.rfft(reals, out=spectra).numpy()
+    assert_near(got[::2], np.fft.rfft(x[::2].astype(F64)))
+    assert np.isnan(got[1]).all()
+    assert not got[::2, 0].imag.any()
+    assert_near(fft.irfft(spectra, n, out=reals).numpy()[::2], x[::2])
+
+
+def test_the_workspace_keeps_its_bound(gpu):
+    """docs/fft.md has the bounds. A query needs no data, so the sizes can be large."""
+    chance, most = np.random.default_rng(0), 1 << (27 if gpu.info["processors"] >= 16 else 20)
+    choice, query = abi.Choice(ctypes.sizeof(abi.Choice)), library.QUERIES["mulacc_fft_plan_run"]
+    for _ in range(3000):
+        n, rank = any_length(chance, most // 4), int(chance.integers(1, 3))
+        lines = any_length(chance, max(2, most // n)) if n < most // 256 else 2
+        real, complex_, size = [(abi.F32, abi.CF32, 8), (abi.F64, abi.CF64, 16)][chance.integers(2)]
+        pitch, way = n // 2 + 1, chance.integers(4)
+        whole, half = (complex_, n, n), (complex_, pitch, pitch)
+        reals = real, n, int(chance.choice([n, 2 * pitch]))
+        sides = [(whole, whole), (reals, half), (half, reals), (reals, reals)][way]
+        kind = int(chance.integers(1, abi.FFT_HARTLEY + 1 if way == 3 else 3))
+        params = abi.FftParams(ctypes.sizeof(abi.FftParams), 0, (2 * (rank - 1), kind), 1)
+        layouts = [
+            bytes(abi.Tensor(None, code, 2, None, (lines, count), (step, 1)))
+            for code, count, step in sides
+        ]
+        plan, context = ctypes.c_void_p(), gpu.context._handle
+        library.check(
+            library.fft_plan_create(context, *layouts, bytes(params), None, ctypes.byref(plan))
+        )
+        library.check(query(context, plan, None, None, None, ctypes.byref(choice)))
+        library.fft_plan_destroy(plan)
+
+        doubled = {abi.FFT_DCT1: n - 1, abi.FFT_DST1: n + 1, abi.FFT_DCT4: n, abi.FFT_DST4: n}
+        length = doubled.get(kind, n // 2 if way and n % 2 == 0 else n)
+        bound = factor_of(length, lines, is_direct=way == 0 or (way < 3 and n % 2 == 0))
+        bound *= lines * length
+        if rank == 2:
+            across = (pitch if 0 < way < 3 else n) * lines
+            bound = max(bound, across * factor_of(lines, across // lines, is_direct=way < 3))
+            bound += across * (way == 2)
+        assert choice.workspace_bytes <= bound * size + 256, (lines, n, rank, way, kind)
+
+
+def factor_of(length, lines, is_direct):
+    for prime in (2, 3, 5, 7, 11, 13):
+        while length % prime == 0:
+            length //= prime
+    return (1 if is_direct else 2) if length == 1 else 9 + 4 / lines
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_short_time_transforms(gpu, seed):
+    chance = np.random.default_rng(seed)
+    most = 3000 if gpu.info["processors"] >= 16 else 700
+    for turn in range(12):
+        n = any_length(chance, most) if turn or seed else 20 * most
+        dtype, is_complex = chance.choice([F32, F32, F64]), chance.random() < 0.3
+        shape = [2, 3][: chance.integers(3)]
+        shape.insert(axis := chance.integers(len(shape) + 1), n + chance.integers(1, 6 * n))
+        x = in_any_way(chance, (numbers if is_complex else normal)(dtype, *shape))
+        window = chance.choice(["hamming", "boxcar", "here", "there"]).item()
+        weights = chance.uniform(0.5, 1, n).astype(dtype) if "here" in window else window
+        common = {
+            "nperseg": n,
+            "noverlap": n - math.ceil(n * chance.choice([0.1, 0.25, 0.5, 1, 1.3])),
+            "nfft": n + chance.choice([0, 0, 1, n]),
+        }
+        boundary = chance.choice([None, "zeros", "even", "odd", "constant"])
+        forward = {"boundary": boundary, "axis": axis, "return_onesided": not is_complex, **common}
+        inverse = {"boundary": bool(boundary), "freq_axis": axis, **common}
+        inverse["input_onesided"] = not is_complex
+        given = gpu.put(weights) if window == "there" else weights
+        *grid, spectra = signal.stft(gpu.put(x), 1, given, **forward)
+        *right, expected = signal.stft(x.astype(np.result_type(x, F64)), 1, weights, **forward)
+        assert all(map(np.array_equal, grid, right))
+        np.testing.assert_allclose(spectra.numpy(), expected, 0, close_to(expected, dtype))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "NOLA")
+            got = signal.istft(spectra, 1, given, **inverse)[1].numpy()
+            back = signal.istft(expected, 1, weights, **inverse)[1]
+        np.testing.assert_allclose(got, back, 0, 10 * close_to(back, dtype))
+
+
+def close_to(expected, dtype):
+    return 20 * np.finfo(dtype).eps * abs(expected).max()
 
 
 @pytest.mark.parametrize("n", [4096, 1009, 1 << 16])

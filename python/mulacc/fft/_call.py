@@ -21,7 +21,7 @@ from .._devices.context import Context, context_handle
 from .._devices.device_array import DeviceArray
 from .._devices.dispatch import on_any_device
 from .._devices.streams import place
-from .._ffi import abi, library
+from .._ffi import abi
 from ._cache import plans, remember
 from ._plan import Norm, Plan, Transform, normalisation
 
@@ -89,8 +89,6 @@ def _transform(
     context_handle(context)
     if (where := place.get()) is None:
         context = context or threads
-    elif request[0][:2] == ("real", "real"):
-        raise library.UnsupportedError("transforms from reals to reals run only on the CPU")
     elif isinstance(array, np.ndarray) or isinstance(given, np.ndarray):
         raise left_on_host("x" if isinstance(array, np.ndarray) else "out", where)
     result = _compute(request, array, given, real("scale", scale), context, workspace)
@@ -127,11 +125,18 @@ def _compute(
             sizes = dict(enumerate(x.shape)) | dict(zip(axes, lengths, strict=True))
             out = new_output(tuple(sizes.values()), dtype)
         supported_type("out", out.dtype, (dtype,))
-        for part, to in ((x.real, out.real), (x.imag, out.imag)):
+        for part, to in zip(_parts(x), _parts(out), strict=True):
             _compute(request, part, to, scale, context, workspace)
         return out
     plan = remember(key, Plan(spec, x, out, lengths, axes, factor, context))
     return plan.run_fully(x, out, context, workspace)
+
+
+def _parts(x: Array) -> tuple[Array, Array]:
+    """Return views of the real and the imaginary parts."""
+    if isinstance(x, np.ndarray):
+        return x.real, x.imag
+    return x._reals()[..., 0], x._reals()[..., 1]
 
 
 def _resolve(

@@ -10,7 +10,8 @@ A `FIR` has the precision of its stream.
 The operators share these options:
 
 - `out` has the result's shape and type, and is returned. It may not overlap an input.
-- `context`, `workspace` and `stream` are as in `mulacc.matmul`. A GPU has only the convolutions.
+- `context`, `workspace` and `stream` are as in `mulacc.matmul`. A GPU has the convolutions and the
+  short-time transforms, whose frequencies and times stay on the host.
 
 A bad type raises TypeError, and any other bad argument ValueError.
 """

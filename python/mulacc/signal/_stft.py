@@ -6,7 +6,7 @@ import ctypes
 import operator
 import warnings
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,9 @@ from .._arrays.inputs import Array, DType, as_array
 from .._arrays.results import new_output
 from .._base.arguments import Shape, Unpack, axis_index, check_limits, code_of, real
 from .._base.dtypes import complex_of, inexact_type, real_of
+from .._devices.device_array import DeviceArray
+from .._devices.dispatch import on_any_device
+from .._devices.streams import place
 from .._ffi import abi, library
 from .._recording import recorder
 
@@ -91,15 +94,37 @@ def _params(
         raise ValueError(f"pad is {pad}; it must be 0 to 2^{abi.MAX_FFT_LOG2}")
     if not real("fs", fs) > 0:
         raise ValueError(f"fs is {fs}; it must be positive")
-    wide = weights.astype(float, casting="same_kind")
     density = code_of("scaling", scaling, {"spectrum": 0, "psd": 1})
-    gain = np.sqrt(fs * (wide @ wide)) if density else abs(wide.sum())
     if scale == 0:
         raise ValueError("scale is 0; the transform could not be undone")
-    if scale is None and not gain:
-        raise ValueError("the window's weights add up to 0; give a scale")
-    factor = 1 / gain if scale is None else real("scale", scale)
+    if scale is None:
+        wide = _on_host(weights).astype(float, casting="same_kind")
+        if not (gain := np.sqrt(fs * (wide @ wide)) if density else abs(wide.sum())):
+            raise ValueError("the window's weights add up to 0; give a scale")
+        scale = float(1 / gain)
+    factor = real("scale", scale)
     return abi.StftParams(ctypes.sizeof(abi.StftParams), 0, ends, n - overlap, length, factor)
+
+
+def _on_host(weights: Array) -> Array:
+    return weights if isinstance(weights, np.ndarray) else weights.numpy()
+
+
+def _window_input(call: Call, weights: Array, dtype: DType) -> bytes:
+    """Return the window's mulacc_tensor. In a call on a GPU, one on the host is sent there."""
+    if (where := place.get()) is not None and isinstance(weights, np.ndarray):
+        there = DeviceArray(weights.shape, dtype)
+        there._upload(weights.astype(dtype, casting="same_kind"), where.queue.handle)
+        weights = cast(Array, there)
+    return call.input("window", weights, dtype)
+
+
+def _moved(x: Array, sources: Shape, places: Shape) -> Array:
+    """Do what `np.moveaxis` does, to an array on any device."""
+    order = [axis for axis in range(x.ndim) if axis not in [i % x.ndim for i in sources]]
+    for to, source in sorted(zip((i % x.ndim for i in places), sources, strict=True)):
+        order.insert(to, source % x.ndim)
+    return x.transpose(order)
 
 
 def _result(call: Call, shape: Shape, dtype: DType, axis: int) -> tuple[Array, Array]:
@@ -107,9 +132,9 @@ def _result(call: Call, shape: Shape, dtype: DType, axis: int) -> tuple[Array, A
     check_limits("the result", shape)
     if call.out is None:
         written = new_output(shape, dtype)
-        return written, np.moveaxis(written, -1, axis)
+        return written, _moved(written, (-1,), (axis,))
     out = call.result((*shape[:axis], shape[-1], *shape[axis:-1]), dtype, None, (dtype,))
-    return np.moveaxis(out, axis, -1), call.returned(out)
+    return _moved(out, (axis,), (-1,)), call.returned(out)
 
 
 def _leaves_gaps(weights: Array, hop: int, pad: int, count: int) -> bool:
@@ -127,6 +152,7 @@ def _leaves_gaps(weights: Array, hop: int, pad: int, count: int) -> bool:
     return bool(kept.min() <= 1e-10 * squares.max())
 
 
+@on_any_device
 def stft(
     x: ArrayLike,
     fs: float = 1.0,
@@ -174,7 +200,7 @@ def stft(
     call, array = Call(**options), as_array("x", x)
     check_limits("x", array.shape)
     axis = axis_index(axis, array.ndim)
-    signal, dtype = np.moveaxis(array, axis, -1), inexact_type("x", array.dtype)
+    signal, dtype = _moved(array, (axis,), (-1,)), inexact_type("x", array.dtype)
     samples = signal.shape[-1]
     if not samples:
         raise ValueError(f"x has shape {array.shape}, with no sample along axis {axis}")
@@ -202,7 +228,7 @@ def stft(
     bins = params.fft_length if dtype.kind == "c" else params.fft_length // 2 + 1
     shape = (*signal.shape[:-1], count, bins)
     frames, spectra = _result(call, shape, complex_of(dtype), axis)
-    tensors = call.input("x", signal, dtype), call.input("window", weights, real_of(dtype))
+    tensors = call.input("x", signal, dtype), _window_input(call, weights, real_of(dtype))
     call.run(library.stft, *tensors, call.output(frames), bytes(params))
     spacing = np.fft.fftfreq if dtype.kind == "c" else np.fft.rfftfreq
     first = len(weights) / 2 if boundary is None else len(weights) // 2 - params.pad
@@ -210,6 +236,7 @@ def stft(
     return spacing(params.fft_length, 1 / fs), times, spectra
 
 
+@on_any_device
 def istft(
     Zxx: ArrayLike,
     fs: float = 1.0,
@@ -238,7 +265,7 @@ def istft(
     time, frequency = axis_index(time_axis, array.ndim), axis_index(freq_axis, array.ndim)
     if time == frequency or not array.shape[time] * array.shape[frequency]:
         raise ValueError(f"Zxx has shape {array.shape}; it needs an axis of frames and one of bins")
-    frames = np.moveaxis(array, (time, frequency), (-2, -1))
+    frames = _moved(array, (time, frequency), (-2, -1))
     count, bins = frames.shape[-2:]
     implied = 2 * (bins - 1) if input_onesided else bins
     weights = _window(window, nperseg, max(1, implied))
@@ -255,9 +282,9 @@ def istft(
     samples = max(0, len(weights) + (count - 1) * params.hop - 2 * params.pad)
     shape, own = (*frames.shape[:-2], samples), real_of(dtype) if input_onesided else dtype
     written, signal = _result(call, shape, own, time - (frequency < time))
-    tensors = call.input("Zxx", frames, dtype), call.input("window", weights, real_of(dtype))
+    tensors = call.input("Zxx", frames, dtype), _window_input(call, weights, real_of(dtype))
     call.run(library.istft, *tensors, call.output(written), bytes(params))
-    if samples and written.size and _leaves_gaps(weights, params.hop, params.pad, count):
+    if samples and written.size and _leaves_gaps(_on_host(weights), params.hop, params.pad, count):
         hint = "" if boundary else "; a boundary in stft would cover the two ends"
         warnings.warn(
             f"NOLA condition failed, STFT may not be invertible. Samples that no window reaches "

@@ -15,6 +15,8 @@ template <class T> struct alignas(2 * sizeof(T)) complex {
     DEVICE complex operator*(T x) const { return {re * x, im * x}; }
 };
 
+template <class T> DEVICE complex<T> conjugate(complex<T> x) { return {x.re, -x.im}; }
+
 // Returns exp(-pi i x).
 template <class T> DEVICE complex<T> half_turns(T x) {
     complex<T> w;
@@ -25,7 +27,7 @@ template <class T> DEVICE complex<T> half_turns(T x) {
     return w;
 }
 
-// Returns the same for |x| <= 1 / 4, by the two series, which saves f32 half the instructions.
+// Returns the same for |x| <= 1 / 4, by the two series, which saves half the instructions.
 template <class T> DEVICE complex<T> few_half_turns(T x) {
     if constexpr (std::is_same_v<T, float>) {
         const float y = x * x;
@@ -37,8 +39,24 @@ template <class T> DEVICE complex<T> few_half_turns(T x) {
                           y * (5.16771278F +
                                y * (-2.55016404F + y * (0.599264529F - y * 0.0821458866F)))))};
     } else {
-        return half_turns(x);
+        // The series end where the next terms are under 2^-57.
+        const double angle = x * -3.141592653589793, y = -angle * angle;
+        double even = 0, odd = 0, factorial = 355687428096000; // of 17
+        UNROLL
+        for (int k = 16; k; k -= 2) {
+            odd = fma(odd, y, 1 / factorial);
+            even = fma(even, y, 1 / (factorial /= k + 1));
+            factorial /= k;
+        }
+        return {fma(even, y, 1.0), fma(odd, y * angle, angle)};
     }
+}
+
+// Returns the same for x from 0 to 1 / 2.
+template <class T> DEVICE complex<T> some_half_turns(T x) {
+    const bool is_low = x <= T{0.25};
+    const complex<T> w = few_half_turns(is_low ? x : T{0.5} - x);
+    return is_low ? w : complex<T>{-w.im, -w.re};
 }
 
 // Returns sin(2 pi k / n), from the first quadrant's series.
@@ -128,10 +146,10 @@ template <int N, class T> DEVICE void codelet(complex<T> (&v)[N]) {
 // v[j] *= exp(-pi i x j), where x < 2 / N. Computing the twiddles is cheaper than a table's misses.
 template <int N, class T> DEVICE void twiddle(complex<T> (&v)[N], T x) {
     complex<T> near[4], far[4];
-    near[1] = N >= 8 ? few_half_turns(x) : half_turns(x);
+    near[1] = N >= 8 ? few_half_turns(x) : N >= 4 ? some_half_turns(x) : half_turns(x);
     near[2] = near[1] * near[1];
     near[3] = near[2] * near[1];
-    far[1] = half_turns(4 * x);
+    far[1] = N >= 16 ? some_half_turns(4 * x) : half_turns(4 * x);
     far[2] = far[1] * far[1];
     far[3] = far[2] * far[1];
     UNROLL

@@ -1,4 +1,4 @@
-// Gives fft/device_plan.c this GPU's limits and kernels.
+// Gives the planner of fft/passes/ this GPU's limits and kernels.
 #include "backends/cuda/fft/fft.cuh"
 #include "backends/cuda/fft/signal_guard.cuh"
 
@@ -29,6 +29,9 @@ fft_engine engine_of(session &s, mulacc_type type) {
         return run_global_pass(session_of(user), *pass);
     };
     e.fill_chirp = [](void *user, const chirp *c) { return fill_chirp(session_of(user), *c); };
+    e.overlap_add = [](void *user, const overlap_add *frames) {
+        return run_overlap_add(session_of(user), *frames);
+    };
     e.guard = [](void *user, const device_signal *signal, char *scratch) {
         return signal_guard::run(session_of(user), *signal, scratch);
     };

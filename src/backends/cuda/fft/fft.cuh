@@ -17,3 +17,4 @@ int longest_pass(const session &s, bool is_double);
 
 mulacc_status run_global_pass(const session &s, global_pass t);
 mulacc_status fill_chirp(const session &s, const chirp &c);
+mulacc_status run_overlap_add(const session &s, const overlap_add &o);

@@ -3,68 +3,19 @@
 // Each factor of the length is a radix pass, which applies one codelet and its twiddles in place.
 // The first reads global memory and the last writes it, taking its butterflies in the order of
 // their outputs. A convolution multiplies by the spectrum in the last pass and goes back through
-// the others, so nothing is ever reordered.
+// the others, so nothing is ever reordered. Samples, bins and short lines go through a stage
+// instead (stages.cuh).
 #pragma once
 
 #include <utility>
 
-#include "backends/cuda/fft/butterfly.cuh"
-#include "backends/cuda/fft/fft.cuh"
+#include "backends/cuda/fft/stages.cuh"
 
 namespace fft {
-
-struct alignas(16) line_start {
-    int64_t in, out, multiplier;
-    int in_index, out_index, twiddle;
-};
-
-struct pass {
-    divisor radix, later, butterflies; // `later` is the product of the radices after this
-    float short_angle;
-    double angle; // in half turns
-};
-
-// These say what a radix pass does, in this order. A plain side is complex, all in range, and has
-// no multiplier. With HALF, the second half of a line is out of range.
-enum {
-    READS = 1,
-    FORWARD = 2,
-    TWIDDLES = 4,
-    BACKWARD = 8,
-    WRITES = 16,
-    PLAIN = 32,
-    HALF = 64,
-    ANY_ROLE = -1
-};
-
-struct problem {
-    uint8_t role[2 * MOST_FACTORS];
-    int n, passes, pad, pitch; // each value of the first digit is followed by `pad` elements
-    unsigned total;
-    int rank, skip;
-    divisor lines;                // of a block
-    bool in_columns, out_columns; // adjacent threads take adjacent lines
-    double scale, twiddle_angle;
-    const char *spectrum;
-    pass_operand in, out;
-    pass list[MOST_FACTORS];
-    struct {
-        divisor size;
-        line_start step;
-    } axis[MOST_PASS_AXES];
-};
-
-template <class T> DEVICE complex<T> at(const char *address) {
-    return *reinterpret_cast<const complex<T> *>(address);
-}
 
 DEVICE int opaque(int x) {
     asm volatile("" : "+r"(x));
     return x;
-}
-
-DEVICE bool has(const pass_operand &p, int index) {
-    return static_cast<unsigned>(index) < static_cast<unsigned>(p.count);
 }
 
 template <class T, int R>
@@ -97,6 +48,10 @@ DEVICE void read(const pass_operand &p, const line_start &line, int first, int a
         UNROLL
         for (int j = 0; j < R; j++, from += apart * p.stride)
             v[j] = {has(p, index + j * apart) ? *reinterpret_cast<const T *>(from) : 0, 0};
+    } else if (p.is_paired) {
+        UNROLL
+        for (int j = 0; j < R; j++, from += apart * p.stride)
+            v[j] = has(p, index + j * apart) ? pair_at<T>(p, from) : complex<T>{};
     } else {
         UNROLL
         for (int j = 0; j < R; j++, from += apart * p.stride)
@@ -150,6 +105,8 @@ DEVICE void write(const problem &g, const line_start &line, int first, int apart
     };
     if (!IS_PLAIN && p.is_real)
         each([](char *to, complex<T> x) { *reinterpret_cast<T *>(to) = x.re; });
+    else if (!IS_PLAIN && p.is_paired)
+        each([&](char *to, complex<T> x) { store_pair(p, to, x); });
     else
         each([](char *to, complex<T> x) { *reinterpret_cast<complex<T> *>(to) = x; });
 }
@@ -230,22 +187,6 @@ template <class T, int R, int ROLE> DEVICE void run_pass(const problem &g, int n
     }
 }
 
-DEVICE line_start start_of(const problem &g, int line) {
-    line_start s = {0, 0, 0, g.in.first, g.out.first, 0};
-    ROLLED
-    for (int i = 0; i < g.rank; i++) {
-        const int digit = g.axis[i].size.take(line);
-        const line_start &step = g.axis[i].step;
-        s = {s.in + digit * step.in,
-             s.out + digit * step.out,
-             s.multiplier + digit * step.multiplier,
-             s.in_index + digit * step.in_index,
-             s.out_index + digit * step.out_index,
-             s.twiddle + digit * step.twiddle};
-    }
-    return s;
-}
-
 template <int... N> using numbers = std::integer_sequence<int, N...>;
 
 // This lists the radix passes that one kernel holds. Each role that is known saves a fifth of the
@@ -255,9 +196,10 @@ template <class Radices, class Roles> struct pass_set;
 
 template <int... RADIX, int... ROLE> struct pass_set<numbers<RADIX...>, numbers<ROLE...>> {
     static constexpr int IGNORED = ((ROLE & PLAIN) | ...) ? 0 : PLAIN;
+    static constexpr bool HAS_STAGES = ((ROLE == ANY_ROLE || ROLE == FORWARD) || ...);
 
     static bool serves(const problem &g) {
-        bool all = true;
+        bool all = HAS_STAGES || !(g.load.items || g.store.items);
         for (int i = 0; i < g.passes; i++)
             all &= ((g.list[i].radix.by == RADIX) || ...);
         for (int i = 0; g.role[i]; i++)
@@ -277,26 +219,35 @@ template <int... RADIX, int... ROLE> struct pass_set<numbers<RADIX...>, numbers<
     }
 };
 
+using plain_passes = pass_set<numbers<16, 8, 10, 15, 12, 14, 13, 11, 9, 7, 6, 5, 4, 3, 2>,
+                              numbers<READS | PLAIN | FORWARD | TWIDDLES, FORWARD | TWIDDLES,
+                                      FORWARD, FORWARD | WRITES | PLAIN>>;
+using any_passes =
+    pass_set<numbers<16, 8, 4, 2, 1, 10, 15, 12, 14, 13, 11, 9, 7, 6, 5, 3>, numbers<ANY_ROLE>>;
+
 // Smaller blocks that share an SM have as many registers for each thread.
 template <class T, class Menu, int THREADS>
 __global__ __launch_bounds__(THREADS) void fft_kernel(const __grid_constant__ problem g) {
     extern __shared__ __align__(16) line_start starts[];
     for (int i = threadIdx.x; i < g.lines.by; i += blockDim.x)
         starts[i] = start_of(g, blockIdx.x * g.lines.by + i);
+    const share own = {starts, static_cast<int>(min(g.lines.by, g.total - blockIdx.x * g.lines.by)),
+                       0};
+    auto *const memory = reinterpret_cast<complex<T> *>(starts + g.lines.by);
     await_inputs();
+    if (Menu::HAS_STAGES && g.load.items) {
+        __syncthreads();
+        load_stage<T>(g, own, lines_in_shared<T>{memory, g.pitch, g.load.in_shared});
+    }
     ROLLED
     for (int number = 0; g.role[number]; number++) {
         __syncthreads();
         Menu::template run<T>(g, number);
     }
+    if (Menu::HAS_STAGES && g.store.items) {
+        __syncthreads();
+        store_stage<T>(g, own, lines_in_shared<T>{memory, g.pitch, g.store.in_shared});
+    }
 }
-
-struct kernel {
-    void (*function)(problem);
-    int threads; // that an SM holds
-};
-
-// Finds a kernel for f32 on Hopper. The function is NULL if none serves the problem.
-kernel specialised_kernel(const problem &g);
 
 } // namespace fft

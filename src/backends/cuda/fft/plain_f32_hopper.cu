@@ -1,0 +1,7 @@
+// This kernel serves the common f32 transforms, with each radix pass compiled for its role.
+#include "backends/cuda/fft/pass.cuh"
+
+fft::kernel fft::plain_f32_kernel(const problem &g) {
+    constexpr int THREADS = 768;
+    return {plain_passes::serves(g) ? fft_kernel<float, plain_passes, THREADS> : nullptr, THREADS};
+}
