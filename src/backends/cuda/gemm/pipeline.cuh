@@ -32,6 +32,12 @@ struct job {
     int first, blocks;
 };
 
+// A loader may overload this to return what loads one job's blocks, in order, and keeps state.
+template <int M, int N, class Loader>
+DEVICE const Loader &cursor_of(const Loader &loader, const job &) {
+    return loader;
+}
+
 template <int M, int N> DEVICE job job_of(const schedule &s, int index, int rank) {
     place at;
     tile_at<unsigned>(index, s.down, s.across, 16 >> (s.cluster - 1), s.batch, at);
@@ -260,11 +266,12 @@ __global__ __launch_bounds__(ring<M, N>::THREADS,
             asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
         if (warp % 4 == 0 && elected()) {
             for_each_tile([&] {
+                auto &&cursor = cursor_of<M, N>(loader, now);
                 ROLLED
                 for (int i = 0; i < now.blocks; i++, r.advance()) {
                     barrier_wait(r.empty(), r.parity ^ 1);
                     barrier_expect(r.full(), loader.template bytes<M, N>());
-                    loader.template load<M, N>(r.stage(), r.full(), now.at, now.first + i,
+                    cursor.template load<M, N>(r.stage(), r.full(), now.at, now.first + i,
                                                s.cluster, rank);
                 }
             });
