@@ -1,12 +1,13 @@
 """Convolutions and their gradients on every back end."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
 
 import mulacc
-from backend import BF16, F16, F32, F64, assert_same, normal, whole
+from backend import BF16, F16, F32, F64, Backend, assert_same, normal, whole
 
 S8, U8, S32 = map(np.dtype, (np.int8, np.uint8, np.int32))
 FLOATS = {
@@ -98,6 +99,94 @@ def test_random_shapes(backend, kind):
         backend.check(function, x, w, out_dtype=out_type, **how, **options)
 
 
+def random_layer(rng, family, work):
+    """Return x's shape, w's and the parameters of a layer of about this many multiply-adds."""
+    rank = int(rng.choice([1, 2, 2, 2, 3]))
+    groups, *widths = {
+        "depthwise": ([3, 16, 33, 58, 64, 96, 144], [1], [1]),
+        "narrow": ([1, 2, 5, 16], [1, 2, 3, 4, 8, 16, 24], [2, 4, 8, 16, 24, 32]),
+        "wide": ([2, 3], [32, 48, 56, 72, 128], [24, 48, 56, 112]),
+        "dense": ([1], [3, 16, 32, 40, 64, 128, 150], [3, 32, 64, 72, 136, 264]),
+    }[family]
+    groups, cg, kg = (int(rng.choice(choices)) for choices in (groups, *widths))
+    taps = {1: [1, 2, 3, 4, 9, 31], 2: [1, 2, 3, 3, 4, 5, 7], 3: [1, 2, 3]}[rank]
+    kernel, stride, dilation = (
+        np.resize(rng.choice(choices, rng.choice([1, rank])), rank)
+        for choices in (taps, [1, 1, 1, 2, 2, 3], [1, 1, 1, 2])
+    )
+    extent, batch = dilation * (kernel - 1) + 1, int(rng.integers(1, 5))
+    padding = rng.integers(0, extent // 2 + 2, (2, rank)).T * int(rng.random() < 0.8)
+    pixels = work / (batch * groups * max(cg, 16) * kg * math.prod(kernel))
+    size = extent + stride * rng.uniform(0, 2 * min(pixels, 400) ** (1 / rank), rank).astype(int)
+    size = size if rng.random() < 0.6 else -(-size // 4) * 4
+    how = {"stride": stride, "padding": padding, "dilation": dilation}
+    how = {name: tuple(value.tolist()) for name, value in how.items()} | {"groups": groups}
+    how["padding"] = tuple(map(tuple, how["padding"]))
+    return (batch, groups * cg, *size.tolist()), (groups * kg, cg, *kernel.tolist()), how
+
+
+def random_calls(rng, family, kind, work):
+    """Yield a random layer's calls, each with the arrays that it reads and writes."""
+    dtype, _, out_type, options = KINDS[kind]
+    out_type = dtype if dtype.kind == "f" and rng.random() < 0.5 else out_type
+    x_shape, w_shape, how = random_layer(rng, family, work)
+    rank, options = len(x_shape) - 2, options | how
+    usual = [channels_last, np.copy][rng.integers(2)]
+
+    def array(of_type, *shape):
+        values, dice = whole(of_type, *shape), rng.random()
+        if dice < 0.1:
+            return channels_last(np.concatenate([values, values], 1))[:, shape[1] :, ::-1]
+        return (usual if dice < 0.85 else [channels_last, np.copy][rng.integers(2)])(values)
+
+    def terms(*shape):
+        chosen = {"out": array(out_type, *shape)}
+        for name in ("c", "addend"):
+            chosen |= {name: array(out_type, *shape)} if rng.random() < 0.2 else {}
+        return chosen | ({"alpha": -2, "activation": "relu"} if rng.random() < 0.2 else {})
+
+    x, w = array(dtype, *x_shape), array(KINDS[kind][1], *w_shape)
+    forward, of_input, of_weight = (
+        operator(name, rank) for name in ("conv{}d", "conv{}d_input", "conv{}d_weight")
+    )
+    y_shape = forward(x, w, out_dtype=out_type, **how).shape
+    bias = whole(out_type, w_shape[0], limit=9) if rng.random() < 0.5 else None
+    yield forward, (x, w, bias), options | terms(*y_shape)
+    if dtype.kind == "f":
+        dy = array(dtype, *y_shape)
+        yield of_input, (x_shape, w, dy), options | terms(*x_shape)
+        yield of_weight, (x, w_shape, dy), options | terms(*w_shape)
+        yield mulacc.conv_bias, (dy,), {"out": whole(out_type, w_shape[0])}
+
+
+def check_within_its_workspace(backend, function, operands, options):
+    """A call gets just what its query asks for: on a real GPU, at most twice its operands."""
+    if backend.is_gpu:
+        moved = {name: backend.put(value) for name, value in options.items()}
+        need = mulacc.query(function, *map(backend.put, operands), **moved, context=backend.context)
+        arrays = [x for x in operands[:3] if isinstance(x, np.ndarray) and x.ndim > 1]
+        bound = 2 * sum(x.nbytes for x in (*arrays, options["out"]))
+        assert need["workspace_bytes"] <= bound or backend.device.startswith("test")
+        scratch = {"workspace": np.full(need["workspace_bytes"] + 1, 255, np.uint8)[1:]}
+    else:
+        need, scratch = None, {}
+    got = backend.call(function, *operands, **options, **scratch)
+    expected = Backend(mulacc.Context()).call(function, *operands, **options)
+    layouts = [(x.shape, x.strides) for x in (*operands, options["out"]) if hasattr(x, "strides")]
+    names = {name: "..." if hasattr(x, "shape") else x for name, x in options.items()}
+    assert np.array_equal(got, expected), f"{function.__name__} {layouts} {names} {need}"
+
+
+@pytest.mark.parametrize("kind", ["bf16", "f16", "tf32", "f32", "s8"])
+@pytest.mark.parametrize("family", ["depthwise", "narrow", "wide", "dense"])
+def test_random_layers_in_any_layout(backend, family, kind):
+    rng = np.random.default_rng([*f"{family} {kind}".encode()])
+    is_real = backend.is_gpu and backend.info["processors"] >= 16
+    for work in [1e3, 1e6, 1e7, 1e8] * 6 if is_real else [1e3, 1e5] * 2:
+        for call in random_calls(rng, family, kind, work):
+            check_within_its_workspace(backend, *call)
+
+
 @pytest.mark.parametrize(
     ("channels", "outputs", "taps"), [(64, 64, 3), (64, 256, 1), (128, 384, 3)]
 )
@@ -114,6 +203,15 @@ def test_sizes_that_fill_a_gpu(large_gpu, channels, outputs, taps):
     large_gpu.check(mulacc.conv2d_weight, x, w.shape, dy, padding=taps // 2, out_dtype=F32)
 
 
+@pytest.mark.parametrize("dtype", [BF16, F32])
+@pytest.mark.parametrize(("outputs", "taps"), [(3, 16), (40, 2), (64, 4)])
+def test_transposed_windows_that_abut(backend, dtype, outputs, taps):
+    x, w = whole(dtype, 2, 24, 2, 3), whole(dtype, 24, outputs, taps, taps)
+    c = whole(dtype, 2, outputs, 2 * taps, 3 * taps)
+    for lay, bias in itertools.product((channels_last, np.copy), (None, whole(F32, outputs))):
+        backend.check(mulacc.conv_transpose2d, lay(x), lay(w), bias, stride=taps, c=lay(c))
+
+
 @pytest.mark.parametrize("dtype", [BF16, F16, F32])
 def test_terms_and_parts_of_an_output(backend, dtype):
     x, w = channels_last(whole(dtype, 3, 64, 9, 11)), channels_last(whole(dtype, 72, 64, 3, 3))
@@ -128,15 +226,15 @@ def test_terms_and_parts_of_an_output(backend, dtype):
         backend.check(mulacc.conv2d, x, w, padding=1, **terms)
 
 
-@pytest.mark.parametrize("layer", LAYERS[:10], ids=str)
+@pytest.mark.parametrize("layer", LAYERS[:13], ids=str)
 @pytest.mark.parametrize("w_type", ["int8", "uint8"])
 def test_a_quantised_layer(backend, layer, w_type):
-    x_shape, w_shape, how, _ = parts(layer)
+    x_shape, w_shape, how, rank = parts(layer)
     x = mulacc.quantize(channels_last(normal(F32, *x_shape)), "uint8")
     w, bias = mulacc.quantize(normal(F32, *w_shape), w_type, axis=0), normal(F32, w_shape[0])
-    got, expected = backend.both(mulacc.conv2d, x, w, bias, activation="relu", **how)
+    got, expected = backend.both(operator("conv{}d", rank), x, w, bias, activation="relu", **how)
     np.testing.assert_allclose(got, expected, 1e-6, 1e-5)
-    layer = backend.call(mulacc.Conv2d, w, bias, activation="relu", **how)
+    layer = backend.call(operator("Conv{}d", rank), w, bias, activation="relu", **how)
     assert_same(mulacc.to_device(layer(backend.put(x)), "cpu"), got)
 
 
@@ -160,12 +258,28 @@ def test_a_layer_owns_its_weights_and_can_be_updated(backend, dtype, transposed)
         layer.update(backend.put(-w[::-1]))
 
 
-@pytest.mark.parametrize(("channels", "groups"), [(3, 1), (64, 1), (96, 2), (256, 2), (16, 16)])
-def test_a_nan_reaches_only_its_windows_and_its_group(backend, channels, groups):
+GROUPINGS = [(3, 1), (64, 1), (96, 2), (144, 2), (256, 2), (16, 16), (32, 32), (32, 8), (48, 2)]
+
+
+@pytest.mark.parametrize(("channels", "groups"), GROUPINGS)
+@pytest.mark.parametrize("channel", [0, -1])
+def test_a_nan_reaches_only_its_windows_and_its_group(backend, channels, groups, channel):
     x, w = (
         channels_last(whole(BF16, 2, channels, 12, 12)),
         np.ones((32, channels // groups, 3, 3), BF16),
     )
-    x[1, -1, 5, 6] = np.nan
+    x[1, channel, 5, 6] = np.nan
     result = backend.call(mulacc.conv2d, x, w, padding=1, groups=groups)
     assert np.isnan(result).sum() == 9 * 32 // groups
+    assert_same(result, mulacc.conv2d(x, w, padding=1, groups=groups))
+
+
+@pytest.mark.parametrize(("channels", "groups"), GROUPINGS)
+@pytest.mark.parametrize("kind", ["bf16", "tf32"])
+def test_a_nan_in_a_corner_reaches_only_the_weights_that_meet_it(backend, channels, groups, kind):
+    dtype, _, _, options = KINDS[kind]
+    x, dy = (channels_last(whole(dtype, 3, count, 5, 13)) for count in (channels, 32))
+    x[-1, 0, -1, -1] = np.nan
+    shape = 32, channels // groups, 3, 3
+    result = backend.call(mulacc.conv2d_weight, x, shape, dy, padding=1, groups=groups, **options)
+    assert np.isnan(result).sum() == 4 * 32 // groups

@@ -1,5 +1,4 @@
-// These are convolution's kernels that need no tile: depthwise and narrow groups, copies, and the
-// last step of a filter's gradient.
+// These are the kernels for groups of a few channels, which take any types, layouts and epilogue.
 #include "backends/cuda/conv/gather.cuh"
 
 namespace {
@@ -83,7 +82,7 @@ __global__ __launch_bounds__(THREADS) void direct_kernel(const __grid_constant__
 // A thread has one part of one weight's sum.
 template <class V>
 __global__ void direct_gradient_kernel(const __grid_constant__ gathering g, device_matrix partial,
-                                       int64_t count) {
+                                       int64_t count, const __grid_constant__ epilogue e) {
     await_inputs();
     if (thread_number() >= count)
         return;
@@ -99,78 +98,27 @@ __global__ void direct_gradient_kernel(const __grid_constant__ gathering g, devi
 #pragma unroll 4
     for (int i = g.begin(at); i < g.end(at); i++) {
         const coordinates pixel = x.step(i);
-        if (x.has(tap, pixel))
-            sum += load_one<V>(dy.data, dy.type,
-                               at.batch[1] * dy.group + channel.offset + dy.step(i).offset) *
-                   (x.data ? load_one<V>(x.data, x.type,
-                                         at.batch[1] * x.group + tap.offset + pixel.offset)
-                           : 1);
+        if (!x.has(tap, pixel))
+            continue;
+        const auto read = [&](const gathered &f, int64_t offset) {
+            const V value = load_one<V>(f.data, f.type, at.batch[1] * f.group + offset);
+            return std::is_same_v<V, float> && g.rounds ? to_tf32(static_cast<float>(value))
+                                                        : value;
+        };
+        sum += read(dy, channel.offset + dy.step(i).offset) *
+               (x.data ? read(x, tap.offset + pixel.offset) : 1);
     }
-    *reinterpret_cast<V *>(partial.data + offset_of(partial, at)) = sum;
-}
-
-struct split_gradient {
-    split p;
-    divisor cg, taps[3], kg;
-    int64_t count;
-};
-
-template <class V>
-__global__ void split_gradient_kernel(const __grid_constant__ split_gradient j,
-                                      const __grid_constant__ epilogue e) {
-    await_inputs();
-    if (thread_number() >= j.count)
+    if (partial.data) {
+        *reinterpret_cast<V *>(partial.data + offset_of(partial, at)) = sum;
         return;
-    int rest = static_cast<int>(thread_number());
-    place at = {0, j.cg.take(rest)};
-    UNROLL
-    for (int i = 0; i < 3; i++)
-        at.batch[i + 1] = j.taps[i].take(rest);
-    at.row = j.kg.take(rest);
-    at.batch[0] = rest;
-    const int64_t column = at.column + at.batch[1] * j.p.tap_pitch +
-                           (at.batch[3] * j.taps[1].by + at.batch[2]) * j.p.line_pitch;
-    const char *from = j.p.partial.data + offset_of(j.p.partial, {at.row, column, {0, rest}});
-    V sum[1] = {};
-#pragma unroll 16
-    for (int part = 0; part < j.p.parts; part++)
-        sum[0] += *reinterpret_cast<const V *>(from + part * j.p.partial.batch[0]);
-    apply_epilogue(e, at, sum);
-}
-
-struct copying {
-    padding p;
-    divisor size[5]; // the first counts 8 bytes
-    int64_t count;
-};
-
-template <class T> __global__ void pad_kernel(const __grid_constant__ copying c) {
-    constexpr int IN_WORD = 8 / sizeof(T);
-    const padding &p = c.p;
-    await_inputs();
-    if (thread_number() >= c.count)
-        return;
-    int rest = static_cast<int>(thread_number());
-    const int first = c.size[0].take(rest) * IN_WORD;
-    const char *from = p.from + first * p.stride[0];
-    bool inside = true;
-    UNROLL
-    for (int i = 1; i < 6; i++) {
-        const int at = (i < 5 ? c.size[i % 5].take(rest) : rest) - static_cast<int>(p.before[i]);
-        inside &= static_cast<unsigned>(at) < static_cast<unsigned>(p.valid[i]);
-        from += at * p.stride[i];
     }
-    const T zero = sizeof(T) == 1 && p.zero.data
-                       ? static_cast<T>(load_one<int>(p.zero.data, p.zero.type, 0))
-                       : 0;
-    uint64_t word = 0;
+    int rest = static_cast<int>(at.column);
+    place to = {at.row, x.line.size[0].take(rest), {at.batch[1]}};
     UNROLL
-    for (int i = 0; i < IN_WORD; i++)
-        word |= uint64_t{inside && first + i < p.valid[0]
-                             ? *reinterpret_cast<const T *>(from + i * p.stride[0])
-                             : zero}
-                << 8 * sizeof(T) * i;
-    reinterpret_cast<uint64_t *>(p.to)[thread_number()] = word;
+    for (int i = 1; i < 4; i++)
+        to.batch[i] = x.line.size[i].take(rest);
+    V alone[] = {sum};
+    apply_epilogue(e, to, alone);
 }
 
 } // namespace
@@ -207,39 +155,12 @@ mulacc_status run_direct(const session &s, const device_conv &c, const epilogue 
 
 mulacc_status run_direct_gradient(const session &s, const device_conv &c, const split &p) {
     const int64_t count = c.groups * c.kg * p.columns * p.parts;
-    return launch(s,
-                  c.product.accumulator == MULACC_F64 ? direct_gradient_kernel<double>
-                                                      : direct_gradient_kernel<float>,
-                  {div_up(count, THREADS), THREADS}, gathering_of(c, &p), p.partial, count);
-}
-
-mulacc_status reduce_split_gradient(const session &s, const device_conv &c, const split &p) {
     device_product product = c.product;
     product.m = c.kg;
     product.n = c.cg;
-    const split_gradient j = {
-        p,
-        divisor(c.cg),
-        {divisor(c.axis[0].taps), divisor(c.axis[1].taps), divisor(c.axis[2].taps)},
-        divisor(c.kg),
-        c.groups * c.kg * c.cg * taps_of(c)};
     return launch(s,
-                  product.accumulator == MULACC_F64 ? split_gradient_kernel<double>
-                                                    : split_gradient_kernel<float>,
-                  {div_up(j.count, THREADS), THREADS}, j,
+                  c.product.accumulator == MULACC_F64 ? direct_gradient_kernel<double>
+                                                      : direct_gradient_kernel<float>,
+                  {div_up(count, THREADS), THREADS}, gathering_of(c, &p), p.partial, count,
                   epilogue_of(product, nullptr, s.on->faults));
-}
-
-mulacc_status pad_copy(const session &s, const padding &p) {
-    copying c = {p, {divisor(p.size[0] * p.bytes / 8)}, p.size[0] * p.bytes / 8};
-    for (int i = 1; i < 6; i++) {
-        if (i < 5)
-            c.size[i] = divisor(p.size[i]);
-        c.count *= p.size[i];
-    }
-    const auto kernel = p.bytes == 1   ? pad_kernel<uint8_t>
-                        : p.bytes == 2 ? pad_kernel<uint16_t>
-                        : p.bytes == 4 ? pad_kernel<uint32_t>
-                                       : pad_kernel<uint64_t>;
-    return launch(s, kernel, {div_up(c.count, THREADS), THREADS}, c);
 }

@@ -1,6 +1,16 @@
 cuda_sources += [
   'conv/conv',
+  'conv/copy',
   'conv/direct',
+  'conv/forward_mma',
+  'conv/forward_pipeline',
   'conv/gather',
-  'conv/pipeline',
+  'conv/gradient_mma',
+  'conv/gradient_pipeline',
+  'conv/parts',
+  'conv/patches',
+  'conv/patches_fma',
+  'conv/patches_mma',
+  'conv/staging',
+  'conv/windows',
 ]

@@ -1,4 +1,5 @@
 // The driver and its devices: opening them, and what a call needs of them.
+#include "backends/cuda/runtime/pixel_map.cuh"
 #include "backends/cuda/runtime/runtime.cuh"
 
 #include <dlfcn.h>
@@ -301,12 +302,10 @@ mulacc_status encode_map(CUtensorMap *map, CUtensorMapDataType type, void *data,
 }
 
 mulacc_status encode_pixel_map(CUtensorMap *map, CUtensorMapDataType type, void *data,
-                               const cuuint64_t size[4], const cuuint64_t stride[3],
-                               unsigned box_channels, const int lower[2], const int upper[2],
-                               const cuuint32_t step[4]) {
+                               const pixel_axes &axes, unsigned box_channels) {
     return status_of(driver.encode_pixels(
-        map, type, 4, data, size, stride, lower, upper, box_channels, 64, step,
-        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+        map, type, axes.rank, data, axes.size, axes.stride, axes.lower, axes.upper, box_channels,
+        64, axes.step, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
 }
 
