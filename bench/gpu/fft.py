@@ -130,12 +130,17 @@ def convolution(row: Row) -> Case:
     )
 
 
+def as_tensor(x: Any) -> torch.Tensor:  # noqa: ANN401
+    """CuPy's sine transforms give reversed views, which PyTorch cannot take."""
+    return torch.from_dlpack(x.copy() if isinstance(x, cupy.ndarray) else x)
+
+
 def measure(row: Row) -> float:
     x, ours, peer, in_graphs = row.make(row)
     # The errors are those of a few items of the batch, against the peer's result in f64.
     few = slice(None if 0 in [axis % len(row.shape) for axis in row.axes] else 4)
-    exact = torch.from_dlpack(peer(x[few].to(torch.promote_types(x.dtype, F64))))
-    results = [torch.from_dlpack(function(x)) for function in (ours, peer)]
+    exact = as_tensor(peer(x[few].to(torch.promote_types(x.dtype, F64))))
+    results = [as_tensor(function(x)) for function in (ours, peer)]
     errors = [float((y[few] - exact).norm() / exact.norm()) for y in results]
     if not errors[0] < 50 * torch.finfo(row.dtype).eps:
         raise SystemExit(f"{row} has the relative error {errors[0]}")

@@ -119,7 +119,8 @@ struct pass_signal {
     double factor[2], first_weight, middle_weight;
 };
 
-/* Forward transforms of the length n, which has no prime factor over 13. */
+/* Forward transforms of the length n, which has no prime factor over 13 but as `largest_prime`
+ * allows. */
 struct global_pass {
     struct pass_operand in, out;
     struct pass_batch batch;
@@ -179,7 +180,10 @@ struct fft_engine {
     int longest_split_pass; /* for a transform that needs several; from 16 to longest_pass */
     int shortest_block;     /* of overlap-save; a power of two, at most longest_pass */
     int largest_radix;      /* within a pass, at least 13; it only serves to estimate costs */
-    int guard_bytes;        /* of scratch */
+    /* A length may also have one prime factor up to this, which is under 17^2, if twice the length
+     * and that factor add up to at most longest_pass. Its lines are then all in range. */
+    int largest_prime;
+    int guard_bytes; /* of scratch */
 
     void *user;
     mulacc_status (*borrow)(void *user, int64_t bytes, int alignment, char **scratch);
@@ -198,6 +202,9 @@ mulacc_status mla_signal_by_passes(const struct device_call *call, const struct 
                                    const struct device_signal *signal, mulacc_choice *choice);
 
 enum { MOST_FACTORS = 8 };
+
+/* Returns the product of n's prime factors over 13. */
+int mla_rough_part(int n);
 
 /* Finds the fewest factors of n that are each at most `most`, as even as they can be and the
  * largest first. Returns how many they are, or 0 if there are none. */

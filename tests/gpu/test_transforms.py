@@ -50,10 +50,20 @@ def test_every_short_length(run, dtype):
 
 @pytest.mark.parametrize("dtype", [F32, F64])
 @pytest.mark.parametrize(
-    "n", [1000, 1009, 4096, 5005, 8191, 15625, 19683, 28561, 46349, 65536, 360360]
+    "n", [400, 1000, 1009, 3000, 5005, 8191, 13568, 15625, 19683, 28561, 46349, 65536, 360360]
 )
 def test_long_lengths(run, dtype, n):
     check_length(run, dtype, n, 3)
+
+
+@pytest.mark.parametrize("dtype", [F32, F64])
+def test_powers_of_two_in_rows_and_columns(run, dtype):
+    for power in range(4, 16):
+        check_length(run, dtype, 1 << power, 19)
+        x = normal(dtype, 1 << power, 19)
+        assert_near(run(fft.ihfft, x, axis=0), np.fft.ihfft(x.astype(F64), axis=0))
+        x = numbers(dtype, (1 << power) + 1, 19)
+        assert_near(run(fft.hfft, x, axis=0), np.fft.hfft(x.astype(complex), axis=0))
 
 
 def test_three_passes_and_a_large_batch(run):
@@ -88,7 +98,7 @@ def in_any_way(chance, x):
 def any_length(chance, most):
     """Most lengths are smooth and even, as programs choose them."""
     n = max(2, round(most ** chance.uniform(0, 1)))
-    odd_part = chance.choice([1, 1, 3, 5, 15, 7, 33, 125])
+    odd_part = chance.choice([1, 1, 3, 5, 15, 7, 33, 125, 19, 61])
     smooth = max(1, 2 ** round(math.log2(n / odd_part))) * odd_part
     return int(chance.choice([n, smooth, smooth]))
 
@@ -201,7 +211,7 @@ def test_short_time_transforms(gpu, seed):
         common = {
             "nperseg": n,
             "noverlap": n - math.ceil(n * chance.choice([0.1, 0.25, 0.5, 1, 1.3])),
-            "nfft": n + chance.choice([0, 0, 1, n]),
+            "nfft": chance.choice([n, n, n + 1, 1 << n.bit_length()]),
         }
         boundary = chance.choice([None, "zeros", "even", "odd", "constant"])
         forward = {"boundary": boundary, "axis": axis, "return_onesided": not is_complex, **common}

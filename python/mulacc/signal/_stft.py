@@ -291,4 +291,5 @@ def istft(
             f"are 0{hint}",
             stacklevel=_CALLER,
         )
-    return np.arange(samples) / fs, signal
+    times = np.arange(samples, dtype=float)
+    return times if fs == 1 else np.divide(times, fs, out=times), signal

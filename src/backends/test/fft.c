@@ -12,7 +12,17 @@
 
 enum { LONGEST_PASS = 512 };
 
+/* Unlike re + I * im, it keeps a part that is not finite to itself. */
+static double complex complex_of(double re, double im) {
+    const union {
+        double parts[2];
+        double complex whole;
+    } x = {{re, im}};
+    return x.whole;
+}
+
 static double complex load(const char *at, bool is_real, bool is_double) {
+    ASSUME(at);
     if (is_real)
         return is_double ? *(const double *)at : *(const float *)at;
     return is_double ? *(const double complex *)at : *(const float complex *)at;
@@ -30,6 +40,7 @@ static void store(char *at, bool is_real, bool is_double, double complex x) {
 
 /* exp(-2 pi i k / n) */
 static double complex root(int64_t k, int64_t n) {
+    ASSUME(n > 0);
     return cexp(-2 * M_PI * I * ((double)(k % n) / (double)n));
 }
 
@@ -54,8 +65,8 @@ static double complex load_at(const struct global_pass *p, const struct pass_axi
     if (index < 0 || index >= in->count)
         return 0;
     const char *from = in->data + at->in + index * in->stride;
-    return in->is_paired ? CMPLX(creal(load(from, true, p->is_double)),
-                                 creal(load(from + in->stride / 2, true, p->is_double)))
+    return in->is_paired ? complex_of(creal(load(from, true, p->is_double)),
+                                      creal(load(from + in->stride / 2, true, p->is_double)))
                          : load(from, in->is_real, p->is_double);
 }
 
@@ -136,9 +147,9 @@ static void write_samples(const struct global_pass *p, const struct pass_axis *a
 }
 
 static double complex factor_of(const struct pass_signal *s, int k) {
-    return CMPLX(s->factor[0], s->factor[1]) * (k == 0               ? s->first_weight
-                                                : 2 * k == s->length ? s->middle_weight
-                                                                     : 1);
+    return complex_of(s->factor[0], s->factor[1]) * (k == 0               ? s->first_weight
+                                                     : 2 * k == s->length ? s->middle_weight
+                                                                          : 1);
 }
 
 /* Gives any k below the length. */
@@ -147,7 +158,7 @@ static double complex read_bin(const struct global_pass *p, const struct pass_ax
     const int k = 2 * any > s->length ? s->length - any : any;
     double complex x = read_element(p, at, k);
     if (p->in.is_real) {
-        x = CMPLX(creal(x), k ? creal(read_element(p, at, s->length - k)) : 0);
+        x = complex_of(creal(x), k ? creal(read_element(p, at, s->length - k)) : 0);
         x = (s->rotates ? conj(x * root(k, 4 * (int64_t)s->length)) : x) * factor_of(s, k);
     }
     return k == 0 || 2 * k == s->length ? creal(x) : k == any ? x : conj(x);
@@ -323,6 +334,7 @@ static struct fft_engine engine_of(struct session *s) {
                                .longest_split_pass = 64,
                                .shortest_block = 128,
                                .largest_radix = 16,
+                               .largest_prime = 23,
                                .user = s,
                                .borrow = borrow,
                                .run_pass = enqueue_pass,

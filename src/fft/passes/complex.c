@@ -25,16 +25,18 @@ int mla_even_factors(int64_t n, int most, int factor[MOST_FACTORS]) {
     return 0;
 }
 
-static bool is_smooth(int n) {
+int mla_rough_part(int n) {
     static const int primes[] = {2, 3, 5, 7, 11, 13};
     for (int i = 0; i < COUNT(primes); i++)
         while (n % primes[i] == 0)
             n /= primes[i];
-    return n == 1;
+    return n;
 }
 
 bool mla_fits_one_pass(const struct planner *p, int n) {
-    return n <= p->engine->longest_pass && is_smooth(n);
+    const int rough = mla_rough_part(n), longest = p->engine->longest_pass;
+    return rough == 1 ? n <= longest
+                      : rough <= p->engine->largest_prime && n <= (longest - rough) / 2;
 }
 
 /* A radix costs about the same
@@ -149,5 +151,6 @@ static void transform_by_chirp(struct planner *p, struct pass_operand in, struct
 
 void mla_transform_lines(struct planner *p, struct pass_operand in, struct pass_operand out,
                          const struct pass_batch *lines, int n, bool inverse, double scale) {
-    (is_smooth(n) ? transform_smooth : transform_by_chirp)(p, in, out, lines, n, inverse, scale);
+    const bool is_direct = mla_rough_part(n) == 1 || mla_fits_one_pass(p, n);
+    (is_direct ? transform_smooth : transform_by_chirp)(p, in, out, lines, n, inverse, scale);
 }

@@ -1,4 +1,4 @@
-// Complex arithmetic, and the codelets, which are forward transforms of up to 16 numbers in
+// Complex arithmetic, and the codelets, which are forward transforms of up to 25 numbers in
 // registers.
 #pragma once
 
@@ -85,7 +85,7 @@ template <class T, int N> struct roots {
 };
 
 __host__ __device__ constexpr int first_factor(int n) {
-    return n > 4 && n % 4 == 0 ? 4 : n % 2 == 0 ? 2 : n % 3 == 0 ? 3 : n;
+    return n > 4 && n % 4 == 0 ? 4 : n % 2 == 0 ? 2 : n % 3 == 0 ? 3 : n % 5 == 0 ? 5 : n;
 }
 
 template <int N, class T> DEVICE void codelet(complex<T> (&v)[N]) {
@@ -145,7 +145,7 @@ template <int N, class T> DEVICE void codelet(complex<T> (&v)[N]) {
 
 // v[j] *= exp(-pi i x j), where x < 2 / N. Computing the twiddles is cheaper than a table's misses.
 template <int N, class T> DEVICE void twiddle(complex<T> (&v)[N], T x) {
-    complex<T> near[4], far[4];
+    complex<T> near[4], far[7];
     near[1] = N >= 8 ? few_half_turns(x) : N >= 4 ? some_half_turns(x) : half_turns(x);
     near[2] = near[1] * near[1];
     near[3] = near[2] * near[1];
@@ -153,6 +153,22 @@ template <int N, class T> DEVICE void twiddle(complex<T> (&v)[N], T x) {
     far[2] = far[1] * far[1];
     far[3] = far[2] * far[1];
     UNROLL
+    for (int i = 4; i < 7; i++)
+        far[i] = far[i / 2] * far[i - i / 2];
+    UNROLL
     for (int j = 1; j < N; j++)
         v[j] = v[j] * (j < 4 ? near[j % 4] : j % 4 == 0 ? far[j / 4] : near[j % 4] * far[j / 4]);
+}
+
+// The twiddle pass between two global passes. f32 builds them up in f64, where the angles are exact
+// enough.
+template <class T, int R>
+DEVICE void twiddle_pass(double angle, int first, int apart, complex<T> (&v)[R]) {
+    const complex<double> step = half_turns(angle * apart);
+    complex<double> w = half_turns(angle * first);
+    UNROLL
+    for (int j = 0; j < R; j++) {
+        v[j] = v[j] * complex<T>{static_cast<T>(w.re), static_cast<T>(w.im)};
+        w = sizeof(T) == 8 && j % 4 == 3 ? half_turns(angle * (first + (j + 1) * apart)) : w * step;
+    }
 }

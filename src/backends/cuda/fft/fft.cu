@@ -4,6 +4,9 @@
 
 namespace {
 
+// Past this, a prime's direct sums are slower than Bluestein's algorithm, on an H200.
+constexpr int LARGEST_PRIME = 97;
+
 // A split transform's passes read columns 128 bytes at a time, so a block holds 8 or 16 lines.
 // Lines of this many bytes let most of those fit in shared memory. It is an estimate.
 constexpr int SPLIT_PASS_BYTES = 16 * 1024;
@@ -20,6 +23,7 @@ fft_engine engine_of(session &s, mulacc_type type) {
     e.longest_split_pass = SPLIT_PASS_BYTES / complex_bytes(is_double);
     e.shortest_block = BLOCK_BYTES / complex_bytes(is_double);
     e.largest_radix = LARGEST_RADIX;
+    e.largest_prime = LARGEST_PRIME;
     e.guard_bytes = signal_guard::SCRATCH_BYTES;
     e.user = &s;
     e.borrow = [](void *user, int64_t bytes, int alignment, char **scratch) {

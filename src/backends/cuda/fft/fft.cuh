@@ -4,8 +4,9 @@
 #include "backends/cuda/runtime/values.cuh"
 #include "fft/device.h"
 
-// The largest codelet, which is a transform that one thread does in its registers.
-constexpr int LARGEST_RADIX = 16;
+// A codelet is a transform that one thread does in its registers. Every kernel has those up to the
+// first size, and one has some up to the second.
+constexpr int LARGEST_RADIX = 16, WIDEST_RADIX = 25;
 
 // A block usually transforms this many bytes, so that several share an SM. It is an estimate.
 constexpr int BLOCK_BYTES = 32 * 1024;

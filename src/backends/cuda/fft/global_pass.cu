@@ -41,12 +41,11 @@ void join_pairs(const global_pass &t, pass_operand &p, int64_t pass_axis::*step)
 }
 
 order natural_order(const problem &g) {
-    return {
-        2, {1, g.pad}, {0, static_cast<uint32_t>(div_up(int64_t{1} << 32, g.list[0].later.by))}};
+    return {{1, g.pad}, {0, static_cast<uint32_t>(div_up(int64_t{1} << 32, g.list[0].later.by))}};
 }
 
 order reversed_digits(const problem &g) {
-    order o = {g.passes, {}, {}};
+    order o = {};
     for (int d = 0, before = 1, spanned = 0; d < g.passes; before *= g.list[d++].radix.by) {
         const int stride = static_cast<int>(g.list[d].later.by) + (d ? 0 : g.pad);
         o.weight[d] = stride - spanned;
@@ -60,50 +59,60 @@ int items_of(const global_pass &t, const pass_operand &p) {
     return p.form == AS_LINE ? t.n : p.form == AS_SAMPLES ? t.signal.length : t.n / 2 + 1;
 }
 
-constexpr int SECTOR = 32;
+constexpr int SECTOR = 32, CACHE_LINE = 128;
 
 // A radix pass can take an operand that is a line. But a stage is better where adjacent threads
-// would not fill a sector, and where the other side has one and only it admits a plain kernel.
+// would not fill the sectors that they write, and where another is needed and only a stage admits a
+// plain kernel.
 void choose_stages(const global_pass &t, problem &g) {
-    const bool has_signal = t.in.form != AS_LINE || t.out.form != AS_LINE;
-    const auto items = [&](const pass_operand &p, int pass_axis::*index, const pass &direct,
-                           bool columns) {
-        const bool is_narrow =
-            !columns &&
-            static_cast<int>(direct.butterflies.by) * complex_bytes(t.is_double) < SECTOR;
-        const bool is_better =
-            is_narrow || (has_signal && (g.passes == 1 || !is_plain(t, p, index)));
-        return p.form != AS_LINE ||
-                       (is_better && !t.spectrum && !t.twiddle_period && is_simple(t, p, index))
-                   ? items_of(t, p)
-                   : 0;
+    const bool has_stage = t.in.form != AS_LINE || t.out.form != AS_LINE || g.prime;
+    const auto items = [&](const pass_operand &p, int pass_axis::*index, bool is_wanted) {
+        is_wanted |= has_stage && !is_plain(t, p, index);
+        const bool can = !t.spectrum && !t.twiddle_period && is_simple(t, p, index);
+        return p.form != AS_LINE || (is_wanted && can) ? items_of(t, p) : 0;
     };
-    const int loaded = items(t.in, &pass_axis::in_index, g.list[0], g.in_columns),
-              stored = items(t.out, &pass_axis::out_index, g.list[g.passes - 1], g.out_columns);
+    const int adjacent =
+        static_cast<int>(g.list[g.passes - 1].butterflies.by) * complex_bytes(t.is_double);
+    const int loaded = items(t.in, &pass_axis::in_index, g.prime == t.n),
+              stored = items(t.out, &pass_axis::out_index,
+                             g.prime || (!g.out_columns && adjacent < SECTOR));
     g.load = {loaded, divisor(loaded), natural_order(g)};
-    g.store = {stored, divisor(stored), reversed_digits(g)};
+    g.before_prime = reversed_digits(g);
+    g.store = {stored, divisor(stored), g.prime ? order{{1}, {}} : g.before_prime};
 }
 
 void assign_roles(const global_pass &t, problem &g) {
     const int last = g.passes - 1, end = t.spectrum ? 2 * last : last;
-    for (int number = 0; number <= end; number++)
+    for (int number = 0; number <= end - !!g.prime; number++)
         g.role[number] = (number <= last ? FORWARD : 0) | (number != last ? TWIDDLES : 0) |
                          (t.spectrum && number >= last ? BACKWARD : 0);
-    if (!g.load.items)
-        g.role[0] |= READS | (end && is_plain(t, t.in, &pass_axis::in_index) ? PLAIN : 0);
+    const bool reads = !g.load.items, writes = !g.store.items;
+    const bool reads_plain = is_plain(t, t.in, &pass_axis::in_index),
+               writes_plain = !t.spectrum && is_plain(t, t.out, &pass_axis::out_index);
+    if (!end && reads && writes) {
+        g.role[0] |= READS | WRITES | (reads_plain && writes_plain ? PLAIN : 0);
+        return;
+    }
     const auto is_half = [&](const pass_operand &side) {
-        return t.spectrum && end && !side.first && side.count <= t.n / 2;
+        return t.spectrum && !side.first && side.count <= t.n / 2;
     };
-    g.role[0] |= is_half(t.in) ? HALF : 0;
-    g.role[end] |= is_half(t.out) ? HALF : 0;
-    if (!g.store.items)
-        g.role[end] |=
-            WRITES | (end && !t.spectrum && is_plain(t, t.out, &pass_axis::out_index) ? PLAIN : 0);
+    // The twiddles of an only pass are ones, and save the kernels a role.
+    if (reads)
+        g.role[0] |= READS | TWIDDLES | (reads_plain ? PLAIN : 0) | (is_half(t.in) ? HALF : 0);
+    if (writes)
+        g.role[end] |= WRITES | (writes_plain ? PLAIN : 0) | (is_half(t.out) ? HALF : 0);
 }
 
 // A block may have 227 KiB on Hopper, 163 on an A100 and 99 on the others. 3 KiB are left over.
 int shared_bytes(const session &s) {
     return (s.on->major == 9 ? 224 : s.has_fast_f64() ? 160 : 96) * 1024;
+}
+
+// Whether two axes of a batch can be one.
+bool continues(const pass_axis &a, const pass_axis &next) {
+    return next.in == a.size * a.in && next.out == a.size * a.out &&
+           next.multiplier == a.size * a.multiplier && next.in_index == a.size * a.in_index &&
+           next.out_index == a.size * a.out_index && next.twiddle == a.size * a.twiddle;
 }
 
 // Orders the batch's axes by the input's steps, and fills in what no kernel's choice affects.
@@ -118,6 +127,13 @@ problem problem_of(global_pass &t) {
     std::stable_sort(axes, axes + t.batch.rank, [&](const pass_axis &a, const pass_axis &b) {
         return in_step(a) < in_step(b);
     });
+    for (int i = t.batch.rank - 1; i > 0; i--) {
+        if (continues(axes[i - 1], axes[i])) {
+            axes[i - 1].size *= axes[i].size;
+            std::copy(axes + i + 1, axes + t.batch.rank, axes + i);
+            t.batch.rank--;
+        }
+    }
     join_pairs(t, t.in, &pass_axis::in);
     join_pairs(t, t.out, &pass_axis::out);
     problem g = {};
@@ -147,9 +163,25 @@ problem problem_of(global_pass &t) {
     return g;
 }
 
-void choose_radices(const global_pass &t, problem &g) {
+void choose_radices(const global_pass &t, int largest, problem &g) {
+    const int rough = mla_rough_part(t.n);
     int radices[MOST_FACTORS], later = t.n;
-    g.passes = mla_even_factors(t.n, LARGEST_RADIX, radices);
+    g.prime = rough > 1 ? rough : 0;
+    g.passes = g.prime == t.n ? 0 : mla_even_factors(t.n / rough, LARGEST_RADIX, radices);
+    // Wider codelets are worth their registers only if they save a pass.
+    for (const int wide : {20, WIDEST_RADIX}) {
+        for (int count = 1, rest = t.n / rough; wide <= largest && rest % wide == 0; count++) {
+            int others[MOST_FACTORS];
+            rest /= wide;
+            const int more = rest == 1 ? 0 : mla_even_factors(rest, LARGEST_RADIX, others);
+            if (count + more < g.passes) {
+                std::copy_n(others, more, std::fill_n(radices, count, wide));
+                g.passes = count + more;
+            }
+        }
+    }
+    if (g.prime)
+        radices[g.passes++] = g.prime;
     for (int i = 0; i < g.passes; i++) {
         const int radix = radices[i];
         g.list[i] = {divisor(radix), divisor(later / radix), divisor(t.n / radix),
@@ -159,13 +191,93 @@ void choose_radices(const global_pass &t, problem &g) {
     g.pad = g.list[0].later.by % 2 == 0;
 }
 
-kernel kernel_for(const session &s, const problem &g, bool is_double) {
+// Fills in the radix passes and the stages, and returns their kernel.
+kernel choose_kernel(const session &s, const global_pass &t, problem &g) {
+    const auto with_radices = [&, bare = g](int largest) -> problem & {
+        choose_radices(t, largest, g = bare);
+        choose_stages(t, g);
+        assign_roles(t, g);
+        return g;
+    };
     kernel k = {};
     if (s.on->major == 9)
-        k = is_double ? plain_f64_kernel(g) : plain_f32_kernel(g);
-    if (s.on->major == 9 && !is_double && !k.function)
+        k = t.is_double ? plain_f64_kernel(with_radices(LARGEST_RADIX))
+                        : plain_f32_kernel(with_radices(WIDEST_RADIX));
+    if (k.function)
+        return k;
+    with_radices(LARGEST_RADIX);
+    if (s.on->major == 9 && !t.is_double)
         k = ported_f32_kernel(g);
-    return k.function ? k : is_double ? general_f64_kernel() : general_f32_kernel();
+    return k.function ? k : t.is_double ? general_f64_kernel() : general_f32_kernel();
+}
+
+// Columns come a cache line at a time, or as little as a sector if SMs would else be idle.
+int least_lines(const session &s, const problem &g, int bytes) {
+    if (!g.in_columns && !g.out_columns)
+        return 1;
+    int lines = CACHE_LINE / bytes;
+    while (lines * bytes > SECTOR && g.total / lines < static_cast<unsigned>(s.on->sm_count))
+        lines /= 2;
+    return lines;
+}
+
+// Whether power_of_two.cuh serves an operand.
+bool suits_a_team(const global_pass &t, const pass_operand &p, int pass_axis::*index) {
+    const int64_t real_bytes = complex_bytes(t.is_double) / 2;
+    return p.form == AS_LINE   ? !p.is_real && is_simple(t, p, index)
+           : p.form == AS_BINS ? !p.is_real
+                               : p.is_real && p.stride == real_bytes && t.signal.window &&
+                                     t.signal.window_stride == real_bytes;
+}
+
+mulacc_status run_teams(const session &s, kernel k, int bytes, problem &g) {
+    // A block has at least this many threads. It was fitted on an H200 with bench/gpu/fft.py.
+    constexpr int FEWEST_THREADS = 128;
+    const int team = g.n / elements_for(g.n);
+    g.pitch = g.n + team + (g.in_columns || g.out_columns);
+    int lines = std::max(least_lines(s, g, bytes), FEWEST_THREADS / team);
+    while (lines * team > k.threads || lines * g.pitch * bytes > shared_bytes(s))
+        lines /= 2;
+    // Two blocks on an SM overlap their loads and their arithmetic, which is worth half a cache
+    // line.
+    if (lines * team == k.threads && lines * bytes == CACHE_LINE)
+        lines /= 2;
+    g.lines = divisor(lines);
+    return launch(s, k.function,
+                  {div_up(int64_t{g.total}, lines), lines * team, lines * g.pitch * bytes}, g);
+}
+
+mulacc_status run_radix_passes(const session &s, const global_pass &t, problem &g) {
+    const kernel k = choose_kernel(s, t, g);
+    const bool uses_shared = g.passes > 1 || g.load.items || g.store.items;
+    g.pitch = uses_shared ? (t.n + g.pad * static_cast<int>(g.list[0].radix.by)) | 1 : 0;
+
+    // A block has 32 KiB of lines, or twice that where its rounds of butterflies are ragged.
+    const int bytes = complex_bytes(t.is_double), copies = g.prime ? 2 : 1,
+              root_bytes = g.prime * bytes;
+    const int line_bytes = copies * g.pitch * bytes + static_cast<int>(sizeof(line_start));
+    const int wanted = t.n & (t.n - 1) || t.in.multiplier ? 2 * BLOCK_BYTES : BLOCK_BYTES;
+    int lines = std::clamp(
+        std::min(wanted / (copies * bytes * t.n), static_cast<int>(g.total) / (2 * s.on->sm_count)),
+        1, 256);
+    if (g.in_columns || g.out_columns)
+        lines = std::min(std::max(lines / 8 * 8, least_lines(s, g, bytes)),
+                         (shared_bytes(s) - root_bytes) / line_bytes);
+    lines = std::min(lines, static_cast<int>(g.total));
+    g.lines = divisor(lines);
+    // Blocks that fit on an SM together share out its threads. CUDA keeps 1 KiB for each.
+    const int block_bytes = lines * line_bytes + root_bytes;
+    const int64_t blocks = div_up(int64_t{g.total}, lines);
+    const int most = static_cast<int>(
+        std::min<int64_t>(div_up(blocks, s.on->sm_count), k.threads / (2048 / bytes)));
+    const int together = std::clamp(shared_bytes(s) / (block_bytes + 1024), 1, most);
+    // A stage's thread loads half as many numbers at a time as a codelet's.
+    const int tasks =
+        lines * std::max({static_cast<int>(g.list[0].butterflies.by),
+                          div_up(std::max(g.load.items, g.store.items), 8),
+                          g.prime ? t.n / g.prime * div_up(g.prime / 2 + 1, PAIRS_OF_A_PRIME) : 0});
+    const int threads = round_up(div_up(tasks, div_up(tasks, k.threads / together)), 32);
+    return launch(s, k.function, {blocks, std::min(threads, k.threads), block_bytes}, g);
 }
 
 } // namespace
@@ -182,31 +294,11 @@ mulacc_status run_global_pass(const session &s, global_pass t) {
             items_of(t, t.in.form != AS_LINE ? t.in : t.out);
         return run_move(s, g, t.is_double);
     }
-    choose_radices(t, g);
-    choose_stages(t, g);
-    assign_roles(t, g);
-    const bool uses_shared = g.passes > 1 || g.load.items || g.store.items;
-    g.pitch = uses_shared ? (t.n + g.pad * static_cast<int>(g.list[0].radix.by)) | 1 : 0;
-
-    // A block has 32 KiB of lines, or twice that where its rounds of butterflies are ragged.
-    // Columns come 128 bytes at a time.
-    const int bytes = complex_bytes(t.is_double),
-              line_bytes = g.pitch * bytes + static_cast<int>(sizeof(line_start));
-    int lines = std::clamp(
-        std::min((t.n & (t.n - 1) || t.in.multiplier ? 2 * BLOCK_BYTES : BLOCK_BYTES) / bytes / t.n,
-                 static_cast<int>(g.total) / (2 * s.on->sm_count)),
-        1, 256);
-    if (g.in_columns || g.out_columns)
-        lines = std::min(std::max(lines / 8 * 8, 128 / bytes), shared_bytes(s) / line_bytes);
-    lines = std::min(lines, static_cast<int>(g.total));
-    g.lines = divisor(lines);
-    const kernel k = kernel_for(s, g, t.is_double);
-    // Blocks that fit on an SM together share out its threads. CUDA keeps 1 KiB for each.
-    const int together =
-        std::clamp(shared_bytes(s) / (lines * line_bytes + 1024), 1, k.threads / (2048 / bytes));
-    const int tasks = lines * static_cast<int>(g.list[0].butterflies.by);
-    const int threads = round_up(div_up(tasks, div_up(tasks, k.threads / together)), 32);
-    return launch(s, k.function, {div_up(int64_t{g.total}, lines), threads, lines * line_bytes}, g);
+    const kernel k = t.is_double ? power_of_two_f64_kernel(t.n) : power_of_two_f32_kernel(t.n);
+    if (k.function && !t.spectrum && suits_a_team(t, t.in, &pass_axis::in_index) &&
+        suits_a_team(t, t.out, &pass_axis::out_index))
+        return run_teams(s, k, complex_bytes(t.is_double), g);
+    return run_radix_passes(s, t, g);
 }
 
 mulacc_status fill_chirp(const session &s, const chirp &c) {

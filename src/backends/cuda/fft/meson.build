@@ -8,4 +8,6 @@ cuda_sources += [
   'fft/plain_f32_hopper',
   'fft/plain_f64_hopper',
   'fft/ported_f32_hopper',
+  'fft/power_of_two_f32',
+  'fft/power_of_two_f64',
 ]

@@ -66,19 +66,6 @@ DEVICE void read(const pass_operand &p, const line_start &line, int first, int a
     }
 }
 
-// The twiddle pass between two global passes. f32 builds them up in f64, where the angles are exact
-// enough.
-template <class T, int R>
-DEVICE void twiddle_pass(double angle, int first, int apart, complex<T> (&v)[R]) {
-    const complex<double> step = half_turns(angle * apart);
-    complex<double> w = half_turns(angle * first);
-    UNROLL
-    for (int j = 0; j < R; j++) {
-        v[j] = v[j] * complex<T>{static_cast<T>(w.re), static_cast<T>(w.im)};
-        w = sizeof(T) == 8 && j % 4 == 3 ? half_turns(angle * (first + (j + 1) * apart)) : w * step;
-    }
-}
-
 template <bool IS_PLAIN, class T, int R>
 DEVICE void write(const problem &g, const line_start &line, int first, int apart,
                   complex<T> (&v)[R]) {
@@ -187,6 +174,47 @@ template <class T, int R, int ROLE> DEVICE void run_pass(const problem &g, int n
     }
 }
 
+// The last radix pass, for a prime that has no codelet. It sums directly, from the lines to others
+// in the natural order. Outputs k and prime - k share their sums, and a thread has several pairs.
+template <class T, class Lines>
+DEVICE void prime_pass(const problem &g, const Lines &lines, const complex<T> *roots,
+                       complex<T> *to) {
+    const int prime = g.prime, half = prime / 2;
+    const divisor &butterflies = g.list[g.passes - 1].butterflies;
+    const int apart = butterflies.by,
+              tasks = g.lines.by * apart * div_up(half + 1, PAIRS_OF_A_PRIME);
+    ROLLED
+    for (int task = threadIdx.x; task < tasks; task += blockDim.x) {
+        int group = task;
+        const int first = butterflies.take(group), line = g.lines.take(group);
+        const complex<T> *const x = lines.address(line, first);
+        complex<T> even[PAIRS_OF_A_PRIME], odd[PAIRS_OF_A_PRIME] = {};
+        unsigned k[PAIRS_OF_A_PRIME], turn[PAIRS_OF_A_PRIME] = {};
+        UNROLL
+        for (int i = 0; i < PAIRS_OF_A_PRIME; i++) {
+            k[i] = group * PAIRS_OF_A_PRIME + i;
+            even[i] = x[0];
+        }
+        _Pragma("unroll 2") for (int j = 1; j <= half; j++) {
+            const complex<T> sum = x[j] + x[prime - j], difference = x[j] - x[prime - j];
+            UNROLL
+            for (int i = 0; i < PAIRS_OF_A_PRIME; i++) {
+                turn[i] = min(turn[i] + k[i], turn[i] + k[i] - prime);
+                even[i] = even[i] + sum * roots[turn[i]].re;
+                odd[i] = odd[i] + difference * roots[turn[i]].im;
+            }
+        }
+        complex<T> *const y = to + line * g.pitch + first;
+        UNROLL
+        for (int i = 0; i < PAIRS_OF_A_PRIME; i++) {
+            if (k[i] <= half)
+                y[k[i] * apart] = {even[i].re - odd[i].im, even[i].im + odd[i].re};
+            if (k[i] && k[i] <= half)
+                y[(prime - k[i]) * apart] = {even[i].re + odd[i].im, even[i].im - odd[i].re};
+        }
+    }
+}
+
 template <int... N> using numbers = std::integer_sequence<int, N...>;
 
 // This lists the radix passes that one kernel holds. Each role that is known saves a fifth of the
@@ -198,9 +226,12 @@ template <int... RADIX, int... ROLE> struct pass_set<numbers<RADIX...>, numbers<
     static constexpr int IGNORED = ((ROLE & PLAIN) | ...) ? 0 : PLAIN;
     static constexpr bool HAS_STAGES = ((ROLE == ANY_ROLE || ROLE == FORWARD) || ...);
 
+    static constexpr int MOST_PASSES =
+        ((ROLE == ANY_ROLE) || ...) ? int{MOST_FACTORS} : 4; // with stages
+
     static bool serves(const problem &g) {
-        bool all = HAS_STAGES || !(g.load.items || g.store.items);
-        for (int i = 0; i < g.passes; i++)
+        bool all = (HAS_STAGES && g.passes <= MOST_PASSES) || !(g.load.items || g.store.items);
+        for (int i = 0; i < g.passes - !!g.prime; i++)
             all &= ((g.list[i].radix.by == RADIX) || ...);
         for (int i = 0; g.role[i]; i++)
             all &= (((g.role[i] & ~IGNORED) == ROLE) || ...);
@@ -219,9 +250,11 @@ template <int... RADIX, int... ROLE> struct pass_set<numbers<RADIX...>, numbers<
     }
 };
 
-using plain_passes = pass_set<numbers<16, 8, 10, 15, 12, 14, 13, 11, 9, 7, 6, 5, 4, 3, 2>,
-                              numbers<READS | PLAIN | FORWARD | TWIDDLES, FORWARD | TWIDDLES,
-                                      FORWARD, FORWARD | WRITES | PLAIN>>;
+template <int... WIDE>
+using plain_passes =
+    pass_set<numbers<16, 8, 10, WIDE..., 15, 12, 14, 13, 11, 9, 7, 6, 5, 4, 3, 2>,
+             numbers<READS | PLAIN | FORWARD | TWIDDLES, FORWARD | TWIDDLES, FORWARD,
+                     FORWARD | WRITES | PLAIN, READS | PLAIN | FORWARD | WRITES>>;
 using any_passes =
     pass_set<numbers<16, 8, 4, 2, 1, 10, 15, 12, 14, 13, 11, 9, 7, 6, 5, 3>, numbers<ANY_ROLE>>;
 
@@ -233,20 +266,32 @@ __global__ __launch_bounds__(THREADS) void fft_kernel(const __grid_constant__ pr
         starts[i] = start_of(g, blockIdx.x * g.lines.by + i);
     const share own = {starts, static_cast<int>(min(g.lines.by, g.total - blockIdx.x * g.lines.by)),
                        0};
-    auto *const memory = reinterpret_cast<complex<T> *>(starts + g.lines.by);
+    using lines = lines_in_shared<T, Menu::MOST_PASSES>;
+    auto *memory = reinterpret_cast<complex<T> *>(starts + g.lines.by);
     await_inputs();
     if (Menu::HAS_STAGES && g.load.items) {
         __syncthreads();
-        load_stage<T>(g, own, lines_in_shared<T>{memory, g.pitch, g.load.in_shared});
+        load_stage<T>(g, own, lines_in_shared<T, 2>{memory, g.pitch, g.load.in_shared});
     }
     ROLLED
     for (int number = 0; g.role[number]; number++) {
         __syncthreads();
         Menu::template run<T>(g, number);
     }
+    if (Menu::HAS_STAGES && g.prime) {
+        complex<T> *const to = memory + g.lines.by * g.pitch, *const roots =
+                                                                  to + g.lines.by * g.pitch;
+        for (int i = threadIdx.x; i < g.prime; i += blockDim.x) {
+            const complex<double> w = half_turns(g.list[g.passes - 1].angle * i);
+            roots[i] = {static_cast<T>(w.re), static_cast<T>(w.im)};
+        }
+        __syncthreads();
+        prime_pass(g, lines{memory, g.pitch, g.before_prime}, roots, to);
+        memory = to;
+    }
     if (Menu::HAS_STAGES && g.store.items) {
         __syncthreads();
-        store_stage<T>(g, own, lines_in_shared<T>{memory, g.pitch, g.store.in_shared});
+        store_stage<T>(g, own, lines{memory, g.pitch, g.store.in_shared});
     }
 }
 

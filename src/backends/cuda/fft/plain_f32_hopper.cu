@@ -3,5 +3,6 @@
 
 fft::kernel fft::plain_f32_kernel(const problem &g) {
     constexpr int THREADS = 768;
-    return {plain_passes::serves(g) ? fft_kernel<float, plain_passes, THREADS> : nullptr, THREADS};
+    using menu = plain_passes<20, 25>;
+    return {menu::serves(g) ? fft_kernel<float, menu, THREADS> : nullptr, THREADS};
 }

@@ -3,5 +3,6 @@
 
 fft::kernel fft::plain_f64_kernel(const problem &g) {
     constexpr int THREADS = 512;
-    return {plain_passes::serves(g) ? fft_kernel<double, plain_passes, THREADS> : nullptr, THREADS};
+    using menu = plain_passes<>;
+    return {menu::serves(g) ? fft_kernel<double, menu, THREADS> : nullptr, THREADS};
 }

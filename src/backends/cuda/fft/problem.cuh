@@ -33,7 +33,7 @@ enum {
 // natural order with its padding before the radix passes, and the reversal of the digits after
 // them.
 struct order {
-    int terms, weight[MOST_FACTORS];
+    int weight[MOST_FACTORS];
     uint32_t magic[MOST_FACTORS]; // 2^32 / by[d], rounded up; by[0] is 1
 };
 
@@ -44,6 +44,9 @@ struct stage {
     divisor taken; // by a block, of each of its lines
     order in_shared;
 };
+
+// A thread finds this many pairs of a large prime's outputs.
+constexpr int PAIRS_OF_A_PRIME = 4;
 
 struct problem {
     uint8_t role[2 * MOST_FACTORS];
@@ -58,6 +61,9 @@ struct problem {
     pass_signal signal;
     double signal_angle; // 2 / signal.length
     stage load, store;
+    // If it is not 0, it is the last radix, which has no codelet and no role.
+    int prime;
+    order before_prime;
     pass list[MOST_FACTORS];
     struct {
         divisor size;
@@ -83,7 +89,7 @@ DEVICE line_start start_of(const problem &g, int line) {
 
 struct kernel {
     void (*function)(problem);
-    int threads; // that an SM holds
+    int threads; // that an SM holds, and that a block may have
 };
 
 // These find a kernel for Hopper. The function is null if theirs does not serve the problem.
@@ -94,6 +100,14 @@ kernel ported_f32_kernel(const problem &g);
 // These serve every problem, on every GPU.
 kernel general_f32_kernel();
 kernel general_f64_kernel();
+
+// These find the kernel for a power of two, or else null. power_of_two.cuh says what it serves.
+kernel power_of_two_f32_kernel(int n);
+kernel power_of_two_f64_kernel(int n);
+
+// The elements of a line that each thread of that kernel has. Short lines have fewer, so that
+// adjacent threads fill a sector.
+__host__ __device__ constexpr int elements_for(int n) { return n <= 16 ? 4 : n <= 64 ? 8 : 16; }
 
 // Runs a pass that only moves.
 mulacc_status run_move(const session &s, problem g, bool is_double);

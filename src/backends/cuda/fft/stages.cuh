@@ -23,23 +23,31 @@ template <class T> DEVICE void store_pair(const pass_operand &p, char *to, compl
     *reinterpret_cast<T *>(to + (p.stride >> 1)) = x.im;
 }
 
-template <class T> DEVICE complex<T> load_element(const pass_operand &p, const char *from) {
-    complex<T> x = {};
-    if (p.is_real || p.is_paired)
-        x.re = real_at<T>(from);
+// Calls use(kind), so that the loops in it need not ask what an operand's elements are.
+enum element_kind { COMPLEX, PAIRED, REAL };
+template <class Use> DEVICE void with_kind_of(const pass_operand &p, Use use) {
+    if (p.is_real)
+        use(std::integral_constant<element_kind, REAL>{});
+    else if (p.is_paired)
+        use(std::integral_constant<element_kind, PAIRED>{});
     else
-        x = at<T>(from);
-    if (p.is_paired)
-        x.im = real_at<T>(from + (p.stride >> 1));
-    return x;
+        use(std::integral_constant<element_kind, COMPLEX>{});
 }
-template <class T> DEVICE void store_element(const pass_operand &p, char *to, complex<T> x) {
-    if (p.is_real || p.is_paired)
+
+template <class T>
+DEVICE complex<T> load_element(element_kind kind, const pass_operand &p, const char *from) {
+    return kind == REAL     ? complex<T>{real_at<T>(from), 0}
+           : kind == PAIRED ? pair_at<T>(p, from)
+                            : at<T>(from);
+}
+template <class T>
+DEVICE void store_element(element_kind kind, const pass_operand &p, char *to, complex<T> x) {
+    if (kind == REAL)
         *reinterpret_cast<T *>(to) = x.re;
+    else if (kind == PAIRED)
+        store_pair(p, to, x);
     else
         *reinterpret_cast<complex<T> *>(to) = x;
-    if (p.is_paired)
-        *reinterpret_cast<T *>(to + (p.stride >> 1)) = x.im;
 }
 
 DEVICE bool has(const pass_operand &p, int index) {
@@ -55,21 +63,17 @@ struct share {
 // A thread loads this many numbers from global memory before it uses one.
 constexpr int IN_FLIGHT = 8;
 
-template <class T> struct lines_in_shared {
+// It reads TERMS terms of the order, of which those that a length does not need are zeros.
+template <class T, int TERMS> struct lines_in_shared {
     static constexpr int BATCH = 4;
     complex<T> *memory;
     int pitch;
     const order &o;
 
-    // It takes a fixed number of terms first, which most lengths need, to save the loop.
     DEVICE complex<T> *address(int line, int i) const {
-        constexpr int USUAL_TERMS = 3;
         int place = line * pitch + i * o.weight[0];
         UNROLL
-        for (int d = 1; d < USUAL_TERMS; d++)
-            place += static_cast<int>(__umulhi(i, o.magic[d])) * o.weight[d];
-        ROLLED
-        for (int d = USUAL_TERMS; d < o.terms; d++)
+        for (int d = 1; d < TERMS; d++)
             place += static_cast<int>(__umulhi(i, o.magic[d])) * o.weight[d];
         return memory + place;
     }
@@ -88,7 +92,8 @@ template <class T> struct lines_in_global {
             p.data + (is_output ? starts[line].out : starts[line].in) + i * p.stride);
     }
     DEVICE void put(int line, int i, complex<T> x) const {
-        store_element(p, reinterpret_cast<char *>(address(line, i)), x);
+        store_element(p.is_paired ? PAIRED : COMPLEX, p, reinterpret_cast<char *>(address(line, i)),
+                      x);
     }
 };
 
@@ -108,8 +113,8 @@ DEVICE void for_each_item(const problem &g, const stage &s, bool columns, const 
             const int low = minor.take(rest);
             line[i] = columns ? low : rest;
             item[i] = own.first + (columns ? rest : low);
-            if (line[i] < own.lines && item[i] < end)
-                loaded[i] = load(line[i], item[i]);
+            // A repeated load is cheaper than a branch.
+            loaded[i] = load(min(line[i], own.lines - 1), min(item[i], end - 1));
         }
         UNROLL
         for (int i = 0; i < BATCH; i++)
@@ -124,28 +129,35 @@ template <class T, class Lines>
 DEVICE void read_lines(const problem &g, const share &own, const Lines &lines) {
     const pass_operand &p = g.in;
     const T sign = p.conjugates ? -1 : 1;
-    for_each_item<IN_FLIGHT>(
-        g, g.load, g.in_columns, own,
-        [&](int line, int j) {
-            const line_start &start = own.starts[line];
-            return load_element<T>(p, p.data + start.in + (start.in_index + j * p.step) * p.stride);
-        },
-        [&](int line, int j, complex<T> x) {
-            lines.put(line, j, {x.re, x.im * sign});
-        });
+    with_kind_of(p, [&](auto kind) {
+        for_each_item<IN_FLIGHT>(
+            g, g.load, g.in_columns, own,
+            [&](int line, int j) {
+                const line_start &start = own.starts[line];
+                return load_element<T>(
+                    kind, p, p.data + start.in + (start.in_index + j * p.step) * p.stride);
+            },
+            [&](int line, int j, complex<T> x) {
+                lines.put(line, j, {x.re, x.im * sign});
+            });
+    });
 }
 
 template <class T, class Lines>
 DEVICE void write_lines(const problem &g, const share &own, const Lines &lines) {
     const pass_operand &p = g.out;
     const T scale = static_cast<T>(g.scale), other = p.conjugates ? -scale : scale;
-    for_each_item<Lines::BATCH>(
-        g, g.store, g.out_columns, own, [&](int line, int k) { return *lines.address(line, k); },
-        [&](int line, int k, complex<T> x) {
-            const line_start &start = own.starts[line];
-            store_element<T>(p, p.data + start.out + (start.out_index + k * p.step) * p.stride,
-                             {x.re * scale, x.im * other});
-        });
+    with_kind_of(p, [&](auto kind) {
+        for_each_item<Lines::BATCH>(
+            g, g.store, g.out_columns, own,
+            [&](int line, int k) { return *lines.address(line, k); },
+            [&](int line, int k, complex<T> x) {
+                const line_start &start = own.starts[line];
+                store_element<T>(kind, p,
+                                 p.data + start.out + (start.out_index + k * p.step) * p.stride,
+                                 {x.re * scale, x.im * other});
+            });
+    });
 }
 
 // ---- Samples ----
@@ -154,17 +166,20 @@ DEVICE int place_of_sample(const pass_signal &s, int t) {
     return !s.shuffles ? t : t & 1 ? s.length - 1 - (t >> 1) : t >> 1;
 }
 
-// Returns a sample that is at an end of the signal, or beyond one.
-template <class T> DEVICE complex<T> outer_sample(const problem &g, const char *line, int index) {
+// Returns any sample, with its padding and its end's weight.
+template <class T> DEVICE complex<T> padded_sample(const problem &g, const char *line, int index) {
     const pass_operand &p = g.in;
     const pass_signal &s = g.signal;
+    const element_kind kind = p.is_real ? REAL : COMPLEX;
+    if (index > 0 && index < p.count - 1)
+        return load_element<T>(kind, p, line + index * p.stride);
     const int end = index <= 0 ? 0 : p.count - 1, beyond = abs(index - end);
     if (!p.count || (beyond && (beyond > s.pad || s.pad_mode == MULACC_STFT_ZEROS)))
         return {};
-    const complex<T> edge = load_element<T>(p, line + end * p.stride);
+    const complex<T> edge = load_element<T>(kind, p, line + end * p.stride);
     if (!beyond || s.pad_mode == MULACC_STFT_EDGE)
         return edge * static_cast<T>(s.end_weight);
-    const complex<T> twin = load_element<T>(p, line + (end + (end - index)) * p.stride);
+    const complex<T> twin = load_element<T>(kind, p, line + (end + (end - index)) * p.stride);
     return s.pad_mode == MULACC_STFT_EVEN ? twin : edge + edge - twin;
 }
 
@@ -197,7 +212,7 @@ DEVICE void read_samples(const problem &g, const share &own, const Lines &lines)
         [&](int line, int t, sample x) {
             const int index = own.starts[line].in_index + t, place = place_of_sample(s, t);
             if (t < s.used && static_cast<unsigned>(index - margin) >= inner)
-                x.value = outer_sample<T>(g, p.data + own.starts[line].in, index);
+                x.value = padded_sample<T>(g, p.data + own.starts[line].in, index);
             x.value = x.value * (s.alternates && t & 1 ? -x.weight : x.weight);
             if (g.n < s.length)
                 reinterpret_cast<T *>(lines.address(line, place >> 1))[place & 1] = x.value.re;
@@ -233,9 +248,9 @@ template <class T> struct twins { complex<T> near, far; };
 
 // A line that pairs the samples has the spectrum of the even ones plus i times that of the odd
 // ones. This gives twice the bins from its elements k and n - k, or if it is the INVERSE, those
-// from the bins. The angle is k / n.
-template <bool INVERSE, class T> DEVICE twins<T> untangle(twins<T> x, T angle) {
-    const complex<T> w = some_half_turns(angle), sum = x.near + conjugate(x.far);
+// from the bins. `w` is exp(-pi i k / n).
+template <bool INVERSE, class T> DEVICE twins<T> untangle(twins<T> x, complex<T> w) {
+    const complex<T> sum = x.near + conjugate(x.far);
     const complex<T> turned =
         (x.near - conjugate(x.far)) * complex<T>{w.im, INVERSE ? w.re : -w.re};
     return {sum + turned, conjugate(sum - turned)};
@@ -253,7 +268,7 @@ template <class T> DEVICE complex<T> rotated(const problem &g, int k, complex<T>
                             : x;
 }
 
-template <class T, bool ARE_REAL, class Lines>
+template <class T, bool ARE_REAL, bool IS_PAIRED, class Lines>
 DEVICE void read_bins(const problem &g, const share &own, const Lines &lines) {
     const pass_operand &p = g.in;
     const int n = g.n, length = g.signal.length;
@@ -275,12 +290,12 @@ DEVICE void read_bins(const problem &g, const share &own, const Lines &lines) {
         g, g.load, g.in_columns, own,
         [&](int line, int k) {
             const char *const from = p.data + own.starts[line].in;
-            return twins<T>{load(from, k), n < length ? load(from, n - k) : complex<T>{}};
+            return twins<T>{load(from, k), IS_PAIRED ? load(from, n - k) : complex<T>{}};
         },
         [&](int line, int k, twins<T> x) {
             x.near = bin(k, x.near, k);
-            if (n < length)
-                x = untangle<true, T>({x.near, bin(n - k, x.far, k)}, angle * k);
+            if (IS_PAIRED)
+                x = untangle<true, T>({x.near, bin(n - k, x.far, k)}, some_half_turns(angle * k));
             else
                 x.far = conjugate(x.near);
             // The forward transform of the reversed line is the inverse one.
@@ -290,14 +305,13 @@ DEVICE void read_bins(const problem &g, const share &own, const Lines &lines) {
         });
 }
 
-template <class T, bool ARE_REAL, class Lines>
+template <class T, bool ARE_REAL, bool IS_PAIRED, class Lines>
 DEVICE void write_bins(const problem &g, const share &own, const Lines &lines) {
     const pass_operand &p = g.out;
     const pass_signal &s = g.signal;
     const int n = g.n;
-    const bool is_paired = n < s.length;
     const T angle = static_cast<T>(g.signal_angle),
-            scale = static_cast<T>(is_paired ? g.scale / 2 : g.scale),
+            scale = static_cast<T>(IS_PAIRED ? g.scale / 2 : g.scale),
             other = p.conjugates ? -scale : scale;
     const auto store_real = [&](char *line, int element, T x) {
         const int index = p.first + (element >> s.keeps_odd) * p.step;
@@ -319,12 +333,12 @@ DEVICE void write_bins(const problem &g, const share &own, const Lines &lines) {
         g, g.store, g.out_columns, own,
         [&](int line, int k) {
             return twins<T>{*lines.address(line, k),
-                            is_paired ? *lines.address(line, k ? n - k : 0) : complex<T>{}};
+                            IS_PAIRED ? *lines.address(line, k ? n - k : 0) : complex<T>{}};
         },
         [&](int line, int k, twins<T> x) {
             char *const to = p.data + own.starts[line].out;
-            if (is_paired) {
-                x = untangle<false>(x, angle * k);
+            if (IS_PAIRED) {
+                x = untangle<false>(x, some_half_turns(angle * k));
                 store(to, n - k, x.far);
             }
             store(to, k, x.near);
@@ -337,10 +351,12 @@ DEVICE void load_stage(const problem &g, const share &own, const Lines &lines) {
         read_lines<T>(g, own, lines);
     else if (g.in.form == AS_SAMPLES)
         read_samples<T>(g, own, lines);
-    else if (g.in.is_real)
-        read_bins<T, true>(g, own, lines);
+    else if (g.n < g.signal.length)
+        g.in.is_real ? read_bins<T, true, true>(g, own, lines)
+                     : read_bins<T, false, true>(g, own, lines);
     else
-        read_bins<T, false>(g, own, lines);
+        g.in.is_real ? read_bins<T, true, false>(g, own, lines)
+                     : read_bins<T, false, false>(g, own, lines);
 }
 
 template <class T, class Lines>
@@ -349,10 +365,12 @@ DEVICE void store_stage(const problem &g, const share &own, const Lines &lines) 
         write_lines<T>(g, own, lines);
     else if (g.out.form == AS_SAMPLES)
         write_samples<T>(g, own, lines);
-    else if (g.out.is_real)
-        write_bins<T, true>(g, own, lines);
+    else if (g.n < g.signal.length)
+        g.out.is_real ? write_bins<T, true, true>(g, own, lines)
+                      : write_bins<T, false, true>(g, own, lines);
     else
-        write_bins<T, false>(g, own, lines);
+        g.out.is_real ? write_bins<T, true, false>(g, own, lines)
+                      : write_bins<T, false, false>(g, own, lines);
 }
 
 } // namespace fft
