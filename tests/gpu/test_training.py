@@ -325,6 +325,26 @@ def test_max_pooling_and_its_gradient(backend, draws):
         backend.check(nn.max_pool_gradient, shape, dy, indices, *windows, out=d.floats(shape))
 
 
+@pytest.mark.parametrize("layout", [np.copy, channels_last])
+@pytest.mark.parametrize(
+    ("shape", "window", "stride"),
+    [((9, 5, 20, 20), 13, 1), ((1, 12, 19, 23, 30), 5, 1), ((2, 3, 30000), 300, 3)],
+)
+def test_the_gradient_of_maxima_that_overlap_many_times(gpu, layout, shape, window, stride):
+    windows = window, stride, window // 2
+    _, indices = nn.max_pool(normal(F32, *shape), *windows, return_indices=True)
+    dy = normal(F32, *indices.shape) + 1
+    dy[:, 0] *= 1e-40
+    dy[:, 1] *= 1e30
+    dy[0, 2].flat[[0, 1, 150, 250, -1]] = np.inf, -np.inf, np.nan, 1e30, -np.inf
+    out = layout(np.ones(shape, F32))
+    got = gpu.call(nn.max_pool_gradient, shape, layout(dy), layout(indices), *windows, out=out)
+    expected, bound = (nn.max_pool_gradient(shape, y, indices, *windows) for y in (dy, abs(dy)))
+    is_finite = np.isfinite(expected)
+    np.testing.assert_array_equal(got[~is_finite], expected[~is_finite])
+    assert (abs(got[is_finite] - expected[is_finite]) <= 2e-6 * bound[is_finite]).all()
+
+
 def test_average_pooling_and_its_gradient(backend, draws):
     for d in draws:
         shape = d.shape(d.one(3, 4, 4, 5))

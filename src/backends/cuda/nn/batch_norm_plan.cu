@@ -166,7 +166,8 @@ bool plan_both_passes(const session &s, const device_batch_norm &b, batch_norm_p
     l.set_blocks(rows, parts, parts > 1);
     *plan = p;
     plan->stored_parts = parts;
-    return b.reproducible || int64_t{p.tiles} * parts >= enough ||
+    // Blocks that pack channels are half the size, so twice as many fill the GPU.
+    return b.reproducible || int64_t{p.tiles} * parts >= (p.packs_channels ? 2 : 1) * enough ||
            l.tile_bytes() / parts <= LARGE_SHARE;
 }
 

@@ -22,6 +22,7 @@ cuda_sources += [
   'nn/pool',
   'nn/pool_gradient',
   'nn/pool_plan',
+  'nn/pool_scatter',
   'nn/random',
   'nn/reduce',
   'nn/rope',

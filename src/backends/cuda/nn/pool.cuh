@@ -34,18 +34,23 @@ struct pool_plan {
     pool_order order;
     bool is_adjacent;  // A thread's planes are one aligned pack in each operand.
     int width, planes; // of a thread, and of the packed axis
+    int rows;          // of a gradient's thread
     divisor inner, size[3], middle;
     int64_t count; // of threads
 };
 
-// A gradient's thread takes this many adjacent rows of dx, which share windows. One would leave too
-// few bytes in flight.
-constexpr int rows_for(int planes) { return planes == 1 ? 1 : 4; }
+// Unless they are few, a gradient's thread takes this many adjacent rows of dx, which share
+// windows. One would leave too few bytes in flight.
+constexpr int GRADIENT_ROWS = 4;
 
 // Plans for threads at the positions of the operand `written`. Unless it `may_pack`, each has one
 // plane.
 mulacc_status plan_pooling(const session &s, const device_pool &pool, int written, bool may_pack,
                            pool_plan *plan);
+
+// Finds a maximum's gradient, if no element has more than MOST_SCATTERED_TERMS windows.
+mulacc_status scatter_maxima(const session &s, const device_pool &pool);
+constexpr int MOST_SCATTERED_TERMS = 1 << 24;
 
 // Where a thread works. The last planes of an axis are shared by two threads if they are too few
 // for one, and both write the same bits.

@@ -7,11 +7,15 @@ namespace {
 // The windows along a row that a thread loads before it uses one.
 constexpr int BATCH = 2;
 
+// From this many windows over an element, scattering a maximum's gradient is the faster, on an
+// H200.
+constexpr int FEWEST_SCATTERED_TERMS = 100;
+
 // V is the type of the sums.
 template <class V, class Planes, bool MAXIMUM>
 __global__
 __launch_bounds__(POOL_THREADS) void pool_gradient_kernel(const __grid_constant__ pool_plan p) {
-    constexpr int N = Planes::N, ROWS = rows_for(N);
+    constexpr int N = Planes::N, ROWS = GRADIENT_ROWS;
     const pool_plan::operand &dx = p.of[IMAGE], &dy = p.of[POOLED], &indices = p.of[INDICES];
     const pool_plan::axis *const a = p.axes;
     const uint32_t number = blockIdx.x * POOL_THREADS + threadIdx.x;
@@ -19,8 +23,9 @@ __launch_bounds__(POOL_THREADS) void pool_gradient_kernel(const __grid_constant_
     if (number >= static_cast<uint32_t>(p.count))
         return;
     pool_place place(p, static_cast<int>(number));
-    place.position[1] *= ROWS;
-    const int rows = static_cast<int>(min(a[1].in - place.position[1], uint32_t{ROWS}));
+    place.position[1] *= p.rows;
+    const int rows =
+        static_cast<int>(min(a[1].in - place.position[1], static_cast<uint32_t>(p.rows)));
 
     // The outputs whose windows span these positions. With a dilation, not all have a tap there.
     uint32_t first[3], end[3];
@@ -75,7 +80,7 @@ __launch_bounds__(POOL_THREADS) void pool_gradient_kernel(const __grid_constant_
                         term[j] = values[i].at(j, dy);
                     UNROLL
                     for (int r = 0; r < ROWS; r++) {
-                        if (ROWS > 1 && into + r >= a[1].extent)
+                        if ((N == 1 && r >= p.rows) || into + r >= a[1].extent)
                             continue;
                         UNROLL
                         for (int j = 0; j < N; j++) {
@@ -107,6 +112,9 @@ mulacc_status run_pool_gradient(session &s, const device_pool &pool, mulacc_choi
     for (const auto &a : pool.axis)
         terms *= static_cast<double>(
             std::min({a.out, a.window, div_up((a.window - 1) * a.dilation + 1, a.stride)}));
+    if (pool.kind == MULACC_POOL_MAX && terms >= FEWEST_SCATTERED_TERMS &&
+        terms <= MOST_SCATTERED_TERMS)
+        return scatter_maxima(s, pool);
     const bool is_long = terms > MOST_F32_TERMS;
     pool_plan p;
     TRY(plan_pooling(s, pool, IMAGE, !is_long, &p));

@@ -76,10 +76,9 @@ mulacc_status plan_pooling(const session &s, const device_pool &pool, int writte
         std::swap(planes, others);
         p.order = channels_last ? OTHER_POSITIONS_PACKED : p.order;
     }
-    p.width =
-        may_pack && is_near && planes >= width && elements >= int64_t{FEW_ELEMENTS} * s.on->sm_count
-            ? width
-            : 1;
+    const bool is_large = elements >= int64_t{FEW_ELEMENTS} * s.on->sm_count;
+    p.width = may_pack && is_near && planes >= width && is_large ? width : 1;
+    p.rows = is_large ? GRADIENT_ROWS : 1;
     p.planes = static_cast<int>(planes);
     const int64_t groups = div_up(planes, p.width);
     p.inner = divisor(p.order == PACKED_POSITIONS_OTHER   ? groups
@@ -87,7 +86,7 @@ mulacc_status plan_pooling(const session &s, const device_pool &pool, int writte
                                                           : 1);
     p.middle = divisor(p.order == PACKED_POSITIONS_OTHER ? 1 : groups);
     if (written == IMAGE)
-        p.size[1] = divisor(div_up(pool.axis[1].in, rows_for(p.width)));
+        p.size[1] = divisor(div_up(pool.axis[1].in, p.rows));
     p.count = groups * others * p.size[0].by * p.size[1].by * p.size[2].by;
     return MULACC_OK;
 }
