@@ -40,6 +40,8 @@ TYPES = {
     "int8": (torch.int8, 0),
     "f32": (torch.float32, 3e-6),
     "f64": (torch.float64, 1e-14),
+    "c64": (torch.complex64, 3e-6),
+    "c128": (torch.complex128, 1e-14),
     "split": (torch.float32, 3e-6),
     "gelu": (torch.bfloat16, 4e-3),
     "int4": (torch.bfloat16, 4e-3),
@@ -81,7 +83,8 @@ def sweep(group: str, kinds: list[str], count: int) -> Iterator[Case]:
 def cases() -> Iterator[Case]:
     for kind in list(TYPES)[:-1]:
         layouts = LAYOUTS if kind == "bf16" else LAYOUTS[:2]
-        for layout, n in itertools.product(layouts, SQUARES):
+        sizes = SQUARES[:1] if TYPES[kind][0].is_complex else SQUARES
+        for layout, n in itertools.product(layouts, sizes):
             yield Case(f"{kind}-{layout}", kind, n, n, n, layout)
     for m in (1, 2, 4, 8, 16):
         yield Case("int4", "int4", m, 11008, 4096, "NT")
@@ -93,7 +96,7 @@ def cases() -> Iterator[Case]:
     for kind, (batch, m, n, k, layout) in itertools.product(("bf16", "f32", "f64"), BATCHES):
         yield Case(f"batch-{kind}", kind, m, n, k, layout, batch)
     yield from sweep("sweep-bf16", ["bf16"], 100)
-    yield from sweep("sweep", ["f16", "tf32", "int8", "f32", "f64"], 60)
+    yield from sweep("sweep", ["f16", "tf32", "int8", "f32", "f64", "c64", "c128"], 84)
 
 
 def matrix(
@@ -121,7 +124,8 @@ def calls(
     if case.kind == "int4":
         weights = [mulacc.pack(w, "int4", group_size=128) for w in copies]
         held = torch.from_dlpack(weights[0].rows())
-    exact = a[:256].double() @ (held[:256] if case.batch else held).double()
+    wide = torch.complex128 if a.is_complex() else torch.float64
+    exact = a[:256].to(wide) @ (held[:256] if case.batch else held).to(wide)
     if case.kind == "gelu":
         options |= {"bias": bias, "activation": "gelu_tanh"}
         exact = torch.nn.functional.gelu(exact + bias, approximate="tanh")
@@ -159,10 +163,11 @@ def measure(case: Case, context: mulacc.Context) -> float:
     errors = [float((out[:256] - exact).norm() / exact.norm()) for out in outs]
     if not errors[0] <= tolerance:
         raise SystemExit(f"{case} has the relative error {errors[0]}")
+    multiplies = outs[0].numel() * case.k * (4 if a.is_complex() else 1)
     print(
         f"{case.group:12} {case.kind:5} {case.batch or 1:6}",
         f"{case.m:5} {case.n:5} {case.k:5} {case.layout}",
-        f"{own * 1e6:8.1f} {theirs * 1e6:8.1f} {2e-12 * outs[0].numel() * case.k / own:6.0f}",
+        f"{own * 1e6:8.1f} {theirs * 1e6:8.1f} {2e-12 * multiplies / own:6.0f}",
         f"{ratio:5.2f} {errors[0]:7.1e} {errors[1]:7.1e} {kernel}",
         flush=True,
     )

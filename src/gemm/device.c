@@ -61,6 +61,10 @@ static void describe(const struct gemm_problem *p, uint32_t flags, int axes,
     product->k = p->k;
     for (int axis = 0; axis < DEVICE_BATCH_AXES; axis++)
         product->batch[axis] = axis < axes && axis < p->batch_rank ? p->batch_size[axis] : 1;
+    product->alpha_imaginary = p->epilogue.alpha_imaginary;
+    product->beta_imaginary = p->epilogue.beta_imaginary;
+    product->conjugates[0] = flags & MULACC_CONJUGATE_A;
+    product->conjugates[1] = flags & MULACC_CONJUGATE_B;
     product->splits_tf32 =
         flags & MULACC_SPLIT_TF32 && p->type_of[A] == MULACC_F32 && p->type_of[B] == MULACC_F32;
     product->quantization =
@@ -107,9 +111,6 @@ static void move_to_item(const struct gemm_problem *p, int axes, int64_t index,
 mulacc_status mla_device_gemm(const mulacc_context *context, const struct gemm_problem *p,
                               bool is_packed, const mulacc_options *options, bool runs,
                               mulacc_choice *choice) {
-    /* A device_product cannot describe these two. */
-    if (is_complex(p->type))
-        return mla_require_cpu(context, "complex matrix product");
     if (p->quantizes_a)
         return mla_require_cpu(context, "matrix product with MULACC_QUANTIZE_A");
     const int axes = context->backend->batch_axes;

@@ -25,9 +25,11 @@ struct device_product {
     int64_t m, n, k, batch[DEVICE_BATCH_AXES];
     struct device_operand a, b, out, c, bias, addend;
     struct device_quantization quantization; /* of b */
-    mulacc_type accumulator;                 /* f32, f64 or s32 */
-    mulacc_activation activation;            /* ReLU has become a clamp from `low` to `high` */
+    mulacc_type accumulator;      /* f32, f64, s32, or the complex type of every operand */
+    mulacc_activation activation; /* ReLU has become a clamp from `low` to `high` */
     double alpha, beta, low, high;
+    double alpha_imaginary, beta_imaginary;
+    bool conjugates[2]; /* A and B, if they are complex */
     bool gated, reproducible, rounds_to_tf32, splits_tf32;
     bool is_packed; /* `b` is then complete before any kernel that is still running was started. */
 };

@@ -13,7 +13,10 @@ from backend import GPUS, Backend, need_gpu
 from mulacc._ffi.library import UnsupportedError
 
 # A back end that is listed may refuse only what its pattern finds. Any other refusal is a failure.
-MAY_LACK = {"cuda": None, "test": "(matrix product|convolution|a bias) for f16|outliers"}
+MAY_LACK = {
+    "cuda": None,
+    "test": "(matrix product|convolution|a bias) for f16|outliers|matrix product for c",
+}
 # Some back ends run it again with a feature disabled.
 VARIANTS = {"cuda_without_wgmma": {"device": "cuda", "disable": "wgmma"}}
 

@@ -67,7 +67,6 @@ def test_nothing_runs_on_the_wrong_device(gpu):
             lambda: mulacc.nn.batch_norm(image[0], x[0], x[0], context=gpu.context),
         ),
         (ValueError, "mean is in the host", lambda: mulacc.nn.batch_norm(there, x[0], there[0])),
-        (NotImplementedError, "complex", lambda: matmul(*[gpu.put(x.astype(complex))] * 2)),
         (
             NotImplementedError,
             "QUANTIZE_A",

@@ -104,6 +104,18 @@ def test_a_last_wave_that_is_shared(large_gpu, dtype, m, n, k):
             np.testing.assert_array_equal(step().numpy(), wanted)
 
 
+@pytest.mark.parametrize("out_type", [BF16, F32])
+def test_middling_sizes(large_gpu, out_type):
+    """These take tiles of every width, and clusters of every shape."""
+    rng = np.random.default_rng(out_type.itemsize)
+    for i in range(16):
+        m, n, k = (int(2 ** rng.uniform(low, 11.5)) for low in (6, 7, 8))
+        n, ways = n + -n % 8 * (i % 4 > 0), rng.choice(["padded", "columns padded"], 2)
+        a, b = map(lying, (whole(BF16, m, k, limit=1), whole(BF16, k, n, limit=1)), ways)
+        terms = [{"beta": 1}, {"bias": whole(F32, n)}, {"addend": whole(F32, m, 1)}][i % 3]
+        large_gpu.check(matmul, a, b, out=lying(whole(out_type, m, n), "padded"), **terms)
+
+
 def test_batches_of_small_products(backend, kind):
     a_type, b_type, out_type, options = kind
     rng = np.random.default_rng(a_type.itemsize + out_type.itemsize + len(options))
@@ -375,6 +387,50 @@ def test_offsets_past_32_bits(large_gpu, dtype):
     for options in ({}, {"reproducible": True}):
         matmul(far, large_gpu.put(b), out=out, **options)
         assert_same(np.stack([row.numpy() for row in out]), matmul(a, b, out_dtype=out_type))
+
+
+# ---- Complex products ----
+
+
+def complex_whole(dtype, *shape):
+    return (whole(F64, *shape) + 1j * whole(F64, *shape, limit=2)).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+@pytest.mark.parametrize("reproducible", [False, True])
+def test_complex_sizes_and_layouts(backend, dtype, reproducible):
+    rng = np.random.default_rng(np.dtype(dtype).itemsize)
+    for i in range(24):
+        m, n, k = (int(2 ** rng.uniform(0, top)) for top in (7.5, 7.5, 11))
+        batch = [(), (), (3,), (2, 2)][i % 4]
+        shapes = (*batch, m, k), (*batch[-1:], k, n), (*batch, m, n)
+        a, b, out = (lying(complex_whole(dtype, *s), rng.choice(WAYS)) for s in shapes)
+        conjugates = {"conjugate_a": i % 3 == 0, "conjugate_b": i % 5 < 2}
+        backend.check(matmul, a, b, out=out, reproducible=reproducible, **conjugates)
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+@pytest.mark.parametrize(("m", "n", "k"), [(3, 2, 0), (5, 40, 3000), (70, 45, 33)])
+def test_complex_terms(backend, dtype, m, n, k):
+    a, b, c = (complex_whole(dtype, *shape) for shape in ((m, k), (k, n), (m, n)))
+    for terms in [
+        {"alpha": 2 - 1j, "bias": c[0].copy()},
+        {"out": c, "beta": 1j, "addend": c[:, :1].copy()},
+        {"c": lying(c, "columns"), "beta": -2, "alpha": 1j},
+        {"out": np.full_like(c, np.nan), "alpha": 0},
+    ]:
+        backend.check(matmul, a, b, **terms)
+    size = backend.call(mulacc.query, matmul, a, b)["workspace_bytes"]
+    assert not backend.is_gpu or size <= 2 * (a.nbytes + b.nbytes + c.nbytes)
+    assert_same(backend.call(matmul, a, b, workspace=np.full(size + 1, 255, U8)), a @ b)
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+@pytest.mark.parametrize("reproducible", [False, True])
+def test_complex_sizes_that_fill_a_gpu(large_gpu, dtype, reproducible):
+    a, b = complex_whole(dtype, 1000, 70), lying(complex_whole(dtype, 70, 1010), "columns")
+    a[3, 69] = np.nan
+    large_gpu.check(matmul, a, b, conjugate_b=True, reproducible=reproducible)
 
 
 # ---- Gated products ----

@@ -80,7 +80,9 @@ def scribble(size, device="cuda"):
 
 def assert_same(got, expected):
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
-    np.testing.assert_array_equal(got.astype(float), expected.astype(float))
+    np.testing.assert_array_equal(
+        *(x if x.dtype.kind == "c" else x.astype(float) for x in (got, expected))
+    )
 
 
 def _owner(x):

@@ -138,7 +138,7 @@ constexpr type_set FFT_TYPES =
     TYPE_BIT(MULACC_F32) | TYPE_BIT(MULACC_F64) | TYPE_BIT(MULACC_CF32) | TYPE_BIT(MULACC_CF64);
 
 const backend_row rows[] = {
-    {BACKEND_GEMM, REAL_TYPES, 0, serve<device_product, run_gemm>},
+    {BACKEND_GEMM, REAL_TYPES | FFT_TYPES, 0, serve<device_product, run_gemm>},
     {BACKEND_UNPACK, REAL_TYPES, 0, serve<device_rows, run_unpack>},
     {BACKEND_CONVERT, REAL_TYPES, 0, serve<device_walk, run_convert>},
     {BACKEND_CHOOSE_SCALES, REAL_TYPES, 0, serve<device_walk, run_choose_scales>},

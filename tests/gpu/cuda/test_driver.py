@@ -56,15 +56,23 @@ def test_the_c_example(gpu, tmp_path):
     assert run(tmp_path / "gpu").splitlines() == [mulacc.devices()[0]["name"], "22 28", "49 64"]
 
 
-def test_a_gpu_without_pools_on_an_early_driver(gpu, tmp_path):
+def run_tests_with_shim(shim, tmp_path, files, chosen):
+    """Links the plug-in again, with a file that wraps some of its calls of CUDA."""
     objects, nvcc = list(LIBRARY.parent.glob("backends/cuda/*.o")), shutil.which("nvcc")
     if not objects or not nvcc:
         pytest.skip("this needs nvcc and the plug-in's build folder")
-    here, alone = Path(__file__).parent, shutil.copy(LIBRARY, tmp_path)
-    shim, plug_in = here / "lesser_driver.c", tmp_path / "libmulacc_cuda.so"
+    alone, plug_in = shutil.copy(LIBRARY, tmp_path), tmp_path / "libmulacc_cuda.so"
     wraps = [f"-Xlinker=--wrap={name}" for name in re.findall(r"__wrap_(\w+)", shim.read_text())]
     objects += LIBRARY.parent.glob("libplug_in_support.a.p/*.o")
     run(nvcc, "-shared", "-Xcompiler=-fPIC", *wraps, shim, *objects, "-o", plug_in)
+    pytest_options = "-q", "-p", "no:cacheprovider", "-k", chosen
+    assert "passed" in run(
+        sys.executable, "-m", "pytest", *pytest_options, *files, MULACC_LIBRARY=alone
+    )
+
+
+def test_a_gpu_without_pools_on_an_early_driver(gpu, tmp_path):
+    here = Path(__file__).parent
     files = [
         *(here / f"test_{name}.py" for name in ("driver", "graphs", "streams")),
         *(here.parent / f"test_{name}.py" for name in ("devices", "ordering", "transforms")),
@@ -72,10 +80,13 @@ def test_a_gpu_without_pools_on_an_early_driver(gpu, tmp_path):
     chosen = (
         "not (cpu or without_pools or without_wgmma or c_example or jax or follow or per_thread)"
     )
-    pytest_options = "-q", "-p", "no:cacheprovider", "-k", chosen
-    assert "passed" in run(
-        sys.executable, "-m", "pytest", *pytest_options, *files, MULACC_LIBRARY=alone
-    )
+    run_tests_with_shim(here / "lesser_driver.c", tmp_path, files, chosen)
+
+
+def test_products_with_the_limits_of_a_geforce(gpu, tmp_path):
+    here = Path(__file__).parent
+    files = [here.parent / f"test_{name}.py" for name in ("products", "convolutions")]
+    run_tests_with_shim(here / "geforce_driver.c", tmp_path, files, "cuda and not wgmma")
 
 
 def test_a_forked_child_is_refused(gpu):

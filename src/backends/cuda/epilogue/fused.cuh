@@ -12,6 +12,7 @@ struct fused_epilogue {
     // It has at most alpha, a float bias along one axis and a clamp; for 16 bits also C or a GELU.
     bool is_fused, is_aligned; // The second says that the output's rows come in whole 16 bytes.
     uint8_t type, activation;
+    uint8_t narrower; // by so many columns, in a pipeline's narrowed tiles
     float alpha, low, high;
     device_matrix bias, c;
     float beta;

@@ -81,16 +81,17 @@ DEVICE void multiply(double_tile<T, M, N> &x, char *memory, const operands &f, c
         b.alternate(f.b, static_cast<int>(at.column));
     const int whole_blocks =
         a.lines >= M && b.lines >= N && a.is_aligned && b.is_aligned ? steps / a.DEPTH : 0;
-    x.template multiply<A_MN_MAJOR, B_MN_MAJOR>(memory, steps,
-                                                [&](int block, uint32_t to_a, uint32_t to_b) {
-                                                    if (block < whole_blocks) {
-                                                        a.copy_whole(to_a);
-                                                        b.copy_whole(to_b);
-                                                    } else {
-                                                        a.copy(to_a, steps - block * a.DEPTH);
-                                                        b.copy(to_b, steps - block * a.DEPTH);
-                                                    }
-                                                });
+    x.template multiply<A_MN_MAJOR, B_MN_MAJOR>(
+        memory, steps,
+        [&](int block, uint32_t to_a, uint32_t to_b) {
+            a.copy(to_a, steps - block * a.DEPTH);
+            b.copy(to_b, steps - block * a.DEPTH);
+        },
+        whole_blocks,
+        [&](uint32_t to_a, uint32_t to_b) {
+            a.copy_whole(to_a);
+            b.copy_whole(to_b);
+        });
 }
 
 // Gates and up projections alternate by `run` columns.
@@ -108,11 +109,9 @@ DEVICE void write_gated(const double_tile<T, M, N> &x, char *memory, const epilo
 
 // Without a number of blocks, ptxas spills to fit four of the narrow tiles on an SM.
 template <class T, int M, int N>
-__global__ __launch_bounds__(2 * N,
-                             N > 64   ? 1
-                             : M > 64 ? 2
-                                      : 3) void doubles_kernel(const __grid_constant__ operands f,
-                                                               const __grid_constant__ epilogue e) {
+__global__
+__launch_bounds__(2 * N, M > 64 ? 2 : 3) void doubles_kernel(const __grid_constant__ operands f,
+                                                             const __grid_constant__ epilogue e) {
     extern __shared__ __align__(16) char memory[];
     place at;
     tile_at<int>(blockIdx.x, div_up(static_cast<int>(e.m), M),
@@ -148,10 +147,10 @@ mulacc_status run_tile(const session &s, const operands &f, const epilogue &e) {
 
 template <class T>
 mulacc_status run_type(const session &s, const operands &f, int number, const epilogue &e) {
-    return (number == 0   ? run_tile<T, 0>
-            : number == 1 ? run_tile<T, 1>
-            : number == 2 ? run_tile<T, 2>
-                          : run_tile<T, 3>)(s, f, e);
+    if constexpr (std::is_same_v<T, double>)
+        if (number == 0)
+            return run_tile<T, 0>(s, f, e);
+    return (number == 1 ? run_tile<T, 1> : run_tile<T, 2>)(s, f, e);
 }
 
 } // namespace

@@ -63,9 +63,12 @@ template <class T, int M, int N> struct double_tile {
     }
 
     // Each fragment is read while the one before it is multiplied, across the barrier too.
-    // copy(block, a, b) starts to fill the two tiles at those addresses.
-    template <bool A_MN_MAJOR, bool B_MN_MAJOR, class Copy>
-    DEVICE void multiply(char *memory, int steps, Copy copy) {
+    // copy(block, a, b) starts to fill the two tiles at those addresses. For the first
+    // `whole_blocks`, copy_whole(a, b) may do so. It has no branches, so it mingles with the
+    // products.
+    template <bool A_MN_MAJOR, bool B_MN_MAJOR, class Copy, class CopyWhole = std::nullptr_t>
+    DEVICE void multiply(char *memory, int steps, Copy copy, int whole_blocks = 0,
+                         CopyWhole copy_whole = {}) {
         const auto fetch = [&](int block) {
             const uint32_t stage = shared_address(memory) + block % STAGES * STAGE;
             if (block * DEPTH < steps)
@@ -80,8 +83,7 @@ template <class T, int M, int N> struct double_tile {
         double x[2][4], y[2][ACROSS][2];
         read_a<A_MN_MAJOR>(memory, 0, 0, x[0]);
         read_b<B_MN_MAJOR>(memory, 0, y[0]);
-        ROLLED
-        for (int block = 0; block * DEPTH < steps; block++) {
+        const auto turn = [&](uint32_t block, auto fetch_next) {
             constexpr int FRAGMENTS = DEPTH / 8 * DOWN;
             UNROLL
             for (int fragment = 0; fragment < FRAGMENTS; fragment++) {
@@ -99,9 +101,22 @@ template <class T, int M, int N> struct double_tile {
                     multiply_add(sum[fragment % DOWN][j], x[fragment % 2],
                                  y[fragment / DOWN % 2][j]);
                 if (fragment == 0)
-                    fetch(block + STAGES - 1);
+                    fetch_next(block + STAGES - 1);
             }
+        };
+        int block = 0;
+        if constexpr (!std::is_null_pointer_v<CopyWhole>) {
+            ROLLED
+            for (; block + STAGES - 1 < whole_blocks; block++)
+                turn(block, [&](uint32_t next) {
+                    const uint32_t stage = shared_address(memory) + next % STAGES * STAGE;
+                    copy_whole(stage, stage + A::BYTES);
+                    commit_copies();
+                });
         }
+        ROLLED
+        for (; block * DEPTH < steps; block++)
+            turn(block, fetch);
     }
 
     // Puts the sums in shared memory, in rows of ACC_PITCH.

@@ -23,6 +23,7 @@ struct plan : tiling {
     operands given, f; // `f` has the staged copies
     bool stages[2];
     device_matrix line_sums[2], partial;
+    char *passed;
     int64_t bytes; // of scratch; the data of what lies there is 1 + its offset, until it is placed
 };
 
@@ -93,30 +94,42 @@ void plan_staging(const device_product &p, plan &x) {
         x.f.k = round_up(2 * p.k, 32);
 }
 
+// Returns the alignment that all of an operand's runs have, up to a cache line.
+int alignment_of(const operand &f) {
+    const int64_t bits = reinterpret_cast<int64_t>(f.data) | (f.mn_major ? f.column : f.row) | 128;
+    return static_cast<int>(bits & -bits);
+}
+
 // Chooses the tile, and splits k if that pays and the parts fit in `room` bytes.
-void plan_tiles(const device_product &p, const gpu &on, double room, plan &x) {
+void plan_tiles(const device_product &p, const session &s, double room, plan &x) {
+    const gpu &on = *s.on;
     const int64_t block = 128 / bytes_of(x.f.a.type), blocks = div_up(x.f.k, block);
     const int64_t pitch = round_up(p.n * bytes_of(p.accumulator), 16),
                   items = p.batch[0] * p.batch[1];
     const double spare = room - static_cast<double>(x.bytes) - 2 * SCRATCH_ALIGNMENT;
     const double most_parts =
         items > 1 ? 1 : std::clamp(spare / static_cast<double>(p.m * pitch), 1.0, MOST_PARTS);
-    const workload w = {p.m,
-                        p.n,
-                        blocks,
-                        items,
-                        x.how == method::DOUBLES ? bytes_of(x.f.a.type) : 0,
-                        x.kind,
-                        static_cast<int>(most_parts),
-                        true,
-                        p.gated,
-                        spare};
+    workload w = {p.m,
+                  p.n,
+                  blocks,
+                  items,
+                  x.how == method::DOUBLES ? bytes_of(x.f.a.type) : 0,
+                  x.kind,
+                  static_cast<int>(most_parts),
+                  true,
+                  p.gated,
+                  spare};
+    w.fours = x.how == method::PIPELINE ? resident_fours(s) : 0;
+    w.may_narrow = is_half(x.f.a.type) && !p.gated;
+    for (int i = 0; i < 2; i++)
+        w.side[i] = {(i ? x.f.b : x.f.a).mn_major,
+                     x.stages[i] ? 128 : alignment_of(i ? x.f.b : x.f.a)};
     static_cast<tiling &>(x) = x.how == method::UNALIGNED_MMA ? choose_unaligned_tiling(on, w)
                                : x.how == method::MMA         ? choose_mma_tiling(on, w)
+                               : x.how == method::DOUBLES     ? choose_double_tiling(on, w)
                                                               : choose_tiling(on, w);
     if (x.span) {
-        x.f.span = x.span;
-        x.f.passed = reinterpret_cast<char *>(x.bytes + 1);
+        x.passed = reinterpret_cast<char *>(x.bytes + 1);
         x.bytes += x.passed_bytes;
     }
     if (x.parts > 1) {
@@ -132,11 +145,17 @@ void plan_tiles(const device_product &p, const gpu &on, double room, plan &x) {
     }
 }
 
-// Whether a warp for each tile is quicker than a block.
-bool suits_small(const device_product &p, const gpu &on) {
+// Whether a warp for each tile is quicker than a block. That is so for an item that would leave
+// half of a block's tile empty, or that fits in one and has unaligned rows. There must be enough
+// items to fill the GPU, unless k is short.
+bool suits_small(const device_product &p, const operands &f, const gpu &on) {
+    constexpr int64_t BLOCK_SIDE = 64, ITEMS_FOR_EACH_SM = 4, SHORT_K = 128;
     const int64_t items = p.batch[0] * p.batch[1];
-    return !p.gated && items > 1 && std::max(p.m, p.n) <= 32 &&
-           (items >= 4 * on.sm_count || p.k <= 128);
+    const bool is_aligned =
+        is_vectorisable(f.a, p.k) && is_vectorisable(f.b, p.k) && p.out.codes.row % 16 == 0;
+    return !p.gated && items > 1 && std::max(p.m, p.n) <= BLOCK_SIDE &&
+           (std::min(p.m, p.n) <= BLOCK_SIDE / 2 || (!is_aligned && p.accumulator != MULACC_F64)) &&
+           (items >= ITEMS_FOR_EACH_SM * on.sm_count || p.k <= SHORT_K);
 }
 
 // Whether the Tensor Cores are better fed from an unaligned operand than from a staged copy.
@@ -169,7 +188,7 @@ method method_of(const device_product &p, const session &s, const plan &x) {
     const bool doubles = !integers && !splits && !is_native(p);
     if (doubles && !s.has_fast_f64())
         return method::FMA;
-    if (!integers && !splits && p.a.codes.type == p.b.codes.type && suits_small(p, *s.on))
+    if (!integers && !splits && p.a.codes.type == p.b.codes.type && suits_small(p, x.f, *s.on))
         return method::SMALL;
     if (doubles)
         return method::DOUBLES;
@@ -181,14 +200,14 @@ method method_of(const device_product &p, const session &s, const plan &x) {
     return s.has_wgmma() ? method::PIPELINE : method::MMA;
 }
 
-plan plan_for(const device_product &p, const gpu &on, plan x, method how) {
+plan plan_for(const device_product &p, const session &s, plan x, method how) {
     x.how = how;
     if (how == method::SMALL) {
         x.tile = std::max(p.m, p.n) <= SMALL_TILES[1].m;
     } else if (how != method::FMA) {
         plan_staging(p, x);
         if (how != method::FEW_ROWS)
-            plan_tiles(p, on, most_workspace(p), x);
+            plan_tiles(p, s, most_workspace(p), x);
     }
     return x;
 }
@@ -203,11 +222,10 @@ plan choose(const device_product &p, const session &s) {
                              {static_cast<int>(p.batch[0]), static_cast<int>(p.batch[1])},
                              p.gated,
                              p.is_packed};
-    const plan x = plan_for(p, *s.on, start, method_of(p, s, start));
+    const plan x = plan_for(p, s, start, method_of(p, s, start));
     if (!x.bytes || static_cast<double>(x.bytes + SCRATCH_ALIGNMENT) <= most_workspace(p))
         return x;
-    return plan_for(p, *s.on, start,
-                    is_native(p) && !p.gated ? method::UNALIGNED_MMA : method::FMA);
+    return plan_for(p, s, start, is_native(p) && !p.gated ? method::UNALIGNED_MMA : method::FMA);
 }
 
 const char *kernel_of(const plan &x) {
@@ -249,7 +267,7 @@ mulacc_status run_kernel(const session &s, const plan &x, const epilogue &e) {
     case method::UNALIGNED_MMA:
         return run_unaligned_mma(s, x.f, x.kind, e);
     case method::PIPELINE:
-        return run_pipeline(s, x.f, x.kind, x.tile, x.cluster, e);
+        return run_pipeline(s, x.f, x.kind, x, x.passed, e);
     case method::DOUBLES:
         return run_doubles(s, x.f, x.tile, e);
     case method::FEW_ROWS:
@@ -283,7 +301,7 @@ mulacc_status run(session &s, const device_product &p, plan &x) {
     }
     const epilogue whole = epilogue_of(p, x.line_sums, s.on->faults);
     if (x.span)
-        x.f.passed = scratch + (reinterpret_cast<uintptr_t>(x.f.passed) - 1);
+        x.passed = scratch + (reinterpret_cast<uintptr_t>(x.passed) - 1);
     if (x.parts > 1) {
         place_in_scratch(x.partial);
         x.f.batch[0] = x.parts;
@@ -305,6 +323,8 @@ mulacc_status run_gemm(session &s, const device_product &product, mulacc_choice 
     if (std::max(product.batch[0], product.batch[1]) > INT32_MAX)
         return FAIL(MULACC_ERROR_UNSUPPORTED,
                     "on the cuda back end, a batch axis must have under 2^31 items");
+    if (product.accumulator == MULACC_CF32 || product.accumulator == MULACC_CF64)
+        return run_complex(s, product, choice);
     if (has_quantised_weights(product))
         return run_weights(s, product, choice);
     const device_product p = oriented(product);

@@ -20,14 +20,22 @@ struct operands {
     int batch[2];
     bool gated = false;      // The kernel reads B's lines in the order of epilogue/gated.cuh.
     bool b_is_ready = false; // B may be read before the kernel ahead has ended.
-    // With a `span`, the pipeline shares out its last wave as stream_k.cuh describes.
-    int span = 0;
-    char *passed = nullptr;
 };
 
 struct tile_size {
     int m, n;
     const char *name;
+};
+
+// The pipeline's 16-bit tiles may be narrowed by up to three times this many columns.
+constexpr int WIDTH_UNIT = 16;
+
+struct tiling {
+    int tile, cluster, parts;
+    int span = 0; // in blocks of k, if the last wave is shared as stream_k.cuh describes
+    int64_t passed_bytes = 0; // of workspace for that
+    int abreast = 1;          // of a cluster's tiles
+    int narrower = 0;         // in columns
 };
 
 // ---- Any operands, where they lie ----
@@ -45,32 +53,41 @@ mulacc_status run_simple(const session &s, const device_product &p, bool tensor_
 // ---- Operands whose dense runs start on 16-byte boundaries ----
 
 enum class instruction { BF16, F16, TF32, SPLIT_TF32, INTEGER };
-constexpr tile_size PIPELINE_TILES[] = {{128, 256, "wgmma_128x256"},
-                                        {128, 192, "wgmma_128x192"},
-                                        {128, 128, "wgmma_128x128"},
-                                        {128, 64, "wgmma_128x64"},
-                                        {64, 64, "wgmma_64x64"}};
+constexpr tile_size PIPELINE_TILES[] = {{128, 256, "wgmma_128x256"}, {128, 192, "wgmma_128x192"},
+                                        {128, 128, "wgmma_128x128"}, {128, 64, "wgmma_128x64"},
+                                        {64, 64, "wgmma_64x64"},     {64, 128, "wgmma_64x128"},
+                                        {64, 192, "wgmma_64x192"},   {64, 256, "wgmma_64x256"}};
+// The tiles from this one on are only for a workload that `may_narrow`.
+constexpr int FIRST_FLAT_TILE = 5;
 
 // Runs on Hopper's wgmma. Only 16-bit operands may be MN-major. Integers take the tiles whose
 // number is even, and a gated product those whose width is a multiple of 128.
-mulacc_status run_pipeline(const session &s, const operands &f, instruction kind, int tile,
-                           int cluster, const epilogue &e);
+mulacc_status run_pipeline(const session &s, const operands &f, instruction kind, const tiling &how,
+                           char *passed, const epilogue &e);
+
+// Returns how many clusters of four the pipeline can run at once. A cluster must fit in one of the
+// GPU's groups of SMs, so some SMs are left over.
+int resident_fours(const session &s);
 
 // Returns the workspace for the 16 rows of sums that a warp passes on. Its flag has a cache line.
 constexpr int PASSED_FLAG_BYTES = 128;
 constexpr int passed_bytes(int columns) { return PASSED_FLAG_BYTES + 16 * columns * 4; }
 
-// These serve f32 and f64, on the f64 Tensor Cores. Their operands need only be dense.
-constexpr tile_size DOUBLE_TILES[] = {{128, 128, "mma_f64_128x128"},
-                                      {128, 64, "mma_f64_128x64"},
-                                      {64, 64, "mma_f64_64x64"},
-                                      {32, 64, "mma_f64_32x64"}};
+// These serve f32 and f64, on the f64 Tensor Cores. Their operands need only be dense. The first
+// tile is for f64 alone.
+constexpr tile_size DOUBLE_TILES[] = {
+    {128, 64, "mma_f64_128x64"}, {64, 64, "mma_f64_64x64"}, {32, 64, "mma_f64_32x64"}};
 mulacc_status run_doubles(const session &s, const operands &f, int tile, const epilogue &e);
 
 // Takes up to this many rows of bf16 or f16. Both operands are k-major, and k is a multiple of 8.
 constexpr int MOST_FEW_ROWS = 16;
 bool suits_few_rows(const session &s, const device_product &p, const operand &b);
 mulacc_status run_few_rows(const session &s, const operands &f, const epilogue &e);
+
+// ---- Complex operands ----
+
+// Plans such a product, and runs it if the call does.
+mulacc_status run_complex(session &s, const device_product &p, mulacc_choice *choice);
 
 // ---- Float activations by quantised weights ----
 
@@ -88,15 +105,18 @@ struct workload {
     bool may_cluster;
     bool gated = false;
     double room = 0; // in bytes, for sharing the last wave
+    // A loader that can share A too, and so take clusters of four, gives `resident_fours` here.
+    int fours = 0;
+    bool may_narrow = false;
+    struct {
+        bool mn_major = false;
+        int alignment = 128; // of its runs, in bytes
+    } side[2] = {};
 };
 
-struct tiling {
-    int tile, cluster, parts;
-    int span = 0;             // in blocks of k, if the last wave is shared
-    int64_t passed_bytes = 0; // of workspace for that
-};
-
+// These are for `run_pipeline` and for `run_doubles`.
 tiling choose_tiling(const gpu &on, const workload &w);
+tiling choose_double_tiling(const gpu &on, const workload &w);
 
 // ---- Before and after ----
 

@@ -44,20 +44,26 @@ DEVICE void prefetch_map(const CUtensorMap &map) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-// With `to_both`, the box and the signal go to the same addresses in both blocks of the cluster.
-DEVICE void load_box(uint32_t to, const CUtensorMap &map, int4 at, uint32_t barrier, bool to_both) {
-    if (to_both)
+// With `blocks`, the box and the signal go to the same addresses in each block of the cluster whose
+// bit is set there.
+DEVICE void multicast_box(uint32_t to, const CUtensorMap &map, int4 at, uint32_t barrier,
+                          uint16_t blocks) {
+    if (blocks)
         asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes."
                      "multicast::cluster"
                      " [%0], [%1, {%2,%3,%4,%5}], [%6], %7;" ::"r"(to),
                      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(barrier),
-                     "h"(uint16_t{3})
+                     "h"(blocks)
                      : "memory");
     else
         asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
                      " [%0], [%1, {%2,%3,%4,%5}], [%6];" ::"r"(to),
                      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(barrier)
                      : "memory");
+}
+
+DEVICE void load_box(uint32_t to, const CUtensorMap &map, int4 at, uint32_t barrier, bool to_both) {
+    multicast_box(to, map, at, barrier, to_both ? 3 : 0);
 }
 
 // Loads 64 pixels from `at` on, each moved by `tap`.
@@ -114,25 +120,60 @@ template <class V, int COUNT> DEVICE void pin(V (&acc)[COUNT]) {
 
 // The accumulators come last in the asm's list, so their numbers do not depend on their count.
 // clang-format off
-#define NAMES_32 "%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34"
-#define NAMES_64 NAMES_32 ",%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65,%66"
-#define NAMES_96 NAMES_64 ",%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98"
-#define NAMES_128 NAMES_96 ",%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129,%130"
+#define NAMES_8 "%3,%4,%5,%6,%7,%8,%9,%10"
+#define NAMES_16 NAMES_8 ",%11,%12,%13,%14,%15,%16,%17,%18"
+#define NAMES_24 NAMES_16 ",%19,%20,%21,%22,%23,%24,%25,%26"
+#define NAMES_32 NAMES_24 ",%27,%28,%29,%30,%31,%32,%33,%34"
+#define NAMES_40 NAMES_32 ",%35,%36,%37,%38,%39,%40,%41,%42"
+#define NAMES_48 NAMES_40 ",%43,%44,%45,%46,%47,%48,%49,%50"
+#define NAMES_56 NAMES_48 ",%51,%52,%53,%54,%55,%56,%57,%58"
+#define NAMES_64 NAMES_56 ",%59,%60,%61,%62,%63,%64,%65,%66"
+#define NAMES_72 NAMES_64 ",%67,%68,%69,%70,%71,%72,%73,%74"
+#define NAMES_80 NAMES_72 ",%75,%76,%77,%78,%79,%80,%81,%82"
+#define NAMES_88 NAMES_80 ",%83,%84,%85,%86,%87,%88,%89,%90"
+#define NAMES_96 NAMES_88 ",%91,%92,%93,%94,%95,%96,%97,%98"
+#define NAMES_104 NAMES_96 ",%99,%100,%101,%102,%103,%104,%105,%106"
+#define NAMES_112 NAMES_104 ",%107,%108,%109,%110,%111,%112,%113,%114"
+#define NAMES_120 NAMES_112 ",%115,%116,%117,%118,%119,%120,%121,%122"
+#define NAMES_128 NAMES_120 ",%123,%124,%125,%126,%127,%128,%129,%130"
 #define EIGHT(c, i) c(d[i]), c(d[i + 1]), c(d[i + 2]), c(d[i + 3]), c(d[i + 4]), c(d[i + 5]), c(d[i + 6]), c(d[i + 7])
-#define THIRTY_TWO(c, i) EIGHT(c, i), EIGHT(c, i + 8), EIGHT(c, i + 16), EIGHT(c, i + 24)
-#define ACC_32(c) THIRTY_TWO(c, 0)
-#define ACC_64(c) ACC_32(c), THIRTY_TWO(c, 32)
-#define ACC_96(c) ACC_64(c), THIRTY_TWO(c, 64)
-#define ACC_128(c) ACC_96(c), THIRTY_TWO(c, 96)
+#define ACC_8(c) EIGHT(c, 0)
+#define ACC_16(c) ACC_8(c), EIGHT(c, 8)
+#define ACC_24(c) ACC_16(c), EIGHT(c, 16)
+#define ACC_32(c) ACC_24(c), EIGHT(c, 24)
+#define ACC_40(c) ACC_32(c), EIGHT(c, 32)
+#define ACC_48(c) ACC_40(c), EIGHT(c, 40)
+#define ACC_56(c) ACC_48(c), EIGHT(c, 48)
+#define ACC_64(c) ACC_56(c), EIGHT(c, 56)
+#define ACC_72(c) ACC_64(c), EIGHT(c, 64)
+#define ACC_80(c) ACC_72(c), EIGHT(c, 72)
+#define ACC_88(c) ACC_80(c), EIGHT(c, 80)
+#define ACC_96(c) ACC_88(c), EIGHT(c, 88)
+#define ACC_104(c) ACC_96(c), EIGHT(c, 96)
+#define ACC_112(c) ACC_104(c), EIGHT(c, 104)
+#define ACC_120(c) ACC_112(c), EIGHT(c, 112)
+#define ACC_128(c) ACC_120(c), EIGHT(c, 120)
 #define WGMMA(n, count, c, types, tail)                                                            \
     asm volatile("{.reg .pred adds; setp.ne.b32 adds, %2, 0;"                                      \
                  "wgmma.mma_async.sync.aligned.m64n" #n types " {" NAMES_##count "}, %0, %1, adds" tail ";}" \
                  : "+l"(a), "+l"(b), "+r"(adds), ACC_##count(c))
 #define ANY_WGMMA(c, types, tail)                                                                  \
     do {                                                                                           \
-        if constexpr (COUNT == 32) WGMMA(64, 32, c, types, tail);                                  \
+        if constexpr (COUNT == 8) WGMMA(16, 8, c, types, tail);                                    \
+        else if constexpr (COUNT == 16) WGMMA(32, 16, c, types, tail);                             \
+        else if constexpr (COUNT == 24) WGMMA(48, 24, c, types, tail);                             \
+        else if constexpr (COUNT == 32) WGMMA(64, 32, c, types, tail);                             \
+        else if constexpr (COUNT == 40) WGMMA(80, 40, c, types, tail);                             \
+        else if constexpr (COUNT == 48) WGMMA(96, 48, c, types, tail);                             \
+        else if constexpr (COUNT == 56) WGMMA(112, 56, c, types, tail);                            \
         else if constexpr (COUNT == 64) WGMMA(128, 64, c, types, tail);                            \
+        else if constexpr (COUNT == 72) WGMMA(144, 72, c, types, tail);                            \
+        else if constexpr (COUNT == 80) WGMMA(160, 80, c, types, tail);                            \
+        else if constexpr (COUNT == 88) WGMMA(176, 88, c, types, tail);                            \
         else if constexpr (COUNT == 96) WGMMA(192, 96, c, types, tail);                            \
+        else if constexpr (COUNT == 104) WGMMA(208, 104, c, types, tail);                          \
+        else if constexpr (COUNT == 112) WGMMA(224, 112, c, types, tail);                          \
+        else if constexpr (COUNT == 120) WGMMA(240, 120, c, types, tail);                          \
         else WGMMA(256, 128, c, types, tail);                                                      \
     } while (0)
 

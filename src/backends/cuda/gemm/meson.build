@@ -1,5 +1,8 @@
 cuda_sources += [
+  'gemm/complex',
   'gemm/doubles',
+  'gemm/doubles_tiling',
+  'gemm/flat_pipeline',
   'gemm/gemm',
   'gemm/mma',
   'gemm/mma_tiling',

@@ -10,8 +10,8 @@ constexpr tile_size MMA_TILES[] = {{128, 256, "mma_128x256"},
 // Integers take the tiles whose number is odd.
 //
 // A warp has up to 64 rows by 64 columns. The split form needs a second set of accumulators, so it
-// takes only the tiles from this one on, whose warps have 32 columns.
-constexpr int FIRST_NARROW_MMA_TILE = 2;
+// takes only this tile, whose warps have 32 rows.
+constexpr int SMALLEST_MMA_TILE = 3;
 
 // Returns how many blocks of a tile an SM has registers for.
 constexpr int most_mma_blocks(int tile) { return tile + 1; }
@@ -36,8 +36,7 @@ inline bool has_whole_pieces(const operand &m, int64_t k) {
 mulacc_status run_mma(const session &s, const operands &f, instruction kind, int tile,
                       const epilogue &e);
 
-// Takes the same types, not gated, with any strides and alignment.
-constexpr int UNALIGNED_MMA_TILE = 3;
+// Takes the same types, not gated, with any strides and alignment, on the smallest tile.
 mulacc_status run_unaligned_mma(const session &s, const operands &f, instruction kind,
                                 const epilogue &e);
 

@@ -153,10 +153,10 @@ DEVICE void multiply_blocks(const Loader &loader, const place &at, int first, in
 }
 
 // Whether a kernel has the main loop for that instruction and form.
-template <class Loader, class V, int WARP_COLUMNS>
+template <class Loader, class V, int WARP_ROWS>
 constexpr bool has_loop(instruction kind, int form) {
     return Loader::takes(kind, form) && std::is_integral_v<V> == (kind == instruction::INTEGER) &&
-           (kind != instruction::SPLIT_TF32 || (form == 0 && WARP_COLUMNS == 32));
+           (kind != instruction::SPLIT_TF32 || (form == 0 && WARP_ROWS == 32));
 }
 
 constexpr int MMA_LOOPS = 4 * (static_cast<int>(instruction::INTEGER) + 1);
@@ -166,7 +166,7 @@ template <int LOOP, class Shape, class Loader, class V, class... Arguments>
 DEVICE void multiply_any_form(int loop, Arguments &...arguments) {
     if constexpr (LOOP < MMA_LOOPS) {
         constexpr auto KIND = static_cast<instruction>(LOOP / 4);
-        if constexpr (has_loop<Loader, V, Shape::WARP_COLUMNS>(KIND, LOOP % 4))
+        if constexpr (has_loop<Loader, V, Shape::WARP_ROWS>(KIND, LOOP % 4))
             if (loop == LOOP)
                 return multiply_blocks<KIND, LOOP % 4, Shape>(arguments...);
         multiply_any_form<LOOP + 1, Shape, Loader, V>(loop, arguments...);

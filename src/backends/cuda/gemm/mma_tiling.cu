@@ -76,9 +76,9 @@ residence mma_residence(const gpu &on, int tile) {
 }
 
 tiling choose_mma_tiling(const gpu &on, const workload &w) {
-    return quickest_from(w.kind == instruction::SPLIT_TF32 ? FIRST_NARROW_MMA_TILE : 0, on, w);
+    return quickest_from(w.kind == instruction::SPLIT_TF32 ? SMALLEST_MMA_TILE : 0, on, w);
 }
 
 tiling choose_unaligned_tiling(const gpu &on, const workload &w) {
-    return quickest_from(UNALIGNED_MMA_TILE, on, w);
+    return quickest_from(SMALLEST_MMA_TILE, on, w);
 }

@@ -80,5 +80,5 @@ struct unaligned_loader : aligned_loader {
 mulacc_status run_unaligned_mma(const session &s, const operands &f, instruction kind,
                                 const epilogue &e) {
     const unaligned_loader loader = {{f}, {has_whole_pieces(f.a, f.k), has_whole_pieces(f.b, f.k)}};
-    return run_mma_tile<UNALIGNED_MMA_TILE, float>(s, schedule_of(f, kind), loader, e);
+    return run_mma_tile<SMALLEST_MMA_TILE, float>(s, schedule_of(f, kind), loader, e);
 }

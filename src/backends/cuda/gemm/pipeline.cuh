@@ -9,7 +9,28 @@
 #include "backends/cuda/gemm/hopper.cuh"
 #include "backends/cuda/gemm/stream_k.cuh"
 
-// The two blocks of a cluster take tiles one above the other, and each loads half of their B.
+// Finds what `tile_at` does, without dividing. The Tensor Cores wait for this between two tiles.
+struct tile_walk {
+    divisor item, first_axis, band, height[2]; // The second height is the last band's.
+    int whole_bands = 0;
+
+    tile_walk() = default;
+    tile_walk(int rows, int columns, int band_rows, int first_size)
+        : item(int64_t{rows} * columns), first_axis(first_size),
+          band(int64_t{std::min(band_rows, rows)} * columns), height{divisor(band_rows),
+                                                                     divisor(rows % band_rows)},
+          whole_bands(rows / band_rows) {}
+
+    DEVICE place at(int index) const {
+        int number = item.take(index), column = band.take(number);
+        const int first = first_axis.take(index),
+                  row = (number < whole_bands ? height[0] : height[1]).take(column);
+        return {number * static_cast<int>(height[0].by) + row, column, {first, index}};
+    }
+};
+
+// A cluster has one, two or four blocks. Those whose tiles are one above the other each load a part
+// of their B, and those that are abreast a part of their A.
 struct schedule {
     int down, across; // counting a cluster's tiles as one
     int batch[2], tiles, cluster;
@@ -20,12 +41,28 @@ struct schedule {
     int span = 0;
     passed_sums passed = {};
     int shared = 0, rows = 0;
+    int abreast = 1, wave = 0; // The second counts clusters, if they cannot fill every SM.
+    int narrower = 0; // Tiles have so many columns fewer than N, for a loader that narrows.
+    tile_walk walk = {};
+
+    __host__ __device__ int stacked() const { return cluster >> abreast / 2; }
+    __host__ __device__ int band_rows() const { return 16 >> stacked() / 2; }
 };
 
 // A loader whose items have different lengths of k overloads this.
 template <class Loader> DEVICE int blocks_of(const Loader &, const place &, int blocks) {
     return blocks;
 }
+
+// A loader that can narrow the tiles of 16-bit products specialises this.
+template <class Loader> constexpr bool narrows = false;
+
+// One thread cannot keep the smallest tiles fed. A loader that specialises this has a thread for A
+// and one for B, which call its load_side<SIDE, LINES>.
+template <class Loader> constexpr bool loads_apart = false;
+
+// ptxas serialises the products of a lambda that is left as a function.
+#define INLINED __attribute__((always_inline))
 
 struct job {
     place at;
@@ -38,20 +75,27 @@ DEVICE const Loader &cursor_of(const Loader &loader, const job &) {
     return loader;
 }
 
-template <int M, int N> DEVICE job job_of(const schedule &s, int index, int rank) {
+// With WALKS, the schedule's `walk` has been filled in.
+template <int M, int N, bool WALKS = false>
+DEVICE job job_of(const schedule &s, int index, int rank) {
     place at;
-    tile_at<unsigned>(index, s.down, s.across, 16 >> (s.cluster - 1), s.batch, at);
-    at.row = (at.row * s.cluster + rank) * M;
-    at.column *= N;
+    const int stacked = s.stacked();
+    if constexpr (WALKS)
+        at = s.walk.at(index);
+    else
+        tile_at<unsigned>(index, s.down, s.across, s.band_rows(), s.batch, at);
+    at.row = (static_cast<int>(at.row) * stacked + (rank & (stacked - 1))) * M;
+    at.column =
+        (static_cast<int>(at.column) * s.abreast + (rank >> stacked / 2)) * (N - s.narrower);
     const int first = s.chunk * at.batch[0];
     return {at, first, s.chunk ? min(s.chunk, s.blocks - first) : s.blocks};
 }
 
 // Steps through a thread block's whole tiles, and then back through its span of the shared ones.
-template <int M, int N> struct job_list {
+template <int M, int N, bool WALKS = false> struct job_list {
     int index, end;
 
-    static DEVICE int cluster_of(const schedule &s) { return blockIdx.x >> (s.cluster - 1); }
+    static DEVICE int cluster_of(const schedule &s) { return blockIdx.x >> s.cluster / 2; }
 
     DEVICE explicit job_list(const schedule &s)
         : index(cluster_of(s)), end(min((index + 1) * s.span, s.shared)) {}
@@ -62,9 +106,9 @@ template <int M, int N> struct job_list {
         if (!is_whole && end <= begin)
             return false;
         const int tile = is_whole ? 0 : static_cast<unsigned>(end - 1) / s.blocks;
-        now = job_of<M, N>(s, is_whole ? index : s.tiles + tile, rank);
+        now = job_of<M, N, WALKS>(s, is_whole ? index : s.tiles + tile, rank);
         if (is_whole) {
-            index += gridDim.x >> (s.cluster - 1);
+            index += gridDim.x >> s.cluster / 2;
         } else {
             now.first = max(begin - tile * s.blocks, 0);
             now.blocks = end - tile * s.blocks - now.first;
@@ -98,7 +142,7 @@ constexpr int WRITER_BYTES = 4 * 4096, WRITER_EXTRA = 1024; // for each warp gro
 template <int M, int N> struct ring {
     static constexpr int GROUPS = M / 64, STAGE = (M + N) * 128, THREADS = 128 * (GROUPS + 1);
     static constexpr int STAGES =
-        std::min(8, (227 * 1024 - 256 - GROUPS * (WRITER_BYTES + WRITER_EXTRA)) / STAGE);
+        std::min(13, (227 * 1024 - 256 - GROUPS * (WRITER_BYTES + WRITER_EXTRA)) / STAGE);
     static constexpr int WRITERS = STAGES * STAGE, EXTRAS = WRITERS + GROUPS * WRITER_BYTES;
     static constexpr int BARRIERS = EXTRAS + GROUPS * WRITER_EXTRA, BYTES = BARRIERS + 16 * STAGES;
 
@@ -162,7 +206,7 @@ DEVICE void consume(ring<M, N> &r, int group, int blocks, int cluster, V (&acc)[
     release(previous, cluster);
 }
 
-template <instruction KIND, int FORM, int M, int N, class V>
+template <instruction KIND, int FORM, int NARROWER = 0, int M, int N, class V>
 DEVICE void multiply(ring<M, N> &r, int group, int blocks, int cluster, V (&acc)[N / 2]) {
     constexpr bool TAKES_MN_MAJOR = KIND != instruction::INTEGER;
     constexpr int A_STEP = TAKES_MN_MAJOR && FORM & 1 ? 16 * 128 : 32,
@@ -170,7 +214,8 @@ DEVICE void multiply(ring<M, N> &r, int group, int blocks, int cluster, V (&acc)
     consume(r, group, blocks, cluster, acc, [&](uint64_t a, uint64_t b, int block) {
         UNROLL
         for (int i = 0; i < 4; i++)
-            wgmma<KIND, FORM>(acc, a + i * A_STEP / 16, b + i * B_STEP / 16, block | i);
+            wgmma<KIND, FORM>(reinterpret_cast<V(&)[(N - NARROWER) / 2]>(acc), a + i * A_STEP / 16,
+                              b + i * B_STEP / 16, block | i);
     });
 }
 
@@ -210,15 +255,27 @@ DEVICE void multiply_form(int form, Arguments &...arguments) {
         multiply<KIND, 3>(arguments...);
 }
 
+// A 16-bit loop's number holds its form, then how many units narrower it is, and then whether it
+// is f16's. Comparing one number gives one jump, where a choice for each would give three.
+template <int WIDTHS, int LOOP = 0, class... Arguments>
+DEVICE void multiply_halves(int loop, Arguments &...arguments) {
+    constexpr instruction KIND = LOOP < 4 * WIDTHS ? instruction::BF16 : instruction::F16;
+    if constexpr (LOOP + 1 < 8 * WIDTHS)
+        if (loop != LOOP)
+            return multiply_halves<WIDTHS, LOOP + 1>(loop, arguments...);
+    multiply<KIND, LOOP % 4, LOOP / 4 % WIDTHS * WIDTH_UNIT>(arguments...);
+}
+
 // One kernel holds every instruction's loop, since the code that writes a tile is far longer.
-template <int M, int N, class V>
+template <bool NARROWS = false, int M, int N, class V>
 DEVICE void multiply_any(const schedule &s, ring<M, N> &r, int group, int blocks, V (&acc)[N / 2]) {
+    [[maybe_unused]] constexpr int WIDTHS = NARROWS ? 64 / WIDTH_UNIT : 1;
     if constexpr (std::is_integral_v<V>)
         multiply_form<instruction::INTEGER>(s.form, r, group, blocks, s.cluster, acc);
-    else if (s.kind == instruction::BF16)
-        multiply_form<instruction::BF16>(s.form, r, group, blocks, s.cluster, acc);
-    else if (s.kind == instruction::F16)
-        multiply_form<instruction::F16>(s.form, r, group, blocks, s.cluster, acc);
+    else if (s.kind == instruction::BF16 || s.kind == instruction::F16)
+        multiply_halves<WIDTHS>(s.form + s.narrower / (WIDTH_UNIT / 4) +
+                                    (s.kind == instruction::F16) * 4 * WIDTHS,
+                                r, group, blocks, s.cluster, acc);
     else if (N > 128 || s.kind == instruction::TF32)
         multiply<instruction::TF32, 0>(r, group, blocks, s.cluster, acc);
     else if constexpr (N <= 128)
@@ -235,25 +292,23 @@ __global__ __launch_bounds__(ring<M, N>::THREADS,
     Ring r = {shared_address(memory)};
     const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0), group = warp / 4,
               rank = blockIdx.x & (s.cluster - 1);
-    if (warp == 0 && elected()) {
-        UNROLL
-        for (int i = 0; i < Ring::STAGES; i++) {
-            barrier_init(r.full() + 16 * i, 1);
-            barrier_init(r.empty() + 16 * i, 4 * Ring::GROUPS * s.cluster);
-        }
+    if (warp == 0) {
+        if (threadIdx.x < 2 * Ring::STAGES) // Full and empty barriers alternate.
+            barrier_init(r.full() + 8 * threadIdx.x,
+                         threadIdx.x % 2 ? 4 * Ring::GROUPS * s.cluster : 1);
         asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     } else if (warp == 1 && elected()) {
         loader.prefetch();
         writer.prefetch();
     }
-    job_list<M, N> jobs(s);
+    job_list<M, N, true> jobs(s);
     job now = {};
     (void)jobs.next(s, rank, now); // Every block has one.
     __syncthreads();
     if (s.cluster > 1)
         cluster_sync();
 
-    const auto for_each_tile = [&](auto work) {
+    const auto for_each_tile = [&](auto work) INLINED {
         await_inputs();
         ROLLED
         do {
@@ -264,30 +319,41 @@ __global__ __launch_bounds__(ring<M, N>::THREADS,
     if (group == Ring::GROUPS) {
         if constexpr (Ring::GROUPS == 2)
             asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-        if (warp % 4 == 0 && elected()) {
-            for_each_tile([&] {
+        const auto produce = [&](auto side) INLINED {
+            constexpr int SIDE = decltype(side)::value;
+            for_each_tile([&]() INLINED {
                 auto &&cursor = cursor_of<M, N>(loader, now);
                 ROLLED
                 for (int i = 0; i < now.blocks; i++, r.advance()) {
                     barrier_wait(r.empty(), r.parity ^ 1);
-                    barrier_expect(r.full(), loader.template bytes<M, N>());
-                    cursor.template load<M, N>(r.stage(), r.full(), now.at, now.first + i,
-                                               s.cluster, rank);
+                    if constexpr (SIDE == 0)
+                        barrier_expect(r.full(), loader.template bytes<M, N>());
+                    if constexpr (loads_apart<Loader>)
+                        cursor.template load_side<SIDE, SIDE ? N : M>(
+                            r.stage() + SIDE * M * 128, r.full(), now.at, now.first + i, rank);
+                    else
+                        cursor.template load<M, N>(r.stage(), r.full(), now.at, now.first + i,
+                                                   s.cluster, rank);
                 }
             });
-            // The other block arrives on this one's barriers until it has emptied every stage.
-            for (int i = 0; i < Ring::STAGES && s.cluster > 1; i++, r.advance())
+            // The others arrive on this block's barriers until they have emptied every stage.
+            for (int i = 0; SIDE == 0 && i < Ring::STAGES && s.cluster > 1; i++, r.advance())
                 barrier_wait(r.empty(), r.parity ^ 1);
-        }
+        };
+        if (warp % 4 == 0 && elected())
+            produce(std::integral_constant<int, 0>{});
+        else if constexpr (loads_apart<Loader>)
+            if (warp % 4 == 1 && elected())
+                produce(std::integral_constant<int, 1>{});
     } else {
         if constexpr (Ring::GROUPS == 2)
             asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-        for_each_tile([&] {
+        for_each_tile([&]() INLINED {
             V acc[N / 2];
             now.at.row += 16 * warp;
             const auto begun = writer.template begin<N>(now.at);
             __syncwarp();
-            multiply_any(s, r, group, now.blocks, acc);
+            multiply_any<narrows<Loader>>(s, r, group, now.blocks, acc);
             if (!s.span || join_sums<4 * Ring::GROUPS>(s, now, warp, acc))
                 writer.write(now.at, begun, acc, memory + Ring::WRITERS + warp * (WRITER_BYTES / 4),
                              memory + Ring::EXTRAS + group * WRITER_EXTRA);

@@ -1,105 +1,186 @@
-// Ranks tiles, clusters and splits of k by estimated cycles.
+// Ranks the wgmma pipeline's tiles, widths, clusters and splits of k by estimated cycles.
 #include "backends/cuda/gemm/gemm.cuh"
 
+#include <array>
 #include <cmath>
 #include <iterator>
 
 namespace {
 
-// These two are in bytes a cycle, and were fitted on an H100. The second is each SM's share of L2's
-// bandwidth when all are loading.
-constexpr double SM_BANDWIDTH = 52, L2_BANDWIDTH_PER_SM = 38;
-
 // An SM's Tensor Cores do 2048 16-bit multiply-adds a cycle, and a block is 64 such steps.
 constexpr double WGMMA_OUTPUTS_PER_CYCLE = 32;
 // A split block holds half as many steps, and takes three products for each.
 constexpr double SPLIT_TF32_COST = 1.5;
+constexpr int FEWEST_BLOCKS_IN_A_PART = 4, MOST_SHARERS_OF_A_TILE = 4;
 
-// The rest are estimates for an H100, in cycles unless they say otherwise.
-constexpr double SHARED_READ_PER_LINE = 1.3; // This holds back the narrow wgmma tiles.
-constexpr double F64_OVERHEAD_ROWS = 12;     // An f64 tile is as slow as if it had these rows more.
-constexpr double OUTPUTS_WRITTEN_PER_CYCLE = 15;
-constexpr double REDUCTION_LAUNCH = 2700, OUTPUTS_REDUCED_PER_CYCLE = 250;
-// Sharing B within a cluster costs a little time at the start, and saves power from then on. So it
-// only wins a tie, and only in a long run.
-constexpr double CLUSTER_START = 70, CLUSTER_BONUS = 1, LONG_RUN_BLOCKS = 16;
-constexpr int FEWEST_BLOCKS_IN_A_PART = 4;
+// The rest were fitted on an H200, to the times of many tilings of each product in the benchmark's
+// set `sweep-bf16`. They are in cycles unless they say otherwise.
+constexpr double SHORTEST_BLOCK = 163;
+constexpr double SHARED_READ_PER_LINE = 1.29; // This holds back the narrow tiles.
+constexpr double SLOWING_WHEN_FULL = 0.109;   // The clock falls by this part when all SMs work.
+// A row is 128 bytes. TMA loads one that starts on a cache line, on 32 bytes or on 16 in this time.
+constexpr double ROW_LOADING[] = {1.2, 1.45, 1.95};
+constexpr double ROW_RECEIVING = 1.15;     // from another block of the cluster
+constexpr double L2_ROWS_PER_CYCLE = 53.1; // for all SMs together
+constexpr double TILE_START = 626, NARROWED_WRITING = 450;
+constexpr double OUTPUTS_WRITTEN_PER_CYCLE = 12.1; // by two warp groups
+// These multiply that time: for one warp group, and for the parts of a split k.
+constexpr double ONE_GROUP_WRITING = 1.22, PARTS_WRITING = 0.6;
+constexpr double REDUCTION_LAUNCH = 3820, OUTPUTS_REDUCED_PER_CYCLE = 312;
+constexpr double CLUSTER_START = 570;
+constexpr double PASSING_LATENCY = 1170, BYTES_PASSED_PER_CYCLE = 160;
+constexpr double SHARED_BLOCK_COST = 1.08; // times as much, since tiles are out of step in L2
 
-// A warp's passed sums are written to L2 or read from it at this many bytes a cycle for each SM.
-constexpr double PASSING_BANDWIDTH = 30, PASSING_LATENCY = 2500;
-
-int64_t tiles_of(const workload &w, tile_size tile, int cluster) {
-    return div_up(w.m, tile.m * cluster) * div_up(w.n, tile.n) * w.items;
+// Returns a little more than the greatest, and more so if the others are near it.
+double soft_maximum(double a, double b, double c) {
+    const auto fourth = [](double x) { return x * x * x * x; };
+    return std::sqrt(std::sqrt(fourth(a) + fourth(b) + fourth(c)));
 }
 
-double cycles(const workload &w, tile_size tile, const tiling &t, int sm_count) {
-    const int cluster = t.cluster, parts = t.parts;
-    const auto tiles = static_cast<double>(tiles_of(w, tile, cluster) * cluster * parts);
-    const auto blocks = static_cast<double>(div_up(w.blocks, parts));
-    const double outputs = tile.m * tile.n,
-                 lines = static_cast<double>(std::min<int64_t>(tile.m, w.m));
-    const double multiplying = w.double_bytes
-                                   ? outputs / w.double_bytes * (1 + F64_OVERHEAD_ROWS / tile.m)
-                                   : std::max(outputs / WGMMA_OUTPUTS_PER_CYCLE,
-                                              SHARED_READ_PER_LINE * (tile.m + tile.n)) *
-                                         (w.kind == instruction::SPLIT_TF32 ? SPLIT_TF32_COST : 1);
-    const double loading =
-        128 * std::max((lines + tile.n) / SM_BANDWIDTH,
-                       (lines + tile.n / cluster) * (t.span ? 1 : std::min(tiles / sm_count, 1.0)) /
-                           L2_BANDWIDTH_PER_SM);
-    const double writing = outputs / OUTPUTS_WRITTEN_PER_CYCLE * (parts > 1 ? 2 : 1);
-    const double reducing = parts == 1 ? 0
-                                       : REDUCTION_LAUNCH + parts * static_cast<double>(w.m * w.n) /
-                                                                OUTPUTS_REDUCED_PER_CYCLE;
-    const bool is_long = tiles > 2 * sm_count && blocks > LONG_RUN_BLOCKS;
-    const double sharing = cluster == 1 ? 0 : is_long ? -CLUSTER_BONUS : CLUSTER_START;
-    const double block = std::max(multiplying, loading), whole = blocks * block + writing;
-    if (!t.span)
-        return std::ceil(tiles / sm_count) * whole + reducing + sharing;
-    const double passing = PASSING_LATENCY + 4 * lines * tile.n / PASSING_BANDWIDTH;
-    return std::floor(tiles / sm_count) * whole + t.span * block + writing +
-           static_cast<double>(div_up(w.blocks, t.span)) * passing + sharing;
+// Estimates the ways to run one size of tile in one shape of cluster.
+struct estimate {
+    const gpu &on;
+    const workload &w;
+    const tile_size tile;
+    const tiling base;
+    const int width = tile.n - base.narrower, stacked = base.cluster / base.abreast;
+    // These two count a cluster's tiles as one.
+    const int64_t wave = base.cluster == 4 ? w.fours : on.sm_count / base.cluster;
+    const int64_t tiles = div_up(w.m, tile.m *stacked) * div_up(w.n, width *base.abreast) * w.items;
+    const int rows = static_cast<int>(std::min<int64_t>(tile.m, w.m));
+
+    static double row_loading(int alignment) {
+        return ROW_LOADING[(alignment < 128) + (alignment < 32)];
+    }
+
+    // Returns the time of a block of k, while so many clusters are running.
+    double block(int64_t running) const {
+        const bool by_slabs = w.side[1].mn_major;
+        const double of_a = w.side[0].mn_major ? tile.m : rows, of_b = by_slabs ? tile.n : width,
+                     own_a = of_a / base.abreast, own_b = of_b / stacked,
+                     busy = static_cast<double>(running * base.cluster);
+        const double loading = own_a * row_loading(w.side[0].alignment) +
+                               own_b * row_loading(std::min(w.side[1].alignment,
+                                                            by_slabs && base.narrower ? 32 : 128));
+        const double multiplying =
+            std::max({tile.m * width / WGMMA_OUTPUTS_PER_CYCLE,
+                      SHARED_READ_PER_LINE * (tile.m + width), SHORTEST_BLOCK}) *
+            (1 + SLOWING_WHEN_FULL * busy / on.sm_count) *
+            (w.kind == instruction::SPLIT_TF32 ? SPLIT_TF32_COST : 1);
+        return soft_maximum(multiplying, loading + ROW_RECEIVING * (of_a + of_b - own_a - own_b),
+                            loading / ROW_LOADING[0] * busy / L2_ROWS_PER_CYCLE);
+    }
+
+    double writing(double cost = 1) const {
+        return TILE_START + (base.narrower ? NARROWED_WRITING : 0) +
+               tile.m * width / OUTPUTS_WRITTEN_PER_CYCLE * cost *
+                   (tile.m == 64 ? ONE_GROUP_WRITING : 1);
+    }
+
+    double in_parts(int64_t parts) const {
+        const double each =
+            static_cast<double>(div_up(w.blocks, parts)) * block(std::min(tiles * parts, wave)) +
+            writing(parts > 1 ? PARTS_WRITING : 1);
+        const double reducing =
+            REDUCTION_LAUNCH + static_cast<double>(parts * w.m * w.n) / OUTPUTS_REDUCED_PER_CYCLE;
+        return static_cast<double>(div_up(tiles * parts, wave)) * each + (parts > 1 ? reducing : 0);
+    }
+
+    double with_span(int64_t span, int64_t sharers) const {
+        const double each = block(tiles > wave ? wave : sharers),
+                     passing = PASSING_LATENCY + 4 * rows * tile.n / BYTES_PASSED_PER_CYCLE;
+        return static_cast<double>(tiles / wave) *
+                   (static_cast<double>(w.blocks) * each + writing()) +
+               static_cast<double>(span) * each * SHARED_BLOCK_COST + writing() +
+               static_cast<double>(div_up(w.blocks, span)) * passing;
+    }
+};
+
+// Keeps the quickest of the tilings that it is shown.
+struct ranking {
+    const gpu &on;
+    const workload &w;
+    tiling best = {};
+    double least = INFINITY;
+
+    void consider(const tiling &t, double cycles) {
+        if ((cycles += t.cluster > 1 ? CLUSTER_START : 0) < least) {
+            least = cycles;
+            best = t;
+        }
+    }
+
+    // Tries a tiling as it is, with k split, and with its last wave shared.
+    void consider_splits(tile_size tile, tiling t) {
+        const estimate e = {on, w, tile, t};
+        if (static_cast<double>(e.tiles * w.blocks) * e.block(0) >
+            least * static_cast<double>(e.wave))
+            return;
+        consider(t, e.in_parts(1));
+        const int64_t most =
+            std::min({e.wave / e.tiles, w.blocks / FEWEST_BLOCKS_IN_A_PART, int64_t{w.most_parts}});
+        for (const int64_t parts : {most, most / 2})
+            if ((t.parts = static_cast<int>(parts)) > 1)
+                consider(t, e.in_parts(parts));
+        t.parts = 1;
+        const int64_t left = e.tiles % e.wave;
+        for (int64_t each = 2; left && each <= MOST_SHARERS_OF_A_TILE && (each - 1) * left < e.wave;
+             each++) {
+            const int64_t sharers = std::min(each * left, e.wave);
+            t.span = static_cast<int>(div_up(left * w.blocks, sharers));
+            t.passed_bytes = sharers * t.cluster * (tile.m / 16) * passed_bytes(tile.n);
+            if (t.span >= FEWEST_BLOCKS_IN_A_PART && static_cast<double>(t.passed_bytes) <= w.room)
+                consider(t, e.with_span(t.span, sharers));
+        }
+    }
+
+    void consider_clusters(tile_size tile, tiling t) {
+        const int width = tile.n - t.narrower, largest = !w.may_cluster ? 1 : w.fours ? 4 : 2;
+        for (t.cluster = 1; t.cluster <= largest; t.cluster *= 2)
+            for (t.abreast = 1; t.abreast <= (w.fours ? t.cluster : 1); t.abreast *= 2)
+                if (w.m > (t.cluster / t.abreast - 1) * tile.m && w.n > (t.abreast - 1) * width)
+                    consider_splits(tile, t);
+    }
+};
+
+tiling quickest_tiling(const gpu &on, const workload &w) {
+    ranking r = {on, w};
+    const int count = w.may_narrow ? std::size(PIPELINE_TILES) : FIRST_FLAT_TILE;
+    for (int i = 0; i < count; i++) {
+        const tile_size tile = PIPELINE_TILES[i];
+        if ((w.kind == instruction::INTEGER && i % 2) ||
+            (w.kind == instruction::SPLIT_TF32 && tile.n > 128) || (w.gated && tile.n % 128))
+            continue;
+        for (tiling t = {i, 1, 1}; t.narrower < (w.may_narrow ? 64 : 1); t.narrower += WIDTH_UNIT)
+            r.consider_clusters(tile, t);
+    }
+    return r.best;
 }
 
 } // namespace
 
+// The ranking takes longer than a launch, so each thread remembers its recent answers.
 tiling choose_tiling(const gpu &on, const workload &w) {
-    const int count =
-        static_cast<int>(w.double_bytes ? std::size(DOUBLE_TILES) : std::size(PIPELINE_TILES));
-    tiling best = {};
-    double least = INFINITY;
-    for (int i = 0; i < count; i++) {
-        const tile_size tile = w.double_bytes ? DOUBLE_TILES[i] : PIPELINE_TILES[i];
-        if ((w.kind == instruction::INTEGER && i % 2) ||
-            (w.kind == instruction::SPLIT_TF32 && tile.n > 128) ||
-            (w.gated && !w.double_bytes && tile.n % 128))
-            continue;
-        // Splitting k is tried only for up to two waves of tiles, in steps of about an eighth.
-        const bool few = div_up(w.m, tile.m) * div_up(w.n, tile.n) * w.items <= 2 * on.sm_count;
-        const int64_t most_parts =
-            few ? std::clamp<int64_t>(w.blocks / FEWEST_BLOCKS_IN_A_PART, 1, w.most_parts) : 1;
-        const int clusters = w.may_cluster && !w.double_bytes && w.m > tile.m ? 2 : 1;
-        const auto consider = [&](const tiling &t) {
-            if (const double cost = cycles(w, tile, t, on.sm_count); cost < least) {
-                least = cost;
-                best = t;
-            }
-        };
-        for (int cluster = 1; cluster <= clusters; cluster++) {
-            for (int parts = 1; parts <= most_parts; parts += 1 + parts / 8)
-                consider({i, cluster, parts});
-            const int wave = on.sm_count / cluster;
-            const int64_t left = w.double_bytes ? 0 : tiles_of(w, tile, cluster) % wave;
-            // Each tile of the last wave gets one more cluster, until all of them are in use.
-            for (int64_t sharers = 2 * left; left && sharers < wave + left && sharers <= 8 * left;
-                 sharers += left) {
-                const int64_t used = std::min<int64_t>(sharers, wave),
-                              span = div_up(left * w.blocks, used),
-                              bytes = used * cluster * (tile.m / 16) * passed_bytes(tile.n);
-                if (span >= FEWEST_BLOCKS_IN_A_PART && static_cast<double>(bytes) <= w.room)
-                    consider({i, cluster, 1, static_cast<int>(span), bytes});
-            }
-        }
-    }
-    return best;
+    constexpr int REMEMBERED_BITS = 6;
+    using question = std::array<int64_t, 7>;
+    static thread_local struct {
+        question asked;
+        tiling answer;
+    } remembered[1 << REMEMBERED_BITS];
+    int64_t bytes = 0;
+    for (const int small :
+         {on.index, static_cast<int>(w.kind), w.fours, w.side[0].alignment, w.side[1].alignment,
+          w.may_cluster + 2 * w.gated + 4 * w.may_narrow + 8 * w.side[0].mn_major +
+              16 * w.side[1].mn_major})
+        bytes = bytes * 256 + small;
+    const question asked = {w.m,     w.n,          w.blocks,
+                            w.items, w.most_parts, static_cast<int64_t>(std::min(w.room, 1e18)),
+                            bytes};
+    uint64_t hash = 0;
+    for (const int64_t number : asked)
+        hash = (hash + static_cast<uint64_t>(number)) * 0x9e3779b97f4a7c15;
+    auto &slot = remembered[hash >> (64 - REMEMBERED_BITS)];
+    if (slot.asked != asked)
+        slot = {asked, quickest_tiling(on, w)};
+    return slot.answer;
 }

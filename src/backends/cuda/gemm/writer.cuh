@@ -140,12 +140,36 @@ struct tile_writer : fused_epilogue {
         }
     }
 
+    // Stores the first `columns` of a box by the lanes, since the rest belong to the next tile.
+    template <int WIDTH>
+    DEVICE void store_part(const place &at, int first, int columns, const char *box) const {
+        int lane; // Reading it here keeps what follows from it out of the kernel's registers.
+        asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+        __builtin_assume(lane >= 0 && lane < 32);
+        const int column = lane % 8 * (WIDTH / 8);
+        const place own = {
+            at.row + lane / 8, at.column + first + column, {at.batch[0], at.batch[1]}};
+        char *to = e.out.data + offset_of(e.out, own);
+        const int rows = column < columns && own.column < e.n ? static_cast<int>(e.m - own.row) : 0;
+        UNROLL
+        for (int i = 0; i < 16; i += 4) {
+            const int row = lane / 8 + i;
+            const uint4 piece =
+                *reinterpret_cast<const uint4 *>(box + row * 128 + (lane ^ row) % 8 * 16);
+            if (i < rows)
+                *reinterpret_cast<uint4 *>(to + i * e.out.row) = piece;
+        }
+    }
+
     // The warp's memory is two boxes, so that one is filled while the other is read.
     template <int WIDTH, int COUNT, class Put>
     DEVICE void send(const place &at, char *memory, Put put) const {
         UNROLL
         for (int i = 0; i < 2 * COUNT / WIDTH; i++) {
             char *box = memory + i % 2 * BOX;
+            const int left = 2 * COUNT - i * WIDTH, columns = left > 64 ? WIDTH : left - narrower;
+            if (columns <= 0)
+                break;
             if (i == 0)
                 await_stores<0>();
             else if (i > 1)
@@ -154,7 +178,9 @@ struct tile_writer : fused_epilogue {
             put(i * WIDTH / 2, box);
             publish_shared();
             __syncwarp();
-            if (threadIdx.x % 32 == 0)
+            if (columns < WIDTH)
+                store_part<WIDTH>(at, i * WIDTH, columns, box);
+            else if (threadIdx.x % 32 == 0)
                 store_box(map,
                           {static_cast<int>(at.column) + i * WIDTH, static_cast<int>(at.row),
                            at.batch[0], at.batch[1]},
@@ -206,6 +232,8 @@ struct tile_writer : fused_epilogue {
             __syncwarp();
             constexpr int AT_ONCE = COUNT > 96 ? 8 : 16; // with 128 accumulators, more would spill
             const place own = {at.row, at.column + 32 * part + lane, {at.batch[0], at.batch[1]}};
+            if (32 * part + lane >= 2 * COUNT - narrower)
+                continue;
             if (is_fused)
                 store_column<V>(own, box);
             else
