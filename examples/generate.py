@@ -33,7 +33,7 @@ def parse_arguments() -> argparse.Namespace:
         choices=[*STORAGE, *BLOCKS],
         metavar="PRECISION",
         help=f"of the weights: {', '.join([*STORAGE, *BLOCKS])}; by default f32 or a GGUF file's, "
-        "but bf16 for the Llama family on a GPU",
+        "but on a GPU the Llama family has bf16 for floats",
     )
     parser.add_argument("--tokens", type=int, help="the most to add; by default 40, or 500 in chat")
     parser.add_argument(
@@ -78,10 +78,6 @@ def main() -> None:
     arguments = parse_arguments()
     name, chat = arguments.model, arguments.chat or arguments.system is not None
     precision, device = arguments.precision, arguments.device
-    if precision in BLOCKS and device != "cpu":
-        raise ValueError(
-            f"--precision is {precision}, but --device {device} takes {', '.join(STORAGE)}"
-        )
     temperature = arguments.temperature
     if temperature is None:
         temperature = 0 if arguments.top_k is None else 1

@@ -135,6 +135,15 @@ def time_model(ours: Llama, peer: torch.nn.Module, rate: float) -> None:
         )
     summarise("Generation's share of that speed", shares)
 
+    wide = {depth: seconds_a_token(ours, prompt[:depth], GREEDY) for depth in DEPTHS}
+    narrow = Llama(Loaded(peer), ours.length, "int4", device="cuda")
+    for depth in DEPTHS:
+        seconds = seconds_a_token(narrow, prompt[:depth], GREEDY)
+        print(
+            f"With int4 weights, at a depth of {depth}: {seconds * 1e3:.2f} ms a token,",
+            f"which is {wide[depth] / seconds:.2f} times as fast",
+        )
+
 
 def time_product(m: int, k: int, n: int, gated: bool, rate: float) -> float:
     """Print a row, and return the ratio. PyTorch has one product for both of SwiGLU's halves."""

@@ -8,7 +8,7 @@ from mulacc import nn
 
 from .decoder import Decoder
 from .hub_model import HubModel
-from .weights import storage
+from .weights import BLOCKS, storage
 
 
 class GPT2(Decoder):
@@ -32,13 +32,18 @@ class GPT2(Decoder):
         inner = config.get("n_inner", int, 4 * width)
         if width % self.heads:
             config.refuse("n_head", f"it must divide the width, {width}")
-        table = put(model.take("wte.weight", None, width).floats().T)
-        self.embeddings = mulacc.pack(table, **storage(precision, width, is_table=True))
-        del table
+
+        def pack(w: np.ndarray, is_table: bool = False) -> mulacc.Packed:
+            options = storage(precision, len(w), is_table)
+            if self.on_cpu or (stored := options.get("dtype")) not in BLOCKS:
+                return mulacc.pack(put(w), **options)
+            return mulacc.pack_blocks(put(mulacc.encode_blocks(w, stored)), stored, w.shape[::-1])
+
+        self.embeddings = pack(model.take("wte.weight", None, width).floats().T, is_table=True)
 
         def load(part: str, *shape: int) -> None:
-            w = put(model.take(f"{part}.weight", *shape).floats())
-            w = w if w.ndim == 1 else mulacc.pack(w, **storage(precision, shape[0]))
+            w = model.take(f"{part}.weight", *shape).floats()
+            w = put(w) if w.ndim == 1 else pack(w)
             self.parts[part] = w, put(model.take(f"{part}.bias", shape[-1]).floats())
 
         self.parts = {}

@@ -44,10 +44,9 @@ class Llama(Decoder):
         quantize_a &= self.on_cpu
         self.product_options = {"reproducible": reproducible, "quantize_a": quantize_a}
         self.settings = s = model.settings()
-        precision, formats = (
-            precision or (model.default_precision if self.on_cpu else "bf16"),
-            set(),
-        )
+        # A GGUF file has no default, since its tensors keep their formats.
+        usual = model.default_precision if self.on_cpu else model.default_precision and "bf16"
+        precision, formats = precision or usual, set()
         self.dtype = np.float32 if self.on_cpu or precision == "f32" else ml_dtypes.bfloat16
 
         def norm(name: str) -> np.ndarray:

@@ -62,39 +62,47 @@ class Tensor(NamedTuple):
             raise ValueError(f"the tensor {self.name} holds a NaN or an infinity")
 
 
-def pack_rows(tensors: list[Tensor], precision: str | None, is_table: bool) -> mulacc.Packed:
+def pack_rows(
+    tensors: list[Tensor], precision: str | None, is_table: bool, device: str
+) -> mulacc.Packed:
     """Pack [n, k] matrices as one. Without a `precision`, they must share a format, and keep it."""
     k, stored = tensors[0].shape[1], tensors[0].format
+    options = storage(precision, k, is_table) if precision else {}
+    is_in_blocks = (options.get("dtype") if precision else stored) in BLOCKS
+    if device != "cpu" and not is_in_blocks:
+        return pack_floats_on_gpu(tensors, precision or "bf16", options, device)
     parts = [tensor.floats() if precision else tensor.data for tensor in tensors]
     rows = np.concatenate(parts) if len(parts) > 1 else parts[0]
-    if precision:
-        return mulacc.pack(rows.T, **storage(precision, k, is_table))
-    w = (
-        mulacc.pack_blocks(rows, stored, (len(rows), k))
-        if stored in BLOCKS
-        else mulacc.pack(rows.T)
-    )
+    if precision and device == "cpu":
+        return mulacc.pack(rows.T, **options)
+    if precision:  # Only the CPU quantises to a block format.
+        stored = options["dtype"]
+        rows = mulacc.encode_blocks(rows.T, stored)
+    rows = mulacc.to_device(rows, device) if device != "cpu" else rows
+    w = mulacc.pack_blocks(rows, stored, (len(rows), k)) if is_in_blocks else mulacc.pack(rows.T)
     # A bad weight or scale shows in its row's sum, which costs far less than unpacking the rows.
-    sums = mulacc.matmul(np.ones(k, np.float32), w, out_dtype="f32")
+    sums = mulacc.matmul(mulacc.to_device(np.ones(k, np.float32), device), w, out_dtype="f32")
+    sums = mulacc.to_device(sums, "cpu")
     for tensor in tensors:
         own, sums = np.split(sums, [tensor.shape[0]])
         tensor.require_finite(own)
     return w
 
 
-def pack_rows_on_gpu(
-    tensors: list[Tensor], precision: str, is_table: bool, device: str
+def pack_floats_on_gpu(
+    tensors: list[Tensor], precision: str, options: dict[str, Any], device: str
 ) -> mulacc.Packed:
-    """Floats are sent as they are stored. A GPU has no block formats, so the CPU decodes those."""
+    """Floats are sent as they are stored. Those that are not quantised become bf16 or f32."""
     k, start = tensors[0].shape[1], 0
-    dtype = "bf16" if precision == "bf16" else "f32"
+    is_narrow = precision == "bf16" or precision in BLOCKS
+    dtype = "bf16" if is_narrow else "f32"
     rows = mulacc.DeviceArray((sum(tensor.shape[0] for tensor in tensors), k), dtype, device)
     for tensor in tensors:
         values = tensor.floats() if tensor.format in BLOCKS else tensor.data
         own = rows[start : (start := start + tensor.shape[0])]
         mulacc.cast(mulacc.to_device(values, device), dtype, out=own)
         tensor.require_finite(nn.sum(own, 1, out_dtype="f32").numpy())
-    return mulacc.pack(rows.T, **storage(precision, k, is_table))
+    return mulacc.pack(rows.T, **({} if is_narrow else options))
 
 
 class Linear:
@@ -108,12 +116,9 @@ class Linear:
         device: str,
         is_table: bool = False,
     ) -> None:
-        self.products, self.width = [], 0
+        self.products, self.width, self.device = [], 0, device
         for _, run in itertools.groupby(tensors, lambda tensor: precision or tensor.format):
-            if device == "cpu":
-                w = pack_rows(list(run), precision, is_table)
-            else:
-                w = pack_rows_on_gpu(list(run), precision, is_table, device)
+            w = pack_rows(list(run), precision, is_table, device)
             columns = slice(self.width, self.width + w.shape[1])
             self.products.append((w, None if bias is None else bias[columns], columns))
             self.width = columns.stop
@@ -124,7 +129,12 @@ class Linear:
         if len(self.products) == 1:
             w, bias, _ = self.products[0]
             return mulacc.matmul(x, w, bias=bias, out_dtype=dtype, **options)
-        y = np.empty((len(x), self.width), dtype)
+        shape = len(x), self.width
+        y = (
+            np.empty(shape, dtype)
+            if self.device == "cpu"
+            else mulacc.DeviceArray(shape, dtype, self.device)
+        )
         for w, bias, columns in self.products:
             mulacc.matmul(x, w, bias=bias, out=y[:, columns], **options)
         return y

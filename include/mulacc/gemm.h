@@ -111,8 +111,8 @@ MULACC_API mulacc_status mulacc_pack(const mulacc_context *context, const mulacc
  * `bytes` must be exactly their size. The result is the transpose, a [k, n] matrix, and goes with
  * the same `a` and `out` as an s8 `b` with groups.
  *
- * The scales are not checked: one that is not finite spoils only its own block's weights. Only the
- * CPU offers these formats. `context` and `options` may be NULL. */
+ * The scales are not checked: one that is not finite spoils only its own block's weights. `data` is
+ * on the context's device, and only the CPU offers FP8's. `context` and `options` may be NULL. */
 MULACC_API mulacc_status mulacc_pack_blocks(const mulacc_context *context, const void *data,
                                             uint64_t bytes, const char *format, int64_t n,
                                             int64_t k, const mulacc_options *options,

@@ -8,6 +8,9 @@ static const char *name_of(enum backend_operator which) {
     static const char *const names[] = {
         [BACKEND_GEMM] = "matrix product",
         [BACKEND_UNPACK] = "unpacking of weights",
+        [BACKEND_BLOCK_COPY] = "block formats",
+        [BACKEND_BLOCK_GEMM] = "block format's matrix product",
+        [BACKEND_BLOCK_UNPACK] = "unpacking of a block format",
         [BACKEND_CONVERT] = "conversion",
         [BACKEND_CHOOSE_SCALES] = "choice of scales",
         [BACKEND_CONV] = "convolution",

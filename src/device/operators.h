@@ -9,6 +9,9 @@
 enum backend_operator {
     BACKEND_GEMM,            /* device_product */
     BACKEND_UNPACK,          /* device_rows */
+    BACKEND_BLOCK_COPY,      /* device_block_copy */
+    BACKEND_BLOCK_GEMM,      /* device_block_product */
+    BACKEND_BLOCK_UNPACK,    /* device_block_rows */
     BACKEND_CONVERT,         /* device_walk */
     BACKEND_CHOOSE_SCALES,   /* device_walk */
     BACKEND_CONV,            /* device_conv, forward or transposed */

@@ -27,8 +27,8 @@ static mulacc_status prepare(const mulacc_context *context, const mulacc_tensor 
     TRY(mla_gemm_validate(context, a, b, out, epilogue, call->options.flags,
                           runs && !context->backend, &call->problem));
     if (call->problem.batch && context->backend)
-        return mla_device_gemm(context, &call->problem, b->type == MULACC_PACKED, &call->options,
-                               runs, &call->on_device);
+        return mla_device_gemm(context, &call->problem, b->type == MULACC_PACKED ? b->data : NULL,
+                               &call->options, runs, &call->on_device);
     if (!call->problem.batch)
         return MULACC_OK;
     call->threads = mla_call_threads(context, runs ? &call->options : NULL);

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "device/device.h"
 #include "epilogue/validate.h"
-#include "gemm/pack/packed.h"
+#include "gemm/pack/device_blocks.h"
 #include "gemm/validate.h"
 
 _Static_assert((int)ONE_GROUP == (int)DEVICE_ONE_GROUP, "a problem's shift is passed on as it is");
@@ -108,15 +108,30 @@ static void move_to_item(const struct gemm_problem *p, int axes, int64_t index,
     }
 }
 
+/* `blocks` is `b` if that is in a block format, and else NULL. */
+static mulacc_status run_item(const mulacc_context *context, type_set types,
+                              const struct device_product *product, const mulacc_packed *blocks,
+                              const mulacc_options *options, mulacc_choice *choice) {
+    if (!blocks)
+        return mla_device_run(context, BACKEND_GEMM, types, product, options, choice);
+    const struct device_block_product whole = {*product, mla_device_blocks(blocks)};
+    return mla_device_run(context, BACKEND_BLOCK_GEMM, types, &whole, options, choice);
+}
+
 mulacc_status mla_device_gemm(const mulacc_context *context, const struct gemm_problem *p,
-                              bool is_packed, const mulacc_options *options, bool runs,
+                              const mulacc_packed *packed, const mulacc_options *options, bool runs,
                               mulacc_choice *choice) {
     if (p->quantizes_a)
         return mla_require_cpu(context, "matrix product with MULACC_QUANTIZE_A");
     const int axes = context->backend->batch_axes;
+    const bool in_blocks = blocks_of(packed) && p->k;
+    if (blocks_of(packed) && p->type == MULACC_S32)
+        return FAIL(MULACC_ERROR_TYPE,
+                    "a holds integers and b.type is %s; a block format needs a float a",
+                    packed->blocks.format->name);
     struct device_product product;
     describe(p, options->flags, axes, &product);
-    product.is_packed = is_packed;
+    product.is_packed = packed;
     const type_set types = mla_product_types(&product);
     if (runs)
         TRY(mla_check_product_places(context, mla_gemm_rules.names, &product));
@@ -130,7 +145,7 @@ mulacc_status mla_device_gemm(const mulacc_context *context, const struct gemm_p
     for (int64_t i = 0; i < items && (!runs || (items > 1 && options->workspace)); i++) {
         mulacc_choice own;
         move_to_item(p, axes, i, &product);
-        TRY(mla_device_run(context, BACKEND_GEMM, types, &product, NULL, &own));
+        TRY(run_item(context, types, &product, in_blocks ? packed : NULL, NULL, &own));
         *choice = own.workspace_bytes >= choice->workspace_bytes ? own : *choice;
     }
     if (runs && options->workspace && options->workspace_bytes < choice->workspace_bytes)
@@ -139,7 +154,7 @@ mulacc_status mla_device_gemm(const mulacc_context *context, const struct gemm_p
                     (unsigned long long)choice->workspace_bytes);
     for (int64_t i = 0; i < items && runs; i++) {
         move_to_item(p, axes, i, &product);
-        TRY(mla_device_run(context, BACKEND_GEMM, types, &product, options, choice));
+        TRY(run_item(context, types, &product, in_blocks ? packed : NULL, options, choice));
     }
     return MULACC_OK;
 }

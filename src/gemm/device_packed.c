@@ -1,13 +1,13 @@
 /* Weights packed on a device. They are a plain matrix, with the strides that the back end reads
- * best, so a product takes them as any other `b`. */
+ * best, so a product takes them as any other `b`. In a block format that matrix is a stand-in, of
+ * one s8 that is broadcast. */
 #include <string.h>
 
 #include "base/error.h"
 #include "device/device.h"
 #include "format/convert.h"
 #include "format/quantised.h"
-#include "gemm/device.h"
-#include "gemm/pack/packed.h"
+#include "gemm/pack/device_blocks.h"
 
 /* These follow the weights, for `seal`. */
 enum { SPARE_BYTES = 2 };
@@ -43,6 +43,8 @@ static void shape_parts(const struct quantised *b, const mulacc_pack_params *par
             d->part[part] = mulacc_matrix(NULL, part == SCALE ? MULACC_F32 : MULACC_U8,
                                           group ? div_up(k, group) : 1, n);
     }
+    /* Kernels may then fetch 8-bit zero points by words. */
+    d->part[ZERO].stride[0] = round_up(d->part[ZERO].stride[0], 4);
     const int shift = group ? __builtin_ctzll(group) : b->group_shift;
     if (table)
         table = memcpy(d->head.table, table, sizeof d->head.table);
@@ -84,29 +86,58 @@ static mulacc_status seal(const struct device_packed *d, void *stream) {
     return mulacc_memcpy(&d->context, spare + 1, spare, 1, stream);
 }
 
+static mulacc_status create(const mulacc_context *context, mulacc_type type, int64_t k, int64_t n,
+                            struct device_packed **result) {
+    void *memory;
+    TRY(mla_allocate(context, "packed weights", sizeof **result, &memory));
+    *result = memory;
+    **result =
+        (struct device_packed){.head = {.tensor = {memory, MULACC_PACKED, 2, NULL, {k, n}, {0}},
+                                        .type = type,
+                                        .allocator = context->allocator},
+                               .context = *context};
+    return MULACC_OK;
+}
+
+/* Gives out the weights if they were filled, and else destroys them. */
+static mulacc_status finish(mulacc_status filled, struct device_packed *d, void *stream,
+                            mulacc_packed **result) {
+    const mulacc_status status = filled == MULACC_OK ? seal(d, stream) : filled;
+    if (status == MULACC_OK)
+        *result = &d->head;
+    else
+        mulacc_packed_destroy(&d->head);
+    return status;
+}
+
 mulacc_status mla_device_pack(const mulacc_context *context, void *stream,
                               const struct quantised *b, const mulacc_pack_params *params,
                               mulacc_packed **result) {
     const mulacc_tensor *t = b->part[CODES].tensor;
     TRY(mla_check_served(context, BACKEND_GEMM, TYPE_BIT(params->type)));
     TRY(mla_check_parts_on_device(context, b, CODES));
-    void *memory;
-    TRY(mla_allocate(context, "packed weights", sizeof(struct device_packed), &memory));
-    struct device_packed *d = memory;
-    *d = (struct device_packed){
-        .head = {.tensor = {d, MULACC_PACKED, 2, NULL, {t->size[0], t->size[1]}, {0}},
-                 .type = params->type,
-                 .allocator = context->allocator},
-        .context = *context};
+    struct device_packed *d;
+    TRY(create(context, params->type, t->size[0], t->size[1], &d));
     shape_parts(b, params, d);
-    mulacc_status status = fill(b, stream, d);
-    if (status == MULACC_OK)
-        status = seal(d, stream);
-    if (status == MULACC_OK)
-        *result = &d->head;
-    else
-        mulacc_packed_destroy(&d->head);
-    return status;
+    return finish(fill(b, stream, d), d, stream, result);
+}
+
+static mulacc_status fill_blocks(const void *data, void *stream, struct device_packed *d) {
+    const int64_t *size = d->head.tensor.size;
+    TRY(mla_device_blocks_bytes(&d->context, &d->head, &d->head.bytes));
+    TRY(mulacc_allocate(&d->context, d->head.bytes + SPARE_BYTES, stream, &d->memory));
+    d->head.blocks.data = d->memory;
+    d->part[CODES] = mulacc_strided_matrix(d->memory, d->head.type, size[0], size[1], 0, 0);
+    return mla_device_copy_blocks(&d->context, stream, &d->head, (void *)data, false);
+}
+
+mulacc_status mla_device_pack_blocks(const mulacc_context *context, void *stream,
+                                     const struct block_format *format, const void *data, int64_t n,
+                                     int64_t k, mulacc_packed **result) {
+    struct device_packed *d;
+    TRY(create(context, MULACC_S8, k, n, &d));
+    d->head.blocks.format = format;
+    return finish(fill_blocks(data, stream, d), d, stream, result);
 }
 
 void mla_device_release(const mulacc_packed *packed) {
@@ -165,6 +196,10 @@ mulacc_status mla_device_unpack(const mulacc_context *context, void *stream,
         .columns = out->size[1],
         .limit = packed->tensor.size[axis]};
     memcpy(rows.quantization.table, packed->table, sizeof rows.quantization.table);
-    return mla_device_run(context, BACKEND_UNPACK, TYPE_BIT(packed->type) | TYPE_BIT(out->type),
-                          &rows, &(mulacc_options){.stream = stream}, NULL);
+    const type_set types = TYPE_BIT(packed->type) | TYPE_BIT(out->type);
+    const mulacc_options options = {.stream = stream};
+    if (!blocks_of(packed))
+        return mla_device_run(context, BACKEND_UNPACK, types, &rows, &options, NULL);
+    const struct device_block_rows in_blocks = {rows, mla_device_blocks(packed)};
+    return mla_device_run(context, BACKEND_BLOCK_UNPACK, types, &in_blocks, &options, NULL);
 }

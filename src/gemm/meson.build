@@ -13,6 +13,7 @@ core_sources += gemm_table + files(
   'methods/triangle.c',
   'pack/micropanels.c',
   'pack/blocks.c',
+  'pack/device_blocks.c',
   'pack/encode_blocks.c',
   'pack/export.c',
   'pack/fp8.c',

@@ -17,10 +17,11 @@ mulacc_status mla_gemm_validate(const mulacc_context *context, const mulacc_tens
                                 const mulacc_epilogue *given, uint32_t flags, bool read_values,
                                 struct gemm_problem *problem);
 
-/* Enqueues a product that is not empty on the context's GPU, or without `runs` only chooses how. */
+/* Enqueues a product that is not empty on the context's GPU, or without `runs` only chooses how.
+ * `packed` is `b` if that is packed, and else NULL. */
 mulacc_status mla_device_gemm(const mulacc_context *context, const struct gemm_problem *p,
-                              bool is_packed, const mulacc_options *options, bool runs,
-                              mulacc_choice *choice);
+                              const struct mulacc_packed *packed, const mulacc_options *options,
+                              bool runs, mulacc_choice *choice);
 
 /* What follows also serves other operators that end in an epilogue. */
 

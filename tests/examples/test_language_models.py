@@ -183,7 +183,6 @@ def test_the_options_of_sampling(folder, command, refusal):
     assert run("--top-k=9", "--seed=1") != run("--top-k=9")
     for option in ("--temperature=-1", "--temperature=nan", "--top-k=0", "--seed=-1"):
         assert option[2:].replace("=", " is ") in refusal(folder, option)
-    assert "takes f32, bf16" in refusal(folder, "--device=cuda", "--precision=q4_0")
 
 
 def test_the_script_continues_and_chats(llama, folder, file, command):

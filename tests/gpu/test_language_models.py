@@ -44,17 +44,22 @@ def test_logits_match_transformers(gpu, kind, tmp_path):
         assert error(Llama(HubModel(folder), 100, precision, device=gpu.device), model) < share
 
 
-@pytest.mark.parametrize(("precision", "share"), [("bf16", 0.03), ("int8", 0.05), ("int4", 0.4)])
+@pytest.mark.parametrize(
+    ("precision", "share"),
+    [("bf16", 0.03), ("int8", 0.05), ("int4", 0.4), ("q6_k", 0.15), ("q4_k", 0.4)],
+)
 def test_lower_precisions(gpu, precision, share, tmp_path):
     model = tiny.network("smollm", hidden_size=256, num_hidden_layers=1)
     network = Llama(HubModel(tiny.save(model, tmp_path)), 100, precision, device=gpu.device)
     assert 1e-4 < error(network, model) < share
 
 
-def test_block_formats_are_decoded(gpu, tmp_path):
+def test_block_formats_are_kept_or_decoded(gpu, tmp_path):
     """This needs no GGUF file, and so no gguf package."""
 
     class InBlocks(HubModel):
+        default_precision = None
+
         def read(self, name):
             tensor = super().read(name)
             if not name.endswith(("attn_k.weight", "ffn_up.weight", "embd.weight")):
@@ -70,7 +75,9 @@ def test_block_formats_are_decoded(gpu, tmp_path):
         w.clamp_(-0.49, 0.49)
     folder = tiny.save(model, tmp_path)
     for precision, share in {"f32": 1e-5, None: 0.03}.items():
-        assert error(Llama(InBlocks(folder), 100, precision, device=gpu.device), model) < share
+        network = Llama(InBlocks(folder), 100, precision, device=gpu.device)
+        assert error(network, model) < share
+        assert network.embeddings.products[0][0].format == (None if precision else "q8_0")
 
 
 def test_a_gguf_file(gpu, tmp_path):
@@ -82,7 +89,9 @@ def test_a_gguf_file(gpu, tmp_path):
     model = tiny.network("llama3")
     contents = gguf_contents(model, lambda name: types.get(name.split(".")[-2], kinds.Q8_0))
     path = write_gguf(tmp_path / "model.gguf", *contents)
-    assert error(Llama(generate.open_model(path), 100, "f32", device=gpu.device), model) < 1e-5
+    for precision, share in {"f32": 1e-5, None: 0.03}.items():
+        network = Llama(generate.open_model(path), 100, precision, device=gpu.device)
+        assert error(network, model) < share
 
 
 def test_a_bad_weight_is_named(gpu, tmp_path):

@@ -115,7 +115,13 @@ def test_gpt2(gpu, tmp_path, monkeypatch):
     folder = save(tmp_path, shapes, n_head=2, n_layer=2, layer_norm_epsilon=1e-5, eos_token_id=26)
     inputs = np.random.default_rng(0).integers(0, 26, limit), np.arange(limit), np.array(limit)
     # Only the CPU quantises the activations.
-    for precision, share in {"f32": 1e-5, "bf16": 0.02, "int8": 0.04, "int4": 0.04}.items():
+    for precision, share in {
+        "f32": 1e-5,
+        "bf16": 0.02,
+        "int8": 0.04,
+        "int4": 0.04,
+        "q5_0": 0.04,
+    }.items():
         here, there = (generate.GPT2(folder, precision, device=x) for x in ("cpu", gpu.device))
         assert_near(
             there.logits(*map(there.put, inputs), limit), here.logits(*inputs, limit), share

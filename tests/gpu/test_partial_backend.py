@@ -39,14 +39,12 @@ def test_what_it_lacks_is_refused_by_name(gpu, device, dtype, shape, call, lack)
     assert (out.numpy() == 77).all()
 
 
-def test_block_formats_are_refused_by_name(gpu):
+def test_what_only_the_cpu_does_with_blocks_is_refused_by_name(gpu):
     data = np.zeros(18, np.uint8)
-    with pytest.raises(NotImplementedError, match=r"^the test back end has no q4_0"):
-        mulacc.pack_blocks(gpu.put(data), "q4_0", (1, 32))
-    with pytest.raises(NotImplementedError, match=r"^the test back end has no q4_0"):
-        mulacc.pack_blocks(data, "q4_0", (1, 32), context=mulacc.Context(device="test"))
+    with pytest.raises(NotImplementedError, match=r"^the test back end has no e4m3_32"):
+        mulacc.pack_blocks(gpu.put(np.zeros(36, np.uint8)), "e4m3_32", (1, 32))
     for function in (mulacc.pack, mulacc.encode_blocks):
-        with pytest.raises(NotImplementedError, match=r"^the test back end has no q4_0"):
+        with pytest.raises(NotImplementedError, match="has no quantisation to a block format"):
             function(gpu.put(normal(F32, 32, 2)), "q4_0")
     with pytest.raises(NotImplementedError, match="only the CPU offers FP8"):
         mulacc.pack_fp8(gpu.put(np.zeros((1, 32), np.uint8)), format="e4m3")

@@ -216,11 +216,11 @@ class Packed(library.Resource):
         )
         return _stored.export(self, library.packed_export, self._handle, held, transposed=True)
 
+    @on_any_device
     def _export_blocks(self, info: abi.PackedInfo) -> Array:
-        blocks = np.empty(info.block_bytes, UINT8)
-        library.check(
-            library.packed_export_blocks(None, self._handle, address(blocks), blocks.size, None)
-        )
+        blocks = new_output((info.block_bytes,), UINT8)
+        arguments = self._handle, _start_of(blocks), blocks.size, call_options(0, None, [])
+        library.check(library.packed_export_blocks(context_handle(None), *arguments))
         return blocks
 
     def __setstate__(self, state: _stored.State) -> None:
@@ -388,10 +388,11 @@ def pack_blocks(
     shape: Sequence[int],
     *,
     context: Context | None = None,
+    stream: object = None,
 ) -> Packed | Any:  # noqa: ANN401 - as for `pack`
     """Pack weights that are already quantised in a block format, such as one of GGUF's.
 
-    The result has the shape [k, n], as `pack(w.T)` would. It serves only the CPU.
+    The result has the shape [k, n], as `pack(w.T)` would, and is on the device of `data`.
 
     Args:
         data: The tensor's bytes as they are in the file, in any buffer or array of bytes. They are
@@ -401,11 +402,12 @@ def pack_blocks(
             lists k first, so for a tensor of the `gguf` package this is `tensor.shape[::-1]`.
             (E, n, k) gives a `PackedStack` of E experts, for `grouped_matmul`.
         context: The instruction set to pack for. A context with a lower cap refuses the result.
+        stream: For `data` on a GPU, on which to pack it. The call waits for that stream.
 
     Raises:
         TypeError: `data` does not hold bytes.
         ValueError: The format is unknown, or the shape does not fit it and `data`.
-        NotImplementedError: `data` or `context` is on a GPU.
+        NotImplementedError: An FP8 format is asked for on a GPU.
     """
     recorder.refuse("packing")
     name = c_name(format)
@@ -421,9 +423,7 @@ def pack_blocks(
         raise ValueError(
             f"data has {k} rows, but shape is {sizes}; GGUF lists k first, so pass shape[::-1]"
         )
-    # The library refuses a device by name, before it looks at the data.
-    start = address(blocks) if isinstance(blocks, np.ndarray) else None
-    arguments = context_handle(context), start, blocks.nbytes, name, n, k
+    arguments = context_handle(context), _start_of(blocks), blocks.nbytes, name, n, k
     stored = as_format(UINT8)
     return Packed(
         library.pack_blocks,
@@ -451,10 +451,18 @@ def _split_experts(blocks: Array, sizes: Shape) -> Iterator[Array]:
 
 
 def _as_bytes(data: Any) -> Array:  # noqa: ANN401 - Python 3.12 is the first with a type for buffers
-    """Return an array of bytes that is contiguous if it is on the host."""
+    """Return a contiguous array of bytes."""
     if isinstance(data, bytes):  # NumPy would take it for one string.
         data = memoryview(data)
     array = as_array("data", data, exact=True)
     if array.dtype.kind not in "iuS" or array.dtype.itemsize != 1:
         raise TypeError(f"data has dtype {array.dtype}; it must be a buffer or an array of bytes")
-    return np.ascontiguousarray(array) if isinstance(array, np.ndarray) else array
+    if isinstance(array, np.ndarray):
+        return np.ascontiguousarray(array)
+    if not array._is_row_major:
+        raise ValueError(f"data has the strides {array.strides}; on a GPU it must be contiguous")
+    return array
+
+
+def _start_of(blocks: Any) -> int:  # noqa: ANN401 - an array on any device
+    return address(blocks) if isinstance(blocks, np.ndarray) else int(blocks.pointer)

@@ -1,4 +1,5 @@
 // The plug-in's table, and those of its entries that serve memory, streams and graphs.
+#include "backends/cuda/format/blocks.cuh"
 #include "backends/cuda/operators.cuh"
 #include "device/operators.h"
 
@@ -140,6 +141,9 @@ constexpr type_set FFT_TYPES =
 const backend_row rows[] = {
     {BACKEND_GEMM, REAL_TYPES | FFT_TYPES, 0, serve<device_product, run_gemm>},
     {BACKEND_UNPACK, REAL_TYPES, 0, serve<device_rows, run_unpack>},
+    {BACKEND_BLOCK_COPY, 0, 0, serve<device_block_copy, run_block_copy>},
+    {BACKEND_BLOCK_GEMM, REAL_TYPES, 0, serve<device_block_product, run_block_gemm>},
+    {BACKEND_BLOCK_UNPACK, REAL_TYPES, 0, serve<device_block_rows, run_block_unpack>},
     {BACKEND_CONVERT, REAL_TYPES, 0, serve<device_walk, run_convert>},
     {BACKEND_CHOOSE_SCALES, REAL_TYPES, 0, serve<device_walk, run_choose_scales>},
     {BACKEND_CONV, REAL_TYPES, 0, serve<device_conv, run_conv>},

@@ -20,8 +20,7 @@ static const mulacc_tensor *host_operand(struct host_operand *h, const struct de
                                    q && q->has_table ? q->table : NULL);
 }
 
-static mulacc_status multiply(const void *arguments) {
-    const struct device_product *p = arguments;
+mulacc_status mla_multiply_on_host(const struct device_product *p, const mulacc_tensor *packed) {
     const mulacc_type empty = p->accumulator == MULACC_S32 ? MULACC_S8 : p->accumulator;
     struct host_operand a = {.codes = mulacc_matrix(NULL, empty, p->m, 0)},
                         b = {.codes = mulacc_matrix(NULL, empty, 0, p->n)}, out, c, bias, addend;
@@ -45,7 +44,11 @@ static mulacc_status multiply(const void *arguments) {
     const mulacc_options options = {.struct_size = sizeof options,
                                     .flags = (p->reproducible ? MULACC_REPRODUCIBLE : 0) |
                                              (p->rounds_to_tf32 ? MULACC_ROUND_TO_TF32 : 0)};
-    return mulacc_gemm(NULL, &a.codes, &b.codes, &out.codes, &epilogue, &options);
+    return mulacc_gemm(NULL, &a.codes, packed ? packed : &b.codes, &out.codes, &epilogue, &options);
+}
+
+static mulacc_status multiply(const void *arguments) {
+    return mla_multiply_on_host(arguments, NULL);
 }
 
 mulacc_status mla_test_gemm(const struct device_call *call, const void *problem,
@@ -54,8 +57,7 @@ mulacc_status mla_test_gemm(const struct device_call *call, const void *problem,
     return mla_enqueue(call, multiply, problem, sizeof(struct device_product));
 }
 
-/* `values` is the whole matrix, dense and in the output's type. */
-static mulacc_status pick_rows(const struct device_rows *r, const char *values) {
+mulacc_status mla_pick_rows(const struct device_rows *r, const char *values) {
     const int64_t bytes = type_bytes(r->out.type);
     const char *indices = mla_on_host(r->indices.data);
     char *out = mla_on_host(r->out.data);
@@ -79,7 +81,7 @@ static mulacc_status unpack(const void *arguments) {
     const mulacc_tensor whole = mulacc_matrix(values, r->out.type, r->limit, r->columns);
     mulacc_status status = mulacc_convert(NULL, &from.codes, &whole, NULL);
     if (!status)
-        status = pick_rows(r, values);
+        status = mla_pick_rows(r, values);
     free(values);
     return status;
 }

@@ -2,6 +2,7 @@
 test_backend_sources = files(
   'attention.c',
   'backend.c',
+  'blocks.c',
   'conv.c',
   'fft.c',
   'format.c',

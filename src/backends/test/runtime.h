@@ -80,6 +80,17 @@ const mulacc_tensor *mla_attach_quantization(struct host_operand *h, int group_a
 /* Returns the element of an s32, s64, s8 or u8 tensor that lies at a host's address. */
 int64_t mla_read_integer(const void *element, mulacc_type type);
 
+/* ---- gemm.c, for a running job ---- */
+
+struct device_product;
+struct device_rows;
+
+/* `packed` takes the place of the product's `b`, unless it is NULL. */
+mulacc_status mla_multiply_on_host(const struct device_product *p, const mulacc_tensor *packed);
+
+/* `values` is the whole matrix, dense and in the output's type. */
+mulacc_status mla_pick_rows(const struct device_rows *r, const char *values);
+
 /* ---- The operators, which are the `run` of a backend_row ---- */
 
 typedef mulacc_status operator_function(const struct device_call *call, const void *problem,
@@ -88,6 +99,7 @@ operator_function mla_test_gemm, mla_test_unpack, mla_test_convert, mla_test_cho
     mla_test_conv, mla_test_filter_gradient, mla_test_fft, mla_test_signal, mla_test_elementwise,
     mla_test_reduce, mla_test_top_k, mla_test_gather_or_scatter, mla_test_softmax, mla_test_norm,
     mla_test_pool, mla_test_attention;
+operator_function mla_test_block_copy, mla_test_block_gemm, mla_test_block_unpack;
 operator_function mla_test_add_norm, mla_test_rope;
 operator_function mla_test_pool_gradient, mla_test_batch_norm, mla_test_cross_entropy,
     mla_test_random;

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/error.h"
+#include "gemm/pack/device_blocks.h"
 #include "runtime/parallel.h"
 #include "runtime/trace.h"
 
@@ -105,7 +106,8 @@ mulacc_status mulacc_pack_blocks(const mulacc_context *context, const void *data
     TRY(mla_read_options(context, given_options, &options));
     const struct block_format *format;
     TRY(mla_find_block_format(name, &format));
-    TRY(mla_require_cpu(context, format->name));
     TRY(mla_check_blocks(data, bytes, format, n, k));
+    if (context->backend)
+        return mla_device_pack_blocks(context, options.stream, format, data, n, k, result);
     return mla_pack_blocks(context, format, data, n, k, result);
 }

@@ -10,7 +10,7 @@ static mulacc_status check_weights(const mulacc_context *context, const struct o
                                    uint64_t *bytes) {
     const mulacc_tensor *t = b->tensor;
     TRY(mla_find_block_format(name, format));
-    TRY(mla_require_cpu(context, (*format)->name));
+    TRY(mla_require_cpu(context, "quantisation to a block format"));
     if (t->rank != 2)
         return FAIL(MULACC_ERROR_ARGUMENT, "b.rank is %d; only a matrix can be encoded", t->rank);
     if (is_integer(t->type))

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "format/block_export.h"
-#include "gemm/pack/packed.h"
+#include "gemm/pack/device_blocks.h"
 #include "runtime/parallel.h"
 #include "runtime/trace.h"
 
@@ -208,7 +208,8 @@ mulacc_status mulacc_packed_export_blocks(const mulacc_context *context,
                                           const mulacc_options *given) {
     TRY(mla_resolve_context(&context));
     const int64_t start = context->verbose ? mla_now() : 0;
-    TRY(check_call(context, packed, given, &(mulacc_options){0}));
+    mulacc_options options;
+    TRY(check_call(context, packed, given, &options));
     const mulacc_packed_info info = info_of(packed);
     const int64_t k = packed->tensor.size[0], n = packed->tensor.size[1];
     if (!info.format)
@@ -224,8 +225,10 @@ mulacc_status mulacc_packed_export_blocks(const mulacc_context *context,
         return FAIL(MULACC_ERROR_ARGUMENT, "data is NULL, but the shape [%lld, %lld] is not empty",
                     (long long)n, (long long)k);
 
-    const struct scratch team = packing_team(context, (int64_t)bytes);
-    if (bytes) {
+    const struct scratch team = packing_team(context, context->backend ? 0 : (int64_t)bytes);
+    if (context->backend) {
+        TRY(mla_device_copy_blocks(context, options.stream, packed, data, true));
+    } else if (bytes) {
         const struct blocks_job job = {&packed->blocks, data, n, (int64_t)bytes / n};
         mla_parallel(&team, div_up(n, packed->blocks.nr), export_blocks_task, &job);
     }

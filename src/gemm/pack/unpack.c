@@ -207,7 +207,8 @@ mulacc_status mulacc_unpack(const mulacc_context *context, const mulacc_packed *
         TRY(mla_device_unpack(context, ours.stream, packed, axis, indices, out));
     /* A kernel for a wider ISA would not fit the micro-panels of a block format. */
     const struct conversion_kernel *kernel = mla_conversion_kernel(
-        context->cpu.features & (blocks_of(packed) ? packed->kernel->features : ~0U));
+        context->cpu.features &
+        (blocks_of(packed) && packed->kernel ? packed->kernel->features : ~0U));
     const int64_t elements = context->backend ? 0 : out->size[0] * out->size[1];
     const struct scratch team = packing_team(context, elements * type_bytes(out->type));
     if (elements)

@@ -1,5 +1,6 @@
-// Casts and quantises, chooses scales, and reads the rows of packed weights.
+// Casts and quantises, and chooses scales.
 #include "backends/cuda/epilogue/epilogue.cuh"
+#include "backends/cuda/format/narrowing.cuh"
 #include "backends/cuda/operators.cuh"
 #include "format/device.h"
 #include "nn/device.h"
@@ -45,13 +46,6 @@ DEVICE piece piece_at(const device_walk &w, int64_t number) {
         number = rest;
     }
     return p;
-}
-
-// Rounding to odd first leaves a second rounding, to fewer bits, right.
-DEVICE float narrowed(double x, bool for_narrower) {
-    const float toward_zero = __double2float_rz(x);
-    return for_narrower ? __uint_as_float(__float_as_uint(toward_zero) | (toward_zero != x))
-                        : static_cast<float>(x);
 }
 
 DEVICE bool is_vector(const device_part &part, const char *at, int count) {
@@ -265,41 +259,6 @@ __global__ void scales_kernel(const __grid_constant__ device_walk w, const float
     }
 }
 
-__global__ void rows_kernel(const __grid_constant__ device_rows r, int *faults) {
-    const device_operand &from = r.from;
-    await_inputs();
-    for (int64_t number = blockIdx.x * int64_t{THREADS} + threadIdx.x; number < r.rows * r.columns;
-         number += gridDim.x * int64_t{THREADS}) {
-        place at = {number / r.columns, number % r.columns, {0, 0}};
-        char *to = r.out.data + offset_of(r.out, at);
-        if (r.indices.data)
-            at.row = load_index(r.indices.data + at.row * r.indices.row, r.indices.type);
-        if (at.row < -r.limit || at.row >= r.limit) {
-            faults[BAD_INDEX] = 1;
-            continue;
-        }
-        at.row += at.row < 0 ? r.limit : 0;
-        double wide[] = {
-            load_one<double>(from.codes.data, from.codes.type, offset_of(from.codes, at))};
-        if (is_code(from.codes.type)) {
-            (r.groups_in_rows ? at.column : at.row) >>= r.quantization.group_shift;
-            float x = r.quantization.has_table ? r.quantization.table[static_cast<int>(wide[0])]
-                                               : static_cast<float>(wide[0]);
-            x -= from.zero.data
-                     ? load_one<float>(from.zero.data, from.zero.type, offset_of(from.zero, at))
-                     : 0;
-            wide[0] = from.scale.data ? x * load_one<float>(from.scale.data, MULACC_F32,
-                                                            offset_of(from.scale, at))
-                                      : x;
-        }
-        const float narrow[] = {narrowed(wide[0], r.out.type != MULACC_F32)};
-        if (r.out.type == MULACC_F64)
-            store(to, r.out.type, 0, 1, wide);
-        else
-            store(to, r.out.type, 0, 1, narrow);
-    }
-}
-
 double reach_of(const device_side &side) {
     double reach = side.has_table ? 0
                                   : highest_code(side.codes.type) -
@@ -360,9 +319,4 @@ mulacc_status run_choose_scales(session &s, const device_walk &walk, mulacc_choi
                    ranges, s.on->faults));
     return launch(s, scales_kernel, {div_up(count, THREADS), THREADS}, scales,
                   reinterpret_cast<const float2 *>(cells), count, reach_of(walk.to), s.on->faults);
-}
-
-mulacc_status run_unpack(session &s, const device_rows &rows, mulacc_choice *) {
-    return launch(s, rows_kernel, {div_up(rows.rows * rows.columns, THREADS), THREADS}, rows,
-                  s.on->faults);
 }

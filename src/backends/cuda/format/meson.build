@@ -1,3 +1,5 @@
 cuda_sources += [
+  'format/blocks',
   'format/convert',
+  'format/unpack',
 ]

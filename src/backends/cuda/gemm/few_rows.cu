@@ -22,16 +22,19 @@ DEVICE uint4 load_weights(const char *from, bool inside) {
 }
 
 template <bool F16, int DOWN>
-__global__ __launch_bounds__(32 * MOST_WARPS,
-                             2 / DOWN) void few_rows_kernel(const __grid_constant__ operands f,
-                                                            const __grid_constant__ epilogue e) {
-    using Sums = few_rows_sums<1, DOWN>;
+__global__ __launch_bounds__(32 * MOST_WARPS, 2 / DOWN) void few_rows_kernel(
+    const __grid_constant__ operands f, const __grid_constant__ tile_grid grid,
+    const __grid_constant__ quad_writer writer) {
     extern __shared__ __align__(16) char memory[];
-    const place at = Sums::corner(f, blockIdx.x);
+    const place at = grid.corner(blockIdx.x);
     const int warps = blockDim.x / 32, g = threadIdx.x % 32 / 4, k = static_cast<int>(f.k);
-    const char *b[] = {start_of_b(f, at, g), start_of_b(f, at, g + 8)},
+    const auto start_of = [&](int position) {
+        const int line = line_at(static_cast<int>(at.column) + position, writer.lines, f.gated);
+        return f.b.data + offset_of(f.b, {line, 0, {at.batch[0], at.batch[1]}});
+    };
+    const char *b[] = {start_of(2 * g), start_of(2 * g + 1)},
                *a = f.a.data + offset_of(f.a, {g, 0, {at.batch[0], at.batch[1]}});
-    Sums sums;
+    float total[1][DOWN][4] = {};
     if (!f.b_is_ready)
         await_kernel_ahead();
     ROLLED
@@ -52,23 +55,28 @@ __global__ __launch_bounds__(32 * MOST_WARPS,
                 x[slice][i] = step < k && 8 * i + g < f.a.lines
                                   ? *reinterpret_cast<const uint4 *>(a + 8 * i * f.a.row + 2 * step)
                                   : uint4{};
+        // A lane has the same 8 adjacent steps of each of its lines. That is not the instruction's
+        // order, but a sum may take any that both operands share.
         UNROLL
         for (int slice = 0; slice < SLICES; slice++)
-            sums.template add<F16>(w[slice], x[slice]);
+            for (int i = 0; i < DOWN; i++) {
+                const uint4 low = w[slice][0], high = w[slice][1], v = x[slice][i];
+                multiply_add<F16>(total[0][i], {low.x, high.x, low.y, high.y}, {v.x, v.y});
+                multiply_add<F16>(total[0][i], {low.z, high.z, low.w, high.w}, {v.z, v.w});
+            }
     }
-    sums.write(memory, warps, e, at);
+    write_sums(total, memory, DOWN * QUAD_BYTES, writer, at, no_mending{});
 }
 
 template <int DOWN> mulacc_status run_rows(const session &s, const operands &f, const epilogue &e) {
-    using Sums = few_rows_sums<1, DOWN>;
-    const int64_t tiles = Sums::tiles(f);
-    const int most_warps = tiles <= s.on->sm_count                   ? MOST_WARPS
-                           : DOWN == 1 && tiles > 4 * s.on->sm_count ? FEWEST_WARPS
-                                                                     : MOST_WARPS / 2;
+    const tile_grid grid(f.a.lines, f.b.lines, f.batch, 8 * DOWN, 16);
+    const int most_warps = grid.count <= s.on->sm_count                   ? MOST_WARPS
+                           : DOWN == 1 && grid.count > 4 * s.on->sm_count ? FEWEST_WARPS
+                                                                          : MOST_WARPS / 2;
     const int warps = static_cast<int>(std::min<int64_t>(div_up(f.k, CHUNK), most_warps));
     return launch(
         s, f.a.type == MULACC_F16 ? few_rows_kernel<true, DOWN> : few_rows_kernel<false, DOWN>,
-        {tiles, 32 * warps, warps * static_cast<int>(sizeof(typename Sums::warp_sums))}, f, e);
+        {grid.count, 32 * warps, warps * DOWN * QUAD_BYTES}, f, grid, quad_writer(e));
 }
 
 } // namespace

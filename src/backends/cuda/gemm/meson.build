@@ -18,4 +18,8 @@ cuda_sources += [
 cuda_sources += [
   'gemm/few_rows',
   'gemm/weights',
+  'gemm/weights_hopper',
+  'gemm/weights_mma',
+  'gemm/weights_sharing',
+  'gemm/weights_widen',
 ]

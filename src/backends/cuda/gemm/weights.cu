@@ -1,304 +1,225 @@
-// Multiplies float activations by 4-bit or 8-bit weights, which stay narrow until they are in
-// registers.
-//
-// A code less its zero point is exact in 16 bits, and a scale multiplies its group's f32 sum. An
-// f32 activation goes as three bf16 parts. So no accuracy is lost.
-#include "backends/cuda/gemm/few_rows.cuh"
+// Chooses how a product by quantised weights runs, and enqueues its kernels.
+#include "backends/cuda/gemm/weights.cuh"
+
+#include "backends/cuda/format/blocks.cuh"
 #include "backends/cuda/gemm/operands.cuh"
+#include "gemm/pack/device.h"
+
+#include <cmath>
 
 namespace {
 
-constexpr int WARPS = 8, CHUNK = 128, SLICES = CHUNK / 32;
+// Up to this many rows the mma.sync kernel is the fastest on an H200. Bytes leave less of its
+// shared memory for the rows.
+constexpr int MOST_MMA_ROWS = 8, MOST_MMA_ROWS_FOR_BYTES = 4;
+// Over this many, a pass that widens the weights is repaid by the dense kernel. Both are from an
+// H200, and the second is with wgmma disabled.
+constexpr int MOST_FUSED_ROWS = 512, MOST_FUSED_ROWS_WITHOUT_WGMMA = 96;
+// A panel of widened weights is whole tiles of the dense kernels.
+constexpr int PANEL_UNIT = 256;
 
-struct problem {
-    operands f;
-    device_matrix scale, zero;
-    int group_shift;
+enum class method { MMA, WGMMA, WIDENED };
+
+// A copy of A or B in the scratch. It has no bytes if the operand is read where it lies.
+struct staging {
+    operand from, to;
+    int64_t bytes;
 };
 
-// Of a thread's eight steps in a slice, pair p holds steps p and p + 4, as 4-bit codes come out.
-struct pairs {
-    uint32_t pair[4];
-};
+struct plan {
+    method how;
+    weights_product p;
+    staging copy[2];
+    wgmma_sharing tiling;
+    int panel;           // positions
+    mulacc_choice dense; // for the panel that needs most workspace
 
-template <class A> struct activations {
-    static constexpr int PARTS = sizeof(A) == 4 ? 3 : 1;
-    uint4 raw[sizeof(A) / 2];
-
-    DEVICE void read(const char *from, int steps) {
-        UNROLL
-        for (int i = 0; i < sizeof(A) / 2; i++)
-            raw[i] = 4 * i < steps ? __ldg(reinterpret_cast<const uint4 *>(from) + i) : uint4{};
-    }
-
-    DEVICE void arrange(pairs (&parts)[PARTS]) const {
-        const uint32_t *word = &raw[0].x;
-        UNROLL
-        for (int p = 0; p < 4; p++) {
-            if constexpr (PARTS == 1) {
-                parts[0].pair[p] =
-                    __byte_perm(word[p / 2], word[2 + p / 2], p % 2 ? 0x7632 : 0x5410);
-            } else {
-                uint32_t x[] = {word[p], word[p + 4]};
-                UNROLL
-                for (int part = 0; part < PARTS; part++) {
-                    parts[part].pair[p] = __byte_perm(x[0], x[1], 0x7632);
-                    for (uint32_t &rest : x)
-                        rest = isinf(__uint_as_float(rest))
-                                   ? 0
-                                   : __float_as_uint(__uint_as_float(rest) -
-                                                     __uint_as_float(rest & 0xffff0000));
-                }
-            }
-        }
+    int64_t pitch() const { return round_up(p.w.k, CHUNK) * 2; }
+    int64_t own_bytes() const { return copy[0].bytes + copy[1].bytes + panel * pitch(); }
+    uint64_t workspace() const {
+        return (own_bytes() ? own_bytes() + SCRATCH_ALIGNMENT - 1 : 0) + dense.workspace_bytes;
     }
 };
 
-// A code in the low bits of BASE gives a float that is a constant more than it. Signed codes have
-// their top bit flipped first.
-template <class A, int BITS> struct decoder {
-    static constexpr bool F16 = std::is_same_v<A, __half>, THROUGH_F32 = BITS == 8 && !F16;
-    static constexpr uint32_t BASE = F16           ? 0x64006400
-                                     : THROUGH_F32 ? 0x4b000000
-                                                   : 0x43004300,
-                              BOTH = THROUGH_F32 ? 1 : 0x10001;
-    uint32_t flip;
-
-    DEVICE uint32_t zero_of(int zero) const { return BASE + (zero + flip) * BOTH; }
-
-    DEVICE pairs operator()(const char *codes, uint32_t zero) const {
-        const uint2 w = BITS == 4 ? uint2{*reinterpret_cast<const uint32_t *>(codes), 0}
-                                  : *reinterpret_cast<const uint2 *>(codes);
-        pairs result;
-        UNROLL
-        for (int p = 0; p < 4; p++) {
-            if constexpr (THROUGH_F32) {
-                const auto value = [&](uint32_t word) {
-                    return __float_as_uint(
-                        __uint_as_float(__byte_perm(word ^ flip * 0x01010101, BASE, 0x7440 + p)) -
-                        __uint_as_float(zero));
-                };
-                result.pair[p] = __byte_perm(value(w.x), value(w.y), 0x7632);
-            } else {
-                uint32_t x = BITS == 4 ? w.x >> 4 * p : __byte_perm(w.x, w.y, 0x0400 + 0x0101 * p);
-                asm("lop3.b32 %0, %0, %1, %2, 0x6a;"
-                    : "+r"(x)
-                    : "n"(((1 << BITS) - 1) * BOTH), "r"(BASE + flip * BOTH)); // x & mask ^ base
-                using Two = std::conditional_t<F16, __half2, __nv_bfloat162>;
-                const Two difference =
-                    __hsub2(reinterpret_cast<const Two &>(x), reinterpret_cast<const Two &>(zero));
-                result.pair[p] = reinterpret_cast<const uint32_t &>(difference);
-            }
-        }
-        return result;
-    }
-};
-
-template <bool F16> DEVICE void multiply_slice(float (&d)[4], const pairs (&w)[2], const pairs &x) {
-    UNROLL
-    for (int p = 0; p < 4; p += 2)
-        multiply_add<F16>(d, {w[0].pair[p], w[1].pair[p], w[0].pair[p + 1], w[1].pair[p + 1]},
-                          {x.pair[p], x.pair[p + 1]});
+staging staging_of(const operand &from, int64_t k, const int batch[2]) {
+    const int64_t pitch = pitch_for(div_up(k * bits_of(from.type), 8)), item = from.lines * pitch;
+    const int64_t units = elements_per_byte(from.type), first = distinct(from, batch, 0);
+    const device_matrix to = {
+        nullptr,
+        pitch * units,
+        bytes_of(from.type),
+        {from.batch[0] ? item * units : 0, from.batch[1] ? first * item * units : 0},
+        from.type};
+    return {from,
+            {to, from.lines, false},
+            round_up(item * first * distinct(from, batch, 1), SCRATCH_ALIGNMENT)};
 }
 
-template <class A, int BITS, int ACROSS, int DOWN> struct tile {
-    using Sums = few_rows_sums<ACROSS, DOWN>;
-    static constexpr int COLUMNS = Sums::COLUMNS, IN_LANE = div_up(COLUMNS, 32);
-    static constexpr int RUN = CHUNK * BITS / 8, PITCH = RUN * 5 / 4;
+bool is_dense(const operand &x, int64_t k) { return is_vectorisable(x, k) && !x.mn_major; }
 
-    struct scale_and_zero {
-        float scale;
-        uint32_t zero; // as the decoder takes it
-    };
-    struct alignas(16) warp_memory {
-        char codes[2][COLUMNS * PITCH];
-        alignas(8) scale_and_zero of[SLICES][32 * IN_LANE];
-    };
-    static constexpr int BYTES =
-        WARPS * std::max(sizeof(warp_memory), sizeof(typename Sums::warp_sums));
+// A block takes one tile, and the smallest has 8 rows.
+bool suits_kernels(const device_product &p) {
+    constexpr int64_t MOST_BLOCKS = 1 << 30;
+    return suits_fast_kernels(p) &&
+           div_up(p.m, 8) * div_up(p.n, MMA_POSITIONS) * p.batch[0] * p.batch[1] <= MOST_BLOCKS;
+}
 
-    const problem &p;
-    const place at;
-    const decoder<A, BITS> decode = {static_cast<uint32_t>(-lowest_code(p.f.b.type))};
-    const int lane = threadIdx.x % 32, g = lane / 4, t = lane % 4, k = static_cast<int>(p.f.k);
-    const int columns = static_cast<int>(min(p.f.b.lines - at.column, int64_t{COLUMNS}));
-    const bool one_group = activations<A>::PARTS == 1 && p.group_shift >= 7; // in a chunk
-    Sums sums = {};
+plan start_plan(const session &s, const device_product &p) {
+    plan x = {};
+    x.p = {static_cast<int>(p.m),
+           {static_cast<int>(p.batch[0]), static_cast<int>(p.batch[1])},
+           p.gated,
+           p.is_packed,
+           p.m <= MOST_FEW_ROWS,
+           is_dense(operand_of(p.a.codes, p.m, p.k), p.k),
+           s.on->faults,
+           p.a.codes,
+           {}};
+    return x;
+}
 
-    DEVICE void fetch(char *stage, int first) const {
-        constexpr int UNITS = 8 / BITS, APART = 32 / BITS;
-        const int piece = lane % BITS * 16, column = lane / BITS;
-        const int bytes = min(16, div_up(k, UNITS) - first / UNITS - piece);
-        const char *from =
-            p.f.b.data +
-            offset_of(p.f.b, {line_of_b(p.f, at.column + column), 0, {at.batch[0], at.batch[1]}}) /
-                UNITS +
-            first / UNITS + piece;
-        const int64_t step = p.f.b.row * (APART / UNITS) >> p.f.gated;
-        const uint32_t to = shared_address(stage) + column * PITCH + piece;
-        if (columns == COLUMNS && first + CHUNK <= k) {
-            UNROLL
-            for (int i = 0; i < COLUMNS; i += APART, from += step)
-                copy_async(to + i * PITCH, from, 16);
-        } else if (first < k) {
-            ROLLED
-            for (int i = 0; i < COLUMNS; i += APART, from += step) {
-                const bool inside = bytes > 0 && column + i < columns;
-                copy_some(to + i * PITCH, inside ? from : p.f.b.data, inside ? bytes : 0);
-            }
+// Describes the plain codes `b`, which are dense, with the product's scales.
+weights plain_weights(const device_product &p, const operand &b) {
+    constexpr int ONE_GROUP = 30; // No step of the fast kernels survives this shift.
+    const device_quantization &q = p.quantization;
+    const int shift = std::min(q.group_shift, ONE_GROUP), units = elements_per_byte(b.type);
+    weights w = {static_cast<int>(p.k),
+                 static_cast<int>(p.n),
+                 q.has_table         ? coding::TABLE
+                 : is_nibble(b.type) ? coding::NIBBLES
+                                     : coding::BYTES,
+                 scaling::FLOATS,
+                 static_cast<int>(-lowest_code(b.type)),
+                 0,
+                 shift,
+                 shift,
+                 p.b.zero.type == MULACC_S32 || (p.is_packed && p.b.zero.row % 4 == 0),
+                 static_cast<int>(round_up(div_up(p.k, units), 16)),
+                 {b.data, b.row / units, 1, {b.batch[0] / units, b.batch[1] / units}, MULACC_U8},
+                 p.b.scale,
+                 p.b.zero,
+                 1,
+                 {}};
+    float largest = FLT_MIN;
+    for (int i = 0; i < 16; i++)
+        largest = std::max(largest, std::abs(w.table[i] = q.table[i]));
+    w.table_unit = std::ldexp(1.0F, std::ilogb(largest) - 7);
+    return w;
+}
+
+// Returns the dense product for the panel at position `first`, with the scratch where it is now.
+device_product panel_product(device_product p, const plan &x, int64_t first, char *widened) {
+    p.n = std::min<int64_t>(x.panel, p.n - first);
+    p.a.codes = x.p.a;
+    p.b = {{widened, 2, x.pitch(), {}, x.p.a.type}, {}, {}};
+    p.quantization = {DEVICE_ONE_GROUP, false, {}};
+    p.is_packed = false;
+    for (int i = DEVICE_OUT; i < DEVICE_OPERANDS; i++) {
+        device_operand *o = device_operand_at(&p, i);
+        for (device_matrix *m : {&o->codes, &o->scale, &o->zero})
+            m->data += m->data ? (first >> p.gated) * m->column : 0;
+    }
+    return p;
+}
+
+mulacc_status run_dense(const session &s, const device_call &call, const device_product &p,
+                        mulacc_choice *choice) {
+    session inner(&call);
+    inner.on = s.on;
+    return run_gemm(inner, p, choice);
+}
+
+// Makes the panels as few as fit in `room` bytes. It leaves `x` without any if that cannot be done.
+mulacc_status plan_panels(const session &s, const device_product &p, double room, plan &x) {
+    // A gated epilogue finds an up projection's terms half a product beyond its gate's.
+    bool is_divisible = true;
+    for (const device_operand &o : {p.c, p.bias})
+        is_divisible &= !p.gated || !(o.codes.column || o.scale.column || o.zero.column);
+    // A quarter of the narrowest weights fits, but the dense kernel may take some of the room.
+    constexpr int MOST_PANELS = 8;
+    device_call query = s.call;
+    query.runs = false;
+    for (int panels = 1; panels <= (is_divisible ? MOST_PANELS : 1); panels++) {
+        plan own = x;
+        own.panel = static_cast<int>(std::min(p.n, round_up(div_up(p.n, panels), PANEL_UNIT)));
+        for (int64_t first = 0; first < p.n; first += own.panel) {
+            mulacc_choice dense;
+            TRY(run_dense(s, query, panel_product(p, own, first, nullptr), &dense));
+            own.dense = dense.workspace_bytes >= own.dense.workspace_bytes ? dense : own.dense;
         }
-        commit_copies();
-    }
-
-    struct inputs {
-        activations<A> x[SLICES][DOWN];
-        float scale[SLICES][IN_LANE];
-        int zero[SLICES][IN_LANE];
-    };
-
-    // Nothing here uses what it loads, so it does not wait.
-    template <class T, class V>
-    DEVICE void read_groups(const device_matrix &m, int first, V (&v)[SLICES][IN_LANE]) const {
-        const char *from =
-            m.data + offset_of(m, {0,
-                                   line_of_b(p.f, at.column + min(lane, columns - 1)),
-                                   {at.batch[0], at.batch[1]}});
-        UNROLL
-        for (int slice = 0; slice < SLICES && !(slice && one_group); slice++)
-            load_as<T>(from + (int64_t{min(first + 32 * slice, k - 1)} >> p.group_shift) * m.row,
-                       (32 >> p.f.gated) * m.column, div_up(columns - lane, 32), v[slice]);
-    }
-
-    DEVICE void read(int first, inputs &in) const {
-        if (p.scale.data)
-            read_groups<float>(p.scale, first, in.scale);
-        if (p.zero.data && p.zero.type == MULACC_U8)
-            read_groups<uint8_t>(p.zero, first, in.zero);
-        else if (p.zero.data && p.zero.type == MULACC_S8)
-            read_groups<int8_t>(p.zero, first, in.zero);
-        else if (p.zero.data)
-            read_groups<int32_t>(p.zero, first, in.zero);
-        const char *from = p.f.a.data +
-                           offset_of(p.f.a, {at.row + g, 0, {at.batch[0], at.batch[1]}}) +
-                           (first + 8 * t) * sizeof(A);
-        UNROLL
-        for (int i = 0; i < DOWN; i++)
-            for (int slice = 0; slice < SLICES; slice++)
-                in.x[slice][i].read(
-                    from + 8 * i * p.f.a.row + 32 * slice * sizeof(A),
-                    at.row + g + 8 * i < p.f.a.lines ? k - first - 32 * slice - 8 * t : 0);
-    }
-
-    DEVICE void share_groups(const inputs &in, warp_memory &own, int *faults) const {
-        UNROLL
-        for (int slice = 0; slice < SLICES && !(slice && one_group); slice++)
-            for (int i = 0; i < IN_LANE; i++) {
-                const scale_and_zero c = {p.scale.data ? in.scale[slice][i] : 1,
-                                          decode.zero_of(p.zero.data ? in.zero[slice][i] : 0)};
-                own.of[slice][32 * i + lane] = c;
-                check_scale(c.scale, faults);
-                if (p.zero.data && static_cast<uint32_t>(in.zero[slice][i] + decode.flip) >> BITS)
-                    faults[BAD_ZERO_POINT] = 1;
-            }
-    }
-
-    // A group is at least `SPAN` slices.
-    template <int SPAN> DEVICE void multiply(const warp_memory &own, int stage, const inputs &in) {
-        UNROLL
-        for (int first = 0; first < SLICES; first += SPAN) {
-            pairs x[SPAN][DOWN][activations<A>::PARTS];
-            UNROLL
-            for (int slice = 0; slice < SPAN; slice++)
-                for (int i = 0; i < DOWN; i++)
-                    in.x[first + slice][i].arrange(x[slice][i]);
-            UNROLL
-            for (int j = 0; j < ACROSS; j++) {
-                const scale_and_zero c[] = {own.of[first][16 * j + g],
-                                            own.of[first][16 * j + g + 8]};
-                float sum[DOWN][4] = {};
-                UNROLL
-                for (int slice = 0; slice < SPAN; slice++) {
-                    const char *codes =
-                        own.codes[stage] + (16 * j + g) * PITCH + ((first + slice) * 4 + t) * BITS;
-                    const pairs w[] = {decode(codes, c[0].zero),
-                                       decode(codes + 8 * PITCH, c[1].zero)};
-                    UNROLL
-                    for (int i = 0; i < DOWN; i++)
-                        for (int part = activations<A>::PARTS - 1; part >= 0; part--)
-                            multiply_slice<std::is_same_v<A, __half>>(sum[i], w, x[slice][i][part]);
-                }
-                UNROLL
-                for (int i = 0; i < DOWN; i++)
-                    for (int r = 0; r < 4; r++)
-                        sums.total[j][i][r] += c[r / 2].scale * sum[i][r];
-            }
+        if (static_cast<double>(own.workspace()) <= room) {
+            x = own;
+            break;
         }
     }
+    return MULACC_OK;
+}
 
-    // Memory answers in order, so a chunk's small inputs are asked for just before its codes.
-    DEVICE void run(char *memory, int *faults) {
-        constexpr int STRIDE = WARPS * CHUNK;
-        warp_memory &own = reinterpret_cast<warp_memory *>(memory)[threadIdx.x / 32];
-        const int start = threadIdx.x / 32 * CHUNK;
-        inputs next = {};
-        read(start, next);
-        fetch(own.codes[0], start);
-        ROLLED
-        for (int first = start, stage = 0; first < k; first += STRIDE, stage ^= 1) {
-            const inputs in = next;
-            share_groups(in, own, faults);
-            read(first + STRIDE, next);
-            fetch(own.codes[stage ^ 1], first + STRIDE);
-            await_copies<1>();
-            __syncwarp();
-            if (one_group)
-                multiply<SLICES>(own, stage, in);
-            else
-                multiply<1>(own, stage, in);
-            __syncwarp();
-        }
+// Replaces the plan, whose kernel takes anything, with a faster one if that fits in `room` bytes.
+mulacc_status improve(const session &s, const device_product &p, double room, plan &best) {
+    if (!is_half(p.a.codes.type) || p.reproducible ||
+        p.m <= (best.p.w.kind == coding::BYTES ? MOST_MMA_ROWS_FOR_BYTES : MOST_MMA_ROWS))
+        return MULACC_OK;
+    plan x = best;
+    if (!x.p.a_is_dense) {
+        x.copy[0] = staging_of(operand_of(p.a.codes, p.m, p.k), p.k, x.p.batch);
+        x.p.a = x.copy[0].to;
+        x.p.a_is_dense = true;
     }
-};
-
-template <class A, int BITS, int ACROSS, int DOWN>
-__global__ __launch_bounds__(32 * WARPS,
-                             1) void weights_kernel(const __grid_constant__ problem p,
-                                                    const __grid_constant__ epilogue e) {
-    extern __shared__ __align__(16) char memory[];
-    tile<A, BITS, ACROSS, DOWN> x = {p, few_rows_sums<ACROSS, DOWN>::corner(p.f, blockIdx.x)};
-    await_inputs();
-    x.run(memory, e.faults);
-    __syncthreads(); // The sums take the place of the codes.
-    x.sums.write(memory, WARPS, e, x.at);
+    if (static_cast<double>(x.workspace()) > room)
+        return MULACC_OK;
+    // Weights are rounded to the type of A only if the result is too.
+    const bool may_round = p.out.codes.type == p.a.codes.type;
+    if (may_round && p.batch[0] * p.batch[1] == 1 &&
+        p.m > (s.has_wgmma() ? MOST_FUSED_ROWS : MOST_FUSED_ROWS_WITHOUT_WGMMA))
+        TRY(plan_panels(s, p, room, x));
+    if (!x.panel && s.has_wgmma())
+        x.tiling = choose_wgmma_sharing(*s.on, x.p, may_round);
+    x.how = x.panel ? method::WIDENED : x.tiling.rows ? method::WGMMA : method::MMA;
+    best = x;
+    return MULACC_OK;
 }
 
-template <class A, int BITS, int ACROSS, int DOWN>
-mulacc_status run_tile(const session &s, const problem &p, const epilogue &e) {
-    const int64_t tiles = few_rows_sums<ACROSS, DOWN>::tiles(p.f);
-    return launch(s, weights_kernel<A, BITS, ACROSS, DOWN>,
-                  {tiles, 32 * WARPS, tile<A, BITS, ACROSS, DOWN>::BYTES}, p, e);
+mulacc_status run_panels(const session &s, const device_product &p, const plan &x, char *widened) {
+    device_call call = s.call;
+    call.workspace = call.workspace ? widened + x.panel * x.pitch() : nullptr;
+    call.workspace_bytes = x.dense.workspace_bytes;
+    for (int first = 0; first < p.n; first += x.panel) {
+        const device_product part = panel_product(p, x, first, widened);
+        mulacc_choice unused;
+        TRY(widen_weights(s, x.p, first, static_cast<int>(part.n), widened, x.pitch()));
+        TRY(run_dense(s, call, part, &unused));
+    }
+    return MULACC_OK;
 }
 
-// A wide tile reads the activations less often, and a narrow one gives more blocks. Only the narrow
-// one fits the 99 KiB of shared memory that every GPU offers a block.
-template <class A, int BITS, int DOWN>
-mulacc_status run_rows(const session &s, const problem &p, const epilogue &e) {
-    constexpr int NARROW = 2, WIDE = sizeof(A) > 2 ? 3 : 24 / BITS;
-    const auto cost = [&](int64_t tiles, int across) {
-        return div_up(tiles, s.on->sm_count) * (across + 1);
-    };
-    const bool wide = s.has_fast_f64() && cost(few_rows_sums<WIDE, DOWN>::tiles(p.f), WIDE) <
-                                              cost(few_rows_sums<NARROW, DOWN>::tiles(p.f), NARROW);
-    return (wide ? run_tile<A, BITS, WIDE, DOWN> : run_tile<A, BITS, NARROW, DOWN>)(s, p, e);
-}
-
-template <class A, int BITS>
-mulacc_status run_bits(const session &s, const problem &p, const epilogue &e) {
-    return (e.m <= 8 ? run_rows<A, BITS, 1> : run_rows<A, BITS, 2>)(s, p, e);
-}
-
-template <class A> mulacc_status run_type(const session &s, const problem &p, const epilogue &e) {
-    return (is_nibble(p.f.b.type) ? run_bits<A, 4> : run_bits<A, 8>)(s, p, e);
+mulacc_status finish(session &s, const device_product &p, double room, plan &x,
+                     mulacc_choice *choice) {
+    TRY(improve(s, p, room, x));
+    const bool is_staged = x.copy[0].bytes || x.copy[1].bytes;
+    *choice = {sizeof *choice, 1, x.workspace(),
+               x.how == method::WIDENED ? x.dense.kernel
+               : x.how == method::WGMMA ? "wgmma_weights"
+                                        : "mma_weights",
+               x.how == method::WIDENED ? "widened"
+               : x.tiling.parts > 1     ? (is_staged ? "staged and split" : "split")
+                                        : (is_staged ? "staged" : "tiled")};
+    if (!s.call.runs)
+        return MULACC_OK;
+    char *scratch = nullptr;
+    if (x.own_bytes())
+        TRY(s.borrow(x.own_bytes() + (s.call.workspace ? x.dense.workspace_bytes : 0), &scratch));
+    for (int i = 0; i < 2; scratch += x.copy[i++].bytes)
+        if (staging &copy = x.copy[i]; copy.bytes) {
+            (i ? x.p.w.codes : x.p.a).data = copy.to.data = scratch;
+            TRY(stage(s, copy.from, copy.to, p.k, x.p.batch, false));
+        }
+    if (x.how == method::WIDENED)
+        return run_panels(s, p, x, scratch);
+    const epilogue e = epilogue_of(p, nullptr, s.on->faults);
+    return x.how == method::WGMMA
+               ? run_weights_wgmma(s, x.p, x.tiling, e)
+               : run_weights_mma(s, x.p, choose_mma_sharing(*s.on, x.p, p.reproducible), e);
 }
 
 } // namespace
@@ -308,52 +229,37 @@ bool has_quantised_weights(const device_product &p) {
 }
 
 mulacc_status run_weights(session &s, const device_product &p, mulacc_choice *choice) {
-    operands f = {operand_of(p.a.codes, p.m, p.k),
-                  operand_of(transposed(p.b.codes), p.n, p.k),
-                  p.k,
-                  0,
-                  {static_cast<int>(p.batch[0]), static_cast<int>(p.batch[1])},
-                  p.gated};
-    int64_t bytes[2] = {};
-    operand staged[2];
-    for (int i = 0; i < 2; i++) {
-        const operand &x = i ? f.b : f.a;
-        const int64_t line = div_up(p.k * bits_of(x.type), 8), units = elements_per_byte(x.type);
-        if (is_vectorisable(x, p.k) && !x.mn_major && (i || line % 16 == 0))
-            continue;
-        const int64_t item = x.lines * pitch_for(line), first = distinct(x, f.batch, 0);
-        staged[i] = {{nullptr,
-                      pitch_for(line) * units,
-                      bytes_of(x.type),
-                      {x.batch[0] ? item * units : 0, x.batch[1] ? first * item * units : 0},
-                      x.type},
-                     x.lines,
-                     false};
-        bytes[i] = round_up(item * first * distinct(x, f.batch, 1), SCRATCH_ALIGNMENT);
-    }
-    const int64_t all = bytes[0] + bytes[1], asked = all ? all + SCRATCH_ALIGNMENT - 1 : 0;
-    if (!suits_fast_kernels(p) || p.reproducible || p.quantization.has_table ||
-        static_cast<double>(asked) > most_workspace(p)) {
+    // Two 16-bit parts of a table's entry err by 2^-17, as a sum of this many terms in f32 may.
+    constexpr int SHORTEST_K_FOR_TABLES = 128;
+    plan x = start_plan(s, p);
+    const operand b = operand_of(transposed(p.b.codes), p.n, p.k);
+    // The kernels read whole pieces, and only packed weights are padded to those.
+    if (!is_dense(b, p.k) || (!p.is_packed && p.k * bits_of(b.type) % 128))
+        x.copy[1] = staging_of(b, p.k, x.p.batch);
+    const double room = most_workspace(p);
+    const bool far_scales = std::max(std::abs(p.b.scale.row), std::abs(p.b.zero.row)) > INT32_MAX;
+    if (!suits_kernels(p) || far_scales || p.reproducible ||
+        static_cast<double>(x.workspace()) > room ||
+        (p.quantization.has_table && p.k < SHORTEST_K_FOR_TABLES)) {
         *choice = {sizeof *choice, 1, 0, "fma_simple", "tiled"};
         return s.call.runs ? run_simple(s, p, false) : MULACC_OK;
     }
-    *choice = {sizeof *choice, 1, static_cast<uint64_t>(asked), "mma_weights",
-               all ? "staged" : "tiled"};
-    if (!s.call.runs)
-        return MULACC_OK;
-    char *scratch = nullptr;
-    if (all)
-        TRY(s.borrow(all, &scratch));
-    for (int i = 0; i < 2; scratch += bytes[i++])
-        if (operand &x = i ? f.b : f.a; bytes[i]) {
-            staged[i].data = scratch;
-            TRY(stage(s, x, staged[i], p.k, f.batch, false));
-            x = staged[i];
-        }
-    const device_matrix no_line_sums[2] = {};
-    return (f.a.type == MULACC_BF16 ? run_type<__nv_bfloat16>
-            : f.a.type == MULACC_F16
-                ? run_type<__half>
-                : run_type<float>)(s, {f, p.b.scale, p.b.zero, p.quantization.group_shift},
-                                   epilogue_of(p, no_line_sums, s.on->faults));
+    x.p.w = plain_weights(p, x.copy[1].bytes ? x.copy[1].to : b);
+    x.p.is_ready &= !x.copy[1].bytes;
+    return finish(s, p, room, x, choice);
+}
+
+mulacc_status run_block_gemm(session &s, const device_block_product &product,
+                             mulacc_choice *choice) {
+    const device_product &p = product.product;
+    const device_blocks &b = product.b;
+    if (std::max(p.batch[0], p.batch[1]) > INT32_MAX || !suits_kernels(p))
+        return FAIL(MULACC_ERROR_UNSUPPORTED,
+                    "on the cuda back end, a product by %s weights must have under 2^29 rows, and "
+                    "at most 2^30 tiles of 8 by 32 outputs",
+                    b.format);
+    plan x = start_plan(s, p);
+    x.p.w = weights_of(b);
+    const double bytes = static_cast<double>(b.k / b.weights * b.bytes) * static_cast<double>(b.n);
+    return finish(s, p, most_workspace(p) - 2 + 2 * bytes, x, choice);
 }
