@@ -402,6 +402,7 @@ def test_complex_sizes_and_layouts(backend, dtype, reproducible):
     rng = np.random.default_rng(np.dtype(dtype).itemsize)
     for i in range(24):
         m, n, k = (int(2 ** rng.uniform(0, top)) for top in (7.5, 7.5, 11))
+        m, n = 1 if i % 7 in (0, 1) else m, 1 if i % 7 in (1, 2, 3) else n
         batch = [(), (), (3,), (2, 2)][i % 4]
         shapes = (*batch, m, k), (*batch[-1:], k, n), (*batch, m, n)
         a, b, out = (lying(complex_whole(dtype, *s), rng.choice(WAYS)) for s in shapes)
@@ -410,7 +411,10 @@ def test_complex_sizes_and_layouts(backend, dtype, reproducible):
 
 
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
-@pytest.mark.parametrize(("m", "n", "k"), [(3, 2, 0), (5, 40, 3000), (70, 45, 33)])
+@pytest.mark.parametrize(
+    ("m", "n", "k"),
+    [(3, 2, 0), (1, 2, 0), (5, 40, 3000), (1, 40, 3000), (40, 1, 3000), (70, 45, 33)],
+)
 def test_complex_terms(backend, dtype, m, n, k):
     a, b, c = (complex_whole(dtype, *shape) for shape in ((m, k), (k, n), (m, n)))
     for terms in [

@@ -7,6 +7,7 @@
 namespace {
 
 constexpr int THREADS = 128, STAGES = 3, STAGE_STEPS = 16;
+constexpr int NARROW_TILES_ON_AN_SM = 4, MOST_BLOCKS = 1 << 30;
 constexpr int SHORTEST_PART = 128; // in steps
 
 template <class T> struct alignas(2 * sizeof(T)) number { T re, im; };
@@ -216,7 +217,7 @@ template <class T, int SIDE, bool TENSOR_CORES> struct complex_tile {
 };
 
 template <class T, int SIDE, bool TENSOR_CORES>
-__global__ __launch_bounds__(THREADS, SIDE == 64 ? 2 : 4) void complex_kernel(
+__global__ __launch_bounds__(THREADS, SIDE == 64 ? 2 : NARROW_TILES_ON_AN_SM) void complex_kernel(
     const __grid_constant__ complex_product p) {
     using Tile = complex_tile<T, SIDE, TENSOR_CORES>;
     constexpr int BLOCK = 2 * SIDE * 128, BLOCKS = STAGE_STEPS / Tile::DEPTH,
@@ -290,6 +291,69 @@ __global__ __launch_bounds__(THREADS, SIDE == 64 ? 2 : 4) void complex_kernel(
     }
 }
 
+// A product with one row or one column streams the other operand. A block takes so many of its
+// lines that the lanes of a warp read adjacent elements, and its threads share out their steps.
+__host__ __device__ inline const operand &streamed(const operands &f) {
+    return f.a.lines == 1 ? f.b : f.a;
+}
+__host__ __device__ inline int streamed_lines(const operands &f) {
+    return streamed(f).mn_major ? 32 : THREADS / 32;
+}
+
+template <class T>
+__global__
+__launch_bounds__(THREADS) void vector_kernel(const __grid_constant__ complex_product p) {
+    constexpr int AT_ONCE = 4;
+    __shared__ number<T> sums[THREADS];
+    const operands &f = p.f;
+    const bool streams_b = f.a.lines == 1;
+    const operand &matrix = streamed(f), &vector = streams_b ? f.a : f.b;
+    const int lines = streamed_lines(f), apart = THREADS / lines,
+              all = static_cast<int>(matrix.lines);
+    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32,
+              turn = matrix.mn_major ? warp : lane;
+    place at;
+    tile_at<int>(blockIdx.x, 1, div_up(all, lines), 1, f.batch, at);
+    const int line = static_cast<int>(at.column) * lines + (matrix.mn_major ? lane : warp);
+    const int64_t first = f.chunk * at.batch[0] + turn,
+                  end = line >= all ? 0
+                        : f.chunk   ? min(f.chunk * (at.batch[0] + 1), f.k)
+                                    : f.k;
+    const char *from_matrix =
+                   matrix.data + offset_of(matrix, {line, 0, {at.batch[0], at.batch[1]}}),
+               *from_vector = vector.data + offset_of(vector, {0, 0, {at.batch[0], at.batch[1]}});
+    number<T> sum = {};
+    await_inputs();
+    for (int64_t step = first; step < end; step += AT_ONCE * apart) {
+        number<T> x[AT_ONCE] = {}, y[AT_ONCE] = {};
+        UNROLL
+        for (int i = 0; i < AT_ONCE; i++)
+            if (const int64_t own = step + i * apart; own < end) {
+                x[i] = *reinterpret_cast<const number<T> *>(from_matrix + own * matrix.column);
+                y[i] = *reinterpret_cast<const number<T> *>(from_vector + own * vector.column);
+            }
+        UNROLL
+        for (int i = 0; i < AT_ONCE; i++) {
+            const T x_im = negated_if(p.conjugates[streams_b], x[i].im),
+                    y_im = negated_if(p.conjugates[!streams_b], y[i].im);
+            sum = {fma(-x_im, y_im, fma(x[i].re, y[i].re, sum.re)),
+                   fma(x_im, y[i].re, fma(x[i].re, y_im, sum.im))};
+        }
+    }
+    sums[threadIdx.x] = sum;
+    __syncthreads();
+    if (turn || line >= all)
+        return;
+    for (int i = 1; i < apart; i++) {
+        const number<T> x = sums[threadIdx.x + i * (matrix.mn_major ? 32 : 1)];
+        sum = {sum.re + x.re, sum.im + x.im};
+    }
+    if (p.parts)
+        reinterpret_cast<number<T> *>(p.parts)[at.batch[0] * all + line] = sum;
+    else
+        finish(p, {streams_b ? 0 : line, streams_b ? line : 0, {at.batch[0], at.batch[1]}}, sum);
+}
+
 // Adds the parts in order. There are few enough outputs for one thread each.
 template <class T> __global__ void join_kernel(const __grid_constant__ complex_product p) {
     const int n = static_cast<int>(p.f.b.lines), total = static_cast<int>(p.f.a.lines) * n,
@@ -314,18 +378,29 @@ template <class T, int SIDE, bool TENSOR_CORES>
 mulacc_status run_tile(const session &s, const complex_product &p) {
     constexpr int BYTES =
         std::max<int>(STAGES * 2 * STAGE_STEPS, SIDE + 1) * SIDE * sizeof(number<T>);
-    TRY(launch(s, complex_kernel<T, SIDE, TENSOR_CORES>, {tiles_of(p.f, SIDE), THREADS, BYTES}, p));
+    return launch(s, complex_kernel<T, SIDE, TENSOR_CORES>, {tiles_of(p.f, SIDE), THREADS, BYTES},
+                  p);
+}
+
+int64_t streaming_blocks(const operands &f) {
+    return div_up(streamed(f).lines, streamed_lines(f)) * f.batch[0] * f.batch[1];
+}
+
+enum kernel { NARROW_FMA, WIDE_FMA, NARROW_MMA, WIDE_MMA, VECTOR };
+constexpr const char *KERNEL_NAMES[] = {"fma_complex_32x32", "fma_complex_64x64",
+                                        "mma_complex_32x32", "mma_complex_64x64",
+                                        "fma_complex_vector"};
+
+template <class T>
+mulacc_status run_type(const session &s, const complex_product &p, kernel which) {
+    static constexpr decltype(&run_tile<T, 32, false>) tiles[] = {
+        run_tile<T, 32, false>, run_tile<T, 64, false>, run_tile<T, 32, true>,
+        run_tile<T, 64, true>};
+    TRY(which == VECTOR ? launch(s, vector_kernel<T>, {streaming_blocks(p.f), THREADS}, p)
+                        : tiles[which](s, p));
     return p.parts
                ? launch(s, join_kernel<T>, {div_up(p.f.a.lines * p.f.b.lines, THREADS), THREADS}, p)
                : MULACC_OK;
-}
-
-template <class T>
-mulacc_status run_type(const session &s, const complex_product &p, bool is_wide,
-                       bool tensor_cores) {
-    if (tensor_cores)
-        return is_wide ? run_tile<T, 64, true>(s, p) : run_tile<T, 32, true>(s, p);
-    return is_wide ? run_tile<T, 64, false>(s, p) : run_tile<T, 32, false>(s, p);
 }
 
 // Whether the wide tile is quicker. It pads more and fills the SMs less evenly. On an H200 it gains
@@ -363,17 +438,25 @@ mulacc_status run_complex(session &s, const device_product &product, mulacc_choi
                          {product.beta, product.beta_imaginary},
                          {product.conjugates[0], product.conjugates[1]},
                          nullptr};
-    const bool is_double = product.accumulator == MULACC_CF64, is_wide = prefers_wide(p.f, *s.on),
-               tensor_cores = s.has_fast_f64() && !product.reproducible;
-    // k is split until four narrow tiles share each SM, if the parts take no more than A and B do.
+    const bool is_double = product.accumulator == MULACC_CF64, is_wide = prefers_wide(p.f, *s.on);
+    const bool streams = std::min(product.m, product.n) == 1 && !product.reproducible &&
+                         streaming_blocks(p.f) <= MOST_BLOCKS;
+    const kernel which = streams ? VECTOR
+                         : s.has_fast_f64() && !product.reproducible
+                             ? (is_wide ? WIDE_MMA : NARROW_MMA)
+                             : (is_wide ? WIDE_FMA : NARROW_FMA);
+    // k is split until the SMs are full, if the parts take no more room than A and B do.
+    const int64_t to_fill = streams   ? s.most_useful_blocks() / streaming_blocks(p.f)
+                            : is_wide ? 1
+                                      : NARROW_TILES_ON_AN_SM * s.on->sm_count / tiles_of(p.f, 32);
     const int64_t outputs = product.m * product.n, size = is_double ? 16 : 8;
     const auto held = [](const operand &m, int64_t k) {
         return (m.row ? m.lines : 1) * (m.column ? k : 1);
     };
     const int64_t wanted =
-        is_wide || product.reproducible || product.batch[0] * product.batch[1] > 1
+        product.reproducible || product.batch[0] * product.batch[1] > 1
             ? 1
-            : std::min({4 * s.on->sm_count / tiles_of(p.f, 32), product.k / SHORTEST_PART,
+            : std::min({to_fill, product.k / SHORTEST_PART,
                         (held(p.f.a, product.k) + held(p.f.b, product.k) - SCRATCH_ALIGNMENT) /
                             outputs});
     int64_t bytes = 0;
@@ -382,13 +465,11 @@ mulacc_status run_complex(session &s, const device_product &product, mulacc_choi
         p.f.batch[0] = static_cast<int>(div_up(product.k, p.f.chunk));
         bytes = p.f.batch[0] * outputs * size;
     }
-    static const char *const kernels[] = {"fma_complex_32x32", "fma_complex_64x64",
-                                          "mma_complex_32x32", "mma_complex_64x64"};
     *choice = {sizeof *choice, 1, bytes ? static_cast<uint64_t>(bytes + SCRATCH_ALIGNMENT - 1) : 0,
-               kernels[2 * tensor_cores + is_wide], bytes ? "split" : "tiled"};
+               KERNEL_NAMES[which], bytes ? "split" : "tiled"};
     if (!s.call.runs)
         return MULACC_OK;
     if (bytes)
         TRY(s.borrow(bytes, &p.parts));
-    return (is_double ? run_type<double> : run_type<float>)(s, p, is_wide, tensor_cores);
+    return (is_double ? run_type<double> : run_type<float>)(s, p, which);
 }
