@@ -1,7 +1,8 @@
 // Moves boxes of an image to and from shared memory.
 //
-// A block tabulates each pixel's offset and code once, so that a move takes few instructions. A
-// code holds the pixel's coordinates in fields that each end in a guard bit, as in pieces.cuh.
+// A block that has many tiles tabulates each pixel's offset and code once, so that a move takes few
+// instructions. A code holds the pixel's coordinates in fields that each end in a guard bit, as in
+// pieces.cuh.
 #pragma once
 
 #include "backends/cuda/conv/patches.cuh"
@@ -65,7 +66,8 @@ template <class T, int UNIT, class Move>
 DEVICE void for_each_unit(const box &b, const box_place &part, Move move) {
     constexpr int IN_PIXEL = SLICE_BYTES / UNIT, AT_ONCE = 4;
     const int within = threadIdx.x % IN_PIXEL * UNIT, channel = within / sizeof(T);
-    const int end = b.pixels * PIXEL_PITCH, apart = blockDim.x / IN_PIXEL * PIXEL_PITCH;
+    const int end = channel < round_up(int{part.channels}, BAND) ? b.pixels * PIXEL_PITCH : 0;
+    const int apart = blockDim.x / IN_PIXEL * PIXEL_PITCH;
     const uint32_t first = part.first + channel;
     box_place own = part;
     own.low = channel < part.channels ? part.low : 0;
@@ -112,10 +114,80 @@ DEVICE void for_each_pixel(const box &b, const box_place &part, Move move) {
     }
 }
 
+// A block that has only one tile makes no tables, and finds each pixel as it moves it.
+struct tile_place {
+    int slice, index[AXES];
+
+    DEVICE tile_place(const divisor (&tiles)[3], int slice_number, int tile) : slice(slice_number) {
+        UNROLL
+        for (int i = 0; i < 3; i++)
+            index[i] = tiles[i].take(tile);
+        index[ITEM] = tile;
+    }
+};
+
+DEVICE int channels_in(const box &b, int slice) {
+    return min(b.in_slice, b.channels - slice * b.in_slice);
+}
+
+constexpr int OUTSIDE = INT32_MIN;
+
+DEVICE int offset_in_image(const box &b, const tile_place &tile, int pixel) {
+    bool inside = pixel < b.pixels;
+    unsigned offset = 0;
+    UNROLL
+    for (int i = 0; i < AXES; i++) {
+        const unsigned at =
+            (i < 3 ? b.extent[i % 3].take(pixel) : pixel) + tile.index[i] * b.step[i] - b.before[i];
+        inside &= at < static_cast<unsigned>(b.size[i]);
+        offset += at * b.stride[i];
+    }
+    return inside ? static_cast<int>(offset) : OUTSIDE;
+}
+
+// Each lane finds one of 32 pixels, and the warp then moves them together.
+template <class T, int UNIT, class Move>
+DEVICE void for_each_unit(const box &b, const tile_place &tile, Move move) {
+    constexpr int IN_PIXEL = SLICE_BYTES / UNIT;
+    const int lane = threadIdx.x % 32, channel = lane % IN_PIXEL * (UNIT / sizeof(T));
+    T *data = reinterpret_cast<T *>(b.data) + tile.slice * b.in_slice + channel;
+    const bool has_channel = channel < channels_in(b, tile.slice);
+    ROLLED
+    for (int first = threadIdx.x - lane; first < b.pixels; first += blockDim.x) {
+        const int own = offset_in_image(b, tile, first + lane);
+#pragma unroll 8
+        for (int i = 0; i < IN_PIXEL; i++) {
+            const int other = i * (32 / IN_PIXEL) + lane / IN_PIXEL;
+            const int offset = __shfl_sync(~0U, own, other);
+            if (first + other < b.pixels)
+                move((first + other) * PIXEL_PITCH + lane % IN_PIXEL * UNIT, data + offset,
+                     has_channel && offset != OUTSIDE);
+        }
+    }
+}
+
+template <class T, int COUNT, class Move>
+DEVICE void for_each_pixel(const box &b, const tile_place &tile, Move move) {
+    const int channels = channels_in(b, tile.slice), pixels = round_up(b.pixels, 32);
+    ROLLED
+    for (int pixel = threadIdx.x, first = 0;; pixel += blockDim.x) {
+        for (; pixel >= pixels; pixel -= pixels)
+            first += COUNT;
+        if (first >= channels)
+            break;
+        const int offset = offset_in_image(b, tile, pixel);
+        if (pixel < b.pixels)
+            move(pixel * PIXEL_PITCH + first * static_cast<int>(sizeof(T)),
+                 reinterpret_cast<bits_like<T> *>(b.data) + offset +
+                     (tile.slice * b.in_slice + first) * b.channel_stride,
+                 offset == OUTSIDE ? 0 : channels - first);
+    }
+}
+
 // Starts to fill shared memory from `at` on. Zeros stand for the padding, and for absent channels
 // up to a multiple of 16. If channels are apart, a thread loads COUNT of them at once.
-template <class T, int COUNT = 64 / sizeof(T)>
-DEVICE void load_box(const box &b, box_place part, int at) {
+template <class T, int COUNT = 64 / sizeof(T), class Place>
+DEVICE void load_box(const box &b, Place part, int at) {
     const uint32_t to = shared_address(patch_memory) + at;
     if (b.unit == 16)
         return for_each_unit<T, 16>(b, part, [&](int place, const T *from, bool exists) {
@@ -151,7 +223,7 @@ DEVICE void await_boxes() {
     __syncthreads();
 }
 
-template <class T> DEVICE void store_box(const box &b, box_place part, int at) {
+template <class T, class Place> DEVICE void store_box(const box &b, Place part, int at) {
     const char *from = patch_memory + at;
     if (b.unit == 16)
         return for_each_unit<T, 16>(b, part, [&](int place, T *to, bool exists) {

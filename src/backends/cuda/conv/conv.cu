@@ -164,7 +164,9 @@ void plan_forward(const gpu &on, plan &x) {
         blocks_for(x, x.w.phases > 1 ? div_up(taps_of(c), x.w.phases) : phase_windows(x.w, 0).taps);
     workload w = {x.w.cells, c.kg,   blocks, c.groups * (x.stores_image ? x.w.phases : 1),
                   0,         x.kind, 1,      true};
-    w.may_cluster = c.kg > 128; // On an H200 narrower tiles lose by sharing the filter.
+    // On an H200 narrow tiles gain by sharing the filter only if TMA has to fill parts of its
+    // boxes.
+    w.may_cluster = c.kg > 128 || c.kg % 64 || c.cg * bytes_of(c.product.a.codes.type) % 128;
     if (x.w.phases == 1 && c.groups == 1 && x.kind != instruction::INTEGER)
         w.most_parts = parts_with_room(x, w.m, w.n, MOST_IMPLICIT_PARTS);
     if (x.w.phases == 1)
@@ -215,7 +217,9 @@ bool wastes_pipeline(const device_conv &c, const device_conv &given) {
     const bool is_folded = c.axis[WIDTH].taps != given.axis[WIDTH].taps;
     if (taps_of(c) == 1 || (is_folded && !c.is_gradient))
         return false;
-    return 2 * pixel < padded || (c.kg <= 64 && 4 * pixel <= (c.is_gradient ? 2 : 3) * padded);
+    return 2 * pixel < padded || (c.is_gradient ? c.kg <= 64 && 2 * pixel == padded
+                                  : c.kg < 64   ? 4 * pixel <= 3 * padded
+                                                : c.kg == 64 && 2 * pixel == padded);
 }
 
 bool plan_implicit(const gpu &on, const device_conv &given, plan &x) {
@@ -504,9 +508,10 @@ void absorb_strides(device_conv &c) {
 void absorb_phases(device_conv &c) {
     device_axis &a = c.axis[WIDTH];
     device_product &p = c.product;
-    bool suits = c.transposed && c.groups == 1 && p.k && p.accumulator != MULACC_S32 &&
-                 a.taps > 1 && a.taps == a.stride && a.dilation == 1 && !a.pad &&
-                 a.out == a.in * a.stride && p.b.codes.batch[1] == c.kg * p.b.codes.column;
+    bool suits = !p.reproducible && c.transposed && c.groups == 1 && p.k &&
+                 p.accumulator != MULACC_S32 && a.taps > 1 && a.taps == a.stride &&
+                 a.dilation == 1 && !a.pad && a.out == a.in * a.stride &&
+                 p.b.codes.batch[1] == c.kg * p.b.codes.column;
     for_each_output(p, [&](device_matrix &m) { suits &= m.row == c.kg * m.column; });
     if (!suits)
         return;

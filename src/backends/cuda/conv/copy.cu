@@ -62,7 +62,7 @@ __global__ __launch_bounds__(THREADS, 5) void turn_kernel(const __grid_constant_
     await_inputs();
     load_box<T>(t.from, from, 0);
     await_boxes();
-    store_box<T>(t.to, {t.to, t.tiles, slice, number}, 0);
+    store_box<T>(t.to, box_place(t.to, t.tiles, slice, number), 0);
 }
 
 struct copied_axis {

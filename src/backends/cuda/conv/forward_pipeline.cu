@@ -100,16 +100,75 @@ DEVICE int blocks_of(const forward_loader &l, const place &at, int blocks) {
 struct image_writer : tile_writer {
     image_store store;
 
+    // With dense channels, a fused epilogue's boxes go out in whole cache lines.
+    template <int COUNT>
+    DEVICE void scatter(const place &at, uint2 begun, float (&acc)[COUNT], char *box,
+                        char *extra) const {
+        const int lane = threadIdx.x % 32;
+        if (bias.data || alpha != 1)
+            add_bias({bias_of(begun.x), bias_of(begun.y)}, acc, reinterpret_cast<float *>(extra));
+        activate(acc);
+        place own = {at.row + lane % 16, at.column, {at.batch[0], at.batch[1]}};
+        const uint32_t rows = __ballot_sync(~0U, find_pixel(store, own)) >> lane / 8;
+        const int64_t offset = offset_of(store.out, own);
+        const int columns = store.kg - static_cast<int>(at.column);
+        char *to[4];
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            to[i] = store.out.data + lane % 8 * 16 + __shfl_sync(~0U, offset, 4 * i + lane / 8);
+        const auto send_boxes = [&](auto element, auto put) {
+            constexpr int WIDTH = 128 / sizeof element;
+            UNROLL
+            for (int part = 0; part < 2 * COUNT / WIDTH; part++) {
+                char *half = box + part % 2 * BOX;
+                put(acc + WIDTH / 2 * part, half);
+                __syncwarp();
+                UNROLL
+                for (int i = 0; i < 4; i++) {
+                    const int row = 4 * i + lane / 8;
+                    const uint4 piece =
+                        *reinterpret_cast<const uint4 *>(half + row * 128 + (lane ^ row) % 8 * 16);
+                    if (rows >> 4 * i & 1 && WIDTH * part + lane % 8 * (WIDTH / 8) < columns)
+                        *reinterpret_cast<uint4 *>(to[i] + 128 * part) = piece;
+                }
+            }
+        };
+        if (type == MULACC_F32)
+            return send_boxes(float{},
+                              [](const float *sums, char *half) { put_words(sums, half); });
+        send_boxes(uint16_t{}, [&](const float *sums, char *half) {
+            if (type == MULACC_F16)
+                put_halves<true, false>(sums, half);
+            else
+                put_halves<false, false>(sums, half);
+        });
+    }
+
     template <class V, int COUNT>
     DEVICE void write(const place &at, uint2 begun, V (&acc)[COUNT], char *memory,
                       char *extra) const {
-        if constexpr (!std::is_integral_v<V>)
+        if constexpr (!std::is_integral_v<V>) {
+            if (store.is_used && is_fused)
+                return scatter(at, begun, acc, memory, extra);
             if (store.is_used)
                 return store_image<1, COUNT>(store, at, reinterpret_cast<float *>(memory),
                                              [&](int i) { return acc[i]; });
+        }
         tile_writer::write(at, begun, acc, memory, extra);
     }
 };
+
+void prepare_to_scatter(image_writer &w) {
+    const simple_epilogue &e = w.store.e;
+    w.is_fused =
+        w.store.out_is_vector && !e.term.data && (!e.activation || e.activation == MULACC_CLAMP);
+    w.type = static_cast<uint8_t>(w.store.out.type);
+    w.activation = static_cast<uint8_t>(e.activation);
+    w.alpha = e.alpha;
+    w.low = e.low;
+    w.high = e.high;
+    w.bias = {e.bias.data, 0, e.bias.column, {e.bias.batch[0]}, e.bias.type};
+}
 
 } // namespace
 
@@ -147,7 +206,9 @@ mulacc_status run_forward_pipeline(const session &s, const implicit_product &p, 
     image_writer writer = {};
     writer.store = p.store;
     writer.e = e;
-    if (!p.store.is_used)
+    if (p.store.is_used)
+        prepare_to_scatter(writer);
+    else
         TRY(prepare_writer(writer, plan, e));
     using runner = decltype(&run_tile<0, float, forward_loader, image_writer>);
     static const runner floats[] = {run_tile<0, float>, run_tile<1, float>, run_tile<2, float>,

@@ -97,6 +97,20 @@ DEVICE void store_row(const image_store &s, const float *sums, char *to, const c
     store_words(s, to, left, pairs);
 }
 
+// Turns a place's cell and phase into the output's four axes, and says whether it has that pixel.
+DEVICE bool find_pixel(const image_store &s, place &at) {
+    int cell = static_cast<int>(at.row), phase = at.batch[1], pixel[3];
+    bool exists = cell < s.cells;
+    UNROLL
+    for (int i = 0; i < 3; i++) {
+        pixel[i] =
+            s.axis[i].cells.take(cell) * s.axis[i].remainders.by + s.axis[i].remainders.take(phase);
+        exists &= pixel[i] < s.axis[i].out;
+    }
+    at = {pixel[0], at.column, {at.batch[0], pixel[1], pixel[2], cell}};
+    return exists;
+}
+
 // Stores a thread's 16 sums of one chunk, whose number is at most LAST. A loop, or plain stores,
 // would be merged into code that indexes the sums, and so keeps them in local memory.
 template <int LAST, class Sum> DEVICE void share_chunk(int chunk, uint32_t to, Sum sum) {
@@ -123,15 +137,8 @@ DEVICE void store_image(const image_store &s, const place &at, float *sums, Sum 
     ROLLED
     for (int part = 0; part < DOWN && at.row + 16 * part < s.cells; part++) {
         float bias = bias_from(column);
-        int cell = static_cast<int>(at.row) + 16 * part + lane % 16, phase = at.batch[1], pixel[3];
-        bool exists = cell < s.cells;
-        UNROLL
-        for (int i = 0; i < 3; i++) {
-            pixel[i] = s.axis[i].cells.take(cell) * s.axis[i].remainders.by +
-                       s.axis[i].remainders.take(phase);
-            exists &= pixel[i] < s.axis[i].out;
-        }
-        const place own = {pixel[0], column + first, {at.batch[0], pixel[1], pixel[2], cell}};
+        place own = {at.row + 16 * part + lane % 16, column + first, {at.batch[0], at.batch[1]}};
+        const bool exists = find_pixel(s, own);
         char *to = s.out.data + offset_of(s.out, own);
         const char *term = s.e.term.data + offset_of(s.e.term, own);
         ROLLED

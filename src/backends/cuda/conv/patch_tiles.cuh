@@ -9,7 +9,20 @@ DEVICE int outputs_in(const patches &p, int slice) {
     return min(p.y.in_slice, p.y.channels - slice * p.y.in_slice);
 }
 
-// Returns the places of a cell, or of a run's first, in the first patch and in the tile.
+// Returns the places of the first of a run of WIDE cells, in the first patch and in the tile.
+template <int WIDE> DEVICE int2 find_places(const patches &p, int number) {
+    int2 places = {0, p.y_at};
+    int rest = number;
+    UNROLL
+    for (int i = 0; i < AXES; i++) {
+        const int at = (i < 3 ? p.cells[i % 3].take(rest) : rest) * (i ? 1 : WIDE);
+        places.x += at * p.x_step[i];
+        places.y += at * p.y_step[i];
+    }
+    return places;
+}
+
+// Reads those from their table.
 DEVICE int2 cell_at(const patches &p, int number) {
     return shared_at<int2>(p.cells_at + 8 * number);
 }
@@ -17,14 +30,14 @@ DEVICE int2 cell_at(const patches &p, int number) {
 struct used_tap {
     int number; // in the filter, or -1 if the phases have fewer
     int offset; // in the patch
-    int phase, line, across;
 
-    DEVICE used_tap(const patches &p, int order) : phase(0) {
+    DEVICE used_tap(const patches &p, int order) {
+        int phase = 0;
         while (phase + 1 < p.phases && order >= p.phase[phase + 1].taps_before)
             phase++;
         const patch_phase &own = p.phase[phase];
-        line = order - own.taps_before;
-        across = own.across.take(line);
+        int line = order - own.taps_before;
+        const int across = own.across.take(line);
         int deep = line;
         const int down = own.down.take(deep);
         offset = own.x_offset + across * p.tap_offset[0] + down * p.tap_offset[1] +
@@ -40,17 +53,8 @@ template <int WIDE> DEVICE void tabulate_tile(const patches &p) {
     tabulate(p.x);
     tabulate(p.y);
     ROLLED
-    for (int number = threadIdx.x; number < p.cell_count; number += blockDim.x) {
-        int2 places = {0, p.y_at};
-        int rest = number;
-        UNROLL
-        for (int i = 0; i < AXES; i++) {
-            const int at = (i < 3 ? p.cells[i % 3].take(rest) : rest) * (i ? 1 : WIDE);
-            places.x += at * p.x_step[i];
-            places.y += at * p.y_step[i];
-        }
-        shared_at<int2>(p.cells_at + 8 * number) = places;
-    }
+    for (int number = threadIdx.x; number < p.cell_count; number += blockDim.x)
+        shared_at<int2>(p.cells_at + 8 * number) = find_places<WIDE>(p, number);
 }
 
 template <class T> DEVICE void round_to_tf32(const patches &p, int at, int pixels) {
@@ -76,7 +80,7 @@ DEVICE void for_each_tile(const patches &p, const box *term, int slice, int part
                           Load load, Prepare prepare, Work work) {
     const int ahead = p.second != 0, which = blockDim.x / 32 - 1 - threadIdx.x / 32;
     const auto exists = [&](int round) { return part + round * parts < p.tile_count; };
-    const auto find_places = [&](int round) {
+    const auto place_boxes = [&](int round) {
         if (which == 0)
             place_of(p, round, 0) = {p.x, p.tiles, slice, part + round * parts};
         if (which == 1)
@@ -84,7 +88,7 @@ DEVICE void for_each_tile(const patches &p, const box *term, int slice, int part
         if (which == 2 && term)
             place_of(p, round, 2) = {*term, p.tiles, slice, part + round * parts};
     };
-    find_places(0);
+    place_boxes(0);
     await_inputs();
     ROLLED
     for (int round = -ahead, buffer = p.second; exists(round);
@@ -95,7 +99,7 @@ DEVICE void for_each_tile(const patches &p, const box *term, int slice, int part
         if (round + ahead == 0)
             prepare();
         if (which < BOXES && exists(round + ahead + 1))
-            find_places(round + ahead + 1);
+            place_boxes(round + ahead + 1);
         if (!ahead)
             await_boxes();
         if (round >= 0)
@@ -104,10 +108,10 @@ DEVICE void for_each_tile(const patches &p, const box *term, int slice, int part
 }
 
 // compute(buffer) takes a patch to its tile.
-template <class T, int WIDE, class Prepare, class Compute>
+template <class T, class Prepare, class Compute>
 DEVICE void convolve_tiles(const patches &p, const patch_epilogue &e, int slice, int part,
                            Prepare prepare, Compute compute) {
-    tabulate_tile<WIDE>(p);
+    tabulate_tile<1>(p);
     if (e.term.data)
         tabulate(e.term_box);
     for_each_tile(

@@ -8,12 +8,13 @@
 namespace {
 
 // These estimates for an H100 are in the time that it takes to move one pixel of a slice.
-constexpr double TILE_COST = 60;
+constexpr double TILE_COST = 80, PARTIAL_SUMS_COST = 300;
+constexpr double TILES_IN_THE_TAIL = 2; // for which an SM is partly idle, if a block takes one
 constexpr double PLANAR_LINE_COST = 12; // for the sectors at its ends, which are partly used
-constexpr double FMA_TAP_COST = 0.2, MMA_STEP_COST = 0.22;
+constexpr double FMA_TAP_COST = 0.13, MMA_STEP_COST = 0.22;
 // A block is partly idle at its barriers, and while loads that cannot run ahead arrive. These are
-// the slowdowns with one buffer and with two, for 1, 2 and 4 blocks on an SM.
-constexpr double SLOWDOWN[2][3] = {{1.9, 1.3, 1}, {1.25, 1, 1}};
+// the slowdowns with one buffer and with two, for 1 to 4 blocks on an SM.
+constexpr double SLOWDOWN[2][4] = {{1.9, 1.3, 1.05, 1}, {1.2, 1, 1, 1}};
 // This holds the places and the spare bytes, and aligns the tables.
 constexpr int SMALL_TABLE_BYTES = 16 * BOXES * KEPT_ROUNDS + 64;
 constexpr int RESERVED_SHARED_BYTES = 1024; // by CUDA, for each block
@@ -42,6 +43,10 @@ struct planner {
     int buffers; // of what is loaded
 
     bool describe_image(const device_matrix &m, bool is_input, box &b) const;
+    // Blocks that start together stay in step, so their loads do not overlap each other's sums. A
+    // block therefore takes one tile, unless it has much to set up or to write at its end.
+    bool is_persistent() const { return x.on_tensor_cores || c.is_gradient; }
+
     bool find_phases();
     bool describe_forward();
     void divide_channels();
@@ -150,37 +155,44 @@ double planner::cost(tile_shape &t) const {
         outputs *= lines(x.p.y, t.cells[i] * axis[i].period);
     }
     const int64_t slices = int64_t{x.p.slices.by} * x.p.unit_sets.by;
-    const int64_t rounds = div_up(tiles, std::max<int64_t>(t.blocks * on.sm_count / slices, 1));
+    const int64_t rounds =
+        is_persistent() ? div_up(tiles, std::max<int64_t>(t.blocks * on.sm_count / slices, 1)) : 1;
     t.parts = static_cast<int>(div_up(tiles, rounds));
     const double granule = x.on_tensor_cores && !c.is_gradient ? WARP_CELLS : 4 * RUN;
     const double sums = std::ceil(cells / granule) * granule * static_cast<double>(taps_of(c)) *
                         (x.on_tensor_cores ? MMA_STEP_COST * x.p.most_steps
                                            : FMA_TAP_COST * static_cast<double>(c.cg)) /
                         x.p.unit_sets.by;
+    const double weights = static_cast<double>(weight_bytes) / PIXEL_PITCH;
+    if (!is_persistent())
+        return (static_cast<double>(slices * tiles) / on.sm_count * SLOWDOWN[0][t.blocks - 1] +
+                TILES_IN_THE_TAIL) *
+               (TILE_COST + inputs + outputs + weights + sums);
     const int64_t on_an_sm = div_up(slices * t.parts, on.sm_count);
-    const double slowdown = SLOWDOWN[buffers - 1][std::min<int64_t>(on_an_sm, t.blocks) / 2];
+    const double slowdown = SLOWDOWN[buffers - 1][std::min<int64_t>(on_an_sm, t.blocks) - 1];
     return static_cast<double>(on_an_sm) *
            (static_cast<double>(rounds) * slowdown * (TILE_COST + inputs + outputs + sums) +
-            inputs + static_cast<double>(weight_bytes) / PIXEL_PITCH);
+            inputs + (c.is_gradient ? PARTIAL_SUMS_COST : weights));
 }
 
 bool planner::choose_tile(tile_shape &best) const {
     const int64_t width = axis[WIDTH].cells, granule = x.on_tensor_cores ? 1 : RUN;
     double least = INFINITY;
-    for (int blocks = 1; blocks <= (c.is_gradient ? 2 : 4); blocks *= 2) {
+    for (int blocks = 1; blocks <= (c.is_gradient ? 2 : 4);
+         blocks += x.on_tensor_cores ? blocks : 1) {
         // The tables take under 8 bytes for each pixel, and a word for each tap.
         const int64_t room = (on.sm_shared_bytes / blocks - RESERVED_SHARED_BYTES - weight_bytes -
                               4 * taps_of(c) - SMALL_TABLE_BYTES) /
                              (PIXEL_PITCH + (x.on_tensor_cores ? 8 : 1));
         int64_t tried = 0;
-        for (const int64_t widest : {8, 16, 32, 64, 128, 256}) {
+        for (const int64_t widest : {8, 16, 24, 32, 48, 64, 128, 192, 256}) {
             const int64_t across = round_up(div_up(width, div_up(width, widest)), granule);
             for (int64_t deepest = 1;
                  across != tried && deepest <= std::min<int64_t>(axis[DEPTH_AXIS].cells, 4);
                  deepest *= 2)
                 for (const int64_t used : {room, room * 5 / 8}) {
                     tile_shape t = {{across, 1, deepest, 1}, blocks, 0};
-                    if (!grow(t, HEIGHT, used))
+                    if ((used < room && !is_persistent()) || !grow(t, HEIGHT, used))
                         break;
                     grow(t, ITEM, used);
                     if (const double estimate = cost(t); estimate < least) {
@@ -223,14 +235,11 @@ void planner::lay_out(const tile_shape &t) {
         const phase_windows own(w, p.phases);
         patch_phase &to = p.phase[p.phases];
         const divisor &across = w.entry[own.entry[WIDTH]].count;
-        to = {across,
-              w.entry[own.entry[HEIGHT]].count,
-              own.taps / static_cast<int>(across.by),
-              own.taps,
-              before,
-              own.first_tap,
-              0,
-              0};
+        const divisor &down = w.entry[own.entry[HEIGHT]].count;
+        const int lines = own.taps / static_cast<int>(across.by);
+        to = {across,        down,     lines / static_cast<int>(down.by),
+              lines,         own.taps, before,
+              own.first_tap, 0,        0};
         for (int i = 0; i < 3; i++) {
             to.x_offset += w.entry[own.entry[i]].offset * x_pitch[i];
             to.y_offset += own.remainder[i] * y_pitch[i];
@@ -257,8 +266,7 @@ void planner::lay_out(const tile_shape &t) {
         used = std::max(used,
                         4 * (x.on_tensor_cores ? 8 * WARP_TAPS : 2 * LONGEST_SPAN) * x.threads / 2);
     else
-        x.threads =
-            x.on_tensor_cores ? MMA_THREADS / t.blocks : FMA_THREADS / std::max(t.blocks, 2);
+        x.threads = x.on_tensor_cores ? MMA_THREADS / t.blocks : FMA_THREADS / 4;
 }
 
 } // namespace
@@ -303,7 +311,9 @@ bool plan_patches(const gpu &on, const device_conv &c, patch_plan &x) {
         !(c.is_gradient || with.describe_forward()))
         return false;
     x.p.w.type = type;
-    with.buffers = (x.p.x.unit || !x.p.x.data) && (x.p.y.unit || !c.is_gradient) ? 2 : 1;
+    with.buffers =
+        with.is_persistent() && (x.p.x.unit || !x.p.x.data) && (x.p.y.unit || !c.is_gradient) ? 2
+                                                                                              : 1;
     if (c.is_gradient) {
         with.divide_gradient((x.on_tensor_cores ? MMA_THREADS : FMA_GRADIENT_THREADS) / 2);
     } else if (x.on_tensor_cores) {

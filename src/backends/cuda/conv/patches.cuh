@@ -1,7 +1,7 @@
 // The plan of the patch kernels, which serve depthwise layers and narrow groups.
 //
-// A thread block has a slice of whole groups, whose channels fill at most 128 bytes, and works
-// through tiles of the output. It holds a tile in shared memory beside its patch, which is all the
+// A thread block has a slice of whole groups, whose channels fill at most 128 bytes, and one or
+// more tiles of the output. It holds a tile in shared memory beside its patch, which is all the
 // input that the tile's windows cover. So an input is read about once, and in any layout.
 #pragma once
 
@@ -58,7 +58,7 @@ bool describe_box(char *data, int bytes, int64_t channels, int64_t channel_strid
 // Taps are used in order: by phase, and then along the width first.
 struct patch_phase {
     divisor across, down;
-    int lines, taps, taps_before, first_tap;
+    int depth, lines, taps, taps_before, first_tap;
     int x_offset, y_offset; // in bytes, from its cell's place in the patch and in the tile
 };
 
@@ -103,7 +103,7 @@ struct patch_plan {
     int64_t fragment_bytes; // of scratch, for the filter as the Tensor Cores read it
 };
 
-// A row of weights in shared memory ends in the offset of its inputs.
+// A row of weights in shared memory is padded, so that a warp can write down a column.
 __host__ __device__ constexpr int weight_pitch(int bytes) { return 4 * 33 * (4 / bytes); }
 
 // Returns the first step of a slice's input channels that a band of its `outputs` depends on, and

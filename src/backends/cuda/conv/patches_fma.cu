@@ -46,39 +46,49 @@ template <class T> DEVICE int inputs_of(const patches &p, int word) {
     return 4 * word * p.cg.by;
 }
 
-// Adds a span of each of so many lines of taps. `row` is where the first one's weights are, and
-// `own` is where the thread's are in a row.
+// Adds a span of each line of a phase's taps. `w` is where the first one's weights are.
 template <class T, int SPAN, int STRIDE>
-DEVICE void add_spans(const patches &p, int x, int row, int own, int lines, int line_pitch,
+DEVICE void add_spans(const patches &p, const patch_phase &phase, int x, int w,
                       float (&sum)[RUN][IN_WORD<T>]) {
     constexpr int E = IN_WORD<T>, PITCH = weight_pitch(sizeof(T));
+    const int channels = E == 1 ? p.cg.by : 1, depth = phase.depth;
     ROLLED
-    for (; lines > 0; lines--, row += line_pitch) {
-        float weights[SPAN][E];
-        const int offset = shared_at<int>(row + PITCH - 4);
-        UNROLL
-        for (int i = 0; i < SPAN; i++)
-            read_channels<float>(row + own + i * PITCH, weights[i]);
-        for_each_product<T, SPAN, STRIDE>(
-            p, x + offset, 1, [&](int i, int tap, const float(&v)[E]) {
+    for (int deep = 0; deep < depth; deep++) {
+        int x_line = x + deep * p.tap_offset[DEPTH_AXIS];
+        int w_line = w + deep * p.tap_step[DEPTH_AXIS] * PITCH;
+        ROLLED
+        for (int down = 0; down < static_cast<int>(phase.down.by); down++) {
+            ROLLED
+            for (int channel = 0; channel < channels; channel++) {
+                float weights[SPAN][E];
                 UNROLL
-                for (int j = 0; j < E; j++)
-                    sum[i][j] = fmaf(v[j], weights[tap][j], sum[i][j]);
-            });
+                for (int i = 0; i < SPAN; i++)
+                    read_channels<float>(
+                        w_line + (channel * p.taps.by + i * p.tap_step[WIDTH]) * PITCH, weights[i]);
+                for_each_product<T, SPAN, STRIDE>(
+                    p, x_line + 4 * channel, 1, [&](int i, int tap, const float(&v)[E]) {
+                        UNROLL
+                        for (int j = 0; j < E; j++)
+                            sum[i][j] = fmaf(v[j], weights[tap][j], sum[i][j]);
+                    });
+            }
+            x_line += p.tap_offset[HEIGHT];
+            w_line += p.tap_step[HEIGHT] * PITCH;
+        }
     }
 }
 
 // Adds the longest span that has code and at most `taps` taps, and returns its length.
 template <class T, class... Arguments>
 DEVICE int add_longest_span(int taps, int stride, Arguments &&...arguments) {
-    if (stride == 1 && taps == 3)
-        return add_spans<T, 3, 1>(arguments...), 3;
     if (stride == 1 && taps >= 7)
         return add_spans<T, 7, 1>(arguments...), 7;
     if (stride == 1 && taps >= 5)
         return add_spans<T, 5, 1>(arguments...), 5;
     if (stride == 1 && taps == 4)
         return add_spans<T, 4, 1>(arguments...), 4;
+    if (stride == 1 && taps == 3)
+        return add_spans<T, 3, 1>(arguments...), 3;
     if (stride == 1 && taps == 2)
         return add_spans<T, 2, 1>(arguments...), 2;
     if (stride == 2 && taps >= 7)
@@ -90,81 +100,77 @@ DEVICE int add_longest_span(int taps, int stride, Arguments &&...arguments) {
     return add_spans<T, 1, 0>(arguments...), 1;
 }
 
-// Widens the slice's filter into rows: for each line of taps and each input channel, that line's
-// taps. Adjacent lanes take adjacent taps, as a depthwise filter has them.
+// Widens the slice's filter into rows, one for each input channel and tap. Adjacent threads take
+// adjacent taps, as a depthwise filter has them.
 template <class T> DEVICE void load_weights(const patches &p, int slice) {
-    constexpr int PITCH = weight_pitch(sizeof(T)), AT_ONCE = 8;
-    const int outputs = outputs_in(p, slice), warps = blockDim.x / 32;
+    constexpr int AT_ONCE = 4;
+    const int count = outputs_in(p, slice) * p.cg.by * p.taps.by;
     ROLLED
-    for (int entry = threadIdx.x % 32; entry < static_cast<int>(p.cg.by * p.taps.by); entry += 32) {
-        int input = entry;
-        const used_tap tap(p, p.taps.take(input));
-        if (tap.number < 0)
-            continue;
-        const patch_phase &phase = p.phase[tap.phase];
-        const int row =
-            p.weights_at + PITCH * (phase.taps_before * p.cg.by +
-                                    (tap.line * p.cg.by + input) * phase.across.by + tap.across);
-        const char *from = p.w.data + input * p.w.row + tap.number * p.w.batch[1];
-        if (threadIdx.x < 32)
-            shared_at<int>(row + PITCH - 4) = tap.offset + 4 * input;
-        ROLLED
-        for (int first = threadIdx.x / 32; first < outputs; first += AT_ONCE * warps) {
-            T weights[AT_ONCE];
-            UNROLL
-            for (int i = 0; i < AT_ONCE; i++) {
-                int group = slice * p.y.in_slice + min(first + i * warps, outputs - 1);
-                const int column = sizeof(T) == 2 ? 0 : p.kg.take(group);
-                weights[i] =
-                    *reinterpret_cast<const T *>(from + column * p.w.column + group * p.w.batch[0]);
-            }
-            UNROLL
-            for (int i = 0; i < AT_ONCE; i++)
-                if (const float weight = value_of<float>(weights[i]); first + i * warps < outputs)
-                    shared_at<float>(row + 4 * (first + i * warps)) =
-                        sizeof(T) == 4 && p.rounds ? to_tf32(weight) : weight;
+    for (int first = threadIdx.x; first < count; first += AT_ONCE * blockDim.x) {
+        T weights[AT_ONCE];
+        int places[AT_ONCE];
+        UNROLL
+        for (int i = 0; i < AT_ONCE; i++) {
+            int output = min(first + i * blockDim.x, count - 1);
+            const int tap = p.taps.take(output), input = sizeof(T) == 2 ? 0 : p.cg.take(output);
+            int group = slice * p.y.in_slice + output;
+            const int in_group = sizeof(T) == 2 ? 0 : p.kg.take(group);
+            weights[i] = *reinterpret_cast<const T *>(
+                p.w.data + offset_of(p.w, {input, in_group, {group, tap}}));
+            places[i] = (input * p.taps.by + tap) * weight_pitch(sizeof(T)) + 4 * output;
+        }
+        UNROLL
+        for (int i = 0; i < AT_ONCE; i++) {
+            const float weight = value_of<float>(weights[i]);
+            *reinterpret_cast<float *>(patch_memory + p.weights_at + places[i]) =
+                sizeof(T) == 4 && p.rounds ? to_tf32(weight) : weight;
         }
     }
 }
 
 template <class T>
-__global__ __launch_bounds__(FMA_THREADS / 2,
-                             2) void forward_kernel(const __grid_constant__ patches p,
+__global__ __launch_bounds__(FMA_THREADS / 4,
+                             4) void forward_kernel(const __grid_constant__ patches p,
                                                     const __grid_constant__ patch_epilogue e) {
-    constexpr int E = IN_WORD<T>, PITCH = weight_pitch(sizeof(T));
-    int part = blockIdx.x;
-    const int slice = p.slices.take(part);
+    constexpr int E = IN_WORD<T>;
+    int number = blockIdx.x;
+    const int slice = p.slices.take(number);
+    const tile_place tile(p.tiles, slice, number);
     const unsigned words = div_up(outputs_in(p, slice), E);
     const int word = threadIdx.x % words, team = threadIdx.x / words, teams = blockDim.x / words;
-    const int stride = stride_of(p), inputs = inputs_of<T>(p, word), cg = E == 1 ? p.cg.by : 1;
+    await_inputs();
+    ROLLED
+    for (int i = 0; i < (e.term.data ? 2 : 1); i++)
+        load_box<T>(i ? e.term_box : p.x, tile, i ? p.y_at : 0);
     float bias[E];
-    const auto prepare = [&] {
-        load_biases(p, e, slice * p.y.in_slice + word * E, bias);
-        load_weights<T>(p, slice);
-    };
-    convolve_tiles<T, RUN>(p, e, slice, part, prepare, [&](int buffer) {
+    load_biases(p, e, slice * p.y.in_slice + word * E, bias);
+    load_weights<T>(p, slice);
+    await_boxes();
+    round_to_tf32<T>(p, 0, p.x.pixels);
+    const int stride = stride_of(p), inputs = inputs_of<T>(p, word);
+    ROLLED
+    for (int run = team; run < p.cell_count && team < teams; run += teams) {
+        const int2 at = find_places<RUN>(p, run);
         ROLLED
         for (int index = 0; index < p.phases; index++) {
             const patch_phase &phase = p.phase[index];
-            const int across = phase.across.by,
-                      rows = p.weights_at + phase.taps_before * cg * PITCH;
+            const int across = phase.across.by;
+            float sum[RUN][E] = {};
             ROLLED
-            for (int run = team < teams ? team : p.cell_count; run < p.cell_count; run += teams) {
-                const int2 at = cell_at(p, run);
-                float sum[RUN][E] = {};
-                int tap = 0;
-                ROLLED
-                do
-                    tap += add_longest_span<T>(across - tap, stride, p, at.x + buffer + inputs,
-                                               rows + tap * PITCH, 4 * E * word, phase.lines * cg,
-                                               across * PITCH, sum);
-                while (tap < across);
-                finish<T>(e, bias, sum, [&](int i) {
-                    return at.y + phase.y_offset + i * p.y_step[WIDTH] + 4 * word;
-                });
-            }
+            for (int tap = 0; tap < across;)
+                tap += add_longest_span<T>(
+                    across - tap, stride, p, phase,
+                    at.x + phase.x_offset + tap * p.tap_offset[WIDTH] + inputs,
+                    p.weights_at + 4 * E * word +
+                        (phase.first_tap + tap * p.tap_step[WIDTH]) * weight_pitch(sizeof(T)),
+                    sum);
+            finish<T>(e, bias, sum, [&](int i) {
+                return at.y + phase.y_offset + i * p.y_step[WIDTH] + 4 * word;
+            });
         }
-    });
+    }
+    __syncthreads();
+    store_box<T>(p.y, tile, p.y_at);
 }
 
 // Adds a team's runs of a tile to a span of weights. `x` and `y` are the thread's own offsets.

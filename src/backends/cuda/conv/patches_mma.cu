@@ -166,7 +166,7 @@ __launch_bounds__(MMA_THREADS) void forward_kernel(const __grid_constant__ patch
             shared_at<int>(p.taps_at + 4 * order) = used_tap(p, order).offset;
         load_biases(p, e, slice * p.y.in_slice + BAND * band + threadIdx.x % 32 / 4 * 2, bias);
     };
-    convolve_tiles<T, 1>(p, e, slice, part, prepare, [&](int buffer) {
+    convolve_tiles<T>(p, e, slice, part, prepare, [&](int buffer) {
         ROLLED
         for (int first = team * WARP_CELLS; first < p.cell_count && team < teams;
              first += teams * WARP_CELLS)
