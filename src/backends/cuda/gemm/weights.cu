@@ -14,7 +14,7 @@ namespace {
 constexpr int MOST_MMA_ROWS = 8, MOST_MMA_ROWS_FOR_BYTES = 4;
 // Over this many, a pass that widens the weights is repaid by the dense kernel. Both are from an
 // H200, and the second is with wgmma disabled.
-constexpr int MOST_FUSED_ROWS = 512, MOST_FUSED_ROWS_WITHOUT_WGMMA = 96;
+constexpr int MOST_FUSED_ROWS = 512, MOST_FUSED_ROWS_WITHOUT_WGMMA = 256;
 // A panel of widened weights is whole tiles of the dense kernels.
 constexpr int PANEL_UNIT = 256;
 

@@ -45,7 +45,9 @@ double microseconds(const gpu &on, const weights_product &p, const wgmma_sharing
     const double decoding =
         (by_chunks ? DECODING_BY_CHUNKS : DECODING) + DECODING_A_BIT * (bits_in(p.w.kind) - 4);
     const double multiplying = MULTIPLYING_A_ROW * t.rows;
-    const double chunk = std::max(in_sm * t.groups * (decoding + multiplying),
+    // Clusters of small blocks do not spread evenly, but fill some SMs.
+    const double busiest = t.parts > 1 && in_sm > 2 ? std::max<double>(in_sm, t.resident) : in_sm;
+    const double chunk = std::max(busiest * t.groups * (decoding + multiplying),
                                   waves * (SLOWER_ALONE * decoding + multiplying));
     return div_up(div_up(p.w.k, CHUNK), t.parts) * chunk +
            waves * (STARTING + WRITING_A_ROW * rows) +
