@@ -22,10 +22,13 @@ extern "C" {
  *   f32, tf32, bf16, f16   f32, tf32, bf16, f16   f32            those four, s8 or u8
  *   f32, tf32, bf16, f16   s8, u8, s4, u4         f32            the same
  *   s8, u8                 s8, u8                 s32, exact     the same, or s32 if unscaled
+ *   e4m3, e5m2             those or the floats    f32            f32, tf32, bf16, f16, s8 or u8
+ *   f32, tf32, bf16, f16   e4m3, e5m2             f32            the same
  *
- * The scales and zero points of `a` and `b` do not vary along k, except that a `b` with a float `a`
- * may have groups along k. An integer product is refused if its k could overflow s32: above 131071
- * for s8 x s8, 65793 if one factor is u8 or has zero points, and 33025 if both are or have.
+ * The scales and zero points of `a` and `b` do not vary along k, except that an FP8 factor, or a
+ * `b` with a float `a`, may have groups along k. Hopper's FP8 instructions add with fewer bits than
+ * f32, as docs/precision.md says. An integer product is refused if its k could overflow s32: above
+ * 131071 for s8 x s8, 65793 if one factor is u8 or has zero points, and 33025 if both are or have.
  *
  * `out` may not share an element with `a`, with `b` or with itself. Disjoint blocks or interleaved
  * columns of one array are fine. `context`, `epilogue` and `options` may be NULL. */

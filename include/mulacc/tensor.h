@@ -32,6 +32,11 @@ enum {
 
     MULACC_S64 = 13, /* only for indices */
 
+    /* FP8, only for conversions and the factors of matrix products. E4M3 reaches 448 and has no
+     * infinities, and E5M2 reaches 57344. They are also known as float8_e4m3fn and float8_e5m2. */
+    MULACC_E4M3 = 14,
+    MULACC_E5M2 = 15,
+
     MULACC_PACKED = 64 /* only in the tensor that mulacc_packed_tensor returns */
 };
 
@@ -55,7 +60,8 @@ typedef struct mulacc_tensor {
     int64_t stride[MULACC_MAX_RANK];
 } mulacc_tensor;
 
-/* For integer tensors. The value of an element q is scale * (q - zero), or scale * table[q].
+/* For integer and FP8 tensors. The value of an element q is scale * (q - zero), or scale *
+ * table[q]. FP8 takes only scales.
  *
  * `scale` and `zero` broadcast against the tensor as NumPy's arrays do, so their shapes say whether
  * they are per tensor, per row or per column. With groups, each of their entries along `group_axis`

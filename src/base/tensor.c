@@ -90,13 +90,24 @@ static mulacc_status check_any(const char *name, const mulacc_tensor *t, struct 
     return find_span(operand);
 }
 
-mulacc_status mla_check_tensor(const char *name, const mulacc_tensor *t, struct operand *operand) {
+mulacc_status mla_check_tensor_or_fp8(const char *name, const mulacc_tensor *t,
+                                      struct operand *operand) {
     TRY(check_any(name, t, operand));
     if (is_complex(t->type))
         return FAIL(MULACC_ERROR_TYPE, "%s is %s, but this operator takes no complex numbers", name,
                     type_name(t->type));
     if (t->type == MULACC_S64)
         return FAIL(MULACC_ERROR_TYPE, "%s is s64, which only indices may be", name);
+    return MULACC_OK;
+}
+
+mulacc_status mla_check_tensor(const char *name, const mulacc_tensor *t, struct operand *operand) {
+    TRY(mla_check_tensor_or_fp8(name, t, operand));
+    if (is_fp8(t->type))
+        return FAIL(MULACC_ERROR_TYPE,
+                    "%s is %s, but FP8 serves only in conversions and as a plain matrix product's "
+                    "a or b",
+                    name, type_name(t->type));
     return MULACC_OK;
 }
 

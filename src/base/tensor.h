@@ -13,10 +13,14 @@ struct operand {
     uintptr_t begin, end; /* the bytes that its elements span; equal if it has none */
 };
 
-/* Checks all that can be said of one tensor alone, which is not complex or s64. Offsets in bytes
- * then fit in 62 bits. */
+/* Checks all that can be said of one tensor alone, which is not complex, s64 or FP8. Offsets in
+ * bytes then fit in 62 bits. */
 mulacc_status mla_check_tensor(const char *name, const mulacc_tensor *tensor,
                                struct operand *operand);
+
+/* The same for a tensor that may also be FP8. */
+mulacc_status mla_check_tensor_or_fp8(const char *name, const mulacc_tensor *tensor,
+                                      struct operand *operand);
 
 /* The same for a tensor that must be f32 or f64, or complex. */
 mulacc_status mla_check_real_or_complex(const char *name, const mulacc_tensor *tensor,

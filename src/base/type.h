@@ -23,7 +23,8 @@ static inline const struct type_descriptor *type_descriptor(mulacc_type type) {
         [MULACC_CF32] = {"cf32", 64, false, 0},   [MULACC_S64] = {"s64", 64, false, 0},
         [MULACC_S32] = {"s32", 32, true, 0},      [MULACC_S8] = {"s8", 8, true, 0},
         [MULACC_U8] = {"u8", 8, true, MULACC_S8}, [MULACC_S4] = {"s4", 4, true, 0},
-        [MULACC_U4] = {"u4", 4, true, MULACC_S4}};
+        [MULACC_U4] = {"u4", 4, true, MULACC_S4}, [MULACC_E4M3] = {"e4m3", 8, false, 0},
+        [MULACC_E5M2] = {"e5m2", 8, false, 0}};
     return &types[type > 0 && type < COUNT(types) ? type : 0];
 }
 
@@ -81,8 +82,15 @@ static inline bool is_short_float(mulacc_type type) {
 
 static inline bool is_byte(mulacc_type type) { return type == MULACC_S8 || type == MULACC_U8; }
 
+static inline bool is_fp8(mulacc_type type) { return type == MULACC_E4M3 || type == MULACC_E5M2; }
+
+/* The largest finite value of an FP8 type. */
+static inline float highest_fp8(mulacc_type type) { return type == MULACC_E4M3 ? 448 : 57344; }
+
 /* s64 does not count, since it serves only as an index. */
 static inline bool is_integer(mulacc_type type) { return type_descriptor(type)->is_code; }
+
+static inline bool takes_scales(mulacc_type type) { return is_integer(type) || is_fp8(type); }
 
 static inline bool is_unsigned(mulacc_type type) { return type_descriptor(type)->as_signed; }
 

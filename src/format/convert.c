@@ -130,7 +130,8 @@ mulacc_status mla_refuse_not_finite(const struct quantised *in) {
 
 static mulacc_status check_side(const char *const names[NAMES], const mulacc_tensor *t,
                                 struct quantised *quantised) {
-    TRY(mla_check_quantised(names, t, quantised));
+    TRY(mla_check_tensor_or_fp8(names[CODES], t, &quantised->part[CODES]));
+    TRY(mla_check_quantization(names, quantised));
     if (quantised->part[CODES].tensor->type == MULACC_S32)
         return FAIL(MULACC_ERROR_TYPE, "%s.type is s32, which cannot be converted", names[CODES]);
     return MULACC_OK;

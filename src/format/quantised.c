@@ -62,7 +62,7 @@ mulacc_status mla_check_quantization(const char *const names[NAMES], struct quan
     quantised->table = NULL;
     if (!t || !t->quantization)
         return MULACC_OK;
-    if (!is_integer(t->type))
+    if (!takes_scales(t->type))
         return FAIL(MULACC_ERROR_TYPE, "%s.quantization is set, which %s does not take",
                     names[CODES], type_name(t->type));
     mulacc_quantization q = MULACC_QUANTIZATION_INIT;
@@ -71,6 +71,9 @@ mulacc_status mla_check_quantization(const char *const names[NAMES], struct quan
     TRY(read_groups(names[CODES], &q, t->rank, quantised));
     if ((quantised->table = q.table) && q.zero)
         return FAIL(MULACC_ERROR_ARGUMENT, "%s has both a table and zero points", names[PARTS]);
+    if (q.zero && is_fp8(t->type))
+        return FAIL(MULACC_ERROR_TYPE, "%s has zero points, which %s does not take", names[PARTS],
+                    type_name(t->type));
     if (q.scale)
         TRY(check_part(names[SCALE], q.scale, SCALE, quantised));
     return q.zero ? check_part(names[ZERO], q.zero, ZERO, quantised) : MULACC_OK;

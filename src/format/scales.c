@@ -54,6 +54,8 @@ static char *element(const mulacc_tensor *t, int64_t i) {
  * and else from 0 to the highest code, or to the largest magnitude in the table. */
 static double reach_of(const struct quantised *quantized) {
     const mulacc_type type = quantized->part[CODES].tensor->type;
+    if (is_fp8(type))
+        return highest_fp8(type);
     if (!quantized->table)
         return highest_code(type) - (quantized->part[ZERO].tensor ? lowest_code(type) : 0);
     float reach = 0;
@@ -165,9 +167,11 @@ mulacc_status mulacc_choose_scales(const mulacc_context *context, const mulacc_t
     mulacc_tensor shape = *quantized;
     shape.data = &shape;
     memset(shape.stride, 0, sizeof shape.stride);
-    TRY(mla_check_quantised(names[1], &shape, &to));
-    if (!is_integer(shape.type) || type_bits(shape.type) > 8)
-        return FAIL(MULACC_ERROR_TYPE, "quantized.type is %s; it must be s8, u8, s4 or u4",
+    TRY(mla_check_tensor_or_fp8(names[1][CODES], &shape, &to.part[CODES]));
+    TRY(mla_check_quantization(names[1], &to));
+    if (!takes_scales(shape.type) || type_bits(shape.type) > 8)
+        return FAIL(MULACC_ERROR_TYPE,
+                    "quantized.type is %s; it must be s8, u8, s4, u4, e4m3 or e5m2",
                     type_name(shape.type));
     if (shape.rank != in->rank || !same_shape(in, &shape))
         return FAIL(MULACC_ERROR_ARGUMENT, "x has the shape %s, but quantized has the shape %s",

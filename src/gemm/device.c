@@ -69,6 +69,7 @@ static void describe(const struct gemm_problem *p, uint32_t flags, int axes,
         flags & MULACC_SPLIT_TF32 && p->type_of[A] == MULACC_F32 && p->type_of[B] == MULACC_F32;
     product->quantization =
         (struct device_quantization){.group_shift = p->group_shift, .has_table = p->k && p->table};
+    product->a_group_shift = (int8_t)(has_fp8(p) ? p->a_group_shift : ONE_GROUP);
     if (product->quantization.has_table)
         memcpy(product->quantization.table, p->table, sizeof product->quantization.table);
     for (int i = 0; i < VIEWS; i++)

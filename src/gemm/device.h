@@ -32,6 +32,7 @@ struct device_product {
     bool conjugates[2]; /* A and B, if they are complex */
     bool gated, reproducible, rounds_to_tf32, splits_tf32;
     bool is_packed; /* `b` is then complete before any kernel that is still running was started. */
+    int8_t a_group_shift; /* Column l of an FP8 `a` has the scales of column l >> this. */
 };
 
 /* The operands by number. Those from DEVICE_OUT on belong to the epilogue. */

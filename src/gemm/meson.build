@@ -5,6 +5,7 @@ core_sources += gemm_table + files(
   'device_packed.c',
   'grouped_api.c',
   'methods/complex.c',
+  'methods/fp8.c',
   'methods/grouped.c',
   'methods/methods.c',
   'methods/strassen.c',

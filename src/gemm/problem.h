@@ -46,6 +46,7 @@ struct gemm_problem {
     /* An operand from OUT on has another type than the accumulators, or there are scales. */
     bool mixed_epilogue;
     bool rounds_to_tf32, quantizes_a; /* the call's flags, where they apply */
+    int8_t a_group_shift;             /* It is set only if A or B is FP8. */
     int group_shift;                  /* of B along k */
     const float *table;               /* B's */
 
@@ -64,6 +65,10 @@ static inline struct epilogue_call epilogue_call_of(const struct gemm_problem *p
 /* Whether B's elements are narrower than 32 bits, so that its micro-panels hold words. */
 static inline bool has_low_precision_b(const struct gemm_problem *p) {
     return type_bits(p->type_of[B]) < 32;
+}
+
+static inline bool has_fp8(const struct gemm_problem *p) {
+    return is_fp8(p->type_of[A]) || is_fp8(p->type_of[B]);
 }
 
 /* A block of an operand of any type. */

@@ -21,8 +21,10 @@ mulacc_status mla_refuse_pair(const struct quantised *operand, const struct gemm
 mulacc_status mla_gemm_check_along_k(const struct quantised *operand, int k_from_end, bool groups) {
     const char *name = operand->part[CODES].name;
     if (operand->group_shift && !groups)
-        return FAIL(MULACC_ERROR_UNSUPPORTED,
-                    "%s has groups, which only an integer b with a float a may have", name);
+        return FAIL(
+            MULACC_ERROR_UNSUPPORTED,
+            "%s has groups, which only an integer b with a float a, or an FP8 factor, may have",
+            name);
     if (operand->group_shift && operand->group_from_end != k_from_end)
         return FAIL(
             MULACC_ERROR_UNSUPPORTED,
@@ -94,11 +96,14 @@ static mulacc_status check_integer_epilogue(const struct quantised *operand,
 static mulacc_status check_factors(const struct quantised *operand, uint32_t flags,
                                    struct gemm_problem *p) {
     const mulacc_type a = p->type_of[A], b = p->type_of[B];
-    TRY(mla_gemm_check_along_k(&operand[A], 0, false));
+    TRY(mla_gemm_check_along_k(&operand[A], 0, is_fp8(a)));
     TRY(mla_gemm_check_along_k(&operand[B], 1, true));
     if (operand[B].group_shift)
         p->group_shift = operand[B].group_shift;
+    p->a_group_shift = (int8_t)(operand[A].group_shift ? operand[A].group_shift : ONE_GROUP);
     p->table = operand[B].table;
+    if (has_fp8(p) && (is_integer(a) || is_integer(b)))
+        return mla_refuse_pair(operand, p, A, B, "FP8 goes only with FP8 or a float type");
     if (p->packed && has_low_precision_b(p)) {
         p->group_shift = p->packed->micropanels.group_shift;
         p->table = p->packed->micropanels.table;

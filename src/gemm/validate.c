@@ -10,15 +10,11 @@
 static int64_t rows_of(const mulacc_tensor *t) { return t->size[t->rank - 2]; }
 static int64_t columns_of(const mulacc_tensor *t) { return t->size[t->rank - 1]; }
 
-static mulacc_status check_operand(const char *name, const mulacc_tensor *t,
-                                   struct operand *operand) {
-    return (t && is_complex(t->type) ? mla_check_real_or_complex : mla_check_tensor)(name, t,
-                                                                                     operand);
-}
-
-static mulacc_status check_matrix(const char *name, const mulacc_tensor *t,
+static mulacc_status check_matrix(const char *name, const mulacc_tensor *t, bool takes_fp8,
                                   struct operand *operand) {
-    TRY(check_operand(name, t, operand));
+    TRY((t && is_complex(t->type) ? mla_check_real_or_complex
+         : takes_fp8              ? mla_check_tensor_or_fp8
+                                  : mla_check_tensor)(name, t, operand));
     if (operand->tensor->rank < 2)
         return FAIL(MULACC_ERROR_ARGUMENT, "%s.rank is %d; a product's operands need 2 or more",
                     name, operand->tensor->rank);
@@ -157,8 +153,11 @@ static mulacc_status check_operands(const mulacc_context *context, const mulacc_
                                     struct gemm_problem *problem) {
     struct operand *left = operand[A].part, *right = operand[B].part, *result = operand[OUT].part;
     problem->packed = NULL;
-    TRY(check_matrix("a", a, left));
+    const bool takes_fp8 = !rules.any_rows; /* A grouped product does not. */
+    TRY(check_matrix("a", a, takes_fp8, left));
     if (b && b->type == MULACC_PACKED) {
+        if (is_fp8(a->type))
+            return FAIL(MULACC_ERROR_TYPE, "a is %s, so b may not be packed", type_name(a->type));
         TRY(check_packed(context, b));
         b = context->backend ? mla_device_matrix(b->data) : b;
     }
@@ -166,9 +165,9 @@ static mulacc_status check_operands(const mulacc_context *context, const mulacc_
         problem->packed = b->data;
         *right = (struct operand){"b", b, 0, 0};
     } else {
-        TRY(check_matrix("b", b, right));
+        TRY(check_matrix("b", b, takes_fp8, right));
     }
-    TRY(check_matrix("out", out, result));
+    TRY(check_matrix("out", out, false, result));
     TRY(check_shapes(left, right, result, rules));
     TRY(mla_check_self_overlap(result));
     TRY(mla_check_disjoint(result, left));

@@ -127,6 +127,14 @@ static void grouped(void) {
     QUERY(mulacc_packed_destroy_on, packed, NULL);
 }
 
+/* Packing and grouped products do not take these. */
+static struct types fp8_types(void) {
+    const int floats = pick(4); /* which factor is, if either */
+    return (struct types){floats == 0 ? any_float() : any_fp8(),
+                          floats == 1 ? any_float() : any_fp8(),
+                          one_in(4) ? any_byte() : any_float()};
+}
+
 void fuzz_gemm(void) {
     start_calls(~0U);
     if (one_in(5)) {
@@ -137,13 +145,14 @@ void fuzz_gemm(void) {
         pack_and_export_blocks();
         return;
     }
-    const struct types types = any_types(PRODUCT);
+    const bool uses_fp8 = one_in(8);
+    const struct types types = uses_fp8 ? fp8_types() : any_types(PRODUCT);
     const struct shape sizes = any_shape(3, 3), batch = any_shape(0, one_in(3) ? 6 : 0);
     const int64_t more = one_in(16) ? ONE_OF(int, 16, 64, 2048) : 0; /* to reach other methods */
     const bool gated = one_in(5);
     const int64_t m = sizes.size[0] + more, n = (sizes.size[1] + more) * (1 + gated),
                   k = sizes.size[2] + more;
-    const bool packs = one_in(3);
+    const bool packs = uses_fp8 ? perturbs() : one_in(3);
     mulacc_packed *packed = packs ? pack(types, k, n) : NULL;
     if (packs && one_in(5)) {
         export_weights(packed);
@@ -152,7 +161,8 @@ void fuzz_gemm(void) {
     } else {
         const struct shape left = with_last_two(part_of(batch, 0), m, k);
         const struct shape right = with_last_two(part_of(batch, 0), k, n);
-        const mulacc_tensor *a = factor(types.a, types.out, left, ~(1U << (left.rank - 1)), -1);
+        const mulacc_tensor *a = factor(types.a, types.out, left, ~(1U << (left.rank - 1)),
+                                        is_fp8(types.a) ? left.rank - 1 : -1);
         const mulacc_tensor *b = packed
                                      ? mulacc_packed_tensor(packed)
                                      : factor(types.b, types.out, right, ~(1U << (right.rank - 2)),

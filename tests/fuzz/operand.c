@@ -77,7 +77,7 @@ static void deform(mulacc_tensor *t) {
     const int axis = pick((int)max64(t->rank, 1));
     switch (pick(8)) {
     case 0:
-        t->type = ONE_OF(int32_t, pick(15), pick(15), (int32_t)odd_integer(0), MULACC_PACKED);
+        t->type = ONE_OF(int32_t, pick(17), pick(17), (int32_t)odd_integer(0), MULACC_PACKED);
         break;
     case 1:
         t->rank = ONE_OF(int32_t, pick(10), t->rank - 1, (int32_t)odd_integer(t->rank));
@@ -211,7 +211,7 @@ const float *any_table(mulacc_type type) {
 
 void quantize(mulacc_tensor *t, enum role role, struct shape shape, unsigned varying,
               int group_axis) {
-    if (!t || !is_integer(t->type) || one_in(4))
+    if (!t || !takes_scales(t->type) || one_in(4))
         return;
     mulacc_quantization q = MULACC_QUANTIZATION_INIT;
     if (group_axis >= 0 && one_in(2)) {
@@ -227,7 +227,7 @@ void quantize(mulacc_tensor *t, enum role role, struct shape shape, unsigned var
     const struct shape entries = part_of(shape, 0);
     q.table = any_table(t->type);
     q.scale = one_in(8) ? NULL : operand(role, MULACC_F32, entries, 1, 9);
-    if (q.table ? perturbs() : one_in(2))
+    if (q.table || is_fp8(t->type) ? perturbs() : one_in(2))
         q.zero = operand(role, ONE_OF(mulacc_type, MULACC_S8, MULACC_U8, MULACC_S32),
                          role == OUTPUT || one_in(2) ? entries : part_of(shape, 0), 0, 7);
     t->quantization = sized(&q, false);

@@ -14,6 +14,8 @@ static inline mulacc_type any_code(void) {
     return one_in(2) ? any_byte() : ONE_OF(mulacc_type, MULACC_S4, MULACC_U4);
 }
 
+static inline mulacc_type any_fp8(void) { return ONE_OF(mulacc_type, MULACC_E4M3, MULACC_E5M2); }
+
 struct types {
     mulacc_type a, b, out;
 };

@@ -6,6 +6,7 @@ api_tests += {
     'edge_cases.c',
     'epilogue.c',
     'export.c',
+    'fp8.c',
     'gated_and_grouped.c',
     'low_precision.c',
     'low_precision_refused.c',

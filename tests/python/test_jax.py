@@ -35,4 +35,4 @@ def test_a_jax_array_is_not_written():
 
 def test_a_type_that_mulacc_lacks():
     with pytest.raises(TypeError, match=r"^x .*(lacks|DLPack)"):
-        nn.exp(in_jax(np.zeros(3, ml_dtypes.float8_e4m3fn)))
+        nn.exp(in_jax(np.zeros(3, ml_dtypes.float8_e4m3fnuz)))

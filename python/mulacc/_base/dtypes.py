@@ -15,6 +15,8 @@ FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 FLOAT16: DType = np.dtype(np.float16)
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+E4M3: DType = np.dtype(ml_dtypes.float8_e4m3fn)
+E5M2: DType = np.dtype(ml_dtypes.float8_e5m2)
 COMPLEX64: DType = np.dtype(np.complex64)
 COMPLEX128: DType = np.dtype(np.complex128)
 INT8: DType = np.dtype(np.int8)
@@ -27,11 +29,13 @@ UINT4: DType = np.dtype(ml_dtypes.uint4)
 # The types whose arrays the library reads as they lie. ml_dtypes gives each 4-bit element a byte.
 FLOATS = {FLOAT32: abi.F32, FLOAT64: abi.F64, FLOAT16: abi.F16, BFLOAT16: abi.BF16}
 BYTES = {INT8: abi.S8, UINT8: abi.U8}
+FP8 = {E4M3: abi.E4M3, E5M2: abi.E5M2}  # Only conversions and matrix products take these.
 NARROW_FLOATS = (FLOAT32, BFLOAT16, FLOAT16)
 INDICES = (INT32, INT64)
 OPERAND_TYPES = FLOATS | BYTES
+CAST_TYPES = FLOATS | FP8
 TYPE_CODES = OPERAND_TYPES | {INT32: abi.S32}
-ANY_CODES = TYPE_CODES | {COMPLEX64: abi.CF32, COMPLEX128: abi.CF64, INT64: abi.S64}
+ANY_CODES = TYPE_CODES | FP8 | {COMPLEX64: abi.CF32, COMPLEX128: abi.CF64, INT64: abi.S64}
 
 # NumPy would take "f16" for a float of 16 bytes.
 _NAMES = {
@@ -39,6 +43,8 @@ _NAMES = {
     "f32": FLOAT32,
     "f16": FLOAT16,
     "bf16": BFLOAT16,
+    "e4m3": E4M3,
+    "e5m2": E5M2,
     "s32": INT32,
     "s8": INT8,
     "u8": UINT8,
@@ -56,8 +62,8 @@ class Format(NamedTuple):
 
     @property
     def is_integer(self) -> bool:
-        """Whether the elements are codes."""
-        return self.dtype not in FLOATS
+        """Whether the elements are integer codes."""
+        return self.dtype not in CAST_TYPES
 
     @property
     def is_sub_byte(self) -> bool:
@@ -67,7 +73,7 @@ class Format(NamedTuple):
     @property
     def is_quantization_target(self) -> bool:
         """Whether floats can be quantised to it."""
-        return self.carrier in (INT8, UINT8)
+        return self.carrier in (INT8, UINT8, *FP8)
 
     @property
     def with_table(self) -> "Format":
@@ -75,7 +81,7 @@ class Format(NamedTuple):
         return _FORMATS[UINT4] if self.is_sub_byte else self
 
 
-_FORMATS = {dtype: Format(code, dtype, dtype) for dtype, code in TYPE_CODES.items()} | {
+_FORMATS = {dtype: Format(code, dtype, dtype) for dtype, code in (TYPE_CODES | FP8).items()} | {
     INT4: Format(abi.S4, INT4, INT8),
     UINT4: Format(abi.U4, UINT4, UINT8),
 }
@@ -92,6 +98,14 @@ def as_dtype(dtype: DTypeLike) -> DType:
 def is_tf32(dtype: object) -> bool:
     """Whether it names TF32, which NumPy lacks and a float32 array holds."""
     return isinstance(dtype, str) and dtype.lower() == "tf32"
+
+
+def names_fp8(dtype: DTypeLike) -> bool:
+    """Whether it names an FP8 element type."""
+    try:
+        return as_dtype(dtype) in FP8
+    except (TypeError, ValueError):
+        return False
 
 
 def as_format(dtype: DTypeLike) -> Format:

@@ -7,12 +7,15 @@ from numpy.typing import DTypeLike
 
 from .._arrays.inputs import DType
 from .._base.dtypes import (
+    BYTES,
     COMPLEX64,
     COMPLEX128,
     FLOAT32,
     FLOAT64,
     FLOATS,
+    FP8,
     INT32,
+    NARROW_FLOATS,
     OPERAND_TYPES,
     TYPE_CODES,
     as_dtype,
@@ -54,6 +57,8 @@ def product_types(
             given.append(supported_type("out", out, (COMPLEX64, COMPLEX128)))
         common = np.result_type(*given)
         return Types(common, common, common, common if out is None else out)
+    if left == "a" and (a in FP8 or b in FP8):
+        return _fp8_types(a, b, out)
     a, b = supported_type(left, a, OPERAND_TYPES), supported_type(right, b, OPERAND_TYPES)
     result = None if out is None else supported_type("out", out, TYPE_CODES)
     if a not in FLOATS:
@@ -81,6 +86,14 @@ def product_types(
     if a not in FLOATS or result not in FLOATS:
         raise TypeError(f"{culprit} is float64, which does not go with an integer {left} or result")
     return Types(FLOAT64, FLOAT64, FLOAT64, out)
+
+
+def _fp8_types(a: DType, b: DType, out: DType | None) -> Types:
+    factors = (*FP8, *NARROW_FLOATS)
+    a, b = supported_type("a", a, factors), supported_type("b", b, factors)
+    natural = a if a in FLOATS else b if b in FLOATS else FLOAT32
+    result = natural if out is None else supported_type("out", out, (*NARROW_FLOATS, *BYTES))
+    return Types(a, b, result, result if out is None else out)
 
 
 def as_result_type(out_dtype: DTypeLike) -> DType:

@@ -5,21 +5,20 @@ from __future__ import annotations
 import contextlib
 import ctypes
 
-import ml_dtypes
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from .._arrays.inputs import Array, as_array
 from .._arrays.layout import address
 from .._arrays.tensor import describe
-from .._base.dtypes import FLOATS, as_dtype, is_tf32, supported_type
+from .._base.dtypes import E4M3, E5M2, FLOATS, as_dtype, is_tf32, names_fp8, supported_type
 from .._devices.context import Context, context_handle
 from .._devices.dispatch import on_any_device
 from .._ffi import library
 from .._interop.autograd import copies_weights
 from .._recording import recorder
 
-FP8_NAMES = {np.dtype(ml_dtypes.float8_e4m3fn): "e4m3", np.dtype(ml_dtypes.float8_e5m2): "e5m2"}
+FP8_NAMES = {E4M3: "e4m3", E5M2: "e5m2"}
 
 
 def c_name(format: object) -> bytes:
@@ -29,11 +28,10 @@ def c_name(format: object) -> bytes:
     return format.lower().encode("unicode_escape")  # This keeps a NUL from ending the name early.
 
 
-def block_format_named(dtype: object) -> str | None:
+def block_format_named(dtype: DTypeLike | None) -> str | None:
     """Return the name of the block format that a `dtype` argument stands for, or None."""
-    for known, name in FP8_NAMES.items():
-        if dtype is known.type or (isinstance(dtype, str | np.dtype) and str(dtype) == known.name):
-            return name
+    if dtype is not None and names_fp8(dtype):
+        return FP8_NAMES[as_dtype(dtype)]
     if not isinstance(dtype, str) or is_tf32(dtype):
         return None
     with contextlib.suppress(TypeError):

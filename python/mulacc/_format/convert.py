@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,16 @@ from .._arrays.options import call_options
 from .._arrays.results import memory_order, new_in_order, new_output
 from .._arrays.tensor import describe
 from .._base.arguments import Shape, axis_index, check_size
-from .._base.dtypes import FLOAT32, FLOATS, Format, as_format, supported_type
+from .._base.dtypes import (
+    CAST_TYPES,
+    FLOAT32,
+    FLOATS,
+    DType,
+    Format,
+    as_format,
+    names_fp8,
+    supported_type,
+)
 from .._devices.context import Context, context_handle
 from .._devices.dispatch import on_any_device
 from .._ffi import library
@@ -36,12 +45,13 @@ def cast(
 ) -> Any:  # noqa: ANN401
     """Return `x` in another float type, rounded once to nearest even.
 
-    NaN, infinities and subnormals are kept.
+    NaN, infinities and subnormals are kept. E4M3 has no infinities, so what overflows it is NaN.
 
     Args:
-        x: A float64, float32, float16 or bfloat16 array. Python's numbers count as float64.
-        dtype: One of those, also as "f64", "f32", "f16" or "bf16"; or "tf32", which gives float32
-            with 10 bits of fraction.
+        x: A float64, float32, float16, bfloat16, float8_e4m3fn or float8_e5m2 array. Python's
+            numbers count as float64.
+        dtype: One of those, also as "f64", "f32", "f16", "bf16", "e4m3" or "e5m2"; or "tf32", which
+            gives float32 with 10 bits of fraction.
         out: Where to write the result, which `x` broadcasts to. It may be `x` itself.
         context: Limits the threads or the instruction set for this call.
         stream: For operands on a GPU, where to enqueue the work; by default theirs.
@@ -53,7 +63,7 @@ def cast(
         TypeError: `x`, `dtype` or `out` is of another type.
         ValueError: `x` does not broadcast to `out`, or partly overlaps it.
     """
-    return _to_floats(_floats(x), dtype, out, context)
+    return _to_floats(_floats(x, CAST_TYPES), dtype, out, context)
 
 
 @on_any_device
@@ -88,9 +98,12 @@ def quantize(
 ) -> Quantized:
     """Return `x` as the codes `round(x / scale) + zero_point`, saturated.
 
+    FP8's codes are `x / scale`, rounded to nearest even and saturated. With a given `scale`, NaN
+    stays NaN in them.
+
     Args:
         x: A float array, which must be finite; or a `Quantized`, to requantise it.
-        dtype: "int8", "uint8", "int4" or "uint4".
+        dtype: "int8", "uint8", "int4", "uint4", "e4m3" or "e5m2".
         axis: Without `group_size`, each index along this axis has its own scale; by default the
             whole array has one. With `group_size`, groups go along it; by default the last.
         group_size: 32, 64 or 128 elements share a scale. The last group may be short.
@@ -124,7 +137,7 @@ def quantize(
     elif symmetric is not None and symmetric != (zero_point is None):
         raise ValueError(f"symmetric is {symmetric}, but zero_point says otherwise")
     q = Quantized.__new__(Quantized)
-    q._start(x.shape, _integer_format(dtype, table), scale, zero_point, axis, group_size, table)
+    q._start(x.shape, _format_of_codes(dtype, table), scale, zero_point, axis, group_size, table)
     if out is None:
         q._allocate(memory_order(x._data if isinstance(x, Quantized) else x))
     else:
@@ -156,10 +169,10 @@ def choose_scales(
     """
     x = _floats(x)
     all_axes("x", x.shape)
-    form = _integer_format(dtype, table)
+    form = _format_of_codes(dtype, table)
     grid = _grid(x.shape, axis, as_group_size(group_size))
     if symmetric is None:
-        symmetric = table is not None or form.carrier.kind == "i"
+        symmetric = table is not None or form.carrier.kind != "u"
     scale = new_output(grid, FLOAT32)
     zero_point = None if symmetric else new_output(grid, form.carrier)
     q = Quantized.__new__(Quantized)
@@ -186,29 +199,29 @@ def _grid(shape: Shape, axis: int | None, group_size: int) -> Shape:
     return tuple(size if i == axis else 1 for i, size in enumerate(shape))
 
 
-def _floats(x: ArrayLike) -> Array:
+def _floats(x: ArrayLike, types: Collection[DType] = FLOATS) -> Array:
     array = as_array("x", [x]).reshape(()) if type(x) is int else as_array("x", x)
-    supported_type("x", array.dtype, FLOATS)
+    supported_type("x", array.dtype, types)
     check_size("x", array.shape)
     return array
 
 
-def _integer_format(dtype: DTypeLike, table: ArrayLike | None) -> Format:
-    if name := block_format_named(dtype):
+def _format_of_codes(dtype: DTypeLike, table: ArrayLike | None) -> Format:
+    if (name := block_format_named(dtype)) and not names_fp8(dtype):
         raise TypeError(
             f"dtype is {dtype!r}, a block format, which a Quantized cannot hold; "
             f'use pack(w, "{name}") or encode_blocks(w, "{name}")'
         )
     form = as_format(dtype)
     if not form.is_quantization_target:
-        raise TypeError(f"dtype is {dtype!r}; it must be int8, uint8, int4 or uint4")
+        raise TypeError(f"dtype is {dtype!r}; it must be int8, uint8, int4, uint4, e4m3 or e5m2")
     return form if table is None else form.with_table
 
 
 def _describe(x: Array | Quantized, axes: Axes, keep: list[object]) -> bytes:
     if isinstance(x, Quantized):
         return x._describe("q", axes, keep)
-    return describe("x", x, supported_type("x", x.dtype, FLOATS), axes, keep)
+    return describe("x", x, supported_type("x", x.dtype, CAST_TYPES), axes, keep)
 
 
 def _call(
@@ -234,7 +247,7 @@ def _to_floats(
         result = new_in_order(x.shape, form.dtype, order)
     else:
         result = as_output(out, None)
-        if supported_type("out", result.dtype, FLOATS) != form.dtype:
+        if supported_type("out", result.dtype, CAST_TYPES) != form.dtype:
             raise TypeError(f"out has dtype {result.dtype}, but dtype is {dtype!r}")
     axes = all_axes("the result", result.shape)
     keep: list[object] = []

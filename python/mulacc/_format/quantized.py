@@ -1,4 +1,4 @@
-"""Integer codes together with the scales and zero points that give them their values."""
+"""Integer or FP8 codes together with the scales and zero points that give them their values."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .._arrays.layout import Axes, address
 from .._arrays.results import memory_order, new_in_order
 from .._arrays.tensor import describe, pointer_to
 from .._base.arguments import Shape, axis_index
-from .._base.dtypes import FLOAT32, INT32, TYPE_CODES, Format, as_format, format_of_code
+from .._base.dtypes import FLOAT32, FP8, INT32, TYPE_CODES, Format, as_format, format_of_code
 from .._devices.device_array import DeviceArray
 from .._devices.dispatch import on_any_device
 from .._ffi import abi
@@ -56,7 +56,7 @@ class Quantized:
         """Wrap codes that were quantised elsewhere. An array of 8 or 32 bits is not copied.
 
         Args:
-            codes: Integers, one an element.
+            codes: Integers, one an element; or FP8, which takes no zero points.
             scale: Positive and finite; None means 1.
             zero_point: In the range of the codes; None means 0.
             dtype: "int8", "uint8", "int4", "uint4" or "int32"; by default that of `codes`.
@@ -67,13 +67,18 @@ class Quantized:
             stream: For arrays on a GPU, as in `matmul`.
 
         Raises:
-            TypeError: The codes are not integers.
+            TypeError: The codes are not integers or FP8.
             ValueError: A code or a zero point does not fit its type, or an option has a bad value.
         """
         array = np.asarray(codes) if isinstance(codes, list | tuple) else as_array("codes", codes)
         form = as_format(array.dtype if dtype is None else dtype)
-        if not form.is_integer:
-            raise TypeError(f"the codes have dtype {form.dtype}; they must be integers")
+        if form.dtype in FP8:
+            if array.dtype != form.dtype:
+                raise TypeError(
+                    f"the codes have dtype {array.dtype}, not {form.dtype}; view or quantize them"
+                )
+        elif not form.is_integer:
+            raise TypeError(f"the codes have dtype {form.dtype}; they must be integers or FP8")
         if array.dtype != form.carrier or form.is_sub_byte:
             array = _integers("codes", array, form.dtype).astype(form.carrier)
         self._start(array.shape, form, scale, zero_point, axis, group_size, table)
@@ -142,6 +147,8 @@ class Quantized:
         table: ArrayLike | None,
     ) -> None:
         """Set everything but the codes."""
+        if form.dtype in FP8 and (zero_point is not None or table is not None):
+            raise ValueError(f"{form.dtype} takes only scales, and no zero points or table")
         self.shape = shape
         self._format = form
         self.group_size = as_group_size(group_size) or None

@@ -86,9 +86,11 @@ def pack_fp8(
 
 def _on_host(name: str, value: ArrayLike) -> Array:
     if is_on_gpu(value):
-        raise library.UnsupportedError(f"{name} is on a GPU, but only the CPU offers FP8 weights")
+        raise library.UnsupportedError(
+            f"{name} is on a GPU, but only the CPU packs FP8; use a Quantized"
+        )
     if dlpack.is_foreign(value):
-        return dlpack.on_host(name, value, float8=True)
+        return dlpack.on_host(name, value, exponents=True)
     return np.asarray(float(value)) if type(value) is int else as_array(name, value)
 
 

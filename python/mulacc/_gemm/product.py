@@ -67,14 +67,16 @@ def matmul(
     are made complex, and there is no activation.
 
     Args:
-        a: [..., m, k] or [k]: float64, float32, float16, bfloat16, int8, uint8, or `Quantized` to
-            8 bits. Lists of numbers count as float64.
+        a: [..., m, k] or [k]: float64, float32, float16, bfloat16, FP8, int8, uint8, or
+            `Quantized` to 8 bits. Lists of numbers count as float64.
         b: Likewise, [..., k, n] or [k]; or what `pack` returned. It must be integer if `a` is.
-            With a float `a` it may be quantised to 4 bits, or in groups along k.
+            With a float `a` it may be quantised to 4 bits, or in groups along k. An FP8 operand may
+            have groups along k too, and goes with FP8 or with floats of up to 32 bits.
         out: Where to write the result. It may not share an element with `a` or `b`.
         out_dtype: The result's type; by default that of `out`, else the float type that holds
             `a` and `b`. Two integer operands give int32, or float32 if one has scales or the
-            product is gated. "tf32" gives float32 with 10 bits of fraction.
+            product is gated. Two of FP8 give float32. "tf32" gives float32 with 10 bits of
+            fraction.
         bias: Added before the activation; a vector is one value a column.
         activation: "relu", "clamp", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh" or "identity".
         gated: Make SwiGLU or GeGLU one product. `b` is [..., k, 2 n]: the gate's columns, then the

@@ -26,15 +26,13 @@ _TYPES: dict[tuple[int, int], np.dtype[Any]] = {
         4: (ml_dtypes.bfloat16,),
         5: (np.complex64, np.complex128),
         6: (np.bool_,),
+        10: (ml_dtypes.float8_e4m3fn,),
+        12: (ml_dtypes.float8_e5m2,),
     }.items()
     for kind in kinds
 }
-# Only packing takes these.
-_WITH_FLOAT8 = _TYPES | {
-    (10, 8): np.dtype(ml_dtypes.float8_e4m3fn),
-    (12, 8): np.dtype(ml_dtypes.float8_e5m2),
-    (14, 8): np.dtype(ml_dtypes.float8_e8m0fnu),
-}
+# Only packing takes MX's exponents.
+_WITH_EXPONENTS = _TYPES | {(14, 8): np.dtype(ml_dtypes.float8_e8m0fnu)}
 _CODES = {dtype: code for (code, _), dtype in _TYPES.items()}
 
 
@@ -150,10 +148,10 @@ def on_host(
     value: Any,  # noqa: ANN401
     *,
     written: bool = False,
-    float8: bool = False,
+    exponents: bool = False,
 ) -> NDArray[Any]:
     """Return a view of another library's array. Unlike `np.from_dlpack`, this takes bfloat16."""
-    array = _view(name, exportable(name, value, written=written), float8)
+    array = _view(name, exportable(name, value, written=written), exponents)
     if (steps := current()) is not None and _lazy_marks(value):
         steps.append((_resolve_again, (array, name, value), None))
     return array
@@ -163,7 +161,7 @@ def _resolve_again(copy: NDArray[Any], name: str, tensor: object) -> None:
     np.copyto(copy, on_host(name, tensor))
 
 
-def _view(name: str, value: Any, float8: bool) -> NDArray[Any]:  # noqa: ANN401
+def _view(name: str, value: Any, exponents: bool) -> NDArray[Any]:  # noqa: ANN401
     if value.__dlpack_device__()[0] not in _HOST:
         raise TypeError(f"{name} is on a device that mulacc cannot use; move it to the CPU")
     try:
@@ -175,10 +173,10 @@ def _view(name: str, value: Any, float8: bool) -> NDArray[Any]:  # noqa: ANN401
         raise not_lent(name, error) from None
     if _capsule_has_name(capsule, b"dltensor_versioned"):
         managed = _Versioned.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
-        layout = _layout(name, managed.tensor, float8)
+        layout = _layout(name, managed.tensor, exponents)
         read_only = managed.flags & (_READ_ONLY | _COPIED)
     else:
-        layout, read_only = read(name, capsule, float8), False
+        layout, read_only = read(name, capsule, exponents), False
     if 0 in layout.shape:
         return np.empty(layout.shape, layout.dtype)
     if not layout.pointer:
@@ -186,13 +184,13 @@ def _view(name: str, value: Any, float8: bool) -> NDArray[Any]:  # noqa: ANN401
     return np.asarray(_Loan(capsule, layout, bool(read_only))).view(layout.dtype)
 
 
-def read(name: str, capsule: object, float8: bool = False) -> Layout:
+def read(name: str, capsule: object, exponents: bool = False) -> Layout:
     """Return the layout in an unversioned capsule, which is valid while the capsule lives."""
-    return _layout(name, _Tensor.from_address(_capsule_pointer(capsule, b"dltensor")), float8)
+    return _layout(name, _Tensor.from_address(_capsule_pointer(capsule, b"dltensor")), exponents)
 
 
-def _layout(name: str, tensor: _Tensor, float8: bool) -> Layout:
-    types = _WITH_FLOAT8 if float8 else _TYPES
+def _layout(name: str, tensor: _Tensor, exponents: bool) -> Layout:
+    types = _WITH_EXPONENTS if exponents else _TYPES
     if (dtype := types.get((tensor.code, tensor.bits))) is None or tensor.lanes != 1:
         raise TypeError(
             f"{name} has a type that mulacc lacks: DLPack's code {tensor.code}, "

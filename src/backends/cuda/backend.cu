@@ -135,6 +135,8 @@ constexpr type_set BYTES = TYPE_BIT(MULACC_S8) | TYPE_BIT(MULACC_U8);
 constexpr type_set REAL_TYPES = SHORT_FLOATS | BYTES | TYPE_BIT(MULACC_TF32) |
                                 TYPE_BIT(MULACC_F64) | TYPE_BIT(MULACC_S32) | TYPE_BIT(MULACC_S4) |
                                 TYPE_BIT(MULACC_U4);
+constexpr type_set FP8 = TYPE_BIT(MULACC_E4M3) | TYPE_BIT(MULACC_E5M2);
+constexpr type_set FLOATS = SHORT_FLOATS | TYPE_BIT(MULACC_TF32) | TYPE_BIT(MULACC_F64);
 constexpr type_set FFT_TYPES =
     TYPE_BIT(MULACC_F32) | TYPE_BIT(MULACC_F64) | TYPE_BIT(MULACC_CF32) | TYPE_BIT(MULACC_CF64);
 
@@ -146,6 +148,9 @@ const backend_row rows[] = {
     {BACKEND_BLOCK_UNPACK, REAL_TYPES, 0, serve<device_block_rows, run_block_unpack>},
     {BACKEND_CONVERT, REAL_TYPES, 0, serve<device_walk, run_convert>},
     {BACKEND_CHOOSE_SCALES, REAL_TYPES, 0, serve<device_walk, run_choose_scales>},
+    {BACKEND_GEMM, REAL_TYPES | FP8, 0, serve<device_product, run_gemm_fp8>},
+    {BACKEND_CONVERT, FLOATS | FP8, 0, serve<device_walk, run_convert_fp8>},
+    {BACKEND_CHOOSE_SCALES, FLOATS | FP8, 0, serve<device_walk, run_choose_fp8_scales>},
     {BACKEND_CONV, REAL_TYPES, 0, serve<device_conv, run_conv>},
     {BACKEND_FILTER_GRADIENT, REAL_TYPES, 0, serve<device_conv, run_conv>},
     {BACKEND_FFT, FFT_TYPES, 0, serve<device_fft, run_fft>},

@@ -28,6 +28,8 @@ struct device_walk;
 operator_function<device_product> run_gemm;
 operator_function<device_rows> run_unpack;
 operator_function<device_walk> run_convert, run_choose_scales;
+operator_function<device_walk> run_convert_fp8, run_choose_fp8_scales;
+operator_function<device_product> run_gemm_fp8;
 operator_function<device_conv> run_conv;
 operator_function<device_fft> run_fft;
 operator_function<device_signal> run_signal;

@@ -20,19 +20,20 @@ enum { HAS_F64 = 1, HAS_ATTENTION = 2, HAS_GRAPHS = 4 };
     (SHORT_FLOATS | BYTES | TYPE_BIT(MULACC_TF32) | TYPE_BIT(MULACC_S32) | TYPE_BIT(MULACC_S4) |   \
      TYPE_BIT(MULACC_U4))
 #define PRODUCT_TYPES (NARROW_TYPES & ~TYPE_BIT(MULACC_F16))
+#define FP8 (TYPE_BIT(MULACC_E4M3) | TYPE_BIT(MULACC_E5M2))
 #define DOUBLE TYPE_BIT(MULACC_F64)
 #define FFT_32 (TYPE_BIT(MULACC_F32) | TYPE_BIT(MULACC_CF32))
 #define FFT_64 (DOUBLE | TYPE_BIT(MULACC_CF64))
 
 static const struct backend_row rows[] = {
-    {BACKEND_GEMM, PRODUCT_TYPES, 0, mla_test_gemm},
+    {BACKEND_GEMM, PRODUCT_TYPES | FP8, 0, mla_test_gemm},
     {BACKEND_GEMM, DOUBLE, HAS_F64, mla_test_gemm},
     {BACKEND_UNPACK, NARROW_TYPES | DOUBLE, 0, mla_test_unpack},
     {BACKEND_BLOCK_COPY, 0, 0, mla_test_block_copy},
     {BACKEND_BLOCK_GEMM, PRODUCT_TYPES, 0, mla_test_block_gemm},
     {BACKEND_BLOCK_UNPACK, NARROW_TYPES | DOUBLE, 0, mla_test_block_unpack},
-    {BACKEND_CONVERT, NARROW_TYPES | DOUBLE, 0, mla_test_convert},
-    {BACKEND_CHOOSE_SCALES, NARROW_TYPES | DOUBLE, 0, mla_test_choose_scales},
+    {BACKEND_CONVERT, NARROW_TYPES | DOUBLE | FP8, 0, mla_test_convert},
+    {BACKEND_CHOOSE_SCALES, NARROW_TYPES | DOUBLE | FP8, 0, mla_test_choose_scales},
     {BACKEND_CONV, PRODUCT_TYPES, 0, mla_test_conv},
     {BACKEND_CONV, DOUBLE, HAS_F64, mla_test_conv},
     {BACKEND_FILTER_GRADIENT, PRODUCT_TYPES, 0, mla_test_filter_gradient},

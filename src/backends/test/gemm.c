@@ -25,7 +25,8 @@ mulacc_status mla_multiply_on_host(const struct device_product *p, const mulacc_
     struct host_operand a = {.codes = mulacc_matrix(NULL, empty, p->m, 0)},
                         b = {.codes = mulacc_matrix(NULL, empty, 0, p->n)}, out, c, bias, addend;
     if (p->k) {
-        host_operand(&a, &p->a, p->batch, p->m, p->k, NULL, false);
+        const struct device_quantization of_a = {.group_shift = p->a_group_shift};
+        host_operand(&a, &p->a, p->batch, p->m, p->k, &of_a, false);
         host_operand(&b, &p->b, p->batch, p->k, p->n, &p->quantization, true);
     }
     const int64_t out_columns = p->gated ? p->n / 2 : p->n;

@@ -80,7 +80,7 @@ INLINE void cast_to(mulacc_type type, const struct line *from, int64_t n, char *
 static void convert_blocks(const struct run *from, int64_t n, const struct run *to,
                            bool non_temporal) {
     const mulacc_type type = to->codes.type;
-    const bool same = from->codes.type == type && !is_integer(type) && type != MULACC_TF32;
+    const bool same = from->codes.type == type && !takes_scales(type) && type != MULACC_TF32;
     if (same && !(non_temporal && is_dense(&from->codes) && is_dense(&to->codes))) {
         copy(&from->codes, n, &to->codes);
         return;
@@ -95,10 +95,11 @@ static void convert_blocks(const struct run *from, int64_t n, const struct run *
         char *const target = out.codes.data;
         const char *ready = in.codes.data;
         if (i + RUN_BLOCK < n)
-            prefetch_later_block(&in.codes, is_integer(type));
+            prefetch_later_block(&in.codes, takes_scales(type));
         if (!same) {
             const float *values = buffer;
-            if (in.codes.type == MULACC_F64 && type != MULACC_F32 && !is_integer(type))
+            if (in.codes.type == MULACC_F64 && type != MULACC_F32 && !is_integer(type) &&
+                !out.scale.data)
                 PER_VARIANT(read_f64)(&in.codes, count, true, buffer);
             else
                 values = values_of(&in, count, buffer);
@@ -121,8 +122,8 @@ static void convert(const struct run *from, int64_t n, const struct run *to, boo
     const int64_t bytes = div_up(code_bits(type), 8),
                   gap = (int64_t)(-(uintptr_t)to->codes.data % CACHE_LINE);
     if (!non_temporal || n < RUN_BLOCK || !is_dense(&from->codes) || !is_dense(&to->codes) ||
-        gap % bytes || is_integer(from->codes.type) || from->codes.type == type ||
-        is_integer(type) || type == MULACC_F64) {
+        gap % bytes || takes_scales(from->codes.type) || from->codes.type == type ||
+        takes_scales(type) || type == MULACC_F64) {
         convert_blocks(from, n, to, non_temporal);
         return;
     }

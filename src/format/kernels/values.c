@@ -1,6 +1,8 @@
 /* Reads and writes runs of any type as f32 values. */
 #include "format/kernels/values.h"
 
+#include "format/kernels/fp8.h"
+
 /* Returns the scales or zero points of `count` elements from i on. Spare lanes get `spare`. */
 static vec entries(const struct line *line, int shift, int64_t i, int count, float spare) {
     const char *from = line->data + (i >> shift) * line->stride;
@@ -71,6 +73,18 @@ INLINE void read_as(mulacc_type type, const struct run *from, int64_t n, float *
     }
 }
 
+INLINE void read_fp8(mulacc_type type, const struct run *from, int64_t n, float *to) {
+    const struct run run = *from;
+    struct affine affine = affine_of(&run);
+    for (int64_t i = 0; i < n; i += LANES) {
+        const int count = lanes_left(n, i);
+        const uvec codes =
+            v_load_codes(8, run.codes.data + i * run.codes.stride, run.codes.stride, count);
+        affine_move(&affine, &run, i, count);
+        v_store(to + i, v_from_fp8(type, codes) * affine.scale);
+    }
+}
+
 void PER_VARIANT(read_f64)(const struct line *from, int64_t n, bool for_narrower, float *to) {
     const struct line line = *from;
     for (int64_t i = 0; i < n; i += LANES) {
@@ -108,6 +122,12 @@ void PER_VARIANT(read)(const struct run *from, int64_t n, float *to) {
         break;
     case MULACC_U4:
         read_as(MULACC_U4, from, n, to);
+        break;
+    case MULACC_E4M3:
+        read_fp8(MULACC_E4M3, from, n, to);
+        break;
+    case MULACC_E5M2:
+        read_fp8(MULACC_E5M2, from, n, to);
         break;
     case MULACC_S32:
         read_as(MULACC_S32, from, n, to);
@@ -173,6 +193,19 @@ INLINE void write_integers(int bits, const float *from, int64_t n, const struct 
     }
 }
 
+INLINE void write_fp8(mulacc_type type, const float *from, int64_t n, const struct run *to) {
+    const struct run run = *to;
+    struct affine affine = affine_of(&run);
+    for (int64_t i = 0; i < n; i += LANES) {
+        const int count = lanes_left(n, i);
+        prefetch_later_values(from + i);
+        affine_move(&affine, &run, i, count);
+        const vec x = v_load_part(from + i, v_first(count)) / affine.scale;
+        v_store_codes(8, run.codes.data + i * run.codes.stride, run.codes.stride, count,
+                      v_to_fp8(type, x, run.scale.data));
+    }
+}
+
 static void write_f64(const float *from, int64_t n, struct line to) {
     int64_t i = 0;
     if (to.stride == sizeof(double))
@@ -206,6 +239,12 @@ void PER_VARIANT(write)(const float *from, int64_t n, const struct run *to) {
     case MULACC_S4:
     case MULACC_U4:
         write_integers(4, from, n, to);
+        break;
+    case MULACC_E4M3:
+        write_fp8(MULACC_E4M3, from, n, to);
+        break;
+    case MULACC_E5M2:
+        write_fp8(MULACC_E5M2, from, n, to);
         break;
     default:
         ASSUME(false);

@@ -11,6 +11,9 @@ void mla_gemm_select_grid(struct gemm_problem *p, const struct cpu *cpu, int thr
 /* complex.c: restates a complex problem in reals. Returns whether it also transposed it. */
 bool mla_complex_as_real(struct gemm_problem *p, const struct gemm_kernel *base);
 
+/* fp8.c: restates a problem that has an FP8 operand in f32, and gives it packers that widen. */
+void mla_fp8_as_f32(struct gemm_problem *p, struct driver_overrides *overrides);
+
 /* structured.c: the packer for a complex, symmetric, Hermitian or triangular operand of such a
  * problem. It is NULL for a complex A whose rows can be read as reals where they lie. */
 const struct packer *mla_structured_packer(const struct gemm_problem *p, enum gemm_operand which);

@@ -179,6 +179,10 @@ static mulacc_status check_pack(const mulacc_tensor *b, mulacc_pack_params *para
     const mulacc_type type = params->type = params->type ? params->type : b->type;
     if (!type_bits(type) || is_complex(type) || type == MULACC_S64)
         return FAIL(MULACC_ERROR_TYPE, "params.type is %d, which is no known type", type);
+    if (is_fp8(type))
+        return FAIL(MULACC_ERROR_TYPE,
+                    "params.type is %s; to pack floats as FP8, name it in params.format",
+                    type_name(type));
     if (type == MULACC_S32 || (is_integer(b->type) && type != b->type))
         return FAIL(MULACC_ERROR_TYPE,
                     "b.type is %s and params.type is %s; s32 cannot be packed, and other integers "

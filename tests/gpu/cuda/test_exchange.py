@@ -158,9 +158,19 @@ def test_a_tensor_whose_device_is_not_current(torch, monkeypatch):
     assert torch.cuda.current_device() == current != last
 
 
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2"])
+def test_fp8_goes_both_ways(torch, name):
+    x = torch.linspace(-400, 400, 1000, device="cuda")
+    theirs = x.to(getattr(torch, name))
+    ours = torch.from_dlpack(mulacc.cast(x, name))
+    assert ours.dtype == theirs.dtype
+    assert torch.equal(ours.view(torch.uint8), theirs.view(torch.uint8))
+    assert torch.equal(torch.from_dlpack(mulacc.cast(theirs, "f32")), theirs.float())
+
+
 def test_what_pytorch_cannot_lend(torch):
     x = torch.ones(4, 4, device="cuda")
-    for bad in (x.to_sparse(), x.to(torch.float8_e4m3fn)):
+    for bad in (x.to_sparse(), x.to(torch.float8_e4m3fnuz)):
         with pytest.raises(TypeError, match="an operand"):
             nn.relu(bad)
     with pytest.raises(TypeError, match="lazy view"):

@@ -1,5 +1,6 @@
 cuda_sources += [
   'format/blocks',
   'format/convert',
+  'format/fp8',
   'format/unpack',
 ]

@@ -14,6 +14,16 @@ cuda_sources += [
   'gemm/tiling',
 ]
 
+# These are for FP8.
+cuda_sources += [
+  'gemm/fp8',
+  'gemm/fp8_few_rows',
+  'gemm/fp8_pipeline',
+  'gemm/fp8_simple',
+  'gemm/fp8_tiling',
+  'gemm/fp8_widened',
+]
+
 # These are for a few rows, and for quantised weights.
 cuda_sources += [
   'gemm/few_rows',
