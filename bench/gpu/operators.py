@@ -201,7 +201,10 @@ def measure(row: Row) -> tuple[float, float | None]:
     inputs = [row.input() for _ in range(min(8, timing.copies_for(size)))]
     bound = [mulacc.bind(ours, x) for x in inputs]
     got, expected = torch.from_dlpack(bound[0]()), peer(inputs[0])
-    difference = (got.double() - expected).norm() / expected.double().norm().clamp(min=1e-30)
+    # Subnormal results, as of a very long softmax in f16, may differ by their spacing.
+    spacing = 2**-24 if got.dtype == torch.float16 else 0
+    errors = ((got.double() - expected).abs() - spacing).clamp(min=0)
+    difference = errors.norm() / expected.double().norm().clamp(min=1e-30)
     limit = max(torch.finfo(got.dtype).eps, 1e-4) if got.is_floating_point() else 0
     if not float(difference) <= limit:
         raise SystemExit(f"{row} differs from PyTorch's result by {float(difference)}")

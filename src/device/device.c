@@ -7,6 +7,7 @@
 static const char *name_of(enum backend_operator which) {
     static const char *const names[] = {
         [BACKEND_GEMM] = "matrix product",
+        [BACKEND_GROUPED_GEMM] = "grouped product",
         [BACKEND_UNPACK] = "unpacking of weights",
         [BACKEND_BLOCK_COPY] = "block formats",
         [BACKEND_BLOCK_GEMM] = "block format's matrix product",

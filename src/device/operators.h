@@ -8,6 +8,7 @@
 /* The struct of each problem is in its family's device.h. */
 enum backend_operator {
     BACKEND_GEMM,            /* device_product */
+    BACKEND_GROUPED_GEMM,    /* device_grouped */
     BACKEND_UNPACK,          /* device_rows */
     BACKEND_BLOCK_COPY,      /* device_block_copy */
     BACKEND_BLOCK_GEMM,      /* device_block_product */

@@ -53,8 +53,8 @@ void mla_describe_epilogue(const struct gemm_problem *p, struct device_product *
                                        .rounds_to_tf32 = p->rounds_to_tf32};
 }
 
-static void describe(const struct gemm_problem *p, uint32_t flags, int axes,
-                     struct device_product *product) {
+void mla_describe_product(const struct gemm_problem *p, uint32_t flags, int axes,
+                          struct device_product *product) {
     mla_describe_epilogue(p, product);
     product->m = p->m;
     product->n = p->n;
@@ -131,7 +131,7 @@ mulacc_status mla_device_gemm(const mulacc_context *context, const struct gemm_p
                     "a holds integers and b.type is %s; a block format needs a float a",
                     packed->blocks.format->name);
     struct device_product product;
-    describe(p, options->flags, axes, &product);
+    mla_describe_product(p, options->flags, axes, &product);
     product.is_packed = packed;
     const type_set types = mla_product_types(&product);
     if (runs)

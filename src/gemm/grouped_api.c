@@ -182,6 +182,9 @@ static mulacc_status check_rows(const mulacc_grouped_params *params, const struc
                     "%s has the shape %s and %s the shape %s; they must have as many rows",
                     from.name, mla_shape_text(from.tensor).text, to.name,
                     mla_shape_text(to.tensor).text);
+    call->rows = rows;
+    if (call->context->backend)
+        return MULACC_OK;
     TRY(check_counts(call, counts, rows));
     if (params->a_rows)
         TRY(mla_check_index_range(&from, 0, in_a - 1, in_a, "rows of a"));
@@ -197,7 +200,6 @@ mulacc_status mulacc_grouped_gemm(const mulacc_context *context, const mulacc_te
                                   const mulacc_grouped_params *given,
                                   const mulacc_epilogue *epilogue,
                                   const mulacc_options *given_options) {
-    TRY(mla_require_cpu(context, "grouped_gemm"));
     TRY(mla_resolve_context(&context));
     const int64_t start = context->verbose ? mla_now() : 0;
     mulacc_options options;
@@ -218,7 +220,8 @@ mulacc_status mulacc_grouped_gemm(const mulacc_context *context, const mulacc_te
     TRY(check_experts(experts, tensors, &call));
     TRY(check_rows(&params, &sizes, &output, &call));
     int threads = 1;
-    TRY(mla_grouped_run(&call, &threads));
+    TRY(context->backend ? mla_device_grouped(&call, &output, &options)
+                         : mla_grouped_run(&call, &threads));
     if (context->verbose)
         mla_trace(start, threads, "grouped_gemm %s x %lld experts to %s", mla_shape_text(a).text,
                   (long long)call.experts, mla_shape_text(out).text);

@@ -2,6 +2,7 @@ gemm_table = files('kernels/list.c')
 core_sources += gemm_table + files(
   'api.c',
   'device.c',
+  'device_grouped.c',
   'device_packed.c',
   'grouped_api.c',
   'methods/complex.c',

@@ -23,9 +23,12 @@ mulacc_status mla_device_gemm(const mulacc_context *context, const struct gemm_p
                               const struct mulacc_packed *packed, const mulacc_options *options,
                               bool runs, mulacc_choice *choice);
 
-/* What follows also serves other operators that end in an epilogue. */
-
+/* Describes a product with the first `axes` of its batch. */
 struct device_product;
+void mla_describe_product(const struct gemm_problem *p, uint32_t flags, int axes,
+                          struct device_product *product);
+
+/* What follows also serves other operators that end in an epilogue. */
 
 /* Sets what a product says of its arithmetic, and clears the rest. */
 void mla_describe_epilogue(const struct gemm_problem *p, struct device_product *product);

@@ -8,7 +8,7 @@ from backend import F32, normal
 from mulacc import fft, nn, signal, to_device
 from operators import CASES, assert_agree, parts
 
-ON_THE_CPU = ["FIR", "lfilter", "polyval", "grouped_matmul"]
+ON_THE_CPU = ["FIR", "lfilter", "polyval"]
 HOLD_HOST_ARRAYS = ["Packed.", "Conv", "dequantize", "scatter"]
 NAMES = [
     name
@@ -66,8 +66,3 @@ def test_what_only_the_cpu_has_says_so(gpu):
     for function in (signal.FIR([1, 1]), lambda x: signal.polyval([1], x)):
         with pytest.raises(TypeError, match="only on the CPU"):
             function(there)
-
-
-def test_the_operators_of_language_models_are_refused_by_name(gpu):
-    with pytest.raises(NotImplementedError, match="has no grouped_gemm"):
-        CASES["grouped_matmul"](context=gpu.context)

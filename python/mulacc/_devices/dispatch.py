@@ -79,6 +79,12 @@ def no_gpu_for_stream() -> ValueError:
     return ValueError("stream is given, but no operand is on a GPU")
 
 
+def _is_on_gpu(value: object) -> bool:
+    return isinstance(value, DeviceArray) or (
+        not isinstance(value, _PLAIN) and backend_of(value) is not None
+    )
+
+
 def _taken(name: str, value: object, memories: list[Memory]) -> object:
     """Return an argument with another library's array borrowed, and add what it has on a GPU."""
     if isinstance(value, DeviceArray):
@@ -88,6 +94,9 @@ def _taken(name: str, value: object, memories: list[Memory]) -> object:
     elif (parts := getattr(value, "_parts", None)) is not None:
         for part in parts:
             _taken(name, part, memories)
+    elif isinstance(value, list | tuple):  # It may be of experts.
+        if value and (hasattr(value[0], "_parts") or _is_on_gpu(value[0])):
+            value = [_taken(name, item, memories) for item in value]
     elif backend := backend_of(value):
         value = borrow(backend, name, value, written=name in _WRITTEN)
         memories.append(value._memory)

@@ -18,6 +18,7 @@ from .._arrays.tensor import describe, describe_whole, pointer_to
 from .._base.arguments import Shape, check_size
 from .._base.dtypes import FLOAT32, FLOAT64, native
 from .._devices.context import Context, context_handle
+from .._devices.dispatch import on_any_device
 from .._epilogue.terms import Activation, Term, default_beta, epilogue
 from .._epilogue.type_rules import Form, as_result_type, product_types
 from .._ffi import abi, library
@@ -31,6 +32,7 @@ _MATRIX = (-2, -1)
 _pack_params = abi.packer(abi.GroupedParams)
 
 
+@on_any_device
 def grouped_matmul(
     a: Term,
     experts: Term | PackedStack | Sequence[Term | Packed],
@@ -54,11 +56,13 @@ def grouped_matmul(
     tf32: Tf32 = False,
     quantize_a: bool = False,
     context: Context | None = None,
+    stream: object = None,
 ) -> Any:  # noqa: ANN401 - as for `matmul`
     """Multiply the first `counts[0]` rows of `a` by `experts[0]`, the next by `experts[1]`, and on.
 
     All the experts share one parallel region, and one without rows costs next to nothing. A bound
-    call reads `counts`, `a_rows` and `out_rows` at each run. Only the CPU offers this.
+    call reads `counts`, `a_rows` and `out_rows` at each run. On a GPU they are arrays there, `a` has
+    floats, and bad values are reported by the next `synchronize`.
 
     Args:
         a: [rows, k], sorted by expert unless `a_rows` is given. It has a real type of `matmul`.
@@ -83,6 +87,7 @@ def grouped_matmul(
         tf32: Likewise.
         quantize_a: Likewise.
         context: Limits the threads or the instruction set for this call.
+        stream: For operands on a GPU, where to enqueue the work; by default theirs.
 
     Returns:
         `out` if it is given, else a new [rows, n] array.

@@ -268,6 +268,7 @@ class PackedStack:
             if (expert._numpy_type, expert._scaled) != (first._numpy_type, first._scaled):
                 raise TypeError(f"experts[{e}] is {expert}, but the first is {first}")
         self._numpy_type, self._form = first._numpy_type, Form("packed", first._scaled)
+        self._parts = tuple(part for expert in self._experts for part in expert._parts)
         self._tensors = (ctypes.c_void_p * len(self))(*(x._tensor for x in self._experts))
 
     @property

@@ -142,6 +142,7 @@ constexpr type_set FFT_TYPES =
 
 const backend_row rows[] = {
     {BACKEND_GEMM, REAL_TYPES | FFT_TYPES, 0, serve<device_product, run_gemm>},
+    {BACKEND_GROUPED_GEMM, REAL_TYPES, 0, serve<device_grouped, run_grouped>},
     {BACKEND_UNPACK, REAL_TYPES, 0, serve<device_rows, run_unpack>},
     {BACKEND_BLOCK_COPY, 0, 0, serve<device_block_copy, run_block_copy>},
     {BACKEND_BLOCK_GEMM, REAL_TYPES, 0, serve<device_block_product, run_block_gemm>},

@@ -16,6 +16,7 @@ struct device_conv;
 struct device_cross_entropy;
 struct device_elementwise;
 struct device_fft;
+struct device_grouped;
 struct device_groups;
 struct device_pool;
 struct device_product;
@@ -26,6 +27,7 @@ struct device_signal;
 struct device_walk;
 
 operator_function<device_product> run_gemm;
+operator_function<device_grouped> run_grouped;
 operator_function<device_rows> run_unpack;
 operator_function<device_walk> run_convert, run_choose_scales;
 operator_function<device_walk> run_convert_fp8, run_choose_fp8_scales;

@@ -28,6 +28,8 @@ enum { HAS_F64 = 1, HAS_ATTENTION = 2, HAS_GRAPHS = 4 };
 static const struct backend_row rows[] = {
     {BACKEND_GEMM, PRODUCT_TYPES | FP8, 0, mla_test_gemm},
     {BACKEND_GEMM, DOUBLE, HAS_F64, mla_test_gemm},
+    {BACKEND_GROUPED_GEMM, PRODUCT_TYPES, 0, mla_test_grouped_gemm},
+    {BACKEND_GROUPED_GEMM, DOUBLE, HAS_F64, mla_test_grouped_gemm},
     {BACKEND_UNPACK, NARROW_TYPES | DOUBLE, 0, mla_test_unpack},
     {BACKEND_BLOCK_COPY, 0, 0, mla_test_block_copy},
     {BACKEND_BLOCK_GEMM, PRODUCT_TYPES, 0, mla_test_block_gemm},

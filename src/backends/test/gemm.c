@@ -1,15 +1,13 @@
 /* The test back end's products, and the rows of packed weights. */
-#include "backends/test/runtime.h"
+#include "backends/test/gemm.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "gemm/device.h"
 #include "mulacc/convert.h"
 #include "mulacc/gemm.h"
 
-/* `q` may be NULL. Its groups are along the rows, or else the columns. */
-static const mulacc_tensor *host_operand(struct host_operand *h, const struct device_operand *o,
+const mulacc_tensor *mla_host_operand(struct host_operand *h, const struct device_operand *o,
                                          const int64_t *batch, int64_t rows, int64_t columns,
                                          const struct device_quantization *q, bool along_rows) {
     h->codes = mla_host_matrix(&o->codes, batch, rows, columns);
@@ -20,32 +18,37 @@ static const mulacc_tensor *host_operand(struct host_operand *h, const struct de
                                    q && q->has_table ? q->table : NULL);
 }
 
-mulacc_status mla_multiply_on_host(const struct device_product *p, const mulacc_tensor *packed) {
-    const mulacc_type empty = p->accumulator == MULACC_S32 ? MULACC_S8 : p->accumulator;
-    struct host_operand a = {.codes = mulacc_matrix(NULL, empty, p->m, 0)},
-                        b = {.codes = mulacc_matrix(NULL, empty, 0, p->n)}, out, c, bias, addend;
-    if (p->k) {
-        const struct device_quantization of_a = {.group_shift = p->a_group_shift};
-        host_operand(&a, &p->a, p->batch, p->m, p->k, &of_a, false);
-        host_operand(&b, &p->b, p->batch, p->k, p->n, &p->quantization, true);
-    }
+void mla_host_epilogue(struct host_epilogue *h, const struct device_product *p, const int64_t *batch, int64_t bias_rows) {
     const int64_t out_columns = p->gated ? p->n / 2 : p->n;
-    host_operand(&out, &p->out, p->batch, p->m, out_columns, NULL, false);
-    const mulacc_epilogue epilogue = {
-        .struct_size = sizeof epilogue,
+    mla_host_operand(&h->out, &p->out, batch, p->m, out_columns, NULL, false);
+    h->epilogue = (mulacc_epilogue){
+        .struct_size = sizeof h->epilogue,
         .activation = p->activation,
         .alpha = p->alpha,
         .beta = p->c.codes.data ? p->beta : 0,
-        .c = host_operand(&c, &p->c, p->batch, p->m, p->n, NULL, false),
-        .bias = host_operand(&bias, &p->bias, p->batch, p->m, p->n, NULL, false),
-        .addend = host_operand(&addend, &p->addend, p->batch, p->m, out_columns, NULL, false),
+        .c = mla_host_operand(&h->c, &p->c, batch, p->m, p->n, NULL, false),
+        .bias = mla_host_operand(&h->bias, &p->bias, batch, bias_rows, p->n, NULL, false),
+        .addend = mla_host_operand(&h->addend, &p->addend, batch, p->m, out_columns, NULL, false),
         .clamp_min = p->low,
         .clamp_max = p->high,
         .gated = p->gated};
-    const mulacc_options options = {.struct_size = sizeof options,
+    h->options = (mulacc_options){.struct_size = sizeof h->options,
                                     .flags = (p->reproducible ? MULACC_REPRODUCIBLE : 0) |
                                              (p->rounds_to_tf32 ? MULACC_ROUND_TO_TF32 : 0)};
-    return mulacc_gemm(NULL, &a.codes, packed ? packed : &b.codes, &out.codes, &epilogue, &options);
+}
+
+mulacc_status mla_multiply_on_host(const struct device_product *p, const mulacc_tensor *packed) {
+    const mulacc_type empty = p->accumulator == MULACC_S32 ? MULACC_S8 : p->accumulator;
+    struct host_operand a = {.codes = mulacc_matrix(NULL, empty, p->m, 0)},
+                        b = {.codes = mulacc_matrix(NULL, empty, 0, p->n)};
+    if (p->k) {
+        const struct device_quantization of_a = {.group_shift = p->a_group_shift};
+        mla_host_operand(&a, &p->a, p->batch, p->m, p->k, &of_a, false);
+        mla_host_operand(&b, &p->b, p->batch, p->k, p->n, &p->quantization, true);
+    }
+    struct host_epilogue terms;
+    mla_host_epilogue(&terms, p, p->batch, p->m);
+    return mulacc_gemm(NULL, &a.codes, packed ? packed : &b.codes, &terms.out.codes, &terms.epilogue, &terms.options);
 }
 
 static mulacc_status multiply(const void *arguments) {
@@ -77,7 +80,7 @@ mulacc_status mla_pick_rows(const struct device_rows *r, const char *values) {
 static mulacc_status unpack(const void *arguments) {
     const struct device_rows *r = arguments;
     struct host_operand from;
-    host_operand(&from, &r->from, NULL, r->limit, r->columns, &r->quantization, !r->groups_in_rows);
+    mla_host_operand(&from, &r->from, NULL, r->limit, r->columns, &r->quantization, !r->groups_in_rows);
     char *values = malloc(max64(r->limit * r->columns * type_bytes(r->out.type), 1));
     const mulacc_tensor whole = mulacc_matrix(values, r->out.type, r->limit, r->columns);
     mulacc_status status = mulacc_convert(NULL, &from.codes, &whole, NULL);

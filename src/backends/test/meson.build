@@ -7,6 +7,7 @@ test_backend_sources = files(
   'fft.c',
   'format.c',
   'gemm.c',
+  'grouped.c',
   'memory.c',
   'nn.c',
   'operands.c',

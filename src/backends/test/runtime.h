@@ -100,7 +100,7 @@ operator_function mla_test_gemm, mla_test_unpack, mla_test_convert, mla_test_cho
     mla_test_reduce, mla_test_top_k, mla_test_gather_or_scatter, mla_test_softmax, mla_test_norm,
     mla_test_pool, mla_test_attention;
 operator_function mla_test_block_copy, mla_test_block_gemm, mla_test_block_unpack;
-operator_function mla_test_add_norm, mla_test_rope;
+operator_function mla_test_grouped_gemm, mla_test_add_norm, mla_test_rope;
 operator_function mla_test_pool_gradient, mla_test_batch_norm, mla_test_cross_entropy,
     mla_test_random;
 

@@ -5,7 +5,7 @@
 #include "format/quantised.h"
 #include "gemm/methods/strips.h"
 
-/* A call whose counts and row indices have been checked. Each expert's product is checked apart. */
+/* A checked call, but for each expert's product, and on a GPU the values of the counts and rows. */
 struct grouped_call {
     const mulacc_context *context;
     uint32_t flags;
@@ -13,7 +13,7 @@ struct grouped_call {
     const mulacc_tensor *const *list; /* of the experts, or NULL if they are a stack */
     struct quantised stack, bias;     /* The codes of either may be absent. */
     mulacc_epilogue epilogue;
-    int64_t experts;
+    int64_t experts, rows;
     struct row_list counts, a_rows, out_rows;
 };
 
@@ -31,5 +31,9 @@ mulacc_status mla_grouped_problem(const struct grouped_call *call, int64_t exper
 
 /* grouped.c: checks each expert that has rows, and then runs them all. It sets the team's size. */
 mulacc_status mla_grouped_run(const struct grouped_call *call, int *threads);
+
+/* device_grouped.c: does the same on the context's GPU, where every expert is checked. */
+mulacc_status mla_device_grouped(const struct grouped_call *call, const struct operand *out,
+                                 const mulacc_options *options);
 
 #endif

@@ -4,6 +4,8 @@ cuda_sources += [
   'gemm/doubles_tiling',
   'gemm/flat_pipeline',
   'gemm/gemm',
+  'gemm/grouped',
+  'gemm/grouped_pipeline',
   'gemm/mma',
   'gemm/mma_tiling',
   'gemm/mma_unaligned',

@@ -1,5 +1,6 @@
 // Multiplies matrices of any types, strides and alignment, on the tile of simple.cuh.
 #include "backends/cuda/epilogue/gated.cuh"
+#include "backends/cuda/gemm/grouped.cuh"
 #include "backends/cuda/gemm/simple.cuh"
 
 using namespace simple;
@@ -12,6 +13,7 @@ struct problem {
     int batch[2];
     device_quantization quantization;
     bool rounds, gated;
+    band_list list;
 };
 
 // Calls put(line, step, value) for a tile of one operand. Past its edges the values are 0.
@@ -45,7 +47,8 @@ DEVICE void read_tile(const problem &p, int which, place at, int *faults, Put pu
         V x[EACH];
         place own = at;
         own.column = part == 0 ? at.column : which ? at.column >> p.quantization.group_shift : 0;
-        load(m.data, m.type, offset_of(m, own), !mn_major ? m.row : part ? 0 : m.column, count, x);
+        const device_expert &far = which && p.list.bands ? p.list.bands[at.batch[0]].offset : device_expert{};
+        load(m.data + (part == 0 ? far.codes : part == 1 ? far.zero : far.scale), m.type, offset_of(m, own), !mn_major ? m.row : part ? 0 : m.column, count, x);
         UNROLL
         for (int i = 0; i < EACH; i++) {
             if (part == 0)
@@ -91,6 +94,8 @@ __global__ __launch_bounds__(THREADS, 2) void simple_kernel(const __grid_constan
          index += gridDim.x) {
         place at;
         tile_at(index, down, across, 16, p.batch, at);
+        if (p.list.bands && at.batch[0] >= *p.list.count)
+            return;
         multiply_tile<Method>(memory, 0, p.k, [&](int which, int64_t first, auto put) {
             read_tile<V>(p, which,
                          {(which ? at.column : at.row) * SIDE, first, {at.batch[0], at.batch[1]}},
@@ -105,14 +110,14 @@ __global__ __launch_bounds__(THREADS, 2) void simple_kernel(const __grid_constan
 
 } // namespace
 
-mulacc_status run_simple(const session &s, const device_product &p, bool tensor_cores) {
+static mulacc_status run_simple(const session &s, const device_product &p, bool tensor_cores, band_list list) {
     problem g = {{p.a, p.b},
                  {p.m, p.n},
                  p.k,
                  {static_cast<int>(p.batch[0]), static_cast<int>(p.batch[1])},
                  p.quantization,
                  p.rounds_to_tf32,
-                 p.gated};
+                 p.gated, list};
     for (device_matrix *m : {&g.operand[1].codes, &g.operand[1].scale, &g.operand[1].zero})
         std::swap(m->row, m->column);
     const auto kernel = by_method(p, tensor_cores, [](auto *method) {
@@ -122,3 +127,5 @@ mulacc_status run_simple(const session &s, const device_product &p, bool tensor_
                   {div_up(p.m, SIDE) * div_up(p.n, SIDE) * p.batch[0] * p.batch[1], THREADS}, g,
                   epilogue_of(p, nullptr, s.on->faults));
 }
+mulacc_status run_simple(const session &s, const device_product &p, bool tensor_cores) { return run_simple(s, p, tensor_cores, {}); }
+mulacc_status run_bands(const session &s, const device_grouped &, const device_product &p, const band_list &list) { return run_simple(s, p, false, list); }

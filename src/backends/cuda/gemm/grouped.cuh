@@ -1,0 +1,40 @@
+// What the kernels of a grouped product share.
+//
+// Only the GPU can read the counts. So a first kernel cuts each expert's rows into bands, and lists
+// those. The others are launched for as many bands as there can be.
+#pragma once
+
+#include "backends/cuda/gemm/operands.cuh"
+#include "gemm/device_grouped.h"
+
+struct band {
+    int first, rows, expert;
+    device_expert offset;
+};
+
+struct band_list {
+    band *bands;
+    int *count;
+    int height, most; // the rows of a full band, and the most bands
+};
+
+// Hopper's kernel reads and writes the bands where they lie, without padding.
+struct grouped_tiling {
+    int m, n;
+    bool pairs; // Two blocks share their A.
+};
+
+// Returns whether that kernel can read the experts, and whether it can apply the epilogue too.
+bool suits_grouped_pipeline(const session &s, const device_grouped &g);
+bool fuses_grouped_epilogue(const epilogue &e);
+
+grouped_tiling choose_grouped_tiling(const gpu &on, const device_grouped &g);
+
+// `a` has dense rows on 16-byte boundaries. The second batch axis of a bias is the experts'.
+mulacc_status run_grouped_pipeline(const session &s, const device_grouped &g, grouped_tiling tiling,
+                                   const band_list &list, const device_matrix &a, bool gated,
+                                   const epilogue &e);
+
+// Each item of the product's first batch axis is a band, whose B lies at that band's offset.
+mulacc_status run_bands(const session &s, const device_grouped &g, const device_product &p,
+                        const band_list &list);

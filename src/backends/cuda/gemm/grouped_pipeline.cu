@@ -1,0 +1,248 @@
+// A grouped product of 16-bit floats on wgmma. It is the kernel of pipeline.cuh, but it finds its
+// tiles in the list of bands, and a warp group without rows leaves the Tensor Cores to the other.
+#include "backends/cuda/gemm/gated_writer.cuh"
+#include "backends/cuda/gemm/grouped.cuh"
+#include "backends/cuda/gemm/pipeline_launch.cuh"
+
+namespace {
+
+// Two axes of B's map reach any expert: one counts pieces of 16 bytes, and the other their spans.
+constexpr int PIECE_SHIFT = 4, SPAN_SHIFT = 30;
+
+// A warp's box has this many rows.
+constexpr int BOX_ROWS = 16;
+
+struct problem {
+    CUtensorMap a, b;
+    band_list list;
+    int64_t first_expert; // from the start of B's map
+    int across, blocks, cluster, gates;
+    bool is_f16, mn_major;
+};
+
+struct grouped_job {
+    band rows;
+    int column;
+};
+
+template <int M, int N>
+DEVICE void load_tile(const problem &p, ring<M, N> &r, const grouped_job &now, int rank) {
+    const int64_t offset = p.first_expert + now.rows.offset.codes;
+    const int piece = static_cast<int>(offset & ((1 << SPAN_SHIFT) - 1)) >> PIECE_SHIFT,
+              span = static_cast<int>(offset >> SPAN_SHIFT),
+              slabs = M > 64 && now.rows.rows > 64 ? 2 : 1;
+    ROLLED
+    for (int block = 0; block < p.blocks; block++, r.advance()) {
+        barrier_wait(r.empty(), r.parity ^ 1);
+        barrier_expect(r.full(), slabs * SLAB + N * 128);
+        UNROLL
+        for (int i = 0; i < M / 64; i++)
+            if (i < slabs && (i & (p.cluster - 1)) == rank)
+                load_box(r.stage() + i * SLAB, p.a, {64 * block, now.rows.first + 64 * i, 0, 0},
+                         r.full(), p.cluster > 1);
+        UNROLL
+        for (int i = 0; i < N / 64; i++) {
+            const int position = now.column + 64 * i,
+                      line = p.gates ? gated_column<64>(position, p.gates) : position;
+            load_box(r.stage() + M * 128 + i * SLAB, p.b,
+                     {p.mn_major ? line : 64 * block, p.mn_major ? 64 * block : line, piece, span},
+                     r.full(), false);
+        }
+    }
+}
+
+template <int M, int N>
+DEVICE void multiply_tile(const problem &p, ring<M, N> &r, int group, float (&acc)[N / 2]) {
+    if (p.is_f16 && p.mn_major)
+        multiply<instruction::F16, 2>(r, group, p.blocks, p.cluster, acc);
+    else if (p.is_f16)
+        multiply<instruction::F16, 0>(r, group, p.blocks, p.cluster, acc);
+    else if (p.mn_major)
+        multiply<instruction::BF16, 2>(r, group, p.blocks, p.cluster, acc);
+    else
+        multiply<instruction::BF16, 0>(r, group, p.blocks, p.cluster, acc);
+}
+
+template <int M, int N> DEVICE void pass_over_tile(const problem &p, ring<M, N> &r) {
+    ROLLED
+    for (int block = 0; block < p.blocks; block++, r.advance()) {
+        barrier_wait(r.full(), r.parity);
+        __syncwarp(); // No lane may still wait for this phase when the stage is filled again.
+        release(r.empty(), p.cluster);
+    }
+}
+
+template <int M, int N, class Writer>
+__global__ __launch_bounds__(ring<M, N>::THREADS,
+                             1) void grouped_kernel(const __grid_constant__ problem p,
+                                                    const __grid_constant__ Writer writer) {
+    using Ring = ring<M, N>;
+    extern __shared__ __align__(1024) char memory[];
+    Ring r = {shared_address(memory)};
+    const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0), group = warp / 4,
+              rank = blockIdx.x & (p.cluster - 1);
+    __builtin_assume(writer.is_fused);
+    if (warp == 0 && elected()) {
+        UNROLL
+        for (int i = 0; i < Ring::STAGES; i++) {
+            barrier_init(r.full() + 16 * i, 1);
+            barrier_init(r.empty() + 16 * i, 4 * Ring::GROUPS * p.cluster);
+        }
+        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    } else if (warp == 1 && elected()) {
+        prefetch_map(p.a);
+        prefetch_map(p.b);
+        writer.prefetch();
+    }
+    __syncthreads();
+    if (p.cluster > 1)
+        cluster_sync();
+
+    const auto for_each_tile = [&](auto work) {
+        await_inputs();
+        const unsigned bands = *p.list.count;
+        ROLLED
+        for (unsigned index = blockIdx.x >> (p.cluster - 1); index < bands * p.across;
+             index += gridDim.x >> (p.cluster - 1)) {
+            const int one[] = {1, 1};
+            place at;
+            tile_at<unsigned>(index, bands, p.across, 16, one, at);
+            work(grouped_job{p.list.bands[at.row],
+                             (static_cast<int>(at.column) * p.cluster + rank) * N});
+        }
+    };
+    if (group == Ring::GROUPS) {
+        if constexpr (Ring::GROUPS == 2)
+            asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+        if (warp % 4 == 0 && elected()) {
+            for_each_tile([&](const grouped_job &now) { load_tile(p, r, now, rank); });
+            // The other block arrives on this one's barriers until it has emptied every stage.
+            for (int i = 0; i < Ring::STAGES && p.cluster > 1; i++, r.advance())
+                barrier_wait(r.empty(), r.parity ^ 1);
+        }
+        return;
+    }
+    if constexpr (Ring::GROUPS == 2)
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    for_each_tile([&](const grouped_job &now) {
+        const int rows = __shfl_sync(~0U, now.rows.rows, 0);
+        if (rows <= 64 * group)
+            return pass_over_tile(p, r);
+        float acc[N / 2];
+        const auto begun = writer.template begin<N>({0, now.column, {0, now.rows.expert}});
+        __syncwarp();
+        multiply_tile(p, r, group, acc);
+        const int own = max(0, min(rows - BOX_ROWS * warp, BOX_ROWS));
+        writer.write({BOX_ROWS - own, now.column, {now.rows.first + BOX_ROWS * warp + own}}, begun,
+                     acc, memory + Ring::WRITERS + warp * (WRITER_BYTES / 4),
+                     memory + Ring::EXTRAS + group * WRITER_EXTRA);
+        __syncwarp();
+    });
+    await_stores<0>();
+}
+
+// A box must not reach the next expert's rows. So the map has two axes of rows: one as long as a
+// box, whose end cuts the box short, and one that says where that end lies.
+mulacc_status map_output(CUtensorMap *map, const epilogue &e) {
+    const cuuint64_t pitch = e.m > 1 ? e.out.row : 16,
+                     size[] = {static_cast<cuuint64_t>(e.n), BOX_ROWS,
+                               static_cast<cuuint64_t>(e.m + 1), 1},
+                     stride[] = {pitch, pitch, 16};
+    return encode_map(map, map_type(e.out.type, false), e.out.data - BOX_ROWS * pitch, size, stride,
+                      128 / bytes_of(e.out.type), BOX_ROWS);
+}
+
+struct reach {
+    int64_t low, high, bits; // of the experts' offsets
+};
+
+reach reach_of(const device_grouped &g) {
+    const int64_t last = g.list ? 0 : (g.experts - 1) * g.step.codes;
+    reach all = {std::min<int64_t>(last, 0), std::max<int64_t>(last, 0), g.step.codes};
+    for (int64_t i = 0; g.list && i < g.experts; i++)
+        all = {std::min(all.low, g.list[i].codes), std::max(all.high, g.list[i].codes),
+               all.bits | g.list[i].codes};
+    return all;
+}
+
+operand expert_of(const device_product &p) { return operand_of(transposed(p.b.codes), p.n, p.k); }
+
+mulacc_status map_experts(problem &p, const device_grouped &g) {
+    const operand b = expert_of(g.first);
+    const reach all = reach_of(g);
+    const cuuint64_t k = g.first.k, n = g.first.n, runs = b.mn_major ? k : n,
+                     size[] = {b.mn_major ? n : k, runs, 1 << (SPAN_SHIFT - PIECE_SHIFT),
+                               static_cast<cuuint64_t>(all.high - all.low >> SPAN_SHIFT) + 1},
+                     pitch = b.mn_major ? b.column : b.row,
+                     stride[] = {runs > 1 ? pitch : 16, 1 << PIECE_SHIFT, 1 << SPAN_SHIFT};
+    p.first_expert = -all.low;
+    p.mn_major = b.mn_major;
+    return encode_map(&p.b, map_type(b.type, false), b.data + all.low, size, stride, 64, 64);
+}
+
+template <int M, int N, class Writer>
+mulacc_status run_shape(const session &s, const problem &p, const Writer &writer) {
+    const int blocks = static_cast<int>(
+        std::min<int64_t>(int64_t{p.list.most} * p.across, s.on->sm_count / p.cluster));
+    return launch(s, grouped_kernel<M, N, Writer>,
+                  {blocks * p.cluster, ring<M, N>::THREADS, ring<M, N>::BYTES, p.cluster}, p,
+                  writer);
+}
+
+template <class Writer>
+mulacc_status run_writer(const session &s, const problem &p, grouped_tiling t, const epilogue &e) {
+    Writer writer = {};
+    writer.e = e;
+    find_fused_steps(writer, false);
+    TRY(map_output(&writer.map, e));
+    return t.m == 64    ? run_shape<64, 128>(s, p, writer)
+           : t.n == 128 ? run_shape<128, 128>(s, p, writer)
+                        : run_shape<128, 256>(s, p, writer);
+}
+
+} // namespace
+
+bool suits_grouped_pipeline(const session &s, const device_grouped &g) {
+    const device_product &p = g.first;
+    const operand b = expert_of(p);
+    return s.has_wgmma() && p.k && !p.reproducible && is_half(b.type) && p.a.codes.type == b.type &&
+           is_vectorisable(b, p.k) && reach_of(g).bits % 16 == 0 &&
+           !(p.gated && b.mn_major && p.n % 16);
+}
+
+bool fuses_grouped_epilogue(const epilogue &e) {
+    tile_writer writer = {};
+    writer.e = e;
+    find_fused_steps(writer, false);
+    return writer.is_fused && !writer.c.data;
+}
+
+// With few rows for each expert the kernel is bound by reading the weights, and small tiles share
+// that out best.
+grouped_tiling choose_grouped_tiling(const gpu &on, const device_grouped &g) {
+    if (const char *t = getenv("GT")) // KNOB
+        return t[0] == '0' ? grouped_tiling{64, 128, false} : grouped_tiling{128, t[0] == '1' ? 128 : 256, t[1] == 'p'};
+    constexpr int FEW_ROWS = 48, LEAST_WAVES = 4;
+    const int64_t used = std::min(g.experts, g.rows), mean = g.rows / used;
+    if (mean <= FEW_ROWS)
+        return {64, 128, false};
+    const int64_t tiles = (g.rows / 128 + used / 2) * div_up(g.first.n, 256);
+    return {128, tiles >= LEAST_WAVES * on.sm_count ? 256 : 128, false};
+}
+
+mulacc_status run_grouped_pipeline(const session &s, const device_grouped &g, grouped_tiling tiling,
+                                   const band_list &list, const device_matrix &a, bool gated,
+                                   const epilogue &e) {
+    const int one[] = {1, 1};
+    problem p = {};
+    p.list = list;
+    p.cluster = tiling.pairs ? 2 : 1;
+    p.across = static_cast<int>(div_up(g.first.n, tiling.n * p.cluster));
+    p.blocks = static_cast<int>(div_up(g.first.k, 64));
+    p.gates = gated ? static_cast<int>(e.n) : 0;
+    p.is_f16 = a.type == MULACC_F16;
+    TRY(map_of(&p.a, a, g.rows, g.first.k, one, false, 64));
+    TRY(map_experts(p, g));
+    return gated ? run_writer<gated_writer>(s, p, tiling, e)
+                 : run_writer<tile_writer>(s, p, tiling, e);
+}
