@@ -21,7 +21,6 @@ struct band_list {
 // Hopper's kernel reads and writes the bands where they lie, without padding.
 struct grouped_tiling {
     int m, n;
-    bool pairs; // Two blocks share their A.
 };
 
 // Returns whether that kernel can read the experts, and whether it can apply the epilogue too.

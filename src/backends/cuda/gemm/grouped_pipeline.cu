@@ -1,5 +1,6 @@
 // A grouped product of 16-bit floats on wgmma. It is the kernel of pipeline.cuh, but it finds its
 // tiles in the list of bands, and a warp group without rows leaves the Tensor Cores to the other.
+// It has no clusters: bands seldom come in pairs, and sharing A gains nothing.
 #include "backends/cuda/gemm/gated_writer.cuh"
 #include "backends/cuda/gemm/grouped.cuh"
 #include "backends/cuda/gemm/pipeline_launch.cuh"
@@ -16,7 +17,7 @@ struct problem {
     CUtensorMap a, b;
     band_list list;
     int64_t first_expert; // from the start of B's map
-    int across, blocks, cluster, gates;
+    int across, blocks, gates;
     bool is_f16, mn_major;
 };
 
@@ -26,7 +27,7 @@ struct grouped_job {
 };
 
 template <int M, int N>
-DEVICE void load_tile(const problem &p, ring<M, N> &r, const grouped_job &now, int rank) {
+DEVICE void load_tile(const problem &p, ring<M, N> &r, const grouped_job &now) {
     const int64_t offset = p.first_expert + now.rows.offset.codes;
     const int piece = static_cast<int>(offset & ((1 << SPAN_SHIFT) - 1)) >> PIECE_SHIFT,
               span = static_cast<int>(offset >> SPAN_SHIFT),
@@ -37,9 +38,9 @@ DEVICE void load_tile(const problem &p, ring<M, N> &r, const grouped_job &now, i
         barrier_expect(r.full(), slabs * SLAB + N * 128);
         UNROLL
         for (int i = 0; i < M / 64; i++)
-            if (i < slabs && (i & (p.cluster - 1)) == rank)
+            if (i < slabs)
                 load_box(r.stage() + i * SLAB, p.a, {64 * block, now.rows.first + 64 * i, 0, 0},
-                         r.full(), p.cluster > 1);
+                         r.full(), false);
         UNROLL
         for (int i = 0; i < N / 64; i++) {
             const int position = now.column + 64 * i,
@@ -54,13 +55,13 @@ DEVICE void load_tile(const problem &p, ring<M, N> &r, const grouped_job &now, i
 template <int M, int N>
 DEVICE void multiply_tile(const problem &p, ring<M, N> &r, int group, float (&acc)[N / 2]) {
     if (p.is_f16 && p.mn_major)
-        multiply<instruction::F16, 2>(r, group, p.blocks, p.cluster, acc);
+        multiply<instruction::F16, 2>(r, group, p.blocks, 1, acc);
     else if (p.is_f16)
-        multiply<instruction::F16, 0>(r, group, p.blocks, p.cluster, acc);
+        multiply<instruction::F16, 0>(r, group, p.blocks, 1, acc);
     else if (p.mn_major)
-        multiply<instruction::BF16, 2>(r, group, p.blocks, p.cluster, acc);
+        multiply<instruction::BF16, 2>(r, group, p.blocks, 1, acc);
     else
-        multiply<instruction::BF16, 0>(r, group, p.blocks, p.cluster, acc);
+        multiply<instruction::BF16, 0>(r, group, p.blocks, 1, acc);
 }
 
 template <int M, int N> DEVICE void pass_over_tile(const problem &p, ring<M, N> &r) {
@@ -68,7 +69,7 @@ template <int M, int N> DEVICE void pass_over_tile(const problem &p, ring<M, N> 
     for (int block = 0; block < p.blocks; block++, r.advance()) {
         barrier_wait(r.full(), r.parity);
         __syncwarp(); // No lane may still wait for this phase when the stage is filled again.
-        release(r.empty(), p.cluster);
+        release(r.empty(), 1);
     }
 }
 
@@ -79,14 +80,13 @@ __global__ __launch_bounds__(ring<M, N>::THREADS,
     using Ring = ring<M, N>;
     extern __shared__ __align__(1024) char memory[];
     Ring r = {shared_address(memory)};
-    const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0), group = warp / 4,
-              rank = blockIdx.x & (p.cluster - 1);
+    const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0), group = warp / 4;
     __builtin_assume(writer.is_fused);
     if (warp == 0 && elected()) {
         UNROLL
         for (int i = 0; i < Ring::STAGES; i++) {
             barrier_init(r.full() + 16 * i, 1);
-            barrier_init(r.empty() + 16 * i, 4 * Ring::GROUPS * p.cluster);
+            barrier_init(r.empty() + 16 * i, 4 * Ring::GROUPS);
         }
         asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     } else if (warp == 1 && elected()) {
@@ -95,31 +95,25 @@ __global__ __launch_bounds__(ring<M, N>::THREADS,
         writer.prefetch();
     }
     __syncthreads();
-    if (p.cluster > 1)
-        cluster_sync();
 
     const auto for_each_tile = [&](auto work) {
         await_inputs();
         const unsigned bands = *p.list.count;
         ROLLED
-        for (unsigned index = blockIdx.x >> (p.cluster - 1); index < bands * p.across;
-             index += gridDim.x >> (p.cluster - 1)) {
+        for (unsigned index = blockIdx.x; index < bands * p.across;
+             index += gridDim.x) {
             const int one[] = {1, 1};
             place at;
             tile_at<unsigned>(index, bands, p.across, 16, one, at);
             work(grouped_job{p.list.bands[at.row],
-                             (static_cast<int>(at.column) * p.cluster + rank) * N});
+                             static_cast<int>(at.column) * N});
         }
     };
     if (group == Ring::GROUPS) {
         if constexpr (Ring::GROUPS == 2)
             asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-        if (warp % 4 == 0 && elected()) {
-            for_each_tile([&](const grouped_job &now) { load_tile(p, r, now, rank); });
-            // The other block arrives on this one's barriers until it has emptied every stage.
-            for (int i = 0; i < Ring::STAGES && p.cluster > 1; i++, r.advance())
-                barrier_wait(r.empty(), r.parity ^ 1);
-        }
+        if (warp % 4 == 0 && elected())
+            for_each_tile([&](const grouped_job &now) { load_tile(p, r, now); });
         return;
     }
     if constexpr (Ring::GROUPS == 2)
@@ -182,10 +176,9 @@ mulacc_status map_experts(problem &p, const device_grouped &g) {
 
 template <int M, int N, class Writer>
 mulacc_status run_shape(const session &s, const problem &p, const Writer &writer) {
-    const int blocks = static_cast<int>(
-        std::min<int64_t>(int64_t{p.list.most} * p.across, s.on->sm_count / p.cluster));
+    const int64_t blocks = std::min<int64_t>(int64_t{p.list.most} * p.across, s.on->sm_count);
     return launch(s, grouped_kernel<M, N, Writer>,
-                  {blocks * p.cluster, ring<M, N>::THREADS, ring<M, N>::BYTES, p.cluster}, p,
+                  {blocks, ring<M, N>::THREADS, ring<M, N>::BYTES}, p,
                   writer);
 }
 
@@ -218,16 +211,16 @@ bool fuses_grouped_epilogue(const epilogue &e) {
 }
 
 // With few rows for each expert the kernel is bound by reading the weights, and small tiles share
-// that out best.
+// that out best. The limits are from `./dev bench --gpu experts` on an H200.
 grouped_tiling choose_grouped_tiling(const gpu &on, const device_grouped &g) {
-    if (const char *t = getenv("GT")) // KNOB
-        return t[0] == '0' ? grouped_tiling{64, 128, false} : grouped_tiling{128, t[0] == '1' ? 128 : 256, t[1] == 'p'};
-    constexpr int FEW_ROWS = 48, LEAST_WAVES = 4;
-    const int64_t used = std::min(g.experts, g.rows), mean = g.rows / used;
-    if (mean <= FEW_ROWS)
-        return {64, 128, false};
-    const int64_t tiles = (g.rows / 128 + used / 2) * div_up(g.first.n, 256);
-    return {128, tiles >= LEAST_WAVES * on.sm_count ? 256 : 128, false};
+    constexpr int FEW_ROWS = 16, WIDE_ROWS = 96, WIDE_WAVES = 3;
+    const int64_t used = std::min(g.experts, g.rows), mean = g.rows / used,
+                  bands = std::max(g.rows / 128 + used / 2, used);
+    if (mean <= FEW_ROWS || 2 * bands * div_up(g.first.n, 128) <= on.sm_count)
+        return {64, 128};
+    const bool is_wide = mean >= WIDE_ROWS && 4 * round_up(g.first.n, 256) <= 5 * g.first.n &&
+                         bands * div_up(g.first.n, 256) >= WIDE_WAVES * on.sm_count;
+    return {128, is_wide ? 256 : 128};
 }
 
 mulacc_status run_grouped_pipeline(const session &s, const device_grouped &g, grouped_tiling tiling,
@@ -236,8 +229,7 @@ mulacc_status run_grouped_pipeline(const session &s, const device_grouped &g, gr
     const int one[] = {1, 1};
     problem p = {};
     p.list = list;
-    p.cluster = tiling.pairs ? 2 : 1;
-    p.across = static_cast<int>(div_up(g.first.n, tiling.n * p.cluster));
+    p.across = static_cast<int>(div_up(g.first.n, tiling.n));
     p.blocks = static_cast<int>(div_up(g.first.k, 64));
     p.gates = gated ? static_cast<int>(e.n) : 0;
     p.is_f16 = a.type == MULACC_F16;
