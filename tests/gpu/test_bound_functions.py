@@ -36,3 +36,18 @@ def test_a_result_is_not_copied_to_the_host_or_written(gpu):
     with pytest.raises(TypeError, match="cannot be bound"):
         mulacc.bind(lambda: nn.relu(x)[0].__setitem__(..., 1))
     assert mulacc.bind(lambda: nn.sum(nn.relu(x).T[1:].swapaxes(0, 1)))().numpy() == 4
+
+
+@pytest.mark.parametrize("record", [mulacc.bind, mulacc.capture])
+def test_a_changed_number_on_the_host_is_refused(gpu, record):
+    x, factor = whole(F32, 5), np.array(2, F32)
+    step = record(nn.multiply, gpu.put(x), factor)
+    assert_same(step().numpy(), 2 * x)
+    factor += 1
+    with pytest.raises(ValueError, match="b has changed since it was bound"):
+        step()
+
+
+def test_statistics_on_the_host_are_named(gpu):
+    with pytest.raises(ValueError, match="mean is in the host's memory"):
+        nn.batch_norm(gpu.put(whole(F32, 4, 3)), np.zeros(3, F32), np.ones(3, F32), training=True)

@@ -13,7 +13,7 @@ from .._devices.memory import Memory, idle_queue, wait
 from .._devices.streams import Place
 from .._ffi import library
 from .._interop.dlpack import Layout
-from .._recording.recorder import run
+from .._recording.recorder import current, run
 from .copies import check_cast
 from .inputs import Array, DType
 from .layout import CACHE_ENTRIES, Axes, all_axes, pack_pointer, tensor_layout
@@ -60,6 +60,8 @@ def describe_on_gpu(
     elif given.size == 1 and keep is not None:
         check_cast(name, given.dtype, dtype)
         array = _constant(where, given.astype(dtype))
+        if (steps := current()) is not None:
+            steps.host_numbers.append((name, given, given.tobytes()))
     else:
         raise left_on_host(name, where)
     if array.dtype != dtype:

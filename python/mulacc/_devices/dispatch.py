@@ -185,11 +185,13 @@ def _record(
         return call()
     finally:
         place.reset(token)
+        numbers, steps.host_numbers = steps.host_numbers, []
         if calls := steps[before:]:
             del steps[before:]
             _note_reader(queue, {x.handle: x for x in joined}, memories)
             replay = Replay.last_in(steps, gpu)
             replay.calls += calls
+            replay.host_numbers += numbers
             replay.add(calls, queue, joined, memories)
 
 

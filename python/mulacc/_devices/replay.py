@@ -6,7 +6,7 @@ import ctypes
 import weakref
 
 from .._ffi import library
-from .._recording.recorder import Recording, Step
+from .._recording.recorder import HostNumber, Recording, Step
 from .backend import Framework, Queue
 from .discovery import Gpu, default_handle
 from .keep_alive import Graph, capture_among
@@ -24,6 +24,7 @@ class Replay:
         joined: Those, and the streams of the operands.
         memories: All that the calls use.
         frameworks: The libraries that share some of it.
+        host_numbers: What the calls have as constants, though the host could change it.
     """
 
     def __init__(self, gpu: Gpu, recording: Recording | None = None) -> None:
@@ -36,6 +37,7 @@ class Replay:
         self.joined: dict[int, Queue] = {}
         self.memories: list[Memory] = []
         self.frameworks: set[Framework] = set()
+        self.host_numbers: list[HostNumber] = []
         self._number = ctypes.c_uint64()
         self._latest: tuple[object, list[Step], list[Step]] = None, [], []
 
@@ -66,6 +68,12 @@ class Replay:
 
     def run(self) -> None:
         """Enqueue the calls."""
+        for name, array, sent in self.host_numbers:
+            if array.tobytes() != sent:
+                raise ValueError(
+                    f"{name} has changed since it was bound, but it is in the host's memory, which "
+                    f"a run on {self.gpu} does not read; keep it there, with mulacc.to_device"
+                )
         # Working out the order takes longer than a launch, so it is kept until a stream changes.
         currents = [framework(self.gpu.number) for framework in self.gpu.backend.frameworks]
         if currents != self._latest[0]:
@@ -127,6 +135,7 @@ class Replay:
         gpu = parts[0].gpu
         whole, stream, graph = Replay(gpu), Stream(str(gpu)), ctypes.c_void_p()
         whole.calls = [call for part in parts for call in part.calls]
+        whole.host_numbers = [number for part in parts for number in part.host_numbers]
         calls = whole._calls_on(as_queue(gpu, stream))
         library.check(library.graph_begin(whole.context, stream._handle))
         try:

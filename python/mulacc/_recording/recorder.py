@@ -11,6 +11,8 @@ from .footprints import Results
 # A step is a function that returns a status, its arguments, and an object that keeps alive all that
 # the arguments point at.
 Step = tuple[Callable[..., int | None], tuple[object, ...], object]
+# An argument's name, its array of one element, and the bytes that were sent to a GPU.
+HostNumber = tuple[str, Any, bytes]
 _Result = TypeVar("_Result")
 
 
@@ -22,6 +24,7 @@ class Recording(list[Step]):
         results: The arrays that the steps write.
         written: The PyTorch tensors among them, whose versions each run must advance.
         tracked: The PyTorch tensors that require a gradient, each with its argument's name.
+        host_numbers: What the operator that is being recorded has copied to its GPU.
     """
 
     is_query = False
@@ -33,6 +36,7 @@ class Recording(list[Step]):
         self.results = Results()
         self.written: list[Any] = []
         self.tracked: list[tuple[str, Any]] = []
+        self.host_numbers: list[HostNumber] = []
 
     def include(self, steps: list[Step], other: "Recording") -> None:
         """Add `steps`, which have the effect of the `other` recording."""

@@ -9,12 +9,15 @@ from typing import Literal, cast
 from numpy.typing import ArrayLike
 
 from .._arrays.call import Call
+from .._arrays.device_operands import left_on_host
 from .._arrays.indices import as_indices
 from .._arrays.inputs import Array, Output, as_output
 from .._arrays.results import array_or_scalar, new_like, new_output
 from .._base.arguments import Unpack, axis_index, check_limits, real
 from .._base.dtypes import FLOAT32, FLOAT64, NARROW_FLOATS, native, supported_type
+from .._devices.device_array import is_on_gpu
 from .._devices.dispatch import on_any_device
+from .._devices.streams import place
 from .._ffi import abi, library
 from . import _selection
 from ._operands import Options, as_floats
@@ -57,7 +60,8 @@ def cross_entropy(
 
     Args:
         x: Scores, with the classes along `axis`.
-        labels: Integers, with the shape of `x` without that axis.
+        labels: Integers, with the shape of `x` without that axis. Each is a class: none, such as
+            -100, is ignored.
         axis: That of the classes.
         reduction: What to make of the losses.
         gradient: Also return the gradient of `x`; for "none", that of the losses' sum.
@@ -229,6 +233,8 @@ def _batch_params(
     for name, value in vectors.items():
         if training and value is not None and name in ("mean", "variance"):
             moving = as_output(value, None, name)
+            if (where := place.get()) is not None and not is_on_gpu(moving):
+                raise left_on_host(name, where)
             dtype = supported_type(name, moving.dtype, (*NARROW_FLOATS, FLOAT64))
             struct = call.output(moving, FLOAT32 if dtype == FLOAT64 else dtype, is_read=True)
             pointers.append(call.pointer(struct))

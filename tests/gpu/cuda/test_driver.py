@@ -164,3 +164,12 @@ def test_a_call_with_a_workspace_can_be_captured(gpu):
     a[:, 100:] = 0
     graph.replay()
     assert (out == 100).all()
+
+
+def test_a_bad_label_is_no_plausible_loss(gpu):
+    x, labels = gpu.put(np.ones((3, 5), np.float32)), gpu.put(np.int64([1, -100, 2]))
+    loss, gradient = mulacc.nn.cross_entropy(x, labels, gradient=True)
+    with pytest.raises(IndexError, match="a label"):
+        mulacc.synchronize()
+    assert np.isnan(loss.numpy())
+    assert np.isnan(gradient.numpy()).all(1).tolist() == [False, True, False]

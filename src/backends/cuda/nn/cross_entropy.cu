@@ -147,7 +147,8 @@ __global__ __launch_bounds__(LARGEST_BLOCK,
             break;
     }
     // The label's score joins before the team does, so no thread has yet written over it.
-    const float score = of_label.at(0, type);
+    // A bad label makes its row NaN, for those who never ask for the fault.
+    const float score = is_valid ? of_label.at(0, type) : NAN;
     const exp_sum others = total_of(p, exp_sum{greatest, static_cast<float>(sum)} +
                                            exp_sum{fmaxf(score, -FLT_MAX), 0});
     const float own = quick_exp(score - others.greatest);
