@@ -51,7 +51,7 @@ def sweep(seed: int) -> list[Case]:
     ]
 
 
-def measure(case: Case) -> float:
+def measure(case: Case, context: mulacc.Context) -> float:
     """Some experts are several times as popular as others, as in a trained model."""
     popularity = torch.randn(case.experts, device="cuda").mul(0.5).exp()
     choices = popularity.expand(case.tokens, -1).multinomial(case.chosen)
@@ -64,7 +64,7 @@ def measure(case: Case) -> float:
         for _ in range(min(8, copies_for(read)))
     ]
     stacks = [x if case.dense_along_k else x.contiguous() for x in stacks]
-    bound = [mulacc.bind(mulacc.grouped_matmul, a, x, counts) for x in stacks]
+    bound = [mulacc.bind(mulacc.grouped_matmul, a, x, counts, context=context) for x in stacks]
     got, expected = torch.from_dlpack(bound[0]()), torch._grouped_mm(a, stacks[0], ends)
     if not (got - expected).float().norm() <= 2**-8 * expected.float().norm():
         raise SystemExit(f"{case} differs from PyTorch's result")
@@ -86,8 +86,10 @@ def main() -> None:
     print(f"{mulacc.devices()[0]['name']}, PyTorch {torch.__version__}")
     print("experts, those of a token, tokens, k, n, the weights' dense axis;")
     print("our and the peer's microseconds; TFLOPS; TB/s of weights; ratio")
-    for name, cases in {"models": MODELS, "sweep": sweep(seed)}.items():
-        ratios = [measure(case) for case in cases]
+    sets = {"models": MODELS, "sweep": sweep(seed), "without_wgmma": MODELS[8:16]}
+    for name, cases in sets.items():
+        context = mulacc.Context(device="cuda", disable="wgmma" if "wgmma" in name else None)
+        ratios = [measure(case, context) for case in cases]
         print(f"{name}: mean {statistics.geometric_mean(ratios):.2f}, worst {min(ratios):.2f}\n")
 
 

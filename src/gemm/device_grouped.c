@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "device/device.h"
 #include "gemm/methods/grouped.h"
+#include "gemm/pack/packed.h"
 #include "gemm/validate.h"
 
 static mulacc_status describe_expert(const struct grouped_call *call, int64_t expert,
@@ -12,7 +13,12 @@ static mulacc_status describe_expert(const struct grouped_call *call, int64_t ex
     TRY(mla_grouped_problem(call, expert, 0, &p));
     if (p.type == MULACC_S32 || p.quantizes_a)
         return mla_require_cpu(call->context, "grouped product of integer or quantised rows");
+    const mulacc_tensor *b = call->list ? call->list[expert] : NULL;
+    const mulacc_packed *packed = b && b->type == MULACC_PACKED ? b->data : NULL;
+    if (blocks_of(packed))
+        return mla_require_cpu(call->context, "grouped product of block formats");
     mla_describe_product(&p, call->flags, 0, product);
+    product->is_packed = packed;
     return MULACC_OK;
 }
 
@@ -30,7 +36,7 @@ static bool lie_alike(const struct device_matrix *x, const struct device_matrix 
 
 static bool are_alike(const struct device_product *x, const struct device_product *y) {
     const struct device_quantization *p = &x->quantization, *q = &y->quantization;
-    bool same = p->group_shift == q->group_shift && p->has_table == q->has_table;
+    bool same = x->is_packed == y->is_packed && p->group_shift == q->group_shift && p->has_table == q->has_table;
     for (int i = 0; i < COUNT(p->table); i++)
         same &= p->table[i] == q->table[i];
     return same && lie_alike(&x->b.codes, &y->b.codes) && lie_alike(&x->b.scale, &y->b.scale) &&

@@ -25,6 +25,7 @@ def random_call(draw, dtype, experts, most):
     unit, gated = draw.choice([1, 8, 8, 64]), draw.random() < 0.3
     k, n = (unit * draw.randint(1, 300 // unit) for _ in range(2))
     options = {"gated": gated, "activation": draw.choice([None, "relu"])}
+    options["tf32"] = dtype == F32 and draw.random() < 0.4
     tokens = height = rows
     if draw.random() < 0.4:
         tokens = draw.randint(1, rows)
@@ -130,5 +131,8 @@ def test_refusals_name_their_cause(gpu):
         grouped_matmul(gpu.put(a), [gpu.put(w), gpu.put(w.T)], counts)
     with pytest.raises(NotImplementedError, match="integer or quantised rows"):
         grouped_matmul(gpu.put(whole(np.int8, 4, 16)), gpu.put(whole(np.int8, 2, 16, 8)), counts)
+    blocks = mulacc.pack_blocks(bytes(2 * 8 * 34), "q8_0", (2, 8, 32), context=gpu.context)
+    with pytest.raises(NotImplementedError, match="grouped product of block formats"):
+        grouped_matmul(gpu.put(whole(F32, 4, 32)), blocks, counts)
     with pytest.raises(ValueError, match="host's memory"):
         grouped_matmul(gpu.put(a), [gpu.put(w)] * 2, [1, 3])

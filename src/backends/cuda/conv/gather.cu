@@ -120,7 +120,7 @@ mulacc_status run_gathered(const session &s, const device_conv &c, bool doubles,
     if (doubles)
         return (c.product.accumulator == MULACC_F64 ? run_type<double> : run_type<float>)(s, g,
                                                                                           tiles, e);
-    const auto kernel = by_method(c.product, false, [](auto *method) {
+    const auto kernel = by_method(c.product, [](auto *method) {
         return any_kernel<std::remove_pointer_t<decltype(method)>>;
     });
     return launch(s, kernel, {tiles, THREADS}, g, e);

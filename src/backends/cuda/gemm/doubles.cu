@@ -116,6 +116,8 @@ __launch_bounds__(2 * N, M > 64 ? 2 : 3) void doubles_kernel(const __grid_consta
     place at;
     tile_at<int>(blockIdx.x, div_up(static_cast<int>(e.m), M),
                  div_up(static_cast<int>(f.b.lines), N), 12, f.batch, at);
+    if (!find_expert(f.experts, at))
+        return;
     at.row *= M;
     at.column *= N;
     const int64_t first = f.chunk * at.batch[0];

@@ -280,7 +280,7 @@ mulacc_status run_kernel(const session &s, const plan &x, const epilogue &e) {
 
 mulacc_status run(session &s, const device_product &p, plan &x) {
     if (x.how == method::FMA)
-        return run_simple(s, p, false);
+        return run_simple(s, p);
     char *scratch = nullptr;
     if (x.bytes)
         TRY(s.borrow(x.bytes, &scratch));

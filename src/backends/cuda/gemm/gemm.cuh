@@ -20,7 +20,19 @@ struct operands {
     int batch[2];
     bool gated = false;      // The kernel reads B's lines in the order of epilogue/gated.cuh.
     bool b_is_ready = false; // B may be read before the kernel ahead has ended.
+    const int *experts = nullptr; // for `find_expert`
 };
+
+// Only the GPU knows the batch of a grouped product. Item i of its first axis takes item experts[i]
+// of the second, or is absent. This returns whether it is present, as it is without `experts`.
+constexpr int NO_EXPERT = INT32_MIN;
+DEVICE bool find_expert(const int *experts, place &at) {
+    if (!experts)
+        return true;
+    await_inputs();
+    at.batch[1] = experts[at.batch[0]];
+    return at.batch[1] != NO_EXPERT;
+}
 
 struct tile_size {
     int m, n;
@@ -40,15 +52,9 @@ struct tiling {
 
 // ---- Any operands, where they lie ----
 
-// Whether the simple kernel can use the Tensor Cores, and not plain FMAs.
-inline bool suits_wmma(const device_product &p) {
-    const mulacc_type a = p.a.codes.type, b = p.b.codes.type;
-    if (p.accumulator == MULACC_S32)
-        return p.k && a == MULACC_S8 && b == MULACC_S8 && !p.a.zero.data && !p.b.zero.data;
-    return p.k && !p.reproducible && (p.rounds_to_tf32 || (a == b && is_half(a)));
-}
-
-mulacc_status run_simple(const session &s, const device_product &p, bool tensor_cores);
+// With a `list`, each item of the first batch axis is one of its bands, and has that band's B.
+struct band_list;
+mulacc_status run_simple(const session &s, const device_product &p, const band_list *list = nullptr);
 
 // ---- Operands whose dense runs start on 16-byte boundaries ----
 

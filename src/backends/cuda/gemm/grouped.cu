@@ -89,6 +89,12 @@ __global__ __launch_bounds__(LISTING_THREADS) void list_kernel(const __grid_cons
         *p.list.count = is_bad ? 0 : bands;
     if (thread == 0 && is_bad)
         p.faults[BAD_INDEX] = 1;
+    for (int number = thread; p.list.experts && number < p.list.most; number += LISTING_THREADS) {
+        const band &b = p.list.bands[number];
+        p.list.experts[number] = is_bad || number >= bands ? NO_EXPERT
+                                 : p.list.unit ? static_cast<int>(b.offset.codes / p.list.unit)
+                                               : b.expert;
+    }
 }
 
 // The caller's side of a copy of rows.
@@ -246,7 +252,9 @@ device_product without_epilogue(device_product p) {
 // the experts' mean count is wasted work.
 int padded_height(const device_grouped &g) {
     const int64_t mean = g.rows / std::min(g.experts, g.rows);
-    return mean <= MOST_FEW_ROWS / 2 ? MOST_FEW_ROWS : mean <= 96 ? 64 : 128;
+    if (mean <= MOST_FEW_ROWS / 2 || has_quantised_weights(g.first))
+        return MOST_FEW_ROWS;
+    return mean <= 96 ? 64 : 128;
 }
 
 // Lays out the scratch from `memory` on. That may be a stand-in, to learn the size.
@@ -266,7 +274,9 @@ plan make_plan(const session &s, const device_grouped &g, char *memory) {
     const int height = x.on_pipeline ? x.tiling.m : padded_height(g),
               most = static_cast<int>(std::min(g.rows, g.rows / height + g.experts));
     x.list = {reinterpret_cast<band *>(reserve(most * sizeof(band))),
-              reinterpret_cast<int *>(reserve(sizeof(int))), height, most};
+              reinterpret_cast<int *>(reserve(sizeof(int))), height, most, nullptr, g.list ? unit_of(g) : 0};
+    if (!x.on_pipeline && (!g.list || x.list.unit))
+        x.list.experts = reinterpret_cast<int *>(reserve(most * sizeof(int)));
     if (g.list)
         x.offsets = reinterpret_cast<device_expert *>(reserve(g.experts * sizeof *g.list));
     if (g.out_rows.data)
@@ -302,7 +312,6 @@ plan make_plan(const session &s, const device_grouped &g, char *memory) {
     if (x.gathers)
         x.inner.a.codes = staged(a.type, p.k);
     x.inner.batch[0] = x.on_pipeline ? 1 : most;
-    x.inner.is_packed = false;
     return x;
 }
 

@@ -16,6 +16,10 @@ struct band_list {
     band *bands;
     int *count;
     int height, most; // the rows of a full band, and the most bands
+
+    // For `find_expert`, or null: each band's expert, or with a `unit` its offset in those.
+    int *experts;
+    int64_t unit;
 };
 
 // Hopper's kernel reads and writes the bands where they lie, without padding.
@@ -34,6 +38,17 @@ mulacc_status run_grouped_pipeline(const session &s, const device_grouped &g, gr
                                    const band_list &list, const device_matrix &a, bool gated,
                                    const epilogue &e);
 
+// Returns the range of the experts' offsets from the first, and all their bits together.
+struct reach {
+    int64_t low, high, bits;
+};
+reach reach_of(const device_grouped &g);
+
+// Returns the `unit` of a list of experts, or 0 if their offsets cannot be counted in one.
+int64_t unit_of(const device_grouped &g);
+
 // Each item of the product's first batch axis is a band, whose B lies at that band's offset.
-mulacc_status run_bands(const session &s, const device_grouped &g, const device_product &p,
+mulacc_status run_bands(const session &s, const device_grouped &g, device_product p,
                         const band_list &list);
+mulacc_status run_weights_of_bands(const session &s, const device_product &p,
+                                   const band_list &list);

@@ -146,19 +146,6 @@ mulacc_status map_output(CUtensorMap *map, const epilogue &e) {
                       128 / bytes_of(e.out.type), BOX_ROWS);
 }
 
-struct reach {
-    int64_t low, high, bits; // of the experts' offsets
-};
-
-reach reach_of(const device_grouped &g) {
-    const int64_t last = g.list ? 0 : (g.experts - 1) * g.step.codes;
-    reach all = {std::min<int64_t>(last, 0), std::max<int64_t>(last, 0), g.step.codes};
-    for (int64_t i = 0; g.list && i < g.experts; i++)
-        all = {std::min(all.low, g.list[i].codes), std::max(all.high, g.list[i].codes),
-               all.bits | g.list[i].codes};
-    return all;
-}
-
 operand expert_of(const device_product &p) { return operand_of(transposed(p.b.codes), p.n, p.k); }
 
 mulacc_status map_experts(problem &p, const device_grouped &g) {

@@ -5,6 +5,7 @@ cuda_sources += [
   'gemm/flat_pipeline',
   'gemm/gemm',
   'gemm/grouped',
+  'gemm/grouped_bands',
   'gemm/grouped_pipeline',
   'gemm/mma',
   'gemm/mma_tiling',

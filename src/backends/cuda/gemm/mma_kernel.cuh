@@ -17,6 +17,7 @@ struct mma_schedule {
     int blocks, chunk; // of 128 bytes of k: in all, and for each item if k is split
     instruction kind;
     int form; // Bits 0 and 1 say that A and B are MN-major, or that integer ones are unsigned.
+    const int *experts = nullptr; // for `find_expert`
     int down = 0, across = 0, stages = 0;
 };
 
@@ -183,6 +184,8 @@ __global__ __launch_bounds__(Shape::THREADS, most_mma_blocks(TILE)) void mma_ker
     extern __shared__ __align__(1024) char memory[];
     place at;
     tile_at<unsigned>(blockIdx.x, s.down, s.across, 16, s.batch, at);
+    if (!find_expert(s.experts, at))
+        return;
     at.row *= Shape::M;
     at.column *= Shape::N;
     const int first = s.chunk * at.batch[0],

@@ -61,5 +61,5 @@ inline mma_schedule schedule_of(const operands &f, instruction kind) {
             static_cast<int>(div_up(f.k, depth)),
             static_cast<int>(f.chunk / depth),
             kind,
-            bit(f.a) + 2 * bit(f.b)};
+            bit(f.a) + 2 * bit(f.b), f.experts};
 }

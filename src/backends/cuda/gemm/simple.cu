@@ -34,6 +34,8 @@ DEVICE void read_tile(const problem &p, int which, place at, int *faults, Put pu
     const int64_t steps = p.k - at.column;
     const int count =
         lines > 0 && steps > 0 ? static_cast<int>(min(mn_major ? steps : lines, int64_t{EACH})) : 0;
+    const device_expert far =
+        which && p.list.bands ? p.list.bands[at.batch[0]].offset : device_expert{};
     V v[EACH];
     ROLLED
     for (int part = 0; part < (std::is_same_v<V, double>  ? 1
@@ -47,7 +49,6 @@ DEVICE void read_tile(const problem &p, int which, place at, int *faults, Put pu
         V x[EACH];
         place own = at;
         own.column = part == 0 ? at.column : which ? at.column >> p.quantization.group_shift : 0;
-        const device_expert &far = which && p.list.bands ? p.list.bands[at.batch[0]].offset : device_expert{};
         load(m.data + (part == 0 ? far.codes : part == 1 ? far.zero : far.scale), m.type, offset_of(m, own), !mn_major ? m.row : part ? 0 : m.column, count, x);
         UNROLL
         for (int i = 0; i < EACH; i++) {
@@ -110,22 +111,20 @@ __global__ __launch_bounds__(THREADS, 2) void simple_kernel(const __grid_constan
 
 } // namespace
 
-static mulacc_status run_simple(const session &s, const device_product &p, bool tensor_cores, band_list list) {
+mulacc_status run_simple(const session &s, const device_product &p, const band_list *list) {
     problem g = {{p.a, p.b},
                  {p.m, p.n},
                  p.k,
                  {static_cast<int>(p.batch[0]), static_cast<int>(p.batch[1])},
                  p.quantization,
                  p.rounds_to_tf32,
-                 p.gated, list};
+                 p.gated, list ? *list : band_list{}};
     for (device_matrix *m : {&g.operand[1].codes, &g.operand[1].scale, &g.operand[1].zero})
         std::swap(m->row, m->column);
-    const auto kernel = by_method(p, tensor_cores, [](auto *method) {
+    const auto kernel = by_method(p, [](auto *method) {
         return simple_kernel<std::remove_pointer_t<decltype(method)>>;
     });
     return launch(s, kernel,
                   {div_up(p.m, SIDE) * div_up(p.n, SIDE) * p.batch[0] * p.batch[1], THREADS}, g,
                   epilogue_of(p, nullptr, s.on->faults));
 }
-mulacc_status run_simple(const session &s, const device_product &p, bool tensor_cores) { return run_simple(s, p, tensor_cores, {}); }
-mulacc_status run_bands(const session &s, const device_grouped &, const device_product &p, const band_list &list) { return run_simple(s, p, false, list); }

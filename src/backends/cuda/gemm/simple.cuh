@@ -1,14 +1,10 @@
 // This tile runs on any GPU from sm_80 on. Elements come one at a time through shared memory, to
-// plain FMAs or to a warp's Tensor Core.
+// plain FMAs.
 #pragma once
-
-#include <mma.h>
 
 #include "backends/cuda/gemm/gemm.cuh"
 
 namespace simple {
-
-namespace wmma = nvcuda::wmma;
 
 constexpr int SIDE = 64, DEPTH = 32, THREADS = 256, EACH = SIDE * DEPTH / THREADS,
               ROWS = SIDE * SIDE / THREADS;
@@ -51,48 +47,6 @@ template <class V> struct with_fma {
     }
 };
 
-// A warp accumulates 16 rows by 32 columns. Each instruction's steps are a matrix of their own,
-// which keeps it as aligned as wmma asks.
-template <class T, class Fragment, class V, int K> struct with_wmma {
-    using value = V;
-    union memory {
-        alignas(32) T tile[2][DEPTH / K][SIDE][K];
-        V acc[SIDE][SIDE + 4];
-        DEVICE void put(int which, int line, int step, V x) {
-            tile[which][step / K][line][step % K] = static_cast<T>(x);
-        }
-    };
-    wmma::fragment<wmma::accumulator, 16, 16, K, V> acc[2];
-    const int row = threadIdx.x / 64 * 16, column = threadIdx.x / 32 % 2 * 32;
-
-    DEVICE with_wmma() {
-        for (auto &sum : acc)
-            wmma::fill_fragment(sum, 0);
-    }
-
-    DEVICE void multiply(memory &m, int64_t) {
-        UNROLL
-        for (int part = 0; part < DEPTH / K; part++) {
-            wmma::fragment<wmma::matrix_a, 16, 16, K, Fragment, wmma::row_major> a;
-            wmma::fragment<wmma::matrix_b, 16, 16, K, Fragment, wmma::col_major> b;
-            wmma::load_matrix_sync(a, m.tile[0][part][row], K);
-            UNROLL
-            for (int j = 0; j < 2; j++) {
-                wmma::load_matrix_sync(b, m.tile[1][part][column + 16 * j], K);
-                wmma::mma_sync(acc[j], a, b, acc[j]);
-            }
-        }
-    }
-
-    DEVICE void store_accumulators(memory &m) {
-        __syncthreads();
-        for (int j = 0; j < 2; j++)
-            wmma::store_matrix_sync(&m.acc[row][column + 16 * j], acc[j], SIDE + 4,
-                                    wmma::mem_row_major);
-        __syncthreads();
-    }
-};
-
 // Leaves a tile's sums in `memory.acc`. read(which, first, put) calls put(line, step, value) for
 // one operand's tile.
 template <class Method, class Read>
@@ -122,19 +76,11 @@ DEVICE void write_tile(const typename Method::memory &memory, const epilogue &e,
 }
 
 // Calls `pick` with a null pointer to the method for a product's types.
-template <class Pick> auto by_method(const device_product &p, bool tensor_cores, Pick pick) {
+template <class Pick> auto by_method(const device_product &p, Pick pick) {
     using std::add_pointer_t;
-    const mulacc_type a = p.a.codes.type;
-    if (!tensor_cores)
-        return p.accumulator == MULACC_F64   ? pick(add_pointer_t<with_fma<double>>{})
-               : p.accumulator == MULACC_F32 ? pick(add_pointer_t<with_fma<float>>{})
-                                             : pick(add_pointer_t<with_fma<int>>{});
-    return a == MULACC_BF16
-               ? pick(add_pointer_t<with_wmma<__nv_bfloat16, __nv_bfloat16, float, 16>>{})
-           : a == MULACC_F16 ? pick(add_pointer_t<with_wmma<__half, __half, float, 16>>{})
-           : a == MULACC_F32
-               ? pick(add_pointer_t<with_wmma<float, wmma::precision::tf32, float, 8>>{})
-               : pick(add_pointer_t<with_wmma<signed char, signed char, int, 16>>{});
+    return p.accumulator == MULACC_F64   ? pick(add_pointer_t<with_fma<double>>{})
+           : p.accumulator == MULACC_F32 ? pick(add_pointer_t<with_fma<float>>{})
+                                         : pick(add_pointer_t<with_fma<int>>{});
 }
 
 } // namespace simple

@@ -2,7 +2,7 @@
 #include "backends/cuda/gemm/weights.cuh"
 
 #include "backends/cuda/format/blocks.cuh"
-#include "backends/cuda/gemm/operands.cuh"
+#include "backends/cuda/gemm/grouped.cuh"
 #include "gemm/pack/device.h"
 
 #include <cmath>
@@ -222,27 +222,46 @@ mulacc_status finish(session &s, const device_product &p, double room, plan &x,
                : run_weights_mma(s, x.p, choose_mma_sharing(*s.on, x.p, p.reproducible), e);
 }
 
+// The kernels read whole pieces, and only packed weights are padded to those.
+bool needs_staging(const device_product &p, const operand &b) {
+    return !is_dense(b, p.k) || (!p.is_packed && p.k * bits_of(b.type) % 128);
+}
+
+bool needs_simple_kernel(const device_product &p) {
+    // Two 16-bit parts of a table's entry err by 2^-17, as a sum of this many terms in f32 may.
+    constexpr int SHORTEST_K_FOR_TABLES = 128;
+    const bool far_scales = std::max(std::abs(p.b.scale.row), std::abs(p.b.zero.row)) > INT32_MAX;
+    return !suits_kernels(p) || far_scales || p.reproducible ||
+           (p.quantization.has_table && p.k < SHORTEST_K_FOR_TABLES);
+}
+
 } // namespace
 
 bool has_quantised_weights(const device_product &p) {
     return p.accumulator != MULACC_S32 && is_code(p.b.codes.type);
 }
 
+mulacc_status run_weights_of_bands(const session &s, const device_product &p,
+                                   const band_list &list) {
+    const operand b = operand_of(transposed(p.b.codes), p.n, p.k);
+    if (needs_staging(p, b) || needs_simple_kernel(p))
+        return run_simple(s, p, &list);
+    weights_product own = start_plan(s, p).p;
+    own.w = plain_weights(p, b);
+    own.experts = list.experts;
+    return run_weights_mma(s, own, choose_mma_sharing(*s.on, own, false),
+                           epilogue_of(p, nullptr, s.on->faults));
+}
+
 mulacc_status run_weights(session &s, const device_product &p, mulacc_choice *choice) {
-    // Two 16-bit parts of a table's entry err by 2^-17, as a sum of this many terms in f32 may.
-    constexpr int SHORTEST_K_FOR_TABLES = 128;
     plan x = start_plan(s, p);
     const operand b = operand_of(transposed(p.b.codes), p.n, p.k);
-    // The kernels read whole pieces, and only packed weights are padded to those.
-    if (!is_dense(b, p.k) || (!p.is_packed && p.k * bits_of(b.type) % 128))
+    if (needs_staging(p, b))
         x.copy[1] = staging_of(b, p.k, x.p.batch);
     const double room = most_workspace(p);
-    const bool far_scales = std::max(std::abs(p.b.scale.row), std::abs(p.b.zero.row)) > INT32_MAX;
-    if (!suits_kernels(p) || far_scales || p.reproducible ||
-        static_cast<double>(x.workspace()) > room ||
-        (p.quantization.has_table && p.k < SHORTEST_K_FOR_TABLES)) {
+    if (needs_simple_kernel(p) || static_cast<double>(x.workspace()) > room) {
         *choice = {sizeof *choice, 1, 0, "fma_simple", "tiled"};
-        return s.call.runs ? run_simple(s, p, false) : MULACC_OK;
+        return s.call.runs ? run_simple(s, p) : MULACC_OK;
     }
     x.p.w = plain_weights(p, x.copy[1].bytes ? x.copy[1].to : b);
     x.p.is_ready &= !x.copy[1].bytes;

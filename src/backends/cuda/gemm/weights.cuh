@@ -13,6 +13,7 @@ struct weights_product {
     int *faults;
     device_matrix a;
     weights w;
+    const int *experts = nullptr; // for `find_expert`, in the mma.sync kernel
 };
 
 // These codings have their own loops for groups of a chunk or more.

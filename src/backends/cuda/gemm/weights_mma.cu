@@ -246,7 +246,9 @@ __global__ __maxnreg__(mma_registers(sizeof(X), 8 * DOWN)) void weights_kernel(
     const __grid_constant__ tile_grid grid, const __grid_constant__ mma_sharing s,
     const __grid_constant__ weights_product p, const __grid_constant__ quad_writer writer) {
     extern __shared__ __align__(16) char memory[];
-    const place at = grid.corner(blockIdx.x);
+    place at = grid.corner(blockIdx.x);
+    if (!find_expert(p.experts, at))
+        return;
     const int rows = min(p.m - static_cast<int>(at.row), 8 * DOWN);
     const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
     char *own = memory + warp * s.warp_bytes;
