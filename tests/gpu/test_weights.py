@@ -184,3 +184,13 @@ def test_misuse_of_blocks_is_named(gpu):
     assert_same(
         gpu.call(matmul, whole(F32, 3, 64), packed, alpha=0, bias=2), np.full((3, 2), 2, F32)
     )
+
+
+@pytest.mark.parametrize("rows", [40, 700])
+@pytest.mark.parametrize("beta", [0, 1])
+def test_weights_beyond_the_range_of_f16(gpu, rows, beta):
+    a, codes = whole(F16, rows, 256, limit=1) / 1024, whole(np.int8, 256, 264, limit=2)
+    scale = np.where(np.arange(264) == 77, 2.0**16, 1).astype(F32)
+    w = gpu.call(mulacc.pack, mulacc.Quantized(codes, scale))
+    got = gpu.call(matmul, a, w, out=np.ones((rows, 264), F16), beta=beta)
+    assert_same(got, (a.astype(F64) @ (codes * scale) + beta).astype(F16))

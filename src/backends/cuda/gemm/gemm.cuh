@@ -25,7 +25,7 @@ struct operands {
 
 // Only the GPU knows the batch of a grouped product. Item i of its first axis takes item experts[i]
 // of the second, or is absent. This returns whether it is present, as it is without `experts`.
-constexpr int NO_EXPERT = INT32_MIN;
+constexpr int NO_EXPERT = static_cast<int>(0x80808080); // so that a fill of bytes can write it
 DEVICE bool find_expert(const int *experts, place &at) {
     if (!experts)
         return true;

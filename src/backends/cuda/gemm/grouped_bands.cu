@@ -19,7 +19,7 @@ int64_t unit_of(const device_grouped &g) {
             return 0;
     const reach all = reach_of(g);
     const int64_t unit = all.bits ? all.bits & -all.bits : 16;
-    return std::max(all.high, -all.low) / unit < INT32_MAX ? unit : 0;
+    return std::max(all.high, -all.low) / unit < -NO_EXPERT ? unit : 0;
 }
 
 mulacc_status run_bands(const session &s, const device_grouped &g, device_product p,

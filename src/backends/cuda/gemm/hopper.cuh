@@ -66,16 +66,6 @@ DEVICE void load_box(uint32_t to, const CUtensorMap &map, int4 at, uint32_t barr
     multicast_box(to, map, at, barrier, to_both ? 3 : 0);
 }
 
-// Loads 64 pixels from `at` on, each moved by `tap`.
-DEVICE void load_pixels(uint32_t to, const CUtensorMap &map, int4 at, int2 tap, uint32_t barrier) {
-    asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%2,%3,%4,%5}], [%6], {%7,%8};" ::"r"(to),
-        "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(barrier),
-        "h"(static_cast<uint16_t>(tap.x)), "h"(static_cast<uint16_t>(tap.y))
-        : "memory");
-}
-
 DEVICE void store_box(const CUtensorMap &map, int4 at, uint32_t from) {
     asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1,%2,%3,%4}], [%5];"
                  "cp.async.bulk.commit_group;" ::"l"(&map),

@@ -35,7 +35,10 @@ struct plan {
     mulacc_choice dense; // for the panel that needs most workspace
 
     int64_t pitch() const { return round_up(p.w.k, CHUNK) * 2; }
-    int64_t own_bytes() const { return copy[0].bytes + copy[1].bytes + panel * pitch(); }
+    // Panels follow a flag, which says that a weight has overflowed.
+    int64_t own_bytes() const {
+        return copy[0].bytes + copy[1].bytes + (panel ? SCRATCH_ALIGNMENT + panel * pitch() : 0);
+    }
     uint64_t workspace() const {
         return (own_bytes() ? own_bytes() + SCRATCH_ALIGNMENT - 1 : 0) + dense.workspace_bytes;
     }
@@ -170,7 +173,8 @@ mulacc_status improve(const session &s, const device_product &p, double room, pl
         return MULACC_OK;
     // Weights are rounded to the type of A only if the result is too.
     const bool may_round = p.out.codes.type == p.a.codes.type;
-    if (may_round && p.batch[0] * p.batch[1] == 1 &&
+    const bool reads_out = p.c.codes.data == p.out.codes.data || p.addend.codes.data == p.out.codes.data;
+    if (may_round && !(p.a.codes.type == MULACC_F16 && reads_out) && p.batch[0] * p.batch[1] == 1 &&
         p.m > (s.has_wgmma() ? MOST_FUSED_ROWS : MOST_FUSED_ROWS_WITHOUT_WGMMA))
         TRY(plan_panels(s, p, room, x));
     if (!x.panel && s.has_wgmma())
@@ -180,17 +184,28 @@ mulacc_status improve(const session &s, const device_product &p, double room, pl
     return MULACC_OK;
 }
 
-mulacc_status run_panels(const session &s, const device_product &p, const plan &x, char *widened) {
+// If a weight overflows f16, the exact kernel does the product again, and otherwise it finds its one
+// item absent. So in f16 the epilogue must not read the output.
+mulacc_status run_panels(const session &s, const device_product &p, const plan &x, char *scratch) {
+    const bool may_overflow = x.p.a.type == MULACC_F16;
+    int *const overflows = reinterpret_cast<int *>(scratch);
+    char *const widened = scratch + SCRATCH_ALIGNMENT;
+    if (may_overflow)
+        TRY(cudaMemsetAsync(overflows, NO_EXPERT & 0xff, sizeof *overflows, s.stream()));
     device_call call = s.call;
     call.workspace = call.workspace ? widened + x.panel * x.pitch() : nullptr;
     call.workspace_bytes = x.dense.workspace_bytes;
     for (int first = 0; first < p.n; first += x.panel) {
         const device_product part = panel_product(p, x, first, widened);
         mulacc_choice unused;
-        TRY(widen_weights(s, x.p, first, static_cast<int>(part.n), widened, x.pitch()));
+        TRY(widen_weights(s, x.p, first, static_cast<int>(part.n), widened, x.pitch(), overflows));
         TRY(run_dense(s, call, part, &unused));
     }
-    return MULACC_OK;
+    weights_product again = x.p;
+    again.experts = overflows;
+    return may_overflow ? run_weights_mma(s, again, choose_mma_sharing(*s.on, again, false),
+                                          epilogue_of(p, nullptr, s.on->faults))
+                        : MULACC_OK;
 }
 
 mulacc_status finish(session &s, const device_product &p, double room, plan &x,

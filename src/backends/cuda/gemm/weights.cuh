@@ -107,9 +107,10 @@ mulacc_status run_weights_wgmma(const session &s, const weights_product &p,
 // ---- Other ways ----
 
 // Rounds the weights at so many positions to the type of `a`, into lines that are `pitch` bytes
-// apart, and are padded to whole chunks. In a gated product the gates come first.
+// apart, and are padded to whole chunks. In a gated product the gates come first. A weight that f16
+// cannot hold sets `overflows` to 0.
 mulacc_status widen_weights(const session &s, const weights_product &p, int first, int positions,
-                            char *to, int64_t pitch);
+                            char *to, int64_t pitch, int *overflows);
 
 // Computes a sum from the weights' values. The fast ways can overflow before a scale is applied,
 // and can turn an infinite input into NaN.

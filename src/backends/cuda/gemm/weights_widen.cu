@@ -10,6 +10,7 @@ struct panel {
     divisor chunks;
     char *to;
     int64_t pitch;
+    int *overflows;
 };
 
 template <coding KIND, class T>
@@ -37,6 +38,12 @@ DEVICE void widen_strip(const weights_product &p, code_loader &loader, scale_rea
     __syncwarp();
 }
 
+// Only an exponent of all ones carries into the place of the sign.
+DEVICE bool are_finite_halves(uint4 v) {
+    const auto carries = [](uint32_t two) { return (two & 0x7c007c00) + 0x04000400; };
+    return !((carries(v.x) | carries(v.y) | carries(v.z) | carries(v.w)) & 0x80008000);
+}
+
 template <class T>
 __global__ __launch_bounds__(32 *
                              WARPS) void widen_kernel(const __grid_constant__ weights_product p,
@@ -61,18 +68,19 @@ __global__ __launch_bounds__(32 *
     scales.report(p);
     UNROLL
     for (int i = lane / 16; i < 16; i += 2)
-        if (const int position = 16 * strip + i; position < x.positions)
-            reinterpret_cast<uint4 *>(x.to + line_at(position, x.positions, p.gated) *
-                                                 x.pitch)[16 * chunk + lane % 16] =
-                reinterpret_cast<const uint4 *>(own.lines +
-                                                (i / 2 + i % 2 * 8) * LINE_BYTES)[lane % 16];
+        if (const int position = 16 * strip + i; position < x.positions) {
+            const uint4 v = reinterpret_cast<const uint4 *>(own.lines + (i / 2 + i % 2 * 8) * LINE_BYTES)[lane % 16];
+            reinterpret_cast<uint4 *>(x.to + line_at(position, x.positions, p.gated) * x.pitch)[16 * chunk + lane % 16] = v;
+            if (std::is_same_v<T, __half> && !are_finite_halves(v))
+                *x.overflows = 0;
+        }
 }
 
 } // namespace
 
 mulacc_status widen_weights(const session &s, const weights_product &p, int first, int positions,
-                            char *to, int64_t pitch) {
-    const panel x = {first, positions, divisor(div_up(p.w.k, CHUNK)), to, pitch};
+                            char *to, int64_t pitch, int *overflows) {
+    const panel x = {first, positions, divisor(div_up(p.w.k, CHUNK)), to, pitch, overflows};
     return launch(s, p.a.type == MULACC_F16 ? widen_kernel<__half> : widen_kernel<__nv_bfloat16>,
                   {div_up(int64_t{div_up(positions, 16)} * x.chunks.by, WARPS), 32 * WARPS}, p, x);
 }

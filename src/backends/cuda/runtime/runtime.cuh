@@ -114,13 +114,6 @@ mulacc_status encode_map(CUtensorMap *map, CUtensorMapDataType type, void *data,
                          const cuuint64_t size[4], const cuuint64_t stride[3], unsigned box_columns,
                          unsigned box_rows);
 
-// Makes an im2col map of an image's channels, width, height and batch. A box is 64 pixels of 128
-// bytes, which step through the part between the two corners.
-mulacc_status encode_pixel_map(CUtensorMap *map, CUtensorMapDataType type, void *data,
-                               const cuuint64_t size[4], const cuuint64_t stride[3],
-                               unsigned box_channels, const int lower[2], const int upper[2],
-                               const cuuint32_t step[4]);
-
 mulacc_status allow_shared_memory(const session &s, const void *kernel, int bytes);
 
 struct shape {
