@@ -68,8 +68,9 @@ typedef struct mulacc_grouped_params {
  * the experts and the bias have 2 n columns. `c` and `addend` have the rows of `out`.
  *
  * On a GPU the counts and rows are in its memory, so a graph reads them at each launch, and bad
- * ones are reported by the next mulacc_synchronize. There `a` has floats, MULACC_QUANTIZE_A and block
- * formats are not offered, and all the experts are looked at and have the same strides and quantization.
+ * ones are reported by the next mulacc_synchronize. There `a` has floats, MULACC_QUANTIZE_A and
+ * block formats are not offered, and all the experts are looked at and have the same strides and
+ * quantization.
  *
  * The workspace is not used. `context`, `params`, `epilogue` and `options` may be NULL. */
 MULACC_API mulacc_status mulacc_grouped_gemm(const mulacc_context *context, const mulacc_tensor *a,

@@ -36,7 +36,8 @@ static bool lie_alike(const struct device_matrix *x, const struct device_matrix 
 
 static bool are_alike(const struct device_product *x, const struct device_product *y) {
     const struct device_quantization *p = &x->quantization, *q = &y->quantization;
-    bool same = x->is_packed == y->is_packed && p->group_shift == q->group_shift && p->has_table == q->has_table;
+    bool same = x->is_packed == y->is_packed && p->group_shift == q->group_shift &&
+                p->has_table == q->has_table;
     for (int i = 0; i < COUNT(p->table); i++)
         same &= p->table[i] == q->table[i];
     return same && lie_alike(&x->b.codes, &y->b.codes) && lie_alike(&x->b.scale, &y->b.scale) &&

@@ -13,7 +13,10 @@ from mulacc import grouped_matmul, to_device
 def random_counts(draw, experts, most):
     """Some experts have no rows, and some end at the edge of a tile."""
     return np.array(
-        [draw.choice([0, draw.randint(1, most), draw.randint(1, most), 64]) for _ in range(experts)],
+        [
+            draw.choice([0, draw.randint(1, most), draw.randint(1, most), 64])
+            for _ in range(experts)
+        ],
         draw.choice([np.int32, np.int64]),
     )
 

@@ -15,7 +15,8 @@ mulacc_status synchronize(const session &s) {
     static const char *const causes[FAULTS] = {
         "",
         "an index that is out of range (of a gather, a scatter, a label, a position, attention's "
-        "counts, starts or pages, or an expert's rows), counts that do not add up, or equal out_rows",
+        "counts, starts or pages, or an expert's rows), counts that do not add up, or equal "
+        "out_rows",
         "a scale that is not positive and finite",
         "a zero point outside the range of its codes",
         "NaN, infinity or a value too large for f32; only finite values can be quantised",

@@ -8,8 +8,8 @@
 #include "mulacc/gemm.h"
 
 const mulacc_tensor *mla_host_operand(struct host_operand *h, const struct device_operand *o,
-                                         const int64_t *batch, int64_t rows, int64_t columns,
-                                         const struct device_quantization *q, bool along_rows) {
+                                      const int64_t *batch, int64_t rows, int64_t columns,
+                                      const struct device_quantization *q, bool along_rows) {
     h->codes = mla_host_matrix(&o->codes, batch, rows, columns);
     h->scale = mla_host_matrix(&o->scale, batch, rows, columns);
     h->zero = mla_host_matrix(&o->zero, batch, rows, columns);
@@ -18,7 +18,8 @@ const mulacc_tensor *mla_host_operand(struct host_operand *h, const struct devic
                                    q && q->has_table ? q->table : NULL);
 }
 
-void mla_host_epilogue(struct host_epilogue *h, const struct device_product *p, const int64_t *batch, int64_t bias_rows) {
+void mla_host_epilogue(struct host_epilogue *h, const struct device_product *p,
+                       const int64_t *batch, int64_t bias_rows) {
     const int64_t out_columns = p->gated ? p->n / 2 : p->n;
     mla_host_operand(&h->out, &p->out, batch, p->m, out_columns, NULL, false);
     h->epilogue = (mulacc_epilogue){
@@ -33,8 +34,8 @@ void mla_host_epilogue(struct host_epilogue *h, const struct device_product *p, 
         .clamp_max = p->high,
         .gated = p->gated};
     h->options = (mulacc_options){.struct_size = sizeof h->options,
-                                    .flags = (p->reproducible ? MULACC_REPRODUCIBLE : 0) |
-                                             (p->rounds_to_tf32 ? MULACC_ROUND_TO_TF32 : 0)};
+                                  .flags = (p->reproducible ? MULACC_REPRODUCIBLE : 0) |
+                                           (p->rounds_to_tf32 ? MULACC_ROUND_TO_TF32 : 0)};
 }
 
 mulacc_status mla_multiply_on_host(const struct device_product *p, const mulacc_tensor *packed) {
@@ -48,7 +49,8 @@ mulacc_status mla_multiply_on_host(const struct device_product *p, const mulacc_
     }
     struct host_epilogue terms;
     mla_host_epilogue(&terms, p, p->batch, p->m);
-    return mulacc_gemm(NULL, &a.codes, packed ? packed : &b.codes, &terms.out.codes, &terms.epilogue, &terms.options);
+    return mulacc_gemm(NULL, &a.codes, packed ? packed : &b.codes, &terms.out.codes,
+                       &terms.epilogue, &terms.options);
 }
 
 static mulacc_status multiply(const void *arguments) {
@@ -80,7 +82,8 @@ mulacc_status mla_pick_rows(const struct device_rows *r, const char *values) {
 static mulacc_status unpack(const void *arguments) {
     const struct device_rows *r = arguments;
     struct host_operand from;
-    mla_host_operand(&from, &r->from, NULL, r->limit, r->columns, &r->quantization, !r->groups_in_rows);
+    mla_host_operand(&from, &r->from, NULL, r->limit, r->columns, &r->quantization,
+                     !r->groups_in_rows);
     char *values = malloc(max64(r->limit * r->columns * type_bytes(r->out.type), 1));
     const mulacc_tensor whole = mulacc_matrix(values, r->out.type, r->limit, r->columns);
     mulacc_status status = mulacc_convert(NULL, &from.codes, &whole, NULL);

@@ -30,8 +30,8 @@ static mulacc_status multiply_experts(const struct job *job, struct host_operand
         own.scale.data = moved(own.scale.data, job->places[e].scale);
         own.zero.data = moved(own.zero.data, job->places[e].zero);
         b[e].codes = mulacc_matrix(NULL, p.accumulator, 0, p.n);
-        experts[e] =
-            p.k ? mla_host_operand(&b[e], &own, NULL, p.k, p.n, &p.quantization, true) : &b[e].codes;
+        experts[e] = p.k ? mla_host_operand(&b[e], &own, NULL, p.k, p.n, &p.quantization, true)
+                         : &b[e].codes;
     }
     struct host_operand a = {.codes = mulacc_matrix(NULL, p.accumulator, g->rows_of_a, 0)};
     if (p.k)
@@ -68,9 +68,9 @@ mulacc_status mla_test_grouped_gemm(const struct device_call *call, const void *
     struct job *job = malloc(bytes);
     job->g = *g;
     for (int64_t e = 0; e < g->experts; e++)
-        job->places[e] =
-            g->list ? g->list[e]
-                    : (struct device_expert){e * g->step.codes, e * g->step.scale, e * g->step.zero};
+        job->places[e] = g->list ? g->list[e]
+                                 : (struct device_expert){e * g->step.codes, e * g->step.scale,
+                                                          e * g->step.zero};
     const mulacc_status status = mla_enqueue(call, multiply, job, bytes);
     free(job);
     return status;

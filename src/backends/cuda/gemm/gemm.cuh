@@ -18,8 +18,8 @@ struct operands {
     operand a, b;
     int64_t k, chunk;
     int batch[2];
-    bool gated = false;      // The kernel reads B's lines in the order of epilogue/gated.cuh.
-    bool b_is_ready = false; // B may be read before the kernel ahead has ended.
+    bool gated = false;           // The kernel reads B's lines in the order of epilogue/gated.cuh.
+    bool b_is_ready = false;      // B may be read before the kernel ahead has ended.
     const int *experts = nullptr; // for `find_expert`
 };
 
@@ -54,7 +54,8 @@ struct tiling {
 
 // With a `list`, each item of the first batch axis is one of its bands, and has that band's B.
 struct band_list;
-mulacc_status run_simple(const session &s, const device_product &p, const band_list *list = nullptr);
+mulacc_status run_simple(const session &s, const device_product &p,
+                         const band_list *list = nullptr);
 
 // ---- Operands whose dense runs start on 16-byte boundaries ----
 

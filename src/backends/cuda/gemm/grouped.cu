@@ -1,5 +1,5 @@
-// Plans a grouped product, and has the kernels on either side of its multiplication: those that list
-// the bands, gather the rows of A, and take the results to their rows.
+// Plans a grouped product, and has the kernels on either side of its multiplication: those that
+// list the bands, gather the rows of A, and take the results to their rows.
 #include "backends/cuda/gemm/grouped.cuh"
 
 #include "backends/cuda/epilogue/gated.cuh"
@@ -248,8 +248,8 @@ device_product without_epilogue(device_product p) {
     return p;
 }
 
-// Without the pipeline each band is an item of a batched product, so a band that is much higher than
-// the experts' mean count is wasted work.
+// Without the pipeline each band is an item of a batched product, so a band that is much higher
+// than the experts' mean count is wasted work.
 int padded_height(const device_grouped &g) {
     const int64_t mean = g.rows / std::min(g.experts, g.rows);
     if (mean <= MOST_FEW_ROWS / 2 || has_quantised_weights(g.first))
@@ -274,7 +274,11 @@ plan make_plan(const session &s, const device_grouped &g, char *memory) {
     const int height = x.on_pipeline ? x.tiling.m : padded_height(g),
               most = static_cast<int>(std::min(g.rows, g.rows / height + g.experts));
     x.list = {reinterpret_cast<band *>(reserve(most * sizeof(band))),
-              reinterpret_cast<int *>(reserve(sizeof(int))), height, most, nullptr, g.list ? unit_of(g) : 0};
+              reinterpret_cast<int *>(reserve(sizeof(int))),
+              height,
+              most,
+              nullptr,
+              g.list ? unit_of(g) : 0};
     if (!x.on_pipeline && (!g.list || x.list.unit))
         x.list.experts = reinterpret_cast<int *>(reserve(most * sizeof(int)));
     if (g.list)
@@ -293,7 +297,9 @@ plan make_plan(const session &s, const device_grouped &g, char *memory) {
     };
     x.inner = p;
     x.inner.m = x.on_pipeline ? g.rows : height;
-    const auto fuses = [&] { return fuses_grouped_epilogue(epilogue_of(x.inner, nullptr, nullptr)); };
+    const auto fuses = [&] {
+        return fuses_grouped_epilogue(epilogue_of(x.inner, nullptr, nullptr));
+    };
     const bool reads_rows = p.c.codes.data || p.addend.codes.data || is_byte(p.out.codes.type);
     const int64_t columns = p.gated ? p.n / 2 : p.n;
     if (!x.on_pipeline || reads_rows || g.out_rows.data || !fuses()) {
@@ -317,7 +323,8 @@ plan make_plan(const session &s, const device_grouped &g, char *memory) {
 
 mulacc_status list_bands(const session &s, const device_grouped &g, const plan &x) {
     for (int64_t first = 0; g.list && first < g.experts; first += some_experts::COUNT) {
-        const int count = static_cast<int>(std::min<int64_t>(g.experts - first, some_experts::COUNT));
+        const int count =
+            static_cast<int>(std::min<int64_t>(g.experts - first, some_experts::COUNT));
         some_experts some = {};
         std::copy_n(g.list + first, count, some.offset);
         TRY(launch(s, note_kernel, {1, count}, some, x.offsets + first));
@@ -329,8 +336,9 @@ mulacc_status list_bands(const session &s, const device_grouped &g, const plan &
 
 mulacc_status run_plan(const session &s, const device_grouped &g, const plan &x) {
     const device_product &p = x.whole, &inner = x.inner;
-    row_walk w = {x.list,         {g.a_rows, g.rows_of_a}, {g.out_rows, p.m}, inner.a.codes,
-                  !x.on_pipeline, x.writers,               s.on->faults};
+    row_walk w = {x.list,        {g.a_rows, g.rows_of_a}, {g.out_rows, p.m},
+                  inner.a.codes, !x.on_pipeline,          x.writers,
+                  s.on->faults};
     if (x.writers)
         TRY(launch(s, claim_kernel, {div_up(g.rows, 256), 256}, w, static_cast<int>(g.rows)));
     TRY(list_bands(s, g, x));

@@ -50,7 +50,8 @@ mulacc_status run_bands(const session &s, const device_grouped &g, device_produc
                              : f.a.type == MULACC_F16 ? instruction::F16
                                                       : instruction::BF16;
     const workload w = {
-        p.m, p.n, div_up(p.k * bytes, 128), list.most, is_native ? 0 : bytes, kind, 1, false, p.gated};
+        p.m,   p.n,    div_up(p.k * bytes, 128), list.most, is_native ? 0 : bytes, kind, 1,
+        false, p.gated};
     const epilogue e = epilogue_of(p, nullptr, s.on->faults);
     return is_native ? run_mma(s, f, kind, choose_mma_tiling(*s.on, w).tile, e)
                      : run_doubles(s, f, choose_double_tiling(*s.on, w).tile, e);

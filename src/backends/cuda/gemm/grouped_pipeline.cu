@@ -100,13 +100,11 @@ __global__ __launch_bounds__(ring<M, N>::THREADS,
         await_inputs();
         const unsigned bands = *p.list.count;
         ROLLED
-        for (unsigned index = blockIdx.x; index < bands * p.across;
-             index += gridDim.x) {
+        for (unsigned index = blockIdx.x; index < bands * p.across; index += gridDim.x) {
             const int one[] = {1, 1};
             place at;
             tile_at<unsigned>(index, bands, p.across, 16, one, at);
-            work(grouped_job{p.list.bands[at.row],
-                             static_cast<int>(at.column) * N});
+            work(grouped_job{p.list.bands[at.row], static_cast<int>(at.column) * N});
         }
     };
     if (group == Ring::GROUPS) {
@@ -164,9 +162,8 @@ mulacc_status map_experts(problem &p, const device_grouped &g) {
 template <int M, int N, class Writer>
 mulacc_status run_shape(const session &s, const problem &p, const Writer &writer) {
     const int64_t blocks = std::min<int64_t>(int64_t{p.list.most} * p.across, s.on->sm_count);
-    return launch(s, grouped_kernel<M, N, Writer>,
-                  {blocks, ring<M, N>::THREADS, ring<M, N>::BYTES}, p,
-                  writer);
+    return launch(s, grouped_kernel<M, N, Writer>, {blocks, ring<M, N>::THREADS, ring<M, N>::BYTES},
+                  p, writer);
 }
 
 template <class Writer>

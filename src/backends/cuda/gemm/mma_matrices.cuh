@@ -57,9 +57,7 @@ inline mma_schedule schedule_of(const operands &f, instruction kind) {
     const auto bit = [=](const operand &m) {
         return kind == instruction::INTEGER ? m.type == MULACC_U8 : m.mn_major;
     };
-    return {{f.batch[0], f.batch[1]},
-            static_cast<int>(div_up(f.k, depth)),
-            static_cast<int>(f.chunk / depth),
-            kind,
-            bit(f.a) + 2 * bit(f.b), f.experts};
+    return {{f.batch[0], f.batch[1]},          static_cast<int>(div_up(f.k, depth)),
+            static_cast<int>(f.chunk / depth), kind,
+            bit(f.a) + 2 * bit(f.b),           f.experts};
 }

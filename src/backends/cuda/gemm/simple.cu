@@ -49,7 +49,14 @@ DEVICE void read_tile(const problem &p, int which, place at, int *faults, Put pu
         V x[EACH];
         place own = at;
         own.column = part == 0 ? at.column : which ? at.column >> p.quantization.group_shift : 0;
-        load(m.data + (part == 0 ? far.codes : part == 1 ? far.zero : far.scale), m.type, offset_of(m, own), !mn_major ? m.row : part ? 0 : m.column, count, x);
+        load(m.data + (part == 0   ? far.codes
+                       : part == 1 ? far.zero
+                                   : far.scale),
+             m.type, offset_of(m, own),
+             !mn_major ? m.row
+             : part    ? 0
+                       : m.column,
+             count, x);
         UNROLL
         for (int i = 0; i < EACH; i++) {
             if (part == 0)
@@ -118,12 +125,12 @@ mulacc_status run_simple(const session &s, const device_product &p, const band_l
                  {static_cast<int>(p.batch[0]), static_cast<int>(p.batch[1])},
                  p.quantization,
                  p.rounds_to_tf32,
-                 p.gated, list ? *list : band_list{}};
+                 p.gated,
+                 list ? *list : band_list{}};
     for (device_matrix *m : {&g.operand[1].codes, &g.operand[1].scale, &g.operand[1].zero})
         std::swap(m->row, m->column);
-    const auto kernel = by_method(p, [](auto *method) {
-        return simple_kernel<std::remove_pointer_t<decltype(method)>>;
-    });
+    const auto kernel = by_method(
+        p, [](auto *method) { return simple_kernel<std::remove_pointer_t<decltype(method)>>; });
     return launch(s, kernel,
                   {div_up(p.m, SIDE) * div_up(p.n, SIDE) * p.batch[0] * p.batch[1], THREADS}, g,
                   epilogue_of(p, nullptr, s.on->faults));

@@ -173,7 +173,8 @@ mulacc_status improve(const session &s, const device_product &p, double room, pl
         return MULACC_OK;
     // Weights are rounded to the type of A only if the result is too.
     const bool may_round = p.out.codes.type == p.a.codes.type;
-    const bool reads_out = p.c.codes.data == p.out.codes.data || p.addend.codes.data == p.out.codes.data;
+    const bool reads_out =
+        p.c.codes.data == p.out.codes.data || p.addend.codes.data == p.out.codes.data;
     if (may_round && !(p.a.codes.type == MULACC_F16 && reads_out) && p.batch[0] * p.batch[1] == 1 &&
         p.m > (s.has_wgmma() ? MOST_FUSED_ROWS : MOST_FUSED_ROWS_WITHOUT_WGMMA))
         TRY(plan_panels(s, p, room, x));
@@ -184,8 +185,8 @@ mulacc_status improve(const session &s, const device_product &p, double room, pl
     return MULACC_OK;
 }
 
-// If a weight overflows f16, the exact kernel does the product again, and otherwise it finds its one
-// item absent. So in f16 the epilogue must not read the output.
+// If a weight overflows f16, the exact kernel does the product again, and otherwise it finds its
+// one item absent. So in f16 the epilogue must not read the output.
 mulacc_status run_panels(const session &s, const device_product &p, const plan &x, char *scratch) {
     const bool may_overflow = x.p.a.type == MULACC_F16;
     int *const overflows = reinterpret_cast<int *>(scratch);

@@ -69,8 +69,10 @@ __global__ __launch_bounds__(32 *
     UNROLL
     for (int i = lane / 16; i < 16; i += 2)
         if (const int position = 16 * strip + i; position < x.positions) {
-            const uint4 v = reinterpret_cast<const uint4 *>(own.lines + (i / 2 + i % 2 * 8) * LINE_BYTES)[lane % 16];
-            reinterpret_cast<uint4 *>(x.to + line_at(position, x.positions, p.gated) * x.pitch)[16 * chunk + lane % 16] = v;
+            const uint4 v = reinterpret_cast<const uint4 *>(own.lines + (i / 2 + i % 2 * 8) *
+                                                                            LINE_BYTES)[lane % 16];
+            reinterpret_cast<uint4 *>(x.to + line_at(position, x.positions, p.gated) *
+                                                 x.pitch)[16 * chunk + lane % 16] = v;
             if (std::is_same_v<T, __half> && !are_finite_halves(v))
                 *x.overflows = 0;
         }
