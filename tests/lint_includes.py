@@ -27,6 +27,7 @@ LEVEL = {folder: level for level, layer in enumerate(LAYERS) for folder in layer
 FOR_BACKENDS = {f"device/{name}.h" for name in ("backend", "operand", "operators")} | {
     f"base/{name}.h" for name in ("base", "elementwise", "error", "series", "type")
 }
+FOR_BACKENDS.add("gemm/device_grouped.h")
 CUDA_WORDS = r"(?i)cuda|nvcc|nvidia|wgmma"
 # The last two hold the public constant, and the names of PyTorch's methods.
 PYTHON_WITH_CUDA = {"_devices/cuda.py", "_devices/registry.py", "_ffi/abi.py", "_bind/callees.py"}

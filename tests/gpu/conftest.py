@@ -15,7 +15,7 @@ from mulacc._ffi.library import UnsupportedError
 # A back end that is listed may refuse only what its pattern finds. Any other refusal is a failure.
 MAY_LACK = {
     "cuda": None,
-    "test": "(matrix product|grouped product|convolution|a bias) for f16|outliers|matrix product for c",
+    "test": "((matrix|grouped) product|convolution|a bias) for f16|outliers|matrix product for c",
 }
 # Some back ends run it again with a feature disabled.
 VARIANTS = {"cuda_without_wgmma": {"device": "cuda", "disable": "wgmma"}}

@@ -61,8 +61,8 @@ def grouped_matmul(
     """Multiply the first `counts[0]` rows of `a` by `experts[0]`, the next by `experts[1]`, and on.
 
     All the experts share one parallel region, and one without rows costs next to nothing. A bound
-    call reads `counts`, `a_rows` and `out_rows` at each run. On a GPU they are arrays there, `a` has
-    floats, and bad values are reported by the next `synchronize`.
+    call reads `counts`, `a_rows` and `out_rows` at each run. On a GPU they are arrays there, `a`
+    has floats, and bad values are reported by the next `synchronize`.
 
     Args:
         a: [rows, k], sorted by expert unless `a_rows` is given. It has a real type of `matmul`.
