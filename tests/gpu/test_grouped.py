@@ -134,7 +134,7 @@ def test_refusals_name_their_cause(gpu):
         grouped_matmul(gpu.put(a), [gpu.put(w), gpu.put(w.T)], counts)
     with pytest.raises(NotImplementedError, match="integer or quantised rows"):
         grouped_matmul(gpu.put(whole(np.int8, 4, 16)), gpu.put(whole(np.int8, 2, 16, 8)), counts)
-    blocks = mulacc.pack_blocks(bytes(2 * 8 * 34), "q8_0", (2, 8, 32), context=gpu.context)
+    blocks = mulacc.pack_blocks(gpu.put(np.zeros(2 * 8 * 34, np.uint8)), "q8_0", (2, 8, 32))
     with pytest.raises(NotImplementedError, match="grouped product of block formats"):
         grouped_matmul(gpu.put(whole(F32, 4, 32)), blocks, counts)
     with pytest.raises(ValueError, match="host's memory"):

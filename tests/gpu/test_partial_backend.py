@@ -46,7 +46,7 @@ def test_what_only_the_cpu_does_with_blocks_is_refused_by_name(gpu):
     for function in (mulacc.pack, mulacc.encode_blocks):
         with pytest.raises(NotImplementedError, match="has no quantisation to a block format"):
             function(gpu.put(normal(F32, 32, 2)), "q4_0")
-    with pytest.raises(NotImplementedError, match="only the CPU offers FP8"):
+    with pytest.raises(NotImplementedError, match="only the CPU packs FP8"):
         mulacc.pack_fp8(gpu.put(np.zeros((1, 32), np.uint8)), format="e4m3")
     with pytest.raises(ValueError, match="packed"):
         matmul(gpu.put(normal(F32, 2, 32)), mulacc.pack_blocks(data, "q4_0", (1, 32)))

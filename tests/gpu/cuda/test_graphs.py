@@ -69,7 +69,7 @@ def test_every_operator_without_out(torch):
             continue  # Only the CPU has it, or the case has an operand of its own on the host.
         if name in ("to_device", "signal.choose_conv_method", "nn.scatter") or not tensors:
             continue
-        if "Philox" in name:
+        if "Philox" in name or "stft" in name:  # The latter fetch their window, for its sum.
             continue
         graph, values = torch.cuda.CUDAGraph(), [x.clone() for x in tensors]
         for tensor in tensors:
