@@ -81,7 +81,7 @@ __global__ __launch_bounds__(ring<M, N>::THREADS,
     extern __shared__ __align__(1024) char memory[];
     Ring r = {shared_address(memory)};
     const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0), group = warp / 4;
-    __builtin_assume(writer.is_fused);
+    __builtin_assume(writer.is_fused && writer.is_aligned);
     if (warp == 0 && elected()) {
         UNROLL
         for (int i = 0; i < Ring::STAGES; i++) {
@@ -191,7 +191,7 @@ bool fuses_grouped_epilogue(const epilogue &e) {
     tile_writer writer = {};
     writer.e = e;
     find_fused_steps(writer, false);
-    return writer.is_fused && !writer.c.data;
+    return writer.is_fused && writer.is_aligned && !writer.c.data;
 }
 
 // With few rows for each expert the kernel is bound by reading the weights, and small tiles share

@@ -314,7 +314,8 @@ mulacc_status run_small_k(session &s, problem p) {
         const uint32_t size = EACH * l->threads;
         const int spare =
             l->length <= size ? static_cast<int>(size) : 2 * std::max(p.k, MOST_COUNTED);
-        const int64_t room = l->length <= size ? l->length : size + spare;
+        // The compiler reads the keys in pairs, and eight at a turn.
+        const int64_t room = round_up(l->length <= size ? l->length : size + spare, 8);
         TRY(launch(s, small_k_kernel, {blocks, l->threads, static_cast<int>(room * sizeof *next)},
                    p, spare));
     }
