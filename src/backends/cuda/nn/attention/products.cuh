@@ -7,19 +7,9 @@
 // Queries lie in the padded layout, and so do keys and values unless another is named.
 #pragma once
 
+#include "backends/cuda/gemm/fragments.cuh"
 #include "backends/cuda/nn/attention/softmax.cuh"
 #include "backends/cuda/nn/attention/staging.cuh"
-
-template <bool TRANSPOSED> DEVICE void load_fragments(uint32_t (&r)[4], uint32_t from) {
-    if constexpr (TRANSPOSED)
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-                     : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
-                     : "r"(from));
-    else
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-                     : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
-                     : "r"(from));
-}
 
 // d += a b, for 16 rows, 8 columns and 16 steps.
 template <class T> DEVICE void multiply_fragments(float *d, const uint32_t *a, const uint32_t *b) {
