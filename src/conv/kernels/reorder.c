@@ -38,7 +38,7 @@ void PER_VARIANT(conv_reorder)(const struct reorder_args *args) {
 /* Stores `count` values, and zeros to the end of their last word. */
 INLINE void store_as(enum input_form form, char *to, int count, vec x) {
     const int bytes = form_bytes(form);
-    if (bytes == REAL_BYTES) {
+    if (form == FORM_F32 || form == FORM_TF32) {
         v_store_part(to, v_first(count), form == FORM_TF32 ? v_to_tf32(x) : x);
         return;
     }
