@@ -1,6 +1,5 @@
 """Times the product of a mixture of experts on a GPU, beside `torch._grouped_mm`."""
 
-import argparse
 import random
 import statistics
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 import mulacc
-from timing import compare, copies_for
+from timing import begin, compare, copies_for
 
 
 class Case(NamedTuple):
@@ -79,11 +78,7 @@ def measure(case: Case, context: mulacc.Context) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0, help="draw other rows for the sweep")
-    seed = parser.parse_args().seed
-    torch.manual_seed(1)
-    print(f"{mulacc.devices()[0]['name']}, PyTorch {torch.__version__}")
+    seed = begin(__doc__)
     print("experts, those of a token, tokens, k, n, the weights' dense axis;")
     print("our and the peer's microseconds; TFLOPS; TB/s of weights; ratio")
     sets = {"models": MODELS, "sweep": sweep(seed), "without_wgmma": MODELS[8:16]}

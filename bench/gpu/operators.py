@@ -1,6 +1,5 @@
 """Times the network operators that memory bounds, on a GPU beside eager PyTorch."""
 
-import argparse
 import math
 import random
 import statistics
@@ -259,11 +258,7 @@ def sweep(seed: int, count: int = 100) -> Iterator[Row]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0, help="draw other rows for the sweep")
-    seed = parser.parse_args().seed
-    torch.manual_seed(1)
-    print(f"{mulacc.devices()[0]['name']}, PyTorch {torch.__version__}")
+    seed = timing.begin(__doc__)
     print(f"A copy moves {copy_rate() / 1e12:.2f} TB/s.")
     print("operator, shape, axis, type, layout; our and the peer's microseconds;")
     print("our bandwidth over a copy's; ratio")

@@ -1,13 +1,26 @@
 """Times calls on a GPU against each other, by CUDA events around replays of their graphs."""
 
+import argparse
 import statistics
 from collections.abc import Callable
 
 import torch
 
+import mulacc
+
 Call = Callable[[int], object]  # its argument counts the calls, so that it can change operands
 REPLAY_SECONDS = 0.004
 ROUNDS = 12
+
+
+def begin(description: str | None) -> int:
+    """Start a benchmark whose one option is its sweep's seed, and return that."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--seed", type=int, default=0, help="draw other rows for the sweep")
+    seed: int = parser.parse_args().seed
+    torch.manual_seed(1)
+    print(f"{mulacc.devices()[0]['name']}, PyTorch {torch.__version__}")
+    return seed
 
 
 def _repeated(call: Call, count: int) -> Callable[[], object]:

@@ -4,7 +4,6 @@ PyTorch's gradients are the kernels that its autograd calls, given all that its 
 The bandwidth counts each pass that a tensor too large for the cache must make.
 """
 
-import argparse
 import math
 import random
 import statistics
@@ -17,7 +16,7 @@ from torch.nn import functional
 
 import mulacc
 from mulacc import nn
-from timing import compare, copies_for
+from timing import begin, compare, copies_for
 
 aten = torch.ops.aten
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
@@ -270,11 +269,7 @@ def sweep(seed: int, count: int = 60) -> Iterator[Row]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0, help="draw other rows for the sweep")
-    seed = parser.parse_args().seed
-    torch.manual_seed(1)
-    print(f"{mulacc.devices()[0]['name']}, PyTorch {torch.__version__}")
+    seed = begin(__doc__)
     print("operator, shape, type, layout; our and the peer's microseconds; TB/s; ratio")
     sets = {"ResNet": resnet(), "pooling": pooling(), "language": language(), "sweep": sweep(seed)}
     for name, rows in sets.items():

@@ -14,7 +14,7 @@ from .._interop.dlpack import Layout
 from .._recording.recorder import Recording, current
 from .backend import DEFAULT, Queue
 from .context import context_handle
-from .device_array import DeviceArray
+from .device_array import DeviceArray, is_on_gpu
 from .discovery import Gpu
 from .foreign_arrays import borrow
 from .keep_alive import capture_among, capture_id
@@ -79,12 +79,6 @@ def no_gpu_for_stream() -> ValueError:
     return ValueError("stream is given, but no operand is on a GPU")
 
 
-def _is_on_gpu(value: object) -> bool:
-    return isinstance(value, DeviceArray) or (
-        not isinstance(value, _PLAIN) and backend_of(value) is not None
-    )
-
-
 def _taken(name: str, value: object, memories: list[Memory]) -> object:
     """Return an argument with another library's array borrowed, and add what it has on a GPU."""
     if isinstance(value, DeviceArray):
@@ -95,7 +89,7 @@ def _taken(name: str, value: object, memories: list[Memory]) -> object:
         for part in parts:
             _taken(name, part, memories)
     elif isinstance(value, list | tuple):  # It may be of experts.
-        if value and (hasattr(value[0], "_parts") or _is_on_gpu(value[0])):
+        if value and (hasattr(value[0], "_parts") or is_on_gpu(value[0])):
             value = [_taken(name, item, memories) for item in value]
     elif backend := backend_of(value):
         value = borrow(backend, name, value, written=name in _WRITTEN)
