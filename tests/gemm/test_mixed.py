@@ -240,3 +240,11 @@ def test_a_tf32_result_is_rounded():
     x = np.float32([[1 + 2**-11 + 2**-20]])
     assert mulacc.matmul(x, np.ones_like(x), out_dtype="tf32") == 1 + 2**-10
     assert mulacc.conv1d(x, np.ones_like(x[None]), out_dtype="tf32") == 1 + 2**-10
+
+
+@pytest.mark.parametrize("n", [1, 64, 70])
+def test_a_sum_of_zero_survives_scales_whose_product_overflows(n):
+    a = mulacc.Quantized(np.int8([[0, 0], [1, -1], [1, 1]]), 1e25)
+    b = mulacc.Quantized(np.ones((2, n), np.int8), 1e25)
+    for context in CONTEXTS:
+        assert mulacc.matmul(a, b, context=context).T.tolist() == [[0, 0, np.inf]] * n

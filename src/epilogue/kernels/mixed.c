@@ -47,9 +47,9 @@ INLINE void one_vector(struct steps steps, mulacc_activation activation,
                        float *to) {
     vec y = v_load_part(from + at->j * REAL_BYTES, at->mask);
     if (integers)
-        y = v_to_float((ivec)y) * (at->column_scale
-                                       ? row_scale * v_load_part(at->column_scale + at->j, at->mask)
-                                       : row_scale);
+        y = scaled_sums(y, at->column_scale
+                               ? row_scale * v_load_part(at->column_scale + at->j, at->mask)
+                               : row_scale);
     steps.activation = activation;
     v_store_part(to + at->j, at->mask, apply_steps(&steps, at, y));
 }

@@ -29,4 +29,9 @@ bool PER_VARIANT(epilogue_is_dense)(const struct epilogue_call *call, int64_t m)
 /* For a call that is dense, where n is a whole number of vectors and at most RUN_BLOCK. */
 epilogue_pass PER_VARIANT(epilogue_dense_rows);
 
+/* Scales s32 accumulators. A sum of 0 stays 0 where the product of two scales has overflowed. */
+INLINE vec scaled_sums(vec sums, vec scale) {
+    return v_select((ivec)sums == 0, sums, v_to_float((ivec)sums) * scale);
+}
+
 #endif

@@ -110,7 +110,7 @@ INLINE void dense_loop(const mulacc_type type, const bool integers, const bool s
         for (int64_t j = 0; j < n; j += LANES) {
             vec y = v_load(from + j * REAL_BYTES);
             if (integers)
-                y = v_to_float((ivec)y) * (row_scale * v_load(d->scale + j));
+                y = scaled_sums(y, row_scale * v_load(d->scale + j));
             at.i = i;
             at.j = j;
             y = apply_steps(&steps, &at, y);
