@@ -9,6 +9,9 @@ Wherever an array is asked for, a PyTorch tensor or any other with DLPack will d
 Every function may be called from many threads at once, and all but the briefest release the GIL.
 """
 
+import importlib as _importlib
+from types import ModuleType as _ModuleType
+
 from . import _pickles, fft, nn, signal
 from ._base.signature_errors import explain_all as _explain_all
 from ._bind.bound import Bound, bind
@@ -98,6 +101,14 @@ __all__ = [
     "synchronize",
     "to_device",
 ]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    """Import `mulacc.torch` at its first use, so that the package needs no PyTorch until then."""
+    if name == "torch":
+        return _importlib.import_module(".torch", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 _explain_all()
 _repeat_all(
