@@ -12,5 +12,6 @@
 #include "runtime.h"
 #include "signal.h"
 #include "tensor.h"
+#include "training.h"
 
 #endif

@@ -9,7 +9,8 @@
  *     exactly an input.
  *   - `context`, `params` and `options` may be NULL. The workspace is not used.
  *
- * Every operator takes MULACC_REPRODUCIBLE. A GPU has them all. */
+ * Every operator takes MULACC_REPRODUCIBLE. A GPU has them all, but refuses by name the options
+ * that are said to be the CPU's. training.h has more gradients. */
 #ifndef MULACC_NN_H
 #define MULACC_NN_H
 
@@ -115,10 +116,30 @@ typedef struct mulacc_cross_entropy_params {
     uint32_t struct_size;
     int32_t axis; /* of the classes */
     double dx_scale;
+
+    /* The rest is the CPU's, and has the meaning that it has in PyTorch. */
+
+    /* NULL, or a vector that multiplies each class's part of a loss. */
+    const mulacc_tensor *class_weights;
+
+    /* From 0 to 1: the share of the target that is spread evenly over all the classes. */
+    double label_smoothing;
+
+    /* With `ignores` 1, the label `ignore_index` gets zeros for its loss and its gradient. It need
+     * not be a class. */
+    int64_t ignore_index;
+    int32_t ignores;
+
+    /* 1: the losses and `dx` are divided by the sum of the weights of the labels that are not
+     * ignored, so that the losses add up to their mean. If that sum is 0, they are zeros. */
+    int32_t averages;
+
+    /* NULL, or the gradient of `loss`, to which it broadcasts. It multiplies `dx`. */
+    const mulacc_tensor *dloss;
 } mulacc_cross_entropy_params;
 
 #define MULACC_CROSS_ENTROPY_PARAMS_INIT                                                           \
-    { sizeof(mulacc_cross_entropy_params), -1, 1.0 }
+    { sizeof(mulacc_cross_entropy_params), -1, 1.0, NULL, 0.0, 0, 0, 0, NULL }
 
 /* loss = -log_softmax(x)[label] and dx = dx_scale * (softmax(x) - one_hot(label)) along `axis`.
  * `labels` and `loss` have the shape of `x` without that axis. `dx` may be NULL, or in place. */
@@ -287,10 +308,15 @@ typedef struct mulacc_attention_params {
      * page size]. Entries are read only for keys that are in use and in some query's window. A
      * GPU may load the rest of such a page, to no effect. It does not go with `key_start`. */
     const mulacc_tensor *page_table;
+
+    /* The CPU's. NULL, or an output with the first three sizes of q, for mulacc_attention_gradient:
+     * the logarithm of the sum of exp(score) over the keys that a query sees, or -infinity if it
+     * sees none. It is f32, or f64 if q is. */
+    const mulacc_tensor *log_sum_exp;
 } mulacc_attention_params;
 
 #define MULACC_ATTENTION_PARAMS_INIT                                                               \
-    { sizeof(mulacc_attention_params), 0, 0.0, NULL, NULL, 0, 0, 0.0, NULL, NULL, NULL }
+    { sizeof(mulacc_attention_params), 0, 0.0, NULL, NULL, 0, 0, 0.0, NULL, NULL, NULL, NULL }
 
 /* out = softmax(scale * q k^T + mask) v, without the scores ever being whole in memory.
  *
@@ -303,6 +329,9 @@ typedef struct mulacc_attention_params {
  * queries. A query that sees no key gets zeros. A NaN or an infinity in a hidden key or its value
  * does not reach the result. This operator uses the workspace. Counts, starts and the page table
  * are read and checked by each call, and never by the query.
+ *
+ * On the CPU all four may be f64, without a page table. The arithmetic then is too, and so may the
+ * mask be.
  *
  * k and v may each be s8 with a quantization that has no zero points. Its scales
  * broadcast as usual, and any groups go along the width. Here they may also be f16, and their

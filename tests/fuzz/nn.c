@@ -96,8 +96,10 @@ static void softmax(void) {
         const struct shape rows = spliced(shape, axis, (struct shape){0});
         const mulacc_tensor *labels = operand(CHECKED, index_type(), rows, 0, shape.size[axis] - 1);
         const mulacc_tensor *loss = output(any_type(), rows);
-        const mulacc_cross_entropy_params *params =
-            sized(&(mulacc_cross_entropy_params){sizeof *params, given, real(1)}, false);
+        const mulacc_cross_entropy_params *params = sized(
+            &(mulacc_cross_entropy_params){
+                .struct_size = sizeof *params, .axis = given, .dx_scale = real(1)},
+            false);
         (void)RUN(0, mulacc_cross_entropy, x, labels, loss, out, params);
     }
 }

@@ -151,7 +151,8 @@ static const char *softmax_fault(trial *t) {
                                                             : (p - ((double)j == label[line])) / 2;
         }
     }
-    const mulacc_cross_entropy_params params = {sizeof params, l.axis, 0.5};
+    const mulacc_cross_entropy_params params = {
+        .struct_size = sizeof params, .axis = l.axis, .dx_scale = 0.5};
     return trial_verdict(t,
                          kind == 2 ? mulacc_cross_entropy(t->context, &l.x, &labels, &loss, &t->out,
                                                           &params, &t->options)

@@ -274,6 +274,12 @@ class CrossEntropyParams(ctypes.Structure):
         ("struct_size", c_uint32),
         ("axis", c_int32),
         ("dx_scale", c_double),
+        ("class_weights", c_void_p),
+        ("label_smoothing", c_double),
+        ("ignore_index", c_int64),
+        ("ignores", c_int32),
+        ("averages", c_int32),
+        ("dloss", c_void_p),
     )
 
 
@@ -343,6 +349,35 @@ class AttentionParams(ctypes.Structure):
         ("query_start", c_void_p),
         ("key_start", c_void_p),
         ("page_table", c_void_p),
+        ("log_sum_exp", c_void_p),
+    )
+
+
+class GroupNormParams(ctypes.Structure):
+    """mulacc_group_norm_params."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("groups", c_int32),
+        ("eps", c_double),
+        ("weight", c_void_p),
+        ("bias", c_void_p),
+    )
+
+
+class AdamwParams(ctypes.Structure):
+    """mulacc_adamw_params."""
+
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("maximize", c_int32),
+        ("rate", c_double),
+        ("beta1", c_double),
+        ("beta2", c_double),
+        ("eps", c_double),
+        ("weight_decay", c_double),
+        ("rate_scale", c_void_p),
+        ("gradient_scale", c_void_p),
     )
 
 

@@ -106,6 +106,7 @@ def attention(
         0 if query_start is None else _indices(call, "query_start", query_start),
         0 if key_start is None else _indices(call, "key_start", key_start),
         0 if page_table is None else _indices(call, "page_table", page_table),
+        0,
     )
     result = call.result(shape, native(q), q)
     inputs = call.input("q", q), _describe_cache(call, "k", k), _describe_cache(call, "v", v)

@@ -13,7 +13,8 @@ static mulacc_status cross_entropy(const void *arguments) {
         if (slot < COUNT(e->class_stride))
             mla_add_axis(&t[slot], e->classes, e->class_stride[slot]);
     }
-    const mulacc_cross_entropy_params params = {sizeof params, -1, e->scale};
+    const mulacc_cross_entropy_params params = {
+        .struct_size = sizeof params, .axis = -1, .dx_scale = e->scale};
     const mulacc_options options = options_of(e->reproducible);
     return mulacc_cross_entropy(NULL, &t[AT_X], &t[AT_INDEX], &t[AT_Y], if_present(&t[AT_OUT]),
                                 &params, &options);

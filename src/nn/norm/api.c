@@ -54,7 +54,8 @@ mulacc_status mulacc_cross_entropy(const mulacc_context *context, const mulacc_t
     struct operand operand[OPERANDS];
     mulacc_cross_entropy_params params = MULACC_CROSS_ENTROPY_PARAMS_INIT;
     TRY(mla_nn_begin_on_any_device("cross_entropy", context, options, &call));
-    TRY(mla_read_struct("params", given, &params, sizeof params));
+    TRY(mla_read_grown_struct("params", given, &params,
+                              offsetof(mulacc_cross_entropy_params, class_weights), sizeof params));
     TRY(mla_nn_check_float("x", x, &operand[SCORES]));
     TRY(mla_check_indices("labels", labels, &operand[LABELS]));
     TRY(mla_nn_check_float("loss", loss, &operand[LOSS]));
