@@ -119,9 +119,12 @@ endif
 # The Python package's helper is linked here too, so that a build folder can serve the package.
 libmulacc_python = shared_library(
   'mulacc_python',
+  '../integrations/python/autograd.c',
+  '../integrations/python/entries.c',
   '../integrations/python/key.c',
   '../integrations/python/program.c',
   '../integrations/python/repeat.c',
+  '../integrations/python/result.c',
   gnu_symbol_visibility: 'hidden',
 )
 

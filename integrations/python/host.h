@@ -1,12 +1,15 @@
-/* The little of CPython and NumPy that repeated calls need.
+/* The little of CPython, NumPy and PyTorch that repeated calls need.
  *
  * Nothing here comes from their headers or is linked against them, so one build serves every
- * version of both. The package passes in the functions' addresses. */
+ * version of each. The package passes in the functions' addresses. */
 #ifndef MLA_PYTHON_HOST_H
 #define MLA_PYTHON_HOST_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#define EXPORTED __attribute__((visibility("default")))
 
 /* The start of every object, in an interpreter that has a GIL. The package checks its size. */
 struct object {
@@ -35,6 +38,18 @@ struct array {
 
 enum { ARRAY_WRITABLE = 0x400 };
 
+/* DLPack's DLTensor. The strides are in elements. */
+struct dl_tensor {
+    char *data;
+    int32_t device_type, device_index, rank;
+    uint8_t code, bits;
+    uint16_t lanes;
+    const intptr_t *shape, *strides;
+    uint64_t offset;
+};
+
+enum { DL_CPU = 1 };
+
 /* CPython's functions, in the order of their names in mla_python_needs. All but PyContextVar_Get
  * are in the stable ABI of 3.10. */
 struct python {
@@ -46,10 +61,14 @@ struct python {
     int (*set_tuple_item)(struct object *tuple, intptr_t index, struct object *item);
     intptr_t (*sequence_size)(struct object *sequence);
     struct object *(*sequence_item)(struct object *sequence, intptr_t index);
+    struct object *(*new_dict)(void);
+    struct object *(*copy_dict)(struct object *dict);
     struct object *(*dict_item)(struct object *dict, struct object *key);
     int (*dict_next)(struct object *dict, intptr_t *position, struct object **key,
                      struct object **value);
+    struct object *(*attribute)(struct object *object, struct object *name);
     struct object *(*attributes)(struct object *object, void *unused);
+    int (*set_attributes)(struct object *object, struct object *dict, void *unused);
     struct object *(*new_bytes)(const char *data, intptr_t size);
     char *(*bytes_data)(struct object *bytes);
     const char *(*as_utf8)(struct object *text, intptr_t *size);
@@ -67,25 +86,42 @@ struct python {
 /* NumPy's, in the order of their places in mla_python_numpy_needs. */
 struct numpy {
     struct object *array_type;
-    struct object *(*as_scalar)(struct object *array);
+    struct object *(*new_scalar)(void *data, struct dtype *dtype, struct object *base);
+    struct object *(*new_copy)(struct object *array, int order);
     struct object *(*new_array)(struct object *type, struct dtype *dtype, int rank,
                                 const intptr_t *shape, const intptr_t *strides, void *data,
                                 int flags, struct object *parent);
     int (*set_base)(struct object *array, struct object *base);
 };
 
-/* The package fills in one of these, as `Host` in _repeat/host.py. It owns the objects. */
+/* _repeat/tensors.py fills this in before any key can hold a tensor. */
+struct torch {
+    int (*describe)(struct object *tensor, struct dl_tensor *described);
+
+    /* The word of a tensor that points at its implementation, and the word of that which holds the
+     * dispatch keys. Those tell of lazy negation and conjugation, as DLPack does not. */
+    intptr_t implementation_word, dispatch_word;
+    struct object *is_grad_enabled, *increment_version;
+    struct object *forward_mode;          /* the globals of torch.autograd.forward_ad */
+    struct object *level, *requires_grad; /* the names of one of those, and of an attribute */
+};
+
+/* _repeat/host.py fills this in, and owns the objects. */
 struct host {
     struct python python;
     struct numpy numpy;
-    struct object *none, *ellipsis;
+    struct object *none, *no, *ellipsis;
     struct dtype *byte;
-    struct object *kinds;    /* maps each type that a key can hold to its `enum kind` */
-    struct object *programs; /* maps keys to programs */
-    struct object *check;    /* raises the exception for a status */
+    struct object *new_object; /* object.__new__ */
+    struct object *programs;   /* maps keys to entries */
+    struct object *check;      /* raises the exception for a status */
 
     /* While either context variable is set, calls are being recorded, or run on a device. */
     struct object *recording, *place;
 };
+
+/* There is one of each for the process, since NumPy and PyTorch too can be loaded only once. */
+extern EXPORTED struct host mla_python_host;
+extern EXPORTED struct torch mla_python_torch;
 
 #endif

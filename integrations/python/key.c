@@ -7,61 +7,91 @@
 enum { DEEPEST = 2 };
 
 /* Neither of these is the address of a type, with which every other argument starts. */
-enum { AN_ARRAY, KEYWORDS };
+enum { AN_ARRAY, NAMES };
 
-/* Numbers take seven bits a byte, because hashing the key is much of a call's time. */
-static void add(struct key *key, uint64_t number) {
-    for (bool more = true; more; number >>= 7, key->size++) {
-        more = number >= 128;
-        if (key->size < MOST_KEY_BYTES)
-            key->bytes[key->size] = (unsigned char)((number & 127) | (more ? 128 : 0));
-    }
+/* The kinds of about 40 types, in a hash table that always has an empty slot. */
+enum { KIND_BITS = 8, KIND_SLOTS = 1 << KIND_BITS };
+static struct known_type {
+    struct object *type;
+    enum kind kind;
+} known_types[KIND_SLOTS];
+
+static struct known_type *slot_of(const struct object *type) {
+    size_t slot = (uintptr_t)type * UINT64_C(0x9E3779B97F4A7C15) >> (64 - KIND_BITS);
+    while (known_types[slot].type && known_types[slot].type != type)
+        slot = (slot + 1) % KIND_SLOTS;
+    return &known_types[slot];
 }
 
-static void add_bytes(struct key *key, const void *bytes, size_t size) {
-    if (key->size + size <= MOST_KEY_BYTES)
-        memcpy(key->bytes + key->size, bytes, size);
-    key->size += size;
+bool mla_python_add_kind(struct object *type, enum kind kind) {
+    static int count;
+    if (count == KIND_SLOTS - 1)
+        return false;
+    count++;
+    *slot_of(type) = (struct known_type){type, kind};
+    return true;
 }
+
+/* A key that is too long overwrites itself, and is refused at the end. */
+static void add(struct key *key, uint64_t word) { key->words[key->size++ % MOST_KEY_WORDS] = word; }
 
 /* Equal dtypes can be distinct objects, as they are after unpickling. */
-static void add_dtype(struct key *key, const struct dtype *dtype) {
-    add(key, (uint64_t)dtype->number);
-    add(key, (unsigned char)dtype->byte_order);
+static uint64_t code_of(const struct dtype *dtype) {
+    return (uint64_t)(unsigned)dtype->number << 8 | (unsigned char)dtype->byte_order;
 }
 
-/* Where arrays interleave or overlap, an address does not tell which of them it came from. It need
- * not, if the distances between them are part of the key. */
-static void add_neighbours(struct key *key, int own) {
-    for (int other = 0; other < own; other++) {
-        if (key->lowest[own] <= key->highest[other] && key->lowest[other] <= key->highest[own]) {
-            add(key, (uint64_t)other + 1);
-            add(key, key->lowest[own] - key->lowest[other]);
-            add(key, key->arrays[own] == key->arrays[other]);
-        }
-    }
-    add(key, 0);
-}
-
-static bool add_array(struct key *key, struct array *array) {
-    if (key->array_count == MOST_ARRAYS || array->rank > MOST_RANK)
+/* Adds the layout of an operand whose strides count in units of `unit` bytes. */
+static inline bool add_operand(struct key *key, struct object *object, char *data, int rank,
+                               const intptr_t *shape, const intptr_t *strides, intptr_t unit) {
+    if (key->operand_count == MOST_OPERANDS || rank > MOST_RANK)
         return false;
-    const int own = key->array_count++;
-    key->arrays[own] = array;
-    key->lowest[own] = key->highest[own] = (uintptr_t)array->data;
-    add(key, AN_ARRAY);
-    add_dtype(key, array->dtype);
-    add(key, 2 * (uint64_t)array->rank + ((array->flags & ARRAY_WRITABLE) != 0));
-    for (int axis = 0; axis < array->rank; axis++) {
-        const uintptr_t size = array->shape[axis], stride = array->strides[axis];
+    uintptr_t lowest = (uintptr_t)data, highest = lowest;
+    for (int axis = 0; axis < rank; axis++) {
+        const uintptr_t size = shape[axis], stride = (uintptr_t)strides[axis] * unit;
         if (size == 0)
             return false;
         add(key, size);
         add(key, stride);
-        *(array->strides[axis] < 0 ? &key->lowest[own] : &key->highest[own]) += (size - 1) * stride;
+        if (strides[axis] < 0)
+            lowest += (size - 1) * stride;
+        else
+            highest += (size - 1) * stride;
     }
-    add_neighbours(key, own);
+    /* Where operands interleave or overlap, an address does not tell which of them it came from. It
+     * need not, if the distances between them are part of the key. */
+    for (int i = 0; i < key->operand_count; i++) {
+        const struct operand *other = &key->operands[i];
+        if (lowest <= other->highest && other->lowest <= highest) {
+            add(key, 2 * (uint64_t)(i + 1) + (object == other->object));
+            add(key, lowest - other->lowest);
+        }
+    }
+    add(key, 0);
+    key->operands[key->operand_count++] = (struct operand){object, data, lowest, highest};
     return true;
+}
+
+static bool add_array(struct key *key, struct array *array) {
+    const uint64_t is_writable = (array->flags & ARRAY_WRITABLE) != 0;
+    add(key, AN_ARRAY);
+    add(key, code_of(array->dtype) << 8 | 2 * (uint64_t)array->rank | is_writable);
+    return add_operand(key, &array->object, array->data, array->rank, array->shape, array->strides,
+                       1);
+}
+
+static bool add_tensor(const struct host *host, struct key *key, struct object *tensor) {
+    const struct torch *torch = &mla_python_torch;
+    struct dl_tensor x;
+    if (torch->describe(tensor, &x)) {
+        host->python.clear_error();
+        return false;
+    }
+    if (x.device_type != DL_CPU || !x.data || (x.rank && !x.strides))
+        return false;
+    add(key, ((const uint64_t *const *)tensor)[torch->implementation_word][torch->dispatch_word]);
+    add(key, (uint64_t)x.rank << 32 | (uint64_t)x.lanes << 16 | (uint64_t)x.bits << 8 | x.code);
+    key->tensors |= 1U << key->operand_count;
+    return add_operand(key, tensor, x.data + x.offset, x.rank, x.shape, x.strides, x.bits / 8);
 }
 
 static bool add_text(const struct host *host, struct key *key, struct object *value) {
@@ -71,88 +101,101 @@ static bool add_text(const struct host *host, struct key *key, struct object *va
         host->python.clear_error();
         return false;
     }
-    add(key, size);
-    add_bytes(key, text, size);
-    return true;
+    add(key, size + 1);
+    for (; size >= 8 && key->size <= MOST_KEY_WORDS; text += 8, size -= 8) {
+        uint64_t word = 0;
+        memcpy(&word, text, sizeof word);
+        add(key, word);
+    }
+    uint64_t rest = 0;
+    for (intptr_t i = 0; i < size % 8; i++)
+        rest = rest << 8 | (unsigned char)text[i];
+    add(key, rest);
+    return key->size <= MOST_KEY_WORDS;
 }
 
 /* NOLINTBEGIN(misc-no-recursion): DEEPEST and the key's size bound it. */
 
 static bool add_value(const struct host *host, struct key *key, struct object *value, int depth);
 
-static bool add_named(const struct host *host, struct key *key, struct object *dict) {
-    struct object *name = NULL, *value = NULL;
-    add(key, KEYWORDS);
-    for (intptr_t position = 0; host->python.dict_next(dict, &position, &name, &value);) {
-        if (!add_text(host, key, name) || key->size > MOST_KEY_BYTES ||
-            !add_value(host, key, value, 0))
-            return false;
-    }
-    add(key, 0); /* No name is empty. */
-    return true;
-}
-
-static bool add_record(const struct host *host, struct key *key, struct object *value) {
-    struct object *attributes = host->python.attributes(value, NULL);
-    const bool fits = attributes && add_named(host, key, attributes);
-    if (!attributes)
+static bool add_record(const struct host *host, struct key *key, struct object *record) {
+    struct object *attributes = host->python.attributes(record, NULL), *name = NULL, *value = NULL;
+    if (!attributes) {
         host->python.clear_error();
+        return false;
+    }
+    bool fits = true;
+    for (intptr_t at = 0; fits && host->python.dict_next(attributes, &at, &name, &value);)
+        fits = add_text(host, key, name) && add_value(host, key, value, 0);
+    add(key, 0); /* No text starts with this. */
     host->python.release(attributes);
     return fits;
 }
 
+static bool add_sequence(const struct host *host, struct key *key, struct object *value,
+                         int depth) {
+    const intptr_t size = host->python.sequence_size(value);
+    bool fits = depth < DEEPEST;
+    add(key, size);
+    for (intptr_t i = 0; fits && i < size; i++) {
+        struct object *item = host->python.sequence_item(value, i);
+        fits = add_value(host, key, item, depth + 1) && key->size <= MOST_KEY_WORDS;
+        host->python.release(item);
+    }
+    return fits;
+}
+
 static bool add_value(const struct host *host, struct key *key, struct object *value, int depth) {
-    const struct python *python = &host->python;
     if (value->type == host->numpy.array_type)
         return depth == 0 && add_array(key, (struct array *)value);
-    struct object *kind = python->dict_item(host->kinds, value->type);
-    if (!kind)
-        return false;
     add(key, (uintptr_t)value->type);
-    int overflow = 0;
-    switch ((enum kind)python->as_integer(kind, &overflow)) {
+    switch (slot_of(value->type)->kind) {
+    case NO_KEY:
+        return false;
     case BY_IDENTITY:
         add(key, (uintptr_t)value);
         return true;
-    case INTEGER:
-        add(key, python->as_integer(value, &overflow));
+    case INTEGER: {
+        int overflow = 0;
+        add(key, host->python.as_integer(value, &overflow));
         return !overflow;
-    case REAL:
-        add_bytes(key, &(double){python->as_real(value)}, sizeof(double));
+    }
+    case REAL: {
+        uint64_t bits = 0;
+        memcpy(&bits, &(double){host->python.as_real(value)}, sizeof bits);
+        add(key, bits);
         return true;
+    }
     case TEXT:
         return add_text(host, key, value);
+    case SEQUENCE:
+        return add_sequence(host, key, value, depth);
     case DTYPE:
-        add_dtype(key, (const struct dtype *)value);
+        add(key, code_of((const struct dtype *)value));
         return true;
     case RECORD:
         return depth == 0 && add_record(host, key, value);
-    case SEQUENCE: {
-        const intptr_t size = python->sequence_size(value);
-        bool fits = depth < DEEPEST;
-        add(key, size);
-        for (intptr_t i = 0; fits && i < size; i++) {
-            struct object *item = python->sequence_item(value, i);
-            fits = add_value(host, key, item, depth + 1) && key->size <= MOST_KEY_BYTES;
-            python->release(item);
-        }
-        return fits;
-    }
+    case TENSOR:
+        return depth == 0 && add_tensor(host, key, value);
     }
     return false;
 }
 
 /* NOLINTEND(misc-no-recursion) */
 
-bool mla_make_key(const struct host *host, struct object *function, struct object *arguments,
-                  struct object *keywords, struct key *key) {
-    key->size = 0;
-    key->array_count = 0;
+bool mla_make_key(const struct host *host, struct object *function,
+                  const struct arguments *arguments, struct key *key) {
+    key->size = key->tensors = 0;
+    key->operand_count = 0;
     add(key, (uintptr_t)function);
-    const intptr_t count = host->python.tuple_size(arguments);
-    for (intptr_t i = 0; i < count; i++) {
-        if (!add_value(host, key, host->python.tuple_item(arguments, i), 0))
+    for (intptr_t i = 0; i < arguments->count + arguments->named; i++) {
+        if (!add_value(host, key, arguments->values[i], 0))
             return false;
     }
-    return add_named(host, key, keywords) && key->size <= MOST_KEY_BYTES;
+    add(key, NAMES);
+    for (intptr_t i = 0; i < arguments->named; i++) {
+        if (!add_text(host, key, host->python.tuple_item(arguments->names, i)))
+            return false;
+    }
+    return key->size <= MOST_KEY_WORDS;
 }

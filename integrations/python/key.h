@@ -4,27 +4,40 @@
 #ifndef MLA_PYTHON_KEY_H
 #define MLA_PYTHON_KEY_H
 
-#include <stdbool.h>
-
 #include "host.h"
 
-/* How an argument other than an array enters a key. _repeat/host.py has the same list. */
-enum kind { BY_IDENTITY, INTEGER, REAL, TEXT, SEQUENCE, DTYPE, RECORD };
+/* How an argument other than an ndarray enters a key. _repeat/host.py has the same list. */
+enum kind { NO_KEY, BY_IDENTITY, INTEGER, REAL, TEXT, SEQUENCE, DTYPE, RECORD, TENSOR };
 
-enum { MOST_KEY_BYTES = 512, MOST_ARRAYS = 16, MOST_RANK = 8 };
+enum { MOST_KEY_WORDS = 256, MOST_OPERANDS = 16, MOST_RANK = 8 };
 
-struct key {
-    unsigned char bytes[MOST_KEY_BYTES];
-    size_t size; /* which may be more than was kept */
-    int array_count;
-    struct array *arrays[MOST_ARRAYS];
-
-    /* The addresses of each array's lowest and highest elements. */
-    uintptr_t lowest[MOST_ARRAYS], highest[MOST_ARRAYS];
+/* An ndarray or a tensor among the arguments. */
+struct operand {
+    struct object *object;
+    char *data;
+    uintptr_t lowest, highest; /* the addresses of those elements */
 };
 
-/* Returns false for a call that has no key. It leaves no exception set. */
-bool mla_make_key(const struct host *host, struct object *function, struct object *arguments,
-                  struct object *keywords, struct key *key);
+struct key {
+    unsigned size;    /* in words, which may be more than were kept */
+    unsigned tensors; /* a bit for each operand that is one */
+    int operand_count;
+    struct operand operands[MOST_OPERANDS];
+    uint64_t words[MOST_KEY_WORDS];
+};
+
+/* A call's arguments as a vectorcall has them: `count` by position, and then one for each name. */
+struct arguments {
+    struct object *const *values;
+    intptr_t count, named;
+    struct object *names;
+};
+
+/* Returns false for a call that has no key. It runs no Python, and leaves no exception set. */
+bool mla_make_key(const struct host *host, struct object *function,
+                  const struct arguments *arguments, struct key *key);
+
+/* Returns false if there is no room for another type. */
+EXPORTED bool mla_python_add_kind(struct object *type, enum kind kind);
 
 #endif

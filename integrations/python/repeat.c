@@ -1,25 +1,31 @@
 /* Serves a Python call that is like an earlier one, without running any Python. The package loads
  * this with ctypes; docs/dev/python.md describes the whole. */
-#include "program.h"
-
-#define EXPORTED __attribute__((visibility("default")))
-
-enum { MOST_OWNERS = 8 };
+#include "autograd.h"
+#include "entries.h"
 
 EXPORTED const char *const mla_python_needs =
     "Py_IncRef Py_DecRef PyTuple_Size PyTuple_GetItem PyTuple_New PyTuple_SetItem "
-    "PySequence_Size PySequence_GetItem PyDict_GetItem PyDict_Next PyObject_GenericGetDict "
-    "PyBytes_FromStringAndSize "
+    "PySequence_Size PySequence_GetItem PyDict_New PyDict_Copy PyDict_GetItem PyDict_Next "
+    "PyObject_GetAttr PyObject_GenericGetDict PyObject_GenericSetDict PyBytes_FromStringAndSize "
     "PyBytes_AsString PyUnicode_AsUTF8AndSize PyLong_AsLongLongAndOverflow PyFloat_AsDouble "
     "PyLong_FromLong PyObject_SetItem PyObject_CallFunctionObjArgs PyContextVar_Get PyErr_Clear "
     "PyEval_SaveThread PyEval_RestoreThread";
 
-/* The places in NumPy's table of PyArray_Type, PyArray_Return, PyArray_NewFromDescr and
- * PyArray_SetBaseObject. */
-EXPORTED const char *const mla_python_numpy_needs = "2 76 94 282";
+/* The places in NumPy's table of PyArray_Type, PyArray_Scalar, PyArray_NewCopy,
+ * PyArray_NewFromDescr and PyArray_SetBaseObject. */
+EXPORTED const char *const mla_python_numpy_needs = "2 60 85 94 282";
 
-/* There is one for the process, since NumPy too can be loaded only once. */
-EXPORTED struct host mla_python_host;
+struct host mla_python_host;
+
+/* The start of an `Operator` of _repeat/callable.py. */
+struct callable {
+    struct object object;
+    void *vectorcall;
+    struct object *function;
+
+    /* Takes the function, the key or None, a tuple of arguments and a dict of keywords. */
+    struct object *on_miss;
+};
 
 static bool is_set(const struct host *host, struct object *variable) {
     struct object *value = NULL;
@@ -29,55 +35,78 @@ static bool is_set(const struct host *host, struct object *variable) {
     return set;
 }
 
-/* An entry is a tuple: the program, the objects that it keeps alive, and then weak references to
- * those that it needs but must not keep alive. Returns `missed` if one of those has gone. */
-static struct object *run_entry(const struct host *host, struct object *entry,
-                                const struct key *key, struct object *missed) {
+/* Returns whether the key has a program that can run, and if so what that gives. */
+static bool serve(const struct host *host, const struct key *key, struct object **result) {
     const struct python *python = &host->python;
-    const intptr_t count = python->tuple_size(entry) - 2;
-    struct object *owners[MOST_OWNERS], *result = missed;
+    const struct entry entry = mla_find_entry(host, key);
+    if (!entry.tuple)
+        return false;
+    struct object *owners[MOST_OWNERS];
     intptr_t held = 0;
-    python->retain(entry); /* Another thread may drop it from the table while this one computes. */
-    for (; held < count && result == missed; held++) {
-        owners[held] = python->call(python->tuple_item(entry, 2 + held), NULL);
-        if (!owners[held] || owners[held] == host->none)
-            result = owners[held];
+    bool runs = true;
+    python->retain(entry.tuple); /* Another thread may drop it while this one computes. */
+    for (; runs && held < entry.owners; held++) {
+        owners[held] = python->call(python->tuple_item(entry.tuple, FIRST_OWNER + held), NULL);
+        if (!owners[held])
+            python->clear_error();
+        runs = owners[held] && owners[held] != host->none;
     }
-    if (result == missed) {
-        const void *program = python->bytes_data(python->tuple_item(entry, 0));
-        result = mla_run_program(host, program, key);
-    } else if (result) {
-        result = missed;
-    }
+    runs = runs && !(key->tensors && mla_may_lose_derivative(host, key));
+    const unsigned written = (unsigned)entry.program->written_tensors;
+    if (runs && (!written || mla_advance_versions(host, key, written)))
+        *result = mla_run_program(host, entry.program, key);
     while (held--)
         python->release(owners[held]);
-    python->release(entry);
+    python->release(entry.tuple);
+    return runs;
+}
+
+static struct object *miss(const struct host *host, const struct callable *self,
+                           const struct arguments *given, const struct key *key) {
+    const struct python *python = &host->python;
+    struct object *bytes =
+        key ? python->new_bytes((const char *)key->words, (intptr_t)sizeof *key->words * key->size)
+            : NULL;
+    struct object *positional = !key || bytes ? python->new_tuple(given->count) : NULL;
+    struct object *named = positional ? python->new_dict() : NULL, *result = NULL;
+    bool is_made = named;
+    for (intptr_t i = 0; is_made && i < given->count; i++) {
+        python->retain(given->values[i]);
+        python->set_tuple_item(positional, i, given->values[i]);
+    }
+    for (intptr_t i = 0; is_made && i < given->named; i++) {
+        struct object *name = python->tuple_item(given->names, i);
+        is_made = !python->set_item(named, name, given->values[given->count + i]);
+    }
+    if (is_made)
+        result = python->call(self->on_miss, self->function, key ? bytes : host->none, positional,
+                              named, NULL);
+    python->release(bytes);
+    python->release(positional);
+    python->release(named);
     return result;
 }
 
-/* Takes an operator, the tuple of its arguments and the dict of its keywords. Returns the call's
- * result; or else its key, as bytes, which are empty if it has none. */
-static struct object *repeat(struct object *module, struct object *const *given, intptr_t count) {
-    (void)module;
-    (void)count;
+/* The vectorcall of every `Operator`. The top bit of its count is a flag of no concern here. */
+EXPORTED struct object *mla_python_call(struct callable *self, struct object *const *values,
+                                        size_t count, struct object *names);
+
+struct object *mla_python_call(struct callable *self, struct object *const *values, size_t count,
+                               struct object *names) {
     const struct host *host = &mla_python_host;
+    const struct arguments given = {values, (intptr_t)(count & SIZE_MAX >> 1),
+                                    names ? host->python.tuple_size(names) : 0, names};
     struct key key;
-    if (!mla_make_key(host, given[0], given[1], given[2], &key) || is_set(host, host->recording) ||
-        is_set(host, host->place))
-        return host->python.new_bytes("", 0);
-    struct object *bytes = host->python.new_bytes((const char *)key.bytes, (intptr_t)key.size);
-    struct object *entry = bytes ? host->python.dict_item(host->programs, bytes) : NULL;
-    struct object *result = entry ? run_entry(host, entry, &key, bytes) : bytes;
-    if (result != bytes)
-        host->python.release(bytes);
-    return result;
-}
+    if (is_set(host, host->recording) || is_set(host, host->place) ||
+        !mla_make_key(host, self->function, &given, &key))
+        return miss(host, self, &given, NULL);
 
-/* A PyMethodDef. A call through a ctypes prototype would take longer than all the rest. */
-enum { METH_FASTCALL = 0x80 };
-EXPORTED const struct {
-    const char *name;
-    struct object *(*function)(struct object *, struct object *const *, intptr_t);
-    int flags;
-    const char *doc;
-} mla_python_repeat = {"repeat", repeat, METH_FASTCALL, NULL};
+    /* Another thread could take an operand from the record that holds it. */
+    for (int i = 0; i < key.operand_count; i++)
+        host->python.retain(key.operands[i].object);
+    struct object *result = NULL;
+    const bool is_served = serve(host, &key, &result);
+    for (int i = 0; i < key.operand_count; i++)
+        host->python.release(key.operands[i].object);
+    return is_served ? result : miss(host, self, &given, &key);
+}

@@ -5,7 +5,7 @@ Those of version 1.0 name private ones, and so each of those names stays in `sys
 """
 
 import sys
-from types import FunctionType
+from inspect import isroutine
 from typing import NamedTuple
 
 from ._base.signature_errors import PUBLIC_MODULES
@@ -49,7 +49,9 @@ def register_names() -> None:
     """Make each public function and class pickle by its public name, and 1.0's names resolve."""
     for module in map(sys.modules.__getitem__, PUBLIC_MODULES):
         for value in (getattr(module, name) for name in module.__all__):
-            if isinstance(value, FunctionType | type) and value.__module__.startswith("mulacc."):
+            if (isroutine(value) or isinstance(value, type)) and value.__module__.startswith(
+                "mulacc."
+            ):
                 value.__module__ = module.__name__
     for present, names in _MODULES_OF_1_0.items():
         for name in names.split():

@@ -194,6 +194,7 @@ def export(
         q = object.__new__(Quantized)
         q._start(held.shape, held.form, scale, zero, None, held.group_size, held.table)
         q._allocate(list(range(len(held.shape))))
+        q._clear_spare_nibbles()
         seen = q.T if transposed else q
         tensors = [seen._describe("codes", tuple(range(-len(held.shape), 0)), keep)]
         tensors += (

@@ -115,7 +115,7 @@ def varieties():
             (path, name): value
             for path, module in MODULES.items()
             for name in module.__all__
-            if inspect.isfunction(value := getattr(module, name)) or inspect.isclass(value)
+            if inspect.isroutine(value := getattr(module, name)) or inspect.isclass(value)
             if value.__module__.startswith("mulacc")
         },
     }

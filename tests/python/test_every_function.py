@@ -173,14 +173,14 @@ def test_documented_and_annotated(name):
     assert value.__doc__.strip()
     function = value.fget if isinstance(value, property) else value
     function = value.__init__ if inspect.isclass(value) else function
-    if inspect.isfunction(function) and function.__module__.startswith("mulacc"):
+    if inspect.isfunction(inspect.unwrap(function)) and function.__module__.startswith("mulacc"):
         names = {*inspect.signature(function).parameters, "return"} - {"self"}
         assert names == typing.get_type_hints(function).keys()
 
 
 def test_functions_have_their_names_and_can_go_to_other_processes():
     for name, value in PUBLIC.items():
-        if inspect.isfunction(value):
+        if inspect.isroutine(value):
             assert value.__name__ == name.split(".")[-1]
             assert pickle.loads(pickle.dumps(value)) is value
 

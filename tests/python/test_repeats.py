@@ -15,6 +15,7 @@ import mulacc
 from mulacc import fft, nn
 from mulacc._repeat import host, operators
 from operators import CASES, parts
+from repeats import forget_all, learn, runs_no_python
 from support import byte_swapped, odd_strides
 
 rng = np.random.default_rng(0)
@@ -26,29 +27,7 @@ def floats(*shape):
 
 @pytest.fixture(autouse=True)
 def _nothing_learned():
-    host.programs.clear()
-    operators._counts.clear()
-
-
-def learn(call):
-    for _ in range(operators.LEARNED_AFTER):
-        call()
-
-
-def runs_no_python(call):
-    """Whether the call gets no further into the package than an operator's wrapper."""
-    entered = set()
-
-    def profile(frame, event, _):
-        if event == "call" and frame.f_globals["__name__"].startswith("mulacc."):
-            entered.add(frame.f_code.co_name + " in " + frame.f_globals["__name__"])
-
-    sys.setprofile(profile)
-    try:
-        call()
-    finally:
-        sys.setprofile(None)
-    return entered == {"operator in mulacc._repeat.operators"}
+    forget_all()
 
 
 def assert_same(got, expected):
@@ -67,7 +46,7 @@ LAYOUTS = {
     "odd strides": odd_strides,
     "broadcast": lambda x: np.broadcast_to(x[:1].copy(), x.shape),
 }
-# These keep state, return no array, or take an argument that has no key.
+# These keep state or take an argument that has no key, or their cases run some Python.
 NOT_REPEATED = ("Conv", "Quantized", "Packed", "pack", "to_device", "Philox", "FIR", "lfilter")
 NOT_REPEATED += ("stft", "choose_", "quantize", "grouped_matmul")
 
@@ -161,7 +140,38 @@ def test_pooled_codes_have_their_own_inputs_scale(pool):
     first, second = (mulacc.quantize(gain * floats(2, 3, 6, 4), "uint8") for gain in (1, -7))
     expected = pool(second, 3, 2, 1, context=None)
     learn(lambda: pool(first, 3, 2, 1))
+    assert runs_no_python(lambda: pool(first, 3, 2, 1))
     assert_same(mulacc.dequantize(pool(second, 3, 2, 1)), mulacc.dequantize(expected))
+
+
+def test_a_quantised_result_shares_only_what_it_was_given():
+    x, scales = floats(4, 5), floats(4)
+    for _ in range(operators.LEARNED_AFTER + 3):
+        by_number = mulacc.quantize(x, scale=0.25, zero_point=3)
+        assert (by_number.scale, by_number.zero_point) == (0.25, 3)
+        by_number.scale[...] = by_number.zero_point[...] = 7
+        by_rows = mulacc.quantize(x, scale=(own := scales.copy()), axis=0)
+        assert (by_rows.scale.shape, by_rows.scale.base is own) == ((4, 1), True)
+        floats(3)  # This leaves a dirty block for the next allocation of its size.
+        assert not (mulacc.quantize(x, "uint4")._data[:, -1] >> 4).any()
+    assert runs_no_python(lambda: mulacc.quantize(x, scale=0.25, zero_point=3))
+    assert runs_no_python(lambda: mulacc.quantize(x, scale=scales, axis=0))
+
+
+def test_one_program_serves_every_state_of_a_generator():
+    x = floats(6)
+    for draw in (
+        lambda g: g.bits(6),
+        lambda g: g.uniform(-1.5, 2, 6),
+        lambda g: g.normal(3, 0.5, 6),
+        lambda g: g.dropout(x, 0.4),
+    ):
+        states = [(i, 2**64 - 1 - i, 2**64 - 2 + i % 2) for i in range(20)]
+        expected = [(forget_all(), draw(nn.Philox(*state)))[1] for state in states]
+        for state, right in zip(states, expected, strict=True):
+            assert_same(draw(generator := nn.Philox(*state)), right)
+            assert generator.offset == state[2] % 2
+        assert len(host.programs) == 1
 
 
 def test_refusals_are_the_same():
@@ -258,7 +268,7 @@ def test_calls_leak_no_reference():
 
     def call():
         nn.top_k(x, 2), nn.sum(x), nn.add(x, 1, out=x), fft.fft(x), mulacc.matmul(x, packed)
-        nn.gather(x, bad - 1)
+        nn.gather(x, bad - 1), mulacc.quantize(x, scale=0.5), mulacc.quantize(x, axis=0)
         with pytest.raises(IndexError):
             nn.gather(x, bad)
 
@@ -284,7 +294,7 @@ def test_threads_share_programs_while_they_are_dropped():
             if (fft.rfft(nn.add(x, 1))[:, 0] != 64 * (seed + 1)).any():
                 faults.append(seed)
             if i % 97 == seed:
-                host.programs.clear()
+                forget_all()
                 fft.clear_cache()
 
     threads = [threading.Thread(target=work, args=[seed]) for seed in range(4)]

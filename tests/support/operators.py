@@ -40,7 +40,7 @@ def public_names():
         for name in module.__all__:
             found[prefix + name] = value = getattr(module, name)
             for member, part in inspect.getmembers(value) if inspect.isclass(value) else ():
-                is_ours = inspect.isfunction(part) or isinstance(part, property)
+                is_ours = inspect.isfunction(inspect.unwrap(part)) or isinstance(part, property)
                 if is_ours and (member == "__call__" or member[0] != "_"):
                     found[f"{prefix}{name}.{member}"] = part
     return found

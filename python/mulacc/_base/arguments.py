@@ -34,6 +34,14 @@ def real(name: str, value: object) -> float:
     return float(value)
 
 
+def integer(name: str, value: Any) -> int:  # noqa: ANN401 - whatever the user gave
+    """Return a whole number as an int."""
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} is {value!r}; it must be an integer") from None
+
+
 def axis_index(axis: int, rank: int) -> int:
     """Return an axis, which may count from the end, as one that counts from the start."""
     if not -rank <= operator.index(axis) < rank:

@@ -48,7 +48,7 @@ def _public_name(function: Callable[..., Any], args: tuple[Any, ...]) -> str | N
     name, is_method = function.__name__, "." in function.__qualname__
     for module in map(sys.modules.__getitem__, PUBLIC_MODULES):
         if not is_method:
-            if name in module.__all__ and inspect.isfunction(getattr(module, name)):
+            if name in module.__all__ and inspect.isroutine(getattr(module, name)):
                 return f"{module.__name__}.{name}"
             continue
         for owner in type(args[0]).__mro__ if args else ():

@@ -177,10 +177,8 @@ pool_output_size = _declare("pool_output_size", c_int32, c_void_p, c_void_p, c_i
 pool = _operator("pool", *[Tensor] * 3, abi.PoolParams)
 pool_gradient = _operator("pool_gradient", *[Tensor] * 3, abi.PoolParams)
 attention = _with_query("attention", *[Tensor] * 4, abi.AttentionParams)
-random = _declare(
-    "random", c_int32, c_void_p, c_void_p, c_int32, c_double, c_double, *[c_void_p] * 2
-)
-dropout = _declare("dropout", c_int32, c_void_p, c_void_p, c_double, *[c_void_p] * 3)
+random = _operator("random", abi.Philox, c_int32, c_double, c_double, Tensor)
+dropout = _operator("dropout", abi.Philox, c_double, Tensor, Tensor)
 
 
 # This gives a second object for a function, which has no `argtypes` and so converts nothing.

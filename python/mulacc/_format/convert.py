@@ -141,13 +141,14 @@ def quantize(
     q._start(x.shape, _format_of_codes(dtype, table), scale, zero_point, axis, group_size, table)
     if out is None:
         q._allocate(memory_order(x._data if isinstance(x, Quantized) else x))
+        q._clear_spare_nibbles()
     else:
         q._data, q._paired = as_output(out, None), None
         if q._format.is_sub_byte or q._data.dtype != q.dtype:
             raise TypeError(f"out has dtype {q._data.dtype}; it must be dtype, and that 8 bits")
         if q._data.shape != x.shape:
             raise ValueError(f"out has shape {q._data.shape}, but x has shape {x.shape}")
-    _convert(x, q, context)
+    _call(library.convert, x, q, context)
     return q
 
 
@@ -235,12 +236,6 @@ def _call(
     recorder.run(
         function, (context_handle(context), *tensors, call_options(0, None, keep)), (keep, context)
     )
-
-
-@repeating
-def _convert(x: Array | Quantized, q: Quantized, context: Context | None) -> Array:
-    _call(library.convert, x, q, context)
-    return q._data
 
 
 def _to_floats(

@@ -12,6 +12,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from .._arrays import copies
 from .._arrays.copies import follow
 from .._arrays.inputs import Array, DType, as_array
 from .._arrays.layout import Axes, address
@@ -161,7 +162,9 @@ class Quantized:
         if scale is not None:
             scales = as_array("scale", scale)
             self.scale = self._along(follow(_floats("scale", scales), scales, scale), axis)
-        if zero_point is not None:
+        if type(zero_point) is int and abs(zero_point) < 2**31:  # This needs no array to be read.
+            self.zero_point = np.asarray(zero_point, INT32)
+        elif zero_point is not None:
             zeros = as_array("zero_point", zero_point, exact=True)
             if zeros.dtype not in TYPE_CODES or zeros.dtype.kind not in "iu":
                 zeros = follow(_integers("zero_point", zeros, INT32), zeros, zero_point)
@@ -179,8 +182,14 @@ class Quantized:
         if self._paired is not None:
             shape[self._paired] = (shape[self._paired] + 1) // 2
         self._data = new_in_order(tuple(shape), self._format.carrier, order)
-        if self._format.is_sub_byte and isinstance(self._data, np.ndarray):
-            self._data[...] = 0
+
+    def _clear_spare_nibbles(self) -> None:
+        """Zero the bytes of which the library will write only half, as a step that is recorded."""
+        paired, data = self._paired, self._data
+        has_spare = paired is None or self.shape[paired] % 2
+        if self._format.is_sub_byte and has_spare and isinstance(data, np.ndarray):
+            last = data if paired is None else np.moveaxis(data, paired, 0)[-1:]
+            copies.copy(last, np.zeros((), data.dtype))
 
     def _join_nibbles(self, codes: Array) -> None:
         if self._paired is None:

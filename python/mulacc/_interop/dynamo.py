@@ -17,6 +17,8 @@ def _functions(value: object) -> Iterator[FunctionType]:
     """Yield the package's own functions that are `value`, or members of it."""
     if isinstance(value, property):
         value = value.fget
+    if type(value).__module__ == "mulacc._repeat.callable":  # Dynamo cannot look into C.
+        value = vars(value)["__wrapped__"]
     if not isinstance(value, FunctionType | type) or value.__module__.split(".")[0] != "mulacc":
         return
     if isinstance(value, FunctionType):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import ctypes
 from collections.abc import Sequence
 from typing import Any, cast
@@ -24,7 +23,6 @@ from .._epilogue.terms import Term
 from .._ffi import abi, library
 from .._format.quantized import Quantized
 from .._interop.dlpack import Layout
-from .._repeat.operators import repeating
 from ._operands import Options, as_floats
 
 Padding = int | Sequence[int | Sequence[int]]
@@ -100,12 +98,6 @@ def _run(
     return returned if indices is None else (returned, indices)
 
 
-@repeating
-def _codes(x: Quantized, ceil_mode: bool, kind: int, *geometry: Any) -> Array:  # noqa: ANN401
-    pooled: Quantized = _run(_as_image(x), _params(kind, x.shape, *geometry), ceil_mode, False)
-    return pooled.codes
-
-
 def _pool(
     x: Term,
     kind: int,
@@ -114,12 +106,6 @@ def _pool(
     with_indices: bool,
     options: PoolOptions,
 ) -> Any:  # noqa: ANN401 - as the arguments say
-    # Only a call that returns arrays can be repeated, so the scales are joined to those here.
-    if isinstance(x, Quantized) and not with_indices and not options:
-        pooled = copy.copy(x)
-        pooled._data = _codes(x, ceil_mode, kind, *geometry)
-        pooled.shape = pooled._data.shape
-        return pooled
     image = _as_image(x)
     return _run(image, _params(kind, image.shape, *geometry), ceil_mode, with_indices, **options)
 

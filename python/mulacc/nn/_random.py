@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import operator
+import struct
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -11,14 +13,16 @@ from numpy.typing import ArrayLike
 
 from .._arrays.call import Call
 from .._arrays.inputs import Array, DType
-from .._base.arguments import Shape, Unpack, as_shape, real
+from .._arrays.layout import address
+from .._base.arguments import Shape, Unpack, as_shape, integer, real
 from .._base.dtypes import INT32, NARROW_FLOATS, as_dtype, native, supported_type
 from .._devices.device_array import DeviceArray
 from .._devices.discovery import Device, find_gpu
 from .._devices.dispatch import on_any_device
 from .._devices.streams import place
 from .._ffi import abi, library
-from .._recording import recorder
+from .._recording.recorder import any_recording, refuse
+from .._repeat.operators import repeating
 from ._operands import Options, as_floats
 
 # The types of each distribution's results, with the default first.
@@ -27,12 +31,62 @@ _TYPES: dict[int, tuple[DType, ...]] = {
     abi.RANDOM_UNIFORM: NARROW_FLOATS,
     abi.RANDOM_NORMAL: NARROW_FLOATS,
 }
+_pack_state = struct.Struct("3Q").pack
+_WORD = np.dtype(np.uint64)
 
 
-def _refuse_repeats() -> None:
-    recorder.refuse("Philox")
+def _run(call: Call, function: Callable[..., int], state: Array, *own: object) -> None:
     if (where := place.get()) is not None and where.is_captured:
         raise TypeError("Philox cannot be captured, as each launch would repeat its numbers")
+    call.keep.append(state)
+    call.run(function, address(state), *own)
+
+
+@on_any_device
+def _fill(
+    shape: Shape, distribution: int, a: float, b: float, state: Array, **options: Unpack[Options]
+) -> Array:
+    call = Call(**options)
+    result = written = call.result(shape, _TYPES[distribution][0], None, _TYPES[distribution])
+    if distribution == abi.RANDOM_BITS:
+        written = result.view(INT32 if result.dtype.isnative else INT32.newbyteorder())
+    _run(call, library.random, state, distribution, a, b, call.output(written))
+    return call.returned(result)
+
+
+# These two take a mulacc_philox as an array, so that one program serves every state.
+@repeating
+def _draw(
+    state: Array,
+    distribution: int,
+    size: int | Sequence[int],
+    a: float,
+    b: float,
+    device: Device | None,
+    **options: Unpack[Options],
+) -> Array:
+    names = ("low", "high") if distribution == abi.RANDOM_UNIFORM else ("mean", "std")
+    a, b = real(names[0], a), real(names[1], b)
+    shape, out = as_shape("size", size), options.get("out")
+    if device is not None and out is not None:
+        raise ValueError("device and out are both given; the result goes where out is")
+    if device is None:
+        device = getattr(options.get("context"), "device", None)
+    if out is None and device is not None and find_gpu(device) is not None:
+        choices, given = _TYPES[distribution], options.get("out_dtype")
+        dtype = choices[0] if given is None else as_dtype(given)
+        supported_type("the result", dtype, choices)
+        options["out"] = DeviceArray(shape, dtype, device, stream=options.get("stream"))
+    return _fill(shape, distribution, a, b, state, **options)
+
+
+@repeating
+@on_any_device
+def _drop(x: ArrayLike, p: float, state: Array, **options: Unpack[Options]) -> Array:
+    call, x = Call(**options), as_floats("x", x)
+    result = call.result(x.shape, native(x), x)
+    _run(call, library.dropout, state, real("p", p), call.input("x", x), call.output(result))
+    return call.returned(result)
 
 
 @dataclasses.dataclass
@@ -51,45 +105,22 @@ class Philox:
     sequence: int = 0
     offset: int = 0
 
-    def _run(self, call: Call, function: Callable[..., int], result: Array, *own: object) -> None:
-        _refuse_repeats()
-        state = [operator.index(x) for x in (self.seed, self.sequence, self.offset)]
-        if not all(0 <= x < 2**64 for x in state):
-            raise ValueError(f"the generator is {self}; each number must be from 0 to 2**64 - 1")
-        call.run(function, bytes(abi.Philox(*state)), *own, call.output(result))
-        self.offset = (state[2] + (result.size + 3) // 4) % 2**64
+    def _state(self) -> Array:
+        if any_recording() is not None:
+            refuse("Philox")
+        try:
+            return np.frombuffer(_pack_state(self.seed, self.sequence, self.offset), _WORD)
+        except (struct.error, OverflowError):
+            for name in ("seed", "sequence", "offset"):
+                integer(name, getattr(self, name))
+            raise ValueError(
+                f"the generator is {self}; each number must be from 0 to 2**64 - 1"
+            ) from None
 
-    @on_any_device
-    def _fill(
-        self, shape: Shape, distribution: int, a: float, b: float, **options: Unpack[Options]
-    ) -> Array:
-        call = Call(**options)
-        result = written = call.result(shape, _TYPES[distribution][0], None, _TYPES[distribution])
-        if distribution == abi.RANDOM_BITS:
-            written = result.view(INT32 if result.dtype.isnative else INT32.newbyteorder())
-        self._run(call, library.random, written, distribution, a, b)
-        return call.returned(result)
-
-    def _draw(
-        self,
-        size: int | Sequence[int],
-        distribution: int,
-        a: float,
-        b: float,
-        device: Device | None,
-        options: Options,
-    ) -> Array:
-        shape, out = as_shape("size", size), options.get("out")
-        if device is not None and out is not None:
-            raise ValueError("device and out are both given; the result goes where out is")
-        if device is None:
-            device = getattr(options.get("context"), "device", None)
-        if out is None and device is not None and find_gpu(device) is not None:
-            choices, given = _TYPES[distribution], options.get("out_dtype")
-            dtype = choices[0] if given is None else as_dtype(given)
-            supported_type("the result", dtype, choices)
-            options["out"] = DeviceArray(shape, dtype, device, stream=options.get("stream"))
-        return self._fill(shape, distribution, a, b, **options)
+    def _after(self, result: Array) -> Array:
+        """Move past the numbers of a result, and return it."""
+        self.offset = (operator.index(self.offset) + (math.prod(result.shape) + 3) // 4) % 2**64
+        return result
 
     def bits(
         self,
@@ -99,7 +130,7 @@ class Philox:
         **options: Unpack[Options],
     ) -> Array:
         """Return the words themselves, as uint32 in the shape `size`, on any `device`."""
-        return self._draw(size, abi.RANDOM_BITS, 0, 0, device, options)
+        return self._after(_draw(self._state(), abi.RANDOM_BITS, size, 0, 0, device, **options))
 
     def uniform(
         self,
@@ -114,8 +145,8 @@ class Philox:
 
         The class's help says where `device` puts them.
         """
-        bounds = real("low", low), real("high", high)
-        return self._draw(size, abi.RANDOM_UNIFORM, *bounds, device, options)
+        state = self._state()
+        return self._after(_draw(state, abi.RANDOM_UNIFORM, size, low, high, device, **options))
 
     def normal(
         self,
@@ -127,16 +158,12 @@ class Philox:
         **options: Unpack[Options],
     ) -> Array:
         """Return normal floats with this `mean` and `std`, in the shape `size`, on any `device`."""
-        moments = real("mean", mean), real("std", std)
-        return self._draw(size, abi.RANDOM_NORMAL, *moments, device, options)
+        state = self._state()
+        return self._after(_draw(state, abi.RANDOM_NORMAL, size, mean, std, device, **options))
 
-    @on_any_device
     def dropout(self, x: ArrayLike, p: float = 0.5, **options: Unpack[Options]) -> Array:
         """Return `x * 0` with the probability `p`, and otherwise `x / (1 - p)`.
 
         For the gradient, make the same call on a `copy.copy` of the generator from before this one.
         """
-        call, x = Call(**options), as_floats("x", x)
-        result = call.result(x.shape, native(x), x)
-        self._run(call, library.dropout, result, real("p", p), call.input("x", x))
-        return call.returned(result)
+        return self._after(_drop(x, p, self._state(), **options))

@@ -1,0 +1,15 @@
+/* The rules of _interop/autograd.py, for a call whose key holds PyTorch tensors. Both functions may
+ * run Python. */
+#ifndef MLA_PYTHON_AUTOGRAD_H
+#define MLA_PYTHON_AUTOGRAD_H
+
+#include "key.h"
+
+/* Whether any tensor could have a derivative that the call would lose. The package then decides,
+ * and says why. This leaves no exception set. */
+bool mla_may_lose_derivative(const struct host *host, const struct key *key);
+
+/* Advances the version of each operand that has a bit in `written`, or sets an exception. */
+bool mla_advance_versions(const struct host *host, const struct key *key, unsigned written);
+
+#endif
