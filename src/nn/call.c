@@ -96,6 +96,18 @@ mulacc_status mla_nn_check_optional(const char *name, const mulacc_tensor *t,
     return t ? mla_nn_check_float(name, t, operand) : MULACC_OK;
 }
 
+mulacc_status mla_nn_check_like(const char *name, const mulacc_tensor *t, const char *leader,
+                                bool is_f64, struct operand *operand) {
+    TRY(mla_check_tensor(name, t, operand));
+    ASSUME(t);
+    if ((t->type == MULACC_F64) != is_f64)
+        return FAIL(MULACC_ERROR_TYPE, "%s is %s, but %s is %sf64; f64 goes only with f64", name,
+                    type_name(t->type), leader, is_f64 ? "" : "not ");
+    if (!is_f64 && is_short_float(t->type) && !t->quantization)
+        return MULACC_OK;
+    return (is_f64 ? mla_check_real_or_complex : mla_nn_check_float)(name, t, operand);
+}
+
 mulacc_status mla_nn_check_shape(const struct operand *operand, const mulacc_tensor *shape) {
     const mulacc_tensor *t = operand->tensor;
     if (t &&

@@ -52,6 +52,11 @@ mulacc_status mla_nn_check_float(const char *name, const mulacc_tensor *t, struc
 mulacc_status mla_nn_check_optional(const char *name, const mulacc_tensor *t,
                                     struct operand *operand);
 
+/* For an operator that takes f64 too, if every operand is. `is_f64` says whether the operand that
+ * is named `leader` is. */
+mulacc_status mla_nn_check_like(const char *name, const mulacc_tensor *t, const char *leader,
+                                bool is_f64, struct operand *operand);
+
 /* Checks that the operand, if it is present, has the sizes of `shape`. */
 mulacc_status mla_nn_check_shape(const struct operand *operand, const mulacc_tensor *shape);
 

@@ -1,14 +1,21 @@
 core_sources += files(
   'attention/api.c',
   'attention/cache.c',
+  'attention/checks.c',
   'attention/device.c',
   'attention/f64_fallback.c',
   'attention/few_rows.c',
+  'attention/gradient_api.c',
+  'attention/kernels/sweep_list.c',
   'attention/many_rows.c',
   'attention/mask.c',
   'attention/plan.c',
   'attention/products.c',
   'attention/sequence.c',
+  'attention/sweep/attend.c',
+  'attention/sweep/gradient.c',
+  'attention/sweep/plan.c',
+  'attention/sweep/tiles.c',
   'attention/task.c',
   'call.c',
   'device.c',
@@ -55,5 +62,8 @@ nn_kernels = files(
 foreach variant : variants
   if variant['kind'] == 'real' and variant['bits'] == 32
     kernel_rows += variant + {'table': 'nn', 'sources': nn_kernels, 'flags': variant['flags'] + compact_if_sanitized}
+  endif
+  if variant['kind'] == 'real'
+    kernel_rows += variant + {'table': 'sweep', 'sources': files('attention/kernels/sweep.c')}
   endif
 endforeach

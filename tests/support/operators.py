@@ -207,6 +207,12 @@ _add(
     1 + _indices(7, BATCH),
     call=lambda f, q, k, v, mask, count, **rest: f(q, k, v, mask=mask, key_count=count, **rest),
 )
+_add(
+    "nn.attention_gradient",
+    *(_image, _floats(BATCH, 1, 7, 4), _floats(BATCH, 1, 7, 2), _floats(BATCH, 3, 6, 2)),
+    *(_floats(BATCH, 3, 6, 2), 9 + _floats(BATCH, 3, 6), _floats(6, 7)),
+    call=lambda f, *x, **k: f(*x[:-1], mask=x[-1], mask_gradient=True, **k),
+)
 _add("nn.Philox.dropout", _x, call=lambda f, x, **k: f(nn.Philox(1), x, **k))
 _add(
     "nn.Philox.bits nn.Philox.uniform nn.Philox.normal",

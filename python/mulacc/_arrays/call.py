@@ -27,6 +27,11 @@ class SignalOptions(TypedDict, total=False):
     stream: object
 
 
+def given_or(given: Output | None, result: Array) -> Array:
+    """Return the user's own array for a result, or the new one if none was given."""
+    return result if given is None else cast(Array, given)
+
+
 class Call:
     """One call of an operator. It describes the operands, and keeps them alive until it has run."""
 
@@ -90,6 +95,25 @@ class Call:
         if out.shape != shape:
             raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
         return out
+
+    def other_result(
+        self,
+        name: str,
+        given: Output | None,
+        shape: Shape,
+        dtype: DType,
+        like: Array,
+        choices: tuple[DType, ...] = NARROW_FLOATS,
+    ) -> Array:
+        """Return an array as `result` does, for the keyword `name` in place of `out`."""
+        if given is None:
+            check_limits(name, shape)
+            return new_like(like, shape, supported_type(name, self.out_dtype or dtype, choices))
+        array = as_output(given, None, name)
+        supported_type(name, array.dtype, choices)
+        if array.shape != shape:
+            raise ValueError(f"{name} has shape {array.shape}, but the result has shape {shape}")
+        return array
 
     def output(self, array: Array, dtype: DType | None = None, *, is_read: bool = False) -> bytes:
         """Return the mulacc_tensor of an output, or of a temporary that `run` copies to it."""

@@ -26,7 +26,8 @@ from .streams import Place, as_queue, place
 _Result = TypeVar("_Result")
 _Arguments = ParamSpec("_Arguments")
 _PLAIN = (type(None), bool, int, float, str, np.ndarray)
-_WRITTEN = ("out", "sum_out", "workspace", "running_mean", "running_variance")
+_WRITTEN: tuple[str, ...] = ("out", "sum_out", "workspace", "running_mean", "running_variance")
+_WRITTEN += ("dk_out", "dv_out", "dup_out")
 
 
 def on_any_device(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:

@@ -177,6 +177,7 @@ pool_output_size = _declare("pool_output_size", c_int32, c_void_p, c_void_p, c_i
 pool = _operator("pool", *[Tensor] * 3, abi.PoolParams)
 pool_gradient = _operator("pool_gradient", *[Tensor] * 3, abi.PoolParams)
 attention = _with_query("attention", *[Tensor] * 4, abi.AttentionParams)
+attention_gradient = _with_query("attention_gradient", *[Tensor] * 9, abi.AttentionParams)
 random = _operator("random", abi.Philox, c_int32, c_double, c_double, Tensor)
 dropout = _operator("dropout", abi.Philox, c_double, Tensor, Tensor)
 

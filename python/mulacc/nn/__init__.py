@@ -6,8 +6,9 @@ array([[0.5, 0.5],
        [0.5, 0.5]], dtype=float32)
 
 Arrays are float32, bfloat16 or float16, with any strides. The arithmetic is float32, and a result
-is rounded once. A float64 input is refused, since it would lose accuracy unasked; but numbers,
-lists, masks, weights and biases are rounded to float32.
+is rounded once. A float64 input is refused, since it would lose accuracy unasked, except by
+`attention`, `rope` and their gradients; but numbers, lists, masks, weights and biases are rounded
+to float32.
 
 Every operator takes these options:
     out: Where to write the result, which is then returned. For a result of an input's shape, it may
@@ -23,7 +24,7 @@ Raises:
 """
 
 from .._base.variants import share_help
-from ._attention import attention
+from ._attention import attention, attention_gradient
 from ._elementwise import (
     activate,
     activate_gradient,
@@ -79,6 +80,7 @@ __all__ = [
     "argmax",
     "argmin",
     "attention",
+    "attention_gradient",
     "avg_pool",
     "avg_pool_gradient",
     "batch_norm",

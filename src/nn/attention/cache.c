@@ -1,7 +1,7 @@
 /* Checks attention's keys and values, and describes where their elements and scales lie. */
 #include "nn/attention/cache.h"
 
-#include "base/error.h"
+#include "nn/call.h"
 
 /* The four axes that end `skip` before a tensor's last. */
 static struct heads heads_before(const mulacc_tensor *t, int skip) {
@@ -58,11 +58,13 @@ static mulacc_status check_scales(const char *const names[NAMES], const mulacc_t
 }
 
 mulacc_status mla_attention_check_cache(const char *const names[NAMES], const mulacc_tensor *t,
-                                        struct operand *elements, struct operand *scales,
-                                        struct cache *cache) {
+                                        bool is_f64, struct operand *elements,
+                                        struct operand *scales, struct cache *cache) {
     TRY(mla_check_tensor(names[CODES], t, elements));
     const bool has_codes = t->type == MULACC_S8 && t->quantization;
-    if (!has_codes && (!is_short_float(t->type) || t->quantization))
+    if (is_f64)
+        TRY(mla_nn_check_like(names[CODES], t, "q", true, elements));
+    else if (!has_codes && (!is_short_float(t->type) || t->quantization))
         return FAIL(MULACC_ERROR_TYPE,
                     "%s is %s; it must be f32, bf16 or f16 with no quantization, or s8 with one",
                     names[CODES], type_name(t->type));

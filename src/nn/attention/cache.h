@@ -11,7 +11,7 @@ struct heads mla_attention_heads(const mulacc_tensor *t);
 /* Checks all that can be said of k or v alone, and reads no element. The first three sizes are then
  * those of a tensor [batch, heads, length, width]. `scales` has no tensor if there are none. */
 mulacc_status mla_attention_check_cache(const char *const names[NAMES], const mulacc_tensor *t,
-                                        struct operand *elements, struct operand *scales,
-                                        struct cache *cache);
+                                        bool is_f64, struct operand *elements,
+                                        struct operand *scales, struct cache *cache);
 
 #endif

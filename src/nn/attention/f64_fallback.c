@@ -88,4 +88,6 @@ void mla_attention_row_in_f64(const struct task *t, int64_t row) {
     for (int64_t i = 0; i < width; i++)
         buffer[i] = denominator == 0 ? 0 : (float)(accumulator[i] / denominator);
     kernel->write(buffer, width, &p->out.line, row_at(t, &p->out, at));
+    if (p->log_sum_exp.line.data)
+        mla_attention_write_log_sum_exp(t, at, maximum, denominator);
 }

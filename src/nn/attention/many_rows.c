@@ -178,6 +178,9 @@ static void write_micropanel(const struct task *t, int64_t start, int64_t rows) 
     stage_rows(t, start, rows);
     struct place at = place_of(t, start);
     for (int64_t row = 0; row < rows; row++, at = place_after(t, at)) {
+        if (t->p->log_sum_exp.line.data)
+            mla_attention_write_log_sum_exp(t, at, b->maximum[start + row],
+                                            b->denominator[start + row]);
         if (UNLIKELY(failures >> row & 1))
             mla_attention_row_in_f64(t, start + row);
         else

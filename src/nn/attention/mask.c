@@ -13,6 +13,7 @@ struct patterns {
 
 static struct patterns patterns_of(mulacc_type type) {
     static const struct patterns patterns[] = {[MULACC_F32] = {0xff800000ff800000, 0},
+                                               [MULACC_F64] = {0xfff0000000000000, 0},
                                                [MULACC_BF16] = {0xff80ff80ff80ff80, 0},
                                                [MULACC_F16] = {0xfc00fc00fc00fc00, 0},
                                                [MULACC_U8] = {0, 0x0101010101010101}};
@@ -41,7 +42,8 @@ INLINE int64_t skip_words(const char *at, ptrdiff_t stride, int64_t i, int64_t n
 static bool matches(const char *at, int64_t bytes, uint64_t pattern) {
     return !(bytes == 1   ? memcmp(at, &pattern, 1)
              : bytes == 2 ? memcmp(at, &pattern, 2)
-                          : memcmp(at, &pattern, 4));
+             : bytes == 4 ? memcmp(at, &pattern, 4)
+                          : memcmp(at, &pattern, 8));
 }
 
 /* How many of n elements, from the first on, match the pattern. */

@@ -1,7 +1,7 @@
 /* Chooses attention's methods and kernels, cuts it into tasks, and lays out their scratch. */
 #include "nn/attention/plan.h"
 
-#include "gemm/gemm.h"
+#include "nn/attention/multiply.h"
 
 /* These are estimates, and were not fitted on a particular CPU. */
 enum {
@@ -100,9 +100,8 @@ static double plan_few_rows(const struct attention_problem *p, struct attention_
     return key_heads * (double)plan->most_splits;
 }
 
-/* The first kernel for bf16 that reads the base kernel's layouts, and so can take its place. */
-static const struct gemm_kernel *find_bf16_kernel(uint32_t features,
-                                                  const struct gemm_kernel *base) {
+const struct gemm_kernel *mla_attention_bf16_kernel(uint32_t features,
+                                                    const struct gemm_kernel *base) {
     for (const struct gemm_kernel *const *row = mla_gemm_kernels; *row; row++) {
         const struct gemm_kernel *k = *row;
         if (k->type == MULACC_BF16 && !(k->features & ~features) && !(k->slow_with & features) &&
@@ -134,7 +133,7 @@ static double plan_many_rows(const struct attention_problem *p, const struct nn_
     }
     if (p->q.line.type == MULACC_BF16 && p->k.elements.line.type == MULACC_BF16 &&
         !call->reproducible)
-        plan->bf16 = find_bf16_kernel(cpu->features, plan->gemm);
+        plan->bf16 = mla_attention_bf16_kernel(cpu->features, plan->gemm);
     /* Only a matrix unit does three products in bf16 faster than one in f32. */
     if (plan->bf16 && p->v.elements.line.type == MULACC_BF16)
         plan->weight_parts = p->may_round_weights ? 1 : plan->bf16->matrix_steps ? WEIGHT_PARTS : 0;

@@ -46,9 +46,11 @@ static inline ptrdiff_t scale_offset(const struct cache *c, int64_t column) {
 }
 
 /* The `group` query heads that share a key head are computed together: a row of work is one query
- * of one of them, and the rows go query by query. The mask and the indices may have no data. */
+ * of one of them, and the rows go query by query. The mask, the log-sum-exp and the indices may
+ * have no data. */
 struct attention_problem {
     struct heads q, mask, out;
+    struct heads log_sum_exp; /* a row is one element */
     struct cache k, v;
     struct line key_count, query_start, key_start; /* along the batch */
     struct heads page_table;                       /* a row is an item */

@@ -117,22 +117,9 @@ void mla_attention_read_block(const struct task *t, struct key_block *block) {
 /* Computes out = a b, or with `adds` out += a b, where b and `out` are micro-panels. */
 static void multiply(const struct task *t, bool in_bf16, int64_t m, int64_t n, int64_t k,
                      struct view a, const float *b, float *out, bool adds) {
-    static const struct micropanels bf16_words = {.type = MULACC_BF16};
-    const struct gemm_kernel *base = t->plan->gemm;
-    struct microkernel_args args;
-    set_operands(&args, base, m, n, k, a, dense(b, base->nr));
-    args.out = (char *)out;
-    args.out_row = args.partial_row = args.b_step;
-    /* The base kernel's leanest code adds the output as a term, which has the same bits. */
-    args.partial = adds && in_bf16 ? args.out : NULL;
-    args.epilogue.plain = !adds;
-    args.epilogue.alpha = 1;
-    args.epilogue.terms = adds;
-    args.epilogue.term[0] = (struct term){dense(out, base->nr), 1};
-    args.epilogue.clamp = false;
-    args.micropanels = &bf16_words;
-    args.by_micropanels = false;
-    (in_bf16 ? t->plan->bf16 : base)->multiply(&args);
+    const ptrdiff_t step = (ptrdiff_t)t->plan->gemm->nr * F32_BYTES;
+    multiply_panels(t->plan->gemm, in_bf16 ? t->plan->bf16 : NULL, m, n, k, a,
+                    (struct panels){b, step, step}, out, step, adds);
 }
 
 void mla_attention_score(const struct task *t, const struct key_block *block, struct range keys,

@@ -3,7 +3,7 @@
 #ifndef MLA_NN_ATTENTION_PRODUCTS_H
 #define MLA_NN_ATTENTION_PRODUCTS_H
 
-#include "gemm/gemm.h"
+#include "nn/attention/multiply.h"
 #include "nn/attention/task.h"
 
 /* Some keys and their values as the microkernels read them. In both views a row is a key. */

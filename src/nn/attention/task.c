@@ -1,6 +1,8 @@
 /* Reads an attention task's queries and mask, and writes its results. */
 #include "nn/attention/task.h"
 
+#include "nn/attention/log_sum_exp.h"
+
 void mla_attention_read_queries(const struct task *t, int64_t first_row, int64_t rows, float *to) {
     const struct attention_problem *p = t->p;
     const int64_t pitch = pitch_of(p->k.width);
@@ -33,12 +35,20 @@ unsigned mla_attention_read_mask(const struct task *t, int64_t first_row, int64_
     return effect;
 }
 
+void mla_attention_write_log_sum_exp(const struct task *t, struct place at, double maximum,
+                                     double denominator) {
+    store_log_sum_exp(t->p, row_at(t, &t->p->log_sum_exp, at), log_sum_exp(maximum, denominator));
+}
+
 void mla_attention_write_rows(const struct task *t, int64_t first_row, int64_t rows,
                               float *partials) {
     const struct attention_problem *p = t->p;
     const int64_t pitch = partial_pitch(p->v.width);
     struct place at = place_of(t, first_row);
     for (int64_t row = 0; row < rows; row++, partials += pitch, at = place_after(t, at)) {
+        if (p->log_sum_exp.line.data)
+            mla_attention_write_log_sum_exp(t, at, partials[maximum_at(p->v.width)],
+                                            partials[denominator_at(p->v.width)]);
         if (LIKELY(t->kernel->divide_partial(partials, p->v.width)))
             t->kernel->write(partials, p->v.width, &p->out.line, row_at(t, &p->out, at));
         else

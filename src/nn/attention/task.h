@@ -89,6 +89,10 @@ unsigned mla_attention_read_mask(const struct task *t, int64_t first_row, int64_
 void mla_attention_write_rows(const struct task *t, int64_t first_row, int64_t rows,
                               float *partials);
 
+/* Writes a row's log-sum-exp, which the call has asked for. */
+void mla_attention_write_log_sum_exp(const struct task *t, struct place at, double maximum,
+                                     double denominator);
+
 /* Computes and writes a row in f64. It reads no hidden key. */
 void mla_attention_row_in_f64(const struct task *t, int64_t row);
 

@@ -4,16 +4,6 @@
 
 enum { RESULT, INPUT, FIRST_TABLE, SECOND_TABLE, POSITIONS, OPERANDS };
 
-static mulacc_status check_values(const char *name, const mulacc_tensor *t, bool is_f64,
-                                  struct operand *operand) {
-    TRY(mla_check_tensor(name, t, operand));
-    ASSUME(t);
-    if ((t->type == MULACC_F64) != is_f64)
-        return FAIL(MULACC_ERROR_TYPE, "%s is %s, but x is %sf64; f64 goes only with f64", name,
-                    type_name(t->type), is_f64 ? "" : "not ");
-    return (is_f64 ? mla_check_real_or_complex : mla_nn_check_float)(name, t, operand);
-}
-
 static mulacc_status check_shapes(const struct operand *operand) {
     const mulacc_tensor *x = operand[INPUT].tensor, *table = operand[FIRST_TABLE].tensor;
     if (x->rank != 4)
@@ -61,10 +51,10 @@ mulacc_status mulacc_rope(const mulacc_context *context, const mulacc_tensor *x,
         return FAIL(MULACC_ERROR_ARGUMENT, "pairing is %d, which is no known pairing",
                     params.pairing);
     const bool is_f64 = x && x->type == MULACC_F64;
-    TRY(check_values("x", x, is_f64, &operand[INPUT]));
-    TRY(check_values("cosines", cosines, is_f64, &operand[FIRST_TABLE]));
-    TRY(check_values("sines", sines, is_f64, &operand[SECOND_TABLE]));
-    TRY(check_values("out", out, is_f64, &operand[RESULT]));
+    TRY(mla_nn_check_like("x", x, "x", is_f64, &operand[INPUT]));
+    TRY(mla_nn_check_like("cosines", cosines, "x", is_f64, &operand[FIRST_TABLE]));
+    TRY(mla_nn_check_like("sines", sines, "x", is_f64, &operand[SECOND_TABLE]));
+    TRY(mla_nn_check_like("out", out, "x", is_f64, &operand[RESULT]));
     if (params.positions)
         TRY(mla_check_indices("positions", params.positions, &operand[POSITIONS]));
     TRY(check_shapes(operand));
