@@ -128,6 +128,23 @@ libmulacc_python = shared_library(
   gnu_symbol_visibility: 'hidden',
 )
 
+# So is what stands under PyTorch, whose exceptions pass through its frames. The package loads
+# libmulacc first, which satisfies the link whatever that file is called.
+torch_sources = []
+foreach name : ['attention', 'convolution', 'entry', 'fft', 'host', 'operand', 'operator', 'products', 'slot', 'speed']
+  torch_sources += '../integrations/torch' / name + '.c'
+endforeach
+libmulacc_torch = shared_library(
+  'mulacc_torch',
+  torch_sources,
+  c_args: '-fexceptions',
+  include_directories: public_include,
+  link_with: libmulacc,
+  link_args: library_link_args,
+  dependencies: core_dependencies,
+  gnu_symbol_visibility: 'hidden',
+)
+
 if is_installed and get_option('compat')
   subdir('compat')
 endif

@@ -13,6 +13,7 @@ import importlib as _importlib
 from types import ModuleType as _ModuleType
 
 from . import _pickles, fft, nn, signal
+from ._accelerate import accelerate
 from ._base.signature_errors import explain_all as _explain_all
 from ._bind.bound import Bound, bind
 from ._bind.capture import capture
@@ -65,6 +66,7 @@ __all__ = [
     "PackedStack",
     "Quantized",
     "Stream",
+    "accelerate",
     "bind",
     "bind_rows",
     "capture",

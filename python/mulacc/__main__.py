@@ -1,6 +1,7 @@
-"""The command line: `python -m mulacc info` and `python -m mulacc bench`."""
+"""The command line: `python -m mulacc` with `info`, `bench` or `run`."""
 
 import argparse
+import itertools
 import signal
 import sys
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from . import _bench, _scaling, conv2d, devices, fft, info, matmul, nn, pack, query
+from ._accelerate import processes
 from ._ffi import library
 from ._recording.query import Choice
 from .signal import convolve
@@ -49,6 +51,18 @@ def _show_info() -> None:
         print(f"{name:26}{choice['kernel']:22}{choice['method']}")
 
 
+def _split(words: list[str]) -> tuple[list[str], list[str]]:
+    """Return mulacc's own arguments, and the program's, which argparse would not leave alone."""
+    if words[:1] != ["run"]:
+        return words, []
+
+    def is_own(word: str) -> bool:
+        return word.startswith("-") and word != "-" and word[:2] not in ("-m", "-c")
+
+    count = 1 + len(list(itertools.takewhile(is_own, words[1:])))
+    return words[:count], words[count:]
+
+
 def main() -> None:
     """Run the command that the arguments name."""
     parser = argparse.ArgumentParser(prog="python -m mulacc")
@@ -67,7 +81,22 @@ def main() -> None:
         metavar="FILE",
         help="draw the scaling, as in out.png; needs mulacc[plot]",
     )
-    given = parser.parse_args()
+    run = commands.add_parser(
+        "run",
+        help="run a Python program with mulacc under PyTorch",
+        usage="%(prog)s [-h] [--report] (script | -m module | -c code) [argument ...]",
+    )
+    run.add_argument(
+        "--report", action="store_true", help="print at exit which operators mulacc served"
+    )
+    own, program = _split(sys.argv[1:])
+    given = parser.parse_args(own)
+    if given.command == "run":
+        if not program:
+            run.error("a script, -m and a module, or -c and code is required")
+        if sys.flags.ignore_environment or sys.flags.no_site:
+            run.error("it needs PYTHONPATH and `site`: drop -E, -I and -S, or call accelerate()")
+        processes.run(program, given.report)
     for stop in signal.SIGINT, signal.SIGPIPE:  # End quietly on Ctrl-C, and under `| head`.
         signal.signal(stop, signal.SIG_DFL)
     try:

@@ -19,6 +19,8 @@ print(mulacc.__file__)
 print(mulacc.matmul([[1, 2], [3, 4]], [1, 1]))
 print(mulacc.conv1d([[[1.0, 2, 3]]], [[[1.0, 10]]]))
 print(mulacc.fft.irfft([10, -2 + 2j, -2]))
+import ctypes
+print(ctypes.CDLL(mulacc._ffi.library.companion("libmulacc_torch.so")).mla_torch_start() != 0)
 """
 
 
@@ -42,8 +44,11 @@ def test_pip_install(dist, tmp_path, source):
 
     place, *results = run(python, "-c", PROGRAM, cwd=tmp_path).splitlines()
     assert Path(place).is_relative_to(tmp_path)
-    assert results == ["[3. 7.]", "[[[21. 32.]]]", "[1. 2. 3. 4.]"]
+    assert results == ["[3. 7.]", "[[[21. 32.]]]", "[1. 2. 3. 4.]", "True"]
     assert str(tmp_path) in run(python, "-m", "mulacc", "info", cwd=tmp_path)
+    assert "never imported torch" in run(
+        "sh", "-c", f"{python} -m mulacc run --report -c pass 2>&1", cwd=tmp_path
+    )
     if source == "*.whl":
         assert "SciPy is not installed" in run(python, "-m", "mulacc", "bench", "fft", cwd=tmp_path)
 
@@ -56,7 +61,7 @@ def test_the_wheel_holds_the_package_and_its_library_alone(dist):
     sources = run("git", "ls-files", "mulacc", cwd=dist / "clone/python").split()
     assert names == {
         *sources,
-        *(f"mulacc/libmulacc{x}.so" for x in ("", "_python")),
+        *(f"mulacc/libmulacc{x}.so" for x in ("", "_python", "_torch")),
         "mulacc/py.typed",
     }
 
@@ -66,5 +71,5 @@ def test_the_plug_in_goes_beside_the_library(tmp_path):
         pytest.skip("there is no nvcc")
     run("meson", "setup", tmp_path, "-Dpython=true", cwd=ROOT)
     places = json.loads(run("meson", "introspect", "--installed", cwd=tmp_path)).values()
-    library, plug_in = sorted(Path(place) for place in places if place.endswith(".so"))
-    assert plug_in == library.with_name("libmulacc_cuda.so")
+    (library,) = [Path(place) for place in places if place.endswith("/libmulacc.so")]
+    assert str(library.with_name("libmulacc_cuda.so")) in places

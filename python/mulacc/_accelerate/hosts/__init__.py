@@ -1,0 +1,22 @@
+"""A module for each package that mulacc can stand under, with a class `Host` like this one."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+from ..report import Row
+
+
+class Host(Protocol):
+    """It is made once its package is imported. It then checks itself, and starts switched off."""
+
+    # What cannot be served in this process, each with its cause.
+    missed: list[str]
+
+    def switch(self, enabled: bool) -> None:
+        """Send the package's calls to mulacc, or back to its own code."""
+
+    def start_counting(self) -> None:
+        """Count and time the calls from now on, starting from zero."""
+
+    def rows(self) -> Iterable[Row]:
+        """Return what has been counted."""
