@@ -145,8 +145,9 @@ MULACC_API mulacc_status mulacc_group_norm_gradient_query(
 /* ---- Embeddings ---- */
 
 /* out[a..., indices[i...], b...] += x[a..., i..., b...], which is the gradient of mulacc_gather.
- * The terms of an element are summed in the row-major order of the indices, and the result is
- * rounded once. The rest of `out` is not touched. There are fewer than 2^31 indices. */
+ * An element's terms are added to it one by one in f32, in the row-major order of the indices, and
+ * the result is rounded once. The rest of `out` keeps its values. There are fewer than 2^31
+ * indices. */
 MULACC_API mulacc_status mulacc_scatter_add(const mulacc_context *context, const mulacc_tensor *x,
                                             int32_t axis, const mulacc_tensor *indices,
                                             const mulacc_tensor *out,

@@ -9,7 +9,7 @@ enum { CACHE_LINE = 64, WIDEST_SCALAR = 16, MOST_BASES = 1 + MOST_OPERANDS + MOS
 /* The calling conventions of x86-64 and AArch64 give each integer or pointer a 64-bit register or
  * slot, count doubles apart from those, and let a function ignore the last ones of either kind. */
 typedef int32_t any_operator(intptr_t, intptr_t, intptr_t, intptr_t, intptr_t, intptr_t, intptr_t,
-                             intptr_t, double, double);
+                             intptr_t, intptr_t, intptr_t, intptr_t, intptr_t, double, double);
 
 /* NOLINTBEGIN(performance-no-int-to-ptr): A program is words, some of which are addresses. */
 
@@ -50,8 +50,8 @@ static bool next_step(const struct host *host, const intptr_t **word, bool keeps
     memcpy(reals, x + MOST_ARGUMENTS, sizeof reals);
     *word += MOST_ARGUMENTS + MOST_REALS;
     void *thread = keeps_gil ? NULL : host->python.unlock();
-    const int32_t status =
-        function(x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7], reals[0], reals[1]);
+    const int32_t status = function(x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7], x[8], x[9],
+                                    x[10], x[11], reals[0], reals[1]);
     if (thread)
         host->python.lock(thread);
     struct object *failure = status ? host->python.new_integer(status) : NULL;

@@ -19,7 +19,7 @@
 
 #include "key.h"
 
-enum { MOST_ARGUMENTS = 8, MOST_REALS = 2, MOST_BUFFERS = 8, MOST_IMAGE_WORDS = 512 };
+enum { MOST_ARGUMENTS = 12, MOST_REALS = 2, MOST_BUFFERS = 8, MOST_IMAGE_WORDS = 512 };
 enum { ON_STACK = -1 };
 
 struct counts {

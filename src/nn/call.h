@@ -60,6 +60,10 @@ mulacc_status mla_nn_check_like(const char *name, const mulacc_tensor *t, const 
 /* Checks that the operand, if it is present, has the sizes of `shape`. */
 mulacc_status mla_nn_check_shape(const struct operand *operand, const mulacc_tensor *shape);
 
+/* Checks an activation and its bounds, and sets the bounds in `p`. */
+mulacc_status mla_nn_read_activation(mulacc_activation activation, const double *clamp,
+                                     struct elementwise_problem *p);
+
 /* Checks `axis`, and makes it count from the start. */
 mulacc_status mla_nn_check_axis(const struct operand *x, int32_t *axis);
 

@@ -93,3 +93,41 @@ void mla_nn_f64_affine(const struct slice *slice, struct affine affine) {
                              slice->line[OUTPUT].data + run.offset[OUTPUT]);
     }
 }
+
+void mla_nn_f64_norm_gradient(const struct slice *slice, bool centers, double eps, float *dweight,
+                              float *dbias) {
+    const double count = (double)slice->loops->count;
+    const double mean = centers ? mla_nn_f64_sum(slice, X) / count : 0;
+    const double scale = 1 / sqrt(mla_nn_f64_moment(slice, mean, false) / count + eps);
+    float x[RUN] = {0}, dy[RUN] = {0}, weight[RUN], addend[RUN] = {0};
+    double sum = 0, slope = 0;
+    for (int i = 0; i < RUN; i++)
+        weight[i] = 1;
+    for (struct element_run run = {0}; !isnan(slope) && next_run(slice, &run);) {
+        read_run(slice, &run, X, x);
+        read_run(slice, &run, Y, dy);
+        read_run(slice, &run, WEIGHT, weight);
+        for (int64_t i = 0; i < run.n; i++) {
+            sum += (double)dy[i] * weight[i];
+            slope += (double)dy[i] * weight[i] * ((x[i] - mean) * scale);
+        }
+    }
+    sum = centers ? sum / count : 0;
+    slope /= count;
+    for (struct element_run run = {0}; next_run(slice, &run);) {
+        read_run(slice, &run, X, x);
+        read_run(slice, &run, Y, dy);
+        read_run(slice, &run, WEIGHT, weight);
+        read_run(slice, &run, OFFSET, addend);
+        for (int64_t i = 0; i < run.n; i++) {
+            const double h = (x[i] - mean) * scale;
+            x[i] = (float)(((double)dy[i] * weight[i] - sum - h * slope) * scale + addend[i]);
+            if (dweight) {
+                dweight[run.first + i] += (float)(dy[i] * h);
+                dbias[run.first + i] += dy[i];
+            }
+        }
+        slice->kernel->write(x, run.n, &slice->line[OUTPUT],
+                             slice->line[OUTPUT].data + run.offset[OUTPUT]);
+    }
+}

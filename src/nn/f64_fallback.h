@@ -30,4 +30,10 @@ struct affine {
 };
 void mla_nn_f64_affine(const struct slice *slice, struct affine affine);
 
+/* OUTPUT is the gradient of a norm of X, plus OFFSET, for the gradient Y of its result. With
+ * `centers` it is a layer norm. Unless they are NULL, each element's terms are added to `dweight`
+ * and `dbias` at its position. */
+void mla_nn_f64_norm_gradient(const struct slice *slice, bool centers, double eps, float *dweight,
+                              float *dbias);
+
 #endif

@@ -30,6 +30,7 @@ core_sources += files(
   'norm/api.c',
   'norm/batch_norm.c',
   'norm/batch_norm_api.c',
+  'norm/cross_entropy.c',
   'norm/device.c',
   'norm/run.c',
   'pool/api.c',
@@ -42,6 +43,15 @@ core_sources += files(
   'rope/api.c',
   'rope/run.c',
   'slices.c',
+  'training/adamw.c',
+  'training/gated.c',
+  'training/group_norm.c',
+  'training/group_norm_api.c',
+  'training/kernels/list.c',
+  'training/map.c',
+  'training/norm_gradient.c',
+  'training/scatter_add.c',
+  'training/softmax_gradient.c',
 )
 
 nn_kernels = files(
@@ -59,9 +69,11 @@ nn_kernels = files(
   'reduce/kernels/reduce.c',
   'rope/kernels/rope.c',
 )
+training_kernels = files('training/kernels/maps.c', 'training/kernels/slice_gradient.c')
 foreach variant : variants
   if variant['kind'] == 'real' and variant['bits'] == 32
     kernel_rows += variant + {'table': 'nn', 'sources': nn_kernels, 'flags': variant['flags'] + compact_if_sanitized}
+    kernel_rows += variant + {'table': 'training', 'sources': training_kernels, 'flags': variant['flags'] + compact_if_sanitized}
   endif
   if variant['kind'] == 'real'
     kernel_rows += variant + {'table': 'sweep', 'sources': files('attention/kernels/sweep.c')}

@@ -6,9 +6,9 @@ import pytest
 import mulacc
 from backend import F32, normal
 from mulacc import fft, nn, signal, to_device
-from operators import CASES, assert_agree, parts
+from operators import CASES, ONLY_ON_THE_CPU, assert_agree, parts
 
-ON_THE_CPU = ["FIR", "lfilter", "polyval"]
+ON_THE_CPU = ["FIR", "lfilter", "polyval", *ONLY_ON_THE_CPU]
 HOLD_HOST_ARRAYS = ["Packed.", "Conv", "dequantize", "scatter"]
 NAMES = [
     name

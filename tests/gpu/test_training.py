@@ -2,6 +2,7 @@
 
 import copy
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import pytest
 import mulacc
 from backend import BF16, F16, F32, F64, assert_same, lying, normal
 from mulacc import nn, to_device
-from operators import CASES, PUBLIC, assert_agree, parts
+from operators import CASES, ONLY_ON_THE_CPU, PUBLIC, assert_agree, parts
 from support import ACTIVATIONS
 
 ROUNDING = {F32: 2**-24, BF16: 2**-8, F16: 2**-11}
@@ -77,13 +78,36 @@ def draws(request, backend):
 def test_every_name_in_nn_runs_on_a_gpu(gpu):
     names = [name for name in PUBLIC if name.startswith("nn.") and name != "nn.Philox"]
     assert {name.split(".")[1] for name in names} == set(nn.__all__)
-    for name in names:
+    for name in sorted({*names} - {*ONLY_ON_THE_CPU}):
         case = CASES[name]
         expected = parts(case())
         options = {"out": gpu.put(np.zeros_like(expected[0]))} if name == "nn.scatter" else {}
         got = parts(case(*map(gpu.put, case.operands), context=gpu.context, **options))
         assert all(part.device == gpu.device for part in got), name
         assert_agree(tuple(fetched(got)), expected)
+
+
+def test_what_only_the_cpu_has_is_refused_by_name(gpu):
+    x, labels, image = (
+        gpu.put(np.zeros(*how)) for how in [((2, 3), F32), (2, int), ((1, 1, 2, 2), F32)]
+    )
+    calls = {
+        f"no {name[3:]},": partial(CASES[name], *map(gpu.put, CASES[name].operands))
+        for name in ONLY_ON_THE_CPU
+    }
+    calls |= {
+        "no scatter_add,": partial(nn.scatter_add, x, labels, out=x),
+        "no adamw,": partial(nn.adamw, [x], [x], [x], [x], labels),
+        "with log_sum_exp": partial(nn.attention, *[image] * 3, return_log_sum_exp=True),
+        "attention in f64": partial(nn.attention, *[gpu.put(np.zeros(image.shape))] * 3),
+        "with class_weights": partial(nn.cross_entropy, x, labels, weight=x[0]),
+        "with ignore_index": partial(nn.cross_entropy, x, labels, ignore_index=0),
+        "with label_smoothing": partial(nn.cross_entropy, x, labels, label_smoothing=0.1),
+        "with dloss": partial(nn.cross_entropy, x, labels, dloss=x[0, 0, ...]),
+    }
+    for message, call in calls.items():
+        with pytest.raises(NotImplementedError, match=message):
+            call(context=gpu.context)
 
 
 # ---- Batch norm ----

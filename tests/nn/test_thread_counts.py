@@ -131,6 +131,49 @@ def serving(draw):
     return partial(nn.attention, q, k, k, **options)
 
 
-@pytest.mark.parametrize("kind", [elements, groups, batch_norm, pooling, attention, serving])
+def gradients(draw):
+    x = tensor(draw, 2, 2, 3, 4)
+    dy, axis = floats(draw, *x.shape), draw.randrange(x.ndim)
+    options = {"reproducible": draw.chance(0.2)}
+    groups = draw.choice([n for n in range(1, x.shape[1] + 1) if x.shape[1] % n == 0])
+    norm, weight = draw.one(nn.layer_norm_gradient, nn.rms_norm_gradient), floats(draw, x.shape[1])
+    return draw.one(
+        partial(draw.one(nn.softmax_gradient, nn.log_softmax_gradient), x, dy, axis, **options),
+        partial(norm, x, dy, floats(draw, *x.shape[axis:]), axis=axis, addend=dy, **options),
+        partial(norm, x, dy, **options),
+        partial(nn.group_norm, x, groups, weight, weight, **options),
+        partial(nn.group_norm_gradient, x, dy, groups, weight, **options),
+        partial(nn.activate_gated_gradient, x, dy, x[::-1], draw.choice(ACTIVATIONS)),
+    )
+
+
+def added_to_a_copy(x, places, axis, table, *, context):
+    return nn.scatter_add(x, places, axis, out=table.copy("K"), context=context)
+
+
+def stepped(weights, gradients, *, context):
+    weights, *moments = ([abs(x) for x in weights] for _ in range(3))
+    nn.adamw(weights, gradients, *moments, np.array(2), context=context)
+    return weights, moments
+
+
+def training(draw):
+    x = tensor(draw, 1, 2, 2, 3)
+    axis, entries = draw.randrange(x.ndim), draw.size(1, 50)
+    places = np.array(draw.choices(range(entries), k=x.shape[axis]))
+    table = floats(draw, *x.shape[:axis], min(entries, x.shape[axis]), *x.shape[axis + 1 :])
+    labels = np.resize(places % x.shape[axis], x.shape[:axis] + x.shape[axis + 1 :])
+    how = {"weight": floats(draw, x.shape[axis]), "ignore_index": 0, "label_smoothing": 0.1}
+    weights = [floats(draw, *draw.sizes(2, draw.size(1, 90_000))) for _ in range(draw.size(1, 9))]
+    return draw.one(
+        partial(added_to_a_copy, x, places % table.shape[axis], axis, table),
+        partial(nn.cross_entropy, x, labels, axis, gradient=True, **how),
+        partial(stepped, weights, [floats(draw, *w.shape) for w in weights]),
+    )
+
+
+@pytest.mark.parametrize(
+    "kind", [elements, groups, batch_norm, pooling, attention, serving, gradients, training]
+)
 def test_random_calls(kind):
     sweep(kind, 25)

@@ -88,7 +88,7 @@ def test_an_empty_batch_gives_an_empty_result_or_a_sum_of_nothing(name):
                 assert not ours.any() or np.array_equal(ours, full)
 
 
-@taking("out")
+@taking("out", but="scatter_add")
 def test_out_is_filled_and_returned(name):
     case = CASES[name]
     expected = parts(case())[0]
@@ -131,7 +131,7 @@ def test_a_stream_needs_a_gpu(name):
         case(stream=0)
 
 
-@taking("workspace")
+@taking("workspace", but="adamw")
 def test_a_query_writes_nothing_and_its_workspace_serves(name):
     case, context = CASES[name], context_for(name)
     out = np.full_like(parts(case())[0], 77)

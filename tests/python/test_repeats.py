@@ -48,7 +48,7 @@ LAYOUTS = {
 }
 # These keep state or take an argument that has no key, or their cases run some Python.
 NOT_REPEATED = ("Conv", "Quantized", "Packed", "pack", "to_device", "Philox", "FIR", "lfilter")
-NOT_REPEATED += ("stft", "choose_", "quantize", "grouped_matmul")
+NOT_REPEATED += ("stft", "choose_", "quantize", "grouped_matmul", "adamw")
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -64,7 +64,9 @@ def test_a_program_serves_other_arrays_with_other_values(name):
             assert not is_served or runs_no_python(lambda: case(*map(np.array, others)))
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.takes("out")])
+@pytest.mark.parametrize(
+    "name", [n for n, case in CASES.items() if case.takes("out") and n != "nn.scatter_add"]
+)
 def test_a_program_fills_and_returns_out(name):
     case = CASES[name]
     expected = parts(case())[0]

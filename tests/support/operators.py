@@ -98,6 +98,17 @@ def _updated(layer, update, w, bias, x, **options):
     return made(x)
 
 
+def _added_to_zeros(scatter_add, x, indices, **options):
+    out = options.pop("out", np.zeros((len(x) % 8, 4), np.float32))
+    return scatter_add(x, indices, 1, out=out, **options)
+
+
+def _stepped(adamw, w, gradient, **options):
+    w, *moments = (nn.copy(w) for _ in range(3))
+    adamw([w], [gradient], moments[:1], moments[1:], np.array(0), **options)
+    return w
+
+
 def _convolutions(rank):
     image, kernel, result = (6, 7, 8)[:rank], (2, 3, 2)[:rank], (5, 5, 7)[:rank]
     x, dy = _floats(BATCH, 3, *image), _floats(BATCH, 4, *result)
@@ -213,11 +224,35 @@ _add(
     *(_floats(BATCH, 3, 6, 2), 9 + _floats(BATCH, 3, 6), _floats(6, 7)),
     call=lambda f, *x, **k: f(*x[:-1], mask=x[-1], mask_gradient=True, **k),
 )
+_add("nn.softmax_gradient nn.log_softmax_gradient nn.activate_gated", _x, _y)
+_add("nn.activate_gated_gradient", _x, _y, _floats(BATCH, 6))
+_add(
+    "nn.layer_norm_gradient nn.rms_norm_gradient",
+    *(_x, _y, _floats(6), _floats(BATCH, 6)),
+    call=lambda f, *x, **k: f(*x[:-1], addend=x[-1], **k),
+)
+_add("nn.rope_gradient", _image, _floats(7, 2), _floats(7, 2), _indices(7, 6))
+_add("nn.group_norm", _image, *_vectors[:2], call=lambda f, x, *rest, **k: f(x, 3, *rest, **k))
+_add(
+    "nn.group_norm_gradient",
+    *(_image, _floats(*_image.shape), _floats(3)),
+    call=lambda f, x, dy, weight, **k: f(x, dy, 1, weight, **k),
+)
+_add("nn.scatter_add", _x, _indices(4, 6), call=_added_to_zeros)
+_add("nn.adamw", _x, _y, call=_stepped)
 _add("nn.Philox.dropout", _x, call=lambda f, x, **k: f(nn.Philox(1), x, **k))
 _add(
     "nn.Philox.bits nn.Philox.uniform nn.Philox.normal",
     call=lambda f, **k: f(nn.Philox(1), size=(BATCH, 6), **k),
 )
+
+# What a GPU refuses by name.
+ONLY_ON_THE_CPU = _each(
+    "nn",
+    """activate_gated activate_gated_gradient adamw attention_gradient group_norm
+    group_norm_gradient layer_norm_gradient log_softmax_gradient rms_norm_gradient rope_gradient
+    scatter_add softmax_gradient""",
+).split()
 
 # What computes on no array of the host's, and NumPy's own functions, which fft passes on.
 OTHERS = """

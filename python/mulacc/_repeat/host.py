@@ -16,7 +16,7 @@ from .._recording.recorder import recording
 IS_USABLE = object.__basicsize__ == 2 * ctypes.sizeof(ctypes.c_void_p)
 
 # The limits of integrations/python.
-MOST_ARGUMENTS, MOST_REALS, MOST_BUFFERS, MOST_IMAGE_WORDS, MOST_OWNERS = 8, 2, 8, 512, 8
+MOST_ARGUMENTS, MOST_REALS, MOST_BUFFERS, MOST_IMAGE_WORDS, MOST_OWNERS = 12, 2, 8, 512, 8
 
 
 class Kind(enum.IntEnum):

@@ -24,7 +24,9 @@ Raises:
 """
 
 from .._base.variants import share_help
+from ._adamw import adamw
 from ._attention import attention, attention_gradient
+from ._cross_entropy import cross_entropy
 from ._elementwise import (
     activate,
     activate_gradient,
@@ -46,12 +48,19 @@ from ._elementwise import (
     subtract,
     tanh,
 )
+from ._gated import activate_gated, activate_gated_gradient
+from ._group_norm import group_norm, group_norm_gradient
+from ._norm_gradients import (
+    layer_norm_gradient,
+    log_softmax_gradient,
+    rms_norm_gradient,
+    softmax_gradient,
+)
 from ._norms import (
     add_layer_norm,
     add_rms_norm,
     batch_norm,
     batch_norm_gradient,
-    cross_entropy,
     fold_batch_norm,
     layer_norm,
     log_softmax,
@@ -67,13 +76,17 @@ from ._pooling import (
     max_pool_gradient,
 )
 from ._random import Philox
-from ._rope import rope
+from ._rope import rope, rope_gradient
+from ._scatter_add import scatter_add
 from ._selection import argmax, argmin, gather, max, mean, min, scatter, sum, top_k
 
 __all__ = [
     "Philox",
     "activate",
+    "activate_gated",
+    "activate_gated_gradient",
     "activate_gradient",
+    "adamw",
     "add",
     "add_layer_norm",
     "add_rms_norm",
@@ -96,9 +109,13 @@ __all__ = [
     "gelu_tanh",
     "global_avg_pool",
     "global_max_pool",
+    "group_norm",
+    "group_norm_gradient",
     "layer_norm",
+    "layer_norm_gradient",
     "log",
     "log_softmax",
+    "log_softmax_gradient",
     "max",
     "max_pool",
     "max_pool_gradient",
@@ -109,11 +126,15 @@ __all__ = [
     "multiply",
     "relu",
     "rms_norm",
+    "rms_norm_gradient",
     "rope",
+    "rope_gradient",
     "scatter",
+    "scatter_add",
     "sigmoid",
     "silu",
     "softmax",
+    "softmax_gradient",
     "sqrt",
     "subtract",
     "sum",

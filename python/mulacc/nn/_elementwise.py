@@ -41,7 +41,7 @@ def _apply(
     return call.returned(result)
 
 
-def _activation_arguments(
+def activation_arguments(
     activation: Activation | None, clamp: tuple[float, float] | None
 ) -> tuple[object, ...]:
     code = code_of("activation", activation, ACTIVATIONS)
@@ -58,7 +58,7 @@ def activate(
     **options: Unpack[Options],
 ) -> Array:
     """Return the `activation` of `x`, with the names, the `clamp` and the bits of `matmul`."""
-    return _apply(library.activate, _activation_arguments(activation, clamp), options, x=x)
+    return _apply(library.activate, activation_arguments(activation, clamp), options, x=x)
 
 
 @on_any_device
@@ -74,7 +74,7 @@ def activate_gradient(
     The slope of "relu" and "clamp" is 0 at their corners, so for those `x` may be their output.
     """
     return _apply(
-        library.activate_gradient, _activation_arguments(activation, clamp), options, x=x, dy=dy
+        library.activate_gradient, activation_arguments(activation, clamp), options, x=x, dy=dy
     )
 
 

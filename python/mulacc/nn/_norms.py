@@ -1,25 +1,23 @@
-"""Softmax, cross-entropy and the norms."""
+"""Softmax and the norms."""
 
 from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
-from typing import Literal, cast
+from typing import cast
 
 from numpy.typing import ArrayLike
 
 from .._arrays.call import Call
 from .._arrays.device_operands import left_on_host
-from .._arrays.indices import as_indices
 from .._arrays.inputs import Array, Output, as_output
-from .._arrays.results import array_or_scalar, new_like, new_output
+from .._arrays.results import new_like, new_output
 from .._base.arguments import Unpack, axis_index, check_limits, real
 from .._base.dtypes import FLOAT32, FLOAT64, NARROW_FLOATS, native, supported_type
 from .._devices.device_array import is_on_gpu
 from .._devices.dispatch import on_any_device
 from .._devices.streams import place
 from .._ffi import abi, library
-from . import _selection
 from ._operands import Options, as_floats
 
 _pack_norm = abi.packer(abi.NormParams)
@@ -45,61 +43,7 @@ def log_softmax(x: ArrayLike, axis: int = -1, **options: Unpack[Options]) -> Arr
     return _softmax(library.log_softmax, x, axis, options)
 
 
-@on_any_device
-def cross_entropy(
-    x: ArrayLike,
-    labels: ArrayLike,
-    axis: int = -1,
-    *,
-    reduction: Literal["mean", "sum", "none"] = "mean",
-    gradient: bool = False,
-    gradient_scale: float = 1.0,
-    **options: Unpack[Options],
-) -> Array | tuple[Array, Array]:
-    """Return the float32 loss `-log_softmax(x)[label]`, and with `gradient` its gradient too.
-
-    Args:
-        x: Scores, with the classes along `axis`.
-        labels: Integers, with the shape of `x` without that axis. Each is a class: none, such as
-            -100, is ignored.
-        axis: That of the classes.
-        reduction: What to make of the losses.
-        gradient: Also return the gradient of `x`; for "none", that of the losses' sum.
-        gradient_scale: Multiplies the gradient, as in training with float16.
-        **options: `out` and `out_dtype` are for the gradient.
-    """
-    call, x, chosen = Call(**options), as_floats("x", x), as_indices("labels", labels)
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f"reduction is {reduction!r}; it must be 'mean', 'sum' or 'none'")
-    if not gradient and (call.out is not None or call.out_dtype is not None):
-        raise ValueError("out and out_dtype are for the gradient, which is not asked for")
-    check_limits("x", x.shape)
-    losses = new_output(chosen.shape, FLOAT32)
-    dx = call.result(x.shape, native(x), x) if gradient else None
-    count = max(chosen.size, 1) if reduction == "mean" else 1
-    params = abi.CrossEntropyParams(
-        ctypes.sizeof(abi.CrossEntropyParams),
-        axis=axis_index(axis, x.ndim),
-        dx_scale=real("gradient_scale", gradient_scale) / count,
-    )
-    call.run(
-        library.cross_entropy,
-        call.input("x", x),
-        call.input("labels", chosen),
-        call.output(losses),
-        None if dx is None else call.output(dx),
-        bytes(params),
-    )
-    options["out"] = options["out_dtype"] = None
-    loss: Array = (
-        array_or_scalar(losses)
-        if reduction == "none"
-        else (_selection.mean if reduction == "mean" else _selection.sum)(losses, **options)
-    )
-    return loss if dx is None else (loss, call.returned(dx))
-
-
-def _norm_params(
+def norm_params(
     call: Call, x: Array, weight: ArrayLike | None, bias: ArrayLike | None, eps: float, axis: int
 ) -> bytes:
     return _pack_norm(
@@ -121,7 +65,7 @@ def _norm(
     options: Options,
 ) -> Array:
     call, x = Call(**options), as_floats("x", x)
-    params = _norm_params(call, x, weight, bias, eps, axis)
+    params = norm_params(call, x, weight, bias, eps, axis)
     result = call.result(x.shape, native(x), x)
     call.run(function, call.input("x", x), call.output(result), params)
     return call.returned(result)
@@ -170,7 +114,7 @@ def _add_norm(
     options: Options,
 ) -> tuple[Array, Array]:
     call, x, other = Call(**options), as_floats("x", x), as_floats("residual", residual)
-    params = _norm_params(call, x, weight, bias, eps, axis)
+    params = norm_params(call, x, weight, bias, eps, axis)
     if sum_out is None:
         same = native(x) == native(other) or isinstance(residual, int | float)
         check_limits("x", x.shape)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from typing import Literal
 
 from numpy.typing import ArrayLike
@@ -48,9 +49,36 @@ def rope(
     Raises:
         IndexError: A position is negative, or past the end of the tables.
     """
-    call, x = Call(**options), as_array("x", x, FLOAT32)
-    dtype = supported_type("x", x.dtype, FLOATS)
-    check_size("x", x.shape)
+    return _turn(library.rope, "x", x, cos, sin, positions, pairing, options)
+
+
+@on_any_device
+def rope_gradient(
+    dy: ArrayLike,
+    cos: ArrayLike,
+    sin: ArrayLike,
+    positions: ArrayLike | None = None,
+    *,
+    pairing: Literal["halves", "adjacent"] = "halves",
+    **options: Unpack[Options],
+) -> Array:
+    """Return the gradient of the `x` of `rope`, given that of its result and the same tables."""
+    return _turn(library.rope_gradient, "dy", dy, cos, sin, positions, pairing, options)
+
+
+def _turn(
+    function: Callable[..., int],
+    name: str,
+    x: ArrayLike,
+    cos: ArrayLike,
+    sin: ArrayLike,
+    positions: ArrayLike | None,
+    pairing: str,
+    options: Options,
+) -> Array:
+    call, x = Call(**options), as_array(name, x, FLOAT32)
+    dtype = supported_type(name, x.dtype, FLOATS)
+    check_size(name, x.shape)
     if dtype == FLOAT64:
         result = call.result(x.shape, dtype, x, (FLOAT64,))
         tables: list[bytes | None] = [
@@ -66,5 +94,5 @@ def rope(
         code_of("pairing", pairing, _PAIRINGS),
         0 if places is None else call.pointer(call.input("positions", places)),
     )
-    call.run(library.rope, call.input("x", x), *tables, call.output(result), params)
+    call.run(function, call.input(name, x), *tables, call.output(result), params)
     return call.returned(result)

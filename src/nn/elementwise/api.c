@@ -63,8 +63,7 @@ mulacc_status mulacc_binary(const mulacc_context *context, mulacc_binary_functio
     }
 }
 
-/* Checks an activation and its bounds, and sets the bounds in `p`. */
-static mulacc_status read_activation(mulacc_activation activation, const double *clamp,
+mulacc_status mla_nn_read_activation(mulacc_activation activation, const double *clamp,
                                      struct elementwise_problem *p) {
     if (!is_activation(activation))
         return FAIL(MULACC_ERROR_ARGUMENT, "activation is %d, which is no known activation",
@@ -87,7 +86,7 @@ mulacc_status mulacc_activate(const mulacc_context *context, mulacc_activation a
     struct nn_call call;
     struct elementwise_problem p = {0};
     TRY(mla_nn_begin_on_any_device("activate", context, options, &call));
-    TRY(read_activation(activation, clamp, &p));
+    TRY(mla_nn_read_activation(activation, clamp, &p));
     p.op = activation;
     return check_and_run(&call, (const char *[]){"out", "x", NULL}, (slots){out, x}, &p);
 }
@@ -99,7 +98,7 @@ mulacc_status mulacc_activate_gradient(const mulacc_context *context, mulacc_act
     struct nn_call call;
     struct elementwise_problem p = {0};
     TRY(mla_nn_begin_on_any_device("activate_gradient", context, options, &call));
-    TRY(read_activation(activation, clamp, &p));
+    TRY(mla_nn_read_activation(activation, clamp, &p));
     p.op = GRADIENT_OFFSET + activation;
     return check_and_run(&call, (const char *[]){"dx", "x", "dy"}, (slots){dx, x, dy}, &p);
 }

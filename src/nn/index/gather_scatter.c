@@ -2,6 +2,19 @@
 #include "nn/call.h"
 #include "nn/index/problem.h"
 
+void mla_nn_indexed_views(const mulacc_tensor *table, int axis, const mulacc_tensor *indices,
+                          mulacc_tensor *entries, mulacc_tensor *index_view) {
+    const int rank = table->rank - 1 + indices->rank;
+    *entries = (mulacc_tensor){table->data, table->type, rank, NULL, {0}, {0}};
+    *index_view = (mulacc_tensor){indices->data, indices->type, rank, NULL, {0}, {0}};
+    for (int i = 0; i < rank; i++) {
+        const bool indexed = i >= axis && i < axis + indices->rank;
+        const int own = indexed ? i - axis : i < axis ? i : i - indices->rank + 1;
+        entries->size[i] = index_view->size[i] = (indexed ? indices : table)->size[own];
+        (indexed ? index_view : entries)->stride[i] = (indexed ? indices : table)->stride[own];
+    }
+}
+
 static mulacc_status copy_on_device(const struct nn_call *call, slots tensor, int axis,
                                     const mulacc_tensor *indices, const struct indexed_copy *p) {
     struct device_groups g = {
@@ -35,16 +48,8 @@ static mulacc_status copy(const mulacc_context *context, const mulacc_tensor *x,
                     mla_shape_text(indices).text,
                     table == OUTPUT ? "it must be a vector" : "the result may have at most 8 axes");
 
-    /* Views of the table and of the indices with the shape of the other side. */
-    mulacc_tensor entries = {t->data, t->type, rank, NULL, {0}, {0}}, index_view = entries;
-    index_view.data = indices->data;
-    index_view.type = indices->type;
-    for (int i = 0; i < rank; i++) {
-        const bool indexed = i >= axis && i < axis + indices->rank;
-        const int own = indexed ? i - axis : i < axis ? i : i - indices->rank + 1;
-        entries.size[i] = index_view.size[i] = (indexed ? indices : t)->size[own];
-        (indexed ? &index_view : &entries)->stride[i] = (indexed ? indices : t)->stride[own];
-    }
+    mulacc_tensor entries, index_view;
+    mla_nn_indexed_views(t, axis, indices, &entries, &index_view);
     const enum slot other = table == X ? OUTPUT : X;
     TRY(mla_nn_check_shape(&operand[other], &entries));
     TRY(mla_nn_check_overlap(operand, 3, 1, 0));

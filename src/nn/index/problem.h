@@ -13,6 +13,11 @@ struct indexed_copy {
 
 struct nn_call;
 
+/* Makes views of a table at entry 0, and of its indices, that have the shape of the other side.
+ * That has at most MULACC_MAX_RANK axes. */
+void mla_nn_indexed_views(const mulacc_tensor *table, int axis, const mulacc_tensor *indices,
+                          mulacc_tensor *entries, mulacc_tensor *index_view);
+
 /* Runs it on the CPU. In `tensor`, the table at entry 0 and the indices in INDEX are views that
  * have the shape of the other side, which is not empty. It cannot fail. */
 void mla_nn_indexed_copy(struct nn_call *call, const slots tensor, const mulacc_tensor *indices,

@@ -8,6 +8,7 @@
 
 #include "nn/elementwise/problem.h"
 #include "nn/f64_fallback.h"
+#include "nn/norm/magnitudes.h"
 #include "nn/reduce/problem.h"
 
 /* The vectors of f32 that have an element for each channel. */
@@ -93,22 +94,6 @@ static void sum_moments(struct state *s, const mulacc_tensor *x, const mulacc_te
     const slots tensor = {&t[FIRST_MOMENT], x, y, &t[MEAN_HIGH], [EXTRA] = &t[SECOND_MOMENT]};
     (void)mla_nn_reduce(&s->p->call, tensor, REDUCE_MOMENTS, s->partial);
 }
-
-/* Whether |x| is from `least` up to `most`, which a NaN is not. It takes one comparison of bits. */
-INLINE bool has_magnitude(float x, float least, float most) {
-    const union {
-        float value;
-        uint32_t bits;
-    } size = {fabsf(x)}, low = {least}, high = {most};
-    return size.bits - low.bits < high.bits - low.bits;
-}
-
-/* The normal numbers of f32 lie between 2^-126 and 2^128. So a value within a factor of 2^100 of 1,
- * times an inverse deviation within 2^25 of 1, neither overflows nor underflows. */
-static const float value_range = 0x1p100F, inverse_deviation_range = 0x1p25F;
-
-INLINE bool is_within(float x, float range) { return has_magnitude(x, 1 / range, range); }
-INLINE bool is_moderate(float x) { return is_within(x, value_range) || x == 0; }
 
 /* Sets SCALE to 1 / sqrt(variance + eps), and marks the channels that need f64. In training it also
  * sets MEAN_HIGH, MEAN_LOW and BATCH_VARIANCE. */

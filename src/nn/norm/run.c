@@ -77,6 +77,14 @@ mulacc_status mla_nn_normalize(struct nn_call *call, const slots tensor, unsigne
     return run_job(call, &job);
 }
 
+mulacc_status mla_nn_cross_entropy(struct nn_call *call, const slots tensor, unsigned reduced,
+                                   const struct target *target) {
+    struct job job;
+    start_job(call, tensor, reduced, CROSS_ENTROPY, 0, &job);
+    job.p.target = target;
+    return run_job(call, &job);
+}
+
 /* ---- After an addition. The two kernels take turns, so the bits are those of the two calls. ----
  */
 

@@ -15,6 +15,7 @@ struct rope_problem {
     ptrdiff_t cosines_row, sines_row;
     int64_t pairs, width;
     bool adjacent;
+    bool turns_back;  /* by the opposite angles, as the gradient does */
     bool copies_rest; /* There are elements after the pairs, and the output is not the input. */
 };
 
@@ -54,6 +55,6 @@ INLINE struct rope_row next_rope_row(const struct rope_problem *p, struct rope_c
 struct nn_call;
 
 /* Runs it on checked operands, of which X is not empty. INDEX has the positions, or is absent. */
-mulacc_status mla_nn_rope(struct nn_call *call, const slots tensor, bool adjacent);
+mulacc_status mla_nn_rope(struct nn_call *call, const slots tensor, bool adjacent, bool turns_back);
 
 #endif

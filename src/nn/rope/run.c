@@ -22,12 +22,14 @@ static void rotate_f64(const struct rope_problem *p, struct range rows) {
     const struct line x = p->line[X], out = p->line[OUTPUT], cosines = p->line[COSINES],
                       sines = p->line[SINES];
     const int64_t pairs = p->pairs, step = p->adjacent ? 2 : 1, apart = p->adjacent ? 1 : pairs;
+    const double sign = p->turns_back ? -1 : 1;
     for (struct rope_cursor at = {.row = rows.begin}; at.row < rows.end;) {
         const struct rope_row row = next_rope_row(p, &at);
         for (int64_t i = 0; i < pairs; i++) {
             const double u = load_f64(row.x, &x, i * step),
                          v = load_f64(row.x, &x, i * step + apart);
-            const double c = load_f64(row.cosines, &cosines, i), s = load_f64(row.sines, &sines, i);
+            const double c = load_f64(row.cosines, &cosines, i),
+                         s = load_f64(row.sines, &sines, i) * sign;
             store_f64(row.out, &out, i * step, u * c - v * s);
             store_f64(row.out, &out, i * step + apart, v * c + u * s);
         }
@@ -76,12 +78,15 @@ static void join_tokens(const struct nn_call *call, struct rope_problem *p) {
     tokens->size = 1;
 }
 
-mulacc_status mla_nn_rope(struct nn_call *call, const slots tensor, bool adjacent) {
+mulacc_status mla_nn_rope(struct nn_call *call, const slots tensor, bool adjacent,
+                          bool turns_back) {
     const mulacc_tensor *x = tensor[X], *out = tensor[OUTPUT];
     const mulacc_tensor positions = positions_of_rows(tensor[INDEX], x->size[2]);
-    struct job job = {
-        call->kernel,
-        {.pairs = tensor[COSINES]->size[1], .width = x->size[3], .adjacent = adjacent}};
+    struct job job = {call->kernel,
+                      {.pairs = tensor[COSINES]->size[1],
+                       .width = x->size[3],
+                       .adjacent = adjacent,
+                       .turns_back = turns_back}};
     struct rope_problem *p = &job.p;
     const bool in_place = x->data == out->data && x->type == out->type;
     p->copies_rest = !in_place && 2 * p->pairs < p->width;

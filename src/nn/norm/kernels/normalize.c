@@ -1,5 +1,5 @@
 /* Softmax and the norms. Each finds the statistics of a block of slices, and then applies them. */
-#include "nn/kernels/slice_block.h"
+#include "nn/norm/kernels/scales.h"
 #include "nn/norm/problem.h"
 
 /* How the last pass makes a result from an element x and its slice's statistics. */
@@ -8,10 +8,12 @@ enum formula {
     STANDARDISED, /* the same of x - center - shift */
     SHIFTED,      /* x - center - shift */
     SCALED_EXP,   /* exp(x - center) scale */
-    GRADIENT /* the same, but at the label (exp(x - center) - 1 - shift) scale; times a factor */
+    /* With p that, and at the label (exp(x - center) - 1 - shift) scale, p own_factor. If there is
+     * a weight it adds (p all_weights - weight) even_factor. A negative label gives 0. */
+    GRADIENT
 };
 
-enum { CENTERS, SHIFTS, SCALES, LABELS, STATISTICS };
+enum { CENTERS, SHIFTS, SCALES, LABELS, OWN_FACTORS, EVEN_FACTORS, STATISTICS };
 
 /* The last pass over one tile. */
 struct last_pass {
@@ -19,14 +21,14 @@ struct last_pass {
     const float *statistic[STATISTICS];
     int64_t rows, columns;
     int32_t position; /* of the tile within its slices */
-    float factor;
+    float all_weights;
 };
 
 /* The buffers that a kernel call keeps from block to block. */
 struct workspace {
     struct buffer x, weight, offset; /* The first also takes the results. */
     struct findings f;
-    statistic center, scale;
+    statistic center, scale, own_factor, even_factor;
 };
 
 INLINE vec statistic_at(const struct last_pass *p, int which, bool across, int64_t row, int64_t i) {
@@ -60,10 +62,14 @@ INLINE void apply(enum formula formula, bool across, const struct last_pass *p, 
                       */
         const uvec place =
             across ? (uvec){0} + (uint32_t)row : (uvec)v_lane_numbers() + (uint32_t)i;
-        y = exp_of(y);
+        const vec term = exp_of(y);
         y = v_where(v_same((ivec)(place + (uint32_t)p->position), (ivec)s[LABELS]),
-                    y - 1 - s[SHIFTS], y) *
-            s[SCALES] * p->factor;
+                    term - 1 - s[SHIFTS], term) *
+            s[SCALES] * s[OWN_FACTORS];
+        if (p->weight.at)
+            y += (term * s[SCALES] * p->all_weights - load_at(p->weight, row, i, count, zero)) *
+                 s[EVEN_FACTORS];
+        y = v_where(v_exceeds((ivec){0}, (ivec)s[LABELS]), zero, y);
         break;
     }
     }
@@ -116,6 +122,7 @@ static void apply_to_tile(enum formula formula, bool across, const struct last_p
 static void write_results(enum formula formula, bool from_exps, struct slice_block *b,
                           struct last_pass *p, struct workspace *w) {
     const struct line *line = b->slices->line;
+    const enum slot weights = formula == GRADIENT ? Y : WEIGHT;
     EACH_TILE(b) {
         const struct tile out = operand_tile(b, OUTPUT);
         const bool is_direct = is_in_place(&out, b->columns);
@@ -123,7 +130,7 @@ static void write_results(enum formula formula, bool from_exps, struct slice_blo
         p->x = !from_exps                        ? read_tile(b, X, &w->x)
                : keeps_exps_in_output(b->slices) ? p->out
                                                  : rows_in(b, &w->x);
-        p->weight = line[WEIGHT].data ? read_tile(b, WEIGHT, &w->weight) : (struct rows){0};
+        p->weight = line[weights].data ? read_tile(b, weights, &w->weight) : (struct rows){0};
         p->offset = line[OFFSET].data ? read_tile(b, OFFSET, &w->offset) : (struct rows){0};
         p->rows = b->rows;
         p->columns = b->columns;
@@ -143,17 +150,16 @@ INLINE void use_statistics(struct last_pass *p, const struct workspace *w, int64
     p->statistic[SHIFTS] = w->f.found[0].of + first;
     p->statistic[SCALES] = w->scale.of + first;
     p->statistic[LABELS] = w->f.found[1].of + first;
+    p->statistic[OWN_FACTORS] = w->own_factor.of + first;
+    p->statistic[EVEN_FACTORS] = w->even_factor.of + first;
 }
 
-/* Makes the centers what a pass finds, times a factor. */
-static void find_centers(enum pass pass, float factor, struct slice_block *b, struct workspace *w) {
-    PER_VARIANT(nn_scan_block)(pass, b, NULL, &w->x, &w->f);
-    for (int64_t i = 0; i < b->width; i += LANES)
-        v_store(w->center.of + i, v_load(w->f.found[0].of + i) * factor);
+static void find_maxima(struct slice_block *b, struct workspace *w) {
+    find_centers(MAXIMUM_OF_X, 1, b, &w->x, &w->f, &w->center);
 }
 
 static void softmax(struct slice_block *b, struct last_pass *p, struct workspace *w) {
-    find_centers(MAXIMUM_OF_X, 1, b, w);
+    find_maxima(b, w);
     PER_VARIANT(nn_scan_block)(SUM_OF_EXPS, b, &w->center, &w->x, &w->f);
     for (int64_t i = 0; i < b->width; i += LANES)
         v_store(w->scale.of + i, 1 / v_load(w->f.found[0].of + i));
@@ -171,7 +177,6 @@ INLINE vec log_of_one_plus(vec x) {
  * away the small terms, which are all of that element's logarithm. */
 static void find_other_exps(struct slice_block *b, struct workspace *w) {
     float *sum = w->f.found[0].of;
-    find_centers(MAXIMUM_OF_X, 1, b, w);
     PER_VARIANT(nn_scan_block)(OTHER_EXPS, b, &w->center, &w->x, &w->f);
     for (int64_t i = 0; i < b->width; i += LANES)
         v_store(sum + i, v_load(sum + i) * 0x1p-64F + (v_load(w->f.found[1].of + i) - 1));
@@ -179,75 +184,91 @@ static void find_other_exps(struct slice_block *b, struct workspace *w) {
 
 static void log_softmax(struct slice_block *b, struct last_pass *p, struct workspace *w) {
     float *shift = w->f.found[0].of;
+    find_maxima(b, w);
     find_other_exps(b, w);
     for (int64_t i = 0; i < b->width; i += LANES)
         v_store(shift + i, log_of_one_plus(v_load(shift + i)));
     write_results(SHIFTED, false, b, p, w);
 }
 
-/* Reads the labels, and the scores of their classes. */
-static void read_chosen(const struct slice_block *b, statistic *labels, statistic *scores) {
+/* Reads, for each slice, the element of a line that its label names. The line of slice number i
+ * starts `apart` times i after `first`. An ignored slice gets the first element. */
+static void read_chosen(const struct slice_block *b, const statistic *labels, struct line first,
+                        ptrdiff_t apart, statistic *to) {
     statistic codes;
-    const struct tile index = row_of_slices(b, INDEX), x = row_of_slices(b, X);
-    const ptrdiff_t step = b->slices->reduced.axis[0].stride[X];
+    for (int64_t i = 0, width = b->width; i < width; i++) {
+        const int64_t label = max64(0, load_index((const char *)&labels->of[i], MULACC_S32));
+        const char *element = first.data + i * apart + label * first.stride;
+        if (first.type == MULACC_F32)
+            memcpy(&codes.of[i], element, REAL_BYTES);
+        else
+            memcpy((char *)&codes + 2 * i, element, 2);
+    }
+    const struct tile from = dense_tile(&codes, first.type, 0),
+                      values = dense_tile(to, MULACC_F32, 0);
+    PER_VARIANT(cast)(&from, 1, b->width, &values);
+    pad_statistic(b, to);
+}
+
+/* An ignored label becomes -1. */
+static void read_labels(const struct slice_block *b, const struct target *t, statistic *labels) {
+    const struct tile index = row_of_slices(b, INDEX);
+    const int64_t ignored = t->ignores ? t->ignore_index : -1;
     for (int64_t i = 0, width = b->width; i < width; i++) {
         const int64_t label = load_index(index.data + i * index.column, index.type);
-        const char *score = x.data + i * x.column + label * step;
-        store_index((char *)&labels->of[i], MULACC_S32, label);
-        if (x.type == MULACC_F32)
-            memcpy(&codes.of[i], score, REAL_BYTES);
-        else
-            memcpy((char *)&codes + 2 * i, score, 2);
+        store_index((char *)&labels->of[i], MULACC_S32, label == ignored ? -1 : label);
     }
-    const struct tile from = dense_tile(&codes, x.type, 0), to = dense_tile(scores, MULACC_F32, 0);
-    PER_VARIANT(cast)(&from, 1, b->width, &to);
-    pad_statistic(b, scores);
+    pad_statistic(b, labels);
 }
 
-static void cross_entropy(struct slice_block *b, struct last_pass *p, struct workspace *w) {
-    statistic *loss = &w->f.lost[0];
+static void cross_entropy(const struct target *t, struct slice_block *b, struct last_pass *p,
+                          struct workspace *w) {
+    /* Each of these turns into what its name says once its first contents have been used. */
+    statistic *labels = &w->f.found[1], *loss = &w->f.lost[0], *dloss = &w->f.lost[1];
+    statistic *own = &w->own_factor, *even = &w->even_factor;
+    find_maxima(b, w);
+    if (t->smooths) {
+        PER_VARIANT(nn_scan_block)(MOMENTS_WITH_Y, b, &w->center, &w->x, &w->f);
+        memcpy(even, &w->f.found[1], round_up(b->width, LANES) * REAL_BYTES);
+    }
     find_other_exps(b, w);
-    read_chosen(b, &w->f.found[1], loss);
+    read_labels(b, t, labels);
+    const struct tile x = row_of_slices(b, X);
+    read_chosen(b, labels,
+                (struct line){x.data, b->slices->reduced.axis[0].stride[X], x.type, false},
+                x.column, loss);
+    if (t->weights.data)
+        read_chosen(b, labels, t->weights, 0, own);
+    const bool has_dloss = b->slices->line[CENTER].data;
+    if (has_dloss) {
+        const struct tile from = row_of_slices(b, CENTER), to = dense_tile(dloss, MULACC_F32, 0);
+        PER_VARIANT(cast)(&from, 1, b->width, &to);
+        pad_statistic(b, dloss);
+    }
     for (int64_t i = 0; i < b->width; i += LANES) {
-        const vec others = v_load(w->f.found[0].of + i);
-        v_store(loss->of + i,
-                v_load(w->center.of + i) - v_load(loss->of + i) + log_of_one_plus(others));
+        const vec others = v_load(w->f.found[0].of + i), logarithm = log_of_one_plus(others);
+        const vec share = (t->weights.data ? v_load(own->of + i) : v_splat(1)) * t->own_share;
+        const vec factor = (has_dloss ? v_load(dloss->of + i) : v_splat(1)) * t->dx_scale;
+        vec sum = (v_load(w->center.of + i) - v_load(loss->of + i) + logarithm) * share;
+        if (t->smooths)
+            sum += (logarithm * t->all_weights - v_load(even->of + i)) * t->even_share;
+        v_store(loss->of + i, (vec)((ivec)sum & ((ivec)v_load(labels->of + i) >= 0)));
         v_store(w->scale.of + i, 1 / (others + 1));
+        v_store(own->of + i, share * factor);
+        v_store(even->of + i, factor * t->even_share);
     }
     write_statistic(b, loss, EXTRA);
+    p->all_weights = t->all_weights;
     if (b->slices->line[OUTPUT].data)
         write_results(GRADIENT, false, b, p, w);
-}
-
-/* Sets the scales and the shifts of a norm. A first mean takes out nearly all of a large offset.
- * What its rounding leaves is measured along with the variance, and is the shift. A slice that
- * needs f64 gets the scale 0, and the result says whether there is one. */
-static bool find_scales(bool centers, float eps, struct slice_block *b, struct workspace *w) {
-    const float inverse_count = 1 / (float)b->slices->reduced.count;
-    float *shift = w->f.found[0].of;
-    const float *squares = w->f.found[centers].of;
-    if (centers)
-        find_centers(SUM_OF_X, inverse_count, b, w);
-    PER_VARIANT(nn_scan_block)(centers ? MOMENTS : SUM_OF_SQUARES, b, &w->center, &w->x, &w->f);
-    ivec any = {0};
-    for (int64_t i = 0; i < b->width; i += LANES) {
-        const vec low = centers ? v_load(shift + i) * inverse_count : v_splat(0),
-                  excess = low * low;
-        const vec variance = v_max(v_splat(0), v_load(squares + i) * inverse_count - excess) + eps;
-        /* Squares have overflowed or underflowed, or most of their mean has cancelled. */
-        const ivec unsafe = v_is_not_finite(variance) | (variance < excess + 0x1p-100F);
-        any |= unsafe;
-        v_store(shift + i, low);
-        v_store(w->scale.of + i, (vec)((ivec)(1 / v_sqrt(variance)) & ~unsafe));
-    }
-    return v_bits(v_exceeds((ivec){0}, any));
 }
 
 static void norm(const struct normalize_problem *problem, struct slice_block *b,
                  struct last_pass *p, struct workspace *w) {
     const bool centers = problem->kind == LAYER_NORM;
     const enum formula formula = centers ? STANDARDISED : SCALED;
-    if (LIKELY(!find_scales(centers, (float)problem->constant, b, w))) {
+    if (LIKELY(!find_scales(centers, (float)problem->constant, b, &w->x, &w->f, &w->center,
+                            &w->scale))) {
         write_results(formula, false, b, p, w);
         return;
     }
@@ -270,7 +291,7 @@ void PER_VARIANT(nn_normalize)(const struct normalize_problem *p, struct range s
     struct workspace w;
     struct last_pass last;
     w.x.source = w.weight.source = w.offset.source = NULL;
-    last.factor = (float)p->constant;
+    last.all_weights = 0;
     for (struct slice_block b; slices.begin < slices.end; slices.begin += b.width) {
         start_block(&p->slices, slices, &b);
         use_statistics(&last, &w, 0);
@@ -282,7 +303,7 @@ void PER_VARIANT(nn_normalize)(const struct normalize_problem *p, struct range s
             log_softmax(&b, &last, &w);
             break;
         case CROSS_ENTROPY:
-            cross_entropy(&b, &last, &w);
+            cross_entropy(p->target, &b, &last, &w);
             break;
         case LAYER_NORM:
         case RMS_NORM:

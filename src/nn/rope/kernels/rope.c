@@ -11,6 +11,7 @@ struct pairs {
     const char *x;
     char *out;
     const float *cosines, *sines;
+    float sign; /* of the angles */
     int64_t count;
     int64_t apart; /* from a pair's first element to its second, unless they are adjacent */
 };
@@ -26,7 +27,7 @@ INLINE void store(mulacc_type type, char *row, int64_t i, int count, vec y) {
 /* Rotates up to LANES pairs from number i on. */
 INLINE void rotate_halves(mulacc_type type, const struct pairs *p, int64_t i, int count) {
     const vec c = v_load_floats(MULACC_F32, p->cosines + i, count),
-              s = v_load_floats(MULACC_F32, p->sines + i, count);
+              s = v_load_floats(MULACC_F32, p->sines + i, count) * p->sign;
     const vec u = load(type, p->x, i, count), v = load(type, p->x, p->apart + i, count);
     store(type, p->out, i, count, u * c - v * s);
     store(type, p->out, p->apart + i, count, v * c + u * s);
@@ -36,7 +37,7 @@ INLINE void rotate_halves(mulacc_type type, const struct pairs *p, int64_t i, in
 INLINE void rotate_adjacent(mulacc_type type, const struct pairs *p, int64_t i, int count) {
     const ivec lanes = v_lane_numbers(), signs = v_sign_bit(v_splat(-1)) & ((lanes & 1) == 0);
     const vec c = v_load_floats(MULACC_F32, p->cosines + i, count),
-              s = v_load_floats(MULACC_F32, p->sines + i, count);
+              s = v_load_floats(MULACC_F32, p->sines + i, count) * p->sign;
     UNROLL
     for (int half = 0; half < 2; half++) {
         const int elements = (int)min64(LANES, 2 * count - half * LANES);
@@ -105,7 +106,8 @@ INLINE void rotate_rows(mulacc_type type, bool adjacent, const struct rope_probl
     _Alignas(CACHE_LINE) float table[2][BLOCK];
     const struct line cosines = p->line[COSINES], sines = p->line[SINES];
     const int64_t all = p->pairs, bytes = type_bytes(type);
-    struct pairs pairs = {.cosines = table[0], .sines = table[1], .apart = all};
+    struct pairs pairs = {
+        .cosines = table[0], .sines = table[1], .sign = p->turns_back ? -1 : 1, .apart = all};
     const char *converted = NULL; /* The heads of a token share the tables' row. */
     for (struct rope_cursor at = {.row = rows.begin}; at.row < rows.end;) {
         const struct rope_row row = next_rope_row(p, &at);

@@ -1,0 +1,29 @@
+/* A validated gradient of softmax, or of the layer or the RMS norm. OUTPUT is dx. */
+#ifndef MLA_NN_TRAINING_SLICE_GRADIENT_H
+#define MLA_NN_TRAINING_SLICE_GRADIENT_H
+
+#include "nn/slices.h"
+
+enum slice_gradient {
+    OF_SOFTMAX,     /* X is its result, and Y is dy. */
+    OF_LOG_SOFTMAX, /* The other way round, since only dy is summed. */
+    /* X is x, and Y is dy. The others may be absent: WEIGHT, the addend in OFFSET, and the two
+     * below, which no kernel touches. */
+    OF_LAYER_NORM,
+    OF_RMS_NORM
+};
+
+enum { DWEIGHT = CENTER, DBIAS = EXTRA };
+
+struct slice_gradient_problem {
+    struct slices slices;
+    enum slice_gradient kind;
+    double eps;
+    /* A norm's `sums` are two arrays this many elements apart, for the weight and for the bias.
+     * They have an element for each position of the reduced loops, and a vector to spare. */
+    int64_t sums_pitch;
+    /* The kernel calls this for a slice that f32 cannot take, of which it writes nothing. */
+    void (*redo)(const struct slice_gradient_problem *p, int64_t slice, float *sums);
+};
+
+#endif
