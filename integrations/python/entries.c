@@ -43,8 +43,8 @@ static void fill(const struct host *host, struct slot *slot, const struct key *k
         python->release(bytes);
         return;
     }
-    const void *program = python->bytes_data(python->tuple_item(tuple, 0));
-    const struct entry entry = {tuple, program, python->tuple_size(tuple) - FIRST_OWNER};
+    const void *program = python->bytes_data(python->tuple.item(tuple, 0));
+    const struct entry entry = {tuple, program, python->tuple.size(tuple) - FIRST_OWNER};
     python->retain(tuple);
     replace(host, slot, (struct slot){entry, bytes, python->bytes_data(bytes), size});
 }

@@ -50,17 +50,19 @@ struct dl_tensor {
 
 enum { DL_CPU = 1 };
 
+struct sequence {
+    intptr_t (*size)(struct object *sequence);
+    struct object *(*item)(struct object *sequence, intptr_t index); /* which it lends */
+};
+
 /* CPython's functions, in the order of their names in mla_python_needs. All but PyContextVar_Get
  * are in the stable ABI of 3.10. */
 struct python {
     void (*retain)(struct object *object);
     void (*release)(struct object *object);
-    intptr_t (*tuple_size)(struct object *tuple);
-    struct object *(*tuple_item)(struct object *tuple, intptr_t index);
+    struct sequence tuple, list;
     struct object *(*new_tuple)(intptr_t size);
     int (*set_tuple_item)(struct object *tuple, intptr_t index, struct object *item);
-    intptr_t (*sequence_size)(struct object *sequence);
-    struct object *(*sequence_item)(struct object *sequence, intptr_t index);
     struct object *(*new_dict)(void);
     struct object *(*copy_dict)(struct object *dict);
     struct object *(*dict_item)(struct object *dict, struct object *key);

@@ -101,7 +101,7 @@ static bool add_text(const struct host *host, struct key *key, struct object *va
         host->python.clear_error();
         return false;
     }
-    add(key, size + 1);
+    add(key, size);
     for (; size >= 8 && key->size <= MOST_KEY_WORDS; text += 8, size -= 8) {
         uint64_t word = 0;
         memcpy(&word, text, sizeof word);
@@ -125,23 +125,22 @@ static bool add_record(const struct host *host, struct key *key, struct object *
         return false;
     }
     bool fits = true;
-    for (intptr_t at = 0; fits && host->python.dict_next(attributes, &at, &name, &value);)
-        fits = add_text(host, key, name) && add_value(host, key, value, 0);
-    add(key, 0); /* No text starts with this. */
+    for (intptr_t at = 0; fits && host->python.dict_next(attributes, &at, &name, &value);) {
+        add(key, (uintptr_t)name); /* A program keeps it alive. */
+        fits = add_value(host, key, value, 0) && key->size <= MOST_KEY_WORDS;
+    }
+    add(key, 0);
     host->python.release(attributes);
     return fits;
 }
 
-static bool add_sequence(const struct host *host, struct key *key, struct object *value,
-                         int depth) {
-    const intptr_t size = host->python.sequence_size(value);
+static bool add_sequence(const struct host *host, const struct sequence *kind, struct key *key,
+                         struct object *value, int depth) {
+    const intptr_t size = kind->size(value);
     bool fits = depth < DEEPEST;
     add(key, size);
-    for (intptr_t i = 0; fits && i < size; i++) {
-        struct object *item = host->python.sequence_item(value, i);
-        fits = add_value(host, key, item, depth + 1) && key->size <= MOST_KEY_WORDS;
-        host->python.release(item);
-    }
+    for (intptr_t i = 0; fits && i < size; i++)
+        fits = add_value(host, key, kind->item(value, i), depth + 1) && key->size <= MOST_KEY_WORDS;
     return fits;
 }
 
@@ -168,8 +167,10 @@ static bool add_value(const struct host *host, struct key *key, struct object *v
     }
     case TEXT:
         return add_text(host, key, value);
-    case SEQUENCE:
-        return add_sequence(host, key, value, depth);
+    case A_TUPLE:
+        return add_sequence(host, &host->python.tuple, key, value, depth);
+    case A_LIST:
+        return add_sequence(host, &host->python.list, key, value, depth);
     case DTYPE:
         add(key, code_of((const struct dtype *)value));
         return true;
@@ -194,7 +195,7 @@ bool mla_make_key(const struct host *host, struct object *function,
     }
     add(key, NAMES);
     for (intptr_t i = 0; i < arguments->named; i++) {
-        if (!add_text(host, key, host->python.tuple_item(arguments->names, i)))
+        if (!add_text(host, key, host->python.tuple.item(arguments->names, i)))
             return false;
     }
     return key->size <= MOST_KEY_WORDS;

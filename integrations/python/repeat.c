@@ -4,8 +4,8 @@
 #include "entries.h"
 
 EXPORTED const char *const mla_python_needs =
-    "Py_IncRef Py_DecRef PyTuple_Size PyTuple_GetItem PyTuple_New PyTuple_SetItem "
-    "PySequence_Size PySequence_GetItem PyDict_New PyDict_Copy PyDict_GetItem PyDict_Next "
+    "Py_IncRef Py_DecRef PyTuple_Size PyTuple_GetItem PyList_Size PyList_GetItem "
+    "PyTuple_New PyTuple_SetItem PyDict_New PyDict_Copy PyDict_GetItem PyDict_Next "
     "PyObject_GetAttr PyObject_GenericGetDict PyObject_GenericSetDict PyBytes_FromStringAndSize "
     "PyBytes_AsString PyUnicode_AsUTF8AndSize PyLong_AsLongLongAndOverflow PyFloat_AsDouble "
     "PyLong_FromLong PyObject_SetItem PyObject_CallFunctionObjArgs PyContextVar_Get PyErr_Clear "
@@ -46,7 +46,7 @@ static bool serve(const struct host *host, const struct key *key, struct object 
     bool runs = true;
     python->retain(entry.tuple); /* Another thread may drop it while this one computes. */
     for (; runs && held < entry.owners; held++) {
-        owners[held] = python->call(python->tuple_item(entry.tuple, FIRST_OWNER + held), NULL);
+        owners[held] = python->call(python->tuple.item(entry.tuple, FIRST_OWNER + held), NULL);
         if (!owners[held])
             python->clear_error();
         runs = owners[held] && owners[held] != host->none;
@@ -75,7 +75,7 @@ static struct object *miss(const struct host *host, const struct callable *self,
         python->set_tuple_item(positional, i, given->values[i]);
     }
     for (intptr_t i = 0; is_made && i < given->named; i++) {
-        struct object *name = python->tuple_item(given->names, i);
+        struct object *name = python->tuple.item(given->names, i);
         is_made = !python->set_item(named, name, given->values[given->count + i]);
     }
     if (is_made)
@@ -95,7 +95,7 @@ struct object *mla_python_call(struct callable *self, struct object *const *valu
                                struct object *names) {
     const struct host *host = &mla_python_host;
     const struct arguments given = {values, (intptr_t)(count & SIZE_MAX >> 1),
-                                    names ? host->python.tuple_size(names) : 0, names};
+                                    names ? host->python.tuple.size(names) : 0, names};
     struct key key;
     if (is_set(host, host->recording) || is_set(host, host->place) ||
         !mla_make_key(host, self->function, &given, &key))

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/row_major.h"
 #include "base/tensor.h"
 
 static int64_t distance(ptrdiff_t stride) { return stride ? abs64(stride) : INT64_MAX; }
@@ -27,15 +28,41 @@ static int list_axes(const mulacc_tensor *leader, unsigned set, enum axis_order 
     return count;
 }
 
+/* Finds the one loop over all of several elements, if each tensor is row-major or one element. */
+INLINE bool find_one_loop(const mulacc_tensor *const tensor[AXES_OPERANDS], int leader,
+                          unsigned present, struct axes *axes) {
+    const int64_t count = row_major_elements(tensor[leader]);
+    if (count < 2)
+        return false;
+    struct loop *loop = axes->axis;
+    memset(loop->stride, 0, sizeof loop->stride);
+    for (; present; present &= present - 1) {
+        const int i = __builtin_ctz(present);
+        const int64_t own = i == leader ? count : row_major_elements(tensor[i]);
+        if (own != count && own != 1)
+            return false;
+        loop->stride[i] = own == 1 ? 0 : type_bytes(tensor[i]->type);
+    }
+    axes->rank = 1;
+    axes->count = loop->size = count;
+    for (loop->from_end = 0; size_from_end(tensor[leader], loop->from_end) == 1;)
+        loop->from_end++;
+    return true;
+}
+
 /* Each loop is built where it will stay, since copying a struct that was just built stalls. */
 void mla_find_axes(const mulacc_tensor *const tensor[AXES_OPERANDS], int leader, unsigned set,
                    enum axis_order order, unsigned unmerged, struct axes *axes) {
     ASSUME(tensor[leader]);
-    int list[MULACC_MAX_RANK], rank = 0;
-    const int count = list_axes(tensor[leader], set, order, list);
     unsigned present = 0;
+    UNROLL
     for (int i = 0; i < AXES_OPERANDS; i++)
         present |= (unsigned)(tensor[i] != NULL) << i;
+    if (set == ALL_AXES && order != LOGICAL_UNMERGED && !unmerged &&
+        find_one_loop(tensor, leader, present, axes))
+        return;
+    int list[MULACC_MAX_RANK], rank = 0;
+    const int count = list_axes(tensor[leader], set, order, list);
     axes->count = 1;
     for (int k = 0; k < count; k++) {
         struct loop *loop = &axes->axis[rank];

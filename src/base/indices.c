@@ -4,35 +4,15 @@
 #include "base/axes.h"
 #include "base/error.h"
 
-/* The sign bit of the result is set if any of n indices is out of range. It has no branch for each,
- * and takes dense s64 two at a time. */
-INLINE uint64_t signs_of(const char *at, ptrdiff_t stride, mulacc_type type, int64_t n,
+/* An index that is out of range sets the sign bit of one of its distances from the ends. */
+static bool are_in_range(const char *at, ptrdiff_t stride, mulacc_type type, int64_t n,
                          uint64_t low, uint64_t high) {
-    typedef uint64_t pair __attribute__((vector_size(16), aligned(1), may_alias));
-    enum { PAIRS = 4 };
-    pair signs[PAIRS] = {0};
-    int64_t i = 0;
-    for (; type == MULACC_S64 && stride == sizeof(int64_t) && i + 2 * PAIRS <= n; i += 2 * PAIRS) {
-        UNROLL
-        for (int j = 0; j < PAIRS; j++) {
-            const pair index = ((const pair *)(at + i * stride))[j];
-            signs[j] |= (index - low) | (high - index);
-        }
-    }
-    const pair all = signs[0] | signs[1] | signs[2] | signs[3];
-    uint64_t sign = all[0] | all[1];
-    for (; i < n; i++) {
+    uint64_t signs = 0;
+    for (int64_t i = 0; i < n; i++) {
         const uint64_t index = load_index(at + i * stride, type);
-        sign |= (index - low) | (high - index);
+        signs |= (index - low) | (high - index);
     }
-    return sign;
-}
-
-static bool are_in_range(const char *at, ptrdiff_t stride, mulacc_type type, int64_t n, int64_t low,
-                         int64_t high) {
-    return !(
-        (low ? signs_of(at, stride, type, n, low, high) : signs_of(at, stride, type, n, 0, high)) >>
-        63);
+    return !(signs >> 63);
 }
 
 bool mla_indices_lie_in(const struct operand *indices, int64_t low, int64_t high) {

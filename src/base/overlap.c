@@ -5,6 +5,7 @@
  * That is hard in general, but trying the largest step first settles real layouts in a few moves.
  */
 #include "base/error.h"
+#include "base/row_major.h"
 #include "base/tensor.h"
 
 enum { SEARCH_MOVES = 4096 }; /* a few tens of microseconds */
@@ -69,7 +70,7 @@ static bool collides_on(const mulacc_tensor *t, int axis) {
     return reaches(&sum, 0, target);
 }
 
-mulacc_status mla_check_self_overlap(const struct operand *out) {
+__attribute__((noinline)) static mulacc_status search_for_collision(const struct operand *out) {
     const mulacc_tensor *t = out->tensor;
     for (int axis = 0; axis < t->rank && out->begin != out->end; axis++)
         if (t->size[axis] > 1 && collides_on(t, axis))
@@ -77,6 +78,10 @@ mulacc_status mla_check_self_overlap(const struct operand *out) {
                         "%s overlaps itself: its shape is %s and %s.stride[%d] is %lld", out->name,
                         mla_shape_text(t).text, out->name, axis, (long long)t->stride[axis]);
     return MULACC_OK;
+}
+
+mulacc_status mla_check_self_overlap(const struct operand *out) {
+    return row_major_elements(out->tensor) ? MULACC_OK : search_for_collision(out);
 }
 
 static void add_bytes_of(struct sum *sum, const mulacc_tensor *t) {
@@ -91,13 +96,15 @@ static void add_bytes_of(struct sum *sum, const mulacc_tensor *t) {
 }
 
 /* Counts up from one's first byte and down from the other's last, to see if the two can meet. */
-static bool overlap(const struct operand *a, const struct operand *b) {
-    if (a->end <= b->begin || b->end <= a->begin)
-        return false;
+__attribute__((noinline)) static bool meet(const struct operand *a, const struct operand *b) {
     struct sum sum = {0};
     add_bytes_of(&sum, a->tensor);
     add_bytes_of(&sum, b->tensor);
     return reaches(&sum, 0, (int64_t)(b->end - 1 - a->begin));
+}
+
+INLINE bool overlap(const struct operand *a, const struct operand *b) {
+    return a->end > b->begin && b->end > a->begin && meet(a, b);
 }
 
 mulacc_status mla_check_disjoint(const struct operand *out, const struct operand *in) {

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/error.h"
+#include "base/row_major.h"
 
 /* With 8-byte elements, the sum of two spans in bytes still fits in an int64_t. */
 static const int64_t too_many_reals = INT64_C(1) << 59;
@@ -62,7 +63,8 @@ static mulacc_status check_sub_byte_strides(const char *name, const mulacc_tenso
     return MULACC_OK;
 }
 
-static mulacc_status check_any(const char *name, const mulacc_tensor *t, struct operand *operand) {
+__attribute__((noinline)) static mulacc_status
+check_in_full(const char *name, const mulacc_tensor *t, struct operand *operand) {
     *operand = (struct operand){name, t, 0, 0};
     if (!t)
         return FAIL(MULACC_ERROR_ARGUMENT, "%s is NULL", name);
@@ -88,6 +90,19 @@ static mulacc_status check_any(const char *name, const mulacc_tensor *t, struct 
     if (is_sub_byte(t->type))
         TRY(check_sub_byte_strides(name, t));
     return find_span(operand);
+}
+
+INLINE mulacc_status check_any(const char *name, const mulacc_tensor *t, struct operand *operand) {
+    const bool is_plain =
+        t && t->data && type_bits(t->type) >= 8 && t->rank >= 0 && t->rank <= MULACC_MAX_RANK;
+    const int64_t count = is_plain ? row_major_elements(t) : 0;
+    if (!count || count >= too_many_reals / 2 ||
+        __builtin_add_overflow((uintptr_t)t->data, count * type_bytes(t->type), &operand->end))
+        return check_in_full(name, t, operand);
+    operand->name = name;
+    operand->tensor = t;
+    operand->begin = (uintptr_t)t->data;
+    return MULACC_OK;
 }
 
 mulacc_status mla_check_tensor_or_fp8(const char *name, const mulacc_tensor *t,

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "base/error.h"
+#include "base/row_major.h"
 #include "format/tile.h"
 #include "format/walk.h"
 #include "runtime/parallel.h"
@@ -108,6 +109,17 @@ static void run(struct job *job, const struct scratch *team, int64_t copies) {
 }
 
 struct extremes mla_extremes(const mulacc_context *context, const struct quantised *quantised) {
+    const mulacc_tensor *t = quantised->part[CODES].tensor;
+    const int64_t n = t->quantization || is_sub_byte(t->type) ? 0 : row_major_elements(t);
+    if (n && n < LEAST_SHARED_NS * ELEMENTS_A_NS) { /* It is one run, for one thread. */
+        struct extremes found = {INFINITY, -INFINITY, false};
+        const struct line line = {t->data, type_bytes(t->type), t->type, 0};
+        found.finite =
+            mla_tile_kernel(context->cpu.features)
+                ->widen_ranges(&(struct ranged_runs){
+                    .first = {line}, .n = n, .runs = 1, .low = &found.low, .high = &found.high});
+        return found;
+    }
     struct job job; /* Clearing it would take a tenth of a small call. */
     struct scratch team;
     float range[MOST_COPIES][2];

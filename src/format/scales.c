@@ -36,6 +36,26 @@ static float scale_for(double size, double reach, bool has_zeros) {
     return UNLIKELY(scale * reach > FLT_MAX) && !has_zeros ? nextafterf(scale, 0) : scale;
 }
 
+/* Writes dense scales that have no zero points, a few at a time, up to the first few that need the
+ * care of scale_for. Returns how many it wrote. A quotient of two f32 rounds alike in f64. */
+static int64_t write_plain_scales(const float *low, const float *high, int64_t n, double reach,
+                                  char *to) {
+    typedef float floats __attribute__((vector_size(16), aligned(1), may_alias));
+    typedef int32_t words __attribute__((vector_size(16)));
+    enum { AT_ONCE = sizeof(floats) / sizeof(float) };
+    int64_t i = 0;
+    for (; reach > 0x1p-20 && reach < 0x1p20 && i + AT_ONCE <= n; i += AT_ONCE) {
+        const floats up = *(const floats *)(high + i), down = -*(const floats *)(low + i);
+        const words is_up = up > down;
+        const floats size = (floats)((is_up & (words)up) | (~is_up & (words)down));
+        const words is_plain = (size > 0x1p-100F) & (size < 0x1p100F);
+        if (!(is_plain[0] & is_plain[1] & is_plain[2] & is_plain[3]))
+            break;
+        *(floats *)(to + i * sizeof(float)) = size / (float)reach;
+    }
+    return i;
+}
+
 static void write_scales(const struct quantised *quantized, struct ranges ranges) {
     const mulacc_tensor *scales = quantized->part[SCALE].tensor;
     const mulacc_tensor *zeros = quantized->part[ZERO].tensor;
@@ -49,6 +69,14 @@ static void write_scales(const struct quantised *quantized, struct ranges ranges
         ptrdiff_t offset[AXES_OPERANDS] = {0};
         axes_move(&axes, 1, row, offset);
         for (int64_t j = 0; j < inner.size; j++, i++) {
+            if (!zeros &&
+                inner.stride[0] == sizeof(float)) { /* It leaves the last for this loop. */
+                char *to = (char *)scales->data + offset[0] + j * inner.stride[0];
+                const int64_t done = write_plain_scales(ranges.low + i, ranges.high + i,
+                                                        inner.size - 1 - j, reach, to);
+                i += done;
+                j += done;
+            }
             const double low = ranges.low[i], high = ranges.high[i];
             const float scale = scale_for(zeros         ? high - low
                                           : high > -low ? high

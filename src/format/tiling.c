@@ -31,7 +31,10 @@ bool mla_choose_rows(struct axes *axes, int other) {
             nearest = distance(&loop[best = i], other);
     /* Rows that follow each other are as good as one, and so a smaller tile of those will do. */
     const bool joins = best == 1 && loop[1].stride[other] == loop[0].size * loop[0].stride[other];
-    const int64_t small = joins && loop[0].size < CUT_UNIT ? SMALL_TILE / 4 : SMALL_TILE;
+    /* Nor is a small transposed one worth giving up for elements that are moved singly. */
+    const bool transposes = distance(&loop[best], other) < abs64(loop[0].stride[other]);
+    const int64_t small =
+        (joins && loop[0].size < CUT_UNIT) || transposes ? SMALL_TILE / 4 : SMALL_TILE;
     const int64_t enough =
         min64(div_up(small, loop[0].size), loop[0].size < WIDE_ROW ? small : MANY_ROWS);
     for (int i = 1; i < axes->rank && loop[best].size < enough; i++)

@@ -110,8 +110,10 @@ mulacc_status mla_nn_check_like(const char *name, const mulacc_tensor *t, const 
 
 mulacc_status mla_nn_check_shape(const struct operand *operand, const mulacc_tensor *shape) {
     const mulacc_tensor *t = operand->tensor;
-    if (t &&
-        (t->rank != shape->rank || memcmp(t->size, shape->size, t->rank * sizeof *t->size) != 0))
+    bool fits = !t || t->rank == shape->rank;
+    for (int axis = 0; t && fits && axis < t->rank; axis++)
+        fits = t->size[axis] == shape->size[axis];
+    if (!fits)
         return FAIL(MULACC_ERROR_ARGUMENT, "%s has the shape %s; it must be %s", operand->name,
                     mla_shape_text(t).text, mla_shape_text(shape).text);
     return MULACC_OK;

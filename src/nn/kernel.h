@@ -6,6 +6,7 @@
 #include "nn/problem.h"
 
 /* Each folder's problem.h defines its own. */
+struct channels;
 struct elementwise_problem;
 struct key_tile;
 struct normalize_problem;
@@ -37,6 +38,17 @@ struct nn_kernel {
     void (*reduce)(const struct reduce_problem *p, struct range slices, int64_t chunk);
     void (*merge_chunks)(const struct reduce_problem *p, struct range slices);
     void (*normalize)(const struct normalize_problem *p, struct range slices);
+
+    /* Gives the position of the first NaN or extreme in each of some rows of f32 that follow each
+     * other. A row has at least MOST_LANES elements, and fewer than 2^31. */
+    void (*find_in_rows)(bool greatest, const char *x, int64_t rows, int64_t n,
+                         const struct line *positions);
+
+    bool (*channel_step)(const struct channels *channels);
+
+    /* Says whether n dense indices are all from 0 up to `size` > 0. It says no if one is 2^31 or
+     * more. */
+    bool (*are_below)(const char *indices, mulacc_type type, int64_t n, int64_t size);
 
     void (*top_k)(const struct top_k_problem *p, struct range lines, void *memory);
 

@@ -105,23 +105,37 @@ static void bring_first(struct axes *axes, int i) {
     }
 }
 
-void mla_nn_slices(const slots tensor, unsigned reduced, enum axis_order order,
-                   enum slice_work work, struct slices *s) {
+void mla_nn_find_loops(const slots tensor, unsigned reduced, enum axis_order order,
+                       struct slices *s) {
     mla_find_axes(tensor, X, ~reduced, BY_STRIDE, 0, &s->kept);
     mla_find_axes(tensor, X, reduced, order, 0, &s->reduced);
     ASSUME(s->kept.count > 0 && s->reduced.count > 0);
+}
+
+void mla_nn_choose_tiles(const slots tensor, enum axis_order order, enum slice_work work,
+                         struct slices *s) {
     const struct choice c = cheapest(s, type_bytes(tensor[X]->type), order, work);
     bring_first(&s->kept, c.kept);
     bring_first(&s->reduced, c.reduced);
-    const struct loop *kept = &s->kept.axis[0], *inner = &s->reduced.axis[0];
     s->across = c.across;
     s->width = c.width;
     s->length = c.length;
-    s->row_blocks = div_up(kept->size, c.width);
+    mla_nn_count_tiles(tensor, s);
+}
+
+void mla_nn_count_tiles(const slots tensor, struct slices *s) {
+    const struct loop *kept = &s->kept.axis[0], *inner = &s->reduced.axis[0];
+    s->row_blocks = div_up(kept->size, s->width);
     s->blocks = s->kept.count / kept->size * s->row_blocks;
-    s->segment_tiles = div_up(inner->size, c.length);
+    s->segment_tiles = div_up(inner->size, s->length);
     s->tiles = s->reduced.count / inner->size * s->segment_tiles;
     lines_along(tensor, kept, s->line);
+}
+
+void mla_nn_slices(const slots tensor, unsigned reduced, enum axis_order order,
+                   enum slice_work work, struct slices *s) {
+    mla_nn_find_loops(tensor, reduced, order, s);
+    mla_nn_choose_tiles(tensor, order, work, s);
 }
 
 static int64_t first_slice(const struct slices *s, int64_t block) {

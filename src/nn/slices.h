@@ -45,6 +45,13 @@ enum slice_work { REDUCING = 1, NORMING = 5, EXPONENTIATING = 10 };
 void mla_nn_slices(const slots tensor, unsigned reduced, enum axis_order order,
                    enum slice_work work, struct slices *s);
 
+/* These are its steps. The second ends with the third, which takes the direction and the sides. */
+void mla_nn_find_loops(const slots tensor, unsigned reduced, enum axis_order order,
+                       struct slices *s);
+void mla_nn_choose_tiles(const slots tensor, enum axis_order order, enum slice_work work,
+                         struct slices *s);
+void mla_nn_count_tiles(const slots tensor, struct slices *s);
+
 /* The slices of some blocks, as positions of the kept loops. */
 struct range mla_nn_slices_of(const struct slices *s, struct range blocks);
 

@@ -233,6 +233,7 @@ struct region {
     team_function *work;
     void *job;
     int64_t start;
+    int callers_cpu;
     _Alignas(CACHE_LINE) int64_t began; /* These two bound the caller's work. */
     int64_t ended;
     _Atomic int64_t last_worker_ended;
@@ -245,7 +246,14 @@ static void run_region(void *argument) {
         region->began = mla_now();
         region->work(region->job, 0);
         region->ended = mla_now();
-    } else if (region->work(region->job, thread)) {
+        return;
+    }
+    /* A worker that wakes while the other cores are busy, if only with another library's idle
+     * workers, is put on the caller's. There each would spin in the other's time at every barrier,
+     * and since one is always about to sleep, the scheduler would not part them. */
+    if (mla_os_current_cpu() == region->callers_cpu)
+        mla_os_leave_cpu(region->callers_cpu);
+    if (region->work(region->job, thread)) {
         /* In a short region the store's cache miss would matter, and its value would not. */
         const int64_t now = mla_now();
         if (now - region->start > SHORTEST_STALL_NS / 4)
@@ -265,7 +273,8 @@ bool mla_run_on_openmp(int threads, int64_t now, team_function *work, void *job)
         }
         now = mla_now();
     }
-    struct region region = {.work = work, .job = job, .start = now};
+    struct region region = {
+        .work = work, .job = job, .start = now, .callers_cpu = mla_os_current_cpu()};
     runtime.parallel(run_region, &region, threads, 0);
     const int64_t end = mla_now();
     const int64_t stall = region.began - now + end - max64(region.ended, region.last_worker_ended);

@@ -10,8 +10,9 @@
 
 #if REAL_BITS == 64
 enum { FRACTION_BITS = 52, EXPONENT_BIAS = 1023 };
-static const real exp_floor = -746;  /* exp rounds to 0 from here down */
-static const real normal_limit = 39; /* and so does the normal distribution's tail from here up */
+static const real exp_floor = -746; /* exp rounds to 0 from here down */
+static const real normal_limit =
+    38.625; /* and so does the normal distribution's tail from here up */
 static const real ln2_high = 0x1.62e42feep-1, ln2_low = 0x1.a39ef35793c76p-33;
 /* (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2, within 2e-18 */
 static const real exp_series[] = {2.0914755325893202e-09,
@@ -129,15 +130,14 @@ INLINE vec v_gelu_tanh(vec x) {
     return floored * v_sigmoid(c * slope);
 }
 
-/* Works from the tail of the distribution, because 1 + erf cancels for negative x. Rounding the
- * square and ln 2 moves the result by less than one rounding of x does. */
+/* Works from the tail of the distribution, because 1 + erf cancels for negative x. The exponent
+ * -x^2 / 2 is reduced by the FMA that forms it, since the tail would magnify its rounding. */
 INLINE vec v_normal_distribution(vec x) {
     const vec size = v_min(v_splat(normal_limit), v_abs(x)), inverse = 1 / (size + 4);
     const vec factor =
         inverse * v_polynomial((size - 4) * inverse, tail_series, COUNT(tail_series));
-    const vec exponent = v_max(v_splat(exp_floor), size * size * (real)-0.5);
-    const vec n = v_nearest_power(exponent);
-    const vec p = v_small_expm1(v_fma(n, v_splat(-(ln2_high + ln2_low)), exponent));
+    const vec half = size * (real)-0.5, n = v_nearest_power(half * size);
+    const vec p = v_small_expm1(v_fma(n, v_splat(-ln2_low), v_fma(half, size, n * -ln2_high)));
     const vec tail = v_scale_down(v_fma(p, factor, factor), n);
     return v_select(x < 0, tail, 1 - tail);
 }

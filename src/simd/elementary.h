@@ -36,19 +36,34 @@ INLINE vec v_quick_exp(vec x) {
 
 /* With x = 2^n (1 + f), and 1 + f within a factor of sqrt 2 of 1, log(1 + f) is 2 atanh(s) for
  * s = f / (2 + f). The first term of its series, 2 s, is f - s f. */
-INLINE vec v_log(vec x) {
+INLINE vec v_log_of_parts(vec f, vec n) {
     static const real series[] = {ATANH_SERIES};
+    const vec s = f / (f + 2), square = s * s;
+    const vec rest = v_fma(square, v_polynomial(square, series, COUNT(series)), -f);
+    return v_fma(n, v_splat(LOG_OF_2_HIGH), f + v_fma(s, rest, n * LOG_OF_2_LOW));
+}
+
+INLINE vec v_log(vec x) {
     const uint32_t root_of_half = ROOT_OF_HALF_BITS;
+#ifdef ISA_AVX512
+    /* The exponents of 0 and of infinity are infinite, and so give the right results. */
+    enum { NEGATIVE = 0x40 | 0x10 }; /* the classes of the finite ones, and of the infinite */
+    const vec fraction = _mm512_getmant_ps(x, _MM_MANT_NORM_1_2, _MM_MANT_SIGN_zero);
+    const condition is_high = v_exceeds((ivec)fraction, v_splat_int(root_of_half + 0x7fffff));
+    const vec n = _mm512_getexp_ps(x);
+    const vec y =
+        v_log_of_parts(v_where(is_high, fraction * 0.5F, fraction) - 1, v_where(is_high, n + 1, n));
+    return v_where(_mm512_fpclass_ps_mask(x, NEGATIVE), v_splat(__builtin_nanf("")), y);
+#else
     const ivec tiny = (ivec)v_abs(x) < 0x800000;
     const uvec bits =
         (uvec)(v_abs(x) * v_select(tiny, v_splat(0x1p24F), v_splat(1))) - root_of_half;
-    const vec n = v_to_float(((ivec)bits >> FRACTION_BITS) - (tiny & 24));
-    const vec f = (vec)((bits & 0x7fffff) + root_of_half) - 1, s = f / (f + 2), square = s * s;
-    const vec rest = v_fma(square, v_polynomial(square, series, COUNT(series)), -f);
-    vec y = v_fma(n, v_splat(LOG_OF_2_HIGH), f + v_fma(s, rest, n * LOG_OF_2_LOW));
+    vec y = v_log_of_parts((vec)((bits & 0x7fffff) + root_of_half) - 1,
+                           v_to_float(((ivec)bits >> FRACTION_BITS) - (tiny & 24)));
     y = v_select((ivec)x >= 0x7f800000, x, y);
     y = v_select((ivec)x < 0, v_splat(__builtin_nanf("")), y);
     return v_select((ivec)v_abs(x) == 0, v_splat(-__builtin_inff()), y);
+#endif
 }
 
 /* Of the angle 2 pi turn / 2^32, by Taylor's series about the nearest quarter turn. */

@@ -71,11 +71,67 @@ def test_reductions_over_any_axes(draw, context):
     x = tensor(draw, 1, 2, 3, 4)
     x[...] = np.round(wide(x) * 2) if draw.chance() else x  # which has many ties
     axes = tuple(sorted(draw.sample(range(x.ndim), draw.randint(1, x.ndim))))
+    check_reductions(x, axes, context)
+
+
+def check_reductions(x, axes, context):
     assert_close(nn.mean(x, axes, context=context), wide(x).mean(axes), abs(wide(x)).mean(axes))
     slices = np.moveaxis(wide(x), axes, range(-len(axes), 0))
     slices = slices.reshape(*slices.shape[: -len(axes)], -1)
     for name in ("max", "min", "argmax", "argmin"):
         assert_equal(getattr(nn, name)(x, axes, context=context), getattr(slices, name)(-1))
+
+
+def row_major(draw, dtype, *shape):
+    """An array with many ties or none, and perhaps a few special values."""
+    x = np.array(draw.array(dtype, *shape, finite=True), order="C")
+    x[...] = np.round(wide(x) * 2) if draw.chance() else x
+    for _ in range(draw.one(0, 0, 1, 3)):
+        x.flat[draw.randrange(x.size)] = draw.one(np.nan, np.inf, -np.inf)
+    return x
+
+
+@drawn
+def test_reductions_of_a_few_interleaved_slices(draw, context):
+    shape = draw.size(1, 4), draw.size(64, 9000), draw.size(2, 33)
+    x = row_major(draw, draw.choice(NARROW_FLOATS), *shape)
+    check_reductions(x, (1,), context)
+    check_reductions(x[:, : shape[1] - draw.randrange(8)], (0, 1), context)
+
+
+@drawn
+def test_reductions_of_slices_in_short_pieces(draw, context):
+    shape = draw.size(8, 200), draw.size(1, 70), draw.size(2, 300)
+    x = row_major(draw, draw.choice(NARROW_FLOATS), *shape)
+    check_reductions(x, (0, 2), context)
+    check_reductions(x[..., 1:].transpose(draw.sample(range(3), 3)), (0, 1, 2), context)
+
+
+@drawn
+def test_positions_in_rows(draw, context):
+    x = row_major(draw, np.float32, draw.size(1, 40), draw.size(14, 700))
+    x[0] = draw.one(x[0], np.sort(x[0]), -np.inf, np.inf, np.nan)
+    check_reductions(x, draw.one((1,), (0, 1)), context)
+
+
+@drawn
+def test_batch_norm_of_channels_with_small_means_and_large(draw, context):
+    shape = draw.size(8, 100), draw.size(1, 70), draw.size(1, 70)
+    x, dy = (np.array(draw.array(np.float32, *shape, finite=True), order="C") for _ in range(2))
+    if draw.chance():
+        x, dy = (np.moveaxis(np.moveaxis(a, 1, 2).copy(), 2, 1) for a in (x, dy))
+    options = {"reproducible": draw.chance(0.2), "context": context}
+    before = nn.batch_norm(x, None, None, training=True, **options)
+    moved = np.array([draw.chance(0.3) for _ in range(shape[1])])
+    x[:, moved] += np.float32(draw.one(0.6, 3, 1000))
+    y = nn.batch_norm(x, None, None, training=True, **options)
+    assert_same_bits(y[:, ~moved], before[:, ~moved])
+    over = {"axis": (0, 2), "keepdims": True}
+    scale = (wide(x).var(**over) + 1e-5) ** -0.5
+    normal = (x - wide(x).mean(**over)) * scale
+    assert_close(y, normal, 1)
+    dx = (dy - wide(dy).mean(**over) - normal * (dy * normal).mean(**over)) * scale
+    assert_close(nn.batch_norm_gradient(x, dy, None, **options)[0], dx, 4 * scale)
 
 
 @drawn
@@ -127,6 +183,50 @@ def test_gather_and_scatter(draw, context):
     entries, expected = like(draw, x, expected.shape), x.astype(np.float32)
     expected[(*[slice(None)] * axis, indices)] = entries
     assert_equal(nn.scatter(entries, indices, axis, out=x, context=context), expected)
+
+
+@drawn
+def test_gather_and_scatter_of_row_major_arrays(draw, context):
+    shape = draw.size(1, 400), draw.size(1, 30), draw.one(1, 1, 2, 4, 8, draw.size(1, 70))
+    x = row_major(draw, draw.choice(NARROW_FLOATS), *shape)
+    places = draw.choices(range(shape[1]), k=draw.size(1, 150))
+    indices = np.array(places, draw.one(np.int32, np.int64))
+    for table in x, np.asfortranarray(x), x.repeat(2, 2)[..., ::2]:
+        assert_equal(nn.gather(table, indices, 1, context=context), x.take(indices, 1))
+    entries, expected = row_major(draw, x.dtype, shape[0], len(places), shape[2]), x.copy()
+    expected[:, indices] = entries
+    assert_equal(nn.scatter(entries, indices, 1, out=x, context=context), expected)
+    far = 2 ** (8 * indices.itemsize - 2) // draw.one(1, 2**30)
+    indices[draw.randrange(len(places))] = draw.one(0, max(far, 1) - 1) + shape[1]
+    with pytest.raises(IndexError):
+        nn.scatter(-entries, indices, 1, out=x, context=context)
+    assert_equal(x, expected)
+
+
+@drawn
+def test_pooling_with_channels_last(draw, context):
+    """Codes are pooled where they lie, and the gradients of small items are taken together."""
+    shape = draw.size(1, 40), draw.size(1, 90), draw.size(1, 7), draw.size(1, 7)
+    window = [draw.size(1, n) for n in shape[2:]]
+    how = window, [draw.size(1, n + 1) for n in window], [draw.size(1, n) // 2 for n in window]
+
+    def last(x):
+        return np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
+
+    codes = np.array(draw.array(draw.one(np.int8, np.uint8), *shape), order="C")
+    zero, options = int(codes.flat[0]), {"out_scale": 0.5, "out_zero_point": int(codes.flat[-1])}
+    for pool in nn.max_pool, nn.avg_pool:
+        for rescaled in {}, options:
+            first, second = (
+                pool(mulacc.Quantized(x, 0.5, zero), *how, context=context, **rescaled).codes
+                for x in (codes, last(codes))
+            )
+            assert np.array_equal(first, second)
+    _, indices = nn.max_pool(codes, *how, return_indices=True)
+    dy = row_major(draw, draw.choice(NARROW_FLOATS), *indices.shape)
+    options = {"out_dtype": draw.choice(NARROW_FLOATS), "context": context}
+    expected = nn.max_pool_gradient(shape, dy, indices, *how, **options)
+    assert_equal(nn.max_pool_gradient(shape, last(dy), last(indices), *how, **options), expected)
 
 
 @drawn

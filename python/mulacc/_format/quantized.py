@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import ctypes
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -311,7 +312,9 @@ class Quantized:
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Take that back. Version 1.0 stored the number as the `code` of a tuple."""
         code = getattr(state["_format"], "code", state["_format"])
-        vars(self).update(state, _format=format_of_code(code))
+        # Repeated calls know the attributes by the identity of their names.
+        vars(self).update({sys.intern(name): x for name, x in state.items()})
+        self._format = format_of_code(code)
         paired = state.get("_paired")
         if paired is not None and isinstance(self._data, np.ndarray):
             # NumPy keeps only C's and Fortran's order, but the pairs must stay contiguous.

@@ -56,7 +56,9 @@ class Bases:
         self.arrays = [*(as_array("an operand", x) for x in self.operands), *made]  # type: ignore[arg-type]
         require(all(x.size for x in self.arrays))
         self.spans = [span(x) for x in self.arrays]
-        self.kept: list[object] = []
+        # The key has the addresses of the names of a record's attributes.
+        records = (x for x in arguments if host.kinds.get(type(x)) is host.Kind.RECORD)
+        self.kept: list[object] = [name for x in records for name in vars(x)]
 
     def holders(self, pointer: int) -> list[int]:
         """Return the index of each array whose span has this address."""

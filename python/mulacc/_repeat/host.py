@@ -26,10 +26,11 @@ class Kind(enum.IntEnum):
     INTEGER = 2
     REAL = 3
     TEXT = 4
-    SEQUENCE = 5
-    DTYPE = 6
-    RECORD = 7  # by its attributes
-    TENSOR = 8
+    A_TUPLE = 5
+    A_LIST = 6
+    DTYPE = 7
+    RECORD = 8  # by its attributes
+    TENSOR = 9
 
 
 kinds: dict[type, Kind] = {}
@@ -96,7 +97,8 @@ def _start() -> None:
     add_kind(Kind.INTEGER, (int, np.int32, np.int64))
     add_kind(Kind.REAL, (float, np.float32, np.float64))
     add_kind(Kind.TEXT, (str,))
-    add_kind(Kind.SEQUENCE, (tuple, list, Format))
+    add_kind(Kind.A_TUPLE, (tuple, Format))
+    add_kind(Kind.A_LIST, (list,))
     add_kind(Kind.DTYPE, map(type, (*ANY_CODES, INT4, UINT4)))
 
 

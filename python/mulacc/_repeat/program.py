@@ -3,6 +3,7 @@
 import array
 import ctypes
 import functools
+import math
 import weakref
 from typing import Any
 
@@ -17,9 +18,12 @@ from . import host
 from .bases import KEPT_BYTES, Bases, require
 from .results import ResultWriter
 
-# Handing the GIL over and back costs as much as an operator on operands of about this size, and
-# milliseconds if another thread takes it. NumPy draws its line at 500 elements an operand.
-_BRIEF_ELEMENTS = 4096
+# Handing the GIL over and back adds a twentieth to a step of a microsecond, and milliseconds if
+# another thread takes it. So it is kept for operands of up to the first size in all. A step that
+# makes one simple pass keeps it for up to the second, counted in the argument with this number.
+_BRIEF_ELEMENTS, _BRIEF_PASS = 2048, 16384
+_PASSES = {"binary": -2, "unary": -2, "activate": -2, "convert": -2, "gather": -2}
+_PASSES |= {"scatter": 1, "reduce": 2}
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _IMAGE = 0
 # A word is a number, and the base whose address is to be added to it, if any.
@@ -35,6 +39,13 @@ def _pointers(struct: type[ctypes.Structure]) -> list[tuple[int, type | None]]:
         for name, member, *_ in struct._fields_
         if member is ctypes.c_void_p
     ]
+
+
+def _is_brief_pass(function: Any, arguments: tuple[Any, ...]) -> bool:  # noqa: ANN401
+    if (index := _PASSES.get(function.__name__.removeprefix("mulacc_"))) is None:
+        return False
+    tensor = abi.Tensor.from_buffer_copy(arguments[index].ljust(ctypes.sizeof(abi.Tensor), b"\0"))
+    return math.prod(tensor.size[: tensor.rank]) <= _BRIEF_PASS
 
 
 class Writer:
@@ -69,6 +80,7 @@ class Writer:
         changed = set(map(id, self._recorded.written))
         written = sum(1 << i for i, x in enumerate(bases.operands) if id(x) in changed)
         is_brief = sum(x.size for x in bases.arrays) <= _BRIEF_ELEMENTS and not self._owners
+        is_brief |= all(_is_brief_pass(*step[:2]) for step in self._recorded)
         words = [len(self._recorded.made), len(self._image), first_step, len(moved)]
         words += [written, is_brief, *results.buffers()]
         words += [number for number, _ in self._image]

@@ -51,3 +51,4 @@ def admit() -> None:
             words = [table[_DESCRIBE_WORD], *_find_dispatch_keys(torch)]
             host.fill("mla_python_torch", words, (*objects, sys.intern("requires_grad")))
             host.add_kind(host.Kind.TENSOR, (torch.Tensor, torch.nn.Parameter))
+            host.add_kind(host.Kind.A_TUPLE, (torch.Size,))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from .._arrays.call import Call
@@ -23,12 +24,16 @@ def _reduce(code: int, x: ArrayLike, axis: Axis, keepdims: bool, options: Option
     call, x = Call(**options), as_floats("x", x)
     axes = distinct_axes("axis", axis, x.ndim)
     shape = tuple(1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes)
+    # Either way the result has the memory order of the axes that stay.
+    like = x
+    if not keepdims and type(x) is np.ndarray and x.size:
+        like = x[(*(0 if i in axes else slice(None) for i in range(x.ndim)), ...)]
     if code in (abi.REDUCE_ARGMAX, abi.REDUCE_ARGMIN):
         if math.prod([x.shape[i] for i in axes]) > 2**31:
             raise ValueError(f"x has shape {x.shape}; the limit is 2^31 elements along {axes}")
-        result = call.result(shape, INT64, x, INDICES)
+        result = call.result(shape, INT64, like, INDICES)
     else:
-        result = call.result(shape, native(x), x)
+        result = call.result(shape, native(x), like)
     kept = (
         result
         if keepdims

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import operator
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -157,21 +157,26 @@ class FIR:
 
 # Making a filter takes as long as this many multiply-adds.
 _SHORT_TERMS = 1 << 18
-_direct = repeating(oaconvolve)
 
 
-def _is_short_and_plain(b: object, a: object, x: object, axis: object) -> bool:
-    """Whether `lfilter` is the start of a convolution that needs none of its checks or casts."""
-    if type(b) is not np.ndarray or type(x) is not np.ndarray or not x.ndim == b.ndim == 1:
-        return False
-    divisor = a.tolist() if type(a) is np.ndarray and a.dtype.kind == "f" and a.size == 1 else a
-    number = divisor[0] if type(divisor) is list and len(divisor) == 1 else divisor
-    return (
-        (type(number) in (int, float) and number == 1)
+@repeating
+def _filter_if_short(b: Any, x: Any, axis: object) -> Array | None:  # noqa: ANN401
+    """Return `lfilter` as the start of a convolution, if that needs none of its checks or casts."""
+    is_short_and_plain = (
+        (type(b) is type(x) is np.ndarray and x.ndim == b.ndim == 1)
         and (type(axis) is int and axis in (0, -1))
         and (x.dtype == b.dtype and x.dtype.char in "fd")
         and 0 < len(b) <= len(x) <= _SHORT_TERMS // len(b)
     )
+    return oaconvolve(x, b, method="direct")[: len(x)] if is_short_and_plain else None
+
+
+def _is_one(a: Any) -> bool:  # noqa: ANN401
+    if type(a) is np.ndarray:
+        a = a.item() if a.size == 1 and a.ndim < 2 else None
+    elif type(a) is list and len(a) == 1:
+        a = a[0]
+    return (type(a) is float or type(a) is int) and a == 1
 
 
 def lfilter(
@@ -189,9 +194,11 @@ def lfilter(
     With `zi`, which has len(b) - 1 elements along `axis`, it also returns the next call's `zi`.
     Outputs are direct sums unless `method` is "fft", which is as in `convolve`.
     """
-    recorder.refuse("a filter", has_query=True)
-    if zi is None and not options and method == "auto" and _is_short_and_plain(b, a, x, axis):
-        return _direct(x, b, method="direct")[: len(x)]  # type: ignore[arg-type]
+    if recorder.any_recording() is not None:
+        recorder.refuse("a filter", has_query=True)
+    is_plain = zi is None and not options and method == "auto" and _is_one(a)
+    if is_plain and (filtered := _filter_if_short(b, x, axis)) is not None:
+        return filtered
     taps, divisor, signal = _vector("b", b), _vector("a", a), as_array("x", x)
     check_limits("x", signal.shape)
     call = Call(**options)

@@ -8,7 +8,9 @@ enum {
     BUFFER = 4 * RUN_BLOCK,
     /* Ranges that run along the rows stay in registers for this many of those. It is an estimate.
      */
-    ROWS_AT_ONCE = 8
+    ROWS_AT_ONCE = 8,
+    /* Transposing a run shorter than this takes less time than folding its lanes. */
+    SHORT_RUN = 16
 };
 
 /* `largest` has the bits of the largest magnitude, among which a NaN's exceed an infinity's. */
@@ -97,9 +99,19 @@ static struct tile values_of(const struct ranged_runs *p, int64_t row, int64_t r
     return values;
 }
 
+/* Short runs that each have a range are transposed, so that no lanes have to be folded. */
+INLINE struct ranged_runs in_better_direction(struct ranged_runs p) {
+    if (p.range_stride || !p.next_ranges || p.n >= SHORT_RUN || p.runs <= p.n)
+        return p;
+    struct ranged_runs transposed = {
+        p.first, p.runs, p.n, p.low, p.high, 0, p.next_ranges, p.first.codes.stride, 0};
+    transposed.first.codes.stride = p.next_run;
+    return transposed;
+}
+
 bool PER_VARIANT(widen_ranges)(const struct ranged_runs *runs) {
     _Alignas(CACHE_LINE) float buffer[BUFFER];
-    const struct ranged_runs p = *runs;
+    const struct ranged_runs p = in_better_direction(*runs);
     const bool each = p.range_stride && !p.shift, shared = each && !p.next_ranges && p.runs > 1;
     const bool in_place = p.first.codes.type == MULACC_F32 && p.first.codes.stride == REAL_BYTES;
     const int64_t most_columns = min64(p.n, shared     ? BUFFER / ROWS_AT_ONCE
@@ -112,7 +124,7 @@ bool PER_VARIANT(widen_ranges)(const struct ranged_runs *runs) {
         for (int64_t column = 0; column < p.n; column += most_columns) {
             const int64_t rows = min64(most_rows, p.runs - row);
             const int64_t columns = min64(most_columns, p.n - column);
-            const struct tile x = values_of(runs, row, rows, column, columns, buffer);
+            const struct tile x = values_of(&p, row, rows, column, columns, buffer);
             for (int64_t r = 0; r < rows; r += shared ? rows : 1) {
                 ptrdiff_t at = (row + r) * p.next_ranges + (column >> p.shift) * p.range_stride;
                 if (each)

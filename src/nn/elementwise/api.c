@@ -12,9 +12,13 @@ EACH_ACTIVATION(ACTIVATION_HAS_SCALAR)
 EACH_UNARY(HAS_SCALAR)
 EACH_BINARY(HAS_SCALAR)
 
-/* Checks the output and one or two inputs, and runs the operator. `names` ends early with NULL. */
+/* Checks the output and one or two inputs, and runs the operator. `names` ends early with NULL. `p`
+ * has only its bounds, since clearing it would take a tenth of a small call. */
 static mulacc_status check_and_run(struct nn_call *call, const char *const names[Y + 1],
-                                   const slots tensor, struct elementwise_problem *p) {
+                                   const slots tensor, enum elementwise_op op,
+                                   struct elementwise_problem *p) {
+    p->op = op;
+    p->random = NULL;
     struct operand operand[Y + 1];
     int count = 0;
     for (; count <= Y && names[count]; count++) {
@@ -38,10 +42,12 @@ mulacc_status mulacc_unary(const mulacc_context *context, mulacc_unary_function 
                            const mulacc_options *options) {
     struct nn_call call;
     TRY(mla_nn_begin_on_any_device("unary", context, options, &call));
+    struct elementwise_problem p;
+    p.low = p.high = 0;
     switch (function) {
         EACH_UNARY(CASE_OF_ROW)
-        return check_and_run(&call, (const char *[]){"out", "x", NULL}, (slots){out, x},
-                             &(struct elementwise_problem){.op = function});
+        return check_and_run(&call, (const char *[]){"out", "x", NULL}, (slots){out, x}, function,
+                             &p);
     default:
         return FAIL(MULACC_ERROR_ARGUMENT, "function is %d, which is no known unary function",
                     function);
@@ -53,10 +59,12 @@ mulacc_status mulacc_binary(const mulacc_context *context, mulacc_binary_functio
                             const mulacc_tensor *out, const mulacc_options *options) {
     struct nn_call call;
     TRY(mla_nn_begin_on_any_device("binary", context, options, &call));
+    struct elementwise_problem p;
+    p.low = p.high = 0;
     switch (function) {
         EACH_BINARY(CASE_OF_ROW)
-        return check_and_run(&call, (const char *[]){"out", "a", "b"}, (slots){out, a, b},
-                             &(struct elementwise_problem){.op = function});
+        return check_and_run(&call, (const char *[]){"out", "a", "b"}, (slots){out, a, b}, function,
+                             &p);
     default:
         return FAIL(MULACC_ERROR_ARGUMENT, "function is %d, which is no known binary function",
                     function);
@@ -84,11 +92,11 @@ mulacc_status mulacc_activate(const mulacc_context *context, mulacc_activation a
                               const double *clamp, const mulacc_tensor *x, const mulacc_tensor *out,
                               const mulacc_options *options) {
     struct nn_call call;
-    struct elementwise_problem p = {0};
+    struct elementwise_problem p;
     TRY(mla_nn_begin_on_any_device("activate", context, options, &call));
     TRY(mla_nn_read_activation(activation, clamp, &p));
-    p.op = activation;
-    return check_and_run(&call, (const char *[]){"out", "x", NULL}, (slots){out, x}, &p);
+    return check_and_run(&call, (const char *[]){"out", "x", NULL}, (slots){out, x}, activation,
+                         &p);
 }
 
 mulacc_status mulacc_activate_gradient(const mulacc_context *context, mulacc_activation activation,
@@ -96,9 +104,9 @@ mulacc_status mulacc_activate_gradient(const mulacc_context *context, mulacc_act
                                        const mulacc_tensor *dy, const mulacc_tensor *dx,
                                        const mulacc_options *options) {
     struct nn_call call;
-    struct elementwise_problem p = {0};
+    struct elementwise_problem p;
     TRY(mla_nn_begin_on_any_device("activate_gradient", context, options, &call));
     TRY(mla_nn_read_activation(activation, clamp, &p));
-    p.op = GRADIENT_OFFSET + activation;
-    return check_and_run(&call, (const char *[]){"dx", "x", "dy"}, (slots){dx, x, dy}, &p);
+    return check_and_run(&call, (const char *[]){"dx", "x", "dy"}, (slots){dx, x, dy},
+                         GRADIENT_OFFSET + activation, &p);
 }

@@ -1,19 +1,8 @@
 /* Gather and scatter: copies in which one side, the table, is reached through indices. */
+#include "base/row_major.h"
+#include "format/convert.h"
 #include "nn/call.h"
 #include "nn/index/problem.h"
-
-void mla_nn_indexed_views(const mulacc_tensor *table, int axis, const mulacc_tensor *indices,
-                          mulacc_tensor *entries, mulacc_tensor *index_view) {
-    const int rank = table->rank - 1 + indices->rank;
-    *entries = (mulacc_tensor){table->data, table->type, rank, NULL, {0}, {0}};
-    *index_view = (mulacc_tensor){indices->data, indices->type, rank, NULL, {0}, {0}};
-    for (int i = 0; i < rank; i++) {
-        const bool indexed = i >= axis && i < axis + indices->rank;
-        const int own = indexed ? i - axis : i < axis ? i : i - indices->rank + 1;
-        entries->size[i] = index_view->size[i] = (indexed ? indices : table)->size[own];
-        (indexed ? index_view : entries)->stride[i] = (indexed ? indices : table)->stride[own];
-    }
-}
 
 static mulacc_status copy_on_device(const struct nn_call *call, slots tensor, int axis,
                                     const mulacc_tensor *indices, const struct indexed_copy *p) {
@@ -31,6 +20,92 @@ static mulacc_status copy_on_device(const struct nn_call *call, slots tensor, in
         call, (slots){tensor[OUTPUT], tensor[X], &numbers, [INDEX] = tensor[INDEX]}, X, &g);
 }
 
+/* The axes of a call: the table's, with those of the indices in place of the one that they index.
+ */
+struct indexing {
+    const mulacc_tensor *table, *indices;
+    int axis;
+};
+
+/* Sets only the rank and the sizes. */
+INLINE void find_shape(struct indexing in, mulacc_tensor *shape) {
+    const int more = in.indices->rank - 1;
+    shape->rank = in.table->rank + more;
+    for (int i = 0; i < shape->rank; i++)
+        shape->size[i] = i < in.axis           ? in.table->size[i]
+                         : i <= in.axis + more ? in.indices->size[i - in.axis]
+                                               : in.table->size[i - more];
+}
+
+void mla_nn_indexed_views(const mulacc_tensor *table, int axis, const mulacc_tensor *indices,
+                          mulacc_tensor *entries, mulacc_tensor *index_view) {
+    *entries = (mulacc_tensor){.data = table->data, .type = table->type};
+    *index_view = (mulacc_tensor){.data = indices->data, .type = indices->type};
+    find_shape((struct indexing){table, indices, axis}, entries);
+    find_shape((struct indexing){table, indices, axis}, index_view);
+    for (int i = 0; i < table->rank; i++)
+        if (i != axis)
+            entries->stride[i < axis ? i : i + indices->rank - 1] = table->stride[i];
+    for (int i = 0; i < indices->rank; i++)
+        index_view->stride[axis + i] = indices->stride[i];
+}
+
+static mulacc_status run(struct nn_call *call, struct indexing in, const mulacc_tensor *other,
+                         enum slot table, bool has_negatives) {
+    const struct indexed_copy p = {table, in.table->size[in.axis], stride_of(in.table, in.axis),
+                                   has_negatives};
+    if (!call->context->backend &&
+        mla_nn_row_major_copy(call, in.table, in.axis, in.indices, other, &p))
+        return MULACC_OK;
+    mulacc_tensor entries, index_view;
+    mla_nn_indexed_views(in.table, in.axis, in.indices, &entries, &index_view);
+    slots tensor = {other, other, [INDEX] = &index_view};
+    tensor[table] = &entries;
+    if (call->context->backend)
+        return copy_on_device(call, tensor, in.axis, in.indices, &p);
+    mla_nn_indexed_copy(call, tensor, in.indices, &p);
+    return MULACC_OK;
+}
+
+/* Strided entries are moved singly, where a whole table is transposed or picked from by vectors. So
+ * a gather that takes each entry about once first copies a table of up to this estimate. */
+enum { LARGEST_COPIED_TABLE = 4 * MIB };
+
+/* Gathers from such a copy if that pays and there is memory for it, and says whether it has. */
+static bool gather_from_copy(struct nn_call *call, struct indexing in, const struct operand *x,
+                             const mulacc_tensor *out, bool has_negatives) {
+    const int last = in.table->rank - 1;
+    if (in.axis == last || in.table->stride[last] == 1 || in.table->size[last] == 1 ||
+        call->context->backend || !row_major_elements(out) ||
+        row_major_elements(in.indices) < in.table->size[in.axis])
+        return false;
+    mulacc_tensor dense = *in.table;
+    dense.type = out->type;
+    int64_t count = 1;
+    for (int axis = last; axis >= 0; count *= dense.size[axis--])
+        dense.stride[axis] = count;
+    const int64_t bytes = count * type_bytes(dense.type);
+    struct scratch scratch = {.threads = 1, .shared_bytes = round_up(bytes, CACHE_LINE)};
+    if (bytes > LARGEST_COPIED_TABLE || mla_acquire_scratch(call->context, &scratch, NULL))
+        return false;
+    dense.data = scratch.shared;
+    const struct operand copied = {"x", &dense, (uintptr_t)dense.data,
+                                   (uintptr_t)dense.data + bytes};
+    (void)mla_convert(call->context, &(struct quantised){.part = {*x}, .group_from_end = -1},
+                      &(struct quantised){.part = {copied}, .group_from_end = -1});
+    (void)run(call, (struct indexing){&dense, in.indices, in.axis}, out, X, has_negatives);
+    mla_release_scratch(&scratch);
+    return true;
+}
+
+/* It may say no of indices that are. */
+static bool are_below(const struct nn_call *call, const struct operand *indices, int64_t size) {
+    const mulacc_tensor *t = indices->tensor;
+    const int64_t count = row_major_elements(t);
+    return count && size ? call->kernel->are_below(t->data, t->type, count, size)
+                         : mla_indices_lie_in(indices, 0, size - 1);
+}
+
 static mulacc_status copy(const mulacc_context *context, const mulacc_tensor *x, int32_t axis,
                           const mulacc_tensor *indices, const mulacc_tensor *out,
                           const mulacc_options *options, enum slot table) {
@@ -41,30 +116,25 @@ static mulacc_status copy(const mulacc_context *context, const mulacc_tensor *x,
     TRY(mla_nn_check_float("out", out, &operand[OUTPUT]));
     TRY(mla_check_indices("indices", indices, &operand[2]));
     TRY(mla_nn_check_axis(&operand[table], &axis));
-    const mulacc_tensor *t = operand[table].tensor;
-    const int rank = t->rank - 1 + indices->rank;
-    if (table == OUTPUT ? indices->rank != 1 : rank > MULACC_MAX_RANK)
+    const struct indexing in = {operand[table].tensor, indices, axis};
+    if (table == OUTPUT ? indices->rank != 1 : x->rank - 1 + indices->rank > MULACC_MAX_RANK)
         return FAIL(MULACC_ERROR_ARGUMENT, "indices has the shape %s; %s",
                     mla_shape_text(indices).text,
                     table == OUTPUT ? "it must be a vector" : "the result may have at most 8 axes");
-
-    mulacc_tensor entries, index_view;
-    mla_nn_indexed_views(t, axis, indices, &entries, &index_view);
-    const enum slot other = table == X ? OUTPUT : X;
-    TRY(mla_nn_check_shape(&operand[other], &entries));
+    const struct operand *other = &operand[table == X ? OUTPUT : X];
+    mulacc_tensor shape;
+    find_shape(in, &shape);
+    TRY(mla_nn_check_shape(other, &shape));
     TRY(mla_nn_check_overlap(operand, 3, 1, 0));
-    const int64_t size = t->size[axis];
-    const bool has_negatives =
-        !call.context->backend && !mla_indices_lie_in(&operand[2], 0, size - 1);
-    TRY(has_negatives ? mla_check_index_range(&operand[2], -size, size - 1, size, "entries")
-                      : mla_nn_check_places(&call, operand, 3));
-    slots tensor = {out, x, [INDEX] = &index_view};
-    tensor[table] = &entries;
-    const struct indexed_copy p = {table, size, stride_of(t, axis), has_negatives};
-    if (!is_empty(&operand[other]) && call.context->backend)
-        TRY(copy_on_device(&call, tensor, axis, indices, &p));
-    else if (!is_empty(&operand[other]))
-        mla_nn_indexed_copy(&call, tensor, indices, &p);
+    const int64_t size = in.table->size[axis];
+    const bool has_negatives = !call.context->backend && !are_below(&call, &operand[2], size);
+    if (has_negatives)
+        TRY(mla_check_index_range(&operand[2], -size, size - 1, size, "entries"));
+    if (call.context->backend)
+        TRY(mla_nn_check_places(&call, operand, 3));
+    if (!is_empty(other) &&
+        !(table == X && gather_from_copy(&call, in, &operand[X], out, has_negatives)))
+        TRY(run(&call, in, other->tensor, table, has_negatives));
     return mla_nn_end(&call, x);
 }
 

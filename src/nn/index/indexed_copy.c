@@ -1,4 +1,5 @@
 /* Runs a gather or a scatter on the CPU, a tile at a time. */
+#include "base/row_major.h"
 #include "format/tiling.h"
 #include "nn/call.h"
 #include "nn/index/problem.h"
@@ -121,7 +122,8 @@ INLINE void move_by_rows(bool gathers, int bytes, const struct job *job, const s
     const int64_t size = job->p.size, columns = t->columns;
     const ptrdiff_t stride = job->p.stride;
     const struct tile table = t->table, other = t->other, indices = t->indices;
-    const bool has_near_strides = max64(abs64(table.column), abs64(other.column)) <= 4 * bytes;
+    const bool has_near_strides =
+        bytes <= 4 && max64(abs64(table.column), abs64(other.column)) <= 4 * bytes;
     for (int64_t r = 0, rows = t->rows; r < rows; r++) {
         char *row = other.data + r * other.row;
         char *entry = table.data + r * table.row +
@@ -152,14 +154,15 @@ INLINE void move_as(bool gathers, int bytes, enum way way, const struct job *job
         move_by_columns(gathers, bytes, MULACC_S32, way == PLAIN_ROWS, job, t);
 }
 
-/* The bytes of an element are the size of the tiles' type. Only plain rows take more than 4. */
+/* The bytes of an element are the size of the tiles' type. Only two ways take more than 4. */
 INLINE void move_toward(bool gathers, enum way way, const struct job *job, const struct tiles *t) {
     const int64_t bytes = type_bytes(t->table.type);
+    const bool takes_wide = way == PLAIN_ROWS || way == STRIDED_ROWS;
     if (bytes == 4)
         move_as(gathers, 4, way, job, t);
-    else if (way == PLAIN_ROWS && bytes == 8)
+    else if (takes_wide && bytes == 8)
         move_as(gathers, 8, way, job, t);
-    else if (way == PLAIN_ROWS && bytes == 16)
+    else if (takes_wide && bytes == 16)
         move_as(gathers, 16, way, job, t);
     else
         move_as(gathers, 2, way, job, t);
@@ -196,6 +199,15 @@ static bool has_plain_rows(const struct job *job, const struct tiles *t, int64_t
            t->indices.column == type_bytes(t->indices.type);
 }
 
+/* A type that is as wide as n bytes of some short floats, if there is one, and else 0. */
+static mulacc_type type_as_wide_as(int64_t n) {
+    return n == 2    ? MULACC_F16
+           : n == 4  ? MULACC_F32
+           : n == 8  ? MULACC_F64
+           : n == 16 ? MULACC_CF64
+                     : 0;
+}
+
 /* How a task moves its tiles. Every way takes the indices in their order. */
 struct mover {
     void (*move)(const struct job *job, const struct tiles *t);
@@ -210,8 +222,8 @@ static struct mover mover_for(const struct job *job, struct tiles t) {
     struct tiles transposed = {tile_transposed(t.table), tile_transposed(t.other),
                                tile_transposed(t.indices), t.columns, t.rows};
     if (!t.indices.column && t.table.column == bytes && t.other.column == bytes) {
-        transposed.table.type = n == 4 ? MULACC_F32 : n == 8 ? MULACC_F64 : MULACC_CF64;
-        return n == type_bytes(transposed.table.type) && has_plain_rows(job, &transposed, n)
+        transposed.table.type = type_as_wide_as(n);
+        return transposed.table.type && has_plain_rows(job, &transposed, n)
                    ? (struct mover){move_plain_rows, transposed, true, true}
                    : (struct mover){move_dense_rows, t, false, false};
     }
@@ -260,6 +272,50 @@ static void copy_tiles(const void *argument, struct range tiles, void *memory) {
         if (converts && gathers)
             job->cast(&held, c.rows, c.columns, &other);
     }
+}
+
+bool mla_nn_row_major_copy(const struct nn_call *call, const mulacc_tensor *table, int axis,
+                           const mulacc_tensor *indices, const mulacc_tensor *other,
+                           const struct indexed_copy *p) {
+    const int64_t count = row_major_elements(indices);
+    if (!count || p->has_negatives || table->type != other->type || !row_major_elements(table) ||
+        !row_major_elements(other))
+        return false;
+    int64_t outer = 1, n = type_bytes(table->type); /* the bytes of an entry */
+    for (int i = 0; i < table->rank; i++)
+        *(i < axis ? &outer : &n) *= i == axis ? 1 : table->size[i];
+    if (mla_nn_threads_for(call, (double)(outer * count) * ((double)n / 8 + INDEX_COST)) > 1)
+        return false;
+    struct job job;
+    job.p = *p;
+    job.cast = call->kernel->cast;
+    const ptrdiff_t index = type_bytes(indices->type), bytes = type_bytes(table->type);
+    const mulacc_type whole = type_as_wide_as(n);
+    const int64_t most = whole ? TILE_ELEMENTS / SHORT_ROW : 1;
+    for (int64_t first = 0; first < outer; first += most) {
+        char *entries = (char *)table->data + first * p->size * n;
+        char *others = (char *)other->data + first * count * n;
+        const int64_t rows = min64(most, outer - first);
+        if (!whole)
+            move_dense_rows(&job, &(struct tiles){{entries, 0, bytes, table->type},
+                                                  {others, n, bytes, table->type},
+                                                  {indices->data, index, 0, indices->type},
+                                                  count,
+                                                  n / bytes});
+        else if (count >= min64(rows, SHORT_ROW / 2))
+            move_plain_rows(&job, &(struct tiles){{entries, p->size * n, 0, whole},
+                                                  {others, count * n, n, whole},
+                                                  {indices->data, 0, index, indices->type},
+                                                  rows,
+                                                  count});
+        else
+            move_strided_rows(&job, &(struct tiles){{entries, 0, p->size * n, whole},
+                                                    {others, n, count * n, whole},
+                                                    {indices->data, index, 0, indices->type},
+                                                    count,
+                                                    rows});
+    }
+    return true;
 }
 
 /* Whether a vector of indices is known to name no entry twice, so that tasks may write in any

@@ -23,6 +23,12 @@ void mla_nn_indexed_views(const mulacc_tensor *table, int axis, const mulacc_ten
 void mla_nn_indexed_copy(struct nn_call *call, const slots tensor, const mulacc_tensor *indices,
                          const struct indexed_copy *p);
 
+/* Does the same with no plan, if the tensors themselves are row-major and of one type, no index is
+ * negative, and the work is for one thread. It says whether it has. */
+bool mla_nn_row_major_copy(const struct nn_call *call, const mulacc_tensor *table, int axis,
+                           const mulacc_tensor *indices, const mulacc_tensor *other,
+                           const struct indexed_copy *p);
+
 /* The top-k kernel reads so many elements at a time: of one line, or of several short ones. */
 enum { TOP_K_TILE = 1024 };
 

@@ -4,36 +4,19 @@
 #include "nn/norm/batch_norm.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "nn/elementwise/problem.h"
 #include "nn/f64_fallback.h"
-#include "nn/norm/magnitudes.h"
+#include "nn/norm/channels.h"
 #include "nn/reduce/problem.h"
-
-/* The vectors of f32 that have an element for each channel. */
-enum vector {
-    GAMMA, /* the first four are copies of the parameters */
-    BETA,
-    RUNNING_MEAN,
-    RUNNING_VARIANCE,
-    MEAN_HIGH, /* the mean that normalises, rounded to f32 */
-    MEAN_LOW,  /* what that rounding has lost */
-    BATCH_VARIANCE,
-    FIRST_MOMENT, /* the results of REDUCE_MOMENTS, and at last the gradients of BETA and GAMMA */
-    SECOND_MOMENT,
-    SCALE, /* the last pass is (x - MEAN_HIGH) SCALE + SHIFT + dy DY_SCALE */
-    SHIFT,
-    DY_SCALE,
-    VECTORS
-};
 
 struct state {
     struct batch_norm_problem *p;
-    float *partial, *v[VECTORS];
-    mulacc_tensor tensor[VECTORS]; /* views of `v` that broadcast against x */
-    bool *needs_f64;               /* for each channel */
-    struct slices slices;          /* the channels; it is set only if one needs f64 */
+    float *partial;
+    struct channels channels;
+    mulacc_tensor tensor[VECTORS]; /* views of its vectors that broadcast against x */
+    bool any_needs_f64;
+    struct slices slices; /* the channels; it is set only if one needs f64 */
 };
 
 /* Without a tensor, every element gets the value `absent`. */
@@ -51,7 +34,7 @@ static void write_vector(const struct state *s, const float *from, const mulacc_
                                  t->data);
 }
 
-enum { CHANNEL_BYTES = VECTORS * sizeof(float) + sizeof(bool) };
+enum { CHANNEL_BYTES = VECTORS * sizeof(float) };
 
 static int64_t state_bytes(int64_t channels) {
     return PARTIAL_BYTES + round_up(channels, PACKET) * CHANNEL_BYTES;
@@ -66,19 +49,24 @@ static void start(struct batch_norm_problem *p, int rank, int axis, void *memory
     s->p = p;
     s->partial = memory;
     float *vectors = s->partial + PARTIAL_BYTES / sizeof(float);
-    s->needs_f64 = (bool *)(vectors + VECTORS * pitch);
+    s->channels = (struct channels){.count = p->channels,
+                                    .training = p->params.training,
+                                    .elements = (double)p->count,
+                                    .eps = p->params.eps,
+                                    .momentum = p->params.momentum};
     const mulacc_tensor *const given[VECTORS] = {[GAMMA] = p->params.weight,
                                                  [BETA] = p->params.bias,
                                                  [RUNNING_MEAN] = p->params.mean,
                                                  [RUNNING_VARIANCE] = p->params.variance,
-                                                 [MEAN_HIGH] = p->params.mean};
+                                                 [MEAN_HIGH] =
+                                                     p->params.training ? NULL : p->params.mean};
     for (int i = 0; i < VECTORS; i++) {
-        s->v[i] = vectors + i * pitch;
-        s->tensor[i] =
-            (mulacc_tensor){s->v[i], MULACC_F32, rank, NULL, {1, 1, 1, 1, 1, 1, 1, 1}, {0}};
+        s->channels.v[i] = vectors + i * pitch;
+        s->tensor[i] = (mulacc_tensor){s->channels.v[i],         MULACC_F32, rank, NULL,
+                                       {1, 1, 1, 1, 1, 1, 1, 1}, {0}};
         s->tensor[i].size[axis] = p->channels;
         s->tensor[i].stride[axis] = 1;
-        read_vector(s, given[i], i == GAMMA ? 1 : 0, s->v[i]);
+        read_vector(s, given[i], i == GAMMA ? 1 : 0, s->channels.v[i]);
     }
 }
 
@@ -95,39 +83,28 @@ static void sum_moments(struct state *s, const mulacc_tensor *x, const mulacc_te
     (void)mla_nn_reduce(&s->p->call, tensor, REDUCE_MOMENTS, s->partial);
 }
 
-/* Sets SCALE to 1 / sqrt(variance + eps), and marks the channels that need f64. In training it also
- * sets MEAN_HIGH, MEAN_LOW and BATCH_VARIANCE. */
-static void find_statistics(struct state *s, const mulacc_tensor *x) {
-    struct batch_norm_problem *p = s->p;
-    float *const *v = s->v;
-    const double share = p->count ? 1 / (double)p->count : 0;
-    if (p->params.training) {
-        (void)mla_nn_reduce(&p->call, (slots){&s->tensor[MEAN_HIGH], x}, REDUCE_MEAN, s->partial);
-        sum_moments(s, x, NULL);
-    }
-    for (int64_t c = 0; c < p->channels; c++) {
-        double variance = v[RUNNING_VARIANCE][c];
-        if (p->params.training) {
-            const double low = v[FIRST_MOMENT][c] * share;
-            variance = v[SECOND_MOMENT][c] * share - low * low;
-            variance = isless(variance, 0) ? 0 : variance;
-            v[MEAN_LOW][c] = (float)low;
-            v[BATCH_VARIANCE][c] = (float)variance;
-        }
-        const float scale = v[SCALE][c] = (float)(1 / sqrt(variance + p->params.eps));
-        /* Squares may have overflowed or underflowed, the variance may have mostly cancelled, or
-         * elements may overflow as they are centred and weighted. */
-        s->needs_f64[c] =
-            !(is_within(scale, inverse_deviation_range) &&
-              has_magnitude(v[MEAN_LOW][c] * scale, 0, 1) &&
-              has_magnitude(v[MEAN_HIGH][c], 0, value_range) && is_moderate(v[GAMMA][c]));
-    }
+static bool take_step(struct state *s, enum channel_step step) {
+    s->channels.step = step;
+    return s->p->call.kernel->channel_step(&s->channels);
 }
+
+/* The moments about 0 serve a channel whose mean is small beside its deviation. If they are summed
+ * again for other channels, its own come out the same. */
+static void find_statistics(struct state *s, const mulacc_tensor *x) {
+    if (s->p->params.training) {
+        sum_moments(s, x, NULL);
+        if (take_step(s, FIND_CENTERS))
+            sum_moments(s, x, NULL);
+    }
+    s->any_needs_f64 = take_step(s, FIND_SCALES);
+}
+
+static bool needs_f64(const struct state *s, int64_t c) { return s->channels.v[NEEDS_F64][c] != 0; }
 
 static void update_running_statistics(const struct state *s, int64_t c, double mean,
                                       double variance) {
     const double count = (double)s->p->count, momentum = s->p->params.momentum;
-    float *const *v = s->v;
+    float *const *v = s->channels.v;
     v[RUNNING_MEAN][c] = (float)((1 - momentum) * v[RUNNING_MEAN][c] + momentum * mean);
     v[RUNNING_VARIANCE][c] = (float)((1 - momentum) * v[RUNNING_VARIANCE][c] +
                                      momentum * variance * count / (count - 1));
@@ -137,7 +114,7 @@ static void update_running_statistics(const struct state *s, int64_t c, double m
 static void channel_in_f64(const struct state *s, int64_t c) {
     const struct batch_norm_problem *p = s->p;
     struct slice slice = mla_nn_slice_at(p->call.kernel, &s->slices, c);
-    float *const *v = s->v;
+    float *const *v = s->channels.v;
     const bool training = p->params.training;
     const double count = (double)p->count;
     const double mean = training ? mla_nn_f64_sum(&slice, X) / count : v[RUNNING_MEAN][c];
@@ -164,7 +141,7 @@ static void marked_channels_in_f64(const void *argument, struct range channels, 
     (void)memory;
     const struct state *s = argument;
     for (int64_t c = channels.begin; c < channels.end; c++)
-        if (s->needs_f64[c])
+        if (needs_f64(s, c))
             channel_in_f64(s, c);
 }
 
@@ -195,12 +172,12 @@ static void last_pass(struct state *s, enum elementwise_op op, const slots tenso
                       const slots operands) {
     struct nn_call *call = &s->p->call;
     const int64_t channels = s->p->channels;
-    if (LIKELY(!memchr(s->needs_f64, true, channels))) {
+    if (LIKELY(!s->any_needs_f64)) {
         mla_nn_elementwise(call, tensor, &(struct elementwise_problem){.op = op});
         return;
     }
     for (int64_t c = 0, first = 0; c <= channels; c++) {
-        if (c < channels && !s->needs_f64[c])
+        if (c < channels && !needs_f64(s, c))
             continue;
         if (first < c)
             apply_to_channels(call, op, tensor, (struct range){first, c});
@@ -217,18 +194,10 @@ static void normalize(struct batch_norm_problem *p, const mulacc_tensor *x,
     ASSUME(p->count > 0);
     struct state s;
     start(p, x->rank, 1, memory, &s);
-    float *const *v = s.v;
+    float *const *v = s.channels.v;
     const mulacc_tensor *t = s.tensor;
     find_statistics(&s, x);
-    for (int64_t c = 0; c < p->channels; c++) {
-        v[SCALE][c] *= v[GAMMA][c];
-        v[SHIFT][c] = v[BETA][c] - v[MEAN_LOW][c] * v[SCALE][c];
-    }
-    if (p->params.training && (p->params.mean || p->params.variance))
-        for (int64_t c = 0; c < p->channels; c++)
-            if (!s.needs_f64[c])
-                update_running_statistics(&s, c, (double)v[MEAN_HIGH][c] + v[MEAN_LOW][c],
-                                          v[BATCH_VARIANCE][c]);
+    (void)take_step(&s, FIND_FORWARD);
     last_pass(&s, OP_AFFINE, (slots){out, x, NULL, &t[MEAN_HIGH], &t[SCALE], &t[SHIFT]},
               (slots){out, x});
     if (p->params.training) {
@@ -240,22 +209,10 @@ static void normalize(struct batch_norm_problem *p, const mulacc_tensor *x,
 /* Writes dx, and leaves the bias's gradient in FIRST_MOMENT and the weight's in SECOND_MOMENT. */
 static void find_gradients(struct state *s, const mulacc_tensor *x, const mulacc_tensor *dy,
                            const mulacc_tensor *dx) {
-    float *const *v = s->v;
     const mulacc_tensor *t = s->tensor;
-    const double share = 1 / (double)s->p->count;
     find_statistics(s, x);
     sum_moments(s, x, dy);
-    for (int64_t c = 0; c < s->p->channels; c++) {
-        const double scale = v[SCALE][c], gain = scale * v[GAMMA][c], dbias = v[FIRST_MOMENT][c];
-        const double dweight = (v[SECOND_MOMENT][c] - v[MEAN_LOW][c] * dbias) * scale;
-        const double slope = -gain * scale * dweight * share;
-        s->needs_f64[c] |= !(is_moderate(v[FIRST_MOMENT][c]) && is_moderate(v[SECOND_MOMENT][c]) &&
-                             (slope == 0 || is_within((float)slope, value_range)));
-        v[SECOND_MOMENT][c] = (float)dweight;
-        v[DY_SCALE][c] = (float)gain;
-        v[SCALE][c] = (float)slope;
-        v[SHIFT][c] = (float)(-gain * dbias * share - v[MEAN_LOW][c] * slope);
-    }
+    s->any_needs_f64 = take_step(s, FIND_GRADIENTS);
     if (s->p->params.training)
         last_pass(s, OP_AFFINE_PLUS_Y,
                   (slots){dx, x, dy, &t[MEAN_HIGH], &t[SCALE], &t[SHIFT], &t[DY_SCALE]},
@@ -277,8 +234,8 @@ static void run(struct batch_norm_problem *p, const mulacc_tensor *const t[OPERA
     start(p, t[INPUT]->rank, 1, memory, &s);
     if (p->count)
         find_gradients(&s, t[INPUT], t[DY], t[RESULT]);
-    write_vector(&s, s.v[SECOND_MOMENT], t[DWEIGHT]);
-    write_vector(&s, s.v[FIRST_MOMENT], t[DBIAS]);
+    write_vector(&s, s.channels.v[SECOND_MOMENT], t[DWEIGHT]);
+    write_vector(&s, s.channels.v[FIRST_MOMENT], t[DBIAS]);
 }
 
 /* A group of channels that lie apart from the others goes through all the passes while it is in L2.
@@ -356,7 +313,7 @@ mulacc_status mla_fold_batch_norm(struct batch_norm_problem *p, const mulacc_ten
     struct scratch scratch;
     TRY(acquire_state(p, &scratch));
     start(p, w->rank, 0, scratch.shared, &s);
-    float *const *v = s.v;
+    float *const *v = s.channels.v;
     find_statistics(&s, w);
     read_vector(&s, bias, 0, v[SHIFT]);
     for (int64_t c = 0; c < p->channels; c++) {

@@ -26,6 +26,7 @@ struct job {
     int64_t slab, slabs;            /* the same for positions */
     mulacc_type type;               /* of the accumulators: f64 if many windows overlap */
     bool in_place;
+    int64_t items; /* If those are small and channels last, a slab has this many. */
 };
 
 /* Tiles with a row for each output and a column for each channel, or transposed. */
@@ -135,6 +136,64 @@ static void scatter_slabs(const void *argument, struct range slabs, void *memory
     }
 }
 
+/* Some items of an image, with a row for each. */
+static struct tile items_of(const struct image *image, int64_t first) {
+    return (struct tile){image->data + first * image->item, image->item, image->channel,
+                         image->type};
+}
+
+static void scatter_items(const void *argument, struct range slabs, void *memory) {
+    static const float zero = 0;
+    _Alignas(CACHE_LINE) float buffer[BUFFER];
+    const struct job *job = argument;
+    const struct pool_problem *p = job->p;
+    const int64_t outputs = job->source_row * p->axis[job->axis].out, channels = p->channels;
+    const ptrdiff_t word = sizeof(float), pixel = channels * word;
+    for (int64_t first = slabs.begin * job->items; first < slabs.end * job->items;
+         first += job->items) {
+        const int64_t count = min64(job->items, p->batch - first), size = job->plane * channels;
+        const struct tile dx = items_of(&p->target, first), given = items_of(&p->source, first);
+        const struct tile indices = items_of(&p->indices, first);
+        const struct tile sums = job->in_place ? dx : dense_tile(memory, MULACC_F32, size);
+        const struct tile dy =
+            given.type == MULACC_F32 ? given : dense_tile(buffer, MULACC_F32, outputs * channels);
+        job->kernel->cast(&(struct tile){(char *)&zero, 0, 0, MULACC_F32}, count, size, &sums);
+        if (dy.data != given.data)
+            job->kernel->cast(&given, count, outputs * channels, &dy);
+        for (int64_t i = 0; i < count; i++) {
+            const struct terms t = {{dy.data + i * dy.row, pixel, word, MULACC_F32},
+                                    {indices.data + i * indices.row, pixel, word, MULACC_S32},
+                                    {sums.data + i * sums.row, 0, word, MULACC_F32},
+                                    outputs,
+                                    channels};
+            add_terms(MULACC_F32, t, (struct range){0, job->plane}, pixel);
+        }
+        if (!job->in_place)
+            job->kernel->cast(&sums, count, size, &dx);
+    }
+}
+
+/* Whether each item of an image is dense, with its channels last. */
+static bool has_dense_items(const struct image *image, const int64_t size[POOL_AXES],
+                            int64_t channels) {
+    bool dense = image->channel == type_bytes(image->type);
+    ptrdiff_t next = channels * image->channel;
+    for (int axis = POOL_AXES - 1; dense && axis >= 0; next *= size[axis--])
+        dense = size[axis] == 1 || image->stride[axis] == next;
+    return dense;
+}
+
+/* Returns how many whole items a slab can take, which may be none. */
+static int64_t items_of_a_slab(const struct job *job) {
+    const struct pool_problem *p = job->p;
+    if (job->type != MULACC_F32 || !has_dense_items(&p->source, job->source_size, p->channels) ||
+        !has_dense_items(&p->indices, job->source_size, p->channels) ||
+        !has_dense_items(&p->target, job->target_size, p->channels))
+        return 0;
+    const int64_t outputs = job->source_row * p->axis[job->axis].out;
+    return min64(SLAB / job->plane, BUFFER / outputs) / p->channels;
+}
+
 mulacc_status mla_pool_max_gradient(struct nn_call *call, struct pool_problem *p) {
     ASSUME(p->gradient && p->kind == POOL_MAX && p->indices.type == MULACC_S32);
     mla_pool_join_planes(p);
@@ -164,9 +223,14 @@ mulacc_status mla_pool_max_gradient(struct nn_call *call, struct pool_problem *p
     (void)mla_pool_tile(&p->target, job.target_size, &whole);
     job.in_place =
         job.type == MULACC_F32 && p->target.type == MULACC_F32 && whole.positions.end == job.plane;
+    job.items = items_of_a_slab(&job);
     /* Adding a gradient takes as long as clearing some ten accumulators. */
-    const int64_t size = job.slab * job.band;
-    const int64_t terms = div_up(job.source_row * a->out, job.slabs) * job.band;
-    return mla_nn_parallel_for(call, p->batch * job.bands * job.slabs, size / 2 + 5 * terms,
-                               job.in_place ? 0 : size * type_bytes(job.type), scatter_slabs, &job);
+    const int64_t outputs = job.source_row * a->out, lanes = job.items * p->channels;
+    const int64_t size = job.items ? job.plane * lanes : job.slab * job.band;
+    const int64_t terms = job.items ? outputs * lanes : div_up(outputs, job.slabs) * job.band;
+    const int64_t slabs =
+        job.items ? div_up(p->batch, job.items) : p->batch * job.bands * job.slabs;
+    return mla_nn_parallel_for(call, slabs, size / 2 + 5 * terms,
+                               job.in_place ? 0 : size * type_bytes(job.type),
+                               job.items ? scatter_items : scatter_slabs, &job);
 }

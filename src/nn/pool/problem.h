@@ -52,14 +52,20 @@ struct pool_span {
     float size;          /* what an average divides by, for this axis */
 };
 
+/* What a lane of the other kernel holds. 8-bit codes that keep their type and scale can be used
+ * where they lie: singly for their mean, or for their maximum four at a time, as one "channel". */
+enum lane { ONE_FLOAT, ONE_CODE, FOUR_CODES };
+
+static inline int64_t lane_bytes(enum lane lane) { return lane == ONE_CODE ? 1 : sizeof(float); }
+
 /* What one call of the other kernel fills: some channels at all the positions of a box of the
- * target. Each operand is f32 or s32, with its channels dense. */
+ * target. Each operand has its channels dense. */
 struct pool_slab {
     const struct pool_problem *p;
     struct image source, target, indices; /* The last has no data if they are not wanted. */
     int64_t channels, size[POOL_AXES];
-    bool holds_codes; /* Each "channel" is four of 8-bit codes, whose maxima are wanted as they are.
-                       */
+    enum lane lane;
+    int spare_codes; /* With FOUR_CODES, the up to three channels that follow the whole words. */
     const struct pool_span *spans[POOL_AXES];
     int64_t first_number; /* the row-major position of the source's start within its channel */
     /* For a gradient, the sizes of the source, and in `size` of these spans the sizes of the

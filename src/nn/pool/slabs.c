@@ -21,7 +21,8 @@ enum {
     ROW_A_CHANNEL = 12,
     /* The same for a gradient that sums more than a few terms. */
     GRADIENT_ROW_A_CHANNEL = 48,
-    FEW_TERMS = 4
+    FEW_TERMS = 4,
+    NEAR_CODES = 3
 };
 
 void mla_pool_join_planes(struct pool_problem *p) {
@@ -101,12 +102,14 @@ static bool serves_in_place(const struct pool_problem *p, const struct image *im
                             (image->channel == sizeof(float) || p->channels == 1));
 }
 
-/* Whether the result is the greatest of each window's codes, which lie four channels to a word. */
-static bool can_hold_codes(const struct pool_problem *p) {
+static enum lane lane_for(const struct pool_problem *p) {
     const struct image *x = &p->source, *out = &p->target;
-    return p->kind == POOL_MAX && !p->indices.data && is_byte(x->type) && out->type == x->type &&
-           out->scale == x->scale && out->zero == x->zero && x->channel == 1 && out->channel == 1 &&
-           p->channels % sizeof(float) == 0;
+    if (p->indices.data || !is_byte(x->type) || out->type != x->type || out->scale != x->scale ||
+        x->channel != 1 || out->channel != 1)
+        return ONE_FLOAT;
+    if (is_average(p->kind))
+        return ONE_CODE;
+    return out->zero == x->zero && p->channels >= lane_bytes(FOUR_CODES) ? FOUR_CODES : ONE_FLOAT;
 }
 
 /* A sum goes along each row of the window, and then over those. Neither chain may be long, and that
@@ -122,7 +125,9 @@ static bool suits_slabs(const struct nn_call *call, const struct pool_problem *p
     /* A tile divides a gradient anew at each tap, where a slab does so once. */
     const int64_t rows =
         p->gradient && terms_of_a_sum(p) > FEW_TERMS ? GRADIENT_ROW_A_CHANNEL : ROW_A_CHANNEL;
-    return p->channels > few || row < rows * p->channels;
+    /* A tile reads codes singly unless they are near each other. */
+    return p->channels > few || row < rows * p->channels ||
+           (is_byte(p->source.type) && a[2].stride > NEAR_CODES);
 }
 
 /* If several items fit in a slab, makes them one more axis, with a window of one. Indices would
@@ -145,11 +150,11 @@ bool mla_pool_plan_slabs(const struct nn_call *call, struct pool_problem *p,
     if (!suits_slabs(call, p))
         return false;
     stack_items(p);
-    *plan = (struct slab_plan){
-        call->kernel,      mla_tile_kernel(call->kernel->features), p,
-        can_hold_codes(p), .axis = mla_pool_first_axis(p),          .source_row = 1,
-        .target_row = 1};
-    plan->channels = plan->holds_codes ? p->channels / (int64_t)sizeof(float) : p->channels;
+    *plan =
+        (struct slab_plan){call->kernel,   mla_tile_kernel(call->kernel->features), p,
+                           lane_for(p),    .axis = mla_pool_first_axis(p),          .source_row = 1,
+                           .target_row = 1};
+    plan->channels = plan->lane == FOUR_CODES ? p->channels / lane_bytes(FOUR_CODES) : p->channels;
     mla_pool_sizes(p, true, plan->source_size);
     mla_pool_sizes(p, false, plan->target_size);
     for (int axis = plan->axis + 1; axis < POOL_AXES; axis++) {
@@ -176,7 +181,7 @@ bool mla_pool_plan_slabs(const struct nn_call *call, struct pool_problem *p,
         return false;
     plan->bands = div_up(plan->channels, plan->band);
     plan->slabs = div_up(all_rows, plan->rows);
-    if (plan->holds_codes)
+    if (plan->lane != ONE_FLOAT)
         return true;
     const int64_t target = round_up(plan->rows * plan->target_row * plan->band, MOST_LANES);
     if (p->gradient || !serves_in_place(p, &p->source))
@@ -238,7 +243,7 @@ static struct image view_of(const struct slab_plan *plan, const struct image *im
                             int64_t first_row, float *buffer) {
     struct image view = *image;
     if (!buffer && image->data)
-        view.data += slab->item * image->item + slab->channels.begin * (int64_t)sizeof(float) +
+        view.data += slab->item * image->item + slab->channels.begin * lane_bytes(plan->lane) +
                      first_row * image->stride[plan->axis];
     if (!buffer)
         return view;
@@ -256,7 +261,7 @@ static void pool_slabs(const void *argument, struct range slabs, void *memory) {
     float *buffer[COUNT(elements)], *end = memory;
     for (int i = 0; i < COUNT(elements); end += elements[i++])
         buffer[i] = elements[i] ? end : NULL;
-    struct pool_slab box = {.p = p, .holds_codes = plan->holds_codes};
+    struct pool_slab box = {.p = p, .lane = plan->lane};
     struct range rows = {0}, source_rows = {0};
     /* Slabs are numbered in the order of memory. */
     const bool bands_first = has_channels_last(&p->source);
@@ -275,6 +280,9 @@ static void pool_slabs(const void *argument, struct range slabs, void *memory) {
             {band * plan->band, min64(plan->channels, (band + 1) * plan->band)},
             {source_rows.begin * plan->source_row, source_rows.end * plan->source_row}};
         box.channels = slab.channels.end - slab.channels.begin;
+        box.spare_codes = plan->lane == FOUR_CODES && slab.channels.end == plan->channels
+                              ? (int)(p->channels % lane_bytes(FOUR_CODES))
+                              : 0;
         box.source =
             view_of(plan, &p->source, plan->source_size, &slab, source_rows.begin, buffer[0]);
         box.target = view_of(plan, &p->target, plan->target_size, &slab, row, buffer[1]);

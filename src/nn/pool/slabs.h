@@ -42,8 +42,8 @@ struct slab_plan {
     const struct nn_kernel *kernel;
     const struct tile_kernel *tiles;
     const struct pool_problem *p;
-    bool holds_codes; /* as in struct pool_slab */
-    int64_t channels; /* in those units */
+    enum lane lane;
+    int64_t channels; /* in whole lanes */
     int axis;
     int64_t source_size[POOL_AXES], target_size[POOL_AXES];
     int64_t source_row, target_row; /* the positions for each place along `axis` */

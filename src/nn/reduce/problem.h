@@ -28,12 +28,32 @@ enum { MOST_CHUNKS = 256, LEAST_CHUNK = 16 * KIB, PARTIAL_BYTES = 128 * KIB };
 
 struct reduce_problem {
     struct slices slices;
+    /* Where a few slices a and b would fill vectors badly, each is spread over several columns of a
+     * dense matrix. That is reduced across, and then each slice's parts are folded.
+     *
+     *     interleaved, if slices.across    side by side, as in a batch of small planes
+     *
+     *     a0 b0 a1 b1 a2 b2 a3 b3          a0 a1 a2 a3 b0 b1 b2 b3
+     *     a4 b4 a5 b5 a6 b6 a7 b7          a4 a5 a6 a7 b4 b5 b6 b7
+     *     a8 b8  is the second tile of `slices`
+     *
+     * `columns` has no kept loops, since its blocks are those of `slices`. */
+    int64_t parts; /* 1 if the slices are not spread */
+    struct slices columns;
     enum reduction reduction;
     int64_t chunks, chunk_tiles; /* of one block */
     float *partial; /* if those are several, two numbers for each chunk of each slice */
     /* The kernel calls this for a slice whose sum is not finite, once it has written that. */
     void (*redo)(const struct reduce_problem *p, int64_t slice);
 };
+
+/* Sets `parts`, given the loops of `slices`. Unless that is 1, it sets the rest of both structs. */
+void mla_nn_spread(const slots tensor, struct reduce_problem *p);
+
+/* The slices whose tiles the kernel goes through. */
+static inline const struct slices *scanned_slices(const struct reduce_problem *p) {
+    return p->parts > 1 ? &p->columns : &p->slices;
+}
 
 struct nn_call;
 

@@ -1,10 +1,14 @@
 /* Runs a reduction. A few long blocks are cut into chunks, whose results are then merged. */
+#include "base/row_major.h"
 #include "nn/call.h"
 #include "nn/f64_fallback.h"
 #include "nn/reduce/problem.h"
 
 /* So many tasks for each thread even out their speeds. It is an estimate. */
 enum { SEARCHES_A_THREAD = 4 };
+
+/* Each chunk of spread slices also folds their parts, which takes as long as a few rows. */
+enum { LEAST_SPREAD_CHUNK = 2 * LEAST_CHUNK };
 
 struct job {
     struct reduce_problem p; /* It is first, so that its address is that of the job. */
@@ -49,24 +53,51 @@ static mulacc_tensor positions_in_slices(const mulacc_tensor *x, unsigned reduce
     return numbers;
 }
 
+static void cut_in_memory_order(const slots tensor, unsigned reduced, struct reduce_problem *p) {
+    mla_nn_find_loops(tensor, reduced, BY_STRIDE, &p->slices);
+    mla_nn_spread(tensor, p);
+    if (p->parts == 1)
+        mla_nn_choose_tiles(tensor, BY_STRIDE, REDUCING, &p->slices);
+}
+
 /* Finds the slices, and returns how many tasks they should be cut into if they are fewer. */
 static int64_t find_slices(const struct nn_call *call, const slots tensor, unsigned reduced,
                            struct reduce_problem *p) {
     struct slices *s = &p->slices;
     if (finds_positions(p->reduction)) {
         const mulacc_tensor numbers = positions_in_slices(tensor[X], reduced);
-        mla_nn_slices((slots){tensor[OUTPUT], tensor[X], [INDEX] = &numbers}, reduced, BY_STRIDE,
-                      REDUCING, s);
+        cut_in_memory_order((slots){tensor[OUTPUT], tensor[X], [INDEX] = &numbers}, reduced, p);
         /* No cut changes a position, but each chunk searches anew. */
         const int threads =
             mla_nn_threads_for(call, (double)s->kept.count * (double)s->reduced.count);
         return threads == 1 ? 1 : min64(MOST_CHUNKS, SEARCHES_A_THREAD * threads);
     }
     /* The order decides a sum's bits. So do the cuts, which depend on the number of slices. */
-    const bool is_fixed =
-        call->reproducible && p->reduction != REDUCE_MAX && p->reduction != REDUCE_MIN;
-    mla_nn_slices(tensor, reduced, is_fixed ? LOGICAL_UNMERGED : BY_STRIDE, REDUCING, s);
-    return is_fixed ? 1 : MOST_CHUNKS;
+    if (call->reproducible && p->reduction != REDUCE_MAX && p->reduction != REDUCE_MIN) {
+        p->parts = 1;
+        mla_nn_slices(tensor, reduced, LOGICAL_UNMERGED, REDUCING, s);
+        return 1;
+    }
+    cut_in_memory_order(tensor, reduced, p);
+    return MOST_CHUNKS;
+}
+
+/* Finds positions in rows of f32 that follow each other, if one thread is to do that. Many short
+ * rows are better taken a block at a time. */
+static bool search_rows(const struct nn_call *call, const slots tensor, unsigned reduced,
+                        enum reduction reduction) {
+    const mulacc_tensor *x = tensor[X], *out = tensor[OUTPUT];
+    const int64_t elements = row_major_elements(x), rows = row_major_elements(out);
+    int64_t n = 1;
+    for (int from_end = 0; reduced >> from_end & 1; from_end++)
+        n *= size_from_end(x, from_end);
+    if (x->type != MULACC_F32 || !elements || rows * n != elements ||
+        n < (rows > MOST_LANES ? PACKET : MOST_LANES) ||
+        mla_nn_threads_for(call, (double)elements) > 1)
+        return false;
+    call->kernel->find_in_rows(reduction == REDUCE_ARGMAX, x->data, rows, n,
+                               &(struct line){out->data, type_bytes(out->type), out->type, 0});
+    return true;
 }
 
 mulacc_status mla_nn_reduce(struct nn_call *call, const slots tensor, enum reduction reduction,
@@ -77,6 +108,8 @@ mulacc_status mla_nn_reduce(struct nn_call *call, const slots tensor, enum reduc
     if (call->context->backend)
         return mla_nn_device_groups(call, tensor, reduced,
                                     &(struct device_groups){.function = reduction});
+    if (finds_positions(reduction) && search_rows(call, tensor, reduced, reduction))
+        return MULACC_OK;
     struct job job; /* Clearing it would take a tenth of a small call. */
     struct reduce_problem *p = &job.p;
     const struct slices *s = &p->slices;
@@ -87,10 +120,13 @@ mulacc_status mla_nn_reduce(struct nn_call *call, const slots tensor, enum reduc
     const int64_t tasks = find_slices(call, tensor, reduced, p);
     const int64_t room = PARTIAL_BYTES / (2 * sizeof(float)) / s->kept.count;
     const int64_t most_chunks = max64(1, min64(tasks / s->blocks, room));
+    const struct slices *scanned = scanned_slices(p);
+    const int64_t least = p->parts > 1 ? LEAST_SPREAD_CHUNK : LEAST_CHUNK;
     p->chunk_tiles =
-        max64(div_up(LEAST_CHUNK, s->width * s->length), div_up(s->tiles, most_chunks));
-    p->chunks = div_up(s->tiles, p->chunk_tiles);
-    const int64_t cost = mla_nn_tiles_cost(s, min64(s->tiles, p->chunk_tiles), REDUCING);
+        max64(div_up(least, scanned->width * scanned->length), div_up(scanned->tiles, most_chunks));
+    p->chunks = div_up(scanned->tiles, p->chunk_tiles);
+    const int64_t cost =
+        mla_nn_tiles_cost(scanned, min64(scanned->tiles, p->chunk_tiles), REDUCING);
     if (p->chunks == 1)
         return mla_nn_parallel_for(call, s->blocks, cost, 0, reduce_blocks, &job);
     struct scratch scratch = {.threads = 1, .shared_bytes = partial ? 0 : PARTIAL_BYTES};

@@ -5,8 +5,8 @@
 
 enum { VECTORS = 4 };
 
-/* The last two sum. */
-enum operation { MAXIMUM, MAXIMUM_AND_INDEX, MAXIMUM_OF_CODES, MEAN, SUM };
+/* The last two sum floats. */
+enum operation { MAXIMUM, MAXIMUM_AND_INDEX, MAXIMUM_OF_CODES, MEAN_OF_CODES, MEAN, SUM };
 
 /* One position of the target, and the box of the source that it depends on. */
 struct window {
@@ -16,7 +16,8 @@ struct window {
     ptrdiff_t step[POOL_AXES];
     uint32_t number, number_step[POOL_AXES]; /* row-major positions within the channel */
     float size, scale;
-    int32_t flip; /* the bits that make 8-bit codes unsigned */
+    int32_t flip;         /* the bits that make a lane's 8-bit codes unsigned */
+    float zero, out_zero; /* of those unsigned codes */
 };
 
 INLINE vec greater_bytes(vec a, vec b) {
@@ -28,6 +29,10 @@ INLINE vec greater_bytes(vec a, vec b) {
     typedef uint8_t bytes __attribute__((vector_size(VECTOR_BYTES)));
     return v_select((ivec)((bytes)a > (bytes)b), a, b);
 #endif
+}
+
+INLINE ptrdiff_t bytes_of(enum operation operation) {
+    return lane_bytes(operation == MEAN_OF_CODES ? ONE_CODE : ONE_FLOAT);
 }
 
 struct results {
@@ -44,9 +49,13 @@ INLINE void take_row(enum operation operation, int vectors, int count, const str
     for (int64_t tap = 0; tap < w->taps[2]; tap++, number += w->number_step[2]) {
         UNROLL
         for (int j = 0; j < vectors; j++) {
-            const vec x = v_load_floats(MULACC_F32, at + tap * w->step[2] + j * VECTOR_BYTES,
-                                        j + 1 < vectors ? LANES : count);
-            if (operation == MAXIMUM) {
+            const char *from = at + tap * w->step[2] + j * LANES * bytes_of(operation);
+            const int lanes = j + 1 < vectors ? LANES : count;
+            const vec x = operation == MEAN_OF_CODES ? (vec)v_load_codes(8, from, 1, lanes)
+                                                     : v_load_floats(MULACC_F32, from, lanes);
+            if (operation == MEAN_OF_CODES) {
+                r->value[j] = (vec)((ivec)r->value[j] + ((ivec)x ^ w->flip));
+            } else if (operation == MAXIMUM) {
                 r->value[j] = v_maximum(x, r->value[j]);
             } else if (operation == MAXIMUM_OF_CODES) {
                 r->value[j] = greater_bytes((vec)((ivec)x ^ w->flip), r->value[j]);
@@ -101,12 +110,19 @@ __attribute__((noinline)) static void redo_overflows(struct window w, int64_t ch
 /* Fills some vectors, of which the last has `count` channels, and notes means that are not finite.
  */
 INLINE void pool_vectors(enum operation operation, int vectors, int count, const struct window *w,
-                         int64_t channel, condition *overflows) {
-    const struct results r = take_window(operation, vectors, count, w, channel * REAL_BYTES, NULL);
+                         ptrdiff_t offset, condition *overflows) {
+    const struct results r = take_window(operation, vectors, count, w, offset, NULL);
     UNROLL
     for (int j = 0; j < vectors; j++) {
-        const ptrdiff_t at = (channel + j * LANES) * REAL_BYTES;
+        const ptrdiff_t at = offset + j * LANES * bytes_of(operation);
         const int lanes = j + 1 < vectors ? LANES : count;
+        if (operation == MEAN_OF_CODES) {
+            const float zeros = w->zero * (float)(w->taps[0] * w->taps[1] * w->taps[2]);
+            const uvec codes = v_quantise((v_to_float((ivec)r.value[j]) - zeros) / w->size,
+                                          v_splat(w->out_zero), v_splat(0), v_splat(UINT8_MAX));
+            v_store_codes(8, w->target + at, 1, lanes, (uvec)((ivec)codes ^ w->flip));
+            continue;
+        }
         vec y = operation == MEAN ? r.value[j] / w->size : r.value[j];
         if (operation != SUM)
             y = operation == MAXIMUM_OF_CODES ? (vec)((ivec)y ^ w->flip) : y * w->scale;
@@ -136,11 +152,16 @@ INLINE void pool_row(enum operation operation, const struct pool_slab *s, struct
         condition overflows = v_below(0);
         int64_t c = 0;
         for (; c + VECTORS * LANES <= channels; c += VECTORS * LANES)
-            pool_vectors(operation, VECTORS, LANES, &w, c, &overflows);
+            pool_vectors(operation, VECTORS, LANES, &w, c * bytes_of(operation), &overflows);
         for (; c + LANES < channels; c += 2 * LANES)
-            pool_vectors(operation, 2, lanes_left(channels, c + LANES), &w, c, &overflows);
+            pool_vectors(operation, 2, lanes_left(channels, c + LANES), &w, c * bytes_of(operation),
+                         &overflows);
         if (c < channels)
-            pool_vectors(operation, 1, lanes_left(channels, c), &w, c, &overflows);
+            pool_vectors(operation, 1, lanes_left(channels, c), &w, c * bytes_of(operation),
+                         &overflows);
+        if (operation == MAXIMUM_OF_CODES && s->spare_codes) /* Their word overlaps the last. */
+            pool_vectors(operation, 1, 1, &w, (channels - 1) * REAL_BYTES + s->spare_codes,
+                         &overflows);
         if (operation == MEAN && UNLIKELY(v_bits(overflows)))
             redo_overflows(w, channels);
     }
@@ -173,8 +194,11 @@ void PER_VARIANT(nn_pool_slab)(const struct pool_slab *slab) {
     const struct pool_problem *p = slab->p;
     const uint32_t width = (uint32_t)p->axis[2].in,
                    numbers[] = {(uint32_t)p->axis[1].in * width, width, 1};
+    const int bias = p->source.type == MULACC_S8 ? 0x80 : 0;
     struct window row = {.scale = p->source.scale,
-                         .flip = p->source.type == MULACC_S8 ? (int32_t)0x80808080 : 0};
+                         .flip = (int32_t)(bias * (slab->lane == FOUR_CODES ? 0x01010101U : 1)),
+                         .zero = p->source.zero + (float)bias,
+                         .out_zero = p->target.zero + (float)bias};
     for (int axis = 0; axis < POOL_AXES; axis++) {
         row.step[axis] = p->axis[axis].dilation > p->axis[axis].in
                              ? 0
@@ -198,9 +222,11 @@ void PER_VARIANT(nn_pool_slab)(const struct pool_slab *slab) {
             row.size = depth->size * height->size;
             if (p->gradient)
                 pool_row(SUM, slab, row);
+            else if (slab->lane == ONE_CODE)
+                pool_row(MEAN_OF_CODES, slab, row);
             else if (is_average(p->kind))
                 pool_row(MEAN, slab, row);
-            else if (slab->holds_codes)
+            else if (slab->lane == FOUR_CODES)
                 pool_row(MAXIMUM_OF_CODES, slab, row);
             else if (index->data)
                 pool_row(MAXIMUM_AND_INDEX, slab, row);

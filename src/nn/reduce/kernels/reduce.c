@@ -121,6 +121,94 @@ static void find_positions(enum pass pass, struct slice_block *b, struct buffer 
     }
 }
 
+/* Finds the numbers of a block's current chunk. `centers` has an element for each of its slices, in
+ * row-major order. */
+static void scan_chunk(const struct reduce_problem *p, struct slice_block *b, struct tile centers,
+                       int64_t rows, struct buffer *buffer, struct findings *f) {
+    statistic center;
+    if (p->reduction == REDUCE_MOMENTS) {
+        const struct tile to = dense_tile(&center, MULACC_F32, b->width / rows);
+        PER_VARIANT(cast)(&centers, rows, b->width / rows, &to);
+        pad_statistic(b, &center);
+    }
+    if (finds_positions(p->reduction))
+        find_positions(pass_of(p), b, buffer, f);
+    else
+        PER_VARIANT(nn_scan_block)(pass_of(p), b, &center, buffer, f);
+}
+
+INLINE int numbers_of(enum reduction reduction) {
+    return finds_positions(reduction) || reduction == REDUCE_MOMENTS ? 2 : 1;
+}
+
+/* These two fold the numbers of each slice's parts. With `joins`, they join those that `f` has. */
+
+static void fold_numbers(const struct reduce_problem *p, struct slice_block *b,
+                         const struct findings *parts, bool joins, struct findings *f) {
+    const enum pass pass = p->reduction == REDUCE_MOMENTS ? SUM_OF_X : pass_of(p);
+    struct findings folded;
+    b->rows = p->slices.across ? p->parts : b->width;
+    b->columns = p->slices.across ? b->width : p->parts;
+    for (int k = 0; k < numbers_of(p->reduction); k++) {
+        const struct rows x = {(char *)parts->found[k].of, b->columns * REAL_BYTES};
+        PER_VARIANT(nn_scan_tile)(pass, b, &(struct pass_operands){x, x, NULL}, true, &folded);
+        for (int64_t i = 0; i < b->width; i += LANES) {
+            vec own = v_load(folded.found[0].of + i);
+            if (joins) {
+                const vec old = v_load(f->found[k].of + i);
+                own = pass == SUM_OF_X ? own + old : v_where(exceeds(pass, old, own), old, own);
+            }
+            v_store(f->found[k].of + i, own);
+        }
+    }
+}
+
+static void fold_positions(const struct reduce_problem *p, const struct slice_block *b,
+                           const struct findings *parts, bool joins, struct findings *f) {
+    const int64_t step = p->slices.reduced.axis[0].stride[INDEX];
+    const int64_t next_part = p->slices.across ? b->width : 1;
+    const float sign = p->reduction == REDUCE_ARGMAX ? 1 : -1;
+    for (int64_t i = 0; i < b->width; i++) {
+        char *place = (char *)&f->found[1].of[i];
+        float best = joins ? sign * f->found[0].of[i] : -INFINITY;
+        int64_t position = joins ? load_index(place, MULACC_S32) : INT64_MAX;
+        for (int64_t j = 0, at = p->slices.across ? i : i * p->parts; j < p->parts;
+             j++, at += next_part) {
+            const float value = sign * parts->found[0].of[at];
+            if (LIKELY(isless(value, best)) || (isnan(best) && !isnan(value)))
+                continue;
+            const int64_t own = load_index((char *)&parts->found[1].of[at], MULACC_S32) + j * step;
+            position = value == best || isnan(best) ? min64(position, own) : own;
+            best = value;
+        }
+        f->found[0].of[i] = sign * best;
+        store_index(place, MULACC_S32, position);
+    }
+}
+
+/* Does what scan_chunk does, for slices that are spread. */
+__attribute__((noinline)) static void scan_spread_chunk(const struct reduce_problem *p,
+                                                        struct slice_block *b,
+                                                        struct buffer *buffer, struct findings *f) {
+    const bool interleaved = p->slices.across;
+    const struct tile centers = row_of_slices(b, CENTER);
+    struct findings parts;
+    struct slice_block columns = *b;
+    columns.slices = &p->columns;
+    columns.width *= p->parts;
+    scan_chunk(p, &columns, interleaved ? centers : tile_transposed(centers),
+               interleaved ? p->parts : b->width, buffer, &parts);
+    const bool has_tail = p->slices.segment_tiles > 1 && b->tiles.end == p->columns.tiles;
+    if (has_tail) {
+        b->tiles = (struct range){1, 2};
+        scan_chunk(p, b, centers, 1, buffer, f);
+    }
+    if (finds_positions(p->reduction))
+        fold_positions(p, b, &parts, has_tail, f);
+    else
+        fold_numbers(p, b, &parts, has_tail, f);
+}
+
 static void write_sums(const struct reduce_problem *p, const struct slice_block *b,
                        statistic *sums) {
     ivec not_finite = {0};
@@ -169,31 +257,20 @@ INLINE float *partial_of(const struct reduce_problem *p, const struct slice_bloc
     return p->partial + (2 * chunk + k) * p->slices.kept.count + b->first;
 }
 
-INLINE int numbers_of(enum reduction reduction) {
-    return finds_positions(reduction) || reduction == REDUCE_MOMENTS ? 2 : 1;
-}
-
 void PER_VARIANT(nn_reduce)(const struct reduce_problem *p, struct range slices, int64_t chunk) {
     ASSUME(chunk < p->chunks && (p->chunks == 1 || p->partial));
     struct buffer buffer[2];
     struct findings f;
-    statistic center;
-    const enum pass pass = pass_of(p);
+    const int64_t tiles = scanned_slices(p)->tiles;
     buffer[0].source = buffer[1].source = NULL;
     for (struct slice_block b; slices.begin < slices.end; slices.begin += b.width) {
         start_block(&p->slices, slices, &b);
-        b.tiles = (struct range){chunk * p->chunk_tiles,
-                                 min64(b.tiles.end, (chunk + 1) * p->chunk_tiles)};
-        if (p->reduction == REDUCE_MOMENTS) {
-            const struct tile from = row_of_slices(&b, CENTER);
-            const struct tile to = dense_tile(&center, MULACC_F32, 0);
-            PER_VARIANT(cast)(&from, 1, b.width, &to);
-            pad_statistic(&b, &center);
-        }
-        if (finds_positions(p->reduction))
-            find_positions(pass, &b, buffer, &f);
+        b.tiles =
+            (struct range){chunk * p->chunk_tiles, min64(tiles, (chunk + 1) * p->chunk_tiles)};
+        if (p->parts > 1)
+            scan_spread_chunk(p, &b, buffer, &f);
         else
-            PER_VARIANT(nn_scan_block)(pass, &b, &center, buffer, &f);
+            scan_chunk(p, &b, row_of_slices(&b, CENTER), 1, buffer, &f);
         if (p->chunks == 1)
             finish(p, &b, f.found);
         for (int k = 0; p->chunks > 1 && k < numbers_of(p->reduction); k++)
