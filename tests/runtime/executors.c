@@ -234,3 +234,41 @@ Test(executors, leave_a_team_that_stalls_and_come_back_later) {
     while (executor_of(2) != OPENMP)
         cr_assert(mla_now() < deadline);
 }
+
+static void meet_and_note_cpu(const void *job, int64_t task, void *memory) {
+    (void)task;
+    (void)memory;
+    atomic_int *cpus = *(atomic_int *const *)job;
+    cpus[omp_get_thread_num()] = sched_getcpu();
+    while (omp_in_parallel() && (cpus[0] < 0 || cpus[1] < 0))
+        sched_yield();
+}
+
+/* The scheduler may move either thread at any time, so one region that finds them apart will do. */
+Test(executors, move_a_worker_off_the_callers_cpu_and_keep_its_affinity) {
+    enum { REGIONS = 6 };
+    cpu_set_t all, one, after;
+    cr_assert(sched_getaffinity(0, sizeof all, &all) == 0);
+    if (CPU_COUNT(&all) < 2)
+        cr_skip_test("there is only one CPU");
+    omp_set_num_threads(2);
+    pthread_t team[2];
+    int apart = 0, regions = 0;
+    for (int i = 0; i < REGIONS; i++) {
+        CPU_ZERO(&one);
+        CPU_SET(sched_getcpu(), &one);
+#pragma omp parallel
+        {
+            team[omp_get_thread_num()] = pthread_self();
+            (void)sched_setaffinity(0, sizeof one, &one);
+            (void)sched_setaffinity(0, sizeof all, &all);
+        }
+        atomic_int cpus[2] = {-1, -1}, *job = cpus;
+        mla_parallel(&(struct scratch){.threads = 2}, 2, meet_and_note_cpu, &job);
+        regions += cpus[1] >= 0;
+        apart += cpus[1] >= 0 && cpus[0] != cpus[1];
+        cr_assert(pthread_getaffinity_np(team[1], sizeof after, &after) == 0);
+        cr_assert(CPU_EQUAL(&all, &after));
+    }
+    cr_assert(apart > 0 || !regions, "the threads shared a CPU in all %d regions", regions);
+}
