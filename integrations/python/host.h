@@ -115,6 +115,7 @@ struct host {
     struct object *none, *no, *ellipsis;
     struct dtype *byte;
     struct object *new_object; /* object.__new__ */
+    struct object *likeness;   /* the name of that attribute */
     struct object *programs;   /* maps keys to entries */
     struct object *check;      /* raises the exception for a status */
 

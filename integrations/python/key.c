@@ -144,6 +144,17 @@ static bool add_sequence(const struct host *host, const struct sequence *kind, s
     return fits;
 }
 
+/* The items of this tuple stand for the object as if they were arguments. Its arrays lie at the
+ * object's addresses in the library, so that a program relocates those as it does any other. */
+static bool add_likeness(const struct host *host, struct key *key, struct object *object) {
+    struct object *likeness = host->python.attribute(object, host->likeness);
+    if (!likeness)
+        host->python.clear_error();
+    const bool fits = likeness && add_value(host, key, likeness, -1);
+    host->python.release(likeness);
+    return fits;
+}
+
 static bool add_value(const struct host *host, struct key *key, struct object *value, int depth) {
     if (value->type == host->numpy.array_type)
         return depth == 0 && add_array(key, (struct array *)value);
@@ -176,6 +187,8 @@ static bool add_value(const struct host *host, struct key *key, struct object *v
         return true;
     case RECORD:
         return depth == 0 && add_record(host, key, value);
+    case LIKENESS:
+        return depth == 0 && add_likeness(host, key, value);
     case TENSOR:
         return depth == 0 && add_tensor(host, key, value);
     }

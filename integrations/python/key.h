@@ -7,7 +7,19 @@
 #include "host.h"
 
 /* How an argument other than an ndarray enters a key. _repeat/host.py has the same list. */
-enum kind { NO_KEY, BY_IDENTITY, INTEGER, REAL, TEXT, A_TUPLE, A_LIST, DTYPE, RECORD, TENSOR };
+enum kind {
+    NO_KEY,
+    BY_IDENTITY,
+    INTEGER,
+    REAL,
+    TEXT,
+    A_TUPLE,
+    A_LIST,
+    DTYPE,
+    RECORD,
+    LIKENESS,
+    TENSOR
+};
 
 enum { MOST_KEY_WORDS = 256, MOST_OPERANDS = 16, MOST_RANK = 8 };
 

@@ -115,8 +115,8 @@ def __getattr__(name: str) -> _ModuleType:
 _explain_all()
 _repeat_all(
     Quantized,
-    Context,
     Packed,
+    Context,
     Conv1d,
     Conv2d,
     Conv3d,

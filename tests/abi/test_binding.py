@@ -57,7 +57,7 @@ def test_operators_name_the_structs_that_they_point_at():
     for function in operators:
         declared = re.search(rf"\b{function.__name__} ?\((.*?)\);", text)[1].split(",")
         for parameter, kind in zip(declared, function.parameters, strict=True):
-            struct = re.search(r"mulacc_(tensor|epilogue|options|\w+_params) \*", parameter)
+            struct = re.search(r"mulacc_(tensor|epilogue|options|philox|\w+_params) \*", parameter)
             expected = struct and struct[1].title().replace("_", "")
             assert expected == (kind.__name__ if issubclass(kind, ctypes.Structure) else None)
 

@@ -142,3 +142,28 @@ def test_the_librarys_type_error_is_a_type_error():
     tensor = bytes(abi.Tensor(type=99, rank=2))
     with pytest.raises(TypeError, match="99"):
         library.check(library.gemm(None, tensor, tensor, tensor, None, None))
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("k", lambda x: mulacc.nn.top_k(x, 2.0)),
+        ("axis", lambda x: mulacc.nn.softmax(x, 1.0)),
+        ("axis", lambda x: mulacc.fft.dct(x, axis=1.0)),
+        ("n", lambda x: mulacc.fft.fft(x, 4.0)),
+        ("group_size", lambda x: mulacc.quantize(x, group_size=32.0)),
+        ("seed", lambda x: mulacc.nn.Philox(1.0).dropout(x)),
+        ("most", lambda x: mulacc.bind_rows(lambda n: mulacc.nn.exp(x[:n]), 2.0)),
+        ("rows", lambda x: mulacc.bind_rows(lambda n: mulacc.nn.exp(x[:n]), 2)(2.0)),
+    ],
+)
+def test_a_float_for_an_integer_is_named(name, call):
+    with pytest.raises(TypeError, match=rf"^{name} is \d+\.0; it must be an integer"):
+        call(np.ones((4, 4), np.float32))
+
+
+def test_a_masked_workspace_is_refused():
+    x, space = np.ones((4, 4), np.float32), np.zeros(1 << 16, np.uint8)
+    with pytest.raises(TypeError, match="workspace has masked elements"):
+        mulacc.matmul(x, x, workspace=np.ma.array(space, mask=True))
+    assert mulacc.matmul(x, x, workspace=np.ma.array(space))[0, 0] == 4

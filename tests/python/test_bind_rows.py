@@ -60,7 +60,7 @@ def test_refusals():
     for rows in (-1, 5):
         with pytest.raises(ValueError, match=f"rows is {rows}; it must be 0 to 4"):
             run(rows)
-    with pytest.raises(TypeError, match="float"):
+    with pytest.raises(TypeError, match="must be an integer"):
         run(3.0)
     with pytest.raises(TypeError, match="cannot be bound"):
         run(2)

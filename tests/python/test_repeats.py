@@ -233,6 +233,31 @@ def test_a_program_keeps_no_operand_alive_and_goes_with_its_weights():
     assert gone() is None
 
 
+def test_weights_of_one_shape_and_format_share_programs():
+    x, rows = floats(2, 64), np.array([3, 1])
+    for how in {}, {"dtype": "bf16"}, {"dtype": "int8"}, {"dtype": "q8_0"}, {"dtype": "q4_0"}:
+        first, second = (mulacc.pack(floats(64, 5), **how) for _ in range(2))
+
+        def calls(w):
+            return mulacc.matmul(x, w), w.rows(rows), w.columns()
+
+        expected = calls(second)
+        learn(lambda w=first: calls(w))
+        del first
+        assert runs_no_python(lambda w=second: calls(w))
+        assert_same(calls(second), expected)
+
+
+def test_a_number_in_an_array_is_read_in_each_call():
+    x, gain = floats(2, 2), np.array(0, np.float32)
+    for gain[...] in range(20):
+        np.testing.assert_allclose(
+            mulacc.matmul(x, x, alpha=gain, bias=gain), gain * (x @ x + 1), 1e-6
+        )
+    with pytest.raises(TypeError, match="reading alpha cannot be bound"):
+        mulacc.bind(lambda: mulacc.matmul(x, x, alpha=nn.sum(x)))
+
+
 def test_clearing_the_plans_frees_them_and_they_are_learned_again():
     x = floats(48)
     expected = fft.rfft(x)

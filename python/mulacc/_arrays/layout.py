@@ -72,3 +72,8 @@ def address(array: Array) -> int:
     if not isinstance(array, np.ndarray):  # It is one of NumPy's scalars.
         array = np.frombuffer(array, np.uint8)
     return _word_at(id(array) + _DATA_OFFSET).value
+
+
+def byte_at(pointer: int) -> Array:
+    """Return an array of the one byte at an address, which it does not keep alive."""
+    return np.asarray(ctypes.c_uint8.from_address(pointer))

@@ -60,7 +60,7 @@ def call_options(flags: int, workspace: Workspace | None, keep: list[object]) ->
         return stream_options(where, flags, workspace.pointer, workspace.nbytes)
     if workspace is None:
         return stream_options(None, flags, 0, 0) if flags else None
-    if dlpack.is_foreign(workspace):
+    if dlpack.is_foreign(workspace) or isinstance(workspace, np.ma.MaskedArray):
         workspace = as_output(workspace, None, "workspace")
     try:
         if not isinstance(workspace, np.ndarray):

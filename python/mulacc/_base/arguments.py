@@ -29,7 +29,7 @@ def is_instance(value: object, module: str, name: str) -> bool:
 
 def real(name: str, value: object) -> float:
     """Return a real number as a float."""
-    if not isinstance(value, numbers.Real):
+    if type(value) is not float and not isinstance(value, numbers.Real):
         raise TypeError(f"{name} is {value!r}; it must be a real number")
     return float(value)
 
@@ -44,9 +44,9 @@ def integer(name: str, value: Any) -> int:  # noqa: ANN401 - whatever the user g
 
 def axis_index(axis: int, rank: int) -> int:
     """Return an axis, which may count from the end, as one that counts from the start."""
-    if not -rank <= operator.index(axis) < rank:
+    if not -rank <= (index := integer("axis", axis)) < rank:
         raise np.exceptions.AxisError(axis, rank)
-    return operator.index(axis) % rank
+    return index % rank
 
 
 def distinct_axes(name: str, axes: Axis, rank: int) -> Shape:

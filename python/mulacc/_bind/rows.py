@@ -1,10 +1,10 @@
 """Binds a function for every row count up to a limit, in the memory of the largest."""
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from .._base.arguments import integer
 from .._recording.recorder import refuse
 from .bound import Bound, record
 from .capture import as_graph
@@ -35,7 +35,7 @@ class BoundRows(Generic[_Result]):
 
     def __call__(self, rows: int) -> _Result:
         """Run the operators that the function calls for this many rows, and return its result."""
-        return self._bound_for(operator.index(rows))()
+        return self._bound_for(integer("rows", rows))()
 
     def __reduce__(self) -> tuple[object, ...]:
         """Refuse to be pickled or copied."""
@@ -67,6 +67,6 @@ def bind_rows(
         TypeError: As for `bind`.
         ValueError: `most` is negative, or a run's count is not from 0 to `most`.
     """
-    if operator.index(most) < 0:
+    if integer("most", most) < 0:
         raise ValueError(f"most is {most}; it must not be negative")
-    return BoundRows(function, operator.index(most), capture)
+    return BoundRows(function, integer("most", most), capture)

@@ -2,9 +2,9 @@
 
 import ctypes
 import functools
-import operator
 from typing import TypedDict
 
+from .._base.arguments import integer
 from .._ffi import abi, library
 from .discovery import Device, find_gpu
 from .streams import place
@@ -102,7 +102,7 @@ def _c_string(name: str, text: str | None) -> bytes | None:
 
 def _thread_count(threads: int) -> int:
     # Checked here because ctypes would cut a large number to its low 32 bits.
-    threads = operator.index(threads)
+    threads = integer("threads", threads)
     if not 0 <= threads <= abi.MAX_THREADS:
         raise ValueError(
             f"threads is {threads}; it must be 1 to {abi.MAX_THREADS}, or 0 for the default"

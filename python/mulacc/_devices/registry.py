@@ -1,5 +1,6 @@
 """The back ends that the package knows. The C library has its own list, in device/registry.c."""
 
+from .._interop.autograd import is_cpu_tensor
 from . import cuda
 from .backend import Backend
 
@@ -22,6 +23,8 @@ def register(backend: Backend) -> None:
 
 def backend_of(value: object) -> Backend | None:
     """Return the back end whose memory holds an array of any library, or None for anything else."""
+    if is_cpu_tensor(value):
+        return None
     if (where := getattr(value, "__dlpack_device__", None)) is not None:
         return _BY_DLPACK_TYPE.get(where()[0])
     for backend in BACKENDS.values():

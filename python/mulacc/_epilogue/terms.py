@@ -92,6 +92,9 @@ def _as_int32(name: str, array: Array) -> Array:
 
 
 def _number(name: str, value: object, dtype: DType) -> complex:
+    if type(value) is np.ndarray and not value.ndim:
+        refuse_result(f"reading {name}", value)
+        value = value.item()
     return (
         complex(value)
         if dtype.kind == "c" and isinstance(value, numbers.Complex)

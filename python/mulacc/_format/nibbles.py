@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._arrays.inputs import Array
+from .._base.arguments import integer
 
 
 def as_pairs(words: Array, order: Sequence[int] | None, size: int | None) -> tuple[Array, int]:
@@ -14,7 +15,7 @@ def as_pairs(words: Array, order: Sequence[int] | None, size: int | None) -> tup
         raise TypeError(f"words has dtype {words.dtype}; it must hold integers")
     per_word = 2 * words.itemsize
     room = words.shape[-1] * per_word
-    count = room if size is None else operator.index(size)
+    count = room if size is None else integer("size", size)
     if count < 0 or not room - per_word < count <= room:
         raise ValueError(
             f"size is {count}, but {words.shape[-1]} words of {words.dtype} hold from "

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import ctypes
-import operator
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -19,7 +18,7 @@ from .._arrays.inputs import Array, DType, as_array
 from .._arrays.layout import Axes, address
 from .._arrays.results import memory_order, new_in_order
 from .._arrays.tensor import describe, pointer_to
-from .._base.arguments import Shape, axis_index
+from .._base.arguments import Shape, axis_index, integer
 from .._base.dtypes import FLOAT32, FP8, INT32, TYPE_CODES, Format, as_format, format_of_code
 from .._devices.device_array import DeviceArray
 from .._devices.dispatch import on_any_device
@@ -334,7 +333,7 @@ class Quantized:
 
 def as_group_size(group_size: int | None) -> int:
     """Return the library's value, which is 0 for no groups."""
-    if group_size is not None and operator.index(group_size) not in (32, 64, 128):
+    if group_size is not None and integer("group_size", group_size) not in (32, 64, 128):
         raise ValueError(f"group_size is {group_size}; it must be 32, 64, 128 or None")
     return int(group_size or 0)
 

@@ -14,7 +14,7 @@ from .. import _stored
 from .._arrays import copies
 from .._arrays.indices import as_indices
 from .._arrays.inputs import Array, DType, Output, as_array, as_output
-from .._arrays.layout import Axes, address
+from .._arrays.layout import Axes, address, byte_at
 from .._arrays.options import call_options, stream_options
 from .._arrays.results import new_output
 from .._arrays.tensor import describe
@@ -71,6 +71,11 @@ class Packed(library.Resource):
         self._numpy_type = stored.carrier
         self._scaled = scaled
         self._settings = settings_of(context)
+        # An operator's Python looks at nothing else, so weights that agree in this share programs.
+        self._likeness = (
+            *(byte_at(self._handle.value or 0), byte_at(self._tensor)),
+            *(*shape, stored.code, block_format, scaled, bool(self._parts)),
+        )
 
     @property
     def shape(self) -> tuple[int, int]:

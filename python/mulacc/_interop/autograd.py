@@ -10,6 +10,7 @@ from .._recording.recorder import current
 
 _Result = TypeVar("_Result")
 _Arguments = ParamSpec("_Arguments")
+_PLAIN, _HOMES = ("Tensor", "Parameter"), ("torch", "torch.nn.parameter")
 
 
 class GradientError(ValueError):
@@ -19,6 +20,14 @@ class GradientError(ValueError):
 def is_tensor(value: object) -> bool:
     """Whether `value` is a PyTorch tensor."""
     return is_instance(value, "torch", "Tensor")
+
+
+def is_cpu_tensor(value: Any) -> bool:  # noqa: ANN401
+    """Whether it is a tensor on the CPU, of no subclass that could change how it is exported.
+
+    PyTorch's methods for DLPack are Python, and take several times as long as the rest of a call.
+    """
+    return type(value).__name__ in _PLAIN and type(value).__module__ in _HOMES and value.is_cpu
 
 
 def released(name: str, tensor: Any, *, written: bool) -> Any:  # noqa: ANN401

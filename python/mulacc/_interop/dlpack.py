@@ -1,6 +1,7 @@
 """Reads and makes DLPack capsules, by which libraries lend each other their arrays."""
 
 import ctypes
+import sys
 from ctypes import POINTER, c_int32, c_int64, c_size_t, c_uint8, c_uint16, c_uint32, c_uint64
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from . import autograd
 # These device types of DLPack's are host memory: plain, or pinned by a GPU's driver.
 _HOST = (1, 3, 11)
 _READ_ONLY, _COPIED = 1, 2
+_MARKS = [(mark, f"resolve_{mark}", f"is_{mark}") for mark in ("conj", "neg")]
 
 # This maps DLPack's type code and width in bits to NumPy's type.
 _TYPES: dict[tuple[int, int], np.dtype[Any]] = {
@@ -125,8 +127,9 @@ def exportable(name: str, value: Any, *, written: bool) -> Any:  # noqa: ANN401
 
 
 def _lazy_marks(value: object) -> list[str]:
-    marks = ("conj", "neg")
-    return [x for x in marks if hasattr(value, f"resolve_{x}") and getattr(value, f"is_{x}")()]
+    return [
+        mark for mark, resolve, test in _MARKS if hasattr(value, resolve) and getattr(value, test)()
+    ]
 
 
 class _Loan:
@@ -161,16 +164,22 @@ def _resolve_again(copy: NDArray[Any], name: str, tensor: object) -> None:
     np.copyto(copy, on_host(name, tensor))
 
 
-def _view(name: str, value: Any, exponents: bool) -> NDArray[Any]:  # noqa: ANN401
-    if value.__dlpack_device__()[0] not in _HOST:
-        raise TypeError(f"{name} is on a device that mulacc cannot use; move it to the CPU")
+def _capsule(name: str, value: Any) -> object:  # noqa: ANN401
     try:
+        if autograd.is_cpu_tensor(value):
+            return sys.modules["torch"].to_dlpack(value)
+        if value.__dlpack_device__()[0] not in _HOST:
+            raise TypeError(f"{name} is on a device that mulacc cannot use; move it to the CPU")
         try:
-            capsule = value.__dlpack__(max_version=(1, 0))
+            return value.__dlpack__(max_version=(1, 0))
         except TypeError:  # Its library is older than DLPack 1.0.
-            capsule = value.__dlpack__()
+            return value.__dlpack__()
     except (BufferError, RuntimeError) as error:
         raise not_lent(name, error) from None
+
+
+def _view(name: str, value: object, exponents: bool) -> NDArray[Any]:
+    capsule = _capsule(name, value)
     if _capsule_has_name(capsule, b"dltensor_versioned"):
         managed = _Versioned.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
         layout = _layout(name, managed.tensor, exponents)

@@ -1,6 +1,7 @@
 """The arrays of one recorded call, of which a program knows only the layouts."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def span(x: Array) -> tuple[int, int]:
     return lowest, end - x.itemsize
 
 
-def _operands_in(values: Iterable[object]) -> Iterator[object]:
+def _operands_in(values: Iterable[Any]) -> Iterator[object]:
     """Yield the ndarrays and tensors of a call in the order of its key."""
     for value in values:
         kind = host.kinds.get(type(value))
@@ -38,6 +39,8 @@ def _operands_in(values: Iterable[object]) -> Iterator[object]:
             yield value
         elif kind is host.Kind.RECORD:
             yield from _operands_in(vars(value).values())
+        elif kind is host.Kind.LIKENESS:
+            yield from _operands_in(value._likeness)
 
 
 class Bases:

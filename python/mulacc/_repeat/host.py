@@ -2,6 +2,7 @@
 
 import ctypes
 import enum
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -30,7 +31,8 @@ class Kind(enum.IntEnum):
     A_LIST = 6
     DTYPE = 7
     RECORD = 8  # by its attributes
-    TENSOR = 9
+    LIKENESS = 9  # by the items of its `_likeness`
+    TENSOR = 10
 
 
 kinds: dict[type, Kind] = {}
@@ -90,8 +92,8 @@ def _start() -> None:
     table = words_in(np.empty.__self__._ARRAY_API, None)  # type: ignore[attr-defined]
     functions = [address_of(name) for name in _needs("mla_python_needs")]
     functions += [table[int(index)] for index in _needs("mla_python_numpy_needs")]
-    objects = None, False, ..., UINT8, object.__new__, programs, library.check, recording, place
-    fill("mla_python_host", functions, objects)
+    constants = None, False, ..., UINT8, object.__new__, sys.intern("_likeness")
+    fill("mla_python_host", functions, (*constants, programs, library.check, recording, place))
     keep_for_ever(kinds)
     add_kind(Kind.BY_IDENTITY, (type(None), bool, type))
     add_kind(Kind.INTEGER, (int, np.int32, np.int64))

@@ -76,9 +76,10 @@ def forget(owner: object) -> None:
     host.empty_cache()
 
 
-def repeat_all(record: type, *opaque: type) -> None:
-    """Wrap each public operator. A key may hold a `record`, and the others by their identity."""
+def repeat_all(record: type, weights: type, *opaque: type) -> None:
+    """Wrap each public operator. A key may hold objects of these types, the last by identity."""
     host.add_kind(host.Kind.RECORD, [record])
+    host.add_kind(host.Kind.LIKENESS, [weights])
     host.add_kind(host.Kind.BY_IDENTITY, opaque)
 
     def is_operator(function: Callable[..., Any]) -> bool:

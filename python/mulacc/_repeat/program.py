@@ -59,13 +59,19 @@ class Writer:
         self._unused = set(range(len(self._bases.operands)))
         self._image: list[_Word] = []
         self._owners: dict[int, object] = {}
-        self._packed = set()
+        self._has_weights = False
         for value in contents([x for x in arguments if type(x) is not np.ndarray] + list(recorded)):
-            # The key has the addresses of these, so a program must not outlive them.
-            is_known = host.kinds.get(type(value)) is host.Kind.BY_IDENTITY
-            if is_known or isinstance(value, library.Resource):
+            kind = host.kinds.get(type(value))
+            if kind is host.Kind.LIKENESS and any(value is x for x in arguments):
+                self._has_weights = True
+                self._unused -= {
+                    i
+                    for i, x in enumerate(self._bases.operands)
+                    if any(x is item for item in value._likeness)
+                }
+            elif kind is host.Kind.BY_IDENTITY or isinstance(value, library.Resource):
+                # The program has the addresses of these, so it must not outlive them.
                 self._owners[id(value)] = value
-                self._packed.add(getattr(value, "_tensor", None))
 
     def entry(self, recorded_result: object, real_result: object) -> host.Entry:
         """Return the program and what it needs, given the results of the recording and the call."""
@@ -79,7 +85,9 @@ class Writer:
         moved = [(i, base) for i, (_, base) in enumerate(self._image) if base is not None]
         changed = set(map(id, self._recorded.written))
         written = sum(1 << i for i, x in enumerate(bases.operands) if id(x) in changed)
-        is_brief = sum(x.size for x in bases.arrays) <= _BRIEF_ELEMENTS and not self._owners
+        is_brief = sum(x.size for x in bases.arrays) <= _BRIEF_ELEMENTS and not (
+            self._owners or self._has_weights
+        )
         is_brief |= all(_is_brief_pass(*step[:2]) for step in self._recorded)
         words = [len(self._recorded.made), len(self._image), first_step, len(moved)]
         words += [written, is_brief, *results.buffers()]
@@ -113,7 +121,9 @@ class Writer:
     def _argument(self, kind: type, value: Any) -> _Word:  # noqa: ANN401
         if value is None or kind is ctypes.c_int32:
             return int(value or 0), None
-        if isinstance(value, ctypes.c_void_p):  # It is the handle of a plan or a context.
+        if isinstance(value, ctypes.c_void_p):  # It is a handle.
+            if self._bases.holders(value.value or 0):
+                return self._data(value.value or 0)
             owner = getattr(value, "owner", lambda: None)()
             require(owner is not None)
             self._owners[id(owner)] = owner
@@ -127,9 +137,7 @@ class Writer:
     def _struct(self, kind: Any, value: object) -> _Word:  # noqa: ANN401
         """Copy a struct into the image, given its bytes or its address, and return its place."""
         if isinstance(value, int):
-            if value in self._packed:
-                return value, None
-            if self._bases.holders(value):  # An operand holds the struct.
+            if self._bases.holders(value):  # It is a generator's state, or that of packed weights.
                 return self._data(value)
             value = ctypes.string_at(value, ctypes.sizeof(kind))
         require(isinstance(value, bytes | kind))

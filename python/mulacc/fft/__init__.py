@@ -23,10 +23,9 @@ And these options:
 A bad type raises TypeError, and any other bad argument ValueError.
 """
 
-import operator
-
 from numpy.fft import fftfreq, fftshift, ifftshift, rfftfreq
 
+from .._base.arguments import integer
 from .._base.variants import share_help
 from .._ffi import abi, library
 from ._cache import cache_info, clear_cache
@@ -95,9 +94,9 @@ __all__ = [
 
 def next_fast_len(target: int, real: bool = False) -> int:
     """Return a length of at least `target` that transforms quickly, whether `real` or not."""
-    if not 0 <= operator.index(target) <= 1 << abi.MAX_FFT_LOG2:
+    if not 0 <= integer("target", target) <= 1 << abi.MAX_FFT_LOG2:
         raise ValueError(f"target is {target}; it must be 0 to 2^{abi.MAX_FFT_LOG2}")
-    return int(library.fft_fast_length(operator.index(target)))
+    return int(library.fft_fast_length(integer("target", target)))
 
 
 scipy_backend = Backend()

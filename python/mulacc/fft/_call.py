@@ -1,7 +1,6 @@
 """Finds or makes the plan for an array and SciPy's arguments, and runs it."""
 
 import functools
-import operator
 import os
 from collections.abc import Iterable
 from typing import cast
@@ -15,7 +14,7 @@ from .._arrays.device_operands import copy_on_gpu, left_on_host
 from .._arrays.inputs import Array, Output, as_array, as_output
 from .._arrays.options import Workspace
 from .._arrays.results import new_output
-from .._base.arguments import Shape, distinct_axes, real, whole_numbers
+from .._base.arguments import Shape, distinct_axes, integer, real, whole_numbers
 from .._base.dtypes import inexact_type, supported_type
 from .._devices.context import Context, context_handle
 from .._devices.device_array import DeviceArray
@@ -37,9 +36,9 @@ class Options(SignalOptions, total=False):
 
 def one_length(n: int) -> Shape:
     """Return the `s` that an `n` stands for."""
-    if operator.index(n) < 1:
+    if integer("n", n) < 1:
         raise ValueError(f"n is {n}; it must be at least 1")
-    return (operator.index(n),)
+    return (integer("n", n),)
 
 
 def as_sizes(name: str, given: Sizes) -> Shape | None:
@@ -166,7 +165,7 @@ def _context_for(workers: int) -> Context:
     """Return a context for SciPy's `workers`, which if negative counts back from the CPUs."""
     cpus = os.cpu_count() or 1
     # Programs, and SciPy's tests, match these phrases.
-    if operator.index(workers) == 0:
+    if integer("workers", workers) == 0:
         raise ValueError("workers must not be zero; None is the default count")
     if workers < -cpus:
         raise ValueError(f"workers value out of range: {workers} counts back past the {cpus} CPUs")

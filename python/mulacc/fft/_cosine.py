@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import operator
-
 from numpy.typing import ArrayLike
 
 from .._arrays.inputs import Array
-from .._base.arguments import Unpack
+from .._base.arguments import Unpack, integer
 from .._base.variants import variant
 from .._ffi import abi
 from ._call import Options, Sizes, as_sizes, one_length, run
@@ -39,7 +37,7 @@ def _along_axis(
     **options: Unpack[Options],
 ) -> Array:
     spec, s = _transform_of(family, type, norm, orthogonalize), None if n is None else one_length(n)
-    return run(spec, x, s, (operator.index(axis),), norm, workers, None, options)
+    return run(spec, x, s, (integer("axis", axis),), norm, workers, None, options)
 
 
 def _over_axes(

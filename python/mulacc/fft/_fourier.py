@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import operator
-
 from numpy.typing import ArrayLike
 
 from .._arrays.inputs import Array
-from .._base.arguments import Unpack
+from .._base.arguments import Unpack, integer
 from .._base.variants import variant
 from .._ffi import abi
 from ._call import Options, Sizes, as_sizes, one_length, run
@@ -27,7 +25,7 @@ def _along_axis(
     **options: Unpack[Options],
 ) -> Array:
     s = None if n is None else one_length(n)
-    return run(spec, x, s, (operator.index(axis),), norm, workers, plan, options)
+    return run(spec, x, s, (integer("axis", axis),), norm, workers, plan, options)
 
 
 def _over_axes(

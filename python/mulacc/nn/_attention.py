@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import operator
 from typing import Any, SupportsIndex, cast
 
 import numpy as np
@@ -15,7 +14,7 @@ from .._arrays.indices import as_indices
 from .._arrays.inputs import Array, DType, Output, as_array
 from .._arrays.options import Workspace
 from .._arrays.results import new_output
-from .._base.arguments import Unpack, check_limits, check_size, real
+from .._base.arguments import Unpack, check_limits, check_size, integer, real
 from .._base.dtypes import (
     FLOAT32,
     FLOAT64,
@@ -255,7 +254,7 @@ def _params(
     key_count, query_start, key_start, page_table = indices
     if window is not None and not isinstance(window, SupportsIndex):
         raise TypeError(f"window is {window!r}; it must be one integer, or None")
-    if window is not None and operator.index(window) < 1:
+    if window is not None and integer("window", window) < 1:
         raise ValueError(f"window is {window}; it must be positive, or None")
     if soft_cap is not None and real("soft_cap", soft_cap) <= 0:
         raise ValueError(f"soft_cap is {soft_cap}; it must be positive, or None")
@@ -266,7 +265,7 @@ def _params(
         0 if scale is None else real("scale", scale) or 1e-300,
         call.pointer(mask),
         0 if key_count is None else _indices(call, "key_count", key_count),
-        0 if window is None else min(operator.index(window), _LONGEST),
+        0 if window is None else min(integer("window", window), _LONGEST),
         bool(round_weights),
         0 if soft_cap is None else soft_cap,
         0 if query_start is None else _indices(call, "query_start", query_start),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import operator
 from typing import Literal
 
 from numpy.typing import ArrayLike
@@ -12,7 +11,7 @@ from .._arrays.call import Call
 from .._arrays.indices import as_indices
 from .._arrays.inputs import Array, as_array
 from .._arrays.results import array_or_scalar, new_output
-from .._base.arguments import Unpack, axis_index, check_limits, real
+from .._base.arguments import Unpack, axis_index, check_limits, integer, real
 from .._base.dtypes import FLOAT32, native
 from .._devices.dispatch import on_any_device
 from .._ffi import abi, library
@@ -65,7 +64,7 @@ def cross_entropy(
     check_limits("x", x.shape)
     losses = new_output(chosen.shape, FLOAT32)
     dx = call.result(x.shape, native(x), x) if gradient else None
-    if ignore_index is not None and not -(2**63) <= operator.index(ignore_index) < 2**63:
+    if ignore_index is not None and not -(2**63) <= integer("ignore_index", ignore_index) < 2**63:
         raise ValueError(f"ignore_index is {ignore_index}; it must fit in int64")
     # Where the divisor of a mean depends on the labels, the library finds it.
     averages = reduction == "mean" and (weight is not None or ignore_index is not None)
@@ -77,7 +76,7 @@ def cross_entropy(
         dx_scale=real("gradient_scale", gradient_scale) / count,
         class_weights=call.pointer(call.parameter("weight", weight)),
         label_smoothing=real("label_smoothing", label_smoothing),
-        ignore_index=0 if ignore_index is None else operator.index(ignore_index),
+        ignore_index=0 if ignore_index is None else integer("ignore_index", ignore_index),
         ignores=ignore_index is not None,
         averages=averages,
         dloss=call.pointer(call.parameter("dloss", dloss)),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import operator
 
 from numpy.typing import ArrayLike
 
@@ -11,7 +10,7 @@ from .._arrays.call import Call
 from .._arrays.inputs import Array
 from .._arrays.options import Workspace
 from .._arrays.results import new_output
-from .._base.arguments import Unpack, real
+from .._base.arguments import Unpack, integer, real
 from .._base.dtypes import FLOAT32, native
 from .._devices.dispatch import on_any_device
 from .._ffi import abi, library
@@ -23,7 +22,7 @@ _pack_params = abi.packer(abi.GroupNormParams)
 def _params(
     call: Call, groups: int, weight: ArrayLike | None, bias: ArrayLike | None, eps: float
 ) -> bytes:
-    if not 0 < operator.index(groups) < 2**31:
+    if not 0 < integer("groups", groups) < 2**31:
         raise ValueError(f"groups is {groups}; it must be from 1 to 2^31 - 1")
     return _pack_params(
         ctypes.sizeof(abi.GroupNormParams),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +11,7 @@ from .._arrays.call import Call
 from .._arrays.indices import as_indices
 from .._arrays.inputs import Array, Output, as_output
 from .._arrays.results import new_output
-from .._base.arguments import Axis, Unpack, axis_index, distinct_axes
+from .._base.arguments import Axis, Unpack, axis_index, distinct_axes, integer
 from .._base.dtypes import INDICES, INT64, NARROW_FLOATS, native, supported_type
 from .._devices.context import Context
 from .._devices.dispatch import on_any_device
@@ -108,7 +107,7 @@ def top_k(
     """
     call, x = Call(**options), as_floats("x", x)
     axis = axis_index(axis, x.ndim)
-    if not 0 <= operator.index(k) <= x.shape[axis]:
+    if not 0 <= integer("k", k) <= x.shape[axis]:
         raise ValueError(f"k is {k}, but axis {axis} of x has {x.shape[axis]} elements")
     if k > abi.MAX_TOP_K or x.shape[axis] >> 31:
         raise ValueError(f"k is {k} of {x.shape[axis]}; the limit is 2^20 of fewer than 2^31")

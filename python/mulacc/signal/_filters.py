@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import operator
 from typing import Any, cast
 
 import numpy as np
@@ -14,7 +13,7 @@ from .._arrays.call import Call, SignalOptions
 from .._arrays.inputs import Array, DType, as_array
 from .._arrays.results import new_output
 from .._arrays.tensor import describe, describe_whole
-from .._base.arguments import Unpack, axis_index, check_limits, code_of
+from .._base.arguments import Unpack, axis_index, check_limits, code_of, integer
 from .._base.dtypes import common_inexact_type
 from .._devices.context import Context, context_handle, settings_of
 from .._ffi import abi, library
@@ -68,7 +67,7 @@ class FIR:
         self._taps = _vector("taps", taps).copy()
         common_inexact_type(taps=self._taps)
         context_handle(context)
-        self._axis, self._context = operator.index(axis), context
+        self._axis, self._context = integer("axis", axis), context
         self._method = code_of("method", method, METHODS)
         self._filters: dict[DType, library.Resource] = {}
         self._state: Array | None = None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import operator
 import warnings
 from typing import Any, Literal, NamedTuple, cast
 
@@ -13,7 +12,7 @@ from numpy.typing import ArrayLike
 from .._arrays.call import Call, SignalOptions
 from .._arrays.inputs import Array, DType, as_array
 from .._arrays.results import new_output
-from .._base.arguments import Shape, Unpack, axis_index, check_limits, code_of, real
+from .._base.arguments import Shape, Unpack, axis_index, check_limits, code_of, integer, real
 from .._base.dtypes import complex_of, inexact_type, real_of
 from .._devices.device_array import DeviceArray
 from .._devices.dispatch import on_any_device
@@ -63,15 +62,15 @@ def _framing(
 ) -> _Framing:
     """Return the framing of the forward transform."""
     n = len(weights)
-    overlap = n // 2 if noverlap is None else operator.index(noverlap)
-    length = n if nfft is None else operator.index(nfft)
+    overlap = n // 2 if noverlap is None else integer("noverlap", noverlap)
+    length = n if nfft is None else integer("nfft", nfft)
     if not -(1 << 60) < overlap < n:
         raise ValueError(f"noverlap is {noverlap}; it must be less than the window's {n}")
     if not n <= length <= 1 << abi.MAX_FFT_LOG2:
         raise ValueError(
             f"nfft is {nfft}; it must be from the window's {n} to 2^{abi.MAX_FFT_LOG2}"
         )
-    ends = n // 2 if pad is None else operator.index(pad)
+    ends = n // 2 if pad is None else integer("pad", pad)
     if not 0 <= ends <= 1 << abi.MAX_FFT_LOG2:
         raise ValueError(f"pad is {pad}; it must be 0 to 2^{abi.MAX_FFT_LOG2}")
     if not real("fs", fs) > 0:

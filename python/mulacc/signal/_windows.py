@@ -1,7 +1,6 @@
 """The windows of short-time transforms, and what follows from their weights."""
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._arrays.inputs import Array, DType, as_array
+from .._base.arguments import integer
 from .._ffi import abi
 
 Window = str | ArrayLike
@@ -56,7 +56,7 @@ def sums_of(weights: Array) -> tuple[float, float]:
 
 def weights_of(window: Window, length: int | None, default: int) -> Array:
     """Return a window's weights. A named one has the `length`, or else the `default`."""
-    if length is not None and not 1 <= operator.index(length) <= 1 << abi.MAX_FFT_LOG2:
+    if length is not None and not 1 <= integer("nperseg", length) <= 1 << abi.MAX_FFT_LOG2:
         raise ValueError(f"nperseg is {length}; it must be 1 to 2^{abi.MAX_FFT_LOG2}")
     if isinstance(window, tuple) and window and isinstance(window[0], str):
         raise ValueError(f"window is {window!r}; pass a window with parameters as an array")
