@@ -45,6 +45,7 @@ struct conversion {
     float divisor, low, high;
     int32_t zero;
     bool divides, overflows; /* The divisor is not 1; a scale is infinite. */
+    bool has_tiny_terms;     /* The bias or a bound may make a subnormal of a sum that is none. */
 };
 
 /* Where a kernel writes, and what it applies first. Channels are adjacent. */
@@ -206,7 +207,8 @@ struct winograd_tile {
 
 /* The kernels for one ISA and type. A base kernel, for f32 or f64, has all that is not for words.
  * A dot kernel, for bf16 or s8, multiplies a 32-bit word of channels in each lane. It has only
- * `implicit`, `pack_words` and perhaps a gradient, and goes with an f32 base kernel for the rest.
+ * `implicit`, `pack_words` and perhaps a gradient or `narrow_depthwise`, and goes with an f32 base
+ * kernel for the rest.
  */
 struct conv_kernel {
     const char *name;
@@ -243,7 +245,8 @@ struct conv_kernel {
     void (*planar)(const struct planar_args *args);
 
     /* Optional: the same as `depthwise` from bf16 to bf16, or from bytes to bytes, where each
-     * channel is a group. Without `has_masks`, the groups must be whole vectors. */
+     * channel is a group. Without `has_masks`, the groups must be whole vectors. A dot kernel may
+     * have a faster one for its type. */
     void (*narrow_depthwise)(const struct depthwise_args *args);
 
     /* A lane is an output channel of one group, or of one of several that fit in a vector. Channels

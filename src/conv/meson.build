@@ -43,6 +43,7 @@ foreach variant : variants
   if variant['kind'] != 'paired'
     sources = files('kernels/implicit.c') + (variant['kind'] == 'real' ? conv_base : [])
     has_narrow = variant.get('bits', 0) == 32 and not variant['isa'].startswith('scalar')
+    has_narrow = has_narrow or variant['name'] == 'avx512_bf16'
     sources += has_narrow ? files('kernels/narrow_depthwise.c') : []
     sources += variant.get('dot', 'bf16') == 'bf16' ? files('kernels/gradient.c') : []
     kernel_rows += variant + {'table': 'conv', 'sources': sources, 'flags': variant['flags'] + conv_flags}

@@ -66,7 +66,8 @@ struct schedule {
     bool prefetches;       /* It fetches the images ahead, as they are in no near cache. */
     int64_t together;      /* The groups in a block, if it would be too small with one. */
     int64_t widest;        /* If it is not 0, no region is wider. */
-    int flat_axes;         /* Before the width, this many are run through as part of it. */
+    const struct conv_kernel *rounder; /* NULL, or a dot kernel that is faster than the base. */
+    int flat_axes; /* Before the width, this many are run through as part of it. */
 
     /* A region's input is first copied to the start of scratch, unless the kernel can read it where
      * it lies. */

@@ -83,6 +83,23 @@ static void prepare_bytes(const struct conv_problem *p, struct short_epilogue *e
         fminf(fmaxf((float)e->bias_clamp.high / e->conversion.divisor, lowest), lowest + 255);
 }
 
+/* The sum of a normal number and one of this size or more is 0 or normal. */
+static bool is_tiny(float x) { return x != 0 && fabsf(x) < 0x1p-100F; }
+
+/* A layer with more channels has sums so long that a kernel's own test costs less. An estimate. */
+enum { MOST_BIASES_TO_SCAN = 256 };
+
+static bool has_tiny_terms(const struct bias_clamp *e, int64_t channels) {
+    bool any = is_tiny((float)e->low) || is_tiny((float)e->high) ||
+               (e->bias && channels > MOST_BIASES_TO_SCAN);
+    for (int64_t k = 0; e->bias && !any && k < channels; k++) {
+        float bias;
+        memcpy(&bias, e->bias + k * sizeof bias, sizeof bias);
+        any = is_tiny(bias);
+    }
+    return any;
+}
+
 void mla_conv_prepare_epilogue(const struct conv_problem *p, const struct cpu *cpu, char *memory,
                                struct short_epilogue *e) {
     const int64_t channels = p->groups * p->kg;
@@ -107,6 +124,8 @@ void mla_conv_prepare_epilogue(const struct conv_problem *p, const struct cpu *c
         e->conversion.overflows = overflows;
         e->conversion.scale = scale;
     }
+    if (e->conversion.type == MULACC_BF16)
+        e->conversion.has_tiny_terms = has_tiny_terms(&e->bias_clamp, channels);
     if (e->conversion.type == MULACC_U8)
         prepare_bytes(p, e);
 }

@@ -126,6 +126,10 @@ static void schedule(struct job *job, const struct cpu *cpu, int threads) {
         job, pixels_of(axis) * (double)((taps * p->cg + PIXEL_OVERHEAD_STEPS) * parts(plan)),
         threads);
     const bool narrow = stays_narrow(job);
+    if (narrow && p->kind->type_of[A] == MULACC_BF16) {
+        const struct conv_kernel *dot = mla_conv_find_dot_kernel(cpu->features, MULACC_BF16, false);
+        s->rounder = dot && dot->narrow_depthwise && dot->lanes == plan->base->lanes ? dot : NULL;
+    }
     s->fused = narrow || mla_conv_fuses_epilogue(job, 0);
 
     const bool large = taps > MOST_TAPS_IN_PLACE;
@@ -191,6 +195,7 @@ static void task(const struct job *job, const struct region *region, int64_t blo
     for (int64_t lane = 0; lane < row.per_vector * p->kg; lane++)
         row.order[lane * plan->base->bytes / sizeof(int32_t)] = (int32_t)(lane / p->kg * p->cg);
     const char *weights = job->weights + first / row.per_vector * row.w_vector;
+    const struct conv_kernel *kernel = job->schedule.rounder ? job->schedule.rounder : plan->base;
     int64_t index[AXES] = {0};
     do {
         const struct range d = taps_inside(&axis[DEPTH], region->first[DEPTH] + index[DEPTH]);
@@ -201,7 +206,7 @@ static void task(const struct job *job, const struct region *region, int64_t blo
                      h.begin * x.tap_step[HEIGHT];
         row.w = weights + d.begin * row.w_depth + h.begin * w_height;
         row.out.data = out.data + offset_of(index, out.step);
-        (out.conversion.type ? plan->base->narrow_depthwise : plan->base->depthwise)(&row);
+        (out.conversion.type ? kernel->narrow_depthwise : kernel->depthwise)(&row);
     } while (next_index(index, region->count, WIDTH));
     mla_conv_finish_output(job, region, first * p->kg, groups * p->kg, &out);
 }

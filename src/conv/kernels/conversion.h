@@ -55,16 +55,43 @@ INLINE uvec bf16_codes(vec y) {
 #endif
 }
 
-/* Loads codes of 8 or 16 bits. `mask` is NULL for a whole vector, as it must be unless masks are
+#ifdef __AVX512BF16__
+/* The instruction that rounds to bf16 would flush these. */
+INLINE vmask subnormal_lanes(int vectors, const vec *y) {
+    enum { SUBNORMAL = 0x20 };
+    vmask any = _mm512_fpclass_ps_mask(y[0], SUBNORMAL);
+    UNROLL
+    for (int i = 1; i < vectors; i++)
+        any = _kor_mask16(any, _mm512_fpclass_ps_mask(y[i], SUBNORMAL));
+    return any;
+}
+#endif
+
+/* In these two, `mask` is NULL for a whole vector, as it must be unless masks are
  * free. */
-INLINE uvec load_codes(mulacc_type type, const char *from, const vmask *mask) {
+INLINE uvec load_bytes(const char *from, const vmask *mask) {
 #ifdef ISA_AVX512
     if (mask)
-        return type_bits(type) == 16 ? from_halves(_mm256_maskz_loadu_epi16(*mask, from))
-                                     : from_bytes(_mm_maskz_loadu_epi8(*mask, from));
+        return from_bytes(_mm_maskz_loadu_epi8(*mask, from));
 #endif
     (void)mask;
-    return type_bits(type) == 16 ? v_load_16(from) : v_load_8(from);
+    return v_load_8(from);
+}
+
+INLINE vec load_bf16(const char *from, const vmask *mask) {
+#if defined(__AVX512BF16__) /* On these cores, one permutation is faster than widening and         \
+                               shifting. */
+    const halves h = mask ? _mm256_maskz_loadu_epi16(*mask, from) : load_halves(from);
+    const uvec order = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (vec)_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, (__m512i)(order << 16),
+                                               _mm512_castsi256_si512(h));
+#elif defined(ISA_AVX512)
+    return (vec)((mask ? from_halves(_mm256_maskz_loadu_epi16(*mask, from)) : v_load_16(from))
+                 << 16);
+#else
+    (void)mask;
+    return (vec)(v_load_16(from) << 16);
+#endif
 }
 #endif
 

@@ -44,9 +44,10 @@ INLINE bool takes_whole_vectors(struct shape s) {
 INLINE vec load_input(struct shape s, const char *from, const struct pick *pick) {
 #if REAL_BITS == 32
     if (s.type != MULACC_F32) {
-        const uvec codes = load_codes(s.type, from, takes_whole_vectors(s) ? NULL : &pick->mask);
-        return s.type == MULACC_BF16 ? (vec)(codes << 16)
-                                     : (vec)((ivec)codes ^ pick->exponent) - pick->excess;
+        const vmask *mask = takes_whole_vectors(s) ? NULL : &pick->mask;
+        return s.type == MULACC_BF16
+                   ? load_bf16(from, mask)
+                   : (vec)((ivec)load_bytes(from, mask) ^ pick->exponent) - pick->excess;
     }
 #endif
     const vec input = takes_whole_vectors(s) ? v_load(from) : v_load_part(from, pick->mask);
@@ -152,6 +153,38 @@ INLINE void finish_run(struct shape s, const struct depthwise_args *r, vec *acc,
     }
 }
 
+#ifdef __AVX512BF16__
+static __attribute__((noinline, cold)) void round_exactly(const vec *acc, int count, char *out,
+                                                          ptrdiff_t step, int channels) {
+    for (int i = 0; i < count; i++, out += step)
+        store_codes(MULACC_BF16, out, channels, float_codes(MULACC_BF16, acc[i]));
+}
+#endif
+
+/* Stores the first `count` pixels. A variant with an instruction for bf16 has no other type. */
+INLINE void store_run(struct shape s, const vec *acc, int count, char *out, ptrdiff_t step,
+                      int channels) {
+#ifdef __AVX512BF16__
+    if (UNLIKELY(subnormal_lanes(s.run, acc))) {
+        vec copy[LONG_RUN];
+        UNROLL
+        for (int i = 0; i < s.run; i++)
+            copy[i] = acc[i];
+        round_exactly(copy, count, out, step, channels);
+        return;
+    }
+#endif
+    UNROLL
+    for (int i = 0; i < s.run; i++, out += step)
+        if ((s.interior && i < s.run - 2) || LIKELY(i < count))
+#ifdef __AVX512BF16__
+            _mm256_mask_storeu_epi16(out, v_first(channels), (__m256i)_mm512_cvtneps_pbh(acc[i]));
+#else
+            store_codes(s.type, out, channels,
+                        s.type == MULACC_U8 ? acc[i] : float_codes(s.type, acc[i]));
+#endif
+}
+
 /* Fetches the next run's outputs, and its new rows of inputs, if all its pixels are dense. Each
  * vector of channels takes its share in the order of the addresses, as the hardware's prefetchers
  * like, and not its own lines. */
@@ -190,11 +223,7 @@ INLINE void tiles_of(struct shape s, const struct depthwise_args *r, int64_t fir
         pick.mask = v_first(groups * cg);
         multiply(s, acc, r, x, w, present, &pick);
         finish_run(s, r, acc, group * kg, groups * kg);
-        UNROLL
-        for (int i = 0; i < s.run; i++, out += out_step)
-            if ((s.interior && i < s.run - 2) || LIKELY(i < count))
-                store_codes(s.type, out, groups * kg,
-                            s.type == MULACC_U8 ? acc[i] : float_codes(s.type, acc[i]));
+        store_run(s, acc, count, out, out_step, groups * kg);
     }
 }
 

@@ -1,22 +1,7 @@
 /* The microkernel of implicit GEMM. Each row of its register tile is a pixel with a pointer of its
  * own, so that a tile runs on across the ends of rows and images. It is compiled for the real types
  * and for each dot product, and defines the variant's descriptor. */
-#include "conv/kernels/conversion.h"
-#include "conv/kernels/multiply.h"
-
-/* Converting in every tile takes much code, so it is left out where few calls come: the portable
- * kernels, and AVX-512's for 16-bit integers. */
-#if defined(ISA_SCALAR) || defined(ISA_SCALAR_UNFUSED) || (defined(ISA_AVX512) && defined(DOT_S16))
-#define CONVERTS 0
-#else
-#define CONVERTS 1
-#endif
-
-/* A tile of one vector loads an element for each FMA, and with only MAX_TILE_ROWS accumulators it
- * never catches up after a stall. This many rows' pointers just fit in the general registers. */
-enum { THIN_TILE_ROWS = 12 };
-
-typedef vec tile_accumulators[THIN_TILE_ROWS][TILE_VECTORS];
+#include "conv/kernels/implicit_tile.h"
 
 /* The pixels of one tile, and how many tiles follow each other along the width from there. */
 struct pixel_rows {
@@ -138,108 +123,6 @@ INLINE void multiply(int rows, int vectors, tile_accumulators acc, struct implic
     }
 }
 
-/* A tile's columns: the first channel, and the lanes of the last vector. */
-struct columns {
-    int64_t channel;
-    int last;
-};
-
-INLINE int lanes_in(int vectors, struct columns c, int j) {
-    return j == vectors - 1 ? c.last : LANES;
-}
-
-#ifdef DOT_KERNEL
-INLINE void store_converted(mulacc_type type, int rows, int vectors, tile_accumulators acc,
-                            char *const *out, ptrdiff_t offset, struct columns c) {
-    UNROLL
-    for (int i = 0; i < rows; i++) {
-        char *to = out[i] + offset + c.channel * type_bytes(type);
-        UNROLL
-        for (int j = 0; j < vectors; j++)
-            store_codes(type, to + j * LANES * type_bytes(type), lanes_in(vectors, c, j),
-                        type == MULACC_BF16 ? float_codes(type, acc[i][j]) : acc[i][j]);
-    }
-}
-
-#if defined(DOT_BF16) && defined(__AVX512BF16__)
-static __attribute__((noinline, cold)) void round_exactly(int rows, int vectors,
-                                                          tile_accumulators acc, char *const *out,
-                                                          ptrdiff_t offset, struct columns c) {
-    for (int i = 0; i < rows; i++)
-        for (int j = 0; j < vectors; j++)
-            store_codes(MULACC_BF16, out[i] + offset + 2 * (c.channel + j * LANES),
-                        lanes_in(vectors, c, j), float_codes(MULACC_BF16, acc[i][j]));
-}
-
-/* The instruction that rounds flushes subnormals. No dot product gives one, but an addition may. */
-INLINE void store_bf16(int rows, int vectors, tile_accumulators acc, bool added, char *const *out,
-                       ptrdiff_t offset, struct columns c) {
-    enum { SUBNORMAL = 0x20 };
-    const uint32_t last_pair = 0xffffU | (uint32_t)v_first(c.last) << LANES;
-    UNROLL
-    for (int i = 0; i < rows; i++) {
-        char *to = out[i] + offset + 2 * c.channel;
-        UNROLL
-        for (int j = 0; j + 1 < vectors; j += 2, to += VECTOR_BYTES)
-            _mm512_mask_storeu_epi16(to, j + 2 == vectors ? last_pair : ~0U,
-                                     (__m512i)_mm512_cvtne2ps_pbh(acc[i][j + 1], acc[i][j]));
-        if (vectors % 2)
-            _mm256_mask_storeu_epi16(to, v_first(c.last),
-                                     (__m256i)_mm512_cvtneps_pbh(acc[i][vectors - 1]));
-    }
-    if (!added)
-        return;
-    vmask any = 0;
-    UNROLL
-    for (int i = 0; i < rows * vectors; i++)
-        any = _kor_mask16(any, _mm512_fpclass_ps_mask(acc[i / vectors][i % vectors], SUBNORMAL));
-    if (LIKELY(!any))
-        return;
-    tile_accumulators copy;
-    UNROLL
-    for (int i = 0; i < rows * vectors; i++)
-        copy[i / vectors][i % vectors] = acc[i / vectors][i % vectors];
-    round_exactly(rows, vectors, copy, out, offset, c);
-}
-#else
-INLINE void store_bf16(int rows, int vectors, tile_accumulators acc, bool added, char *const *out,
-                       ptrdiff_t offset, struct columns c) {
-    (void)added;
-    store_converted(MULACC_BF16, rows, vectors, acc, out, offset, c);
-}
-#endif
-
-/* Replaces integer accumulators by the codes of bytes. Each step takes the whole tile, so that its
- * test is made once. */
-INLINE void to_bytes_in_tile(int rows, int vectors, tile_accumulators acc,
-                             const struct output_view *out, struct columns c) {
-    vec y[THIN_TILE_ROWS * TILE_VECTORS];
-    UNROLL
-    for (int j = 0; j < vectors; j++) {
-        const vec scale = v_load_part(out->conversion.scale + c.channel + j * LANES,
-                                      v_first(lanes_in(vectors, c, j)));
-        UNROLL
-        for (int i = 0; i < rows; i++)
-            y[j * rows + i] = v_to_float((ivec)acc[i][j]) * scale;
-    }
-    keep_zero_sums(&out->conversion, rows * vectors, y);
-    if (out->epilogue.bias) {
-        UNROLL
-        for (int j = 0; j < vectors; j++) {
-            const vec bias = v_load_part(out->epilogue.bias + (c.channel + j * LANES) * REAL_BYTES,
-                                         v_first(lanes_in(vectors, c, j)));
-            UNROLL
-            for (int i = 0; i < rows; i++)
-                y[j * rows + i] += bias;
-        }
-    }
-    to_byte_codes(&out->conversion, rows * vectors, y);
-    UNROLL
-    for (int i = 0; i < rows * vectors; i++)
-        acc[i % rows][i / rows] = y[i];
-}
-#endif
-
 /* Applies the epilogue of reals to vector j of each row, or removes the zero point of x. */
 INLINE void finish_column(int rows, tile_accumulators acc, int j, const struct implicit_args *t,
                           const char *weight_sums, int64_t channel, vmask mask) {
@@ -268,8 +151,8 @@ INLINE void store_tile(int rows, int vectors, tile_accumulators acc, const struc
             to_bytes_in_tile(rows, vectors, acc, &t->out, c);
             store_converted(MULACC_U8, rows, vectors, acc, out, offset, c);
         } else {
-            store_bf16(rows, vectors, acc, !t->out.epilogue.plain || t->partial.data, out, offset,
-                       c);
+            store_bf16(rows, vectors, acc, t->out.conversion.has_tiny_terms || t->partial.data, out,
+                       offset, c);
         }
         return;
     }
@@ -510,6 +393,9 @@ const struct conv_kernel PER_VARIANT(conv) = {
 #if defined(DOT_BF16)
     .gradient_by_outputs = PER_VARIANT(gradient_by_outputs),
     .pair = PER_VARIANT(conv_pair),
+#ifdef ISA_AVX512
+    .narrow_depthwise = PER_VARIANT(conv_narrow_depthwise),
+#endif
     .form = FORM_BF16,
     /* Intel's cores with AMX run vdpbf16ps at half the rate of their f32 FMAs. */
     .slow_with = CPU_AMX,
