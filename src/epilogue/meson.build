@@ -1,6 +1,6 @@
 core_sources += files('validate.c')
 
-epilogue_real = files('kernels/complex.c', 'kernels/fused.c', 'kernels/gate.c', 'kernels/real.c')
+epilogue_real = files('kernels/complex.c', 'kernels/fused.c', 'kernels/gate.c', 'kernels/orient.c', 'kernels/real.c')
 epilogue_f32 = files('kernels/integer.c', 'kernels/mixed.c', 'kernels/mixed_dense.c')
 # These loops have registers to spare, and would otherwise make their constants anew for each vector.
 against_hoisting = ['-fno-move-loop-invariants', '-fno-tree-loop-im']

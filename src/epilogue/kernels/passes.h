@@ -13,7 +13,8 @@ void PER_VARIANT(epilogue_gate)(const struct epilogue *e, int64_t m, int64_t n, 
                                 struct view values, struct view out);
 
 /* Runs `by_rows`, which takes any strides but is fast only along contiguous rows. If the output is
- * contiguous down its columns instead, the whole call is transposed first. `same_type` says that
+ * contiguous down its columns instead, the whole call is transposed first. Short rows that
+ * follow one another are joined. `same_type` says that
  * the output has the accumulators' type. */
 void PER_VARIANT(epilogue_oriented)(epilogue_pass *by_rows, bool same_type,
                                     const struct epilogue_call *call,

@@ -14,85 +14,90 @@ static void scatter(char *to, ptrdiff_t stride, int count, vec v) {
         store_real(to + lane * stride, v[lane]);
 }
 
+/* A row of each term, from the block's first column. */
 struct term_cursor {
-    const struct view *view;
-    int64_t i, j;
+    struct view term[TERMS];
+    int64_t j;
     int count;
+    bool contiguous; /* They all are. It is a constant wherever these functions are inlined. */
 };
 
-INLINE bool has_term(const struct term_cursor *at, int term) { return at->view[term].data; }
+INLINE bool has_term(const struct term_cursor *at, int term) {
+    return at->term[term - FIRST_TERM].data;
+}
 
 INLINE vec load_term(const struct term_cursor *at, int term) {
-    const struct view from = view_at(at->view[term], at->i, at->j);
-    if (from.column == REAL_BYTES)
-        return v_load_part(from.data, v_first(at->count));
-    return from.column ? gather(from.data, from.column, at->count) : v_splat(load_real(from.data));
+    const struct view row = at->term[term - FIRST_TERM];
+    if (at->contiguous)
+        return v_load(row.data + at->j * REAL_BYTES);
+    const char *from = view_at(row, 0, at->j).data;
+    if (row.column == REAL_BYTES)
+        return v_load_part(from, v_first(at->count));
+    return row.column ? gather(from, row.column, at->count) : v_splat(load_real(from));
+}
+
+INLINE struct term_cursor terms_at(const struct view *view, int64_t i, int64_t j) {
+    struct term_cursor at = {0};
+    UNROLL
+    for (int term = FIRST_TERM; term < OPERANDS; term++)
+        if (view[term].data)
+            at.term[term - FIRST_TERM] = view_at(view[term], i, j);
+    return at;
+}
+
+/* The first n columns, which are whole vectors, where all the rows are contiguous. Each activation
+ * has a loop of its own, which keeps its constants in registers. */
+INLINE void whole_vectors(mulacc_activation activation, const struct epilogue_call *call,
+                          struct accumulators b, int64_t n) {
+    struct steps steps = steps_of(call->epilogue);
+    steps.activation = activation;
+    for (int64_t i = b.i; i < b.i + b.m; i++, b.data += b.row) {
+        struct term_cursor at = terms_at(call->view, i, b.j);
+        char *const out = view_at(call->view[OUT], i, b.j).data;
+        for (at.contiguous = true; at.j < n; at.j += LANES)
+            v_store(out + at.j * REAL_BYTES,
+                    apply_steps(&steps, &at, v_load(b.data + at.j * REAL_BYTES)));
+    }
+}
+
+#define RUN_WHOLE_VECTORS(NAME, ...)                                                               \
+    case MULACC_##NAME:                                                                            \
+        whole_vectors(MULACC_##NAME, call, *block, n);                                             \
+        return n;
+
+/* Returns how many columns it has taken. */
+static int64_t contiguous_columns(const struct epilogue_call *call,
+                                  const struct accumulators *block) {
+    const int64_t n = block->n & -LANES;
+    for (int i = OUT; i < OPERANDS; i++)
+        if (!n || (call->view[i].data && call->view[i].column != REAL_BYTES))
+            return 0;
+    switch (call->epilogue->activation) {
+        EACH_ACTIVATION(RUN_WHOLE_VECTORS) /* NOLINT(bugprone-branch-clone): ReLU is a clamp */
+    default:
+        __builtin_unreachable();
+    }
 }
 
 static void real_rows(const struct epilogue_call *call, const struct accumulators *block) {
+    const int64_t first = contiguous_columns(call, block);
     const struct accumulators b = *block;
     const struct view *view = call->view;
     const struct steps steps = steps_of(call->epilogue);
     const char *from = b.data;
-    for (int64_t i = b.i; i < b.i + b.m; i++, from += b.row)
-        for (int64_t done = 0; done < b.n; done += LANES) {
-            const struct term_cursor at = {view, i, b.j + done, (int)min64(LANES, b.n - done)};
+    for (int64_t i = b.i; first < b.n && i < b.i + b.m; i++, from += b.row) {
+        struct term_cursor at = terms_at(view, i, b.j);
+        for (at.j = first; at.j < b.n; at.j += LANES) {
+            at.count = (int)min64(LANES, b.n - at.j);
             const vec y =
-                apply_steps(&steps, &at, v_load_part(from + done * REAL_BYTES, v_first(at.count)));
-            const struct view out = view_at(view[OUT], i, at.j);
+                apply_steps(&steps, &at, v_load_part(from + at.j * REAL_BYTES, v_first(at.count)));
+            const struct view out = view_at(view[OUT], i, b.j + at.j);
             if (out.column == REAL_BYTES)
                 v_store_part(out.data, v_first(at.count), y);
             else
                 scatter(out.data, out.column, at.count, y);
         }
-}
-
-void PER_VARIANT(epilogue_transpose)(const char *from, ptrdiff_t from_row, int64_t rows,
-                                     int64_t columns, char *to, ptrdiff_t to_row) {
-    for (int64_t i = 0; i < rows; i += LANES)
-        transpose_band(from + i * from_row, from_row, (int)min64(LANES, rows - i), columns,
-                       to + i * REAL_BYTES, to_row, false);
-}
-
-void PER_VARIANT(epilogue_oriented)(epilogue_pass *by_rows, bool same_type,
-                                    const struct epilogue_call *call,
-                                    const struct accumulators *block) {
-    const struct view *view = call->view;
-    const int64_t bytes = type_bytes(call->type_of[OUT]);
-    if (view[OUT].column == bytes || view[OUT].row != bytes) {
-        by_rows(call, block);
-        return;
     }
-
-    /* In the transpose of a product, A and B trade places. */
-    struct view transposed_view[VIEWS];
-    ASSUME(call->views == OPERANDS || call->views == VIEWS);
-    for (int part = 0; part < call->views; part += OPERANDS)
-        for (int operand = 0; operand < OPERANDS; operand++)
-            transposed_view[part + (operand < OUT ? A + B - operand : operand)] =
-                view_transposed(view[part + operand]);
-    struct epilogue_call transposed_call = *call;
-    transposed_call.view = transposed_view;
-
-    enum { TALL = 128, WIDE = 16 };
-    _Alignas(VECTOR_BYTES) real transposed[WIDE][TALL];
-    const struct accumulators b = *block;
-    const bool copies = same_type && is_plain(call->epilogue, view);
-    for (int64_t column = 0; column < b.n; column += WIDE)
-        for (int64_t row = 0; row < b.m; row += TALL) {
-            const int64_t rows = min64(TALL, b.m - row), columns = min64(WIDE, b.n - column);
-            const char *from = b.data + row * b.row + column * REAL_BYTES;
-            if (copies) {
-                const struct view out = view_at(view[OUT], b.i + row, b.j + column);
-                PER_VARIANT(epilogue_transpose)(from, b.row, rows, columns, out.data, out.column);
-                continue;
-            }
-            const struct accumulators part = {b.j + column, b.i + row,          columns,
-                                              rows,         (char *)transposed, sizeof *transposed};
-            PER_VARIANT(epilogue_transpose)
-            (from, b.row, rows, columns, (char *)transposed, part.row);
-            by_rows(&transposed_call, &part);
-        }
 }
 
 static void for_reals(const struct epilogue_call *call, const struct accumulators *b) {
