@@ -5,6 +5,7 @@
 #include "base/tensor.h"
 #include "gemm/methods/methods.h"
 #include "gemm/methods/strips.h"
+#include "gemm/recent.h"
 #include "gemm/run/shortcut.h"
 #include "gemm/validate.h"
 #include "runtime/trace.h"
@@ -19,12 +20,18 @@ struct call {
     mulacc_choice on_device;
 };
 
-/* On a GPU, `runs` also enqueues the product. */
+static mulacc_status read_options(const mulacc_context *context, const mulacc_options *options,
+                                  bool runs, struct call *call) {
+    TRY(mla_read_options(context, options, &call->options));
+    call->threads = context->backend ? 1 : mla_call_threads(context, runs ? &call->options : NULL);
+    call->gram.size = 0;
+    return MULACC_OK;
+}
+
+/* The call has its options. On a GPU, `runs` also enqueues the product. */
 static mulacc_status prepare(const mulacc_context *context, const mulacc_tensor *a,
                              const mulacc_tensor *b, const mulacc_tensor *out,
-                             const mulacc_epilogue *epilogue, const mulacc_options *options,
-                             bool runs, struct call *call) {
-    TRY(mla_read_options(context, options, &call->options));
+                             const mulacc_epilogue *epilogue, bool runs, struct call *call) {
     TRY(mla_gemm_validate(context, a, b, out, epilogue, call->options.flags,
                           runs && !context->backend, &call->problem));
     if (call->problem.batch && context->backend)
@@ -32,8 +39,6 @@ static mulacc_status prepare(const mulacc_context *context, const mulacc_tensor 
                                &call->options, runs, &call->on_device);
     if (!call->problem.batch)
         return MULACC_OK;
-    call->threads = mla_call_threads(context, runs ? &call->options : NULL);
-    call->gram.size = 0;
     if (call->problem.epilogue.gated)
         mla_strips_select(&call->problem, &context->cpu, call->threads, &call->strips, &call->plan);
     else if (call->options.flags & MULACC_STRASSEN && mla_strassen_suits(&call->problem))
@@ -55,21 +60,37 @@ static mulacc_choice choice_of(const mulacc_context *context, const struct call 
                            .method = mla_gemm_method_name(&call->plan)};
 }
 
+/* Those that mulacc_gemm does not try itself: for complex numbers, and for a lone thread. */
+static bool try_other_shortcuts(const mulacc_context *context, const struct gemm_arguments *given) {
+    const bool serial = mla_context_threads(context) == 1;
+    return given->out->type == MULACC_CF32 || given->out->type == MULACC_CF64
+               ? try_shortcut(context, given->a, given->b, given->out, given->epilogue, serial, 2)
+               : serial && try_shortcut(context, given->a, given->b, given->out, given->epilogue,
+                                        true, 1);
+}
+
+/* Whether its plan says all that there is to do. */
+static bool is_ordinary(const struct call *call) {
+    return !call->problem.epilogue.gated && call->plan.method != STRASSEN && !call->gram.size;
+}
+
 static __attribute__((noinline)) mulacc_status
 any_product(const mulacc_context *context, const mulacc_tensor *a, const mulacc_tensor *b,
             const mulacc_tensor *out, const mulacc_epilogue *epilogue,
             const mulacc_options *options) {
     TRY(mla_resolve_context(&context));
-    if (context->takes_shortcuts && !options && out) {
-        const bool serial = mla_context_threads(context) == 1;
-        if (out->type == MULACC_CF32 || out->type == MULACC_CF64
-                ? try_shortcut(context, a, b, out, epilogue, serial, 2)
-                : serial && try_shortcut(context, a, b, out, epilogue, true, 1))
-            return MULACC_OK;
-    }
     const int64_t start = context->verbose ? mla_now() : 0;
     struct call call;
-    TRY(prepare(context, a, b, out, epilogue, options, true, &call));
+    TRY(read_options(context, options, true, &call));
+    const struct gemm_arguments arguments = {&context->cpu, call.threads, call.options.flags, a, b,
+                                             out,           epilogue};
+    if (!context->takes_shortcuts || !mla_gemm_recall(&arguments, &call.problem, &call.plan)) {
+        if (context->takes_shortcuts && !options && out && try_other_shortcuts(context, &arguments))
+            return MULACC_OK;
+        TRY(prepare(context, a, b, out, epilogue, true, &call));
+        if (context->takes_shortcuts && call.problem.batch && is_ordinary(&call))
+            mla_gemm_remember(&arguments, &call.problem, &call.plan);
+    }
     const bool runs_here = call.problem.batch && !context->backend;
     if (runs_here) {
         TRY(mla_acquire_scratch(context, &call.plan.scratch, &call.options));
@@ -108,7 +129,8 @@ mulacc_status mulacc_gemm_query(const mulacc_context *context, const mulacc_tens
                                 mulacc_choice *choice) {
     TRY(mla_resolve_context(&context));
     struct call call;
-    TRY(prepare(context, a, b, out, epilogue, options, false, &call));
+    TRY(read_options(context, options, false, &call));
+    TRY(prepare(context, a, b, out, epilogue, false, &call));
     const mulacc_choice ours = choice_of(context, &call);
     return mla_write_struct("choice", choice, &ours, sizeof ours);
 }

@@ -16,12 +16,13 @@ struct direct_microkernels {
     microkernel_function *dots;
     int dot_mr;
 
-    /* The same for one or two outputs, each of which it spreads over several accumulators. Unless B
+    /* The same for one output at a time, which it spreads over several accumulators. Unless B
      * is narrow, the steps of either operand may have any stride. */
     microkernel_function *lone_dots;
 
-    /* Adds up multiples of B's rows, which are contiguous, for at most `axpy_mr` rows of A. The
-     * bits depend on m. It may be NULL. */
+    /* Adds up multiples of B's rows, for at most `axpy_mr` rows of A. `b_micropanel` leads from one
+     * column to the next, and they are adjacent if m is above 1 or B is narrow. The bits depend on
+     * m. It may be NULL. */
     microkernel_function *axpys;
     int axpy_mr;
 };
@@ -58,6 +59,30 @@ struct direct_kernel {
 
     /* It gives the bits of `multiply`, or of `complex_tiles`. */
     void (*across)(const struct across_args *args);
+
+    /* Optional. It is `multiply`, with the same bits, but puts several rows of a dense output in
+     * each vector where it can. One of its permutations reaches so many adjacent elements of A. */
+    microkernel_function *short_rows;
+    int reach;
+
+    /* Optional, in a kernel for bf16. It is `multiply` without `partial`, and rounds to bf16. */
+    microkernel_function *multiply_to_bf16;
 };
+
+/* `short_rows` spreads B over a vector for each step, so it takes at most this many. */
+enum { MOST_SHORT_ROW_STEPS = 32 };
+
+/* The rows that `short_rows` puts in a vector of so many lanes. With under two it is of no use. */
+INLINE int64_t rows_in_a_vector(int64_t lanes, int64_t reach, int64_t bytes, int64_t n, int64_t k,
+                                struct view a) {
+    if (!reach || 2 * n > lanes || k < 1 || k > MOST_SHORT_ROW_STEPS)
+        return 0;
+    if (a.row == bytes)
+        return lanes / n;
+    if (a.row <= 0 || a.column <= 0 || (a.row | a.column) & (bytes - 1))
+        return 0;
+    const int64_t room = (reach - 1) * bytes - (k - 1) * a.column;
+    return room < a.row ? 0 : min64(lanes / n, room / a.row + 1);
+}
 
 #endif

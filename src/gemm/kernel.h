@@ -96,6 +96,7 @@ struct microkernel_args {
     bool in_windows;     /* A hint: fetch B several pages at once. See weight_stream.h. */
 
     bool conjugate[2]; /* A and B, for the microkernels that read complex numbers as they lie */
+    bool to_bf16;      /* The kernel's own note of which microkernel was called. */
 };
 
 typedef void microkernel_function(struct microkernel_args *args);

@@ -36,6 +36,7 @@ core_sources += gemm_table + files(
   'plan/select_low_precision.c',
   'plan/select_real.c',
   'plan/tasks.c',
+  'recent.c',
   'run/cells.c',
   'run/driver.c',
   'run/items.c',
@@ -53,6 +54,7 @@ gemm_real = files(
   'kernels/direct.c',
   'kernels/fma.c',
   'kernels/pack.c',
+  'kernels/short_rows.c',
 )
 gemm_f32 = files(
   'kernels/blocks/floats.c',

@@ -66,8 +66,12 @@ INLINE vec v_sort_thirds(vec v, int field, bool into_field) {
 INLINE void v_load_fields(int length, const char *from, vec field[LONGEST_RECORD]) {
     vec v[LONGEST_RECORD];
     UNROLL
-    for (ptrdiff_t s = 0; s < length; s++)
+    for (ptrdiff_t s = 0; s < length; s++) {
         v[s] = v_load(from + s * VECTOR_BYTES);
+#ifdef __AVX512F__ /* or GCC loads it again for each use, across two cache lines */
+        __asm__("" : "+v"(v[s]));
+#endif
+    }
     UNROLL
     for (int f = 0; f < length; f++)
         field[f] = length == 2   ? v_alternate_lanes(v[0], v[1], f)

@@ -1,166 +1,17 @@
 /* Drives one kernel through every edge size, and through the driver with blocks so small that
  * little operands cross them all. */
-#include "check.h"
+#include "planned.h"
 
 #include <stdio.h>
 #include <string.h>
 
-#include "base/error.h"
 #include "check/kernels/test_only.h"
-#include "gemm/methods/methods.h"
-#include "gemm/plan/select.h"
-#include "gemm/run/small.h"
-#include "gemm/validate.h"
+#include "gemm/direct.h"
+#include "gemm/plan/plan.h"
 #include "runtime/trace.h"
-
-static const struct gemm_kernel *wanted;
-static mulacc_context context;
-static check_options options;
-static unsigned methods_seen;
-static int cases, cases_on_wanted;
-
-static void use_kernel(const struct gemm_kernel *kernel) {
-    const mulacc_context *base = NULL;
-    mla_resolve_context(&base);
-    wanted = kernel;
-    context = *base;
-    context.cpu.features = kernel->features;
-    context.threads = 1;
-}
-
-/* The fused portable kernel is chosen only for reproducible calls. */
-static bool is_second_choice(void) {
-    return wanted->is_base && find_kernel(wanted->features, wanted->type, false) != wanted;
-}
-
-static bool is_low_precision(void) { return type_bits(wanted->type) < 32; }
-
-static bool is_in_range(int64_t m) {
-    return m >= wanted->min_m && (!wanted->max_m || m <= wanted->max_m);
-}
-
-static product for_kernel(product p) {
-    p.context = &context;
-    p.options.flags |= is_second_choice() ? MULACC_REPRODUCIBLE : 0;
-    return p;
-}
 
 static product product_for_kernel(sizes size, const layout order[3], contents values) {
     return for_kernel(new_product(wanted->type, size, order, values));
-}
-
-/* Makes random changes to the plan, of the kinds that any kernel must accept. */
-static void shrink_blocks(const struct gemm_problem *p, struct gemm_plan *plan) {
-    const struct gemm_kernel *kernel = plan->kernel;
-    if (plan->method == ACROSS) {
-        plan->nc = min64(plan->nc, kernel->nr * random_between(1, 2));
-        return;
-    }
-    const bool grouped = p->quantizes_a || p->group_shift != ONE_GROUP;
-    const bool packs_tiles = !kernel->is_base && (kernel->pack_a || kernel->convert_a);
-    const struct block_matrix *blocks = blocks_of(p->packed);
-    plan->kc =
-        max64(grouped ? 128 : KC_UNIT, kernel->k_unit) * (grouped ? 1 : random_between(1, 3));
-    if (blocks)
-        plan->kc = max64(blocks->format->weights, kernel->k_unit) * random_between(1, 3);
-    plan->nc = column_unit(plan) * random_between(1, 2);
-    plan->group = round_up(random_between(1, 20), packs_tiles ? plan->mr : 1);
-    plan->mc = random_between(1, 40);
-    plan->prefetch.streams =
-        plan->method == TILED && random_between(0, 1) ? NEXT_PANEL_AND_ROWS : NO_STREAMS;
-    plan->prefetch.in_windows = random_between(0, 1);
-    if (random_between(0, 3) == 0)
-        plan->write_out = THROUGH_SCRATCH;
-    if (plan->a.packing == A_IN_PLACE && random_between(0, 3) == 0)
-        plan->a.packing = has_low_precision_b(p) ? A_CONVERTED : A_PACKED;
-    plan->a.reuse =
-        plan->a.packing != A_IN_PLACE && random_between(0, 1) ? FOR_ALL_PANELS : FOR_ONE_PANEL;
-    if (plan->b.source == B_IN_PLACE && plan->method == TILED && random_between(0, 1))
-        plan->b.source = B_PACKED;
-    if (plan->b.source == B_PREPACKED && p->type_of[B] != MULACC_F16 && !blocks &&
-        random_between(0, 3) == 0)
-        plan->b.source = B_REPACKED;
-    plan->prefetch.packs_ahead = plan->kernel->is_base && !has_low_precision_b(p) &&
-                                 plan->b.source == B_PACKED && !plan->b.conversion &&
-                                 p->view[B].column == plan->base->bytes && random_between(0, 1);
-    plan->row_tasks = random_between(1, min64(3, div_up(p->m, plan->mr)));
-    plan->column_tasks = random_between(1, min64(3, div_up(p->n, column_unit(plan))));
-    plan->split_chunks = p->k > plan->kc && random_between(0, 3) == 0 ? random_between(1, 4) : 0;
-    plan->runs =
-        p->batch == 1 && plan->method == TILED && !plan->split_chunks && random_between(0, 1)
-            ? plan->column_tasks + random_between(1, 5)
-            : 0;
-    plan->band = random_between(1, 3);
-    plan->adding_tasks = random_between(1, 9);
-    mla_gemm_lay_out(p, plan);
-}
-
-/* Whether selection kept to the wanted kernel's range of m. Small real products may stay with the
- * base kernel, which also has the only sums of rows. */
-static bool chose_rightly(const struct gemm_problem *p, const struct gemm_plan *plan) {
-    if (plan->kernel == wanted)
-        return is_in_range(p->m);
-    return !wanted->is_base &&
-           (!is_in_range(p->m) || plan->method == AXPY || plan->method == ACROSS ||
-            (!is_low_precision() && !p->packed && is_small(p->m, p->n, p->k)));
-}
-
-/* Another kernel may need no more features than the wanted base kernel, and would take its cases.
- * So once that has been found, the rest of selection is told of no features. */
-static void select_on_base(struct gemm_problem *problem, struct gemm_plan *plan) {
-    struct cpu plain = context.cpu;
-    plain.features = 0;
-    *plan = (struct gemm_plan){.base = base_kernel_of(problem, context.cpu.features)};
-    if (!problem->k || !mla_across_select(problem, &plain, 1, plan))
-        mla_gemm_plan(problem, &plain, 1, plan);
-}
-
-static mulacc_status run_planned(const product *p, bool shrink) {
-    const mulacc_epilogue epilogue = epilogue_of(p);
-    struct gemm_problem problem;
-    struct gemm_plan plan;
-    TRY(mla_gemm_validate(&context, &p->a, b_of(p), &p->out, &epilogue, p->options.flags, true,
-                          &problem));
-    const bool strassen = p->options.flags & MULACC_STRASSEN;
-    if (strassen)
-        mla_strassen_select(&problem, &context.cpu, 1, &plan);
-    else if (wanted->is_base)
-        select_on_base(&problem, &plan);
-    else
-        mla_gemm_select(&problem, &context.cpu, 1, &plan);
-    if (!chose_rightly(&problem, &plan))
-        return FAIL(MULACC_ERROR_UNSUPPORTED, "%s was chosen", plan.kernel->name);
-    methods_seen |= (unsigned)(plan.kernel == wanted) << plan.method;
-    cases_on_wanted += plan.kernel == wanted;
-    if (shrink && plan.method != SMALL)
-        shrink_blocks(&problem, &plan);
-
-    mulacc_options call = p->options;
-    call.workspace_bytes = mla_workspace_bytes(&plan.scratch);
-    call.workspace = guarded_memory(call.workspace_bytes + (options.guard_pages ? 0 : CACHE_LINE),
-                                    options.guard_pages);
-    TRY(mla_acquire_scratch(&context, &plan.scratch, &call));
-    if (strassen)
-        mla_strassen_run(&problem, &context.cpu, 1, &plan);
-    else
-        mla_gemm_run(&problem, &plan);
-    return MULACC_OK;
-}
-
-static mulacc_status run_as_chosen(const product *p) { return run_planned(p, false); }
-static mulacc_status run_in_tiny_blocks(const product *p) { return run_planned(p, true); }
-
-static bool passes(const product *p, mulacc_status (*run)(const product *)) {
-    const char *fault = product_fault(p, run);
-    if (fault)
-        printf("\n%s\n%s\n", fault, product_text(p));
-    operands_release();
-    cases++;
-    return !fault;
-}
-
-static layout random_guard(void) {
-    return !options.guard_pages ? 0 : random_between(0, 3) ? GUARD_AFTER : GUARD_BEFORE;
 }
 
 static bool passes_dense(sizes size, int transposes) {
@@ -245,65 +96,6 @@ static bool passes_packed_operands(void) {
             return false;
     }
     context.cpu.features = wanted->features;
-    return true;
-}
-
-/* The reference is not told that A is quantised, since that changes nothing in it. */
-static mulacc_status run_on_blocks(const product *p) {
-    product call = *p;
-    call.options.flags |= wanted->reads_blocks ? MULACC_QUANTIZE_A : 0;
-    return run_planned(&call, random_between(0, 1));
-}
-
-/* Each block of A is a power of two times whole numbers that reach 127, and in some all do. */
-static void fill_for_blocks(const mulacc_tensor *a, int weights) {
-    for (float *block = a->data, *end = block + a->size[0] * a->size[1]; block < end;
-         block += weights) {
-        const float scale = ONE_OF(-1, 1) * ONE_OF(1, 2, 4) / 256.0F;
-        const int64_t least = ONE_OF(-127, -127, 127), largest = random_between(0, weights - 1);
-        for (int i = 0; i < weights; i++)
-            block[i] = scale * (i == largest ? 127 : random_between(least, 127));
-    }
-}
-
-static bool passes_one_of_blocks(const struct block_format *format, sizes size) {
-    const layout order[3] = {ROW_MAJOR | random_guard(), ROW_MAJOR,
-                             random_output_layout() | random_guard()};
-    product p = for_kernel(new_product(MULACC_F32, size, order, REALS));
-    fill_for_blocks(&p.a, format->weights);
-    mulacc_packed *packed = NULL;
-    const bool made = pack_random_blocks(format, &p, &packed);
-    if (!made)
-        printf("\n%s\n", mulacc_error_message());
-    const bool passed = made && passes(&p, run_on_blocks);
-    if (!passed)
-        printf("The weights are %s.\n", format->name);
-    mulacc_packed_destroy(packed);
-    return passed;
-}
-
-/* Whether the wanted kernel takes the format, and no row before it on the same CPU does. */
-static bool gets_format(const struct block_format *format) {
-    if (wanted->is_base)
-        return true;
-    for (const struct gemm_kernel *const *k = mla_gemm_kernels; *k != wanted; k++)
-        if ((*k)->reads_blocks && (*k)->features == wanted->features && (*k)->reads_blocks(format))
-            return false;
-    return wanted->reads_blocks(format);
-}
-
-/* Every other case has few rows. The first is long in k, and so in the blocks of a row of A. */
-static bool passes_blocks(void) {
-    for (const struct block_format *const *format = mla_block_formats; *format; format++)
-        for (int i = 0; gets_format(*format) && i < (options.quick ? 2 : 12); i++) {
-            const sizes size = {max64(wanted->min_m, i % 2 ? random_between(17, 29)
-                                                           : random_between(1, i ? 16 : 3)),
-                                random_between(1, options.quick ? 20 : wanted->nr + 9),
-                                (i ? random_between(1, 4) : random_between(17, 20)) *
-                                    (*format)->weights};
-            if (!passes_one_of_blocks(*format, size))
-                return false;
-        }
     return true;
 }
 
@@ -409,6 +201,29 @@ static bool passes_thin(void) {
         if (random_between(0, 2))
             add_random_epilogue(&p, true);
         if (!passes(&p, run_as_chosen))
+            return false;
+    }
+    return true;
+}
+
+/* Many rows of a few columns and steps, several of which may share a vector; and a row or a column
+ * against a matrix whose elements lie apart. */
+static bool passes_short_and_strided_rows(void) {
+    for (int i = 0; i < (options.quick ? 60 : 900); i++) {
+        sizes size = {random_between(48, i % 8 ? 300 : 1500), random_between(1, 8),
+                      random_between(1, i % 4 ? 5 : 33)};
+        layout order[3] = {ONE_OF(ROW_MAJOR, TRANSPOSED, random_input_layout()),
+                           random_input_layout(), ROW_MAJOR};
+        if (i % 3 == 0) {
+            size = (sizes){1, random_between(1, 150), random_between(1, 40)};
+            order[B] = SPREAD;
+        }
+        for (int operand = 0; operand < 3; operand++)
+            order[operand] |= random_guard();
+        product p = product_for_kernel(size, order, REALS);
+        if (random_between(0, 2))
+            add_random_epilogue(&p, true);
+        if (!passes(&p, random_between(0, 3) ? run_as_chosen : run_in_tiny_blocks))
             return false;
     }
     return true;
@@ -526,8 +341,8 @@ int check_kernel(const struct gemm_kernel *kernel, check_options given) {
                    ? cases
                    : 0;
     const bool is_first_base = kernel->is_base && !is_second_choice();
-    if (kernel->is_base &&
-        (!passes_edges() || !passes_tiny_blocks() || !passes_thin() || !passes_batches()))
+    if (kernel->is_base && (!passes_edges() || !passes_tiny_blocks() || !passes_thin() ||
+                            !passes_short_and_strided_rows() || !passes_batches()))
         return 0;
     if (is_first_base && !check_complex_products(&context, complex_type(kernel->type), options))
         return 0;

@@ -1,4 +1,4 @@
-check_sources = files('blas.c', 'blocks.c', 'complex.c', 'conv.c', 'conversion.c', 'digest.c', 'encoders.c', 'fft.c', 'kernels.c', 'main.c', 'nn.c')
+check_sources = files('blas.c', 'block_products.c', 'blocks.c', 'complex.c', 'conv.c', 'conversion.c', 'digest.c', 'encoders.c', 'fft.c', 'kernels.c', 'main.c', 'nn.c', 'planned.c')
 subdir('amx')
 check_recipe = {'link_with': blas_parts, 'dependencies': [support_dep, mulacc_internal_dep, amx_stand_in_dep]}
 subdir('kernels')

@@ -12,6 +12,7 @@ api_tests += {
     'low_precision_refused.c',
     'packed.c',
     'packing_memory.c',
+    'repeats.c',
     'reproducible.c',
     'shapes.c',
     'workspace.c',

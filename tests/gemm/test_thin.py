@@ -97,3 +97,56 @@ def test_scaled_codes_overflow_only_if_their_values_do():
     for order in "CF":
         weights = mulacc.Quantized(np.full((64, 40), 127, np.int8, order), 2.0**-20)
         np.testing.assert_allclose(mulacc.matmul(a, weights), 1e37 * 64 * 127 / 2**20, 1e-5)
+
+
+@pytest.mark.parametrize("element", TYPES)
+def test_a_dot_product_has_the_same_bits_at_any_address(element):
+    for k in (129, 191, 256, 1000, 40_003):
+        values = [Draw(k + i).array(element, k, finite=True) for i in range(2)]
+        room, results = np.zeros((2, k + 16), element), set()
+        for start in range(16):
+            a, b = room[0, start // 2 :][:k], room[1, start:][:k]
+            a[:], b[:] = values
+            results.add(mulacc.matmul(a, b).tobytes())
+        assert len(results) == 1
+
+
+@pytest.mark.parametrize("element", TYPES)
+@pytest.mark.parametrize("step", [2, 3, 5, -2])
+def test_vectors_and_matrices_whose_elements_lie_apart(element, step):
+    for k, n in [(2, 1001), (19, 4500), (301, 83)]:
+        wide = np.full((k, n * abs(step)), np.nan, element)
+        matrix = wide[:, ::step]
+        matrix[:] = exact(element, k, n)
+        row, column = exact(element, k), exact(element, n)
+        np.testing.assert_array_equal(mulacc.matmul(row, matrix), row @ matrix)
+        np.testing.assert_array_equal(mulacc.matmul(matrix, column), matrix @ column)
+        np.testing.assert_array_equal(mulacc.matmul(matrix[0], matrix[1]), matrix[0] @ matrix[1])
+
+
+@pytest.mark.parametrize("element", [np.float32, np.float64, BF16])
+@pytest.mark.parametrize("activation", ["identity", "relu", "gelu"])
+def test_short_rows_keep_the_reproducible_bits(element, activation):
+    """Many of them share a vector, in the microkernel or in the epilogue. A lone one does not."""
+    for seed in range(24):
+        draw = Draw(seed)
+        m, n, k = draw.size(100, 3000), draw.size(1, draw.one(4, 40)), draw.size(1, 9)
+        a, b = draw.array(element, m, k, finite=True), draw.array(element, k, n, finite=True)
+        bias = draw.array(element, *draw.one((n,), (m, n)), finite=True)
+        a[m // 2] = np.inf
+        options = {"alpha": 0.3, "activation": activation, "reproducible": True}
+        together = mulacc.matmul(a, b, bias=bias, **options)
+        for i in (0, 7, m // 2 - 1, m // 2 + 1, m - 1):
+            alone = mulacc.matmul(a[i], b, bias=np.broadcast_to(bias, (m, n))[i], **options)
+            assert alone.tobytes() == together[i].tobytes(), seed
+
+
+def test_bf16_is_rounded_once_from_the_f32_sums():
+    for seed in range(60):
+        draw = Draw(seed)
+        m, n, k = draw.size(20, 90), draw.size(1, 140), draw.size(1, 70)
+        a, b = draw.array(BF16, m, k), draw.array(BF16, k, n)
+        sums = mulacc.matmul(a, b, out_dtype=np.float32)
+        np.testing.assert_array_equal(
+            mulacc.matmul(a, b).astype(np.float32), sums.astype(BF16).astype(np.float32)
+        )

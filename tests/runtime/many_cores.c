@@ -278,27 +278,43 @@ static struct range without(struct range own, struct range other) {
     return own;
 }
 
-/* A piece brings into its L3 what no other brings there that began within half its task's time. */
+/* What of a piece no other brings into its L3 that began within so many times its task's time. */
+static struct piece fresh_part(const struct replay *r, const struct piece *piece,
+                               const struct piece *own, const double *cost, double window) {
+    struct piece fresh = *own;
+    for (const struct piece *other = piece; other < own; other++)
+        if (r->l3[other->task] == r->l3[own->task] &&
+            fabs(r->begin[other->task] - r->begin[own->task]) < window * cost[own->task]) {
+            fresh.rows = without(fresh.rows, other->rows);
+            fresh.columns = without(fresh.columns, other->columns);
+        }
+    return fresh;
+}
+
+/* Half of an L3 is taken to keep what is used again. Pieces that run together share their operands.
+ * They also find those of the round before, if it keeps all of a round's. A piece reads its rows of
+ * A once if it keeps a block of them, and else for each sweep, whose accumulators it may keep. */
 static struct traffic traffic_of(const struct product *p, const struct cpu *machine,
                                  const struct piece *piece, int64_t pieces, const double *cost) {
     static struct replay r;
-    replay(machine, machine->cpus, cost, tasks_of(&p->plan), 1, &r);
-    const double k = (double)p->problem.k, nc = (double)p->plan.nc, mc = (double)p->plan.mc;
+    const struct gemm_plan *plan = &p->plan;
+    replay(machine, machine->cpus, cost, tasks_of(plan), 1, &r);
+    const double k = (double)p->problem.k, nc = (double)plan->nc, mc = (double)plan->mc;
+    const double room = (double)machine->l3_bytes / 2 / machine->cpus_per_l3 / plan->base->bytes;
+    double operands = 0; /* of the mean task */
+    for (const struct piece *own = piece; own < piece + pieces; own++) {
+        const struct piece fresh = fresh_part(&r, piece, own, cost, 0.5);
+        operands += (length_of(fresh.rows) + length_of(fresh.columns)) * k / (double)tasks_of(plan);
+    }
     struct traffic traffic = {0, 0};
     for (const struct piece *own = piece; own < piece + pieces; own++) {
         const double rows = length_of(own->rows), columns = length_of(own->columns);
-        struct piece fresh = *own;
-        for (const struct piece *other = piece; other < own; other++)
-            if (r.l3[other->task] == r.l3[own->task] &&
-                fabs(r.begin[other->task] - r.begin[own->task]) < cost[own->task] / 2) {
-                fresh.rows = without(fresh.rows, other->rows);
-                fresh.columns = without(fresh.columns, other->columns);
-            }
-        const bool a_stays = fmin(rows, mc) * k * p->plan.base->bytes * machine->cpus_per_l3 <=
-                             (double)machine->l3_bytes / 2;
+        const double height = fmin(rows, mc), width = fmin(columns, nc * (double)plan->sweep);
+        const struct piece fresh = fresh_part(&r, piece, own, cost, operands <= room ? 1.5 : 0.5);
         traffic.l2 += into_l2(rows, columns, nc, mc, p, machine);
-        traffic.l3 += length_of(fresh.rows) * k * (a_stays ? 1 : ceil(columns / nc)) +
-                      length_of(fresh.columns) * k * ceil(rows / mc) + rows * columns;
+        traffic.l3 += length_of(fresh.rows) * k * (height * k <= room ? 1 : ceil(columns / width)) +
+                      length_of(fresh.columns) * k * ceil(rows / mc) +
+                      rows * columns * (height * width <= room ? 1 : ceil(k / (double)plan->kc));
     }
     return traffic;
 }
@@ -350,7 +366,8 @@ Test(many_cores, large_products_are_balanced_and_move_about_as_much_as_blis) {
                machine->cpus, machine->cpus_per_l3, mean_of(equal), equal.least, mean_of(unequal),
                unequal.least, mean_of(l2), l2.most, mean_of(l3), l3.most);
         cr_expect(mean_of(equal) >= 0.9 && mean_of(unequal) >= 0.9);
-        cr_expect(mean_of(l2) <= 1.2 && mean_of(l3) <= 1.7);
+        cr_expect(mean_of(l2) <= 1.2 && mean_of(l3) <= (machine->cpus > 64 ? 1.3 : 1.2));
+        cr_expect(equal.least >= 0.85 && unequal.least >= 0.8);
     }
 }
 
@@ -358,8 +375,8 @@ Test(many_cores, large_products_are_balanced_and_move_about_as_much_as_blis) {
 
 static mulacc_context context_on(const struct cpu *machine, int threads, bool packs_ahead) {
     mulacc_context context = *context_with(threads, NULL);
-    context.cpu.l2_bytes = MIB / 4; /* so that small products have several panels */
-    context.cpu.l3_bytes = machine->l3_bytes;
+    context.cpu.l2_bytes = MIB / 4;                /* so that small products have several panels */
+    context.cpu.l3_bytes = machine->l3_bytes / 16; /* and sweeps of them */
     context.cpu.cpus_per_l3 = machine->cpus_per_l3;
     context.cpu.prefers_one_stream = packs_ahead;
     return context;

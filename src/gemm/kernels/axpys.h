@@ -1,4 +1,4 @@
-/* A few rows of A times a B whose rows are contiguous, as sums of multiples of those rows.
+/* A few rows of A times a row-major B, as sums of multiples of its rows.
  *
  * A pass holds a few steps of A in registers, and reads as many rows of B from end to end. That is
  * few enough streams for the hardware's prefetcher. Each pass sums its steps from zero before it
@@ -11,7 +11,7 @@
 #ifndef MLA_GEMM_KERNELS_AXPYS_H
 #define MLA_GEMM_KERNELS_AXPYS_H
 
-#include "gemm/kernels/complex_sums.h"
+#include "gemm/kernels/strided.h"
 
 enum { MOST_AXPY_HEIGHT = 4, MOST_PASS_STEPS = 8, AXPY_VECTORS = AXPY_BYTES / VECTOR_BYTES };
 
@@ -23,7 +23,12 @@ enum { AXPY_PREFETCH_BYTES = 256 };
 struct axpys {
     mulacc_type type; /* of B */
     int height, slot;
+    bool strided; /* B's rows are not contiguous. */
 };
+
+INLINE ptrdiff_t column_bytes(struct axpys s, const struct microkernel_args *args) {
+    return s.strided ? args->b_micropanel : part_bytes(s.type);
+}
 
 /* A block of columns. Loads that straddle cache lines cost double, so the vectors start at `start`,
  * where B's rows are aligned. The first and the last move inwards, over their neighbours. */
@@ -39,14 +44,16 @@ INLINE int64_t column_of(struct span span, int64_t vector) {
 }
 
 INLINE void add_vector(struct axpys s, int steps, vec weight[][MOST_PASS_STEPS], const char *b,
-                       ptrdiff_t b_step, int count, vec *slot) {
+                       ptrdiff_t b_step, ptrdiff_t b_column, int count, vec *slot) {
     vec sum[MOST_AXPY_HEIGHT];
     const vec scales = slot[s.slot - 1];
     UNROLL
     for (int u = 0; u < steps; u++, b += b_step) {
-        if (!count)
+        if (!count && !s.strided)
             prefetch_l1(b + AXPY_PREFETCH_BYTES);
-        const vec column = load_column(s.type, b, count, scales);
+        const vec column = !s.strided ? load_column(s.type, b, count, scales)
+                           : count    ? load_some_strided(b, b_column, count, parts_of(s.type))
+                                      : load_strided(s.type, b, b_column);
         UNROLL
         for (int i = 0; i < s.height; i++)
             sum[i] = u ? v_accumulate(sum[i], weight[i][u], column) : weight[i][0] * column;
@@ -59,7 +66,8 @@ INLINE void add_vector(struct axpys s, int steps, vec weight[][MOST_PASS_STEPS],
 INLINE void pass(struct axpys s, int steps, const struct microkernel_args *args, const char *a,
                  const char *b, struct span span, vec *total) {
     const int parts = parts_of(s.type);
-    const ptrdiff_t a_step = parts * args->a_step, b_step = parts * args->b_step;
+    const ptrdiff_t a_step = parts * args->a_step, b_step = parts * args->b_step,
+                    b_column = column_bytes(s, args);
     vec weight[MOST_AXPY_HEIGHT][MOST_PASS_STEPS];
     UNROLL
     for (int u = 0; u < steps; u++, a += a_step) {
@@ -69,11 +77,11 @@ INLINE void pass(struct axpys s, int steps, const struct microkernel_args *args,
     }
     if (span.count > 0) {
         ASSUME(span.count < LANES);
-        add_vector(s, steps, weight, b, b_step, span.count, total);
+        add_vector(s, steps, weight, b, b_step, b_column, span.count, total);
         return;
     }
     for (int64_t j = 0; j < span.vectors; j++, total += s.slot)
-        add_vector(s, steps, weight, b + column_of(span, j) * part_bytes(s.type), b_step, 0, total);
+        add_vector(s, steps, weight, b + column_of(span, j) * b_column, b_step, b_column, 0, total);
 }
 
 /* Vectors overlap and `out` may be `partial`, so a row is all read before any of it is written. */
@@ -95,28 +103,29 @@ static void store_row(const struct microkernel_args *args, int64_t row, int64_t 
 /* With fewer vectors, the one that aligning adds costs more than it saves. An estimate. */
 enum { VECTORS_TO_ALIGN = 6 };
 
-INLINE struct span span_of(mulacc_type type, const char *b, ptrdiff_t b_step, int64_t n) {
+INLINE struct span span_of(struct axpys s, const char *b, ptrdiff_t b_step, int64_t n) {
+    const mulacc_type type = s.type;
     if (n < LANES)
         return (struct span){0, 0, 1, (int)n};
     const uintptr_t load_bytes = LANES * part_bytes(type);
-    const bool aligns = n >= VECTORS_TO_ALIGN * LANES && (uintptr_t)b_step % load_bytes == 0;
+    const bool aligns =
+        !s.strided && n >= VECTORS_TO_ALIGN * LANES && (uintptr_t)b_step % load_bytes == 0;
     const int64_t early =
         aligns ? (int64_t)((uintptr_t)b % load_bytes) / type_bytes(type) * parts_of(type) : 0;
     return (struct span){-early, n - LANES, div_up(n + early, LANES), 0};
 }
 
-INLINE void axpys(mulacc_type type, int rows, const struct microkernel_args *args) {
+INLINE void axpys(mulacc_type type, int rows, bool strided, const struct microkernel_args *args) {
     const int parts = parts_of(type), height = rows * parts;
-    const struct axpys s = {type, height, height + is_integer(type)};
-    /* A's elements take at most three quarters of the registers. */
-    const int room = VECTOR_REGISTERS * 3 / 4 / height;
+    const struct axpys s = {type, height, height + is_integer(type), strided};
+    /* A's elements take at most three quarters of the registers. Strided loads take much code. */
+    const int room = strided ? 4 : VECTOR_REGISTERS * 3 / 4 / height;
     const int together = room >= MOST_PASS_STEPS ? MOST_PASS_STEPS : room >= 4 ? 4 : 2;
     const int64_t most = (int64_t)(AXPY_VECTORS / s.slot) * LANES;
     vec total[AXPY_VECTORS + MOST_AXPY_HEIGHT + 1];
     for (int64_t first = 0; first < args->n; first += most) {
-        const char *a = args->a, *b = args->b + first * part_bytes(type);
-        const struct span span =
-            span_of(type, b, parts * args->b_step, min64(most, args->n - first));
+        const char *a = args->a, *b = args->b + first * column_bytes(s, args);
+        const struct span span = span_of(s, b, parts * args->b_step, min64(most, args->n - first));
         for (int64_t j = 0; j < span.vectors; j++) {
             UNROLL
             for (int i = 0; i < s.slot; i++)

@@ -3,7 +3,7 @@
 #include "gemm/kernels/complex_sums.h"
 #include "gemm/kernels/fma_tile.h"
 
-INLINE void tile(struct shape s, const struct microkernel_args *args, int64_t row, const char *b,
+INLINE void tile(struct shape s, struct microkernel_args *args, int64_t row, const char *b,
                  ptrdiff_t offset) {
     const ptrdiff_t a_step = 2 * args->a_step, b_step = 2 * args->b_step,
                     b_prefetch = args->b_prefetch;
@@ -36,21 +36,9 @@ INLINE void tile(struct shape s, const struct microkernel_args *args, int64_t ro
     store_tile(s, acc, args, row, offset);
 }
 
-INLINE void rows_of_tiles(int rows, const struct microkernel_args *args, int64_t row, int64_t end) {
-    for (; row < end; row += rows) {
-        const char *b = args->b;
-        ptrdiff_t offset = 0;
-        int64_t n = args->n;
-        for (; 2 * rows <= MR && n > NR - LANES;
-             n -= NR, b += args->b_micropanel, offset += NR_BYTES)
-            tile(shape_of(rows, TILE_VECTORS, min64(n, NR), false), args, row, b, offset);
-        if (TILE_VECTORS > 3 && n > 2 * LANES)
-            tile(shape_of(rows, TILE_VECTORS - 1, n, false), args, row, b, offset);
-        else if (TILE_VECTORS > 2 && n > LANES)
-            tile(shape_of(rows, 2, n, false), args, row, b, offset);
-        else if (n > 0)
-            tile(shape_of(rows, 1, n, false), args, row, b, offset);
-    }
+INLINE void rows_of_tiles(int rows, struct microkernel_args *args, int64_t row, int64_t end) {
+    for (; row < end; row += rows)
+        row_of_tiles(rows, MR / 2, false, args, row);
 }
 
 static void rows_1(struct microkernel_args *args, int64_t row, int64_t end) {

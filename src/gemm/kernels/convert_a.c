@@ -186,6 +186,13 @@ static void convert_transposed(const struct operand_block *a, int64_t m, int64_t
             const struct operand_block transposed = {
                 .codes = view_transposed(view_at(a->codes, i, l)), .type = a->type};
             PER_VARIANT(gather_words)(&transposed, steps, count, &micropanels);
+            if (form->type == ROW_BF16) { /* These words are the rows' own, once they are padded. */
+                const int64_t padded = padded_steps(steps, form) / 2;
+                for (int64_t w = div_up(steps, 2); w < padded; w++)
+                    v_store(words[w], (vec){0});
+                PER_VARIANT(pack_a)(&by_rows, count, padded, to + i * row + 2 * l, row);
+                continue;
+            }
             PER_VARIANT(pack_a)
             (&by_rows, count, div_up(steps, word_steps(a->type)), rows[0], sizeof rows[0]);
             for (int64_t r = 0; r < count; r++)
@@ -229,12 +236,18 @@ void PER_VARIANT(convert_a)(const struct operand_block *a, int64_t m, int64_t k,
             convert_halves(MULACC_F16, true, a->codes, m, k, padded, to, row);
         return;
     }
+    const bool transposes =
+        !contiguous && a->codes.row == type_bytes(a->type) && m >= ROWS_TO_TRANSPOSE;
+    if (transposes && form->type == ROW_BF16) {
+        convert_transposed(a, m, k, form, to, row);
+        return;
+    }
     for (int64_t i = 0; i < m; i++) {
         start_row(a, i, k, form, to + i * row);
         if (contiguous)
             convert_steps(a, view_at(a->codes, i, 0).data, 0, k, form, to + i * row);
     }
-    if (!contiguous && a->codes.row == type_bytes(a->type) && m >= ROWS_TO_TRANSPOSE)
+    if (transposes)
         convert_transposed(a, m, k, form, to, row);
     else if (!contiguous)
         convert_scattered(a, m, k, form, to, row);

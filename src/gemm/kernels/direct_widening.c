@@ -90,10 +90,10 @@ void PER_VARIANT(widening_axpys)(struct microkernel_args *args) {
         if (args->m != rows)
             continue;
         if (args->micropanels->type == MULACC_BF16)
-            axpys(MULACC_BF16, rows, args);
+            axpys(MULACC_BF16, rows, false, args);
         else if (args->micropanels->type == MULACC_F16)
-            axpys(MULACC_F16, rows, args);
+            axpys(MULACC_F16, rows, false, args);
         else
-            axpys(MULACC_S8, rows, args);
+            axpys(MULACC_S8, rows, false, args);
     }
 }

@@ -86,6 +86,7 @@ const struct direct_kernel PER_VARIANT(direct) = {
     .narrow = {dots, MOST_ROWS, lone, NULL, 0},
 #if defined(DOT_BF16)
     .row_type = ROW_BF16,
+    .multiply_to_bf16 = PER_VARIANT(multiply_to_bf16),
 #elif defined(DOT_VNNI)
     .row_type = ROW_U8,
 #else

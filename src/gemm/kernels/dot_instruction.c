@@ -149,6 +149,36 @@ INLINE void subtract_zeros(struct shape s, accumulators acc, const struct microk
     }
 }
 
+#ifdef DOT_BF16
+/* AVX-512's instruction for this flushes subnormals, but so has the one that made the sums. */
+INLINE void store_bf16(struct shape s, accumulators acc, const struct microkernel_args *args,
+                       int64_t row, int64_t column) {
+    const ptrdiff_t out_row = args->out_row;
+    char *out = args->out + row * out_row + 2 * column;
+    const int64_t n = min64(NR, args->n - column);
+#ifdef __AVX512BF16__
+    const uint64_t mask = ~UINT64_C(0) >> (NR - n);
+    UNROLL
+    for (int i = 0; i < s.rows; i++, out += out_row) {
+        UNROLL
+        for (ptrdiff_t j = 0; j < s.vectors; j += 2)
+            _mm512_mask_storeu_epi16(
+                out + j * VECTOR_BYTES / 2, (uint32_t)(mask >> j * LANES),
+                (__m512i)_mm512_cvtne2ps_pbh(acc[i][j + (j + 1 < s.vectors)], acc[i][j]));
+    }
+#else
+    UNROLL
+    for (int i = 0; i < s.rows; i++, out += out_row) {
+        UNROLL
+        for (ptrdiff_t j = 0; j < s.vectors; j++)
+            if (j * LANES < n)
+                v_store_codes(16, out + j * VECTOR_BYTES / 2, 2, (int)min64(LANES, n - j * LANES),
+                              v_to_bf16(acc[i][j]));
+    }
+#endif
+}
+#endif
+
 INLINE void tile_of(struct shape s, struct microkernel_args *args, int64_t row, int64_t micropanel,
                     struct b_prefetcher prefetcher) {
     accumulators acc;
@@ -156,6 +186,12 @@ INLINE void tile_of(struct shape s, struct microkernel_args *args, int64_t row, 
     multiply(s, acc, args, row, micropanel, prefetcher);
     if (INTEGERS)
         subtract_zeros(s, acc, args, row, micropanel);
+#ifdef DOT_BF16
+    if (args->to_bf16) {
+        store_bf16(s, acc, args, row, micropanel * NR);
+        return;
+    }
+#endif
     store_accumulators(s.rows, s.vectors, INTEGERS, acc, args, row, micropanel);
 }
 
@@ -163,9 +199,9 @@ INLINE void tile(int rows, struct microkernel_args *args, int64_t row, int64_t m
                  struct b_prefetcher prefetcher) {
     if (INTEGERS && DOT_STEPS == 2 && args->b == args->micropanels->words.data)
         tile_of((struct shape){rows, TILE_VECTORS, 2}, args, row, micropanel, prefetcher);
-    else if (rows == MR && args->n - micropanel * NR <= NR / 2)
+    else if (rows > MR / 2 && args->n - micropanel * NR <= NR / 2)
         tile_of((struct shape){rows, TILE_VECTORS / 2, 1}, args, row, micropanel, prefetcher);
-    else if (rows == MR && TILE_VECTORS > 2 && args->n - micropanel * NR <= NR - LANES)
+    else if (rows >= MR - 1 && TILE_VECTORS > 2 && args->n - micropanel * NR <= NR - LANES)
         tile_of((struct shape){rows, TILE_VECTORS - 1, 1}, args, row, micropanel, prefetcher);
     else
         tile_of((struct shape){rows, TILE_VECTORS, 1}, args, row, micropanel, prefetcher);
@@ -190,11 +226,21 @@ static void rows_6(struct microkernel_args *args, int64_t i, int64_t j, struct b
     tile(6, args, i, j, l);
 }
 
-static void multiply_block(struct microkernel_args *args) {
+INLINE void all_tiles(struct microkernel_args *args, bool to_bf16) {
     static tile_kernel *const by_rows[MR] = {rows_1, rows_2, rows_3, rows_4, rows_5, rows_6};
     ASSUME(args->micropanels->type == (INTEGERS ? MULACC_S8 : MULACC_BF16));
+    args->to_bf16 = to_bf16;
     for_each_tile(args, by_rows, MR, div_up(args->steps, word_steps(args->micropanels->type)));
 }
+
+static void multiply_block(struct microkernel_args *args) { all_tiles(args, false); }
+
+#ifdef DOT_BF16
+void PER_VARIANT(multiply_to_bf16)(struct microkernel_args *args) {
+    ASSUME(!args->partial);
+    all_tiles(args, true);
+}
+#endif
 
 #ifdef DOT_S16
 static void expand(const struct micropanels *b, int64_t k, int64_t n, char *to,

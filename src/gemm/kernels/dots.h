@@ -278,23 +278,26 @@ INLINE void tile_of_dots(struct dots s, const struct microkernel_args *args, int
     store_dots(s, acc, args, row, first, count);
 }
 
-/* As a rows_function. There is no code for more than `most` rows, and for a low-precision B none
- * for fewer columns than a whole tile. */
-INLINE void rows_of_dots(mulacc_type type, int rows, int most, const struct microkernel_args *args,
-                         int64_t row, int64_t end) {
+/* Covers the columns from the real number `first` on. For a low-precision B there is no code for
+ * fewer columns than a whole tile. */
+INLINE void row_of_dots(mulacc_type type, int rows, const struct microkernel_args *args,
+                        int64_t row, int64_t first) {
     const int64_t n = args->n, parts = parts_of(type),
                   left = real_type(type) == REAL_TYPE ? 2 * parts : 0;
-    const int height = rows <= most ? rows : most;
-    for (; rows <= most && row < end; row += rows) {
-        int64_t first = 0;
-        for (; first + left < n; first += DOT_COLUMNS * parts)
-            tile_of_dots((struct dots){type, height, DOT_COLUMNS, 1}, args, row, first);
-        if (type == REAL_TYPE && first + 1 < n)
-            tile_of_dots((struct dots){type, height, 2, 1}, args, row, first);
-        else
-            for (; left && first < n; first += parts)
-                tile_of_dots((struct dots){type, height, 1, 1}, args, row, first);
-    }
+    for (; first + left < n; first += DOT_COLUMNS * parts)
+        tile_of_dots((struct dots){type, rows, DOT_COLUMNS, 1}, args, row, first);
+    if (type == REAL_TYPE && first + 1 < n)
+        tile_of_dots((struct dots){type, rows, 2, 1}, args, row, first);
+    else
+        for (; left && first < n; first += parts)
+            tile_of_dots((struct dots){type, rows, 1, 1}, args, row, first);
+}
+
+/* As a rows_function. There is no code for more than `most` rows. */
+INLINE void rows_of_dots(mulacc_type type, int rows, int most, const struct microkernel_args *args,
+                         int64_t row, int64_t end) {
+    for (; rows <= most && row < end; row += rows)
+        row_of_dots(type, rows <= most ? rows : most, args, row, 0);
 }
 
 INLINE void lone_dots(mulacc_type type, const struct microkernel_args *args) {

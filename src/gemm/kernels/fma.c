@@ -117,7 +117,6 @@ INLINE void multiply(struct shape s, accumulators acc, struct microkernel_args *
     }
 }
 
-/* Computes one tile, from `row` down and `offset` bytes along the rows of the output. */
 INLINE void tile(struct shape s, struct microkernel_args *args, int64_t row, const char *b,
                  ptrdiff_t offset) {
     accumulators acc;
@@ -128,25 +127,10 @@ INLINE void tile(struct shape s, struct microkernel_args *args, int64_t row, con
     store_tile(s, acc, args, row, offset);
 }
 
-INLINE void row_of_tiles(int rows, bool lean, struct microkernel_args *args, int64_t row) {
-    const char *b = args->b;
-    ptrdiff_t offset = 0;
-    int64_t n = args->n;
-    if (rows <= MR)
-        for (; n > NR - LANES; n -= NR, b += args->b_micropanel, offset += NR_BYTES)
-            tile(shape_of(rows, TILE_VECTORS, min64(n, NR), lean), args, row, b, offset);
-    if (TILE_VECTORS > 3 && n > 2 * LANES)
-        tile(shape_of(rows, TILE_VECTORS - 1, n, lean), args, row, b, offset);
-    else if (TILE_VECTORS > 2 && n > LANES)
-        tile(shape_of(rows, 2, n, lean), args, row, b, offset);
-    else if (n > 0)
-        tile(shape_of(rows, 1, n, lean), args, row, b, offset);
-}
-
 INLINE void rows_of_tiles(int rows, bool lean, struct microkernel_args *args, int64_t row,
                           int64_t end) {
     do
-        row_of_tiles(rows, lean, args, row);
+        row_of_tiles(rows, MR, lean, args, row);
     while (rows >= MR && (row += rows) < end);
 }
 

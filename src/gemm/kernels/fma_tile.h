@@ -1,4 +1,5 @@
-/* The tile of accumulators of the FMA microkernels: its shape, and its way to the output.
+/* The tile of accumulators of the FMA microkernels: its shape, its way to the output, and how
+ * tiles cover a row.
  *
  * A shape's `rows` and `vectors` are constants wherever these functions are inlined. */
 #ifndef MLA_GEMM_KERNELS_FMA_TILE_H
@@ -138,6 +139,29 @@ INLINE void store_tile(struct shape s, accumulators acc, const struct microkerne
         for (int j = 0; j < s.vectors; j++)
             store_column(s, out, j, acc[i][j]);
     }
+}
+
+/* The file that includes this one defines it. It computes one tile, from `row` down and `offset`
+ * bytes along the rows of the output. */
+INLINE void tile(struct shape s, struct microkernel_args *args, int64_t row, const char *b,
+                 ptrdiff_t offset);
+
+/* Covers the columns with tiles of the full width, which have at most `most` rows, and then one as
+ * narrow as will do. */
+INLINE void row_of_tiles(int rows, int most, bool lean, struct microkernel_args *args,
+                         int64_t row) {
+    const char *b = args->b;
+    ptrdiff_t offset = 0;
+    int64_t n = args->n;
+    if (rows <= most)
+        for (; n > NR - LANES; n -= NR, b += args->b_micropanel, offset += NR_BYTES)
+            tile(shape_of(rows, TILE_VECTORS, min64(n, NR), lean), args, row, b, offset);
+    if (TILE_VECTORS > 3 && n > 2 * LANES)
+        tile(shape_of(rows, TILE_VECTORS - 1, n, lean), args, row, b, offset);
+    else if (TILE_VECTORS > 2 && n > LANES)
+        tile(shape_of(rows, 2, n, lean), args, row, b, offset);
+    else if (n > 0)
+        tile(shape_of(rows, 1, n, lean), args, row, b, offset);
 }
 
 #endif

@@ -1,12 +1,12 @@
 /* Packing: copies a block with any strides into the layout that a base kernel reads. */
 #include "gemm/kernels/parts.h"
-#include "simd/interleave.h"
+#include "simd/lane_sets.h"
 #include "simd/transpose.h"
 
 INLINE void copy_row(const char *from, ptrdiff_t stride, int64_t count, char *to) {
     if (stride != REAL_BYTES) {
         for (; count >= LANES; count -= LANES, from += LANES * stride, to += VECTOR_BYTES)
-            v_store(to, v_load_apart(from, stride));
+            v_store(to, v_load_strided(from, stride));
         for (int64_t j = 0; j < count; j++)
             store_real(to + j * REAL_BYTES, load_real(from + j * stride));
         return;
@@ -62,7 +62,7 @@ static __attribute__((noinline)) void pack_transposing(const char *from, ptrdiff
             transpose_band(from + j * column, column, LANES, k, at, step, true);
         else
             for (int64_t l = 0; l < k; l++)
-                v_store(at + l * step, v_load_apart(from + j * column + l * REAL_BYTES, column));
+                v_store(at + l * step, v_load_strided(from + j * column + l * REAL_BYTES, column));
     }
     if (j < n)
         transpose_band(from + j * column, column, (int)((n - j) % LANES), k,

@@ -18,7 +18,7 @@ enum {
     WIDENING_AXPY_ROWS = 3
 };
 
-microkernel_function PER_VARIANT(multiply), PER_VARIANT(complex_tiles);
+microkernel_function PER_VARIANT(multiply), PER_VARIANT(complex_tiles), PER_VARIANT(short_rows);
 void PER_VARIANT(across)(const struct across_args *args);
 extern const struct direct_kernel PER_VARIANT(direct);
 pack_a_function PER_VARIANT(pack_a);
@@ -41,5 +41,8 @@ add_function PER_VARIANT(add_s32);
 
 /* Only the variants for integer dot-product instructions have this. */
 microkernel_function PER_VARIANT(multiply_groups);
+
+/* Only those for bf16 have this. */
+microkernel_function PER_VARIANT(multiply_to_bf16);
 
 #endif

@@ -19,6 +19,55 @@ INLINE uvec gather_steps(int bits, struct view from, ptrdiff_t offset, int64_t s
     return words;
 }
 
+#ifdef ISA_AVX512
+enum { PREFETCHED_ROWS = 32 }; /* An estimate. */
+
+/* Makes the words of `count` columns of a micro-panel, from `steps` contiguous rows of 8 or 16
+ * bits. Unpacking works within pieces, so each row is first dealt out to the pieces in turn. */
+INLINE void zip_rows(int bits, const char *from, ptrdiff_t row, int64_t steps, int count,
+                     char *to) {
+    const uint64_t mask = ~UINT64_C(0) >> (NR - count);
+    const __m512i order =
+        bits == 8 ? _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15)
+                  : _mm512_setr_epi32(0, 1, 8, 9, 2, 3, 10, 11, 4, 5, 12, 13, 6, 7, 14, 15);
+    __m512i v[TILE_VECTORS], halves[TILE_VECTORS];
+    UNROLL
+    for (ptrdiff_t i = 0; i < TILE_VECTORS; i++) {
+        const ptrdiff_t step = bits == 8 ? i : i % 2, half = bits == 8 ? 0 : i / 2;
+        const char *at = from + step * row + half * VECTOR_BYTES;
+        const uint64_t wanted = step < steps ? mask >> 32 * half : 0;
+        if (count < NR) /* The hardware's prefetcher does not follow masked loads. */
+            prefetch_l1(at + PREFETCHED_ROWS * row);
+        v[i] = _mm512_permutexvar_epi32(order,
+                                        bits == 8 ? _mm512_maskz_loadu_epi8(wanted, at)
+                                                  : _mm512_maskz_loadu_epi16((uint32_t)wanted, at));
+    }
+    UNROLL
+    for (ptrdiff_t i = 0; i < TILE_VECTORS; i++)
+        halves[i] = bits == 16 ? v[i]
+                    : i < 2    ? _mm512_unpacklo_epi8(v[2 * i], v[2 * i + 1])
+                               : _mm512_unpackhi_epi8(v[2 * i - 4], v[2 * i - 3]);
+    UNROLL
+    for (ptrdiff_t i = 0; i < TILE_VECTORS; i++)
+        if (i * LANES < count)
+            v_store(to + i * VECTOR_BYTES,
+                    (vec)(i % 2 ? _mm512_unpackhi_epi16(halves[i - 1], halves[i])
+                                : _mm512_unpacklo_epi16(halves[i], halves[i + 1])));
+}
+
+INLINE void zip_all_rows(int bits, struct view from, int64_t k, int64_t n, struct view words) {
+    const int depth = 32 / bits;
+    for (; k > 0; k -= depth, from.data += depth * from.row, words.data += words.row) {
+        char *to = words.data;
+        int64_t j = 0;
+        for (; k >= depth && j + NR <= n; j += NR, to += words.column)
+            zip_rows(bits, from.data + j * bits / 8, from.row, depth, NR, to);
+        for (; j < n; j += NR, to += words.column)
+            zip_rows(bits, from.data + j * bits / 8, from.row, k, (int)min64(NR, n - j), to);
+    }
+}
+#endif
+
 /* Builds words from elements with any strides, by loading each step across the columns. Whole words
  * of whole micro-panels of contiguous rows have a loop without tests. */
 INLINE void interleave(int bits, const struct operand_block *b, int64_t k, int64_t n,
@@ -26,6 +75,12 @@ INLINE void interleave(int bits, const struct operand_block *b, int64_t k, int64
     const int depth = 32 / bits;
     const struct view from = b->codes, dense = {from.data, from.row, (bits + 7) / 8};
     const struct micropanels s = *to;
+#ifdef ISA_AVX512
+    if ((bits == 8 || bits == 16) && from.column == dense.column) {
+        zip_all_rows(bits, from, k, n, s.words);
+        return;
+    }
+#endif
     for (int64_t l = 0; l < k; l += depth) {
         char *row = view_at(s.words, l / depth, 0).data;
         int64_t j = 0;
@@ -61,20 +116,45 @@ static void transpose_words(const struct operand_block *b, int64_t k, int64_t n,
 }
 
 /* In one vector of columns, makes the codes signed if `flips`, and clears what lies past k steps
- * and `count` columns. Returns each column's sum, if the codes are bytes. */
-INLINE uvec normalise_codes(const struct operand_block *b, int64_t k, int count, char *at,
+ * and `count` columns. */
+INLINE void normalise_codes(const struct operand_block *b, int64_t k, int count, char *at,
                             bool flips) {
     const int bits = type_bits(b->type), depth = word_steps(b->type);
-    const uint32_t flip = !flips ? 0 : bits == 8 ? 0x80808080 : 0x88888888;
+    const uvec flip = (uvec){0} + (!flips ? 0 : bits == 8 ? 0x80808080 : 0x88888888);
     const uvec columns = (uvec)(v_lane_numbers() < count);
-    uvec sum = {0};
-    for (int64_t left = k; left > 0; left -= depth, at += NR_BYTES) {
-        const uint32_t steps = left < depth ? (1U << left * bits) - 1 : ~0U;
-        const uvec words = (v_load_words(at) ^ flip) & columns & steps;
-        v_store_words(at, words);
-        sum += v_sum_of_bytes(words ^ 0x80808080) - 4 * 128;
+    for (; k >= depth; k -= depth, at += NR_BYTES)
+        v_store_words(at, (v_load_words(at) ^ flip) & columns);
+    if (k)
+        v_store_words(at, (v_load_words(at) ^ flip) & columns & ((1U << k * bits) - 1));
+}
+
+/* Of each word's four signed bytes. */
+INLINE uvec sum_of_codes(uvec words) {
+#if defined(ISA_AVX512)
+    return (uvec)_mm512_madd_epi16(_mm512_maddubs_epi16(_mm512_set1_epi8(1), (__m512i)words),
+                                   _mm512_set1_epi16(1));
+#elif defined(ISA_AVX2)
+    return (uvec)_mm256_madd_epi16(_mm256_maddubs_epi16(_mm256_set1_epi8(1), (__m256i)words),
+                                   _mm256_set1_epi16(1));
+#else
+    return v_sum_of_bytes(words ^ 0x80808080) - 4 * 128;
+#endif
+}
+
+/* Sets the sums of a finished micro-panel of bytes, whose zero points are `zero` less `bias`. */
+static void sum_columns(const struct micropanels *s, int64_t k, const float *zero, int32_t bias) {
+    uvec sum[TILE_VECTORS];
+    UNROLL
+    for (ptrdiff_t j = 0; j < TILE_VECTORS; j++)
+        sum[j] = (uvec)(bias - v_to_int(v_load(zero + j * LANES))) * (uint32_t)k;
+    for (const char *row = s->words.data; k > 0; k -= 4, row += NR_BYTES) {
+        UNROLL
+        for (ptrdiff_t j = 0; j < TILE_VECTORS; j++)
+            sum[j] += sum_of_codes(v_load_words(row + j * VECTOR_BYTES));
     }
-    return sum;
+    UNROLL
+    for (ptrdiff_t j = 0; j < TILE_VECTORS; j++)
+        v_store_words(s->sums + j * LANES, sum[j]);
 }
 
 /* Rearranges each row of f16 words as the first step's halves and then the second's. */
@@ -118,20 +198,18 @@ static void complete_micropanel(const struct operand_block *b, int64_t k, int64_
             v_store_8(view_at(s->zero, group, 0).data + at,
                       (uvec)(v_to_int(v_load(zero + at)) - bias) & 0xff);
     }
+    const int64_t words = div_up(k, word_steps(b->type));
     for (int at = 0; at < NR; at += LANES) {
+        char *const first = words_at(s, 0, at);
+        if (at >= n)
+            for (int64_t w = 0; w < words; w++)
+                v_store_words(first + w * NR_BYTES, (uvec){0});
         /* Gathering has cleared the bytes past the last step. */
-        if (!flips && !s->sums && at + LANES <= n && k * type_bits(b->type) % 8 == 0)
-            continue;
-        if (!s->sums && at >= n) {
-            for (int64_t w = div_up(k, word_steps(b->type)); w--;)
-                v_store_words(words_at(s, w, at), (uvec){0});
-            continue;
-        }
-        const uvec sum = normalise_codes(b, k, (int)(n - at), words_at(s, 0, at), flips);
-        if (s->sums)
-            v_store_words(s->sums + at,
-                          sum - (uvec)(v_to_int(v_load(zero + at)) - bias) * (uint32_t)k);
+        else if (flips || at + LANES > n || k * type_bits(b->type) % 8)
+            normalise_codes(b, k, (int)(n - at), first, flips);
     }
+    if (s->sums)
+        sum_columns(s, k, zero, bias);
     if (b->type == MULACC_F16)
         split_halves(s->words.data, div_up(k, 2));
 }

@@ -135,9 +135,11 @@ static double cost_of_other_methods(const struct gemm_problem *p, const struct g
                                                     (vectors_of(p->k, base) + summing_cost));
     const struct way way = is_complex(p->type) ? mla_complex_best_way(&o, base, false)
                                                : best_way(&o, base, p->reproducible);
+    if (way.short_rows)
+        return (double)p->batch * (way.cost + call_cost);
     const struct orientation used = way.transposed ? transposed_product(o) : o;
     const bool is_in_place = way.kind != BY_DOTS
-                                 ? used.b.column == bytes
+                                 ? used.b.column == bytes || way.kind == BY_AXPYS
                                  : is_lone(p->m, p->n << is_complex(p->type)) ||
                                        (used.a.column == bytes && used.b.row == bytes);
     const bool packs = !is_in_place || used.out.column != bytes || p->mixed_epilogue;

@@ -8,6 +8,13 @@
 /* With more rows the real microkernel is better, since it prefetches the next panel. Zen 5. */
 enum { MOST_TILED_ROWS = 64 };
 
+/* But it needs contiguous rows of A, and one vector of columns does not repay packing short ones.
+ */
+static bool suits_tiles(struct orientation o, const struct gemm_kernel *base) {
+    return o.m <= MOST_TILED_ROWS || (o.a.column != 2 * (ptrdiff_t)base->bytes &&
+                                      2 * o.n <= base->lanes && o.k < LEAST_AXPY_STEPS);
+}
+
 /* The real product that has as many loads and FMAs. A stride of one number becomes one real. */
 static struct orientation in_reals(const struct orientation *o, int64_t n, int64_t k) {
     return (struct orientation){2 * o->m,
@@ -22,6 +29,9 @@ static struct way best_complex_as_given(const struct orientation *o, const struc
                                         bool ordered) {
     const struct direct_microkernels *kind = &base->direct->complex_numbers;
     const int64_t bytes = 2 * (int64_t)base->bytes;
+    if (!ordered && o->k >= base->lanes && is_strided_along_k(o->a, o->n, bytes))
+        return (struct way){BY_DOTS, .cost = 2 * (double)o->m *
+                                             (strided_load_cost * (double)o->k + summing_cost)};
     if (!ordered && is_lone(o->m, 2 * o->n)) {
         const int strided = (o->a.column != bytes) + (o->b.row != bytes);
         return (struct way){BY_DOTS, .cost = 2 * (vectors_of(2 * o->k, base) + summing_cost) +
@@ -29,7 +39,8 @@ static struct way best_complex_as_given(const struct orientation *o, const struc
     }
     const struct orientation tiled = in_reals(o, 2 * o->n, o->k);
     const bool sums_rows =
-        !ordered && o->m <= kind->axpy_mr && o->b.column == bytes && o->k >= LEAST_AXPY_STEPS;
+        !ordered && (o->b.column == bytes ? o->m <= kind->axpy_mr && o->k >= LEAST_AXPY_STEPS
+                                          : has_strided_rows(o, 2 * o->n, base));
     struct way best = sums_rows ? (struct way){BY_AXPYS, .cost = axpys_cost(&tiled, base)}
                                 : (struct way){BY_TILES, .cost = tiles_cost(&tiled, base)};
     if (!ordered && may_use_dots(o->m, o->n)) {
@@ -47,8 +58,9 @@ struct way mla_complex_best_way(const struct orientation *o, const struct gemm_k
                                 bool ordered) {
     const struct orientation transposed = transposed_product(*o);
     const struct way given = best_complex_as_given(o, base, ordered);
-    const struct way other = best_complex_as_given(&transposed, base, ordered);
-    return other.cost < given.cost ? (struct way){other.kind, true, other.cost} : given;
+    struct way other = best_complex_as_given(&transposed, base, ordered);
+    other.transposed = true;
+    return other.cost < given.cost ? other : given;
 }
 
 /* Strides between B's rows and between any columns are half of a number's, here and in `to`. */
@@ -90,7 +102,8 @@ bool mla_complex_select_direct(struct gemm_problem *p, const struct cpu *cpu, in
     const struct orientation given = {p->m, p->n, p->k, p->view[A], p->view[B], p->view[OUT]};
     const bool ordered = p->batch == 1 && suits_complex_tiles(p->m, p->n, p->k);
     const struct way way = mla_complex_best_way(&given, plan->base, ordered);
-    if (way.kind == BY_TILES && (way.transposed ? p->n : p->m) > MOST_TILED_ROWS)
+    if (way.kind == BY_TILES &&
+        !suits_tiles(way.transposed ? transposed_product(given) : given, plan->base))
         return false;
     if (way.transposed)
         mla_complex_transpose(p);

@@ -9,7 +9,7 @@
 
 /* A row of the output must be more than so many vectors for the tiles off the diagonal to count,
  * and a sum so many vectors long to repay the mirroring. Zen 5. */
-enum { LEAST_ROW_VECTORS = 4, LEAST_SUM_VECTORS = 4 };
+enum { LEAST_ROW_VECTORS = 4, LEAST_SUM_VECTORS = 3 };
 
 static bool is_own_transpose(const struct gemm_problem *p) {
     const struct view a = p->view[A], b = p->view[B];

@@ -7,7 +7,7 @@ static struct view packed_rows(const struct block *b, struct panel p, int64_t i)
     const struct view rows = {b->memory + plan->a.offset, plan->a.row, plan->a.step_bytes};
     if (plan->a.reuse == FOR_ONE_PANEL)
         return rows;
-    const int64_t chunk = (p.l - b->steps.begin) / plan->kc;
+    const int64_t chunk = plan->a.reuse == FOR_ALL_PANELS ? (p.l - b->steps.begin) / plan->kc : 0;
     return view_at(rows, chunk * round_up(plan->mc, plan->mr) + i - b->rows.begin, 0);
 }
 

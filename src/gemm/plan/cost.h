@@ -7,6 +7,8 @@
 #ifndef MLA_GEMM_PLAN_COST_H
 #define MLA_GEMM_PLAN_COST_H
 
+#include <math.h>
+
 #include "gemm/direct.h"
 
 /* Of moving a vector's worth of elements that are adjacent, and of transposing as many. */
@@ -14,6 +16,9 @@ enum { COPY_COST = 3, TRANSPOSE_COST = 7 };
 
 /* Of moving one element on its own. */
 static const double element_cost = 1.5;
+
+/* Of loading one real of a vector whose lanes lie apart, where nothing is stored. Zen 5. */
+static const double strided_load_cost = 0.5;
 
 /* Of writing a complex number to an output whose rows are not contiguous. An estimate. */
 static const double scattering_cost = 4;
@@ -39,6 +44,7 @@ struct way {
     enum { BY_TILES, BY_DOTS, BY_AXPYS } kind;
     bool transposed;
     double cost;
+    bool short_rows; /* The tiles are those of the microkernel of that name. */
 };
 
 INLINE double vectors_of(int64_t count, const struct gemm_kernel *base) {
@@ -82,6 +88,18 @@ INLINE double tiles_cost(const struct orientation *o, const struct gemm_kernel *
     return cost;
 }
 
+/* Of the microkernel that puts several rows in a vector, or infinity if it cannot. Zen 5. */
+INLINE double short_rows_cost(const struct orientation *o, const struct gemm_kernel *base) {
+    enum { LEAST_ROWS = 48 };
+    const double set_up = 300, a_step = 2, storing = 5;
+    if (o->m < LEAST_ROWS || o->out.row != o->n * base->bytes || o->out.column != base->bytes)
+        return INFINITY;
+    const int64_t rows =
+        rows_in_a_vector(base->lanes, base->direct->reach, base->bytes, o->n, o->k, o->a);
+    return rows < 2 ? INFINITY
+                    : set_up + (double)o->m / (double)rows * (a_step * (double)o->k + storing);
+}
+
 /* Of making so many rows of k steps contiguous. Up to four that lie step by step are only shuffled.
  */
 INLINE double gathering_cost(struct view v, int64_t rows, int64_t k,
@@ -92,6 +110,11 @@ INLINE double gathering_cost(struct view v, int64_t rows, int64_t k,
     const bool shuffles = rows <= NARROW_ROW && v.row == base->bytes && v.column == rows * v.row;
     return set_up + (double)rows * vectors_of(k, base) *
                         (shuffles ? shuffling_a_vector : packing_a_vector + move_cost(v, base));
+}
+
+/* Whether one column meets rows of A that are strided. `lone_dots` then spares copying them. */
+INLINE bool is_strided_along_k(struct view a, int64_t n, int64_t bytes) {
+    return n == 1 && a.column != bytes && abs64(a.column) < abs64(a.row);
 }
 
 /* Of adding up the lanes of an inner product. */
@@ -116,7 +139,8 @@ INLINE double dots_cost(const struct orientation *o, const struct gemm_kernel *b
 INLINE double axpys_cost(const struct orientation *o, const struct gemm_kernel *base) {
     const double set_up = 60, least_step = 3;
     const double step = (double)o->m * vectors_of(o->n, base);
-    return set_up + (double)o->k * (step > least_step ? step : least_step) + 3 * step;
+    const double gathering = o->b.column == base->bytes ? 0 : strided_load_cost * (double)o->n;
+    return set_up + (double)o->k * ((step > least_step ? step : least_step) + gathering) + 3 * step;
 }
 
 /* Inner products are for at most so many rows, or so many columns. */
@@ -127,10 +151,21 @@ INLINE bool may_use_dots(int64_t m, int64_t n) { return m <= MAX_DOT_ROWS || n <
 /* With fewer steps, tiles hold each sum in a register throughout, which is better. Zen 5. */
 enum { LEAST_AXPY_STEPS = 33 };
 
-/* A row that is one tile of three vectors or more has chains enough, and is read in order. */
+/* Whether one row of A meets rows of B that are so many reals long, and strided. Tiles would copy
+ * them first. */
+INLINE bool has_strided_rows(const struct orientation *o, int64_t reals,
+                             const struct gemm_kernel *base) {
+    return o->m == 1 && reals >= base->lanes && abs64(o->b.column) < abs64(o->b.row);
+}
+
+/* A row that is one tile of three vectors or more has chains enough, and is read in order. With
+ * more rows of A, tiles keep up for longer. */
 INLINE bool suits_axpys(const struct orientation *o, const struct gemm_kernel *base) {
-    return o->m <= base->direct->real.axpy_mr && o->b.column == base->bytes &&
-           o->k >= LEAST_AXPY_STEPS && o->n > 1 &&
+    if (o->b.column != base->bytes)
+        return has_strided_rows(o, o->n, base);
+    if (o->m > 1 && o->n <= div_up(o->m, 2) * base->nr)
+        return false;
+    return o->m <= base->direct->real.axpy_mr && o->k >= LEAST_AXPY_STEPS && o->n > 1 &&
            (o->n <= 2 * (int64_t)base->lanes || o->n > base->nr);
 }
 
@@ -145,6 +180,9 @@ INLINE struct way best_as_given(const struct orientation *o, const struct gemm_k
         if (cost < best.cost)
             best = (struct way){BY_DOTS, .cost = cost};
     }
+    const double joined = short_rows_cost(o, base);
+    if (joined < best.cost)
+        best = (struct way){BY_TILES, .cost = joined, .short_rows = true};
     best.cost += transposed_output_cost(o, base);
     return best;
 }
@@ -153,8 +191,9 @@ INLINE struct way best_way(const struct orientation *o, const struct gemm_kernel
                            bool ordered) {
     const struct orientation transposed = transposed_product(*o);
     const struct way given = best_as_given(o, base, ordered);
-    const struct way other = best_as_given(&transposed, base, ordered);
-    return other.cost < given.cost ? (struct way){other.kind, true, other.cost} : given;
+    struct way other = best_as_given(&transposed, base, ordered);
+    other.transposed = true;
+    return other.cost < given.cost ? other : given;
 }
 
 #endif

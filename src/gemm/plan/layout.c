@@ -6,6 +6,7 @@ enum {
      * manual promises. */
     MAX_ACCUMULATOR_BYTES = 2 * MIB,
     MAX_KEPT_A_BYTES = 4 * MIB,
+    MAX_SWEEP_BYTES = MAX_ACCUMULATOR_BYTES + MAX_KEPT_A_BYTES,
     /* A matrix unit has short chunks, and comes back to its accumulators faster than L3 could bring
      * them. So they stay beside two panels in the 2 MiB of L2 that the cores with AMX have. */
     MATRIX_ACCUMULATOR_BYTES = 768 * KIB,
@@ -42,15 +43,46 @@ static bool is_cheap_to_pack(const struct gemm_problem *p, const struct gemm_pla
            type_bytes(p->type_of[A]) == plan->a.step_bytes;
 }
 
-/* The rows of A that stay in a quarter of a thread's share of L3, or enough to repay a panel. From
- * memory they cost three times as much: 5% of the time on Zen 5. */
-static int64_t rows_in_l3(const struct gemm_problem *p, const struct cpu *cpu, int64_t m,
+static int64_t share_of_l3(const struct cpu *cpu, const struct gemm_plan *plan) {
+    return cpu->l3_bytes / max64(1, min64(plan->scratch.threads, cpu->cpus_per_l3));
+}
+
+/* The rows of A that stay in a quarter of a thread's share of L3. From memory they cost three times
+ * as much: 5% of the time on Zen 5. */
+static int64_t rows_in_l3(const struct gemm_problem *p, const struct cpu *cpu,
                           const struct gemm_plan *plan) {
-    const int64_t sharers = max64(1, min64(plan->scratch.threads, cpu->cpus_per_l3));
-    const int64_t rows =
-        max64(plan->prefetch.packs_ahead ? ROWS_TO_REPAY_PACKING_AHEAD : ROWS_TO_REPAY_A_PANEL,
-              cpu->l3_bytes / 4 / sharers / (p->k * plan->a.step_bytes));
-    return div_up(m, max64(1, (m + rows / 2) / rows)); /* the nearest that divides m */
+    return share_of_l3(cpu, plan) / 4 / (p->k * plan->a.step_bytes);
+}
+
+/* The size of equal blocks that is nearest to `rows`. */
+static int64_t nearest_block(int64_t m, int64_t rows) {
+    return div_up(m, max64(1, (m + rows / 2) / rows));
+}
+
+/* odd_lines adds up to two lines to a row. */
+static int64_t most_accumulators_row(const struct gemm_plan *plan) {
+    return plan->nc * plan->base->bytes + 2 * CACHE_LINE;
+}
+
+/* Where L3 cannot hold enough whole rows of A, it holds one chunk of them, and the accumulators of
+ * a sweep of panels. A square block of those brings the least from memory. */
+static bool choose_sweep(const struct gemm_problem *p, const struct cpu *cpu, int64_t m,
+                         int64_t panels, struct gemm_plan *plan) {
+    if (plan->overrides.writer || plan->overrides.runs_blocks || is_direct(plan) ||
+        rows_in_l3(p, cpu, plan) >= min64(m, ROWS_TO_REPAY_A_PANEL))
+        return false;
+    const int64_t room = max64(MIB, min64(MAX_SWEEP_BYTES, share_of_l3(cpu, plan) / 2));
+    const int64_t side = (int64_t)sqrt((double)room / plan->base->bytes);
+    const int64_t rows = round_up(nearest_block(m, min64(side, ROWS_TO_REPAY_A_PANEL)), plan->mr);
+    const int64_t a_row = plan->a.packing == A_IN_PLACE ? 0 : packed_row_bytes(plan);
+    const int64_t most =
+        (min64(room / rows, MAX_SWEEP_BYTES / rows - a_row)) / most_accumulators_row(plan);
+    if (most < 2)
+        return false;
+    plan->mc = min64(m, rows);
+    plan->sweep = even_block(panels, most, 1);
+    plan->a.reuse = a_row ? FOR_ONE_CHUNK : FOR_ONE_PANEL;
+    return true;
 }
 
 /* Blocks of rows bound the scratch, and let the A that every panel reads stay in L3. */
@@ -61,13 +93,17 @@ void mla_gemm_choose_rows(const struct gemm_problem *p, const struct cpu *cpu,
     int64_t most = max64(ROWS_TO_REPAY_A_PANEL, MAX_KEPT_A_BYTES / (plan->kc * plan->a.step_bytes));
     const int64_t room =
         plan->kernel->matrix_steps ? MATRIX_ACCUMULATOR_BYTES : MAX_ACCUMULATOR_BYTES;
-    /* odd_lines adds up to two lines to a row. */
-    const int64_t accumulators_row = plan->nc * plan->base->bytes + 2 * CACHE_LINE;
+    const int64_t accumulators_row = most_accumulators_row(plan);
     if (chunks > 1)
         most = min64(most, room / accumulators_row);
-    if (m > ROWS_TO_REPAY_PACKING_AHEAD && chunks > 1 && cpu->l3_bytes && !has_low_precision_b(p) &&
-        p->n > plan->nc * plan->column_tasks)
-        most = min64(most, rows_in_l3(p, cpu, m, plan));
+    if (chunks > 1 && cpu->l3_bytes && !has_low_precision_b(p) &&
+        p->n > plan->nc * plan->column_tasks) {
+        if (choose_sweep(p, cpu, m, div_up(p->n, plan->nc * plan->column_tasks), plan))
+            return;
+        const int64_t least =
+            plan->prefetch.packs_ahead ? ROWS_TO_REPAY_PACKING_AHEAD : ROWS_TO_REPAY_A_PANEL;
+        most = min64(most, nearest_block(m, max64(least, rows_in_l3(p, cpu, plan))));
+    }
     if (plan->a.packing != A_IN_PLACE && !is_cheap_to_pack(p, plan) &&
         p->n > plan->nc * plan->column_tasks) {
         /* Long rows are few, and leave most of the accumulators' room free. */
@@ -110,15 +146,20 @@ void mla_gemm_lay_out(const struct gemm_problem *p, struct gemm_plan *plan) {
     plan->a.row = packed_row_bytes(plan);
     const int64_t a_rows = plan->a.packing == A_IN_PLACE     ? 0
                            : plan->a.reuse == FOR_ALL_PANELS ? chunks * round_up(plan->mc, plan->mr)
+                           : plan->a.reuse == FOR_ONE_CHUNK  ? round_up(plan->mc, plan->mr)
                                                              : round_up(largest_group, plan->mr);
 
     plan->accumulators_offset = plan->a.offset + a_rows * plan->a.row;
-    plan->accumulators_row = odd_lines(plan->nc * plan->base->bytes);
+    plan->accumulators_row = has_dense_accumulators(p, plan)
+                                 ? p->n * plan->base->bytes
+                                 : odd_lines(plan->nc * plan->base->bytes);
     const bool stages = plan->write_out == THROUGH_SCRATCH || plan->overrides.writer;
-    const int64_t accumulator_rows = chunks > 1 ? plan->mc : stages ? largest_group : 0;
+    const int64_t accumulator_rows = chunks > 1 ? plan->sweep * plan->mc
+                                     : stages   ? largest_group
+                                                : 0;
 
     plan->scratch.thread_bytes =
-        plan->accumulators_offset + accumulator_rows * plan->accumulators_row;
+        plan->accumulators_offset + round_up(accumulator_rows * plan->accumulators_row, CACHE_LINE);
     plan->scratch.shared_bytes =
         plan->split_chunks ? (plan->split_chunks + 1) * split_stride(p, plan) : 0;
 }

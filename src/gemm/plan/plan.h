@@ -36,6 +36,7 @@ struct a_plan {
     } packing;
     enum a_reuse {
         FOR_ONE_PANEL, /* Scratch holds a group of rows, which is packed again for each panel. */
+        FOR_ONE_CHUNK, /* Scratch holds all mc rows over one chunk, for the panels of a sweep. */
         FOR_ALL_PANELS /* Scratch holds all mc rows, over all of k. */
     } reuse;
     struct row_form form;
@@ -93,6 +94,7 @@ struct gemm_plan {
 
     int64_t nc;    /* A panel of B is kc by nc. */
     int64_t mc;    /* the rows that use a panel before it is replaced */
+    int64_t sweep; /* the panels side by side that take each chunk in turn */
     int64_t group; /* the rows that are packed, multiplied and written out together */
     struct a_plan a;
     struct b_plan b;
@@ -103,6 +105,10 @@ struct gemm_plan {
     /* Each item of the batch is a grid of tasks. They are numbered along the rows of a band of so
      * many columns of tasks, and then through the next band. */
     int64_t row_tasks, column_tasks, band;
+
+    /* If it is not 0, each so many neighbours in the team share an L3. Their tasks of all the
+     * rounds then make one block of the grid. */
+    int64_t sharers;
 
     /* If the grid has one cell, the items are shared among so many tasks instead. */
     int64_t item_tasks;

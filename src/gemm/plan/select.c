@@ -49,7 +49,8 @@ void mla_gemm_set_defaults(const struct gemm_problem *p, struct gemm_plan *plan)
     plan->epilogue = epilogue_pass_for(plan->base->epilogue, p->structure.is_complex,
                                        p->mixed_epilogue, p->type_of[OUT]);
     plan->row_tasks = plan->column_tasks = plan->band = plan->adding_tasks = plan->item_tasks = 1;
-    plan->runs = plan->split_chunks = 0;
+    plan->sweep = 1;
+    plan->runs = plan->split_chunks = plan->sharers = 0;
     plan->scratch = (struct scratch){.threads = 1};
 }
 

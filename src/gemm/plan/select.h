@@ -24,8 +24,8 @@ enum {
     LEAST_PANEL_COLUMNS = 128,
     /* A microkernel prefetches B this many steps ahead, which covers a miss to L2. Zen 5. */
     B_PREFETCH_STEPS = 8,
-    /* The accumulators of a widened group, which stay in L1: 16 KiB of f32. */
-    WIDENED_GROUP_ELEMENTS = 4 * KIB
+    /* The accumulators of a widened group, which stay in L1. */
+    WIDENED_GROUP_BYTES = 16 * KIB
 };
 
 /* The part of L2 that a panel of B takes. The rest is for A, the accumulators and the next panel as
@@ -50,9 +50,18 @@ static inline int64_t rows_together(const struct gemm_problem *p, int mr, bool p
     return transposes ? round_up(TRANSPOSED_ROWS, mr) : mr;
 }
 
-/* Short rows are taken in larger groups, to repay each group's set-up. */
-static inline int64_t widened_group(const struct gemm_plan *plan) {
-    const int64_t rows = min64(TRANSPOSED_ROWS, WIDENED_GROUP_ELEMENTS / plan->nc);
+/* Short rows are taken in larger groups, to repay each group's set-up. Packed rows of A must stay
+ * in L1 too. */
+static inline int64_t widened_group(const struct gemm_problem *p, const struct gemm_plan *plan) {
+    const int64_t packed = plan->a.packing == A_IN_PLACE ? 0 : plan->kc * plan->a.step_bytes;
+    const int64_t row =
+        plan->base->bytes * min64(p->n, plan->nc) + (packed ? odd_lines(packed) : 0);
+    const int64_t usual =
+        min64(TRANSPOSED_ROWS, WIDENED_GROUP_BYTES / (int64_t)sizeof(float) / plan->nc);
+    const int64_t rows =
+        plan->prefetch.streams == NO_STREAMS && !plan->overrides.writer
+            ? max64(usual, WIDENED_GROUP_BYTES / row / TRANSPOSED_ROWS * TRANSPOSED_ROWS)
+            : usual;
     return max64(plan->group, rows / plan->mr * plan->mr);
 }
 
@@ -64,13 +73,30 @@ static inline int64_t even_panel(const struct gemm_problem *p, const struct gemm
                       unit);
 }
 
-/* Whether there is one panel, and A and the output are each one run of memory. The hardware
- * prefetches those for less than a microkernel would spend. */
+/* The hardware's prefetchers follow this many runs of memory at once, with some to spare. */
+enum { FEW_STREAMS = 8 };
+
+/* Whether there is one panel, the output is one run of memory, and so is A but for short gaps, or
+ * each of its few columns is. The hardware prefetches those for less than a microkernel would
+ * spend. */
 static inline bool streams_by_itself(const struct gemm_problem *p, const struct gemm_plan *plan) {
-    const int64_t a = type_bytes(p->type_of[A]), out = type_bytes(p->type_of[OUT]);
-    return p->k <= plan->kc && p->n <= plan->nc && p->view[A].column == a &&
-           p->view[A].row == p->k * a && p->view[OUT].column == out &&
+    const int64_t bytes = type_bytes(p->type_of[A]), out = type_bytes(p->type_of[OUT]);
+    const struct view a = p->view[A];
+    const bool is_one_run = a.row > 0 && a.column > 0 && a.column <= CACHE_LINE &&
+                            a.row <= p->k * a.column + CACHE_LINE;
+    return p->k <= plan->kc && p->n <= plan->nc &&
+           (a.row == bytes ? p->k <= FEW_STREAMS : is_one_run) && p->view[OUT].column == out &&
            p->view[OUT].row == p->n * out;
+}
+
+/* Whether the accumulators in scratch are so few to a row that they lie with no gaps, which lets
+ * the epilogue take several rows as one. */
+static inline bool has_dense_accumulators(const struct gemm_problem *p,
+                                          const struct gemm_plan *plan) {
+    enum { FEW_VECTORS = 4 };
+    return p->n < (int64_t)FEW_VECTORS * plan->base->lanes && p->n <= plan->nc &&
+           p->k <= plan->kc && !plan->overrides.writer &&
+           p->view[OUT].column == type_bytes(p->type_of[OUT]);
 }
 
 /* A microkernel that fuses no epilogue can still write an output that is just the accumulators. */
@@ -78,7 +104,8 @@ static inline enum write_out write_out_of(const struct gemm_problem *p,
                                           const struct gemm_plan *plan) {
     const int bytes = plan->base->bytes;
     const bool fuses = (plan->kernel->fuses_epilogue && plan->multiply == plan->kernel->multiply) ||
-                       plan->multiply == plan->base->direct->complex_tiles;
+                       plan->multiply == plan->base->direct->complex_tiles ||
+                       plan->multiply == plan->base->direct->short_rows;
     const bool can = fuses ? p->type != MULACC_S32 && is_fusable(&p->epilogue, p->view, bytes)
                            : is_plain(&p->epilogue, p->view) && p->view[OUT].column == bytes;
     return can && !p->mixed_epilogue ? FROM_REGISTERS : THROUGH_SCRATCH;

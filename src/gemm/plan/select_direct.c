@@ -11,17 +11,26 @@ enum {
     REREAD_PANEL_BYTES = 64 * KIB,
     /* From beyond L2, they prefetch this far along each column. */
     DOT_PREFETCH_BYTES = KIB,
+    /* Columns this close together are one stream, which the hardware prefetches. */
+    SHORT_COLUMN_BYTES = KIB,
     /* For sums of rows, a chunk covers about this much of B, which is enough for a task. */
     AXPY_CHUNK_BYTES = 256 * KIB,
     SHORTEST_AXPY_CHUNK = 128
 };
+
+static bool takes_lone_dots(const struct gemm_problem *p) {
+    const int shift = p->structure.is_complex;
+    const struct view a = {NULL, p->view[A].row, p->view[A].column * (1 + shift)};
+    return is_lone(p->m, p->n) ||
+           (shift && is_strided_along_k(a, p->n >> shift, 2 * type_bytes(p->type)));
+}
 
 static void choose_dot_blocks(const struct gemm_problem *p, int64_t l2_bytes,
                               struct gemm_plan *plan) {
     const int64_t a_bytes = plan->a.step_bytes, b_bytes = type_bytes(p->type_of[B]);
     ASSUME(b_bytes > 0);
     const int shift = p->structure.is_complex;
-    const bool any_strides = is_lone(p->m, p->n) && !has_low_precision_b(p);
+    const bool any_strides = takes_lone_dots(p) && !has_low_precision_b(p);
     if (plan->a.packing == A_IN_PLACE && p->view[A].column != a_bytes && !any_strides)
         plan->a.packing = A_PACKED;
     plan->b.source = p->view[B].row == b_bytes || any_strides ? B_IN_PLACE : B_PACKED;
@@ -40,12 +49,15 @@ static void choose_dot_blocks(const struct gemm_problem *p, int64_t l2_bytes,
     plan->nc = even_panel(p, plan,
                           min64((panel_bytes << shift) / (plan->kc * b_bytes),
                                 GROUP_OUTPUT_BYTES / (plan->group * plan->base->bytes)));
+    const bool is_one_stream = p->m == 1 && !has_low_precision_b(p) && !is_lone(p->m, p->n) &&
+                               abs64(p->view[B].column) << shift <= SHORT_COLUMN_BYTES;
+    const bool is_near =
+        (copied && p->m <= p->n) || fits_l2(p, plan, l2_bytes << shift) || is_one_stream;
+    plan->prefetch = (struct prefetch_plan){.b_bytes = is_near ? 0 : DOT_PREFETCH_BYTES};
     if (plan->a.packing == A_IN_PLACE && plan->write_out == FROM_REGISTERS)
         plan->group = p->m; /* There is nothing to do between groups. */
     else if (plan->a.packing == A_IN_PLACE || plan->kc * a_bytes * TRANSPOSED_ROWS <= L1_BUDGET)
-        plan->group = widened_group(plan);
-    const bool is_near = (copied && p->m <= p->n) || fits_l2(p, plan, l2_bytes << shift);
-    plan->prefetch = (struct prefetch_plan){.b_bytes = is_near ? 0 : DOT_PREFETCH_BYTES};
+        plan->group = widened_group(p, plan);
 }
 
 static void choose_axpy_blocks(const struct gemm_problem *p, int64_t l2_bytes,
@@ -64,9 +76,9 @@ static void choose_axpy_blocks(const struct gemm_problem *p, int64_t l2_bytes,
 
 void mla_gemm_choose_direct(const struct gemm_problem *p, const struct direct_microkernels *kind,
                             int64_t l2_bytes, struct gemm_plan *plan) {
-    plan->multiply = plan->method == AXPY  ? kind->axpys
-                     : is_lone(p->m, p->n) ? kind->lone_dots
-                                           : kind->dots;
+    plan->multiply = plan->method == AXPY ? kind->axpys
+                     : takes_lone_dots(p) ? kind->lone_dots
+                                          : kind->dots;
     plan->mr = plan->method == AXPY ? kind->axpy_mr : kind->dot_mr;
     plan->write_out = write_out_of(p, plan);
     if (plan->method == AXPY)

@@ -76,8 +76,7 @@ enum {
     /* Such weights are not kept, so a panel's width only bounds the accumulators. */
     UNKEPT_PANEL_COLUMNS = 2 * KIB,
     /* For few rows, a B that is contiguous along n is stored in panels of this many long rows. */
-    ROW_MAJOR_KC = 128,
-    ROW_MAJOR_PANEL_BYTES = 8 * L1_BUDGET,
+    ROW_MAJOR_KC = 64,
     /* Packed weights that are read once come from memory, which needs this much of a head start. */
     UNCACHED_PREFETCH_BYTES = 4 * KIB
 };
@@ -110,10 +109,10 @@ static struct panel_size panel_size_of(const struct gemm_problem *p, const struc
         steps = p->m > plan->mr ? steps : ONE_TILE_CHUNK_BYTES / a_bytes;
         return (struct panel_size){steps, UNKEPT_PANEL_COLUMNS * steps * b_bits};
     }
-    /* The panel is long in the direction in which B is contiguous. If that is k, it stays in L1. */
+    /* The panel stays in L1, and is long in the direction in which B is contiguous. */
     if (p->view[B].row == type_bytes(p->type_of[B]))
         return (struct panel_size){8 * L1_BUDGET / plan->kernel->nr / b_bits, 8 * L1_BUDGET};
-    return (struct panel_size){ROW_MAJOR_KC, 8 * ROW_MAJOR_PANEL_BYTES};
+    return (struct panel_size){ROW_MAJOR_KC, 8 * L1_BUDGET};
 }
 
 static void choose_panel(const struct gemm_problem *p, int64_t l2_bytes, struct gemm_plan *plan) {
@@ -145,6 +144,14 @@ static struct prefetch_plan choose_prefetches(const struct gemm_problem *p,
                                   .b_steps = B_PREFETCH_STEPS};
 }
 
+/* A pass that only rounds to bf16 takes as long as a short sum does. */
+static bool rounds_in_registers(const struct gemm_problem *p, const struct gemm_plan *plan) {
+    const struct direct_kernel *direct = plan->kernel->direct;
+    return direct && direct->multiply_to_bf16 && p->k <= plan->kc && !plan->overrides.runs_blocks &&
+           p->type_of[OUT] == MULACC_BF16 && p->view[OUT].column == type_bytes(MULACC_BF16) &&
+           is_plain(&p->epilogue, p->view);
+}
+
 double mla_gemm_select_low_precision(const struct gemm_problem *p, const struct cpu *cpu,
                                      struct gemm_plan *plan) {
     plan->kernel = mla_gemm_choose_kernel(p, cpu->features, plan->base);
@@ -159,7 +166,13 @@ double mla_gemm_select_low_precision(const struct gemm_problem *p, const struct 
     plan->prefetch = choose_prefetches(p, plan, cpu);
     if (plan->method == TILED && plan->write_out == THROUGH_SCRATCH &&
         plan->kc * plan->a.step_bytes <= SHORTEST_CHUNK_BYTES)
-        plan->group = widened_group(plan);
+        plan->group = widened_group(p, plan);
+    if (rounds_in_registers(p, plan)) {
+        plan->multiply = plan->kernel->direct->multiply_to_bf16;
+        plan->write_out = FROM_REGISTERS;
+        if (plan->a.packing == A_IN_PLACE && plan->prefetch.streams == NO_STREAMS)
+            plan->group = p->m; /* There is nothing to do between groups. */
+    }
 
     /* Storing B transposes words, which hold at least two steps. */
     const double m = (double)p->m, moving = packs_b(plan) ? TRANSPOSE_COST / 2.0 : 1;

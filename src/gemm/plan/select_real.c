@@ -86,6 +86,12 @@ static double choose_method(struct gemm_problem *p, uint32_t features, int threa
     return way.cost;
 }
 
+static bool suits_short_rows(const struct gemm_problem *p, const struct gemm_plan *plan) {
+    const struct orientation o = {p->m, p->n, p->k, p->view[A], p->view[B], p->view[OUT]};
+    return plan->kernel == plan->base && plan->a.packing == A_IN_PLACE && !has_overrides(plan) &&
+           short_rows_cost(&o, plan->base) < tiles_cost(&o, plan->base);
+}
+
 /* ---- What to pack ---- */
 
 enum {
@@ -128,7 +134,8 @@ static enum a_packing choose_a_packing(const struct gemm_problem *p, const struc
     if (!kernel->is_base)
         return A_PACKED;
     const bool pays =
-        p->m > kernel->thin_mr &&
+        p->m > kernel->thin_mr && p->k > FEW_STREAMS &&
+        plan->multiply != kernel->direct->short_rows &&
         (!is_compact(plan->kc, stride, l2_bytes) ||
          (plan->kc > ROWS_THAT_NEVER_ALIAS && p->n > MICROPANELS_TO_PACK_A * (int64_t)kernel->nr));
     return stride != kernel->bytes && pays ? A_PACKED : A_IN_PLACE;
@@ -208,11 +215,13 @@ static int64_t choose_panel_bytes(const struct gemm_problem *p, const struct gem
  */
 static void choose_prefetches(const struct gemm_problem *p, int64_t l2_bytes,
                               struct gemm_plan *plan) {
-    enum { STREAMED_BYTES = 256, VERY_SHORT_K = 32 };
+    enum { STREAMED_BYTES = 512, VERY_SHORT_K = 32 };
     const bool fits = fits_l2(p, plan, l2_bytes);
     const bool tiled = plan->method == TILED;
-    plan->prefetch.streams =
-        tiled && !fits && !streams_by_itself(p, plan) ? NEXT_PANEL_AND_ROWS : NO_STREAMS;
+    const bool ignores_streams = plan->multiply == plan->base->direct->short_rows;
+    plan->prefetch.streams = tiled && !fits && !ignores_streams && !streams_by_itself(p, plan)
+                                 ? NEXT_PANEL_AND_ROWS
+                                 : NO_STREAMS;
     plan->prefetch.b_bytes = tiled || fits ? 0 : STREAMED_BYTES;
     plan->prefetch.b_steps = tiled && p->k > VERY_SHORT_K && !(fits && plan->b.source == B_IN_PLACE)
                                  ? B_PREFETCH_STEPS
@@ -246,7 +255,7 @@ static void choose_blocks(const struct gemm_problem *p, int64_t l2_bytes, struct
     if (plan->prefetch.streams == NO_STREAMS && !packs_a && !stages && !writer)
         plan->group = p->m; /* There is nothing to do between groups. */
     else if (plan->method == TILED && (stages || plan->kc < KC_THAT_REPAYS_A_GROUP))
-        plan->group = widened_group(plan);
+        plan->group = widened_group(p, plan);
 }
 
 /* Packing among the FMAs asks for up to a line from memory at every step. AMD's cores have the miss
@@ -284,7 +293,8 @@ double mla_gemm_select_real(struct gemm_problem *p, const struct cpu *cpu, int t
         mla_gemm_choose_direct(p, &plan->base->direct->real, cpu->l2_bytes, plan);
         return cost;
     }
-    plan->multiply = plan->kernel->multiply;
+    plan->multiply =
+        suits_short_rows(p, plan) ? plan->base->direct->short_rows : plan->kernel->multiply;
     plan->mr = tile_height(plan->kernel, p->n);
     choose_blocks(p, cpu->l2_bytes, plan);
     plan->prefetch.packs_ahead = can_pack_ahead(p, cpu, plan);

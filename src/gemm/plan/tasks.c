@@ -17,6 +17,13 @@ static const double reading_cost = 2,        /* a vector, from beyond L2 */
  * about as many as share an L3 or a path to memory. An estimate. */
 enum { MOST_CROWDING = 8 };
 
+/* Narrow tasks would have each L3 fetch much of A for few columns. This weight against them gives
+ * the least traffic in the model. */
+static const double crowding_of_rows = 3;
+
+/* A task that ends within a micro-panel has a slower last tile, by this much. An estimate. */
+static const double ragged_vectors = 0.25;
+
 /* The hardware's prefetcher loses about this many vectors at each end of a row that is streamed
  * from beyond L2. */
 enum { VECTORS_LOST_TO_A_CUT = 4 };
@@ -53,8 +60,10 @@ struct sharing {
 
 static double work_of(const struct sharing *s, double m, int64_t n) {
     const int64_t nc = s->plan->nc, later_panels = n > nc ? (n - 1) / nc : 0;
+    const double ragged =
+        n % column_unit(s->plan) && n < s->problem->n ? ragged_vectors * s->plan->base->lanes : 0;
     return (m + s->per_column) *
-           ((double)n + s->per_row + s->per_row_and_panel * (double)later_panels);
+           ((double)n + ragged + s->per_row + s->per_row_and_panel * (double)later_panels);
 }
 
 static struct sharing sharing_of(const struct gemm_problem *p, const struct gemm_plan *plan,
@@ -64,9 +73,9 @@ static struct sharing sharing_of(const struct gemm_problem *p, const struct gemm
                         .plan = plan,
                         .threads = threads,
                         .tiles_down = div_up(p->m, plan->mr),
-                        .tiles_across = div_up(p->n, column_unit(plan)),
+                        .tiles_across = div_up(p->n, task_unit(plan)),
                         .per_column = cost_of_a_column(p, plan) + crowding,
-                        .per_row = cost_of_a_row(p, plan) + crowding,
+                        .per_row = cost_of_a_row(p, plan) + crowding * crowding_of_rows,
                         .per_row_and_panel = reading_cost + crowding};
     const double steps = (double)(p->k + WRITE_OUT_STEPS);
     /* A cut across the output's contiguous axis has two cores fetch the lines at both its ends. */
@@ -105,7 +114,7 @@ static struct grid cells_of(const struct sharing *s, int64_t tasks, int64_t acro
 /* The longest run has a tile more than its share, and packs B for two columns. */
 static struct grid runs_of(const struct sharing *s, int64_t tasks, int64_t across, int64_t width) {
     const struct gemm_problem *p = s->problem;
-    const struct range narrowest = even_share(p->n, column_unit(s->plan), across - 1, across);
+    const struct range narrowest = even_share(p->n, task_unit(s->plan), across - 1, across);
     const double each =
         (double)weight_of_columns(s->plan, p->n, across) / (double)tasks * (double)s->tiles_down;
     const double tiles = each / (double)weight_of_columns(s->plan, width, 1) + 1;
@@ -121,7 +130,7 @@ static struct grid best_grid(const struct sharing *s, int64_t tasks, enum form f
     struct grid best = {1, 1, 1, INFINITY, false};
     /* Each turn takes the fewest columns of tasks that give the next width. */
     for (int64_t across = 1, units = s->tiles_across; across <= tasks;) {
-        const int64_t width = min64(s->problem->n, units * column_unit(s->plan));
+        const int64_t width = min64(s->problem->n, units * task_unit(s->plan));
         const struct grid cells = cells_of(s, tasks, across, width, form == CELLS_OF_A_TRIANGLE);
         best = cells.cost <= best.cost ? cells : best;
         if (form == RUNS && across > 1 && across < tasks && tasks < across * s->tiles_down) {
@@ -202,12 +211,12 @@ static struct grid choose_grid(const struct sharing *s) {
     return best;
 }
 
-/* The tasks that run at once on one L3 bring least into it if their panels' columns are as many as
- * their rows. */
+/* The tasks that run at once on one L3 bring least into it if their columns are as many as their
+ * rows. */
 static int64_t choose_band(const struct sharing *s, const struct cpu *cpu, struct grid grid) {
     const int64_t sharers = cpu->cpus_per_l3 ? min64(cpu->cpus_per_l3, s->threads) : s->threads;
     const double rows = (double)s->problem->m * (double)grid.across / (double)grid.tasks;
-    const double columns = fmin((double)s->plan->nc, (double)s->problem->n / (double)grid.across);
+    const double columns = (double)s->problem->n / (double)grid.across;
     const double band = fmin((double)sharers, sqrt((double)sharers * rows / columns));
     return even_block(grid.across, max64(1, (int64_t)(band + 1)), 1);
 }
@@ -283,6 +292,9 @@ void mla_gemm_choose_tasks(const struct gemm_problem *p, const struct cpu *cpu, 
         plan->row_tasks = grid.down;
         plan->column_tasks = grid.across;
         plan->runs = grid.in_runs ? grid.tasks : 0;
+        if (p->batch == 1 && !plan->split_chunks && !plan->overrides.writer &&
+            div_up(grid.tasks, threads) == 2 && cpu->cpus_per_l3 < threads)
+            plan->sharers = cpu->cpus_per_l3;
         if (grid.tasks > grid.across && grid.across > 1)
             plan->band = choose_band(&s, cpu, grid);
     }

@@ -24,8 +24,19 @@ static struct place place_of(int64_t task, int64_t rows, int64_t columns, int64_
     return (struct place){within / width, first + within % width};
 }
 
+/* Task t runs in the round t / threads, at about the seat t % threads. This numbers them through
+ * all the rounds of one L3 and then of the next, so that a round finds what the last one read. */
+static int64_t in_order_of_l3s(const struct gemm_plan *plan, int64_t task, int64_t tasks) {
+    if (!plan->sharers)
+        return task;
+    const int64_t threads = plan->scratch.threads, seat = task % threads;
+    const int64_t first = seat - seat % plan->sharers;
+    return first * (tasks / threads) + min64(first, tasks % threads) +
+           task / threads * min64(plan->sharers, threads - first) + seat - first;
+}
+
 static struct range columns_of(const struct block *b, int64_t column) {
-    return even_share(b->problem->n, column_unit(b->plan), column, b->plan->column_tasks);
+    return even_share(b->problem->n, task_unit(b->plan), column, b->plan->column_tasks);
 }
 
 static struct range rows_of(const struct block *b, struct range tiles) {
@@ -39,6 +50,7 @@ void mla_gemm_narrow_to_cell(struct block *b, int64_t cell) {
         b->columns = b->writer->columns_of_task(b, cell);
         return;
     }
+    cell = in_order_of_l3s(plan, cell, plan->row_tasks * plan->column_tasks);
     const struct place at = place_of(cell, plan->row_tasks, plan->column_tasks, plan->band);
     b->rows = rows_of(b, even_share(div_up(b->problem->m, plan->mr), 1, at.row, plan->row_tasks));
     b->columns = columns_of(b, at.column);
@@ -58,7 +70,7 @@ bool mla_gemm_next_piece(struct block *b, int64_t task, int64_t *column) {
     const struct gemm_plan *plan = b->plan;
     /* The runs are put in bands as if each column had a whole number of them. */
     const int64_t rows = (plan->runs + plan->column_tasks / 2) / plan->column_tasks;
-    int64_t run = task;
+    int64_t run = task = in_order_of_l3s(plan, task, plan->runs);
     if (task < plan->runs / rows * rows) {
         const struct place at = place_of(task, rows, plan->runs / rows, plan->band);
         run = at.column * rows + at.row;

@@ -12,10 +12,18 @@ static struct panel panel_at(const struct block *b, int64_t l, int64_t j) {
                           min64(b->plan->nc, b->columns.end - j)};
 }
 
+/* Which of its sweep's panels this is. */
+static int64_t place_in_sweep(const struct block *b, struct panel p) {
+    return b->plan->sweep == 1 ? 0 : (p.j - b->columns.begin) / b->plan->nc % b->plan->sweep;
+}
+
 /* After the last panel, n is 0 or less. */
 static struct panel panel_after(const struct block *b, struct panel p) {
-    return is_last_chunk(b, p) ? panel_at(b, b->steps.begin, p.j + p.n)
-                               : panel_at(b, p.l + p.steps, p.j);
+    const int64_t place = place_in_sweep(b, p), next = p.j + p.n;
+    if (place + 1 < b->plan->sweep && next < b->columns.end)
+        return panel_at(b, p.l, next);
+    return is_last_chunk(b, p) ? panel_at(b, b->steps.begin, next)
+                               : panel_at(b, p.l + p.steps, p.j - place * b->plan->nc);
 }
 
 /* The last group takes in a remainder of less than a tile, so that its tiles can even out. */
@@ -30,7 +38,7 @@ static bool has_several_chunks(const struct block *b) {
 
 /* With one chunk, each group in turn uses the same accumulators. */
 static char *accumulators_of(const struct block *b, int64_t i) {
-    const int64_t row = has_several_chunks(b) ? i - b->rows.begin : 0;
+    const int64_t row = has_several_chunks(b) ? b->place * b->plan->mc + i - b->rows.begin : 0;
     return b->memory ? b->memory + b->plan->accumulators_offset + row * b->plan->accumulators_row
                      : NULL;
 }
@@ -170,6 +178,9 @@ void mla_gemm_run_columns(struct block *b, struct range next) {
          p = panel_after(b, p)) {
         const struct range rows =
             b->writer && b->writer->rows_of_panel ? b->writer->rows_of_panel(b, p) : b->rows;
+        b->place = place_in_sweep(b, p);
+        if (b->plan->a.reuse == FOR_ONE_CHUNK)
+            b->kept_a_end = b->place ? rows.end : rows.begin;
         if (rows.begin < rows.end)
             run_panel(b, p, rows, next, &args, &prefetcher);
         if (is_last_chunk(b, p) && b->plan->a.reuse == FOR_ALL_PANELS)

@@ -13,6 +13,7 @@ struct block {
     struct range rows, columns, steps;
     char *memory;       /* the thread's scratch */
     int64_t kept_a_end; /* The rows before this are in scratch, packed for earlier columns. */
+    int64_t place;      /* of the current panel in its sweep */
 
     /* These are the problem's and the plan's, except in a task that computes one chunk of k. */
     const struct epilogue *epilogue;
@@ -73,6 +74,16 @@ struct writer {
 
 static inline double computed_share(const struct gemm_plan *plan) {
     return plan->overrides.writer ? plan->overrides.writer->share : 1;
+}
+
+/* Tasks start at multiples of this many columns. A base kernel has tiles of any whole vectors, so
+ * where it makes its own panels of a plain B, a cache line of the output is enough. */
+static inline int64_t task_unit(const struct gemm_plan *plan) {
+    const struct driver_overrides *o = &plan->overrides;
+    const bool is_free = plan->method == TILED && plan->multiply == plan->base->multiply &&
+                         plan->b.source == B_PACKED && plan->b.conversion == B_UNCONVERTED &&
+                         !o->writer && !o->runs_blocks;
+    return is_free ? min64(plan->base->nr, CACHE_LINE / plan->base->bytes) : column_unit(plan);
 }
 
 /* ---- Pack B: pack/pack_b.c ---- */

@@ -47,7 +47,8 @@ INLINE bool fits(const struct orientation *o, const struct gemm_kernel *base, st
     if (way.kind == BY_DOTS)
         return is_lone(o->m, o->n) ||
                ((o->a.column != bytes) * o->m + (o->b.row != bytes) * o->n) * row <= PANEL_BYTES;
-    return o->b.column == bytes ? o->k <= LONGEST_KC : row * base->lanes <= PANEL_BYTES;
+    return o->b.column == bytes || way.kind == BY_AXPYS ? o->k <= LONGEST_KC
+                                                        : row * base->lanes <= PANEL_BYTES;
 }
 
 INLINE bool choose(const struct gemm_kernel *base, struct orientation *o, bool ordered,
@@ -58,7 +59,7 @@ INLINE bool choose(const struct gemm_kernel *base, struct orientation *o, bool o
         *o = transposed_product(*o);
     /* A plan may put a row or a column in each lane. Only these tiles are as fast, with its bits.
      */
-    if (is_long_and_tiny(o->m, o->n, o->k))
+    if (!way->short_rows && is_long_and_tiny(o->m, o->n, o->k))
         return way->kind == BY_TILES && o->n > o->m && o->b.column == base->bytes &&
                o->out.column == base->bytes;
     return fits(o, base, *way);
@@ -85,26 +86,33 @@ INLINE void move_output(struct microkernel_args *args, int64_t i, int64_t j, int
         args->epilogue.term[term].view = view_at(args->epilogue.term[term].view, i, j);
 }
 
-/* A column that is contiguous in the output and in every term is as good as a row. */
+/* A row is as good as a column. So is the reverse, if the column is contiguous in the output and in
+ * every term. */
 INLINE bool transpose_output(struct microkernel_args *args, int64_t bytes) {
+    struct term *const first = args->epilogue.term, *const end =
+                                                        first + abs64(args->epilogue.terms);
+    if (args->m == 1) {
+        for (struct term *term = first; term < end; term++)
+            term->view = (struct view){term->view.data, term->view.column, bytes};
+        return true;
+    }
     bool can = args->n == 1 && args->out_row == bytes;
-    for (int term = 0; can && term < abs64(args->epilogue.terms); term++)
-        can = args->m == 1 || args->epilogue.term[term].view.row == bytes ||
-              !args->epilogue.term[term].view.row;
-    for (int term = 0; can && args->m > 1 && term < abs64(args->epilogue.terms); term++)
-        args->epilogue.term[term].view = view_transposed(args->epilogue.term[term].view);
+    for (const struct term *term = first; can && term < end; term++)
+        can = term->view.row == bytes || !term->view.row;
+    for (struct term *term = first; can && term < end; term++)
+        term->view = view_transposed(term->view);
     return can;
 }
 
-/* Points `args` at n columns of B from j on, after packing them if they are not contiguous. */
-INLINE void load_columns(const struct gemm_kernel *base, const struct orientation *o, bool dots,
+/* Points `args` at n columns of B from j on, after packing them if tiles need that. */
+INLINE void load_columns(const struct gemm_kernel *base, const struct orientation *o, bool direct,
                          int64_t j, int64_t n, char *panel, struct microkernel_args *args) {
     const struct view b = view_at(o->b, 0, j);
     args->n = n;
     args->b = b.data;
     args->b_step = b.row;
-    args->b_micropanel = dots ? b.column : base->nr * (ptrdiff_t)base->bytes;
-    if (dots || b.column == base->bytes)
+    args->b_micropanel = direct ? b.column : base->nr * (ptrdiff_t)base->bytes;
+    if (direct || b.column == base->bytes)
         return;
     args->b = panel;
     args->b_step = min64(base->nr, (n + base->lanes - 1) & -base->lanes) * base->bytes;
@@ -114,9 +122,9 @@ INLINE void load_columns(const struct gemm_kernel *base, const struct orientatio
 
 /* How many columns to take at once: all, or as many as the panel holds. */
 INLINE int64_t columns_together(const struct gemm_kernel *base, const struct orientation *o,
-                                bool dots) {
+                                bool direct) {
     const int64_t column = o->k * base->bytes;
-    if (dots || o->b.column == base->bytes || (o->n + base->nr) * column <= PANEL_BYTES / 2)
+    if (direct || o->b.column == base->bytes || (o->n + base->nr) * column <= PANEL_BYTES / 2)
         return o->n;
     const int64_t most = (uint32_t)PANEL_BYTES / (uint32_t)column;
     return most < base->nr ? most & -base->lanes : max64(base->nr, most / 2 & -base->nr);
@@ -124,19 +132,19 @@ INLINE int64_t columns_together(const struct gemm_kernel *base, const struct ori
 
 /* Runs a product whose epilogue, which `args` holds, the microkernel cannot apply itself. */
 static void run_staged(const struct gemm_kernel *base, const struct orientation *o,
-                       microkernel_function *multiply, bool dots, bool transposed, char *panel,
+                       microkernel_function *multiply, bool direct, bool transposed, char *panel,
                        struct microkernel_args *args) {
     _Alignas(CACHE_LINE) char accumulators[sizeof(double) * STAGED_ROWS * STAGED_COLUMNS];
     const int64_t bytes = base->bytes, tall = min64(o->m, STAGED_ROWS);
     const int64_t wide =
-        min64(columns_together(base, o, dots), o->m <= FLAT_ROWS ? FLAT_COLUMNS : STAGED_COLUMNS);
+        min64(columns_together(base, o, direct), o->m <= FLAT_ROWS ? FLAT_COLUMNS : STAGED_COLUMNS);
     struct microkernel_args part;
     set_operands(&part, base, 0, 0, o->k, o->a, o->b);
     part.epilogue.plain = true;
     part.out = accumulators;
     args->partial = accumulators;
     for (int64_t j = 0; j < o->n; j += wide) {
-        load_columns(base, o, dots, j, min64(wide, o->n - j), panel, &part);
+        load_columns(base, o, direct, j, min64(wide, o->n - j), panel, &part);
         part.out_row = part.n * bytes;
         for (int64_t i = 0; i < o->m; i += tall) {
             part.m = min64(tall, o->m - i);
@@ -162,9 +170,10 @@ static __attribute__((noinline)) bool run_best_way(const struct gemm_kernel *bas
     struct way way;
     if (!choose(base, &o, ordered, &way))
         return false;
-    const bool dots = way.kind == BY_DOTS;
+    const bool dots = way.kind == BY_DOTS, direct = way.kind != BY_TILES;
     microkernel_function *const multiply = dots                   ? dots_for(base, o.m, o.n)
                                            : way.kind == BY_AXPYS ? base->direct->real.axpys
+                                           : way.short_rows       ? base->direct->short_rows
                                                                   : base->multiply;
     if (dots && !is_lone(o.m, o.n)) {
         struct view columns = view_transposed(o.b);
@@ -172,18 +181,18 @@ static __attribute__((noinline)) bool run_best_way(const struct gemm_kernel *bas
         o.b = view_transposed(columns);
     }
     const bool transposed = way.transposed && !transpose_output(args, bytes);
-    if (transposed || (way.kind != BY_TILES && !args->epilogue.plain)) {
+    if (transposed || (direct && !args->epilogue.plain)) {
         if (args->epilogue.terms == STARTS_FROM_TERM) { /* which then comes last */
             args->epilogue.terms = 1;
             args->epilogue.term[0].factor *= args->epilogue.alpha;
         }
-        run_staged(base, &o, multiply, dots, transposed, panel, args);
+        run_staged(base, &o, multiply, direct, transposed, panel, args);
         return true;
     }
     set_operands(args, base, o.m, o.n, o.k, o.a, o.b);
-    const int64_t wide = columns_together(base, &o, dots);
+    const int64_t wide = columns_together(base, &o, direct);
     for (int64_t j = 0;; j += wide, move_output(args, 0, wide, bytes)) {
-        load_columns(base, &o, dots, j, min64(wide, o.n - j), panel, args);
+        load_columns(base, &o, direct, j, min64(wide, o.n - j), panel, args);
         multiply(args);
         if (j + wide >= o.n)
             return true;

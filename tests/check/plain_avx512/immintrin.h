@@ -38,6 +38,7 @@ EACH_LANE(max, (vec a, vec b), a[i] > b[i] ? a[i] : b[i])
 EACH_LANE(min, (vec a, vec b), a[i] < b[i] ? a[i] : b[i])
 EACH_LANE(roundscale, (vec a, int mode), mode ? trunc(a[i]) : a[i])
 EACH_LANE(permutexvar, (ivec order, vec a), a[order[i] % LANES])
+EACH_LANE(permutex2var, (vec a, ivec order, vec b), (order[i] & LANES ? b : a)[order[i] % LANES])
 EACH_LANE(unpacklo, (vec a, vec b), (i % 2 ? b : a)[i - IN_PIECE(i) + IN_PIECE(i) / 2])
 EACH_LANE(unpackhi, (vec a, vec b),
           (i % 2 ? b : a)[i - IN_PIECE(i) + (PIECE_LANES + IN_PIECE(i)) / 2])
