@@ -21,6 +21,8 @@ def _functions(value: object) -> Iterator[FunctionType]:
         value = vars(value)["__wrapped__"]
     if not isinstance(value, FunctionType | type) or value.__module__.split(".")[0] != "mulacc":
         return
+    if value.__module__.startswith("mulacc.torch"):  # Those are written to be traced.
+        return
     if isinstance(value, FunctionType):
         yield value
         yield from _functions(getattr(value, "__wrapped__", None))
