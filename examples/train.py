@@ -1,5 +1,6 @@
-"""Trains a small convolutional network on scikit-learn's digits, in bfloat16 and in float32.
+"""Trains a small network on mulacc alone, in bfloat16 and in float32.
 
+It is a convolutional one for scikit-learn's digits, or the GPT of train_gpt.py for a text.
 Activations, their gradients and the weights that products read have the chosen precision. The
 master weights, their gradients and the optimiser's state are float32.
 """
@@ -9,15 +10,18 @@ import copy
 import functools
 import itertools
 import math
+import time
+from pathlib import Path
+from pydoc_data.topics import topics
 
 import numpy as np
-from sklearn.datasets import load_digits
-from sklearn.model_selection import train_test_split
 
 import mulacc
+import train_gpt
 from mulacc import nn
 
 CHANNELS, BATCH, DROPOUT, MOMENTUM, RATE = (1, 32, 64), 32, 0.25, 0.9, 0.02
+REPORTED_STEPS = 50
 
 
 class Network:
@@ -89,12 +93,9 @@ class Network:
             nn.subtract(w, nn.multiply(velocity, rate), out=w)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--epochs", type=int, default=12)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--device", default="cpu", help="or cuda")
-    arguments = parser.parse_args()
+def train_on_digits(arguments: argparse.Namespace) -> None:
+    from sklearn.datasets import load_digits
+    from sklearn.model_selection import train_test_split
 
     digits = load_digits()
     images = mulacc.cast(digits.images, "f32")
@@ -110,6 +111,49 @@ def main() -> None:
                 network.learn(nn.gather(known, batch), labels[batch], rate)
         guesses = mulacc.to_device(nn.argmax(network.forward(held_out, False), 1), "cpu")
         print(f"{precision}: {np.mean(guesses == answers):.2%} of {len(answers)} held-out images")
+
+
+def train_on_text(arguments: argparse.Namespace, text: bytes) -> None:
+    for precision in ("bf16", "f32"):
+        model = train_gpt.Gpt(train_gpt.Sizes(), precision, arguments.seed)
+        start, losses = time.perf_counter(), []
+        for step, loss in enumerate(
+            train_gpt.train(model, text, arguments.steps, arguments.seed), 1
+        ):
+            losses.append(loss)
+            if step % REPORTED_STEPS == 0 or step == arguments.steps:
+                print(f"{precision}: step {step}, loss {np.mean(losses):.3f}", flush=True)
+                losses.clear()
+        print(
+            f"{precision}: {1000 * (time.perf_counter() - start) / arguments.steps:.0f} ms a step"
+        )
+        written = train_gpt.sample(model, text[: model.sizes.context], 300, arguments.seed)
+        print(written.decode(errors="replace"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", choices=("digits", "gpt"), default="digits")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--epochs", type=int, default=12, help="for the digits")
+    parser.add_argument("--device", default="cpu", help="or cuda, for the digits")
+    parser.add_argument("--steps", type=int, default=600, help="for the GPT")
+    parser.add_argument("--text", type=Path, help="for the GPT; by default Python's own reference")
+    arguments = parser.parse_args()
+    if arguments.model == "digits":
+        if arguments.text:
+            parser.error("--text goes with --model gpt")
+        train_on_digits(arguments)
+        return
+    if arguments.device != "cpu" or arguments.steps < 1:
+        parser.error("the GPT trains only on the CPU, and for at least one step")
+    try:
+        text = arguments.text.read_bytes() if arguments.text else "".join(topics.values()).encode()
+    except OSError as error:
+        parser.error(str(error))
+    if len(text) <= (context := train_gpt.Sizes().context):
+        parser.error(f"the text has {len(text)} bytes; it must have more than {context}")
+    train_on_text(arguments, text)
 
 
 if __name__ == "__main__":
