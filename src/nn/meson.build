@@ -73,7 +73,7 @@ nn_kernels = files(
   'reduce/kernels/rows.c',
   'rope/kernels/rope.c',
 )
-training_kernels = files('training/kernels/maps.c', 'training/kernels/slice_gradient.c')
+training_kernels = files('training/kernels/maps.c', 'training/kernels/moments.c', 'training/kernels/slice_gradient.c')
 foreach variant : variants
   if variant['kind'] == 'real' and variant['bits'] == 32
     kernel_rows += variant + {'table': 'nn', 'sources': nn_kernels, 'flags': variant['flags'] + compact_if_sanitized}

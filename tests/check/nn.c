@@ -51,6 +51,7 @@ int check_attention_on(const struct gemm_kernel *kernel, check_options options) 
         if (used && (t.options.flags || context.cpu.features & kernel->slow_with))
             fault = "the kernel is ruled out, but was chosen";
         chosen += used;
+        fault = fault || i % 2 == 0 ? fault : attention_gradient_fault(&t);
         operands_release();
         if (fault) {
             printf("\ncase %d: %s\n", i, fault);

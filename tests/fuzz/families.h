@@ -12,5 +12,6 @@ void fuzz_conv(void);
 void fuzz_fft(void);
 void fuzz_signal(void);
 void fuzz_nn(void);
+void fuzz_training(void);
 
 #endif

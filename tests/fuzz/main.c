@@ -46,7 +46,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     start_input(data, size);
     ONE_OF(family, fuzz_runtime, fuzz_blocks, fuzz_convert, fuzz_convert, fuzz_gemm, fuzz_gemm,
            fuzz_gemm, fuzz_conv, fuzz_conv, fuzz_conv, fuzz_fft, fuzz_fft, fuzz_signal, fuzz_signal,
-           fuzz_nn, fuzz_nn, fuzz_nn, fuzz_nn)
+           fuzz_nn, fuzz_nn, fuzz_nn, fuzz_nn, fuzz_training, fuzz_training)
     ();
     end_calls();
     return 0;

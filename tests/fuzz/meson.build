@@ -15,6 +15,7 @@ fuzz_sources = files(
   'runtime.c',
   'signal.c',
   'sums.c',
+  'training.c',
 )
 fuzz_flags = ['-fwrapv'] # huge sizes may wrap on their way into a descriptor
 

@@ -1,29 +1,12 @@
-/* Calls of nn.h. */
+/* Calls of nn.h, and of the gradients that take the same parameters. */
 #include <math.h>
 #include <string.h>
 
-#include "families.h"
-
-static mulacc_type any_type(void) {
-    return ONE_OF(mulacc_type, MULACC_F32, MULACC_F32, MULACC_BF16, MULACC_F16);
-}
-
-static mulacc_type index_type(void) { return ONE_OF(mulacc_type, MULACC_S32, MULACC_S64); }
-static mulacc_tensor *floats(struct shape shape) { return input(any_type(), shape); }
-static mulacc_tensor *optional(struct shape shape) { return one_in(3) ? NULL : floats(shape); }
+#include "floats.h"
 
 static struct shape resized(struct shape shape, int axis, int64_t size) {
     shape.size[axis] = size;
     return shape;
-}
-
-/* `shape` with the axes of `others` in place of `axis`, as far as they fit. */
-static struct shape spliced(struct shape shape, int axis, struct shape others) {
-    struct shape all = {0};
-    for (int i = 0; i < shape.rank; i++)
-        for (int j = 0; j < (i == axis ? others.rank : 1) && all.rank < MULACC_MAX_RANK; j++)
-            all.size[all.rank++] = i == axis ? others.size[j] : shape.size[i];
-    return all;
 }
 
 static void elementwise(void) {
@@ -31,9 +14,7 @@ static void elementwise(void) {
     const mulacc_tensor *a = floats(part_of(shape, 0)), *b = floats(part_of(shape, 0));
     const mulacc_tensor *out = output_or(a, any_type(), shape);
     const mulacc_activation activation = code(ANY_ROW(EACH_ACTIVATION));
-    const double limits[] = {real(-1), real(6)};
-    const double *clamp =
-        (activation == MULACC_CLAMP) != perturbs() ? copy_of(limits, sizeof limits) : NULL;
+    const double *clamp = any_clamp(activation);
     const int which = pick(4);
     if (which == 0)
         (void)RUN(0, mulacc_unary, code(ANY_ROW(EACH_UNARY)), a, out);
@@ -96,10 +77,18 @@ static void softmax(void) {
         const struct shape rows = spliced(shape, axis, (struct shape){0});
         const mulacc_tensor *labels = operand(CHECKED, index_type(), rows, 0, shape.size[axis] - 1);
         const mulacc_tensor *loss = output(any_type(), rows);
-        const mulacc_cross_entropy_params *params = sized(
-            &(mulacc_cross_entropy_params){
-                .struct_size = sizeof *params, .axis = given, .dx_scale = real(1)},
-            false);
+        mulacc_cross_entropy_params p = {
+            .struct_size = sizeof p, .axis = given, .dx_scale = real(1)};
+        if (one_in(2)) {
+            p.class_weights =
+                one_in(2) ? NULL : operand(CHECKED, any_type(), SHAPE(shape.size[axis]), 0, 9);
+            p.label_smoothing = real(pick(2) * 0.125);
+            p.ignore_index = integer(pick(2));
+            p.ignores = code(pick(2));
+            p.averages = code(pick(2));
+            p.dloss = optional(part_of(rows, 0));
+        }
+        const mulacc_cross_entropy_params *params = sized(&p, false);
         (void)RUN(0, mulacc_cross_entropy, x, labels, loss, out, params);
     }
 }
@@ -144,7 +133,10 @@ static void rope(void) {
     const mulacc_tensor *sines = input(f64_or_any(is_f64), table);
     const mulacc_tensor *x = input(type, shape);
     const mulacc_tensor *out = output_or(x, one_in(2) ? type : f64_or_any(is_f64), shape);
-    (void)RUN(0, mulacc_rope, x, cosines, sines, out, params);
+    if (one_in(2))
+        (void)RUN(0, mulacc_rope, x, cosines, sines, out, params);
+    else
+        (void)RUN(0, mulacc_rope_gradient, x, cosines, sines, out, params);
 }
 
 static void batch_norm(void) {
@@ -225,9 +217,9 @@ static void pool(void) {
 }
 
 /* Keys or values: floats, or codes whose width may be split into groups. */
-static const mulacc_tensor *cache(struct shape shape) {
-    if (!one_in(3))
-        return floats(shape);
+static const mulacc_tensor *cache(struct shape shape, bool is_f64, bool may_be_codes) {
+    if (!may_be_codes || !one_in(3))
+        return input(f64_or_any(is_f64), shape);
     const bool is_split = shape.size[3] % 32 == 0 && one_in(2);
     if (is_split)
         shape = spliced(shape, 3, SHAPE(shape.size[3] / 32, 32));
@@ -243,7 +235,9 @@ static const mulacc_tensor *starts(int64_t batch, int64_t total) {
 
 static void attention(void) {
     const struct shape s = any_shape(6, 6);
-    const bool ragged = one_in(4), packed = one_in(6), paged = packed ? perturbs() : one_in(4);
+    const bool backward = one_in(3), is_f64 = one_in(6), is_plain = backward || is_f64;
+    const bool ragged = one_in(4), packed = one_in(6),
+               paged = packed || is_plain ? perturbs() : one_in(4);
     const int64_t batch = ragged || packed ? pick(4) : s.size[0];
     const int64_t key_heads = s.size[1], heads = key_heads * (1 + pick(3));
     const int64_t queries = s.size[2], length = s.size[3] + one_in(16) * KIB,
@@ -259,7 +253,7 @@ static void attention(void) {
     p.round_weights = code(pick(2));
     p.soft_cap = real(one_in(3) ? 30 : 0);
     if (one_in(2))
-        p.mask = input(one_in(2) ? MULACC_U8 : any_type(),
+        p.mask = input(one_in(2) ? MULACC_U8 : f64_or_any(is_f64),
                        part_of(SHAPE(batch, heads, queries, keys), 0));
     if (one_in(3))
         p.key_count = operand(CHECKED, index_type(), part_of(SHAPE(batch), 0), 0, keys);
@@ -268,14 +262,32 @@ static void attention(void) {
     if (paged)
         p.page_table =
             operand(CHECKED, index_type(), SHAPE(one_in(4) ? 1 : batch, entries), 0, key_batch - 1);
+    const int64_t query_batch = ragged ? 1 : batch, items = packed ? 1 : batch;
+    if (one_in(2))
+        p.log_sum_exp = operand(backward ? INPUT : OUTPUT, is_f64 ? MULACC_F64 : MULACC_F32,
+                                SHAPE(query_batch, heads, queries), -9, 300);
     const mulacc_attention_params *params = sized(&p, false);
-    const int64_t query_batch = ragged ? 1 : batch;
-    const mulacc_tensor *q = floats(SHAPE(query_batch, heads, queries, width));
-    const mulacc_tensor *k = cache(SHAPE(key_batch, key_heads, length, width));
-    const mulacc_tensor *v = cache(SHAPE(key_batch, key_heads, length, value_width));
-    const mulacc_tensor *out = output(any_type(), SHAPE(query_batch, heads, queries, value_width));
-    QUERY_AND_RUN((elements(q) + elements(out)) * size_of(k, 2) * size_of(p.page_table, 1),
-                  mulacc_attention_query, mulacc_attention, q, k, v, out, params);
+    const struct shape of_q = SHAPE(query_batch, heads, queries, width),
+                       of_out = resized(of_q, 3, value_width);
+    const struct shape of_k = SHAPE(key_batch, key_heads, length, width),
+                       of_v = resized(of_k, 3, value_width);
+    const mulacc_tensor *q = input(f64_or_any(is_f64), of_q);
+    const mulacc_tensor *k = cache(of_k, is_f64, !is_plain || perturbs());
+    const mulacc_tensor *v = cache(of_v, is_f64, !is_plain || perturbs());
+    const mulacc_tensor *out = (backward ? input : output)(f64_or_any(is_f64), of_out);
+    const double work = (elements(q) + elements(out)) * size_of(k, 2) * size_of(p.page_table, 1);
+    if (!backward) {
+        QUERY_AND_RUN(work, mulacc_attention_query, mulacc_attention, q, k, v, out, params);
+        return;
+    }
+    const mulacc_tensor *dy = input(f64_or_any(is_f64), of_out),
+                        *dq = output(f64_or_any(is_f64), of_q);
+    const mulacc_tensor *dk = output(f64_or_any(is_f64), resized(of_k, 0, items));
+    const mulacc_tensor *dv = output(f64_or_any(is_f64), resized(of_v, 0, items));
+    const mulacc_tensor *dmask =
+        one_in(4) ? output(f64_or_any(is_f64), SHAPE(batch, heads, queries, keys)) : NULL;
+    QUERY_AND_RUN(3 * work, mulacc_attention_gradient_query, mulacc_attention_gradient, q, k, v,
+                  out, dy, dq, dk, dv, dmask, params);
 }
 
 static void draw(void) {

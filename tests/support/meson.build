@@ -7,6 +7,8 @@ support_dep = declare_dependency(
     'element.c',
     'network.c',
     'network_attention.c',
+    'network_attention_gradient.c',
+    'network_training.c',
     'network_windows.c',
     'operand.c',
     'product.c',

@@ -304,6 +304,7 @@ const char *network_fault(int kind, trial *t) {
     static const char *(*const trials[NETWORK_TRIALS])(trial *) = {
         map_fault,        reduce_fault,    softmax_fault, norm_fault,
         batch_norm_fault, selection_fault, random_fault,  pool_fault,
-        pool_fault,       attention_fault, rope_fault};
+        pool_fault,       attention_fault, rope_fault,    attention_gradient_fault,
+        training_fault,   training_fault,  training_fault};
     return trials[kind](t);
 }

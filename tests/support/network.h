@@ -16,7 +16,7 @@ typedef struct {
     const char *kernel; /* that the call chose */
 } trial;
 
-enum { NETWORK_TRIALS = 11 };
+enum { NETWORK_TRIALS = 15 };
 
 /* Makes a call of this kind. Returns what was wrong with it, or NULL. */
 const char *network_fault(int kind, trial *t);
@@ -33,5 +33,7 @@ int64_t trial_size(int64_t most);
 
 const char *pool_fault(trial *t);
 const char *attention_fault(trial *t);
+const char *attention_gradient_fault(trial *t);
+const char *training_fault(trial *t);
 
 #endif

@@ -325,6 +325,61 @@ static mulacc_status run_network(const call *c) {
     }
 }
 
+/* The optimiser's state is in the call's memory, which is put back if the call is refused. */
+static mulacc_status run_adamw(const call *c) {
+    const int64_t n = c->shared->n, count = n * n / 2;
+    float *first = c->memory.data;
+    const mulacc_tensor g = first_input(c, MULACC_F32, SHAPE(n, n / 2)),
+                        w = floats(first, SHAPE(n, n / 2)),
+                        m = floats(first + count, SHAPE(n, n / 2)),
+                        v = floats(first + 2 * count, SHAPE(n, n / 2)),
+                        steps = dense(&(int32_t){0}, MULACC_S32, SHAPE(1));
+    memset(first, 0, 3 * count * sizeof *first);
+    const mulacc_status status =
+        mulacc_adamw(c->context, 1, &w, &g, &m, &v, NULL, &steps, NULL, NULL);
+    if (status)
+        call_clear(c);
+    return status;
+}
+
+static mulacc_status run_training(const call *c) {
+    const operands *s = c->shared;
+    const mulacc_context *on = c->context;
+    const int64_t n = s->n;
+    float *first = c->memory.data, *second = first + n * n;
+    const shape head = SHAPE(1, 1, n, n / 2);
+    const mulacc_tensor x = first_input(c, MULACC_F32, square(n)),
+                        dy = floats(s->values + 1, square(n)), out = floats(first, square(n)),
+                        other = floats(second, square(n)), row = floats(second, SHAPE(n)),
+                        indices = dense(s->indices, MULACC_S32, SHAPE(n));
+    const mulacc_tensor q = first_input(c, MULACC_F32, head), k = floats(s->values, head),
+                        dq = floats(first, head), dk = floats(first + n * n / 2, head),
+                        dv = floats(second, head), angles = floats(s->values, SHAPE(n, n / 4));
+    switch (c->name) {
+    case ATTENTION_GRADIENT:
+        return mulacc_attention_gradient(on, &q, &k, &k, &k, &k, &dq, &dk, &dv, NULL, NULL, NULL);
+    case ROPE_GRADIENT:
+        return mulacc_rope_gradient(on, &q, &angles, &angles, &dq, NULL, NULL);
+    case ACTIVATE_GATED:
+        return mulacc_activate_gated(on, MULACC_GELU, NULL, &x, &dy, &out, NULL);
+    case GATED_GRADIENT:
+        return mulacc_activate_gated_gradient(on, MULACC_SILU, NULL, &x, &dy, &dy, &out, &other,
+                                              NULL);
+    case SOFTMAX_GRADIENT:
+        return mulacc_log_softmax_gradient(on, &x, &dy, 0, &out, NULL);
+    case NORM_GRADIENT:
+        return mulacc_layer_norm_gradient(on, &x, &dy, &dy, &out, &row, NULL, NULL, NULL);
+    case GROUP_NORM:
+        return mulacc_group_norm(on, &x, &out, NULL, NULL);
+    case GROUP_NORM_GRADIENT:
+        return mulacc_group_norm_gradient(on, &x, &dy, &out, &row, NULL, NULL, NULL);
+    case SCATTER_ADD:
+        return mulacc_scatter_add(on, &x, 0, &indices, &out, NULL);
+    default:
+        return run_adamw(c);
+    }
+}
+
 mulacc_status call_run(const call *c) {
     const operator_name name = c->name;
     if (name <= CONVERT || name == PACK || name == CHOOSE_SCALES)
@@ -335,5 +390,7 @@ mulacc_status call_run(const call *c) {
         return run_convolution(c);
     if (name == FFT_PLAN || (name >= FFT && name <= DCT))
         return run_transform(c);
+    if (name >= ATTENTION_GRADIENT && name <= ADAMW)
+        return run_training(c);
     return name >= UNARY && name <= DROPOUT ? run_network(c) : run_signal(c);
 }

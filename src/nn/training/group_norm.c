@@ -18,9 +18,9 @@ enum { ELEMENT_COST = 2, PLANE_COST = 32 };
 enum vector {
     GAMMA, /* These two have one only for each of its channels. */
     BETA,
-    FIRST_MOMENT, /* the results of REDUCE_MOMENTS */
-    SECOND_MOMENT,
-    MEAN_HIGH, /* The last pass is (x - MEAN_HIGH) SCALE + SHIFT + dy DY_SCALE. */
+    MOMENTS, /* the first of those of `enum moment` */
+    MEAN_HIGH =
+        MOMENTS + MOMENTS_FOUND, /* The last pass is (x - MEAN_HIGH) SCALE + SHIFT + dy DY_SCALE. */
     SCALE,
     SHIFT,
     DY_SCALE,
@@ -41,6 +41,8 @@ struct chunk {
     float *partial, *v[VECTORS];
     struct group *group;
     mulacc_tensor image[IMAGES], vector[VECTORS];
+    bool scans_planes;
+    struct slices planes;
 };
 
 static int64_t channels_of(const struct chunk *c) { return c->channels.end - c->channels.begin; }
@@ -94,11 +96,31 @@ static void start_chunk(int64_t number, char *memory, struct chunk *c) {
     memset(c->v[MEAN_HIGH], 0, pitch * sizeof(float));
 }
 
-static void sum_moments(struct chunk *c, const mulacc_tensor *y) {
+static void reduce_moments(struct chunk *c, const mulacc_tensor *y, enum vector first) {
     const mulacc_tensor *t = c->vector;
-    const slots tensor = {&t[FIRST_MOMENT], &c->image[INPUT], y,
-                          &t[MEAN_HIGH], [EXTRA] = &t[SECOND_MOMENT]};
+    const slots tensor = {&t[first], &c->image[INPUT], y, &t[MEAN_HIGH], [EXTRA] = &t[first + 1]};
     (void)mla_nn_reduce(c->call, tensor, REDUCE_MOMENTS, c->partial);
+}
+
+static void scan_planes(const void *argument, struct range blocks, void *memory) {
+    (void)memory;
+    const struct chunk *c = argument;
+    mla_training_kernel(c->call->kernel)
+        ->slice_moments(&c->planes, mla_nn_slices_of(&c->planes, blocks), c->v[MEAN_HIGH],
+                        c->v + MOMENTS);
+}
+
+/* The gradient finds all four moments in one pass if it meets the planes in the order in which the
+ * vectors have them. With channels last, the reductions know better how to fill their lanes. */
+static bool can_scan_planes(struct chunk *c) {
+    const mulacc_tensor *x = &c->image[INPUT];
+    if (!c->p->image[DY] || c->call->reproducible)
+        return false;
+    mla_nn_slices((slots){NULL, x, &c->image[DY], &c->vector[MEAN_HIGH]}, (1U << (x->rank - 2)) - 1,
+                  BY_STRIDE, REDUCING, &c->planes);
+    const struct axes *kept = &c->planes.kept;
+    return kept->count == 1 || (kept->axis[0].stride[CENTER] == sizeof(float) &&
+                                kept->axis[0].stride[X] != type_bytes(x->type));
 }
 
 /* Finds each group's statistics from its moments about MEAN_HIGH. Where the mean is farther from
@@ -106,81 +128,106 @@ static void sum_moments(struct chunk *c, const mulacc_tensor *y) {
  * to the mean, and the result says whether one has. Most means are near enough to 0. */
 static bool find_statistics(struct chunk *c, bool may_move) {
     const int64_t n = c->p->group_channels;
-    const double share = 1 / ((double)n * (double)c->p->plane);
-    float *const *v = c->v;
+    const double share = c->p->share, eps = c->p->params.eps;
+    const float *first = c->v[MOMENTS + SUM_OF_D], *second = c->v[MOMENTS + SUM_OF_DD];
     bool has_moved = false;
-    sum_moments(c, NULL);
+    if (c->scans_planes)
+        (void)mla_nn_parallel_for(c->call, c->planes.blocks,
+                                  mla_nn_tiles_cost(&c->planes, c->planes.tiles, REDUCING), 0,
+                                  scan_planes, c);
+    else
+        reduce_moments(c, NULL, MOMENTS + SUM_OF_D);
     for (int64_t g = 0; g < c->groups; g++) {
         double low = 0, squares = 0;
         for (int64_t i = g * n; i < (g + 1) * n; i++) {
-            low += v[FIRST_MOMENT][i];
-            squares += v[SECOND_MOMENT][i];
+            low += first[i];
+            squares += second[i];
         }
         low *= share;
         const double variance = squares * share - low * low;
-        const double scale = 1 / sqrt((isless(variance, 0) ? 0 : variance) + c->p->params.eps);
+        const float scale = 1 / sqrtf((float)((isless(variance, 0) ? 0 : variance) + eps));
         const bool is_near = has_magnitude((float)(low * scale), 0, 1);
-        c->group[g] = (struct group){low, scale,
-                                     !is_near || !is_within((float)scale, inverse_deviation_range)};
+        c->group[g] =
+            (struct group){low, scale, !is_near || !is_within(scale, inverse_deviation_range)};
         if (may_move && !is_near && has_magnitude((float)low, 0, value_range)) {
             for (int64_t i = g * n; i < (g + 1) * n; i++)
-                v[MEAN_HIGH][i] = (float)low;
+                c->v[MEAN_HIGH][i] = (float)low;
             has_moved = true;
         }
     }
     return has_moved;
 }
 
-/* Where the sums of a group's planes go, for the gradient of the weight or of the bias. */
-static float *sums_of(const struct chunk *c, int64_t g, enum group_sums which) {
-    const int64_t *size = c->p->image[INPUT]->size, plane = g * c->p->group_channels;
-    const int64_t item = c->items.begin + plane / channels_of(c);
-    return (float *)c->p->scratch.shared + (which * size[0] + item) * size[1] + c->channels.begin +
-           plane % channels_of(c);
+/* Where the sums of a chunk's planes go, for the gradient of the weight or of the bias. A chunk has
+ * one item or all the channels, so they are adjacent there too. */
+static float *sums_of(const struct chunk *c, enum group_sums which) {
+    const int64_t *size = c->p->image[INPUT]->size;
+    return (float *)c->p->scratch.shared + (which * size[0] + c->items.begin) * size[1] +
+           c->channels.begin;
 }
 
-static void find_coefficients(const struct chunk *c, int64_t g) {
-    const int64_t n = c->p->group_channels, first = g * n, channel = first % channels_of(c);
+/* A group's first plane, and the first of its channels. */
+struct place {
+    int64_t plane, channel;
+};
+
+INLINE void find_forward(const struct chunk *c, struct place at, const struct group *group) {
     float *const *v = c->v;
-    struct group *group = &c->group[g];
     const float scale = (float)group->scale, low = (float)group->low;
-    bool is_safe = true;
-    for (int64_t i = 0; i < n; i++) {
-        const float gain = v[SCALE][first + i] = scale * v[GAMMA][channel + i];
-        v[SHIFT][first + i] = v[BETA][channel + i] - low * gain;
-        is_safe &= is_moderate(v[GAMMA][channel + i]);
+    for (int64_t i = 0; i < c->p->group_channels; i++) {
+        const float gain = v[SCALE][at.plane + i] = scale * v[GAMMA][at.channel + i];
+        v[SHIFT][at.plane + i] = v[BETA][at.channel + i] - low * gain;
     }
-    group->needs_f64 |= !is_safe;
 }
 
-/* With h the standardised x and g = dy GAMMA, dx = (g - mean(g) - h mean(g h)) scale. */
-static void find_gradient_coefficients(const struct chunk *c, int64_t g) {
-    const int64_t n = c->p->group_channels, first = g * n;
+/* With h the standardised x and g = dy GAMMA, dx = (g - mean(g) - h mean(g h)) scale. A sum that
+ * has overflowed shows in the slope. */
+INLINE void find_backward(const struct chunk *c, struct place at, float *dweight, float *dbias,
+                          struct group *group) {
+    const int64_t end = at.plane + c->p->group_channels;
     float *const *v = c->v;
-    const float *gamma = v[GAMMA] + first % channels_of(c);
-    float *dweight = sums_of(c, g, WEIGHT_SUMS), *dbias = sums_of(c, g, BIAS_SUMS);
-    struct group *group = &c->group[g];
-    const double low = group->low, scale = group->scale;
-    const double factor = -scale / ((double)n * (double)c->p->plane);
+    const float *gamma = v[GAMMA] + at.channel;
+    const double low = group->low, scale = group->scale, factor = -scale * c->p->share;
     double shift = 0, slope = 0;
-    bool is_safe = true;
-    for (int64_t i = 0; i < n; i++) {
-        const float sum = v[FIRST_MOMENT][first + i], moment = v[SECOND_MOMENT][first + i];
-        const double standardised = (moment - low * sum) * scale;
+    for (int64_t i = at.plane; i < end; i++, gamma++) {
+        const float sum = v[MOMENTS + SUM_OF_G][i];
+        const double standardised = (v[MOMENTS + SUM_OF_GD][i] - low * sum) * scale;
         dweight[i] = (float)standardised;
         dbias[i] = sum;
-        shift += (double)gamma[i] * sum;
-        slope += gamma[i] * standardised;
-        v[DY_SCALE][first + i] = (float)(scale * gamma[i]);
-        is_safe &= is_moderate(sum) & is_moderate(moment) & is_moderate(gamma[i]);
+        shift += (double)*gamma * sum;
+        slope += *gamma * standardised;
+        v[DY_SCALE][i] = (float)(scale * *gamma);
     }
     slope *= factor * scale;
     shift = shift * factor - low * slope;
-    for (int64_t i = first; i < first + n; i++) {
+    for (int64_t i = at.plane; i < end; i++) {
         v[SCALE][i] = (float)slope;
         v[SHIFT][i] = (float)shift;
     }
-    group->needs_f64 |= !is_safe || !(slope == 0 || is_within((float)slope, value_range));
+    group->needs_f64 |= !(slope == 0 || is_within((float)slope, value_range));
+}
+
+/* Sets the last pass's vectors, and returns whether any group needs f64. */
+static bool find_coefficients(const struct chunk *c) {
+    const int64_t n = c->p->group_channels, channels = channels_of(c);
+    const bool is_gradient = c->p->image[DY];
+    float *dweight = is_gradient ? sums_of(c, WEIGHT_SUMS) : NULL;
+    float *dbias = is_gradient ? sums_of(c, BIAS_SUMS) : NULL;
+    bool are_moderate = true, needs_f64 = false;
+    for (int64_t i = 0; i < channels; i++)
+        are_moderate &= is_moderate(c->v[GAMMA][i]);
+    struct place at = {0, 0};
+    for (struct group *group = c->group; group < c->group + c->groups; group++) {
+        for (int64_t i = 0; UNLIKELY(!are_moderate) && i < n; i++)
+            group->needs_f64 |= !is_moderate(c->v[GAMMA][at.channel + i]);
+        if (is_gradient)
+            find_backward(c, at, dweight, dbias, group);
+        else
+            find_forward(c, at, group);
+        needs_f64 |= group->needs_f64;
+        at = (struct place){at.plane + n, at.channel + n == channels ? 0 : at.channel + n};
+    }
+    return needs_f64;
 }
 
 /* Computes the whole of the forward pass for group number g, or of the gradient if there is a Y. */
@@ -206,8 +253,8 @@ static void group_in_f64(const struct chunk *c, int64_t g, const slots tensor) {
         const struct slice plane = mla_nn_slice_at(kernel, &planes, i);
         const double dbias = mla_nn_f64_sum(&plane, Y);
         const double dweight = mla_nn_f64_moment(&plane, mean, true) * scale;
-        sums_of(c, g, WEIGHT_SUMS)[i] = (float)dweight;
-        sums_of(c, g, BIAS_SUMS)[i] = (float)dbias;
+        sums_of(c, WEIGHT_SUMS)[g * n + i] = (float)dweight;
+        sums_of(c, BIAS_SUMS)[g * n + i] = (float)dbias;
         shift -= gamma[i] * dbias * scale / count;
         slope -= gamma[i] * dweight * scale * scale / count;
     }
@@ -252,16 +299,12 @@ static void run_chunk(const struct group_norm *p, struct nn_call *call, int64_t 
     c.p = p;
     c.call = call;
     start_chunk(number, memory, &c);
+    c.scans_planes = can_scan_planes(&c);
     if (find_statistics(&c, true))
         find_statistics(&c, false);
-    if (p->image[DY])
-        sum_moments(&c, &c.image[DY]);
-    bool needs_f64 = false;
-    for (int64_t g = 0; g < c.groups; g++) {
-        (p->image[DY] ? find_gradient_coefficients : find_coefficients)(&c, g);
-        needs_f64 |= c.group[g].needs_f64;
-    }
-    last_pass(&c, needs_f64);
+    if (p->image[DY] && !c.scans_planes)
+        reduce_moments(&c, &c.image[DY], MOMENTS + SUM_OF_G);
+    last_pass(&c, find_coefficients(&c));
 }
 
 static void run_task(const void *argument, int64_t number, void *memory) {
@@ -279,6 +322,7 @@ mulacc_status mla_group_norm_plan(struct group_norm *p) {
     p->plane = 1;
     for (int axis = 2; axis < x->rank; axis++)
         p->plane *= x->size[axis];
+    p->share = 1 / ((double)p->group_channels * (double)p->plane);
     const int64_t planes = max64(1, min64(CHUNK / p->plane, CHUNK_PLANES));
     /* The stride of a single channel may be any number. */
     const int64_t apart = channels > 1 ? abs64(x->stride[1]) : LEAST_PIECE;

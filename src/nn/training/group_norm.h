@@ -17,6 +17,7 @@ struct group_norm {
     int64_t plane,
         group_channels; /* the elements of an item's channel, and the channels of a group */
     int64_t item_cuts, group_cuts; /* into how many chunks the items and the groups are cut */
+    double share;                  /* of one element in its group */
     int threads;
     struct scratch scratch;
 };

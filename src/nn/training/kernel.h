@@ -7,6 +7,10 @@
 #include "nn/kernel.h"
 
 struct slice_gradient_problem;
+struct slices;
+
+/* Sums over a slice, with d = X - center, and g = Y, times WEIGHT if that is present. */
+enum moment { SUM_OF_D, SUM_OF_DD, SUM_OF_G, SUM_OF_GD, MOMENTS_FOUND };
 
 /* A map computes element by element on n > 0 dense f32 of each operand. It reads all the inputs of
  * an element before it writes an output. An operand that is absent is NULL. */
@@ -37,6 +41,11 @@ struct training_kernel {
     /* Takes any range of slices. A norm adds to `sums`, unless that is NULL. */
     void (*slice_gradient)(const struct slice_gradient_problem *p, struct range slices,
                            float *sums);
+
+    /* Finds each `enum moment` of any range of slices. The arrays have an element for every slice.
+     */
+    void (*slice_moments)(const struct slices *s, struct range slices, const float *centers,
+                          float *const sums[MOMENTS_FOUND]);
 
     /* Adds the n > 0 elements of a line from `at` on to as many dense f32, which need no alignment.
      */

@@ -13,6 +13,9 @@ enum {
     /* What a term costs before its elements, and a single element, beside one of a simple pass. */
     TERM_COST = 32,
     LONE_ELEMENT_COST = 8,
+    /* The start of a row that is reached at random is prefetched so many terms ahead. */
+    TERMS_AHEAD = 3,
+    PREFETCHED_BYTES = 8 * CACHE_LINE,
     /* The elements of a buffer. */
     BUFFER = 2 * KIB
 };
@@ -62,6 +65,12 @@ static void move_to_row(const struct job *job, int64_t row, ptrdiff_t offset[SLO
     axes_move(&job->rest, job->columns > 1, row, offset);
 }
 
+/* The hardware's prefetchers find the rest of a long row. */
+static void prefetch_row(const char *row, int64_t bytes) {
+    for (int64_t at = 0; at < min64(bytes, PREFETCHED_BYTES); at += CACHE_LINE)
+        __builtin_prefetch(row + at);
+}
+
 /* Adds the f32 rows of `terms` to the entries that some indices name. */
 INLINE void add_terms(const struct job *job, struct tile terms, int64_t count, int64_t columns,
                       const char *index, char *table) {
@@ -83,12 +92,26 @@ INLINE void add_terms(const struct job *job, struct tile terms, int64_t count, i
     }
 }
 
-static void add_in_place(const void *argument, struct range rows, void *memory) {
+/* For rows that fill vectors, in a table whose rows are dense. */
+static void add_wide_terms(const struct job *job, struct tile terms, int64_t count,
+                           const char *index, char *table) {
+    const ptrdiff_t step = job->places.axis[0].stride[INDEX];
+    for (int64_t i = 0; i < count; i++, index += step) {
+        if (i + TERMS_AHEAD < count)
+            prefetch_row(table + entry_at(job, index + TERMS_AHEAD * step) * job->entry_stride,
+                         job->columns * (int64_t)sizeof(float));
+        job->kernel->add_line(&job->line[X], terms.data + i * terms.row, job->columns,
+                              table + entry_at(job, index) * job->entry_stride);
+    }
+}
+
+static void add_as_they_come(const void *argument, struct range rows, void *memory) {
     (void)memory;
     const struct job *job = argument;
     const struct line *x = &job->line[X];
     const struct loop *run = &job->places.axis[0];
-    const int64_t most = x->type == MULACC_F32 ? run->size : BUFFER / job->columns;
+    const bool is_wide = job->columns >= WIDE_ROW, converts = !is_wide && x->type != MULACC_F32;
+    const int64_t most = converts ? BUFFER / job->columns : run->size;
     _Alignas(CACHE_LINE) float buffer[BUFFER];
     for (int64_t row = rows.begin; row < rows.end; row++)
         for (int64_t place = 0, count; place < job->places.count; place += count) {
@@ -97,13 +120,14 @@ static void add_in_place(const void *argument, struct range rows, void *memory) 
             axes_move(&job->places, 0, place, offset);
             count = min64(most, run->size - place % run->size);
             const struct tile own = {x->data + offset[X], run->stride[X], x->stride, x->type};
-            const struct tile terms =
-                x->type == MULACC_F32 ? own : dense_tile(buffer, MULACC_F32, job->columns);
-            if (x->type != MULACC_F32)
+            const struct tile terms = converts ? dense_tile(buffer, MULACC_F32, job->columns) : own;
+            if (converts)
                 job->call.kernel->cast(&own, count, job->columns, &terms);
             const char *index = job->line[INDEX].data + offset[INDEX];
             char *table = job->line[OUTPUT].data + offset[OUTPUT];
-            if (job->columns == 1)
+            if (is_wide)
+                add_wide_terms(job, terms, count, index, table);
+            else if (job->columns == 1)
                 add_terms(job, terms, count, 1, index, table);
             else
                 add_terms(job, terms, count, job->columns, index, table);
@@ -166,9 +190,13 @@ static int64_t add_group(const struct job *job, const ptrdiff_t offset[SLOTS], i
         char *to = row + j * out->stride;
         if (!is_direct)
             job->call.kernel->read(out, to, n, buffer);
-        for (end = first; end < job->places.count && terms[end].entry == terms[first].entry; end++)
-            job->kernel->add_line(x, x->data + offset[X] + terms[end].from + j * x->stride, n,
-                                  is_direct ? (void *)to : buffer);
+        for (end = first; end < job->places.count && terms[end].entry == terms[first].entry;
+             end++) {
+            const char *from = x->data + offset[X] + j * x->stride;
+            if (end + TERMS_AHEAD < job->places.count && x->stride == type_bytes(x->type))
+                prefetch_row(from + terms[end + TERMS_AHEAD].from, n * x->stride);
+            job->kernel->add_line(x, from + terms[end].from, n, is_direct ? (void *)to : buffer);
+        }
         if (!is_direct)
             job->call.kernel->write(buffer, n, out, to);
     }
@@ -214,7 +242,10 @@ static mulacc_status plan(struct job *job) {
     if (terms > INT32_MAX)
         return FAIL(MULACC_ERROR_ARGUMENT, "there are %lld indices; they must be fewer than 2^31",
                     (long long)terms);
-    if (job->columns < WIDE_ROW && out->type == MULACC_F32) {
+    const bool is_dense = job->line[OUTPUT].stride == sizeof(float);
+    const bool is_alone =
+        mla_nn_threads_for(&job->call, (double)terms * (double)job->rest.count) == 1;
+    if (out->type == MULACC_F32 && (job->columns < WIDE_ROW || (is_dense && is_alone))) {
         job->method = AS_THEY_COME;
     } else if (job->columns < WIDE_ROW && job->entries <= ENTRIES_A_TERM * terms) {
         TRY(check_scratch_bytes((double)job->entries * (double)job->rest.count * sizeof(float)));
@@ -299,12 +330,11 @@ mulacc_status mulacc_scatter_add(const mulacc_context *context, const mulacc_ten
         copy = copy_like(&job, out);
         copy_tensor(&job.call, out, &copy);
         find_loops(&copy, &job);
-        job.columns = job.columns <= BUFFER ? job.columns : 1; /* The copy may have merged loops. */
     } else if (job.method == SORTED) {
         sort_terms(&job);
     }
     (void)mla_nn_parallel_for(&job.call, units_of(&job), unit_cost(&job), 0,
-                              job.method == SORTED ? add_sorted : add_in_place, &job);
+                              job.method == SORTED ? add_sorted : add_as_they_come, &job);
     if (job.method == ON_COPY)
         copy_tensor(&job.call, &copy, out);
     mla_release_scratch(&job.scratch);

@@ -129,11 +129,10 @@ static void start_block(struct query_block *b, struct query_state *state) {
     const uint64_t spoiled = read_block(b);
     struct query_state found[TILE_QUERIES];
     bool has_found = false;
+    const struct tile sums =
+        p->log_sum_exp.line.data ? rows_of_block(b, &p->log_sum_exp) : (struct tile){0};
     for (int64_t row = 0; row < rows; row++) {
-        const double given =
-            p->log_sum_exp.line.data
-                ? load_log_sum_exp(p, tile_from(rows_of_block(b, &p->log_sum_exp), row, 0).data)
-                : INFINITY;
+        const double given = sums.data ? load_log_sum_exp(p, sums.data + row * sums.row) : INFINITY;
         state[row] = (struct query_state){given, 1, 0};
         if (UNLIKELY(isgreater(fabs(given), GREATEST_TRUSTED) && given != -INFINITY)) {
             if (!has_found)

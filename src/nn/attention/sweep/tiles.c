@@ -9,22 +9,27 @@ void mla_sweep_clear(const struct nn_kernel *nn, struct tile to, int64_t rows, i
 
 void mla_sweep_find_sights(struct query_block *b, struct range keys) {
     const struct attention_problem *p = b->sweep->p;
-    b->any = (struct range){0, 0};
+    const struct sequence sequence = *b->sequence;
+    const struct range queries = b->queries;
+    const struct tile mask = p->mask.line.data
+                                 ? tile_from(rows_of_block(b, &p->mask), 0, sequence.first_key)
+                                 : (struct tile){0};
+    int64_t first = INT32_MAX, end = 0;
     b->masks = false;
-    for (int64_t row = 0; row < length_of(b->queries); row++) {
-        struct range seen =
-            intersection(keys, keys_of_query(p, b->sequence, b->queries.begin + row));
-        if (p->mask.line.data) {
-            const struct tile mask =
-                tile_from(rows_of_block(b, &p->mask), row, b->sequence->first_key);
+    for (int64_t row = 0; row < length_of(queries); row++) {
+        struct range seen = intersection(keys, keys_of_query(p, &sequence, queries.begin + row));
+        if (mask.data) {
             bool masks;
-            seen = mla_attention_trim_to_mask(&p->mask.line, mask.data, seen, &masks);
+            seen =
+                mla_attention_trim_to_mask(&p->mask.line, mask.data + row * mask.row, seen, &masks);
             b->masks |= masks;
         }
         b->begin[row] = (int32_t)seen.begin;
         b->end[row] = (int32_t)seen.end;
-        b->any = hull(b->any, seen);
+        first = min64(first, seen.end ? seen.begin : INT32_MAX);
+        end = max64(end, seen.end);
     }
+    b->any = (struct range){min64(first, end), end};
 }
 
 void mla_sweep_read_bf16(const struct sweep *s, struct tile from, int64_t rows,

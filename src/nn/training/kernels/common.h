@@ -5,8 +5,10 @@
 #include "nn/kernels/common.h"
 #include "nn/training/kernel.h"
 
-/* This is a member of struct training_kernel, where it is described. */
+/* These are members of struct training_kernel, where they are described. */
 void PER_VARIANT(slice_gradient)(const struct slice_gradient_problem *p, struct range slices,
                                  float *sums);
+void PER_VARIANT(slice_moments)(const struct slices *s, struct range slices, const float *centers,
+                                float *const sums[MOMENTS_FOUND]);
 
 #endif

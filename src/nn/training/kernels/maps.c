@@ -72,8 +72,13 @@ static void adamw(const void *constants, char *const at[MAP_OPERANDS], int64_t n
     }
 }
 
+/* So many sums repay a first, partial vector that aligns the others. It is an estimate. */
+enum { ALIGNED_FROM = 8 * LANES };
+
 INLINE void add_dense(mulacc_type type, const char *from, int64_t n, char *sums) {
     int64_t i = 0;
+    if (PIECES > 1 && n >= ALIGNED_FROM && (i = -(uintptr_t)sums % VECTOR_BYTES / REAL_BYTES))
+        store(sums, 0, i, load(sums, 0, i) + v_load_floats(type, from, (int)i));
     for (; i + LANES <= n; i += LANES)
         v_store(sums + i * REAL_BYTES, v_load(sums + i * REAL_BYTES) +
                                            v_load_floats(type, from + i * type_bytes(type), LANES));
@@ -103,4 +108,5 @@ const struct training_kernel PER_VARIANT(training) = {.gate = gate,
                                                       .gate_gradient = gate_gradient,
                                                       .adamw = adamw,
                                                       .slice_gradient = PER_VARIANT(slice_gradient),
+                                                      .slice_moments = PER_VARIANT(slice_moments),
                                                       .add_line = add_line};
