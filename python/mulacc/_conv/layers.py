@@ -151,6 +151,17 @@ class _Layer:
             )
         return own
 
+    @on_any_device
+    def _with_epilogue(
+        self, bias: Term | None, activation: Activation | None, clamp: tuple[float, float] | None
+    ) -> _Layer:
+        """Return a layer that shares the packed weights, which must then never be updated."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _activation=activation, _clamp=clamp)
+        twin._bias = self._own_bias(bias)
+        wait_until_filled()
+        return twin
+
     def _describe_weights(self, weights: Operand, keep: list[object]) -> bytes:
         return weights.describe("w", self._w_type, tuple(range(-self._rank - 2, 0)), keep)
 

@@ -192,20 +192,30 @@ class Packed(library.Resource):
             "a mulacc.Packed is not an array; it can only be b in matmul, or in a list of experts"
         )
 
+    @property
+    def _device(self) -> str:
+        return self._parts[0].device if self._parts else "cpu"
+
     def __getstate__(self) -> _stored.State:
         """Read the weights back out of their layout, as n rows of k."""
+        return _stored.store(self, self._fields())
+
+    def _fields(self) -> _stored.Fields:
         recorder.refuse("pickling")
         (k, n), info = self._shape, abi.PackedInfo(ctypes.sizeof(abi.PackedInfo))
         library.check(library.get_packed_info(self._handle, ctypes.byref(info)))
-        fields = {
+        return {
             "shape": (n, k),
             "format": info.format and info.format.decode(),
             "tf32": info.type == abi.TF32,
             "weights": self._export_blocks(info) if info.format else self._export(info),
-            "device": self._parts[0].device if self._parts else "cpu",
+            "device": self._device,
             "context": self._settings,
         }
-        return _stored.store(self, fields)
+
+    def _on(self, device: str) -> Packed:
+        """Return the same codes and scales, packed for a device."""
+        return self if device == self._device else _pack_fields(self._fields(), device, None)
 
     def _export(self, info: abi.PackedInfo) -> Array | Quantized:
         k, n = self._shape
@@ -231,13 +241,15 @@ class Packed(library.Resource):
     def __setstate__(self, state: _stored.State) -> None:
         """Pack them again."""
         fields = _stored.load(self, state)
-        device, context = _stored.place_of(self, fields)
-        weights = to_device(fields["weights"], device)
-        if fields["format"]:
-            made = pack_blocks(weights, fields["format"], fields["shape"], context=context)
-        else:
-            made = pack(weights.T, "tf32" if fields["tf32"] else None, context=context)
+        made = _pack_fields(fields, *_stored.place_of(self, fields))
         vars(self).update(vars(made), _owner=made)  # The library's object ends with `made`.
+
+
+def _pack_fields(fields: _stored.Fields, device: str, context: Context | None) -> Packed:
+    weights = to_device(fields["weights"], device)
+    if fields["format"]:
+        return pack_blocks(weights, fields["format"], fields["shape"], context=context)
+    return pack(weights.T, "tf32" if fields["tf32"] else None, context=context)
 
 
 def _has_gaps(array: Array) -> bool:

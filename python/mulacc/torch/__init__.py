@@ -1,5 +1,7 @@
 """mulacc for PyTorch's models and tensors. Importing this package imports PyTorch.
 
+`optimize` makes a faster copy of a model for inference.
+
 The operators have the names and arguments of those in `mulacc`, `mulacc.nn` and `mulacc.fft`, but
 take and return tensors. Autograd, autocast, `torch.compile` and `torch.export` pass through them.
 """
@@ -55,6 +57,7 @@ from ._operators.optimiser import adamw
 from ._operators.pooling import avg_pool, global_avg_pool, global_max_pool, max_pool
 from ._operators.products import grouped_matmul, matmul
 from ._operators.softmax import cross_entropy, log_softmax, softmax
+from ._optimize import optimize, restore
 
 __all__ = [
     "activate",
@@ -97,7 +100,9 @@ __all__ = [
     "min",
     "minimum",
     "multiply",
+    "optimize",
     "relu",
+    "restore",
     "rms_norm",
     "rope",
     "sigmoid",
