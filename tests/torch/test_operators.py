@@ -12,6 +12,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import mulacc.torch as mt
 from torch_operator_cases import CASES, several, with_gradients
 
+# PyTorch causes these warnings itself.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:`torch.jit.script",
+    "ignore:The .grad attribute of a Tensor that is not a leaf",
+    "ignore:The given buffer is not writable",
+)
 every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 
 
@@ -90,7 +96,6 @@ def mostly_slow():
 
 
 @mostly_slow()
-@pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor that is not a leaf")
 def test_opcheck(case):
     opcheck(case)
 
@@ -189,7 +194,6 @@ def test_a_missing_derivative_raises():
         mt.rope(x, x[0, 0, :, :2], torch.ones(2, 2)).sum().backward()
 
 
-@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 def test_forward_mode_raises():
     x = torch.ones(3)
     with pytest.raises(NotImplementedError, match="forward-mode"):
