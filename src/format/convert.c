@@ -20,6 +20,8 @@ enum {
     TRANSPOSED_TILE_ELEMENTS = 4 * KIB,
     /* Codes in rows this long are taken a run at a time, which needs no buffers for the scales. */
     LONG_ROW = 400,
+    /* The hardware's prefetcher loses little if runs of this length are taken out of order. */
+    LONG_RUN = 8 * KIB,
     /* Non-temporal stores are for operands that exceed both this and most of the L3. */
     LEAST_NON_TEMPORAL_BYTES = 12 * MIB,
     /* Each run of such stores ends in a fence, which a shorter run would not repay. */
@@ -42,9 +44,13 @@ static void convert_runs(const void *argument, int64_t task, void *memory) {
     const struct job *job = argument;
     const struct conversion_kernel *kernel = mla_conversion_kernel(job->features);
     const struct range share = even_share(job->walk.runs, 1, task, job->tasks);
-    for (int64_t number = share.begin; number < share.end; number++) {
+    /* Floats that become integers have just been checked, so their last runs are still cached. */
+    const bool backwards =
+        is_integer(job->walk.origin[TO].codes.type) && job->walk.longest >= LONG_RUN;
+    for (int64_t i = 0; i < share.end - share.begin; i++) {
         struct run run[SIDES];
-        const int64_t n = mla_walk_run(&job->walk, number, run);
+        const int64_t n =
+            mla_walk_run(&job->walk, backwards ? share.end - 1 - i : share.begin + i, run);
         kernel->convert(&run[FROM], n, &run[TO], job->non_temporal);
     }
 }

@@ -39,6 +39,7 @@ core_sources += files(
   'pool/run.c',
   'pool/slabs.c',
   'reduce/api.c',
+  'reduce/rows.c',
   'reduce/run.c',
   'reduce/spread.c',
   'rope/api.c',

@@ -130,19 +130,22 @@ INLINE vec v_gelu_tanh(vec x) {
     return floored * v_sigmoid(c * slope);
 }
 
-/* Works from the tail of the distribution, because 1 + erf cancels for negative x. The exponent
- * -x^2 / 2 is reduced by the FMA that forms it, since the tail would magnify its rounding. */
-INLINE vec v_normal_distribution(vec x) {
-    const vec size = v_min(v_splat(normal_limit), v_abs(x)), inverse = 1 / (size + 4);
+/* The normal distribution's tail beyond `size`, which is from 0 to normal_limit. The exponent
+ * -size^2 / 2 is reduced by the FMA that forms it, since the tail would magnify its rounding. */
+INLINE vec v_normal_tail(vec size) {
+    const vec inverse = 1 / (size + 4);
     const vec factor =
         inverse * v_polynomial((size - 4) * inverse, tail_series, COUNT(tail_series));
     const vec half = size * (real)-0.5, n = v_nearest_power(half * size);
     const vec p = v_small_expm1(v_fma(n, v_splat(-ln2_low), v_fma(half, size, n * -ln2_high)));
-    const vec tail = v_scale_down(v_fma(p, factor, factor), n);
-    return v_select(x < 0, tail, 1 - tail);
+    return v_scale_down(v_fma(p, factor, factor), n);
 }
 
-INLINE vec v_gelu(vec x) { return v_max(v_splat(-normal_limit), x) * v_normal_distribution(x); }
+/* It works from the tail, because 1 + erf cancels for negative x. */
+INLINE vec v_gelu(vec x) {
+    const vec size = v_min(v_splat(normal_limit), v_abs(x));
+    return v_fma(-size, v_normal_tail(size), v_max(v_splat((real)-0.0), x));
+}
 
 #define RETURN_VECTOR(NAME, vector, ...)                                                           \
     case MULACC_##NAME:                                                                            \

@@ -109,7 +109,13 @@ def test_reductions_of_slices_in_short_pieces(draw, context):
 
 @drawn
 def test_positions_in_rows(draw, context):
-    x = row_major(draw, np.float32, draw.size(1, 40), draw.size(14, 700))
+    is_shared = draw.chance(0.15)
+    shape = (
+        (draw.size(1, 8), draw.size(60_000, 200_000))
+        if is_shared
+        else (draw.size(1, 40), draw.size(14, 700))
+    )
+    x = row_major(draw, np.float32, *shape)
     x[0] = draw.one(x[0], np.sort(x[0]), -np.inf, np.inf, np.nan)
     check_reductions(x, draw.one((1,), (0, 1)), context)
 

@@ -215,6 +215,35 @@ INLINE void store_quantised(int bits, char *to, vec x, vec zero, vec lowest, vec
     v_store_codes(bits, to, 1, LANES, v_quantise(x, zero, lowest, highest) & ((1U << bits) - 1));
 }
 
+/* Quantises elements from i on that share a scale and a zero point, for as long as they fill a
+ * vector with 8-bit codes, and returns where it has stopped. Packing saturates them. */
+INLINE int64_t pack_bytes(const float *from, int64_t i, int64_t end, const struct affine *a,
+                          const struct line *to) {
+#ifdef ISA_AVX512
+    const __m512i zero = _mm512_set1_epi16((int16_t)a->zero[0]);
+    const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    for (; i + VECTOR_BYTES <= end; i += VECTOR_BYTES) {
+        __m512i steps[4], pairs[2];
+        UNROLL
+        for (int j = 0; j < 4; j++) {
+            prefetch_l1((const char *)(from + i + j * LANES) + PREFETCH_BYTES / 2);
+            const vec x = v_load(from + i + j * LANES) / a->scale;
+            steps[j] = _mm512_maskz_cvt_roundps_epi32(_mm512_cmp_ps_mask(x, x, _CMP_ORD_Q),
+                                                      v_min(x, v_splat(INT16_MAX)), NEAREST);
+        }
+        UNROLL
+        for (int j = 0; j < 2; j++)
+            pairs[j] = _mm512_adds_epi16(_mm512_packs_epi32(steps[2 * j], steps[2 * j + 1]), zero);
+        const __m512i codes = to->type == MULACC_U8 ? _mm512_packus_epi16(pairs[0], pairs[1])
+                                                    : _mm512_packs_epi16(pairs[0], pairs[1]);
+        v_store(to->data + i, (vec)_mm512_permutexvar_epi32(order, codes));
+    }
+#else
+    (void)from, (void)end, (void)a, (void)to;
+#endif
+    return i;
+}
+
 INLINE void write_integers(int bits, const float *from, int64_t n, const struct run *to) {
     const struct run run = *to;
     const vec lowest = v_splat((float)lowest_code(run.codes.type));
@@ -222,14 +251,17 @@ INLINE void write_integers(int bits, const float *from, int64_t n, const struct 
     struct affine affine = affine_of(&run);
     int64_t i = 0;
     const bool dense = has_dense_entries(&run);
-    while (run.codes.stride == 1 && !run.table && i + LANES <= n)
-        for (int64_t end = affine_stretch(&affine, &run, dense, i, n & -LANES); i < end;
-             i += LANES) {
+    while (run.codes.stride == 1 && !run.table && i + LANES <= n) {
+        const int64_t end = affine_stretch(&affine, &run, dense, i, n & -LANES);
+        if (bits == 8 && !dense) /* A stretch that is longer than a vector has one of each entry. */
+            i = pack_bytes(from, i, end, &affine, &run.codes);
+        for (; i < end; i += LANES) {
             prefetch_later_values(from + i);
             affine_step(&affine, &run, dense, i);
             store_quantised(bits, run.codes.data + (i * bits >> 3), v_load(from + i) / affine.scale,
                             affine.zero, lowest, highest);
         }
+    }
     for (; i < n; i += LANES) {
         const int count = lanes_left(n, i);
         prefetch_later_values(from + i);

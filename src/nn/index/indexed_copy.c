@@ -16,9 +16,12 @@ enum {
      * call of the tile kernel. */
     SHORT_ROW = 24,
     LONG_ROW = 48,
-    /* Looking up an index costs as much as this many elements of a simple pass, or 64 bytes of a
-       copy. */
-    INDEX_COST = 8
+    /* Looking up an index costs as much as this many elements of a simple pass, and each of those
+     * as much as copying so many bytes. Both were measured on Zen 5, in L2. */
+    INDEX_COST = 3,
+    BYTES_AN_ELEMENT = 12,
+    /* Marking an entry as seen costs as much as moving this many of its elements. */
+    MARKING_COST = 32
 };
 
 #define UNROLL_BY_4 _Pragma("GCC unroll 4")
@@ -281,10 +284,12 @@ bool mla_nn_row_major_copy(const struct nn_call *call, const mulacc_tensor *tabl
     if (!count || p->has_negatives || table->type != other->type || !row_major_elements(table) ||
         !row_major_elements(other))
         return false;
-    int64_t outer = 1, n = type_bytes(table->type); /* the bytes of an entry */
+    int64_t outer = 1, length = 1; /* of an entry */
     for (int i = 0; i < table->rank; i++)
-        *(i < axis ? &outer : &n) *= i == axis ? 1 : table->size[i];
-    if (mla_nn_threads_for(call, (double)(outer * count) * ((double)n / 8 + INDEX_COST)) > 1)
+        *(i < axis ? &outer : &length) *= i == axis ? 1 : table->size[i];
+    const int64_t n = length * type_bytes(table->type);
+    if (mla_nn_threads_for(call, (double)(outer * count) *
+                                     ((double)n / BYTES_AN_ELEMENT + INDEX_COST)) > 1)
         return false;
     struct job job;
     job.p = *p;
@@ -301,7 +306,7 @@ bool mla_nn_row_major_copy(const struct nn_call *call, const mulacc_tensor *tabl
                                                   {others, n, bytes, table->type},
                                                   {indices->data, index, 0, indices->type},
                                                   count,
-                                                  n / bytes});
+                                                  length});
         else if (count >= min64(rows, SHORT_ROW / 2))
             move_plain_rows(&job, &(struct tiles){{entries, p->size * n, 0, whole},
                                                   {others, count * n, n, whole},
@@ -324,7 +329,7 @@ static bool are_distinct(const struct nn_call *call, const mulacc_tensor *indice
                          int64_t elements) {
     const int64_t count = indices->size[0], bytes = round_up(div_up(size, 8), CACHE_LINE);
     struct scratch scratch = {.threads = 1, .shared_bytes = bytes};
-    if (elements / count < 4 * INDEX_COST || bytes > elements ||
+    if (elements / count < MARKING_COST || bytes > elements ||
         mla_acquire_scratch(call->context, &scratch, NULL))
         return false;
     uint8_t *seen = memset(scratch.shared, 0, bytes);
@@ -371,8 +376,8 @@ void mla_nn_indexed_copy(struct nn_call *call, const slots tensor, const mulacc_
                                                                  : TILE_ELEMENTS;
     mla_cut_tiles(&job->tiling, most, INT64_MAX, transposed);
     const int64_t tile = job->tiling.rows * job->tiling.columns;
-    const int64_t cost =
-        tile * type_bytes(tensor[X]->type) / 8 + tile * INDEX_COST / (transposed ? 2 : row);
+    const int64_t cost = tile * type_bytes(tensor[X]->type) / BYTES_AN_ELEMENT +
+                         tile * INDEX_COST / (transposed ? 2 : row);
     if (job->p.table == X ||
         (mla_nn_threads_for(call, (double)axes->count * (double)cost) > 1 &&
          !has_false_sharing(axes) && are_distinct(call, indices, job->p.size, elements)))

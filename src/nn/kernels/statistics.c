@@ -10,6 +10,8 @@ enum {
     FOLDED_VECTORS = MOST_LANES / LANES,
     /* Across slices, so many vectors go down the rows side by side. */
     ACROSS_VECTORS = 4,
+    /* Along rows shorter than this, prefetching costs Zen 5 a tenth. */
+    LONG_ROW = KIB,
     PREFETCHED_ROWS = SLICE_TILE / WIDEST_BLOCK /* which is a tile ahead, in the widest block */
 };
 
@@ -110,7 +112,7 @@ INLINE struct sums row_sums(enum pass pass, const char *row, char *other, int64_
         for (int j = FOLDED_VECTORS; j < PACKET_VECTORS; j++)
             s[j] = s[0];
         for (; i + PACKET <= n; i += PACKET) {
-            if (!has_center(pass)) {
+            if (!has_center(pass) && n >= LONG_ROW) {
                 UNROLL
                 for (int line = 0; line < PACKET * REAL_BYTES; line += CACHE_LINE)
                     prefetch_l1(row + i * REAL_BYTES + line + PREFETCH_BYTES / 2);
@@ -229,7 +231,7 @@ INLINE void scan_columns(enum pass pass, int vectors, int count, int64_t rows, i
                 break;
             /* No hardware prefetcher follows rows that are a page or more apart. */
             if (ways == 1 && at % CACHE_LINE == 0)
-                prefetch_l2(row + (r + PREFETCHED_ROWS) * p.x.pitch + at);
+                prefetch_l1(row + (r + PREFETCHED_ROWS) * p.x.pitch + at);
             take(pass, row + r * p.x.pitch, other + r * p.other.pitch, at,
                  (j + 1) % vectors ? LANES : count, center[j], &s[j]);
         }

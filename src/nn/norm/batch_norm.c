@@ -5,6 +5,7 @@
 
 #include <math.h>
 
+#include "base/row_major.h"
 #include "nn/elementwise/problem.h"
 #include "nn/f64_fallback.h"
 #include "nn/norm/channels.h"
@@ -166,6 +167,36 @@ static void apply_to_channels(struct nn_call *call, enum elementwise_op op, cons
     mla_nn_elementwise(call, part, &(struct elementwise_problem){.op = op});
 }
 
+/* A row of the last pass costs as much as some of these elements, and repeating the coefficients of
+ * a plane as much as a few items of it. Both are estimates. */
+enum { SMALL_PLANE = 128, MANY_ITEMS = 8 };
+
+/* Applies `op` to all channels. If their planes are small and follow each other, it repeats each
+ * coefficient over its plane, so that an item is one row. */
+static void apply_to_all(struct state *s, enum elementwise_op op, const slots tensor) {
+    mulacc_tensor item = *tensor[OUTPUT], repeated[SLOTS];
+    const int64_t items = item.size[0], channels = s->p->channels, plane = s->p->count / items;
+    const int64_t pitch = round_up(channels * plane, MOST_LANES);
+    item.size[0] = 1;
+    item.type = MULACC_F32;
+    const bool repeats = plane > 1 && plane < SMALL_PLANE && items >= MANY_ITEMS &&
+                         row_major_elements(&item) &&
+                         pitch <= (int64_t)(PARTIAL_BYTES / sizeof(float) / (INDEX - CENTER));
+    slots all;
+    for (int slot = 0; slot < SLOTS; slot++) {
+        all[slot] = tensor[slot];
+        if (!repeats || slot < CENTER || !tensor[slot])
+            continue;
+        repeated[slot] = item;
+        repeated[slot].data = s->partial + (slot - CENTER) * pitch;
+        const struct tile to = dense_tile(repeated[slot].data, MULACC_F32, plane);
+        s->p->call.kernel->cast(&(struct tile){tensor[slot]->data, sizeof(float), 0, MULACC_F32},
+                                channels, plane, &to);
+        all[slot] = &repeated[slot];
+    }
+    mla_nn_elementwise(&s->p->call, all, &(struct elementwise_problem){.op = op});
+}
+
 /* Applies `op` to `tensor` on each run of channels between those that need f64. It then computes
  * those from `operands`, which are the output, x, and for a gradient dy. */
 static void last_pass(struct state *s, enum elementwise_op op, const slots tensor,
@@ -173,7 +204,7 @@ static void last_pass(struct state *s, enum elementwise_op op, const slots tenso
     struct nn_call *call = &s->p->call;
     const int64_t channels = s->p->channels;
     if (LIKELY(!s->any_needs_f64)) {
-        mla_nn_elementwise(call, tensor, &(struct elementwise_problem){.op = op});
+        apply_to_all(s, op, tensor);
         return;
     }
     for (int64_t c = 0, first = 0; c <= channels; c++) {

@@ -127,7 +127,8 @@ static bool suits_slabs(const struct nn_call *call, const struct pool_problem *p
         p->gradient && terms_of_a_sum(p) > FEW_TERMS ? GRADIENT_ROW_A_CHANNEL : ROW_A_CHANNEL;
     /* A tile reads codes singly unless they are near each other. */
     return p->channels > few || row < rows * p->channels ||
-           (is_byte(p->source.type) && a[2].stride > NEAR_CODES);
+           (is_byte(p->source.type) &&
+            (double)a[2].stride * (double)abs64(p->source.stride[2]) > NEAR_CODES);
 }
 
 /* If several items fit in a slab, makes them one more axis, with a window of one. Indices would

@@ -26,6 +26,9 @@ static inline bool finds_positions(enum reduction reduction) {
  * merging a chunk negligible, and of scratch that stays in L2. */
 enum { MOST_CHUNKS = 256, LEAST_CHUNK = 16 * KIB, PARTIAL_BYTES = 128 * KIB };
 
+/* A search gives each thread so many tasks, which even out their speeds. It is an estimate. */
+enum { SEARCHES_A_THREAD = 4 };
+
 struct reduce_problem {
     struct slices slices;
     /* Where a few slices a and b would fill vectors badly, each is spread over several columns of a
@@ -56,6 +59,11 @@ static inline const struct slices *scanned_slices(const struct reduce_problem *p
 }
 
 struct nn_call;
+
+/* Finds positions with no plan, if the set `reduced` of the axes makes rows of f32 that follow each
+ * other and suit that. It says whether it has. */
+bool mla_nn_search_rows(struct nn_call *call, const slots tensor, unsigned reduced,
+                        enum reduction reduction);
 
 /* Reduces X, which is not empty, along the axes on which OUTPUT has the size 1. `partial` is
  * PARTIAL_BYTES of scratch, or NULL to acquire them. On the CPU, only that can fail. */

@@ -1,11 +1,7 @@
 /* Runs a reduction. A few long blocks are cut into chunks, whose results are then merged. */
-#include "base/row_major.h"
 #include "nn/call.h"
 #include "nn/f64_fallback.h"
 #include "nn/reduce/problem.h"
-
-/* So many tasks for each thread even out their speeds. It is an estimate. */
-enum { SEARCHES_A_THREAD = 4 };
 
 /* Each chunk of spread slices also folds their parts, which takes as long as a few rows. */
 enum { LEAST_SPREAD_CHUNK = 2 * LEAST_CHUNK };
@@ -82,24 +78,6 @@ static int64_t find_slices(const struct nn_call *call, const slots tensor, unsig
     return MOST_CHUNKS;
 }
 
-/* Finds positions in rows of f32 that follow each other, if one thread is to do that. Many short
- * rows are better taken a block at a time. */
-static bool search_rows(const struct nn_call *call, const slots tensor, unsigned reduced,
-                        enum reduction reduction) {
-    const mulacc_tensor *x = tensor[X], *out = tensor[OUTPUT];
-    const int64_t elements = row_major_elements(x), rows = row_major_elements(out);
-    int64_t n = 1;
-    for (int from_end = 0; reduced >> from_end & 1; from_end++)
-        n *= size_from_end(x, from_end);
-    if (x->type != MULACC_F32 || !elements || rows * n != elements ||
-        n < (rows > MOST_LANES ? PACKET : MOST_LANES) ||
-        mla_nn_threads_for(call, (double)elements) > 1)
-        return false;
-    call->kernel->find_in_rows(reduction == REDUCE_ARGMAX, x->data, rows, n,
-                               &(struct line){out->data, type_bytes(out->type), out->type, 0});
-    return true;
-}
-
 mulacc_status mla_nn_reduce(struct nn_call *call, const slots tensor, enum reduction reduction,
                             float *partial) {
     unsigned reduced = 0;
@@ -108,7 +86,7 @@ mulacc_status mla_nn_reduce(struct nn_call *call, const slots tensor, enum reduc
     if (call->context->backend)
         return mla_nn_device_groups(call, tensor, reduced,
                                     &(struct device_groups){.function = reduction});
-    if (finds_positions(reduction) && search_rows(call, tensor, reduced, reduction))
+    if (finds_positions(reduction) && mla_nn_search_rows(call, tensor, reduced, reduction))
         return MULACC_OK;
     struct job job; /* Clearing it would take a tenth of a small call. */
     struct reduce_problem *p = &job.p;

@@ -24,7 +24,8 @@ INLINE vec v_logistic_density(vec x) {
 INLINE vec v_gelu_derivative(vec x) {
     const float density_at_0 = 0.398942280F; /* 1 / sqrt(2 pi) */
     x = v_clamp_magnitude(x, normal_limit);
-    return v_normal_distribution(x) + v_times_exp(x * density_at_0, x * x * -0.5F);
+    const vec tail = v_normal_tail(v_abs(x));
+    return v_select(x < 0, tail, 1 - tail) + v_times_exp(x * density_at_0, x * x * -0.5F);
 }
 
 INLINE vec v_gelu_tanh_derivative(vec x) {
