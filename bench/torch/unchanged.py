@@ -1,10 +1,11 @@
 """Times the hub's models in eager PyTorch with acceleration on and off, or weighs their memory."""
 
 import argparse
-import resource
+import re
 import statistics
 import subprocess
 import sys
+from pathlib import Path
 
 import torch
 import transformers
@@ -51,12 +52,12 @@ def time_all(given: argparse.Namespace) -> None:
 
 
 def weigh_one(given: argparse.Namespace) -> None:
-    """Print this process's peak, in KiB."""
+    """Print this process's peak in KiB. That of `getrusage` would start from its parent's."""
     torch.set_num_threads(max(given.threads))
     if call := call_of(given.models[0], given.tasks[0], given.dtype):
         for _ in range(given.rounds):
             call()
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+        print(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def weigh_all(given: argparse.Namespace) -> None:

@@ -94,6 +94,7 @@ static enum verdict attend(const struct tensor *out, const struct tensor *log_su
     TRY(put_heads_first(as_output(out, &a.out), &a.out));
     TRY(put_heads_first(as_output(log_sum_exp, &a.log_sum_exp), &a.log_sum_exp));
     TRY(read_options(given, &a));
+    TRY(judge_attention(&a.q, &a.k, false));
     TRY(verdict_of(mulacc_attention(a.context, &a.q, &a.k, &a.v, &a.out, &a.params, NULL)));
     if (a.params.mask)
         clear_infinities(&a.log_sum_exp);
@@ -124,6 +125,7 @@ static enum verdict differentiate(const struct tensor *const *tensors,
     for (int i = 0; i < TENSORS; i++)
         TRY(put_heads_first((i < DY ? as_output : as_input)(tensors[i], operands[i]), operands[i]));
     TRY(read_options(given, &a));
+    TRY(judge_attention(&a.q, &a.k, true));
     /* PyTorch has cleared the gradients, which is right for any keys that were cut off. */
     dk.size[LENGTH] = a.k.size[LENGTH];
     dv.size[LENGTH] = a.v.size[LENGTH];

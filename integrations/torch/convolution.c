@@ -86,7 +86,6 @@ static enum verdict read_arguments(const struct arguments *given, struct convolu
         c->y.size[2 + axis] += extra[axis];
     }
     TRY(choose_order(c));
-    TRY(judge_convolution(&c->x, &c->w, &c->y, params));
     return find_context(&c->context);
 }
 
@@ -96,6 +95,7 @@ static enum verdict convolve(const struct arguments *given, const struct tensor 
     mulacc_tensor bias;
     mulacc_epilogue epilogue = MULACC_EPILOGUE_INIT;
     TRY(read_arguments(given, &c));
+    TRY(judge_convolution(&c.x, &c.w, &c.y, &c.params, false));
     if (given_bias) {
         TRY(as_input(given_bias, &bias));
         if (bias.type != c.x.type || bias.rank != 1 || bias.size[0] != c.y.size[1])
@@ -138,6 +138,7 @@ static enum verdict differentiate(const struct arguments *given, const struct te
     struct convolution c;
     mulacc_tensor dy;
     TRY(read_arguments(given, &c));
+    TRY(judge_convolution(&c.x, &c.w, &c.y, &c.params, true));
     TRY(as_input(given_dy, &dy));
     if (dy.type != c.y.type || dy.rank != c.y.rank)
         return LEFT_FOR_OPERANDS;

@@ -22,10 +22,13 @@ EXPORTED struct aten_operator *const mla_torch_operators[] = {
 };
 
 static void *library;
+static int isa;
 
-/* Finds PyTorch among the loaded libraries. Returns NULL, or the name of what is missing. */
-EXPORTED const char *mla_torch_start(void) {
+/* Finds PyTorch among the loaded libraries. `pytorchs_isa` is 2 if it uses AVX-512, 1 for AVX2 and
+ * else 0. Returns NULL, or the name of what is missing. */
+EXPORTED const char *mla_torch_start(int pytorchs_isa) {
     static const char name[] = "libtorch_cpu.so";
+    isa = pytorchs_isa;
     look_at_cpu();
     library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
     const char *missing = library ? find_host(library) : name;
@@ -36,7 +39,7 @@ EXPORTED const char *mla_torch_start(void) {
 EXPORTED bool mla_torch_switch(struct aten_operator *switched, bool on) {
     struct slot *slot = &switched->slot;
     if (!slot->word && switched->kernels)
-        find_stub_slot(library, switched->symbol, switched->kernels, slot);
+        find_stub_slot(library, switched->symbol, switched->kernels, isa, slot);
     else if (!slot->word)
         find_linked_slot(library, switched->symbol, slot);
     return slot->word && write_slot(slot, on ? switched->ours : slot->original);

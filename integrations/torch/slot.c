@@ -66,17 +66,19 @@ bool find_linked_slot(void *library, const char *symbol, struct slot *slot) {
     return false;
 }
 
-/* The choice is a stub's first member. Finding one of the kernels there confirms that. */
-bool find_stub_slot(void *library, const char *stub, const char *kernels, struct slot *slot) {
-    static const char *const endings[] = {"7DEFAULTE", "4AVX2E", "6AVX512E"};
-    any_function *_Atomic *word = dlsym(library, stub);
-    any_function *chosen = word ? *word : NULL;
-    for (size_t i = 0; chosen && i < sizeof endings / sizeof *endings; i++) {
+/* A stub's first member keeps its choice, which finding the kernel there confirms. PyTorch 2.11
+ * leaves that empty, and reads the kernel's variable for each call. */
+bool find_stub_slot(void *library, const char *stub, const char *kernels, int isa,
+                    struct slot *slot) {
+    enum { ISAS = 3 };
+    static const char *const endings[ISAS] = {"7DEFAULTE", "4AVX2E", "6AVX512E"};
+    any_function *_Atomic *choice = dlsym(library, stub);
+    for (; choice && isa >= 0 && isa < ISAS; isa--) {
         char symbol[256];
-        snprintf(symbol, sizeof symbol, "%s%s", kernels, endings[i]);
-        any_function **kernel = dlsym(library, symbol);
-        if (kernel && *kernel == chosen) {
-            *slot = (struct slot){word, chosen, false};
+        snprintf(symbol, sizeof symbol, "%s%s", kernels, endings[isa]);
+        any_function *_Atomic *kernel = dlsym(library, symbol);
+        if (kernel && *kernel && (!*choice || *choice == *kernel)) {
+            *slot = (struct slot){*choice ? choice : kernel, *kernel, false};
             return true;
         }
     }

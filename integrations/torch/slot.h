@@ -18,9 +18,11 @@ struct slot {
  * is none if the library was linked to call it directly. */
 bool find_linked_slot(void *library, const char *symbol, struct slot *slot);
 
-/* Finds where one of PyTorch's dispatch stubs keeps the kernel that it chose at its first call.
- * The choice is among the variables whose symbols are `kernels` and then an instruction set. */
-bool find_stub_slot(void *library, const char *stub, const char *kernels, struct slot *slot);
+/* Finds where one of PyTorch's dispatch stubs, which has been called once, looks for its kernel. It
+ * has a variable for each instruction set, whose symbol starts with `kernels`, and takes the best
+ * one up to `isa`. */
+bool find_stub_slot(void *library, const char *stub, const char *kernels, int isa,
+                    struct slot *slot);
 
 /* Other threads may be calling through the slot meanwhile. */
 bool write_slot(const struct slot *slot, any_function *function);

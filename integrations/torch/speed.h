@@ -17,8 +17,11 @@ enum verdict judge_type(enum family family, mulacc_type type);
 
 enum verdict judge_product(const mulacc_tensor *a, const mulacc_tensor *b);
 
-/* For the convolution and its gradients alike. Only the sizes of `y` are read. */
+/* Only the sizes of `y` are read. */
 enum verdict judge_convolution(const mulacc_tensor *x, const mulacc_tensor *w,
-                               const mulacc_tensor *y, const mulacc_conv_params *params);
+                               const mulacc_tensor *y, const mulacc_conv_params *params,
+                               bool is_backward);
+
+enum verdict judge_attention(const mulacc_tensor *q, const mulacc_tensor *k, bool is_backward);
 
 #endif

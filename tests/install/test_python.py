@@ -20,7 +20,7 @@ print(mulacc.matmul([[1, 2], [3, 4]], [1, 1]))
 print(mulacc.conv1d([[[1.0, 2, 3]]], [[[1.0, 10]]]))
 print(mulacc.fft.irfft([10, -2 + 2j, -2]))
 import ctypes
-print(ctypes.CDLL(mulacc._ffi.library.companion("libmulacc_torch.so")).mla_torch_start() != 0)
+print(ctypes.CDLL(mulacc._ffi.library.companion("libmulacc_torch.so")).mla_torch_start(0) != 0)
 """
 
 

@@ -25,6 +25,7 @@ LAYERS = [
     "signal",
     "nn",
     "_pickles",
+    "_accelerate",
     "__init__",
     "_bench",
     "_scaling",

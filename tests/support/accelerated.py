@@ -57,13 +57,13 @@ def layout(x):
     return x.dtype, x.shape, strides if x.numel() else None
 
 
-def assert_no_worse(ours, theirs, exact):
+def assert_no_worse(ours, theirs, exact, tolerances=TOLERANCES):
     """Each error is within PyTorch's tolerance, or within twice PyTorch's own largest error."""
     assert list(map(layout, ours)) == list(map(layout, theirs))
     for got, own, right in zip(ours, theirs, exact, strict=True):
         if not got.numel():
             continue
-        relative, absolute = TOLERANCES[got.dtype]
+        relative, absolute = tolerances[got.dtype]
         got, own, right = (x.detach().to(right.dtype) for x in (got, own, right))
         own_error = (own - right).abs().nan_to_num(0, 0, 0).max().item()
         torch.testing.assert_close(

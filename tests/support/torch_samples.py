@@ -13,13 +13,16 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map
 
-from accelerated import accelerated, assert_no_worse, outcome, widened
+from accelerated import TOLERANCES, accelerated, assert_no_worse, outcome, widened
 
 NAMES = re.compile(
-    r"(add|badd|b|addb)?mm|(add)?mv|matmul|einsum|inner|tensordot|linalg\.(multi_dot|matrix_power)"
+    r"(add|b|baddb)?mm|(add)?mv|matmul|einsum|inner|tensordot|linalg\.(multi_dot|matrix_power)"
     r"|nn\.functional\.((bi)?linear|conv(_transpose)?\dd|scaled_dot_product_attention)"
     r"|.*flash_attention_for_cpu|fft\.i?[rh]?fft[2n]?|i?stft"
 )
+
+# PyTorch's own tests allow attention this much.
+ATTENTION_TOLERANCES = TOLERANCES | {torch.float32: (5e-6, 5e-5)}
 
 
 def with_gradients(op, arguments):
@@ -55,9 +58,9 @@ def check(op, sample):
         assert ours == theirs
     else:
         assert isinstance(ours, list), ours
-        assert_no_worse(
-            ours, theirs, outcome(lambda: with_gradients(op, tree_map(wide, arguments)))
-        )
+        exact = outcome(lambda: with_gradients(op, tree_map(wide, arguments)))
+        tolerances = ATTENTION_TOLERANCES if "attention" in op.name else TOLERANCES
+        assert_no_worse(ours, theirs, exact, tolerances)
     return counts
 
 

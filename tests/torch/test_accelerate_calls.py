@@ -274,6 +274,20 @@ def test_amx_keeps_what_it_would_do_faster():
             setting.fp32_precision = before
 
 
+def test_what_would_be_no_faster_is_left():
+    def attention(keys):
+        return functional.scaled_dot_product_attention(ones(1, 2, 40, 8), *ones(2, 1, 2, keys, 8))
+
+    for name, call, slow, fast in [
+        ("mm", lambda n: ones(n, n) @ ones(n, n), 4, 32),
+        ("convolution", lambda n: torch.conv2d(ones(1, 8, 99, 99), ones(n, 8, 1, 1)), 1, 32),
+        ("flash_attention", attention, 2, 40),
+    ]:
+        with accelerated(every_call=False) as counts:
+            call(slow), call(fast), call(fast)
+        assert counts == {(name, "mulacc would be no faster"): 1, (name, None): 2}
+
+
 def test_turning_it_off_restores_pytorchs_bits():
     a = torch.randn(70, 900)
     own = a @ a.T

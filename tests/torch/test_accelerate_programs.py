@@ -85,7 +85,7 @@ def test_a_bad_command_is_explained(python, arguments, cause):
 
 
 def test_a_host_that_cannot_be_served_is_explained(python, tmp_path):
-    (tmp_path / "torch.py").write_text("__version__ = '0'")
+    (tmp_path / "torch.py").write_text("")
     done = python("import torch; print('done')", *RUN, "program.py")
     assert done.stdout == "done\n"
     assert "RuntimeWarning: mulacc missed torch: " in done.stderr
@@ -166,7 +166,7 @@ def test_a_call_reaches_later_workers_and_names_those_it_missed(python):
     main, later, early = map(int, done.stdout.split())
     assert served == {main: 1, later: 1}
     complaint = f"missed the running worker processes {early}: accelerate() came too late"
-    assert f"RuntimeWarning: mulacc {complaint}" in done.stderr
+    assert re.search(rf"program.py:\d+: RuntimeWarning: mulacc {complaint}", done.stderr)
     assert f"\n  {complaint}" in done.stderr
 
 

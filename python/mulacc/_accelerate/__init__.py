@@ -103,7 +103,8 @@ acceleration = _Acceleration()
 
 def _warn(missed: list[str]) -> None:
     if missed:
-        warnings.warn(f"mulacc missed {'; '.join(missed)}", RuntimeWarning, stacklevel=3)
+        # The third frame is the wrapper that every public function has.
+        warnings.warn(f"mulacc missed {'; '.join(missed)}", RuntimeWarning, stacklevel=4)
 
 
 def inherit() -> None:

@@ -42,6 +42,12 @@ takes_slow_calls = ctypes.c_bool.in_dll(_library, "mla_torch_takes_slow_calls")
 has_amx = ctypes.c_bool.in_dll(_library, "mla_torch_has_amx")
 
 
+def _start() -> bytes | None:
+    """Return the name of what PyTorch lacks, if anything."""
+    isa = {"AVX512": 2, "AVX2": 1}.get(torch.backends.cpu.get_cpu_capability(), 0)
+    return _library.mla_torch_start(isa)  # type: ignore[no-any-return]
+
+
 def _operators() -> Iterator[_Operator]:
     first = ctypes.c_void_p.in_dll(_library, "mla_torch_operators")
     addresses = ctypes.pointer(first)
@@ -139,11 +145,8 @@ class Host:
         self._operators: list[_Operator] = []
         if (isa := info()["isa"]) not in ("avx2", "avx512"):
             self.missed.append(f"torch: mulacc's {isa} kernels are not known to be faster")
-        elif lacking := _library.mla_torch_start():
-            self.missed.append(
-                f"torch: version {torch.__version__} has no {lacking.decode()};"
-                " 2.11 or later is needed"
-            )
+        elif lacking := _start():
+            self.missed.append(f"torch: version {torch.__version__} has no {lacking.decode()}")
         else:
             with _one_thread():
                 self._check()
