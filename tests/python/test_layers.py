@@ -27,6 +27,7 @@ LAYERS = [
     "_pickles",
     "_accelerate",
     "__init__",
+    "torch",
     "_bench",
     "_scaling",
     "__main__",
