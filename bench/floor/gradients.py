@@ -3,12 +3,13 @@
 Where PyTorch's forward pass keeps statistics for its backward pass, it gets them for nothing.
 """
 
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
+import torch
 from torch.nn import functional
 
-import torch
 from cases import Array, Call, Case, Kind, Rng, normal, pick, size, tensor, tolerance_of
 from mulacc import nn
 from tensors import (
@@ -46,6 +47,10 @@ def _backward(forward: Call, inputs: list[torch.Tensor], dy: Array) -> Call:
     return partial(torch.autograd.grad, y, inputs, tensor(dy), retain_graph=True)  # type: ignore[arg-type]
 
 
+def _first(call: Callable[[], Sequence[object]]) -> object:
+    return call()[0]
+
+
 def softmax_gradient(rng: Rng, _threads: int) -> Case:
     name, dtype = pick(rng, ("softmax", "log_softmax")), draw_type(rng)
     any_axis = rng.random() < 0.4
@@ -69,18 +74,18 @@ def norm_gradient(rng: Rng, _threads: int) -> Case:
         return _case(
             f"rms_norm {text}", lambda: nn.rms_norm_gradient(x, dy, weight)[:2], theirs, dtype
         )
-    # With float32 parameters, as under autocast, PyTorch keeps its statistics and sums in float32.
-    gain = gain.float()
-    saved = aten.native_layer_norm(t, shape[1:], gain, gain, 1e-5)[1:]
-    arguments = tensor(dy), t, shape[1:], *saved, gain, gain, [True] * 3
-    theirs = partial(aten.native_layer_norm_backward.default, *arguments)
-    ours = partial(nn.layer_norm_gradient, x, dy, gain.numpy())
-    case = _case(f"layer_norm {text}", ours, theirs, dtype)
-    if (
-        dtype != "f32"
-    ):  # But it rounds each row's share of a parameter's gradient to the input's type.
-        case.ours, case.peers = lambda: ours()[0], {"PyTorch": lambda: theirs()[0]}
-    return case
+    # PyTorch takes parameters of the input's type, or of float32 as under autocast.
+    kernels = {}
+    for name, own in ("PyTorch", gain), ("autocast", gain.float()):
+        saved = aten.native_layer_norm(t, shape[1:], own, own, 1e-5)[1:]
+        arguments = tensor(dy), t, shape[1:], *saved, own, own, [True] * 3
+        kernels[name] = partial(aten.native_layer_norm_backward.default, *arguments)
+    ours = partial(nn.layer_norm_gradient, x, dy, weight)
+    if dtype == "f32":
+        return _case(f"layer_norm {text}", ours, kernels["PyTorch"], dtype)
+    # It sums the parameters' gradients in 16 bits, so only those of `x` can be compared.
+    peers: dict[str, Call] = {name: partial(_first, kernel) for name, kernel in kernels.items()}
+    return Case(f"layer_norm {text}", partial(_first, ours), peers, 3 * tolerance_of(dtype))
 
 
 def group_norm(rng: Rng, _threads: int) -> Case:

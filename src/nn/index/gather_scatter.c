@@ -98,12 +98,14 @@ static bool gather_from_copy(struct nn_call *call, struct indexing in, const str
     return true;
 }
 
-/* It may say no of indices that are. */
-static bool are_below(const struct nn_call *call, const struct operand *indices, int64_t size) {
+mulacc_status mla_nn_check_entries(const struct nn_call *call, const struct operand *indices,
+                                   int64_t size, bool *has_negatives) {
     const mulacc_tensor *t = indices->tensor;
     const int64_t count = row_major_elements(t);
-    return count && size ? call->kernel->are_below(t->data, t->type, count, size)
-                         : mla_indices_lie_in(indices, 0, size - 1);
+    *has_negatives = count && size ? !call->kernel->are_below(t->data, t->type, count, size)
+                                   : !mla_indices_lie_in(indices, 0, size - 1);
+    return *has_negatives ? mla_check_index_range(indices, -size, size - 1, size, "entries")
+                          : MULACC_OK;
 }
 
 static mulacc_status copy(const mulacc_context *context, const mulacc_tensor *x, int32_t axis,
@@ -127,11 +129,9 @@ static mulacc_status copy(const mulacc_context *context, const mulacc_tensor *x,
     TRY(mla_nn_check_shape(other, &shape));
     TRY(mla_nn_check_overlap(operand, 3, 1, 0));
     const int64_t size = in.table->size[axis];
-    const bool has_negatives = !call.context->backend && !are_below(&call, &operand[2], size);
-    if (has_negatives)
-        TRY(mla_check_index_range(&operand[2], -size, size - 1, size, "entries"));
-    if (call.context->backend)
-        TRY(mla_nn_check_places(&call, operand, 3));
+    bool has_negatives = false;
+    TRY(call.context->backend ? mla_nn_check_places(&call, operand, 3)
+                              : mla_nn_check_entries(&call, &operand[2], size, &has_negatives));
     if (!is_empty(other) &&
         !(table == X && gather_from_copy(&call, in, &operand[X], out, has_negatives)))
         TRY(run(&call, in, other->tensor, table, has_negatives));

@@ -12,6 +12,12 @@ struct indexed_copy {
 };
 
 struct nn_call;
+struct operand;
+
+/* Checks on the CPU that indices are in a table of this size. It may set `has_negatives` of some
+ * that have none. */
+mulacc_status mla_nn_check_entries(const struct nn_call *call, const struct operand *indices,
+                                   int64_t size, bool *has_negatives);
 
 /* Makes views of a table at entry 0, and of its indices, that have the shape of the other side.
  * That has at most MULACC_MAX_RANK axes. */

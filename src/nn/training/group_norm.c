@@ -102,6 +102,37 @@ static void reduce_moments(struct chunk *c, const mulacc_tensor *y, enum vector 
     (void)mla_nn_reduce(c->call, tensor, REDUCE_MOMENTS, c->partial);
 }
 
+/* The forward pass needs no plane's own moments, so it takes a group as one slice if that is
+ * no more scattered than its planes are. */
+static bool can_reduce_groups(const struct chunk *c) {
+    const mulacc_tensor *x = &c->image[INPUT];
+    return !c->p->image[DY] && !c->call->reproducible && x->rank < MULACC_MAX_RANK &&
+           (c->p->params.groups == 1 || stride_of(x, 1) == c->p->plane * type_bytes(x->type));
+}
+
+/* Returns a view whose channels are [groups, n]. */
+static mulacc_tensor in_groups(const struct chunk *c, const mulacc_tensor *t, int64_t n) {
+    mulacc_tensor view = *t;
+    for (int axis = view.rank++; axis > 1; axis--) {
+        view.size[axis] = t->size[axis - 1];
+        view.stride[axis] = t->stride[axis - 1];
+    }
+    view.size[1] = t->size[1] / c->p->group_channels;
+    view.size[2] = n;
+    view.stride[1] = view.size[1] > 1 ? t->stride[1] * c->p->group_channels : 0;
+    return view;
+}
+
+/* A group's moments go to its first plane. */
+static void reduce_groups(struct chunk *c) {
+    const mulacc_tensor x = in_groups(c, &c->image[INPUT], c->p->group_channels),
+                        first = in_groups(c, &c->vector[MOMENTS + SUM_OF_D], 1),
+                        second = in_groups(c, &c->vector[MOMENTS + SUM_OF_DD], 1),
+                        center = in_groups(c, &c->vector[MEAN_HIGH], 1);
+    (void)mla_nn_reduce(c->call, (slots){&first, &x, NULL, &center, [EXTRA] = &second},
+                        REDUCE_MOMENTS, c->partial);
+}
+
 static void scan_planes(const void *argument, struct range blocks, void *memory) {
     (void)memory;
     const struct chunk *c = argument;
@@ -130,16 +161,19 @@ static bool find_statistics(struct chunk *c, bool may_move) {
     const int64_t n = c->p->group_channels;
     const double share = c->p->share, eps = c->p->params.eps;
     const float *first = c->v[MOMENTS + SUM_OF_D], *second = c->v[MOMENTS + SUM_OF_DD];
+    const bool by_groups = can_reduce_groups(c);
     bool has_moved = false;
     if (c->scans_planes)
         (void)mla_nn_parallel_for(c->call, c->planes.blocks,
                                   mla_nn_tiles_cost(&c->planes, c->planes.tiles, REDUCING), 0,
                                   scan_planes, c);
+    else if (by_groups)
+        reduce_groups(c);
     else
         reduce_moments(c, NULL, MOMENTS + SUM_OF_D);
     for (int64_t g = 0; g < c->groups; g++) {
         double low = 0, squares = 0;
-        for (int64_t i = g * n; i < (g + 1) * n; i++) {
+        for (int64_t i = g * n; i < g * n + (by_groups ? 1 : n); i++) {
             low += first[i];
             squares += second[i];
         }
@@ -329,6 +363,11 @@ mulacc_status mla_group_norm_plan(struct group_norm *p) {
     const int64_t least = apart < p->plane ? channels : div_up(LEAST_PIECE, apart);
     p->item_cuts = div_up(items, max64(1, planes / channels));
     p->group_cuts = div_up(groups, div_up(max64(planes, least), p->group_channels));
+    /* An even number of chunks suits more teams. */
+    if (p->item_cuts * p->group_cuts % 2 && p->group_cuts > 1)
+        p->group_cuts = min64(groups, p->group_cuts + 1);
+    else if (p->item_cuts * p->group_cuts % 2 && p->item_cuts > 1)
+        p->item_cuts = min64(items, p->item_cuts + 1);
     const double cost =
         (double)items * (double)channels * (double)(p->plane * ELEMENT_COST + PLANE_COST);
     const int64_t chunks = p->item_cuts * p->group_cuts;

@@ -48,6 +48,7 @@ struct job {
 
     int64_t entries;
     ptrdiff_t entry_stride;
+    bool has_negatives;
     struct axes places, rest; /* the loops over the indices, and over the elements of a term */
     struct line line[SLOTS];  /* along the first of the latter */
     int64_t columns;          /* that loop's size, or 1 if it is not gone through for each term */
@@ -71,15 +72,16 @@ static void prefetch_row(const char *row, int64_t bytes) {
         __builtin_prefetch(row + at);
 }
 
-/* Adds the f32 rows of `terms` to the entries that some indices name. */
+/* Adds the f32 rows of `terms` to the entries that some indices name. With `is_plain`, those are
+ * s64 and not negative. */
 INLINE void add_terms(const struct job *job, struct tile terms, int64_t count, int64_t columns,
-                      const char *index, char *table) {
+                      bool is_plain, const char *index, char *table) {
     typedef float four __attribute__((vector_size(16), aligned(1), may_alias));
     typedef float one __attribute__((aligned(1), may_alias));
     const ptrdiff_t step = job->places.axis[0].stride[INDEX], column = job->line[OUTPUT].stride;
     const ptrdiff_t entry_stride = job->entry_stride;
-    const int64_t entries = job->entries;
-    const mulacc_type type = job->line[INDEX].type;
+    const int64_t entries = is_plain ? 0 : job->entries;
+    const mulacc_type type = is_plain ? MULACC_S64 : job->line[INDEX].type;
     const int64_t in_fours = column == sizeof(float) && terms.column == column ? columns & -4 : 0;
     for (int64_t i = 0; i < count; i++, index += step, terms.data += terms.row) {
         const int64_t entry = load_index(index, type);
@@ -127,10 +129,13 @@ static void add_as_they_come(const void *argument, struct range rows, void *memo
             char *table = job->line[OUTPUT].data + offset[OUTPUT];
             if (is_wide)
                 add_wide_terms(job, terms, count, index, table);
+            else if (job->columns == 1 && job->line[INDEX].type == MULACC_S64 &&
+                     !job->has_negatives)
+                add_terms(job, terms, count, 1, true, index, table);
             else if (job->columns == 1)
-                add_terms(job, terms, count, 1, index, table);
+                add_terms(job, terms, count, 1, false, index, table);
             else
-                add_terms(job, terms, count, job->columns, index, table);
+                add_terms(job, terms, count, job->columns, false, index, table);
         }
 }
 
@@ -320,8 +325,7 @@ mulacc_status mulacc_scatter_add(const mulacc_context *context, const mulacc_ten
                                  const mulacc_tensor *out, const mulacc_options *options) {
     struct job job;
     TRY(prepare(context, x, axis, indices, out, options, &job));
-    TRY(mla_check_index_range(&job.operand[2], -job.entries, job.entries - 1, job.entries,
-                              "entries"));
+    TRY(mla_nn_check_entries(&job.call, &job.operand[2], job.entries, &job.has_negatives));
     if (job.method == EMPTY)
         return mla_nn_end(&job.call, x);
     TRY(mla_acquire_scratch(job.call.context, &job.scratch, &job.call.options));

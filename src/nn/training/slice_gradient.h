@@ -5,8 +5,8 @@
 #include "nn/slices.h"
 
 enum slice_gradient {
-    OF_SOFTMAX,     /* X is its result, and Y is dy. */
-    OF_LOG_SOFTMAX, /* The other way round, since only dy is summed. */
+    OF_SOFTMAX, /* For these two, X is the result and Y is dy. */
+    OF_LOG_SOFTMAX,
     /* X is x, and Y is dy. The others may be absent: WEIGHT, the addend in OFFSET, and the two
      * below, which no kernel touches. */
     OF_LAYER_NORM,

@@ -35,7 +35,7 @@ static mulacc_status gradient(const mulacc_context *context, const mulacc_tensor
     const enum slice_work work = is_log ? EXPONENTIATING : NORMING;
     job.kernel = mla_training_kernel(call.kernel);
     job.p.kind = kind;
-    mla_nn_slices((slots){dx, is_log ? dy : y, is_log ? y : dy}, 1U << (y->rank - 1 - axis),
+    mla_nn_slices((slots){dx, y, dy}, 1U << (y->rank - 1 - axis),
                   call.reproducible ? LOGICAL_UNMERGED : BY_STRIDE, NORMING, &job.p.slices);
     TRY(mla_nn_parallel_for(&call, s->blocks, mla_nn_tiles_cost(s, s->tiles, work), 0, run_blocks,
                             &job));

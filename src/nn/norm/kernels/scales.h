@@ -1,4 +1,4 @@
-/* Finds the statistics of a block's slices that the norms and their gradients share. */
+/* Finds the centers and the scales of a block's slices. */
 #ifndef MLA_NN_NORM_KERNELS_SCALES_H
 #define MLA_NN_NORM_KERNELS_SCALES_H
 

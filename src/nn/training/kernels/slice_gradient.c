@@ -9,6 +9,7 @@
 /* A norm's statistics take the places of the sums that they come from. */
 enum { SHIFTS = SUM_OF_D, SCALES = SUM_OF_DD, MEANS = SUM_OF_G, SLOPES = SUM_OF_GD };
 enum { CENTERS = MOMENTS_FOUND, STATISTICS };
+enum { TOTALS = 0 }; /* the one sum of a softmax */
 
 struct workspace {
     struct moments m; /* whose buffer for X also takes the results */
@@ -45,7 +46,7 @@ INLINE void apply(struct form f, const struct last_pass *p, int64_t row, int64_t
     if (f.kind == OF_SOFTMAX || f.kind == OF_LOG_SOFTMAX) {
         const vec x = load_at(f.type, p->x, row, i, count);
         v_store_floats(f.type, out, count,
-                       f.kind == OF_SOFTMAX ? x * (y - s[SLOPES]) : v_fma(-v_exp(y), s[SLOPES], x));
+                       f.kind == OF_SOFTMAX ? x * (y - s[TOTALS]) : v_fma(-v_exp(x), s[TOTALS], y));
         return;
     }
     const vec x = v_load_filled(f.type, element_at(f.type, p->x, row, i), count, s[CENTERS]);
@@ -153,7 +154,7 @@ static bool find_statistics(const struct slice_gradient_problem *p, struct slice
                             bool recenters, struct workspace *w) {
     const float inverse_count = 1 / (float)b->slices->reduced.count, eps = (float)p->eps;
     statistic *s = w->m.sum;
-    PER_VARIANT(find_moments)(b, w->center.of, &w->m);
+    PER_VARIANT(find_moments)(ALL_MOMENTS, b, w->center.of, &w->m);
     ivec any = {0};
     for (int64_t i = 0; i < b->width; i += LANES) {
         const ivec centers = v_splat_int(p->kind == OF_LAYER_NORM ? -1 : 0);
@@ -201,13 +202,6 @@ static void norm(const struct slice_gradient_problem *p, struct slice_block *b, 
     }
 }
 
-/* The sum of dy takes the place of that of y dy. */
-static void sum_dy(struct slice_block *b, struct workspace *w) {
-    struct findings f;
-    PER_VARIANT(nn_scan_block)(SUM_OF_X, b, NULL, &w->m.x, &f);
-    memcpy(w->m.sum[SLOPES].of, f.found[0].of, b->width * REAL_BYTES);
-}
-
 void PER_VARIANT(slice_gradient)(const struct slice_gradient_problem *p, struct range slices,
                                  float *sums) {
     struct workspace w;
@@ -219,10 +213,7 @@ void PER_VARIANT(slice_gradient)(const struct slice_gradient_problem *p, struct 
             norm(p, &b, &w, sums);
             continue;
         }
-        if (p->kind == OF_SOFTMAX)
-            PER_VARIANT(find_moments)(&b, NULL, &w.m);
-        else
-            sum_dy(&b, &w);
+        PER_VARIANT(find_moments)(p->kind == OF_SOFTMAX ? ONLY_XY : ONLY_Y, &b, NULL, &w.m);
         write_results(p, &b, 0, &w, NULL);
     }
 }

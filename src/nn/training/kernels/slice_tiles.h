@@ -42,8 +42,11 @@ INLINE void start_moments(struct moments *m) {
     m->x.source = m->y.source = m->weight.source = NULL;
 }
 
-/* Sets the sums of `enum moment`, whose spare lanes are 0. Without centers, it finds only that of
- * g x. */
-void PER_VARIANT(find_moments)(struct slice_block *b, const float *centers, struct moments *m);
+/* Each `enum moment`, or as the first sum only that of X Y, or of Y. */
+enum wanted { ALL_MOMENTS, ONLY_XY, ONLY_Y };
+
+/* Sets the sums, whose spare lanes are 0. Only ALL_MOMENTS reads the centers. */
+void PER_VARIANT(find_moments)(enum wanted wanted, struct slice_block *b, const float *centers,
+                               struct moments *m);
 
 #endif
