@@ -49,9 +49,11 @@ core_sources += files(
   'training/gated.c',
   'training/group_norm.c',
   'training/group_norm_api.c',
+  'training/group_rows.c',
   'training/kernels/list.c',
   'training/map.c',
   'training/norm_gradient.c',
+  'training/norm_parts.c',
   'training/scatter_add.c',
   'training/softmax_gradient.c',
 )

@@ -81,6 +81,9 @@ def group_norm_gradient(x, dy, groups, weight, eps=1e-5):
         ((3, 20, 7, 7), 4),
         ((5, 8, 70, 70), 4),
         ((900, 6, 2, 1, 3), 1),
+        ((301, 12, 3, 3), 4),
+        ((14, 130, 50), 2),
+        ((3, 48, 30, 9), 8),
     ],
     ids=str,
 )
@@ -111,6 +114,7 @@ def test_an_extreme_slice_is_right_and_changes_no_other(factor, offset, slope, o
         (lambda: nn.layer_norm_gradient(x, dy, weight, 0), True),
         (lambda: nn.rms_norm_gradient(x, dy, weight, 0), False),
         (lambda: nn.group_norm_gradient(x, dy, 1, weight, 0), True),
+        (lambda: nn.group_norm_gradient(x, dy, 1, weight, 0, reproducible=True), True),
     )
     clean = [function()[0] for function, _ in functions]
     x[7] = x[7] * factor + offset

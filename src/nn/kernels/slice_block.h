@@ -164,6 +164,10 @@ struct findings {
     statistic found[2], lost[2];
 };
 
+/* Returns in lane i the sum or the extreme of all the lanes of v[i], and in the spare lanes that of
+ * the first. */
+vec PER_VARIANT(nn_fold_rows)(enum pass pass, const vec *v, int count);
+
 /* Joins what the pass finds in the current tile to the findings, or with `starts` replaces them. */
 void PER_VARIANT(nn_scan_tile)(enum pass pass, const struct slice_block *b,
                                const struct pass_operands *operands, bool starts,

@@ -164,7 +164,7 @@ INLINE vec fold_rows_by(enum pass pass, const vec *v, int count) {
     return folded[0];
 }
 
-static vec fold_rows(enum pass pass, const vec *v, int count) {
+vec PER_VARIANT(nn_fold_rows)(enum pass pass, const vec *v, int count) {
     if (pass == MAXIMUM_OF_X)
         return fold_rows_by(MAXIMUM_OF_X, v, count);
     return pass == MINIMUM_OF_X ? fold_rows_by(MINIMUM_OF_X, v, count)
@@ -203,8 +203,10 @@ INLINE void scan_along(enum pass pass, int64_t rows, int64_t n, struct pass_oper
             if (finds_two(pass))
                 v[1][r - first] = s.second;
         }
-        const vec folded = fold_rows(pass, v[0], count);
-        join(pass, (struct sums){folded, finds_two(pass) ? fold_rows(pass, v[1], count) : folded},
+        const vec folded = PER_VARIANT(nn_fold_rows)(pass, v[0], count);
+        join(pass,
+             (struct sums){folded,
+                           finds_two(pass) ? PER_VARIANT(nn_fold_rows)(pass, v[1], count) : folded},
              starts, f, first);
     }
 }

@@ -10,8 +10,10 @@
 #include "runtime/sharing.h"
 
 /* These are estimates: the elements and the planes of a usual chunk, the elements of its pieces,
- * and the cost of an element and of a plane beside an element of a simple pass. */
+ * two limits for can_scan_planes, and the cost of an element and of a plane beside an element of a
+ * simple pass. */
 enum { CHUNK = 32 * KIB, CHUNK_PLANES = 2 * KIB, LEAST_PIECE = 256 };
+enum { FEW_CHANNELS = 2 * MOST_LANES, LARGE_ITEM = 4 * CHUNK };
 enum { ELEMENT_COST = 2, PLANE_COST = 32 };
 
 /* The vectors of f32 that have an element for each plane of a chunk. */
@@ -142,7 +144,8 @@ static void scan_planes(const void *argument, struct range blocks, void *memory)
 }
 
 /* The gradient finds all four moments in one pass if it meets the planes in the order in which the
- * vectors have them. With channels last, the reductions know better how to fill their lanes. */
+ * vectors have them. With channels last, the reductions know better how to spread a few channels
+ * over their lanes, and a large item over threads. */
 static bool can_scan_planes(struct chunk *c) {
     const mulacc_tensor *x = &c->image[INPUT];
     if (!c->p->image[DY] || c->call->reproducible)
@@ -150,8 +153,10 @@ static bool can_scan_planes(struct chunk *c) {
     mla_nn_slices((slots){NULL, x, &c->image[DY], &c->vector[MEAN_HIGH]}, (1U << (x->rank - 2)) - 1,
                   BY_STRIDE, REDUCING, &c->planes);
     const struct axes *kept = &c->planes.kept;
-    return kept->count == 1 || (kept->axis[0].stride[CENTER] == sizeof(float) &&
-                                kept->axis[0].stride[X] != type_bytes(x->type));
+    const bool suits = kept->axis[0].stride[X] != type_bytes(x->type) ||
+                       (x->size[1] >= FEW_CHANNELS &&
+                        (c->p->item_cuts > 1 || x->size[1] * c->p->plane < LARGE_ITEM));
+    return kept->count == 1 || (kept->axis[0].stride[CENTER] == sizeof(float) && suits);
 }
 
 /* Finds each group's statistics from its moments about MEAN_HIGH. Where the mean is farther from
@@ -356,6 +361,9 @@ mulacc_status mla_group_norm_plan(struct group_norm *p) {
     p->plane = 1;
     for (int axis = 2; axis < x->rank; axis++)
         p->plane *= x->size[axis];
+    p->by_rows = mla_group_rows_suit(p);
+    if (p->by_rows)
+        return mla_group_rows_plan(p);
     p->share = 1 / ((double)p->group_channels * (double)p->plane);
     const int64_t planes = max64(1, min64(CHUNK / p->plane, CHUNK_PLANES));
     /* The stride of a single channel may be any number. */
@@ -385,6 +393,10 @@ mulacc_status mla_group_norm_plan(struct group_norm *p) {
 }
 
 void mla_group_norm_run(struct group_norm *p) {
+    if (p->by_rows) {
+        mla_group_rows_run(p);
+        return;
+    }
     const int64_t *size = p->image[INPUT]->size, chunks = p->item_cuts * p->group_cuts;
     char *memory = p->scratch.shared + p->scratch.shared_bytes;
     p->call.threads = p->scratch.threads;

@@ -2,7 +2,7 @@
 #ifndef MLA_NN_TRAINING_GROUP_NORM_H
 #define MLA_NN_TRAINING_GROUP_NORM_H
 
-#include "nn/training/call.h"
+#include "nn/training/norm_parts.h"
 
 enum group_image { RESULT, INPUT, DY, IMAGES };
 enum group_sums { WEIGHT_SUMS, BIAS_SUMS, SUMS };
@@ -18,6 +18,8 @@ struct group_norm {
         group_channels; /* the elements of an item's channel, and the channels of a group */
     int64_t item_cuts, group_cuts; /* into how many chunks the items and the groups are cut */
     double share;                  /* of one element in its group */
+    bool by_rows;                  /* whether group_rows.c takes it, in these parts */
+    struct norm_parts rows;
     int threads;
     struct scratch scratch;
 };
@@ -27,5 +29,10 @@ mulacc_status mla_group_norm_plan(struct group_norm *p);
 
 /* The scratch has been acquired. */
 void mla_group_norm_run(struct group_norm *p);
+
+/* Those two call these, once the sizes of a plane and of a group are set. */
+bool mla_group_rows_suit(const struct group_norm *p);
+mulacc_status mla_group_rows_plan(struct group_norm *p);
+void mla_group_rows_run(struct group_norm *p);
 
 #endif

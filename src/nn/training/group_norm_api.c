@@ -3,7 +3,7 @@
 
 #include "nn/training/group_norm.h"
 
-enum { OUT, DWEIGHT, DBIAS, X_OPERAND, DY_OPERAND, GAMMA, BETA, OPERANDS };
+enum { OUT, DGAMMA, DBETA, X_OPERAND, DY_OPERAND, GAMMA, BETA, OPERANDS };
 
 static mulacc_status check_params(const mulacc_group_norm_params *given, const mulacc_tensor *x,
                                   mulacc_group_norm_params *p) {
@@ -32,8 +32,8 @@ static mulacc_status prepare(const mulacc_context *context, bool is_gradient,
     TRY((is_gradient ? mla_nn_check_float : mla_nn_check_optional)("dy", p->image[DY],
                                                                    &operand[DY_OPERAND]));
     TRY(mla_nn_check_float(is_gradient ? "dx" : "out", p->image[RESULT], &operand[OUT]));
-    TRY(mla_nn_check_optional("dweight", p->sums[WEIGHT_SUMS], &operand[DWEIGHT]));
-    TRY(mla_nn_check_optional("dbias", p->sums[BIAS_SUMS], &operand[DBIAS]));
+    TRY(mla_nn_check_optional("dweight", p->sums[WEIGHT_SUMS], &operand[DGAMMA]));
+    TRY(mla_nn_check_optional("dbias", p->sums[BIAS_SUMS], &operand[DBETA]));
     TRY(check_params(params, x, &p->params));
     TRY(mla_nn_check_optional("weight", p->params.weight, &operand[GAMMA]));
     TRY(mla_nn_check_optional("bias", p->params.bias, &operand[BETA]));
@@ -52,8 +52,8 @@ static mulacc_status run(const mulacc_context *context, bool is_gradient,
     struct operand operand[OPERANDS];
     TRY(prepare(context, is_gradient, params, options, operand, p));
     if (is_empty(&operand[X_OPERAND])) {
-        clear_operand(&p->call, &operand[DWEIGHT]);
-        clear_operand(&p->call, &operand[DBIAS]);
+        clear_operand(&p->call, &operand[DGAMMA]);
+        clear_operand(&p->call, &operand[DBETA]);
     } else {
         TRY(mla_acquire_scratch(p->call.context, &p->scratch, &p->call.options));
         mla_group_norm_run(p);
@@ -68,7 +68,10 @@ static mulacc_status query(const mulacc_context *context, bool is_gradient,
     struct operand operand[OPERANDS];
     TRY(prepare(context, is_gradient, params, options, operand, p));
     return answer_query(&p->call, &p->scratch, p->threads,
-                        is_empty(&operand[X_OPERAND]) ? "empty" : "chunks", choice);
+                        is_empty(&operand[X_OPERAND]) ? "empty"
+                        : p->by_rows                  ? "rows"
+                                                      : "chunks",
+                        choice);
 }
 
 mulacc_status mulacc_group_norm(const mulacc_context *context, const mulacc_tensor *x,

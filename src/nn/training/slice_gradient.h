@@ -19,11 +19,19 @@ struct slice_gradient_problem {
     struct slices slices;
     enum slice_gradient kind;
     double eps;
-    /* A norm's `sums` are two arrays this many elements apart, for the weight and for the bias.
-     * They have an element for each position of the reduced loops, and a vector to spare. */
+    /* A norm's weights repeat after this many slices. Unless it is 1, it is the size of the first
+     * kept loop, and vectors go along the slices. */
+    int64_t period;
+    /* Its `sums` are two arrays this many elements apart, for the weight and for the bias. They
+     * have an element for each position of the reduced loops in each slice of a period, and a
+     * vector to spare. */
     int64_t sums_pitch;
     /* The kernel calls this for a slice that f32 cannot take, of which it writes nothing. */
     void (*redo)(const struct slice_gradient_problem *p, int64_t slice, float *sums);
 };
+
+static inline int64_t first_sum_of(const struct slice_gradient_problem *p, int64_t slice) {
+    return p->period > 1 ? slice % p->period * p->slices.reduced.count : 0;
+}
 
 #endif

@@ -27,10 +27,10 @@ INLINE void take(mulacc_type type, enum wanted wanted, const struct operands *p,
 
 INLINE int sums_of(enum wanted wanted) { return wanted == ALL_MOMENTS ? MOMENTS_FOUND : 1; }
 
-/* Returns the sums of a row's columns from `i` up to `end`, one in each lane. A single sum takes
- * two lines in turn, so that their additions overlap. */
-INLINE piece sum_chain(mulacc_type type, enum wanted wanted, const struct operands *p, int64_t row,
-                       int64_t i, int64_t end) {
+/* Adds the sums of a row's columns from `i` up to `end` to `total`. A single sum takes two lines in
+ * turn, so that their additions overlap. */
+INLINE void sum_chain(mulacc_type type, enum wanted wanted, const struct operands *p, int64_t row,
+                      int64_t i, int64_t end, struct line_sum total[MOMENTS_FOUND]) {
     const vec center = v_splat(wanted == ALL_MOMENTS ? load_real(p->centers + row) : 0);
     vec sum[LINE_VECTORS][MOMENTS_FOUND] = {0};
     for (; wanted != ALL_MOMENTS && i + 2 * LINE_LANES <= end; i += 2 * LINE_LANES) {
@@ -45,21 +45,13 @@ INLINE piece sum_chain(mulacc_type type, enum wanted wanted, const struct operan
             take(type, wanted, p, row, i + j * LANES, LANES, center, sum[j]);
     }
     UNROLL
-    for (int j = 0; j < LINE_VECTORS; j++, i += LANES)
+    for (int j = 0; j < LINE_VECTORS; j++, i += LANES) {
         if (i < end)
             take(type, wanted, p, row, i, lanes_left(end, i), center, sum[j]);
-    piece folded[MOMENTS_FOUND];
-    UNROLL
-    for (int k = 0; k < MOMENTS_FOUND; k++) {
-        struct line_sum line;
         UNROLL
-        for (int j = 0; j < LINE_VECTORS; j++)
-            line.part[j] = wanted == ALL_MOMENTS ? sum[j][k] : sum[j][0] + sum[j][1];
-        if (wanted != ALL_MOMENTS)
-            return (piece){line_total(line)};
-        folded[k] = line_piece(line);
+        for (int k = 0; k < sums_of(wanted); k++)
+            total[k].part[j] += wanted == ALL_MOMENTS ? sum[j][k] : sum[j][0] + sum[j][1];
     }
-    return four_totals(folded);
 }
 
 /* Joins a tile's sums for the slices from number i on to those of the earlier tiles. */
@@ -77,48 +69,58 @@ INLINE void join(enum wanted wanted, const vec recent[MOMENTS_FOUND], bool start
 INLINE void scan_along(mulacc_type type, enum wanted wanted, const struct operands p, bool starts,
                        struct moments *m) {
     for (int64_t first = 0; first < p.rows; first += LANES) {
-        union {
-            vec all[MOMENTS_FOUND];
-            float of[MOMENTS_FOUND][LANES];
-        } sums = {0};
-        for (int r = 0, count = lanes_left(p.rows, first); r < count; r++) {
-            piece total = {0};
-            for (int64_t i = 0; i < p.columns; i += CHAIN * LINE_LANES)
-                total += sum_chain(type, wanted, &p, first + r, i,
-                                   min64(p.columns, i + CHAIN * LINE_LANES));
+        const int count = lanes_left(p.rows, first);
+        vec of_row[MOMENTS_FOUND][LANES], sums[MOMENTS_FOUND];
+        for (int r = 0; r < count; r++) {
+            struct line_sum total[MOMENTS_FOUND] = {0};
+            int64_t i = 0;
+            do
+                sum_chain(type, wanted, &p, first + r, i, min64(p.columns, i + CHAIN * LINE_LANES),
+                          total);
+            while (UNLIKELY((i += CHAIN * LINE_LANES) < p.columns));
             UNROLL
             for (int k = 0; k < sums_of(wanted); k++)
-                sums.of[k][r] = total[k];
+                of_row[k][r] = line_vector(total[k]);
         }
-        join(wanted, sums.all, starts, m, first);
+        for (int k = 0; k < sums_of(wanted); k++)
+            sums[k] = v_where(v_below(count), PER_VARIANT(nn_fold_rows)(SUM_OF_X, of_row[k], count),
+                              v_splat(0));
+        join(wanted, sums, starts, m, first);
     }
 }
 
-INLINE void scan_columns(enum wanted wanted, const struct operands *p, int64_t i, int count,
-                         bool starts, struct moments *m) {
+INLINE void scan_columns(mulacc_type type, enum wanted wanted, const struct operands *p, int64_t i,
+                         int count, bool starts, struct moments *m) {
     const vec center =
         wanted == ALL_MOMENTS ? v_load_floats(MULACC_F32, p->centers + i, count) : v_splat(0);
     vec sum[MOMENTS_FOUND] = {0};
     for (int64_t row = 0; row < p->rows; row++)
-        take(MULACC_F32, wanted, p, row, i, count, center, sum);
+        take(type, wanted, p, row, i, count, center, sum);
     join(wanted, sum, starts, m, i);
+}
+
+INLINE void scan_as(mulacc_type type, enum wanted wanted, bool across, const struct operands *p,
+                    bool starts, struct moments *m) {
+    if (!across || (type != MULACC_F32 && wanted != ALL_MOMENTS)) {
+        scan_along(type, wanted, *p, starts, m);
+        return;
+    }
+    int64_t i = 0;
+    for (; i + LANES <= p->columns; i += LANES)
+        scan_columns(type, wanted, p, i, LANES, starts, m);
+    if (i < p->columns)
+        scan_columns(type, wanted, p, i, (int)(p->columns - i), starts, m);
 }
 
 INLINE void scan(mulacc_type type, enum wanted wanted, bool across, const struct operands *p,
                  bool starts, struct moments *m) {
-    if (IS_TUNED && type == MULACC_BF16) {
-        scan_along(MULACC_BF16, wanted, *p, starts, m);
-    } else if (IS_TUNED && type == MULACC_F16) {
-        scan_along(MULACC_F16, wanted, *p, starts, m);
-    } else if (!across) {
-        scan_along(MULACC_F32, wanted, *p, starts, m);
-    } else {
-        int64_t i = 0;
-        for (; i + LANES <= p->columns; i += LANES)
-            scan_columns(wanted, p, i, LANES, starts, m);
-        if (i < p->columns)
-            scan_columns(wanted, p, i, (int)(p->columns - i), starts, m);
-    }
+    ASSUME(!across || type == MULACC_F32 || wanted == ALL_MOMENTS);
+    if (IS_TUNED && type == MULACC_BF16)
+        scan_as(MULACC_BF16, wanted, across, p, starts, m);
+    else if (IS_TUNED && type == MULACC_F16)
+        scan_as(MULACC_F16, wanted, across, p, starts, m);
+    else
+        scan_as(MULACC_F32, wanted, across, p, starts, m);
 }
 
 void PER_VARIANT(find_moments)(enum wanted wanted, struct slice_block *b, const float *centers,

@@ -23,6 +23,7 @@ struct last_pass {
     const float *statistic[STATISTICS];
     int64_t rows, columns;
     float *dweight, *dbias; /* NULL, or from the tile's position on */
+    int64_t sums_apart;     /* from one row's to the next's, along slices */
 };
 
 /* These are constants wherever the functions below are inlined. */
@@ -69,7 +70,7 @@ INLINE float total_of(vec x) {
     return (sum[0] + sum[1]) + (sum[2] + sum[3]);
 }
 
-INLINE void apply_rows(struct form f, const struct last_pass p) {
+INLINE void apply_rows(struct form f, struct last_pass p) {
     for (int64_t row = 0; row < p.rows; row++) {
         vec s[STATISTICS], sums[2] = {{0}, {0}};
         UNROLL
@@ -83,6 +84,9 @@ INLINE void apply_rows(struct form f, const struct last_pass p) {
         if (f.kind == OF_LAYER_NORM && f.across && p.dweight) {
             p.dweight[row] += total_of(sums[0]);
             p.dbias[row] += total_of(sums[1]);
+        } else if (f.kind == OF_LAYER_NORM && p.dweight) {
+            p.dweight += p.sums_apart;
+            p.dbias += p.sums_apart;
         }
     }
 }
@@ -133,7 +137,9 @@ static void write_results(const struct slice_gradient_problem *problem, struct s
         if (s->line[OFFSET].data)
             p.addend = read_tile(b, OFFSET, &w->addend);
         if (sums) {
-            p.dweight = sums + b->segment * s->reduced.axis[0].size + tile_start(b);
+            p.sums_apart = problem->period > 1 ? s->reduced.count : 0;
+            p.dweight = sums + first_sum_of(problem, b->first) +
+                        b->segment * s->reduced.axis[0].size + tile_start(b);
             p.dbias = p.dweight + problem->sums_pitch;
         }
         p.rows = b->rows;

@@ -5,14 +5,18 @@
 #include "nn/kernels/slice_block.h"
 #include "nn/training/kernels/common.h"
 
-/* The type in which the loops see those three. Dense slices of one 16-bit type are taken where they
- * lie. In portable code that would only make the library larger. */
+/* The type in which the loops see those three. Dense rows of one 16-bit type are taken where they
+ * lie, but across slices only for sums alone. In portable code that would only make the library
+ * larger. */
 INLINE mulacc_type seen_type(const struct slices *s) {
     const mulacc_type type = s->line[X].type;
-    bool is_narrow = IS_TUNED && !s->across && type != MULACC_F32;
-    for (int slot = OUTPUT; slot <= Y; slot++)
-        is_narrow &= !s->line[slot].data ||
-                     (s->line[slot].type == type && s->reduced.axis[0].stride[slot] == 2);
+    bool is_narrow = IS_TUNED && type != MULACC_F32 && !(s->across && s->line[OUTPUT].data);
+    for (int slot = OUTPUT; slot <= Y; slot++) {
+        const struct line *line = &s->line[slot];
+        is_narrow &=
+            !line->data || (line->type == type &&
+                            (s->across ? line->stride : s->reduced.axis[0].stride[slot]) == 2);
+    }
     return is_narrow ? type : MULACC_F32;
 }
 
