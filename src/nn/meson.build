@@ -6,16 +6,16 @@ core_sources += files(
   'attention/f64_fallback.c',
   'attention/few_rows.c',
   'attention/gradient_api.c',
-  'attention/kernels/sweep_list.c',
+  'attention/kernels/blockwise_list.c',
   'attention/many_rows.c',
   'attention/mask.c',
   'attention/plan.c',
   'attention/products.c',
   'attention/sequence.c',
-  'attention/sweep/attend.c',
-  'attention/sweep/gradient.c',
-  'attention/sweep/plan.c',
-  'attention/sweep/tiles.c',
+  'attention/blockwise/attend.c',
+  'attention/blockwise/gradient.c',
+  'attention/blockwise/plan.c',
+  'attention/blockwise/tiles.c',
   'attention/task.c',
   'call.c',
   'device.c',
@@ -83,6 +83,6 @@ foreach variant : variants
     kernel_rows += variant + {'table': 'training', 'sources': training_kernels, 'flags': variant['flags'] + compact_if_sanitized}
   endif
   if variant['kind'] == 'real'
-    kernel_rows += variant + {'table': 'sweep', 'sources': files('attention/kernels/sweep.c')}
+    kernel_rows += variant + {'table': 'blockwise', 'sources': files('attention/kernels/blockwise.c')}
   endif
 endforeach

@@ -26,7 +26,6 @@ Raises:
 from .._base.variants import share_help
 from ._adamw import adamw
 from ._attention import attention, attention_gradient
-from ._cross_entropy import cross_entropy
 from ._elementwise import (
     activate,
     activate_gradient,
@@ -61,6 +60,7 @@ from ._norms import (
     add_rms_norm,
     batch_norm,
     batch_norm_gradient,
+    cross_entropy,
     fold_batch_norm,
     layer_norm,
     log_softmax,

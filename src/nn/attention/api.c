@@ -1,13 +1,13 @@
 /* Attention: the exported functions. */
+#include "nn/attention/blockwise/blockwise.h"
 #include "nn/attention/checks.h"
 #include "nn/attention/log_sum_exp.h"
 #include "nn/attention/plan.h"
-#include "nn/attention/sweep/sweep.h"
 
 struct forward {
     struct attention a;
     struct attention_plan plan;
-    struct sweep sweep; /* in its place, for f64 */
+    struct blockwise blockwise; /* in its place, for f64 */
     struct scratch *scratch;
 };
 
@@ -29,9 +29,9 @@ static mulacc_status prepare(const mulacc_context *context, const mulacc_tensor 
     if (is_empty(&a->operand[RESULT]) || a->call.context->backend)
         return MULACC_OK;
     if (a->is_f64) {
-        f->sweep = (struct sweep){.p = &a->p, .scale = a->scale, .soft_cap = a->soft_cap};
-        f->scratch = &f->sweep.scratch;
-        mla_sweep_plan(&a->call, &f->sweep);
+        f->blockwise = (struct blockwise){.p = &a->p, .scale = a->scale, .soft_cap = a->soft_cap};
+        f->scratch = &f->blockwise.scratch;
+        mla_blockwise_plan(&a->call, &f->blockwise);
     } else {
         mla_attention_plan(&a->p, &a->call, &f->plan);
     }
@@ -42,8 +42,8 @@ static mulacc_status prepare(const mulacc_context *context, const mulacc_tensor 
 static void clear_queries(const struct attention *a, struct range queries) {
     const struct attention_problem *p = &a->p;
     for (int64_t head = 0; length_of(queries) && head < p->key_heads * p->group; head++) {
-        mla_sweep_clear(a->call.kernel, rows_of(&p->out, 0, head, queries.begin),
-                        length_of(queries), p->v.width);
+        mla_blockwise_clear(a->call.kernel, rows_of(&p->out, 0, head, queries.begin),
+                            length_of(queries), p->v.width);
         for (int64_t query = queries.begin; p->log_sum_exp.line.data && query < queries.end;
              query++)
             store_log_sum_exp(p, rows_of(&p->log_sum_exp, 0, head, query).data, -INFINITY);
@@ -62,7 +62,7 @@ static mulacc_status run_on_cpu(struct forward *f) {
         clear_queries(a, (struct range){index_at(&p->query_start, p->batch), p->queries});
     }
     if (a->is_f64) {
-        mla_sweep_attention(&f->sweep);
+        mla_blockwise_attention(&f->blockwise);
         a->call.threads = f->scratch->threads;
     } else {
         const int for_many = f->plan.task_rows ? mla_attention_many_rows(p, &f->plan) : 1;
@@ -101,9 +101,9 @@ mulacc_status mulacc_attention_query(const mulacc_context *context, const mulacc
                           .workspace_bytes = mla_workspace_bytes(f.scratch),
                           .kernel = f.plan.bf16 ? f.plan.bf16->name : a->call.kernel->name,
                           .method = methods[f.plan.task_rows > 0][f.plan.few_rows > 0]};
-    if (f.scratch == &f.sweep.scratch) {
-        ours.kernel = f.sweep.kernel->name;
-        ours.method = "sweep";
+    if (f.scratch == &f.blockwise.scratch) {
+        ours.kernel = f.blockwise.kernel->name;
+        ours.method = "blockwise";
     }
     if (a->call.context->backend && !is_empty(&a->operand[RESULT]))
         TRY(mla_nn_device_attention(&a->call, &a->p, &ours));

@@ -1,13 +1,13 @@
 /* Attention's gradient: the exported functions and their checks. */
 #include "mulacc/training.h"
+#include "nn/attention/blockwise/blockwise.h"
 #include "nn/attention/cache.h"
 #include "nn/attention/checks.h"
-#include "nn/attention/sweep/sweep.h"
 
 struct backward {
     struct attention a;
     struct gradients g;
-    struct sweep sweep;
+    struct blockwise blockwise;
 };
 
 static mulacc_status check_gradient(const char *name, const mulacc_tensor *t, int64_t items,
@@ -46,7 +46,7 @@ static mulacc_status prepare(const mulacc_context *context, const mulacc_tensor 
     b->g = (struct gradients){mla_attention_heads(own[DY]), mla_attention_heads(own[DQ]),
                               mla_attention_heads(own[DK]), mla_attention_heads(own[DV]),
                               mla_attention_heads(own[DMASK])};
-    b->sweep = (struct sweep){.p = &a->p, .g = &b->g, .scratch.threads = 1};
+    b->blockwise = (struct blockwise){.p = &a->p, .g = &b->g, .scratch.threads = 1};
     if (is_empty(&a->operand[RESULT]))
         return MULACC_OK;
     /* The sizes of the scratch must not overflow, however large the team. */
@@ -54,9 +54,9 @@ static mulacc_status prepare(const mulacc_context *context, const mulacc_tensor 
         return FAIL(MULACC_ERROR_UNSUPPORTED,
                     "q has the shape %s; a key head may serve at most 2^31 of its rows",
                     mla_shape_text(q).text);
-    b->sweep.scale = a->scale;
-    b->sweep.soft_cap = a->soft_cap;
-    mla_sweep_plan(&a->call, &b->sweep);
+    b->blockwise.scale = a->scale;
+    b->blockwise.soft_cap = a->soft_cap;
+    mla_blockwise_plan(&a->call, &b->blockwise);
     return MULACC_OK;
 }
 
@@ -73,8 +73,8 @@ static void clear_heads(const void *argument, struct range heads, void *memory) 
     const struct heads h = mla_attention_heads(c->tensor);
     const int64_t *size = c->tensor->size;
     for (int64_t i = heads.begin; i < heads.end; i++)
-        mla_sweep_clear(c->kernel, rows_of(&h, i / size[1], i % size[1], c->rows.begin),
-                        length_of(c->rows), size[3]);
+        mla_blockwise_clear(c->kernel, rows_of(&h, i / size[1], i % size[1], c->rows.begin),
+                            length_of(c->rows), size[3]);
 }
 
 /* Writes zeros to an output, but for the rows in `kept`. */
@@ -110,7 +110,7 @@ mulacc_status mulacc_attention_gradient(const mulacc_context *context, const mul
     const struct attention_problem *p = &a->p;
     TRY(prepare(context, q, k, v, out, own, params, options, &b));
     TRY(mla_attention_check_indices(a));
-    TRY(mla_acquire_scratch(a->call.context, &b.sweep.scratch, &a->call.options));
+    TRY(mla_acquire_scratch(a->call.context, &b.blockwise.scratch, &a->call.options));
     const bool has_work = !is_empty(&a->operand[RESULT]);
     const struct range none = {0, 0};
     const struct range keys = has_work ? rows_of_items(p, &p->key_start, p->keys) : none;
@@ -119,9 +119,9 @@ mulacc_status mulacc_attention_gradient(const mulacc_context *context, const mul
     clear_around(a, DV, keys);
     clear_around(a, DMASK, none);
     if (has_work)
-        mla_sweep_gradient(&b.sweep);
-    a->call.threads = b.sweep.scratch.threads;
-    mla_release_scratch(&b.sweep.scratch);
+        mla_blockwise_gradient(&b.blockwise);
+    a->call.threads = b.blockwise.scratch.threads;
+    mla_release_scratch(&b.blockwise.scratch);
     return mla_nn_end(&a->call, q);
 }
 
@@ -135,7 +135,7 @@ mulacc_status mulacc_attention_gradient_query(const mulacc_context *context, con
                                               mulacc_choice *choice) {
     const mulacc_tensor *const own[Q] = {dq, dk, dv, dmask, [DY] = dy};
     struct backward b;
-    const struct sweep *s = &b.sweep;
+    const struct blockwise *s = &b.blockwise;
     TRY(prepare(context, q, k, v, out, own, params, options, &b));
     mulacc_choice ours = {.threads = s->scratch.threads,
                           .workspace_bytes = mla_workspace_bytes(&s->scratch),

@@ -1,14 +1,15 @@
-/* What every sweep does with a tile: find what it hides, read its operands, and multiply them. */
-#include "nn/attention/sweep/sweep.h"
+/* What both passes do with a tile: find what it hides, read its operands, and multiply them. */
+#include "nn/attention/blockwise/blockwise.h"
 
-void mla_sweep_clear(const struct nn_kernel *nn, struct tile to, int64_t rows, int64_t columns) {
+void mla_blockwise_clear(const struct nn_kernel *nn, struct tile to, int64_t rows,
+                         int64_t columns) {
     static const double zero = 0;
     if (rows > 0 && columns > 0)
         nn->cast(&(struct tile){(char *)&zero, 0, 0, to.type}, rows, columns, &to);
 }
 
-void mla_sweep_find_sights(struct query_block *b, struct range keys) {
-    const struct attention_problem *p = b->sweep->p;
+void mla_blockwise_find_sights(struct query_block *b, struct range keys) {
+    const struct attention_problem *p = b->plan->p;
     const struct sequence sequence = *b->sequence;
     const struct range queries = b->queries;
     const struct tile mask = p->mask.line.data
@@ -32,26 +33,27 @@ void mla_sweep_find_sights(struct query_block *b, struct range keys) {
     b->any = (struct range){min64(first, end), end};
 }
 
-void mla_sweep_read_bf16(const struct sweep *s, struct tile from, int64_t rows,
-                         const struct dense_rows *to) {
+void mla_blockwise_read_bf16(const struct blockwise *s, struct tile from, int64_t rows,
+                             const struct dense_rows *to) {
     s->nn->cast(&from, rows, to->width, &(struct tile){to->data, to->pitch, 2, MULACC_BF16});
     for (int64_t row = 0; to->width % 2 && row < rows; row++)
         memset(to->data + row * to->pitch + 2 * to->width, 0, 2);
 }
 
-void mla_sweep_transpose(const struct sweep *s, struct tile from, int64_t keys, int64_t width,
-                         char *staging, char *to) {
+void mla_blockwise_transpose(const struct blockwise *s, struct tile from, int64_t keys,
+                             int64_t width, char *staging, char *to) {
     const struct tile rows = buffer_tile(s, staging, row_pitch(s, width));
     if (s->bf16_scores)
-        mla_sweep_read_bf16(s, from, keys, &(struct dense_rows){staging, width, rows.row});
+        mla_blockwise_read_bf16(s, from, keys, &(struct dense_rows){staging, width, rows.row});
     else
         s->nn->cast(&from, keys, width, &rows);
     s->base->pack_a(&(struct view){staging, rows.column, rows.row},
                     s->bf16_scores ? div_up(width, 2) : width, keys, to, tile_pitch(s));
 }
 
-void mla_sweep_multiply_rows(const struct sweep *s, const struct dense_rows *x, struct range rows,
-                             const char *transposed, int64_t keys, char *out) {
+void mla_blockwise_multiply_rows(const struct blockwise *s, const struct dense_rows *x,
+                                 struct range rows, const char *transposed, int64_t keys,
+                                 char *out) {
     const struct view a = {x->data + rows.begin * x->pitch, x->pitch,
                            s->bf16_scores ? 2 : s->base->bytes};
     multiply_panels(s->base, s->bf16_scores, length_of(rows), keys, x->width, a,
@@ -59,9 +61,9 @@ void mla_sweep_multiply_rows(const struct sweep *s, const struct dense_rows *x, 
 }
 
 /* What is left out would only add zeros to the sums, so it changes no bit. */
-struct range mla_sweep_find_tile(const struct query_block *b, int64_t first_key,
-                                 struct score_tile *tile) {
-    const struct sweep *s = b->sweep;
+struct range mla_blockwise_find_tile(const struct query_block *b, int64_t first_key,
+                                     struct score_tile *tile) {
+    const struct blockwise *s = b->plan;
     const struct attention_problem *p = s->p;
     const int64_t last_key = first_key + s->tile_keys - 1;
     struct range rows = {0, length_of(b->queries)};

@@ -1,14 +1,14 @@
-/* The sweep with an online softmax. It is attention in f64, and gives the gradient the maxima and
+/* The pass with an online softmax. It is attention in f64, and gives the gradient the maxima and
  * the denominators if it has no log-sum-exp to take them from. */
 #include <float.h>
 
+#include "nn/attention/blockwise/blockwise.h"
 #include "nn/attention/log_sum_exp.h"
-#include "nn/attention/sweep/sweep.h"
 
 /* Adds a tile's weighted values to the accumulators of its rows. */
 static void weigh_values(const struct query_block *b, const struct score_tile *tile,
                          struct tile from, const struct dense_rows *sums) {
-    const struct sweep *s = b->sweep;
+    const struct blockwise *s = b->plan;
     const struct dense_rows values = {b->buffer->staging, sums->width, sums->pitch};
     const struct tile to = buffer_tile(s, values.data, values.pitch);
     const struct view weights = {tile->products, tile->pitch, sizeof(double)};
@@ -37,28 +37,28 @@ static void weigh_values(const struct query_block *b, const struct score_tile *t
     }
 }
 
-void mla_sweep_softmax(struct query_block *b, struct query_state *state) {
-    const struct sweep *s = b->sweep;
+void mla_blockwise_softmax(struct query_block *b, struct query_state *state) {
+    const struct blockwise *s = b->plan;
     const struct attention_problem *p = s->p;
-    const struct sweep_buffers *buffer = b->buffer;
+    const struct blockwise_buffers *buffer = b->buffer;
     const int64_t item = b->sequence->item, key_head = b->head / p->group;
     for (int64_t row = 0; row < length_of(b->queries); row++)
         state[row] =
             (struct query_state){s->kernel->type == MULACC_F64 ? -DBL_MAX : -FLT_MAX, 0, 0};
-    mla_sweep_find_sights(b, (struct range){0, b->sequence->keys});
+    mla_blockwise_find_sights(b, (struct range){0, b->sequence->keys});
     for (int64_t first = b->any.begin / s->tile_keys * s->tile_keys; first < b->any.end;
          first += s->tile_keys) {
         struct score_tile tile;
-        const struct range rows = mla_sweep_find_tile(b, first, &tile);
+        const struct range rows = mla_blockwise_find_tile(b, first, &tile);
         if (!length_of(rows))
             continue;
         const int64_t key = b->sequence->first_key + first;
         const struct dense_rows sums = {buffer->dy.data + rows.begin * buffer->dy.pitch,
                                         s->g ? 0 : p->v.width, buffer->dy.pitch};
-        mla_sweep_transpose(s, rows_of(&p->k.elements, item, key_head, key), tile.keys, p->k.width,
-                            buffer->staging, buffer->lone_keys);
-        mla_sweep_multiply_rows(s, s->bf16_scores ? &buffer->q_bf16 : &buffer->q, rows,
-                                buffer->lone_keys, tile.keys, tile.products);
+        mla_blockwise_transpose(s, rows_of(&p->k.elements, item, key_head, key), tile.keys,
+                                p->k.width, buffer->staging, buffer->lone_keys);
+        mla_blockwise_multiply_rows(s, s->bf16_scores ? &buffer->q_bf16 : &buffer->q, rows,
+                                    buffer->lone_keys, tile.keys, tile.products);
         s->kernel->softmax(&tile, state + rows.begin, &sums);
         if (sums.width)
             weigh_values(b, &tile, rows_of(&p->v.elements, item, key_head, key), &sums);
@@ -66,7 +66,7 @@ void mla_sweep_softmax(struct query_block *b, struct query_state *state) {
 }
 
 static void attend_block(struct query_block *b) {
-    const struct sweep *s = b->sweep;
+    const struct blockwise *s = b->plan;
     const struct attention_problem *p = s->p;
     const struct dense_rows *sums = &b->buffer->dy;
     const int64_t rows = length_of(b->queries);
@@ -76,7 +76,7 @@ static void attend_block(struct query_block *b) {
     struct query_state state[TILE_QUERIES];
     s->nn->cast(&q, rows, p->k.width, &queries);
     memset(sums->data, 0, rows * sums->pitch);
-    mla_sweep_softmax(b, state);
+    mla_blockwise_softmax(b, state);
     for (int64_t row = 0; row < rows; row++) {
         double *sum = (double *)(sums->data + row * sums->pitch);
         const double inverse = state[row].denominator == 0 ? 0 : 1 / state[row].denominator;
@@ -90,18 +90,18 @@ static void attend_block(struct query_block *b) {
 }
 
 /* A head's blocks are dealt out to this many tasks in turn. */
-static int64_t tasks_of_a_head(const struct sweep *s) {
+static int64_t tasks_of_a_head(const struct blockwise *s) {
     return min64(div_up(s->p->queries, TILE_QUERIES), s->scratch.threads);
 }
 
 static void run_task(const void *argument, int64_t number, void *memory) {
-    const struct sweep *s = argument;
+    const struct blockwise *s = argument;
     const int64_t heads = s->p->key_heads * s->p->group, tasks = tasks_of_a_head(s);
     const struct sequence sequence = mla_attention_sequence(s->p, number / tasks / heads);
-    struct sweep_buffers buffer;
-    mla_sweep_buffers(s, memory, &buffer);
+    struct blockwise_buffers buffer;
+    mla_blockwise_buffers(s, memory, &buffer);
     struct query_block b = {
-        .sweep = s, .buffer = &buffer, .sequence = &sequence, .head = number / tasks % heads};
+        .plan = s, .buffer = &buffer, .sequence = &sequence, .head = number / tasks % heads};
     for (int64_t first = number % tasks * TILE_QUERIES; first < sequence.queries;
          first += tasks * TILE_QUERIES) {
         b.queries = (struct range){first, min64(sequence.queries, first + TILE_QUERIES)};
@@ -109,7 +109,7 @@ static void run_task(const void *argument, int64_t number, void *memory) {
     }
 }
 
-void mla_sweep_attention(const struct sweep *s) {
+void mla_blockwise_attention(const struct blockwise *s) {
     const struct attention_problem *p = s->p;
     mla_parallel(&s->scratch, p->batch * p->key_heads * p->group * tasks_of_a_head(s), run_task, s);
 }

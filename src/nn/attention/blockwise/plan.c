@@ -1,5 +1,5 @@
-/* Chooses a sweep's kernels, shares it among threads, and lays out its scratch. */
-#include "nn/attention/sweep/sweep.h"
+/* Chooses the blockwise method's kernels, shares it among threads, and lays out its scratch. */
+#include "nn/attention/blockwise/blockwise.h"
 #include "runtime/sharing.h"
 
 /* These are estimates. None of them decides a bit. */
@@ -28,11 +28,12 @@ static struct dense_rows take_rows(char *memory, int64_t *used, int64_t width, i
     return (struct dense_rows){take(memory, used, TILE_QUERIES * pitch), width, pitch};
 }
 
-int64_t mla_sweep_buffers(const struct sweep *s, char *memory, struct sweep_buffers *b) {
+int64_t mla_blockwise_buffers(const struct blockwise *s, char *memory,
+                              struct blockwise_buffers *b) {
     const int64_t width = s->p->k.width, value_width = s->p->v.width;
     const int64_t tile = TILE_QUERIES * tile_pitch(s);
     int64_t used = 0;
-    *b = (struct sweep_buffers){0};
+    *b = (struct blockwise_buffers){0};
     b->q = take_rows(memory, &used, width, s->base->bytes);
     b->dy = take_rows(memory, &used, value_width, s->base->bytes);
     b->products = take(memory, &used, tile);
@@ -52,11 +53,11 @@ int64_t mla_sweep_buffers(const struct sweep *s, char *memory, struct sweep_buff
         b->dy_columns = take(memory, &used, value_width * QUERY_COLUMN_BYTES);
         b->slopes_bf16 = take(memory, &used, tile / 2);
     }
-    b->sums = take(memory, &used, s->chunks ? 0 : mla_sweep_head_sums(s).bytes);
+    b->sums = take(memory, &used, s->chunks ? 0 : mla_blockwise_head_sums(s).bytes);
     return used;
 }
 
-struct head_sums mla_sweep_head_sums(const struct sweep *s) {
+struct head_sums mla_blockwise_head_sums(const struct blockwise *s) {
     const struct attention_problem *p = s->p;
     const int64_t tiles = div_up(p->keys, s->tile_keys);
     struct head_sums sums = {.keeps_queries = s->chunks || tiles > s->chunk_tiles};
@@ -68,11 +69,11 @@ struct head_sums mla_sweep_head_sums(const struct sweep *s) {
     return sums;
 }
 
-static void choose_kernels(const struct nn_call *call, struct sweep *s) {
+static void choose_kernels(const struct nn_call *call, struct blockwise *s) {
     const struct attention_problem *p = s->p;
     const uint32_t features = call->context->cpu.features;
     const mulacc_type type = p->q.line.type == MULACC_F64 ? MULACC_F64 : MULACC_F32;
-    const struct sweep_kernel *const *k = mla_sweep_kernels;
+    const struct blockwise_kernel *const *k = mla_blockwise_kernels;
     while ((*k)->type != type || (*k)->features & ~features ||
            (call->reproducible && !(*k)->reproducible))
         k++;
@@ -94,7 +95,7 @@ static void choose_kernels(const struct nn_call *call, struct sweep *s) {
 }
 
 /* Sets the chunks and the bands, and returns the most tasks that can run at once. */
-static int64_t share_gradient(struct sweep *s, int64_t l2_bytes, int threads) {
+static int64_t share_gradient(struct blockwise *s, int64_t l2_bytes, int threads) {
     const struct attention_problem *p = s->p;
     const int64_t heads = p->batch * p->key_heads, tiles = max64(1, div_up(p->keys, s->tile_keys));
     const int64_t tile_bytes = packed_tile_bytes(s) + (p->k.width + p->v.width) * tile_pitch(s);
@@ -108,11 +109,11 @@ static int64_t share_gradient(struct sweep *s, int64_t l2_bytes, int threads) {
     s->bands = bands;
     s->chunks = max64(min64(wanted, tiles), div_up(tiles, s->chunk_tiles));
     s->chunk_tiles = div_up(tiles, s->chunks);
-    s->scratch.shared_bytes = heads * mla_sweep_head_sums(s).bytes;
+    s->scratch.shared_bytes = heads * mla_blockwise_head_sums(s).bytes;
     return heads * min64(s->bands, s->chunks);
 }
 
-void mla_sweep_plan(const struct nn_call *call, struct sweep *s) {
+void mla_blockwise_plan(const struct nn_call *call, struct blockwise *s) {
     const struct attention_problem *p = s->p;
     choose_kernels(call, s);
     s->scratch = (struct scratch){.threads = 1};
@@ -128,7 +129,7 @@ void mla_sweep_plan(const struct nn_call *call, struct sweep *s) {
         threads_for(pairs * widths / PRODUCTS_A_NS, mla_context_threads(call->context));
     const double tasks = s->g ? (double)share_gradient(s, call->context->cpu.l2_bytes, threads)
                               : (double)p->batch * heads * (double)div_up(p->queries, TILE_QUERIES);
-    struct sweep_buffers unused;
+    struct blockwise_buffers unused;
     s->scratch.threads = tasks < threads ? (int)tasks : threads;
-    s->scratch.thread_bytes = mla_sweep_buffers(s, NULL, &unused);
+    s->scratch.thread_bytes = mla_blockwise_buffers(s, NULL, &unused);
 }

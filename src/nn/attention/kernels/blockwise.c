@@ -1,8 +1,8 @@
-/* What a sweep does to a tile between its products. A lane is a key, and it is compiled for f32 and
- * for f64. */
+/* What the blockwise method does to a tile between its products. A lane is a key, and it is
+ * compiled for f32 and for f64. */
 #include <math.h>
 
-#include "nn/attention/sweep/kernel.h"
+#include "nn/attention/blockwise/kernel.h"
 #include "simd/line_sum.h"
 
 #if REAL_BITS == 32
@@ -184,11 +184,11 @@ static void differentiate(const struct score_tile *tile, const struct query_stat
         differentiate_rows(*tile, false, state, slopes, dmask);
 }
 
-const struct sweep_kernel PER_VARIANT(sweep) = {.name = VARIANT_NAME,
-                                                .features = ISA_FEATURES,
-                                                .type = REAL_TYPE,
-                                                .reproducible = FUSED,
-                                                .find_spoiled = find_spoiled,
-                                                .find_mean_slopes = find_mean_slopes,
-                                                .softmax = softmax,
-                                                .differentiate = differentiate};
+const struct blockwise_kernel PER_VARIANT(blockwise) = {.name = VARIANT_NAME,
+                                                        .features = ISA_FEATURES,
+                                                        .type = REAL_TYPE,
+                                                        .reproducible = FUSED,
+                                                        .find_spoiled = find_spoiled,
+                                                        .find_mean_slopes = find_mean_slopes,
+                                                        .softmax = softmax,
+                                                        .differentiate = differentiate};

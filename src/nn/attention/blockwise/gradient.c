@@ -12,8 +12,8 @@
  * The last three products would spread a NaN or an infinity through the zeros of what is hidden. So
  * they get zeros for such a row or key, and the NaN enters through the weights, which know what
  * is hidden. */
+#include "nn/attention/blockwise/blockwise.h"
 #include "nn/attention/log_sum_exp.h"
-#include "nn/attention/sweep/sweep.h"
 #include "runtime/sharing.h"
 
 /* The rounding of a greater log-sum-exp would show in every weight of its query, whose maximum and
@@ -21,8 +21,8 @@
 enum { GREATEST_TRUSTED = 256 };
 
 struct cell {
-    const struct sweep *sweep;
-    struct sweep_buffers buffer;
+    const struct blockwise *plan;
+    struct blockwise_buffers buffer;
     struct sequence sequence;
     int64_t key_head;
     char *sums;
@@ -37,7 +37,7 @@ struct packed_keys {
 };
 
 static struct packed_keys packed_keys_at(const struct cell *c, int64_t first_key) {
-    const struct sweep *s = c->sweep;
+    const struct blockwise *s = c->plan;
     const int64_t k_bytes = s->p->k.width * tile_pitch(s), v_bytes = s->p->v.width * tile_pitch(s);
     const int64_t tile = (first_key - c->keys.begin) / s->tile_keys;
     char *packed = c->buffer.chunk + tile * packed_tile_bytes(s);
@@ -52,20 +52,20 @@ static struct tile rows_of_keys(const struct cell *c, const struct heads *h, int
 }
 
 /* Puts zeros in the rows that are not finite, and returns a bit for each of those. */
-static uint64_t clear_spoiled(const struct sweep *s, const struct dense_rows *x, int64_t rows) {
+static uint64_t clear_spoiled(const struct blockwise *s, const struct dense_rows *x, int64_t rows) {
     const uint64_t spoiled = s->kernel->find_spoiled(x, rows);
     for (uint64_t rest = spoiled; rest; rest &= rest - 1)
         memset(x->data + __builtin_ctzll(rest) * x->pitch, 0, x->pitch);
     return spoiled;
 }
 
-static struct panels panels_of_keys(const struct sweep *s, const char *data) {
+static struct panels panels_of_keys(const struct blockwise *s, const char *data) {
     const ptrdiff_t step = (ptrdiff_t)s->base->nr * s->base->bytes;
     return (struct panels){data, step, s->tile_keys * step};
 }
 
 static void pack_keys(const struct cell *c, int64_t first) {
-    const struct sweep *s = c->sweep;
+    const struct blockwise *s = c->plan;
     const struct attention_problem *p = s->p;
     const struct packed_keys to = packed_keys_at(c, first);
     const struct tile k = rows_of_keys(c, &p->k.elements, first);
@@ -73,9 +73,9 @@ static void pack_keys(const struct cell *c, int64_t first) {
     const struct tile rows = buffer_tile(s, staged.data, staged.pitch);
     const struct panels panels = panels_of_keys(s, to.k_panels);
     const int64_t keys = min64(s->tile_keys, c->keys.end - first), nr = s->base->nr;
-    mla_sweep_transpose(s, rows_of_keys(c, &p->v.elements, first), keys, p->v.width, staged.data,
-                        to.v_transposed);
-    mla_sweep_transpose(s, k, keys, p->k.width, staged.data, to.k_transposed);
+    mla_blockwise_transpose(s, rows_of_keys(c, &p->v.elements, first), keys, p->v.width,
+                            staged.data, to.v_transposed);
+    mla_blockwise_transpose(s, k, keys, p->k.width, staged.data, to.k_transposed);
     if (s->bf16_scores)
         s->nn->cast(&k, keys, p->k.width, &rows);
     clear_spoiled(s, &staged, keys);
@@ -88,7 +88,7 @@ static void pack_keys(const struct cell *c, int64_t first) {
 
 static void write_transposed(const struct cell *c, char *sums, int64_t keys, int64_t width,
                              struct tile to) {
-    const struct sweep *s = c->sweep;
+    const struct blockwise *s = c->plan;
     const struct tile rows = buffer_tile(s, c->buffer.staging, row_pitch(s, width));
     s->base->pack_a(&(struct view){sums, rows.column, tile_pitch(s)}, keys, width, rows.data,
                     rows.row);
@@ -100,13 +100,13 @@ static void write_transposed(const struct cell *c, char *sums, int64_t keys, int
 static uint64_t read_rows(const struct query_block *b, const struct heads *h,
                           const struct dense_rows *to, const struct dense_rows *to_bf16,
                           char *columns) {
-    const struct sweep *s = b->sweep;
+    const struct blockwise *s = b->plan;
     const int64_t rows = length_of(b->queries);
     const struct tile from = rows_of_block(b, h), copy = buffer_tile(s, to->data, to->pitch);
     s->nn->cast(&from, rows, to->width, &copy);
     const uint64_t spoiled = clear_spoiled(s, to, rows);
     if (s->bf16_scores)
-        mla_sweep_read_bf16(s, spoiled ? copy : from, rows, to_bf16);
+        mla_blockwise_read_bf16(s, spoiled ? copy : from, rows, to_bf16);
     if (s->bf16_sums)
         s->base->convert_a(&(struct operand_block){.codes = {to_bf16->data, 2, to_bf16->pitch},
                                                    .type = MULACC_BF16},
@@ -116,27 +116,29 @@ static uint64_t read_rows(const struct query_block *b, const struct heads *h,
 }
 
 static uint64_t read_block(const struct query_block *b) {
-    const struct sweep_buffers *to = b->buffer;
-    return read_rows(b, &b->sweep->p->q, &to->q, &to->q_bf16, to->q_columns) |
-           read_rows(b, &b->sweep->g->dy, &to->dy, &to->dy_bf16, to->dy_columns);
+    const struct blockwise_buffers *to = b->buffer;
+    return read_rows(b, &b->plan->p->q, &to->q, &to->q_bf16, to->q_columns) |
+           read_rows(b, &b->plan->g->dy, &to->dy, &to->dy_bf16, to->dy_columns);
 }
 
 /* Reads a block, and finds the states of its queries. */
 static void start_block(struct query_block *b, struct query_state *state) {
-    const struct sweep *s = b->sweep;
+    const struct blockwise *s = b->plan;
     const struct attention_problem *p = s->p;
     const int64_t rows = length_of(b->queries);
     const uint64_t spoiled = read_block(b);
     struct query_state found[TILE_QUERIES];
     bool has_found = false;
-    const struct tile sums =
-        p->log_sum_exp.line.data ? rows_of_block(b, &p->log_sum_exp) : (struct tile){0};
+    /* Attention sums the scores of few rows in another order, so its log-sum-exp would be off by a
+     * rounding of the largest. */
+    const bool is_usable = p->log_sum_exp.line.data && p->group * b->sequence->queries > FEW_ROWS;
+    const struct tile sums = is_usable ? rows_of_block(b, &p->log_sum_exp) : (struct tile){0};
     for (int64_t row = 0; row < rows; row++) {
         const double given = sums.data ? load_log_sum_exp(p, sums.data + row * sums.row) : INFINITY;
         state[row] = (struct query_state){given, 1, 0};
         if (UNLIKELY(isgreater(fabs(given), GREATEST_TRUSTED) && given != -INFINITY)) {
             if (!has_found)
-                mla_sweep_softmax(b, found);
+                mla_blockwise_softmax(b, found);
             has_found = true;
             state[row] = found[row];
         }
@@ -153,7 +155,7 @@ static void start_block(struct query_block *b, struct query_state *state) {
 }
 
 /* Adds to a tile's transposed sums the product of x^T, for some rows of q or dy, and `tile`. */
-static void add_to_keys(const struct sweep *s, const struct dense_rows *x, char *columns,
+static void add_to_keys(const struct blockwise *s, const struct dense_rows *x, char *columns,
                         struct range rows, char *tile, int64_t keys, char *sums) {
     struct view a = {x->data + rows.begin * x->pitch, s->base->bytes, x->pitch};
     if (s->bf16_sums) {
@@ -167,7 +169,7 @@ static void add_to_keys(const struct sweep *s, const struct dense_rows *x, char 
 /* Adds to the sums of some queries the product of the tile's slopes and its keys. */
 static void add_to_queries(const struct query_block *b, const struct score_tile *tile,
                            const char *k_panels, struct tile dq) {
-    const struct sweep *s = b->sweep;
+    const struct blockwise *s = b->plan;
     struct view a = {b->buffer->slopes, tile->pitch, s->base->bytes};
     if (s->bf16_sums) {
         const struct tile slopes = buffer_tile(s, a.data, a.row);
@@ -181,18 +183,18 @@ static void add_to_queries(const struct query_block *b, const struct score_tile 
 
 static void differentiate_tile(const struct cell *c, const struct query_block *b, int64_t first_key,
                                const struct query_state *state, struct tile dq) {
-    const struct sweep *s = c->sweep;
-    const struct sweep_buffers *buffer = &c->buffer;
+    const struct blockwise *s = c->plan;
+    const struct blockwise_buffers *buffer = &c->buffer;
     struct score_tile tile;
-    const struct range rows = mla_sweep_find_tile(b, first_key, &tile);
+    const struct range rows = mla_blockwise_find_tile(b, first_key, &tile);
     if (!length_of(rows))
         return;
     const struct packed_keys packed = packed_keys_at(c, first_key);
     char *dmask = s->g->dmask.line.data ? buffer->mask : NULL;
-    mla_sweep_multiply_rows(s, s->bf16_scores ? &buffer->q_bf16 : &buffer->q, rows,
-                            packed.k_transposed, tile.keys, tile.products);
-    mla_sweep_multiply_rows(s, s->bf16_scores ? &buffer->dy_bf16 : &buffer->dy, rows,
-                            packed.v_transposed, tile.keys, buffer->slopes);
+    mla_blockwise_multiply_rows(s, s->bf16_scores ? &buffer->q_bf16 : &buffer->q, rows,
+                                packed.k_transposed, tile.keys, tile.products);
+    mla_blockwise_multiply_rows(s, s->bf16_scores ? &buffer->dy_bf16 : &buffer->dy, rows,
+                                packed.v_transposed, tile.keys, buffer->slopes);
     s->kernel->differentiate(&tile, state + rows.begin, buffer->slopes, dmask);
     if (dmask) {
         const struct tile from = buffer_tile(s, dmask, tile.pitch);
@@ -207,7 +209,7 @@ static void differentiate_tile(const struct cell *c, const struct query_block *b
 
 /* Takes a block through the cell's keys, which are packed when a block first sees one. */
 static void differentiate_block(const struct cell *c, struct query_block *b, bool *has_packed) {
-    const struct sweep *s = c->sweep;
+    const struct blockwise *s = c->plan;
     const struct attention_problem *p = s->p;
     const int64_t rows = length_of(b->queries);
     const int64_t row =
@@ -219,7 +221,7 @@ static void differentiate_block(const struct cell *c, struct query_block *b, boo
         start_block(b, state);
         memset(dq.data, 0, rows * pitch);
     }
-    mla_sweep_find_sights(b, c->keys);
+    mla_blockwise_find_sights(b, c->keys);
     if (length_of(b->any)) {
         for (int64_t first = c->keys.begin; !*has_packed && first < c->keys.end;
              first += s->tile_keys)
@@ -239,7 +241,7 @@ static void differentiate_block(const struct cell *c, struct query_block *b, boo
 
 /* The keys that the item has but does not use. */
 static void clear_unused_keys(const struct cell *c) {
-    const struct sweep *s = c->sweep;
+    const struct blockwise *s = c->plan;
     const struct attention_problem *p = s->p;
     const int64_t used = c->sequence.keys;
     const int64_t all = p->key_start.data
@@ -247,13 +249,13 @@ static void clear_unused_keys(const struct cell *c) {
                             : p->keys;
     if (used == all)
         return;
-    mla_sweep_clear(s->nn, rows_of_keys(c, &s->g->dk, used), all - used, p->k.width);
-    mla_sweep_clear(s->nn, rows_of_keys(c, &s->g->dv, used), all - used, p->v.width);
+    mla_blockwise_clear(s->nn, rows_of_keys(c, &s->g->dk, used), all - used, p->k.width);
+    mla_blockwise_clear(s->nn, rows_of_keys(c, &s->g->dv, used), all - used, p->v.width);
 }
 
 /* The bands count from the last query. */
 static void run_cell(struct cell *c, int64_t band, int64_t bands, int64_t chunk, int64_t chunks) {
-    const struct sweep *s = c->sweep;
+    const struct blockwise *s = c->plan;
     const struct attention_problem *p = s->p;
     const struct range all_keys = {0, c->sequence.keys};
     const struct range blocks =
@@ -264,7 +266,7 @@ static void run_cell(struct cell *c, int64_t band, int64_t bands, int64_t chunk,
     for (int64_t first = c->keys.begin; !band && first < c->keys.end; first += s->tile_keys)
         memset(packed_keys_at(c, first).dk, 0, (p->k.width + p->v.width) * tile_pitch(s));
 
-    struct query_block b = {.sweep = s, .buffer = &c->buffer, .sequence = &c->sequence};
+    struct query_block b = {.plan = s, .buffer = &c->buffer, .sequence = &c->sequence};
     bool has_packed = false;
     for (int64_t block = blocks.end - 1; block >= blocks.begin; block--) {
         b.queries = (struct range){block * TILE_QUERIES,
@@ -286,17 +288,17 @@ static void run_cell(struct cell *c, int64_t band, int64_t bands, int64_t chunk,
 }
 
 /* `head` counts the key heads of all the items. */
-static void start_cell(const struct sweep *s, int64_t head, void *memory, struct cell *c) {
-    c->sweep = s;
-    mla_sweep_buffers(s, memory, &c->buffer);
+static void start_cell(const struct blockwise *s, int64_t head, void *memory, struct cell *c) {
+    c->plan = s;
+    mla_blockwise_buffers(s, memory, &c->buffer);
     c->sequence = mla_attention_sequence(s->p, head / s->p->key_heads);
     c->key_head = head % s->p->key_heads;
-    c->layout = mla_sweep_head_sums(s);
+    c->layout = mla_blockwise_head_sums(s);
     c->sums = s->chunks ? s->scratch.shared + head * c->layout.bytes : c->buffer.sums;
 }
 
 static void run_head(const void *argument, int64_t head, void *memory) {
-    const struct sweep *s = argument;
+    const struct blockwise *s = argument;
     struct cell c;
     start_cell(s, head, memory, &c);
     const int64_t chunks = max64(1, div_up(c.sequence.keys, s->chunk_tiles * s->tile_keys));
@@ -306,7 +308,7 @@ static void run_head(const void *argument, int64_t head, void *memory) {
 
 /* The cells whose band and chunk add up to its number. */
 struct diagonal {
-    const struct sweep *sweep;
+    const struct blockwise *plan;
     int64_t number;
     struct range bands;
 };
@@ -315,11 +317,11 @@ static void run_on_diagonal(const void *argument, int64_t task, void *memory) {
     const struct diagonal *d = argument;
     const int64_t band = d->bands.begin + task % length_of(d->bands);
     struct cell c;
-    start_cell(d->sweep, task / length_of(d->bands), memory, &c);
-    run_cell(&c, band, d->sweep->bands, d->number - band, d->sweep->chunks);
+    start_cell(d->plan, task / length_of(d->bands), memory, &c);
+    run_cell(&c, band, d->plan->bands, d->number - band, d->plan->chunks);
 }
 
-void mla_sweep_gradient(const struct sweep *s) {
+void mla_blockwise_gradient(const struct blockwise *s) {
     const int64_t heads = s->p->batch * s->p->key_heads;
     if (!s->chunks)
         mla_parallel(&s->scratch, heads, run_head, s);

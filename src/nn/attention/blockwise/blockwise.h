@@ -1,12 +1,12 @@
-/* A sweep goes through the scores of a head a tile at a time, with the queries as a tile's rows and
- * the keys as its lanes. It computes attention's gradient, and attention itself in f64. Its
- * products are the matrix product's microkernels, and all the rest is untyped. */
-#ifndef MLA_NN_ATTENTION_SWEEP_SWEEP_H
-#define MLA_NN_ATTENTION_SWEEP_SWEEP_H
+/* The blockwise method goes through the scores of a head a tile at a time, with the queries as a
+ * tile's rows and the keys as its lanes. It computes attention's gradient, and attention itself in
+ * f64. Its products are the matrix product's microkernels, and all the rest is untyped. */
+#ifndef MLA_NN_ATTENTION_BLOCKWISE_BLOCKWISE_H
+#define MLA_NN_ATTENTION_BLOCKWISE_BLOCKWISE_H
 
+#include "nn/attention/blockwise/kernel.h"
 #include "nn/attention/multiply.h"
 #include "nn/attention/sequence.h"
-#include "nn/attention/sweep/kernel.h"
 #include "nn/call.h"
 
 enum {
@@ -24,13 +24,13 @@ struct gradients {
     struct heads dy, dq, dk, dv, dmask;
 };
 
-struct sweep {
+struct blockwise {
     const struct attention_problem *p;
     const struct gradients *g; /* NULL for attention itself */
     double scale, soft_cap;
 
     const struct nn_kernel *nn;
-    const struct sweep_kernel *kernel;
+    const struct blockwise_kernel *kernel;
     const struct gemm_kernel *base;
     /* NULL, or the kernel of the products that sum over the width; and of the other three. */
     const struct gemm_kernel *bf16_scores, *bf16_sums;
@@ -45,7 +45,7 @@ struct sweep {
 };
 
 /* A thread's scratch. */
-struct sweep_buffers {
+struct blockwise_buffers {
     /* Of a block of queries. Attention itself keeps its accumulators in `dy`. */
     struct dense_rows q, dy;
     struct dense_rows q_bf16, dy_bf16;
@@ -60,8 +60,8 @@ struct sweep_buffers {
 
 /* Up to TILE_QUERIES queries of one head, and which of some keys they see. */
 struct query_block {
-    const struct sweep *sweep;
-    const struct sweep_buffers *buffer;
+    const struct blockwise *plan;
+    const struct blockwise_buffers *buffer;
     const struct sequence *sequence;
     int64_t head;
     struct range queries;
@@ -79,20 +79,23 @@ struct head_sums {
     bool keeps_queries;
 };
 
-static inline ptrdiff_t row_pitch(const struct sweep *s, int64_t width) {
+static inline ptrdiff_t row_pitch(const struct blockwise *s, int64_t width) {
     return odd_lines(width * s->base->bytes);
 }
 
-static inline ptrdiff_t tile_pitch(const struct sweep *s) { return s->tile_keys * s->base->bytes; }
+static inline ptrdiff_t tile_pitch(const struct blockwise *s) {
+    return s->tile_keys * s->base->bytes;
+}
 
 /* Of a tile in a chunk: its transposed keys, its transposed values, and its keys as panels. */
-static inline int64_t packed_tile_bytes(const struct sweep *s) {
+static inline int64_t packed_tile_bytes(const struct blockwise *s) {
     const int64_t width = s->p->k.width;
     return (width + s->p->v.width + round_up(width, s->base->nr)) * tile_pitch(s);
 }
 
 /* Panels that lie side by side, as the rows of one matrix. */
-static inline struct panels side_by_side(const struct sweep *s, const void *data, ptrdiff_t pitch) {
+static inline struct panels side_by_side(const struct blockwise *s, const void *data,
+                                         ptrdiff_t pitch) {
     return (struct panels){data, pitch, (ptrdiff_t)s->base->nr * s->base->bytes};
 }
 
@@ -106,55 +109,56 @@ static inline struct tile rows_of_block(const struct query_block *b, const struc
     return rows_of(h, b->sequence->item, b->head, b->sequence->first_query + b->queries.begin);
 }
 
-static inline struct tile buffer_tile(const struct sweep *s, void *data, ptrdiff_t pitch) {
+static inline struct tile buffer_tile(const struct blockwise *s, void *data, ptrdiff_t pitch) {
     return (struct tile){data, pitch, s->base->bytes, s->kernel->type};
 }
 
 /* ---- plan.c ---- */
 
-/* Completes a sweep that has its problem, gradients, scale and cap. `out` is not empty. */
-void mla_sweep_plan(const struct nn_call *call, struct sweep *s);
+/* Completes a plan that has its problem, gradients, scale and cap. `out` is not empty. */
+void mla_blockwise_plan(const struct nn_call *call, struct blockwise *s);
 
 /* Places the buffers in `memory`, which may be NULL, and returns the bytes that they take. */
-int64_t mla_sweep_buffers(const struct sweep *s, char *memory, struct sweep_buffers *b);
+int64_t mla_blockwise_buffers(const struct blockwise *s, char *memory, struct blockwise_buffers *b);
 
-struct head_sums mla_sweep_head_sums(const struct sweep *s);
+struct head_sums mla_blockwise_head_sums(const struct blockwise *s);
 
 /* ---- tiles.c ---- */
 
 /* Writes zeros to a tile, which may be empty. */
-void mla_sweep_clear(const struct nn_kernel *nn, struct tile to, int64_t rows, int64_t columns);
+void mla_blockwise_clear(const struct nn_kernel *nn, struct tile to, int64_t rows, int64_t columns);
 
 /* Finds which of `keys` each of the block's queries sees. */
-void mla_sweep_find_sights(struct query_block *b, struct range keys);
+void mla_blockwise_find_sights(struct query_block *b, struct range keys);
 
 /* Copies rows into a buffer of bf16, whose last word each may end with a zero. */
-void mla_sweep_read_bf16(const struct sweep *s, struct tile from, int64_t rows,
-                         const struct dense_rows *to);
+void mla_blockwise_read_bf16(const struct blockwise *s, struct tile from, int64_t rows,
+                             const struct dense_rows *to);
 
 /* Transposes up to a tile of keys or values into the panels of a product over the width. Unless
  * that is in bf16, they are left in `staging` too. */
-void mla_sweep_transpose(const struct sweep *s, struct tile from, int64_t keys, int64_t width,
-                         char *staging, char *to);
+void mla_blockwise_transpose(const struct blockwise *s, struct tile from, int64_t keys,
+                             int64_t width, char *staging, char *to);
 
 /* Multiplies `rows` of a block's q or dy by some keys or values that have been transposed. */
-void mla_sweep_multiply_rows(const struct sweep *s, const struct dense_rows *x, struct range rows,
-                             const char *transposed, int64_t keys, char *out);
+void mla_blockwise_multiply_rows(const struct blockwise *s, const struct dense_rows *x,
+                                 struct range rows, const char *transposed, int64_t keys,
+                                 char *out);
 
 /* Describes the tile that starts at `first_key`, without the rows at either end and the keys at its
  * end that are hidden, and reads its mask. Returns the block's rows that are left, if any. */
-struct range mla_sweep_find_tile(const struct query_block *b, int64_t first_key,
-                                 struct score_tile *tile);
+struct range mla_blockwise_find_tile(const struct query_block *b, int64_t first_key,
+                                     struct score_tile *tile);
 
 /* ---- attend.c ---- */
 
 /* Takes a block, whose q has been read, through all its keys with an online softmax. It sets the
  * maxima and the denominators, and for attention itself the accumulators. */
-void mla_sweep_softmax(struct query_block *b, struct query_state *state);
+void mla_blockwise_softmax(struct query_block *b, struct query_state *state);
 
-/* These run a sweep whose scratch has been acquired. They write nothing for the queries and the
+/* These run a plan whose scratch has been acquired. They write nothing for the queries and the
  * keys of no item. The second is in gradient.c, and leaves alone what is hidden of `dmask`. */
-void mla_sweep_attention(const struct sweep *s);
-void mla_sweep_gradient(const struct sweep *s);
+void mla_blockwise_attention(const struct blockwise *s);
+void mla_blockwise_gradient(const struct blockwise *s);
 
 #endif

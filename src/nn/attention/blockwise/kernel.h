@@ -1,7 +1,7 @@
-/* The contract of a sweep's kernels, of which each ISA has one for f32 and one for f64. Every
+/* The contract of the blockwise kernels, of which each ISA has one for f32 and one for f64. Every
  * buffer holds that type, and its rows have room for whole vectors. Pitches are in bytes. */
-#ifndef MLA_NN_ATTENTION_SWEEP_KERNEL_H
-#define MLA_NN_ATTENTION_SWEEP_KERNEL_H
+#ifndef MLA_NN_ATTENTION_BLOCKWISE_KERNEL_H
+#define MLA_NN_ATTENTION_BLOCKWISE_KERNEL_H
 
 #include "base/base.h"
 #include "mulacc/tensor.h"
@@ -33,7 +33,7 @@ struct dense_rows {
     ptrdiff_t pitch;
 };
 
-struct sweep_kernel {
+struct blockwise_kernel {
     const char *name;
     uint32_t features;
     mulacc_type type;
@@ -59,6 +59,6 @@ struct sweep_kernel {
 };
 
 /* Every kernel in this build, the fastest first, and then NULL. */
-extern const struct sweep_kernel *const mla_sweep_kernels[];
+extern const struct blockwise_kernel *const mla_blockwise_kernels[];
 
 #endif
