@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "conv/scatter.h"
 #include "conv/validate.h"
 #include "device/device.h"
 #include "mulacc/fft.h"
@@ -80,6 +81,14 @@ static mulacc_status build(const mulacc_context *context, const mulacc_conv_plan
     return MULACC_OK;
 }
 
+static void trace_call(const mulacc_context *context, const mulacc_conv_plan *plan,
+                       const mulacc_tensor *x, const mulacc_choice *choice, int64_t start) {
+    if (context->verbose)
+        mla_trace(start, choice->threads, "conv%s %s * %s kernel=%s method=%s",
+                  plan->geometry.params.transposed ? " (transposed)" : "", mla_shape_text(x).text,
+                  mla_shape_text(&plan->w).text, choice->kernel, choice->method);
+}
+
 /* With `choice` this only says what it would do. */
 static mulacc_status use(const mulacc_context *context, const mulacc_conv_plan *plan,
                          const mulacc_tensor *x, const mulacc_tensor *out,
@@ -92,59 +101,59 @@ static mulacc_status use(const mulacc_context *context, const mulacc_conv_plan *
                           &problem));
     TRY((context->backend ? mla_device_conv : mla_conv_run)(
         context, plan, &problem, choice ? NULL : options, choice ? choice : &ours));
-    if (context->verbose && !choice)
-        mla_trace(start, ours.threads, "conv%s %s * %s kernel=%s method=%s",
-                  plan->geometry.params.transposed ? " (transposed)" : "", mla_shape_text(x).text,
-                  mla_shape_text(&plan->w).text, ours.kernel, ours.method);
+    if (!choice)
+        trace_call(context, plan, x, &ours, start);
     return MULACC_OK;
 }
 
-/* Checks a call that has no plan yet, and says what it would do. */
-static mulacc_status check_once(const mulacc_context *context, const mulacc_tensor *x,
-                                const mulacc_tensor *w, const mulacc_tensor *out,
-                                const mulacc_conv_params *params, const mulacc_epilogue *epilogue,
-                                const mulacc_options *options, struct quantised *weights,
-                                mulacc_conv_plan *plan, mulacc_choice *choice) {
+/* Runs a call that has no plan yet, or with `choice` only says what that would do. */
+static mulacc_status use_once(const mulacc_context *context, const mulacc_tensor *x,
+                              const mulacc_tensor *w, const mulacc_tensor *out,
+                              const mulacc_conv_params *params, const mulacc_epilogue *epilogue,
+                              const mulacc_options *given, mulacc_choice *choice) {
+    TRY(mla_resolve_context(&context));
+    const int64_t start = context->verbose ? mla_now() : 0;
+    mulacc_options options;
+    struct quantised weights;
     struct operand written;
-    TRY(draft(context, x, w, params, options->flags, weights, plan));
-    TRY(use(context, plan, x, out, epilogue, options, choice, 0));
+    struct gemm_problem kind;
+    struct conv_problem problem;
+    mulacc_conv_plan drafted, *plan;
+    TRY(mla_read_options(context, given, &options));
+    TRY(draft(context, x, w, params, options.flags, &weights, &drafted));
+    TRY(mla_conv_validate(context, &drafted, x, out, epilogue, false, &kind, &problem));
     TRY(mla_check_tensor("out", out, &written));
-    TRY(mla_check_disjoint(&written, weights->part));
-    return mla_check_parts_disjoint(&written, weights);
+    TRY(mla_check_disjoint(&written, weights.part));
+    TRY(mla_check_parts_disjoint(&written, &weights));
+    if (!context->backend && mla_conv_suits_scattering(&drafted, w, &problem)) {
+        mulacc_choice ours;
+        TRY(mla_conv_scatter(context, &drafted, w, &problem, choice ? NULL : &options,
+                             choice ? choice : &ours));
+        if (!choice)
+            trace_call(context, &drafted, x, &ours, start);
+        return MULACC_OK;
+    }
+    if (choice || context->backend)
+        return use(context, &drafted, x, out, epilogue, &options, choice, start);
+    TRY(build(context, &drafted, &weights, &plan, &(int){0}));
+    const mulacc_status status = use(context, plan, x, out, epilogue, &options, NULL, start);
+    mulacc_conv_plan_destroy(plan);
+    return status;
 }
 
 mulacc_status mulacc_conv(const mulacc_context *context, const mulacc_tensor *x,
                           const mulacc_tensor *w, const mulacc_tensor *out,
                           const mulacc_conv_params *params, const mulacc_epilogue *epilogue,
                           const mulacc_options *given) {
-    TRY(mla_resolve_context(&context));
-    const int64_t start = context->verbose ? mla_now() : 0;
-    mulacc_options options;
-    struct quantised weights;
-    mulacc_conv_plan drafted, *plan;
-    int threads;
-    TRY(mla_read_options(context, given, &options));
-    TRY(check_once(context, x, w, out, params, epilogue, &options, &weights, &drafted,
-                   &(mulacc_choice){0}));
-    if (context->backend)
-        return use(context, &drafted, x, out, epilogue, &options, NULL, start);
-    TRY(build(context, &drafted, &weights, &plan, &threads));
-    const mulacc_status status = use(context, plan, x, out, epilogue, &options, NULL, start);
-    mulacc_conv_plan_destroy(plan);
-    return status;
+    return use_once(context, x, w, out, params, epilogue, given, NULL);
 }
 
 mulacc_status mulacc_conv_query(const mulacc_context *context, const mulacc_tensor *x,
                                 const mulacc_tensor *w, const mulacc_tensor *out,
                                 const mulacc_conv_params *params, const mulacc_epilogue *epilogue,
                                 const mulacc_options *given, mulacc_choice *choice) {
-    TRY(mla_resolve_context(&context));
-    mulacc_options options;
-    struct quantised weights;
-    mulacc_conv_plan drafted;
     mulacc_choice ours;
-    TRY(mla_read_options(context, given, &options));
-    TRY(check_once(context, x, w, out, params, epilogue, &options, &weights, &drafted, &ours));
+    TRY(use_once(context, x, w, out, params, epilogue, given, &ours));
     return mla_write_struct("choice", choice, &ours, sizeof ours);
 }
 

@@ -31,7 +31,7 @@ static const double copy_cost = 3, transpose_cost = 6, pair_cost = 3; /* of a st
 static const double gather_cost = 2;                                  /* of a staged element */
 static const double least_step_cost = 8;                              /* the latency of an FMA */
 static const double thin_fma_cost = 1.2;     /* if it has a load to itself */
-static const double permuted_fma_cost = 2.5; /* and that straddles cache lines */
+static const double permuted_fma_cost = 2.2; /* and that straddles cache lines */
 static const double straddling_load_cost = 3.5, line_cost = 6, sum_of_lanes_cost = 8;
 
 static double vectors_of(int64_t channels, const struct conv_kernel *base) {

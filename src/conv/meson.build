@@ -17,6 +17,7 @@ core_sources += files(
   'output.c',
   'phases.c',
   'run.c',
+  'scatter.c',
   'schedule.c',
   'select.c',
   'select_direct.c',

@@ -103,7 +103,10 @@ static void schedule_phase(const struct call *c, const int64_t residue[AXES],
                               .phases = (int)min64(PHASES_TOGETHER, product_of_axes(c->residues))};
     phase->algorithm = first_tap ? c->algorithm : &empty;
     if (plan->geometry.params.transposed) {
-        phase->part = *c->whole;
+        /* Most calls have a third of the images, and a phase may take under a microsecond. */
+        memcpy(&phase->part, c->whole,
+               offsetof(struct conv_problem, image) + c->whole->kind->views * sizeof(struct image));
+        phase->part.kind = c->whole->kind;
         phase->job.problem = &phase->part;
         mla_conv_enter_phase(residue, first_tap, &phase->part, &phase->job);
     }

@@ -152,3 +152,36 @@ def test_planes_take_the_planar_algorithm_on_the_weights_of_another(groups, cg, 
     np.testing.assert_array_equal(layer(x), plain(x, w, groups=groups))
     named = mulacc.Conv2d(w, groups=groups, algorithm="implicit")
     assert mulacc.query(named, x)["method"] == "implicit"
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_small_transposed_call_scatters(dtype):
+    """It must agree with the phases of a named algorithm, in each layout of x and of w."""
+    rng = np.random.default_rng(9)
+    scattered = 0
+    for _ in range(150):
+        rank, batch, inputs, outputs = rng.integers(1, [4, 4, 20, 9])
+        taps, stride, dilation, size = rng.integers(1, [[4], [5], [3], [6]], (4, rank))
+        x, w = (
+            LAYOUTS[rng.integers(2)](whole_numbers(rng, shape, dtype))
+            for shape in ((batch, inputs, *size), (inputs, outputs, *taps))
+        )
+        steps = stride, (taps - 1) * dilation // 2, rng.integers(stride)
+        arguments = x, w, whole_numbers(rng, outputs, dtype), *(s.tolist() for s in steps)
+        how = {"dilation": dilation.tolist(), "activation": str(rng.choice(["relu", "silu"]))}
+        function = getattr(mulacc, f"conv_transpose{rank}d")
+        scattered += mulacc.query(function, *arguments, **how)["method"] == "scatter"
+        np.testing.assert_array_equal(
+            function(*arguments, **how), function(*arguments, **how, algorithm="implicit")
+        )
+    assert scattered > 100
+
+
+@pytest.mark.parametrize("dtype", [np.float32, BF16])
+def test_dilated_depthwise_rows_are_interleaved(dtype):
+    rng = np.random.default_rng(4)
+    for dilation, taps, width in itertools.product((2, 3, 5), (2, 3, 5), (23, 61, 90)):
+        x = channels_last(whole_numbers(rng, (1, 21, 3, width), dtype))
+        w, pad = whole_numbers(rng, (21, 1, 2, taps), dtype), int(rng.integers(9))
+        how = {"dilation": [1, dilation], "padding": [(1, 0), (pad, 2)], "groups": 21}
+        np.testing.assert_array_equal(mulacc.conv2d(x, w, **how).astype(float), plain(x, w, **how))

@@ -166,6 +166,33 @@ static void schedule(struct job *job, const struct cpu *cpu, int threads) {
         threads);
 }
 
+/* Outputs that are a dilation apart share their inputs, as adjacent ones do without one. So a row
+ * runs as that many with such a stride, if each is still this long and needs no prefetching. An
+ * estimate. */
+enum { LEAST_INTERLEAVED_OUTPUTS = 7 };
+
+static void run_row(void (*kernel)(const struct depthwise_args *),
+                    const struct depthwise_args *row) {
+    const int64_t apart = row->width.dilation;
+    if (apart == 1 || row->width.stride > 1 || row->width.taps == 1 || row->new_rows ||
+        row->count < LEAST_INTERLEAVED_OUTPUTS * apart) {
+        kernel(row);
+        return;
+    }
+    struct depthwise_args part = *row;
+    part.width.stride = apart;
+    part.x.out_step[WIDTH] *= apart;
+    part.out.step[WIDTH] *= apart;
+    part.first = 0;
+    for (int64_t i = 0; i < apart; i++) {
+        part.width.pad = row->width.pad - row->first - i;
+        part.count = div_up(row->count - i, apart);
+        part.x.data = row->x.data + i * row->x.out_step[WIDTH];
+        part.out.data = row->out.data + i * row->out.step[WIDTH];
+        kernel(&part);
+    }
+}
+
 static void task(const struct job *job, const struct region *region, int64_t block, char *memory) {
     const mulacc_conv_plan *plan = job->plan;
     const struct conv_problem *p = job->problem;
@@ -206,7 +233,7 @@ static void task(const struct job *job, const struct region *region, int64_t blo
                      h.begin * x.tap_step[HEIGHT];
         row.w = weights + d.begin * row.w_depth + h.begin * w_height;
         row.out.data = out.data + offset_of(index, out.step);
-        (out.conversion.type ? kernel->narrow_depthwise : kernel->depthwise)(&row);
+        run_row(out.conversion.type ? kernel->narrow_depthwise : kernel->depthwise, &row);
     } while (next_index(index, region->count, WIDTH));
     mla_conv_finish_output(job, region, first * p->kg, groups * p->kg, &out);
 }

@@ -169,33 +169,37 @@ static const double staged_row_cost = 100, staged_pixel_cost = 3, staged_vector_
 
 /* A step takes as long as `least_step_cost`, for the latency of an FMA, and as `lone_row_cost` for
  * each vector if no other row shares its load. This share of the excess is not hidden. */
-static const double least_step_cost = 5, lone_row_cost = 1.5, exposed_share = 0.6;
+static const double least_step_cost = 5, lone_row_cost = 2.25, exposed_share = 0.6;
 
 /* Under `reproducible`, a line is padded if it is shorter than this many times its padding. */
 enum { SHORT_LINE_PADS = 32 };
 
-/* A corner's pixel is a class of its own, and a register tile of one row waits for its FMAs. So for
- * a small image it is faster to stage it with padding along the width. Costs are for one group. */
+/* A corner's pixel is a class of its own, unless a dilation exceeds its stride, and a register tile
+ * of one row waits for its FMAs. So for a small image it is faster to stage it with padding along
+ * the width. Costs are for one group. */
 static bool pads_width(const struct job *job, int64_t steps) {
     const struct conv_problem *p = job->problem;
     const struct axis *width = &p->axis[WIDTH], *height = &p->axis[HEIGHT];
-    if (width->dilation > 1 || width->pad < 1)
+    if (width->pad < 1)
         return false;
     if (p->kind->reproducible) /* the rule may then not look at the batch or the vector's width */
-        return p->axis[DEPTH].out * height->out == 1 && width->pad > 1 &&
+        return p->axis[DEPTH].out * height->out == 1 && width->dilation == 1 && width->pad > 1 &&
                SHORT_LINE_PADS * width->pad > width->in;
     const double lanes = job->plan->kernel->lanes,
                  vectors = (double)padded_width(job->plan) / lanes;
     const double images = (double)(p->axis[BATCH].out * p->axis[DEPTH].out),
                  rows = images * (double)height->out;
     const double columns = border_of(width),
-                 corners = columns * (height->out == 1 ? 1 : border_of(height));
+                 corners = width->dilation > width->stride || height->dilation > height->stride
+                               ? 0
+                               : columns * (height->out == 1 ? 1 : border_of(height));
     const double waiting =
         exposed_share * (double)steps *
         (fmax(images * vectors, fmax(least_step_cost, lone_row_cost * vectors)) - images * vectors);
     const double classes =
         (corners + columns) * (class_cost + class_cost_per_tap * (double)taps_of(p->axis));
-    const double skipped = rows * columns * (double)steps * (double)(width->pad + 1) /
+    const double skipped = rows * columns * (double)steps *
+                           ((double)width->pad / (double)width->dilation + 1) /
                            (double)(2 * width->taps) * vectors;
     const double copying =
         rows * (double)height->stride *

@@ -250,6 +250,12 @@ INLINE struct spread spread_of(const struct reorder_args *v, int64_t element) {
                            ~(uvec){0} >> ((uvec)is_last & 8 * (uint32_t)(-bytes & 3))};
 }
 
+INLINE vec spread_vector(const struct spread *s, vec codes, uint32_t flip) {
+    const uvec low = (uvec)v_permute(codes, s->word & (LANES - 1)) >> s->shift,
+               high = (uvec)v_permute(codes, (s->word + 1) & (LANES - 1)) << (24 - s->shift);
+    return (vec)(((low | high << 8) & s->keep) ^ flip);
+}
+
 /* Spreads the rows of a line whose bytes lie in whole words of it. Returns how many those are. */
 INLINE int64_t spread_rows(const struct spread *s, const struct reorder_args *v, const char *from,
                            char *to, uint32_t flip) {
@@ -257,16 +263,19 @@ INLINE int64_t spread_rows(const struct spread *s, const struct reorder_args *v,
     int64_t rows = v->m;
     while (rows * v->from.row > bytes)
         rows--;
-    for (int64_t i = 0; i < rows; i += s->rows) {
+    /* Whole vectors need no masks, whose loads the hardware does not prefetch. Each store's spare
+     * lanes are written again by the next. */
+    int64_t i = 0;
+    for (const int64_t last = rows - div_up(VECTOR_BYTES, v->from.row); i <= last; i += s->rows)
+        v_store(to + i * v->to_row, spread_vector(s, v_load(from + i * v->from.row), flip));
+    for (; i < rows; i += s->rows) {
         const int64_t at = i * v->from.row, words = min64(LANES, (bytes - at) / REAL_BYTES);
         const int64_t count = min64(s->rows, rows - i);
         if (words * REAL_BYTES < count * v->from.row)
             return i;
         const vec codes = v_load_part(from + at, v_first((int)words));
-        const uvec low = (uvec)v_permute(codes, s->word & (LANES - 1)) >> s->shift,
-                   high = (uvec)v_permute(codes, (s->word + 1) & (LANES - 1)) << (24 - s->shift);
         v_store_part(to + i * v->to_row, v_first((int)(count * v->to_row / REAL_BYTES)),
-                     (vec)(((low | high << 8) & s->keep) ^ flip));
+                     spread_vector(s, codes, flip));
     }
     return rows;
 }
