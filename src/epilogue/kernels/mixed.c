@@ -123,8 +123,30 @@ static void mixed_rows(const struct epilogue_call *call, const struct accumulato
     in_runs(general_rows, call, b, (struct range){dense, b->n});
 }
 
+/* The dense loops take only a bias that is the same in every row, but they take any such C. */
+static __attribute__((noinline)) void run_with_bias_as_c(const struct epilogue_call *call,
+                                                         const struct accumulators *block) {
+    struct view view[VIEWS];
+    mulacc_type type_of[VIEWS];
+    memcpy(view, call->view, sizeof view);
+    memcpy(type_of, call->type_of, sizeof type_of);
+    for (int part = 0; part < VIEWS; part += OPERANDS) {
+        view[part + C] = view[part + BIAS];
+        type_of[part + C] = type_of[part + BIAS];
+        view[part + BIAS] = (struct view){0};
+    }
+    struct epilogue epilogue = *call->epilogue;
+    epilogue.beta = 1;
+    const struct epilogue_call restated = {&epilogue, view, type_of, VIEWS, call->accumulator};
+    PER_VARIANT(epilogue_oriented)(mixed_rows, false, &restated, block);
+}
+
 void PER_VARIANT(epilogue_for_mixed)(const struct epilogue_call *call,
                                      const struct accumulators *block) {
     ASSUME(call->views == VIEWS);
-    PER_VARIANT(epilogue_oriented)(mixed_rows, false, call, block);
+    const struct view bias = call->view[BIAS];
+    if (bias.data && bias.row && bias.column && !call->view[C].data && block->m > 1)
+        run_with_bias_as_c(call, block);
+    else
+        PER_VARIANT(epilogue_oriented)(mixed_rows, false, call, block);
 }

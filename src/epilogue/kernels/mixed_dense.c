@@ -3,6 +3,8 @@
  * row. It gives the same bits as the general case. */
 #include "epilogue/kernels/mixed.h"
 
+extern const struct epilogue_kernel PER_VARIANT(epilogue);
+
 static bool is_simple(const struct epilogue_call *call) {
     return call->epilogue->alpha == 1 && at_most_clamps(call->epilogue) &&
            has_only_terms(call->view, 1 << BIAS);
@@ -96,21 +98,22 @@ struct dense_block {
     bool integers;         /* The accumulators are s32. */
     bool simple;           /* Alpha is 1, and there is at most a bias and a clamp. */
     float lowest, highest; /* of an 8-bit output */
-    _Alignas(VECTOR_BYTES) float scale[RUN_BLOCK], bias[RUN_BLOCK], out_scale[RUN_BLOCK],
-        out_zero[RUN_BLOCK];
+    const float *scale, *bias, *out_scale, *out_zero; /* of each column */
 };
 
+/* Its only activation is a clamp. */
 INLINE void dense_loop(const mulacc_type type, const bool integers, const bool simple,
                        const struct dense_block *d) {
     struct steps steps = steps_of(d->epilogue);
-    steps.activation = simple ? MULACC_CLAMP : steps.activation;
+    steps.activation = MULACC_CLAMP;
     steps.scales = !simple;
-    steps.compact = true;
     struct term_cursor at = {.bias = d->bias, .only_bias = simple};
     UNROLL
     for (int term = 0; term < TERMS; term++)
         at.term[term] = d->term[term];
     const vec lowest = v_splat(d->lowest), highest = v_splat(d->highest);
+    const float *const scale = d->scale, *const out_scale = d->out_scale,
+                       *const out_zero = d->out_zero;
     for (int64_t i = 0, m = d->m, n = d->n; i < m; i++) {
         const char *from = d->from.data + i * d->from.row;
         char *out = d->out.data + i * d->out.row;
@@ -120,15 +123,14 @@ INLINE void dense_loop(const mulacc_type type, const bool integers, const bool s
         for (; j + LANES <= n; j += LANES) {
             vec y = v_load(from + j * REAL_BYTES);
             if (integers)
-                y = scaled_sums(y, row_scale * v_load(d->scale + j));
+                y = scaled_sums(y, row_scale * v_load(scale + j));
             at.i = i;
             at.j = j;
             y = apply_steps(&steps, &at, y);
-            const uvec codes = is_byte(type)
-                                   ? v_quantise(y / v_load(d->out_scale + j),
-                                                v_load(d->out_zero + j), lowest, highest) &
-                                         0xff
-                                   : encode(type, y);
+            const uvec codes = is_byte(type) ? v_quantise(y / v_load(out_scale + j),
+                                                          v_load(out_zero + j), lowest, highest) &
+                                                   0xff
+                                             : encode(type, y);
             v_store_codes(type_bits(type), out + j * type_bytes(type), type_bytes(type), LANES,
                           codes);
         }
@@ -136,7 +138,7 @@ INLINE void dense_loop(const mulacc_type type, const bool integers, const bool s
             const int count = (int)(n - j) % LANES;
             vec y = v_load_part(from + j * REAL_BYTES, v_first(count));
             if (integers)
-                y = scaled_sums(y, row_scale * v_load(d->scale + j));
+                y = scaled_sums(y, row_scale * v_load(scale + j));
             at.j = j;
             v_store_codes(type_bits(type), out + j * type_bytes(type), type_bytes(type), count,
                           encode(type, apply_steps(&steps, &at, y)));
@@ -155,6 +157,61 @@ INLINE void dense_to(const mulacc_type type, const struct dense_block *d) {
         dense_loop(type, false, false, d);
 }
 
+static __attribute__((noinline)) void run_dense(mulacc_type type, const struct dense_block *d) {
+    if (is_byte(type)) {
+        dense_to(MULACC_U8, d);
+    } else if (type == MULACC_BF16) {
+        dense_to(MULACC_BF16, d);
+    } else if (type == MULACC_F16) {
+        dense_to(MULACC_F16, d);
+    } else {
+        ASSUME(type == MULACC_F32);
+        dense_to(MULACC_F32, d);
+    }
+}
+
+/* Each loop above would need a copy for every other activation, or a call for each vector. So a few
+ * rows at a time go to f32, then through the pass for reals, and then on to the output. */
+static __attribute__((noinline)) void run_in_stages(mulacc_type type, const struct dense_block *d) {
+    enum { STAGED = 4 * RUN_BLOCK, AFTER = ADDEND - FIRST_TERM };
+    _Static_assert(AFTER == TERMS - 1, "Only the addend follows the activation.");
+    _Alignas(VECTOR_BYTES) float values[STAGED], no_bias[RUN_BLOCK];
+    for (int64_t j = 0; j < d->n; j += LANES)
+        v_store(no_bias + j, v_splat(-0.0F));
+    const struct view staged = {(char *)values, d->n * REAL_BYTES, REAL_BYTES};
+    const struct epilogue scaling = {.alpha = d->epilogue->alpha, .beta = d->epilogue->beta},
+                          activating = {.alpha = 1, .activation = d->epilogue->activation},
+                          nothing = {.alpha = 1};
+    struct dense_block before = *d, after = *d;
+    before.epilogue = &scaling;
+    before.out = after.from = staged;
+    before.term[AFTER].view.data = after.term[C - FIRST_TERM].view.data = NULL;
+    before.simple = scaling.alpha == 1 && !d->term[C - FIRST_TERM].view.data;
+    after.epilogue = &nothing;
+    after.bias = no_bias;
+    after.integers = false;
+    after.row_scale.data = NULL;
+    after.simple = !d->term[AFTER].view.data;
+    const struct view view[OPERANDS] = {[OUT] = staged};
+    const mulacc_type type_of[OPERANDS] = {[OUT] = MULACC_F32};
+    const struct epilogue_call call = {&activating, view, type_of, OPERANDS, MULACC_F32};
+    for (int64_t i = 0, most = STAGED / d->n; i < d->m; i += most) {
+        before.m = after.m = min64(most, d->m - i);
+        before.from = view_at(d->from, i, 0);
+        after.out = view_at(d->out, i, 0);
+        if (d->row_scale.data)
+            before.row_scale = view_at(d->row_scale, i, 0);
+        for (int term = 0; term < TERMS; term++)
+            if (d->term[term].view.data)
+                (term == AFTER ? &after : &before)->term[term].view =
+                    view_at(d->term[term].view, i, 0);
+        run_dense(MULACC_F32, &before);
+        PER_VARIANT(epilogue).for_reals(
+            &call, &(struct accumulators){0, 0, 1, before.m * d->n, staged.data, staged.row});
+        run_dense(type, &after);
+    }
+}
+
 void PER_VARIANT(epilogue_dense_rows)(const struct epilogue_call *call,
                                       const struct accumulators *block) {
     const int64_t i = block->i, j = block->j, n = block->n;
@@ -162,7 +219,13 @@ void PER_VARIANT(epilogue_dense_rows)(const struct epilogue_call *call,
     const struct view *view = call->view;
     const struct epilogue *e = call->epilogue;
     const mulacc_type type = call->type_of[OUT];
+    _Alignas(VECTOR_BYTES) float scale[RUN_BLOCK], bias[RUN_BLOCK], out_scale[RUN_BLOCK],
+        out_zero[RUN_BLOCK];
     struct dense_block d;
+    d.scale = scale;
+    d.bias = bias;
+    d.out_scale = out_scale;
+    d.out_zero = out_zero;
     d.epilogue = e;
     d.m = block->m;
     d.n = n;
@@ -177,23 +240,16 @@ void PER_VARIANT(epilogue_dense_rows)(const struct epilogue_call *call,
     d.lowest = type == MULACC_S8 ? -128 : 0;
     d.highest = d.lowest + 255;
     if (d.integers)
-        read_view(call, SCALES + B, 0, j, n, 1, d.scale);
+        read_view(call, SCALES + B, 0, j, n, 1, scale);
     if (view[BIAS].data) {
-        const struct run bias = run_at(call, BIAS, i, j);
-        PER_VARIANT(read)(&bias, n, d.bias);
+        const struct run given = run_at(call, BIAS, i, j);
+        PER_VARIANT(read)(&given, n, bias);
     } else {
-        read_view(call, BIAS, i, j, n, -0.0F, d.bias);
+        read_view(call, BIAS, i, j, n, -0.0F, bias);
     }
     if (is_byte(type)) {
-        read_view(call, SCALES + OUT, i, j, n, 1, d.out_scale);
-        read_view(call, ZEROS + OUT, i, j, n, 0, d.out_zero);
-        dense_to(MULACC_U8, &d);
-    } else if (type == MULACC_BF16) {
-        dense_to(MULACC_BF16, &d);
-    } else if (type == MULACC_F16) {
-        dense_to(MULACC_F16, &d);
-    } else {
-        ASSUME(type == MULACC_F32);
-        dense_to(MULACC_F32, &d);
+        read_view(call, SCALES + OUT, i, j, n, 1, out_scale);
+        read_view(call, ZEROS + OUT, i, j, n, 0, out_zero);
     }
+    (at_most_clamps(e) ? run_dense : run_in_stages)(type, &d);
 }

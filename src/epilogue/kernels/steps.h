@@ -14,13 +14,12 @@ struct term_cursor;
 INLINE bool has_term(const struct term_cursor *at, int term);
 INLINE vec load_term(const struct term_cursor *at, int term);
 
-/* An epilogue's scalars in registers. A pass specialises a loop by setting the last three members
+/* An epilogue's scalars in registers. A pass specialises a loop by setting the last two members
  * to constants. */
 struct steps {
     vec alpha, beta, low, high;
     mulacc_activation activation;
-    bool scales;  /* If false, alpha is 1. */
-    bool compact; /* The loop has many copies, so it calls any activation but a clamp. */
+    bool scales; /* If false, alpha is 1. */
 };
 
 INLINE struct steps steps_of(const struct epilogue *e) {
@@ -33,18 +32,6 @@ INLINE struct steps steps_of(const struct epilogue *e) {
                           .scales = true};
 }
 
-static __attribute__((noinline, unused)) vec call_activation(vec y, mulacc_activation activation) {
-    return v_activate(y, activation, y, y);
-}
-
-INLINE vec activate(const struct steps *s, vec y) {
-    if (!s->compact)
-        return v_activate(y, s->activation, s->low, s->high);
-    return LIKELY(s->activation == MULACC_IDENTITY || s->activation == MULACC_CLAMP)
-               ? v_clamp(y, s->low, s->high)
-               : call_activation(y, s->activation);
-}
-
 INLINE vec apply_steps(const struct steps *s, const struct term_cursor *at, vec y) {
     if (s->scales)
         y *= s->alpha;
@@ -52,7 +39,7 @@ INLINE vec apply_steps(const struct steps *s, const struct term_cursor *at, vec 
         y = v_fma(s->beta, load_term(at, C), y);
     if (has_term(at, BIAS))
         y += load_term(at, BIAS);
-    y = activate(s, y);
+    y = v_activate(y, s->activation, s->low, s->high);
     if (has_term(at, ADDEND))
         y += load_term(at, ADDEND);
     return y;
