@@ -172,7 +172,7 @@ static void convert_scattered(const struct operand_block *a, int64_t m, int64_t 
 
 /* With so many rows side by side, it is quicker to gather them as a micro-panel's columns would be,
  * and to transpose the words. An estimate. */
-enum { ROWS_TO_TRANSPOSE = 3 };
+enum { ROWS_TO_TRANSPOSE = 5 };
 
 static void convert_transposed(const struct operand_block *a, int64_t m, int64_t k,
                                const struct row_form *form, char *to, ptrdiff_t row) {

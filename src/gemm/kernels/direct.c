@@ -41,7 +41,8 @@ enum { AXPY_ROWS = VECTOR_REGISTERS > 16 ? MOST_AXPY_HEIGHT : 3 };
 INLINE int64_t lean_dots(mulacc_type type, const struct microkernel_args *args) {
     const int parts = parts_of(type), width = DOT_COLUMNS * parts;
     const int64_t last = (args->steps - 1) & -LANES, n = args->n & -width;
-    const ptrdiff_t column = parts * args->b_micropanel;
+    enum { PREFETCHED_COLUMNS = 32 };
+    const ptrdiff_t column = parts * args->b_micropanel, ahead = PREFETCHED_COLUMNS * column;
     const vmask mask = v_first((int)(args->steps - last));
     const vec tail = v_load_part(args->a + last * REAL_BYTES, mask);
     const struct part_signs signs = parts == 2 ? signs_of(args->conjugate) : (struct part_signs){0};
@@ -56,8 +57,11 @@ INLINE int64_t lean_dots(mulacc_type type, const struct microkernel_args *args) 
         for (int j = 0; j < width; j++)
             acc[0][j] = (vec){0};
         UNROLL
-        for (int j = 0; j < DOT_COLUMNS; j++, b += column)
+        for (int j = 0; j < DOT_COLUMNS; j++, b += column) {
             o.b[j] = b;
+            if (!last) /* All its loads are masked, and the hardware does not follow those. */
+                prefetch_l1(b + ahead);
+        }
         for (int64_t l = 0; l < last; l += LANES)
             dot_step((struct dots){type, 1, DOT_COLUMNS, 1}, acc, &o, l, 0, 0);
         UNROLL

@@ -49,6 +49,8 @@ static void make_patterns(const struct microkernel_args *args, struct patterns *
             of_b[lane] = (real_bits)j;
         }
     }
+    if (by_columns)
+        needed = (uint32_t)((UINT64_C(1) << TOGETHER * p->rows) - 1);
     p->of_a = (ivec)v_load(of_a);
     p->of_b = (ivec)v_load(of_b);
     for (int v = 0; v < PERMUTED_VECTORS; v++)
@@ -85,7 +87,14 @@ INLINE void apply_epilogue(vec acc[TOGETHER], const struct fused_epilogue *e,
             acc[u] = v_clamp(acc[u], v_splat((real)e->low), v_splat((real)e->high));
 }
 
-/* A column-major A has a load for each step. Any other is loaded once, with all its steps. */
+INLINE void load_elements(vec to[PERMUTED_VECTORS], const char *a, const lane_set *needed) {
+    UNROLL
+    for (ptrdiff_t v = 0; v < PERMUTED_VECTORS; v++)
+        to[v] = v_load_lanes_and_prefetch(a + v * VECTOR_BYTES, needed[v]);
+}
+
+/* A column-major A is loaded a step at a time, for all the vectors. Any other is loaded a vector at
+ * a time, with all its steps. */
 INLINE void run_rows(bool by_columns, const struct microkernel_args *args, const struct patterns *p,
                      int64_t m) {
     const ptrdiff_t a_apart = p->rows * args->a_row, apart = p->rows * args->out_row,
@@ -94,6 +103,10 @@ INLINE void run_rows(bool by_columns, const struct microkernel_args *args, const
     const vmask mask = v_first((int)(p->rows * args->n));
     const lane_set needed[] = {p->needed[0], p->needed[PERMUTED_VECTORS - 1]};
     const ivec first = p->of_a, advance = (ivec){0} + (real_bits)(a_step / REAL_BYTES);
+    ivec of_vector[TOGETHER];
+    UNROLL
+    for (int u = 0; u < TOGETHER; u++)
+        of_vector[u] = first + (real_bits)(u * p->rows);
     const char *a = args->a;
     char *const out = args->out;
     const bool plain = args->epilogue.plain;
@@ -102,25 +115,20 @@ INLINE void run_rows(bool by_columns, const struct microkernel_args *args, const
         UNROLL
         for (int u = 0; u < TOGETHER; u++) {
             acc[u] = (vec){0};
-            UNROLL
-            for (ptrdiff_t v = 0; v < PERMUTED_VECTORS; v++)
-                loaded[u][v] =
-                    by_columns
-                        ? (vec){0}
-                        : v_load_lanes_and_prefetch(a + u * a_apart + v * VECTOR_BYTES, needed[v]);
+            if (!by_columns)
+                load_elements(loaded[u], a + u * a_apart, needed);
         }
         ivec order = first;
         const char *column = a;
         for (const vec *b = p->b; b < last; b++, column += a_step, order += advance) {
+            if (by_columns)
+                load_elements(loaded[0], column, needed);
             UNROLL
-            for (int u = 0; u < TOGETHER; u++) {
-                const vec x =
-                    by_columns
-                        ? v_permute(v_load_lanes_and_prefetch(column + u * a_apart, needed[0]),
-                                    first)
-                        : v_permute_all(loaded[u], order);
-                acc[u] = v_accumulate(acc[u], x, *b);
-            }
+            for (int u = 0; u < TOGETHER; u++)
+                acc[u] = v_accumulate(acc[u],
+                                      by_columns ? v_permute_all(loaded[0], of_vector[u])
+                                                 : v_permute_all(loaded[u], order),
+                                      *b);
         }
         if (!plain)
             apply_epilogue(acc, &args->epilogue, p, offset, apart, mask);
@@ -146,6 +154,8 @@ void PER_VARIANT(short_rows)(struct microkernel_args *args) {
     struct patterns p;
     p.rows = rows_in_a_vector(LANES, (int64_t)PERMUTED_VECTORS * LANES, REAL_BYTES, args->n,
                               args->steps, (struct view){NULL, args->a_row, args->a_step});
+    if (args->a_row == REAL_BYTES)
+        p.rows = min64(p.rows, PERMUTED_VECTORS * LANES / TOGETHER);
     if (p.rows < 2 || args->m < TOGETHER * p.rows || !has_dense_operands(args)) {
         PER_VARIANT(multiply)(args);
         return;

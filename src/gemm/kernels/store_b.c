@@ -34,6 +34,9 @@ INLINE void zip_rows(int bits, const char *from, ptrdiff_t row, int64_t steps, i
     UNROLL
     for (ptrdiff_t i = 0; i < TILE_VECTORS; i++) {
         const ptrdiff_t step = bits == 8 ? i : i % 2, half = bits == 8 ? 0 : i / 2;
+        v[i] = _mm512_setzero_si512();
+        if (half && count <= NR / 2)
+            continue;
         const char *at = from + step * row + half * VECTOR_BYTES;
         const uint64_t wanted = step < steps ? mask >> 32 * half : 0;
         if (count < NR) /* The hardware's prefetcher does not follow masked loads. */

@@ -7,9 +7,13 @@
 #include "gemm/run/small.h"
 #include "runtime/parallel.h"
 
-/* A row of the output must be more than so many vectors for the tiles off the diagonal to count,
- * and a sum so many vectors long to repay the mirroring. Zen 5. */
+/* A row of the output must be more than so many vectors for the tiles off the diagonal to count, or
+ * half as many if the sums are long, and a sum so many vectors long to repay the mirroring. Zen 5.
+ */
 enum { LEAST_ROW_VECTORS = 4, LEAST_SUM_VECTORS = 3 };
+
+/* Up to this size, half of a complex product does not repay expanding B. Zen 5. */
+enum { MOST_DIRECT_COMPLEX = 32 };
 
 static bool is_own_transpose(const struct gemm_problem *p) {
     const struct view a = p->view[A], b = p->view[B];
@@ -31,8 +35,9 @@ bool mla_gram_select(struct gemm_problem *p, const struct cpu *cpu, int threads,
     if (!is_own_transpose(p) || !has_plain_output(p) || p->reproducible)
         return false;
     const int64_t lanes = base_kernel_of(p, cpu->features)->lanes, shift = is_complex(p->type);
-    if (p->n << shift <= LEAST_ROW_VECTORS * lanes || p->k << shift < LEAST_SUM_VECTORS * lanes ||
-        is_small(p->m, p->n << shift, p->k << shift))
+    const int64_t vectors = p->k > LONGEST_KC ? LEAST_ROW_VECTORS / 2 : LEAST_ROW_VECTORS;
+    if (p->n << shift <= vectors * lanes || (shift && p->n <= MOST_DIRECT_COMPLEX) ||
+        p->k << shift < LEAST_SUM_VECTORS * lanes || is_small(p->m, p->n << shift, p->k << shift))
         return false;
     const struct operand_form *form = p->structure.form;
     *gram = (struct gram){p->n, shift && form[A].conjugate != form[B].conjugate};

@@ -29,6 +29,15 @@ static inline double move_cost(struct view v, const struct gemm_kernel *base) {
     return element_cost * base->lanes + (abs64(v.row) < abs64(v.column) ? TRANSPOSE_COST : 0);
 }
 
+enum {
+    /* Rows that are a multiple of this apart fall into a sixteenth of the sets of a cache. */
+    ALIASING_STRIDE = KIB,
+    /* So few rows fit in L1 whatever their stride: the 4 sets that are left, times 8 ways. */
+    ROWS_THAT_NEVER_ALIAS = 32,
+    /* The hardware's prefetchers follow this many runs of memory at once, with some to spare. */
+    FEW_STREAMS = 8
+};
+
 /* The operands of a product or of its transpose. */
 struct orientation {
     int64_t m, n, k;
@@ -71,7 +80,9 @@ INLINE double lone_vector_cost(int64_t n, const struct gemm_kernel *base) {
 }
 
 INLINE double tiles_cost(const struct orientation *o, const struct gemm_kernel *base) {
-    const double fma_latency = 5, storing_steps = 3;
+    /* Short sums overlap with those of the next tile, which hides some of their latency. */
+    const int64_t overlapping_k = 128;
+    const double fma_latency = o->k > overlapping_k ? 8 : 5, storing_steps = 3;
     const double b_set_up = 15, rereading_b = 0.7;
     /* A strided A costs a share of packing it, and as much again for so many vectors of columns. */
     const double a_share = 0.6, vectors_to_double = 16;
@@ -88,11 +99,16 @@ INLINE double tiles_cost(const struct orientation *o, const struct gemm_kernel *
     return cost;
 }
 
+/* What tiles pay for a short row beyond `tiles_cost`, when there are many. Zen 5. */
+static const double narrow_row_cost = 4;
+
 /* Of the microkernel that puts several rows in a vector, or infinity if it cannot. Zen 5. */
 INLINE double short_rows_cost(const struct orientation *o, const struct gemm_kernel *base) {
     enum { LEAST_ROWS = 48 };
-    const double set_up = 300, a_step = 2, storing = 5;
-    if (o->m < LEAST_ROWS || o->out.row != o->n * base->bytes || o->out.column != base->bytes)
+    const double set_up = 300, storing = 5;
+    const double a_step = o->a.row == base->bytes ? 2.5 : 2; /* Columns have a load for each. */
+    if (o->m < LEAST_ROWS || o->out.row != o->n * base->bytes || o->out.column != base->bytes ||
+        (o->k > FEW_STREAMS && o->a.column % ALIASING_STRIDE == 0))
         return INFINITY;
     const int64_t rows =
         rows_in_a_vector(base->lanes, base->direct->reach, base->bytes, o->n, o->k, o->a);
@@ -108,8 +124,10 @@ INLINE double gathering_cost(struct view v, int64_t rows, int64_t k,
     if (v.column == base->bytes)
         return 0;
     const bool shuffles = rows <= NARROW_ROW && v.row == base->bytes && v.column == rows * v.row;
+    const bool only_gathers = v.row != base->bytes && rows <= base->lanes;
+    const double moving = only_gathers ? 2 * strided_load_cost * base->lanes : move_cost(v, base);
     return set_up + (double)rows * vectors_of(k, base) *
-                        (shuffles ? shuffling_a_vector : packing_a_vector + move_cost(v, base));
+                        (shuffles ? shuffling_a_vector : packing_a_vector + moving);
 }
 
 /* Whether one column meets rows of A that are strided. `lone_dots` then spares copying them. */
@@ -120,6 +138,12 @@ INLINE bool is_strided_along_k(struct view a, int64_t n, int64_t bytes) {
 /* Of adding up the lanes of an inner product. */
 static const double summing_cost = 4.5;
 
+/* Each output of `lone_dots` loads its own steps, so two of them miss the cache twice. */
+INLINE double lone_load_cost(ptrdiff_t stride, const struct gemm_kernel *base) {
+    const double own_line = 3;
+    return stride == base->bytes ? 0 : abs64(stride) < CACHE_LINE ? element_cost : own_line;
+}
+
 INLINE double dots_cost(const struct orientation *o, const struct gemm_kernel *base) {
     const double rereading_b = 1.15, lone_column = 2;
     const double m = (double)o->m, steps = vectors_of(o->k, base);
@@ -128,8 +152,8 @@ INLINE double dots_cost(const struct orientation *o, const struct gemm_kernel *b
     const double cost =
         m * ((double)columns * (per_step * steps + summing_cost) + (o->n == 1) * lone_column);
     if (is_lone(o->m, o->n)) {
-        const int strided = (o->a.column != base->bytes) + (o->b.row != base->bytes);
-        return cost + element_cost * strided * (double)(o->m * o->n * o->k);
+        const double gathering = lone_load_cost(o->a.column, base) + lone_load_cost(o->b.row, base);
+        return cost + gathering * (double)(o->m * o->n * o->k);
     }
     return cost + gathering_cost(o->a, o->m, o->k, base) +
            gathering_cost(view_transposed(o->b), o->n, o->k, base);
@@ -181,7 +205,7 @@ INLINE struct way best_as_given(const struct orientation *o, const struct gemm_k
             best = (struct way){BY_DOTS, .cost = cost};
     }
     const double joined = short_rows_cost(o, base);
-    if (joined < best.cost)
+    if (joined < best.cost + (best.kind == BY_TILES) * narrow_row_cost * (double)o->m)
         best = (struct way){BY_TILES, .cost = joined, .short_rows = true};
     best.cost += transposed_output_cost(o, base);
     return best;

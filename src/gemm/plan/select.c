@@ -27,14 +27,17 @@ void mla_gemm_transpose(struct gemm_problem *p) {
 
 /* The rule for a product with a low-precision operand. With few columns, the lanes are better spent
  * on the rows, so an unpacked B may trade places with an A of its kind, unless k is too short
- * to repay transposing the output. So may one whose output is column-major. */
+ * to repay transposing the output, which may spare transposing A. So may one whose output is
+ * column-major. */
 static bool is_better_transposed(const struct gemm_problem *p, int nr) {
     const int64_t out_bytes = type_bytes(p->type_of[OUT]);
     if (p->packed || is_integer(p->type_of[A]) != is_integer(p->type_of[B]))
         return false;
+    const bool transposes_a = p->view[A].row == type_bytes(p->type_of[A]);
     if (p->n < nr / 2 || p->m < nr / 2)
-        return p->m > MUCH_WIDER * p->n && (p->n <= NARROW_ROW || p->k >= MUCH_WIDER * p->n ||
-                                            p->view[OUT].column != out_bytes);
+        return p->m > MUCH_WIDER * p->n &&
+               (p->n <= NARROW_ROW || p->k >= (transposes_a ? 1 : MUCH_WIDER) * p->n ||
+                p->view[OUT].column != out_bytes);
     return p->view[OUT].column != out_bytes && p->view[OUT].row == out_bytes;
 }
 

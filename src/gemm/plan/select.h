@@ -73,9 +73,6 @@ static inline int64_t even_panel(const struct gemm_problem *p, const struct gemm
                       unit);
 }
 
-/* The hardware's prefetchers follow this many runs of memory at once, with some to spare. */
-enum { FEW_STREAMS = 8 };
-
 /* Whether there is one panel, the output is one run of memory, and so is A but for short gaps, or
  * each of its few columns is. The hardware prefetches those for less than a microkernel would
  * spend. */

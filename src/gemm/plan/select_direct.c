@@ -11,6 +11,7 @@ enum {
     REREAD_PANEL_BYTES = 64 * KIB,
     /* From beyond L2, they prefetch this far along each column. */
     DOT_PREFETCH_BYTES = KIB,
+    LONE_PREFETCH_BYTES = 256,
     /* Columns this close together are one stream, which the hardware prefetches. */
     SHORT_COLUMN_BYTES = KIB,
     /* For sums of rows, a chunk covers about this much of B, which is enough for a task. */
@@ -53,7 +54,8 @@ static void choose_dot_blocks(const struct gemm_problem *p, int64_t l2_bytes,
                                abs64(p->view[B].column) << shift <= SHORT_COLUMN_BYTES;
     const bool is_near =
         (copied && p->m <= p->n) || fits_l2(p, plan, l2_bytes << shift) || is_one_stream;
-    plan->prefetch = (struct prefetch_plan){.b_bytes = is_near ? 0 : DOT_PREFETCH_BYTES};
+    const int distance = is_lone(p->m, p->n) ? LONE_PREFETCH_BYTES : DOT_PREFETCH_BYTES;
+    plan->prefetch = (struct prefetch_plan){.b_bytes = is_near ? 0 : distance};
     if (plan->a.packing == A_IN_PLACE && plan->write_out == FROM_REGISTERS)
         plan->group = p->m; /* There is nothing to do between groups. */
     else if (plan->a.packing == A_IN_PLACE || plan->kc * a_bytes * TRANSPOSED_ROWS <= L1_BUDGET)

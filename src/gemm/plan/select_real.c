@@ -29,9 +29,14 @@ static bool needs_no_blocks(const struct gemm_problem *p, const struct gemm_plan
     args.out = p->view[OUT].data;
     args.out_row = p->view[OUT].row;
     args.epilogue.terms = 0;
-    /* The items of a batch share one plan, rather than each choosing its way. */
-    return suits_microkernel(base, &args, p->view[B].column) ||
-           (p->batch == 1 && mla_gemm_small_fits(base, &args, p->view[B].column, p->reproducible));
+    const bool suits = suits_microkernel(base, &args, p->view[B].column);
+    if (p->batch == 1)
+        return suits || mla_gemm_small_fits(base, &args, p->view[B].column, p->reproducible);
+    /* The items of a batch share one plan, which repays comparing the ways. */
+    const struct orientation o = {p->m, p->n, p->k, p->view[A], p->view[B], p->view[OUT]};
+    const bool has_dots_in_place = o.a.column == base->bytes && o.b.row == base->bytes;
+    return suits &&
+           !(has_dots_in_place && best_as_given(&o, base, p->reproducible).kind == BY_DOTS);
 }
 
 /* Whether A is at most two tiles high, so that each element of B is used too seldom to pack it. */
@@ -58,6 +63,11 @@ static double choose_method(struct gemm_problem *p, uint32_t features, int threa
     plan->method = TILED;
     if (p->k == 0 || p->rounds_to_tf32 || has_overrides(plan))
         return work * computed_share(plan);
+    if (p->packed && 2 * p->n <= base->lanes && weight_layout_of(p->packed).packer == base) {
+        /* Tiles would leave most lanes empty, and a lone micro-panel is a plain matrix. */
+        p->packed = NULL;
+        p->view[B].column = base->bytes;
+    }
     if (p->packed) {
         plan->kernel = mla_gemm_choose_kernel(p, features, base);
         return work;
@@ -89,7 +99,8 @@ static double choose_method(struct gemm_problem *p, uint32_t features, int threa
 static bool suits_short_rows(const struct gemm_problem *p, const struct gemm_plan *plan) {
     const struct orientation o = {p->m, p->n, p->k, p->view[A], p->view[B], p->view[OUT]};
     return plan->kernel == plan->base && plan->a.packing == A_IN_PLACE && !has_overrides(plan) &&
-           short_rows_cost(&o, plan->base) < tiles_cost(&o, plan->base);
+           short_rows_cost(&o, plan->base) <
+               tiles_cost(&o, plan->base) + narrow_row_cost * (double)p->m;
 }
 
 /* ---- What to pack ---- */
@@ -99,10 +110,6 @@ enum {
     MANY_ROWS = 64,
     /* A micro-panel this wide uses several cache lines of each row of B that it visits. Skylake. */
     WIDE_MICROPANEL_BYTES = 4 * CACHE_LINE,
-    /* Rows that are a multiple of this apart fall into a sixteenth of the sets of a cache. */
-    ALIASING_STRIDE = KIB,
-    /* So few rows fit in L1 whatever their stride: the 4 sets that are left, times 8 ways. */
-    ROWS_THAT_NEVER_ALIAS = 32,
     /* A strided A is packed once it would be read for more micro-panels than this. Zen 5. */
     MICROPANELS_TO_PACK_A = 4
 };
@@ -167,7 +174,9 @@ static int64_t streamed_chunk(const struct gemm_problem *p, int64_t bytes, int64
     enum { FROM_L2 = 32, FROM_MEMORY = 16, IN_ONE_SET = 8, VERY_FEW_ROWS = 4, PAGE = 4 * KIB };
     if (p->k <= l2_bytes / bytes / p->n)
         return p->k <= 2 * FROM_L2 ? 2 * FROM_L2 : FROM_L2;
-    return p->m <= VERY_FEW_ROWS && p->view[B].row % PAGE == 0 ? IN_ONE_SET : FROM_MEMORY;
+    if (p->m <= VERY_FEW_ROWS && p->view[B].row % PAGE == 0)
+        return IN_ONE_SET;
+    return p->k <= FROM_L2 ? FROM_L2 : FROM_MEMORY; /* A lone chunk needs no accumulators. */
 }
 
 enum {
@@ -197,12 +206,21 @@ static int64_t choose_chunk(const struct gemm_problem *p, const struct gemm_plan
     return even_block(max64(p->k, 1), most, max64(KC_UNIT, plan->kernel->k_unit));
 }
 
+/* Whether packing a few steps of B takes as long as its few rows' FMAs. The panel then stays in L1,
+ * and reading B overlaps writing the output. */
+static bool packs_short_columns(const struct gemm_problem *p, const struct gemm_plan *plan) {
+    return plan->b.source == B_PACKED && has_few_rows(p, plan->base) && p->k > 0 &&
+           p->k <= FEW_STREAMS;
+}
+
 static int64_t choose_panel_bytes(const struct gemm_problem *p, const struct gemm_plan *plan,
                                   int64_t l2_bytes) {
     const struct packer *packer = plan->overrides.packer[B];
     /* With twice as much to read, memory is the limit, and A should pass less often. Skylake. */
     if (packer && packer->sources > 1)
         return l2_bytes / 2;
+    if (packs_short_columns(p, plan))
+        return L1_BUDGET / 2 * plan->kc / p->k;
     /* If A stays in L2, a narrow panel costs nothing more. */
     const bool a_stays =
         (plan->a.packing == A_IN_PLACE || plan->a.packing == A_CONVERTED) &&
@@ -218,8 +236,9 @@ static void choose_prefetches(const struct gemm_problem *p, int64_t l2_bytes,
     enum { STREAMED_BYTES = 512, VERY_SHORT_K = 32 };
     const bool fits = fits_l2(p, plan, l2_bytes);
     const bool tiled = plan->method == TILED;
-    const bool ignores_streams = plan->multiply == plan->base->direct->short_rows;
-    plan->prefetch.streams = tiled && !fits && !ignores_streams && !streams_by_itself(p, plan)
+    const bool needs_no_streams =
+        plan->multiply == plan->base->direct->short_rows || packs_short_columns(p, plan);
+    plan->prefetch.streams = tiled && !fits && !needs_no_streams && !streams_by_itself(p, plan)
                                  ? NEXT_PANEL_AND_ROWS
                                  : NO_STREAMS;
     plan->prefetch.b_bytes = tiled || fits ? 0 : STREAMED_BYTES;

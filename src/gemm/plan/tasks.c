@@ -10,7 +10,7 @@
  */
 static const double reading_cost = 2,        /* a vector, from beyond L2 */
     transposing_a_cost = 3 * TRANSPOSE_COST, /* a vector of a strided A */
-    quantising_cost = 60,                    /* a row of A, for weights in a block format */
+    quantising_cost = 60,                    /* a row of A */
     false_sharing_cost = 200;                /* a cache line's trip between two cores */
 
 /* Cores share the bandwidth beyond L2. Each past the second adds one to the cost of reading, up to
@@ -41,7 +41,7 @@ static double cost_of_a_column(const struct gemm_problem *p, const struct gemm_p
 static double cost_of_a_row(const struct gemm_problem *p, const struct gemm_plan *plan) {
     if (plan->a.packing == A_IN_PLACE)
         return reading_cost;
-    if (plan->a.form.blocks)
+    if (p->quantizes_a)
         return quantising_cost;
     return p->view[A].column == type_bytes(p->type_of[A]) ? COPY_COST + reading_cost
                                                           : transposing_a_cost;

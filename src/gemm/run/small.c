@@ -218,6 +218,20 @@ INLINE bool is_one_short_micropanel(const struct gemm_kernel *base,
            args->n > 1 && COLUMNS_A_ROW * args->m > args->n;
 }
 
+/* A column-major A times a short vector is one tile of the transposed product. */
+INLINE bool is_one_short_column(const struct gemm_kernel *base,
+                                const struct microkernel_args *args) {
+    return args->n == 1 && args->m > 1 && args->m <= base->nr && args->a_row == base->bytes &&
+           args->steps < LEAST_AXPY_STEPS;
+}
+
+static void run_short_column(const struct gemm_kernel *base, struct microkernel_args *args) {
+    set_operands(args, base, 1, args->m, args->steps,
+                 (struct view){(char *)args->b, base->bytes, args->b_step},
+                 (struct view){(char *)args->a, args->a_step, base->bytes});
+    base->multiply(args);
+}
+
 static void run_few_dots(const struct gemm_kernel *base, struct microkernel_args *args,
                          ptrdiff_t b_column) {
     microkernel_function *const dots = dots_for(base, args->m, args->n);
@@ -259,6 +273,8 @@ bool mla_gemm_run_small(const struct gemm_kernel *base, struct microkernel_args 
         run_short_micropanel(base, args, b_column);
     else if (is_few_dots(base, args, ordered))
         run_few_dots(base, args, b_column);
+    else if (is_one_short_column(base, args) && transpose_output(args, base->bytes))
+        run_short_column(base, args);
     else
         return run_best_way(base, args, b_column, ordered);
     return true;
