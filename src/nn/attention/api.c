@@ -102,6 +102,7 @@ mulacc_status mulacc_attention_query(const mulacc_context *context, const mulacc
                           .kernel = f.plan.bf16 ? f.plan.bf16->name : a->call.kernel->name,
                           .method = methods[f.plan.task_rows > 0][f.plan.few_rows > 0]};
     if (f.scratch == &f.blockwise.scratch) {
+        ASSUME(f.blockwise.kernel);
         ours.kernel = f.blockwise.kernel->name;
         ours.method = "blockwise";
     }

@@ -153,6 +153,7 @@ static mulacc_status check_operands(const mulacc_tensor *q, const mulacc_tensor 
     struct operand *operand = a->operand;
     a->is_f64 = q && q->type == MULACC_F64;
     TRY(mla_nn_check_like("q", q, "q", a->is_f64, &operand[Q]));
+    ASSUME(q);
     if (q->rank != 4)
         return FAIL(MULACC_ERROR_ARGUMENT,
                     "q has the shape %s; it must be [batch, heads, length, width]",

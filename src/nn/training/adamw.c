@@ -113,6 +113,7 @@ static mulacc_status check_tensors(struct job *job) {
     job->start = (int64_t *)job->scratch.shared;
     struct listed *list = (struct listed *)(job->start + job->count + 1), *next = list;
     job->elements = 0;
+    ASSUME(job->array[WEIGHTS] || !job->count);
     for (int64_t i = 0; i < job->count; i++) {
         for (int array = 0; array < MAP_OPERANDS && job->array[array]; array++, next++) {
             *next = (struct listed){.number = i, .is_written = array != GRADIENTS};

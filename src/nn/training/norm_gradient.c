@@ -21,12 +21,14 @@ static void merge(struct job *job, int slot) {
     const int rank = s->reduced.rank;
     if (!line->data)
         return;
+    const int64_t bytes = type_bytes(line->type);
+    ASSUME(bytes > 0);
     mulacc_tensor sums = {.type = MULACC_F32, .rank = rank},
                   out = {.data = line->data, .type = line->type, .rank = rank};
     for (int64_t i = 0, stride = 1; i < rank; stride *= s->reduced.axis[i++].size) {
         sums.size[rank - 1 - i] = out.size[rank - 1 - i] = s->reduced.axis[i].size;
         sums.stride[rank - 1 - i] = stride;
-        out.stride[rank - 1 - i] = s->reduced.axis[i].stride[slot] / type_bytes(line->type);
+        out.stride[rank - 1 - i] = s->reduced.axis[i].stride[slot] / bytes;
     }
     mla_merge_norm_parts(&job->parts, slot, sums, &out);
 }
