@@ -36,19 +36,22 @@ class Workload:
             **self.inputs, min_new_tokens=GENERATED, max_new_tokens=GENERATED, do_sample=False
         )
 
-    def training_step(self) -> Callable[[], torch.Tensor]:
-        """Put the model in training mode, and return a step of SGD that gives its loss."""
-        self.model.train()
-        optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-6)
+    def training_step(self) -> Callable[[], tuple[torch.Tensor, torch.Tensor]]:
+        """Put the model in training mode, and return a step of SGD.
 
-        def step() -> torch.Tensor:
+        A step gives the loss and the first weights' gradient. Its rate is 0, so all are alike.
+        """
+        self.model.train()
+        optimizer = torch.optim.SGD(self.model.parameters(), lr=0)
+
+        def step() -> tuple[torch.Tensor, torch.Tensor]:
             optimizer.zero_grad()
             scores = self.forward().flatten(0, -2)
             labels = torch.arange(len(scores)) % scores.shape[1]
             loss = torch.nn.functional.cross_entropy(scores, labels)
             loss.backward()
             optimizer.step()
-            return loss.detach()
+            return loss.detach(), next(self.model.parameters()).grad
 
         return step
 

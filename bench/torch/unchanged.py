@@ -22,8 +22,8 @@ def call_of(name: str, task: str, dtype: str) -> Call | None:
         return None
     workload = WORKLOADS[name]()
     if task == "training":
-        call = workload.training_step()
-        return torch.autocast("cpu", enabled=dtype == "bfloat16")(call)
+        step = workload.training_step()
+        return torch.autocast("cpu", enabled=dtype == "bfloat16")(step)
     workload.model.to(getattr(torch, dtype))
     for key, x in workload.inputs.items():
         workload.inputs[key] = x.to(getattr(torch, dtype)) if x.is_floating_point() else x
