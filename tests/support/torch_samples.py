@@ -21,8 +21,9 @@ NAMES = re.compile(
     r"|.*flash_attention_for_cpu|fft\.i?[rh]?fft[2n]?|i?stft"
 )
 
-# PyTorch's own tests allow attention this much.
-ATTENTION_TOLERANCES = TOLERANCES | {torch.float32: (5e-6, 5e-5)}
+# The samples of attention have so few keys that they are served only when every call is. Their scores
+# reach the hundreds, where the last bit of one moves a gradient by 1e-4, in PyTorch's kernel too.
+FORCED_ATTENTION = TOLERANCES | {torch.float32: (5e-6, 1e-4)}
 
 
 def with_gradients(op, arguments):
@@ -45,22 +46,23 @@ def with_gradients(op, arguments):
 
 
 def check(op, sample):
-    """Returns the counts of the sample's calls."""
+    """Checks it as a program would meet it, and then with every call served. Returns the counts."""
     arguments = (sample.input, *sample.args), sample.kwargs
 
     def wide(x):
         return widened(x).requires_grad_(x.requires_grad) if isinstance(x, torch.Tensor) else x
 
     theirs = outcome(lambda: with_gradients(op, arguments))
-    with accelerated() as counts:
-        ours = outcome(lambda: with_gradients(op, arguments))
-    if isinstance(theirs, tuple):
-        assert ours == theirs
-    else:
-        assert isinstance(ours, list), ours
-        exact = outcome(lambda: with_gradients(op, tree_map(wide, arguments)))
-        tolerances = ATTENTION_TOLERANCES if "attention" in op.name else TOLERANCES
-        assert_no_worse(ours, theirs, exact, tolerances)
+    exact = outcome(lambda: with_gradients(op, tree_map(wide, arguments)))
+    for every_call in False, True:
+        with accelerated(every_call=every_call) as counts:
+            ours = outcome(lambda: with_gradients(op, arguments))
+        if isinstance(theirs, tuple):
+            assert ours == theirs
+        else:
+            assert isinstance(ours, list), ours
+            is_forced = every_call and "attention" in op.name
+            assert_no_worse(ours, theirs, exact, FORCED_ATTENTION if is_forced else TOLERANCES)
     return counts
 
 

@@ -2,13 +2,18 @@
 
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
+
+import mulacc
+from mulacc._ffi import library
 
 RUN = "-m", "mulacc", "run"
 HEADING = re.compile(r"mulacc served (\d+) of \d+ calls in process (\d+)(?: \(rank (\d)\))?")
@@ -23,7 +28,7 @@ def python(tmp_path):
         return subprocess.run(
             [sys.executable, *arguments],
             cwd=tmp_path,
-            env=os.environ | variables,
+            env={k: v for k, v in (os.environ | variables).items() if v is not None},
             input="from stdin",
             capture_output=True,
             text=True,
@@ -91,9 +96,20 @@ def test_a_host_that_cannot_be_served_is_explained(python, tmp_path):
     assert "RuntimeWarning: mulacc missed torch: " in done.stderr
 
 
-def test_threads_forks_and_the_report(python):
+@pytest.fixture
+def installed(tmp_path):
+    """The variables for a copy of the package that holds its libraries, as a wheel's does."""
+    package = tmp_path / "site/mulacc"
+    shutil.copytree(Path(mulacc.__file__).parent, package, ignore=shutil.ignore_patterns("*.so"))
+    (package / "libmulacc.so").symlink_to(library.PATH)
+    for name in "libmulacc_python.so", "libmulacc_torch.so":
+        (package / name).symlink_to(library.companion(name))
+    return {"PYTHONPATH": str(package.parent), "MULACC_LIBRARY": None}
+
+
+def test_threads_forks_and_the_report(python, installed):
     source = """
-        import importlib.util, os
+        import importlib.util, os, sys
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
         assert importlib.util.find_spec("torch")
         import torch
@@ -103,7 +119,7 @@ def test_threads_forks_and_the_report(python):
 
         # The check at start-up has left no trace.
         assert type(torch.__loader__) is type(importlib.util.find_spec("json").loader)
-        assert len(threads()) == 1
+        assert len(threads()) == 1 and "mulacc" not in sys.modules
         assert torch.get_rng_state().equal(torch.manual_seed(torch.initial_seed()).get_state())
 
         torch.set_num_threads(1)
@@ -126,9 +142,12 @@ def test_threads_forks_and_the_report(python):
         )
         assert torch.cat(list(loader)).tolist() == [200, 201, 202, 203]
         a[:5].long() @ a[:, :5].long()
+        import mulacc
+        mulacc.accelerate(False)
+        a @ a
         print(os.getpid())
     """
-    done = python(source, *RUN, "--report", "program.py", MULACC_VERBOSE="1")
+    done = python(source, *RUN, "--report", "program.py", MULACC_VERBOSE="1", **installed)
     served = served_by_process(done)
     assert re.findall(r"x \[200, 200\] .* threads=(\d)", done.stderr) == list("121111")
     assert served.pop(int(done.stdout)) == 2
@@ -166,7 +185,7 @@ def test_a_call_reaches_later_workers_and_names_those_it_missed(python):
     main, later, early = map(int, done.stdout.split())
     assert served == {main: 1, later: 1}
     complaint = f"missed the running worker processes {early}: accelerate() came too late"
-    assert re.search(rf"program.py:\d+: RuntimeWarning: mulacc {complaint}", done.stderr)
+    assert re.search(rf"program.py:\d+: RuntimeWarning: mulacc {re.escape(complaint)}", done.stderr)
     assert f"\n  {complaint}" in done.stderr
 
 

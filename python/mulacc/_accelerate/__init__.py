@@ -1,4 +1,7 @@
-"""Puts mulacc under the packages that a program uses, which are called its hosts."""
+"""Puts mulacc under the packages that a program uses, which are called its hosts.
+
+startup/sitecustomize.py loads this folder by itself, so it avoids the rest of the package.
+"""
 
 import atexit
 import functools
@@ -9,9 +12,9 @@ import threading
 import time
 import warnings
 
-from . import processes
 from .hosts import Host
 from .imports import HOSTS, REPORT_VARIABLE, after_import
+from .processes import pass_on, unreached_workers
 from .report import Row, table
 
 
@@ -35,7 +38,7 @@ class _Acceleration:
         """Switch every host, and return what turns out to be missed."""
         with self.lock:
             known = len(self.missed)
-            if enabled and not self.was_ever_enabled and (late := processes.unreached_workers()):
+            if enabled and not self.was_ever_enabled and (late := unreached_workers()):
                 self.missed.append(f"{' and '.join(late)}: accelerate() came too late for them")
             self.was_ever_enabled |= enabled
             self.enabled = enabled
@@ -131,5 +134,5 @@ def accelerate(enabled: bool = True, *, report: bool = False) -> None:
     if not isinstance(enabled, bool):
         raise TypeError(f"enabled is {enabled!r}; it must be True or False")
     missed = acceleration.choose(enabled, report or REPORT_VARIABLE in os.environ)
-    processes.pass_on(enabled, report)
+    pass_on(enabled, report)
     _warn(missed)

@@ -1,6 +1,9 @@
 """A module for each package that mulacc can stand under, with a class `Host` like this one."""
 
+import ctypes
+import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Protocol
 
 from ..report import Row
@@ -20,3 +23,14 @@ class Host(Protocol):
 
     def rows(self) -> Iterable[Row]:
         """Return what has been counted."""
+
+
+def load_library(name: str) -> ctypes.CDLL:
+    """Load a library of the package, after the libmulacc that it links."""
+    package = Path(__file__).parents[2]
+    if "MULACC_LIBRARY" not in os.environ and (package / name).exists():
+        ctypes.CDLL(str(package / "libmulacc.so"))
+        return ctypes.CDLL(str(package / name))
+    from ..._ffi import library  # This knows about build folders.
+
+    return ctypes.CDLL(library.companion(name))

@@ -7,12 +7,10 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import torch
 
-from ..._devices.context import info
-from ..._ffi import library
 from ..report import Row
+from . import load_library
 
 # The verdicts of integrations/torch/operator.h, in order.
 _REASONS = (
@@ -34,7 +32,7 @@ class _Operator(ctypes.Structure):
     _fields_ = (("name", ctypes.c_char_p), ("tally", _Tally * len(_REASONS)))
 
 
-_library = ctypes.CDLL(library.companion("libmulacc_torch.so"))
+_library = load_library("libmulacc_torch.so")
 _library.mla_torch_start.restype = ctypes.c_char_p
 _library.mla_torch_switch.restype = ctypes.c_bool
 _counts = ctypes.c_bool.in_dll(_library, "mla_torch_counts")
@@ -43,7 +41,7 @@ has_amx = ctypes.c_bool.in_dll(_library, "mla_torch_has_amx")
 
 
 def _start() -> bytes | None:
-    """Return the name of what PyTorch lacks, if anything."""
+    """Return why nothing can be served, if that is so."""
     isa = {"AVX512": 2, "AVX2": 1}.get(torch.backends.cpu.get_cpu_capability(), 0)
     return _library.mla_torch_start(isa)  # type: ignore[no-any-return]
 
@@ -67,13 +65,14 @@ def _samples() -> dict[str, Callable[[], Any]]:
     aten = torch.ops.aten
 
     def x(*shape: int) -> torch.Tensor:
-        return torch.from_numpy(np.sin(np.arange(math.prod(shape)) ** 2 + shape[-1]).reshape(shape))
+        values = [math.sin(i * i + shape[-1]) for i in range(math.prod(shape))]
+        return torch.tensor(values, dtype=torch.float64, device="cpu").view(shape)
 
     def spectrum() -> torch.Tensor:
         return torch.view_as_complex(x(2, 3, 5, 2))
 
     image, weights, steps = x(2, 4, 7, 9), x(6, 2, 3, 2), ([2, 1], [1, 0], [1, 2], False, [0, 0], 2)
-    heads = x(2, 3, 5, 8), x(2, 3, 7, 8), x(2, 3, 7, 8).cos()
+    heads = x(2, 3, 5, 8), x(2, 3, 7, 8), -x(2, 3, 7, 8)
     options = {"is_causal": True, "attn_mask": x(5, 7), "scale": 0.3}
     attention = aten._scaled_dot_product_flash_attention_for_cpu
     attention_backward = aten._scaled_dot_product_flash_attention_for_cpu_backward
@@ -90,7 +89,7 @@ def _samples() -> dict[str, Callable[[], Any]]:
         ),
         "flash_attention": lambda: attention(*heads, **options),
         "flash_attention_backward": lambda: attention_backward(
-            heads[0].cos(), *heads, *attention(*heads, **options), 0.0, **options
+            -heads[0], *heads, *attention(*heads, **options), 0.0, **options
         ),
         "_fft_c2c": lambda: aten._fft_c2c(spectrum(), [0, 2], 1, False),
         "_fft_r2c": lambda: aten._fft_r2c(x(2, 4, 5), [2, 1], 2, False),
@@ -102,7 +101,8 @@ def _agree(got: Any, expected: Any) -> bool:  # noqa: ANN401
     if isinstance(expected, tuple):
         return all(map(_agree, got, expected))
     is_alike = (got.shape, got.stride()) == (expected.shape, expected.stride())
-    return is_alike and np.allclose(got.numpy(), expected.numpy(), rtol=0, atol=1e-10)
+    pairs = zip(got.flatten().tolist(), expected.flatten().tolist(), strict=True)
+    return is_alike and all(abs(ours - theirs) < 1e-10 for ours, theirs in pairs)
 
 
 def _fault(operator: _Operator, sample: Callable[[], Any]) -> str | None:
@@ -143,10 +143,8 @@ class Host:
     def __init__(self) -> None:
         self.missed: list[str] = []
         self._operators: list[_Operator] = []
-        if (isa := info()["isa"]) not in ("avx2", "avx512"):
-            self.missed.append(f"torch: mulacc's {isa} kernels are not known to be faster")
-        elif lacking := _start():
-            self.missed.append(f"torch: version {torch.__version__} has no {lacking.decode()}")
+        if obstacle := _start():
+            self.missed.append(f"torch {torch.__version__}: {obstacle.decode(errors='replace')}")
         else:
             with _one_thread():
                 self._check()

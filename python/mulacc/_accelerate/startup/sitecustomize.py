@@ -1,6 +1,7 @@
 """Turns acceleration on in each Python process that has this folder on its PYTHONPATH.
 
-It loads nothing of mulacc, and so no NumPy, until the program has imported a host.
+It waits until the program has imported a host. Even then it leaves out the rest of mulacc, whose
+import would cost each worker up to half a second.
 """
 
 from __future__ import annotations
@@ -10,21 +11,34 @@ import importlib.util
 import os
 import sys
 import warnings
+from types import ModuleType
 
 _FOLDER = os.path.dirname(__file__)
+_PACKAGE = "mulacc._accelerate"
 _has_started = False
+
+
+def _load(name: str, file: str) -> ModuleType:
+    """Load a module of mulacc._accelerate, without the packages above it."""
+    path = os.path.join(os.path.dirname(_FOLDER), file)
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec
+    assert spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def _start() -> None:
     global _has_started
     _has_started = True
     try:
-        from mulacc._accelerate import inherit
-    except Exception as error:  # This may be another environment's Python.
-        message = f"mulacc does not accelerate {sys.executable}, which cannot load it: {error}"
+        package = sys.modules.get(_PACKAGE) or _load(_PACKAGE, "__init__.py")
+    except Exception as error:  # This may be an older Python than the one that started it.
+        message = f"mulacc missed {sys.executable}, which cannot load it: {error}"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
     else:
-        inherit()
+        package.inherit()
 
 
 def _explain_silence(hosts: tuple[str, ...]) -> None:
@@ -33,12 +47,7 @@ def _explain_silence(hosts: tuple[str, ...]) -> None:
 
 
 def _watch_imports() -> None:
-    path = os.path.join(os.path.dirname(_FOLDER), "imports.py")
-    spec = importlib.util.spec_from_file_location("mulacc._accelerate.imports", path)
-    assert spec
-    assert spec.loader
-    imports = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(imports)
+    imports = _load(f"{_PACKAGE}.imports", "imports.py")
     for host in imports.HOSTS:
         imports.after_import(host, _start)
     if os.environ.get(imports.REPORT_VARIABLE) == str(os.getpid()):
