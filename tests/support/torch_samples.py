@@ -21,8 +21,8 @@ NAMES = re.compile(
     r"|.*flash_attention_for_cpu|fft\.i?[rh]?fft[2n]?|i?stft"
 )
 
-# The samples of attention have so few keys that they are served only when every call is. Their scores
-# reach the hundreds, where the last bit of one moves a gradient by 1e-4, in PyTorch's kernel too.
+# The samples of attention have so few keys that they are served only when every call is. Their
+# scores reach the hundreds, where one ulp moves a gradient by 1e-4, in PyTorch's kernel too.
 FORCED_ATTENTION = TOLERANCES | {torch.float32: (5e-6, 1e-4)}
 
 
