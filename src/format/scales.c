@@ -42,14 +42,15 @@ static int64_t write_plain_scales(const float *low, const float *high, int64_t n
                                   char *to) {
     typedef float floats __attribute__((vector_size(16), aligned(1), may_alias));
     typedef int32_t words __attribute__((vector_size(16)));
+    typedef int64_t pairs __attribute__((vector_size(16)));
     enum { AT_ONCE = sizeof(floats) / sizeof(float) };
     int64_t i = 0;
     for (; reach > 0x1p-20 && reach < 0x1p20 && i + AT_ONCE <= n; i += AT_ONCE) {
         const floats up = *(const floats *)(high + i), down = -*(const floats *)(low + i);
         const words is_up = up > down;
         const floats size = (floats)((is_up & (words)up) | (~is_up & (words)down));
-        const words is_plain = (size > 0x1p-100F) & (size < 0x1p100F);
-        if (!(is_plain[0] & is_plain[1] & is_plain[2] & is_plain[3]))
+        const pairs is_plain = (pairs)((size > 0x1p-100F) & (size < 0x1p100F));
+        if (~(is_plain[0] & is_plain[1]))
             break;
         *(floats *)(to + i * sizeof(float)) = size / (float)reach;
     }

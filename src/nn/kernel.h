@@ -8,6 +8,7 @@
 /* Each folder's problem.h defines its own. */
 struct channels;
 struct elementwise_problem;
+struct entry_blocks;
 struct key_tile;
 struct normalize_problem;
 struct pool_problem;
@@ -49,6 +50,7 @@ struct nn_kernel {
     /* Says whether n dense indices are all from 0 up to `size` > 0. It says no if one is 2^31 or
      * more. */
     bool (*are_below)(const char *indices, mulacc_type type, int64_t n, int64_t size);
+    void (*copy_entries)(const struct entry_blocks *blocks);
 
     void (*top_k)(const struct top_k_problem *p, struct range lines, void *memory);
 

@@ -63,7 +63,7 @@ nn_kernels = files(
   'attention/kernels/tiles.c',
   'elementwise/kernels/elementwise.c',
   'elementwise/kernels/random.c',
-  'index/kernels/check.c',
+  'index/kernels/entries.c',
   'index/kernels/top_k.c',
   'kernels/descriptor.c',
   'kernels/load_store.c',

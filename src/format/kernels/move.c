@@ -1,4 +1,5 @@
 /* Moves the elements of a tile as they are, in whichever way its strides allow. */
+#include "format/kernels/copy.h"
 #include "format/kernels/tiles.h"
 #include "simd/transpose.h"
 
@@ -32,15 +33,8 @@ INLINE void copy_rows(struct tile_pair p) {
         for (int64_t r = 0; r < p.rows; r++)
             copy_bytes(p.to.data + r * p.to.row, p.from.data + r * p.from.row, n);
     } else {
-        for (int64_t r = 0; r < p.rows; r++) {
-            const char *from = p.from.data + r * p.from.row;
-            char *to = p.to.data + r * p.to.row;
-            v_store(to, v_load(from)); /* The stores after this one are aligned. */
-            for (int64_t i = VECTOR_BYTES - (int64_t)((uintptr_t)to % VECTOR_BYTES);
-                 i < n - VECTOR_BYTES; i += VECTOR_BYTES)
-                v_store(to + i, v_load(from + i));
-            v_store(to + n - VECTOR_BYTES, v_load(from + n - VECTOR_BYTES));
-        }
+        for (int64_t r = 0; r < p.rows; r++)
+            copy_vectors(p.to.data + r * p.to.row, p.from.data + r * p.from.row, n);
     }
 }
 

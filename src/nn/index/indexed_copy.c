@@ -16,6 +16,7 @@ enum {
      * call of the tile kernel. */
     SHORT_ROW = 24,
     LONG_ROW = 48,
+    FEW_INDICES = 5, /* Fewer than this, in each of many rows, are each taken down the rows. */
     /* Looking up an index costs as much as this many elements of a simple pass, and each of those
      * as much as copying so many bytes. Both were measured on Zen 5, in L2. */
     INDEX_COST = 3,
@@ -277,48 +278,58 @@ static void copy_tiles(const void *argument, struct range tiles, void *memory) {
     }
 }
 
+/* Each entry is one element of the type `whole`. */
+INLINE void move_entries(const struct job *job, struct entry_blocks b, mulacc_type whole) {
+    const ptrdiff_t step = type_bytes(b.index_type), block = job->p.size * b.n, row = b.count * b.n;
+    for (int64_t first = 0, most = TILE_ELEMENTS / SHORT_ROW; first < b.outer; first += most) {
+        char *table = b.table + first * block, *other = b.other + first * row;
+        const int64_t rows = min64(most, b.outer - first);
+        if (b.count >= min64(rows, FEW_INDICES))
+            move_plain_rows(job, &(struct tiles){{table, block, 0, whole},
+                                                 {other, row, b.n, whole},
+                                                 {(char *)b.indices, 0, step, b.index_type},
+                                                 rows,
+                                                 b.count});
+        else
+            move_strided_rows(job, &(struct tiles){{table, 0, block, whole},
+                                                   {other, b.n, row, whole},
+                                                   {(char *)b.indices, step, 0, b.index_type},
+                                                   b.count,
+                                                   rows});
+    }
+}
+
 bool mla_nn_row_major_copy(const struct nn_call *call, const mulacc_tensor *table, int axis,
                            const mulacc_tensor *indices, const mulacc_tensor *other,
                            const struct indexed_copy *p) {
-    const int64_t count = row_major_elements(indices);
-    if (!count || p->has_negatives || table->type != other->type || !row_major_elements(table) ||
+    struct entry_blocks b = {table->data,
+                             other->data,
+                             1,
+                             p->size,
+                             type_bytes(table->type),
+                             indices->data,
+                             indices->type,
+                             p->table == X,
+                             row_major_elements(indices)};
+    if (!b.count || p->has_negatives || table->type != other->type || !row_major_elements(table) ||
         !row_major_elements(other))
         return false;
-    int64_t outer = 1, length = 1; /* of an entry */
-    for (int i = 0; i < table->rank; i++)
-        *(i < axis ? &outer : &length) *= i == axis ? 1 : table->size[i];
-    const int64_t n = length * type_bytes(table->type);
-    if (mla_nn_threads_for(call, (double)(outer * count) *
-                                     ((double)n / BYTES_AN_ELEMENT + INDEX_COST)) > 1)
+    for (int i = 0; i < axis; i++)
+        b.outer *= table->size[i];
+    for (int i = axis + 1; i < table->rank; i++)
+        b.n *= table->size[i];
+    const int64_t cost = b.outer * b.count * (b.n / BYTES_AN_ELEMENT + INDEX_COST);
+    if (mla_nn_threads_for(call, (double)cost) > 1)
         return false;
-    struct job job;
-    job.p = *p;
-    job.cast = call->kernel->cast;
-    const ptrdiff_t index = type_bytes(indices->type), bytes = type_bytes(table->type);
-    const mulacc_type whole = type_as_wide_as(n);
-    const int64_t most = whole ? TILE_ELEMENTS / SHORT_ROW : 1;
-    for (int64_t first = 0; first < outer; first += most) {
-        char *entries = (char *)table->data + first * p->size * n;
-        char *others = (char *)other->data + first * count * n;
-        const int64_t rows = min64(most, outer - first);
-        if (!whole)
-            move_dense_rows(&job, &(struct tiles){{entries, 0, bytes, table->type},
-                                                  {others, n, bytes, table->type},
-                                                  {indices->data, index, 0, indices->type},
-                                                  count,
-                                                  length});
-        else if (count >= min64(rows, SHORT_ROW / 2))
-            move_plain_rows(&job, &(struct tiles){{entries, p->size * n, 0, whole},
-                                                  {others, count * n, n, whole},
-                                                  {indices->data, 0, index, indices->type},
-                                                  rows,
-                                                  count});
-        else
-            move_strided_rows(&job, &(struct tiles){{entries, 0, p->size * n, whole},
-                                                    {others, n, count * n, whole},
-                                                    {indices->data, index, 0, indices->type},
-                                                    count,
-                                                    rows});
+    const mulacc_type whole = type_as_wide_as(b.n);
+    if (whole) {
+        struct job job; /* Clearing it, or copying what was just built, would take a tenth of a
+                           small call. */
+        job.p = (struct indexed_copy){p->table, p->size, b.n, false};
+        job.cast = call->kernel->cast;
+        move_entries(&job, b, whole);
+    } else {
+        call->kernel->copy_entries(&b);
     }
     return true;
 }

@@ -11,6 +11,17 @@ struct indexed_copy {
     bool has_negatives;
 };
 
+/* The same for row-major operands, with no negative index. The table is `outer` blocks of `size`
+ * entries, of n bytes each. The other side has `count` entries for each block. */
+struct entry_blocks {
+    char *table, *other;
+    int64_t outer, size, n;
+    const char *indices;
+    mulacc_type index_type;
+    bool gathers;
+    int64_t count;
+};
+
 struct nn_call;
 struct operand;
 

@@ -19,6 +19,7 @@ void PER_VARIANT(nn_find_in_rows)(bool greatest, const char *x, int64_t rows, in
                                   const struct line *positions);
 bool PER_VARIANT(nn_channel_step)(const struct channels *channels);
 bool PER_VARIANT(nn_are_below)(const char *indices, mulacc_type type, int64_t n, int64_t size);
+void PER_VARIANT(nn_copy_entries)(const struct entry_blocks *blocks);
 void PER_VARIANT(nn_top_k)(const struct top_k_problem *p, struct range lines, void *memory);
 void PER_VARIANT(nn_rope)(const struct rope_problem *p, struct range rows);
 void PER_VARIANT(nn_pool)(const struct pool_problem *p, const struct pool_tile *tile);

@@ -15,6 +15,7 @@ const struct nn_kernel PER_VARIANT(nn) = {
     .find_in_rows = PER_VARIANT(nn_find_in_rows),
     .channel_step = PER_VARIANT(nn_channel_step),
     .are_below = PER_VARIANT(nn_are_below),
+    .copy_entries = PER_VARIANT(nn_copy_entries),
     .top_k = PER_VARIANT(nn_top_k),
     .rope = PER_VARIANT(nn_rope),
     .pool = PER_VARIANT(nn_pool),

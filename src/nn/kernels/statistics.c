@@ -90,15 +90,23 @@ INLINE void take(enum pass pass, const char *row, char *other, ptrdiff_t at, int
     }
 }
 
-/* Folds the first `from` sums in halves, until `to` are left. */
-INLINE void fold_vectors(enum pass pass, struct sums *s, int from, int to) {
+INLINE void fold_half(enum pass pass, struct sums *s, int half, int to) {
+    if (half < to)
+        return;
     UNROLL
-    for (int half = from / 2; half >= to; half /= 2) {
-        UNROLL
-        for (int j = 0; j < half; j++)
-            s[j] = (struct sums){combine(pass, s[j].first, s[j + half].first),
-                                 s[j].second + s[j + half].second};
+    for (int j = 0; j < half; j++) {
+        s[j].first = combine(pass, s[j].first, s[j + half].first);
+        s[j].second += s[j + half].second;
     }
+}
+
+/* Folds the first `from` <= 16 sums in halves, until `to` are left. GCC unrolls a loop over the
+ * halves too late to keep the sums in registers, in the loops before it too. */
+INLINE void fold_vectors(enum pass pass, struct sums *s, int from, int to) {
+    fold_half(pass, s, from / 2, to);
+    fold_half(pass, s, from / 4, to);
+    fold_half(pass, s, from / 8, to);
+    fold_half(pass, s, from / 16, to);
 }
 
 INLINE struct sums row_sums(enum pass pass, const char *row, char *other, int64_t n, vec center) {
@@ -136,6 +144,17 @@ INLINE struct sums row_sums(enum pass pass, const char *row, char *other, int64_
     return s[0];
 }
 
+INLINE void pack_halves(enum pass pass, vec folded[LANES], int half) {
+    const ivec lanes = v_lane_numbers();
+    const condition lower = v_same(lanes & half, (ivec){0});
+    UNROLL
+    for (int i = 0; i < half; i++) {
+        const vec a = folded[i], b = folded[i + half];
+        folded[i] =
+            combine(pass, v_where(lower, a, b), v_permute(v_where(lower, b, a), lanes ^ half));
+    }
+}
+
 /* Returns in lane i the fold of all the lanes of v[i], and in the spare lanes that of the first.
  * Each step halves the lanes of two vectors and packs them into one. */
 INLINE vec fold_rows_by(enum pass pass, const vec *v, int count) {
@@ -151,16 +170,10 @@ INLINE vec fold_rows_by(enum pass pass, const vec *v, int count) {
     UNROLL
     for (int i = 0; i < LANES; i++)
         folded[i] = v[i < count ? i : 0];
-    UNROLL
-    for (int half = LANES / 2; half; half /= 2) {
-        const condition lower = v_same(lanes & half, (ivec){0});
-        UNROLL
-        for (int i = 0; i < half; i++) {
-            const vec a = folded[i], b = folded[i + half];
-            folded[i] =
-                combine(pass, v_where(lower, a, b), v_permute(v_where(lower, b, a), lanes ^ half));
-        }
-    }
+    pack_halves(pass, folded, LANES / 2);
+    pack_halves(pass, folded, LANES / 4);
+    pack_halves(pass, folded, LANES / 8);
+    pack_halves(pass, folded, LANES / 16);
     return folded[0];
 }
 
@@ -230,7 +243,7 @@ INLINE void scan_columns(enum pass pass, int vectors, int count, int64_t rows, i
         for (int j = 0; j < ways * vectors; j++) {
             const int64_t r = first + j / vectors, at = j % vectors * VECTOR_BYTES;
             if (j >= vectors && r >= rows)
-                break;
+                continue;
             /* No hardware prefetcher follows rows that are a page or more apart. */
             if (ways == 1 && at % CACHE_LINE == 0)
                 prefetch_l1(row + (r + PREFETCHED_ROWS) * p.x.pitch + at);

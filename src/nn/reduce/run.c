@@ -97,11 +97,11 @@ mulacc_status mla_nn_reduce(struct nn_call *call, const slots tensor, enum reduc
     p->redo = sum_in_f64;
     const int64_t tasks = find_slices(call, tensor, reduced, p);
     const int64_t room = PARTIAL_BYTES / (2 * sizeof(float)) / s->kept.count;
-    const int64_t most_chunks = max64(1, min64(tasks / s->blocks, room));
     const struct slices *scanned = scanned_slices(p);
     const int64_t least = p->parts > 1 ? LEAST_SPREAD_CHUNK : LEAST_CHUNK;
+    const int64_t whole_chunks = scanned->tiles / div_up(least, scanned->width * scanned->length);
     p->chunk_tiles =
-        max64(div_up(least, scanned->width * scanned->length), div_up(scanned->tiles, most_chunks));
+        div_up(scanned->tiles, max64(1, min64(min64(tasks / s->blocks, room), whole_chunks)));
     p->chunks = div_up(scanned->tiles, p->chunk_tiles);
     const int64_t cost =
         mla_nn_tiles_cost(scanned, min64(scanned->tiles, p->chunk_tiles), REDUCING);

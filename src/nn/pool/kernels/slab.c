@@ -3,7 +3,8 @@
 #include "nn/kernels/common.h"
 #include "nn/pool/problem.h"
 
-enum { VECTORS = 4 };
+/* The last of so many vectors may be partial where masks cost nothing. */
+enum { VECTORS = 4, LEAST_LAST_LANES = VECTOR_BYTES == 64 ? 1 : LANES };
 
 /* The last two sum floats. */
 enum operation { MAXIMUM, MAXIMUM_AND_INDEX, MAXIMUM_OF_CODES, MEAN_OF_CODES, MEAN, SUM };
@@ -61,7 +62,7 @@ INLINE void take_row(enum operation operation, int vectors, int count, const str
                 r->value[j] = greater_bytes((vec)((ivec)x ^ w->flip), r->value[j]);
             } else if (operation == MAXIMUM_AND_INDEX) { /* The first NaN beats everything. */
                 const condition better = v_not_at_most(x, r->value[j]) & v_is_number(r->value[j]);
-                r->value[j] = v_where(better, x, r->value[j]);
+                r->value[j] = v_maximum(x, r->value[j]); /* which need not wait for that */
                 r->index[j] = v_where(better, (vec)((uvec){0} + number), r->index[j]);
             } else {
                 sum[j] += factor ? x * *factor : x;
@@ -151,8 +152,11 @@ INLINE void pool_row(enum operation operation, const struct pool_slab *s, struct
         w.size *= spans[i].size;
         condition overflows = v_below(0);
         int64_t c = 0;
-        for (; c + VECTORS * LANES <= channels; c += VECTORS * LANES)
-            pool_vectors(operation, VECTORS, LANES, &w, c * bytes_of(operation), &overflows);
+        for (; c + (VECTORS - 1) * LANES + LEAST_LAST_LANES <= channels; c += VECTORS * LANES)
+            pool_vectors(operation, VECTORS,
+                         LEAST_LAST_LANES > 1 ? LANES
+                                              : lanes_left(channels, c + (VECTORS - 1) * LANES),
+                         &w, c * bytes_of(operation), &overflows);
         for (; c + LANES < channels; c += 2 * LANES)
             pool_vectors(operation, 2, lanes_left(channels, c + LANES), &w, c * bytes_of(operation),
                          &overflows);
