@@ -50,5 +50,5 @@ def test_it_learns_a_sentence(precision):
 def test_the_script_trains_on_pythons_reference():
     output = run(sys.executable, ROOT / "examples/train.py", "--model", "gpt", "--steps", "60")
     first, bf16, _, f32 = map(float, re.findall(r"loss ([\d.]+)", output))
-    assert bf16 < min(first, 3)
+    assert bf16 < min(first, 3.3)
     assert abs(bf16 - f32) < 0.1

@@ -48,8 +48,21 @@ static void gate_gradient(const void *constants, char *const at[MAP_OPERANDS], i
     char *dgates = at[GATED], *dups = at[DUP];
     for (int64_t i = 0; i < n; i += LANES) {
         const vec x = load(gates, i, n), up = load(ups, i, n), dy = load(dys, i, n);
-        store(dgates, i, n, v_activate_gradient(x, dy * up, g.activation, low, high));
-        store(dups, i, n, v_activate(x, g.activation, low, high) * dy);
+        /* With the argument that their derivatives give it, the compiler shares these two's exp. */
+        const vec clamped = v_clamp_magnitude(x, -exp_floor);
+        vec value, dgate;
+        if (g.activation == MULACC_SILU) {
+            value = v_max(v_splat(exp_floor), x) * v_sigmoid(clamped);
+            dgate = dy * up * v_silu_derivative(x);
+        } else if (g.activation == MULACC_SIGMOID) {
+            value = v_sigmoid(clamped);
+            dgate = dy * up * v_sigmoid_derivative(x);
+        } else {
+            value = v_activate(x, g.activation, low, high);
+            dgate = v_activate_gradient(x, dy * up, g.activation, low, high);
+        }
+        store(dgates, i, n, dgate);
+        store(dups, i, n, value * dy);
     }
 }
 
