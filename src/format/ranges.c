@@ -114,10 +114,12 @@ struct extremes mla_extremes(const mulacc_context *context, const struct quantis
     if (n && n < LEAST_SHARED_NS * ELEMENTS_A_NS) { /* It is one run, for one thread. */
         struct extremes found = {INFINITY, -INFINITY, false};
         const struct line line = {t->data, type_bytes(t->type), t->type, 0};
-        found.finite =
-            mla_tile_kernel(context->cpu.features)
-                ->widen_ranges(&(struct ranged_runs){
-                    .first = {line}, .n = n, .runs = 1, .low = &found.low, .high = &found.high});
+        found.finite = mla_tile_kernel(context->cpu.features)
+                           ->widen_ranges(&(struct ranged_runs){.first = {.codes = line},
+                                                                .n = n,
+                                                                .runs = 1,
+                                                                .low = &found.low,
+                                                                .high = &found.high});
         return found;
     }
     struct job job; /* Clearing it would take a tenth of a small call. */

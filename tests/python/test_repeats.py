@@ -258,6 +258,15 @@ def test_a_number_in_an_array_is_read_in_each_call():
         mulacc.bind(lambda: mulacc.matmul(x, x, alpha=nn.sum(x)))
 
 
+@pytest.mark.parametrize(("shape", "axis"), [((9,), 0), ((3, 9), -1), ((9, 3), 0), ((2, 3, 4), 1)])
+def test_short_signals_are_filtered_by_a_program(shape, axis):
+    for _ in range(operators.LEARNED_AFTER + 2):
+        taps, x = floats(3), floats(*shape)
+        expected = mulacc.signal.lfilter(taps, 1, x, axis, method="direct")
+        np.testing.assert_allclose(mulacc.signal.lfilter(taps, 1, x, axis), expected, 1e-6)
+    assert len(host.programs) == 1
+
+
 def test_clearing_the_plans_frees_them_and_they_are_learned_again():
     x = floats(48)
     expected = fft.rfft(x)

@@ -156,18 +156,23 @@ class FIR:
 
 # Making a filter takes as long as this many multiply-adds.
 _SHORT_TERMS = 1 << 18
+# Several signals have so many samples in all that SciPy takes about as long as making one does.
+_SHORT_BATCH = 2048
 
 
 @repeating
 def _filter_if_short(b: Any, x: Any, axis: object) -> Array | None:  # noqa: ANN401
     """Return `lfilter` as the start of a convolution, if that needs none of its checks or casts."""
-    is_short_and_plain = (
-        (type(b) is type(x) is np.ndarray and x.ndim == b.ndim == 1)
-        and (type(axis) is int and axis in (0, -1))
-        and (x.dtype == b.dtype and x.dtype.char in "fd")
-        and 0 < len(b) <= len(x) <= _SHORT_TERMS // len(b)
-    )
-    return oaconvolve(x, b, method="direct")[: len(x)] if is_short_and_plain else None
+    if not (type(b) is type(x) is np.ndarray and type(axis) is int and -x.ndim <= axis < x.ndim):
+        return None
+    if b.ndim != 1 or x.ndim > abi.MAX_RANK or x.dtype != b.dtype or x.dtype.char not in "fd":
+        return None
+    n, most = x.shape[axis], _SHORT_TERMS // max(len(b), 1) if x.ndim == 1 else _SHORT_BATCH
+    if not (0 < len(b) <= n and 0 < x.size <= most):
+        return None
+    taps = b.reshape(*[1] * (x.ndim - 1), -1)
+    full = oaconvolve(x.swapaxes(axis, -1), taps, axes=-1, method="direct")
+    return full[..., :n].swapaxes(axis, -1)
 
 
 def _is_one(a: Any) -> bool:  # noqa: ANN401
