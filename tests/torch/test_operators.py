@@ -27,8 +27,7 @@ def first_of_each_function():
 
 def test_every_function_has_a_case():
     functions = {*mt.__all__, *(f"fft.{name}" for name in mt.fft.__all__)}
-    functions -= {"optimize", "restore"}
-    assert functions - first_of_each_function().keys() <= {"adamw", "fft", "optimize"}
+    assert functions - first_of_each_function().keys() <= {"adamw", "fft", "optimize", "restore"}
 
 
 @every_case

@@ -71,11 +71,25 @@ def test_a_bare_parameter_is_quantised_at_its_first_product():
 )
 def test_activations_are_narrowed_only_on_request(weights, activations):
     for model, x in (
-        (small_mlp(64, 256, 8), torch.randn(9, 64)),
+        (small_mlp(64, 256, 8), torch.randn(2, 9, 64)),
         (small_cnn(), torch.randn(2, 3, 80, 80)),
     ):
         plain, narrow = (optimize(model, weights, activations=y)(x) for y in (None, activations))
         assert 1e-5 < error(narrow, plain) < 3e-2
+
+
+@pytest.mark.parametrize("group_size", [None, 128])
+def test_a_bad_row_spoils_no_other(group_size):
+    model = Lambda(lambda m, x: m.second(m.first(x).relu()) + m.first(x), **square_layers())
+    fast, x = optimize(model, **INT8, group_size=group_size), torch.randn(2, 20, 128)
+    x[0, 3] *= 1e6
+    assert error(fast(x)[1], model(x)[1]) < 2e-2
+    x[0, 5, 7] = torch.nan
+    assert fast(x).isnan().any(-1).nonzero().tolist() == [[0, 5]]
+
+
+def square_layers():
+    return {name: nn.Linear(128, 128) for name in ("first", "second")}
 
 
 def test_a_large_image_does_not_depend_on_the_others():

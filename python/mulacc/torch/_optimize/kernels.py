@@ -11,12 +11,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ... import _conv, matmul, nn
+from ... import _conv, matmul, nn, quantize
 from .filters import Activation, Filter, Geometry
 from .specs import Spec, channels_last, remembered
 
 # With fewer columns, quantising a row of activations takes longer than it saves.
 _LEAST_QUANTIZED_COLUMNS = 128
+# With fewer rows a product waits for its weights, and one call is quicker than two.
+_LEAST_QUANTIZED_ROWS = 16
+_LONGEST_INTEGER_SUM = 131071  # as in gemm.h
 _CONVOLUTIONS: Any = (
     (_conv.conv1d, _conv.conv2d, _conv.conv3d),
     (_conv.conv_transpose1d, _conv.conv_transpose2d, _conv.conv_transpose3d),
@@ -28,7 +31,7 @@ class Linear(NamedTuple):
 
     Attributes:
         factor: A `Packed`, or a [k, n] tensor.
-        activations: As in `optimize`.
+        activations: As `Precision.operands`.
     """
 
     factor: Any
@@ -59,6 +62,22 @@ def _terms(c: Tensor | None, addend: Tensor | None) -> dict[str, Tensor]:
     return terms
 
 
+def _multiply_codes(x: Tensor, factor: Any, out: Tensor, options: dict[str, Any]) -> bool:
+    """Compute a product with a scale for each row, unless that is impossible or does not pay."""
+    k, n = factor.shape
+    terms = {name: options[name] for name in ("c", "addend") if name in options}
+    is_worthwhile = x.numel() >= _LEAST_QUANTIZED_ROWS * k and k <= _LONGEST_INTEGER_SUM
+    if not is_worthwhile or any(y.shape != out.shape for y in terms.values()):
+        return False
+    try:
+        codes = quantize(x.reshape(-1, k), "int8", axis=0)
+    except ValueError:  # It is not finite.
+        return False
+    rows = {name: y.reshape(-1, n) for name, y in terms.items()}
+    matmul(codes, factor, out=out.view(-1, n), **options | rows)
+    return True
+
+
 def linear(
     layer: Linear,
     spec: Spec,
@@ -83,7 +102,9 @@ def linear(
         options["activation"], options["clamp"] = activation
     if activations == "bfloat16":
         x = x.bfloat16()
-    elif activations == "int8" and spec.shape[-1] >= _LEAST_QUANTIZED_COLUMNS:
+    elif activations is not None and spec.shape[-1] >= _LEAST_QUANTIZED_COLUMNS:
+        if activations == "rows" and _multiply_codes(x, factor, out, options):
+            return out
         options["quantize_a"] = True
     matmul(x, factor, out=out, **options)
     return out

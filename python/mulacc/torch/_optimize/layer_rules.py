@@ -64,7 +64,7 @@ def _by_matrix(graph: Graph, x: Any, w: Any, is_transposed: bool, bias: Any) -> 
         return NotImplemented
     if is_packed:
         factor = w.store.factor(is_transposed != w.is_flipped)
-        activations = None if isinstance(factor, Tensor) else w.store.precision.activations
+        activations = None if isinstance(factor, Tensor) else w.store.precision.operands
     else:
         factor, activations = matrix.value, None  # type: ignore[union-attr]
         factor = graph.call(Tensor.t, factor) if is_transposed else factor

@@ -60,7 +60,8 @@ def optimize(
             are chosen in each call; it needs integer weights and the CPU. "bf16" rounds it instead,
             and needs bf16 weights. Either is faster for large inputs, and less accurate.
         group_size: For "int8", "uint8", "int4" and "uint4", how many weights share a scale: 32, 64
-            or 128. By default it is 128 for 8 bits and 32 for 4.
+            or 128. By default it is 128 for 8 bits and 32 for 4. With "int8" for both weights and
+            activations there are by default no groups, which is faster and less accurate.
         table: For 4 bits, the 16 values that the codes stand for, such as NF4's.
         calibration: With `activations="int8"`, typical inputs, each a tensor, a tuple of arguments
             or a dictionary of keywords. Convolutions then keep the scales that cover these, and

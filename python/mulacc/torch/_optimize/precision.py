@@ -46,6 +46,12 @@ class Precision(NamedTuple):
         is_wide = name is None or name in _FLOATS or "8" in name or name.startswith(_FP8)
         return self if is_wide else Precision("int8", self.activations, _SHORT_BLOCK)
 
+    @property
+    def operands(self) -> str | None:
+        """What a product makes of its activations: `activations`, or "rows" for a scale a row."""
+        is_whole = self.weights == self.activations == "int8" and self.group_size is None
+        return "rows" if is_whole else self.activations
+
     def check_device(self, device: torch.device) -> None:
         """Refuse what only the CPU offers."""
         if device.type != "cpu" and self.activations == "int8":
@@ -61,8 +67,7 @@ class Precision(NamedTuple):
         if name is None or name in _FLOATS:
             return pack(w, name)
         if name in _INTEGERS:
-            group_size = self.group_size or (32 if name.endswith("4") else 128)
-            return pack(w, name, group_size=group_size, table=self.table)
+            return pack(w, name, group_size=self.group_size, table=self.table)
         if k % _SHORT_BLOCK:
             return pack(w, "int8", group_size=_SHORT_BLOCK)
         if k % _LONG_BLOCK:
@@ -109,6 +114,10 @@ def precision_of(
             f"group_size and table are for the weights {', '.join(_INTEGERS)}, not {weights!r}"
         )
     entries = None if table is None else np.asarray(table, np.float32).tolist()
-    precision = Precision(stored, computed, as_group_size(group_size) or None, entries)
+    group_size = as_group_size(group_size) or None
+    # Without groups, sums stay integers to the end, which makes a product a fifth faster.
+    if group_size is None and stored in _INTEGERS and not stored == computed == "int8":
+        group_size = 32 if stored.endswith("4") else 128
+    precision = Precision(stored, computed, group_size, entries)
     precision.pack(torch.zeros(_LONG_BLOCK, 1, dtype=torch.float32, device="cpu"))
     return precision
