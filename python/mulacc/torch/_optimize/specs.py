@@ -4,8 +4,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
+import mmap
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +17,17 @@ FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 # A model has a few hundred specs for each size of its input.
 _REMEMBERED = 4096
 remembered = functools.lru_cache(_REMEMBERED)
+# malloc maps a large tensor anew each time, and a fault for each small page of it takes longer than
+# many a convolution. NumPy asks for huge pages from the same size.
+_LEAST_FOR_HUGE_PAGES = 4 << 20
+_madvise = ctypes.CDLL(None).madvise
+_madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+def _ask_for_huge_pages(address: int, size: int) -> None:
+    if (advice := getattr(mmap, "MADV_HUGEPAGE", None)) is not None:
+        lead = -address % mmap.PAGESIZE
+        _madvise(address + lead, (size - lead) // mmap.PAGESIZE * mmap.PAGESIZE, advice)
 
 
 class Spec:
@@ -64,7 +77,10 @@ class Spec:
 
     def allocate(self) -> torch.Tensor:
         """Return a new tensor."""
-        return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=self.device)
+        new = torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=self.device)
+        if self.nbytes >= _LEAST_FOR_HUGE_PAGES and not self.is_cuda:
+            _ask_for_huge_pages(new.data_ptr(), self.nbytes)
+        return new
 
 
 spec = remembered(Spec)
