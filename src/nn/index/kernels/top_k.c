@@ -13,6 +13,7 @@ enum {
     NEVER_PRUNED = 3 * LANES, /* So few candidates are sorted sooner than they are pruned. */
     /* Lines go side by side, one to a lane, if that takes at most so many steps, which are k n. */
     MOST_STEPS_ACROSS = 16 * LANES,
+    LONGEST_TRANSPOSED = 6 * LANES, /* Dense lines up to this repay that, as measured on Zen 5. */
     MOST_TAKEN = 3,           /* Up to so many of over a vector are best taken out one by one. */
     MOST_COUNTED = 16 * LANES /* Up to so many, sorting by counting beats a radix sort. */
 };
@@ -294,8 +295,8 @@ void PER_VARIANT(nn_top_k)(const struct top_k_problem *p, struct range lines, vo
                                p->line[X].type};
         char *values = p->line[OUTPUT].data + offset[OUTPUT],
              *indices = p->line[INDEX].data + offset[INDEX];
-        if (k * n <= MOST_STEPS_ACROSS && (n <= 3 * LANES || abs64(x.row) < abs64(x.column)) &&
-            count >= LANES / 2) {
+        if (k * n <= MOST_STEPS_ACROSS &&
+            (n <= LONGEST_TRANSPOSED || abs64(x.row) < abs64(x.column)) && count >= LANES / 2) {
             for (int64_t r = 0; r < count; r += LANES)
                 select_across(p, tile_from(x, r, 0), lanes_left(count, r),
                               values + r * inner->stride[OUTPUT],
