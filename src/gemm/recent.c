@@ -125,11 +125,11 @@ bool mla_gemm_recall(const struct gemm_arguments *arguments, struct gemm_problem
     /* They are copied, since a host's pool may give this thread another product while it waits. */
     memcpy(problem, kept->problem, PROBLEM_BYTES);
     *plan = kept->plan;
-    problem->view[A].data = parts.tensor[kept->swaps ? B : A]->data;
-    problem->view[B].data = parts.tensor[kept->swaps ? A : B]->data;
+    problem->view[A].data = (kept->swaps ? arguments->b : arguments->a)->data;
+    problem->view[B].data = (kept->swaps ? arguments->a : arguments->b)->data;
     for (int i = OUT; i < OPERANDS; i++)
         if (problem->view[i].data) /* Without a `c`, that term is the output. */
-            problem->view[i].data = parts.tensor[parts.tensor[i] ? i : OUT]->data;
+            problem->view[i].data = (parts.tensor[i] ? parts.tensor[i] : arguments->out)->data;
     return true;
 }
 
