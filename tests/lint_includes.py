@@ -29,8 +29,13 @@ FOR_BACKENDS = {f"device/{name}.h" for name in ("backend", "operand", "operators
 }
 FOR_BACKENDS.add("gemm/device_grouped.h")
 CUDA_WORDS = r"(?i)cuda|nvcc|nvidia|wgmma"
-# The last two hold the public constant, and the names of PyTorch's methods.
-PYTHON_WITH_CUDA = {"_devices/cuda.py", "_devices/registry.py", "_ffi/abi.py", "_bind/callees.py"}
+PYTHON_WITH_CUDA = (
+    "_devices/cuda.py",
+    "_devices/registry.py",
+    "_ffi/abi.py",  # It holds the public constant.
+    "_bind/callees.py",  # This and the next use PyTorch's own names for its device.
+    "torch/",
+)
 
 # Headers that are neither C11's nor <pthread.h>, calls in <pthread.h> that not every system has,
 # and the kernel's files.
@@ -119,7 +124,8 @@ def main():
         found += integration_faults(path)
     package = ROOT / "python/mulacc"
     for path in sorted(package.rglob("*.py")):
-        if (name := str(path.relative_to(package))) not in PYTHON_WITH_CUDA:
+        name = str(path.relative_to(package))
+        if not name.startswith(PYTHON_WITH_CUDA):
             found += python_faults(name, path.read_text())
     sys.exit("\n".join(found) or 0)
 

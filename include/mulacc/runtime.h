@@ -172,7 +172,7 @@ typedef struct mulacc_options {
 
     /* Scratch memory for this call, at any alignment and of at least the size that the operator's
      * query reports. With NULL the call uses an arena for each thread, which the library keeps for
-     * later calls. Only a long FFT needs over 8 MiB a thread, and over 64 MiB is not kept.
+     * later calls. Only long FFTs and gradients need over 8 MiB a thread. Over 64 MiB is not kept.
      * On a GPU it is that GPU's memory, and NULL borrows some in the stream's order. */
     void *workspace;
     uint64_t workspace_bytes;

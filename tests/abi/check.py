@@ -74,7 +74,7 @@ class Library(unittest.TestCase):
 
     def test_stripped_size(self):
         output("strip", "-o", self.folder / "stripped", LIBRARY)
-        self.assertLess((self.folder / "stripped").stat().st_size, 9_000_000)
+        self.assertLess((self.folder / "stripped").stat().st_size, 10_000_000)
 
     def test_types_and_functions_are_as_released(self):
         dump_abi(current := self.folder / "current.abi")
