@@ -30,4 +30,5 @@ cuda_sources += [
   'nn/team',
   'nn/tile',
   'nn/top_k',
+  'nn/top_k_large',
 ]

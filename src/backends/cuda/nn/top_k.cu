@@ -4,79 +4,15 @@
 //   short groups   A few threads hold a group in registers, and take its best key k times.
 //   a small k      A block reads a part of a group once, and keeps only the keys that reach a
 //                  rising floor. The parts' best are the next launch's group.
-//   a large k      Each launch finds one more digit of the floor. The keys that reach it are sorted
-//                  in runs, and those are merged.
-#include "backends/cuda/nn/keys.cuh"
-#include "backends/cuda/nn/sorting.cuh"
-#include "backends/cuda/nn/team.cuh"
+//   a large k      This is in top_k_large.cu.
+#include "backends/cuda/nn/top_k.cuh"
+
+using namespace top_k;
 
 namespace {
 
-// A thread takes this many elements at a time.
-constexpr int EACH = 16;
-
-// The keys of a chunk and twice this k fit in 99 KB of shared memory.
-constexpr int LARGEST_SMALL_K = 2048, MOST_THREADS = 512;
-constexpr int MOST_SORTED = SORTED_EACH * MOST_THREADS;
-
 // Up to this many keys are sorted by counting those before each, which needs no barriers.
 constexpr int MOST_COUNTED = 256;
-
-struct problem {
-    device_groups g;
-    loops groups;
-    key_format format;
-    int k;
-    bool takes_packs;
-
-    // A launch covers `length` elements or keys of each group, and writes `written` keys for each.
-    uint32_t length, part_length;
-    divisor parts;
-    const uint64_t *from; // null for X
-    uint64_t *to;         // null for the results
-    uint32_t written;
-
-    int wanted; // A search for the floor ends once at most this many keys reach it.
-
-    DEVICE void write(const offsets &origin, int place, uint64_t key) const {
-        const int64_t *const stride = g.within.stride[0];
-        write_value(g, origin.of[AT_OUT] + place * stride[AT_OUT], format.value_in(key));
-        write_index(g, AT_INDEX, origin.of[AT_INDEX] + place * stride[AT_INDEX],
-                    format.number_in(key));
-    }
-};
-
-// One thread's share of the elements from `first` up to `end`, of which a team takes EACH each.
-struct chunk {
-    float x[EACH];
-    uint32_t start, near, far, end;
-
-    DEVICE chunk(const problem &p, const offsets &origin, uint32_t first, uint32_t up_to, int rank,
-                 int threads)
-        : far(4 * threads), end(up_to) {
-        const int64_t stride = p.g.within.stride[0][AT_X];
-        const bool in_packs = p.takes_packs && (end % 4 == 0 || end - first >= EACH / 4 * far);
-        start = first + (in_packs ? 4 * rank : rank);
-        near = in_packs ? 1 : threads;
-        const char *const from = p.g.data[AT_X] + origin.of[AT_X] + start * stride;
-        const int64_t apart = (in_packs ? far : near) * stride;
-        const auto where = [=](int i) { return from + i * apart; };
-        const int present =
-            start < end
-                ? static_cast<int>((end - start - 1) >> (__ffs(in_packs ? far : near) - 1)) + 1
-                : 0;
-        if (in_packs)
-            load_packs<4>(x, p.g.type[AT_X], false, present, where);
-        else
-            load_packs<1>(x, p.g.type[AT_X], false, present, where);
-    }
-
-    DEVICE uint32_t number(int i) const { return start + i / 4 * far + i % 4 * near; }
-    DEVICE bool has(int i) const { return number(i) < end; }
-    DEVICE uint64_t key(const problem &p, int i) const {
-        return has(i) ? p.format.key_of(x[i], number(i)) : 0;
-    }
-};
 
 // ---- Short groups ----
 
@@ -257,9 +193,6 @@ __global__ __launch_bounds__(MOST_THREADS) void small_k_kernel(const __grid_cons
 // A block gets through this many chunks in about the time that one more launch takes.
 constexpr int UNSPLIT_CHUNKS = 4;
 
-// A quarter more keys than k usually end the search for the floor a digit or two sooner.
-int with_slack(int k) { return k + k / 4; }
-
 // One launch for a small k.
 struct level {
     uint32_t length, part_length;
@@ -318,156 +251,6 @@ mulacc_status run_small_k(session &s, problem p) {
         const int64_t room = round_up(l->length <= size ? l->length : size + spare, 8);
         TRY(launch(s, small_k_kernel, {blocks, l->threads, static_cast<int>(room * sizeof *next)},
                    p, spare));
-    }
-    return MULACC_OK;
-}
-
-// ---- A large k ----
-
-constexpr int RUN = 4096, DIGIT_THREADS = BINS, MERGE_THREADS = 256, WAYS = 4;
-static_assert(RUN <= MOST_SORTED);
-
-// Each group has a histogram for each digit, and then the count of its keys.
-constexpr int COUNTERS = DIGITS * BINS + 2;
-
-// Counts the given digit, unless the floor is known already. After the last, it gathers the keys.
-__global__ __launch_bounds__(DIGIT_THREADS) void digit_kernel(const __grid_constant__ problem p,
-                                                              int *all_counters, int digit) {
-    __shared__ int histogram[BINS], count, base;
-    const int thread = static_cast<int>(threadIdx.x);
-    int group = static_cast<int>(blockIdx.x);
-    const uint32_t begin = p.parts.take(group) * p.part_length,
-                   end = min(p.length, begin + p.part_length);
-    const offsets origin = p.groups.at(group);
-    int *const counters = all_counters + int64_t{group} * COUNTERS;
-    floor_search search(static_cast<int>(p.length));
-    histogram[thread] = count = 0;
-    __syncthreads();
-    await_inputs();
-    ROLLED
-    while (search.digits < digit && search.kept > p.wanted)
-        search.narrow(counters + search.digits * BINS, p.k);
-    if (digit < DIGITS && search.kept <= p.wanted)
-        return;
-    ROLLED
-    for (uint32_t first = begin; first < end; first += EACH * DIGIT_THREADS) {
-        const chunk c(p, origin, first, end, thread, DIGIT_THREADS);
-        uint64_t keys[EACH];
-        int own = 0;
-        UNROLL
-        for (int i = 0; i < EACH; i++) {
-            keys[i] = c.key(p, i);
-            own += keys[i] && keys[i] >= search.floor;
-        }
-        if (digit < DIGITS) {
-            UNROLL
-            for (const uint64_t key : keys)
-                search.count(key, histogram);
-            continue;
-        }
-        int place = own ? atomicAdd(&count, own) : 0;
-        __syncthreads();
-        if (thread == 0) {
-            base = atomicAdd(counters + DIGITS * BINS, count);
-            count = 0;
-        }
-        __syncthreads();
-        place += base;
-        UNROLL
-        for (const uint64_t key : keys)
-            if (key && key >= search.floor)
-                p.to[int64_t{group} * p.written + place++] = key;
-    }
-    __syncthreads();
-    if (histogram[thread])
-        atomicAdd(counters + digit * BINS + thread, histogram[thread]);
-}
-
-// Sorts a run of a group's keys in place, and pads it with zeros. An only run is the result.
-__global__ __launch_bounds__(MOST_THREADS) void run_kernel(const __grid_constant__ problem p,
-                                                           const int *all_counters) {
-    __shared__ uint64_t keys[RUN];
-    int group = static_cast<int>(blockIdx.x);
-    const int first = p.parts.take(group) * RUN, thread = static_cast<int>(threadIdx.x);
-    const offsets origin = p.groups.at(group);
-    uint64_t *const run = p.to + int64_t{group} * p.written + first;
-    await_inputs();
-    const int count = min(RUN, all_counters[int64_t{group} * COUNTERS + DIGITS * BINS] - first);
-    UNROLL
-    for (int i = 0; i < RUN; i += MOST_THREADS)
-        keys[thread + i] = thread + i < count ? run[thread + i] : 0;
-    sort_keys(keys, count);
-    ROLLED
-    for (int i = thread; i < RUN; i += MOST_THREADS)
-        if (p.written > RUN)
-            run[i] = keys[i];
-        else if (i < p.k)
-            p.write(origin, i, keys[i]);
-}
-
-// Merges runs of this length, WAYS at a time. A key's place is its own, and one for each greater
-// key of the other runs. Of the zeros, those of an earlier run go first.
-__global__ __launch_bounds__(MERGE_THREADS) void merge_kernel(const __grid_constant__ problem p,
-                                                              int run) {
-    int group = static_cast<int>(blockIdx.x);
-    const int number = p.parts.take(group) * MERGE_THREADS + static_cast<int>(threadIdx.x),
-              own = number & -run, begin = number & -WAYS * run;
-    const uint64_t *const keys = p.from + int64_t{group} * p.written;
-    await_inputs();
-    const uint64_t key = keys[number];
-    int other[WAYS - 1], before[WAYS - 1] = {}, length[WAYS - 1];
-    UNROLL
-    for (int i = 0; i < WAYS - 1; i++) {
-        other[i] = own ^ (i + 1) * run;
-        length[i] = min(run, static_cast<int>(p.written) - other[i]);
-    }
-    ROLLED
-    for (int step = run; step; step /= 2) {
-        uint64_t met[WAYS - 1];
-        UNROLL
-        for (int i = 0; i < WAYS - 1; i++)
-            met[i] = before[i] + step <= length[i] ? keys[other[i] + before[i] + step - 1] : 0;
-        UNROLL
-        for (int i = 0; i < WAYS - 1; i++)
-            before[i] += met[i] > key ? step : 0;
-    }
-    int place = begin + number - own;
-    UNROLL
-    for (int i = 0; i < WAYS - 1; i++)
-        place += !key && other[i] < own ? run : before[i];
-    if (p.to)
-        p.to[int64_t{group} * p.written + place] = key;
-    else if (place < p.k)
-        p.write(p.groups.at(group), place, key);
-}
-
-mulacc_status run_large_k(session &s, problem p) {
-    const int64_t groups = p.g.across.count, size = EACH * DIGIT_THREADS;
-    p.written = p.wanted =
-        round_up(static_cast<int>(std::min<uint32_t>(p.length, with_slack(p.k))), RUN);
-    const int64_t keys = groups * p.written, counter_bytes = groups * COUNTERS * sizeof(int);
-    char *memory;
-    TRY(s.borrow_new(counter_bytes + 2 * keys * sizeof *p.to, &memory));
-    TRY(cudaMemsetAsync(memory, 0, counter_bytes, s.stream()));
-    int *const counters = reinterpret_cast<int *>(memory);
-    uint64_t *one = reinterpret_cast<uint64_t *>(memory + counter_bytes), *other = one + keys;
-
-    const int64_t chunks = div_up(int64_t{p.length}, size),
-                  each = div_up(chunks, div_up(int64_t{s.most_useful_blocks()} / 2, groups));
-    p.part_length = static_cast<uint32_t>(each * size);
-    p.parts = divisor(div_up(chunks, each));
-    p.to = one;
-    const shape grid = {groups * p.parts.by, DIGIT_THREADS};
-    const int digits = p.length > p.written ? div_up(64 - p.format.number_shift, DIGIT_BITS) : 0;
-    for (int digit = 0; digit <= digits; digit++)
-        TRY(launch(s, digit_kernel, grid, p, counters, digit < digits ? digit : DIGITS));
-    p.parts = divisor(p.written / RUN);
-    TRY(launch(s, run_kernel, {groups * p.parts.by, MOST_THREADS}, p, counters));
-    p.parts = divisor(p.written / MERGE_THREADS);
-    for (int run = RUN; run < p.wanted; run *= WAYS, std::swap(one, other)) {
-        p.from = one;
-        p.to = WAYS * run < p.wanted ? other : nullptr;
-        TRY(launch(s, merge_kernel, {groups * p.parts.by, MERGE_THREADS}, p, run));
     }
     return MULACC_OK;
 }
