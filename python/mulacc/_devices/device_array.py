@@ -30,6 +30,7 @@ from .registry import DEFAULT_GPU, ArrayProtocols, backend_of
 from .streams import as_queue, place
 
 _TYPES = (*ANY_CODES, np.dtype(bool), np.dtype(np.uint32))
+_INDICES = slice, int, np.integer, type(None), type(...)
 
 
 class DeviceArray(ArrayProtocols):
@@ -135,9 +136,10 @@ class DeviceArray(ArrayProtocols):
 
     def swapaxes(self, first: int, second: int) -> DeviceArray:
         """Return a view with the axes `first` and `second` exchanged."""
-        order = list(range(self.ndim))
-        order[first], order[second] = order[second], order[first]
-        return self.transpose(order)
+        shape, strides = list(self.shape), list(self.strides)
+        shape[first], shape[second] = shape[second], shape[first]
+        strides[first], strides[second] = strides[second], strides[first]
+        return self._view(shape, strides)
 
     def view(self, dtype: DTypeLike) -> DeviceArray:
         """Return the same bytes as another `dtype` of the same size."""
@@ -150,7 +152,7 @@ class DeviceArray(ArrayProtocols):
 
     def reshape(self, *shape: int | Sequence[int]) -> DeviceArray:
         """Return a view of a row-major array with another `shape`. One size may be -1."""
-        sizes = np.broadcast_to(0, self.size).reshape(_sizes(*shape)).shape
+        sizes = _outline((self.size,)).reshape(_sizes(*shape)).shape
         if [n for n in sizes if n != 1] == [n for n in self.shape if n != 1]:
             steps = (step for n, step in zip(self.shape, self.strides, strict=True) if n != 1)
             return self._view(
@@ -166,24 +168,25 @@ class DeviceArray(ArrayProtocols):
         """Return a view."""
         items: list[Any] = list(key) if isinstance(key, tuple) else [key]
         for item in items:
-            if isinstance(item, bool) or not isinstance(
-                item, int | np.integer | slice | None | type(...)
-            ):
+            if isinstance(item, bool) or not isinstance(item, _INDICES):
                 raise TypeError(
                     f"the index is {item!r}; it must be an integer, a slice, None or ..."
                 )
-        items += [] if ... in items else [...]
-        shape = np.broadcast_to(0, self.shape)[tuple(items)].shape  # NumPy refuses a bad index.
-        rest = self.ndim - sum(item is not None for item in items) + 1
-        items[items.index(...) : items.index(...) + 1] = [slice(None)] * rest
-        axes, strides, offset = zip(self.shape, self.strides, strict=True), [], 0
+        shape = _outline(self.shape)[key if ... in items else (*items, ...)].shape
+        strides, offset, axis = [], 0, 0
         for item in items:
-            size, stride = (1, 0) if item is None else next(axes)
-            chosen = range(size)[slice(None) if item is None else item]
-            if isinstance(chosen, range):
-                strides.append(stride * chosen.step if len(chosen) > 1 else stride)
-            offset += stride * (chosen.start if isinstance(chosen, range) else chosen)
-        return self._view(shape, strides, offset if 0 not in shape else 0)
+            if item is None:
+                strides.append(0)
+            elif item is ...:
+                rest = len(self.shape) - len(items) + items.count(None) + 1
+                strides += self.strides[axis : (axis := axis + rest)]
+            else:
+                chosen, stride, axis = range(self.shape[axis])[item], self.strides[axis], axis + 1
+                if isinstance(chosen, range):
+                    strides.append(stride * chosen.step if len(chosen) > 1 else stride)
+                    chosen = chosen.start
+                offset += stride * chosen
+        return self._view(shape, (*strides, *self.strides[axis:]), offset if 0 not in shape else 0)
 
     def __setitem__(self, key: object, value: ArrayLike) -> None:
         """Copy values from the host into a part that has no gaps. They are read at once."""
@@ -315,6 +318,11 @@ class DeviceArray(ArrayProtocols):
     def __reduce__(self) -> NoReturn:
         """Refuse to be pickled."""
         raise TypeError("a mulacc.DeviceArray cannot be pickled; send its .numpy()")
+
+
+def _outline(shape: tuple[int, ...]) -> NDArray[Any]:
+    """Return a host array of one byte, so that NumPy finds a view's shape, or refuses it."""
+    return np.ndarray(shape, np.uint8, b"0", 0, (0,) * len(shape))
 
 
 def _sizes(*given: Any) -> Shape:  # noqa: ANN401
