@@ -260,13 +260,8 @@ __global__ __launch_bounds__(THREADS, SIDE == 64 ? 2 : NARROW_TILES_ON_AN_SM) vo
         const int row = by_columns ? i % SIDE : i / SIDE, column = by_columns ? i / SIDE : i % SIDE;
         const place own = {at.row + row, at.column + column, {at.batch[0], at.batch[1]}};
         const number<T> sum = sums[row * Tile::PITCH + column];
-        if (own.row >= m || own.column >= n)
-            continue;
-        if (p.parts)
-            reinterpret_cast<number<T> *>(
-                p.parts)[(at.batch[0] * int64_t{m} + own.row) * n + own.column] = sum;
-        else
-            finish(p, own, sum);
+        if (own.row < m && own.column < n)
+            store_sum(p, own, sum);
     }
 }
 
@@ -288,28 +283,31 @@ mulacc_status run_tile(const session &s, const complex_product &p) {
     return launch(s, kernel, {tiles_of(p.f, SIDE), THREADS, BYTES}, p);
 }
 
-enum kernel { NARROW_FMA, WIDE_FMA, NARROW_MMA, WIDE_MMA, VECTOR };
-constexpr const char *KERNEL_NAMES[] = {"fma_complex_32x32", "fma_complex_64x64",
-                                        "mma_complex_32x32", "mma_complex_64x64",
-                                        "fma_complex_vector"};
+enum kernel { NARROW_FMA, WIDE_FMA, NARROW_MMA, WIDE_MMA, VECTOR, THIN };
+constexpr const char *KERNEL_NAMES[] = {"fma_complex_32x32",  "fma_complex_64x64",
+                                        "mma_complex_32x32",  "mma_complex_64x64",
+                                        "fma_complex_vector", "mma_complex_thin"};
 
 template <class T>
 mulacc_status run_type(const session &s, const complex_product &p, kernel which) {
     static constexpr decltype(&run_tile<T, 32, false>) tiles[] = {
         run_tile<T, 32, false>, run_tile<T, 64, false>, run_tile<T, 32, true>,
         run_tile<T, 64, true>};
-    TRY(which == VECTOR ? run_streaming(s, p) : tiles[which](s, p));
+    TRY(which == VECTOR ? run_streaming(s, p)
+        : which == THIN ? run_thin(s, p)
+                        : tiles[which](s, p));
     return p.parts ? join_parts(s, p) : MULACC_OK;
 }
 
 struct complex_tiling {
-    bool is_wide;
+    kernel which;
     int64_t parts;
 };
 
 // Ranks the two tiles and the splits of k by estimated cycles. The wide tile pads more and fills
 // the SMs less evenly, but in f64 the narrow one waits for L2.
-complex_tiling choose_complex_tiling(const operands &f, const gpu &on, int64_t most_parts) {
+complex_tiling choose_complex_tiling(const operands &f, const gpu &on, bool on_tensor_cores,
+                                     int64_t most_parts) {
     // These were read off the benchmark's set `sweep` on an H200. A tile is as slow as if it had
     // so many steps more, and an SM with fewer blocks than it holds is slower by this share of
     // those.
@@ -338,11 +336,48 @@ complex_tiling choose_complex_tiling(const operands &f, const gpu &on, int64_t m
                            : 0);
             if (cycles < least) {
                 least = cycles;
-                best = {is_wide, parts};
+                best = {on_tensor_cores ? (is_wide ? WIDE_MMA : NARROW_MMA)
+                                        : (is_wide ? WIDE_FMA : NARROW_FMA),
+                        parts};
             }
         }
     }
     return best;
+}
+
+// Sets the product's `line_shift` too, if its kernel streams an operand.
+complex_tiling choose_kernel(const session &s, bool reproducible, complex_product &p) {
+    // The thin kernel wastes lanes on a short matrix. It splits k until an SM has so many blocks,
+    // which was the best of 2 to 24 on an H200.
+    constexpr int FEWEST_STREAMED_LINES = 16, THIN_BLOCKS_ON_AN_SM = 6;
+    const operands &f = p.f;
+    const int64_t fewer = std::min(f.a.lines, f.b.lines), more = std::max(f.a.lines, f.b.lines);
+    // The parts of k may take as much room as A and B do.
+    const auto held = [&](const operand &m) {
+        return (m.row ? m.lines : 1) * (m.column ? f.k : 1);
+    };
+    const auto most_parts = [&](int64_t shortest) -> int64_t {
+        const int64_t room = held(f.a) + held(f.b) - SCRATCH_ALIGNMENT;
+        return reproducible || f.batch[0] > 1 || f.batch[1] > 1
+                   ? 1
+                   : std::max<int64_t>(std::min(f.k / shortest, room / (fewer * more)), 1);
+    };
+    const bool on_tensor_cores = s.has_fast_f64() && !reproducible;
+    if (on_tensor_cores && fewer > 1 && fewer <= MOST_THIN_LINES && more >= FEWEST_STREAMED_LINES) {
+        p.line_shift = thin_shift_of(f);
+        if (const int64_t blocks = thin_blocks(p); blocks <= MOST_BLOCKS)
+            return {THIN,
+                    std::min(THIN_BLOCKS_ON_AN_SM * s.on->sm_count / blocks,
+                             most_parts(SHORTEST_STREAMED_PART * THIN_ROUND << p.line_shift))};
+    }
+    if (fewer == 1 && !reproducible) {
+        p.line_shift = line_shift_of(f, *s.on);
+        if (const int64_t blocks = streaming_blocks(p); blocks <= MOST_BLOCKS)
+            return {VECTOR, std::min(s.most_useful_blocks() / blocks,
+                                     most_parts(SHORTEST_STREAMED_PART * STREAMED_AT_ONCE
+                                                << p.line_shift))};
+    }
+    return choose_complex_tiling(f, *s.on, on_tensor_cores, most_parts(SHORTEST_PART));
 }
 
 } // namespace
@@ -371,35 +406,13 @@ mulacc_status run_complex(session &s, const device_product &product, mulacc_choi
                          {product.conjugates[0], product.conjugates[1]},
                          nullptr,
                          0};
-    p.line_shift = line_shift_of(p.f, *s.on);
     const bool is_double = product.accumulator == MULACC_CF64;
-    const bool streams = std::min(product.m, product.n) == 1 && !product.reproducible &&
-                         streaming_blocks(p) <= MOST_BLOCKS;
-    // The parts of k may take as much room as A and B do.
-    const int64_t outputs = product.m * product.n, size = is_double ? 16 : 8;
-    const auto held = [](const operand &m, int64_t k) {
-        return (m.row ? m.lines : 1) * (m.column ? k : 1);
-    };
-    const int64_t shortest = streams ? SHORTEST_STREAMED_PART * STREAMED_AT_ONCE << p.line_shift
-                                     : SHORTEST_PART,
-                  room = held(p.f.a, product.k) + held(p.f.b, product.k) - SCRATCH_ALIGNMENT;
-    const int64_t most_parts =
-        product.reproducible || product.batch[0] * product.batch[1] > 1
-            ? 1
-            : std::max<int64_t>(std::min(product.k / shortest, room / outputs), 1);
-    const auto [is_wide, wanted] =
-        streams ? complex_tiling{false,
-                                 std::min(s.most_useful_blocks() / streaming_blocks(p), most_parts)}
-                : choose_complex_tiling(p.f, *s.on, most_parts);
-    const kernel which = streams ? VECTOR
-                         : s.has_fast_f64() && !product.reproducible
-                             ? (is_wide ? WIDE_MMA : NARROW_MMA)
-                             : (is_wide ? WIDE_FMA : NARROW_FMA);
+    const auto [which, wanted] = choose_kernel(s, product.reproducible, p);
     int64_t bytes = 0;
     if (wanted > 1) {
         p.f.chunk = round_up(div_up(product.k, wanted), STAGE_STEPS);
         p.f.batch[0] = static_cast<int>(div_up(product.k, p.f.chunk));
-        bytes = p.f.batch[0] * outputs * size;
+        bytes = p.f.batch[0] * product.m * product.n * (is_double ? 16 : 8);
     }
     *choice = {sizeof *choice, 1, bytes ? static_cast<uint64_t>(bytes + SCRATCH_ALIGNMENT - 1) : 0,
                KERNEL_NAMES[which], bytes ? "split" : "tiled"};

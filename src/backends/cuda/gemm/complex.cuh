@@ -15,7 +15,7 @@ struct complex_product {
     number<double> alpha, beta;
     bool conjugates[2];
     char *parts;    // dense matrices of sums, if k is split
-    int line_shift; // Two to this power is how many threads share a streamed line.
+    int line_shift; // Two to this power is how many threads or warps share a streamed line.
 };
 
 template <class T> DEVICE void finish(const complex_product &p, const place &at, number<T> sum) {
@@ -39,6 +39,15 @@ template <class T> DEVICE void finish(const complex_product &p, const place &at,
     *reinterpret_cast<number<T> *>(p.out.data + offset_of(p.out, at)) = y;
 }
 
+// Finishes a sum, or if k is split stores it as a part.
+template <class T> DEVICE void store_sum(const complex_product &p, const place &at, number<T> sum) {
+    if (p.parts)
+        reinterpret_cast<number<T> *>(
+            p.parts)[(at.batch[0] * p.f.a.lines + at.row) * p.f.b.lines + at.column] = sum;
+    else
+        finish(p, at, sum);
+}
+
 // These use the integer units, which are otherwise idle.
 DEVICE float negated_if(bool negates, float x) {
     return __uint_as_float(__float_as_uint(x) ^ uint32_t{negates} << 31);
@@ -56,6 +65,16 @@ constexpr int STREAMED_AT_ONCE = 8, SHORTEST_STREAMED_PART = 2;
 int line_shift_of(const operands &f, const gpu &on);
 int64_t streaming_blocks(const complex_product &p);
 mulacc_status run_streaming(const session &s, const complex_product &p);
+
+// ---- A few rows or columns, on the f64 Tensor Cores ----
+
+constexpr int MOST_THIN_LINES = 8, THIN_ROUND = 16; // A warp loads so many steps in a round.
+
+int thin_shift_of(const operands &f);
+int64_t thin_blocks(const complex_product &p);
+mulacc_status run_thin(const session &s, const complex_product &p);
+
+// ---- After either, or after tiles ----
 
 // Adds the parts of any product whose k was split, and finishes them.
 mulacc_status join_parts(const session &s, const complex_product &p);

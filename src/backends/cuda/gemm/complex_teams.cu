@@ -74,12 +74,8 @@ __launch_bounds__(THREADS) void vector_kernel(const __grid_constant__ complex_pr
         }
     }
     sum = team_sum(sum, team, matrix.mn_major ? lines : 1);
-    if (turn || line >= all)
-        return;
-    if (p.parts)
-        reinterpret_cast<number<T> *>(p.parts)[at.batch[0] * all + line] = sum;
-    else
-        finish(p, {streams_b ? 0 : line, streams_b ? line : 0, {at.batch[0], at.batch[1]}}, sum);
+    if (!turn && line < all)
+        store_sum(p, {streams_b ? 0 : line, streams_b ? line : 0, {at.batch[0], at.batch[1]}}, sum);
 }
 
 // Adds the parts in a fixed order, with a team of threads for each output.

@@ -1,6 +1,7 @@
 cuda_sources += [
   'gemm/complex',
   'gemm/complex_teams',
+  'gemm/complex_thin',
   'gemm/doubles',
   'gemm/doubles_tiling',
   'gemm/floats',
