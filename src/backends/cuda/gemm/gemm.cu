@@ -3,6 +3,7 @@
 #include "backends/cuda/gemm/mma.cuh"
 #include "backends/cuda/gemm/operands.cuh"
 #include "backends/cuda/gemm/shaped.cuh"
+#include "backends/cuda/gemm/stage.cuh"
 
 #include <cmath>
 
@@ -70,6 +71,8 @@ bool takes_mn_major_tf32(const device_product &p, const operands &f, int side) {
     return side == is_b;
 }
 
+bool is_on_wgmma(const plan &x) { return x.how == method::PIPELINE || x.how == method::SHAPED; }
+
 // Whether the plan's kernel reads an operand of that type where it lies.
 bool reads_in_place(const device_product &p, const plan &x, int side) {
     const operand &f = side ? x.f.b : x.f.a, &other = side ? x.f.a : x.f.b;
@@ -79,12 +82,11 @@ bool reads_in_place(const device_product &p, const plan &x, int side) {
         (f.mn_major ? f.row : f.column) == bytes_of(f.type))
         return true;
     const bool up_is_aligned = !p.gated || side == 0 || p.n / 2 * bytes_of(f.type) % 16 == 0;
-    const bool takes_mn_major =
-        x.how == method::DOUBLES ||
-        ((x.how == method::MMA || x.how == method::FLOATS) && !is_byte(f.type) &&
-         has_whole_pieces(f, p.k)) ||
-        ((x.how == method::PIPELINE || x.how == method::SHAPED) && is_half(f.type)) ||
-        (x.how == method::SHAPED && takes_mn_major_tf32(p, x.given, side));
+    const bool takes_mn_major = x.how == method::DOUBLES ||
+                                ((x.how == method::MMA || x.how == method::FLOATS) &&
+                                 !is_byte(f.type) && has_whole_pieces(f, p.k)) ||
+                                (is_on_wgmma(x) && is_half(f.type)) ||
+                                (x.how == method::SHAPED && takes_mn_major_tf32(p, x.given, side));
     return is_vectorisable(f, p.k) && (!f.mn_major || (takes_mn_major && up_is_aligned));
 }
 
@@ -99,7 +101,11 @@ void plan_staging(const device_product &p, plan &x) {
         const int64_t line = div_up(p.k * bits_of(type), 8);
         x.stages[i] = type != f.type || splits || !reads_in_place(p, x, i);
         x.f.b_is_ready &= i == 0 || !x.stages[i];
-        if (x.stages[i])
+        if (x.stages[i] && f.mn_major && is_on_wgmma(x) && is_half(f.type) && !splits && !p.gated &&
+            can_realign(f, p.k, x.f.batch))
+            f = {transposed(reserve(x, {f, p.k, false}, type, pitch_for(f.lines * bytes_of(type)))),
+                 f.lines, true};
+        else if (x.stages[i])
             f = {reserve(x, f, type, splits ? round_up(2 * line, 128) : pitch_for(line)), f.lines,
                  false};
         if (p.accumulator == MULACC_S32 && (i ? p.a : p.b).zero.data) {

@@ -1,5 +1,5 @@
 // Copies operands into the form that the fast kernels read.
-#include "backends/cuda/gemm/gemm.cuh"
+#include "backends/cuda/gemm/stage.cuh"
 
 namespace {
 
@@ -86,6 +86,55 @@ __global__ __launch_bounds__(THREADS) void stage_kernel(const __grid_constant__ 
     }
 }
 
+// Runs that are already dense only have to move to 16-byte boundaries.
+struct realigning {
+    const char *from;
+    char *to;
+    int64_t from_apart[3], to_apart[3]; // along the runs, and the two batch axes
+    divisor pieces, runs, first_axis;
+    int64_t run_bytes;
+    int total; // of pieces
+};
+
+// Returns the 16 bytes that start so many into these 32.
+DEVICE uint4 shifted(uint4 low, uint4 high, int bytes) {
+    uint32_t w[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+    UNROLL
+    for (int words = 2; words; words /= 2)
+        for (int i = 0; i < 4 + words; i++)
+            w[i] = bytes & 4 * words ? w[i + words] : w[i];
+    const auto word = [&](int i) { return __funnelshift_r(w[i], w[i + 1], 8 * bytes); };
+    return {word(0), word(1), word(2), word(3)};
+}
+
+// A thread writes one piece. It reads the two aligned ones around that, unless they leave the run.
+__global__ __launch_bounds__(THREADS) void realign_kernel(const __grid_constant__ realigning g) {
+    int index = blockIdx.x * THREADS + threadIdx.x;
+    const bool exists = index < g.total;
+    const int64_t first = int64_t{16} * g.pieces.take(index), left = g.run_bytes - first;
+    const int run = g.runs.take(index), item = g.first_axis.take(index);
+    const auto offset = [&](const int64_t(&apart)[3]) {
+        return first + run * apart[0] + item * apart[1] + index * apart[2];
+    };
+    const char *from = g.from + offset(g.from_apart);
+    const int past = static_cast<int>(reinterpret_cast<uintptr_t>(from) % 16);
+    await_inputs();
+    if (!exists)
+        return;
+    uint4 piece;
+    if (first && left + past >= 32) {
+        const auto *around = reinterpret_cast<const uint4 *>(from - past);
+        piece = shifted(__ldcs(around), __ldcs(around + 1), past);
+    } else {
+        uint32_t w[4] = {};
+        UNROLL
+        for (int i = 0; i < 16; i++)
+            w[i / 4] |= (i < left ? uint32_t{static_cast<uint8_t>(from[i])} : 0) << i % 4 * 8;
+        piece = {w[0], w[1], w[2], w[3]};
+    }
+    *reinterpret_cast<uint4 *>(g.to + offset(g.to_apart)) = piece;
+}
+
 // Each warp sums the codes of one line.
 __global__ void sum_kernel(const __grid_constant__ staging g) {
     await_inputs();
@@ -117,11 +166,31 @@ staging staging_of(const operand &from, const operand &to, int64_t k, const int 
     return {from, to, k, {distinct(from, batch, 0), distinct(from, batch, 1)}};
 }
 
+mulacc_status realign(const session &s, const staging &g) {
+    const auto apart = [](const operand &m) { return m.mn_major ? m.column : m.row; };
+    const int64_t runs = g.from.mn_major ? g.k : g.from.lines,
+                  bytes = (g.from.mn_major ? g.from.lines : g.k) * bytes_of(g.from.type),
+                  total = div_up(bytes, 16) * runs * g.batch[0] * g.batch[1];
+    return launch(s, realign_kernel, {div_up(total, THREADS), THREADS},
+                  realigning{g.from.data,
+                             g.to.data,
+                             {apart(g.from), g.from.batch[0], g.from.batch[1]},
+                             {apart(g.to), g.to.batch[0], g.to.batch[1]},
+                             divisor(div_up(bytes, 16)),
+                             divisor(runs),
+                             divisor(g.batch[0]),
+                             bytes,
+                             static_cast<int>(total)});
+}
+
 } // namespace
 
 mulacc_status stage(const session &s, const operand &from, const operand &to, int64_t k,
                     const int batch[2], bool splits) {
     const staging g = staging_of(from, to, k, batch);
+    if (!splits && from.type == to.type && from.mn_major == to.mn_major &&
+        can_realign(from, k, batch))
+        return realign(s, g);
     const int bytes = bytes_of(from.type);
     const auto kernel = splits                 ? stage_kernel<uint32_t, form::SPLIT>
                         : from.type != to.type ? stage_kernel<uint32_t, form::WIDE>
