@@ -107,11 +107,15 @@ DEVICE void write_gated(const double_tile<T, M, N> &x, char *memory, const epilo
         });
 }
 
-// Without a number of blocks, ptxas spills to fit four of the narrow tiles on an SM.
+// Without a number of blocks, ptxas spills to fit four of any narrow tile on an SM. That pays only
+// for the smallest, whose short products wait for memory.
 template <class T, int M, int N>
-__global__
-__launch_bounds__(2 * N, M > 64 ? 2 : 3) void doubles_kernel(const __grid_constant__ operands f,
-                                                             const __grid_constant__ epilogue e) {
+__global__ __launch_bounds__(2 * N,
+                             M > 64 ? 2
+                             : M == 32 && sizeof(T) == 4
+                                 ? 4
+                                 : 3) void doubles_kernel(const __grid_constant__ operands f,
+                                                          const __grid_constant__ epilogue e) {
     extern __shared__ __align__(16) char memory[];
     place at;
     tile_at<int>(blockIdx.x, div_up(static_cast<int>(e.m), M),

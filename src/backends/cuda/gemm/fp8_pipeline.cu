@@ -66,55 +66,68 @@ DEVICE void start_block(float (&d)[COUNT], uint64_t of_a, uint64_t of_b) {
     wgmma_commit();
 }
 
-// Multiplies one or two blocks, and adds them in order. Then it reads the scales at `next`.
-template <int FORM, int COUNT, class Scales, int M, int N>
+// Multiplies COUNT blocks, and adds them in order. With two SETS of sums and of scales, one block
+// is always on the Tensor Cores while another is added. The blocks' scales are at `sheet`, but the
+// first SETS have been read, and as many are read from `next`.
+template <int FORM, int COUNT, int SETS, class Scales, int M, int N>
 DEVICE void add_blocks(const problem &p, layout<M, N> &l, int group, Scales *scales,
-                       const float *next, float (&acc)[N / 2]) {
-    float part[COUNT][N / 2];
-    uint32_t empty[COUNT];
-    UNROLL
-    for (int i = 0; i < COUNT; i++, l.stages.advance(l.STAGES)) {
+                       const float *sheet, const float *next, float (&acc)[N / 2]) {
+    float part[SETS][N / 2];
+    uint32_t empty[SETS];
+    const auto start = [&](int set) INLINED {
         l.stages.await_full();
-        start_block<FORM>(part[i], descriptor(l.stage() + group * SLAB),
+        start_block<FORM>(part[set], descriptor(l.stage() + group * SLAB),
                           descriptor(l.stage() + M * 128));
-        empty[i] = l.stages.empty();
-    }
+        empty[set] = l.stages.empty();
+        l.stages.advance(l.STAGES);
+    };
+    UNROLL
+    for (int set = 0; set < SETS; set++)
+        start(set);
     UNROLL
     for (int i = 0; i < COUNT; i++) {
-        scales[i].find_factors();
+        const int set = i % SETS;
+        scales[set].find_factors();
         if (i + 1 < COUNT)
-            wgmma_wait<1>();
+            wgmma_wait<SETS - 1>();
         else
             wgmma_wait<0>();
-        pin(part[i]);
-        release(empty[i], p.s.cluster);
+        pin(part[set]);
+        release(empty[set], p.s.cluster);
         UNROLL
         for (int j = 0; j < N / 2; j++)
-            acc[j] = scales[i].added(part[i][j], j, acc[j]);
-        scales[i].read(next + i * l.PITCH);
+            acc[j] = scales[set].added(part[set][j], j, acc[j]);
+        if (i + SETS < COUNT) {
+            pin(acc);
+            start(set);
+        }
+        scales[set].read(i + SETS < COUNT ? sheet + (i + SETS) * l.PITCH : next + set * l.PITCH);
     }
 }
 
-// Two blocks go together where there are registers for that, which hides the instruction's latency.
+// ptxas serialises products that are still running when a loop turns. So where there are registers
+// for two sets of sums, a turn has several blocks.
 template <int FORM, scaling HOW, int M, int N>
 DEVICE void add_run(const problem &p, layout<M, N> &l, int group, int blocks, float (&acc)[N / 2]) {
-    constexpr int TOGETHER = N <= (HOW == scaling::CAREFULLY ? 0
-                                   : HOW == scaling::COLUMNS ? 64
-                                                             : 128)
-                                 ? 2
-                                 : 1;
+    constexpr int WIDEST = HOW == scaling::CAREFULLY ? 0 : HOW == scaling::COLUMNS ? 64 : 128;
+    constexpr int SETS = N <= WIDEST ? 2 : 1, TOGETHER = SETS > 1 ? SHEET_BLOCKS / 2 : 1;
     const float *sheet = l.sheet();
-    block_scales<HOW, M, N> scales[TOGETHER];
+    block_scales<HOW, M, N> scales[SETS];
     UNROLL
-    for (int i = 0; i < TOGETHER; i++)
+    for (int i = 0; i < SETS; i++)
         scales[i].read(sheet + i * l.PITCH);
-    ROLLED
-    for (; blocks >= TOGETHER; blocks -= TOGETHER) {
-        sheet += blocks > TOGETHER ? TOGETHER * l.PITCH : 0;
-        add_blocks<FORM, TOGETHER>(p, l, group, scales, sheet, acc);
-    }
-    if (TOGETHER > 1 && blocks)
-        add_blocks<FORM, 1>(p, l, group, scales, sheet, acc);
+    const auto add_turns = [&](auto count) INLINED {
+        constexpr int COUNT = decltype(count)::value;
+        ROLLED
+        for (; blocks >= COUNT; blocks -= COUNT) {
+            const float *next = sheet + (blocks > COUNT ? COUNT * l.PITCH : 0);
+            add_blocks<FORM, COUNT, (COUNT > 1 ? SETS : 1)>(p, l, group, scales, sheet, next, acc);
+            sheet = next;
+        }
+    };
+    add_turns(std::integral_constant<int, TOGETHER>{});
+    if constexpr (TOGETHER > 1)
+        add_turns(std::integral_constant<int, 1>{});
 }
 
 // The widest tile has no registers for a second set of sums, so it goes by halves.
