@@ -6,7 +6,6 @@
 
 #include <cstdarg>
 #include <cstdio>
-#include <vector>
 
 #define EXPORTED extern "C" __attribute__((visibility("default")))
 
@@ -93,14 +92,14 @@ EXPORTED mulacc_status describe(const request *r, shaped_workload *w) {
 
 // Returns how many there are, and lists up to `most`.
 EXPORTED int64_t list_tilings(const shaped_workload *w, shaped_tiling *tilings, int64_t most) {
-    struct listing {
-        std::vector<shaped_tiling> all;
-        bool is_hopeless(const shaped_tiling &) const { return false; }
-        void consider(const shaped_tiling &t) { all.push_back(t); }
-    } found;
-    tiling_list<listing>{*w, found}.list();
-    const auto count = static_cast<int64_t>(found.all.size());
-    std::copy_n(found.all.begin(), std::min(count, most), tilings);
+    int64_t count = 0;
+    const auto list = [&](const shaped_tiling &t) {
+        if (count++ < most)
+            tilings[count - 1] = t;
+    };
+    for_each_tile(*w, [&](const shaped_tiling &tile) {
+        for_each_cluster(*w, tile, [&](const shaped_tiling &t) { for_each_split(*w, t, list); });
+    });
     return count;
 }
 

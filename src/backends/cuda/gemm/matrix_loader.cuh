@@ -16,7 +16,7 @@ struct matrix_loader {
         int box_lines; // from one to the next
         // For each rank in the cluster: the first of its part's rows, and the bits of all that
         // share it.
-        uint8_t first[4], sharers[4];
+        uint8_t first[8], sharers[8];
     } side[2];
     int depth; // of a block, in elements
     int gates; // how many of B's lines, or 0 if the product is not gated

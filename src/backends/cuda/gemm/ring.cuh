@@ -25,10 +25,14 @@ struct ring_position {
         index += slots - laps * count;
     }
 
-    // One warp calls this, for up to 16 slots.
+    // One warp calls this, with a constant count. The instruction takes uniform registers, so lanes
+    // that made a barrier each would go one by one, with a fence for each.
     DEVICE void init(int count, int fillers, int emptiers) const {
-        if (const int lane = threadIdx.x % 32; lane < 2 * count)
-            barrier_init(barriers + 8 * lane, lane % 2 ? emptiers : fillers);
+        if (elected()) {
+            UNROLL
+            for (int i = 0; i < 2 * count; i++)
+                barrier_init(barriers + 8 * i, i % 2 ? emptiers : fillers);
+        }
         asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }
 
@@ -88,9 +92,10 @@ DEVICE int fresh_lane() {
 
 // Waits until the barriers of every block in the cluster have been made.
 DEVICE void await_barriers(int cluster) {
-    __syncthreads();
     if (cluster > 1)
         cluster_sync();
+    else
+        __syncthreads();
 }
 
 // Lets two warp groups take turns on the Tensor Cores, with group 0 first. Each waits on a named
@@ -105,8 +110,9 @@ struct turns {
             pass();
     }
 
-    DEVICE void take() const {
-        asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p bar.sync %0, 256;}" ::"r"(own)
+    DEVICE void take(bool now = true) const {
+        asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p bar.sync %0, 256;}" ::"r"(own),
+                     "r"(int{own && now})
                      : "memory");
     }
     DEVICE void pass() const {

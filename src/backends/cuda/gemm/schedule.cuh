@@ -23,7 +23,10 @@ struct tile_walk {
     }
 };
 
-// A cluster has one, two or four blocks. Those whose tiles are one above the other each load a part
+// This is for a power of two up to 8.
+__host__ __device__ constexpr int shift_of(int size) { return (size >> 1) - (size >> 3); }
+
+// A cluster has up to eight blocks. Those whose tiles are one above the other each load a part
 // of their B, and those that are abreast a part of their A.
 struct schedule {
     int batch[2], cluster;
@@ -38,8 +41,16 @@ struct schedule {
     // first `tiles` are shared, and have `shared` blocks of k in all.
     int tiles = 0, shared = 0, rows = 0;
     tile_walk walk = {};
+    // A tile that would start up to so far after this row or column starts there instead.
+    struct {
+        int start = 0, most = 0;
 
-    __host__ __device__ int stacked() const { return cluster >> (abreast >> 1); }
+        DEVICE int moved(int first) const {
+            return static_cast<unsigned>(first - start) < most ? start : first;
+        }
+    } last[2] = {};
+
+    __host__ __device__ int stacked() const { return cluster >> shift_of(abreast); }
 
     // Covers m by n sums with tiles of that size. Returns how many thread blocks take them.
     int deal(const gpu &on, int64_t m, int64_t n, int height, int width) {
@@ -78,7 +89,7 @@ struct job_list {
         (void)next();
     }
     DEVICE job_list(const schedule &plan, int tile_height, int tile_width)
-        : job_list(plan, tile_height, tile_width, blockIdx.x >> (plan.cluster >> 1)) {}
+        : job_list(plan, tile_height, tile_width, blockIdx.x >> shift_of(plan.cluster)) {}
 
     // Waits for the kernel's inputs, and calls `work` with each job.
     template <class Work> DEVICE void for_each(Work work) {
@@ -93,8 +104,10 @@ struct job_list {
     DEVICE job job_of(int tile) const {
         place at = s.walk.at(tile);
         const int stacked = s.stacked(), first = s.chunk * at.batch[0];
-        at.row = (static_cast<int>(at.row) * stacked + (rank & (stacked - 1))) * height;
-        at.column = (static_cast<int>(at.column) * s.abreast + (rank >> (stacked >> 1))) * width;
+        at.row =
+            s.last[0].moved((static_cast<int>(at.row) * stacked + (rank & (stacked - 1))) * height);
+        at.column = s.last[1].moved(
+            (static_cast<int>(at.column) * s.abreast + (rank >> shift_of(stacked))) * width);
         return {at, first, s.chunk ? min(s.chunk, s.blocks - first) : s.blocks};
     }
 
@@ -106,7 +119,7 @@ struct job_list {
         const int tile = is_whole ? 0 : static_cast<unsigned>(end - 1) / s.blocks;
         now = job_of(is_whole ? index : s.tiles + tile);
         if (is_whole) {
-            index += gridDim.x >> (s.cluster >> 1);
+            index += gridDim.x >> shift_of(s.cluster);
         } else {
             now.first = max(begin - tile * s.blocks, 0);
             now.blocks = end - tile * s.blocks - now.first;

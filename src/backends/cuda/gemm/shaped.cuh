@@ -58,7 +58,7 @@ struct shaped_workload {
     int64_t blocks, items; // a block is 128 bytes of k
     int64_t is_tf32;       // Then only the kernel's A may be MN-major.
     int64_t out_bytes, out_alignment;
-    int64_t may_transpose;
+    int64_t may_transpose;                 // Then the epilogue does not read the output.
     int64_t room;                          // in bytes of workspace
     int64_t resident[LARGEST_CLUSTER + 1]; // `resident_clusters` of each size
 
@@ -70,6 +70,23 @@ struct shaped_workload {
     int64_t tiles(const shaped_tiling &t) const {
         return div_up(side[t.transposes].lines, t.height * t.stacked) *
                div_up(side[!t.transposes].lines, t.width * t.abreast) * items;
+    }
+
+    // TMA is slow to fill in lines past an operand's edge. So the last tile along a side of the
+    // kernel may move back, and write some of its neighbour's outputs again, with the same bits.
+    bool moves_last(const shaped_tiling &t, int of_kernel) const {
+        const operand_shape &own = side[of_kernel ^ t.transposes];
+        const int size = of_kernel ? t.width : t.height;
+        return may_transpose && t.team != teamwork::FIXED && !t.span && own.lines > size &&
+               !(own.mn_major && size % 64);
+    }
+
+    // The second warp group of a tile does so many of its last blocks after the first has ended, so
+    // one's outputs leave the SM while the other multiplies. The ring must have more stages.
+    int lag(const shaped_tiling &t) const {
+        constexpr int LAG = 3; // On an H200 this is within 2% of the best for any tile.
+        const bool reads_a_into_registers = is_tf32 && side[t.transposes].mn_major;
+        return t.team == teamwork::TOGETHER && t.deep == 1 && !reads_a_into_registers ? LAG : 0;
     }
 
     int64_t pitch_of_parts() const { return round_up(side[1].lines * 4, 16); }

@@ -8,74 +8,81 @@
 // bench/gpu/tilings.py fitted these on an H200, and it rewrites them. They are in cycles unless
 // they are factors, or shares by which something takes longer.
 struct shaped_costs {
-    double launch = 2310;
-    double alone_launch = 2180; // instead, for a block that takes half an SM
-    double fixed_launch = 2530; // instead, for a fixed tile
-    double crowding = 754;      // if the idle SMs cannot hold the next kernel while this one ends
-    double fixed_crowding = 546;
-    double tall_launch = 725; // more, if a warp group has two slabs
-    double first_rows = 5.85; // for each row of the first stage, when every SM loads
-    double cluster_start = 81.1;
+    double launch = 1910;
+    double alone_launch = 1900; // instead, for a block that takes half an SM
+    double fixed_launch = 2030; // instead, for a fixed tile
+    double crowding = 543;      // if the idle SMs cannot hold the next kernel while this one ends
+    double fixed_crowding = 340;
+    double alone_doubling = 362; // if two such blocks of this kernel share an SM
+    double tall_launch = 123;    // more, if a warp group has two slabs
+    double first_rows = 7.55;    // for each row of the first stage, when every SM loads
+    double cluster_start = 36.5;
+    double eight_start = 332;   // more, for eight that share operands
+    double member_start = 7.35; // for each block of a cluster
 
     // These are for a block of k. A row is 128 bytes.
-    double multiplying = 0.953; // a factor on the Tensor Cores' peak
-    double slowing = 0.0311;    // a share, by which the clock falls when every SM multiplies
-    double reading_a = 1.64;    // for each row that wgmma reads from shared memory
-    double reading_b = 0.114;
-    double issuing = 188; // the least for a warp group
-    double fixed_issuing = 179;
-    double register_wait = 204;    // for an A in registers
-    double unshared = 0.0552;      // a share, for the power that loading takes without a cluster
-    double four_sharing = 0.00921; // a share, since four blocks wait for each other
-    double row_loaded = 0.436;
-    double row_on_16 = 1.15;    // more, if it does not start on 32 bytes
-    double row_outside = 0.549; // for one that TMA fills with zeros
-    double row_cut = 0.618;     // for an MN-major one that it fills in part
-    double box = 75.9;          // for each that a producer asks for
-    double l2_row = 2.85;       // for one that starts on a cache line, when every SM loads
-    double l2_row_on_64 = 3.07;
-    double l2_row_on_32 = 3.41;
-    double l2_row_on_16 = 4.66;
-    double l2_idle = 0.0524;       // the share of that time which is left when no other SM loads
-    double l2_deep = 1.23;         // a factor, since a large cluster keeps to one group of SMs
-    double l2_own_rows = 0.224;    // a share, for rows that no other cluster reads
-    double ring_latency = 565;     // The ring's other stages hide it.
-    double cluster_latency = 89.6; // more, for shared operands
-    double memory_latency = 803;   // more, for rows that miss L2
+    double multiplying = 0.932; // a factor on the Tensor Cores' peak
+    double slowing = 0.0211;    // a share, by which the clock falls when every SM multiplies
+    double reading_a = 1.95;    // for each row that wgmma reads from shared memory
+    double reading_b = 0.414;
+    double issuing = 210; // the least for a warp group
+    double fixed_issuing = 195;
+    double register_wait = 250;    // for an A in registers
+    double unshared = 0.0517;      // a share, for the power that loading takes without a cluster
+    double four_sharing = 0.0032;  // a share, since four blocks wait for each other
+    double eight_sharing = 0.0656; // more, for eight
+    double row_loaded = 0.575;
+    double row_on_16 = 0.992;  // more, if it does not start on 32 bytes
+    double row_outside = 0.33; // for one that TMA fills with zeros
+    double row_cut = 0.779;    // for an MN-major one that it fills in part
+    double box = 81.9;         // for each that a producer asks for
+    double l2_row = 2.9;       // for one that starts on a cache line, when every SM loads
+    double l2_row_on_64 = 3.22;
+    double l2_row_on_32 = 3.5;
+    double l2_row_on_16 = 4.88;
+    double l2_idle = 0.3;         // the share of that time which is left when no other SM loads
+    double l2_deep = 1.13;        // a factor, since a large cluster keeps to one group of SMs
+    double l2_own_rows = 0.286;   // a share, for rows that no other cluster reads
+    double ring_latency = 468;    // The ring's other stages hide it.
+    double cluster_latency = 205; // more, for shared operands
+    double memory_latency = 960;  // more, for rows that miss L2
 
     // These are for a tile. A row of the output is also 128 bytes.
-    double tile_start = 118;
-    double alternate_start = 1110; // instead, for groups that take turns
-    double writing_start = 1250;   // for each slab
-    double fixed_writing_start = 506;
-    double fixed_storing = 0.787; // a factor
-    double row_written = 3.58;    // by the consumers, if two groups share it
-    double row_written_alone = 4.69;
-    double row_drained = 2.48; // from the last tile, when every SM writes
-    double row_stored = 2.57;  // the least, when every SM writes
-    double transposed = 1.14;  // a factor on writing
+    double tile_start = 219;
+    double alternate_start = 1500; // instead, for groups that take turns
+    double lagging = 0.391;        // the share of a lag that hides writing
+    double writing_start = 1130;   // for each slab
+    double fixed_writing_start = 604;
+    double fixed_storing = 0.887; // a factor
+    double row_written = 4.5;     // by the consumers, if two groups share it
+    double row_written_alone = 5.94;
+    double row_drained = 2.27; // from the last tile, when every SM writes
+    double row_stored = 2.51;  // the least, when every SM writes
+    double transposed = 1.11;  // a factor on writing
     double transposed_storing = 1.21;
-    double storing_on_32 = 0.0895; // shares, for rows that do not start on a cache line
-    double storing_on_16 = 1.01;
-    double transposed_narrow_storing = 66.8;
-    double narrow_storing = 318; // bytes by which a tile's rows seem longer
+    double storing_on_32 = 0.303; // shares, for rows that do not start on a cache line
+    double storing_on_16 = 1.92;
+    double transposed_narrow_storing = 36.5;
+    double narrow_storing = 321; // bytes by which a tile's rows seem longer
 
     // These are for splits of k.
-    double deep_start = 638;
-    double deep_block = 101; // for each block of the cluster
-    double deep_row = 10.7;  // for each 128 bytes of sums that a block sends
-    double passing = 647;
-    double each_passing = 726; // for each block that passes sums to the last
-    double row_passed = 2.85;
-    double sharing = 1.03;   // a factor on shared blocks, since tiles are out of step in L2
-    double reduction = 4240; // for the kernel that adds parts
-    double row_reduced = 0.0722;
+    double deep_start = 168;
+    double deep_block = 75;     // for each block of the cluster
+    double deep_pair = 561;     // more, for a cluster of two
+    double deep_filling = 1050; // more, when as many clusters run as can
+    double deep_row = 13.8;     // for each 128 bytes of sums that a block sends
+    double passing = 524;
+    double each_passing = 932; // for each block that passes sums to the last
+    double row_passed = 3.43;
+    double sharing = 1.04;   // a factor on shared blocks, since tiles are out of step in L2
+    double reduction = 4610; // for the kernel that adds parts
+    double row_reduced = 0.126;
 
     // These are for the whole product.
-    double cached_bytes = 2.37e+07; // Beyond about so many, its operands come from memory.
-    double memory_row = 0.0543;
-    double fixed_memory_row = 0.0592; // Those kernels keep every operand in L2 alike.
-    double memory_row_written = 0.0732;
+    double cached_bytes = 2.86e+07; // Beyond about so many, its operands come from memory.
+    double memory_row = 0.0546;
+    double fixed_memory_row = 0.0616; // Those kernels keep every operand in L2 alike.
+    double memory_row_written = 0.0707;
 };
 
 // An SM's Tensor Cores do 2048 16-bit multiply-adds a cycle, and a block is 64 such steps.
@@ -116,9 +123,11 @@ class shaped_estimate {
              : t.team == teamwork::ALONE ? c.alone_launch
                                          : c.launch) +
             (2 * running > w.wave(t) ? (is_fixed ? c.fixed_crowding : c.crowding) : 0) +
+            (t.team == teamwork::ALONE && count > 1 ? c.alone_doubling : 0) +
             (t.slabs() > 1 ? c.tall_launch : 0) +
             c.first_rows * busy * (rows_of_a / t.abreast + rows_of_b / t.stacked) +
-            (t.stacked * t.abreast > 1 ? c.cluster_start : 0);
+            (t.stacked * t.abreast > 1 ? c.cluster_start + c.member_start * t.cluster() : 0) +
+            (t.stacked * t.abreast > 4 ? c.eight_start : 0);
         return start + soft_maximum(on_an_sm(), from_memory()) + joining();
     }
 
@@ -159,7 +168,12 @@ class shaped_estimate {
 
     // Returns the time to fill in what the last tile has past the operand's edge, for one of the
     // blocks that share it.
-    double filling(const shaped_workload::operand_shape &side, int size, int sharers) const {
+    double filling(int of_kernel) const {
+        const shaped_workload::operand_shape &side = of_kernel ? b : a;
+        const int size = of_kernel ? t.width : t.height,
+                  sharers = of_kernel ? t.stacked : t.abreast;
+        if (w.moves_last(t, of_kernel))
+            return 0;
         if (side.mn_major)
             return side.lines % size % 64 ? c.row_cut * 64 / sharers : 0;
         const int64_t box = round_up(div_up(std::min<int64_t>(size, side.lines), sharers), 8);
@@ -180,9 +194,7 @@ class shaped_estimate {
         const double boxes = std::max(a.mn_major ? rows_of_a / (w.is_tf32 ? 32 : 64) : 1,
                                       b.mn_major ? rows_of_b / 64 : 1);
         const double loading = c.row_loaded * (rows_of_a + rows_of_b) + rows(0, 0, 0, c.row_on_16) +
-                               c.box * boxes +
-                               (filling(a, t.height, t.abreast) + filling(b, t.width, t.stacked)) /
-                                   std::max(count, 1.0),
+                               c.box * boxes + (filling(0) + filling(1)) / std::max(count, 1.0),
                      from_l2 =
                          (c.l2_idle + (1 - c.l2_idle) * busy) *
                          rows(c.l2_row, c.l2_row_on_64, c.l2_row_on_32, c.l2_row_on_16) *
@@ -207,7 +219,8 @@ class shaped_estimate {
             (shaped_memory(w, t).stages - 1) / together;
         return soft_maximum(
             std::max(multiplying * (1 + busy * (c.slowing + (received > 0 ? 0 : c.unshared)) +
-                                    (t.stacked * t.abreast > 2 ? c.four_sharing : 0)),
+                                    (t.stacked * t.abreast > 2 ? c.four_sharing : 0) +
+                                    (t.stacked * t.abreast > 4 ? c.eight_sharing : 0)),
                      of_a_group),
             loading, from_l2, waiting);
     }
@@ -233,7 +246,9 @@ class shaped_estimate {
             (is_fixed ? c.fixed_writing_start : c.writing_start * t.slabs()) +
             static_cast<double>(t.height * share * bytes) / 128 *
                 (t.transposes ? c.transposed : 1) *
-                (t.groups_on_a_tile() == 2 ? c.row_written : c.row_written_alone);
+                (t.groups_on_a_tile() == 2 ? c.row_written : c.row_written_alone) -
+            c.lagging * static_cast<double>(std::min<int64_t>(w.lag(t), w.blocks)) * t.height *
+                t.width / WGMMA_OUTPUTS_PER_CYCLE / 2;
         const double each = block(together),
                      reading = static_cast<double>(div_up(w.blocks, t.parts * t.deep)) * each;
         const double least = busy * stored * c.row_stored;
@@ -254,7 +269,9 @@ class shaped_estimate {
     double joining() const {
         const double rows = height * t.width / 32.0;
         if (t.deep > 1)
-            return c.deep_start + c.deep_block * t.deep +
+            return c.deep_start + c.deep_block * t.deep + (t.deep == 2 ? c.deep_pair : 0) +
+                   c.deep_filling *
+                       std::min(static_cast<double>(tiles) / static_cast<double>(wave), 1.0) +
                    c.deep_row * t.height * t.width / 32 * std::max(count, 1.0);
         if (t.span)
             return c.passing +

@@ -12,6 +12,7 @@
 struct shaped_schedule : schedule {
     int height, width, loop;
     int groups, in_turn;
+    int lag; // The second group does so many of a tile's last blocks after the first has ended.
     int ring_start, stage_bytes, stages;
     cluster_sums sums;
     // Each block of a deep cluster has so many blocks of k, and so many of them have one more.
@@ -59,7 +60,7 @@ __global__ __launch_bounds__(384,
     if (warp == 0) {
         if (is_deep && threadIdx.x == 0)
             s.sums.init(sums_barrier, s.height);
-        r.init(s.stages, 1, s.sums.threads / 32 * s.cluster);
+        r.init(shaped_memory::MOST_STAGES, 1, s.sums.threads / 32 * s.cluster);
     } else if (warp == 1 && elected()) {
         loader.prefetch();
         writer.prefetch();
@@ -91,7 +92,10 @@ __global__ __launch_bounds__(384,
                       s.stage_bytes,
                       s.cluster,
                       part,
-                      turns(s.in_turn, group)};
+                      turns(s.in_turn | s.lag, group),
+                      s.in_turn ? INT32_MAX
+                      : group   ? s.lag
+                                : 1};
         char *own = memory + shaped_memory::BARRIER_BYTES + group * shaped_memory::GROUP_BYTES;
         int is_others = s.in_turn & group;
         // A loop leaves the accumulators past its width as they are. If those had no value, ptxas
@@ -115,10 +119,11 @@ __global__ __launch_bounds__(384,
                             : !s.span || join_sums<8, SLABS>(s, now, warp, acc, s.width / 2);
                 UNROLL
                 for (int i = 0; i < SLABS; i++, now.at.row += 64)
-                    if (writes && (now.at.row & -64) < s.rows)
+                    if (writes && now.at.row - 16 * (warp % 4) < s.rows)
                         writer.write<SLABS * COUNT>(
-                            now.at, begun[i], reinterpret_cast<float(&)[COUNT]>(acc[i * COUNT]),
-                            own, own + WRITER_BYTES);
+                            now.at, warp % 4, begun[i],
+                            reinterpret_cast<float(&)[COUNT]>(acc[i * COUNT]), own,
+                            own + WRITER_BYTES);
             }
             is_others ^= s.in_turn;
             __syncwarp(); // which lets ptxas keep the ring in uniform registers

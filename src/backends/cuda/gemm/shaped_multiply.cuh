@@ -101,6 +101,7 @@ struct consumer : ring_position {
     int stages, stage_bytes;
     int cluster, first_producer;
     turns turn;
+    int in_turn; // so many of a tile's last blocks wait for the group's turn
 
     DEVICE uint32_t stage() const { return index * stage_bytes; }
     DEVICE void release(uint32_t slot) const { ::release(slot, cluster, first_producer); }
@@ -122,6 +123,7 @@ DEVICE void multiply_from_memory(consumer &c, int blocks, float (&acc)[ALL]) {
     ROLLED
     for (int block = 0; block < blocks; block++, c.advance(c.stages)) {
         const uint64_t a = descriptor(c.a + c.stage()), b = descriptor(c.b + c.stage());
+        c.turn.take(block == max(blocks - c.in_turn, 0));
         c.await_full();
         wgmma_fence();
         UNROLL
@@ -151,6 +153,7 @@ DEVICE void multiply_from_registers(consumer &c, int blocks, float (&acc)[ALL]) 
                    step = t + (g & 4), piece = warp % 2 * 4 + g / 4;
     const uint32_t own = c.a + warp / 2 * (SLAB / 2) + step * 128 + (piece ^ step) * 16 + g % 4 * 4;
     uint32_t previous = 0;
+    c.turn.take();
     __builtin_assume(blocks > 0);
     ROLLED
     for (int block = 0; block < blocks; block++, c.advance(c.stages)) {
@@ -207,7 +210,6 @@ template <int SLAB_COUNT, int WIDEST_WIDTH, int UNIT, int WIDTHS> struct main_lo
         } else {
             constexpr auto KIND = static_cast<instruction>(FIRST % FORMS / 4);
             constexpr int WIDTH = WIDEST - FIRST / FORMS * UNIT, FORM = FIRST % FORMS % 4;
-            c.turn.take();
             if constexpr (KIND == instruction::TF32 && FORM)
                 multiply_from_registers<WIDTH, SLABS>(c, blocks, acc);
             else

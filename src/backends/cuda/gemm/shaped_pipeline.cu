@@ -29,6 +29,7 @@ mulacc_status prepare_shaped_writer(shaped_writer &w, bool transposes, const int
     w.e = e;
     find_fused_steps(w, false);
     w.transposes = transposes;
+    w.only_rounds = w.is_fused && w.is_aligned && !e.steps && is_half(e.out.type);
     if (!transposes)
         return w.is_fused && w.is_aligned ? map_cut_boxes(w, batch) : MULACC_OK;
     w.bias = transposed(w.bias);
@@ -65,6 +66,7 @@ mulacc_status run_kernel(const session &s, operands f, instruction kind, const s
                             0,
                             t.groups(),
                             t.team == teamwork::IN_TURN,
+                            std::min(w.lag(t), memory.stages - 1),
                             memory.ring_start,
                             memory.stage_bytes,
                             memory.stages,
@@ -73,6 +75,9 @@ mulacc_status run_kernel(const session &s, operands f, instruction kind, const s
                             static_cast<int>(w.blocks % t.deep)};
     plan.span = t.span;
     plan.passed = {passed};
+    for (int i = 0; i < 2; i++)
+        if (const int size = i ? t.width : t.height; w.moves_last(t, i))
+            plan.last[i] = {static_cast<int>(round_up((i ? f.b : f.a).lines - size, 8)), size};
     // A deep cluster takes one tile only.
     plan.wave = static_cast<int>(t.deep > 1 ? w.tiles(t) : w.wave(t));
     matrix_loader loader = {};

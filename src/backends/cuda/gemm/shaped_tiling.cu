@@ -3,28 +3,64 @@
 #include "backends/cuda/gemm/shaped_costs.cuh"
 #include "backends/cuda/gemm/shaped_tilings.cuh"
 
+#include <vector>
+
 namespace {
 
-// Estimates are this many times `least_cycles` or more, but for so few that on the products which
-// bench/gpu/tilings.py draws, the mean loss is 0.1%.
+// There are thousands of tilings, too many to estimate for each new shape. So tiles are sorted by
+// `least_cycles`. So many are estimated in their likeliest cluster and in none, and so many of the
+// best in every cluster. An estimate is hardly ever under SLACK times `least_cycles`. On the
+// products that bench/gpu/tilings.py draws, the mean loss is under 1%.
+constexpr size_t SCOUTED_TILES = 32, FINISHED_TILES = 6;
 constexpr double SLACK = 1.2;
 
-struct ranking {
-    const shaped_workload &w;
-    shaped_tiling best = {};
-    double least = INFINITY;
+struct timed_tiling {
+    shaped_tiling t = {};
+    double cycles = INFINITY;
 
-    bool is_hopeless(const shaped_tiling &t) const {
-        return SLACK * least_cycles({}, w, t) > least;
-    }
-
-    void consider(const shaped_tiling &t) {
-        if (const double cycles = cycles_of({}, w, t); cycles < least) {
-            least = cycles;
-            best = t;
-        }
-    }
+    bool operator<(const timed_tiling &other) const { return cycles < other.cycles; }
 };
+
+void keep_quickest(std::vector<timed_tiling> &all, size_t count) {
+    count = std::min(count, all.size());
+    std::partial_sort(all.begin(), all.begin() + count, all.end());
+    all.resize(count);
+}
+
+shaped_tiling quickest_tiling(const shaped_workload &w) {
+    std::vector<timed_tiling> tiles;
+    for_each_tile(w, [&](const shaped_tiling &tile) {
+        timed_tiling likeliest;
+        for_each_cluster(w, tile, [&](const shaped_tiling &t) {
+            likeliest = std::min(likeliest, {t, least_cycles({}, w, t)});
+        });
+        tiles.push_back(likeliest);
+    });
+    timed_tiling best;
+    // Returns the least time of its splits.
+    const auto estimate = [&](const shaped_tiling &whole) {
+        timed_tiling own;
+        if (SLACK * least_cycles({}, w, whole) < best.cycles)
+            for_each_split(w, whole, [&](const shaped_tiling &t) {
+                own = std::min(own, {t, cycles_of({}, w, t)});
+            });
+        best = std::min(best, own);
+        return own.cycles;
+    };
+    keep_quickest(tiles, SCOUTED_TILES);
+    for (auto &[t, cycles] : tiles) {
+        cycles = estimate(t);
+        if (t.cluster() > 1)
+            cycles = std::min(cycles, estimate({t.transposes, t.height, t.width, t.team}));
+    }
+    keep_quickest(tiles, FINISHED_TILES);
+    for (const timed_tiling &tile : tiles)
+        for_each_cluster(w, tile.t, [&](const shaped_tiling &t) {
+            if (t.cluster() > 1 && (t.stacked != tile.t.stacked || t.abreast != tile.t.abreast))
+                estimate(t);
+        });
+    return best.t;
+}
 
 } // namespace
 
@@ -38,9 +74,5 @@ shaped_tiling choose_shaped_tiling(const shaped_workload &given) {
     while (w.room >> dropped >= 16)
         dropped++;
     w.room = w.room >> dropped << dropped;
-    return remembered(w, [&] {
-        ranking r = {w};
-        tiling_list<ranking>{w, r}.list();
-        return r.best;
-    });
+    return remembered(w, [&] { return quickest_tiling(w); });
 }

@@ -36,6 +36,7 @@ struct shaped_writer : tile_writer {
     static constexpr int BOX_ROWS = 8, BUFFER = 8 * BOX_ROWS * 128;
 
     bool transposes;
+    bool only_rounds; // It has nothing to do but to round the sums to 16 bits, and to store them.
     // These are for `cut_boxes`.
     int columns, element_bytes;
     int64_t item_strides[2];
@@ -67,11 +68,10 @@ struct shaped_writer : tile_writer {
 
     // The group's memory is two buffers, of COLUMNS each. Each warp stores two boxes of one.
     template <int COLUMNS, int COUNT, class Put>
-    DEVICE void send_transposed(const place &at, char *memory, Put put) const {
-        const int warp = static_cast<int>(at.row >> 4 & 3), lane = fresh_lane(),
-                  width = 2 * COUNT - narrower;
+    DEVICE void send_transposed(const place &at, int warp, char *memory, Put put) const {
+        const int lane = fresh_lane(), width = 2 * COUNT - narrower;
         const int first = 2 * BOX_ROWS * warp % COLUMNS,
-                  row = static_cast<int>(at.row & -64) + 2 * BOX_ROWS * warp / COLUMNS * 32;
+                  row = static_cast<int>(at.row) - 16 * warp + 2 * BOX_ROWS * warp / COLUMNS * 32;
         UNROLL
         for (int i = 0; i < 2 * COUNT / COLUMNS; i++) {
             char *buffer = memory + i % 2 * BUFFER;
@@ -83,7 +83,7 @@ struct shaped_writer : tile_writer {
                 await_stores<2>();
             if (i != 1)
                 group_sync(threadIdx.x / 128);
-            put(i * COLUMNS / 2, buffer, warp, lane);
+            put(i * COLUMNS / 2, buffer, lane);
             publish_shared();
             group_sync(threadIdx.x / 128);
             UNROLL
@@ -96,24 +96,33 @@ struct shaped_writer : tile_writer {
         }
     }
 
-    // `memory` is the warp group's.
+    // `memory` is the warp group's, and `warp` counts within that.
     template <int HELD, int COUNT>
-    DEVICE void write(const place &at, uint2 begun, float (&acc)[COUNT], char *memory,
+    DEVICE void write(const place &at, int warp, uint2 begun, float (&acc)[COUNT], char *memory,
                       char *extra) const {
+        // The writer's code is cold, and each jump over a term that is absent takes 100 cycles.
+        if (only_rounds) {
+            if (transposes)
+                return send_transposed<64, COUNT>(
+                    at, warp, memory, [&](int first, char *buffer, int lane) {
+                        put_halves_transposed(acc + first, buffer, warp, lane);
+                    });
+            return send<64, COUNT>(
+                at, memory + warp * 2 * BOX,
+                [&](int first, char *box, int lane) { put_halves(acc + first, box, lane); },
+                boxes_of(at, 2 * COUNT - narrower));
+        }
         apply_fused(at, begun, acc, extra);
         if (!transposes)
-            store_rows<HELD>(at, acc, memory + (at.row >> 4 & 3) * 2 * BOX,
-                             boxes_of(at, 2 * COUNT - narrower));
+            store_rows<HELD>(at, acc, memory + warp * 2 * BOX, boxes_of(at, 2 * COUNT - narrower));
         else if (type != MULACC_F32)
-            send_transposed<64, COUNT>(at, memory,
-                                       [&](int first, char *buffer, int warp, int lane) {
-                                           apply_gelu(acc + first);
-                                           put_halves_transposed(acc + first, buffer, warp, lane);
-                                       });
+            send_transposed<64, COUNT>(at, warp, memory, [&](int first, char *buffer, int lane) {
+                apply_gelu(acc + first);
+                put_halves_transposed(acc + first, buffer, warp, lane);
+            });
         else
-            send_transposed<32, COUNT>(at, memory,
-                                       [&](int first, char *buffer, int warp, int lane) {
-                                           put_words_transposed(acc + first, buffer, warp, lane);
-                                       });
+            send_transposed<32, COUNT>(at, warp, memory, [&](int first, char *buffer, int lane) {
+                put_words_transposed(acc + first, buffer, warp, lane);
+            });
     }
 };
