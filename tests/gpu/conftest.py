@@ -60,3 +60,11 @@ def large_gpu(gpu):
     if gpu.info["processors"] < 16 or gpu.info["memory_bytes"] < 16 << 30:
         pytest.skip("this needs a large GPU")
     return gpu
+
+
+@pytest.fixture(params=[None, "wgmma"])
+def any_large_gpu(request, large_gpu):
+    """Its kernels for other GPUs have large tiles too."""
+    return (
+        Backend(need_gpu(large_gpu.device, disable=request.param)) if request.param else large_gpu
+    )

@@ -14,39 +14,18 @@ from backend import (
     F64,
     TABLE,
     WAYS,
-    Backend,
     assert_same,
     lying,
-    need_gpu,
     normal,
     whole,
 )
 from mulacc import matmul
-
-S8, U8, S32 = map(np.dtype, (np.int8, np.uint8, np.int32))
-KINDS = {
-    "bf16": (BF16, BF16, BF16, {}),
-    "f16": (F16, F16, F16, {}),
-    "bf16_to_f32": (BF16, BF16, F32, {}),
-    "tf32": (F32, F32, F32, {"tf32": True}),
-    "split_tf32": (F32, F32, F32, {"tf32": "split"}),
-    "f32": (F32, F32, F32, {}),
-    "f64": (F64, F64, F64, {}),
-    "mixed": (F16, BF16, F32, {}),
-    "s8": (S8, S8, S32, {}),
-    "u8_s8": (U8, S8, S32, {}),
-    "weights": (BF16, S8, F32, {}),
-    "reproducible": (BF16, F32, F32, {"reproducible": True}),
-}
+from product_kinds import KINDS, S8, S32, U8, stale
 
 
 @pytest.fixture(params=KINDS)
 def kind(request):
     return KINDS[request.param]
-
-
-def stale(dtype, *shape):
-    return np.full(shape, 99 if dtype.kind in "iu" else np.nan, dtype)
 
 
 def test_random_sizes_and_layouts(backend, kind):
@@ -68,14 +47,6 @@ def test_every_transposition(backend, kind):
 
 
 LARGE = [(2040, 4090, 270), (2040, 3070, 200), (1400, 1530, 200), (1000, 1000, 130), (70, 60, 9000)]
-
-
-@pytest.fixture(params=[None, "wgmma"])
-def any_large_gpu(request, large_gpu):
-    """Its kernels for other GPUs have large tiles too."""
-    return (
-        Backend(need_gpu(large_gpu.device, disable=request.param)) if request.param else large_gpu
-    )
 
 
 @pytest.mark.parametrize(("m", "n", "k"), LARGE)
@@ -133,6 +104,16 @@ def test_gelu_on_tiles_that_suit_odd_numbers_of_rows(large_gpu, m, n, k):
     options = {"alpha": 1 / 16, "bias": bias, "activation": "gelu"}
     got, expected = (x.astype(float) for x in large_gpu.both(matmul, a, b, **options))
     np.testing.assert_allclose(got, expected, 2**-7, 3e-7)
+
+
+@pytest.mark.parametrize("dtype", [BF16, S8, F32, F64], ids=str)
+def test_runs_that_start_on_any_byte(large_gpu, dtype):
+    """They are copied to aligned ones, whichever way they lie."""
+    out_type = {BF16: F32, S8: S32}.get(np.dtype(dtype), dtype)
+    for i, ways in enumerate(itertools.product(["unaligned", "columns unaligned"], repeat=2)):
+        m, n, k, batch = 300 + 5 * i, 270 + 3 * i, 131 + 7 * i, [(), (2, 3)][i % 2]
+        a, b = map(lying, (whole(dtype, *batch, m, k), whole(dtype, *batch[-1:], k, n)), ways)
+        large_gpu.check(matmul, a, b, out_dtype=out_type, tf32=dtype == F32)
 
 
 def test_batches_of_small_products(backend, kind):
@@ -196,6 +177,19 @@ def test_activations(backend, activation, dtype, error):
     options = {"alpha": 1 / 16, "bias": bias, "activation": activation, "out_dtype": dtype}
     got, expected = (x.astype(float) for x in backend.both(matmul, a, b, **options))
     np.testing.assert_allclose(got, expected, error, min(error, 3e-7))
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(BF16, 2e-6), (F32, 2e-6), (F64, 1e-14)], ids=str)
+@pytest.mark.parametrize("gated", [False, True])
+@pytest.mark.parametrize("reproducible", [False, True])
+def test_an_activation_that_only_some_lanes_reach(backend, dtype, error, gated, reproducible):
+    """A GPU calls a function for it, which must not disturb the lanes that are past an edge."""
+    for batch, m, n, k in [(1, 3, 13, 64), (1, 75, 141, 64), (9, 11, 21, 8), (1, 21, 9, 4096)]:
+        a, b = whole(dtype, batch, m, k, limit=1), whole(dtype, batch, k, n << gated, limit=1)
+        options = {"alpha": 1 / 16, "gated": gated, "reproducible": reproducible}
+        out = lying(stale(F64 if dtype == F64 else F32, batch, m, n), "padded")
+        both = backend.both(matmul, a, lying(b, "columns"), out=out, activation="tanh", **options)
+        np.testing.assert_allclose(*both, error, error)
 
 
 @pytest.mark.parametrize(("a_type", "b_type"), list(itertools.product([S8, U8], repeat=2)))
@@ -414,174 +408,3 @@ def test_offsets_past_32_bits(large_gpu, dtype):
     for options in ({}, {"reproducible": True}):
         matmul(far, large_gpu.put(b), out=out, **options)
         assert_same(np.stack([row.numpy() for row in out]), matmul(a, b, out_dtype=out_type))
-
-
-# ---- Complex products ----
-
-
-def complex_whole(dtype, *shape):
-    return (whole(F64, *shape) + 1j * whole(F64, *shape, limit=2)).astype(dtype)
-
-
-@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
-@pytest.mark.parametrize("reproducible", [False, True])
-def test_complex_sizes_and_layouts(backend, dtype, reproducible):
-    rng = np.random.default_rng(np.dtype(dtype).itemsize)
-    for i in range(24):
-        m, n, k = (int(2 ** rng.uniform(0, top)) for top in (7.5, 7.5, 11))
-        m, n = 1 if i % 7 in (0, 1) else m, 1 if i % 7 in (1, 2, 3) else n
-        batch = [(), (), (3,), (2, 2)][i % 4]
-        shapes = (*batch, m, k), (*batch[-1:], k, n), (*batch, m, n)
-        a, b, out = (lying(complex_whole(dtype, *s), rng.choice(WAYS)) for s in shapes)
-        conjugates = {"conjugate_a": i % 3 == 0, "conjugate_b": i % 5 < 2}
-        backend.check(matmul, a, b, out=out, reproducible=reproducible, **conjugates)
-
-
-@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
-@pytest.mark.parametrize(
-    ("m", "n", "k"),
-    [(3, 2, 0), (1, 2, 0), (5, 40, 3000), (1, 40, 3000), (40, 1, 3000), (70, 45, 33)],
-)
-def test_complex_terms(backend, dtype, m, n, k):
-    a, b, c = (complex_whole(dtype, *shape) for shape in ((m, k), (k, n), (m, n)))
-    for terms in [
-        {"alpha": 2 - 1j, "bias": c[0].copy()},
-        {"out": c, "beta": 1j, "addend": c[:, :1].copy()},
-        {"c": lying(c, "columns"), "beta": -2, "alpha": 1j},
-        {"out": np.full_like(c, np.nan), "alpha": 0},
-    ]:
-        backend.check(matmul, a, b, **terms)
-    size = backend.call(mulacc.query, matmul, a, b)["workspace_bytes"]
-    assert not backend.is_gpu or size <= 2 * (a.nbytes + b.nbytes + c.nbytes)
-    assert_same(backend.call(matmul, a, b, workspace=np.full(size + 1, 255, U8)), a @ b)
-
-
-@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
-@pytest.mark.parametrize(
-    ("m", "n", "k"), [(1, 30000, 50), (20, 1, 40000), (1, 1, 100000), (250, 500, 2100)]
-)
-def test_long_complex_operands_lying_either_way(large_gpu, dtype, m, n, k):
-    a, b = complex_whole(dtype, m, k), complex_whole(dtype, k, n)
-    for ways in itertools.product(["rows", "columns"], repeat=2):
-        assert_same(large_gpu.call(matmul, *map(lying, (a, b), ways)), a @ b)
-
-
-@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
-@pytest.mark.parametrize("reproducible", [False, True])
-def test_complex_sizes_that_fill_a_gpu(large_gpu, dtype, reproducible):
-    a, b = complex_whole(dtype, 1000, 70), lying(complex_whole(dtype, 70, 1010), "columns")
-    a[3, 69] = np.nan
-    large_gpu.check(matmul, a, b, conjugate_b=True, reproducible=reproducible)
-
-
-# ---- Gated products ----
-
-
-def gated_kind(kind):
-    """The sums are small enough for their products to be exact in f32, and finite in f16."""
-    a_type, b_type, out_type, options = kind
-    gating = {"gated": True, "activation": "relu", "alpha": 2**-4}
-    return a_type, b_type, F32 if out_type == S32 else out_type, options | gating
-
-
-def test_gated_sizes_and_layouts(backend, kind):
-    a_type, b_type, out_type, options = gated_kind(kind)
-    rng = np.random.default_rng(a_type.itemsize + out_type.itemsize + len(options))
-    for i in range(20):
-        m, n, k = (int(2 ** rng.uniform(0, top)) for top in (8.5, 8.5, 11))
-        n, k, batch = n + -n % 8 * (i % 2), k + -k % 8 * (i % 4 < 3), (2,) * (i % 5 == 0)
-        a, b = whole(a_type, *batch, m, k, limit=1), whole(b_type, *batch, k, 2 * n, limit=1)
-        ways = rng.choice(WAYS if i % 3 == 0 else WAYS[2:4], 3)
-        a, b, out = map(lying, (a, b, stale(out_type, *batch, m, n)), ways)
-        backend.check(matmul, a, b, out=out, bias=whole(out_type, 2 * n), **options)
-
-
-@pytest.mark.parametrize(("m", "n", "k"), [(2040, 2008, 270), (1400, 760, 200), (70, 32, 9000)])
-def test_gated_sizes_that_fill_a_gpu(any_large_gpu, kind, m, n, k):
-    a_type, b_type, out_type, options = gated_kind(kind)
-    a, b = whole(a_type, m, k, limit=1), whole(b_type, k, 2 * n, limit=1)
-    options["bias"] = whole(F32, 2 * n)
-    for way, addend in [("padded", None), ("columns padded", None), ("padded", whole(F32, n))]:
-        a, b, out = map(lying, (a, b, stale(out_type, m, n)), ("padded", way, "padded"))
-        any_large_gpu.check(matmul, a, b, out=out, addend=addend, **options)
-
-
-@pytest.mark.parametrize(("m", "n", "k"), [(2, 1, 0), (3, 72, 2000), (150, 136, 96)])
-def test_gated_terms(backend, kind, m, n, k):
-    a_type, b_type, out_type, options = gated_kind(kind)
-    a, b = whole(a_type, 2, m, k, limit=1), lying(whole(b_type, 2, k, 2 * n, limit=1), "columns")
-    c, out = whole(out_type, 2, m, 2 * n), whole(out_type, 2, m, n)
-    for terms in [
-        {"activation": None, "alpha": 1 / 2},
-        {"bias": whole(out_type, m, 1)},
-        {"bias": whole(out_type, 2, 1, 2 * n), "activation": "clamp", "clamp": (-1, 2)},
-        {"activation": None, "addend": whole(out_type, n)},
-        {"c": c, "beta": 3},
-        {"c": lying(c, "columns"), "bias": 5, "addend": out, "out": out},
-        {"c": c, "alpha": 0},
-    ]:
-        backend.check(matmul, a, b, out_dtype=out_type, **options | terms)
-
-
-@pytest.mark.parametrize("activation", ["gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "relu"])
-@pytest.mark.parametrize(
-    ("dtype", "error"), [(BF16, 2**-7), (F16, 2**-10), (F32, 2e-6), (F64, 1e-14)]
-)
-def test_gated_activations(backend, activation, dtype, error):
-    factors = F64 if dtype == F64 else BF16
-    b, bias = lying(whole(factors, 64, 272), "columns"), normal(dtype, 272)
-    bias[:5], bias[-2:] = (np.nan, np.inf, -np.inf, 1000, -1000), (np.nan, 1000)
-    options = {"alpha": 1 / 16, "bias": bias, "activation": activation, "out_dtype": dtype}
-    for m in (5, 200):
-        both = backend.both(matmul, whole(factors, m, 64), b, gated=True, **options)
-        np.testing.assert_allclose(*(x.astype(float) for x in both), error, 10 * min(error, 3e-7))
-
-
-@pytest.mark.parametrize("a_type", [BF16, F32])
-@pytest.mark.parametrize(
-    ("codes", "options"),
-    [
-        ("int8", {}),
-        ("uint8", {"group_size": 64}),
-        ("uint4", {"group_size": 32}),
-        ("int4", {"group_size": 128}),
-        ("uint4", {"group_size": 64, "table": TABLE}),
-    ],
-)
-def test_gated_quantised_weights(backend, a_type, codes, options):
-    for m, n, k in [(1, 101, 2500), (16, 6400, 128), (37, 65, 333)]:
-        w = mulacc.quantize(normal(F32, k, 2 * n), codes, axis=0 if options else 1, **options)
-        a, how = normal(a_type, m, k), {"gated": True, "activation": "silu", "out_dtype": F32}
-        expected = matmul(a, w, **how)
-        for b in (w, backend.call(mulacc.pack, w)):
-            got = backend.call(matmul, a, b, **how)
-            np.testing.assert_allclose(got, expected, 0, 1e-5 * abs(expected).max())
-
-
-@pytest.mark.parametrize(("m", "k"), [(1, 1), (90, 208), (9, 9000)])
-def test_a_gated_quantised_layer(backend, m, k):
-    x = mulacc.quantize(normal(F32, m, k), "uint8", axis=0)
-    w = mulacc.quantize(normal(F32, k, 100), "uint8", axis=1)
-    options = {"bias": normal(F32, 100), "activation": "silu", "gated": True, "alpha": k**-0.5}
-    np.testing.assert_allclose(*backend.both(matmul, x, w, **options), 1e-5, 1e-5)
-    got, expected = backend.both(
-        matmul, x, w, out_dtype=U8, out_scale=0.05, out_zero_point=99, **options
-    )
-    assert np.abs(got.astype(int) - expected).max() <= 1
-    assert (got != expected).mean() < 0.01
-
-
-def test_a_gated_product_keeps_the_promises(backend, kind):
-    """Its workspace is bounded, and with `reproducible` a row does not depend on the others."""
-    a_type, b_type, out_type, options = gated_kind(kind)
-    for m, n, k in [(33, 35, 3001), (301, 203, 17)]:
-        a, b = (
-            abs(normal(F32, *s) * 2).astype(t) for t, s in ((a_type, (m, k)), (b_type, (k, 2 * n)))
-        )
-        how = options | {"out_dtype": out_type, "alpha": 1 / k}
-        size = backend.call(mulacc.query, matmul, a, b, **how)["workspace_bytes"]
-        first = backend.call(matmul, a, b, workspace=np.full(size + 1, 255, U8), **how)
-        assert not backend.is_gpu or size <= 2 * (a.nbytes + b.nbytes + first.nbytes)
-        assert_same(backend.call(matmul, a, b, **how), first)
-    how["reproducible"] = True
-    assert_same(backend.call(matmul, a[:3], b, **how), backend.call(matmul, a, b, **how)[:3])
