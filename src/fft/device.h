@@ -59,7 +59,8 @@ struct pass_operand {
     bool is_real, conjugates;
     /* An element is two reals half a stride apart, and has only their alignment. */
     bool is_paired;
-    /* If it is not 0, the input is the first half of a Hermitian sequence of this length. */
+    /* If it is not 0, the input is the first half of a Hermitian sequence of this length. If
+     * `count` leaves the second half out, element 0 is halved. */
     int mirror;
     const char *multiplier; /* NULL for none */
     int64_t multiplier_stride;
@@ -119,8 +120,8 @@ struct pass_signal {
     double factor[2], first_weight, middle_weight;
 };
 
-/* Forward transforms of the length n, which has no prime factor over 13 but as `largest_prime`
- * allows. */
+/* Forward transforms of the length n, which has no prime factor over 13 but as
+ * `largest_prime_sum` allows. */
 struct global_pass {
     struct pass_operand in, out;
     struct pass_batch batch;
@@ -175,12 +176,13 @@ struct overlap_add {
 };
 
 /* The two dense sequences of Bluestein's algorithm. chirp[j] is exp(-pi i j^2 / n) for j < n, or
- * with `inverse` its conjugate. `wrapped` is the conjugate of the chirp from -n to n, with the
- * indices taken modulo `length`, and zeros between. */
+ * with `inverse` its conjugate. `wrapped` is the conjugate of the chirp between -inputs and
+ * outputs, with the indices taken modulo `length`. What lies in the gap is of no account. */
 struct chirp {
     char *chirp, *wrapped;
-    int n, length;
+    int n, length, inputs, outputs;
     bool inverse, is_double;
+    bool is_transformed; /* `wrapped` gets the forward transform of that sequence instead. */
 };
 
 /* A back end's limits for one precision, and its kernels. The functions enqueue their work. */
@@ -195,10 +197,13 @@ struct fft_engine {
     int shortest_block;       /* of overlap-save; a power of two, at most longest_pass */
     int largest_radix;        /* within a pass, at least 13; it only serves to estimate costs */
     double power_of_two_cost; /* for each element, where other lengths cost 1 */
-    /* A length may also have one prime factor up to this, which is under 17^2, if twice the length
-     * and that factor add up to at most longest_pass. Its lines are then all in range. */
-    int largest_prime;
-    int guard_bytes; /* of scratch */
+    /* A pass of up to the first length may have prime factors over 13, if they add up to at most
+     * twice the second number. That is the sum at which one pass of Bluestein's algorithm is as
+     * quick. Such a pass has no spectrum. */
+    int longest_rough_pass, largest_prime_sum;
+    double chirp_gap;  /* A transformed chirp needs a gap of this times the root of n. */
+    int lines_to_fill; /* Fewer long lines than this leave much of the device idle in one pass. */
+    int guard_bytes;   /* of scratch */
 
     void *user;
     mulacc_status (*borrow)(void *user, int64_t bytes, int alignment, char **scratch);

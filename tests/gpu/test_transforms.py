@@ -57,6 +57,36 @@ def test_long_lengths(run, dtype, n):
 
 
 @pytest.mark.parametrize("dtype", [F32, F64])
+@pytest.mark.parametrize(
+    "n", [323, 667, 1083, 6859, 10797, 19224, 38 * 1024, 191 * 96, 97 * 97 * 5]
+)
+def test_lengths_with_several_large_primes(run, dtype, n):
+    check_length(run, dtype, n, 3)
+
+
+@pytest.mark.parametrize("dtype", [F32, F64])
+@pytest.mark.parametrize("n", [131, 613, 883, 907, 1021, 1361, 2503, 10007, 72317])
+def test_chirps_with_and_without_a_gap(run, dtype, n):
+    check_length(run, dtype, n, 2)
+
+
+@pytest.mark.parametrize("dtype", [F32, F64])
+@pytest.mark.parametrize("n", [34, 45, 56, 125, 240, 600, 613, 1125, 3000])
+def test_batches_that_are_bound_by_memory(large_gpu, dtype, n):
+    """These take other kernels than a small batch, whose results they repeat."""
+    few = numbers(dtype, 7, n)
+    x = large_gpu.put(np.tile(few, (400_000 // n, 1)))
+    for got, expected in [
+        (fft.fft(x), np.fft.fft(few.astype(complex))),
+        (
+            fft.rfft(x._reals().reshape(-1, 2 * n)[:, :n]),
+            np.fft.rfft(few.view(dtype)[:, :n].astype(F64)),
+        ),
+    ]:
+        assert_near(got.numpy(), np.tile(expected, (400_000 // n, 1)))
+
+
+@pytest.mark.parametrize("dtype", [F32, F64])
 def test_powers_of_two_in_rows_and_columns(run, dtype):
     for power in range(4, 16):
         check_length(run, dtype, 1 << power, 19)

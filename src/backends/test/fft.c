@@ -79,6 +79,8 @@ static double complex read_element(const struct global_pass *p, const struct pas
     double complex x = load_at(p, at, index < twin ? index : twin);
     if (in->mirror)
         x = index == 0 || index == twin ? creal(x) : index < twin ? x : conj(x);
+    if (index == 0 && in->count < in->mirror)
+        x /= 2;
     if (in->multiplier)
         x *= load(in->multiplier + at->multiplier + index * in->multiplier_stride, false,
                   p->is_double);
@@ -326,15 +328,27 @@ static mulacc_status fill_chirp(const void *arguments) {
     const struct chirp *c = arguments;
     const int64_t bytes = c->is_double ? sizeof(double complex) : sizeof(float complex);
     char *chirp = mla_on_host(c->chirp), *wrapped = mla_on_host(c->wrapped);
-    for (int64_t j = 0; j < c->length && chirp && wrapped; j++) {
-        const int64_t distance = min64(j, c->length - j);
-        const double complex forward = root(distance * distance, 2 * (int64_t)c->n);
-        const double complex w = c->inverse ? conj(forward) : forward;
+    if (!chirp || !wrapped)
+        return MULACC_OK;
+    for (int64_t j = 0; j < c->length; j++) {
+        const int64_t square = j * j, behind = c->length - j;
+        const double complex own = root(square, 2 * (int64_t)c->n);
+        const double complex w = j < c->outputs       ? own
+                                 : behind < c->inputs ? root(behind * behind, 2 * (int64_t)c->n)
+                                                      : 1;
         if (j < c->n)
-            store(chirp + j * bytes, false, c->is_double, w);
-        store(wrapped + j * bytes, false, c->is_double, distance < c->n ? conj(w) : 0);
+            store(chirp + j * bytes, false, c->is_double, c->inverse ? conj(own) : own);
+        store(wrapped + j * bytes, false, c->is_double, c->inverse ? w : conj(w));
     }
-    return MULACC_OK;
+    if (!c->is_transformed)
+        return MULACC_OK;
+    const mulacc_tensor layout =
+        mulacc_vector(NULL, c->is_double ? MULACC_CF64 : MULACC_CF32, c->length);
+    mulacc_fft_plan *plan = NULL;
+    TRY(mulacc_fft_plan_create(NULL, &layout, &layout, NULL, NULL, &plan));
+    const mulacc_status status = mulacc_fft_plan_run(NULL, plan, wrapped, wrapped, NULL);
+    mulacc_fft_plan_destroy(plan);
+    return status;
 }
 
 struct session {
@@ -372,7 +386,10 @@ static struct fft_engine engine_of(struct session *s) {
                                .shortest_block = 128,
                                .power_of_two_cost = 0.6,
                                .largest_radix = 16,
-                               .largest_prime = 23,
+                               .longest_rough_pass = LONGEST_PASS / 2,
+                               .largest_prime_sum = 23,
+                               .chirp_gap = 3,
+                               .lines_to_fill = 4,
                                .user = s,
                                .borrow = borrow,
                                .run_pass = enqueue_pass,

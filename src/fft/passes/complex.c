@@ -35,10 +35,20 @@ int mla_rough_part(int n) {
     return n;
 }
 
+/* Says whether the length's large primes are quicker to sum directly than by Bluestein's algorithm,
+ * which costs about twice as much if it needs several passes. */
+static bool is_direct(const struct planner *p, int n) {
+    int rough = mla_rough_part(n), left = p->engine->largest_prime_sum;
+    left *= 2 * n > p->engine->longest_pass / 2 ? 2 : 1;
+    for (int prime = 17; prime <= left && rough > 1; prime += 2)
+        for (; prime <= left && rough % prime == 0; rough /= prime)
+            left -= prime;
+    return rough == 1;
+}
+
 bool mla_fits_one_pass(const struct planner *p, int n) {
-    const int rough = mla_rough_part(n), longest = p->engine->longest_pass;
-    return rough == 1 ? n <= longest
-                      : rough <= p->engine->largest_prime && n <= (longest - rough) / 2;
+    return mla_rough_part(n) == 1 ? n <= p->engine->longest_pass
+                                  : n <= p->engine->longest_rough_pass && is_direct(p, n);
 }
 
 /* A radix costs about the same for each element whatever its size, and reading and writing cost as
@@ -68,7 +78,7 @@ int mla_fast_pass_length(const struct planner *p, int64_t least) {
     return (int)best;
 }
 
-/* The forward transform of lines of a smooth length n, in `passes` of these lengths. */
+/* The forward transform of lines of a length n that `is_direct`, in `passes` of these lengths. */
 struct smooth {
     struct pass_operand in, out;
     const struct pass_batch *lines;
@@ -86,27 +96,45 @@ static bool output_holds_lines(const struct smooth *t) {
     return !t->out.is_real && t->out.count >= t->n && !t->out.first;
 }
 
-/* A block has room for few long lines, so in columns it would read only parts of sectors. Two
- * passes are quicker, and out of place they need no scratch. */
-static bool splits_columns(const struct planner *p, const struct smooth *t) {
-    const int64_t longest = p->engine->longest_split_pass;
-    bool is_in_columns = false;
-    for (const struct pass_axis *a = t->lines->axis; a < t->lines->axis + t->lines->rank; a++)
-        is_in_columns |= a->size > 1 && a->in && llabs(a->in) < llabs(t->in.stride);
-    int length[MOST_FACTORS];
-    return is_in_columns && t->n > p->engine->longest_in_columns && output_holds_lines(t) &&
-           t->out.data != t->in.data && mla_even_factors(t->n, (int)longest, length) == 2;
+static int64_t count_of(const struct pass_batch *lines) {
+    int64_t count = 1;
+    for (int i = 0; i < lines->rank; i++)
+        count *= lines->axis[i].size;
+    return count;
 }
 
+static bool is_in_columns(const struct smooth *t) {
+    bool any = false;
+    for (const struct pass_axis *a = t->lines->axis; a < t->lines->axis + t->lines->rank; a++)
+        any |= a->size > 1 && a->in && llabs(a->in) < llabs(t->in.stride);
+    return any;
+}
+
+/* A block has room for few long lines, so in columns it would read only parts of sectors. And a few
+ * lines would keep few blocks busy. */
+static bool prefers_two_passes(const struct planner *p, const struct smooth *t) {
+    const int64_t lines = count_of(t->lines);
+    int length[MOST_FACTORS];
+    return ((t->n > p->engine->longest_in_columns && is_in_columns(t)) ||
+            (t->n > p->engine->shortest_block && lines < p->engine->lines_to_fill)) &&
+           mla_even_factors(t->n, p->engine->longest_split_pass, length) == 2;
+}
+
+static void split_passes(const struct planner *p, struct smooth *t) {
+    t->passes = mla_even_factors(t->n, p->engine->longest_split_pass, t->length);
+    ASSUME(t->passes);
+}
+
+/* A length that fits in one pass is split only where that needs no scratch. */
 static struct smooth smooth_of(const struct planner *p, struct pass_operand in,
                                struct pass_operand out, const struct pass_batch *lines, int n,
                                double scale) {
     struct smooth t = {.in = in, .out = out, .lines = lines, .n = n, .scale = scale};
     t.passes = 1;
     t.length[0] = n;
-    if (n > p->engine->longest_pass || (mla_rough_part(n) == 1 && splits_columns(p, &t)))
-        t.passes = mla_even_factors(n, p->engine->longest_split_pass, t.length);
-    ASSUME(t.passes);
+    if (!mla_fits_one_pass(p, n) ||
+        (output_holds_lines(&t) && out.data != in.data && prefers_two_passes(p, &t)))
+        split_passes(p, &t);
     return t;
 }
 
@@ -184,7 +212,7 @@ static void transform_smooth(struct planner *p, const struct smooth *t) {
 
 /* The pass that meets the bins has the longest power of two that leaves the passes even. */
 bool mla_transform_by_strands(struct planner *p, const struct global_pass *whole) {
-    if (mla_rough_part(whole->n) > 1)
+    if (!is_direct(p, whole->n))
         return false;
     struct smooth t = smooth_of(p, whole->in, whole->out, &whole->batch, whole->n, whole->scale);
     const int longest = p->engine->longest_split_pass;
@@ -205,38 +233,81 @@ bool mla_transform_by_strands(struct planner *p, const struct global_pass *whole
     return is_found;
 }
 
-/* Transforms lines of any length as convolutions with a chirp, which is Bluestein's algorithm. */
+/* Returns whether the convolution takes several passes. A gap saves transforming the chirp, and is
+ * given up only where a large batch would then take longer passes or lose a power of two. One pass
+ * over a small batch is quickest at a power of two. */
+static bool choose_chirp_length(const struct planner *p, struct smooth *t, struct chirp *c) {
+    const struct fft_engine *e = p->engine;
+    const int least = c->inputs + c->outputs - 1,
+              gapped = least + 1 + (int)ceil(e->chirp_gap * sqrt(c->n));
+    const int64_t lines = count_of(t->lines);
+    const bool is_small = lines * least <= (int64_t)e->lines_to_fill * e->longest_pass / 2;
+    const int tight = mla_fast_pass_length(p, least);
+    const bool is_quicker = tight > e->longest_pass || !(tight & (tight - 1));
+    t->n = is_quicker && !is_small && lines >= e->lines_to_fill ? tight
+                                                                : mla_fast_pass_length(p, gapped);
+    /* The documented bound on the workspace allows under four times the line. */
+    t->n = t->n < 4 * (int64_t)c->n ? t->n : tight;
+    const bool splits =
+        t->n > e->longest_pass || (t->n > e->shortest_block && prefers_two_passes(p, t));
+    int power = 1;
+    while (power < least)
+        power *= 2;
+    c->length = is_small && !splits && power <= e->longest_pass ? power : t->n;
+    c->is_transformed = c->length >= gapped;
+    return splits;
+}
+
+/* Fills the two sequences in scratch. */
+static void prepare_chirp(struct planner *p, struct chirp *c) {
+    c->chirp = mla_take_scratch(p, c->n);
+    c->wrapped = mla_take_scratch(p, c->length);
+    if (p->runs && !p->status)
+        p->status = p->engine->fill_chirp(p->engine->user, c);
+    if (c->is_transformed)
+        return;
+    const struct pass_operand wrapped = complex_line(c->wrapped, p->bytes, c->length);
+    const struct pass_batch one = {0};
+    const struct smooth table = smooth_of(p, wrapped, wrapped, &one, c->length, 1);
+    transform_smooth(p, &table);
+}
+
+/* Transforms lines of any length as convolutions with a chirp, which is Bluestein's algorithm. The
+ * convolution is shorter if half a spectrum is read or written. */
 static void transform_by_chirp(struct planner *p, struct pass_operand in, struct pass_operand out,
                                const struct pass_batch *lines, int n, bool inverse, double scale) {
-    const int length = mla_fast_pass_length(p, 2 * (int64_t)n - 1);
+    if (in.mirror) {
+        in.count = n / 2 + 1;
+        scale *= 2;
+    }
+    struct chirp c = {.n = n, .inverse = inverse, .is_double = p->is_double};
+    c.inputs = (int)min64(in.count, n);
+    c.outputs = (int)min64(out.count, n);
+    const bool splits = choose_chirp_length(p, &(struct smooth){.in = in, .lines = lines}, &c);
+    const int length = c.length;
     const int64_t mark = p->used;
-    char *chirp = mla_take_scratch(p, n), *spectrum = mla_take_scratch(p, length);
-    if (p->runs && !p->status)
-        p->status = p->engine->fill_chirp(
-            p->engine->user, &(struct chirp){chirp, spectrum, n, length, inverse, p->is_double});
-    const struct pass_operand wrapped = complex_line(spectrum, p->bytes, length);
-    const struct pass_batch one = {0};
-    const struct smooth table = smooth_of(p, wrapped, wrapped, &one, length, 1);
-    transform_smooth(p, &table);
+    prepare_chirp(p, &c);
     out.conjugates = true;
-    in.multiplier = out.multiplier = chirp;
+    in.multiplier = out.multiplier = c.chirp;
     in.multiplier_stride = out.multiplier_stride = p->bytes;
-    if (length <= p->engine->longest_pass) {
+    if (!splits) {
         p->fuses = true;
         mla_enqueue_pass(p, &(struct global_pass){.in = in,
                                                   .out = out,
                                                   .batch = *lines,
                                                   .n = length,
                                                   .scale = scale / length,
-                                                  .spectrum = spectrum});
+                                                  .spectrum = c.wrapped});
     } else {
         struct pass_batch there = *lines, back = *lines;
         const struct pass_operand middle = mla_new_lines(p, length, &there);
         read_what_was_written(&back, &there);
         struct smooth forward = smooth_of(p, in, middle, &there, length, 1),
                       backward = smooth_of(p, middle, out, &back, length, scale / length);
+        split_passes(p, &forward);
+        split_passes(p, &backward);
         forward.omits_last_pass = true;
-        backward.spectrum = spectrum;
+        backward.spectrum = c.wrapped;
         reverse_passes(&backward);
         transform_smooth(p, &forward);
         transform_smooth(p, &backward);
@@ -246,7 +317,8 @@ static void transform_by_chirp(struct planner *p, struct pass_operand in, struct
 
 void mla_transform_lines(struct planner *p, struct pass_operand in, struct pass_operand out,
                          const struct pass_batch *lines, int n, bool inverse, double scale) {
-    if (mla_rough_part(n) > 1 && !mla_fits_one_pass(p, n)) {
+    /* Only Bluestein's algorithm gains from half a spectrum. */
+    if (!is_direct(p, n) || (mla_rough_part(n) > 1 && (in.mirror || out.count < n))) {
         transform_by_chirp(p, in, out, lines, n, inverse, scale);
         return;
     }

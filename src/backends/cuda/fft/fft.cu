@@ -1,11 +1,8 @@
 // Gives the planner of fft/passes/ this GPU's limits and kernels.
-#include "backends/cuda/fft/fft.cuh"
+#include "backends/cuda/fft/problem.cuh"
 #include "backends/cuda/fft/signal_guard.cuh"
 
 namespace {
-
-// Past this, a prime's direct sums are slower than Bluestein's algorithm, on an H200.
-constexpr int LARGEST_PRIME = 97;
 
 // A split transform's passes read columns 128 bytes at a time, so a block holds 8 or 16 lines.
 // Lines of this many bytes let most of those fit in shared memory. It is an estimate.
@@ -15,9 +12,6 @@ constexpr int SPLIT_PASS_BYTES = 16 * 1024;
 // kernels for powers of two take for each element of a convolution, against the others.
 constexpr int LONGEST_IN_COLUMNS = 2048;
 constexpr double POWER_OF_TWO_COST = 0.8;
-
-// Only the kernels of teams.cuh take strands.
-constexpr int SHORTEST_TEAM_LINE = 16;
 
 session &session_of(void *user) { return *static_cast<session *>(user); }
 
@@ -31,10 +25,13 @@ fft_engine engine_of(session &s, mulacc_type type) {
     e.longest_split_pass = SPLIT_PASS_BYTES / complex_bytes(is_double);
     e.shortest_block = BLOCK_BYTES / complex_bytes(is_double);
     e.longest_in_columns = LONGEST_IN_COLUMNS;
-    e.shortest_strand = SHORTEST_TEAM_LINE;
+    e.shortest_strand = fft::SHORTEST_TEAM_LINE;
     e.power_of_two_cost = POWER_OF_TWO_COST;
     e.largest_radix = LARGEST_RADIX;
-    e.largest_prime = LARGEST_PRIME;
+    e.longest_rough_pass = longest_rough_pass(s, is_double);
+    e.largest_prime_sum = LARGEST_PRIME_SUM;
+    e.chirp_gap = chirp_gap(is_double);
+    e.lines_to_fill = s.on->sm_count / 2;
     e.guard_bytes = signal_guard::SCRATCH_BYTES;
     e.user = &s;
     e.borrow = [](void *user, int64_t bytes, int alignment, char **scratch) {

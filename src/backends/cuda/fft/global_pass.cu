@@ -1,36 +1,10 @@
 // Sets up one global pass of a transform: its radices, its blocks and its kernel.
-#include "backends/cuda/fft/butterfly.cuh"
-#include "backends/cuda/fft/problem.cuh"
+#include "backends/cuda/fft/setup.cuh"
+#include "backends/cuda/fft/stockham.cuh"
 
 using namespace fft;
 
 namespace {
-
-template <class T>
-__global__ void chirp_kernel(complex<T> *chirp, complex<T> *wrapped, int n, int length,
-                             double sign) {
-    await_inputs();
-    const int64_t j = blockIdx.x * int64_t{blockDim.x} + threadIdx.x, near = min(j, length - j);
-    const complex<double> w =
-        half_turns(sign * static_cast<double>(near * near % (2 * int64_t{n})) / n);
-    if (j < n)
-        chirp[j] = {static_cast<T>(w.re), static_cast<T>(w.im)};
-    if (j < length)
-        wrapped[j] =
-            near < n ? complex<T>{static_cast<T>(w.re), static_cast<T>(-w.im)} : complex<T>{};
-}
-
-// Whether an operand is a line that is all in range, and read or written as it is.
-bool is_simple(const global_pass &t, const pass_operand &p, int pass_axis::*index) {
-    int64_t highest = p.first + int64_t{t.n - 1} * p.step;
-    for (int i = 0; i < t.batch.rank; i++)
-        highest += (t.batch.axis[i].size - 1) * t.batch.axis[i].*index;
-    return p.form == AS_LINE && !p.mirror && !p.multiplier && p.first >= 0 && highest < p.count;
-}
-
-bool is_plain(const global_pass &t, const pass_operand &p, int pass_axis::*index) {
-    return !p.is_real && !p.is_paired && is_simple(t, p, index);
-}
 
 // Pairs of reals that are adjacent and aligned are complex numbers.
 void join_pairs(const global_pass &t, pass_operand &p, int64_t pass_axis::*step) {
@@ -55,15 +29,11 @@ order reversed_digits(const problem &g) {
     return o;
 }
 
-int items_of(const global_pass &t, const pass_operand &p) {
-    return p.form == AS_LINE ? t.n : p.form == AS_SAMPLES ? t.signal.length : t.n / 2 + 1;
-}
-
 // A radix pass can take an operand that is a line. But a stage is better where adjacent threads
 // would not fill the sectors that they write, and where another is needed and only a stage admits a
 // plain kernel.
 void choose_stages(const global_pass &t, problem &g) {
-    const bool has_stage = t.in.form != AS_LINE || t.out.form != AS_LINE || g.prime;
+    const bool has_stage = t.in.form != AS_LINE || t.out.form != AS_LINE;
     const auto items = [&](const pass_operand &p, int pass_axis::*index, bool is_wanted) {
         is_wanted |= has_stage && !is_plain(t, p, index);
         const bool can = !t.spectrum && !t.twiddle_period && is_simple(t, p, index);
@@ -71,17 +41,15 @@ void choose_stages(const global_pass &t, problem &g) {
     };
     const int adjacent =
         static_cast<int>(g.list[g.passes - 1].butterflies.by) * complex_bytes(t.is_double);
-    const int loaded = items(t.in, &pass_axis::in_index, g.prime == t.n),
-              stored = items(t.out, &pass_axis::out_index,
-                             g.prime || (!g.out_columns && adjacent < SECTOR));
+    const int loaded = items(t.in, &pass_axis::in_index, false),
+              stored = items(t.out, &pass_axis::out_index, !g.out_columns && adjacent < SECTOR);
     g.load = {loaded, divisor(loaded), natural_order(g)};
-    g.before_prime = reversed_digits(g);
-    g.store = {stored, divisor(stored), g.prime ? order{{1}, {}} : g.before_prime};
+    g.store = {stored, divisor(stored), reversed_digits(g)};
 }
 
 void assign_roles(const global_pass &t, problem &g) {
     const int last = g.passes - 1, end = t.spectrum ? 2 * last : last;
-    for (int number = 0; number <= end - !!g.prime; number++)
+    for (int number = 0; number <= end; number++)
         g.role[number] = (number <= last ? FORWARD : 0) | (number != last ? TWIDDLES : 0) |
                          (t.spectrum && number >= last ? BACKWARD : 0);
     const bool reads = !g.load.items, writes = !g.store.items;
@@ -99,11 +67,6 @@ void assign_roles(const global_pass &t, problem &g) {
         g.role[0] |= READS | TWIDDLES | (reads_plain ? PLAIN : 0) | (is_half(t.in) ? HALF : 0);
     if (writes)
         g.role[end] |= WRITES | (writes_plain ? PLAIN : 0) | (is_half(t.out) ? HALF : 0);
-}
-
-// A block may have 227 KiB on Hopper, 163 on an A100 and 99 on the others. 3 KiB are left over.
-int shared_bytes(const session &s) {
-    return (s.on->major == 9 ? 224 : s.has_fast_f64() ? 160 : 96) * 1024;
 }
 
 // Whether two axes of a batch can be one.
@@ -163,24 +126,8 @@ problem problem_of(global_pass &t) {
 }
 
 void choose_radices(const global_pass &t, int largest, problem &g) {
-    const int rough = mla_rough_part(t.n);
     int radices[MOST_FACTORS], later = t.n;
-    g.prime = rough > 1 ? rough : 0;
-    g.passes = g.prime == t.n ? 0 : mla_even_factors(t.n / rough, LARGEST_RADIX, radices);
-    // Wider codelets are worth their registers only if they save a pass.
-    for (const int wide : {20, WIDEST_RADIX}) {
-        for (int count = 1, rest = t.n / rough; wide <= largest && rest % wide == 0; count++) {
-            int others[MOST_FACTORS];
-            rest /= wide;
-            const int more = rest == 1 ? 0 : mla_even_factors(rest, LARGEST_RADIX, others);
-            if (count + more < g.passes) {
-                std::copy_n(others, more, std::fill_n(radices, count, wide));
-                g.passes = count + more;
-            }
-        }
-    }
-    if (g.prime)
-        radices[g.passes++] = g.prime;
+    g.passes = smooth_radices(t.n, largest, radices);
     for (int i = 0; i < g.passes; i++) {
         const int radix = radices[i];
         g.list[i] = {divisor(radix), divisor(later / radix), divisor(t.n / radix),
@@ -208,16 +155,6 @@ kernel choose_kernel(const session &s, const global_pass &t, problem &g) {
     if (s.on->major == 9 && !t.is_double)
         k = ported_f32_kernel(g);
     return k.function ? k : t.is_double ? general_f64_kernel() : general_f32_kernel();
-}
-
-// Columns come a cache line at a time, or as little as a sector if SMs would else be idle.
-int least_lines(const session &s, const problem &g, int bytes) {
-    if (!g.in_columns && !g.out_columns)
-        return 1;
-    int lines = CACHE_LINE / bytes;
-    while (lines * bytes > SECTOR && g.total / lines < static_cast<unsigned>(s.on->sm_count))
-        lines /= 2;
-    return lines;
 }
 
 // Whether teams.cuh serves an operand.
@@ -248,19 +185,6 @@ mulacc_status run_teams(const session &s, kernel k, int bytes, problem &g) {
     return launch(
         s, k.function,
         {div_up(int64_t{g.total}, lines / together), lines * team, lines * g.pitch * bytes}, g);
-}
-
-// Returns the numbers that a line or its complex bins take, counting a paired line's reals.
-int items_in_memory(const global_pass &t, const pass_operand &p) {
-    return p.form == AS_BINS ? t.signal.length / 2 + 1 : t.n << p.is_paired;
-}
-
-// Whether the lines, which are `row` bytes apart, fill a stretch of memory.
-bool has_dense_rows(const global_pass &t, const problem &g, const pass_operand &p, int64_t row) {
-    const int bytes = complex_bytes(t.is_double) >> (p.is_real || p.is_paired);
-    return g.rank == 1 && p.step * p.stride == bytes << p.is_paired &&
-           row == items_in_memory(t, p) * bytes && !g.axis[0].step.in_index &&
-           !g.axis[0].step.out_index;
 }
 
 // Whether short_lines.cuh serves an operand.
@@ -296,34 +220,31 @@ mulacc_status run_radix_passes(const session &s, const global_pass &t, problem &
 
     // A block has 32 KiB of lines, or in rows of f32 twice that where its rounds of butterflies are
     // ragged.
-    const int bytes = complex_bytes(t.is_double), copies = g.prime ? 2 : 1,
-              root_bytes = g.prime * bytes;
-    const int line_bytes = copies * g.pitch * bytes + static_cast<int>(sizeof(line_start));
+    const int bytes = complex_bytes(t.is_double);
+    const int line_bytes = g.pitch * bytes + static_cast<int>(sizeof(line_start));
     const bool is_ragged = t.n & (t.n - 1) || t.in.multiplier;
     const int wanted = is_ragged && !t.is_double && !g.in_columns ? 2 * BLOCK_BYTES : BLOCK_BYTES;
     int lines = std::clamp(
-        std::min(wanted / (copies * bytes * t.n), static_cast<int>(g.total) / (2 * s.on->sm_count)),
-        1, 256);
-    if (g.in_columns || g.out_columns)
+        std::min(wanted / (bytes * t.n), static_cast<int>(g.total) / (2 * s.on->sm_count)), 1, 256);
+    if (g.in_columns || g.out_columns) {
         lines = std::min(std::max(lines / 8 * 8, least_lines(s, g, bytes)),
-                         (shared_bytes(s) - root_bytes) / line_bytes);
+                         shared_bytes(s) / line_bytes);
+        lines = lines_for_two_blocks(s, lines, bytes, line_bytes);
+    }
     lines = std::min(lines, static_cast<int>(g.total));
     g.lines = divisor(lines);
-    // Blocks that fit on an SM together share out its threads. CUDA keeps 1 KiB for each.
-    const int block_bytes = lines * line_bytes + root_bytes;
+    // Blocks that fit on an SM together share out its threads.
+    const int block_bytes = lines * line_bytes;
     const int64_t blocks = div_up(int64_t{g.total}, lines);
     const int most = static_cast<int>(
         std::min<int64_t>(div_up(blocks, s.on->sm_count), k.threads / (2048 / bytes)));
-    const int together = std::clamp(shared_bytes(s) / (block_bytes + 1024), 1, most);
+    const int together =
+        std::clamp(shared_bytes(s) / (block_bytes + RESERVED_SHARED_BYTES), 1, most);
     // A stage's thread loads half as many numbers at a time as a codelet's.
-    const int tasks =
-        lines * std::max({static_cast<int>(g.list[0].butterflies.by),
-                          div_up(std::max(g.load.items, g.store.items), 8),
-                          g.prime ? t.n / g.prime * div_up(g.prime / 2 + 1, PAIRS_OF_A_PRIME) : 0});
+    const int tasks = lines * std::max(static_cast<int>(g.list[0].butterflies.by),
+                                       div_up(std::max(g.load.items, g.store.items), 8));
     const int threads = round_up(div_up(tasks, div_up(tasks, k.threads / together)), 32);
-    if (suits_short_lines(t, t.in, &pass_axis::in_index) && !t.in.first &&
-        has_dense_rows(t, g, t.in, g.axis[0].step.in))
-        g.prefetched_bytes = static_cast<int>(g.axis[0].step.in);
+    plan_prefetch(t, g);
     return launch(s, k.function, {blocks, std::min(threads, k.threads), block_bytes}, g);
 }
 
@@ -332,6 +253,11 @@ mulacc_status run_radix_passes(const session &s, const global_pass &t, problem &
 // The 64 elements leave room for a line's padding and its `line_start`.
 int longest_pass(const session &s, bool is_double) {
     return shared_bytes(s) / complex_bytes(is_double) - 64;
+}
+
+// The primes' roots take the rest.
+int longest_rough_pass(const session &s, bool is_double) {
+    return longest_pass(s, is_double) / 2 - LARGEST_PRIME_SUM;
 }
 
 mulacc_status run_global_pass(const session &s, global_pass t) {
@@ -347,26 +273,17 @@ mulacc_status run_global_pass(const session &s, global_pass t) {
     };
     const kernel k = t.is_double ? teams_f64_kernel(t.n) : teams_f32_kernel(t.n);
     const bool suits_teams = k.function && suit(suits_a_team);
-    // On an H200 a team is quicker on a short line, unless it has to untangle bins.
+    // On an H200 a team is quicker on a short line, unless it has to untangle bins. So is
+    // stockham.cuh on a small batch of columns, which it need not stage.
+    const bool are_few_columns = g.in_columns && g.out_columns && is_small_batch(s, g) && t.n > 1 &&
+                                 mla_rough_part(t.n) == 1;
     if (t.n <= LONGEST_SHORT_LINE && !t.twiddle_period && !t.strands && suit(suits_short_lines) &&
-        (!suits_teams || t.signal.length))
+        (t.signal.length || !(suits_teams || are_few_columns)))
         return run_short_lines(s, t, g);
     if (suits_teams)
         return run_teams(s, k, complex_bytes(t.is_double), g);
     if (const kernel ported = ported_teams_kernel(t.n, t.is_double);
         ported.function && t.in.form == AS_LINE && t.out.form == AS_LINE)
         return run_teams(s, ported, complex_bytes(t.is_double), g);
-    return run_radix_passes(s, t, g);
-}
-
-mulacc_status fill_chirp(const session &s, const chirp &c) {
-    constexpr int THREADS = 256;
-    const auto fill = [&](auto zero) {
-        using T = decltype(zero);
-        return launch(s, chirp_kernel<T>, {div_up(c.length, THREADS), THREADS},
-                      reinterpret_cast<complex<T> *>(c.chirp),
-                      reinterpret_cast<complex<T> *>(c.wrapped), c.n, c.length,
-                      c.inverse ? -1.0 : 1.0);
-    };
-    return c.is_double ? fill(0.0) : fill(0.0F);
+    return suits_stockham(s, t, g) ? run_stockham(s, t, g) : run_radix_passes(s, t, g);
 }

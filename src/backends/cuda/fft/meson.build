@@ -1,4 +1,5 @@
 cuda_sources += [
+  'fft/chirp',
   'fft/fft',
   'fft/general_f32',
   'fft/general_f64',
@@ -10,6 +11,9 @@ cuda_sources += [
   'fft/ported_f32_hopper',
   'fft/ported_teams',
   'fft/short_lines',
+  'fft/stockham',
+  'fft/stockham_f32',
+  'fft/stockham_f64',
   'fft/teams_f32',
   'fft/teams_f64',
 ]

@@ -1,4 +1,5 @@
-// The kernel of a global pass, which transforms any smooth length that fits in shared memory.
+// The kernel of a global pass, which transforms any smooth length that fits in shared memory. It
+// serves what stockham.cuh does not: the longest lines, and large batches with many radix passes.
 //
 // Each factor of the length is a radix pass, which applies one codelet and its twiddles in place.
 // The first reads global memory and the last writes it, taking its butterflies in the order of
@@ -88,47 +89,6 @@ template <class T, int R, int ROLE> DEVICE void run_pass(const problem &g, int n
     }
 }
 
-// The last radix pass, for a prime that has no codelet. It sums directly, from the lines to others
-// in the natural order. Outputs k and prime - k share their sums, and a thread has several pairs.
-template <class T, class Lines>
-DEVICE void prime_pass(const problem &g, const Lines &lines, const complex<T> *roots,
-                       complex<T> *to) {
-    const int prime = g.prime, half = prime / 2;
-    const divisor &butterflies = g.list[g.passes - 1].butterflies;
-    const int apart = butterflies.by,
-              tasks = g.lines.by * apart * div_up(half + 1, PAIRS_OF_A_PRIME);
-    ROLLED
-    for (int task = threadIdx.x; task < tasks; task += blockDim.x) {
-        int group = task;
-        const int first = butterflies.take(group), line = g.lines.take(group);
-        const complex<T> *const x = lines.address(line, first);
-        complex<T> even[PAIRS_OF_A_PRIME], odd[PAIRS_OF_A_PRIME] = {};
-        unsigned k[PAIRS_OF_A_PRIME], turn[PAIRS_OF_A_PRIME] = {};
-        UNROLL
-        for (int i = 0; i < PAIRS_OF_A_PRIME; i++) {
-            k[i] = group * PAIRS_OF_A_PRIME + i;
-            even[i] = x[0];
-        }
-        _Pragma("unroll 2") for (int j = 1; j <= half; j++) {
-            const complex<T> sum = x[j] + x[prime - j], difference = x[j] - x[prime - j];
-            UNROLL
-            for (int i = 0; i < PAIRS_OF_A_PRIME; i++) {
-                turn[i] = min(turn[i] + k[i], turn[i] + k[i] - prime);
-                even[i] = even[i] + sum * roots[turn[i]].re;
-                odd[i] = odd[i] + difference * roots[turn[i]].im;
-            }
-        }
-        complex<T> *const y = to + line * g.pitch + first;
-        UNROLL
-        for (int i = 0; i < PAIRS_OF_A_PRIME; i++) {
-            if (k[i] <= half)
-                y[k[i] * apart] = {even[i].re - odd[i].im, even[i].im + odd[i].re};
-            if (k[i] && k[i] <= half)
-                y[(prime - k[i]) * apart] = {even[i].re + odd[i].im, even[i].im - odd[i].re};
-        }
-    }
-}
-
 template <int... N> using numbers = std::integer_sequence<int, N...>;
 
 // This lists the radix passes that one kernel holds. Each role that is known saves a fifth of the
@@ -145,7 +105,7 @@ template <int... RADIX, int... ROLE> struct pass_set<numbers<RADIX...>, numbers<
 
     static bool serves(const problem &g) {
         bool all = (HAS_STAGES && g.passes <= MOST_PASSES) || !(g.load.items || g.store.items);
-        for (int i = 0; i < g.passes - !!g.prime; i++)
+        for (int i = 0; i < g.passes; i++)
             all &= ((g.list[i].radix.by == RADIX) || ...);
         for (int i = 0; g.role[i]; i++)
             all &= (((g.role[i] & ~IGNORED) == ROLE) || ...);
@@ -172,16 +132,6 @@ using plain_passes =
 using any_passes =
     pass_set<numbers<16, 8, 4, 2, 1, 10, 15, 12, 14, 13, 11, 9, 7, 6, 5, 3>, numbers<ANY_ROLE>>;
 
-// A thread has few loads in flight, and takes several turns. So the block first sends all its lines
-// to L2.
-DEVICE void prefetch_lines(const problem &g, int lines) {
-    const char *const from = g.in.data + blockIdx.x * g.lines.by * int64_t{g.prefetched_bytes};
-    ROLLED
-    for (int at = threadIdx.x * CACHE_LINE; at < lines * g.prefetched_bytes;
-         at += blockDim.x * CACHE_LINE)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(from + at));
-}
-
 // Smaller blocks that share an SM have as many registers for each thread.
 template <class T, class Menu, int THREADS>
 __global__ __launch_bounds__(THREADS) void fft_kernel(const __grid_constant__ problem g) {
@@ -202,17 +152,6 @@ __global__ __launch_bounds__(THREADS) void fft_kernel(const __grid_constant__ pr
     for (int number = 0; g.role[number]; number++) {
         __syncthreads();
         Menu::template run<T>(g, number);
-    }
-    if (Menu::HAS_STAGES && g.prime) {
-        complex<T> *const to = memory + g.lines.by * g.pitch, *const roots =
-                                                                  to + g.lines.by * g.pitch;
-        for (int i = threadIdx.x; i < g.prime; i += blockDim.x) {
-            const complex<double> w = half_turns(g.list[g.passes - 1].angle * i);
-            roots[i] = {static_cast<T>(w.re), static_cast<T>(w.im)};
-        }
-        __syncthreads();
-        prime_pass(g, lines{memory, g.pitch, g.before_prime}, roots, to);
-        memory = to;
     }
     if (Menu::HAS_STAGES && g.store.items) {
         __syncthreads();

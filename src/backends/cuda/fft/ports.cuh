@@ -32,6 +32,9 @@ DEVICE void read(const pass_operand &p, const line_start &line, int first, int a
             v[j] = has(p, i) ? at<T>(p.data + line.in + min(i, twin) * p.stride) : complex<T>{};
             v[j].im = !i || i == twin ? 0 : i < twin ? v[j].im : -v[j].im;
         }
+        if (!index && p.count < p.mirror) {
+            v[0].re /= 2;
+        }
     } else if (p.is_real) {
         UNROLL
         for (int j = 0; j < R; j++, from += apart * p.stride)
@@ -84,6 +87,16 @@ DEVICE void write(const problem &g, const line_start &line, int first, int apart
         each([&](char *to, complex<T> x) { store_pair(p, to, x); });
     else
         each([](char *to, complex<T> x) { *reinterpret_cast<complex<T> *>(to) = x; });
+}
+
+// A thread has few loads in flight, and takes several turns. So the block first sends all its lines
+// to L2.
+DEVICE void prefetch_lines(const problem &g, int lines) {
+    const char *const from = g.in.data + blockIdx.x * g.lines.by * int64_t{g.prefetched_bytes};
+    ROLLED
+    for (int at = threadIdx.x * CACHE_LINE; at < lines * g.prefetched_bytes;
+         at += blockDim.x * CACHE_LINE)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(from + at));
 }
 
 // Also conjugates the products.

@@ -46,9 +46,6 @@ struct stage {
     bool is_dense = false; // All the lines' items follow each other in the operand.
 };
 
-// A thread finds this many pairs of a large prime's outputs.
-constexpr int PAIRS_OF_A_PRIME = 4;
-
 struct problem {
     uint8_t role[2 * MOST_FACTORS];
     int n, passes, pad, pitch; // each value of the first digit is followed by `pad` elements
@@ -63,9 +60,6 @@ struct problem {
     pass_signal signal;
     double signal_angle; // 2 / signal.length
     stage load, store;
-    // If it is not 0, it is the last radix, which has no codelet and no role.
-    int prime;
-    order before_prime;
     pass list[MOST_FACTORS];
     struct {
         divisor size;
@@ -108,6 +102,9 @@ kernel general_f64_kernel();
 // These find the kernel for one length, or else null. teams.cuh says what it serves.
 kernel teams_f32_kernel(int n);
 kernel teams_f64_kernel(int n);
+
+// Only those kernels take strands, from this length on.
+constexpr int SHORTEST_TEAM_LINE = 16;
 
 // This finds one for lines that are not simple, or that are convolved.
 kernel ported_teams_kernel(int n, bool is_double);

@@ -42,12 +42,6 @@ DEVICE void for_each_element(const problem &g, const pass_operand &p, const stag
             [&](int, int line, int item) { return p.data + starts[line] + item * stride; });
 }
 
-template <int BYTES> DEVICE void copy_element(const void *to, const char *from) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(to)), "l"(from),
-                 "n"(BYTES)
-                 : "memory");
-}
-
 // Turns a line's bins into the line whose forward transform is their inverse one.
 template <class T> DEVICE void tangle_line(const problem &g, const complex<T> *w, complex<T> *own) {
     const auto bin = [&](int k, bool has_imaginary) {

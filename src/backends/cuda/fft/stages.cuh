@@ -50,6 +50,12 @@ DEVICE void store_element(element_kind kind, const pass_operand &p, char *to, co
         *reinterpret_cast<complex<T> *>(to) = x;
 }
 
+template <int BYTES> DEVICE void copy_element(const void *to, const char *from) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(to)), "l"(from),
+                 "n"(BYTES)
+                 : "memory");
+}
+
 DEVICE bool has(const pass_operand &p, int index) {
     return static_cast<unsigned>(index) < static_cast<unsigned>(p.count);
 }

@@ -265,10 +265,14 @@ template <class T, int N> struct team_member {
 
 template <class T> constexpr int TEAMS_THREADS = sizeof(T) == 4 ? 1024 : 512;
 
+// A thread that has fewer elements gets fewer registers, so that as many loads are in flight.
+template <class T, int N>
+constexpr int TEAMS_REGISTERS = elements_for(N) == 10 ? 48 : 64 * 1024 / TEAMS_THREADS<T>;
+
 // A block has a team for each of its lines. Columns and strands come in a power of two.
 template <class T, int N>
 __global__
-__launch_bounds__(TEAMS_THREADS<T>) void teams_kernel(const __grid_constant__ problem g) {
+__maxnreg__((TEAMS_REGISTERS<T, N>)) void teams_kernel(const __grid_constant__ problem g) {
     team_member<T, N> m = {g, {}, 0, 0, nullptr};
     m.take_place(g.in_columns);
     const line_start in = m.start();
