@@ -18,8 +18,11 @@ sys.path.append(str(Path(__file__).parents[1]))
 from shape_file import BUILT_IN, read_shapes
 
 COLUMNS = "c_in,h,w,c_out,kh,kw,stride_h,stride_w,pad_h,pad_w,dil_h,dil_w,groups,count"
-FORMS = ("forward", "fused", "data", "filter")
 TYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "tf32": torch.float32, "f32": torch.float32}
+# PyTorch has none of these on a GPU, and only their forward form is timed. The peer of int8 is the
+# same layer in bf16. That of mixed floats, whose images' type comes first, widens both to f32.
+TYPES |= {"int8": torch.bfloat16, "bf16_f32": torch.bfloat16, "f32_bf16": torch.float32}
+ZERO_POINT = 128
 Sizes = tuple[int, ...]
 
 
@@ -148,6 +151,16 @@ def layers_in(path: Path, batch: int) -> Iterator[tuple[str, Layer]]:
         yield name_of_set, replace(found, count=row["count"])
 
 
+def quantised(values: torch.Tensor, zero_point: int | None, axis: int = 0) -> mulacc.Quantized:
+    """Return codes of about these values: with a zero point, or a scale for each along the axis."""
+    codes = (values * 32).round_().clamp_(-100, 100)
+    values.copy_(codes / 32)
+    scales = torch.full(values.shape[axis : axis + 1], 1 / 32, device="cuda")
+    if zero_point is None:
+        return mulacc.Quantized(codes.to(torch.int8), scales, axis=axis)
+    return mulacc.Quantized((codes + zero_point).to(torch.uint8), scales[0], zero_point)
+
+
 def calls(of: Layer, context: mulacc.Context | None = None) -> dict[str, tuple[Call, Call]]:
     """Return ours and the peer's for each form. Each returns its result."""
 
@@ -197,12 +210,26 @@ def calls(of: Layer, context: mulacc.Context | None = None) -> dict[str, tuple[C
             which
         ]
 
+    def peer(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
+        return torch.convolution(x, w, None, *its_how)
+
+    if of.type == "int8":
+        codes = quantised(x, ZERO_POINT), quantised(w, None, int(of.transposed))
+        scale = float(peer(its_x, its_w).abs().max()) / 120
+        how |= {"out": y.to(torch.uint8), "out_scale": torch.tensor(scale, device="cuda")}
+        how["out_zero_point"] = torch.tensor(ZERO_POINT, dtype=torch.uint8, device="cuda")
+        return {"forward": (lambda _: forward(*codes, **how), lambda _: peer(its_x, its_w))}
+    if "_" in of.type:
+        w, its_w = (t.to(TYPES[of.type.split("_")[1]]) for t in (w, its_w))
+        return {
+            "forward": (
+                lambda _: forward(x, w, out=y, **how),
+                lambda _: peer(its_x.float(), its_w.float()).to(x.dtype),
+            )
+        }
     first, second = (dy, x) if of.transposed else (x, dy)
     return {
-        "forward": (
-            lambda _: forward(x, w, out=y, **how),
-            lambda _: torch.convolution(its_x, its_w, None, *its_how),
-        ),
+        "forward": (lambda _: forward(x, w, out=y, **how), lambda _: peer(its_x, its_w)),
         "fused": (
             lambda _: forward(x, w, bias, c=dy, activation="relu", out=y, **how),
             lambda _: torch.convolution(its_x, its_w, bias, *its_how).add_(its_dy).relu_(),
@@ -223,13 +250,17 @@ def calls(of: Layer, context: mulacc.Context | None = None) -> dict[str, tuple[C
 
 
 def difference(ours: Call, peer: Call) -> float:
-    got, expected = torch.from_dlpack(ours(0)).float(), peer(0).float()
-    return float((got - expected.reshape(got.shape)).norm() / expected.norm())
+    got, expected = torch.from_dlpack(ours(0)), peer(0).float()
+    if got.dtype == torch.uint8:
+        levels = expected.reshape(got.shape) * (120 / expected.abs().max()) + ZERO_POINT
+        return float((got - levels).abs().max()) / 256
+    return float((got.float() - expected.reshape(got.shape)).norm() / expected.norm())
 
 
 def report(layers: list[Layer], context: mulacc.Context) -> None:
-    print(f"{'our us, the peer us, ratio':64}", *(f"{form:>18}" for form in FORMS))
-    results: dict[str, list[tuple[float, float, float]]] = {form: [] for form in FORMS}
+    forms = calls(layers[0], context).keys()
+    print(f"{'our us, the peer us, ratio':64}", *(f"{form:>18}" for form in forms))
+    results: dict[str, list[tuple[float, float, float]]] = {form: [] for form in forms}
     for one in layers:
         print(f"{one!s:64}", end="")
         for form, (ours, peer) in calls(one, context).items():

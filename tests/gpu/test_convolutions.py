@@ -229,6 +229,28 @@ def test_sizes_that_fill_a_gpu(large_gpu, channels, outputs, taps):
     large_gpu.check(mulacc.conv2d_weight, x, w.shape, dy, padding=taps // 2, out_dtype=F32)
 
 
+@pytest.mark.parametrize("kind", ["bf16", "f16", "tf32", "s8"])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        ((40, 48, 30, 26), (48, 5, 5), (1, 2, 1, 1)),
+        ((9, 32, 9, 16, 29), (32, 3, 3, 3), (1, 1, 1, 1)),
+        ((90, 88, 21, 16), (24, 3, 3), (1, 2, 2, 1)),
+        ((400, 80, 7, 7), (48, 3, 3), (1, 1, 1, 1)),
+        ((24, 144, 20, 23), (144, 3, 3), (1, 1, 1, 3)),
+        ((9, 200, 3010), (16, 5), (1, 2, 1, 1)),
+    ],
+    ids=str,
+)
+def test_narrow_layers_whose_blocks_take_many_tiles(large_gpu, kind, layer):
+    rng = np.random.default_rng(layer[0])
+    x_shape, w_shape, how, _ = parts(layer)
+    for is_common in (True, False):
+        calls = random_calls(rng, (x_shape, w_shape, how), kind, is_common)
+        for call in itertools.islice(calls, 2):
+            check_within_its_workspace(large_gpu, *call)
+
+
 @pytest.mark.parametrize("dtype", [BF16, F32])
 @pytest.mark.parametrize(("outputs", "taps"), [(3, 16), (40, 2), (64, 4)])
 def test_transposed_windows_that_abut(backend, dtype, outputs, taps):
@@ -262,6 +284,117 @@ def test_a_quantised_layer(backend, layer, w_type):
     np.testing.assert_allclose(got, expected, 1e-6, 1e-5)
     layer = backend.call(operator("Conv{}d", rank), w, bias, activation="relu", **how)
     assert_same(mulacc.to_device(layer(backend.put(x)), "cpu"), got)
+
+
+def in_any_layout(rng, x):
+    """The first is the usual one, and the last has channels that are not aligned."""
+    wider = channels_last(np.concatenate([x[:, :1], x], 1))
+    return [channels_last(x), channels_last(x), x.copy(), wider[:, 1:]][rng.integers(4)]
+
+
+def quantised_layer(rng, family, work):
+    """Return a function, its operands and its options. Scales are exact, so results are too."""
+    is_common = family != "wide" and work > 1e5 and rng.random() < 0.4
+    x_shape, w_shape, how = (
+        common_layer(rng, family) if is_common else random_layer(rng, family, work)
+    )
+    rank, transposed = len(x_shape) - 2, rng.random() < 0.4
+    function = operator("conv_transpose{}d" if transposed else "conv{}d", rank)
+    if transposed:
+        x_shape = (x_shape[0], w_shape[0], *(-(-n // 2) for n in x_shape[2:]))
+        how["padding"] = tuple((int(rng.random() < 0.5 < k - 1), 0) for k in w_shape[2:])
+    elif rng.random() < 0.5:
+        how["stride"] = 1
+
+    def operand(shape, count, chance_of_zero_points, **axis):
+        dtype = [S8, U8][rng.integers(2)]
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max + 1
+        codes = in_any_layout(rng, rng.integers(low, high, shape, dtype))
+        zero = rng.integers(low, high, count) if rng.random() < chance_of_zero_points else None
+        return mulacc.Quantized(codes, np.float32(2.0 ** rng.integers(-8, -5, count)), zero, **axis)
+
+    x = operand(x_shape, (), 0.8)
+    w = operand(w_shape, w_shape[transposed], 0.25, axis=int(transposed))
+    shape = function(x, w, **how).shape
+    out_type = [U8, U8, S8, F32, BF16][rng.integers(5)]
+    options = how | {"out": in_any_layout(rng, whole(out_type, *shape))}
+    if out_type.itemsize == 1:
+        options |= {"out_scale": 2.0 ** rng.integers(-4, 1), "out_zero_point": 9}
+    if rng.random() < 0.5:
+        options |= {"activation": "relu", "alpha": 0.5}
+    if rng.random() < 0.15:
+        options["addend"] = whole(F32, *shape)
+    return function, (x, w, whole(F32, shape[1])), options
+
+
+@pytest.mark.parametrize("family", ["depthwise", "narrow", "wide", "dense"])
+def test_random_quantised_layers(backend, family):
+    rng = np.random.default_rng([*family.encode()])
+    is_real = backend.is_gpu and backend.info["processors"] >= 16
+    for work in [1e3, 1e6, 1e7, 1e8] * 12 if is_real else [1e3, 1e5] * 2:
+        function, operands, options = quantised_layer(rng, family, work)
+        got, expected = (
+            np.asarray(getattr(y, "codes", y)) for y in backend.both(function, *operands, **options)
+        )
+        assert np.array_equal(got, expected), (function.__name__, [x.shape for x in operands])
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2)])
+@pytest.mark.parametrize("dtype", [S8, U8])
+def test_quantised_depthwise_layers_of_image_models(gpu, dtype, taps, stride):
+    x, w = (
+        channels_last(whole(dtype, 3, 72, 17, 22, limit=127)),
+        whole(dtype, 72, 1, taps, taps, limit=127),
+    )
+    x, w = (
+        mulacc.Quantized(x, 2.0**-6, 21),
+        mulacc.Quantized(w, np.float32(2.0 ** -(np.arange(72) % 3)), np.arange(72), axis=0),
+    )
+    options = {"out_dtype": dtype, "out_scale": 16, "out_zero_point": 50, "groups": 72}
+    options |= {"stride": stride, "padding": ((1, 2), (3, 0))}
+    for function in (mulacc.conv2d, mulacc.conv_transpose2d)[: 3 - stride]:
+        weights = w if function is mulacc.conv2d else mulacc.Quantized(w.codes, 0.5, 7)
+        results = gpu.both(function, x, weights, whole(F32, 72), **options)
+        assert np.array_equal(*(getattr(y, "codes", y) for y in results))
+
+
+@pytest.mark.parametrize("scale", [0.3, 7 * 2.0**-140, 7 * 2.0**120])
+@pytest.mark.parametrize("groups", [1, 64])
+def test_an_output_is_divided_by_its_scale(gpu, scale, groups):
+    """The sums are 0, and the biases lie at and beside the points where the rounding changes."""
+    x, w = channels_last(np.zeros((2, 64, 40, 40), S8)), np.ones((384, 64 // groups, 3, 3), S8)
+    ties = np.float32(scale) * np.arange(-31.5, 32, dtype=F32)
+    ends = np.resize(np.float32([np.nan, np.inf, -np.inf, 0, 3e38, -3e38]), 192)
+    bias = np.concatenate([ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), ends])
+    options = {"out_dtype": S8, "out_scale": scale, "out_zero_point": 3, "groups": groups}
+    got = gpu.call(mulacc.conv2d, x, mulacc.Quantized(w, 1.0), bias, **options)
+    with np.errstate(over="ignore"):
+        expected = np.clip(np.nan_to_num(np.rint(bias / np.float32(scale))) + 3, -128, 127)
+    assert (np.asarray(getattr(got, "codes", got)) == expected[:, None, None]).all()
+
+
+@pytest.mark.parametrize("family", ["depthwise", "narrow", "dense"])
+def test_mixed_floats(backend, family):
+    rng = np.random.default_rng([*family.encode()])
+    is_real = backend.is_gpu and backend.info["processors"] >= 16
+    for turn in range(40 if is_real else 4):
+        layer = (
+            common_layer(rng, family) if turn % 2 and is_real else random_layer(rng, family, 1e5)
+        )
+        x_shape, w_shape, how = layer
+        rank, types = len(x_shape) - 2, [BF16, F32, F16][: 3 if is_real else 2]
+        x_type, w_type, y_type = (types[i] for i in rng.integers(len(types), size=3))
+        y_type = x_type if rng.random() < 0.5 else y_type
+        x, w = in_any_layout(rng, whole(x_type, *x_shape)), whole(w_type, *w_shape)
+        y_shape = operator("conv{}d", rank)(x, w, **how).shape
+        y = in_any_layout(rng, whole(y_type, *y_shape))
+        for name, operands, out in [
+            ("conv{}d", (x, w), y),
+            ("conv{}d_input", (x_shape, w, y), x.copy("K")),
+            ("conv{}d_weight", (x, w_shape, y), w.copy()),
+        ]:
+            options = how | {"out": out, "beta": int(rng.random() < 0.2)}
+            check_within_its_workspace(backend, operator(name, rank), operands, options)
 
 
 @pytest.mark.parametrize("dtype", [BF16, F32])

@@ -1,5 +1,6 @@
 // Simplifies a convolution or its gradient, and hands it to a product or to a plan.
 #include "backends/cuda/conv/plan.cuh"
+#include "backends/cuda/conv/widen.cuh"
 #include "backends/cuda/operators.cuh"
 
 namespace {
@@ -66,6 +67,49 @@ bool is_too_large(const device_conv &c) {
                      2 * reach}) >= 1U << 31;
 }
 
+// Each phase has its own sums for the zero points, so the Tensor Cores take it as a convolution by
+// itself.
+mulacc_status run_phases_apart(session &s, const device_conv &c, int64_t room,
+                               mulacc_choice *choice) {
+    plan largest = {method::DIRECT, c, room};
+    device_phase phase;
+    for (int64_t index = 0; mla_conv_phase(&c, index, &phase); index++)
+        if (const plan x = choose_plan(phase.conv, s, room);
+            phase.conv.product.k && x.bytes >= largest.bytes)
+            largest = x;
+    *choice = choice_of(largest);
+    char *scratch = nullptr;
+    if (s.call.runs && largest.bytes)
+        TRY(s.borrow(largest.bytes, &scratch));
+    for (int64_t index = 0; s.call.runs && mla_conv_phase(&c, index, &phase); index++) {
+        plan x = choose_plan(phase.conv, s, room);
+        TRY(run_plan(s, phase.conv, x, scratch));
+    }
+    return MULACC_OK;
+}
+
+// A plan holds its operands' addresses, so it is made again once the wide copies have theirs.
+mulacc_status plan_and_run(session &s, const device_conv &given, int64_t room,
+                           mulacc_choice *choice) {
+    const widening wide = plan_widening(given, room);
+    device_conv c = wide.applied_to(given, reinterpret_cast<char *>(SCRATCH_ALIGNMENT));
+    plan x = choose_plan(c, s, room - wide.bytes);
+    if (x.how == method::ANY && c.transposed && c.product.accumulator == MULACC_S32)
+        return run_phases_apart(s, c, room, choice);
+    x.bytes += wide.bytes;
+    *choice = choice_of(x);
+    if (!s.call.runs)
+        return MULACC_OK;
+    char *scratch = nullptr;
+    if (x.bytes)
+        TRY(s.borrow(x.bytes, &scratch));
+    if (wide.bytes)
+        x = choose_plan(c = wide.applied_to(given, scratch), s, room - wide.bytes);
+    TRY(wide.widen_inputs(s, scratch));
+    TRY(run_plan(s, c, x, scratch + wide.bytes));
+    return wide.round_output(s, scratch);
+}
+
 } // namespace
 
 // The input channels are dense, then the taps, then the output channels. So the fast kernels read a
@@ -93,7 +137,5 @@ mulacc_status run_conv(session &s, const device_conv &given, mulacc_choice *choi
         return MULACC_OK;
     }
     absorb_strides(conv);
-    plan x = choose_plan(conv, s, room_for(given));
-    *choice = choice_of(x);
-    return s.call.runs ? run_plan(s, conv, x) : MULACC_OK;
+    return plan_and_run(s, conv, room_for(given), choice);
 }

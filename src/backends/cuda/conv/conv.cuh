@@ -37,6 +37,12 @@ inline bool join_pixels(const device_conv &c, int64_t device_axis::*size, device
         c, size, [&](int i) { return image_stride(&image, i); }, image.row);
 }
 
+// Says whether a convolution is a forward one that has taps, as a transposed one without strides
+// is, and finds that.
+inline bool is_one_phase(const device_conv &c, device_phase &only) {
+    return !mla_conv_phase(&c, 1, &only) && mla_conv_phase(&c, 0, &only) && only.conv.product.k;
+}
+
 // Calls `use` with each matrix that has the output's shape.
 template <class Use> void for_each_output(device_product &p, Use use) {
     for (int i = DEVICE_OUT; i < DEVICE_OPERANDS; i++) {
@@ -83,6 +89,9 @@ struct padding {
     const char *from;
     int bytes; // of an element
     int64_t size[6], valid[6], before[6], stride[6], to_stride[6];
+    // If it is not 0, the fifth axis comes in blocks of this size, which go down a diagonal. Block
+    // j starts j times valid[0] along the first axis, and j steps further on in the source.
+    int64_t block_size = 0, block_step = 0;
 };
 
 // Says whether `pad_copy` would turn it in shared memory. If not, the array must be dense, with a

@@ -13,6 +13,7 @@ struct copying {
     padding p;
     divisor size[5]; // the first counts 8 bytes
     int64_t count;
+    divisor block;
 };
 
 template <class T> __global__ void pad_kernel(const __grid_constant__ copying c) {
@@ -23,22 +24,28 @@ template <class T> __global__ void pad_kernel(const __grid_constant__ copying c)
     if (number >= c.count)
         return;
     int rest = static_cast<int>(number);
-    const int first = c.size[0].take(rest) * IN_WORD;
-    const char *from = p.from + first * p.stride[0];
+    int first = c.size[0].take(rest) * IN_WORD;
+    const char *from = p.from;
     bool inside = true;
     UNROLL
     for (int i = 1; i < 6; i++) {
         const int at = (i < 5 ? c.size[i % 5].take(rest) : rest) - static_cast<int>(p.before[i]);
         inside &= static_cast<unsigned>(at) < static_cast<unsigned>(p.valid[i]);
         from += at * p.stride[i];
+        if (int block = at; i == 4 && p.block_size) {
+            c.block.take(block);
+            first -= block * static_cast<int>(p.valid[0]);
+            from += block * p.block_step;
+        }
     }
+    from += first * p.stride[0];
     const T zero = sizeof(T) == 1 && p.zero.data
                        ? static_cast<T>(load_one<int>(p.zero.data, p.zero.type, 0))
                        : 0;
     uint64_t word = 0;
     UNROLL
     for (int i = 0; i < IN_WORD; i++)
-        word |= uint64_t{inside && first + i < p.valid[0]
+        word |= uint64_t{inside && static_cast<unsigned>(first + i) < p.valid[0]
                              ? *reinterpret_cast<const T *>(from + i * p.stride[0])
                              : zero}
                 << 8 * sizeof(T) * i;
@@ -95,7 +102,8 @@ bool plan_turning(const padding &p, turning &t) {
     for (int i = 1 + joins_groups; i < count; i++)
         if (used == 1 || !axis[used - 1].absorb(axis[i]))
             axis[used++] = axis[i];
-    if ((p.bytes != 2 && p.bytes != 4) || reads_apart == (p.to_stride[0] != p.bytes) ||
+    if ((p.bytes != 2 && p.bytes != 4) || p.block_size ||
+        reads_apart == (p.to_stride[0] != p.bytes) ||
         axis[0].size * p.bytes < FEWEST_TURNED_BYTES || used > 1 + AXES)
         return false;
     std::fill(axis + used, axis + 6, copied_axis{1, 1, 0, 0, 0});
@@ -131,7 +139,7 @@ padding in_words(padding p) {
     uint64_t bits = reinterpret_cast<uintptr_t>(p.from) | p.valid[0] * p.bytes;
     for (int i = 1; i < 6; i++)
         bits |= p.valid[i] > 1 ? p.stride[i] : 0;
-    if (p.stride[0] == p.bytes && bits % 8 == 0 && !p.zero.data) {
+    if (p.stride[0] == p.bytes && bits % 8 == 0 && !p.zero.data && !p.block_size) {
         p.valid[0] /= 8 / p.bytes;
         p.stride[0] = p.bytes = 8;
     }
@@ -149,7 +157,10 @@ mulacc_status pad_copy(const session &s, const padding &p) {
     if (turning t; plan_turning(p, t))
         return launch(s, p.bytes == 2 ? turn_kernel<__half> : turn_kernel<float>,
                       {t.count, THREADS, BOX_PIXELS * PIXEL_PITCH}, t);
-    copying c = {in_words(p), {divisor(p.size[0] * p.bytes / 8)}, p.size[0] * p.bytes / 8};
+    copying c = {in_words(p),
+                 {divisor(p.size[0] * p.bytes / 8)},
+                 p.size[0] * p.bytes / 8,
+                 divisor(p.block_size)};
     for (int i = 1; i < 6; i++) {
         if (i < 5)
             c.size[i] = divisor(p.size[i]);

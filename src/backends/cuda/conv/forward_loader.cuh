@@ -119,7 +119,7 @@ inline mma_schedule forward_schedule_of(const implicit_product &p) {
             p.blocks,
             p.chunk,
             p.kind,
-            forward_form(p)};
+            forward_form(p.c, p.kind)};
 }
 
 } // namespace pieced

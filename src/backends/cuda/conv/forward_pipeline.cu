@@ -184,7 +184,7 @@ bool suits_im2col(const device_conv &c, const windows &w) {
 mulacc_status run_forward_pipeline(const session &s, const implicit_product &p, const epilogue &e) {
     const device_conv &c = p.c;
     const device_matrix &w = c.product.b.codes;
-    const int form = forward_form(p), groups = static_cast<int>(c.groups);
+    const int form = forward_form(p.c, p.kind), groups = static_cast<int>(c.groups);
     forward_loader l = {};
     TRY(describe_pixels(p, l.image));
     l.cg = static_cast<int>(c.cg);

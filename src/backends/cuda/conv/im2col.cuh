@@ -11,11 +11,6 @@ inline bool isolates_groups(const device_conv &c) {
     return !c.is_gradient && c.groups > 1 && c.cg * bytes_of(c.product.a.codes.type) % 128;
 }
 
-inline bool has_depth(const windows &w) {
-    const window_axis &deep = w.axis[DEPTH_AXIS];
-    return deep.in > 1 || deep.cells.by > 1 || deep.span > 1 || deep.before;
-}
-
 inline int64_t upper_corner(const window_axis &a) {
     return (int64_t{a.cells.by} - 1) * a.stride - a.before - (a.in - 1);
 }

@@ -54,8 +54,8 @@ constexpr int SQUARE_DOUBLE_TILE = 1;
 mulacc_status run_implicit_doubles(const session &s, const implicit_product &p, const epilogue &e);
 
 // Returns the pipeline's `form` of a forward product.
-inline int forward_form(const implicit_product &p) {
-    const device_matrix &x = p.c.product.a.codes, &w = p.c.product.b.codes;
-    return p.kind == instruction::INTEGER ? (x.type == MULACC_U8) + 2 * (w.type == MULACC_U8)
-                                          : 2 * (w.row != bytes_of(w.type));
+inline int forward_form(const device_conv &c, instruction kind) {
+    const device_matrix &x = c.product.a.codes, &w = c.product.b.codes;
+    return kind == instruction::INTEGER ? (x.type == MULACC_U8) + 2 * (w.type == MULACC_U8)
+                                        : 2 * (w.row != bytes_of(w.type));
 }

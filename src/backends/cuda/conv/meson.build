@@ -1,4 +1,5 @@
 cuda_sources += [
+  'conv/codes',
   'conv/conv',
   'conv/copy',
   'conv/direct',
@@ -8,6 +9,9 @@ cuda_sources += [
   'conv/gather',
   'conv/gradient_mma',
   'conv/gradient_pipeline',
+  'conv/halo',
+  'conv/halo_choice',
+  'conv/halo_pipeline',
   'conv/parts',
   'conv/patches',
   'conv/patches_fma',
@@ -16,7 +20,9 @@ cuda_sources += [
   'conv/run',
   'conv/staging',
   'conv/strips',
+  'conv/strips_codes',
   'conv/strips_fma',
   'conv/strips_mma',
+  'conv/widen',
   'conv/windows',
 ]

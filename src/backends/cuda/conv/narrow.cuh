@@ -23,6 +23,14 @@ __host__ __device__ inline int2 steps_of_band(int band, int outputs, int cg, int
     return {first, div_up((last / kg + 1) * cg, in_step) - first};
 }
 
+// Says whether the two operands have one type, or a depthwise filter is in f32.
+inline bool has_narrow_types(const device_conv &c) {
+    const device_product &p = c.product;
+    return p.a.codes.type == p.b.codes.type ||
+           (c.cg == 1 && c.kg == 1 && !c.is_gradient && is_half(p.a.codes.type) &&
+            p.b.codes.type == MULACC_F32 && !p.rounds_to_tf32);
+}
+
 // Returns the partial sums of one output channel, counted through all the groups.
 DEVICE float *partial_row(const split &parts, int part, int channel) {
     const device_matrix &m = parts.partial;

@@ -292,11 +292,11 @@ bool describe_box(char *data, int bytes, int64_t channels, int64_t channel_strid
 
 bool plan_patches(const gpu &on, const device_conv &c, patch_plan &x) {
     const device_product &p = c.product;
-    const mulacc_type type = p.b.codes.type;
+    const mulacc_type type = (p.a.codes.data ? p.a : p.b).codes.type;
     const int bytes = bytes_of(type);
     const bool depthwise = c.cg == 1 && c.kg == 1;
     if (!p.k || p.reproducible || p.accumulator != MULACC_F32 ||
-        (p.a.codes.data && p.a.codes.type != type) || std::max(c.cg, c.kg) * bytes > SLICE_BYTES)
+        (p.a.codes.data && !has_narrow_types(c)) || std::max(c.cg, c.kg) * bytes > SLICE_BYTES)
         return false;
     x = {};
     x.p.rounds = p.rounds_to_tf32 && bytes == 4;
@@ -310,6 +310,7 @@ bool plan_patches(const gpu &on, const device_conv &c, patch_plan &x) {
         !with.describe_image(c.is_gradient ? p.b.codes : p.out.codes, false, x.p.y) ||
         !(c.is_gradient || with.describe_forward()))
         return false;
+    x.p.has_f32_filter = p.b.codes.type == MULACC_F32;
     x.p.w.type = type;
     with.buffers =
         with.is_persistent() && (x.p.x.unit || !x.p.x.data) && (x.p.y.unit || !c.is_gradient) ? 2

@@ -78,8 +78,8 @@ struct patches {
     int second; // is how far on the next tile is loaded meanwhile, or 0 if its loads cannot run
                 // ahead
     divisor cg, kg, taps;
-    device_matrix w; // whose batch[1] leads through all the taps
-    bool rounds;
+    device_matrix w; // whose batch[1] leads through all the taps, and whose type is the images'
+    bool rounds, has_f32_filter;
 
     // For a gradient, a block has `units` of the slice's `unit_count`, and each is shared by teams.
     // On the FMA units one is a `span` of taps, and on the Tensor Cores a warp's work.

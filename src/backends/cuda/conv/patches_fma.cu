@@ -102,12 +102,12 @@ DEVICE int add_longest_span(int taps, int stride, Arguments &&...arguments) {
 
 // Widens the slice's filter into rows, one for each input channel and tap. Adjacent threads take
 // adjacent taps, as a depthwise filter has them.
-template <class T> DEVICE void load_weights(const patches &p, int slice) {
+template <class T, class W> DEVICE void load_weights(const patches &p, int slice) {
     constexpr int AT_ONCE = 4;
     const int count = outputs_in(p, slice) * p.cg.by * p.taps.by;
     ROLLED
     for (int first = threadIdx.x; first < count; first += AT_ONCE * blockDim.x) {
-        T weights[AT_ONCE];
+        W weights[AT_ONCE];
         int places[AT_ONCE];
         UNROLL
         for (int i = 0; i < AT_ONCE; i++) {
@@ -115,7 +115,7 @@ template <class T> DEVICE void load_weights(const patches &p, int slice) {
             const int tap = p.taps.take(output), input = sizeof(T) == 2 ? 0 : p.cg.take(output);
             int group = slice * p.y.in_slice + output;
             const int in_group = sizeof(T) == 2 ? 0 : p.kg.take(group);
-            weights[i] = *reinterpret_cast<const T *>(
+            weights[i] = *reinterpret_cast<const W *>(
                 p.w.data + offset_of(p.w, {input, in_group, {group, tap}}));
             places[i] = (input * p.taps.by + tap) * weight_pitch(sizeof(T)) + 4 * output;
         }
@@ -144,7 +144,8 @@ __global__ __launch_bounds__(FMA_THREADS / 4,
         load_box<T>(i ? e.term_box : p.x, tile, i ? p.y_at : 0);
     float bias[E];
     load_biases(p, e, slice * p.y.in_slice + word * E, bias);
-    load_weights<T>(p, slice);
+    sizeof(T) == 4 || p.has_f32_filter ? load_weights<T, float>(p, slice)
+                                       : load_weights<T, T>(p, slice);
     await_boxes();
     round_to_tf32<T>(p, 0, p.x.pixels);
     const int stride = stride_of(p), inputs = inputs_of<T>(p, word);

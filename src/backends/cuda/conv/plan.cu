@@ -1,8 +1,11 @@
 // Chooses the method of a convolution or its gradient, and plans it.
+#include "backends/cuda/conv/codes.cuh"
 #include "backends/cuda/conv/plan.cuh"
 #include "backends/cuda/epilogue/fused.cuh"
 #include "backends/cuda/gemm/mma.cuh"
 
+#include <cmath>
+#include <iterator>
 #include <utility>
 
 namespace {
@@ -24,13 +27,29 @@ constexpr int MOST_STRIP_OUTPUTS = 64;
 constexpr int MOST_IMPLICIT_PARTS = 528, MOST_DIRECT_PARTS = 1024;
 constexpr int WANTED_DIRECT_THREADS = 1 << 18, WANTED_TILES = 512, FEWEST_BLOCKS_IN_A_PART = 4;
 
+// With fewer tiles than this down a gradient, a half-idle last cluster costs more than sharing
+// saves.
+constexpr int FEWEST_ODD_CLUSTERED_TILES = 9;
+
+// A gradient in TF32 reads its fragments a word at a time, and so needs all the blocks that an SM
+// can hold. These were fitted on an H200: what an output costs in each tile, and a part's start in
+// blocks.
+constexpr double TF32_TILE_COST[] = {0.92, 1, 1.08, 1.3}, TF32_PART_START = 6;
+constexpr int FEWEST_TF32_BLOCKS = 8, MOST_TF32_WAVES = 4;
+
 bool is_of_bias(const device_conv &c) { return c.is_gradient && !c.product.a.codes.data; }
 
 // Says whether the patch kernels beat an implicit product on the Tensor Cores. A stem's steps are
 // mostly zeros, which only a few taps can afford, and a gradient's warp needs all its taps.
 bool patches_win(const device_conv &c) {
-    if (c.groups > 1)
-        return c.cg <= WIDEST_PATCH_GROUP;
+    if (c.groups > 1) {
+        // A stride leaves a patch few cells, which wider groups afford only if they fill their
+        // steps.
+        const bool is_sparse =
+            !c.transposed && c.axis[WIDTH].stride > 1 && c.cg > BAND &&
+            (c.axis[DEPTH_AXIS].taps > 1 || c.cg * bytes_of(c.product.a.codes.type) % STEP_BYTES);
+        return c.cg <= WIDEST_PATCH_GROUP && !is_sparse;
+    }
     const device_matrix &x = c.product.a.codes;
     const int64_t squares = div_up(c.cg, BAND) * div_up(c.kg, BAND), taps = taps_of(c);
     const bool is_narrow = squares <= MOST_SQUARES_IN_A_TAP;
@@ -66,6 +85,11 @@ bool suits(method how, const device_conv &c, const session &s) {
     switch (how) {
     case method::STRIPS:
         return strips_win(c);
+    case method::HALO:
+        return s.has_wgmma() && !c.is_gradient && c.axis[WIDTH].taps * c.axis[HEIGHT].taps > 1 &&
+               (integers ? p.k && !p.b.zero.data : is_plain && on_tensor_cores);
+    case method::CODES:
+        return integers && p.k && has_narrow_groups(c) && suits_codes(c);
     case method::PATCHES:
         return is_small || !on_tensor_cores || patches_win(c);
     case method::PIPELINE:
@@ -122,15 +146,38 @@ void describe_to_pipeline(const plan &x, workload &w) {
     }
 }
 
+tiling choose_tf32_gradient_tiling(const gpu &on, const workload &w) {
+    tiling best = {};
+    double least = INFINITY;
+    const int64_t most = std::clamp<int64_t>(w.blocks / FEWEST_TF32_BLOCKS, 1, w.most_parts);
+    for (int i = 0; i < static_cast<int>(std::size(MMA_TILES)); i++) {
+        const tile_size tile = MMA_TILES[i];
+        const int resident = mma_residence(on, i).blocks, slots = resident * on.sm_count;
+        const int64_t tiles = div_up(w.m, tile.m) * div_up(w.n, tile.n) * w.items;
+        for (int waves = 1; waves <= MOST_TF32_WAVES; waves++) {
+            const int64_t parts = std::clamp<int64_t>(waves * slots / tiles, 1, most);
+            const double cost = TF32_TILE_COST[i] * tile.m * tile.n * resident *
+                                static_cast<double>(div_up(tiles * parts, slots)) *
+                                (static_cast<double>(div_up(w.blocks, parts)) + TF32_PART_START);
+            if (cost < least) {
+                least = cost;
+                best = {i, 1, static_cast<int>(parts)};
+            }
+        }
+    }
+    return best;
+}
+
 // Chooses the tile and the split of an implicit product, and reserves what the pipeline passes on.
 void plan_tiles(const gpu &on, workload w, plan &x) {
     x.blocks = static_cast<int>(w.blocks);
     if (x.how == method::PIPELINE)
         describe_to_pipeline(x, w);
     w.double_bytes = x.how == method::DOUBLES ? bytes_of(x.c.product.accumulator) : 0;
-    x.tiles = x.how == method::PIPELINE ? choose_tiling(on, w)
-              : x.how == method::MMA    ? choose_mma_tiling(on, w)
-                                        : choose_double_tiling(on, w);
+    x.tiles = x.how == method::PIPELINE                        ? choose_tiling(on, w)
+              : x.how == method::DOUBLES                       ? choose_double_tiling(on, w)
+              : x.c.is_gradient && x.kind == instruction::TF32 ? choose_tf32_gradient_tiling(on, w)
+                                                               : choose_mma_tiling(on, w);
     if (w.double_bytes == 8)
         x.tiles.tile = SQUARE_DOUBLE_TILE;
     x.parts.chunk = div_up(x.blocks, x.tiles.parts);
@@ -195,11 +242,16 @@ void plan_gradient(const gpu &on, const device_conv &given, plan &x) {
                   x.kind,
                   1,
                   true};
-    // Half of a last cluster would be idle, which costs more than sharing saves.
-    w.may_cluster = div_up(w.m, 128) % 2 == 0;
+    w.may_cluster = div_up(w.m, 128) % 2 == 0 || div_up(w.m, 128) >= FEWEST_ODD_CLUSTERED_TILES;
     const bool may_write = columns_run_on(given, x);
     w.most_parts = parts_with_room(x, w.m, w.n, MOST_IMPLICIT_PARTS);
-    w.room = may_write ? static_cast<double>(x.room - x.bytes) : 0;
+    // With many tiles, sharing the last wave is the only way to fill the GPU.
+    const bool has_many_tiles = 2 * div_up(w.m, 128) * div_up(w.n, 256) * w.items > on.sm_count;
+    const int64_t one_part =
+        may_write ? 0 : c.groups * w.m * partial_pitch(x, w.n) + SCRATCH_ALIGNMENT;
+    w.room = may_write || has_many_tiles
+                 ? static_cast<double>(std::max<int64_t>(x.room - x.bytes - one_part, 0))
+                 : 0;
     plan_tiles(on, w, x);
     if (x.parts.parts > 1 || !may_write)
         reserve_parts(x, w.m, w.n);
@@ -217,6 +269,14 @@ bool wastes_pipeline(const device_conv &c, const device_conv &given) {
                                                 : c.kg == 64 && 2 * pixel == padded);
 }
 
+// Returns the method that would take a convolution but for the halo kernel.
+method rival_of_halo(const device_conv &c) {
+    if (c.product.accumulator == MULACC_S32)
+        return has_narrow_groups(c) ? method::CODES : method::PIPELINE;
+    const bool fits = std::max(c.cg, c.kg) * bytes_of(c.product.a.codes.type) <= SLICE_BYTES;
+    return fits && patches_win(c) ? method::PATCHES : method::PIPELINE;
+}
+
 bool plan_implicit(const gpu &on, const device_conv &given, plan &x) {
     const device_product &p = given.product;
     const bool pipeline = x.how == method::PIPELINE;
@@ -224,11 +284,16 @@ bool plan_implicit(const gpu &on, const device_conv &given, plan &x) {
              : p.a.codes.type == MULACC_F16 ? instruction::F16
              : is_half(p.a.codes.type)      ? instruction::BF16
                                             : instruction::TF32;
+    if (x.how == method::HALO)
+        merge_groups(x.c);
     x.is_planar = pipeline && is_planar_gradient(given);
     if (!x.is_planar)
         plan_copies(x);
-    if (!describe_windows(x.c, x.w) ||
-        !(pipeline ? x.is_planar || (suits_im2col(x.c, x.w) && !wastes_pipeline(x.c, given))
+    if (!describe_windows(x.c, x.w))
+        return false;
+    if (x.how == method::HALO)
+        return plan_with_halo(on, given, rival_of_halo(given), x);
+    if (!(pipeline ? x.is_planar || (suits_im2col(x.c, x.w) && !wastes_pipeline(x.c, given))
                    : suits_mma_loaders(x.c, x.w)))
         return false;
     x.parts.columns = x.parts.line_pitch * given.axis[1].taps * given.axis[2].taps;
@@ -294,11 +359,15 @@ bool plan_method(const gpu &on, const device_conv &given, plan &x) {
 
 bool has_few_channels(const device_conv &c) { return std::max(c.cg, c.kg) <= MOST_DIRECT_CHANNELS; }
 
+bool has_narrow_groups(const device_conv &c) {
+    return has_few_channels(c) || (c.groups > 1 && c.cg <= WIDEST_PATCH_GROUP);
+}
+
 // Only a gradient of very few pixels can lack the room for one part, and the direct kernel then
 // needs none.
 plan choose_plan(const device_conv &c, const session &s, int64_t room) {
-    for (const method how : {method::STRIPS, method::PATCHES, method::PIPELINE, method::MMA,
-                             method::DOUBLES, method::ANY})
+    for (const method how : {method::STRIPS, method::HALO, method::PATCHES, method::CODES,
+                             method::PIPELINE, method::MMA, method::DOUBLES, method::ANY})
         if (suits(how, c, s))
             if (plan x = {how, c, room}; plan_method(*s.on, c, x))
                 return x;
@@ -313,10 +382,13 @@ mulacc_choice choice_of(const plan &x) {
             x.bytes ? static_cast<uint64_t>(x.bytes + SCRATCH_ALIGNMENT - 1) : 0,
             strips                      ? (x.strip.steps ? "mma_strips" : "fma_strips")
             : patches                   ? (x.patch.on_tensor_cores ? "mma_patches" : "fma_patches")
+            : x.how == method::HALO     ? "wgmma_halo"
             : x.how == method::PIPELINE ? PIPELINE_TILES[x.tiles.tile].name
             : x.how == method::MMA      ? MMA_TILES[x.tiles.tile].name
             : x.how == method::DOUBLES  ? DOUBLE_TILES[x.tiles.tile].name
+            : x.how == method::CODES    ? "dp4a_quads"
             : x.how == method::DIRECT   ? "fma_direct"
                                         : "fma_simple",
-            strips || patches || x.how == method::DIRECT ? "direct" : "implicit"};
+            strips || patches || x.how == method::CODES || x.how == method::DIRECT ? "direct"
+                                                                                   : "implicit"};
 }

@@ -1,4 +1,5 @@
 // Enqueues the kernels of a convolution's plan.
+#include "backends/cuda/conv/codes.cuh"
 #include "backends/cuda/conv/plan.cuh"
 #include "backends/cuda/gemm/mma.cuh"
 
@@ -100,11 +101,12 @@ mulacc_status run_all_phases(const session &s, const plan &x, char *scratch) {
 
 mulacc_status run_phase(const session &s, const plan &x, char *scratch, int number,
                         const device_conv &c, const zero_point_sums &sums) {
-    if (x.how == method::DIRECT || !c.product.k) {
+    if (x.how == method::DIRECT || x.how == method::CODES || !c.product.k) {
         device_product line = c.product;
         line.m = c.axis[WIDTH].out;
         line.n = c.kg;
-        return run_direct(s, c, epilogue_of(line, nullptr, s.on->faults));
+        return (x.how == method::CODES && c.product.k ? run_codes : run_direct)(
+            s, c, epilogue_of(line, nullptr, s.on->faults));
     }
     const epilogue e = folded_epilogue(c, sums, s.on->faults);
     if (!x.is_implicit())
@@ -142,9 +144,12 @@ mulacc_status run_forward(const session &s, const device_conv &given, const plan
                           char *scratch) {
     const device_conv &c = x.c;
     if (x.how == method::STRIPS)
-        return run_strips(s, x.strip, nullptr);
+        return is_byte(x.strip.type) ? run_code_strips(s, c, x.strip)
+                                     : run_strips(s, x.strip, nullptr);
     if (x.how == method::PATCHES)
         return run_patches(s, x.patch, scratch + x.fragments_offset, nullptr);
+    if (x.how == method::HALO)
+        return run_halo(s, c, x.w, x.kind, x.halo, x.filter_rows, scratch + x.filter_sums_offset);
     if (x.parts.parts > 1)
         return run_split_forward(s, x, scratch);
     if (x.stores_image)
@@ -186,11 +191,8 @@ epilogue folded_epilogue(const device_conv &c, const zero_point_sums &sums, int 
     return e;
 }
 
-mulacc_status run_plan(session &s, const device_conv &given, plan &x) {
+mulacc_status run_plan(const session &s, const device_conv &given, plan &x, char *scratch) {
     device_product &p = x.c.product;
-    char *scratch = nullptr;
-    if (x.bytes)
-        TRY(s.borrow(x.bytes, &scratch));
     for (int i = 0; i < 2; i++)
         if (copy &one = x.copies[i]; one.is_needed) {
             (i ? p.b : p.a).codes.data = one.p.to = scratch + one.offset;

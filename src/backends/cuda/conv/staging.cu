@@ -86,24 +86,6 @@ void copy_filter(plan &x, int64_t channels, int64_t pitch) {
     w = {nullptr, to[0], to[4], {to[5], to[1], to[2], to[3]}, w.type};
 }
 
-// Also joins the taps.
-bool filter_is_vectorisable(const plan &x, device_matrix &w) {
-    const device_conv &c = x.c;
-    const auto suits = [&](int64_t dense, std::array<int64_t, 2> other) {
-        return is_aligned(w, dense,
-                          {other,
-                           {c.groups, w.batch[0]},
-                           {c.axis[0].taps, w.batch[1]},
-                           {c.axis[1].taps, w.batch[2]},
-                           {c.axis[2].taps, w.batch[3]}});
-    };
-    const bool takes_mn_major =
-        is_half(w.type) && c.kg > 1 &&
-        (x.how == method::PIPELINE || (x.how == method::MMA && c.cg % 64 == 0 && c.kg % 8 == 0));
-    return (suits(w.row, {c.kg, w.column}) || (takes_mn_major && suits(w.column, {c.cg, w.row}))) &&
-           join_taps(c, w);
-}
-
 // The pipeline pads each tap's channels to whole blocks, and a line of taps that is folded only
 // once. That needs a copy of x.
 bool folding_pays(const device_conv &c, bool is_copied_anyway) {
@@ -140,6 +122,23 @@ bool image_is_vectorisable(const device_conv &c, const device_matrix &m, int64_t
                                                                 {c.axis[3].*size, m.batch[3]}});
 }
 
+bool filter_is_vectorisable(const plan &x, device_matrix &w) {
+    const device_conv &c = x.c;
+    const auto suits = [&](int64_t dense, std::array<int64_t, 2> other) {
+        return is_aligned(w, dense,
+                          {other,
+                           {c.groups, w.batch[0]},
+                           {c.axis[0].taps, w.batch[1]},
+                           {c.axis[1].taps, w.batch[2]},
+                           {c.axis[2].taps, w.batch[3]}});
+    };
+    const bool takes_mn_major = is_half(w.type) && c.kg > 1 &&
+                                (x.how == method::HALO || x.how == method::PIPELINE ||
+                                 (x.how == method::MMA && c.cg % 64 == 0 && c.kg % 8 == 0));
+    return (suits(w.row, {c.kg, w.column}) || (takes_mn_major && suits(w.column, {c.cg, w.row}))) &&
+           join_taps(c, w);
+}
+
 bool is_planar_gradient(const device_conv &c) {
     bool suits = c.is_gradient;
     for (const device_axis &a : c.axis)
@@ -153,6 +152,19 @@ bool is_planar_gradient(const device_conv &c) {
                 m, m.row,
                 {{channels, m.column}, {c.groups, m.batch[0]}, {c.axis[ITEM].in, m.batch[ITEM]}});
     return suits;
+}
+
+void plan_padded_filter(const device_conv &given, plan &x) {
+    const halo_plan &h = x.halo;
+    device_matrix &w = x.c.product.b.codes;
+    x.filter_rows = int64_t{h.column_tiles.by} * h.columns;
+    copy_filter(x, given.cg, h.blocks * h.pixel_bytes / bytes_of(w.type));
+    if (x.c.groups < given.groups) {
+        const device_matrix &from = given.product.b.codes;
+        x.copies[1].p.block_size = given.kg;
+        x.copies[1].p.block_step = from.batch[0] - given.kg * from.column;
+    }
+    join_taps(x.c, w);
 }
 
 void plan_copy_of_dy(plan &x) {
@@ -170,7 +182,7 @@ void plan_copies(plan &x) {
     const bool is_in_place = image_is_vectorisable(c, p.a.codes, channels, &device_axis::in);
     device_phase only;
     const bool folds =
-        c.groups == 1 && across.taps > 1 && across.dilation == 1 &&
+        x.how != method::HALO && c.groups == 1 && across.taps > 1 && across.dilation == 1 &&
         (!c.transposed || across.stride == 1) && is_one_phase(c, only) &&
         (pipeline ? channels * bytes <= MOST_FOLDED_BYTES || folding_pays(c, !is_in_place)
                   : channels * bytes <= MOST_FOLDED_MMA_BYTES && pairs &&
@@ -178,8 +190,10 @@ void plan_copies(plan &x) {
     if (folds)
         c = only.conv;
     const int64_t pitch = round_up(channels, (folds && pairs ? 8 : 16) / bytes);
+    // The halo kernel fills its own padding, and has its own sums.
+    const bool has_x_zero = p.a.zero.data && x.how != method::HALO;
     const int padded =
-        p.a.zero.data && std::any_of(c.axis, c.axis + ITEM, overhangs) ? ITEM : int{folds};
+        has_x_zero && std::any_of(c.axis, c.axis + ITEM, overhangs) ? ITEM : int{folds};
     if (pipeline && !c.is_gradient && !p.a.zero.data &&
         round_up(c.kg, 64) - c.kg >= FEWEST_PADDED_ROWS &&
         pixels_of(c, c.transposed ? &device_axis::in : &device_axis::out) * taps_of(c) *
@@ -191,10 +205,11 @@ void plan_copies(plan &x) {
     if (c.is_gradient && !(image_is_vectorisable(c, p.b.codes, c.kg, &device_axis::out) &&
                            join_pixels(c, &device_axis::out, p.b.codes)))
         plan_copy_of_dy(x);
-    if (!c.is_gradient && (x.filter_rows || folds || p.a.zero.data || p.b.zero.data ||
-                           pitch != channels || !filter_is_vectorisable(x, p.b.codes)))
+    if (!c.is_gradient && x.how != method::HALO &&
+        (x.filter_rows || folds || has_x_zero || p.b.zero.data || pitch != channels ||
+         !filter_is_vectorisable(x, p.b.codes)))
         copy_filter(x, channels, pitch);
-    if (p.a.zero.data)
+    if (has_x_zero)
         x.filter_sums_offset = x.reserve(4 * c.groups * c.kg);
     if (p.b.zero.data) {
         x.window_sums_offset = x.reserve(4 * c.groups * pixels_of(c));

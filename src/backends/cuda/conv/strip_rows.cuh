@@ -146,6 +146,22 @@ DEVICE void for_each_open_row(const strip &own, int turn, int phase, Use use) {
             use(age, age * STRIDE + phase);
 }
 
+// Adds a row of a depthwise layer's inputs to the open row of outputs of that age. A row's sums
+// move to the registers of its new age as a turn's first tap is added.
+template <int STRIDE, int COUNT, int TAPS, int V, int OPEN>
+DEVICE void add_line_of_taps(const float (&v)[COUNT][V], const float (&w)[TAPS][V], int phase,
+                             int age, float (&sum)[OPEN][STRIP][V]) {
+    UNROLL
+    for (int tap = 0; tap < TAPS; tap++) {
+        UNROLL
+        for (int n = 0; n < STRIP * V; n++) {
+            const int i = n / V, j = n % V, from = phase || tap ? age : age - 1;
+            sum[age][i][j] =
+                fmaf(v[i * STRIDE + tap][j], w[tap][j], from < 0 ? 0 : sum[max(from, 0)][i][j]);
+        }
+    }
+}
+
 // Applies the epilogue to V channels of a strip's rows, and stores them.
 template <class T, int V> struct strip_writer {
     using pixel = words<V * sizeof(T) / 4>;

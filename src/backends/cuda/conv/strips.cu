@@ -46,7 +46,8 @@ bool describe_filter(const device_conv &c, strip_filter &filter) {
               narrowed(c.kg, w.column),
               narrowed(c.cg, w.row),
               narrowed(c.axis[WIDTH].taps, w.batch[1]),
-              narrowed(c.axis[HEIGHT].taps, w.batch[2])};
+              narrowed(c.axis[HEIGHT].taps, w.batch[2]),
+              w.type == MULACC_F32};
     return reach < INT32_MAX;
 }
 
@@ -100,7 +101,7 @@ strip_axis axis_of(const device_axis &a, int64_t length) {
 void choose_rows(const gpu &on, const device_conv &c, strip_plan &x) {
     const device_axis &down = c.axis[HEIGHT];
     const int64_t rows = div_up(down.out, down.dilation), units = x.p.units.by;
-    const int64_t slots = int64_t{on.sm_count} * strip_blocks(x.taps, x.steps);
+    const int64_t slots = int64_t{on.sm_count} * strip_blocks(x.taps, x.steps, bytes_of(x.type));
     const int64_t at_once = std::max<int64_t>(slots / units, 1);
     const auto blocks_for = [&](int64_t length) {
         return div_up(x.p.abreast.by * down.dilation * div_up(rows, length), x.teams);
@@ -131,13 +132,17 @@ bool plan_strips(const gpu &on, const device_conv &whole, bool is_padded, strip_
         return false;
     const device_conv &c = only.conv;
     const device_product &p = c.product;
-    const mulacc_type type = p.b.codes.type;
+    const mulacc_type type = p.a.codes.type;
     const int bytes = bytes_of(type);
     const bool is_depthwise = c.cg == 1 && c.kg == 1;
     x = {};
     x.p.rounds = p.rounds_to_tf32 && bytes == 4;
-    if (p.reproducible || p.accumulator != MULACC_F32 || !p.a.codes.data ||
-        p.a.codes.type != type || !(is_depthwise || bytes == 2 || x.p.rounds) ||
+    const bool are_codes = p.accumulator == MULACC_S32;
+    code_epilogue of_codes;
+    if (!(are_codes ? is_depthwise && c.axis[WIDTH].taps < 7 && is_byte(p.out.codes.type) &&
+                          simplify_code_epilogue(c, of_codes)
+                    : !p.reproducible && p.accumulator == MULACC_F32 && p.a.codes.data &&
+                          has_narrow_types(c) && (is_depthwise || bytes == 2 || x.p.rounds)) ||
         !find_shape(c, is_depthwise, x) || c.axis[WIDTH].dilation > c.axis[WIDTH].out ||
         c.axis[HEIGHT].dilation > c.axis[HEIGHT].out)
         return false;
@@ -155,8 +160,10 @@ bool plan_strips(const gpu &on, const device_conv &whole, bool is_padded, strip_
         !describe_image(c, p.a.codes, true, x_unit, x.p.x) ||
         !describe_image(c, c.is_gradient ? p.b.codes : p.out.codes, false, y_unit, x.p.y))
         return false;
-    if (!c.is_gradient &&
-        !(p.out.codes.type == type && describe_filter(c, x.p.w) && simplify_epilogue(c, x.e) &&
+    if (!c.is_gradient && !describe_filter(c, x.p.w))
+        return false;
+    if (!c.is_gradient && !are_codes &&
+        !(p.out.codes.type == type && simplify_epilogue(c, x.e) &&
           (!x.e.term.data || describe_image(c, x.e.term, false, y_unit, x.p.term))))
         return false;
     if (is_depthwise)

@@ -18,12 +18,12 @@ constexpr int MMA_TAPS = 3, FORWARD_STRIPS = 8, GRADIENT_STRIPS = 4;
 // On the FMA units a team has at most this many threads, and each has this many channels.
 constexpr int MOST_LANES = 16;
 __host__ __device__ constexpr int channels_of_thread(int taps, int bytes) {
-    return taps == 3 && bytes == 2 ? 4 : 2;
+    return bytes == 1 || (taps == 3 && bytes == 2) ? 4 : 2;
 }
 
 // An SM has registers for this many blocks. `steps` is 0 on the FMA units.
-__host__ __device__ constexpr int strip_blocks(int taps, int steps) {
-    return taps == 7 || steps == 2 ? 2 : 3;
+__host__ __device__ constexpr int strip_blocks(int taps, int steps, int bytes = 2) {
+    return taps == 7 || (taps == 5 && bytes == 1) || steps == 2 ? 2 : 3;
 }
 
 // Its strides are in bytes. The last two lead to a strip's next column and row.
@@ -37,6 +37,7 @@ struct strip_image {
 struct strip_filter {
     const char *data;
     int group, output, input, across, down;
+    bool is_f32; // Otherwise it has the images' type.
 
     template <class T> DEVICE T at(int offset) const {
         return *reinterpret_cast<const T *>(data + offset);
@@ -76,16 +77,11 @@ struct strip_plan {
     }
 };
 
-// Says whether a convolution is a forward one that has taps, as a transposed one without strides
-// is, and finds that.
-inline bool is_one_phase(const device_conv &c, device_phase &only) {
-    return !mla_conv_phase(&c, 1, &only) && mla_conv_phase(&c, 0, &only) && only.conv.product.k;
-}
-
 // Returns false if the kernels cannot take the convolution. If dy `is_padded`, a channel follows
 // its last.
 bool plan_strips(const gpu &on, const device_conv &c, bool is_padded, strip_plan &x);
 
+mulacc_status run_code_strips(const session &s, const device_conv &c, const strip_plan &x);
 // For these, `parts` is NULL unless it is the gradient.
 mulacc_status run_fma_strips(const session &s, const strip_plan &x, const split *parts);
 mulacc_status run_mma_strips(const session &s, const strip_plan &x, const split *parts);

@@ -20,24 +20,28 @@ template <class T, int TAPS, int STRIDE> struct depthwise {
         __shared__ __align__(8) float filter[TAPS * TAPS * PITCH];
         const int channels = min(int(blockDim.x) * V, p.outputs - first);
         const int count = channels * TAPS * TAPS, threads = blockDim.x * blockDim.y;
-        ROLLED
-        for (int start = thread_in_block(); start < count; start += AT_ONCE * threads) {
-            T weights[AT_ONCE];
-            int places[AT_ONCE];
-            UNROLL
-            for (int i = 0; i < AT_ONCE; i++) {
-                const unsigned number = min(start + i * threads, count - 1);
-                const int channel = number / (TAPS * TAPS), tap = number % (TAPS * TAPS);
-                weights[i] = p.w.at<T>((first + channel) * p.w.group + tap % TAPS * p.w.across +
-                                       tap / TAPS * p.w.down);
-                places[i] = tap * PITCH + channel;
+        const auto pass_on = [&](auto element) {
+            ROLLED
+            for (int start = thread_in_block(); start < count; start += AT_ONCE * threads) {
+                decltype(element) weights[AT_ONCE];
+                int places[AT_ONCE];
+                UNROLL
+                for (int i = 0; i < AT_ONCE; i++) {
+                    const unsigned number = min(start + i * threads, count - 1);
+                    const int channel = number / (TAPS * TAPS), tap = number % (TAPS * TAPS);
+                    weights[i] =
+                        p.w.at<decltype(element)>((first + channel) * p.w.group +
+                                                  tap % TAPS * p.w.across + tap / TAPS * p.w.down);
+                    places[i] = tap * PITCH + channel;
+                }
+                UNROLL
+                for (int i = 0; i < AT_ONCE; i++) {
+                    const float weight = value_of<float>(weights[i]);
+                    filter[places[i]] = sizeof(T) == 4 && p.rounds ? to_tf32(weight) : weight;
+                }
             }
-            UNROLL
-            for (int i = 0; i < AT_ONCE; i++) {
-                const float weight = value_of<float>(weights[i]);
-                filter[places[i]] = sizeof(T) == 4 && p.rounds ? to_tf32(weight) : weight;
-            }
-        }
+        };
+        sizeof(T) == 4 || p.w.is_f32 ? pass_on(float{}) : pass_on(T{});
         __syncthreads();
         UNROLL
         for (int i = 0; i < TAPS * TAPS * V; i++)
@@ -67,17 +71,8 @@ __global__ __launch_bounds__(STRIP_THREADS, strip_blocks(TAPS, 0)) void forward_
         for (int phase = 0; phase < STRIDE; phase++) {
             float v[kind::reader::COUNT][V];
             kind::take_row(x, v);
-            // A row's sums move to the registers of its new age as a turn's first tap is added.
             for_each_open_row<TAPS, STRIDE>(own, turn, phase, [&](int age, int line) {
-                UNROLL
-                for (int tap = 0; tap < TAPS; tap++) {
-                    UNROLL
-                    for (int n = 0; n < STRIP * V; n++) {
-                        const int i = n / V, j = n % V, from = phase || tap ? age : age - 1;
-                        sum[age][i][j] = fmaf(v[i * STRIDE + tap][j], w[line][tap][j],
-                                              from < 0 ? 0 : sum[max(from, 0)][i][j]);
-                    }
-                }
+                add_line_of_taps<STRIDE>(v, w[line], phase, age, sum);
                 if (line == TAPS - 1)
                     y.write(p, e, bias, sum[age]);
             });

@@ -1,6 +1,8 @@
 // Reduces a convolution's phases and its epilogue to what the fast kernels are given.
 #include "backends/cuda/conv/windows.cuh"
 
+#include <utility>
+
 bool describe_windows(const device_conv &c, windows &w) {
     w = {};
     w.cells = static_cast<int>(c.axis[ITEM].out);
@@ -49,14 +51,11 @@ bool describe_windows(const device_conv &c, windows &w) {
     return true;
 }
 
-bool simplify_epilogue(const device_conv &c, simple_epilogue &e) {
+// Returns whether the bias has only a value for each channel.
+static bool take_simple_part(const device_conv &c, simple_epilogue &e) {
     const device_product &p = c.product;
     const device_operand &term = p.c.codes.data ? p.c : p.addend;
-    const mulacc_type type = p.out.codes.type;
-    bool suits = p.accumulator == MULACC_F32 && (type == MULACC_F32 || is_half(type)) &&
-                 !(p.c.codes.data && p.addend.codes.data) &&
-                 (!term.codes.data || term.codes.type == type) && !term.scale.data &&
-                 !p.bias.scale.data && !p.bias.zero.data;
+    bool suits = !p.bias.scale.data && !p.bias.zero.data;
     for (int i = 0; i < AXES; i++)
         suits &= !p.bias.codes.data || c.axis[i].out == 1 || !image_stride(&p.bias.codes, i);
     e = {p.bias.codes,
@@ -67,5 +66,30 @@ bool simplify_epilogue(const device_conv &c, simple_epilogue &e) {
          static_cast<float>(p.beta),
          static_cast<float>(p.low),
          static_cast<float>(p.high)};
+    return suits;
+}
+
+bool simplify_epilogue(const device_conv &c, simple_epilogue &e) {
+    const device_product &p = c.product;
+    const mulacc_type type = p.out.codes.type;
+    return take_simple_part(c, e) && p.accumulator == MULACC_F32 &&
+           (type == MULACC_F32 || is_half(type)) && !(p.c.codes.data && p.addend.codes.data) &&
+           (!e.term.data || e.term.type == type) && !p.c.scale.data && !p.addend.scale.data;
+}
+
+bool simplify_code_epilogue(const device_conv &c, code_epilogue &e) {
+    const device_product &p = c.product;
+    const mulacc_type type = p.out.codes.type;
+    bool suits = take_simple_part(c, e) && !e.term.data && type != MULACC_TF32 &&
+                 (type != MULACC_S32 || (p.alpha == 1 && !e.bias.data && !e.activation));
+    for (const device_matrix &m : {p.out.scale, p.out.zero}) {
+        suits &= !m.data || c.groups * c.kg == 1 || (!m.column && !m.batch[0]);
+        for (int i = 0; i < AXES; i++)
+            suits &= !m.data || c.axis[i].out == 1 || !image_stride(&m, i);
+    }
+    e.x_scale = p.a.scale;
+    e.w_scale = p.b.scale;
+    e.out = p.out;
+    e.sums_alpha = std::exchange(e.alpha, 1);
     return suits;
 }

@@ -35,6 +35,11 @@ struct windows {
 // Returns false if there are too many phases, or they are too far apart.
 bool describe_windows(const device_conv &c, windows &w);
 
+inline bool has_depth(const windows &w) {
+    const window_axis &deep = w.axis[DEPTH_AXIS];
+    return deep.in > 1 || deep.cells.by > 1 || deep.span > 1 || deep.before;
+}
+
 struct phase_windows {
     int remainder[3], entry[3];
     int taps = 1, first_tap = 0;
@@ -88,3 +93,14 @@ struct simple_epilogue {
 
 // Returns false if the convolution's epilogue does more.
 bool simplify_epilogue(const device_conv &c, simple_epilogue &e);
+
+// For integer sums it has no term, and the output has one scale and one zero point. An output in
+// s32 takes the sums as they are.
+struct code_epilogue : simple_epilogue {
+    device_matrix x_scale, w_scale;
+    device_operand out;
+    float sums_alpha; // takes the place of `alpha`, and is rounded before the bias is added
+    int *faults;
+};
+
+bool simplify_code_epilogue(const device_conv &c, code_epilogue &e);

@@ -1,5 +1,6 @@
 // The driver and its devices: opening them, and what a call needs of them.
 #include "backends/cuda/runtime/box_map.cuh"
+#include "backends/cuda/runtime/patch_map.cuh"
 #include "backends/cuda/runtime/pixel_map.cuh"
 #include "backends/cuda/runtime/runtime.cuh"
 
@@ -302,16 +303,28 @@ mulacc_status encode_map(CUtensorMap *map, CUtensorMapDataType type, void *data,
                                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
 }
 
+static CUtensorMapSwizzle swizzle_of(int line_bytes) {
+    return line_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+           : line_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                              : CU_TENSOR_MAP_SWIZZLE_32B;
+}
+
 mulacc_status encode_box_map(CUtensorMap *map, void *data, const box_axes &axes, bool swizzles) {
     const cuuint32_t bytes = axes.box[0] * (axes.in_words ? 4 : 1), ones[] = {1, 1, 1, 1};
-    const CUtensorMapSwizzle swizzle = !swizzles      ? CU_TENSOR_MAP_SWIZZLE_NONE
-                                       : bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B
-                                       : bytes == 64  ? CU_TENSOR_MAP_SWIZZLE_64B
-                                                      : CU_TENSOR_MAP_SWIZZLE_32B;
+    const CUtensorMapSwizzle swizzle = swizzles ? swizzle_of(bytes) : CU_TENSOR_MAP_SWIZZLE_NONE;
     return status_of(driver.encode(
         map, axes.in_words ? CU_TENSOR_MAP_DATA_TYPE_UINT32 : CU_TENSOR_MAP_DATA_TYPE_UINT8, 4,
         data, axes.size, axes.stride, axes.box, ones, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+}
+
+mulacc_status encode_patch_map(CUtensorMap *map, CUtensorMapDataType type, void *data,
+                               const patch_axes &axes) {
+    const cuuint32_t ones[] = {1, 1, 1, 1, 1};
+    return status_of(driver.encode(map, type, 5, data, axes.size, axes.stride, axes.box, ones,
+                                   CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(axes.line_bytes),
+                                   CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
 }
 
 mulacc_status encode_pixel_map(CUtensorMap *map, CUtensorMapDataType type, void *data,
