@@ -172,7 +172,7 @@ class DeviceArray(ArrayProtocols):
                 raise TypeError(
                     f"the index is {item!r}; it must be an integer, a slice, None or ..."
                 )
-        shape = _outline(self.shape)[key if ... in items else (*items, ...)].shape
+        shape = _outline(self.shape)[tuple(items) if ... in items else (*items, ...)].shape
         strides, offset, axis = [], 0, 0
         for item in items:
             if item is None:
