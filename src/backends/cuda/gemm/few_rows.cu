@@ -6,7 +6,6 @@ namespace {
 
 // A warp takes a chunk of k at a time, and asks for all its slices before it uses one.
 constexpr int SLICE = 32, SLICES = 4, CHUNK = SLICE * SLICES;
-// With many tiles, small blocks are all resident at once, and so end together.
 constexpr int MOST_WARPS = 16, FEWEST_WARPS = 2;
 // The kernel for few rows does not split k among thread blocks. So from this k on, the pipeline is
 // faster unless there are this many columns for each SM and 8 rows. Both were fitted on an H200.
@@ -68,12 +67,19 @@ __global__ __launch_bounds__(32 * MOST_WARPS, 2 / DOWN) void few_rows_kernel(
     write_sums(total, memory, DOWN * QUAD_BYTES, writer, at, no_mending{});
 }
 
+// This was fitted on an H200. Up to 8 rows need many warps to keep memory busy. For more, an SM has
+// room for half as many, and blocks that are all resident at once end together.
+int warps_for(const gpu &on, int64_t tiles, int down, int64_t chunks) {
+    const int64_t resident = int64_t{MOST_WARPS} * 2 / down * on.sm_count;
+    int warps = MOST_WARPS;
+    while (warps > (down == 1 ? MOST_WARPS / 2 : FEWEST_WARPS) && tiles * warps > resident)
+        warps /= 2;
+    return static_cast<int>(div_up(chunks, div_up(chunks, warps)));
+}
+
 template <int DOWN> mulacc_status run_rows(const session &s, const operands &f, const epilogue &e) {
     const tile_grid grid(f.a.lines, f.b.lines, f.batch, 8 * DOWN, 16);
-    const int most_warps = grid.count <= s.on->sm_count                   ? MOST_WARPS
-                           : DOWN == 1 && grid.count > 4 * s.on->sm_count ? FEWEST_WARPS
-                                                                          : MOST_WARPS / 2;
-    const int warps = static_cast<int>(std::min<int64_t>(div_up(f.k, CHUNK), most_warps));
+    const int warps = warps_for(*s.on, grid.count, DOWN, div_up(f.k, CHUNK));
     return launch(
         s, f.a.type == MULACC_F16 ? few_rows_kernel<true, DOWN> : few_rows_kernel<false, DOWN>,
         {grid.count, 32 * warps, warps * DOWN * QUAD_BYTES}, f, grid, quad_writer(e));
