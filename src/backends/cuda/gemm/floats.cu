@@ -1,7 +1,7 @@
 // Multiplies f32 matrices on the FMA units, for GPUs whose f64 Tensor Cores are slow. The stages
 // are filled and the tiles written as in the mma.sync kernel.
 #include "backends/cuda/gemm/floats.cuh"
-#include "backends/cuda/gemm/mma_matrices.cuh"
+#include "backends/cuda/gemm/mma_words.cuh"
 
 #include <cmath>
 #include <iterator>
@@ -37,30 +37,23 @@ template <class Tile, int LANES, int COUNT> struct lane_lines {
     }
 };
 
-// A warp has half of the tile's rows, and 32 columns. Its lanes are 8 down by 4 across, in an order
-// in which each shares its loads with a neighbour, which halves their time.
-template <int SIDE> struct float_tile {
-    static constexpr int THREADS = 2 * SIDE, STAGE = 2 * SIDE * 128, ROWS = SIDE / 16, COLUMNS = 8;
+// What a block multiplies.
+template <class Loader> struct tile_work {
+    const Loader &loader;
+    place at;
+    int first, blocks, stages;
+    char *memory;
 
-    float acc[ROWS][COLUMNS] = {};
-    const int row = threadIdx.x / 32 % 2 * (SIDE / 2), column = threadIdx.x / 64 * WARP_COLUMNS;
-    const int down = threadIdx.x / 2 % 2 + threadIdx.x / 8 % 4 * 2,
-              across = threadIdx.x % 2 + threadIdx.x / 4 % 2 * 2;
-
-    // Leaves the warp's sums in `sums`, in rows of PITCH.
-    template <int FORM>
-    DEVICE void multiply(const aligned_loader &loader, const place &at, int first, int blocks,
-                         int stages, char *memory, float *sums) {
-        using A = mma_tile<SIDE, THREADS, 4, (FORM & 1) != 0>;
-        using B = mma_tile<SIDE, THREADS, 4, (FORM & 2) != 0>;
-        const lane_lines<A, 8, ROWS> of_a = {row, down};
-        const lane_lines<B, 4, COLUMNS> of_b = {column, across};
-        auto a = loader.begin<0, A>(at, first, blocks);
-        auto b = loader.begin<1, B>(at, first, blocks);
+    // Calls `use` with the start of each block's stage, and with a function that it must call once
+    // to fetch a later block. A and B are the operands' tiles.
+    template <class A, class B, class Use> DEVICE void for_each_block(Use use) const {
+        constexpr int B_START = A::LINES * 128, STAGE = B_START + B::LINES * 128;
+        auto a = loader.template begin<0, A>(at, first, blocks);
+        auto b = loader.template begin<1, B>(at, first, blocks);
         const auto fetch = [&](auto is_first, int stage, bool is_wanted) {
             const uint32_t to = shared_address(memory) + stage * STAGE;
             fetch_block<A, is_first>(a, to, is_wanted);
-            fetch_block<B, is_first>(b, to + STAGE / 2, is_wanted);
+            fetch_block<B, is_first>(b, to + B_START, is_wanted);
             commit_copies();
         };
         await_inputs();
@@ -70,25 +63,47 @@ template <int SIDE> struct float_tile {
             fetch(std::false_type{}, block, block < blocks);
         ROLLED
         for (int left = blocks, stage = 0, free = stages - 1; left > 0; left--) {
-            const char *tiles = memory + stage * STAGE;
-            float x[2][ROWS][4], y[2][COLUMNS][4];
             await_stage(stages);
-            of_a.read(tiles, 0, x[0]);
-            of_b.read(tiles + STAGE / 2, 0, y[0]);
-            fetch(std::false_type{}, free, left >= stages);
-            // In a shorter loop ptxas would leave the reads to its end, and then wait for them.
-            UNROLL
-            for (int four = 0; four < 8; four++) {
-                if (four + 1 < 8) {
-                    of_a.read(tiles, four + 1, x[(four + 1) % 2]);
-                    of_b.read(tiles + STAGE / 2, four + 1, y[(four + 1) % 2]);
-                }
-                add(x[four % 2], y[four % 2]);
-            }
+            use(memory + stage * STAGE, [&] { fetch(std::false_type{}, free, left >= stages); });
             free = stage;
             stage = stage == stages - 1 ? 0 : stage + 1;
         }
         __syncthreads(); // The sums reuse the ring.
+    }
+};
+
+// A warp has half of the tile's rows, and 32 columns. Its lanes are 8 down by 4 across, in an order
+// in which each shares its loads with a neighbour, which halves their time.
+template <int SIDE> struct float_tile {
+    static constexpr int THREADS = 2 * SIDE, WARP_ROWS = SIDE / 2, ROWS = SIDE / 16, COLUMNS = 8;
+
+    float acc[ROWS][COLUMNS] = {};
+    const int row = threadIdx.x / 32 % 2 * (SIDE / 2), column = threadIdx.x / 64 * WARP_COLUMNS;
+    const int down = threadIdx.x / 2 % 2 + threadIdx.x / 8 % 4 * 2,
+              across = threadIdx.x % 2 + threadIdx.x / 4 % 2 * 2;
+
+    // Leaves the warp's sums in `sums`, in rows of PITCH.
+    template <int FORM, class Work> DEVICE void multiply(const Work &work, float *sums) {
+        using A = mma_tile<SIDE, THREADS, 4, (FORM & 1) != 0>;
+        using B = mma_tile<SIDE, THREADS, 4, (FORM & 2) != 0>;
+        const lane_lines<A, 8, ROWS> of_a = {row, down};
+        const lane_lines<B, 4, COLUMNS> of_b = {column, across};
+        work.template for_each_block<A, B>([&](const char *a, auto fetch) {
+            const char *b = a + SIDE * 128;
+            float x[2][ROWS][4], y[2][COLUMNS][4];
+            of_a.read(a, 0, x[0]);
+            of_b.read(b, 0, y[0]);
+            fetch();
+            // In a shorter loop ptxas would leave the reads to its end, and then wait for them.
+            UNROLL
+            for (int four = 0; four < 8; four++) {
+                if (four + 1 < 8) {
+                    of_a.read(a, four + 1, x[(four + 1) % 2]);
+                    of_b.read(b, four + 1, y[(four + 1) % 2]);
+                }
+                add(x[four % 2], y[four % 2]);
+            }
+        });
         UNROLL
         for (int i = 0; i < ROWS; i++)
             for (int j = 0; j < COLUMNS; j++)
@@ -108,56 +123,111 @@ template <int SIDE> struct float_tile {
     }
 };
 
-constexpr int MOST_BLOCKS[] = {1, 3}; // of each tile that an SM has registers for
+// For a few rows, a thread has a column, and skips the rows that do not exist. A is made k-major as
+// it is copied.
+struct thin_tile {
+    static constexpr int THREADS = FLOAT_TILES[THIN_TILE].n, WARP_ROWS = FLOAT_TILES[THIN_TILE].m;
 
-template <int TILE, int SIDE = FLOAT_TILES[TILE].m>
-__global__ __launch_bounds__(2 * SIDE, MOST_BLOCKS[TILE]) void floats_kernel(
-    const __grid_constant__ mma_schedule s, const __grid_constant__ aligned_loader loader,
+    const int row = 0, column = threadIdx.x / 32 * WARP_COLUMNS;
+
+    template <int FORM, class Work> DEVICE void multiply(const Work &work, float *sums) const {
+        using A = mma_tile<WARP_ROWS, THREADS, 4, false>;
+        using B = mma_tile<THREADS, THREADS, 4, (FORM & 2) != 0>;
+        const int rows = static_cast<int>(work.loader.f.a.lines - work.at.row);
+        float2 acc[WARP_ROWS] = {};
+        work.template for_each_block<A, B>([&](const char *a, auto fetch) {
+            const char *b = a + WARP_ROWS * 128;
+            float4 y[8];
+            UNROLL
+            for (int i = 0; i < 8; i++) {
+                const auto one = [&](int j) {
+                    return *reinterpret_cast<const float *>(
+                        b + B::offset(4 * i + j, threadIdx.x / 4) + threadIdx.x % 4 * 4);
+                };
+                y[i] = B::MN_MAJOR
+                           ? float4{one(0), one(1), one(2), one(3)}
+                           : *reinterpret_cast<const float4 *>(b + B::offset(threadIdx.x, i));
+            }
+            fetch();
+            UNROLL
+            for (int i = 0; i < WARP_ROWS; i++) {
+                if (i % 2 == 0 && i >= rows)
+                    break;
+                UNROLL
+                for (int j = 0; j < 8; j++) {
+                    const float4 x = *reinterpret_cast<const float4 *>(a + A::offset(i, j));
+                    acc[i].x = fmaf(x.z, y[j].z, fmaf(x.x, y[j].x, acc[i].x));
+                    acc[i].y = fmaf(x.w, y[j].w, fmaf(x.y, y[j].y, acc[i].y));
+                }
+            }
+        });
+        UNROLL
+        for (int i = 0; i < WARP_ROWS; i++)
+            sums[i * PITCH + threadIdx.x % 32] = acc[i].x + acc[i].y;
+        __syncwarp();
+    }
+};
+
+template <int TILE>
+using tile_type = std::conditional_t<TILE == THIN_TILE, thin_tile, float_tile<FLOAT_TILES[TILE].m>>;
+
+// An SM has room for so many blocks of each tile, with up to so many stages. The large tile's sums
+// need three, which every GPU has room for.
+constexpr int MOST_BLOCKS[] = {1, 3, 1}, MOST_STAGES[] = {3, 3, 4};
+
+template <int TILE, class Loader, class Tile = tile_type<TILE>>
+__global__ __launch_bounds__(Tile::THREADS, MOST_BLOCKS[TILE]) void floats_kernel(
+    const __grid_constant__ mma_schedule s, const __grid_constant__ Loader loader,
     const __grid_constant__ mma_writer writer) {
     extern __shared__ __align__(1024) char memory[];
+    constexpr tile_size SIZE = FLOAT_TILES[TILE];
     place at;
-    tile_at<unsigned>(blockIdx.x, s.down, s.across, 16, s.batch, at);
-    if (!find_expert(s.experts, at))
+    if (!s.find_tile(SIZE.m, SIZE.n, at))
         return;
-    at.row *= SIDE;
-    at.column *= SIDE;
-    const int first = s.chunk * at.batch[0],
-              blocks = s.chunk ? min(s.chunk, s.blocks - first) : s.blocks;
-    float *sums = reinterpret_cast<float *>(memory) + threadIdx.x / 32 * (SIDE / 2) * PITCH;
-    float_tile<SIDE> x;
-    if (s.form == 0)
-        x.template multiply<0>(loader, at, first, blocks, s.stages, memory, sums);
-    else if (s.form == 1)
-        x.template multiply<1>(loader, at, first, blocks, s.stages, memory, sums);
-    else if (s.form == 2)
-        x.template multiply<2>(loader, at, first, blocks, s.stages, memory, sums);
+    const tile_work<Loader> work = {loader,   at,    s.first_block(at), s.block_count(at),
+                                    s.stages, memory};
+    float *sums = reinterpret_cast<float *>(memory) + threadIdx.x / 32 * Tile::WARP_ROWS * PITCH;
+    Tile x;
+    if (TILE != THIN_TILE && s.form == 1)
+        x.template multiply<1>(work, sums);
+    else if (TILE != THIN_TILE && s.form == 3)
+        x.template multiply<3>(work, sums);
+    else if (s.form & 2)
+        x.template multiply<2>(work, sums);
     else
-        x.template multiply<3>(loader, at, first, blocks, s.stages, memory, sums);
+        x.template multiply<0>(work, sums);
     at.row += x.row;
     at.column += x.column;
     ROLLED
-    for (int row = 0; row < SIDE / 2 && at.row < writer.e.m; row += 16, at.row += 16)
+    for (int row = 0; row < Tile::WARP_ROWS && at.row < writer.e.m; row += 16, at.row += 16)
         writer.write_rows<WARP_COLUMNS, true>(at, sums + row * PITCH);
 }
 
-// Every GPU has room for three of the large tile's stages, which its sums need.
 template <int TILE> mulacc_status run_tile(const session &s, const operands &f, const epilogue &e) {
-    constexpr int SIDE = FLOAT_TILES[TILE].m, RESERVED_SHARED_BYTES = 1024;
-    using Tile = float_tile<SIDE>;
+    constexpr tile_size SIZE = FLOAT_TILES[TILE];
+    constexpr int STAGE = (SIZE.m + SIZE.n) * 128, RESERVED_SHARED_BYTES = 1024;
     mma_schedule plan = schedule_of(f, instruction::TF32);
-    plan.down = static_cast<int>(div_up(e.m, SIDE));
-    plan.across = static_cast<int>(div_up(e.sum_columns(), SIDE));
-    plan.stages = std::min(
-        (s.on->sm_shared_bytes / MOST_BLOCKS[TILE] - RESERVED_SHARED_BYTES) / Tile::STAGE, 3);
-    return launch(s, floats_kernel<TILE>,
-                  {int64_t{plan.down} * plan.across * f.batch[0] * f.batch[1], Tile::THREADS,
-                   plan.stages * Tile::STAGE},
-                  plan, aligned_loader{f}, mma_writer_of(e, false));
+    const int64_t tiles = plan.cover(e, SIZE.m, SIZE.n);
+    plan.stages =
+        std::min((s.on->sm_shared_bytes / MOST_BLOCKS[TILE] - RESERVED_SHARED_BYTES) / STAGE,
+                 MOST_STAGES[TILE]);
+    unaligned_loader loader = unaligned_loader_of(f);
+    loader.is_aligned[0] &= TILE != THIN_TILE || !f.a.mn_major;
+    const auto run = [&](auto own) {
+        return launch(s, floats_kernel<TILE, decltype(own)>,
+                      {tiles, tile_type<TILE>::THREADS, plan.stages * STAGE}, plan, own,
+                      mma_writer_of(e, false));
+    };
+    // A loader that cannot copy words is up to a sixth faster for a short k.
+    if constexpr (TILE != THIN_TILE)
+        if (loader.is_aligned[0] && loader.is_aligned[1])
+            return run(aligned_loader{f});
+    return run(loader);
 }
 
 // These are in cycles unless they say otherwise. An SM does 128 multiply-adds a cycle, and a block
 // is 32 steps. The shares of that rate are what an H200 reaches.
-constexpr double OUTPUTS_PER_CYCLE = 4, SHARE_OF_PEAK[] = {0.8, 0.7};
+constexpr double OUTPUTS_PER_CYCLE = 4, SHARE_OF_PEAK[] = {0.8, 0.7, 0.45};
 constexpr double BLOCK_LATENCY = 400, TILE_LATENCY = 2000, OUTPUTS_WRITTEN_PER_CYCLE = 6;
 constexpr double REDUCTION_LAUNCH = 4000, OUTPUTS_REDUCED_PER_CYCLE = 300;
 constexpr int FEWEST_BLOCKS_IN_A_PART = 2, MOST_PARTS_ON_AN_SM = 6;
@@ -201,5 +271,5 @@ tiling choose_float_tiling(const gpu &on, const workload &w) {
 }
 
 mulacc_status run_floats(const session &s, const operands &f, int tile, const epilogue &e) {
-    return (tile ? run_tile<1> : run_tile<0>)(s, f, e);
+    return (tile == THIN_TILE ? run_tile<THIN_TILE> : tile ? run_tile<1> : run_tile<0>)(s, f, e);
 }

@@ -78,14 +78,15 @@ bool reads_in_place(const device_product &p, const plan &x, int side) {
     const operand &f = side ? x.f.b : x.f.a, &other = side ? x.f.a : x.f.b;
     if (x.how == method::SMALL || x.how == method::UNALIGNED_MMA)
         return true;
+    if (x.how == method::FLOATS && !(p.gated && side))
+        return true;
     if (x.how == method::DOUBLES && other.lines <= MOST_LINES_UNSTAGED && !p.gated &&
         (f.mn_major ? f.row : f.column) == bytes_of(f.type))
         return true;
     const bool up_is_aligned = !p.gated || side == 0 || p.n / 2 * bytes_of(f.type) % 16 == 0;
-    const bool takes_mn_major = x.how == method::DOUBLES ||
-                                ((x.how == method::MMA || x.how == method::FLOATS) &&
-                                 !is_byte(f.type) && has_whole_pieces(f, p.k)) ||
-                                (is_on_wgmma(x) && is_half(f.type)) ||
+    if (x.how == method::MMA || x.how == method::FLOATS)
+        return has_whole_pieces(f, p.k) && (!f.mn_major || (!is_byte(f.type) && up_is_aligned));
+    const bool takes_mn_major = x.how == method::DOUBLES || (is_on_wgmma(x) && is_half(f.type)) ||
                                 (x.how == method::SHAPED && takes_mn_major_tf32(p, x.given, side));
     return is_vectorisable(f, p.k) && (!f.mn_major || (takes_mn_major && up_is_aligned));
 }
@@ -221,12 +222,12 @@ method method_of(const device_product &p, const session &s, const plan &x) {
     if (!p.k || (p.reproducible && !integers) || !has_short_counts(p))
         return method::FMA;
     const bool doubles = !integers && !splits && !is_native(p);
-    if (doubles && !s.has_fast_f64())
-        return p.accumulator == MULACC_F32 ? method::FLOATS : method::FMA;
+    if (doubles && !s.has_fast_f64() && p.accumulator != MULACC_F32)
+        return method::FMA;
     if (!integers && !splits && p.a.codes.type == p.b.codes.type && suits_small(p, x.f, *s.on))
         return method::SMALL;
     if (doubles)
-        return method::DOUBLES;
+        return s.has_fast_f64() ? method::DOUBLES : method::FLOATS;
     if (is_native(p) && !p.rounds_to_tf32 && suits_fast_kernels(p) && is_vectorisable(x.f.b, p.k) &&
         suits_few_rows(s, p, x.f.b))
         return method::FEW_ROWS;
@@ -241,6 +242,7 @@ plan plan_for(const device_product &p, const session &s, plan x, method how) {
     x.how = how;
     if (how == method::SMALL) {
         x.tile = std::max(p.m, p.n) <= SMALL_TILES[1].m;
+        x.tile += is_native(p) || s.has_fast_f64() ? 0 : FIRST_SMALL_FMA_TILE;
     } else if (how != method::FMA) {
         plan_staging(p, x);
         if (how == method::SHAPED)

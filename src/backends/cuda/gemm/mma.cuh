@@ -23,13 +23,18 @@ struct residence {
 
 residence mma_residence(const gpu &on, int tile);
 
+// Returns the 16-bit multiply-adds that an SM's mma.sync does in a cycle.
+double mma_rate(const gpu &on);
+
 // The tiling's cluster is 1.
 tiling choose_mma_tiling(const gpu &on, const workload &w);
 tiling choose_unaligned_tiling(const gpu &on, const workload &w);
 
 // Whether `run_mma` can read an operand where it lies.
 inline bool has_whole_pieces(const operand &m, int64_t k) {
-    return is_vectorisable(m, k) && (!m.mn_major || m.lines * bytes_of(m.type) % 16 == 0);
+    constexpr int64_t PITCH_LIMIT = int64_t{1} << 28; // A tile then spans under 2^32 pieces.
+    return is_vectorisable(m, k) && (m.mn_major ? m.column : m.row) < PITCH_LIMIT &&
+           (!m.mn_major || m.lines * bytes_of(m.type) % 16 == 0);
 }
 
 // Operands of 16 bits, and of TF32 that is not split, may be MN-major.
@@ -41,7 +46,11 @@ mulacc_status run_unaligned_mma(const session &s, const operands &f, instruction
                                 const epilogue &e);
 
 // Takes operands of one float type, not gated, with any strides and alignment. Unless it `rounds`
-// to TF32, f32 runs on the f64 Tensor Cores.
-constexpr tile_size SMALL_TILES[] = {{32, 32, "mma_small_32x32"}, {16, 16, "mma_small_16x16"}};
+// to TF32, f32 runs on the f64 Tensor Cores, or with the last two tiles on FMAs.
+constexpr tile_size SMALL_TILES[] = {{32, 32, "mma_small_32x32"},
+                                     {16, 16, "mma_small_16x16"},
+                                     {32, 32, "fma_small_32x32"},
+                                     {16, 16, "fma_small_16x16"}};
+constexpr int FIRST_SMALL_FMA_TILE = 2;
 mulacc_status run_small(const session &s, const operands &f, bool rounds, int tile,
                         const epilogue &e);

@@ -4,7 +4,7 @@
 // A Loader has takes(kind, form), which says which main loops it needs, and
 // begin<SIDE, Tile>(at, first, count), which returns a thread's cursor in A or in B for that many
 // blocks of k. A cursor's [i] is its piece i of an `mma_tile`, and advance() moves it to the next
-// block. It runs a few blocks past the last, whose pieces are dropped. Only the first block may
+// block. It may run a few blocks past the last, whose pieces are dropped. Only the first block may
 // have parts of pieces.
 #pragma once
 
@@ -19,6 +19,28 @@ struct mma_schedule {
     int form; // Bits 0 and 1 say that A and B are MN-major, or that integer ones are unsigned.
     const int *experts = nullptr; // for `find_expert`
     int down = 0, across = 0, stages = 0;
+
+    // Counts the tiles of the output, and returns how many there are in all.
+    int64_t cover(const epilogue &e, int rows, int columns) {
+        down = static_cast<int>(div_up(e.m, rows));
+        across = static_cast<int>(div_up(e.sum_columns(), columns));
+        return int64_t{down} * across * batch[0] * batch[1];
+    }
+
+    // Finds the corner of the block's tile, and returns whether its item is present.
+    DEVICE bool find_tile(int rows, int columns, place &at) const {
+        constexpr int BAND_TILES = 16; // so that a wave of them is about square
+        tile_at<unsigned>(blockIdx.x, down, across, BAND_TILES, batch, at);
+        at.row *= rows;
+        at.column *= columns;
+        return find_expert(experts, at);
+    }
+
+    // These give the tile's blocks of k.
+    DEVICE int first_block(const place &at) const { return chunk * at.batch[0]; }
+    DEVICE int block_count(const place &at) const {
+        return chunk ? min(chunk, blocks - first_block(at)) : blocks;
+    }
 };
 
 template <int TILE_M, int TILE_N> struct mma_shape {
@@ -74,6 +96,9 @@ DEVICE void multiply_blocks(const Loader &loader, const place &at, int first, in
     constexpr bool INTEGERS = KIND == instruction::INTEGER, SPLIT = KIND == instruction::SPLIT_TF32;
     constexpr int BYTES = INTEGERS ? 1 : KIND == instruction::TF32 || SPLIT ? 4 : 2;
     constexpr int PASSES = SPLIT ? 6 : 4, ACROSS = Shape::ACROSS, B_START = Shape::M * 128;
+    // Copies wait until three quarters of a slice are multiplied, since reads of fragments would
+    // queue behind them. They are under branches, across which ptxas does not move them.
+    constexpr int FETCH_AT = 3 * ACROSS / 2 - 1;
     using A = mma_tile<Shape::M, Shape::THREADS, BYTES, !INTEGERS && (FORM & 1) != 0>;
     using B = mma_tile<Shape::N, Shape::THREADS, BYTES, !INTEGERS && (FORM & 2) != 0>;
     auto a = loader.template begin<0, A>(at, first, blocks);
@@ -93,16 +118,16 @@ DEVICE void multiply_blocks(const Loader &loader, const place &at, int first, in
     fetch_block<A, false>(a, filling, stages - 1 < blocks);
 
     const uint32_t last = filling, in_a = A::template reader<false>(Shape::warp_row()),
-                   in_b = B_START + B::template reader<true>(Shape::warp_column());
+                   in_b = B::template reader<true>(Shape::warp_column());
     uint32_t x[2][DOWN][4], y[2][ACROSS][4];
     const auto read = [&](int pass) {
         UNROLL
         for (int j = 0; j < ACROSS; j++)
-            B::template read<true>(y[pass % 2][j], reading + in_b, j,
+            B::template read<true>(y[pass % 2][j], reading + B_START, in_b, j,
                                    SPLIT ? pass % 2 + (pass / 2 == 1) * 2 : pass);
         UNROLL
         for (int i = 0; i < DOWN; i++)
-            A::template read<false>(x[pass % 2][i], reading + in_a, i,
+            A::template read<false>(x[pass % 2][i], reading, in_a, i,
                                     SPLIT ? pass % 2 + (pass / 2 == 0) * 2 : pass);
     };
     const auto round = [](auto &fragments) {
@@ -136,10 +161,11 @@ DEVICE void multiply_blocks(const Loader &loader, const place &at, int first, in
                     mma<KIND, FORM>((SPLIT ? part : acc)[i] + 4 * j, x[pass % 2][i],
                                     y[pass % 2][j / 2] + j % 2 * 2);
                 }
-                if (j == 0 && pass == PASSES - 1)
-                    fetch_block<A, false>(a, filling, left > stages);
-                if (j == 0 && pass == 0) {
-                    fetch_block<B, false>(b, filling + B_START, left >= stages);
+                if (j == FETCH_AT && pass == PASSES - 1 && left > stages)
+                    fetch_block<A, false>(a, filling, true);
+                if (j == FETCH_AT && pass == 0) {
+                    if (left >= stages)
+                        fetch_block<B, false>(b, filling + B_START, true);
                     commit_copies();
                 }
             }
@@ -183,13 +209,9 @@ __global__ __launch_bounds__(Shape::THREADS, most_mma_blocks(TILE)) void mma_ker
     const __grid_constant__ mma_writer writer) {
     extern __shared__ __align__(1024) char memory[];
     place at;
-    tile_at<unsigned>(blockIdx.x, s.down, s.across, 16, s.batch, at);
-    if (!find_expert(s.experts, at))
+    if (!s.find_tile(Shape::M, Shape::N, at))
         return;
-    at.row *= Shape::M;
-    at.column *= Shape::N;
-    const int first = s.chunk * at.batch[0],
-              blocks = s.chunk ? min(s.chunk, s.blocks - first) : s.blocks;
+    const int first = s.first_block(at), blocks = s.block_count(at);
     const uint32_t ring = shared_address(memory);
     V acc[Shape::DOWN][8 * Shape::ACROSS] = {};
     multiply_any_form<0, Shape, Loader, V>(4 * static_cast<int>(s.kind) + s.form, loader, at, first,

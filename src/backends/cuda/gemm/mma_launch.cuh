@@ -15,14 +15,12 @@ mulacc_status run_mma_tile(const session &s, mma_schedule plan, const Loader &lo
                            const epilogue &e) {
     if constexpr (has_any_loop<Loader, V>()) {
         using Shape = mma_shape<MMA_TILES[TILE].m, MMA_TILES[TILE].n>;
-        plan.down = static_cast<int>(div_up(e.m, Shape::M));
-        plan.across = static_cast<int>(div_up(e.sum_columns(), Shape::N));
+        const int64_t tiles = plan.cover(e, Shape::M, Shape::N);
         plan.stages =
             std::clamp(plan.chunk ? plan.chunk : plan.blocks, 2, mma_residence(*s.on, TILE).stages);
         return launch(s, mma_kernel<TILE, V, Loader>,
-                      {int64_t{plan.down} * plan.across * plan.batch[0] * plan.batch[1],
-                       Shape::THREADS, plan.stages * Shape::STAGE},
-                      plan, loader, mma_writer_of(e, std::is_integral_v<V>));
+                      {tiles, Shape::THREADS, plan.stages * Shape::STAGE}, plan, loader,
+                      mma_writer_of(e, std::is_integral_v<V>));
     } else {
         return FAIL(MULACC_ERROR_UNSUPPORTED, "this mma.sync loader does not take these types");
     }

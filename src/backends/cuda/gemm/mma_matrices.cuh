@@ -2,27 +2,49 @@
 #pragma once
 
 #include "backends/cuda/gemm/mma_launch.cuh"
+#include "backends/cuda/gemm/moved.cuh"
 
 // It starts at the last block, which alone may be short, so that no other needs a check of k.
 template <class Tile> struct matrix_cursor {
     const char *from;
-    int64_t next_piece, next_block, jump;
+    uint32_t pieces_apart; // in 16 bytes
+    int64_t next_block, jump;
     int lines, steps; // how many there are from the thread's first on
     int lines_apart;  // of a k-major thread's pieces
 
-    DEVICE piece operator[](int i) const {
+    DEVICE int bytes(int i) const {
         const int along = Tile::MN_MAJOR ? lines : steps;
         const bool inside = Tile::MN_MAJOR ? i * Tile::RUNS_APART < steps : i * lines_apart < lines;
-        return {from + i * next_piece,
-                inside ? max(0, min(along, Tile::IN_PIECE)) * Tile::ELEMENT_BYTES : 0};
+        return inside ? max(0, min(along, Tile::IN_PIECE)) * Tile::ELEMENT_BYTES : 0;
     }
 
-    DEVICE void advance() {
-        from += jump;
-        jump = next_block;
-        steps = Tile::DEPTH;
+    // Returns how far piece i is from the first, in 16 bytes. Lines past the edge repeat the last.
+    DEVICE uint32_t distance(int i) const {
+        return pieces_apart * (Tile::MN_MAJOR ? i : min(i, (lines - 1) / lines_apart));
     }
 };
+
+// On Hopper each instruction of the main loop delays mma.sync by one or two cycles. So a thread's
+// pieces share one predicate, since lines past the edge reach no output, and one multiply-add finds
+// each. Its factor is no constant, or ptxas would make two instructions of it.
+template <class Tile, bool IS_FIRST>
+DEVICE void fetch_block(matrix_cursor<Tile> &cursor, uint32_t tile, bool is_wanted) {
+    is_wanted &= cursor.lines > 0;
+    const uint32_t unit = is_wanted ? 16 : 0;
+    UNROLL
+    for (int i = 0; i < Tile::COUNT; i++) {
+        const uint32_t to = tile + Tile::own_offset(i);
+        const char *from = i ? moved(cursor.from, cursor.distance(i), unit) : cursor.from;
+        if constexpr (IS_FIRST)
+            copy_some(to, from, cursor.bytes(i));
+        else
+            asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0;"
+                         "@p cp.async.cg.shared.global [%0], [%1], 16;}" ::"r"(to),
+                         "l"(from), "r"(int{is_wanted})
+                         : "memory");
+    }
+    cursor.from += IS_FIRST ? cursor.jump : cursor.next_block;
+}
 
 struct aligned_loader {
     operands f;
@@ -41,7 +63,8 @@ struct aligned_loader {
                   lines_apart = Tile::RUNS_APART >> gated;
         const int64_t next_block = Tile::MN_MAJOR ? Tile::DEPTH * m.column : 128;
         return {m.data + offset_of(m, {line, step, {at.batch[0], at.batch[1]}}),
-                Tile::MN_MAJOR ? Tile::RUNS_APART * m.column : lines_apart * m.row,
+                static_cast<uint32_t>(
+                    (Tile::MN_MAJOR ? Tile::RUNS_APART * m.column : lines_apart * m.row) / 16),
                 next_block,
                 (1 - count) * next_block,
                 lines - in_half,

@@ -47,13 +47,14 @@ template <int TILE_LINES, int THREADS, int BYTES, bool IS_MN_MAJOR> struct mma_t
     }
 
     // Reads the warp's 16 lines from 16 `group` on, for the 32 bytes of k from 32 `slice` on. They
-    // are one fragment of A, or two of B.
+    // are one fragment of A, or two of B. The tile's `start` is added last, which costs nothing if
+    // it is uniform.
     template <bool IS_B>
-    static DEVICE void read(uint32_t (&r)[4], uint32_t from, int group, int slice) {
+    static DEVICE void read(uint32_t (&r)[4], uint32_t start, uint32_t from, int group, int slice) {
         if constexpr (!MN_MAJOR) {
-            load_fragments<false>(r, (from ^ 32 * slice) + 16 * group * PITCH);
+            load_fragments<false>(r, (from ^ 32 * slice) + start + 16 * group * PITCH);
         } else if constexpr (BYTES == 2) {
-            load_fragments<true>(r, (from ^ 32 * group) + 16 * slice * PITCH);
+            load_fragments<true>(r, (from ^ 32 * group) + start + 16 * slice * PITCH);
         } else {
             static_assert(BYTES == 4, "Bytes must be k-major.");
             UNROLL
@@ -61,8 +62,8 @@ template <int TILE_LINES, int THREADS, int BYTES, bool IS_MN_MAJOR> struct mma_t
                 const int lower = i >> IS_B & 1, later = i >> !IS_B & 1;
                 asm volatile("ld.shared.b32 %0, [%1];"
                              : "=r"(r[i])
-                             : "r"((from ^ (group % 2 * 64 + lower * 32)) + group / 2 * 128 +
-                                   (8 * slice + 4 * later) * PITCH));
+                             : "r"((from ^ (group % 2 * 64 + lower * 32)) + start +
+                                   group / 2 * 128 + (8 * slice + 4 * later) * PITCH));
             }
         }
     }

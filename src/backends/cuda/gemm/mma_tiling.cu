@@ -7,21 +7,15 @@
 namespace {
 
 constexpr int RESERVED_SHARED_BYTES = 1024; // by the driver, for each block
+constexpr int BLOCK_STEPS = 64;             // of 16 bits
 constexpr int MOST_STAGES = 4, FEWEST_BLOCKS_IN_A_PART = 4;
 
-// The rest are in cycles unless they say otherwise.
-constexpr double SHARED_BYTES_PER_CYCLE = 128, L2_BYTES_PER_CYCLE = 38; // for each SM
-constexpr double BLOCK_LATENCY = 250, TILE_LATENCY = 2000, OUTPUTS_WRITTEN_PER_CYCLE = 12;
-constexpr double REDUCTION_LAUNCH = 2700, OUTPUTS_REDUCED_PER_CYCLE = 250;
+// The rest are in cycles unless they say otherwise. They were fitted on an H100, to the times of
+// every tile and several splits of 170 random products.
+constexpr double SHARED_BYTES_PER_CYCLE = 128, L2_BYTES_PER_CYCLE = 41; // for each SM
+constexpr double BLOCK_LATENCY = 200, TILE_LATENCY = 1200, OUTPUTS_WRITTEN_PER_CYCLE = 9;
+constexpr double REDUCTION_LAUNCH = 4750, OUTPUTS_REDUCED_PER_CYCLE = 156;
 constexpr double SPLIT_TF32_COST = 1.5; // A block has half as many steps, and three products each.
-
-// An SM's mma.sync does so many 16-bit multiply-adds a cycle, and a block is 64 such steps.
-double outputs_per_cycle(const gpu &on) {
-    return (on.major == 9 || on.major == 10  ? 1400
-            : on.minor == 0 && on.major == 8 ? 1024
-                                             : 512) /
-           64.0;
-}
 
 double cycles(const gpu &on, const workload &w, int number, int parts) {
     const tile_size tile = MMA_TILES[number];
@@ -31,7 +25,7 @@ double cycles(const gpu &on, const workload &w, int number, int parts) {
     const double outputs = tile.m * tile.n, lines = tile.m + tile.n;
     const double lines_read = outputs / (tile.m / 2) + outputs / std::min(tile.n / 2, 64);
     const double block =
-        std::max(std::max(outputs / outputs_per_cycle(on),
+        std::max(std::max(outputs * BLOCK_STEPS / mma_rate(on),
                           128 * (lines + lines_read) / SHARED_BYTES_PER_CYCLE) *
                      (w.kind == instruction::SPLIT_TF32 ? SPLIT_TF32_COST : 1),
                  128 * lines * std::min(tiles / on.sm_count, 1.0) / L2_BYTES_PER_CYCLE);
@@ -66,6 +60,10 @@ tiling quickest_from(int first, const gpu &on, const workload &w) {
 }
 
 } // namespace
+
+double mma_rate(const gpu &on) {
+    return on.major == 9 || on.major == 10 ? 1200 : on.minor == 0 && on.major == 8 ? 1024 : 512;
+}
 
 residence mma_residence(const gpu &on, int tile) {
     const int stage = (MMA_TILES[tile].m + MMA_TILES[tile].n) * 128;

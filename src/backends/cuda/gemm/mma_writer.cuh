@@ -1,5 +1,6 @@
 // Writes the mma.sync kernel's tiles. A warp sends 16 rows at a time through shared memory. If the
 // epilogue is fused a lane then takes four adjacent columns, and else one for `apply_epilogue`.
+// The commonest results of 16 bits are finished in registers instead, and pass through rounded.
 #pragma once
 
 #include "backends/cuda/epilogue/fused.cuh"
@@ -9,29 +10,33 @@
 constexpr int MMA_GATE_RUN = 8;
 
 struct mma_writer : fused_epilogue {
+    bool rounds_first; // so that `write_rounded` serves
+
     // Rows of WIDTH sums are this far apart, which spreads a fragment over the banks.
     template <int WIDTH> static constexpr int PITCH = WIDTH + 8;
 
     // Returns where in a row the gate of an output column is.
     static DEVICE int gate_of(int column) { return column + (column & -MMA_GATE_RUN); }
 
+    template <int COUNT>
+    DEVICE void read_bias(const place &at, int64_t apart, int count, float (&v)[COUNT]) const {
+        const char *from = bias.data + offset_of(bias, at);
+        if (bias.type == MULACC_BF16)
+            load_as<__nv_bfloat16>(from, apart, count, v);
+        else if (bias.type == MULACC_F16)
+            load_as<__half>(from, apart, count, v);
+        else
+            load_as<float>(from, apart, count, v);
+    }
+
     // Reads the lane's four sums in each of its rows, and applies alpha and the bias.
     template <int WIDTH, int ROWS_APART, int COUNT>
     DEVICE void read_biased(const float *sums, const place &at, int rows, float (&y)[COUNT]) const {
         float biases[4] = {}, of_rows[COUNT / 4] = {};
-        const auto read = [&](int64_t apart, int count, auto &v) {
-            const char *from = bias.data + offset_of(bias, at);
-            if (bias.type == MULACC_BF16)
-                load_as<__nv_bfloat16>(from, apart, count, v);
-            else if (bias.type == MULACC_F16)
-                load_as<__half>(from, apart, count, v);
-            else
-                load_as<float>(from, apart, count, v);
-        };
         if (bias.column)
-            read(bias.column, 4, biases);
+            read_bias(at, bias.column, 4, biases);
         else if (bias.row)
-            read(ROWS_APART * bias.row, rows, of_rows);
+            read_bias(at, ROWS_APART * bias.row, rows, of_rows);
         UNROLL
         for (int i = 0; i < COUNT / 4; i++) {
             float *own = y + 4 * i;
@@ -152,6 +157,59 @@ struct mma_writer : fused_epilogue {
                 [&](int i) { return sums[(row + i) * PITCH<WIDTH> + column]; });
     }
 
+    // Takes 32 rows at a time, which fit in the memory of 16 that are not rounded.
+    template <int DOWN, int COUNT>
+    DEVICE void write_rounded(const place &at, const float (&acc)[DOWN][COUNT],
+                              char *memory) const {
+        constexpr int BYTES = 2 * PITCH<2 * COUNT>, LANES = COUNT / 4, ROWS_APART = 32 / LANES;
+        const int lane = threadIdx.x % 32, row = lane / LANES, column = lane % LANES * 8;
+        const int rows = static_cast<int>(e.m - at.row) - row,
+                  columns = static_cast<int>(e.n - at.column);
+        if (columns <= 0)
+            return;
+        float biases[2][COUNT / 4] = {};
+        UNROLL
+        for (int i = 0; i < 2 && bias.data; i++)
+            read_bias({0, at.column + lane % 4 * 2 + i, {at.batch[0], at.batch[1]}},
+                      8 * bias.column, columns / 8, biases[i]);
+        char *to = e.out.data +
+                   offset_of(e.out, {at.row + row, at.column + column, {at.batch[0], at.batch[1]}});
+        UNROLL
+        for (int first = 0; first < DOWN; first += 2) {
+            float y[2 * COUNT];
+            memcpy(y, acc[first], sizeof y);
+            if (bias.data || alpha != 1) {
+                UNROLL
+                for (int i = 0; i < 2 * COUNT; i++)
+                    y[i] = fmaf(y[i], alpha, biases[i % 2][i % COUNT / 4]);
+            }
+            activate(y);
+            const auto keep = [&](auto zero) {
+                char *own = memory + lane / 4 * BYTES + lane % 4 * 4;
+                UNROLL
+                for (int i = 0; i < 2 * COUNT; i += 2)
+                    *reinterpret_cast<uint32_t *>(own + (i / COUNT * 16 + i % 4 * 4) * BYTES +
+                                                  i % COUNT / 4 * 16) =
+                        pack_pair<decltype(zero)>(y[i], y[i + 1]);
+            };
+            __syncwarp();
+            if (type == MULACC_BF16)
+                keep(__nv_bfloat16{});
+            else
+                keep(__half{});
+            __syncwarp();
+            uint4 v[32 / ROWS_APART];
+            UNROLL
+            for (int i = 0; i < 32 / ROWS_APART; i++)
+                v[i] = *reinterpret_cast<const uint4 *>(memory + (row + i * ROWS_APART) * BYTES +
+                                                        2 * column);
+            UNROLL
+            for (int i = 0; i < 32 / ROWS_APART; i++, to += ROWS_APART * e.out.row)
+                if (16 * first + i * ROWS_APART < rows && column < columns)
+                    *reinterpret_cast<uint4 *>(to) = v[i];
+        }
+    }
+
     // `at` is the warp's first row and column of sums.
     template <bool MAY_GATE, class V, int DOWN, int COUNT>
     DEVICE void write(place at, const V (&acc)[DOWN][COUNT], char *memory) const {
@@ -160,6 +218,9 @@ struct mma_writer : fused_epilogue {
             V first, second;
         };
         V *sums = reinterpret_cast<V *>(memory) + threadIdx.x / 32 * 16 * PITCH<WIDTH>;
+        if constexpr (std::is_same_v<V, float> && DOWN % 2 == 0)
+            if (rounds_first)
+                return write_rounded(at, acc, reinterpret_cast<char *>(sums));
         V *own = sums + threadIdx.x % 32 / 4 * PITCH<WIDTH> + threadIdx.x % 4 * 2;
         ROLLED
         for (int part = 0; part < DOWN && at.row < e.m; part++, at.row += 16) {
@@ -183,5 +244,7 @@ inline mma_writer mma_writer_of(const epilogue &e, bool integers) {
     writer.e = e;
     find_fused_steps(writer, integers);
     writer.is_fused &= writer.is_aligned;
+    writer.rounds_first = writer.is_fused && is_half(e.out.type) && !e.gated && !writer.c.data &&
+                          !writer.bias.row && e.activation <= MULACC_CLAMP;
     return writer;
 }

@@ -13,6 +13,7 @@ struct small_batch {
     operands f;
     divisor across, down, first_axis;
     int tiles;
+    bool on_fmas;
     bool reads_runs[2]; // A lane's steps are adjacent, aligned, and all inside or all outside.
 };
 
@@ -69,7 +70,36 @@ DEVICE void multiply_words(V *d, const Word (&a)[4], const Word (&b)[2]) {
     }
 }
 
-template <class T, class V, int SIDE, class Sum>
+// Does the same for a whole tile of f32 on the FMA units. Each lane fetches the rows and columns of
+// its sums from the lanes that loaded them.
+template <int SIDE, class Words>
+DEVICE void multiply_on_fmas(float (&acc)[SIDE / 16][SIDE / 2], const Words (&x)[SIDE / 8],
+                             const Words (&y)[SIDE / 8]) {
+    const auto from = [](uint32_t bits, int lane) {
+        return __uint_as_float(__shfl_sync(~0U, bits, lane));
+    };
+    ROLLED
+    for (int owner = 0; owner < 4; owner++) {
+        UNROLL
+        for (int step = 0; step < 2; step++) {
+            float a[SIDE / 8];
+            UNROLL
+            for (int i = 0; i < SIDE / 8; i++)
+                a[i] = from(x[i].w[step], threadIdx.x / 4 * 4 + owner);
+            UNROLL
+            for (int j = 0; j < SIDE / 4; j++) {
+                const float b = from(y[j / 2].w[step], threadIdx.x % 4 * 8 + j % 2 * 4 + owner);
+                UNROLL
+                for (int i = 0; i < SIDE / 8; i++) {
+                    float &sum = acc[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2];
+                    sum = fmaf(a[i], b, sum);
+                }
+            }
+        }
+    }
+}
+
+template <class T, class V, int SIDE, bool ON_FMAS = false, class Sum>
 DEVICE void multiply_tile(const small_batch &g, const place &at, Sum (&sums)[SIDE / 16][SIDE / 2]) {
     using Run = lane_run<T>;
     constexpr int DEPTH = 4 * Run::STEPS;
@@ -99,8 +129,10 @@ DEVICE void multiply_tile(const small_batch &g, const place &at, Sum (&sums)[SID
         for (int half = 0; half < 2; half++) {
             if (half && first + DEPTH >= k)
                 break;
+            if constexpr (ON_FMAS)
+                multiply_on_fmas<SIDE>(acc, x[half], y[half]);
             UNROLL
-            for (int i = 0; i < SIDE / 16; i++) {
+            for (int i = 0; i < SIDE / 16 && !ON_FMAS; i++) {
                 const auto &upper = x[half][2 * i].w, &lower = x[half][2 * i + 1].w;
                 UNROLL
                 for (int j = 0; j < SIDE / 8; j++)
@@ -136,6 +168,8 @@ __global__ __launch_bounds__(32 * WARPS, (SIDE == 16 ? 8 : 4) * 4 / sizeof(Sum))
         multiply_tile<__half, float, SIDE>(g, at, sums);
     else if (rounds)
         multiply_tile<float, float, SIDE>(g, at, sums);
+    else if (g.on_fmas)
+        multiply_tile<float, float, SIDE, true>(g, at, sums);
     else
         multiply_tile<float, double, SIDE>(g, at, sums);
     writer.write<false>(at, sums, memory);
@@ -160,6 +194,7 @@ mulacc_status run_small(const session &s, const operands &f, bool rounds, int ti
                            divisor(down),
                            divisor(f.batch[0]),
                            static_cast<int>(across * down * f.batch[0] * f.batch[1]),
+                           tile >= FIRST_SMALL_FMA_TILE,
                            {has_aligned_runs(f.a, f.k), has_aligned_runs(f.b, f.k)}};
     const auto kernel = f.a.type == MULACC_F64
                             ? (side == 16 ? small_kernel<double, 16> : small_kernel<double, 32>)
