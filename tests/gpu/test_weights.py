@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import mulacc
-from backend import BF16, F16, F32, F64, WAYS, assert_same, lying, normal, whole
+from backend import BF16, F16, F32, F64, GPUS, WAYS, Backend, assert_same, lying, need_gpu, normal, whole
 from mulacc import matmul
 from storage import assert_same_bits, fields_of, reopened
 
@@ -36,6 +36,14 @@ PLAIN = {
     "table/128": {"dtype": "uint4", "axis": 0, "group_size": 128, "table": LEVELS},
 }
 KINDS = [*PLAIN, *BLOCKS]
+
+
+@pytest.fixture(params=[*GPUS, "cuda_without_wgmma"])
+def gpu(request):
+    """Other GPUs than Hopper have kernels of their own for these products."""
+    device, _, feature = request.param.partition("_without_")
+    yield Backend(need_gpu(device, disable=feature or None))
+    mulacc.synchronize(device)
 
 
 @functools.cache
@@ -131,9 +139,8 @@ def test_many_rows_by_fp8_weights(gpu, kind, a_type):
 
 
 @pytest.mark.parametrize("kind", ["int8", "int4/128", "uint4/32", "q4_k", "q6_k", "iq4_xs"])
-@pytest.mark.parametrize("disable", ["", "wgmma"])
-def test_sizes_that_fill_a_gpu(large_gpu, kind, disable):
-    context = mulacc.Context(device=large_gpu.device, disable=disable)
+def test_sizes_that_fill_a_gpu(large_gpu, kind):
+    context = large_gpu.context
     for k, n, rows in [
         (1280, 9002, (1, 16, 24, 96, 700)),
         (8192, 608, (3, 8, 32, 64, 130, 1100, 4100)),
@@ -186,6 +193,17 @@ def test_batches(backend, m):
         backend.check(matmul, rows, w, out_dtype=BF16)
     packed, values = weights_for(backend, "q5_0", 256, 72)
     assert_close(backend.call(matmul, lying(a, "padded"), packed, out_dtype=BF16), a, values)
+
+
+@pytest.mark.parametrize("group", [32, 128])
+@pytest.mark.parametrize("counts", [[40, 0, 3, 17], [0, 300, 129, 1]], ids=str)
+def test_experts_with_many_rows(gpu, group, counts):
+    a, w = normal(BF16, sum(counts), 384), normal(BF16, len(counts), 384, 200)
+    packed = mulacc.pack(gpu.put(w), "int4", group_size=group, context=gpu.context)
+    for out_type in (BF16, F32):
+        got = gpu.call(mulacc.grouped_matmul, a, packed, np.int32(counts), out_dtype=out_type)
+        for end, count, own in zip(np.cumsum(counts), counts, packed, strict=True):
+            assert_close(got[end - count : end], a[end - count : end], own.rows().numpy())
 
 
 @pytest.mark.parametrize("kind", ["int8", "table/128", "q4_k", "q6_k"])

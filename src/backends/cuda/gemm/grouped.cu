@@ -252,8 +252,13 @@ device_product without_epilogue(device_product p) {
 // than the experts' mean count is wasted work.
 int padded_height(const device_grouped &g) {
     const int64_t mean = g.rows / std::min(g.experts, g.rows);
-    if (mean <= MOST_FEW_ROWS / 2 || has_quantised_weights(g.first))
+    if (mean <= MOST_FEW_ROWS / 2)
         return MOST_FEW_ROWS;
+    // Higher bands decode the weights less often, if a kernel can round them to the rows' type.
+    if (const device_product &p = g.first; has_quantised_weights(p)) {
+        const bool may_round = is_half(p.a.codes.type) && p.out.codes.type == p.a.codes.type;
+        return !may_round || mean <= MOST_FEW_ROWS ? MOST_FEW_ROWS : mean <= 96 ? 32 : 96;
+    }
     return mean <= 96 ? 64 : 128;
 }
 

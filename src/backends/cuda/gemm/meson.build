@@ -43,5 +43,6 @@ cuda_sources += [
   'gemm/weights_mma',
   'gemm/weights_sharing',
   'gemm/weights_stream_hopper',
+  'gemm/weights_tiles',
   'gemm/weights_widen',
 ]

@@ -17,12 +17,12 @@ constexpr int MOST_MMA_ROWS = 8, MOST_MMA_ROWS_FOR_BYTES = 4;
 constexpr int PANEL_UNIT = 256;
 
 // Over so many rows, a pass that widens the weights is repaid by the dense kernel. These are from
-// an H200, the last two with wgmma disabled.
+// Hopper, the last two with wgmma disabled.
 int most_fused_rows(const session &s, const weights &w) {
-    return s.has_wgmma() ? 2048 : scales_by_chunks(w) ? 256 : 128;
+    return s.has_wgmma() ? 2048 : scales_by_chunks(w) ? 768 : 512;
 }
 
-enum class method { MMA, STREAM, WGMMA, WIDENED };
+enum class method { MMA, STREAM, TILES, WGMMA, WIDENED };
 
 // A copy of A or B in the scratch. It has no bytes if the operand is read where it lies.
 struct staging {
@@ -35,6 +35,7 @@ struct plan {
     weights_product p;
     staging copy[2];
     stream_sharing stream;
+    tile_sharing tiles;
     wgmma_sharing tiling;
     int panel;           // positions
     mulacc_choice dense; // for the panel that needs most workspace
@@ -42,7 +43,7 @@ struct plan {
     int64_t pitch() const { return round_up(p.w.k, CHUNK) * 2; }
     // Panels follow a flag, which says that a weight has overflowed.
     int64_t own_bytes() const {
-        return copy[0].bytes + copy[1].bytes + tiling.workspace() +
+        return copy[0].bytes + copy[1].bytes + tiles.workspace() + tiling.workspace() +
                (panel ? SCRATCH_ALIGNMENT + panel * pitch() : 0);
     }
     uint64_t workspace() const {
@@ -198,10 +199,15 @@ mulacc_status improve(const session &s, const device_product &p, double room, pl
     if (may_round && !(p.a.codes.type == MULACC_F16 && reads_out) && p.batch[0] * p.batch[1] == 1 &&
         p.m > most_fused_rows(s, x.p.w))
         TRY(plan_panels(s, p, room, x));
+    const double spare = room - static_cast<double>(x.own_bytes() + SCRATCH_ALIGNMENT);
     if (!x.panel && s.has_wgmma())
-        x.tiling = choose_wgmma_sharing(
-            *s.on, x.p, may_round, room - static_cast<double>(x.own_bytes() + SCRATCH_ALIGNMENT));
-    x.how = x.panel ? method::WIDENED : x.tiling.rows ? method::WGMMA : method::MMA;
+        x.tiling = choose_wgmma_sharing(*s.on, x.p, may_round, spare);
+    else if (!x.panel && p.m > MOST_FEW_ROWS)
+        x.tiles = choose_tile_sharing(*s.on, x.p, may_round, spare);
+    x.how = x.panel         ? method::WIDENED
+            : x.tiling.rows ? method::WGMMA
+            : x.tiles.rows  ? method::TILES
+                            : method::MMA;
     best = x;
     return MULACC_OK;
 }
@@ -234,14 +240,17 @@ mulacc_status finish(session &s, const device_product &p, double room, plan &x,
                      mulacc_choice *choice) {
     TRY(improve(s, p, room, x));
     const bool is_staged = x.copy[0].bytes || x.copy[1].bytes;
+    const job_sharing &jobs =
+        x.how == method::TILES ? x.tiles : static_cast<job_sharing &>(x.tiling);
     *choice = {sizeof *choice, 1, x.workspace(),
                x.how == method::WIDENED  ? x.dense.kernel
                : x.how == method::STREAM ? "mma_weights_tma"
+               : x.how == method::TILES  ? "mma_weights_tiles"
                : x.how == method::WGMMA  ? "wgmma_weights"
                                          : "mma_weights",
                x.how == method::WIDENED ? "widened"
-               : x.tiling.span          ? (is_staged ? "staged and stream-k" : "stream-k")
-               : x.tiling.parts > 1     ? (is_staged ? "staged and split" : "split")
+               : jobs.span              ? (is_staged ? "staged and stream-k" : "stream-k")
+               : jobs.parts > 1         ? (is_staged ? "staged and split" : "split")
                                         : (is_staged ? "staged" : "tiled")};
     if (!s.call.runs)
         return MULACC_OK;
@@ -256,7 +265,8 @@ mulacc_status finish(session &s, const device_product &p, double room, plan &x,
     if (x.how == method::WIDENED)
         return run_panels(s, p, x, scratch);
     const epilogue e = epilogue_of(p, nullptr, s.on->faults);
-    return x.how == method::WGMMA ? run_weights_wgmma(s, x.p, x.tiling, scratch, e)
+    return x.how == method::WGMMA   ? run_weights_wgmma(s, x.p, x.tiling, scratch, e)
+           : x.how == method::TILES ? run_weights_tiles(s, x.p, x.tiles, scratch, e)
            : x.how == method::STREAM
                ? run_weights_stream(s, x.p, x.stream, e)
                : run_weights_mma(s, x.p, choose_mma_sharing(*s.on, x.p, p.reproducible), e);
@@ -320,8 +330,13 @@ mulacc_status run_weights_of_bands(const session &s, const device_product &p,
     weights_product own = start_plan(s, p).p;
     own.w = plain_weights(p, b);
     own.experts = list.experts;
-    return run_weights_mma(s, own, choose_mma_sharing(*s.on, own, false),
-                           epilogue_of(p, nullptr, s.on->faults));
+    const epilogue e = epilogue_of(p, nullptr, s.on->faults);
+    if (is_half(own.a.type) && own.a_is_dense && p.m > MOST_FEW_ROWS)
+        if (const tile_sharing how =
+                choose_tile_sharing(*s.on, own, p.out.codes.type == own.a.type, 0);
+            how.rows)
+            return run_weights_tiles(s, own, how, nullptr, e);
+    return run_weights_mma(s, own, choose_mma_sharing(*s.on, own, false), e);
 }
 
 mulacc_status run_weights(session &s, const device_product &p, mulacc_choice *choice) {

@@ -29,7 +29,7 @@ struct weights_product {
     device_matrix a;
     weights w;
     scale_layout staged = {};     // which each kernel fills in
-    const int *experts = nullptr; // for `find_expert`, in the mma.sync kernel
+    const int *experts = nullptr; // for `find_expert`, in the mma.sync kernels
 };
 
 // These codings have their own loops for groups of a chunk or more.
@@ -70,7 +70,7 @@ constexpr int groups_in_slice(coding kind) { return 32 / smallest_group(kind); }
 constexpr int terms_pitch(coding kind) { return 128 * groups_in_slice(kind) + 32; }
 constexpr int terms_bytes(coding kind) { return SLICES * terms_pitch(kind); }
 
-// ---- The mma.sync kernel ----
+// ---- The mma.sync kernel for a few rows ----
 
 constexpr int MMA_POSITIONS = 32, FEWEST_MMA_STAGES = 2, MOST_MMA_STAGES = 3;
 
@@ -126,7 +126,52 @@ stream_sharing choose_stream_sharing(const gpu &on, const weights_product &p);
 mulacc_status run_weights_stream(const session &s, const weights_product &p,
                                  const stream_sharing &how, const epilogue &e);
 
-// ---- The wgmma kernel ----
+// ---- Kernels with tiles of many rows ----
+
+// A tile is `rows` by so many `groups` of positions, each of which some warps decode. Either
+// `parts` blocks share out its k, or each block takes tiles in turn. Those after the first `whole`
+// are shared, in spans of chunks, as stream_k.cuh describes.
+struct job_sharing {
+    int rows, groups, parts, blocks;
+    int whole, span;
+};
+
+// ---- On mma.sync ----
+
+constexpr int BAND = 16; // rows
+constexpr int MOST_TILE_WARPS = 8;
+constexpr int TILE_STAGES = 2;                                // More were no faster on an H200.
+constexpr int WRITTEN_BYTES = BAND * (MMA_POSITIONS + 8) * 4; // in which a warp turns a band
+
+// Scaling sums takes more registers. It is then as accurate as the kernel for a few rows, and
+// otherwise it rounds each weight to the type of `a`.
+constexpr int most_tile_rows(bool scales_sums) { return scales_sums ? 96 : 128; }
+
+// A group is one warp's MMA_POSITIONS, and there are MOST_TILE_WARPS or half as many. Shared memory
+// has a ring of stages, and then each warp's terms. A stage has a chunk of the rows, each warp's
+// codes, and each warp's scales.
+struct tile_sharing : job_sharing {
+    bool scales_sums; // which needs `scales_by_chunks`
+    scale_layout scales;
+    int codes_at, scales_at, stage_bytes;
+    int terms_at, bytes;
+
+    constexpr int slot_bytes() const { return passed_bytes(MMA_POSITIONS / 16 * rows); }
+    int64_t workspace() const {
+        return span || parts > 1 ? int64_t{blocks} * groups * slot_bytes() : 0;
+    }
+};
+
+// Its `rows` are 0 if none suits, or if the kernel for a few rows is quicker. Its workspace may
+// take `room` bytes.
+tile_sharing choose_tile_sharing(const gpu &on, const weights_product &p, bool may_round,
+                                 double room);
+
+// Takes a dense `a` of 16 bits.
+mulacc_status run_weights_tiles(const session &s, const weights_product &p, const tile_sharing &how,
+                                char *workspace, const epilogue &e);
+
+// ---- On wgmma ----
 
 constexpr int WGMMA_ROWS[] = {16, 32, 64, 96, 128, 160, 192, 256}, MOST_CLUSTER_PARTS = 8;
 
@@ -142,15 +187,10 @@ constexpr bool scales_sums(coding kind, bool by_chunks, int rows) {
     return is_linear(kind) && rows <= (by_chunks ? 96 : 16);
 }
 
-// A tile is `rows` by `groups` times 64 columns. A cluster of `parts` blocks shares out its k, or
-// else each block takes tiles in turn. Those after the first `whole` are shared, in spans of
-// chunks, as stream_k.cuh describes.
-//
-// Shared memory has a ring of stages for the rows, one for each group's weights, each warp's terms,
-// and the barriers of the first ring.
-struct wgmma_sharing {
-    int rows, groups, parts, blocks;
-    int whole, span;
+// A group is a warp group's 64 positions, and the parts of a tile are a cluster. Shared memory has
+// a ring of stages for the rows, one for each group's weights, each warp's terms, and the barriers
+// of the first ring.
+struct wgmma_sharing : job_sharing {
     int row_stages, weight_stages;
     scale_layout scales;
     int stage_bytes; // of weights: the codes, two barriers, and the scales
@@ -223,13 +263,18 @@ template <class Function> DEVICE void with_coding(coding kind, Function function
 // Calls `function` with the coding, and with whether its loop for whole chunks serves rows of X.
 // The three parts of an f32 would make that a long run of sums, which the Tensor Cores round toward
 // zero.
-template <class X, class Function> DEVICE void with_loop(const weights &w, Function function) {
+template <class X, class Function>
+DEVICE void with_loop(const weights &w, bool by_chunks, Function function) {
     with_coding(
         w.kind, [&](auto kind) __attribute__((always_inline)) {
             if constexpr (is_linear(kind) && sizeof(X) == 2) {
-                if (scales_by_chunks(w))
+                if (by_chunks)
                     return function(kind, std::true_type{});
             }
             function(kind, std::false_type{});
         });
+}
+
+template <class X, class Function> DEVICE void with_loop(const weights &w, Function function) {
+    with_loop<X>(w, scales_by_chunks(w), function);
 }

@@ -4,6 +4,7 @@
 // only if it must be.
 #pragma once
 
+#include "backends/cuda/gemm/moved.cuh"
 #include "backends/cuda/gemm/weights.cuh"
 
 // Returns its argument, but the compiler cannot then compute that again in each turn of a loop.
@@ -45,12 +46,6 @@ DEVICE void write_shared(uint32_t to, uint4 v) {
     asm volatile("st.shared.v4.b32 [%0], {%1,%2,%3,%4};" ::"r"(to), "r"(v.x), "r"(v.y), "r"(v.z),
                  "r"(v.w)
                  : "memory");
-}
-
-// The compiler would multiply 64 bits by 64.
-DEVICE const char *advanced(const char *from, int count, int bytes) {
-    asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(from) : "r"(count), "r"(bytes));
-    return from;
 }
 
 // Returns where a piece lies in a line of codes, given where the line's first lies.
@@ -107,7 +102,7 @@ template <int STRIPS> struct code_loader {
                     "{.reg .pred p, outside; setp.ne.b32 p, %4, 0; setp.ne.b32 outside, %2, 0;"
                     "@p cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, "
                     "outside, %3;}" ::"r"(piece_at<KIND>(to, j) + i * 8 * chunk_bytes(KIND)),
-                    "l"(advanced(from[i], chunk, chunk_bytes(KIND)) + 16 * j),
+                    "l"(moved(from[i], chunk, chunk_bytes(KIND)) + 16 * j),
                     "r"(int{!is_woven(KIND) && start + 16 * j >= bytes}), "l"(policy),
                     "r"(int{j + 4 <= BITS || j + threadIdx.x % 4 < BITS})
                     : "memory");
@@ -144,17 +139,17 @@ template <int POSITIONS> struct scale_loader {
     // `to` includes the lane's own offset, which is a word for each lane before it. Past the edge
     // the others are zeros, which are right whatever byte of them is read.
     DEVICE void copy(const weights_product &p, uint32_t to, int chunk) const {
-        for_each_word(
-            p.staged.scales, chunk * CHUNK >> p.w.scale_shift, [&](int slot, int i, int row) {
-                asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to + slot),
-                             "l"(advanced(scales[i], row, static_cast<int>(p.w.scales.row)))
-                             : "memory");
-            });
+        for_each_word(p.staged.scales, chunk * CHUNK >> p.w.scale_shift,
+                      [&](int slot, int i, int row) {
+                          asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to + slot),
+                                       "l"(moved(scales[i], row, static_cast<int>(p.w.scales.row)))
+                                       : "memory");
+                      });
         if (!p.staged.others.rows)
             return;
         to += p.staged.others.at;
         const auto other = [&](int i, int row) {
-            return advanced(others[i], row, static_cast<int>(p.w.others.row));
+            return moved(others[i], row, static_cast<int>(p.w.others.row));
         };
         const int first = chunk * CHUNK >> p.w.other_shift;
         if (p.w.others_by_words)

@@ -62,7 +62,7 @@ DEVICE void multiply_chunks(const weights_product &p, const tile_grid &grid, con
             return gather_rows<std::conditional_t<sizeof(X) == 4, uint32_t, uint16_t>>(
                 p, grid, static_cast<char *>(__cvta_shared_to_generic(rows_at + offset)), PITCH,
                 in.rows, chunk * CHUNK);
-        const char *from = advanced(a, chunk, PIECES * 16);
+        const char *from = moved(a, chunk, PIECES * 16);
         if (own_rows > 0)
             copy_async(rows_to + offset, from, 16);
         ROLLED

@@ -1,4 +1,5 @@
 // Shares out a product by quantised weights among blocks and warps, and lays out their memory.
+#include "backends/cuda/gemm/mma.cuh"
 #include "backends/cuda/gemm/weights.cuh"
 
 #include <cmath>
@@ -48,17 +49,17 @@ struct block_work {
     double sums_added; // of other blocks, for each of those that it shares
 };
 
-// Deals out the tiles. Those of the last so many waves are shared.
-block_work deal_out(const gpu &on, int tiles, int chunks, int shared_waves, wgmma_sharing &how) {
+// Deals out the tiles to so many resident blocks. Those of the last so many waves are shared.
+block_work deal_out(int resident, int tiles, int chunks, int shared_waves, job_sharing &how) {
     how.whole = tiles;
-    how.blocks = std::min(tiles * how.parts, on.sm_count);
-    const int waves = div_up(tiles, on.sm_count);
+    how.blocks = std::min(tiles * how.parts, resident);
+    const int waves = div_up(tiles, resident);
     if (!shared_waves)
         return {int64_t{waves} * div_up(chunks, how.parts), waves, 0};
-    how.whole = (waves - shared_waves) * on.sm_count;
+    how.whole = (waves - shared_waves) * resident;
     const int shared = (tiles - how.whole) * chunks;
-    how.span = div_up(shared, on.sm_count);
-    how.blocks = how.whole ? on.sm_count : div_up(shared, how.span);
+    how.span = div_up(shared, resident);
+    how.blocks = how.whole ? resident : div_up(shared, how.span);
     const double sharers = static_cast<double>(chunks) / how.span;
     return {int64_t{waves - shared_waves} * chunks + how.span, waves,
             chunks % how.span ? std::max(sharers, 1.0) : sharers - 1};
@@ -128,7 +129,90 @@ bool lay_out(const gpu &on, const weights_product &p, int most_warps, bool keeps
     return how.bytes <= on.sm_shared_bytes - RESERVED_BYTES;
 }
 
+// Lays out shared memory for so many blocks on an SM, and returns whether they fit.
+bool lay_out(const gpu &on, const weights_product &p, int blocks, tile_sharing &how) {
+    const coding kind = p.w.kind;
+    how.scales = scales_by_words(p, MMA_POSITIONS);
+    how.codes_at = how.rows * CHUNK * 2;
+    how.scales_at = how.codes_at + how.groups * MMA_POSITIONS * chunk_bytes(kind);
+    how.stage_bytes =
+        round_up(how.scales_at + how.groups * how.scales.bytes, code_alignment(coding::BYTES));
+    const int terms = how.scales_sums ? 0 : how.groups * MMA_POSITIONS / 16 * terms_bytes(kind);
+    how.terms_at = TILE_STAGES * how.stage_bytes;
+    how.bytes = std::max(how.terms_at + terms, how.groups * WRITTEN_BYTES);
+    return blocks * (how.bytes + RESERVED_BYTES) <= on.sm_shared_bytes;
+}
+
+// The constants were fitted on an H100, to the times of the likely tilings of 200 random products.
+// An SM has room for so many `blocks`.
+double cycles(const gpu &on, const weights_product &p, const tile_sharing &t, int blocks,
+              const block_work &work) {
+    // These are for a warp's chunk, where it rounds weights and where it scales sums. A band
+    // takes the Tensor Core of the SM's quarter, which two warps share unless one is alone.
+    constexpr double DECODING[] = {1150, 690}, ALONE = 1.36;
+    // These are for the launch, for a shared tile, and for each band of a tile.
+    constexpr double STARTING = 8000, JOINING = 2950, SECOND_JOB = 3400;
+    constexpr double WRITING = 950, PASSING = 550, ADDING = 280;
+
+    const double bands = t.rows / BAND, band = 4 * BAND * MMA_POSITIONS * CHUNK / mma_rate(on);
+    const bool is_alone =
+        t.groups * std::min(div_up(t.blocks, on.sm_count), blocks) < MOST_TILE_WARPS;
+    const double chunk = (DECODING[t.scales_sums] + bands * band) * (is_alone ? ALONE : 2);
+    const double joining = JOINING + bands * (PASSING + ADDING * (work.sums_added + t.parts - 1));
+    return STARTING + static_cast<double>(work.chunks) * chunk +
+           static_cast<double>(work.tiles_written) * bands * WRITING +
+           (t.span || t.parts > 1 ? joining : 0) +
+           (t.span && div_up(p.w.k, CHUNK) % t.span ? SECOND_JOB : 0);
+}
+
+// Estimates the kernel for a few rows in the same way. It starts sooner and shares k within a
+// block, but decodes the weights again for each band.
+double cycles_by_bands(const gpu &on, const weights_product &p) {
+    constexpr double STARTING = 6300, OF_CHUNK[] = {430, 270}; // by `scales_by_chunks`
+    const auto tiles =
+        static_cast<double>(tile_grid(p.m, p.w.lines, p.batch, BAND, MMA_POSITIONS).count);
+    return STARTING + tiles * div_up(p.w.k, CHUNK) * OF_CHUNK[scales_by_chunks(p.w)] / on.sm_count;
+}
+
 } // namespace
+
+tile_sharing choose_tile_sharing(const gpu &on, const weights_product &p, bool may_round,
+                                 double room) {
+    const int chunks = div_up(p.w.k, CHUNK);
+    tile_sharing best = {};
+    double least = cycles_by_bands(on, p);
+    const auto consider = [&](tile_sharing how, int blocks, int tiles, int parts, int waves) {
+        how.parts = parts;
+        const block_work work = deal_out(blocks * on.sm_count, tiles, chunks, waves, how);
+        const double cost = cycles(on, p, how, blocks, work);
+        // The GPU deals out whole tiles better, since some are short or absent.
+        how.blocks = how.span ? how.blocks : tiles * parts;
+        if (cost < least && static_cast<double>(how.workspace()) <= std::max(room, 0.0)) {
+            least = cost;
+            best = how;
+        }
+    };
+    for (int rows = BAND; rows <= std::min(round_up(p.m, BAND), most_tile_rows(false));
+         rows += BAND)
+        for (const int warps : {MOST_TILE_WARPS, MOST_TILE_WARPS / 2}) {
+            tile_sharing how = {};
+            how.rows = rows, how.groups = warps;
+            how.scales_sums = scales_by_chunks(p.w) && rows <= most_tile_rows(true);
+            int blocks = MOST_TILE_WARPS / warps;
+            while (blocks && !lay_out(on, p, blocks, how))
+                blocks--;
+            if (!blocks || !(may_round || how.scales_sums))
+                continue;
+            const int resident = blocks * on.sm_count,
+                      tiles = static_cast<int>(
+                          tile_grid(p.m, p.w.lines, p.batch, rows, MMA_POSITIONS * warps).count);
+            for (int waves = 0; waves <= std::min(div_up(tiles, resident), 2); waves++)
+                consider(how, blocks, tiles, 1, waves);
+            for (int parts = 2; parts <= std::min(resident / tiles, chunks); parts += 1 + parts / 8)
+                consider(how, blocks, tiles, parts, 0);
+        }
+    return best;
+}
 
 wgmma_sharing choose_wgmma_sharing(const gpu &on, const weights_product &p, bool may_round,
                                    double room) {
@@ -138,7 +222,7 @@ wgmma_sharing choose_wgmma_sharing(const gpu &on, const weights_product &p, bool
     const auto consider = [&](int rows, int groups, int tiles, int parts, int shared_waves) {
         wgmma_sharing how = {};
         how.rows = rows, how.groups = groups, how.parts = parts;
-        const block_work work = deal_out(on, tiles, chunks, shared_waves, how);
+        const block_work work = deal_out(on.sm_count, tiles, chunks, shared_waves, how);
         const double cost = microseconds(p, how, work);
         if (cost < least && (!how.span || static_cast<double>(how.workspace()) <= room) &&
             lay_out(on, p, work.chunks, how)) {

@@ -198,3 +198,21 @@ DEVICE void round_fragment(const Strip &strip, uint4 terms, int fragment, float 
         }
     }
 }
+
+// Gives the next fragment of a strip whose steps come in order: its levels if the kernel scales
+// sums, and else its rounded weights. `own` holds the terms of the current group.
+template <class T, bool EXACT, class Strip, class Terms>
+DEVICE void decode_fragment(Strip &strip, const Terms &terms, int fragment, float table, uint4 &own,
+                            uint32_t (&decoded)[4]) {
+    if (fragment % 2 == 0)
+        strip.load(fragment / 2);
+    if (fragment % (smallest_group(Strip::CODING) / 16) == 0)
+        own = terms.of(fragment);
+    if constexpr (EXACT) {
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            decoded[i] = strip.levels(fragment, i % 2, i / 2, i % 2 ? own.w : own.y);
+    } else {
+        round_fragment<T>(strip, own, fragment, table, decoded);
+    }
+}
