@@ -9,6 +9,7 @@
 // decoding is hidden from about 160 rows on, and below that every instruction counts.
 #include "backends/cuda/gemm/stream_k.cuh"
 #include "backends/cuda/gemm/weights_boxes.cuh"
+#include "backends/cuda/gemm/weights_jobs.cuh"
 #include "backends/cuda/gemm/weights_terms.cuh"
 #include "backends/cuda/gemm/weights_writer.cuh"
 
@@ -62,35 +63,6 @@ struct weight_ring : ring_cursor {
     }
     static DEVICE uint32_t scales(uint32_t codes, coding kind) {
         return barriers(codes, kind).full + BOX_ALIGNMENT;
-    }
-};
-
-// A run of one tile's chunks.
-struct job {
-    int tile, begin, end;
-};
-
-// Steps through a block's whole tiles, and then back through its span of the shared ones.
-struct job_list {
-    int chunks, tile, end;
-
-    DEVICE job_list(const weights_product &p, const wgmma_sharing &how, const tile_grid &grid)
-        : chunks(div_up(p.w.k, CHUNK)), tile(blockIdx.x / how.parts),
-          end(min(static_cast<int>(blockIdx.x + 1) * how.span,
-                  (static_cast<int>(grid.count) - how.whole) * chunks)) {}
-
-    DEVICE bool next(const wgmma_sharing &how, job &now) {
-        if (tile < how.whole) {
-            const int part = blockIdx.x % how.parts;
-            now = {tile, part * chunks / how.parts, (part + 1) * chunks / how.parts};
-            tile += gridDim.x;
-            return true;
-        }
-        const int begin = blockIdx.x * how.span, shared = (end - 1) / chunks;
-        now = {how.whole + shared, max(begin - shared * chunks, 0), end - shared * chunks};
-        const bool exists = end > begin;
-        end -= now.end - now.begin;
-        return exists;
     }
 };
 
@@ -166,19 +138,8 @@ DEVICE void multiply_strip(const weights_product &p, const wgmma_sharing &how, c
             const uint4 before = own;
             uint32_t a[BATCH][4];
             UNROLL
-            for (int i = 0, f = first; i < BATCH; i++, f++) {
-                if (f % 2 == 0)
-                    strip.load(f / 2);
-                if (f % (smallest_group(KIND) / 16) == 0)
-                    own = terms.of(f);
-                if constexpr (EXACT) {
-                    UNROLL
-                    for (int r = 0; r < 4; r++)
-                        a[i][r] = strip.levels(f, r % 2, r / 2, r % 2 ? own.w : own.y);
-                } else {
-                    round_fragment<T>(strip, own, f, table, a[i]);
-                }
-            }
+            for (int i = 0; i < BATCH; i++)
+                decode_fragment<T, EXACT>(strip, terms, first + i, table, own, a[i]);
             UNROLL
             for (auto &fragment : a)
                 pin(fragment);
