@@ -94,18 +94,19 @@ def weights_for(kind: str, k: int, n: int) -> tuple[list[Weights], list[torch.Te
     return ours, [w.clone().T for _ in range(copies_for(w.nbytes))]
 
 
-def measure(case: Case) -> float:
+def measure(case: Case, context: mulacc.Context) -> float:
     """Print a row, and return the ratio."""
     ours, theirs = weights_for(case.kind, case.k, case.n)
     a = torch.randn(case.m, case.k, dtype=torch.bfloat16, device="cuda")
     outs = [torch.full((case.m, case.n), math.nan, dtype=a.dtype, device="cuda") for _ in range(2)]
-    choice = mulacc.query(mulacc.matmul, a, ours[0], out=outs[0])
+    choice = mulacc.query(mulacc.matmul, a, ours[0], out=outs[0], context=context)
     workspace = torch.empty(choice["workspace_bytes"] + 1, dtype=torch.uint8, device="cuda")
+    product = functools.partial(mulacc.matmul, a, out=outs[0], workspace=workspace, context=context)
     own, peer, ratio = compare(
-        lambda i: mulacc.matmul(a, ours[i % len(ours)], out=outs[0], workspace=workspace),
+        lambda i: product(ours[i % len(ours)]),
         lambda i: torch.mm(a, theirs[i % len(theirs)], out=outs[1]),
     )
-    found = mulacc.matmul(a, ours[0], out=outs[0], workspace=workspace)[-16:].float()
+    found = product(ours[0])[-16:].float()
     values = torch.empty(case.n, case.k, device="cuda")
     exact = a[-16:].float() @ values_of(ours[0], values).T
     if not (error := float((found - exact).norm() / exact.norm())) < TOLERANCE:
@@ -123,12 +124,14 @@ def main() -> None:
     sets = "plain", "blocks", "sweep"
     parser.add_argument("--set", action="append", choices=sets, help="by default, all")
     parser.add_argument("--seed", type=int, default=1, help="of the sweep")
+    parser.add_argument("--disable", help="a feature of the GPU, such as wgmma")
     arguments = parser.parse_args()
+    context = mulacc.Context(device="cuda", disable=arguments.disable)
     torch.manual_seed(1)
     print(f"{mulacc.devices()[0]['name']}, PyTorch {torch.__version__}")
     for name in arguments.set or sets:
         print("weights      m     k     n  ours us  peer us ratio  TB/s kernel")
-        ratios = {case: measure(case) for case in cases(name, arguments.seed)}
+        ratios = {case: measure(case, context) for case in cases(name, arguments.seed)}
         worst = min(ratios, key=ratios.__getitem__)
         mean = statistics.geometric_mean(ratios.values())
         print(f"{name}: geometric mean {mean:.2f}, least {ratios[worst]:.2f} for {worst}")

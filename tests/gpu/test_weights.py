@@ -7,7 +7,20 @@ import numpy as np
 import pytest
 
 import mulacc
-from backend import BF16, F16, F32, F64, GPUS, WAYS, Backend, assert_same, lying, need_gpu, normal, whole
+from backend import (
+    BF16,
+    F16,
+    F32,
+    F64,
+    GPUS,
+    WAYS,
+    Backend,
+    assert_same,
+    lying,
+    need_gpu,
+    normal,
+    whole,
+)
 from mulacc import matmul
 from storage import assert_same_bits, fields_of, reopened
 
@@ -153,6 +166,27 @@ def test_sizes_that_fill_a_gpu(large_gpu, kind):
             assert_close(got[0][:: 1 + m // 100], a[:: 1 + m // 100], values)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_tiles_with_every_count_of_bands(large_gpu, kind):
+    """These are large enough for the kernel with tiles, where there is no wgmma."""
+    packed, values = weights_for(large_gpu, kind, 2000, 3001)
+    for i, m in enumerate((75, 90, 110, 128, 135, 333)):
+        a = normal((BF16, F16)[i % 2], m, len(values))
+        assert_close(large_gpu.call(matmul, a, packed, out_dtype=a.dtype), a, values)
+
+
+@pytest.mark.parametrize("kind", ["int8", "q4_k"])
+def test_a_bad_input_in_shared_tiles(large_gpu, kind):
+    packed, values = weights_for(large_gpu, kind, 2048, 2000)
+    a = normal(BF16, 200, 2048)
+    a[90, 200], a[199, 2047] = np.nan, -np.inf
+    got = large_gpu.call(matmul, a, packed, out_dtype=BF16)
+    assert np.isnan(got[90].astype(F32)).all()
+    with np.errstate(invalid="ignore"):
+        assert_same(got[199], (-np.inf * values[2047]).astype(BF16))
+    assert_close(np.delete(got, [90, 199], 0), np.delete(a, [90, 199], 0), values)
+
+
 @pytest.mark.parametrize("m", [1, 12, 70, 300, 2100])
 def test_epilogues_within_the_workspace(backend, m):
     """All values are exact, and with many rows the widened weights do not fit at once."""
@@ -198,7 +232,10 @@ def test_batches(backend, m):
 @pytest.mark.parametrize("group", [32, 128])
 @pytest.mark.parametrize("counts", [[40, 0, 3, 17], [0, 300, 129, 1]], ids=str)
 def test_experts_with_many_rows(gpu, group, counts):
-    a, w = normal(BF16, sum(counts), 384), normal(BF16, len(counts), 384, 200)
+    a, w = (
+        normal(BF16, sum(counts), 1024),
+        normal(BF16, len(counts), 1024, 200 if gpu.info["processors"] < 16 else 3000),
+    )
     packed = mulacc.pack(gpu.put(w), "int4", group_size=group, context=gpu.context)
     for out_type in (BF16, F32):
         got = gpu.call(mulacc.grouped_matmul, a, packed, np.int32(counts), out_dtype=out_type)

@@ -88,7 +88,7 @@ def test_a_gpu_without_pools_on_an_early_driver(gpu, tmp_path):
 
 def test_products_with_the_limits_of_a_geforce(gpu, tmp_path):
     here = Path(__file__).parent
-    names = "products", "complex_products", "gated_products", "convolutions"
+    names = "products", "complex_products", "gated_products", "convolutions", "weights"
     files = [here.parent / f"test_{name}.py" for name in names]
     run_tests_with_shim(here / "geforce_driver.c", tmp_path, files, "cuda and not wgmma")
 

@@ -264,7 +264,11 @@ plan choose(const device_product &p, const session &s) {
                              p.gated,
                              p.is_packed};
     const plan x = plan_for(p, s, start, method_of(p, s, start));
-    if (!x.bytes || static_cast<double>(x.bytes + SCRATCH_ALIGNMENT) <= most_workspace(p))
+    // Even a staged copy may have lines too long for these two.
+    const bool is_reachable = (x.how != method::MMA && !(x.how == method::FLOATS && p.gated)) ||
+                              (has_short_tiles(x.f.a, x.f.k) && has_short_tiles(x.f.b, x.f.k));
+    if (is_reachable &&
+        (!x.bytes || static_cast<double>(x.bytes + SCRATCH_ALIGNMENT) <= most_workspace(p)))
         return x;
     return plan_for(p, s, start, is_native(p) && !p.gated ? method::UNALIGNED_MMA : method::FMA);
 }

@@ -30,10 +30,15 @@ double mma_rate(const gpu &on);
 tiling choose_mma_tiling(const gpu &on, const workload &w);
 tiling choose_unaligned_tiling(const gpu &on, const workload &w);
 
+// A loader counts the 16-byte pieces from a tile's first run to its last in 32 bits.
+inline bool has_short_tiles(const operand &m, int64_t k) {
+    const int64_t runs = std::min<int64_t>(m.mn_major ? k : m.lines, MMA_TILES[0].n);
+    return (runs - 1) * ((m.mn_major ? m.column : m.row) / 16) <= UINT32_MAX;
+}
+
 // Whether `run_mma` can read an operand where it lies.
 inline bool has_whole_pieces(const operand &m, int64_t k) {
-    constexpr int64_t PITCH_LIMIT = int64_t{1} << 28; // A tile then spans under 2^32 pieces.
-    return is_vectorisable(m, k) && (m.mn_major ? m.column : m.row) < PITCH_LIMIT &&
+    return is_vectorisable(m, k) && has_short_tiles(m, k) &&
            (!m.mn_major || m.lines * bytes_of(m.type) % 16 == 0);
 }
 
