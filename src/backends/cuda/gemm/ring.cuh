@@ -75,13 +75,6 @@ DEVICE void multicast_box(uint32_t to, const CUtensorMap &map, int4 at, uint32_t
                      : "memory");
 }
 
-// The shuffle tells ptxas that the number is uniform.
-DEVICE int warp_number() {
-    const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
-    __builtin_assume(warp >= 0);
-    return warp;
-}
-
 // Reading the lane's number anew keeps what follows from it out of the registers of the main loop.
 DEVICE int fresh_lane() {
     int lane;

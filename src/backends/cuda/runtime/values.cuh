@@ -189,6 +189,13 @@ DEVICE int64_t load_index(const char *at, mulacc_type type) {
                               : *reinterpret_cast<const int32_t *>(at);
 }
 
+// The shuffle tells ptxas that the lanes agree, so it drops its code for a warp that has diverged.
+DEVICE int warp_number() {
+    const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
+    __builtin_assume(warp >= 0);
+    return warp;
+}
+
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int PENDING> DEVICE void await_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");

@@ -17,9 +17,6 @@ template <int ROWS> struct swizzled {
     }
 };
 
-// The compiler then knows that the lanes agree, and drops its code for a warp that has diverged.
-DEVICE int warp_number() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }
-
 DEVICE const char *of_lane(const char *own, int lane) {
     return reinterpret_cast<const char *>(__shfl_sync(~0U, reinterpret_cast<uint64_t>(own), lane));
 }
