@@ -10,9 +10,12 @@ static bool is_no(const struct host *host, struct object *answer) {
     return answer == host->no;
 }
 
-bool mla_may_lose_derivative(const struct host *host, const struct key *key) {
+bool mla_torch_must_know(const struct host *host, const struct key *key) {
     const struct python *python = &host->python;
     const struct torch *torch = &mla_python_torch;
+
+    if (!is_no(host, python->call(torch->has_function_mode, NULL)))
+        return true;
 
     /* Tangents exist only inside a dual level. */
     struct object *level = python->dict_item(torch->forward_mode, torch->level);

@@ -5,9 +5,9 @@
 
 #include "key.h"
 
-/* Whether any tensor could have a derivative that the call would lose. The package then decides,
- * and says why. This leaves no exception set. */
-bool mla_may_lose_derivative(const struct host *host, const struct key *key);
+/* Whether any tensor could have a derivative that the call would lose, or a mode of PyTorch's must
+ * see it. The package then makes the call. This leaves no exception set. */
+bool mla_torch_must_know(const struct host *host, const struct key *key);
 
 /* Advances the version of each operand that has a bit in `written`, or sets an exception. */
 bool mla_advance_versions(const struct host *host, const struct key *key, unsigned written);

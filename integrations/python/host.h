@@ -103,7 +103,7 @@ struct torch {
     /* The word of a tensor that points at its implementation, and the word of that which holds the
      * dispatch keys. Those tell of lazy negation and conjugation, as DLPack does not. */
     intptr_t implementation_word, dispatch_word;
-    struct object *is_grad_enabled, *increment_version;
+    struct object *is_grad_enabled, *has_function_mode, *increment_version;
     struct object *forward_mode;          /* the globals of torch.autograd.forward_ad */
     struct object *level, *requires_grad; /* the names of one of those, and of an attribute */
 };

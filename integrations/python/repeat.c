@@ -51,7 +51,7 @@ static bool serve(const struct host *host, const struct key *key, struct object 
             python->clear_error();
         runs = owners[held] && owners[held] != host->none;
     }
-    runs = runs && !(key->tensors && mla_may_lose_derivative(host, key));
+    runs = runs && !(key->tensors && mla_torch_must_know(host, key));
     const unsigned written = (unsigned)entry.program->written_tensors;
     if (runs && (!written || mla_advance_versions(host, key, written)))
         *result = mla_run_program(host, entry.program, key);

@@ -1,6 +1,7 @@
 """Arithmetic, activations and random numbers, against float64."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -155,3 +156,13 @@ def test_dropout(p):
     assert np.allclose(y[y != 0] * (1 - p), 3)
     assert np.array_equal(saved.dropout(np.asfortranarray(x), p), y)
     assert (p != 0.25) == np.array_equal(generator.dropout(x, p), y)
+
+
+def test_threads_that_share_a_generator_get_different_numbers():
+    shared, alone = nn.Philox(1), nn.Philox(1)
+    with ThreadPoolExecutor(4) as pool:
+        firsts = list(pool.map(lambda _: shared.bits(100_000)[0], range(200)))
+    assert sorted(firsts) == sorted(alone.bits(100_000)[0] for _ in range(200))
+    with pytest.raises(ValueError, match="out"):
+        shared.bits(8, out=np.empty(7, np.uint32))
+    assert shared == alone

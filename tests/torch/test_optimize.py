@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+import mulacc
 from mulacc.torch import optimize
 from optimized import (
     SIDE,
@@ -386,3 +387,25 @@ def test_inside_a_compiled_function():
     fast = optimize(model)
     assert_same(torch.compile(lambda y: fast(y * 2) + 1, backend="eager")(x), model(x * 2) + 1)
     assert_same(torch.compile(fast, backend="eager")(x), model(x))
+
+
+def test_a_write_by_mulacc_comes_after_the_layers_that_read_before_it():
+    class Overwrites(nn.Linear):
+        def forward(self, x):
+            y = super().forward(x)
+            mulacc.nn.relu(x, out=x)
+            return y
+
+    for _ in range(8):  # Later calls of `relu` are repeated ones.
+        check(Overwrites(32, 32), torch.randn(4, 32))
+
+
+def test_a_linear_layer_with_a_weight_norm():
+    check(
+        nn.Sequential(nn.utils.parametrizations.weight_norm(nn.Linear(32, 8))), torch.randn(3, 32)
+    )
+
+
+def test_numpy_cannot_write_to_a_packed_weight():
+    with pytest.raises(ValueError, match="read-only"):
+        optimize(nn.Linear(32, 8)).weight.detach().numpy()[:] = 0

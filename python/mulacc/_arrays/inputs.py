@@ -94,7 +94,7 @@ def as_output(out: object, out_dtype: DType | None, name: str = "out") -> Array:
             raise TypeError(f"{name} is a {type(out).__name__}; it must be an array or a tensor")
     elif not out.flags.writeable:
         raise ValueError(f"{name} is read-only")
-    if out_dtype is not None and out_dtype != out.dtype:
+    if out_dtype is not None and out_dtype not in (out.dtype, out.dtype.newbyteorder("=")):
         raise TypeError(f"out has dtype {out.dtype}, but out_dtype is {out_dtype}")
     array = out if type(out) is np.ndarray else as_array(name, out)
     if any_recording() is not None:

@@ -72,7 +72,7 @@ def whole_numbers(name: str, given: Any) -> Shape:  # noqa: ANN401 - whatever th
 def as_shape(name: str, size: int | Sequence[int]) -> Shape:
     """Return a shape, given one or a length."""
     shape = whole_numbers(name, size)
-    if not all(0 <= entry < 2**59 for entry in shape):
+    if shape and (min(shape) < 0 or max(shape) >= 2**59):
         raise ValueError(f"{name} is {shape}; a size must be from 0 to the limit of 2^59")
     return shape
 

@@ -23,11 +23,13 @@ def is_tensor(value: object) -> bool:
 
 
 def is_cpu_tensor(value: Any) -> bool:  # noqa: ANN401
-    """Whether it is a tensor on the CPU, of no subclass that could change how it is exported.
+    """Whether it is a tensor on the CPU, and no subclass or mode must see it exported.
 
     PyTorch's methods for DLPack are Python, and take several times as long as the rest of a call.
     """
-    return type(value).__name__ in _PLAIN and type(value).__module__ in _HOMES and value.is_cpu
+    if type(value).__name__ not in _PLAIN or type(value).__module__ not in _HOMES:
+        return False
+    return not sys.modules["torch"].overrides.has_torch_function_unary(value) and value.is_cpu
 
 
 def released(name: str, tensor: Any, *, written: bool) -> Any:  # noqa: ANN401

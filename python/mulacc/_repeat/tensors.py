@@ -47,7 +47,8 @@ def admit() -> None:
         forward_mode, level = vars(torch.autograd.forward_ad), sys.intern("_current_level")
         is_known = table[0] % 2**32 == _MAJOR_VERSION and type(forward_mode[level]) is int
         if is_known and table[_DESCRIBE_WORD]:
-            objects = torch.is_grad_enabled, torch._C._increment_version, forward_mode, level
+            questions = torch.is_grad_enabled, torch._C._is_torch_function_mode_enabled
+            objects = *questions, torch._C._increment_version, forward_mode, level
             words = [table[_DESCRIBE_WORD], *_find_dispatch_keys(torch)]
             host.fill("mla_python_torch", words, (*objects, sys.intern("requires_grad")))
             host.add_kind(host.Kind.TENSOR, (torch.Tensor, torch.nn.Parameter))

@@ -5,7 +5,9 @@ from __future__ import annotations
 import dataclasses
 import math
 import operator
+import os
 import struct
+import threading
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -33,6 +35,11 @@ _TYPES: dict[int, tuple[DType, ...]] = {
 }
 _pack_state = struct.Struct("3Q").pack
 _WORD = np.dtype(np.uint64)
+# A generator holds only its numbers, so all share one lock, which is held for no draw.
+_reserving = threading.RLock()
+os.register_at_fork(
+    before=_reserving.acquire, after_in_parent=_reserving.release, after_in_child=_reserving.release
+)
 
 
 def _run(call: Call, function: Callable[..., int], state: Array, *own: object) -> None:
@@ -57,17 +64,17 @@ def _fill(
 # These two take a mulacc_philox as an array, so that one program serves every state.
 @repeating
 def _draw(
-    state: Array,
     distribution: int,
-    size: int | Sequence[int],
+    shape: Shape,
     a: float,
     b: float,
     device: Device | None,
+    state: Array,
     **options: Unpack[Options],
 ) -> Array:
     names = ("low", "high") if distribution == abi.RANDOM_UNIFORM else ("mean", "std")
     a, b = real(names[0], a), real(names[1], b)
-    shape, out = as_shape("size", size), options.get("out")
+    out = options.get("out")
     if device is not None and out is not None:
         raise ValueError("device and out are both given; the result goes where out is")
     if device is None:
@@ -99,28 +106,37 @@ class Philox:
     Floats are by default float32. The methods take the options of `mulacc.nn`. A result is made on
     the GPU that `out` or `context` is on, or on a `device` such as "cuda", with the CPU's bits. A
     bound call or a graph would repeat its numbers, so the methods refuse to go into either.
+    Threads that share a generator get different numbers, in no fixed order.
     """
 
     seed: int = 0
     sequence: int = 0
     offset: int = 0
 
-    def _state(self) -> Array:
+    def _use(
+        self, shape: Shape, function: Callable[..., Array], *own: object, **options: Unpack[Options]
+    ) -> Array:
+        """Reserve the numbers for a shape, which no other thread then gets, and call `function`."""
         if any_recording() is not None:
             refuse("Philox")
+        blocks = (math.prod(shape) + 3) // 4
+        with _reserving:
+            start = self.offset
+            try:
+                state = _pack_state(self.seed, self.sequence, start)
+            except (struct.error, OverflowError):
+                for name in ("seed", "sequence", "offset"):
+                    integer(name, getattr(self, name))
+                raise ValueError(
+                    f"the generator is {self}; each number must be from 0 to 2**64 - 1"
+                ) from None
+            self.offset = end = (operator.index(start) + blocks) % 2**64
         try:
-            return np.frombuffer(_pack_state(self.seed, self.sequence, self.offset), _WORD)
-        except (struct.error, OverflowError):
-            for name in ("seed", "sequence", "offset"):
-                integer(name, getattr(self, name))
-            raise ValueError(
-                f"the generator is {self}; each number must be from 0 to 2**64 - 1"
-            ) from None
-
-    def _after(self, result: Array) -> Array:
-        """Move past the numbers of a result, and return it."""
-        self.offset = (operator.index(self.offset) + (math.prod(result.shape) + 3) // 4) % 2**64
-        return result
+            return function(*own, np.frombuffer(state, _WORD), **options)
+        except Exception:
+            with _reserving:
+                self.offset = start if self.offset == end else self.offset
+            raise
 
     def bits(
         self,
@@ -130,7 +146,8 @@ class Philox:
         **options: Unpack[Options],
     ) -> Array:
         """Return the words themselves, as uint32 in the shape `size`, on any `device`."""
-        return self._after(_draw(self._state(), abi.RANDOM_BITS, size, 0, 0, device, **options))
+        shape = as_shape("size", size)
+        return self._use(shape, _draw, abi.RANDOM_BITS, shape, 0, 0, device, **options)
 
     def uniform(
         self,
@@ -145,8 +162,8 @@ class Philox:
 
         The class's help says where `device` puts them.
         """
-        state = self._state()
-        return self._after(_draw(state, abi.RANDOM_UNIFORM, size, low, high, device, **options))
+        shape = as_shape("size", size)
+        return self._use(shape, _draw, abi.RANDOM_UNIFORM, shape, low, high, device, **options)
 
     def normal(
         self,
@@ -158,12 +175,13 @@ class Philox:
         **options: Unpack[Options],
     ) -> Array:
         """Return normal floats with this `mean` and `std`, in the shape `size`, on any `device`."""
-        state = self._state()
-        return self._after(_draw(state, abi.RANDOM_NORMAL, size, mean, std, device, **options))
+        shape = as_shape("size", size)
+        return self._use(shape, _draw, abi.RANDOM_NORMAL, shape, mean, std, device, **options)
 
     def dropout(self, x: ArrayLike, p: float = 0.5, **options: Unpack[Options]) -> Array:
         """Return `x * 0` with the probability `p`, and otherwise `x / (1 - p)`.
 
         For the gradient, make the same call on a `copy.copy` of the generator from before this one.
         """
-        return self._after(_drop(x, p, self._state(), **options))
+        shape = x.shape if hasattr(x, "shape") else as_floats("x", x).shape
+        return self._use(shape, _drop, x, p, **options)

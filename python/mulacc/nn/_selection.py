@@ -128,7 +128,9 @@ def gather(x: ArrayLike, indices: ArrayLike, axis: int = 0, **options: Unpack[Op
     call, x, chosen = Call(**options), as_floats("x", x), as_indices("indices", indices)
     axis = axis_index(axis, x.ndim)
     # Entries that are dense along another axis stay so, as in NumPy's indexing.
-    is_dense = [step == x.dtype.itemsize and n > 1 for n, step in zip(x.shape, x.strides, strict=True)]
+    is_dense = [
+        step == x.dtype.itemsize and n > 1 for n, step in zip(x.shape, x.strides, strict=True)
+    ]
     like = x if any(is_dense[:-1]) and not is_dense[axis] and not is_dense[-1] else None
     result = call.result((*x.shape[:axis], *chosen.shape, *x.shape[axis + 1 :]), native(x), like)
     tensors = call.input("indices", chosen), call.output(result)

@@ -78,7 +78,7 @@ _STATISTICS = ("batch_norm", "instance_norm")
 @remembered
 def _may_write(function: Function) -> bool:
     name, module = getattr(function, "__name__", "_"), getattr(function, "__module__", None)
-    if name in ("_assert", "_set_grad_enabled"):
+    if name in ("_assert", "_set_grad_enabled", "_weight_norm"):
         return False
     if name == "__get__":
         return function in getters("__cuda_array_interface__")

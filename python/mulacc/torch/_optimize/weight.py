@@ -7,6 +7,7 @@ from __future__ import annotations
 import threading
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -74,7 +75,10 @@ class Weight(Tensor):
             return args[0]
         if calls.scope is None and func is Tensor.data_ptr:  # A copy's would be left dangling.
             raise RuntimeError("a weight that mulacc.torch.optimize has packed has no address")
-        return _with_values(func, args, kwargs, func not in _EXPORTS and may_write(func, kwargs))
+        result = _with_values(func, args, kwargs, func not in _EXPORTS and may_write(func, kwargs))
+        if calls.scope is None and isinstance(result, np.ndarray):  # It views a copy.
+            result.flags.writeable = False
+        return result
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
