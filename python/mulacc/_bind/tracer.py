@@ -13,6 +13,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from .._base.arguments import is_instance
 from .._recording.footprints import (
     Footprint,
     arrays_in,
@@ -318,8 +319,13 @@ def _part(container: object, whole: Footprint, key: object) -> Footprint:
 
 
 def _suppliers(iterables: list[Any]) -> list[CodeType]:
-    items = [x for x in contents(iterables) if isinstance(x, FunctionType | GeneratorType)]
+    items = [x._on_miss if _is_operator(x) else x for x in contents(iterables)]
+    items = [x for x in items if isinstance(x, FunctionType | GeneratorType)]
     return [x.__code__ if isinstance(x, FunctionType) else x.gi_code for x in items]
+
+
+def _is_operator(value: object) -> bool:
+    return is_instance(value, "mulacc._repeat.callable", "Operator")
 
 
 def _is_function(value: object) -> bool:

@@ -87,4 +87,8 @@ def new_operator(function: Callable[..., Any], on_miss: Callable[..., Any]) -> A
     members.vectorcall, members.function, members.on_miss = _VECTORCALL, id(function), id(on_miss)
     functools.update_wrapper(made, function)
     made.__annotations__ = function.__annotations__  # From 3.14 on, `update_wrapper` leaves these.
+    # With these `inspect.getfullargspec` takes it for a function.
+    for name in ("__code__", "__defaults__", "__kwdefaults__"):
+        setattr(made, name, getattr(function, name))
+    made._on_miss = on_miss  # The tracer of `bind` sees its frame first.
     return made

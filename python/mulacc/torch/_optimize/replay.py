@@ -9,6 +9,7 @@ result. No check can show that of any code, so only that of a few libraries is e
 from __future__ import annotations
 
 import contextlib
+import gc
 import sys
 import types
 from collections.abc import Iterator
@@ -135,11 +136,16 @@ class Call:
             if event == "call":
                 namespaces[id(frame.f_globals)] = frame.f_globals
 
+        # A collection runs other libraries' callbacks and finalisers, which are not the model's.
+        was_collecting = gc.isenabled()
+        gc.disable()
         sys.setprofile(note)
         try:
             yield results
         finally:
             sys.setprofile(None)
+            if was_collecting:
+                gc.enable()
             graph.tape = None
         is_pure = (
             graph.defers
