@@ -24,10 +24,10 @@ for inherited in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 
 import numpy as np  # noqa: E402
 import threadpoolctl  # noqa: E402
+import torch  # noqa: E402
 
 import mulacc  # noqa: E402
 import pairs  # noqa: E402
-import torch  # noqa: E402
 from cases import Kind  # noqa: E402
 
 # Each is a module here, whose KINDS names the functions that draw its cases.

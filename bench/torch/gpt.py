@@ -3,9 +3,8 @@
 import sys
 from pathlib import Path
 
-from torch.nn import functional
-
 import torch
+from torch.nn import functional
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "examples"))
 import train_gpt

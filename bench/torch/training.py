@@ -13,11 +13,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
-from gpt import TorchGpt, train_gpt
+import torch
 from torch.nn import functional
 
 import mulacc
-import torch
+from gpt import TorchGpt, train_gpt
 from mulacc import nn
 
 Call = Callable[[], object]

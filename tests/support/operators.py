@@ -258,7 +258,8 @@ ONLY_ON_THE_CPU = _each(
 OTHERS = """
     Activation Bound Bound.__call__ Choice Context DeviceInfo Info Packed bind capture devices fft
     BoundRows BoundRows.__call__ bind_rows PackedStack encode_blocks pack_blocks pack_fp8
-    accelerate info nn query set_num_threads signal synchronize Stream Stream.synchronize Stream.wait
+    accelerate info nn query set_num_threads signal synchronize
+    Stream Stream.synchronize Stream.wait
     DeviceArray DeviceArray.numpy DeviceArray.reshape DeviceArray.swapaxes DeviceArray.transpose
     DeviceArray.view nn.Philox signal.FIR.reset fft.cache_info fft.clear_cache fft.next_fast_len
     fft.scipy_backend fft.fftfreq fft.rfftfreq fft.fftshift fft.ifftshift
