@@ -96,6 +96,11 @@ def _drop(x: ArrayLike, p: float, state: Array, **options: Unpack[Options]) -> A
     return call.returned(result)
 
 
+@on_any_device
+def _shape_of(x: ArrayLike) -> Shape:
+    return as_floats("x", x).shape
+
+
 @dataclasses.dataclass
 class Philox:
     """The generator Philox4x32-10. Each call moves `offset` past the numbers that it used.
@@ -183,5 +188,5 @@ class Philox:
 
         For the gradient, make the same call on a `copy.copy` of the generator from before this one.
         """
-        shape = x.shape if hasattr(x, "shape") else as_floats("x", x).shape
+        shape = x.shape if hasattr(x, "shape") else _shape_of(x)
         return self._use(shape, _drop, x, p, **options)
