@@ -38,6 +38,7 @@ core_sources += files(
   'pool/max_gradient.c',
   'pool/run.c',
   'pool/slabs.c',
+  'pool/spread.c',
   'reduce/api.c',
   'reduce/rows.c',
   'reduce/run.c',

@@ -125,3 +125,22 @@ def test_an_8_bit_result_may_have_its_own_scale():
     pooled = nn.max_pool(x, 2, out_scale=0.25, out_zero_point=1)
     assert pooled.codes.tolist() == [[[21, -7]]]
     assert mulacc.dequantize(pooled).tolist() == [[[5, -2]]]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_an_averages_gradient_in_windows_that_do_not_overlap(seed):
+    """A few channels take a way of their own, whose bits must be those of many."""
+    rng = np.random.default_rng(seed)
+    rank, channels = rng.integers(2, 4), rng.integers(1, 9)
+    strides = rng.integers(2, 6, rank)
+    windows = rng.integers(1, strides + 1)
+    padding = [tuple(rng.integers(0, w // 2 + 1, 2).tolist()) for w in windows]
+    geometry, counts_padding = (windows.tolist(), strides.tolist(), padding), bool(seed & 1)
+    x = np.zeros((2, 17, *rng.integers(5, 14, rank)), np.float32)
+    dy = rng.standard_normal(nn.avg_pool(x, *geometry, bool(seed & 2)).shape, np.float32)
+    expected = nn.avg_pool_gradient(x.shape, dy, *geometry, counts_padding)[:, :channels]
+    last = np.moveaxis(np.empty_like(np.moveaxis(expected, 1, -1), order="C"), -1, 1)
+    for out in np.empty(expected.shape, np.float32), last:
+        out[...] = np.nan
+        nn.avg_pool_gradient(out.shape, dy[:, :channels], *geometry, counts_padding, out=out)
+        np.testing.assert_array_equal(out, expected)

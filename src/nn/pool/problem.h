@@ -131,4 +131,8 @@ struct nn_call;
 mulacc_status mla_pool_run(struct nn_call *call, struct pool_problem *p);
 mulacc_status mla_pool_max_gradient(struct nn_call *call, struct pool_problem *p);
 
+/* An average's gradient for a few channels of f32, in windows that do not overlap. */
+bool mla_pool_can_spread(const struct pool_problem *p);
+mulacc_status mla_pool_spread(struct nn_call *call, const struct pool_problem *p);
+
 #endif

@@ -61,6 +61,8 @@ mulacc_status mla_pool_run(struct nn_call *call, struct pool_problem *p) {
     ASSUME(p->batch > 0 && p->channels > 0 && (!p->gradient || is_average(p->kind)));
     struct slab_plan plan;
     mla_pool_join_planes(p);
+    if (mla_pool_can_spread(p))
+        return mla_pool_spread(call, p);
     if (mla_pool_plan_slabs(call, p, &plan))
         return mla_pool_slabs(call, &plan);
     struct job job = {.kernel = call->kernel, .p = p, .step = p->gradient ? p->axis[2].stride : 1};
