@@ -69,3 +69,7 @@ def tensor(array: Array) -> torch.Tensor:
 
 def tolerance_of(dtype: str) -> float:
     return {"bf16": 3e-2, "f16": 4e-3, "f64": 1e-11, "c128": 1e-11}.get(dtype, 1e-4)
+
+
+def beside_pytorch(name: str, ours: Call, theirs: Call, dtype: str) -> Case:
+    return Case(name, ours, {"PyTorch": theirs}, 3 * tolerance_of(dtype))

@@ -10,7 +10,19 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from cases import Array, Call, Case, Kind, Rng, normal, pick, size, tensor, tolerance_of
+from cases import (
+    Array,
+    Call,
+    Case,
+    Kind,
+    Rng,
+    beside_pytorch,
+    normal,
+    pick,
+    size,
+    tensor,
+    tolerance_of,
+)
 from mulacc import nn
 from tensors import (
     LEAST,
@@ -25,10 +37,6 @@ from tensors import (
 )
 
 aten = torch.ops.aten
-
-
-def _case(name: str, ours: Call, theirs: Call, dtype: str) -> Case:
-    return Case(name, ours, {"PyTorch": theirs}, 3 * tolerance_of(dtype))
 
 
 def _like(rng: Rng, x: Array, dtype: str) -> Array:
@@ -60,7 +68,7 @@ def softmax_gradient(rng: Rng, _threads: int) -> Case:
     kernel = getattr(torch, f"_{name}_backward_data")
     theirs = partial(kernel, tensor(dy), tensor(y), axis, tensor(y).dtype)
     ours = partial(getattr(nn, name + "_gradient"), y, dy, axis)
-    return _case(f"{name} {text} along {axis}", ours, theirs, dtype)
+    return beside_pytorch(f"{name} {text} along {axis}", ours, theirs, dtype)
 
 
 def norm_gradient(rng: Rng, _threads: int) -> Case:
@@ -71,7 +79,7 @@ def norm_gradient(rng: Rng, _threads: int) -> Case:
     t, gain = tensor(x), tensor(weight)
     if rng.random() < 0.3:
         theirs = _backward(lambda: functional.rms_norm(t, shape[1:], gain, 1e-5), [t, gain], dy)
-        return _case(
+        return beside_pytorch(
             f"rms_norm {text}", lambda: nn.rms_norm_gradient(x, dy, weight)[:2], theirs, dtype
         )
     # PyTorch takes parameters of the input's type, or of float32 as under autocast.
@@ -82,7 +90,7 @@ def norm_gradient(rng: Rng, _threads: int) -> Case:
         kernels[name] = partial(aten.native_layer_norm_backward.default, *arguments)
     ours = partial(nn.layer_norm_gradient, x, dy, weight)
     if dtype == "f32":
-        return _case(f"layer_norm {text}", ours, kernels["PyTorch"], dtype)
+        return beside_pytorch(f"layer_norm {text}", ours, kernels["PyTorch"], dtype)
     # It sums the parameters' gradients in 16 bits, so only those of `x` can be compared.
     peers: dict[str, Call] = {name: partial(_first, kernel) for name, kernel in kernels.items()}
     return Case(f"layer_norm {text}", partial(_first, ours), peers, 3 * tolerance_of(dtype))
@@ -100,13 +108,13 @@ def group_norm(rng: Rng, _threads: int) -> Case:
     t, gain, shift = map(tensor, (x, weight, bias))
     if rng.random() < 0.5:
         ours = partial(nn.group_norm, x, groups, weight, bias)
-        return _case(text, ours, partial(torch.group_norm, t, groups, gain, shift), dtype)
+        return beside_pytorch(text, ours, partial(torch.group_norm, t, groups, gain, shift), dtype)
     # PyTorch's kernels have channels last only for two and three sides.
     dense = torch.Tensor.contiguous if last and x.ndim == 3 else lambda x: x
     sizes = *shape[:2], x[0, 0].size, groups
     saved = aten.native_group_norm(dense(t), gain, shift, *sizes, 1e-5)[1:]
     kernel, gradient = aten.native_group_norm_backward.default, tensor(dy)
-    return _case(
+    return beside_pytorch(
         f"gradient {text}",
         partial(nn.group_norm_gradient, x, dy, groups, weight),
         lambda: kernel(dense(gradient), dense(t), *saved, gain, *sizes, [True] * 3),
@@ -125,13 +133,13 @@ def gated(rng: Rng, _threads: int) -> Case:
     activate = partial(getattr(functional, name.removesuffix("_tanh")), **how)
     a, b = tensor(gate), tensor(up)
     if rng.random() < 0.4:
-        return _case(
+        return beside_pytorch(
             text, partial(nn.activate_gated, gate, up, name), lambda: activate(a) * b, dtype
         )
     dy = normal(rng, gate.shape, dtype)
     kernel = partial(getattr(aten, name.removesuffix("_tanh") + "_backward").default, **how)
     gradient, value = tensor(dy), activate(a)
-    return _case(
+    return beside_pytorch(
         f"gradient {text}",
         partial(nn.activate_gated_gradient, gate, up, dy, name),
         lambda: (kernel(gradient * b, value if name == "sigmoid" else a), gradient * value),
@@ -149,7 +157,9 @@ def rope_gradient(rng: Rng, _threads: int) -> Case:
     t, c, s = tensor(dy), tensor(np.hstack([cos, cos])), tensor(np.hstack([sin, -sin]))
     ours = partial(nn.rope_gradient, dy, cos, sin)
     text = f"{list(dy.shape)} {dtype}"
-    return _case(text, ours, lambda: torch.addcmul(t * c, t.roll(width // 2, -1), s), dtype)
+    return beside_pytorch(
+        text, ours, lambda: torch.addcmul(t * c, t.roll(width // 2, -1), s), dtype
+    )
 
 
 def scatter_add(rng: Rng, _threads: int) -> Case:
@@ -163,7 +173,7 @@ def scatter_add(rng: Rng, _threads: int) -> Case:
     table, other = np.zeros((2, entries, *x.shape[1:]), x.dtype)
     theirs = partial(tensor(other).index_add_, 0, tensor(indices), tensor(x))
     text = f"{list(x.shape)} {dtype} into {entries} entries" + ", skewed" * is_skewed
-    return _case(text, partial(nn.scatter_add, x, indices, out=table), theirs, dtype)
+    return beside_pytorch(text, partial(nn.scatter_add, x, indices, out=table), theirs, dtype)
 
 
 def cross_entropy_options(rng: Rng, _threads: int) -> Case:
@@ -187,7 +197,7 @@ def cross_entropy_options(rng: Rng, _threads: int) -> Case:
 
     ours = partial(nn.cross_entropy, x, labels, 1, gradient=True, weight=weight, **how)
     text += ", weighted" * (weight is not None) + ", smoothed" * bool(smoothing)
-    return _case(text, ours, theirs, dtype)
+    return beside_pytorch(text, ours, theirs, dtype)
 
 
 def adamw(rng: Rng, _threads: int) -> Case:
@@ -212,7 +222,7 @@ def adamw(rng: Rng, _threads: int) -> Case:
         optimiser.step()
         return parameters
 
-    return _case(f"{count} tensors of {sizes.sum()} {dtype} in all", ours, theirs, dtype)
+    return beside_pytorch(f"{count} tensors of {sizes.sum()} {dtype} in all", ours, theirs, dtype)
 
 
 def attention_gradient(rng: Rng, _threads: int) -> Case:
@@ -244,7 +254,9 @@ def attention_gradient(rng: Rng, _threads: int) -> Case:
     text = (
         f"{shapes[0]} and {shapes[1]} {dtype}" + " causal" * causal + " masked" * (mask is not None)
     )
-    return _case(text, partial(nn.attention_gradient, q, k, v, y, dy, sums, **how), theirs, dtype)
+    return beside_pytorch(
+        text, partial(nn.attention_gradient, q, k, v, y, dy, sums, **how), theirs, dtype
+    )
 
 
 KINDS: dict[str, Kind] = {

@@ -7,7 +7,19 @@ import torch
 from torch.nn import functional
 
 import mulacc
-from cases import Array, Call, Case, Kind, Rng, normal, pick, size, tensor, tolerance_of
+from cases import (
+    Array,
+    Call,
+    Case,
+    Kind,
+    Rng,
+    beside_pytorch,
+    normal,
+    pick,
+    size,
+    tensor,
+    tolerance_of,
+)
 from mulacc import nn
 from tensors import (
     codes_of,
@@ -23,10 +35,6 @@ from tensors import (
 aten = torch.ops.aten
 
 
-def _case(name: str, ours: Call, theirs: Call, dtype: str) -> Case:
-    return Case(name, ours, {"PyTorch": theirs}, 3 * tolerance_of(dtype))
-
-
 def softmax(rng: Rng, _threads: int) -> Case:
     name, dtype = pick(rng, ("softmax", "softmax", "log_softmax")), draw_type(rng)
     any_axis = rng.random() < 0.4
@@ -34,7 +42,7 @@ def softmax(rng: Rng, _threads: int) -> Case:
     axis = int(rng.integers(x.ndim)) if any_axis else -1
     ours, theirs = getattr(nn, name), getattr(torch, name)
     text = f"{name} {text} along {axis}"
-    return _case(text, partial(ours, x, axis), partial(theirs, tensor(x), axis), dtype)
+    return beside_pytorch(text, partial(ours, x, axis), partial(theirs, tensor(x), axis), dtype)
 
 
 def cross_entropy(rng: Rng, _threads: int) -> Case:
@@ -50,7 +58,7 @@ def cross_entropy(rng: Rng, _threads: int) -> Case:
 
     ones = torch.ones(labels.shape, dtype=t.dtype)
     ours = partial(nn.cross_entropy, x, labels, 1, reduction="none", gradient=gradient)
-    return _case(text + " and its gradient" * gradient, ours, theirs, dtype)
+    return beside_pytorch(text + " and its gradient" * gradient, ours, theirs, dtype)
 
 
 def norms(rng: Rng, _threads: int) -> Case:
@@ -62,11 +70,13 @@ def norms(rng: Rng, _threads: int) -> Case:
     t, rest = tensor(x), (x.shape[-1:], *map(tensor, vectors))
     if rng.random() < 0.75:
         ours = partial(getattr(nn, name), x, *vectors)
-        return _case(f"{name} {text}", ours, partial(norm, t, *rest), dtype)
+        return beside_pytorch(f"{name} {text}", ours, partial(norm, t, *rest), dtype)
     residual = normal(rng, x.shape, dtype)
     other = tensor(residual)
     ours = partial(getattr(nn, "add_" + name), x, residual, *vectors)
-    return _case(f"add_{name} {text}", ours, lambda: (norm(s := t + other, *rest), s), dtype)
+    return beside_pytorch(
+        f"add_{name} {text}", ours, lambda: (norm(s := t + other, *rest), s), dtype
+    )
 
 
 def _image(rng: Rng, shape: list[int]) -> tuple[Array, str, bool, str]:
@@ -85,13 +95,15 @@ def batch_norm(rng: Rng, _threads: int) -> Case:
         vectors = mean, variance, weight, bias
         ours = partial(nn.batch_norm, x, *vectors, training)
         theirs = partial(functional.batch_norm, *map(tensor, (x, *vectors)), training)
-        return _case(f"{task} {text}", ours, theirs, dtype)
+        return beside_pytorch(f"{task} {text}", ours, theirs, dtype)
     # PyTorch has kept the batch's statistics from the forward pass, and mulacc finds them again.
     dy = image_like(rng, shape, dtype, last)
     saved = aten.native_batch_norm(tensor(x), tensor(weight), None, None, None, True, 0, 1e-5)[1:]
     arguments = *map(tensor, (dy, x, weight)), None, None, *saved, True, 1e-5, [True] * 3
     theirs = partial(aten.native_batch_norm_backward.default, *arguments)
-    return _case(f"{task} {text}", partial(nn.batch_norm_gradient, x, dy, weight), theirs, dtype)
+    return beside_pytorch(
+        f"{task} {text}", partial(nn.batch_norm_gradient, x, dy, weight), theirs, dtype
+    )
 
 
 def _windows(rng: Rng) -> tuple[Array, str, tuple[int, int, int], str]:
@@ -111,7 +123,7 @@ def pooling(rng: Rng, _threads: int) -> Case:
     options = {"return_indices": True} if name == "max_pool" and rng.random() < 0.3 else {}
     ours = partial(getattr(nn, name), x, *how, **options)
     theirs = partial(getattr(functional, f"{name}{x.ndim - 2}d"), tensor(x), *how, **options)
-    return _case(f"{name} {text}" + " with indices" * bool(options), ours, theirs, dtype)
+    return beside_pytorch(f"{name} {text}" + " with indices" * bool(options), ours, theirs, dtype)
 
 
 def pooling_of_codes(rng: Rng, _threads: int) -> Case:
@@ -154,7 +166,9 @@ def pooling_gradients(rng: Rng, _threads: int) -> Case:
         name, ours = "avg", partial(nn.avg_pool_gradient, x.shape, y, *how)
         backward = getattr(aten, f"avg_pool{rank}d_backward").default
         theirs = partial(backward, dy, t, *sizes, False, True, None)
-    return _case(f"{name} {text}", ours, (lambda: theirs()[:, :, 0]) if row else theirs, dtype)
+    return beside_pytorch(
+        f"{name} {text}", ours, (lambda: theirs()[:, :, 0]) if row else theirs, dtype
+    )
 
 
 def _heads(rng: Rng, shape: tuple[int, ...], dtype: str, by_token: bool) -> Array:
@@ -201,7 +215,7 @@ def attention(rng: Rng, _threads: int) -> Case:
         enable_gqa=group > 1,
     )
     text = f"{q.shape} on {k.shape} {dtype}" + " causal" * causal + " by token" * by_token
-    return _case(text, partial(nn.attention, q, k, v, causal=causal), theirs, dtype)
+    return beside_pytorch(text, partial(nn.attention, q, k, v, causal=causal), theirs, dtype)
 
 
 KINDS: dict[str, Kind] = {

@@ -32,7 +32,10 @@ def variant(
     whole = inspect.signature(general)
     fixed, *rest = whole.parameters.values()
     vars(function).update(__signature__=whole.replace(parameters=rest), __wrapped__=general)
-    function.__annotations__ = {k: v for k, v in general.__annotations__.items() if k != fixed.name}
+    annotations = {k: v for k, v in general.__annotations__.items() if k != fixed.name}
+    function.__annotations__ = annotations
+    # From Python 3.14 on, `functools.wraps` copies this in their place.
+    setattr(function, "__annotate__", lambda _: annotations)  # noqa: B010 - mypy does not know it
     function.__name__ = function.__qualname__ = name
     function.__module__, function.__doc__ = general.__module__, doc or general.__doc__
     return explains(function)
