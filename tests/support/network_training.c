@@ -12,7 +12,8 @@ static shape random_rows(void) {
 }
 
 static mulacc_tensor spare_output(const trial *t, shape extent) {
-    return operand(trial_type(), extent, t->guard | random_output_layout(), UNSET);
+    const mulacc_type type = trial_type(); /* Compilers differ in the order of arguments. */
+    return operand(type, extent, t->guard | random_output_layout(), UNSET);
 }
 
 /* Half of the time it has the type and the dense layout of `like`, as a whole network's have. */
