@@ -163,8 +163,9 @@ INLINE void long_dot(mulacc_type type, vec *sum, const struct microkernel_args *
                      const char *b) {
     enum { ROUND_BYTES = LONE_SETS * VECTOR_BYTES };
     const ptrdiff_t end = args->steps * REAL_BYTES, ahead = args->b_prefetch;
-    const int64_t head =
-        (int64_t)(-(uintptr_t)b % VECTOR_BYTES) / type_bytes(type) * parts_of(type);
+    const int64_t element_bytes = type_bytes(type);
+    ASSUME(element_bytes > 0);
+    const int64_t head = (int64_t)(-(uintptr_t)b % VECTOR_BYTES) / element_bytes * parts_of(type);
     vec acc[LONE_SETS][2] = {{{0}}};
     if (head)
         add_product(type, acc[LONE_SETS - 1], rotated(load_row(a, (int)head), head),

@@ -16,10 +16,10 @@
 enum { TOGETHER = 4 };
 
 struct patterns {
-    int64_t rows;    /* in a vector */
     ivec of_a, of_b; /* the element that each lane takes, at the first step */
-    lane_set needed[PERMUTED_VECTORS];
     vec b[MOST_SHORT_ROW_STEPS], term[TERMS];
+    int64_t rows; /* in a vector */
+    lane_set needed[PERMUTED_VECTORS];
 };
 
 /* Whether each term is the same in every row, or lies as the output does. */
