@@ -5,15 +5,12 @@ from __future__ import annotations
 from numpy.typing import ArrayLike
 
 from .._arrays.call import Call
-from .._arrays.indices import as_indices
-from .._arrays.inputs import Array, Output, as_output
+from .._arrays.inputs import Array, Output
 from .._arrays.options import Workspace
-from .._base.arguments import axis_index
-from .._base.dtypes import NARROW_FLOATS, supported_type
 from .._devices.context import Context
 from .._devices.dispatch import on_any_device
 from .._ffi import library
-from ._operands import as_floats
+from ._selection import into_entries
 
 
 @on_any_device
@@ -37,13 +34,4 @@ def scatter_add(
         IndexError: An index is out of range.
     """
     call = Call(out=out, reproducible=reproducible, context=context, workspace=workspace)
-    table = as_output(out, None)
-    supported_type("out", table.dtype, NARROW_FLOATS)
-    call.run(
-        library.scatter_add,
-        call.input("x", as_floats("x", x)),
-        axis_index(axis, table.ndim),
-        call.input("indices", as_indices("indices", indices)),
-        call.output(table, is_read=True),
-    )
-    return call.returned(table)
+    return into_entries(library.scatter_add, call, x, indices, axis, out)

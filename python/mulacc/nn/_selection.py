@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -138,6 +139,27 @@ def gather(x: ArrayLike, indices: ArrayLike, axis: int = 0, **options: Unpack[Op
     return call.returned(result)
 
 
+def into_entries(
+    function: Callable[..., int],
+    call: Call,
+    x: ArrayLike,
+    indices: ArrayLike,
+    axis: int,
+    out: Output,
+) -> Array:
+    """Run a function that takes `x` to the entries of `out` at `indices`."""
+    table = as_output(out, None)
+    supported_type("out", table.dtype, NARROW_FLOATS)
+    call.run(
+        function,
+        call.input("x", as_floats("x", x)),
+        axis_index(axis, table.ndim),
+        call.input("indices", as_indices("indices", indices)),
+        call.output(table, is_read=True),
+    )
+    return call.returned(table)
+
+
 @on_any_device
 def scatter(
     x: ArrayLike,
@@ -156,13 +178,5 @@ def scatter(
     Raises:
         IndexError: An index is out of range.
     """
-    call, table = Call(out=out, reproducible=reproducible, context=context), as_output(out, None)
-    supported_type("out", table.dtype, NARROW_FLOATS)
-    call.run(
-        library.scatter,
-        call.input("x", as_floats("x", x)),
-        axis_index(axis, table.ndim),
-        call.input("indices", as_indices("indices", indices)),
-        call.output(table, is_read=True),
-    )
-    return call.returned(table)
+    call = Call(out=out, reproducible=reproducible, context=context)
+    return into_entries(library.scatter, call, x, indices, axis, out)
